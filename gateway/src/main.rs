@@ -1,0 +1,27 @@
+//! The program inside a napbox sandbox: it supervises processes, serves files and multiplexes MCP servers.
+//!
+//! It knows neither which backend it runs on nor what a skill is.
+
+mod serve;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let outcome = match arguments.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
+        ["link"] => block_on(serve::serve_link()),
+        _ => Err(anyhow::anyhow!("usage: napbox-gateway link")),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("napbox-gateway: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn block_on(work: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    // A search or a read of a FIFO may still hold a thread, and nobody is left to want its result.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,64 @@
+//! Reads MCP server definitions from the files that other tools keep, as they are.
+
+use napbox_shared::mcp::ServerDefinition;
+use napbox_shared::names::ServerName;
+
+/// One entry of a file.
+#[derive(Clone)]
+pub enum ServerEntry {
+    /// It can be used.
+    Usable(Box<ServerConfig>),
+    /// It cannot, and its neighbours are not affected.
+    Disabled {
+        /// The entry's name.
+        name: ServerName,
+        /// The file, the cause and the fix.
+        reason: String,
+    },
+}
+
+/// A server, and how napbox is to treat it.
+#[derive(Clone)]
+pub struct ServerConfig {
+    /// How to reach it.
+    pub definition: ServerDefinition,
+    /// Where it runs, or is dialled from.
+    pub location: Location,
+    /// When its catalogue is first asked for.
+    pub discovery: Discovery,
+    /// A digest of what decides its catalogue, without secrets, so that rotating a key does not change it.
+    pub fingerprint: String,
+    /// For a URL whose authorization server does not register clients by itself.
+    pub oauth: OAuthClient,
+}
+
+/// Where a server runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Location {
+    /// In the sandbox, on the same files as the shell.
+    Sandbox,
+    /// On the host, where calling it wakes nothing.
+    Host,
+}
+
+/// When a server's catalogue is first asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Discovery {
+    /// At the first list request, waking the sandbox if need be.
+    Once,
+    /// Never in order to list.
+    Deferred,
+}
+
+/// An OAuth client that the operator registered.
+#[derive(Clone, Default)]
+pub struct OAuthClient {
+    /// Its id.
+    pub client_id: Option<String>,
+    /// Its secret, if it has one.
+    pub client_secret: Option<String>,
+    /// The scopes to ask for.
+    pub scopes: Vec<String>,
+    /// The loopback port of its registered redirect address.
+    pub callback_port: Option<u16>,
+}

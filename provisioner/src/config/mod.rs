@@ -1,0 +1,88 @@
+//! The checked configuration: paths are absolute and every default is filled in.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use napbox_mcp_config::ServerEntry;
+use napbox_shared::names::WorkspaceId;
+
+/// Everything that the operator can set.
+#[derive(Clone)]
+pub struct Config {
+    pub(crate) state_dir: PathBuf,
+    pub(crate) workspace: WorkspaceConfig,
+    pub(crate) skills: SkillsConfig,
+    pub(crate) sandbox: SandboxConfig,
+    pub(crate) servers: Vec<ServerEntry>,
+    /// The files that this was read from, or would be at the next start. The sandbox must not change them.
+    pub(crate) files: Vec<PathBuf>,
+}
+
+#[derive(Clone)]
+pub struct WorkspaceConfig {
+    pub id: WorkspaceId,
+    pub prewarm: bool,
+    /// The operator's template, with `{workdir}` and `{backend}` still in it.
+    pub instructions: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct SkillsConfig {
+    /// Each is a skill or a folder of skills. An earlier one wins a clash of names.
+    pub paths: Vec<PathBuf>,
+    pub materialize: Materialize,
+}
+
+/// Which skills a sandbox receives.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Materialize {
+    OnDemand,
+    All,
+}
+
+#[derive(Clone)]
+pub struct SandboxConfig {
+    /// `None` is `auto`.
+    pub backend: Option<BackendKind>,
+    pub project: Option<PathBuf>,
+    pub mounts: Vec<MountConfig>,
+    pub read_only: Vec<PathBuf>,
+    pub env: BTreeMap<String, String>,
+    pub network: Network,
+    /// For each start or stop.
+    pub timeout: Duration,
+    /// A gateway to use in place of the embedded one.
+    pub gateway: Option<PathBuf>,
+    /// `[sandbox.local] confine`.
+    pub confine_local: bool,
+}
+
+/// A host folder that appears as `<workdir>/<name>`.
+#[derive(Clone)]
+pub struct MountConfig {
+    pub source: PathBuf,
+    pub name: String,
+    pub writable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BackendKind {
+    Bubblewrap,
+    Local,
+}
+
+impl BackendKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bubblewrap => "bubblewrap",
+            Self::Local => "local",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Network {
+    None,
+    Open,
+}

@@ -1,0 +1,21 @@
+//! An MCP workspace whose sandbox sleeps until it is needed.
+//!
+//! A [`Provisioner`] is made from a [`Config`] and hands out [`Workspace`]s. Neither starts anything: the first
+//! operation that needs a sandbox does.
+
+mod backend;
+mod cli;
+mod config;
+mod progress;
+mod provisioner;
+mod sandbox;
+mod store;
+mod tools;
+mod workspace;
+
+#[doc(hidden)]
+pub use cli::main as run_command_line;
+pub use config::Config;
+pub use napbox_shared::names::WorkspaceId;
+pub use provisioner::Provisioner;
+pub use workspace::Workspace;

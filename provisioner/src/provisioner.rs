@@ -1,0 +1,37 @@
+//! What all the workspaces of one process share.
+
+use std::sync::Arc;
+
+use napbox_shared::names::WorkspaceId;
+
+use crate::store::Store;
+use crate::{Config, Workspace};
+
+/// Hands out workspaces that share one configuration and one state directory. Clones are cheap.
+#[derive(Clone)]
+pub struct Provisioner(Arc<Shared>);
+
+struct Shared {
+    config: Config,
+    store: Store,
+}
+
+impl Provisioner {
+    /// Starts nothing and writes nothing.
+    pub fn new(config: Config) -> Self {
+        Self(Arc::new(Shared { store: Store::new(config.state_dir.clone()), config }))
+    }
+
+    /// The workspace with this id, asleep.
+    pub fn workspace(&self, id: WorkspaceId) -> Workspace {
+        Workspace::new(self.clone(), id)
+    }
+
+    pub(crate) fn config(&self) -> &Config {
+        &self.0.config
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.0.store
+    }
+}

@@ -1,0 +1,39 @@
+//! What a tool returns.
+
+use serde::Serialize;
+use serde_json::Value;
+
+/// The result of `tools/call`.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ToolOutput {
+    pub content: Vec<Content>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub structured_content: Option<Value>,
+    pub is_error: bool,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Content {
+    Text { text: String },
+    Image { data: String, mime_type: &'static str },
+}
+
+impl ToolOutput {
+    pub fn text(text: impl Into<String>) -> Self {
+        Self {
+            content: vec![Content::Text { text: text.into() }],
+            structured_content: None,
+            is_error: false,
+        }
+    }
+
+    pub fn failure(error: &anyhow::Error) -> Self {
+        Self { is_error: true, ..Self::text(format!("{error:#}")) }
+    }
+
+    pub fn with_structured(self, structured: Value) -> Self {
+        Self { structured_content: Some(structured), ..self }
+    }
+}

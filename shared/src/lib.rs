@@ -1,0 +1,8 @@
+//! What napbox's host and its gateway share: the link between them, checked names and the MCP router.
+//!
+//! Nothing here knows about backends, configuration files or the store.
+
+pub mod link;
+pub mod mcp;
+pub mod names;
+pub mod protocol;

@@ -1,0 +1,66 @@
+//! One operation's conversation: frames of bounded size, each a JSON message or plain bytes.
+
+use std::io;
+
+use bytes::Bytes;
+use futures::{SinkExt, StreamExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::codec::{Framed, LengthDelimitedCodec, LengthDelimitedCodecError};
+use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
+
+use super::LinkError;
+use crate::mcp::MAX_MESSAGE_BYTES;
+
+/// The largest frame: a whole MCP message and the request around it.
+pub const MAX_FRAME_BYTES: usize = MAX_MESSAGE_BYTES + (1 << 20);
+
+/// A two-way sequence of frames. What was sent before it is dropped still arrives.
+#[derive(Debug)]
+pub struct Channel {
+    frames: Framed<Compat<yamux::Stream>, LengthDelimitedCodec>,
+    _slot: Option<OwnedSemaphorePermit>,
+}
+
+impl Channel {
+    pub(super) fn new(stream: yamux::Stream, slot: Option<OwnedSemaphorePermit>) -> Self {
+        let codec = LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_BYTES).new_codec();
+        Self { frames: Framed::new(stream.compat(), codec), _slot: slot }
+    }
+
+    /// Sends `message` as one JSON frame.
+    pub async fn send(&mut self, message: &impl Serialize) -> Result<(), LinkError> {
+        let json =
+            serde_json::to_vec(message).map_err(|error| LinkError::Malformed(error.to_string()))?;
+        self.send_bytes(json.into()).await
+    }
+
+    /// Sends `bytes` as one frame, as they are.
+    pub async fn send_bytes(&mut self, bytes: Bytes) -> Result<(), LinkError> {
+        self.frames.send(bytes).await.map_err(link_error)
+    }
+
+    /// Receives one JSON frame. Cancel-safe.
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, LinkError> {
+        let frame = self.receive_bytes().await?;
+        serde_json::from_slice(&frame).map_err(|error| LinkError::Malformed(error.to_string()))
+    }
+
+    /// Receives one frame, as it is. Cancel-safe.
+    pub async fn receive_bytes(&mut self) -> Result<Bytes, LinkError> {
+        Ok(self.frames.next().await.ok_or(LinkError::Closed)?.map_err(link_error)?.freeze())
+    }
+
+    /// Discards frames until the other end drops the channel, which is its way of cancelling. Cancel-safe.
+    pub async fn closed(&mut self) {
+        while self.receive_bytes().await.is_ok() {}
+    }
+}
+
+fn link_error(error: io::Error) -> LinkError {
+    match error.get_ref() {
+        Some(cause) if cause.is::<LengthDelimitedCodecError>() => LinkError::TooLarge,
+        _ => LinkError::Closed,
+    }
+}

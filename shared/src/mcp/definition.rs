@@ -1,0 +1,96 @@
+//! How to reach one MCP server and what to show of it.
+//!
+//! Any value here may be a secret, so none of these types implements `Debug`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::names::ServerName;
+
+/// One server, with every variable filled in.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct ServerDefinition {
+    /// The operator's label for it.
+    pub name: ServerName,
+    /// Its tools and prompts appear as `<prefix>__<name>`, or unchanged if this is empty. The router makes it legal.
+    pub prefix: String,
+    /// How to talk to it.
+    pub transport: Transport,
+    /// Which of its tools are offered.
+    pub tools: ToolFilter,
+    /// How long it may take to start and shake hands.
+    pub startup_timeout: Duration,
+    /// How long a call may go without progress; `None` leaves that to the client.
+    pub call_timeout: Option<Duration>,
+}
+
+impl ServerDefinition {
+    /// Long enough for `npx` or `uvx` to download a server.
+    pub const DEFAULT_STARTUP_TIMEOUT: Duration = Duration::from_secs(120);
+
+    /// The process that is started for it, if any.
+    pub fn launch(&self) -> Option<&Launch> {
+        match &self.transport {
+            Transport::Stdio(launch) => Some(launch),
+            Transport::Http { launch, .. } => launch.as_ref(),
+        }
+    }
+}
+
+/// The way to a server.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum Transport {
+    /// A process that speaks on its standard streams.
+    Stdio(Launch),
+    /// A URL.
+    Http {
+        /// Where it listens.
+        endpoint: HttpEndpoint,
+        /// The process that will listen there, if it is ours to start.
+        launch: Option<Launch>,
+    },
+}
+
+/// A process to start. No shell is involved.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    /// The program: a path, or a name to look up on `PATH`.
+    pub command: String,
+    /// Its arguments.
+    pub args: Vec<String>,
+    /// Variables on top of the launcher's own short list.
+    pub env: BTreeMap<String, String>,
+    /// The folder to start in.
+    pub cwd: Option<String>,
+}
+
+/// Where an HTTP server listens.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct HttpEndpoint {
+    /// An `http` or `https` URL.
+    pub url: String,
+    /// Sent with every request.
+    pub headers: BTreeMap<String, String>,
+    /// Which HTTP transport it speaks.
+    pub protocol: HttpProtocol,
+}
+
+/// The two HTTP transports of MCP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HttpProtocol {
+    /// Streamable HTTP, falling back on HTTP+SSE if the server refuses it.
+    Streamable,
+    /// The two-endpoint HTTP+SSE of 2024-11-05.
+    Sse,
+}
+
+/// Chooses tools by the server's own names for them. `*` stands for any run of characters.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ToolFilter {
+    /// Only these; `None` is all.
+    pub enabled: Option<Vec<String>>,
+    /// Never these.
+    pub disabled: Vec<String>,
+}

@@ -1,0 +1,38 @@
+//! What host and gateway say over the link.
+//!
+//! The host's hello is [`Settings`] and the gateway's is a [`Reply`] of [`Ready`]. After that each operation is one
+//! channel, whose first frame is a [`Request`].
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// How the gateway is to run things. It travels on the link so that no secret is on a command line.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Settings {
+    /// Where commands and relative paths start.
+    pub start_dir: String,
+    /// Where the gateway keeps its own files, such as long output. It need not exist, and does not survive sleep.
+    pub scratch_dir: String,
+    /// The whole environment of commands and servers.
+    pub env: BTreeMap<String, String>,
+}
+
+/// The gateway is serving.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ready {}
+
+/// The first frame of a channel that the host opens.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {}
+
+/// The outcome of an operation in the sandbox.
+pub type Reply<T> = Result<T, Failure>;
+
+/// An operation that the gateway could not carry out, in words that name the object, the cause and the fix.
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    /// The text for the model or the operator.
+    pub message: String,
+}
