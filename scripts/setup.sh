@@ -1,0 +1,53 @@
+# shellcheck shell=bash
+# What the scripts need from a fresh machine. Sourced from the root of the checkout.
+
+venv=$PWD/target/venv
+
+fail() {
+    echo "$0: $*" >&2
+    exit 1
+}
+
+# Installs Debian packages where that takes no password.
+apt_install() {
+    local as_root=()
+    command -v apt-get >/dev/null || return 1
+    if ((EUID != 0)); then
+        sudo -n true 2>/dev/null || return 1
+        as_root=(sudo -n)
+    fi
+    echo "$0: installing $* with apt-get" >&2
+    "${as_root[@]}" apt-get update -qq >&2 || true
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" >&2
+}
+
+# provide PROGRAM PACKAGE...: succeeds if the program is there, or is once the packages are installed.
+provide() {
+    command -v "$1" >/dev/null || apt_install "${@:2}"
+}
+
+set_up_rust() {
+    command -v cargo >/dev/null || PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
+    command -v cargo >/dev/null || fail "cargo is missing: install Rust from https://rustup.rs"
+    provide cc gcc libc6-dev || fail "a C compiler is missing: install gcc or clang"
+}
+
+# Makes $venv, unless it already holds what tests/requirements.txt lists.
+set_up_python() {
+    if [[ -x $venv/bin/python ]] && cmp -s tests/requirements.txt "$venv/requirements.txt"; then
+        return
+    fi
+    provide python3 python3 python3-venv || fail "python3 is missing: install Python 3.11 or later"
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+        fail "$(python3 --version) is too old: put Python 3.11 or later on PATH as python3"
+    python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv ||
+        fail "Python's venv module is missing: install python3-venv"
+
+    echo "$0: installing tests/requirements.txt into $venv" >&2
+    python3 -m venv --clear "$venv"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check --constraint tests/requirements.txt uv
+    # uv is much quicker, but only pip knows of a mirror named in pip's own settings.
+    "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" --requirement tests/requirements.txt ||
+        "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement tests/requirements.txt
+    cp tests/requirements.txt "$venv/requirements.txt"
+}

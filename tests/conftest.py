@@ -1,0 +1,77 @@
+"""The fixtures that `harness` describes, and the rule that forbids skips."""
+
+import os
+from contextlib import ExitStack
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import BACKENDS, Box, Machine, RawClient, require_backend  # noqa: E402
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return Machine(tmp_path)
+
+
+@pytest.fixture
+def cli(machine):
+    return machine.run
+
+
+@pytest.fixture
+def serve(machine):
+    yield from _servers(machine, Box)
+
+
+@pytest.fixture
+def raw(machine):
+    yield from _servers(machine, RawClient)
+
+
+def _servers(machine, client_type):
+    """Yields a function that starts `napbox serve`. After the test each is closed, and must not have panicked."""
+    clients = []
+    with ExitStack() as stack:
+
+        def start(*flags, config=None, **options):
+            client = client_type(machine, machine.command("serve", *flags, config=config), **options)
+            clients.append(stack.enter_context(client))
+            return client
+
+        yield start
+    for client in clients:
+        assert "panicked at" not in client.stderr
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and (machine := getattr(item, "funcargs", {}).get("machine")):
+        for log in sorted(machine.root.glob("harness/*.stderr")):
+            report.sections.append((f"server {log.name}", log.read_text(errors="replace")[-20_000:]))
+    return _forbid_skip(report)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _forbid_skip((yield))
+
+
+def _forbid_skip(report):
+    if report.skipped and os.environ.get("NAPBOX_FORBID_SKIPS") == "1":
+        reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr
+        report.outcome, report.longrepr = "failed", f"{reason} (NAPBOX_FORBID_SKIPS=1 forbids skipping)"
+    return report
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    require_backend(request.param)
+    return request.param
+
+
+@pytest.fixture(params=["legacy", "modern"])
+def era(request):
+    return request.param

@@ -1,0 +1,47 @@
+"""Drives the real napbox program as its users do. `conftest.py` offers all this as fixtures.
+
+    def test_a_script_runs(serve, backend, tmp_path):
+        write_skill(tmp_path / "skills", "greet", files={"hello.sh": "echo hi"})
+        box = serve("--backend", backend, "--skills", tmp_path / "skills")
+        assert box.call("bash", command="sh skills/greet/hello.sh").data["stdout"] == "hi\\n"
+
+| Fixture   | What it gives                                                                                     |
+|-----------|---------------------------------------------------------------------------------------------------|
+| `machine` | A scratch home, state directory and current directory, shared by all that one test starts         |
+| `serve`   | `serve(*flags, config=TOML, era="legacy", env={}, cwd=DIR)`: a `Box`, the official client         |
+| `raw`     | `raw(*flags, config=TOML, env={})`: a `RawClient`, which sends and receives exact lines           |
+| `cli`     | `cli(*arguments, config=TOML, env={}, cwd=DIR, input=TEXT)`: a `subprocess.CompletedProcess`      |
+| `backend` | The name of each backend in turn                                                                  |
+| `era`     | `"legacy"` (the handshake) and `"modern"` (2026-07-28) in turn                                    |
+
+`NAPBOX_BINARY` names another build to test. `NAPBOX_FORBID_SKIPS=1` turns every skip into a failure.
+"""
+
+from .box import MODERN_VERSION, Box, ToolResult
+from .machine import BINARY, CHECKOUT, PYTHON, SHARED, VENV_BIN, Machine, python_flags, python_paths, write_skill
+from .processes import Process, descendants
+from .raw import RawClient
+from .support import BACKENDS, PATIENCE, require, require_backend, wait_until
+
+__all__ = [
+    "BACKENDS",
+    "BINARY",
+    "CHECKOUT",
+    "MODERN_VERSION",
+    "PATIENCE",
+    "PYTHON",
+    "SHARED",
+    "VENV_BIN",
+    "Box",
+    "Machine",
+    "Process",
+    "RawClient",
+    "ToolResult",
+    "descendants",
+    "python_flags",
+    "python_paths",
+    "require",
+    "require_backend",
+    "wait_until",
+    "write_skill",
+]
