@@ -44,6 +44,23 @@ impl Backend for Bubblewrap {
         env.insert("HOME".into(), "/home/agent".into());
         let settings =
             Settings { start_dir: "/workspace".into(), scratch_dir: "/tmp/napbox".into(), env };
-        Ok(Started { stream: Box::new(tokio::io::join(output, input)), settings, process })
+        Ok(Started {
+            sandbox_id: napbox_shared::names::random_token(),
+            stream: Box::new(tokio::io::join(output, input)),
+            settings,
+            instance: Box::new(process),
+        })
+    }
+}
+
+#[async_trait]
+impl super::Instance for tokio::process::Child {
+    async fn ended(&mut self) {
+        self.wait().await.ok();
+    }
+
+    async fn stop(mut self: Box<Self>) -> String {
+        self.kill().await.ok();
+        "bwrap ended".into()
     }
 }

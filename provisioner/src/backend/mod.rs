@@ -34,7 +34,20 @@ pub trait Backend: Send + Sync {
 
 /// A sandbox whose gateway is waiting for its hello.
 pub struct Started {
+    pub sandbox_id: String,
     pub stream: Box<dyn ByteStream>,
     pub settings: Settings,
-    pub process: tokio::process::Child,
+    pub instance: Box<dyn Instance>,
+}
+
+/// What a backend holds of a running sandbox. Dropping it ends the sandbox in the background.
+#[async_trait]
+pub trait Instance: Send {
+    /// Waits until the backend sees the sandbox end, which the link need not show. Cancel-safe.
+    async fn ended(&mut self);
+
+    /// Ends the sandbox, whose stream has been closed, and returns when its processes are gone.
+    ///
+    /// The text says how it ended, with the cause and the fix where it could not start.
+    async fn stop(self: Box<Self>) -> String;
 }

@@ -33,6 +33,18 @@ impl ToolOutput {
         Self { is_error: true, ..Self::text(format!("{error:#}")) }
     }
 
+    /// Puts `notice` ahead of the text, and in the structured result for clients that show that alone.
+    pub fn with_notice(mut self, notice: &str) -> Self {
+        match self.content.first_mut() {
+            Some(Content::Text { text }) => *text = format!("{notice}\n\n{text}"),
+            _ => self.content.push(Content::Text { text: notice.into() }),
+        }
+        if let Some(Value::Object(structured)) = &mut self.structured_content {
+            structured.insert("notice".into(), notice.into());
+        }
+        self
+    }
+
     pub fn with_structured(self, structured: Value) -> Self {
         Self { structured_content: Some(structured), ..self }
     }

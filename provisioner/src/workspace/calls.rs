@@ -1,8 +1,13 @@
-//! The one path by which a built-in tool is called.
+//! The one path by which a built-in tool is called, and what any call says when the sandbox is lost.
+
+use napbox_shared::link::LinkError;
 
 use super::Workspace;
 use crate::progress::Progress;
 use crate::tools::{Arguments, Tool, ToolOutput};
+
+const LOSS_NOTICE: &str = "Note: the sandbox was lost since the last result. Its processes and jobs are gone, and so \
+    are its temporary files (/tmp, $TMPDIR). Files in the workdir, the home, the project and mounts were kept.";
 
 impl Workspace {
     /// Calls `tool`. A failure is an output too, for the model to read.
@@ -12,8 +17,37 @@ impl Workspace {
         arguments: Arguments,
         progress: &Progress,
     ) -> ToolOutput {
-        tool.call(self, arguments, progress)
-            .await
-            .unwrap_or_else(|error| ToolOutput::failure(&error))
+        let output = match tool.call(self, arguments, progress).await {
+            Ok(output) => output,
+            Err(error) if error.chain().any(is_closed_link) => {
+                return ToolOutput::failure(&anyhow::anyhow!(outcome_unknown(tool.name())));
+            }
+            Err(error) => ToolOutput::failure(&error),
+        };
+        // Programs poll the status, and would take the notice from the model.
+        if tool.name() == "workspace_status" {
+            return output;
+        }
+        match self.take_loss_notice() {
+            Some(notice) => output.with_notice(notice),
+            None => output,
+        }
     }
+
+    /// What the next result must tell the model, if a sandbox was lost. Each loss is told once.
+    pub(crate) fn take_loss_notice(&self) -> Option<&'static str> {
+        self.0.sandbox.take_loss().then_some(LOSS_NOTICE)
+    }
+}
+
+/// The failure of a call that was in flight when its sandbox ended.
+pub(crate) fn outcome_unknown(call: &str) -> String {
+    format!(
+        "The sandbox ended before `{call}` had answered, so the outcome is unknown: it may have done all, part or \
+         none of its work, and it was not repeated. The next call starts a new sandbox; check before you try again."
+    )
+}
+
+fn is_closed_link(cause: &(dyn std::error::Error + 'static)) -> bool {
+    matches!(cause.downcast_ref(), Some(LinkError::Closed))
 }

@@ -1,6 +1,6 @@
 //! A workspace: skills, files and servers around one sleeping sandbox.
 
-mod calls;
+pub(crate) mod calls;
 mod wake;
 
 use std::sync::Arc;
@@ -38,6 +38,10 @@ impl Workspace {
 
     pub(crate) fn provisioner(&self) -> &Provisioner {
         &self.0.provisioner
+    }
+
+    pub(crate) fn sandbox(&self) -> &Sandbox {
+        &self.0.sandbox
     }
 
     pub(crate) fn folders(&self) -> WorkspaceFolders {

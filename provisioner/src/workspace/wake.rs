@@ -1,13 +1,14 @@
 //! Makes the sandbox ready for an operation.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 
 use super::Workspace;
-use crate::backend::{Bubblewrap, Spec};
+use crate::backend::{Backend, Bubblewrap, Spec};
 use crate::progress::Progress;
-use crate::sandbox::Awake;
+use crate::sandbox::{Awake, Launch, Launching};
 use crate::store::create_private_dir;
 
 impl Workspace {
@@ -20,13 +21,31 @@ impl Workspace {
         mentions: &[&str],
         progress: &Progress,
     ) -> Result<Arc<Awake>> {
+        let waking = self.0.sandbox.wake(reason, self.start_timeout(), || self.launching());
+        let awake = progress.during("Starting the sandbox", waking).await?;
         tracing::debug!(reason, count = mentions.len());
+        Ok(awake)
+    }
+
+    /// Starts the sandbox in the background. A failure is logged, and the next operation tries afresh.
+    pub(crate) fn prewarm(&self) {
+        self.0.sandbox.wake_in_background("prewarm", self.start_timeout(), || self.launching());
+    }
+
+    fn start_timeout(&self) -> Duration {
+        self.provisioner().config().sandbox.timeout
+    }
+
+    fn launching(&self) -> Launching {
         let folders = self.folders();
-        create_private_dir(&folders.workdir)?;
-        create_private_dir(&folders.home)?;
         let env = self.provisioner().config().sandbox.env.clone();
-        let spec = Spec { workdir: folders.workdir, home: folders.home, env };
-        progress.during("Starting the sandbox", self.0.sandbox.wake(&Bubblewrap, &spec)).await
+        Box::pin(async move {
+            create_private_dir(&folders.workdir)?;
+            create_private_dir(&folders.home)?;
+            let spec = Spec { workdir: folders.workdir, home: folders.home, env };
+            let started = Bubblewrap.start(&spec).await?;
+            Ok(Launch { started, on_ready: Box::pin(async { Ok(()) }), held: Box::new(()) })
+        })
     }
 
     /// The workdir as commands see it, if that can be known without waking.
