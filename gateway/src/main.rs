@@ -2,6 +2,9 @@
 //!
 //! It knows neither which backend it runs on nor what a skill is.
 
+mod exec;
+mod paths;
+mod process;
 mod serve;
 
 use std::process::ExitCode;

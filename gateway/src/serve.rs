@@ -7,12 +7,18 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use napbox_shared::link::{self, ByteStream, Channel, End, Link, LinkError};
-use napbox_shared::protocol::{Ready, Reply, Request, Settings};
+use napbox_shared::protocol::{Failure, Ready, Reply, Request, Settings};
+use serde::Serialize;
 use tokio::net::unix::pipe;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::exec::Commands;
+use crate::process;
 
 /// What every operation shares.
 struct Gateway {
     settings: Settings,
+    commands: Commands,
 }
 
 /// Serves the link on the standard streams.
@@ -22,21 +28,46 @@ pub async fn serve_link() -> anyhow::Result<ExitCode> {
     let mut stream =
         take_standard_streams().context("the standard streams must be pipes from napbox")?;
     let settings: Settings = link::receive_hello(&mut stream).await?;
-    let gateway = Arc::new(Gateway { settings });
+    process::start_reaper().context("cannot supervise processes")?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let gateway = Arc::new(Gateway { commands: Commands::new(&settings), settings });
     link::send_hello(&mut stream, &Reply::Ok(Ready {})).await?;
 
     let (_link, mut incoming) = Link::start(stream, End::Gateway);
-    while let Some(channel) = incoming.recv().await {
+    while let Some(channel) = tokio::select! {
+        channel = incoming.recv() => channel,
+        _ = terminate.recv() => None,
+    } {
         let gateway = gateway.clone();
         tokio::spawn(async move { gateway.answer(channel).await });
     }
+    // This blocks the only thread, so nothing new can start meanwhile.
+    process::kill_descendants();
     Ok(ExitCode::SUCCESS)
 }
 
 impl Gateway {
     async fn answer(&self, mut channel: Channel) -> Result<(), LinkError> {
-        match channel.receive::<Request>().await? {}
+        let settings = &self.settings;
+        match channel.receive::<Request>().await? {
+            Request::Shell(shell) => reply(channel, self.commands.run(settings, shell)).await,
+            Request::Job(request) => reply(channel, self.commands.act_on_job(request)).await,
+            Request::ListJobs => channel.send(&Reply::Ok(self.commands.list_jobs())).await,
+        }
     }
+}
+
+/// Sends the outcome of `work` as the one reply. If the host drops the channel first, `work` is dropped.
+async fn reply<T: Serialize>(
+    mut channel: Channel,
+    work: impl Future<Output = anyhow::Result<T>>,
+) -> Result<(), LinkError> {
+    let outcome = tokio::select! {
+        biased;
+        () = channel.closed() => return Ok(()),
+        outcome = work => outcome,
+    };
+    channel.send(&outcome.map_err(|error| Failure { message: format!("{error:#}") })).await
 }
 
 /// Moves the link off descriptors 0 and 1, so that no child inherits it and no stray print corrupts it.

@@ -1,6 +1,9 @@
 //! The built-in tools.
 
 mod arguments;
+mod bash;
+mod command_result;
+mod job;
 mod output;
 
 use anyhow::Result;
@@ -14,7 +17,7 @@ use crate::Workspace;
 use crate::progress::Progress;
 
 /// The `core` toolset, in the order in which it is listed.
-pub static CORE: &[&dyn Tool] = &[];
+pub static CORE: &[&dyn Tool] = &[&bash::Bash, &job::Job];
 
 #[async_trait]
 pub trait Tool: Sync {

@@ -3,6 +3,8 @@
 //! The host's hello is [`Settings`] and the gateway's is a [`Reply`] of [`Ready`]. After that each operation is one
 //! channel, whose first frame is a [`Request`].
 
+pub mod exec;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -24,7 +26,14 @@ pub struct Ready {}
 
 /// The first frame of a channel that the host opens.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Request {}
+pub enum Request {
+    /// Runs a shell command.
+    Shell(exec::Shell),
+    /// Does something with a job.
+    Job(exec::JobRequest),
+    /// Asks for an [`exec::JobSummary`] of each job.
+    ListJobs,
+}
 
 /// The outcome of an operation in the sandbox.
 pub type Reply<T> = Result<T, Failure>;

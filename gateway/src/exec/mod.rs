@@ -1,0 +1,140 @@
+//! Runs shell commands and keeps those that become jobs.
+
+mod capture;
+mod command;
+mod output_file;
+mod pipes;
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use napbox_shared::protocol::Settings;
+use napbox_shared::protocol::exec::{
+    CommandState, JobAction, JobRequest, JobSummary, Report, Shell,
+};
+use parking_lot::Mutex;
+use tokio::time::timeout;
+
+use command::Command;
+use output_file::OutputFiles;
+
+/// How many jobs may run before `background` is refused, and how many that have ended are remembered.
+const MAX_JOBS: usize = 64;
+
+/// The shell commands of one sandbox.
+pub struct Commands {
+    jobs: Mutex<Jobs>,
+    output_files: Arc<OutputFiles>,
+}
+
+struct Jobs {
+    /// Random, so that an id from an earlier sandbox names no job here.
+    id_prefix: String,
+    started: u64,
+    oldest_first: Vec<(String, Arc<Command>)>,
+}
+
+impl Commands {
+    pub fn new(settings: &Settings) -> Self {
+        let id_prefix = format!("{:08x}", RandomState::new().hash_one(()) as u32);
+        Self {
+            jobs: Mutex::new(Jobs { id_prefix, started: 0, oldest_first: Vec::new() }),
+            output_files: Arc::new(OutputFiles::new(settings.scratch_dir.clone().into())),
+        }
+    }
+
+    /// Runs a command until it ends or becomes a job. Dropping the future before then kills it.
+    pub async fn run(&self, settings: &Settings, shell: Shell) -> Result<Report> {
+        let Shell { background, job_after, timeout: time_limit, .. } = shell;
+        ensure!(
+            !background || self.jobs.lock().running() < MAX_JOBS,
+            "{MAX_JOBS} jobs are running, which is the limit; end one with the `job` tool first"
+        );
+        let command = Command::start(settings, shell, self.output_files.clone())?;
+        let mut awaited = Awaited { command: &command, jobs: &self.jobs, is_answered: false };
+        let has_ended = match (background, time_limit) {
+            (true, _) => false,
+            (false, None) => timeout(job_after, command.ended()).await.is_ok(),
+            (false, Some(_)) => {
+                command.ended().await;
+                true
+            }
+        };
+        awaited.is_answered = true;
+        let job_id = (!has_ended).then(|| self.jobs.lock().add(command.clone()));
+        Ok(command.look(job_id))
+    }
+
+    pub async fn act_on_job(&self, request: JobRequest) -> Result<Report> {
+        let JobRequest { id, action, patience } = request;
+        let command = self.jobs.lock().find(&id)?;
+        match action {
+            JobAction::Output => drop(timeout(patience, command.has_news()).await),
+            JobAction::Wait => drop(timeout(patience, command.ended()).await),
+            JobAction::Input { text, eof } => {
+                command.write(text, eof).with_context(|| format!("job {id} takes no input"))?;
+                if !patience.is_zero() {
+                    timeout(patience, command.has_news()).await.ok();
+                }
+            }
+            JobAction::Kill => command.kill().await,
+        }
+        Ok(command.look(Some(id)))
+    }
+
+    pub fn list_jobs(&self) -> Vec<JobSummary> {
+        let summarise = |(id, command): &(String, Arc<Command>)| JobSummary {
+            id: id.clone(),
+            command: command.title.clone(),
+            state: command.state(),
+        };
+        self.jobs.lock().oldest_first.iter().map(summarise).collect()
+    }
+}
+
+/// Kills a command whose caller has gone, and lists it as a job so that its output so far can still be read.
+struct Awaited<'a> {
+    command: &'a Arc<Command>,
+    jobs: &'a Mutex<Jobs>,
+    is_answered: bool,
+}
+
+impl Drop for Awaited<'_> {
+    fn drop(&mut self) {
+        if !self.is_answered {
+            self.command.cancel();
+            self.jobs.lock().add(self.command.clone());
+        }
+    }
+}
+
+impl Jobs {
+    fn running(&self) -> usize {
+        self.oldest_first.iter().filter(|(_, job)| job.state() == CommandState::Running).count()
+    }
+
+    fn add(&mut self, command: Arc<Command>) -> String {
+        let mut surplus = (self.oldest_first.len() - self.running()).saturating_sub(MAX_JOBS);
+        self.oldest_first.retain(|(_, job)| {
+            let is_forgotten = surplus > 0 && job.state() != CommandState::Running;
+            surplus -= usize::from(is_forgotten);
+            !is_forgotten
+        });
+        self.started += 1;
+        let id = format!("{}-{}", self.id_prefix, self.started);
+        self.oldest_first.push((id.clone(), command));
+        id
+    }
+
+    fn find(&self, id: &str) -> Result<Arc<Command>> {
+        let (_, command) =
+            self.oldest_first.iter().find(|(known, _)| known == id).with_context(|| {
+                format!(
+                    "there is no job {id:?}; jobs end with their sandbox, and the action `list` \
+                     shows those of this one"
+                )
+            })?;
+        Ok(command.clone())
+    }
+}

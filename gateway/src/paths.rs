@@ -1,0 +1,24 @@
+//! Turns the paths that a model writes into the sandbox's paths.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use napbox_shared::protocol::Settings;
+
+/// A relative path starts at the start folder, and `~` is the sandbox's home.
+pub fn resolve(settings: &Settings, path: &str) -> PathBuf {
+    let in_home = path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'));
+    let (base, rest) = match (in_home, settings.env.get("HOME")) {
+        (Some(rest), Some(home)) => (home, rest.trim_start_matches('/')),
+        _ => (&settings.start_dir, path),
+    };
+    Path::new(base).join(rest).components().collect()
+}
+
+/// The folder in which a program is to start.
+pub fn working_folder(settings: &Settings, cwd: Option<&str>) -> Result<PathBuf> {
+    let folder = resolve(settings, cwd.unwrap_or_default());
+    let refusal = || format!("cannot start in {}", folder.display());
+    ensure!(folder.metadata().with_context(refusal)?.is_dir(), "{}: it is not a folder", refusal());
+    Ok(folder)
+}

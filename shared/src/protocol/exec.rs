@@ -1,0 +1,96 @@
+//! Shell commands and jobs.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// Runs a shell command. The reply is a [`Report`]; dropping the channel before it kills the command.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Shell {
+    /// The text for `bash -c`.
+    pub command: String,
+    /// Where it starts, if not at the start folder.
+    pub cwd: Option<String>,
+    /// Its whole standard input.
+    pub stdin: Option<String>,
+    /// When it is killed.
+    pub timeout: Option<Duration>,
+    /// Whether it is a job from the start. Without `stdin`, such a job's input stays open.
+    pub background: bool,
+    /// When it becomes a job, if it has no timeout.
+    pub job_after: Duration,
+}
+
+/// Does something with a job. The reply is a [`Report`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct JobRequest {
+    /// The job.
+    pub id: String,
+    /// What to do before looking at it.
+    pub action: JobAction,
+    /// The longest to wait: for its end after [`JobAction::Wait`], otherwise for its end or for new output.
+    pub patience: Duration,
+}
+
+/// What can be done with a job.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum JobAction {
+    /// Only looks.
+    Output,
+    /// Waits for its end.
+    Wait,
+    /// Writes to its standard input.
+    Input {
+        /// Sent as it is.
+        text: String,
+        /// Whether the input ends after it.
+        eof: bool,
+    },
+    /// Ends it and all that it started.
+    Kill,
+}
+
+/// A command's state, and its output since the last look.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Report {
+    /// Set if the command is a job.
+    pub job_id: Option<String>,
+    /// The start of the command's text.
+    pub command: String,
+    /// How far it has come.
+    pub state: CommandState,
+    /// Its standard output, with a marker where some is left out.
+    pub stdout: String,
+    /// Its standard error, likewise.
+    pub stderr: String,
+    /// Whether some output is left out.
+    pub truncated: bool,
+    /// Where long output is kept.
+    pub output_file: Option<String>,
+    /// Why that file lacks some of the output, or could not be made.
+    pub output_file_fault: Option<String>,
+}
+
+/// How far a command has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CommandState {
+    /// It has not ended.
+    Running,
+    /// It ended with this code, which is 128 plus the signal if one ended it.
+    Exited(i32),
+    /// It was killed at its timeout.
+    TimedOut,
+    /// It was killed because its call was cancelled.
+    Cancelled,
+}
+
+/// One entry of the reply to a request for the list of jobs.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct JobSummary {
+    /// The job.
+    pub id: String,
+    /// The start of the command's text.
+    pub command: String,
+    /// How far it has come.
+    pub state: CommandState,
+}
