@@ -1,7 +1,65 @@
 //! Reads MCP server definitions from the files that other tools keep, as they are.
+//!
+//! A file becomes a [`document`], whatever its syntax; its layout says where the entries are; and one reader takes an
+//! entry in any tool's spelling. Only a file that cannot be parsed is an error: a bad entry is disabled by name.
+
+pub mod document;
+mod entry;
+mod env_file;
+mod fingerprint;
+mod layout;
+mod own_entry;
+mod variables;
+
+use std::path::{Path, PathBuf};
 
 use napbox_shared::mcp::ServerDefinition;
 use napbox_shared::names::ServerName;
+
+use document::{Document, Field, Invalid};
+use entry::{Dialect, EntryReader};
+pub use variables::{Surroundings, Variables};
+
+/// The servers of one file, for a program that runs them all where it runs itself.
+pub fn load(path: &Path) -> Result<Vec<ServerEntry>, Invalid> {
+    let surroundings =
+        Surroundings { fixed_location: Some(Location::Host), ..Surroundings::of_this_process()? };
+    Ok(load_in(path, &surroundings)?.entries)
+}
+
+/// The servers of another tool's file, less napbox's own entry.
+pub fn load_in(path: &Path, surroundings: &Surroundings) -> Result<Servers, Invalid> {
+    let document = Document::read(&surroundings.current_dir.join(path))?;
+    let layout = layout::find(&document, surroundings)?;
+    let mut reader = EntryReader::new(layout.dialect, layout.variables);
+    reader.files.push(document.path().to_owned());
+    let mut entries = Vec::new();
+    for (name, field) in layout.entries {
+        if own_entry::starts_napbox(&name, &field) {
+            tracing::debug!("{}", field.invalid("is napbox's own entry, and is skipped"));
+        } else if layout.turned_off.contains(&name.as_str()) {
+            entries.push(entry::disabled(&name, &field.invalid("is turned off for this project")));
+        } else {
+            entries.push(reader.read(&name, &field)?);
+        }
+    }
+    Ok(Servers { entries, files: reader.files })
+}
+
+/// The servers of the `[mcp]` table of napbox's own file, where an unknown key is an error.
+pub fn read_own_table(table: &Field, variables: Variables) -> Result<Servers, Invalid> {
+    let mut reader = EntryReader::new(Dialect::Napbox, variables);
+    let entries = table.members()?.into_iter().map(|(name, field)| reader.read(name, &field));
+    Ok(Servers { entries: entries.collect::<Result<_, _>>()?, files: reader.files })
+}
+
+/// What a file defines.
+pub struct Servers {
+    /// In the file's order, each name once.
+    pub entries: Vec<ServerEntry>,
+    /// The files that the entries depend on, `envFile`s among them.
+    pub files: Vec<PathBuf>,
+}
 
 /// One entry of a file.
 #[derive(Clone)]
@@ -15,6 +73,16 @@ pub enum ServerEntry {
         /// The file, the cause and the fix.
         reason: String,
     },
+}
+
+impl ServerEntry {
+    /// The operator's label for it.
+    pub fn name(&self) -> &ServerName {
+        match self {
+            Self::Usable(server) => &server.definition.name,
+            Self::Disabled { name, .. } => name,
+        }
+    }
 }
 
 /// A server, and how napbox is to treat it.

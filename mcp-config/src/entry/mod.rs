@@ -1,0 +1,174 @@
+//! Reads one entry.
+
+mod keys;
+mod transport;
+
+use std::path::PathBuf;
+
+use napbox_shared::mcp::{ServerDefinition, ToolFilter};
+use napbox_shared::names::ServerName;
+
+use crate::document::{Field, Invalid};
+use crate::variables::{Expansion, Variables};
+use crate::{Discovery, Location, OAuthClient, ServerConfig, ServerEntry, env_file, fingerprint};
+use keys::Keys;
+pub use keys::URL_KEYS;
+use transport::TransportReader;
+
+/// Whose file an entry is in, where that changes its meaning.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dialect {
+    Napbox,
+    AgentScope,
+    /// Claude, Cursor, VS Code, Codex and the many that copy them.
+    Common,
+}
+
+/// Reads the entries of one file.
+pub struct EntryReader<'a> {
+    dialect: Dialect,
+    variables: Variables<'a>,
+    without_secrets: Variables<'a>,
+    /// The files that the entries so far have named.
+    pub files: Vec<PathBuf>,
+}
+
+impl<'a> EntryReader<'a> {
+    pub fn new(dialect: Dialect, variables: Variables<'a>) -> Self {
+        let mut without_secrets = variables.clone();
+        if variables.expansion == Expansion::On {
+            without_secrets.expansion = Expansion::WithoutSecrets;
+        }
+        Self { dialect, variables, without_secrets, files: Vec::new() }
+    }
+
+    /// Fails only for an unknown key in napbox's own file. Any other fault disables the entry.
+    pub fn read(&mut self, name: &str, entry: &Field) -> Result<ServerEntry, Invalid> {
+        let keys = match Keys::find(entry, self.dialect) {
+            Ok(keys) => keys,
+            Err(fault) => return Ok(disabled(name, &fault)),
+        };
+        for (field, meant) in &keys.unknown {
+            match meant {
+                Some(meant) if self.dialect == Dialect::Napbox => {
+                    return Err(
+                        field.invalid(format!("is not a known key; did you mean `{meant}`?"))
+                    );
+                }
+                None if self.dialect == Dialect::Napbox => {
+                    return Err(field.invalid(
+                        "is not a known key; a server has command, args, env, cwd, url, headers, location, prefix, \
+                         discovery, enabled_tools, disabled_tools, startup_timeout, timeout and oauth",
+                    ));
+                }
+                Some(meant) => tracing::warn!(
+                    "{}",
+                    field.invalid(format!("is ignored; did you mean `{meant}`?"))
+                ),
+                None => {}
+            }
+        }
+        // Noted first, so that the sandbox cannot supply a file for want of which the entry is disabled.
+        if let Some(field) = &keys.env_file {
+            self.files.extend(field.text().and_then(|path| self.variables.path(field, path)));
+        }
+        Ok(match self.server(name, entry, &keys) {
+            Ok(server) => ServerEntry::Usable(Box::new(server)),
+            Err(fault) => disabled(name, &fault),
+        })
+    }
+
+    fn server(&self, name: &str, entry: &Field, keys: &Keys) -> Result<ServerConfig, Invalid> {
+        for (switch, off) in [(&keys.enabled, false), (&keys.disabled, true)] {
+            if let Some(switch) = switch
+                && switch.flag()? == off
+            {
+                return Err(switch.invalid("turns this server off"));
+            }
+        }
+        let name: ServerName =
+            name.parse().map_err(|error| entry.invalid(format!("needs a name: {error}")))?;
+        let usual_location =
+            if keys.command.is_some() { Location::Sandbox } else { Location::Host };
+        let locations = [("sandbox", Location::Sandbox), ("host", Location::Host)];
+        let location =
+            optional(&keys.location, |field| field.choice(&locations))?.unwrap_or(usual_location);
+        let location = self.variables.surroundings.fixed_location.unwrap_or(location);
+        let discoveries = [("once", Discovery::Once), ("deferred", Discovery::Deferred)];
+        let from_env_file = &optional(&keys.env_file, |field| {
+            env_file::read(&self.variables.path(field, field.text()?)?)
+                .map_err(|fault| field.invalid(format!("cannot be used: {fault}")))
+        })?
+        .unwrap_or_default();
+
+        let variables = &self.variables;
+        let reader = TransportReader {
+            entry,
+            keys,
+            dialect: self.dialect,
+            location,
+            variables,
+            from_env_file,
+        };
+        let definition = ServerDefinition {
+            prefix: optional(&keys.prefix, Field::text)?.unwrap_or(name.as_str()).to_owned(),
+            name,
+            transport: reader.read_and_check()?,
+            tools: ToolFilter {
+                enabled: optional(&keys.enabled_tools, names)?,
+                disabled: optional(&keys.disabled_tools, names)?.unwrap_or_default(),
+            },
+            startup_timeout: optional(&keys.startup_timeout, |timeout| timeout.read())?
+                .flatten()
+                .unwrap_or(ServerDefinition::DEFAULT_STARTUP_TIMEOUT),
+            call_timeout: optional(&keys.call_timeout, |timeout| timeout.read())?.flatten(),
+        };
+        let public_transport =
+            TransportReader { variables: &self.without_secrets, ..reader }.read()?;
+        Ok(ServerConfig {
+            fingerprint: fingerprint::of(&definition, public_transport, location),
+            definition,
+            location,
+            discovery: optional(&keys.discovery, |field| field.choice(&discoveries))?
+                .unwrap_or(Discovery::Once),
+            oauth: self.oauth(keys)?,
+        })
+    }
+
+    fn oauth(&self, keys: &Keys) -> Result<OAuthClient, Invalid> {
+        let text = |field: &Field| self.variables.text(field);
+        let port = |field: &Field| {
+            text(field)?.parse().map_err(|_| field.invalid("must be a port, up to 65535"))
+        };
+        Ok(OAuthClient {
+            client_id: optional(&keys.client_id, text)?,
+            client_secret: optional(&keys.client_secret, text)?,
+            scopes: optional(&keys.scopes, names)?.unwrap_or_default(),
+            callback_port: optional(&keys.callback_port, port)?,
+        })
+    }
+}
+
+/// A name that is not valid still has to label its fault.
+pub fn disabled(name: &str, fault: &Invalid) -> ServerEntry {
+    let printable = || format!("{:?}", name.chars().take(12).collect::<String>()).parse();
+    let name =
+        name.parse().or_else(|_| printable()).expect("a short escaped string is a valid name");
+    ServerEntry::Disabled { name, reason: fault.to_string() }
+}
+
+fn optional<'k, K, T>(
+    key: &'k Option<K>,
+    read: impl FnOnce(&'k K) -> Result<T, Invalid>,
+) -> Result<Option<T>, Invalid> {
+    key.as_ref().map(read).transpose()
+}
+
+/// A list of names, or one string of them with commas or spaces between.
+fn names(field: &Field) -> Result<Vec<String>, Invalid> {
+    if field.is_list() {
+        return field.items()?.iter().map(|item| Ok(item.text()?.trim().to_owned())).collect();
+    }
+    let text = field.text().map_err(|_| field.invalid("must be a list of names in [brackets]"))?;
+    Ok(text.split([',', ' ']).filter(|name| !name.is_empty()).map(str::to_owned).collect())
+}

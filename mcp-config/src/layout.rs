@@ -1,0 +1,171 @@
+//! Finds the entries in a file, wherever its tool keeps them.
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+
+use crate::document::{Document, Field, Invalid, nearest};
+use crate::entry::{Dialect, URL_KEYS};
+use crate::{Surroundings, Variables};
+
+pub struct Layout<'a> {
+    pub dialect: Dialect,
+    pub variables: Variables<'a>,
+    pub entries: IndexMap<String, Field<'a>>,
+    /// Names that the file turns off outside their entries.
+    pub turned_off: Vec<&'a str>,
+}
+
+pub fn find<'a>(
+    document: &'a Document,
+    surroundings: &'a Surroundings,
+) -> Result<Layout<'a>, Invalid> {
+    let root = document.root();
+    let mut layout = Layout {
+        dialect: Dialect::Common,
+        variables: Variables::new(surroundings, workspace_folder(document, surroundings)),
+        entries: IndexMap::new(),
+        turned_off: Vec::new(),
+    };
+    if root.is_list() || root.get("mcps").is_some() && root.get("version").is_some() {
+        layout.dialect = Dialect::AgentScope;
+        layout.variables = layout.variables.literal();
+        for list in agentscope_lists(&root)? {
+            layout.add_list(&list)?;
+        }
+        return Ok(layout);
+    }
+
+    let members = root.members()?;
+    let is_json = document.path().extension().is_some_and(|extension| extension == "json");
+    if !is_json && members.iter().any(|(key, _)| *key == "mcp_servers") {
+        // Codex names its variables in keys of their own.
+        layout.variables = layout.variables.literal();
+    }
+    let project = claude_project(&root, surroundings);
+    let settings = root.get("mcp").filter(|mcp| !is_entry(mcp));
+    let tables = [
+        root.get("mcpServers"),
+        root.get("servers").filter(|servers| !is_entry(servers)),
+        root.get("mcp.servers"),
+        settings
+            .as_ref()
+            .and_then(|mcp| mcp.get("servers").or_else(|| is_bare_map(mcp).then(|| mcp.clone()))),
+        project.as_ref().and_then(|project| project.get("mcpServers")),
+    ];
+    if tables.iter().any(Option::is_some) {
+        tables.iter().flatten().try_for_each(|table| layout.add_table(table))?;
+    } else if is_bare_map(&root) {
+        layout.add_table(&root)?;
+    } else if is_entry(&root) {
+        return Err(
+            root.invalid("holds a server without a name; write {\"mcpServers\": {\"NAME\": {…}}}")
+        );
+    } else if let Some((_, slip)) =
+        members.iter().find(|(key, value)| is_bare_map(value) && is_near_root_key(key))
+    {
+        return Err(slip.invalid("is not where servers are looked for; did you mean `mcpServers`?"));
+    } else {
+        tracing::warn!("{}", root.invalid("defines no MCP servers; they go under `mcpServers`"));
+    }
+
+    let inputs =
+        [root.get("inputs"), root.get("mcp.inputs"), settings.and_then(|mcp| mcp.get("inputs"))];
+    let inputs = inputs.into_iter().flatten().flat_map(|list| list.items().unwrap_or_default());
+    layout.variables.inputs = inputs
+        .filter_map(|input| {
+            Some((input.get("id")?.text().ok()?, input.get("default")?.word().ok()?))
+        })
+        .collect();
+    let turned_off = project
+        .and_then(|project| project.get("disabledMcpServers")?.items().ok())
+        .unwrap_or_default();
+    layout.turned_off = turned_off.iter().filter_map(|name| name.text().ok()).collect();
+    Ok(layout)
+}
+
+impl<'a> Layout<'a> {
+    /// A later table wins, as a project's servers beat the user's.
+    fn add_table(&mut self, table: &Field<'a>) -> Result<(), Invalid> {
+        if table.is_list() {
+            return self.add_list(table);
+        }
+        let entries = table.members()?.into_iter().filter(|(name, value)| !is_remark(name, value));
+        self.entries.extend(entries.map(|(name, entry)| (name.to_owned(), entry)));
+        Ok(())
+    }
+
+    /// Entries that hold their own names. The first of a name wins.
+    fn add_list(&mut self, list: &Field<'a>) -> Result<(), Invalid> {
+        for entry in list.items()? {
+            let name = entry.get("name").and_then(|name| name.word().ok()).unwrap_or_default();
+            self.entries.entry(name.to_owned()).or_insert_with(|| entry.called(name));
+        }
+        Ok(())
+    }
+}
+
+/// Version 1 is one list. Version 2 has one for each agent and session: that of neither is taken, or else all.
+fn agentscope_lists<'a>(root: &Field<'a>) -> Result<Vec<Field<'a>>, Invalid> {
+    let (Some(version), Some(agents)) = (root.get("version"), root.get("mcps")) else {
+        return Ok(vec![root.clone()]);
+    };
+    if version.word()?.parse() != Ok(2.0) {
+        return Err(version.invalid(
+            "must be 2; napbox knows no other version of AgentScope's file with this layout",
+        ));
+    }
+    let mut lists = Vec::new();
+    for (agent, sessions) in agents.members()? {
+        for (session, list) in sessions.members()? {
+            if agent.is_empty() && session.is_empty() {
+                return Ok(vec![list]);
+            }
+            lists.push(list);
+        }
+    }
+    Ok(lists)
+}
+
+/// The part of `~/.claude.json` for the project, or for the nearest folder above it that has one.
+fn claude_project<'a>(root: &Field<'a>, surroundings: &Surroundings) -> Option<Field<'a>> {
+    let projects = root.get("projects")?.members().ok()?;
+    let above = projects.into_iter().filter(|(path, _)| surroundings.project.starts_with(path));
+    above.max_by_key(|(path, _)| path.len()).map(|(_, project)| project)
+}
+
+/// The project that a file belongs to. One among the user's own settings belongs to whichever is open.
+fn workspace_folder<'a>(document: &'a Document, surroundings: &'a Surroundings) -> &'a Path {
+    let folder = document.folder();
+    let is_tool_folder = [".vscode", ".cursor", ".codex", ".claude", ".gemini", ".roo"]
+        .iter()
+        .any(|name| folder.ends_with(name));
+    let owner = folder.parent().filter(|_| is_tool_folder).unwrap_or(folder);
+    let is_users_own = surroundings.home.as_ref().is_some_and(|home| {
+        owner == home && !document.path().ends_with(".mcp.json")
+            || [".config", "Library"].iter().any(|settings| owner.starts_with(home.join(settings)))
+    });
+    if is_users_own { &surroundings.project } else { owner }
+}
+
+fn is_entry(field: &Field) -> bool {
+    let is_value = |field: Field| field.items().is_ok();
+    ["command"].iter().chain(URL_KEYS).any(|key| field.get(key).is_some_and(is_value))
+}
+
+/// `"$schema": "…"` and `"//": "…"`, with which people annotate JSON.
+fn is_remark(name: &str, value: &Field) -> bool {
+    name.starts_with(['$', '/', '_', '#']) && value.members().is_err()
+}
+
+/// Names and entries with nothing around them. Half must look the part, so that other settings are not taken for it.
+fn is_bare_map(field: &Field) -> bool {
+    let members = field.members().unwrap_or_default();
+    let entries = members.iter().filter(|(_, value)| is_entry(value)).count();
+    entries > 0
+        && entries * 2 >= members.iter().filter(|(name, value)| !is_remark(name, value)).count()
+}
+
+fn is_near_root_key(key: &str) -> bool {
+    nearest(key, ["mcpServers", "servers"]).is_some()
+}
