@@ -1,45 +1,81 @@
 //! The command line.
 
+mod gateway;
+mod logging;
 mod options;
 mod serve;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Error, Result};
 use clap::{Parser, Subcommand};
 
+use crate::Config;
+
+/// For a flag, variable or file that is wrong. clap uses it too.
+const USAGE_ERROR: u8 = 2;
+
+const EXAMPLES: &str = "\
+Examples:
+  napbox serve --skills ./skills --mcp-config .mcp.json
+  napbox exec --project . -- make test
+
+Each configuration flag has a variable, such as NAPBOX_STATE_DIR for --state-dir. Flags beat
+variables, which beat the file. NAPBOX_LOG=debug logs more to the standard error.";
+
 #[derive(Parser)]
-#[command(name = "napbox", version, about)]
+#[command(name = "napbox", version, about, after_help = EXAMPLES, args_override_self = true)]
 struct CommandLine {
-    #[command(flatten)]
-    options: options::Options,
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    options: options::Options,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Serve a workspace to an MCP client
     Serve,
+    /// Write out the static gateway that runs inside a sandbox
+    Gateway(gateway::Arguments),
 }
 
 /// Runs the `napbox` command.
 pub fn main() -> ExitCode {
-    run(CommandLine::parse()).unwrap_or_else(|error| {
-        eprintln!("napbox: {error:#}");
-        ExitCode::FAILURE
-    })
+    let CommandLine { command, options } = CommandLine::parse();
+    match logging::start().and_then(|()| options.into_config()) {
+        Ok(config) => {
+            run(command, config).unwrap_or_else(|error| report(&error, ExitCode::FAILURE))
+        }
+        Err(error) => report(&error, USAGE_ERROR.into()),
+    }
 }
 
-fn run(command_line: CommandLine) -> Result<ExitCode> {
-    let config = command_line.options.into_config()?;
+fn run(command: Command, config: Config) -> Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
-        match command_line.command {
+        match command {
             Command::Serve => serve::run(config).await,
+            Command::Gateway(arguments) => gateway::run(arguments),
         }
     });
     // A read of the standard input may be pending, and cannot be interrupted.
     runtime.shutdown_background();
     outcome
+}
+
+fn report(error: &Error, code: ExitCode) -> ExitCode {
+    // With the standard error closed, the exit code is all that can be said.
+    let _ = writeln!(io::stderr(), "napbox: {error:#}");
+    code
+}
+
+/// Writes to the standard output. A reader that leaves early, as `head` does, is no failure.
+fn print(output: impl AsRef<[u8]>) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(output.as_ref()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to the standard output"),
+    }
 }

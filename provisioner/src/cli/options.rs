@@ -1,44 +1,67 @@
-//! The flags that become the configuration.
-
-use std::path::PathBuf;
-use std::time::Duration;
+//! The flags that become the configuration. `config` checks their values, as it does the file's.
 
 use anyhow::Result;
-use napbox_shared::names::WorkspaceId;
 
-use crate::config::{Config, Materialize, Network, SandboxConfig, SkillsConfig, WorkspaceConfig};
+use crate::config::{Config, Flags};
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Configuration")]
 pub struct Options {
-    #[arg(long, global = true, default_value = "/tmp/napbox-state")]
-    state_dir: PathBuf,
-    #[arg(long, global = true, default_value = "default")]
-    workspace: WorkspaceId,
-    #[arg(long, global = true)]
-    skills: Vec<PathBuf>,
-    #[arg(long, global = true)]
+    /// The TOML file to read [default: napbox/napbox.toml in the user's configuration folder]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<String>,
+    /// Where workspaces and their records are kept [default: napbox in the user's state folder]
+    #[arg(long, global = true, value_name = "DIR")]
+    state_dir: Option<String>,
+    /// The workspace to use [default: one for each current directory]
+    #[arg(long, global = true, value_name = "ID")]
+    workspace: Option<String>,
+    /// A skill or a folder of skills (repeatable)
+    #[arg(long, global = true, value_name = "DIR")]
+    skills: Vec<String>,
+    /// MCP servers in a file of Claude, Cursor, VS Code, Codex or AgentScope (repeatable)
+    #[arg(long, global = true, value_name = "FILE")]
+    mcp_config: Vec<String>,
+    /// What makes the sandbox: auto, bubblewrap or local [default: auto]
+    #[arg(long, global = true, value_name = "NAME")]
     backend: Option<String>,
+    /// A folder that is writable at its host path, and where commands start
+    #[arg(long, global = true, value_name = "DIR")]
+    project: Option<String>,
+    /// A folder that appears in the workdir under its own name; read-only with :ro (repeatable)
+    #[arg(long, global = true, value_name = "PATH[:ro]")]
+    mount: Vec<String>,
+    /// A toolchain or other path that is readable at its host path (repeatable)
+    #[arg(long, global = true, value_name = "PATH")]
+    read_only: Vec<String>,
+    /// Whether the sandbox can reach the network [default: none]
+    #[arg(long, global = true, value_name = "none|open")]
+    network: Option<String>,
+    /// Start the sandbox at once, not when it is first needed
+    #[arg(long, global = true)]
+    prewarm: bool,
+    #[arg(long, global = true, hide = true)]
+    image: Option<String>,
+    #[arg(long, global = true, hide = true)]
+    allow_host: Vec<String>,
 }
 
 impl Options {
     pub fn into_config(self) -> Result<Config> {
-        Ok(Config {
-            state_dir: self.state_dir,
-            workspace: WorkspaceConfig { id: self.workspace, prewarm: false, instructions: None },
-            skills: SkillsConfig { paths: self.skills, materialize: Materialize::OnDemand },
-            sandbox: SandboxConfig {
-                backend: None,
-                project: None,
-                mounts: Vec::new(),
-                read_only: Vec::new(),
-                env: Default::default(),
-                network: Network::None,
-                timeout: Duration::from_secs(300),
-                gateway: None,
-                confine_local: true,
-            },
-            servers: Vec::new(),
-            files: Vec::new(),
-        })
+        let flags = Flags::from([
+            ("state-dir", Vec::from_iter(self.state_dir)),
+            ("workspace", Vec::from_iter(self.workspace)),
+            ("skills", self.skills),
+            ("mcp-config", self.mcp_config),
+            ("backend", Vec::from_iter(self.backend)),
+            ("project", Vec::from_iter(self.project)),
+            ("mount", self.mount),
+            ("read-only", self.read_only),
+            ("network", Vec::from_iter(self.network)),
+            ("prewarm", Vec::from_iter(self.prewarm.then(|| "true".to_owned()))),
+            ("image", Vec::from_iter(self.image)),
+            ("allow-host", self.allow_host),
+        ]);
+        Config::for_command_line(self.config, flags)
     }
 }

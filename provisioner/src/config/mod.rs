@@ -1,11 +1,21 @@
 //! The checked configuration: paths are absolute and every default is filled in.
 
+mod defaults;
+mod keys;
+mod load;
+mod resolve;
+mod servers;
+mod setting;
+mod sources;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use napbox_mcp_config::ServerEntry;
 use napbox_shared::names::WorkspaceId;
+
+pub use sources::Flags;
 
 /// Everything that the operator can set.
 #[derive(Clone)]

@@ -1,0 +1,142 @@
+//! Every key of the file, and the flag and variable that stand for it.
+//!
+//! To add a setting, give it a row here, read it in `resolve.rs` and, if it has a flag, declare that in
+//! `cli/options.rs`.
+
+use napbox_mcp_config::document::{Field, Invalid, nearest};
+
+pub struct Key {
+    /// With its table: `sandbox.network`.
+    pub name: &'static str,
+    /// `read-only` stands for `--read-only` and for `NAPBOX_READ_ONLY`.
+    pub flag: Option<&'static str>,
+    pub is_list: bool,
+}
+
+const fn key(name: &'static str) -> Key {
+    Key { name, flag: None, is_list: false }
+}
+
+const fn flag(name: &'static str, flag: &'static str) -> Key {
+    Key { name, flag: Some(flag), is_list: false }
+}
+
+const fn list_flag(name: &'static str, flag: &'static str) -> Key {
+    Key { name, flag: Some(flag), is_list: true }
+}
+
+pub const KEYS: &[Key] = &[
+    flag("state_dir", "state-dir"),
+    list_flag("mcp_configs", "mcp-config"),
+    key("toolsets"),
+    key("mcp"),
+    flag("workspace.id", "workspace"),
+    flag("workspace.start", "prewarm"),
+    key("workspace.instructions"),
+    list_flag("skills.paths", "skills"),
+    key("skills.materialize"),
+    flag("sandbox.backend", "backend"),
+    flag("sandbox.project", "project"),
+    list_flag("sandbox.mounts", "mount"),
+    list_flag("sandbox.read_only", "read-only"),
+    key("sandbox.env"),
+    flag("sandbox.network", "network"),
+    key("sandbox.timeout"),
+    key("sandbox.gateway"),
+    key("sandbox.local.confine"),
+];
+
+/// Names that are reserved for what this version cannot do. They are refused, since to ignore a limit or an image
+/// would leave the operator with another sandbox than the one they asked for.
+pub const UNAVAILABLE_KEYS: &[Key] = &[
+    key("workspace.idle_timeout"),
+    key("workspace.delete_after"),
+    key("workspace.context_files"),
+    flag("sandbox.image", "image"),
+    list_flag("sandbox.allow_hosts", "allow-host"),
+    key("sandbox.setup"),
+    key("sandbox.extra_pip"),
+    key("sandbox.setup_network"),
+    key("sandbox.memory"),
+    key("sandbox.cpus"),
+    key("sandbox.pids"),
+    key("sandbox.user"),
+    key("sandbox.labels"),
+    key("sandbox.gateway_port"),
+    key("sandbox.docker"),
+    key("sandbox.kubernetes"),
+    key("sandbox.e2b"),
+    key("sandbox.daytona"),
+    key("sandbox.opensandbox"),
+    key("pool"),
+    key("workbench"),
+];
+pub const UNAVAILABLE_BACKENDS: &[&str] =
+    &["docker", "kubernetes", "e2b", "daytona", "opensandbox"];
+pub const UNAVAILABLE_TOOLSETS: &[&str] = &["manage", "workbench", "companion"];
+
+pub fn all() -> impl Iterator<Item = &'static Key> {
+    KEYS.iter().chain(UNAVAILABLE_KEYS)
+}
+
+impl Key {
+    pub fn variable(&self) -> Option<String> {
+        Some(format!("NAPBOX_{}", self.flag?.replace('-', "_").to_ascii_uppercase()))
+    }
+}
+
+/// The settings in a table and the tables beneath it. A key that is not in the lists above is an error.
+pub fn settings_in<'a>(table: &Field<'a>) -> Result<Vec<Field<'a>>, Invalid> {
+    let mut settings = Vec::new();
+    for (name, member) in table.members()? {
+        if all().any(|key| key.name == member.key()) {
+            settings.push(member);
+        } else if names_in(member.key()).next().is_some() {
+            settings.extend(settings_in(&member)?);
+        } else {
+            return Err(
+                member.invalid(format!("is not a known key; {}", advice(table.key(), name)))
+            );
+        }
+    }
+    Ok(settings)
+}
+
+/// The keys and tables directly in a table, some of them more than once.
+fn names_in(table: &str) -> impl Iterator<Item = &'static str> {
+    all().filter_map(move |key| {
+        let rest = if table.is_empty() {
+            key.name
+        } else {
+            key.name.strip_prefix(table)?.strip_prefix('.')?
+        };
+        rest.split('.').next()
+    })
+}
+
+fn advice(table: &str, name: &str) -> String {
+    let place = |key: &Key| key.name.rsplit_once('.').unwrap_or(("", key.name));
+    let elsewhere = |name: &str| {
+        let (home, name) = all().map(place).find(|(home, leaf)| *leaf == name && *home != table)?;
+        Some(match home {
+            "" => {
+                format!("did you mean `{name}`, at the top of the file, above the first [table]?")
+            }
+            _ => format!("did you mean `{name}` under [{home}]?"),
+        })
+    };
+    if nearest(name, ["mcp_servers", "servers"]).is_some() {
+        return "write each server as [mcp.NAME], or name another tool's file in `mcp_configs`"
+            .to_owned();
+    }
+    elsewhere(name)
+        .or_else(|| nearest(name, names_in(table)).map(|meant| format!("did you mean `{meant}`?")))
+        .or_else(|| elsewhere(nearest(name, all().map(|key| place(key).1))?))
+        .unwrap_or_else(|| {
+            let is_available =
+                |name: &&str| !UNAVAILABLE_KEYS.iter().any(|key| place(key) == (table, *name));
+            let mut names: Vec<_> = names_in(table).filter(is_available).collect();
+            names.dedup();
+            format!("the keys here are {}", names.join(", "))
+        })
+}

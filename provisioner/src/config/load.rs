@@ -1,0 +1,68 @@
+//! The ways to a [`Config`].
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use napbox_mcp_config::document::{Document, Node};
+use napbox_mcp_config::{Surroundings, Variables};
+use napbox_shared::names::{WorkspaceId, random_token};
+
+use super::resolve::{resolve, without_repeats};
+use super::setting::Setting;
+use super::sources::{Flags, Sources, overrides};
+use super::{Config, defaults};
+
+impl Config {
+    /// The defaults: no skills, no servers, no network, and state in the user's state folder.
+    ///
+    /// Neither the user's own file nor any `NAPBOX_*` variable is read.
+    pub fn new() -> Result<Self> {
+        Self::for_library(None)
+    }
+
+    /// Reads a TOML file, whose relative paths start at its folder. No `NAPBOX_*` variable is read.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        Self::for_library(Some(path.as_ref()))
+    }
+
+    /// The workspace that the file names, or else a new id that was made for this configuration.
+    pub fn workspace_id(&self) -> &WorkspaceId {
+        &self.workspace.id
+    }
+
+    fn for_library(file: Option<&Path>) -> Result<Self> {
+        let surroundings = Surroundings::of_this_process()?;
+        let file = file.map(|file| surroundings.current_dir.join(file));
+        let document = file.as_deref().map(Document::read_toml).transpose()?;
+        let no_overrides = BTreeMap::new();
+        let sources = Sources::new(&surroundings, &no_overrides, document.as_ref())?;
+        Ok(resolve(&sources, random_token().parse()?)?.depending_on(file))
+    }
+
+    /// `file` is the value of `--config`. A file in the current directory is never read unasked, since it could start
+    /// programs on the host and anyone's repository may hold one.
+    pub(crate) fn for_command_line(file: Option<String>, flags: Flags) -> Result<Self> {
+        let surroundings = Surroundings::of_this_process()?;
+        let from_variable =
+            || Some(("NAPBOX_CONFIG", surroundings.variable("NAPBOX_CONFIG")?.to_owned()));
+        let file = match file.map(|file| ("--config", file)).or_else(from_variable) {
+            Some((name, file)) => {
+                let variables = Variables::new(&surroundings, &surroundings.current_dir).literal();
+                Some(Setting { field: Node::text(file).named(name), variables }.file()?)
+            }
+            None => defaults::config_file(&surroundings),
+        };
+        let document = file.as_deref().filter(|file| file.symlink_metadata().is_ok());
+        let document = document.map(Document::read_toml).transpose()?;
+        let overrides = overrides(flags, &surroundings)?;
+        let sources = Sources::new(&surroundings, &overrides, document.as_ref())?;
+        Ok(resolve(&sources, defaults::workspace_id_of(&surroundings.current_dir)?)?
+            .depending_on(file))
+    }
+
+    fn depending_on(mut self, file: Option<PathBuf>) -> Self {
+        self.files = without_repeats(file.into_iter().chain(self.files).collect());
+        self
+    }
+}

@@ -1,0 +1,166 @@
+//! Turns the settings into the checked configuration.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use napbox_shared::names::WorkspaceId;
+
+use super::keys::{UNAVAILABLE_BACKENDS, UNAVAILABLE_TOOLSETS};
+use super::setting::Setting;
+use super::sources::Sources;
+use super::{
+    BackendKind, Config, Materialize, MountConfig, Network, SandboxConfig, SkillsConfig,
+    WorkspaceConfig, defaults, servers,
+};
+
+const DEFAULT_SANDBOX_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// The folders of the workdir that napbox fills itself.
+const RESERVED_MOUNT_NAMES: &[&str] = &["skills", ".napbox"];
+
+pub fn resolve(sources: &Sources, default_id: WorkspaceId) -> Result<Config> {
+    sources
+        .read_each("toolsets", |setting| setting.choice(&[("core", ())], UNAVAILABLE_TOOLSETS))?;
+    let sandbox = sandbox(sources)?;
+    let servers = servers::read(sources, sandbox.project.as_deref())?;
+    Ok(Config {
+        state_dir: sources
+            .read("state_dir", state_dir)?
+            .map_or_else(|| defaults::state_dir(sources.surroundings), Ok)?,
+        workspace: workspace(sources, default_id)?,
+        skills: skills(sources)?,
+        sandbox,
+        servers: servers.entries,
+        files: servers.files,
+    })
+}
+
+/// It is made when it is first needed.
+fn state_dir(setting: &Setting) -> Result<PathBuf> {
+    let path = setting.path()?;
+    if let Some(existing) = path.ancestors().find(|folder| folder.exists()) {
+        setting.real_folder(existing)?;
+    }
+    Ok(path)
+}
+
+fn workspace(sources: &Sources, default_id: WorkspaceId) -> Result<WorkspaceConfig> {
+    let id = |setting: &Setting| {
+        setting
+            .text()?
+            .trim()
+            .parse()
+            .map_err(|error| setting.error(format!("cannot be used: {error}")))
+    };
+    let starts = [("lazy", false), ("prewarm", true)];
+    Ok(WorkspaceConfig {
+        id: sources.read("workspace.id", id)?.unwrap_or(default_id),
+        prewarm: sources
+            .read("workspace.start", |setting| setting.choice(&starts, &[]))?
+            .unwrap_or(false),
+        // Prose for the model, in which `${HOME}` is meant as it stands.
+        instructions: sources
+            .read("workspace.instructions", |setting| Ok(setting.field.text()?.to_owned()))?,
+    })
+}
+
+fn skills(sources: &Sources) -> Result<SkillsConfig> {
+    let modes = [("on-demand", Materialize::OnDemand), ("all", Materialize::All)];
+    Ok(SkillsConfig {
+        paths: without_repeats(sources.read_each("skills.paths", Setting::existing_path)?),
+        materialize: sources
+            .read("skills.materialize", |setting| setting.choice(&modes, &[]))?
+            .unwrap_or(Materialize::OnDemand),
+    })
+}
+
+fn sandbox(sources: &Sources) -> Result<SandboxConfig> {
+    let backends = [
+        ("auto", None),
+        ("bubblewrap", Some(BackendKind::Bubblewrap)),
+        ("local", Some(BackendKind::Local)),
+    ];
+    let networks = [("none", Network::None), ("open", Network::Open)];
+    Ok(SandboxConfig {
+        backend: sources
+            .read("sandbox.backend", |setting| setting.choice(&backends, UNAVAILABLE_BACKENDS))?
+            .flatten(),
+        project: sources
+            .read("sandbox.project", |setting| setting.real_folder(&setting.path()?))?,
+        mounts: mounts(sources)?,
+        read_only: without_repeats(sources.read_each("sandbox.read_only", Setting::existing_path)?),
+        env: sources
+            .read("sandbox.env", |setting| Ok(setting.variables.environment(&setting.field)?))?
+            .unwrap_or_default(),
+        network: sources
+            .read("sandbox.network", |setting| setting.choice(&networks, &[]))?
+            .unwrap_or(Network::None),
+        timeout: sources
+            .read("sandbox.timeout", Setting::duration)?
+            .unwrap_or(DEFAULT_SANDBOX_TIMEOUT),
+        gateway: sources.read("sandbox.gateway", Setting::file)?,
+        confine_local: sources
+            .read("sandbox.local.confine", |setting| Ok(setting.field.flag()?))?
+            .unwrap_or(true),
+    })
+}
+
+fn mounts(sources: &Sources) -> Result<Vec<MountConfig>> {
+    let mut mounts: Vec<MountConfig> = Vec::new();
+    sources.read_each("sandbox.mounts", |setting| {
+        let mount = mount(setting)?;
+        match mounts.iter().find(|other| other.name == mount.name) {
+            None => mounts.push(mount),
+            Some(other) if other.source != mount.source => {
+                return Err(setting.error(format!(
+                    "names both {} and {}, which would each be <workdir>/{}; mount a link with another name to one of them",
+                    other.source.display(),
+                    mount.source.display(),
+                    mount.name
+                )));
+            }
+            Some(other) if other.writable != mount.writable => {
+                return Err(setting.error(format!("names {} with and without `:ro`; keep one", mount.source.display())));
+            }
+            Some(_) => {}
+        }
+        Ok(())
+    })?;
+    Ok(mounts)
+}
+
+/// `PATH`, `PATH:ro` or `PATH:rw`.
+fn mount(setting: &Setting) -> Result<MountConfig> {
+    let text = setting.field.text()?;
+    let (text, writable) = match text.rsplit_once(':') {
+        Some((path, mode)) if mode.eq_ignore_ascii_case("ro") => (path, false),
+        Some((path, mode)) if mode.eq_ignore_ascii_case("rw") => (path, true),
+        _ => (text, true),
+    };
+    let path = setting.path_from(text)?;
+    if !path.exists() && path.to_string_lossy().contains(':') {
+        return Err(setting.error(format!(
+            "names {}, which does not exist; write PATH or PATH:ro, and it appears under its own name in the workdir",
+            path.display()
+        )));
+    }
+    let source = setting.real_folder(&path)?;
+    let Some(name) = path.file_name().and_then(|name| name.to_str()) else {
+        return Err(setting.error(format!(
+            "names {}, which has no name to appear under; name a folder in it",
+            path.display()
+        )));
+    };
+    if RESERVED_MOUNT_NAMES.contains(&name) {
+        return Err(setting.error(format!(
+            "names {}, but <workdir>/{name} is napbox's own; give skills with --skills, or mount a link with another name",
+            path.display()
+        )));
+    }
+    Ok(MountConfig { source, name: name.to_owned(), writable })
+}
+
+pub fn without_repeats(paths: Vec<PathBuf>) -> Vec<PathBuf> {
+    paths.into_iter().collect::<indexmap::IndexSet<_>>().into_iter().collect()
+}

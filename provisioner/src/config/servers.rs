@@ -1,0 +1,43 @@
+//! Gathers the MCP servers from `[mcp]` and from other tools' files.
+
+use std::path::Path;
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use napbox_mcp_config::{ServerEntry, Servers, Surroundings, load_in, read_own_table};
+
+use super::sources::Sources;
+
+/// The first of a name wins. `--mcp-config` comes before `[mcp]`, as flags beat the file, and `mcp_configs` after it.
+pub fn read(sources: &Sources, project: Option<&Path>) -> Result<Servers> {
+    let project = project.unwrap_or(&sources.surroundings.project).to_owned();
+    let surroundings = Surroundings { project, ..sources.surroundings.clone() };
+    let mut groups = sources
+        .read_each("mcp_configs", |setting| Ok(load_in(&setting.file()?, &surroundings)?))?;
+    if let Some(own) = sources.get("mcp") {
+        let position = if sources.is_overridden("mcp_configs") { groups.len() } else { 0 };
+        groups.insert(position, read_own_table(&own.field, own.variables)?);
+    }
+
+    let mut entries = IndexMap::new();
+    let mut files = Vec::new();
+    for group in groups {
+        files.extend(group.files);
+        for entry in group.entries {
+            match entries.get(entry.name()) {
+                None => drop(entries.insert(entry.name().clone(), entry)),
+                Some(first) if is_same(first, &entry) => {}
+                Some(_) => tracing::warn!(
+                    "the MCP server {:?} is defined more than once, and the first is used; rename one to have both",
+                    entry.name().as_str()
+                ),
+            }
+        }
+    }
+    Ok(Servers { entries: entries.into_values().collect(), files })
+}
+
+/// People keep one server in the files of several tools, which deserves no warning.
+fn is_same(one: &ServerEntry, other: &ServerEntry) -> bool {
+    matches!((one, other), (ServerEntry::Usable(one), ServerEntry::Usable(other)) if one.fingerprint == other.fingerprint)
+}

@@ -1,0 +1,110 @@
+//! One value from the file, a variable or a flag, and the types that it can be read as.
+
+use std::io::ErrorKind;
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Error, Result};
+use napbox_mcp_config::Variables;
+use napbox_mcp_config::document::{Field, Node};
+
+pub struct Setting<'a> {
+    pub field: Field<'a>,
+    pub variables: Variables<'a>,
+}
+
+impl Setting<'_> {
+    /// `predicate` goes on from the setting's name: "must be …".
+    pub fn error(&self, predicate: impl std::fmt::Display) -> Error {
+        self.field.invalid(predicate).into()
+    }
+
+    /// With `${VARIABLE}` filled in.
+    pub fn text(&self) -> Result<String> {
+        Ok(self.variables.text(&self.field)?)
+    }
+
+    /// One of `choices`. The names in `unavailable` are real, but not in this version.
+    pub fn choice<T: Copy>(&self, choices: &[(&str, T)], unavailable: &[&str]) -> Result<T> {
+        let Ok(text) = self.field.text() else { return Ok(self.field.choice(choices)?) };
+        let text = self.variables.expand(&self.field, text)?;
+        if let Some(name) = unavailable.iter().find(|name| name.eq_ignore_ascii_case(text.trim())) {
+            let others = choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+            return Err(self.error(format!(
+                "names {name}, which is not available in this version of napbox; use {others}"
+            )));
+        }
+        Ok(self.field.holding(&Node::text(text)).choice(choices)?)
+    }
+
+    /// A bare number is seconds.
+    pub fn duration(&self) -> Result<Duration> {
+        let text = if self.field.word().is_ok() { self.text()? } else { String::new() };
+        let duration =
+            self.field.holding(&Node::text(text)).duration(|_| Duration::from_secs(1))?;
+        if duration.is_zero() {
+            return Err(self.error("must be longer than zero"));
+        }
+        Ok(duration)
+    }
+
+    /// An absolute path, which need not exist.
+    pub fn path(&self) -> Result<PathBuf> {
+        self.path_from(self.field.text()?)
+    }
+
+    /// Symbolic links stay, since `PATH` and scripts know a toolchain by the name that the operator uses. Only what
+    /// lies before a `..` has to be resolved.
+    pub fn path_from(&self, text: &str) -> Result<PathBuf> {
+        let mut path = PathBuf::new();
+        for component in self.variables.path(&self.field, text)?.components() {
+            path.push(component);
+            if component == Component::ParentDir {
+                path = path.canonicalize().unwrap_or(path);
+            }
+        }
+        Ok(path)
+    }
+
+    /// A file or folder that exists.
+    pub fn existing_path(&self) -> Result<PathBuf> {
+        let path = self.path()?;
+        self.real_path(&path)?;
+        Ok(path)
+    }
+
+    /// `path`, which must exist, without symbolic links.
+    pub fn real_path(&self, path: &Path) -> Result<PathBuf> {
+        path.canonicalize().map_err(|error| {
+            self.error(match error.kind() {
+                ErrorKind::NotFound => format!(
+                    "names {}, which does not exist; create it or correct the path",
+                    path.display()
+                ),
+                _ => format!("names {}, which cannot be reached: {error}", path.display()),
+            })
+        })
+    }
+
+    /// `path`, which must be a folder, without symbolic links.
+    pub fn real_folder(&self, path: &Path) -> Result<PathBuf> {
+        let real = self.real_path(path)?;
+        if !real.is_dir() {
+            return Err(
+                self.error(format!("names {}, which is a file; name a folder", path.display()))
+            );
+        }
+        Ok(real)
+    }
+
+    /// A file that exists.
+    pub fn file(&self) -> Result<PathBuf> {
+        let path = self.path()?;
+        if self.real_path(&path)?.is_dir() {
+            return Err(
+                self.error(format!("names {}, which is a folder; name a file", path.display()))
+            );
+        }
+        Ok(path)
+    }
+}

@@ -1,0 +1,126 @@
+//! Finds each setting in the first place that has it: the flags, the `NAPBOX_*` variables, the file.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use napbox_mcp_config::document::{Document, Field, Node};
+use napbox_mcp_config::{Surroundings, Variables};
+
+use super::keys;
+use super::setting::Setting;
+
+/// The values given on the command line, by the name of the flag without its dashes.
+pub type Flags = BTreeMap<&'static str, Vec<String>>;
+
+/// A value from a flag or a variable, under the name that the operator used.
+pub struct Override {
+    name: String,
+    value: Node,
+}
+
+/// What the flags and the variables set, by key.
+pub fn overrides(
+    mut flags: Flags,
+    surroundings: &Surroundings,
+) -> Result<BTreeMap<&'static str, Override>> {
+    let mut overrides = BTreeMap::new();
+    for key in keys::all() {
+        let (Some(flag), Some(variable)) = (key.flag, key.variable()) else { continue };
+        let (name, mut values) = match (flags.remove(flag), surroundings.variable(&variable)) {
+            (Some(values), _) if !values.is_empty() => (format!("--{flag}"), values),
+            (_, Some(value)) if key.is_list => (variable, split_list(value)),
+            (_, Some(value)) => (variable, vec![value.to_owned()]),
+            (_, None) => continue,
+        };
+        let mut value = if key.is_list {
+            Node::list(values)
+        } else {
+            Node::text(values.pop().unwrap_or_default())
+        };
+        // The one flag that is a switch for a key that is a choice.
+        if flag == "prewarm" {
+            value =
+                Node::text(if value.named(&name).flag()? { "prewarm" } else { "lazy" }.to_owned());
+        }
+        overrides.insert(key.name, Override { name, value });
+    }
+    Ok(overrides)
+}
+
+/// Splits at colons, as in `PATH`, but not at the one before a mount's mode.
+fn split_list(text: &str) -> Vec<String> {
+    let mut items: Vec<String> = Vec::new();
+    for part in text.split(':').filter(|part| !part.is_empty()) {
+        match items.last_mut() {
+            Some(path) if part == "ro" || part == "rw" => *path += &format!(":{part}"),
+            _ => items.push(part.to_owned()),
+        }
+    }
+    items
+}
+
+pub struct Sources<'a> {
+    pub surroundings: &'a Surroundings,
+    overrides: &'a BTreeMap<&'static str, Override>,
+    in_file: Vec<Field<'a>>,
+    file_folder: PathBuf,
+}
+
+impl<'a> Sources<'a> {
+    /// Refuses keys that are unknown or not available.
+    pub fn new(
+        surroundings: &'a Surroundings,
+        overrides: &'a BTreeMap<&'static str, Override>,
+        file: Option<&'a Document>,
+    ) -> Result<Self> {
+        let in_file =
+            file.map(|file| keys::settings_in(&file.root())).transpose()?.unwrap_or_default();
+        let file_folder = file.map(|file| file.folder().to_owned()).unwrap_or_default();
+        let sources = Self { surroundings, overrides, in_file, file_folder };
+        if let Some(setting) = keys::UNAVAILABLE_KEYS.iter().find_map(|key| sources.get(key.name)) {
+            return Err(setting
+                .field
+                .invalid("is not available in this version of napbox; remove it")
+                .into());
+        }
+        Ok(sources)
+    }
+
+    pub fn is_overridden(&self, key: &str) -> bool {
+        self.overrides.contains_key(key)
+    }
+
+    pub fn get(&self, key: &str) -> Option<Setting<'a>> {
+        debug_assert!(keys::all().any(|known| known.name == key), "{key} needs a row in keys.rs");
+        if let Some(Override { name, value }) = self.overrides.get(key) {
+            let variables =
+                Variables::new(self.surroundings, &self.surroundings.current_dir).literal();
+            return Some(Setting { field: value.named(name), variables });
+        }
+        let field = self.in_file.iter().find(|field| field.key() == key)?.clone();
+        Some(Setting { field, variables: Variables::new(self.surroundings, &self.file_folder) })
+    }
+
+    pub fn read<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(&Setting<'a>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.get(key).as_ref().map(read).transpose()
+    }
+
+    /// Reads each item of a list, which is empty if it is not set.
+    pub fn read_each<T>(
+        &self,
+        key: &str,
+        mut read: impl FnMut(&Setting<'a>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let Some(Setting { field, variables }) = self.get(key) else { return Ok(Vec::new()) };
+        field
+            .items()?
+            .into_iter()
+            .map(|field| read(&Setting { field, variables: variables.clone() }))
+            .collect()
+    }
+}
