@@ -3,6 +3,7 @@
 //! It knows neither which backend it runs on nor what a skill is.
 
 mod exec;
+mod keep;
 mod paths;
 mod process;
 mod serve;
@@ -10,9 +11,11 @@ mod serve;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let outcome = match arguments.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
+    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    let words: Vec<_> = arguments.iter().map(|word| word.to_str().unwrap_or_default()).collect();
+    let outcome = match words.as_slice() {
         ["link"] => block_on(serve::serve_link()),
+        ["keep", ..] => keep::run(&arguments[1..]),
         _ => Err(anyhow::anyhow!("usage: napbox-gateway link")),
     };
     outcome.unwrap_or_else(|error| {

@@ -74,8 +74,13 @@ async fn reply<T: Serialize>(
 fn take_standard_streams() -> io::Result<impl ByteStream> {
     let input = pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
     let output = pipe::Sender::from_owned_fd(io::stdout().as_fd().try_clone_to_owned()?)?;
+    release_standard_streams()?;
+    Ok(tokio::io::join(input, output))
+}
+
+/// Puts /dev/null on descriptors 0 and 1.
+pub fn release_standard_streams() -> io::Result<()> {
     let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdin(&null)?;
-    rustix::stdio::dup2_stdout(&null)?;
-    Ok(tokio::io::join(input, output))
+    Ok(rustix::stdio::dup2_stdout(&null)?)
 }

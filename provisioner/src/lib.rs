@@ -6,6 +6,7 @@
 mod backend;
 mod cli;
 mod config;
+mod hints;
 mod progress;
 mod provisioner;
 mod sandbox;

@@ -1,5 +1,7 @@
 //! The command line.
 
+mod approve;
+mod doctor;
 mod gateway;
 mod logging;
 mod options;
@@ -37,6 +39,10 @@ struct CommandLine {
 enum Command {
     /// Serve a workspace to an MCP client
     Serve,
+    /// Try each backend, and say how to mend those that do not work
+    Doctor(doctor::Arguments),
+    /// Accept configuration files that changed while a sandbox could write to them
+    Approve,
     /// Write out the static gateway that runs inside a sandbox
     Gateway(gateway::Arguments),
 }
@@ -53,10 +59,15 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command, config: Config) -> Result<ExitCode> {
+    if !matches!(command, Command::Approve) {
+        config.refuse_unapproved_files()?;
+    }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         match command {
             Command::Serve => serve::run(config).await,
+            Command::Doctor(arguments) => doctor::run(config, arguments).await,
+            Command::Approve => approve::run(&config),
             Command::Gateway(arguments) => gateway::run(arguments),
         }
     });

@@ -37,7 +37,9 @@ impl Config {
         let document = file.as_deref().map(Document::read_toml).transpose()?;
         let no_overrides = BTreeMap::new();
         let sources = Sources::new(&surroundings, &no_overrides, document.as_ref())?;
-        Ok(resolve(&sources, random_token().parse()?)?.depending_on(file))
+        let config = resolve(&sources, random_token().parse()?)?.depending_on(file);
+        config.refuse_unapproved_files()?;
+        Ok(config)
     }
 
     /// `file` is the value of `--config`. A file in the current directory is never read unasked, since it could start

@@ -1,5 +1,6 @@
 //! The checked configuration: paths are absolute and every default is filled in.
 
+mod approval;
 mod defaults;
 mod keys;
 mod load;
@@ -27,6 +28,8 @@ pub struct Config {
     pub(crate) servers: Vec<ServerEntry>,
     /// The files that this was read from, or would be at the next start. The sandbox must not change them.
     pub(crate) files: Vec<PathBuf>,
+    /// Where the records that guard `files` lie. None of those files can move it.
+    approvals_dir: PathBuf,
 }
 
 #[derive(Clone)]
@@ -56,6 +59,8 @@ pub struct SandboxConfig {
     /// `None` is `auto`.
     pub backend: Option<BackendKind>,
     pub project: Option<PathBuf>,
+    /// The project's path with its symlinks still in it.
+    pub project_as_named: Option<PathBuf>,
     pub mounts: Vec<MountConfig>,
     pub read_only: Vec<PathBuf>,
     pub env: BTreeMap<String, String>,
@@ -72,6 +77,8 @@ pub struct SandboxConfig {
 #[derive(Clone)]
 pub struct MountConfig {
     pub source: PathBuf,
+    /// The source's path with its symlinks still in it.
+    pub as_named: PathBuf,
     pub name: String,
     pub writable: bool,
 }

@@ -24,10 +24,12 @@ pub fn resolve(sources: &Sources, default_id: WorkspaceId) -> Result<Config> {
         .read_each("toolsets", |setting| setting.choice(&[("core", ())], UNAVAILABLE_TOOLSETS))?;
     let sandbox = sandbox(sources)?;
     let servers = servers::read(sources, sandbox.project.as_deref())?;
+    let default_state_dir = || defaults::state_dir(sources.surroundings);
+    let state_dir = sources.read("state_dir", state_dir)?.map_or_else(default_state_dir, Ok)?;
+    let beyond_the_file = default_state_dir().ok().filter(|_| !sources.is_overridden("state_dir"));
     Ok(Config {
-        state_dir: sources
-            .read("state_dir", state_dir)?
-            .map_or_else(|| defaults::state_dir(sources.surroundings), Ok)?,
+        approvals_dir: beyond_the_file.as_ref().unwrap_or(&state_dir).join("approvals"),
+        state_dir,
         workspace: workspace(sources, default_id)?,
         skills: skills(sources)?,
         sandbox,
@@ -88,6 +90,7 @@ fn sandbox(sources: &Sources) -> Result<SandboxConfig> {
             .flatten(),
         project: sources
             .read("sandbox.project", |setting| setting.real_folder(&setting.path()?))?,
+        project_as_named: sources.read("sandbox.project", Setting::path)?,
         mounts: mounts(sources)?,
         read_only: without_repeats(sources.read_each("sandbox.read_only", Setting::existing_path)?),
         env: sources
@@ -158,7 +161,7 @@ fn mount(setting: &Setting) -> Result<MountConfig> {
             path.display()
         )));
     }
-    Ok(MountConfig { source, name: name.to_owned(), writable })
+    Ok(MountConfig { source, name: name.to_owned(), as_named: path, writable })
 }
 
 pub fn without_repeats(paths: Vec<PathBuf>) -> Vec<PathBuf> {

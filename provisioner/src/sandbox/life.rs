@@ -97,7 +97,7 @@ async fn start(
     running: &mut Option<Running>,
 ) -> Result<Arc<Awake>, StartFailure> {
     let Launch { started, on_ready, held } = launching.await.map_err(StartFailure::Other)?;
-    let Started { sandbox_id, mut stream, settings, instance } = started;
+    let Started { sandbox_id, mut stream, settings, instance, .. } = started;
     let running = running.insert(Running { instance, _held: held });
     tokio::select! {
         biased;

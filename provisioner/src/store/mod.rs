@@ -2,6 +2,9 @@
 //!
 //! Nothing is created until something must be kept, so a workspace that only talked leaves no trace.
 
+mod remove_tree;
+mod workspaces;
+
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -11,6 +14,8 @@ use anyhow::{Context, Result, bail};
 use napbox_shared::names::WorkspaceId;
 use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
+
+pub use remove_tree::remove_tree;
 
 /// Step `n` turns format `n` into format `n + 1`. A released step never changes.
 const MIGRATIONS: &[&str] = &[include_str!("format-1.sql")];

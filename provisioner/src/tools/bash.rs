@@ -68,6 +68,6 @@ impl Tool for Bash {
         let job_after = JOB_AFTER;
         let request = Request::Shell(Shell { command, cwd, stdin, timeout, background, job_after });
         let report: Report = progress.during("Running the command", sandbox.ask(&request)).await?;
-        Ok(command_result::render(&report))
+        Ok(command_result::render(workspace, &report))
     }
 }

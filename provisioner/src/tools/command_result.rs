@@ -6,6 +6,7 @@ use napbox_shared::protocol::exec::{CommandState, Report};
 use serde_json::{Value, json};
 
 use super::ToolOutput;
+use crate::Workspace;
 
 pub fn schema() -> Value {
     json!({
@@ -24,8 +25,11 @@ pub fn schema() -> Value {
     })
 }
 
-pub fn render(report: &Report) -> ToolOutput {
-    let notes = notes(report);
+pub fn render(workspace: &Workspace, report: &Report) -> ToolOutput {
+    let mut notes = notes(report);
+    // `node -v | tail` succeeds, so the standard error counts whatever the exit code.
+    let stdout = if exit_code(report.state) == Some(0) { "" } else { &report.stdout };
+    notes.extend(workspace.hints_for_failure(&[&report.stderr, stdout]));
     let mut text = report.stdout.clone();
     if !report.stderr.is_empty() {
         push_line(&mut text, "[stderr]\n");

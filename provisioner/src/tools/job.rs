@@ -78,7 +78,7 @@ impl Tool for Job {
         let patience = patience.unwrap_or(default_patience);
         let request = Request::Job(JobRequest { id, action, patience });
         let report: Report = progress.during("Waiting for the job", sandbox.ask(&request)).await?;
-        Ok(command_result::render(&report))
+        Ok(command_result::render(workspace, &report))
     }
 }
 

@@ -5,6 +5,7 @@ mod bash;
 mod command_result;
 mod job;
 mod output;
+mod status;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -17,7 +18,7 @@ use crate::Workspace;
 use crate::progress::Progress;
 
 /// The `core` toolset, in the order in which it is listed.
-pub static CORE: &[&dyn Tool] = &[&bash::Bash, &job::Job];
+pub static CORE: &[&dyn Tool] = &[&bash::Bash, &job::Job, &status::Status];
 
 #[async_trait]
 pub trait Tool: Sync {

@@ -1,11 +1,14 @@
 //! A workspace: skills, files and servers around one sleeping sandbox.
 
 pub(crate) mod calls;
+mod placement;
+mod status;
 mod wake;
 
 use std::sync::Arc;
 
 use napbox_shared::names::WorkspaceId;
+use parking_lot::Mutex;
 
 use crate::Provisioner;
 use crate::sandbox::Sandbox;
@@ -19,11 +22,17 @@ struct Shared {
     id: WorkspaceId,
     provisioner: Provisioner,
     sandbox: Sandbox,
+    placement: Mutex<Option<placement::Placement>>,
 }
 
 impl Workspace {
     pub(crate) fn new(provisioner: Provisioner, id: WorkspaceId) -> Self {
-        Self(Arc::new(Shared { id, provisioner, sandbox: Sandbox::default() }))
+        Self(Arc::new(Shared {
+            id,
+            provisioner,
+            sandbox: Sandbox::default(),
+            placement: Mutex::default(),
+        }))
     }
 
     /// Its id.

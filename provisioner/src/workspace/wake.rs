@@ -1,15 +1,21 @@
 //! Makes the sandbox ready for an operation.
 
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use tokio::task::spawn_blocking;
 
 use super::Workspace;
-use crate::backend::{Backend, Bubblewrap, Spec};
+use crate::backend::Spec;
 use crate::progress::Progress;
 use crate::sandbox::{Awake, Launch, Launching};
 use crate::store::create_private_dir;
+
+/// In the workspace's root folder. Each process whose sandbox is up holds a shared lock on it.
+const AWAKE_LOCK: &str = "awake.lock";
 
 impl Workspace {
     /// Wakes the sandbox if it sleeps, and delivers what an operation needs.
@@ -37,19 +43,36 @@ impl Workspace {
     }
 
     fn launching(&self) -> Launching {
-        let folders = self.folders();
-        let env = self.provisioner().config().sandbox.env.clone();
+        let workspace = self.clone();
         Box::pin(async move {
-            create_private_dir(&folders.workdir)?;
-            create_private_dir(&folders.home)?;
-            let spec = Spec { workdir: folders.workdir, home: folders.home, env };
-            let started = Bubblewrap.start(&spec).await?;
-            Ok(Launch { started, on_ready: Box::pin(async { Ok(()) }), held: Box::new(()) })
+            let (spec, preparing) = (workspace.spec(), workspace.clone());
+            let (backend, lock) = spawn_blocking(move || {
+                anyhow::Ok((preparing.place()?.backend, make_folders(&preparing.spec())?))
+            })
+            .await??;
+            let started = backend.start(&spec).await?;
+            let config = workspace.provisioner().config();
+            let watches = started.exposed_files.iter().map(|file| config.watch(file));
+            let held = Box::new((lock, watches.collect::<Result<Vec<_>>>()?));
+            // Only a start that worked ties the workspace to its backend.
+            let on_ready =
+                async move { spawn_blocking(move || workspace.keep_backend(backend)).await? };
+            Ok(Launch { started, on_ready: Box::pin(on_ready), held })
         })
     }
+}
 
-    /// The workdir as commands see it, if that can be known without waking.
-    pub(crate) fn workdir(&self) -> Option<String> {
-        Some("/workspace".into())
+/// Makes the workspace's folders, and takes the lock that says that it is awake.
+fn make_folders(spec: &Spec) -> Result<File> {
+    create_private_dir(&spec.private_dir)?;
+    let path = spec.private_dir.join(AWAKE_LOCK);
+    let lock = File::options().append(true).create(true).open(&path);
+    let lock = lock.and_then(|lock| lock.lock_shared().map(|()| lock));
+    let lock = lock.with_context(|| format!("cannot lock {}", path.display()))?;
+    for folder in [&spec.workdir, &spec.home] {
+        create_private_dir(folder)?;
+        // A command may have taken its own rights away.
+        fs::set_permissions(folder, Permissions::from_mode(0o700)).ok();
     }
+    Ok(lock)
 }

@@ -1,0 +1,144 @@
+//! `napbox-gateway keep`: runs one command and sees to it that nothing the command started outlives it.
+//!
+//! The keeper is a subreaper with one thread. It kills all its descendants when the command ends, on SIGTERM, and
+//! when the process that started it dies.
+
+use std::ffi::OsString;
+use std::mem::MaybeUninit;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitCode, ExitStatus};
+use std::{io, ptr};
+
+use anyhow::{Context, Result, bail};
+use landlock::{
+    AccessFs, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope, path_beneath_rules,
+};
+use rustix::process::{DumpableBehavior, Pid, Signal, WaitOptions, getpid, getppid};
+
+use crate::process;
+
+const USAGE: &str = "usage: napbox-gateway keep --parent PID [--shield] -- COMMAND...";
+/// As a shell reports a command that it cannot start.
+const CANNOT_START: u8 = 127;
+/// As a shell reports a command that SIGKILL ended.
+const KILLED: u8 = 137;
+
+/// Runs the keeper with the arguments after `keep`, and gives the command's exit code.
+pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
+    let (parent, is_shielded, command) = match arguments {
+        [flag, parent, rest @ ..] if flag == "--parent" => match rest {
+            [flag, dashes, command @ ..] if flag == "--shield" && dashes == "--" => {
+                (parent, true, command)
+            }
+            [dashes, command @ ..] if dashes == "--" => (parent, false, command),
+            _ => bail!(USAGE),
+        },
+        _ => bail!(USAGE),
+    };
+    let parent = parent.to_str().and_then(|text| text.parse::<u32>().ok()).context(USAGE)?;
+    let (program, arguments) = command.split_first().context(USAGE)?;
+    let is_orphaned = || Pid::as_raw(getppid()).cast_unsigned() != parent;
+
+    let signals = Signals::block();
+    // A client that kills the parent's whole process group must not take the keeper with it.
+    rustix::process::setsid().ok();
+    rustix::process::set_child_subreaper(Some(getpid()))?;
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    // This also comes when only the parent's spawning thread ends, so it is a cue to look, not an order to stop.
+    rustix::process::set_parent_process_death_signal(Some(Signal::HUP))?;
+    process::withhold_inherited_descriptors();
+    if is_orphaned() {
+        return Ok(KILLED.into());
+    }
+
+    let shield = is_shielded.then(shield).transpose()?;
+    let child = match spawn(Command::new(program).args(arguments), shield) {
+        Ok(child) => child,
+        Err(error) => {
+            eprintln!("cannot start {}: {error}", program.display());
+            return Ok(CANNOT_START.into());
+        }
+    };
+    // Otherwise the other ends would not see the command close its streams.
+    crate::serve::release_standard_streams().ok();
+
+    let mut code = None;
+    while code.is_none() && !is_orphaned() && signals.next() != libc::SIGTERM {
+        reap(child, &mut code);
+    }
+    while reap(child, &mut code) {
+        process::kill_descendants();
+    }
+    Ok(code.unwrap_or(KILLED).into())
+}
+
+/// Reaps the children that have ended, noting the exit code of `command`. Says whether any child is left.
+fn reap(command: u32, code: &mut Option<u8>) -> bool {
+    loop {
+        match rustix::process::wait(WaitOptions::NOHANG) {
+            Ok(Some((pid, status))) if pid.as_raw_pid().cast_unsigned() == command => {
+                *code = process::exit_code(ExitStatus::from_raw(status.as_raw())).try_into().ok();
+            }
+            Ok(Some(_)) => {}
+            Ok(None) => return true,
+            Err(_) => return false,
+        }
+    }
+}
+
+/// A Landlock domain from which no signal reaches the keeper, where the kernel can scope signals.
+fn shield() -> Result<RulesetCreated> {
+    // Some kernels deny moves between folders in any domain that does not allow them.
+    let ruleset = Ruleset::default().scope(Scope::Signal)?.handle_access(AccessFs::Refer)?;
+    Ok(ruleset.create()?.add_rules(path_beneath_rules(["/"], AccessFs::Refer))?)
+}
+
+#[allow(unsafe_code)]
+fn spawn(command: &mut Command, mut shield: Option<RulesetCreated>) -> io::Result<u32> {
+    let prepare = move || {
+        Signals::of(&[]).make_the_mask();
+        // If the keeper itself is killed, the command gets the chance to end what it started.
+        rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?;
+        shield.take().map(RulesetCreated::restrict_self).transpose().map_err(io::Error::other)?;
+        Ok(())
+    };
+    // SAFETY: the keeper has one thread, so the forked child holds no other thread's locks.
+    Ok(unsafe { command.pre_exec(prepare) }.spawn()?.id())
+}
+
+struct Signals(libc::sigset_t);
+
+#[allow(unsafe_code)]
+impl Signals {
+    /// Holds back the signals that the keeper waits for.
+    fn block() -> Self {
+        // SAFETY: this installs no handler. Children whose parent ignores SIGCHLD could not be waited for.
+        unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+        let signals = Self::of(&[libc::SIGCHLD, libc::SIGHUP, libc::SIGTERM]);
+        signals.make_the_mask();
+        signals
+    }
+
+    fn of(numbers: &[libc::c_int]) -> Self {
+        let mut set = MaybeUninit::zeroed();
+        // SAFETY: a signal set is plain bits, and these calls only write to it.
+        unsafe {
+            libc::sigemptyset(set.as_mut_ptr());
+            for number in numbers {
+                libc::sigaddset(set.as_mut_ptr(), *number);
+            }
+            Self(set.assume_init())
+        }
+    }
+
+    fn make_the_mask(&self) {
+        // SAFETY: the set is initialised, and the old mask may be null.
+        unsafe { libc::sigprocmask(libc::SIG_SETMASK, &self.0, ptr::null_mut()) };
+    }
+
+    /// Waits for one of the signals. An interrupted wait gives -1.
+    fn next(&self) -> libc::c_int {
+        // SAFETY: the set is initialised, and the details may be null.
+        unsafe { libc::sigwaitinfo(&self.0, ptr::null_mut()) }
+    }
+}

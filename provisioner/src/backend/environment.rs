@@ -1,0 +1,72 @@
+//! The environment of commands in a sandbox on this host. Of the host's own, only parts of `PATH` reach it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use napbox_shared::protocol::Settings;
+
+use super::Spec;
+use super::view::{Origin, View, resolve};
+
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Where things are, as the sandbox sees them.
+pub struct Places<'a> {
+    pub workdir: &'a Path,
+    pub home: &'a Path,
+    pub temporary: &'a Path,
+    pub gateway_dir: &'a Path,
+}
+
+/// The absolute folders on this process's `PATH`.
+pub fn host_path() -> Vec<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_else(|| SYSTEM_PATH.into());
+    std::env::split_paths(&path).filter(|folder| folder.is_absolute()).collect()
+}
+
+/// The folders on the host's `PATH` that lie in `read_only` paths.
+pub fn toolchain_path(view: &View) -> Vec<PathBuf> {
+    let toolchains = || view.grants.iter().filter(|grant| grant.origin == Origin::ReadOnly);
+    let folders = host_path().into_iter().map(|folder| resolve(&folder).real);
+    folders.filter(|folder| toolchains().any(|grant| folder.starts_with(&grant.source))).collect()
+}
+
+/// `kept_path` goes first on `PATH`, and `defaults` are the backend's own variables. The operator's `env` beats both.
+pub fn settings(
+    spec: &Spec,
+    view: &View,
+    places: &Places,
+    kept_path: &[PathBuf],
+    defaults: &[(&str, &str)],
+) -> Result<Settings> {
+    let (home, temporary) = (text(places.home)?, text(places.temporary)?);
+    let kept: String =
+        kept_path.iter().filter_map(|folder| Some(format!("{}:", folder.to_str()?))).collect();
+    let path = format!("{kept}{home}/.local/bin:{SYSTEM_PATH}");
+    let common = [
+        ("PATH", path.as_str()),
+        ("HOME", home),
+        ("TMPDIR", temporary),
+        ("LANG", "C.UTF-8"),
+        ("TERM", "dumb"),
+    ];
+    // rustup looks for its toolchains in the home, which is not the host's here.
+    let rustup = view
+        .grants
+        .iter()
+        .find(|grant| grant.origin == Origin::ReadOnly && grant.source.ends_with(".rustup"));
+    let rustup = rustup.and_then(|grant| Some(("RUSTUP_HOME", grant.source.to_str()?)));
+    let variables = common.iter().chain(&rustup).chain(defaults);
+    let mut env: BTreeMap<String, String> =
+        variables.map(|(name, value)| ((*name).into(), (*value).into())).collect();
+    env.extend(spec.options.env.clone());
+    *env.entry("PATH".into()).or_default() += &format!(":{}", text(places.gateway_dir)?);
+
+    let start_dir = text(spec.options.project.as_deref().unwrap_or(places.workdir))?.into();
+    Ok(Settings { start_dir, scratch_dir: format!("{temporary}/napbox"), env })
+}
+
+fn text(path: &Path) -> Result<&str> {
+    path.to_str().with_context(|| format!("the path {} is not UTF-8; rename it", path.display()))
+}

@@ -1,0 +1,142 @@
+//! `napbox doctor`: starts a sandbox on each backend, with the configured settings, and runs a command in it.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use napbox_shared::protocol::Request;
+use napbox_shared::protocol::exec::{CommandState, Report, Shell};
+use serde::Serialize;
+
+use crate::backend::{self, Backend, Enforcement, Spec};
+use crate::sandbox::{Launch, Launching, Sandbox};
+use crate::store::{create_private_dir, remove_tree};
+use crate::{Config, Provisioner};
+
+/// A healthy start takes milliseconds, and whoever runs this is waiting.
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Findings {
+    /// The backend that the workspace would wake on.
+    selected: Option<&'static str>,
+    /// Why it has none.
+    problem: Option<String>,
+    backends: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    name: &'static str,
+    usable: bool,
+    problem: Option<String>,
+    #[serde(flatten)]
+    enforcement: Enforcement,
+}
+
+/// Succeeds if the workspace's own backend works.
+pub async fn run(config: Config, arguments: Arguments) -> Result<ExitCode> {
+    let id = config.workspace.id.clone();
+    let workspace = Provisioner::new(config).workspace(id);
+    let placement = workspace.placement();
+    let mut findings = Findings {
+        selected: placement.as_ref().ok().map(|placement| placement.backend.kind().name()),
+        problem: placement.err().map(|error| format!("{error:#}")),
+        backends: Vec::new(),
+    };
+    for backend in backend::ALL {
+        let spec = workspace.spec();
+        let problem = try_out(*backend, &spec).await.err().map(|error| format!("{error:#}"));
+        let usable = problem.is_none();
+        let enforcement = if usable { backend.enforcement(&spec) } else { Enforcement::default() };
+        findings.backends.push(Finding {
+            name: backend.kind().name(),
+            usable,
+            problem,
+            enforcement,
+        });
+    }
+    let report =
+        if arguments.json { serde_json::to_string_pretty(&findings)? } else { describe(&findings) };
+    super::print(report + "\n")?;
+    let works =
+        findings.backends.iter().any(|found| found.usable && Some(found.name) == findings.selected);
+    Ok(if works { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Uses folders of its own, so that no workspace is made or changed.
+async fn try_out(backend: &'static dyn Backend, spec: &Spec) -> Result<()> {
+    let root = spec.state_dir.join(format!("doctor-{}", std::process::id()));
+    let spec = Spec {
+        workdir: root.join("workdir"),
+        home: root.join("home"),
+        private_dir: root,
+        ..spec.clone()
+    };
+    create_private_dir(&spec.workdir)?;
+    create_private_dir(&spec.home)?;
+    let sandbox = Sandbox::default();
+    let outcome = run_a_command(&sandbox, backend, &spec).await;
+    sandbox.sleep().await;
+    remove_tree(&spec.private_dir)
+        .with_context(|| format!("cannot remove {}", spec.private_dir.display()))?;
+    outcome
+}
+
+async fn run_a_command(
+    sandbox: &Sandbox,
+    backend: &'static dyn Backend,
+    spec: &Spec,
+) -> Result<()> {
+    let launch = || -> Launching {
+        let spec = spec.clone();
+        Box::pin(async move {
+            let started = backend.start(&spec).await?;
+            Ok(Launch { started, on_ready: Box::pin(async { Ok(()) }), held: Box::new(()) })
+        })
+    };
+    let wait = spec.options.timeout.min(LONGEST_WAIT);
+    let awake = sandbox.wake("doctor", wait, launch).await?;
+    let command = "echo > \"$TMPDIR/doctor\"".into();
+    let shell = Shell {
+        command,
+        cwd: None,
+        stdin: None,
+        timeout: Some(wait),
+        background: false,
+        job_after: wait,
+    };
+    let report: Report = awake.ask(&Request::Shell(shell)).await?;
+    ensure!(
+        report.state == CommandState::Exited(0),
+        "a command failed in the sandbox: {}",
+        report.stderr.trim()
+    );
+    Ok(())
+}
+
+fn describe(findings: &Findings) -> String {
+    let mut lines = Vec::new();
+    for found in &findings.backends {
+        match &found.problem {
+            Some(problem) => lines.push(format!("{}: does not work: {problem}", found.name)),
+            None => {
+                lines.push(format!("{}: works. What its sandbox is not kept from:", found.name));
+                lines.extend(found.enforcement.not_enforced.iter().map(|gap| format!("  - {gap}")));
+            }
+        }
+        lines.push(String::new());
+    }
+    lines.extend(findings.selected.map(|name| format!("This workspace uses {name}.")));
+    lines.extend(
+        findings.problem.iter().map(|problem| format!("This workspace cannot wake: {problem}")),
+    );
+    lines.join("\n")
+}

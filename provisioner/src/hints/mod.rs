@@ -1,0 +1,117 @@
+//! Hints for a program that failed because of the sandbox, each with the setting that would help.
+//!
+//! They are guessed from the program's output, which is untrusted: it can prompt a hint, and nothing more.
+
+mod toolchain;
+
+use crate::Workspace;
+use crate::backend::view::View;
+use crate::config::{BackendKind, Network};
+
+/// A failure is at the end of the output.
+const EXAMINED_LINES: usize = 40;
+
+/// How resolvers, libraries and package managers say that there is no network, in lower case.
+#[rustfmt::skip]
+const NETWORK_FAILURES: &[&str] = &[
+    "network is unreachable", "could not resolve", "couldn't resolve", "unable to resolve host", "failure resolving",
+    "failure in name resolution", "name or service not known", "failed to lookup address", "eai_again", "enotfound",
+    "enetunreach", "unknownhostexception", "dial tcp", "couldn't connect to server", "could not connect to server",
+];
+
+impl Workspace {
+    /// Hints for a command or a server that failed and wrote `outputs`.
+    pub(crate) fn hints_for_failure(&self, outputs: &[&str]) -> Vec<String> {
+        let lines: Vec<&str> =
+            outputs.iter().flat_map(|text| text.lines().rev().take(EXAMINED_LINES)).collect();
+        let mut missing = lines.iter().filter_map(|line| missing_program(line));
+        let toolchain = missing.find_map(|program| self.hint_for_missing_program(program));
+        toolchain
+            .into_iter()
+            .chain(self.network_hint(&lines))
+            .chain(self.temporary_hint(&lines))
+            .collect()
+    }
+
+    /// A hint if `program`, a name or a path, is one that the host has and the sandbox cannot see.
+    pub(crate) fn hint_for_missing_program(&self, program: &str) -> Option<String> {
+        self.confining_backend()?;
+        toolchain::hint(program, &View::new(&self.spec()).ok()?)
+    }
+
+    fn network_hint(&self, lines: &[&str]) -> Option<String> {
+        let is_failure = |line: &&str| {
+            let line = line.to_ascii_lowercase();
+            NETWORK_FAILURES.iter().any(|phrase| line.contains(phrase))
+        };
+        if self.provisioner().config().sandbox.network != Network::None
+            || !lines.iter().any(is_failure)
+        {
+            return None;
+        }
+        let loopback = if self.confining_backend()? == BackendKind::Local {
+            ", not even loopback"
+        } else {
+            ""
+        };
+        Some(format!(
+            "Hint: the sandbox has no network{loopback}. To allow it, the user can set `network = \"open\"` under \
+             [sandbox] in napbox's configuration, or pass `--network open`, and restart napbox."
+        ))
+    }
+
+    fn temporary_hint(&self, lines: &[&str]) -> Option<String> {
+        let is_refusal = |line: &&str| {
+            line.contains("Permission denied")
+                && line.split([' ', '\'', '"', '‘', '’', ':']).any(|word| {
+                    // Deeper paths are more likely someone's files than an attempt at a scratch file.
+                    word.strip_prefix("/tmp/").is_some_and(|name| !name.contains('/'))
+                })
+        };
+        (lines.iter().any(is_refusal) && self.confining_backend()? == BackendKind::Local)
+            .then(|| "Hint: /tmp is closed in this sandbox. Put temporary files in $TMPDIR.".into())
+    }
+
+    fn confining_backend(&self) -> Option<BackendKind> {
+        let kind = self.placement().ok()?.backend.kind();
+        (kind != BackendKind::Local || self.provisioner().config().sandbox.confine_local)
+            .then_some(kind)
+    }
+}
+
+/// The program in a line such as `bash: line 1: node: command not found`.
+fn missing_program(line: &str) -> Option<&str> {
+    const ENDINGS: &[&str] = &[
+        ": command not found",
+        ": not found",
+        ": No such file or directory",
+        ": Permission denied",
+    ];
+    let before = ENDINGS.iter().find_map(|ending| line.trim_end().strip_suffix(ending))?;
+    let (speaker, program) = before.trim_end_matches(": bad interpreter").rsplit_once(": ")?;
+    // Any program can say that a file is missing. These say it of programs.
+    let speaker = speaker.split([':', '[']).next()?;
+    let runs_programs = line.contains("not found")
+        || ["sh", "env", "make", "xargs"].iter().any(|name| speaker.ends_with(name));
+    runs_programs.then(|| program.trim_matches(['\'', '"', '‘', '’']))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::missing_program;
+
+    #[test]
+    fn the_missing_program_is_read_from_each_wording() {
+        for (line, program) in [
+            ("bash: line 1: node: command not found", Some("node")),
+            ("sh: 1: uv: not found", Some("uv")),
+            ("/usr/bin/env: ‘node’: No such file or directory", Some("node")),
+            ("make[1]: cargo: No such file or directory", Some("cargo")),
+            ("bash: ./x: /opt/bin/ruby: bad interpreter: Permission denied", Some("/opt/bin/ruby")),
+            ("cat: node: No such file or directory", None),
+            (": not found", None),
+        ] {
+            assert_eq!(missing_program(line), program, "{line}");
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! Removes a folder that a sandbox has filled.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use cap_std::ambient_authority;
+use cap_std::fs::{Dir, Permissions};
+use napbox_shared::names::random_token;
+
+/// Removes `path`, whatever its depth and its folders' modes, and follows no symlink out of it.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    let owner_only = || fs::Permissions::from_mode(0o700);
+    fs::set_permissions(path, owner_only())?;
+    let top = Dir::open_ambient_dir(path, ambient_authority())?;
+    let mut folders = vec![".".to_owned()];
+    // Each folder is first moved to the top, so that neither a path nor the stack grows with the depth.
+    while let Some(name) = folders.pop() {
+        let folder = top.open_dir(&name)?;
+        for entry in folder.entries()?.collect::<io::Result<Vec<_>>>()? {
+            if entry.file_type()?.is_dir() {
+                let lifted = random_token();
+                folder.set_permissions(entry.file_name(), Permissions::from_std(owner_only()))?;
+                folder.rename(entry.file_name(), &top, &lifted)?;
+                folders.push(lifted);
+            } else {
+                entry.remove_file()?;
+            }
+        }
+        if name != "." {
+            top.remove_dir(name)?;
+        }
+    }
+    fs::remove_dir(path)
+}
