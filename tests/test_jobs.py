@@ -26,6 +26,22 @@ def sleeps(box):
     return [process.command for process in box.descendants() if process.command.startswith("sleep ")]
 
 
+def test_a_slow_command_without_a_timeout_becomes_a_job(serve, backend):
+    box = serve("--backend", backend, config='[workspace]\njob_after = "200ms"')
+    slow = box.call("bash", command="echo early; until [ -e go ]; do sleep 0.02; done; echo late; exit 5")
+    assert slow.data["running"] and slow.data["exit_code"] is None and "not finished" in slow.text
+    assert "background" in box.call("job", action="input", job_id=slow.data["job_id"], text="x").text
+    assert box.sh("sleep 0.4; touch go; echo waited", timeout_ms=60_000) == "waited\n"
+    end = job(box, "wait", slow.data["job_id"], timeout_ms=60_000)
+    assert (slow.data["stdout"] + end["stdout"], end["exit_code"]) == ("early\nlate\n", 5)
+
+
+def test_a_sleeping_sandbox_is_not_woken_to_say_that_it_has_no_jobs(box):
+    assert box.call("job", action="list").data == {"jobs": []}
+    assert "no job" in box.call("job", action="output", job_id="1").text
+    assert not box.descendants()
+
+
 def test_each_look_gives_the_output_since_the_last(box):
     job_id = start(box, 'echo first; read line; echo "got $line"; cat; exit 3')
     assert job(box, "output", job_id, timeout_ms=60_000)["stdout"] == "first\n"

@@ -2,10 +2,13 @@
 //!
 //! It knows neither which backend it runs on nor what a skill is.
 
+mod blocking;
 mod exec;
+mod files;
 mod keep;
 mod paths;
 mod process;
+mod search;
 mod serve;
 
 use std::process::ExitCode;

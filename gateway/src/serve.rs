@@ -12,8 +12,8 @@ use serde::Serialize;
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::exec::Commands;
-use crate::process;
+use crate::exec::{self, Commands};
+use crate::{files, process, search};
 
 /// What every operation shares.
 struct Gateway {
@@ -53,6 +53,15 @@ impl Gateway {
             Request::Shell(shell) => reply(channel, self.commands.run(settings, shell)).await,
             Request::Job(request) => reply(channel, self.commands.act_on_job(request)).await,
             Request::ListJobs => channel.send(&Reply::Ok(self.commands.list_jobs())).await,
+            Request::Exec(program) => exec::relay(settings, program, channel).await,
+            Request::ReadFile(request) => reply(channel, files::read(settings, request)).await,
+            Request::WriteFile(request) => {
+                let content = channel.receive_bytes().await?.into();
+                reply(channel, files::write(settings, request, content)).await
+            }
+            Request::EditFile(request) => reply(channel, files::edit(settings, request)).await,
+            Request::Glob(request) => reply(channel, search::glob(settings, request)).await,
+            Request::Grep(request) => reply(channel, search::grep(settings, request)).await,
         }
     }
 }

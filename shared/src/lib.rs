@@ -6,3 +6,4 @@ pub mod link;
 pub mod mcp;
 pub mod names;
 pub mod protocol;
+pub mod view;

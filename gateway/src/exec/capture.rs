@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use napbox_shared::protocol::exec::Stream;
+
 use super::output_file::{OutputFile, OutputFiles};
-use super::pipes::Stream;
 
 /// The most output that one look shows, both streams together.
 pub const SHOWN_BYTES: usize = 30_000;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use napbox_shared::protocol::Settings;
-use napbox_shared::protocol::exec::{CommandState, Report, Shell};
+use napbox_shared::protocol::exec::{CommandState, Report, Shell, Stream};
 use parking_lot::Mutex;
 use tempfile::TempPath;
 use tokio::io::AsyncWriteExt;
@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::capture::Capture;
 use super::output_file::OutputFiles;
-use super::pipes::{OutputPipes, Stream};
+use super::pipes::OutputPipes;
 use crate::paths;
 use crate::process::{self, ProcessTree, Program, Spawned};
 

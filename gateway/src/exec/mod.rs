@@ -4,6 +4,7 @@ mod capture;
 mod command;
 mod output_file;
 mod pipes;
+mod relay;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use tokio::time::timeout;
 
 use command::Command;
 use output_file::OutputFiles;
+pub use relay::relay;
 
 /// How many jobs may run before `background` is refused, and how many that have ended are remembered.
 const MAX_JOBS: usize = 64;

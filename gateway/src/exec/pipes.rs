@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use napbox_shared::protocol::exec::Stream;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::time::Instant;
@@ -9,12 +10,6 @@ use tokio::time::Instant;
 const CHUNK_BYTES: usize = 64 << 10;
 /// How long after an exit to wait for a child that still holds a pipe, such as the `tee` of `> >(tee log)`.
 const LINGER: Duration = Duration::from_millis(50);
-
-#[derive(Clone, Copy)]
-pub enum Stream {
-    Stdout = 0,
-    Stderr = 1,
-}
 
 /// The pipes that are still open, by [`Stream`].
 pub struct OutputPipes([Option<pipe::Receiver>; 2]);
@@ -32,6 +27,11 @@ impl OutputPipes {
             Some(bytes) = read(stderr) => Some((Stream::Stderr, bytes)),
             else => None,
         }
+    }
+
+    /// The program's next write to `stream` fails, as if its reader had left.
+    pub fn close(&mut self, stream: Stream) {
+        self.0[stream as usize] = None;
     }
 
     /// What is left to read now that the program has exited.

@@ -2,11 +2,13 @@
 
 mod approve;
 mod doctor;
+mod exec;
 mod gateway;
 mod logging;
 mod options;
 mod serve;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -43,6 +45,12 @@ enum Command {
     Doctor(doctor::Arguments),
     /// Accept configuration files that changed while a sandbox could write to them
     Approve,
+    /// Run one command in the workspace, passing on its streams and exit code
+    Exec {
+        /// The program and its arguments, after `--`; no shell reads them
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
     /// Write out the static gateway that runs inside a sandbox
     Gateway(gateway::Arguments),
 }
@@ -68,6 +76,7 @@ fn run(command: Command, config: Config) -> Result<ExitCode> {
             Command::Serve => serve::run(config).await,
             Command::Doctor(arguments) => doctor::run(config, arguments).await,
             Command::Approve => approve::run(&config),
+            Command::Exec { command } => exec::run(config, command).await,
             Command::Gateway(arguments) => gateway::run(arguments),
         }
     });

@@ -32,6 +32,7 @@ pub const KEYS: &[Key] = &[
     key("mcp"),
     flag("workspace.id", "workspace"),
     flag("workspace.start", "prewarm"),
+    key("workspace.job_after"),
     key("workspace.instructions"),
     list_flag("skills.paths", "skills"),
     key("skills.materialize"),

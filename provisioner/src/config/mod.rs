@@ -36,6 +36,8 @@ pub struct Config {
 pub struct WorkspaceConfig {
     pub id: WorkspaceId,
     pub prewarm: bool,
+    /// When a command without a timeout becomes a job.
+    pub job_after: Duration,
     /// The operator's template, with `{workdir}` and `{backend}` still in it.
     pub instructions: Option<String>,
 }

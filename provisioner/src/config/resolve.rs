@@ -15,6 +15,8 @@ use super::{
 };
 
 const DEFAULT_SANDBOX_TIMEOUT: Duration = Duration::from_secs(300);
+/// Within the minute after which many clients give up on a call.
+const DEFAULT_JOB_AFTER: Duration = Duration::from_secs(50);
 
 /// The folders of the workdir that napbox fills itself.
 const RESERVED_MOUNT_NAMES: &[&str] = &["skills", ".napbox"];
@@ -61,6 +63,9 @@ fn workspace(sources: &Sources, default_id: WorkspaceId) -> Result<WorkspaceConf
         prewarm: sources
             .read("workspace.start", |setting| setting.choice(&starts, &[]))?
             .unwrap_or(false),
+        job_after: sources
+            .read("workspace.job_after", Setting::duration)?
+            .unwrap_or(DEFAULT_JOB_AFTER),
         // Prose for the model, in which `${HOME}` is meant as it stands.
         instructions: sources
             .read("workspace.instructions", |setting| Ok(setting.field.text()?.to_owned()))?,

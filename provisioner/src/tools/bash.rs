@@ -12,8 +12,6 @@ use super::{Arguments, Tool, ToolOutput, command_result};
 use crate::Workspace;
 use crate::progress::Progress;
 
-pub const JOB_AFTER: Duration = Duration::from_secs(50);
-
 pub struct Bash;
 
 #[async_trait]
@@ -22,8 +20,8 @@ impl Tool for Bash {
         "bash"
     }
 
-    async fn describe(&self, _: &Workspace) -> Option<Value> {
-        let job_after = humantime::format_duration(JOB_AFTER);
+    async fn describe(&self, workspace: &Workspace) -> Option<Value> {
+        let job_after = humantime::format_duration(job_after(workspace));
         Some(json!({
             "description": format!(
                 "Run a shell command in the sandbox. Each call is a new shell: `cd` and variables do \
@@ -65,9 +63,14 @@ impl Tool for Bash {
         let mentions: Vec<&str> = mentions.into_iter().flatten().collect();
         let sandbox = workspace.wake_for(self.name(), &mentions, progress).await?;
         let timeout = timeout.filter(|timeout| *timeout > 0).map(Duration::from_millis);
-        let job_after = JOB_AFTER;
+        let job_after = job_after(workspace);
         let request = Request::Shell(Shell { command, cwd, stdin, timeout, background, job_after });
         let report: Report = progress.during("Running the command", sandbox.ask(&request)).await?;
         Ok(command_result::render(workspace, &report))
     }
+}
+
+/// How long a call may keep its client waiting unless the model asks for more.
+pub fn job_after(workspace: &Workspace) -> Duration {
+    workspace.provisioner().config().workspace.job_after
 }

@@ -57,7 +57,6 @@ impl Tool for Job {
         let eof = arguments.flag(&["eof"])?.unwrap_or(false);
         arguments.finish()?;
         let has_input = eof || text.as_ref().is_some_and(|text| !text.is_empty());
-        let sandbox = workspace.wake_for(self.name(), text.as_deref().as_slice(), progress).await?;
 
         let (action, default_patience) = match action.as_str() {
             "input" => {
@@ -65,20 +64,34 @@ impl Tool for Job {
                     has_input,
                     "job: the action `input` needs `text`, or `eof` to end the input"
                 );
-                (JobAction::Input { text: text.unwrap_or_default(), eof }, Duration::ZERO)
+                (JobAction::Input { text: text.clone().unwrap_or_default(), eof }, Duration::ZERO)
             }
             _ if has_input => bail!("job: `text` and `eof` go with the action `input` only"),
-            "list" => return Ok(render_list(&sandbox.ask::<Vec<_>>(&Request::ListJobs).await?)),
+            "list" => return Ok(render_list(&list_jobs(workspace).await?)),
             "output" => (JobAction::Output, Duration::ZERO),
-            "wait" => (JobAction::Wait, super::bash::JOB_AFTER),
+            "wait" => (JobAction::Wait, super::bash::job_after(workspace)),
             "kill" => (JobAction::Kill, Duration::ZERO),
             _ => bail!("job: `action` must be list, output, wait, input or kill, not {action:?}"),
         };
         let id = id.context("job: this action needs `job_id`; the action `list` shows the ids")?;
+        ensure!(
+            workspace.sandbox().awake().is_some(),
+            "there is no job {id:?}; jobs end with their sandbox, and none is running"
+        );
+        // Input to a shell may name a skill.
+        let sandbox = workspace.wake_for(self.name(), text.as_deref().as_slice(), progress).await?;
         let patience = patience.unwrap_or(default_patience);
         let request = Request::Job(JobRequest { id, action, patience });
         let report: Report = progress.during("Waiting for the job", sandbox.ask(&request)).await?;
         Ok(command_result::render(workspace, &report))
+    }
+}
+
+/// A sleeping sandbox has none, and is not woken to say so.
+async fn list_jobs(workspace: &Workspace) -> Result<Vec<JobSummary>> {
+    match workspace.sandbox().awake() {
+        Some(sandbox) => sandbox.ask(&Request::ListJobs).await,
+        None => Ok(Vec::new()),
     }
 }
 

@@ -3,8 +3,10 @@
 mod arguments;
 mod bash;
 mod command_result;
+mod files;
 mod job;
 mod output;
+mod search;
 mod status;
 
 use anyhow::Result;
@@ -18,7 +20,16 @@ use crate::Workspace;
 use crate::progress::Progress;
 
 /// The `core` toolset, in the order in which it is listed.
-pub static CORE: &[&dyn Tool] = &[&bash::Bash, &job::Job, &status::Status];
+pub static CORE: &[&dyn Tool] = &[
+    &bash::Bash,
+    &job::Job,
+    &files::Read,
+    &files::Write,
+    &files::Edit,
+    &search::Glob,
+    &search::Grep,
+    &status::Status,
+];
 
 #[async_trait]
 pub trait Tool: Sync {

@@ -94,3 +94,57 @@ pub struct JobSummary {
     /// How far it has come.
     pub state: CommandState,
 }
+
+/// Runs a program without a shell and relays its streams.
+///
+/// After a [`super::Reply`] of `()`, the host sends [`ToProgram`] and the gateway [`FromProgram`]. Dropping the
+/// channel kills the program.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Exec {
+    /// The program and its arguments, which need not be UTF-8.
+    pub argv: Vec<Vec<u8>>,
+}
+
+/// What the host sends during an [`Exec`].
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToProgram {
+    /// The next frame is input. No more may follow until [`FromProgram::InputTaken`], so signals never queue behind it.
+    Input,
+    /// The input has ended.
+    InputEnd,
+    /// Nobody reads this stream any more.
+    Close(Stream),
+    /// Sends this signal to the program and all that it started.
+    Signal(Signal),
+}
+
+/// What the gateway sends during an [`Exec`].
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromProgram {
+    /// The next frame is output.
+    Output(Stream),
+    /// The last input has been written.
+    InputTaken,
+    /// The program has ended with this code, and all its output has been sent.
+    Exited(u8),
+}
+
+/// One of a program's two outputs.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Stream {
+    /// Its standard output.
+    Stdout = 0,
+    /// Its standard error.
+    Stderr = 1,
+}
+
+/// The signals that are passed on, with their usual numbers.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Signal {
+    /// SIGHUP.
+    Hangup = 1,
+    /// SIGINT.
+    Interrupt = 2,
+    /// SIGTERM.
+    Terminate = 15,
+}

@@ -4,6 +4,8 @@
 //! channel, whose first frame is a [`Request`].
 
 pub mod exec;
+pub mod files;
+pub mod search;
 
 use std::collections::BTreeMap;
 
@@ -33,6 +35,18 @@ pub enum Request {
     Job(exec::JobRequest),
     /// Asks for an [`exec::JobSummary`] of each job.
     ListJobs,
+    /// Runs a program and relays its streams.
+    Exec(exec::Exec),
+    /// Shows a file.
+    ReadFile(files::ReadFile),
+    /// Makes or replaces a file.
+    WriteFile(files::WriteFile),
+    /// Replaces text in a file.
+    EditFile(files::EditFile),
+    /// Finds files by name.
+    Glob(search::Glob),
+    /// Finds files by content.
+    Grep(search::Grep),
 }
 
 /// The outcome of an operation in the sandbox.

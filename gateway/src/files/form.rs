@@ -1,0 +1,111 @@
+//! How a text file is stored, which a change to its text must keep.
+
+use anyhow::{Context, Result, ensure};
+use napbox_shared::view::{Kind, SNIFFED_BYTES, TextEncoding};
+
+#[derive(Clone, Copy)]
+pub struct Form {
+    encoding: TextEncoding,
+    /// Its byte order mark, or nothing.
+    mark: &'static [u8],
+}
+
+impl Form {
+    /// Anything that is not UTF-16 counts as UTF-8, whose bytes pass through untouched.
+    pub fn of(stored: &[u8]) -> Self {
+        let encoding = match Kind::of(&stored[..stored.len().min(SNIFFED_BYTES as usize)]) {
+            Kind::Text(encoding) => encoding,
+            Kind::Image(_) | Kind::Binary(_) => TextEncoding::Utf8,
+        };
+        let mark: &[u8] = match encoding {
+            TextEncoding::Utf8 => b"\xef\xbb\xbf",
+            TextEncoding::Utf16Le => b"\xff\xfe",
+            TextEncoding::Utf16Be => b"\xfe\xff",
+        };
+        Self { encoding, mark: if stored.starts_with(mark) { mark } else { b"" } }
+    }
+
+    /// The text without its mark, and in UTF-8 if it was UTF-16.
+    pub fn decode(self, mut stored: Vec<u8>) -> Result<Vec<u8>> {
+        const DAMAGED: &str = "it looks like UTF-16 but is not valid; mend it with iconv first";
+        stored.drain(..self.mark.len());
+        if self.encoding == TextEncoding::Utf8 {
+            return Ok(stored);
+        }
+        ensure!(stored.len().is_multiple_of(2), DAMAGED);
+        Ok(String::from_utf16(&self.utf16_units(&stored)).context(DAMAGED)?.into_bytes())
+    }
+
+    pub fn encode(self, mut text: Vec<u8>) -> Result<Vec<u8>> {
+        let to_bytes = match self.encoding {
+            TextEncoding::Utf8 => {
+                text.splice(..0, self.mark.iter().copied());
+                return Ok(text);
+            }
+            TextEncoding::Utf16Le => u16::to_le_bytes,
+            TextEncoding::Utf16Be => u16::to_be_bytes,
+        };
+        let units = str::from_utf8(&text)?.encode_utf16();
+        Ok(self.mark.iter().copied().chain(units.flat_map(to_bytes)).collect())
+    }
+
+    fn utf16_units(self, stored: &[u8]) -> Vec<u16> {
+        let is_little = self.encoding == TextEncoding::Utf16Le;
+        let from_bytes = if is_little { u16::from_le_bytes } else { u16::from_be_bytes };
+        stored.as_chunks().0.iter().copied().map(from_bytes).collect()
+    }
+}
+
+/// Gives `text` the form of the file that begins with `start`, and names what that changed.
+///
+/// `read` shows none of this, so a model that rewrites a file cannot be expected to repeat it.
+pub fn conform(mut text: Vec<u8>, start: &[u8]) -> Result<(Vec<u8>, Vec<&'static str>)> {
+    let mut kept = Vec::new();
+    if !matches!(Kind::of(start), Kind::Text(_)) {
+        return Ok((text, kept));
+    }
+    let form = Form::of(start);
+    let old_text = match form.encoding {
+        TextEncoding::Utf8 => String::from_utf8_lossy(start),
+        _ => String::from_utf16_lossy(&form.utf16_units(start)).into(),
+    };
+    let crlf_count = old_text.matches("\r\n").count();
+    let is_all_crlf = crlf_count > 0 && crlf_count == old_text.matches('\n').count();
+    if is_all_crlf && text.contains(&b'\n') && !text.contains(&b'\r') {
+        text = with_crlf(&text);
+        kept.push("CRLF line ends");
+    }
+    if !form.mark.is_empty() && text.starts_with("\u{feff}".as_bytes()) {
+        text.drain(..3);
+    }
+    if form.encoding != TextEncoding::Utf8 {
+        kept.push("UTF-16 encoding");
+    } else if !form.mark.is_empty() {
+        kept.push("byte order mark");
+    }
+    Ok((form.encode(text)?, kept))
+}
+
+/// `text` with each bare LF made CRLF.
+pub fn with_crlf(text: &[u8]) -> Vec<u8> {
+    let mut converted = Vec::with_capacity(text.len());
+    for &byte in text {
+        if byte == b'\n' && converted.last() != Some(&b'\r') {
+            converted.push(b'\r');
+        }
+        converted.push(byte);
+    }
+    converted
+}
+
+/// `text` with each CRLF made LF.
+pub fn with_lf(text: &[u8]) -> Vec<u8> {
+    let mut converted = Vec::with_capacity(text.len());
+    let mut copied = 0;
+    for carriage_return in memchr::memmem::find_iter(text, b"\r\n") {
+        converted.extend(&text[copied..carriage_return]);
+        copied = carriage_return + 1;
+    }
+    converted.extend(&text[copied..]);
+    converted
+}

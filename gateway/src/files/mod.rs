@@ -1,0 +1,144 @@
+//! Reads, writes and edits single files.
+
+mod form;
+mod mismatch;
+mod replace;
+mod target;
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use napbox_shared::protocol::Settings;
+use napbox_shared::protocol::files::{EditFile, ReadFile, WriteFile};
+use napbox_shared::view::{Page, SNIFFED_BYTES, View, Window};
+use tokio::sync::Mutex;
+
+use crate::blocking::{self, Stop};
+use crate::paths;
+use form::Form;
+use target::Target;
+
+/// `edit` holds a few copies of the file in memory.
+const MAX_EDITED_BYTES: usize = 64 << 20;
+const SNIPPET_CONTEXT_LINES: u64 = 3;
+const MAX_SNIPPET_LINES: u64 = 20;
+const NAMED_FOLDER_ENTRIES: usize = 50;
+
+/// Changes take their turn in the order in which they arrived.
+static TURN: Mutex<()> = Mutex::const_new(());
+
+pub async fn read(settings: &Settings, request: ReadFile) -> Result<View> {
+    let path = paths::resolve(settings, &request.path);
+    let name = path.display().to_string();
+    let refusal = format!("cannot read {name}");
+    let view = move |stop: &Stop| {
+        let metadata = path.metadata()?;
+        if metadata.is_dir() {
+            bail!("it is a folder, with {}", describe_entries(&path)?);
+        }
+        ensure_regular(&metadata)?;
+        Ok(View::of(stop.guard(open(&path)?), &name, metadata.len(), request.window)?)
+    };
+    blocking::run(view).await.context(refusal)
+}
+
+pub async fn write(settings: &Settings, request: WriteFile, content: Vec<u8>) -> Result<String> {
+    let path = paths::resolve(settings, &request.path);
+    let refusal = format!("cannot write {}", path.display());
+    let write = move |stop: &Stop| {
+        ensure!(!request.path.ends_with('/'), "a path that ends in / names a folder; add a name");
+        let target = Target::lock_making_folders(&path, stop)?;
+        let mut start = Vec::new();
+        if request.is_text && target.exists() {
+            target.open().and_then(|file| file.take(SNIFFED_BYTES).read_to_end(&mut start)).ok();
+        }
+        let (content, kept) = form::conform(content, &start)?;
+        target.replace(&content)?;
+        let verb = if target.exists() { "Replaced" } else { "Created" };
+        let mut text = format!("{verb} {} ({} bytes).", path.display(), content.len());
+        if !kept.is_empty() {
+            let kept = kept.join(" and ");
+            text += &format!(" It keeps its {kept}; `encoding` base64 writes exact bytes.");
+        }
+        Ok(text)
+    };
+    in_turn(write).await.context(refusal)
+}
+
+pub async fn edit(settings: &Settings, request: EditFile) -> Result<String> {
+    let path = paths::resolve(settings, &request.path);
+    let refusal = format!("cannot edit {}", path.display());
+    let edit = move |stop: &Stop| {
+        let target = Target::lock(&path, stop)?;
+        let mut file = target.open()?;
+        ensure_editable_size(file.metadata()?.len() as usize)?;
+        let mut stored = Vec::new();
+        file.read_to_end(&mut stored)?;
+        let form = Form::of(&stored);
+        let edited = replace::replace(&form.decode(stored)?, &request)?;
+
+        let new_lines = request.new.lines().count() as u64;
+        let offset = edited.first_line.saturating_sub(SNIPPET_CONTEXT_LINES).max(1);
+        let limit = edited.first_line - offset + new_lines + SNIPPET_CONTEXT_LINES;
+        let window = Window { offset, limit: limit.min(MAX_SNIPPET_LINES) };
+        let snippet = Page::read(edited.text.as_slice(), window)?.numbered_lines;
+        target.replace(&form.encode(edited.text)?)?;
+        Ok(match edited.count {
+            1 => format!("Edited {}:\n{snippet}", path.display()),
+            count => format!("Edited {} in {count} places. The first:\n{snippet}", path.display()),
+        })
+    };
+    in_turn(edit).await.context(refusal)
+}
+
+/// Opens for reading. If a FIFO has taken the file's place, this still does not hang.
+pub fn open(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)
+}
+
+pub fn ensure_regular(metadata: &Metadata) -> Result<()> {
+    let what = match metadata.file_type() {
+        kind if kind.is_file() => return Ok(()),
+        kind if kind.is_dir() => bail!("it is a folder; name a file in it"),
+        kind if kind.is_fifo() => "a FIFO",
+        kind if kind.is_socket() => "a socket",
+        _ => "a device",
+    };
+    bail!("it is {what}, not a regular file; use a command for it")
+}
+
+fn ensure_editable_size(bytes: usize) -> Result<()> {
+    ensure!(
+        bytes <= MAX_EDITED_BYTES,
+        "{bytes} bytes is over the limit of {} MiB for an edit; use a command such as sed",
+        MAX_EDITED_BYTES >> 20
+    );
+    Ok(())
+}
+
+async fn in_turn(change: impl FnOnce(&Stop) -> Result<String> + Send + 'static) -> Result<String> {
+    let turn = TURN.lock().await;
+    blocking::run(move |stop| {
+        let _turn = turn;
+        change(stop)
+    })
+    .await
+}
+
+fn describe_entries(folder: &Path) -> io::Result<String> {
+    let mut names = Vec::new();
+    for entry in folder.read_dir()?.take(NAMED_FOLDER_ENTRIES + 1) {
+        let entry = entry?;
+        let slash = if entry.file_type()?.is_dir() { "/" } else { "" };
+        names.push(format!("{}{slash}", entry.file_name().display()));
+    }
+    names.sort();
+    Ok(match names.len() {
+        0 => "nothing in it".into(),
+        1..=NAMED_FOLDER_ENTRIES => names.join(", "),
+        _ => format!("over {NAMED_FOLDER_ENTRIES} entries; list them with `glob`"),
+    })
+}

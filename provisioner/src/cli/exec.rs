@@ -1,0 +1,136 @@
+//! `napbox exec`.
+
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use napbox_shared::link::{Channel, LinkError};
+use napbox_shared::protocol::exec::{Exec, FromProgram, Signal, Stream, ToProgram};
+use napbox_shared::protocol::{Reply, Request};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+use crate::progress::Progress;
+use crate::{Config, Provisioner, Workspace};
+
+const INPUT_CHUNK_BYTES: usize = 64 << 10;
+/// How long the command may take over SIGTERM or SIGHUP, whose sender may not be there to send another.
+const STOP_GRACE: Duration = Duration::from_secs(5);
+
+pub async fn run(config: Config, command: Vec<OsString>) -> Result<ExitCode> {
+    let id = config.workspace.id.clone();
+    let workspace = Provisioner::new(config).workspace(id);
+    let outcome = run_in(&workspace, command).await;
+    workspace.close().await;
+    outcome.map(ExitCode::from)
+}
+
+async fn run_in(workspace: &Workspace, command: Vec<OsString>) -> Result<u8> {
+    let mut signals = listen_for_signals()?;
+    let mut channel = tokio::select! {
+        channel = start(workspace, command) => channel?,
+        Some(signal) = signals.recv() => return Ok(128 + signal as u8),
+    };
+    let (pass_on, passed_on) = mpsc::unbounded_channel();
+    tokio::select! {
+        code = relay(&mut channel, passed_on) => code.map_err(|error| match error.is::<LinkError>() {
+            true => error.context("the sandbox was lost, so the command's outcome is unknown"),
+            false => error,
+        }),
+        Some(signal) = pass_on_first_signal(signals, &pass_on) => Ok(128 + signal as u8),
+    }
+}
+
+async fn start(workspace: &Workspace, command: Vec<OsString>) -> Result<Channel> {
+    let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
+    let mentions: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
+    let sandbox = workspace.wake_for("exec", &mentions, &Progress::default()).await?;
+    let argv = command.into_iter().map(OsString::into_encoded_bytes).collect();
+    let mut channel = sandbox.open(&Request::Exec(Exec { argv })).await?;
+    channel.receive::<Reply<()>>().await??;
+    Ok(channel)
+}
+
+/// Lets the command deal with one signal. Returns the signal at which to stop waiting for it.
+async fn pass_on_first_signal(
+    mut signals: mpsc::UnboundedReceiver<Signal>,
+    pass_on: &mpsc::UnboundedSender<Signal>,
+) -> Option<Signal> {
+    let first = signals.recv().await?;
+    pass_on.send(first).ok()?;
+    match first {
+        Signal::Interrupt => signals.recv().await,
+        _ => tokio::time::timeout(STOP_GRACE, signals.recv()).await.unwrap_or(Some(first)),
+    }
+}
+
+async fn relay(channel: &mut Channel, mut signals: mpsc::UnboundedReceiver<Signal>) -> Result<u8> {
+    let mut input = read_input();
+    let mut input_is_wanted = true;
+    loop {
+        let to_send = tokio::select! {
+            message = channel.receive() => match message? {
+                FromProgram::Exited(code) => return Ok(code),
+                FromProgram::InputTaken => {
+                    input_is_wanted = true;
+                    continue;
+                }
+                FromProgram::Output(stream) => match write(stream, channel.receive_bytes().await?).await {
+                    Ok(()) => continue,
+                    Err(error) if error.kind() == io::ErrorKind::BrokenPipe => ToProgram::Close(stream),
+                    Err(error) => return Err(error).context("cannot write the command's output"),
+                },
+            },
+            chunk = input.recv(), if input_is_wanted => {
+                input_is_wanted = false;
+                send_input(channel, chunk).await.ok();
+                continue;
+            }
+            Some(signal) = signals.recv() => ToProgram::Signal(signal),
+        };
+        // If the channel has closed, the next receive tells whether the command ended first.
+        channel.send(&to_send).await.ok();
+    }
+}
+
+async fn send_input(channel: &mut Channel, chunk: Option<Bytes>) -> Result<(), LinkError> {
+    let Some(chunk) = chunk else { return channel.send(&ToProgram::InputEnd).await };
+    channel.send(&ToProgram::Input).await?;
+    channel.send_bytes(chunk).await
+}
+
+/// Reads the standard input on a thread of its own, since such a read cannot be interrupted.
+fn read_input() -> mpsc::Receiver<Bytes> {
+    let (sender, chunks) = mpsc::channel(1);
+    std::thread::spawn(move || {
+        let mut buffer = vec![0; INPUT_CHUNK_BYTES];
+        let mut stdin = io::stdin();
+        while let Ok(count @ 1..) = stdin.read(&mut buffer)
+            && sender.blocking_send(Bytes::copy_from_slice(&buffer[..count])).is_ok()
+        {}
+    });
+    chunks
+}
+
+async fn write(stream: Stream, bytes: Bytes) -> io::Result<()> {
+    let write = move || match stream {
+        Stream::Stdout => io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush()),
+        Stream::Stderr => io::stderr().write_all(&bytes),
+    };
+    tokio::task::spawn_blocking(write).await?
+}
+
+fn listen_for_signals() -> io::Result<mpsc::UnboundedReceiver<Signal>> {
+    let (sender, signals) = mpsc::unbounded_channel();
+    for kind in [Signal::Hangup, Signal::Interrupt, Signal::Terminate] {
+        let mut arrivals = signal(SignalKind::from_raw(kind as i32))?;
+        let sender = sender.clone();
+        tokio::spawn(async move {
+            while arrivals.recv().await.is_some() && sender.send(kind).is_ok() {}
+        });
+    }
+    Ok(signals)
+}

@@ -1,0 +1,163 @@
+"""The `glob` and `grep` tools."""
+
+import os
+import re
+
+import pytest
+
+TREE = {
+    ".git/config": "needle",
+    ".gitignore": "build/\n*.log\n",
+    ".hidden/a.py": "needle",
+    "build/out.js": "needle",
+    "debug.log": "needle",
+    "main.py": "one\nNeedle two\nthree\nfour\nfive\nneedle six\nneedle seven\n",
+    "src/a.ts": "needle",
+    "src/deep/b.tsx": "hay",
+    "src/deep/c.py": "needle",
+}
+
+
+def plant(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder
+
+
+@pytest.fixture
+def project(tmp_path):
+    return plant(tmp_path / "project", TREE)
+
+
+@pytest.fixture
+def box(serve, backend, project):
+    return serve("--backend", backend, "--project", project)
+
+
+def lines(box, tool, pattern, arguments=None, **more):
+    result = box.call(tool, arguments, pattern=pattern, **more)
+    assert not result.is_error, result.text
+    return result.text.splitlines()
+
+
+def test_glob_patterns(box, project):
+    for pattern, expected in {
+        "*.py": ["main.py"],
+        "**/*.py": [".hidden/a.py", "main.py", "src/deep/c.py"],
+        "./src/**/*.{ts,tsx}": ["src/a.ts", "src/deep/b.tsx"],
+        "*/*/[bc].??": ["src/deep/c.py"],
+        "{src/deep,.hidden}/*.py": [".hidden/a.py", "src/deep/c.py"],
+        "src/a.ts": ["src/a.ts"],
+        f"{project}/src/*": [f"{project}/src/a.ts"],
+    }.items():
+        assert lines(box, "glob", pattern) == expected, pattern
+    assert lines(box, "glob", "*.py", path="src/deep") == ["src/deep/c.py"]
+    assert lines(box, "glob", "*.py", path=str(project)) == [f"{project}/main.py"]
+    for pattern in ["*.tsx", "absent/*"]:
+        assert lines(box, "glob", pattern)[0].startswith("No files match")
+
+
+@pytest.mark.parametrize("is_repository", [True, False])
+def test_ignored_files_are_left_out_unless_asked_for(box, project, is_repository):
+    if not is_repository:
+        (project / ".git").rename(project / ".hg")
+    plant(project, {"src/nested.log": "needle"})
+    ordinary = [".hidden/a.py", "main.py", "src/a.ts", "src/deep/c.py"]
+    assert lines(box, "grep", "needle") == ordinary
+    assert lines(box, "grep", "needle", path="src") == ordinary[2:]
+    everything = sorted([*ordinary, "build/out.js", "debug.log", "src/nested.log"])
+    assert lines(box, "grep", "needle", include_ignored=True) == everything
+    assert lines(box, "glob", "build/*") == lines(box, "grep", "needle", path="build") == ["build/out.js"]
+    assert lines(box, "grep", "needle", path="debug.log") == ["debug.log"]
+    assert "include_ignored" in lines(box, "glob", "**/*.js")[0]
+
+
+def test_grep_filters_and_modes(box):
+    assert lines(box, "grep", "needle", glob="*.{ts,tsx}, c.*") == ["src/a.ts", "src/deep/c.py"]
+    assert lines(box, "grep", "needle", glob="!src", type="py") == [".hidden/a.py", "main.py"]
+    assert lines(box, "grep", "needle", {"-i": True}, path="main.py", output_mode="count") == ["main.py:3"]
+    assert lines(box, "grep", "^N", output_mode="content") == ["main.py:2:Needle two"]
+    assert lines(box, "grep", "^N", {"-n": False}, output_mode="content") == ["main.py:Needle two"]
+    assert lines(box, "grep", "two.th", output_mode="content", multiline=True) == [
+        "main.py:2:Needle two",
+        "main.py:3:three",
+    ]
+    assert lines(box, "grep", "two.th")[0].startswith("No matches")
+
+
+def test_grep_context(box):
+    around = ["main.py-1-one", "main.py:2:Needle two", "main.py-3-three", "--", "main.py-5-five"]
+    assert lines(box, "grep", "two|six", {"-C": 1}) == [*around, "main.py:6:needle six", "main.py-7-needle seven"]
+    assert lines(box, "grep", "two", {"-A": 1}) == around[1:3]
+    assert lines(box, "grep", "two", {"-B": 1}) == around[:2]
+    assert lines(box, "grep", "two|six", {"-B": 1}, offset=1) == ["main.py-5-five", "main.py:6:needle six"]
+
+
+def test_grep_reads_files_as_people_save_them_and_passes_over_the_rest(box, project):
+    plant(
+        project / "odd",
+        {
+            "binary": b"\0\nfound\n",
+            "bom": "\ufefffound\n",
+            "crlf": "found\r\n",
+            "latin": b"caf\xe9\nfound",
+            "utf16": "found\r\n".encode("utf-16"),
+            "wide": "é" * 100_000 + "middle" + "é" * 100_000,
+        },
+    )
+    os.mkfifo(project / "odd/fifo")
+    (project / "odd/loop").symlink_to(".")
+    expected = ["odd/bom:1:found", "odd/crlf:1:found", "odd/latin:2:found", "odd/utf16:1:found"]
+    assert lines(box, "grep", "^found$", output_mode="content") == expected
+    [wide] = lines(box, "grep", "middle", output_mode="content")
+    assert re.fullmatch(r"odd/wide:1:\[\.\.\.\]é{50}middleé{197}\[\.\.\.\]", wide)
+    assert "FIFO" in box.call("grep", pattern="x", path="odd/fifo").text
+
+
+def test_pages_join_up_in_path_order(box, project):
+    names = [f"many/{folder:02}/{file:02}" for folder in range(30) for file in range(10)]
+    plant(project, dict.fromkeys(names, "x\nx\nx\n"))
+    for tool, pattern, arguments, expected in [
+        ("glob", "many/**", {}, names),
+        ("grep", "^x", {}, names),
+        ("grep", "^x", {"output_mode": "count"}, [f"{name}:3" for name in names]),
+        ("grep", "^x", {"output_mode": "content"}, [f"{name}:{line}:x" for name in names for line in (1, 2, 3)]),
+    ]:
+        assert lines(box, tool, pattern, arguments, head_limit=0) == expected
+        assert lines(box, tool, pattern, arguments) == [*expected[:250], "[Results 1 to 250. Go on with offset 250.]"]
+        pages = [lines(box, tool, pattern, arguments, head_limit=100, offset=at) for at in range(0, len(expected), 100)]
+        assert [line for page in pages for line in page[:100]] == expected and len(pages[-1]) == 100
+        assert f"There are {len(expected)} results" in lines(box, tool, pattern, arguments, offset=10**19)[0]
+
+
+def test_a_page_that_is_too_long_says_where_to_go_on(box, project):
+    plant(project, {"long": ("y" * 400 + "\n") * 1000})
+    *shown, remark = lines(box, "grep", "yy", output_mode="content", head_limit=0)
+    assert len(shown) < 250 and remark.endswith(f"offset {len(shown)}.]")
+
+
+def test_searches_see_into_mounts(serve, backend, tmp_path):
+    data = plant(tmp_path / "data", {"deep/rows.csv": "needle"})
+    box = serve("--backend", backend, "--mount", f"{data}:ro")
+    box.sh("echo needle > own.csv; ln -s own.csv alias.csv; ln -s data shortcut")
+    assert lines(box, "grep", "needle") == ["data/deep/rows.csv", "own.csv"]
+    assert lines(box, "grep", "needle", glob="!data") == ["own.csv"]
+    assert lines(box, "glob", "**/*") == ["alias.csv", "data/deep/rows.csv", "own.csv"]
+    assert lines(box, "glob", "data/*/*") == lines(box, "grep", "needle", path="data") == ["data/deep/rows.csv"]
+
+
+def test_a_bad_argument_is_named(box):
+    for tool, arguments, named in [
+        ("glob", {"pattern": "{a"}, "pattern"),
+        ("glob", {"pattern": "*", "path": "absent"}, "absent"),
+        ("grep", {"pattern": "f("}, "regular expression"),
+        ("grep", {"pattern": r"a\nb"}, "multiline"),
+        ("grep", {"pattern": "a", "path": "absent"}, "absent"),
+        ("grep", {"pattern": "a", "glob": "[z-a]"}, "glob"),
+        ("grep", {"pattern": "a", "type": "klingon"}, "klingon"),
+        ("grep", {"pattern": "a", "output_mode": "all"}, "content"),
+        ("grep", {"pattern": "a", "context": 10**9}, "1000"),
+    ]:
+        result = box.call(tool, arguments)
+        assert result.is_error and named in result.text, arguments
