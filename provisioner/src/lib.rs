@@ -10,6 +10,7 @@ mod hints;
 mod progress;
 mod provisioner;
 mod sandbox;
+mod skills;
 mod store;
 mod tools;
 mod workspace;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use napbox_shared::names::WorkspaceId;
 
+use crate::skills::Sources;
 use crate::store::Store;
 use crate::{Config, Workspace};
 
@@ -14,12 +15,17 @@ pub struct Provisioner(Arc<Shared>);
 struct Shared {
     config: Config,
     store: Store,
+    skill_sources: Sources,
 }
 
 impl Provisioner {
     /// Starts nothing and writes nothing.
     pub fn new(config: Config) -> Self {
-        Self(Arc::new(Shared { store: Store::new(config.state_dir.clone()), config }))
+        Self(Arc::new(Shared {
+            skill_sources: Sources::new(&config),
+            store: Store::new(config.state_dir.clone()),
+            config,
+        }))
     }
 
     /// The workspace with this id, asleep.
@@ -29,6 +35,10 @@ impl Provisioner {
 
     pub(crate) fn config(&self) -> &Config {
         &self.0.config
+    }
+
+    pub(crate) fn skill_sources(&self) -> &Sources {
+        &self.0.skill_sources
     }
 
     pub(crate) fn store(&self) -> &Store {

@@ -7,6 +7,7 @@ mod gateway;
 mod logging;
 mod options;
 mod serve;
+mod skills;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -51,6 +52,9 @@ enum Command {
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
     },
+    /// List and check skills
+    #[command(subcommand)]
+    Skills(skills::Command),
     /// Write out the static gateway that runs inside a sandbox
     Gateway(gateway::Arguments),
 }
@@ -77,6 +81,7 @@ fn run(command: Command, config: Config) -> Result<ExitCode> {
             Command::Doctor(arguments) => doctor::run(config, arguments).await,
             Command::Approve => approve::run(&config),
             Command::Exec { command } => exec::run(config, command).await,
+            Command::Skills(command) => skills::run(command, config).await,
             Command::Gateway(arguments) => gateway::run(arguments),
         }
     });

@@ -2,6 +2,7 @@
 //!
 //! Nothing is created until something must be kept, so a workspace that only talked leaves no trace.
 
+mod deliveries;
 mod remove_tree;
 mod workspaces;
 
@@ -14,6 +15,8 @@ use anyhow::{Context, Result, bail};
 use napbox_shared::names::WorkspaceId;
 use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
+
+pub use deliveries::Delivery;
 
 pub use remove_tree::remove_tree;
 

@@ -51,6 +51,9 @@ impl Tool for Read {
         let window = Window { offset, limit: arguments.count(&["limit"])?.unwrap_or(0) };
         arguments.finish()?;
 
+        if let Some(view) = workspace.read_skill_path(&path, window).await? {
+            return Ok(view.into());
+        }
         let sandbox = workspace.wake_for(self.name(), &[&path], progress).await?;
         let request = Request::ReadFile(ReadFile { path, window });
         Ok(progress.during("Reading the file", sandbox.ask::<View>(&request)).await?.into())

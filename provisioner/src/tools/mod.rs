@@ -7,6 +7,7 @@ mod files;
 mod job;
 mod output;
 mod search;
+mod skill;
 mod status;
 
 use anyhow::Result;
@@ -21,6 +22,7 @@ use crate::progress::Progress;
 
 /// The `core` toolset, in the order in which it is listed.
 pub static CORE: &[&dyn Tool] = &[
+    &skill::Skill,
     &bash::Bash,
     &job::Job,
     &files::Read,

@@ -2,6 +2,8 @@
 
 pub(crate) mod calls;
 mod placement;
+mod skill_protocol;
+mod skills;
 mod status;
 mod wake;
 
@@ -22,6 +24,7 @@ struct Shared {
     id: WorkspaceId,
     provisioner: Provisioner,
     sandbox: Sandbox,
+    skills_due: parking_lot::Mutex<crate::skills::Due>,
     placement: Mutex<Option<placement::Placement>>,
 }
 
@@ -31,6 +34,7 @@ impl Workspace {
             id,
             provisioner,
             sandbox: Sandbox::default(),
+            skills_due: Default::default(),
             placement: Mutex::default(),
         }))
     }

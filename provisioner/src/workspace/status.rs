@@ -24,7 +24,7 @@ impl Workspace {
             "workdir": self.workdir(),
             "wakes": sandbox.wakes,
             "last_wake_reason": sandbox.last_wake_reason,
-            "materialized_skills": [],
+            "materialized_skills": self.delivered_skills().await,
             "servers": [],
             "enforced": enforcement.enforced,
             "not_enforced": enforcement.not_enforced,

@@ -29,7 +29,7 @@ impl Workspace {
     ) -> Result<Arc<Awake>> {
         let waking = self.0.sandbox.wake(reason, self.start_timeout(), || self.launching());
         let awake = progress.during("Starting the sandbox", waking).await?;
-        tracing::debug!(reason, count = mentions.len());
+        progress.during("Delivering skills", self.deliver_skills(mentions)).await?;
         Ok(awake)
     }
 

@@ -99,7 +99,8 @@ impl Kind {
 }
 
 impl TextEncoding {
-    pub(super) fn utf16(self) -> Option<&'static encoding_rs::Encoding> {
+    /// Its decoder, if it is UTF-16.
+    pub fn utf16(self) -> Option<&'static encoding_rs::Encoding> {
         match self {
             Self::Utf8 => None,
             Self::Utf16Le => Some(encoding_rs::UTF_16LE),

@@ -1,0 +1,215 @@
+//! Puts skills into a workspace's folder: stage a copy, record the intent, rename it into place, record the delivery.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::ops::Bound;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
+use rustix::fs::{RenameFlags, renameat_with};
+
+use super::folder::{Origin, SkillFolder};
+use super::mentions::{Mentions, references};
+use super::state::State;
+use super::{OpenSkill, Sources, View};
+use crate::store::{Delivery, create_private_dir};
+
+const NEW: &str = "new";
+const OLD: &str = "old";
+
+/// What one workspace must receive before its next operation, whatever that mentions.
+#[derive(Default)]
+pub struct Due {
+    opened: BTreeSet<String>,
+    /// The generation of the sources with which all the copies were last compared.
+    compared_with: Option<u64>,
+}
+
+impl Due {
+    pub fn is_nothing(&self, sources: &Sources) -> bool {
+        self.opened.is_empty() && self.compared_with == Some(sources.generation())
+    }
+}
+
+impl View<'_> {
+    /// The model may use this skill's files from now on, without naming it.
+    pub fn note_opened(&self, open: &OpenSkill) {
+        self.due.lock().opened.insert(open.skill.folder.clone());
+    }
+
+    /// Fails only for a skill that `mentions` names; trouble with any other is logged.
+    pub fn deliver(&self, mentions: &Mentions, always_all: bool) -> Result<()> {
+        // Held throughout, so that no other operation finds nothing due and runs ahead of the delivery.
+        let mut due = self.due.lock();
+        let mut wanted = due.opened.clone();
+        if !mentions.is_empty() {
+            wanted.extend(self.folders_for(mentions));
+        }
+        let mut generation = self.sources.generation();
+        let mut refreshed = BTreeSet::new();
+        if due.compared_with != Some(generation) {
+            refreshed.extend(self.records()?.into_keys());
+            if always_all || !refreshed.is_empty() {
+                let found = self.sources.recent();
+                generation = self.sources.generation();
+                refreshed.extend(found.skills.keys().filter(|_| always_all).cloned());
+            }
+        }
+        if mentions.all {
+            refreshed.extend(
+                self.sources.search().skills.keys().cloned().chain(self.records()?.into_keys()),
+            );
+        }
+        let mut outcome = Ok(());
+        if !wanted.is_empty() || !refreshed.is_empty() {
+            let courier = Courier::new(self)?;
+            let mut done = HashSet::new();
+            let mut deliver = |folder: &String| match courier.bring_up_to_date(folder) {
+                Ok(()) => {}
+                Err(error) if mentions.named.contains(folder) => outcome = Err(error),
+                Err(error) => tracing::warn!("{error:#}"),
+            };
+            while let Some(folder) = wanted.pop_first() {
+                deliver(&folder);
+                let siblings = self.siblings_of(&folder);
+                done.insert(folder);
+                wanted.extend(siblings.into_iter().filter(|sibling| !done.contains(sibling)));
+            }
+            refreshed.iter().filter(|folder| !done.contains(*folder)).for_each(deliver);
+        }
+        *due = Due { opened: BTreeSet::new(), compared_with: Some(generation) };
+        outcome
+    }
+
+    fn folders_for(&self, mentions: &Mentions) -> BTreeSet<String> {
+        let mut found = self.sources.recent();
+        if mentions
+            .named
+            .iter()
+            .any(|name| !found.skills.contains_key(name) && !self.copies.has(name))
+        {
+            found = self.sources.search();
+        }
+        let mut folders: BTreeSet<_> = mentions
+            .siblings
+            .iter()
+            .filter(|name| found.skills.contains_key(*name))
+            .cloned()
+            .collect();
+        for name in &mentions.named {
+            if found.skills.contains_key(name) || self.copies.has(name) {
+                folders.insert(name.clone());
+            } else {
+                // A program may add the rest of the name, as in `"skills/pdf-" + kind`.
+                let later = found
+                    .skills
+                    .range::<str, _>((Bound::Included(name.as_str()), Bound::Unbounded));
+                folders.extend(
+                    later
+                        .map(|(folder, _)| folder)
+                        .take_while(|folder| folder.starts_with(name))
+                        .cloned(),
+                );
+            }
+        }
+        folders
+    }
+
+    fn siblings_of(&self, folder: &str) -> Vec<String> {
+        let Ok(Some(copy)) = self.copies.open_skill(folder) else { return Vec::new() };
+        let found = self.sources.recent();
+        references(&copy).into_iter().filter(|name| found.skills.contains_key(name)).collect()
+    }
+}
+
+/// Holds a workspace's delivery lock, which other processes respect too.
+struct Courier<'a> {
+    view: &'a View<'a>,
+    staging: PathBuf,
+    _lock: File,
+}
+
+impl<'a> Courier<'a> {
+    fn new(view: &'a View<'a>) -> Result<Self> {
+        create_private_dir(&view.copies.host_workdir)?;
+        let path = view.private_folder.join("skills.lock");
+        let lock = File::create(&path).and_then(|lock| lock.lock().map(|()| lock));
+        let _lock = lock.with_context(|| format!("cannot lock {}", path.display()))?;
+        Ok(Self { view, staging: view.private_folder.join("skills-staging"), _lock })
+    }
+
+    fn bring_up_to_date(&self, folder: &str) -> Result<()> {
+        let View { store, id, copies, sources, .. } = self.view;
+        let record = self.view.record(folder)?;
+        if record.is_none() && copies.has(folder) {
+            return Ok(());
+        }
+        let source = sources.open(folder).map(|(_, files)| files);
+        let state = || self.view.state_of(folder, record.as_ref(), || source.as_ref());
+        match (state(), &record) {
+            (State::Copy, Some(record @ Delivery { intended: Some(intended), .. })) => {
+                let present = copies.fingerprint(folder).filter(|copy| record.covers(copy));
+                let delivered = present.or_else(|| Some(intended.clone()));
+                store.record_delivery(id, folder, &Delivery { delivered, intended: None })
+            }
+            (State::Copy | State::Deleted, _) => Ok(()),
+            (State::Undelivered, _) if source.is_none() => store.forget_delivery(id, folder),
+            (before @ (State::Undelivered | State::Outdated), _) => {
+                let outcome = self.stage(source.as_ref()).and_then(|staged| {
+                    // Copying takes a while, and the sandbox may have started an edit since.
+                    if state() == before { self.install(folder, staged, before) } else { Ok(()) }
+                });
+                if let Err(error) = self.clear_staging() {
+                    tracing::warn!("cannot remove {}: {error}", self.staging.display());
+                }
+                outcome
+            }
+        }
+        .with_context(|| {
+            format!("cannot deliver the skill {folder:?} to {}", self.view.skills_path().display())
+        })
+    }
+
+    /// Gives the fingerprint of what was copied, which the source may no longer have.
+    fn stage(&self, source: Option<&SkillFolder>) -> Result<Option<String>> {
+        self.clear_staging()?;
+        fs::create_dir(&self.staging)?;
+        let Some(source) = source else { return Ok(None) };
+        let path = self.staging.join(NEW);
+        source.copy_to(&path)?;
+        let dir = Dir::open_ambient_dir(path, ambient_authority())?;
+        let staged = SkillFolder::new(dir, Origin::Workspace, |_| Err(ErrorKind::NotFound.into()))?;
+        staged.context("the staged copy disappeared")?.fingerprint().map(Some)
+    }
+
+    /// With nothing staged, this withdraws the copy.
+    fn install(&self, folder: &str, staged: Option<String>, state: State) -> Result<()> {
+        let View { store, id, copies, .. } = self.view;
+        let skills =
+            copies.create().context("it cannot be opened as a folder; remove what has its name")?;
+        let staging = Dir::open_ambient_dir(&self.staging, ambient_authority())?;
+        let present = copies.fingerprint(folder).filter(|_| state == State::Outdated);
+        let intended = staged.clone().or_else(|| present.clone());
+        store.record_delivery(id, folder, &Delivery { delivered: present, intended })?;
+        if staged.is_none() {
+            skills.rename(folder, &staging, OLD)?;
+            return store.forget_delivery(id, folder);
+        }
+        if state == State::Undelivered {
+            staging.rename(NEW, &skills, folder)?;
+        } else if renameat_with(&staging, NEW, &skills, folder, RenameFlags::EXCHANGE).is_err() {
+            // Not every file system can swap two folders.
+            skills.rename(folder, &staging, OLD)?;
+            staging.rename(NEW, &skills, folder)?;
+        }
+        store.record_delivery(id, folder, &Delivery { delivered: staged, intended: None })
+    }
+
+    fn clear_staging(&self) -> io::Result<()> {
+        fs::remove_dir_all(&self.staging)
+            .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    }
+}

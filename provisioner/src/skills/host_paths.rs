@@ -1,0 +1,81 @@
+//! Follows the operator's links to skills, but none that the sandbox could have made to reach the rest of the host.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
+
+use super::folder::{OPEN_FLAGS, Origin, SkillFolder, open_beneath};
+
+const MAX_LINKS: usize = 40;
+
+pub struct HostPaths {
+    /// The project and the writable mounts, without links, outermost first.
+    writable: Vec<PathBuf>,
+}
+
+impl HostPaths {
+    pub fn new<'a>(writable: impl Iterator<Item = &'a PathBuf>) -> Self {
+        let mut writable: Vec<_> =
+            writable.map(|path| path.canonicalize().unwrap_or_else(|_| path.clone())).collect();
+        writable.sort();
+        Self { writable }
+    }
+
+    /// `path` without links.
+    pub fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
+        let mut pending: Vec<OsString> =
+            std::path::absolute(path)?.iter().rev().map(Into::into).collect();
+        let mut resolved = PathBuf::new();
+        let mut links = 0;
+        let mut passed_writable_link = false;
+        while let Some(name) = pending.pop() {
+            if name == ".." {
+                resolved.pop();
+            } else if name != "." {
+                resolved.push(name);
+                if fs::symlink_metadata(&resolved)?.is_symlink() {
+                    links += 1;
+                    if links > MAX_LINKS {
+                        return Err(io::Error::other("its links form a loop"));
+                    }
+                    passed_writable_link |= self.split(&resolved).is_some();
+                    pending.extend(fs::read_link(&resolved)?.iter().rev().map(Into::into));
+                    resolved.pop();
+                }
+            }
+        }
+        if passed_writable_link && self.split(&resolved).is_none() {
+            return Err(io::Error::other(format!(
+                "it is a link out of a folder that the sandbox can write; if you trust {}, name it with --skills",
+                resolved.display()
+            )));
+        }
+        Ok(resolved)
+    }
+
+    /// The skill at a resolved path, or `None` if that folder has no manifest.
+    pub fn open_skill(&self, resolved: &Path) -> io::Result<Option<SkillFolder>> {
+        let follow = |name: &_| self.open(&self.resolve(&resolved.join(name))?);
+        SkillFolder::new(Dir::from_std_file(self.open(resolved)?), Origin::Source, follow)
+    }
+
+    /// Stays beneath a writable folder, where a link may have appeared since the path was resolved.
+    fn open(&self, resolved: &Path) -> io::Result<File> {
+        match self.split(resolved) {
+            Some((root, rest)) => open_beneath(
+                &Dir::open_ambient_dir(root, ambient_authority())?,
+                &Path::new(".").join(rest),
+            ),
+            None => File::options().read(true).custom_flags(OPEN_FLAGS).open(resolved),
+        }
+    }
+
+    fn split<'a>(&self, path: &'a Path) -> Option<(&Path, &'a Path)> {
+        self.writable.iter().find_map(|root| Some((root.as_path(), path.strip_prefix(root).ok()?)))
+    }
+}

@@ -1,0 +1,57 @@
+//! Skills: finding and reading them on the host, and handing them to a sandbox on need.
+//!
+//! The operator's [`Sources`] are shared by all workspaces and never written to. A [`View`] joins them with one
+//! workspace's delivery records and its own copies, and `state` alone decides which of the two is the truth.
+//! Everything here blocks, and checks the disk on each request; caches only save reading a file twice.
+
+pub mod catalogue;
+mod contents;
+mod copies;
+mod delivery;
+mod discovery;
+pub mod extension;
+mod file_cache;
+mod folder;
+mod front_matter;
+mod header;
+mod host_paths;
+pub mod instructions;
+mod mentions;
+pub mod search;
+mod sources;
+mod state;
+mod text;
+mod view;
+mod yaml;
+
+use std::fmt;
+use std::path::PathBuf;
+
+pub use contents::Reach;
+pub use delivery::Due;
+pub use folder::{MANIFEST, Node, without_dots};
+pub use mentions::Mentions;
+pub use sources::Sources;
+pub use text::{one_line, shorten};
+pub use view::{Listing, OpenSkill, Skill, View};
+
+/// The folder in the workdir that holds the skills.
+pub const SKILLS_FOLDER: &str = "skills";
+
+/// Something that looks like a skill and was not loaded.
+#[derive(Clone, PartialEq)]
+pub struct Skipped {
+    pub path: PathBuf,
+    pub reason: String,
+}
+
+impl fmt::Display for Skipped {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "skipped {}: {}", self.path.display(), self.reason)
+    }
+}
+
+/// A request names a skill, a file or a page that does not exist. The message says what does.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NotFound(pub String);

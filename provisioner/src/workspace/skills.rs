@@ -1,0 +1,85 @@
+//! A workspace's skills. Nothing here wakes the sandbox.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use napbox_shared::view::{self, Window};
+
+use super::Workspace;
+use crate::config::Materialize;
+use crate::skills::{Mentions, SKILLS_FOLDER, View, catalogue, without_dots};
+
+impl Workspace {
+    /// Runs `work` on the skills as they are now, on a thread that may block.
+    pub(crate) async fn with_skills<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&View<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let workspace = self.clone();
+        tokio::task::spawn_blocking(move || {
+            let provisioner = workspace.provisioner();
+            let due = &workspace.0.skills_due;
+            work(&View::new(
+                provisioner.skill_sources(),
+                provisioner.store(),
+                workspace.id(),
+                due,
+                workspace.workdir(),
+            ))
+        })
+        .await?
+    }
+
+    /// Gives the sandbox the skills that an operation with these `mentions` may use.
+    pub(crate) async fn deliver_skills(&self, mentions: &[&str]) -> Result<()> {
+        let sources = self.provisioner().skill_sources();
+        // Without sources, as in a bare `napbox exec`, what another process delivered must not be withdrawn.
+        if sources.is_empty() {
+            return Ok(());
+        }
+        let mentions = Mentions::in_operation(mentions);
+        if mentions.is_empty()
+            && self.0.skills_due.try_lock().is_some_and(|due| due.is_nothing(sources))
+        {
+            return Ok(());
+        }
+        let always_all = self.provisioner().config().skills.materialize == Materialize::All;
+        self.with_skills(move |skills| skills.deliver(&mentions, always_all)).await
+    }
+
+    /// The skills that the model may use, in at most `budget_bytes`; empty if there are none.
+    pub(crate) async fn skill_catalogue(&self, budget_bytes: usize) -> String {
+        let rendered = self
+            .with_skills(move |skills| Ok(catalogue::render(&skills.list()?.skills, budget_bytes)));
+        rendered
+            .await
+            .inspect_err(|error| tracing::warn!("cannot list the skills: {error:#}"))
+            .unwrap_or_default()
+    }
+
+    /// The folders under `<workdir>/skills` that napbox delivered and that are still there, sorted.
+    pub(crate) async fn delivered_skills(&self) -> Vec<String> {
+        let delivered = self.with_skills(|skills| skills.delivered()).await;
+        delivered
+            .inspect_err(|error| tracing::warn!("cannot list the delivered skills: {error:#}"))
+            .unwrap_or_default()
+    }
+
+    /// Reads a path in `<workdir>/skills`. `None` for any other, and for one that only the sandbox can resolve.
+    pub(crate) async fn read_skill_path(
+        &self,
+        path: &str,
+        window: Window,
+    ) -> Result<Option<view::View>> {
+        let workdir = PathBuf::from(self.workdir().unwrap_or_default());
+        let start = self.provisioner().config().sandbox.project.as_ref().unwrap_or(&workdir);
+        let path = without_dots(&start.join(path));
+        let Ok(inner) = path.strip_prefix(workdir.join(SKILLS_FOLDER)).map(PathBuf::from) else {
+            return Ok(None);
+        };
+        self.with_skills(move |skills| {
+            skills.open_path(&inner)?.map(|node| node.show(&path, window)).transpose()
+        })
+        .await
+    }
+}
