@@ -2,8 +2,9 @@
 
 use std::io;
 
-use bytes::Bytes;
-use futures::{SinkExt, StreamExt};
+use bytes::{Bytes, BytesMut};
+use futures::stream::{SplitSink, SplitStream};
+use futures::{Sink, SinkExt, Stream, StreamExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::OwnedSemaphorePermit;
@@ -16,19 +17,29 @@ use crate::mcp::MAX_MESSAGE_BYTES;
 /// The largest frame: a whole MCP message and the request around it.
 pub const MAX_FRAME_BYTES: usize = MAX_MESSAGE_BYTES + (1 << 20);
 
-/// A two-way sequence of frames. What was sent before it is dropped still arrives.
+type Frames = Framed<Compat<yamux::Stream>, LengthDelimitedCodec>;
+
+/// A two-way sequence of frames, or one way of it. What was sent before it is dropped still arrives.
 #[derive(Debug)]
-pub struct Channel {
-    frames: Framed<Compat<yamux::Stream>, LengthDelimitedCodec>,
-    _slot: Option<OwnedSemaphorePermit>,
+pub struct Channel<F = Frames> {
+    frames: F,
+    slot: Option<OwnedSemaphorePermit>,
 }
 
 impl Channel {
     pub(super) fn new(stream: yamux::Stream, slot: Option<OwnedSemaphorePermit>) -> Self {
         let codec = LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_BYTES).new_codec();
-        Self { frames: Framed::new(stream.compat(), codec), _slot: slot }
+        Self { frames: Framed::new(stream.compat(), codec), slot }
     }
 
+    /// Its sending and its receiving half, for operations in which both ends may talk at once.
+    pub fn split(self) -> (Channel<SplitSink<Frames, Bytes>>, Channel<SplitStream<Frames>>) {
+        let (sending, receiving) = self.frames.split();
+        (Channel { frames: sending, slot: None }, Channel { frames: receiving, slot: self.slot })
+    }
+}
+
+impl<F: Sink<Bytes, Error = io::Error> + Unpin> Channel<F> {
     /// Sends `message` as one JSON frame.
     pub async fn send(&mut self, message: &impl Serialize) -> Result<(), LinkError> {
         let json =
@@ -40,7 +51,9 @@ impl Channel {
     pub async fn send_bytes(&mut self, bytes: Bytes) -> Result<(), LinkError> {
         self.frames.send(bytes).await.map_err(link_error)
     }
+}
 
+impl<F: Stream<Item = io::Result<BytesMut>> + Unpin> Channel<F> {
     /// Receives one JSON frame. Cancel-safe.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, LinkError> {
         let frame = self.receive_bytes().await?;

@@ -1,0 +1,89 @@
+//! One request on its way to a server, in a form that belongs to neither era.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::rpc::{RawObject, RpcError};
+use super::{Client, Logs};
+
+/// A client's request. Dropping the future that answers it cancels it at the server.
+#[derive(Clone)]
+pub struct Call {
+    /// The JSON-RPC method.
+    pub method: String,
+    /// The parameters, as the client wrote them.
+    pub params: RawObject,
+    /// Who is calling.
+    pub client: Client,
+    /// Which log messages it wants.
+    pub logs: Logs,
+    /// The called tool's input schema, where a transport needs it in order to mirror arguments in headers.
+    pub tool_schema: Option<Box<RawValue>>,
+    /// Who hears what the server says while it works.
+    pub audience: Option<Arc<dyn Audience>>,
+}
+
+impl Call {
+    /// A request of the router's own, on behalf of `client`.
+    pub fn new(method: &str, params: RawObject, client: &Client) -> Self {
+        let client = client.clone();
+        Self {
+            method: method.into(),
+            params,
+            client,
+            logs: Logs::Off,
+            tool_schema: None,
+            audience: None,
+        }
+    }
+
+    /// The parameter `key`, which must be a string.
+    pub fn required_text(&self, key: &str) -> Result<String, RpcError> {
+        let missing = || {
+            RpcError::invalid_params(format!(
+                "{} needs the parameter `{key}`, a string",
+                self.method
+            ))
+        };
+        self.params.get(key).ok_or_else(missing)
+    }
+}
+
+/// Whoever hears a server: the caller during a call, and any connected client otherwise.
+///
+/// A server's next message is not read until `notify` returns, which keeps the order and carries back-pressure.
+#[async_trait]
+pub trait Audience: Send + Sync {
+    /// Passes on a notification.
+    async fn notify(&self, method: &str, params: RawObject);
+
+    /// Passes on a request and waits for the answer. Dropping the future withdraws it.
+    async fn ask(&self, method: &str, _params: RawObject) -> Result<RawObject, RpcError> {
+        Err(RpcError::nobody_to_ask(method))
+    }
+
+    /// Whether `ask` can reach a client at all.
+    fn takes_questions(&self) -> bool {
+        false
+    }
+}
+
+/// How a call ended. A result may still be `input_required`.
+pub type Outcome = Result<RawObject, CallError>;
+
+/// A call without a result.
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+pub enum CallError {
+    /// A JSON-RPC error, which reaches the client as it is.
+    #[error("{}", .0.message)]
+    Rpc(#[from] RpcError),
+    /// The server could not be started, died or took too long.
+    #[error("{0}")]
+    Failed(String),
+    /// The server is known not to have seen the call, so it may be sent again.
+    #[error("{0}")]
+    NotDelivered(String),
+}

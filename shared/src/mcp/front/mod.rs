@@ -1,0 +1,72 @@
+//! The side of the router that faces clients, of either era.
+//!
+//! rmcp keeps the life of a connection: the handshake, versions, per-request metadata, sessions and cancellation. Its
+//! types would bend what is relayed, so a transport shows it only a stand-in for each request ([`Session::admit`]).
+//! The request itself, and all that answers it, pass by as raw JSON.
+
+mod exchange;
+mod lifecycle;
+mod listen;
+mod outlet;
+mod parking;
+mod session;
+mod shape;
+mod stdio;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+
+pub use lifecycle::{Admitted, Arrival, Lifecycle, STAND_IN_METHOD};
+pub use outlet::Outlet;
+pub use parking::Parking;
+pub use session::Session;
+pub use shape::append_text;
+pub use stdio::serve_stdio;
+
+use super::router::Router;
+use super::upstream::Subscription;
+use super::{Call, CallError, Client, Outcome};
+
+/// What stands behind the front: a router, and whatever the program adds to it.
+#[async_trait]
+pub trait Handler: Send + Sync {
+    /// The servers.
+    fn router(&self) -> &Router;
+
+    /// Where calls wait for a modern client's input. It outlives any connection.
+    fn parking(&self) -> &Parking;
+
+    /// What to tell a client that connects.
+    async fn welcome(&self, client: &Client) -> Welcome;
+
+    /// Answers any request that is not about the connection itself.
+    async fn answer(&self, call: Call) -> Outcome {
+        self.router().answer(call).await
+    }
+
+    /// Subscribes to a resource.
+    async fn subscribe(&self, client: &Client, uri: &str) -> Result<Subscription, CallError> {
+        self.router().subscribe(client, uri).await
+    }
+}
+
+/// The answer to `initialize` and to `server/discover`.
+pub struct Welcome {
+    /// The program's name.
+    pub name: &'static str,
+    /// For the model; may be empty.
+    pub instructions: String,
+    /// Its capabilities.
+    pub capabilities: Value,
+}
+
+/// The capabilities of a router, which relays each of these whether or not its servers use it.
+pub fn relayed_capabilities() -> Value {
+    json!({
+        "tools": { "listChanged": true },
+        "prompts": { "listChanged": true },
+        "resources": { "listChanged": true, "subscribe": true },
+        "completions": {},
+        "logging": {},
+    })
+}

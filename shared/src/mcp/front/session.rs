@@ -1,0 +1,183 @@
+//! What is remembered of one client between its requests, which in the modern era is nothing.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Once, OnceLock};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::lifecycle::Request;
+use super::{Handler, Outlet, exchange, listen, shape};
+use crate::mcp::rpc::{Message, Questions, RawObject, RpcError};
+use crate::mcp::upstream::Subscription;
+use crate::mcp::{Audience, Call, Client, Logs, Outcome, meta, method};
+
+/// One client's connection.
+pub struct Session {
+    handler: Arc<dyn Handler>,
+    /// For what belongs to no request.
+    outlet: Outlet,
+    /// Set by `initialize`.
+    client: OnceLock<Client>,
+    listening: Once,
+    logs: Mutex<Logs>,
+    subscriptions: Mutex<HashMap<String, Option<Subscription>>>,
+    questions: Questions,
+    ended: CancellationToken,
+}
+
+impl Session {
+    /// A session that has not heard from its client yet. What belongs to no request goes to `outlet`.
+    pub fn new(handler: Arc<dyn Handler>, outlet: Outlet) -> Arc<Self> {
+        Arc::new(Self {
+            handler,
+            outlet,
+            client: OnceLock::new(),
+            listening: Once::new(),
+            logs: Mutex::new(Logs::Unfiltered),
+            subscriptions: Mutex::default(),
+            questions: Questions::default(),
+            ended: CancellationToken::new(),
+        })
+    }
+
+    /// The client will send nothing more: ends its subscriptions and fails the questions that wait for it.
+    pub fn end(&self) {
+        self.ended.cancel();
+        self.questions.abandon();
+        self.subscriptions.lock().clear();
+    }
+
+    pub(super) fn handler(&self) -> &Arc<dyn Handler> {
+        &self.handler
+    }
+
+    pub(super) fn questions(&self) -> &Questions {
+        &self.questions
+    }
+
+    pub(super) fn shake_hands(&self, client: Client) {
+        self.client.get_or_init(|| client);
+    }
+
+    /// Called for each message, so that a client hears nothing before it has the answer to `initialize`.
+    pub(super) fn start_listening(self: &Arc<Self>) {
+        if let Some(client) = self.client.get() {
+            self.listening.call_once(|| {
+                self.handler.router().audiences().join(client, None, Arc::downgrade(self) as _)
+            });
+        }
+    }
+
+    pub(super) fn pass_on(&self, method: &str, params: &RawObject) {
+        if let Some(client) = self.client.get() {
+            self.handler.router().notify_running(client, method, params);
+        }
+    }
+
+    /// Makes a request of a client of the handshake era.
+    pub(super) async fn ask_through(
+        &self,
+        outlet: &Outlet,
+        method: &str,
+        params: RawObject,
+    ) -> Result<RawObject, RpcError> {
+        if self.ended.is_cancelled()
+            || !self.client.get().is_some_and(|client| client.can_answer(method))
+        {
+            return Err(RpcError::nobody_to_ask(method));
+        }
+        let (question, answer) =
+            self.questions.open(method, params, |notice| outlet.send_now(notice));
+        if !outlet.send(question).await {
+            return Err(RpcError::nobody_to_ask(method));
+        }
+        answer.await
+    }
+
+    fn call_of(&self, method: &str, params: RawObject) -> Call {
+        let given = params.meta();
+        let declared = given.get::<String>(meta::VERSION);
+        let declared = declared.map(|version| {
+            Client::new(&version, given.get(meta::CAPABILITIES).unwrap_or_default())
+        });
+        let (client, logs) = match (self.client.get(), declared) {
+            (Some(client), declared) if !declared.as_ref().is_some_and(Client::is_modern) => {
+                (client.clone(), *self.logs.lock())
+            }
+            (_, declared) => (
+                declared.unwrap_or_else(Client::bare),
+                given.get(meta::LOG_LEVEL).map_or(Logs::Off, Logs::From),
+            ),
+        };
+        Call { logs, ..Call::new(method, params, &client) }
+    }
+
+    async fn answer_legacy(self: &Arc<Self>, call: Call, outlet: &Outlet) -> Outcome {
+        match call.method.as_str() {
+            method::SET_LOG_LEVEL => {
+                let level = call.params.get("level").ok_or_else(|| {
+                    RpcError::invalid_params("`level` is one of debug, info, notice, warning, error, critical, alert, emergency")
+                })?;
+                *self.logs.lock() = Logs::From(level);
+                self.handler.router().set_log_level(&call.client, level).await;
+            }
+            method::SUBSCRIBE => {
+                let uri = call.required_text("uri")?;
+                // Noted first, since a server may send an update ahead of its answer.
+                self.subscriptions.lock().entry(uri.clone()).or_default();
+                let subscription = self.handler.subscribe(&call.client, &uri).await;
+                let subscription =
+                    subscription.inspect_err(|_| drop(self.subscriptions.lock().remove(&uri)))?;
+                self.subscriptions.lock().insert(uri, Some(subscription));
+            }
+            method::UNSUBSCRIBE => {
+                drop(self.subscriptions.lock().remove(&call.required_text("uri")?))
+            }
+            _ => return exchange::with_requests(self, call, outlet).await,
+        }
+        Ok(RawObject::default())
+    }
+}
+
+impl Request {
+    /// Sends the response, after whatever precedes it.
+    pub async fn answer(self) {
+        let Self { session, outlet, id, method, params } = self;
+        let call = session.call_of(&method, params);
+        let modern = call.client.is_modern();
+        let outcome = match method.as_str() {
+            _ if !modern => session.answer_legacy(call, &outlet).await,
+            method::LISTEN => {
+                listen::serve(session.handler.as_ref(), &call, &id, &outlet, &session.ended).await
+            }
+            _ => exchange::with_round_trips(&session.handler, call, &outlet).await,
+        };
+        outlet
+            .send(Message::Response { id, outcome: shape::for_era(modern, &method, outcome) })
+            .await;
+    }
+}
+
+#[async_trait]
+impl Audience for Session {
+    async fn notify(&self, method: &str, params: RawObject) {
+        let wanted = match method {
+            method::LOG => self.logs.lock().admits(params.get("level")),
+            method::RESOURCE_UPDATED => listen::is_about(&params, self.subscriptions.lock().keys()),
+            _ => true,
+        };
+        if wanted {
+            self.outlet.send(Message::notification(method, params)).await;
+        }
+    }
+
+    async fn ask(&self, method: &str, params: RawObject) -> Result<RawObject, RpcError> {
+        self.ask_through(&self.outlet, method, params).await
+    }
+
+    fn takes_questions(&self) -> bool {
+        !self.ended.is_cancelled()
+    }
+}

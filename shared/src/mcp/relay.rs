@@ -1,0 +1,211 @@
+//! The hop between the host's router and the gateway's.
+//!
+//! One channel of the link stands for one connection of the gateway's, and lasts as long. Its frames are the
+//! [`Outgoing`] and [`Incoming`] of a [`Wire`], so nothing is bridged twice and no message loses its call.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::mpsc;
+use tokio::task::{AbortHandle, JoinSet};
+
+use super::router::Router;
+use super::rpc::{Message, Questions, RawObject, RpcError};
+use super::upstream::{
+    CallContext, Connection, Ending, Incoming, Outgoing, Related, Wire, WireEnd,
+};
+use super::{Audience, Call, CallError, Client, method};
+use crate::link::{Channel, LinkError};
+use crate::names::ServerName;
+
+const QUEUE: usize = 16;
+
+/// The host's end. `lost` says why, should the channel close without a reason from the gateway.
+pub fn wire_over(channel: Channel, lost: impl FnOnce() -> Ending + Send + 'static) -> Wire {
+    let (mut wire, WireEnd { mut outgoing, incoming }) = Wire::new();
+    wire.relayed = true;
+    tokio::spawn(async move {
+        let ending = match pump(channel, &mut outgoing, &incoming).await {
+            Ok(()) => Ending { intended: true, ..Ending::because("it was stopped") },
+            Err(LinkError::Closed) => lost(),
+            Err(error) => Ending::because(error.to_string()),
+        };
+        incoming.send(Incoming::Closed(ending)).await.ok();
+    });
+    wire
+}
+
+/// Moves frames both ways, each at its own pace, until `outgoing` closes or the channel fails.
+async fn pump<Out: Serialize, In: DeserializeOwned>(
+    channel: Channel,
+    outgoing: &mut mpsc::Receiver<Out>,
+    incoming: &mpsc::Sender<In>,
+) -> Result<(), LinkError> {
+    let (mut sender, mut receiver) = channel.split();
+    let sending = async {
+        while let Some(frame) = outgoing.recv().await {
+            match sender.send(&frame).await {
+                // The other end's last frames, with its reason, are still to be read.
+                Err(LinkError::Closed) => std::future::pending().await,
+                sent => sent?,
+            }
+        }
+        Ok(())
+    };
+    let receiving = async {
+        while incoming.send(receiver.receive().await?).await.is_ok() {}
+        Ok(())
+    };
+    tokio::select! {
+        sent = sending => sent,
+        received = receiving => received,
+    }
+}
+
+/// The gateway's end: lets the host use the server `name` of `router` until either goes away.
+pub async fn serve(channel: Channel, router: &Router, name: &ServerName, client: &Client) {
+    let (to_host, mut outgoing) = mpsc::channel(QUEUE);
+    let (incoming, mut from_host) = mpsc::channel(QUEUE);
+    let serving = async {
+        let host = Arc::new(Host { to_host, questions: Questions::default() });
+        let ending = use_server(&host, &mut from_host, router, name, client).await;
+        host.send(Incoming::Closed(ending)).await;
+        // The host drops the channel once it has read why.
+        while from_host.recv().await.is_some() {}
+    };
+    tokio::select! {
+        _ = pump(channel, &mut outgoing, &incoming) => {}
+        () = serving => {}
+    }
+}
+
+async fn use_server(
+    host: &Arc<Host>,
+    from_host: &mut mpsc::Receiver<Outgoing>,
+    router: &Router,
+    name: &ServerName,
+    client: &Client,
+) -> Ending {
+    let Some(server) = router.server(name) else {
+        return Ending::because("the gateway does not know it");
+    };
+    // Joined first, since a server may ask for the client's roots the moment it has shaken hands.
+    let bystander: Arc<dyn Audience> =
+        Arc::new(ToHost { host: host.clone(), related: Related::Nothing });
+    router.audiences().join(client, Some(name), Arc::downgrade(&bystander));
+    let connection = match server.connection(client).await {
+        Ok(connection) => connection,
+        Err(ending) => return ending,
+    };
+    let mut calls =
+        Calls { connection: connection.clone(), tasks: JoinSet::new(), by_id: HashMap::new() };
+    let ending = loop {
+        tokio::select! {
+            Some(outgoing) = from_host.recv() => calls.take(outgoing, host),
+            Some(Ok(id)) = calls.tasks.join_next() => drop(calls.by_id.remove(&id)),
+            ending = connection.ended() => break ending,
+        }
+    };
+    // A server may answer and then exit, and that answer counts.
+    while calls.tasks.join_next().await.is_some() {}
+    ending
+}
+
+/// The host's calls on one connection. Dropping this cancels them.
+struct Calls {
+    connection: Arc<Connection>,
+    tasks: JoinSet<u64>,
+    by_id: HashMap<u64, AbortHandle>,
+}
+
+impl Calls {
+    fn take(&mut self, Outgoing { message, context, .. }: Outgoing, host: &Arc<Host>) {
+        match (message, context) {
+            (
+                Message::Request { id, method, params },
+                Some(CallContext { client, logs, tool_schema }),
+            ) => {
+                let Some(number) = id.as_ours() else { return };
+                let audience =
+                    Arc::new(ToHost { host: host.clone(), related: Related::Call(number) });
+                let call =
+                    Call { method, params, client, logs, tool_schema, audience: Some(audience) };
+                let task =
+                    self.tasks.spawn(answer(self.connection.clone(), call, number, host.clone()));
+                self.by_id.insert(number, task);
+            }
+            (Message::Notification { method, params }, _) if method == method::CANCELLED => {
+                if let Some(task) = params.get("requestId").and_then(|id| self.by_id.remove(&id)) {
+                    task.abort();
+                }
+            }
+            (Message::Notification { method, params }, _) => {
+                self.connection.notify(&method, params)
+            }
+            (Message::Response { id, outcome }, _) => host.questions.answer(&id, outcome),
+            (Message::Request { .. }, None) => {}
+        }
+    }
+}
+
+async fn answer(connection: Arc<Connection>, call: Call, id: u64, host: Arc<Host>) -> u64 {
+    let outcome = match call.method.as_str() {
+        method::DISCOVER => {
+            Ok(RawObject::default().with("introduction", connection.introduction()))
+        }
+        _ => connection.call(call).await,
+    };
+    let response =
+        |outcome| Incoming::Message(Message::Response { id: id.into(), outcome }, Related::Nothing);
+    host.send(match outcome {
+        Ok(result) => response(Ok(result)),
+        Err(CallError::Rpc(error)) => response(Err(error)),
+        Err(failure) => Incoming::Failed(id, failure),
+    })
+    .await;
+    id
+}
+
+struct Host {
+    to_host: mpsc::Sender<Incoming>,
+    questions: Questions,
+}
+
+impl Host {
+    async fn send(&self, frame: Incoming) {
+        self.to_host.send(frame).await.ok();
+    }
+}
+
+/// Passes what a server says on to the host, with the call that it belongs to.
+struct ToHost {
+    host: Arc<Host>,
+    related: Related,
+}
+
+#[async_trait]
+impl Audience for ToHost {
+    async fn notify(&self, method: &str, params: RawObject) {
+        self.host
+            .send(Incoming::Message(Message::notification(method, params), self.related))
+            .await;
+    }
+
+    async fn ask(&self, method: &str, params: RawObject) -> Result<RawObject, RpcError> {
+        let Host { to_host, questions } = self.host.as_ref();
+        let withdraw = |notice| drop(to_host.try_send(Incoming::Message(notice, Related::Nothing)));
+        let (question, answer) = questions.open(method, params, withdraw);
+        self.host.send(Incoming::Message(question, self.related)).await;
+        tokio::select! {
+            answer = answer => answer,
+            () = to_host.closed() => Err(RpcError::nobody_to_ask(method)),
+        }
+    }
+
+    fn takes_questions(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,177 @@
+//! What one server offers, and how it is asked for that.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::mcp::rpc::{RawObject, RpcError};
+use crate::mcp::upstream::Connection;
+use crate::mcp::{Call, CallError, Client};
+use crate::names::ServerName;
+
+/// A list that goes past either limit is refused rather than cut short in silence.
+const MAX_PAGES: usize = 10_000;
+const MAX_LIST_BYTES: usize = 32 << 20;
+
+/// The four lists of MCP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names are the protocol's")]
+pub enum Kind {
+    Tools,
+    Prompts,
+    Resources,
+    Templates,
+}
+
+impl Kind {
+    /// Each of them, in the order of their discriminants.
+    pub const ALL: [Self; 4] = [Self::Tools, Self::Prompts, Self::Resources, Self::Templates];
+
+    /// The list that `method` asks for.
+    pub fn listed_by(method: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.method() == method)
+    }
+
+    fn method(self) -> &'static str {
+        ["tools/list", "prompts/list", "resources/list", "resources/templates/list"][self as usize]
+    }
+
+    /// The field of a result that holds the list.
+    pub fn field(self) -> &'static str {
+        ["tools", "prompts", "resources", "resourceTemplates"][self as usize]
+    }
+
+    /// The field that identifies an item.
+    pub fn key(self) -> &'static str {
+        ["name", "name", "uri", "uriTemplate"][self as usize]
+    }
+
+    /// The capability that covers it.
+    pub(super) fn feature(self) -> &'static str {
+        ["tools", "prompts", "resources", "resources"][self as usize]
+    }
+}
+
+/// One tool, prompt, resource or template.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Item {
+    /// The server's own name or URI for it.
+    pub key: String,
+    /// Its entry, as the server listed it.
+    pub entry: RawObject,
+}
+
+/// All that a server offers to one kind of client. This is a stored format.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Catalogue {
+    /// Its instructions for the model.
+    pub instructions: Option<Arc<str>>,
+    /// Whether it has resources, listed or not.
+    pub has_resources: bool,
+    /// By [`Kind`].
+    pub(super) lists: [Arc<[Item]>; 4],
+}
+
+impl Catalogue {
+    /// One of its lists.
+    pub fn list(&self, kind: Kind) -> &[Item] {
+        &self.lists[kind as usize]
+    }
+}
+
+/// Keeps catalogues beyond the life of a process, so that listing starts nothing.
+pub trait CatalogueStore: Send + Sync {
+    /// The last one that was saved for this kind of client.
+    fn load(&self, server: &ServerName, client: &Client) -> Option<Arc<Catalogue>>;
+
+    /// Saves one that the server has just given.
+    fn save(&self, server: &ServerName, client: &Client, catalogue: &Arc<Catalogue>);
+}
+
+/// Asks for every page of a list.
+pub(super) async fn fetch(
+    connection: &Connection,
+    client: &Client,
+    kind: Kind,
+) -> Result<Arc<[Item]>, CallError> {
+    // Some servers with tools forget to declare them.
+    if kind != Kind::Tools && !connection.introduction().offers(kind.feature()) {
+        return Ok(Arc::default());
+    }
+    let (mut items, mut keys, mut cursors) = (Vec::new(), HashSet::new(), HashSet::new());
+    let (mut params, mut bytes) = (RawObject::default(), 0);
+    for _ in 0..MAX_PAGES {
+        let page = match connection.call(Call::new(kind.method(), params, client)).await {
+            Err(CallError::Rpc(error)) if error.code == RpcError::METHOD_NOT_FOUND => {
+                return Ok(items.into());
+            }
+            Err(CallError::Rpc(_)) if !connection.introduction().offers(kind.feature()) => {
+                return Ok(items.into());
+            }
+            Err(CallError::Rpc(error)) => {
+                return Err(CallError::Failed(format!("{} failed: {error}", kind.method())));
+            }
+            page => page?,
+        };
+        bytes += page.raw(kind.field()).map_or(0, |list| list.get().len());
+        if bytes > MAX_LIST_BYTES {
+            break;
+        }
+        let entries: Vec<Box<serde_json::value::RawValue>> =
+            page.get(kind.field()).unwrap_or_default();
+        items.extend(
+            entries
+                .iter()
+                .filter_map(|entry| item(entry.get(), kind))
+                .filter(|item| keys.insert(item.key.clone())),
+        );
+        // The empty string is a cursor like any other. One that comes round again ends the list.
+        match page.raw("nextCursor") {
+            Some(cursor) if cursors.insert(cursor.get().to_owned()) => {
+                params = RawObject::default().with("cursor", cursor)
+            }
+            _ => return Ok(items.into()),
+        }
+    }
+    let limits = format!("{MAX_PAGES} pages or {} MiB", MAX_LIST_BYTES >> 20);
+    Err(CallError::Failed(format!("its {} went past the limit of {limits}", kind.method())))
+}
+
+/// Strict clients refuse a whole list for one bad entry, so an entry is made whole or left out.
+fn item(entry: &str, kind: Kind) -> Option<Item> {
+    let mut entry: RawObject = serde_json::from_str(entry).ok()?;
+    let key: String = entry.get(kind.key())?;
+    if entry.get::<String>("name").is_none() {
+        entry.set("name", &key);
+    }
+    if kind == Kind::Tools {
+        let schema: RawObject = entry.get("inputSchema").unwrap_or_default();
+        if schema.raw("type").is_none() {
+            entry.set("inputSchema", &schema.with("type", "object"));
+        }
+    }
+    let nulls: Vec<String> = entry
+        .iter()
+        .filter(|(_, value)| value.get() == "null")
+        .map(|(key, _)| key.into())
+        .collect();
+    nulls
+        .iter()
+        .filter(|key| OPTIONAL_FIELDS.contains(&key.as_str()))
+        .for_each(|key| drop(entry.remove(key)));
+    Some(Item { key, entry })
+}
+
+/// These may be absent but not `null`.
+const OPTIONAL_FIELDS: &[&str] = &[
+    "title",
+    "description",
+    "outputSchema",
+    "annotations",
+    "arguments",
+    "icons",
+    "mimeType",
+    "size",
+    "_meta",
+];

@@ -1,0 +1,134 @@
+//! Takes one call to its server: the start, with progress while it is slow, and the server's time limit.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use super::entry::Entry;
+use crate::mcp::rpc::{RawObject, RpcError};
+use crate::mcp::upstream::Connection;
+use crate::mcp::{Audience, Call, CallError, Outcome, meta, method};
+
+impl Entry {
+    /// Sends `call`, whose names are the server's own.
+    pub async fn forward(self: &Arc<Self>, call: Call) -> Outcome {
+        // An HTTP server may have forgotten its session, and says so without running the call.
+        let again =
+            matches!(self.server.definition().transport, crate::mcp::Transport::Http { .. })
+                .then(|| call.clone());
+        let outcome = match (self.attempt(call).await, again) {
+            (Err(CallError::NotDelivered(_)), Some(call)) => self.attempt(call).await,
+            (outcome, _) => outcome,
+        };
+        outcome.map_err(|error| self.blame(error))
+    }
+
+    /// Puts the server's name to a failure. Its own errors pass as they are.
+    pub fn blame(&self, error: CallError) -> CallError {
+        match error {
+            CallError::Rpc(_) => error,
+            failure => CallError::Failed(format!(
+                "MCP server `{}`: {failure}",
+                self.server.definition().name
+            )),
+        }
+    }
+
+    async fn attempt(self: &Arc<Self>, call: Call) -> Outcome {
+        let connection = self.connect_for(&call).await?;
+        self.verify(&call.client, &connection);
+        if call.method == method::COMPLETE && !connection.introduction().offers("completions") {
+            // Servers from before that capability existed complete all the same.
+            return connection.call(call).await.or_else(|_| Ok(no_completions()));
+        }
+        match self.server.definition().call_timeout {
+            Some(limit) => call_within(&connection, call, limit).await,
+            None => connection.call(call).await,
+        }
+    }
+
+    async fn connect_for(&self, call: &Call) -> Result<Arc<Connection>, CallError> {
+        let mut connecting = pin!(async {
+            self.server.connector().prepare(call).await?;
+            self.server.connection(&call.client).await
+        });
+        let mut seconds = 0;
+        loop {
+            if let Ok(connected) = timeout(Duration::from_secs(1), &mut connecting).await {
+                return connected.map_err(|ending| CallError::Failed(ending.to_string()));
+            }
+            seconds += 1;
+            let message =
+                format!("Starting the MCP server {} ({seconds} s)", self.server.definition().name);
+            // Small enough to stay below the server's own progress, which must rise from here.
+            let progress = json!({ "progress": f64::from(seconds) / 1e6, "message": message });
+            if let Some(audience) = &call.audience {
+                audience.notify(method::PROGRESS, RawObject::of(&progress)).await;
+            }
+        }
+    }
+}
+
+/// The result of `completion/complete` where there is nothing to suggest.
+pub fn no_completions() -> RawObject {
+    RawObject::default().with("completion", &json!({ "values": [] }))
+}
+
+/// Fails a call after `limit` without progress. Time that the client takes over a question does not count.
+async fn call_within(connection: &Connection, mut call: Call, limit: Duration) -> Outcome {
+    let (open_questions, mut signs_of_life) = watch::channel(0);
+    let watchdog = Arc::new(Watchdog { caller: call.audience.take(), open_questions });
+    call.audience = Some(watchdog.clone());
+    if call.params.meta().raw(meta::PROGRESS_TOKEN).is_none() {
+        call.params.edit_meta(|meta| meta.set(meta::PROGRESS_TOKEN, &0));
+    }
+    let silence = async {
+        while timeout(limit, signs_of_life.changed()).await.is_ok() || *signs_of_life.borrow() > 0 {
+        }
+    };
+    tokio::select! {
+        outcome = connection.call(call) => outcome,
+        () = silence => Err(CallError::Failed(format!(
+            "the call timed out after {limit:?} without progress and was cancelled; its outcome is unknown. \
+             If it needs longer, raise the server's `timeout`."
+        ))),
+    }
+}
+
+struct Watchdog {
+    caller: Option<Arc<dyn Audience>>,
+    open_questions: watch::Sender<usize>,
+}
+
+#[async_trait]
+impl Audience for Watchdog {
+    async fn notify(&self, method: &str, params: RawObject) {
+        if method == method::PROGRESS {
+            self.open_questions.send_modify(|_| {});
+        }
+        if let Some(caller) = &self.caller {
+            caller.notify(method, params).await;
+        }
+    }
+
+    async fn ask(&self, method: &str, params: RawObject) -> Result<RawObject, RpcError> {
+        struct Open<'a>(&'a watch::Sender<usize>);
+        impl Drop for Open<'_> {
+            fn drop(&mut self) {
+                self.0.send_modify(|open| *open -= 1);
+            }
+        }
+        self.open_questions.send_modify(|open| *open += 1);
+        let _open = Open(&self.open_questions);
+        self.caller
+            .as_ref()
+            .ok_or_else(|| RpcError::nobody_to_ask(method))?
+            .ask(method, params)
+            .await
+    }
+}

@@ -1,0 +1,247 @@
+//! Merges servers into one catalogue, and takes each request to the server that it is for.
+
+mod catalogue;
+mod entry;
+mod forward;
+mod naming;
+mod requests;
+mod view;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+
+pub use catalogue::{Catalogue, CatalogueStore, Item, Kind};
+use entry::Entry;
+pub use forward::no_completions;
+pub use naming::legal as legal_name;
+pub use requests::list_result;
+use view::Sources;
+pub use view::{Names, Route};
+
+use super::rpc::RawObject;
+use super::upstream::{Audiences, Connector, Server, ServerState};
+use super::{Call, CallError, Client, LogLevel, Logs, ServerDefinition, method};
+use crate::names::ServerName;
+
+/// How long a handshake waits for the instructions of servers that can be asked without a wake.
+const INTRODUCTION_PATIENCE: Duration = Duration::from_secs(2);
+
+/// How a router behaves.
+#[derive(Clone)]
+pub struct RouterOptions {
+    /// The longest name of a tool or prompt. Clients add a prefix of their own, and some stop at 60 in all.
+    pub max_name_length: usize,
+    /// How long a list request waits for servers. Some clients give up after five seconds.
+    pub discovery_timeout: Duration,
+    /// Names that no server's tool may take.
+    pub reserved_tools: Arc<[&'static str]>,
+    /// Where catalogues outlive the router.
+    pub store: Option<Arc<dyn CatalogueStore>>,
+}
+
+impl Default for RouterOptions {
+    fn default() -> Self {
+        Self {
+            max_name_length: 40,
+            discovery_timeout: Duration::from_secs(4),
+            reserved_tools: Arc::default(),
+            store: None,
+        }
+    }
+}
+
+/// Any number of servers behind one set of names. It starts none until one is needed.
+pub struct Router {
+    options: RouterOptions,
+    entries: Mutex<Vec<Arc<Entry>>>,
+    audiences: Arc<Audiences>,
+    /// The table that the last tool call used.
+    tool_names: Mutex<Option<Arc<Names>>>,
+}
+
+/// How one server is doing.
+pub struct ServerStatus {
+    /// Its name.
+    pub name: ServerName,
+    /// Its state, which is also `Failed` when it runs but could not list its tools.
+    pub state: ServerState,
+    /// How many tools it offers, if that is known.
+    pub tools: Option<usize>,
+}
+
+impl Router {
+    /// A router without servers.
+    pub fn new(options: RouterOptions) -> Self {
+        Self {
+            options,
+            entries: Mutex::default(),
+            audiences: Arc::default(),
+            tool_names: Mutex::default(),
+        }
+    }
+
+    /// Adds a server. A `deferred` one is never started in order to list.
+    pub fn add(
+        &self,
+        definition: Arc<ServerDefinition>,
+        connector: Box<dyn Connector>,
+        deferred: bool,
+    ) {
+        let server = Server::new(definition, connector, self.audiences.clone());
+        let entry =
+            Entry::new(server, deferred, self.options.store.clone(), self.audiences.clone());
+        self.entries.lock().push(Arc::new(entry));
+    }
+
+    /// The server `name`.
+    pub fn server(&self, name: &ServerName) -> Option<Arc<Server>> {
+        self.entry(name).map(|entry| entry.server.clone())
+    }
+
+    /// Whether it has no servers.
+    pub fn is_empty(&self) -> bool {
+        self.entries.lock().is_empty()
+    }
+
+    /// Who hears what servers say outside calls.
+    pub fn audiences(&self) -> &Audiences {
+        &self.audiences
+    }
+
+    /// One merged list. Servers are asked in parallel, and one that is late or broken is left out.
+    pub async fn list(&self, client: &Client, kind: Kind) -> Vec<RawObject> {
+        self.settle(client, kind).await;
+        match kind {
+            Kind::Tools | Kind::Prompts => {
+                let names = self.build_names(&self.sources(client), kind);
+                names.iter().map(|(name, route)| route.listed_as(name)).collect()
+            }
+            Kind::Resources | Kind::Templates => view::merge_by_uri(&self.sources(client), kind),
+        }
+    }
+
+    /// Brings one list of every server up to date, as far as the deadline allows.
+    pub async fn settle(&self, client: &Client, kind: Kind) {
+        let entries = self.entries();
+        join_all(
+            entries.iter().map(|entry| entry.settle(client, kind, self.options.discovery_timeout)),
+        )
+        .await;
+    }
+
+    /// The names of the tools that are known now. Asks nobody.
+    pub fn tool_names(&self, client: &Client) -> Arc<Names> {
+        let sources = self.sources(client);
+        let mut cached = self.tool_names.lock();
+        cached.take_if(|names| !names.is_built_from(&sources));
+        cached.get_or_insert_with(|| Arc::new(self.build_names(&sources, Kind::Tools))).clone()
+    }
+
+    /// Asks the server `name` for its catalogue now, starting it if need be.
+    pub async fn discover(
+        &self,
+        name: &ServerName,
+        client: &Client,
+    ) -> Result<Arc<Catalogue>, CallError> {
+        let entry = self
+            .entry(name)
+            .ok_or_else(|| CallError::Failed(format!("there is no MCP server `{name}`")))?;
+        entry.discover(client).await.map_err(|error| entry.blame(error))
+    }
+
+    /// The catalogue of the server `name` as last seen. Asks nobody.
+    pub fn known(&self, name: &ServerName, client: &Client) -> Option<Arc<Catalogue>> {
+        self.entry(name)?.known(client)
+    }
+
+    /// The servers' instructions, each under its name. Wakes nothing.
+    pub async fn instructions(&self, client: &Client) -> String {
+        let unknown = self.sources(client).into_iter().filter(|(_, catalogue)| catalogue.is_none());
+        let askable: Vec<_> = unknown
+            .map(|(entry, _)| entry)
+            .filter(|entry| !entry.server.connector().would_wake())
+            .collect();
+        let asking = join_all(
+            askable
+                .iter()
+                .map(|entry| entry.settle(client, Kind::Tools, self.options.discovery_timeout)),
+        );
+        tokio::time::timeout(INTRODUCTION_PATIENCE, asking).await.ok();
+
+        let sections = self.sources(client).into_iter().filter_map(|(entry, catalogue)| {
+            let text = catalogue?.instructions.clone().filter(|text| !text.trim().is_empty())?;
+            let ServerDefinition { name, prefix, .. } = entry.server.definition();
+            let tools = if prefix.is_empty() {
+                String::new()
+            } else {
+                format!(" (tools {}__*)", legal_name(prefix))
+            };
+            Some(format!("## MCP server {name}{tools}\n{text}"))
+        });
+        sections.collect::<Vec<_>>().join("\n\n")
+    }
+
+    /// Passes a client's notification to the servers that are running for it.
+    pub fn notify_running(&self, client: &Client, method: &str, params: &RawObject) {
+        for connection in self.entries().iter().filter_map(|entry| entry.server.running(client)) {
+            connection.notify(method, params.clone());
+        }
+    }
+
+    /// Tells the servers that are running. The others hear it with their first call.
+    pub async fn set_log_level(&self, client: &Client, level: LogLevel) {
+        let call = Call {
+            logs: Logs::From(level),
+            ..Call::new(method::SET_LOG_LEVEL, RawObject::default(), client)
+        };
+        let running: Vec<_> =
+            self.entries().iter().filter_map(|entry| entry.server.running(client)).collect();
+        join_all(running.iter().map(|connection| connection.call(call.clone()))).await;
+    }
+
+    /// How each server is doing.
+    pub fn status(&self) -> Vec<ServerStatus> {
+        let status = |entry: &Arc<Entry>| {
+            let definition = entry.server.definition();
+            let (catalogue, failure) = entry.latest();
+            let state = match (entry.server.state(), failure, &catalogue) {
+                (ServerState::Running, Some(failure), None) => {
+                    ServerState::Failed(super::upstream::Ending::because(failure.to_string()))
+                }
+                (state, ..) => state,
+            };
+            let offered = |tools: &[Item]| {
+                tools.iter().filter(|tool| naming::is_offered(definition, &tool.key)).count()
+            };
+            let tools = catalogue.map(|catalogue| offered(catalogue.list(Kind::Tools)));
+            ServerStatus { name: definition.name.clone(), state, tools }
+        };
+        self.entries().iter().map(status).collect()
+    }
+
+    /// Stops every server. The next call starts its server again.
+    pub async fn stop(&self) {
+        join_all(self.entries().iter().map(|entry| entry.server.stop())).await;
+    }
+
+    fn entries(&self) -> Vec<Arc<Entry>> {
+        self.entries.lock().clone()
+    }
+
+    fn entry(&self, name: &ServerName) -> Option<Arc<Entry>> {
+        self.entries.lock().iter().find(|entry| entry.server.definition().name == *name).cloned()
+    }
+
+    fn sources(&self, client: &Client) -> Sources {
+        self.entries().into_iter().map(|entry| (entry.clone(), entry.known(client))).collect()
+    }
+
+    fn build_names(&self, sources: &Sources, kind: Kind) -> Names {
+        let reserved: &[&str] =
+            if kind == Kind::Tools { &self.options.reserved_tools } else { &[] };
+        Names::new(sources, kind, self.options.max_name_length, reserved)
+    }
+}

@@ -1,0 +1,156 @@
+//! Finds the server for each kind of request.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+
+use super::entry::Entry;
+use super::{Kind, Route, Router, naming, no_completions, view};
+use crate::mcp::rpc::{RawObject, RpcError};
+use crate::mcp::upstream::Subscription;
+use crate::mcp::{Call, CallError, Client, Outcome, method};
+
+/// The result of a list request: all of `entries` on one page.
+pub fn list_result(call: &Call, kind: Kind, entries: &[RawObject]) -> Outcome {
+    if call.params.get::<String>("cursor").is_some_and(|cursor| !cursor.is_empty()) {
+        return Err(RpcError::invalid_params(
+            "this cursor was never issued: the list is whole without one",
+        )
+        .into());
+    }
+    Ok(RawObject::default().with(kind.field(), entries))
+}
+
+impl Router {
+    /// Answers a client's request from the servers.
+    pub async fn answer(&self, mut call: Call) -> Outcome {
+        match call.method.as_str() {
+            method::CALL_TOOL => {
+                let route =
+                    self.find(&call.client, Kind::Tools, &call.required_text("name")?).await?;
+                self.call_tool(&route, call).await
+            }
+            method::GET_PROMPT => {
+                let route =
+                    self.find(&call.client, Kind::Prompts, &call.required_text("name")?).await?;
+                call.params.set("name", &route.item().key);
+                route.entry.forward(call).await
+            }
+            method::READ_RESOURCE => {
+                let uri = call.required_text("uri")?;
+                self.with_holder(&call.client, &uri, |entry| {
+                    let call = call.clone();
+                    async move { entry.forward(call).await }
+                })
+                .await
+            }
+            method::COMPLETE => self.complete(call).await,
+            other => {
+                let kind =
+                    Kind::listed_by(other).ok_or_else(|| RpcError::method_not_found(other))?;
+                list_result(&call, kind, &self.list(&call.client, kind).await)
+            }
+        }
+    }
+
+    /// Calls the tool that `route` leads to.
+    pub async fn call_tool(&self, route: &Route, mut call: Call) -> Outcome {
+        call.params.set("name", &route.item().key);
+        // Tasks are not relayed, and a receiver that does not offer them runs the call as an ordinary one.
+        call.params.remove("task");
+        if route.is_over_http() {
+            call.tool_schema = route.item().entry.raw("inputSchema").map(ToOwned::to_owned);
+        }
+        route.entry.forward(call).await
+    }
+
+    /// Where a tool's or prompt's name leads. For one that is not known, the servers that it may belong to are asked.
+    pub async fn find(&self, client: &Client, kind: Kind, name: &str) -> Result<Route, CallError> {
+        let look_up = || match kind {
+            Kind::Tools => self.tool_names(client).get(name).cloned(),
+            _ => self.build_names(&self.sources(client), kind).get(name).cloned(),
+        };
+        if let Some(route) = look_up() {
+            return Ok(route);
+        }
+        let mut inquiries: FuturesUnordered<_> =
+            (self.entries().into_iter())
+                .filter(|entry| naming::may_own(entry.server.definition(), name))
+                .filter(|entry| {
+                    entry.known(client).is_none() || entry.server.running(client).is_some()
+                })
+                .map(|entry| async move {
+                    entry.discover(client).await.map_err(|error| entry.blame(error))
+                })
+                .collect();
+        let mut failure = None;
+        while let Some(outcome) = inquiries.next().await {
+            if let Some(route) = look_up() {
+                return Ok(route);
+            }
+            failure = failure.or(outcome.err());
+        }
+        let (noun, list) =
+            if kind == Kind::Tools { ("tool", "tools") } else { ("prompt", "prompts") };
+        let unknown = format!("Unknown {noun}: {name}. {list}/list gives the names.");
+        Err(failure.unwrap_or_else(|| RpcError::invalid_params(unknown).into()))
+    }
+
+    /// Subscribes to `uri` at the server that has it, until the result is dropped.
+    pub async fn subscribe(&self, client: &Client, uri: &str) -> Result<Subscription, CallError> {
+        let subscribe = |entry: Arc<Entry>| async move {
+            entry.server.subscribe(uri, client).await.map_err(|error| entry.blame(error))
+        };
+        self.with_holder(client, uri, subscribe).await
+    }
+
+    /// Tries the servers that may have `uri` until one has it, and otherwise gives the likeliest one's error.
+    async fn with_holder<T, F: Future<Output = Result<T, CallError>>>(
+        &self,
+        client: &Client,
+        uri: &str,
+        attempt: impl Fn(Arc<Entry>) -> F,
+    ) -> Result<T, CallError> {
+        let mut first_error = None;
+        for entry in self.holders_of(client, uri).await {
+            match attempt(entry).await {
+                Ok(found) => return Ok(found),
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        Err(first_error.unwrap_or_else(|| {
+            RpcError::resource_not_found(uri, format!("Resource not found: {uri}")).into()
+        }))
+    }
+
+    async fn holders_of(&self, client: &Client, uri: &str) -> Vec<Arc<Entry>> {
+        let look_up = || {
+            view::holders_of(&self.sources(client), uri, |entry| {
+                entry.server.running(client).is_some()
+            })
+        };
+        let holders = look_up();
+        if !holders.is_empty() {
+            return holders;
+        }
+        self.settle(client, Kind::Resources).await;
+        look_up()
+    }
+
+    async fn complete(&self, mut call: Call) -> Outcome {
+        let reference: RawObject = call.params.get("ref").unwrap_or_default();
+        if let Some(uri) = reference.get::<String>("uri") {
+            let Some(entry) = self.holders_of(&call.client, &uri).await.into_iter().next() else {
+                return Ok(no_completions());
+            };
+            return entry.forward(call).await;
+        }
+        let name: String = reference.get("name").ok_or_else(|| {
+            RpcError::invalid_params("completion/complete needs a `ref` with a `name` or a `uri`")
+        })?;
+        let route = self.find(&call.client, Kind::Prompts, &name).await?;
+        call.params.set("ref", &reference.with("name", &route.item().key));
+        route.entry.forward(call).await
+    }
+}

@@ -1,0 +1,177 @@
+//! The catalogues of all servers merged into one, as one kind of client sees it.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use super::catalogue::{Catalogue, Item, Kind};
+use super::entry::Entry;
+use super::naming;
+use crate::mcp::rpc::RawObject;
+use crate::mcp::{ServerDefinition, Transport};
+
+/// Each server with its catalogue, if that is known. An earlier server wins a clash.
+pub(super) type Sources = Vec<(Arc<Entry>, Option<Arc<Catalogue>>)>;
+
+/// Where an exposed name leads.
+#[derive(Clone)]
+pub struct Route {
+    pub(super) entry: Arc<Entry>,
+    list: Arc<[Item]>,
+    index: usize,
+}
+
+impl Route {
+    /// The tool or prompt, as its server knows it.
+    pub fn item(&self) -> &Item {
+        &self.list[self.index]
+    }
+
+    /// Its server.
+    pub fn server(&self) -> &ServerDefinition {
+        self.entry.server.definition()
+    }
+
+    /// Its entry in a list, under the name `exposed`.
+    pub fn listed_as(&self, exposed: &str) -> RawObject {
+        self.item().entry.clone().with("name", exposed)
+    }
+
+    pub(super) fn is_over_http(&self) -> bool {
+        matches!(self.server().transport, Transport::Http { .. })
+    }
+}
+
+/// The exposed names of tools, or of prompts.
+pub struct Names {
+    catalogues: Vec<Option<Arc<Catalogue>>>,
+    listed: IndexMap<String, Route>,
+    /// Spellings that are accepted and not listed.
+    aliases: HashMap<String, Route>,
+}
+
+impl Names {
+    pub(super) fn new(sources: &Sources, kind: Kind, limit: usize, reserved: &[&str]) -> Self {
+        let (mut listed, mut aliases) = (IndexMap::new(), HashMap::new());
+        for (entry, catalogue) in sources {
+            let Some(list) = catalogue.as_ref().map(|catalogue| &catalogue.lists[kind as usize])
+            else {
+                continue;
+            };
+            let server = entry.server.definition();
+            // An MCP App calls its server's tools by their own names.
+            let has_app = list.iter().any(|item| item.entry.meta().raw("ui").is_some());
+            let mut items: Vec<_> = list.iter().enumerate().collect();
+            items.retain(|(_, item)| kind != Kind::Tools || naming::is_offered(server, &item.key));
+            let legal_already: HashSet<_> = (items.iter().map(|(_, item)| &item.key))
+                .filter(|key| naming::legal(key) == **key)
+                .map(|key| naming::uncut(server, key))
+                .collect();
+            for (index, Item { key, .. }) in items {
+                // `a.b` never takes the name of `a_b`, whichever the server lists first.
+                let belongs_to_another =
+                    |name: &str| naming::legal(key) != *key && legal_already.contains(name);
+                let taken = |name: &str| {
+                    listed.contains_key(name)
+                        || reserved.contains(&name)
+                        || belongs_to_another(name)
+                };
+                let exposed = naming::choose(server, key, limit, taken);
+                let route = Route { entry: entry.clone(), list: list.clone(), index };
+                for alias in [Some(naming::uncut(server, key)), has_app.then(|| naming::legal(key))]
+                {
+                    if let Some(alias) = alias.filter(|alias| *alias != exposed) {
+                        aliases.entry(alias).or_insert_with(|| route.clone());
+                    }
+                }
+                listed.entry(exposed).or_insert(route);
+            }
+        }
+        Self {
+            catalogues: sources.iter().map(|(_, catalogue)| catalogue.clone()).collect(),
+            listed,
+            aliases,
+        }
+    }
+
+    pub(super) fn is_built_from(&self, sources: &Sources) -> bool {
+        let address = |catalogue: &Option<Arc<Catalogue>>| catalogue.as_ref().map(Arc::as_ptr);
+        self.catalogues
+            .iter()
+            .map(address)
+            .eq(sources.iter().map(|(_, catalogue)| address(catalogue)))
+    }
+
+    /// Where `name` leads, also when it is spelled uncut or with the server's own punctuation.
+    pub fn get(&self, name: &str) -> Option<&Route> {
+        self.listed.get(name).or_else(|| {
+            let name = naming::legal(name);
+            self.listed.get(&name).or_else(|| self.aliases.get(&name))
+        })
+    }
+
+    /// Each listed name, in order.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Route)> {
+        self.listed.iter().map(|(name, route)| (name.as_str(), route))
+    }
+}
+
+/// Resources or templates. Their URIs stay as they are, since results and apps refer to them too.
+pub(super) fn merge_by_uri(sources: &Sources, kind: Kind) -> Vec<RawObject> {
+    let mut seen = HashSet::new();
+    let items = sources
+        .iter()
+        .filter_map(|(_, catalogue)| catalogue.as_ref())
+        .flat_map(|catalogue| catalogue.list(kind));
+    items.filter(|item| seen.insert(&item.key)).map(|item| item.entry.clone()).collect()
+}
+
+/// The servers that may have `uri`, the likeliest first.
+pub(super) fn holders_of(
+    sources: &Sources,
+    uri: &str,
+    is_running: impl Fn(&Entry) -> bool,
+) -> Vec<Arc<Entry>> {
+    let scheme = |uri: &str| uri.split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase());
+    let rank = |entry: &Entry, catalogue: &Catalogue| {
+        let keys = |kind| catalogue.list(kind).iter().map(|item: &Item| item.key.as_str());
+        let app_of =
+            |tool: &Item| tool.entry.meta().get::<RawObject>("ui")?.get::<String>("resourceUri");
+        if keys(Kind::Resources).chain(keys(Kind::Templates)).any(|key| key == uri)
+            || catalogue.list(Kind::Tools).iter().any(|tool| app_of(tool).as_deref() == Some(uri))
+        {
+            Some(0)
+        } else if keys(Kind::Templates).any(|template| fits_template(uri, template)) {
+            Some(1)
+        } else if keys(Kind::Resources)
+            .chain(keys(Kind::Templates))
+            .any(|key| scheme(key) == scheme(uri))
+        {
+            Some(2)
+        } else {
+            // A tool's result may link to a resource that is listed nowhere. That guess is not worth a wake.
+            (catalogue.has_resources
+                && (is_running(entry) || !entry.server.connector().would_wake()))
+            .then_some(3)
+        }
+    };
+    let ranked = sources
+        .iter()
+        .filter_map(|(entry, catalogue)| Some((rank(entry, catalogue.as_ref()?)?, entry.clone())));
+    let mut ranked: Vec<_> = ranked.collect();
+    ranked.sort_by_key(|(rank, _)| *rank);
+    let is_certain = ranked.first().is_some_and(|(rank, _)| *rank == 0);
+    ranked
+        .into_iter()
+        .take(if is_certain { 1 } else { usize::MAX })
+        .map(|(_, entry)| entry)
+        .collect()
+}
+
+fn fits_template(uri: &str, template: &str) -> bool {
+    naming::matches_pieces(
+        uri,
+        template.split('{').map(|piece| piece.split_once('}').map_or(piece, |(_, text)| text)),
+    )
+}

@@ -1,0 +1,73 @@
+//! The error object of JSON-RPC.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::RawObject;
+
+/// An error that one peer sends to the other.
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{message} (error {code})")]
+pub struct RpcError {
+    /// What kind of error it is.
+    pub code: i64,
+    /// What went wrong.
+    pub message: String,
+    /// Anything more, as it arrived.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data: Option<Box<RawValue>>,
+}
+
+impl RpcError {
+    /// Not JSON.
+    pub const PARSE_ERROR: i64 = -32700;
+    /// JSON, but no request.
+    pub const INVALID_REQUEST: i64 = -32600;
+    /// No such method.
+    pub const METHOD_NOT_FOUND: i64 = -32601;
+    /// Wrong parameters; in the modern era also a missing resource.
+    pub const INVALID_PARAMS: i64 = -32602;
+    /// The receiver failed.
+    pub const INTERNAL: i64 = -32603;
+    /// A missing resource, in the handshake era.
+    pub const RESOURCE_NOT_FOUND: i64 = -32002;
+
+    /// An error without data.
+    pub fn new(code: i64, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), data: None }
+    }
+
+    /// The request's parameters are wrong.
+    pub fn invalid_params(message: impl Into<String>) -> Self {
+        Self::new(Self::INVALID_PARAMS, message)
+    }
+
+    /// Nothing answers `method`.
+    pub fn method_not_found(method: &str) -> Self {
+        Self::new(Self::METHOD_NOT_FOUND, format!("Method not found: {method}"))
+    }
+
+    /// A server's request has no client to go to.
+    pub fn nobody_to_ask(method: &str) -> Self {
+        Self::new(Self::METHOD_NOT_FOUND, format!("no connected client can answer {method} now"))
+    }
+
+    /// Nothing serves `uri`. The front gives it the code of the client's era.
+    pub fn resource_not_found(uri: &str, message: impl Into<String>) -> Self {
+        let data = serde_json::value::to_raw_value(&RawObject::default().with("uri", uri)).ok();
+        Self { data, ..Self::new(Self::RESOURCE_NOT_FOUND, message) }
+    }
+
+    /// Reads a peer's error, making the best of one that lacks a code or is only a string.
+    pub(super) fn from_peer(error: &RawValue) -> Self {
+        serde_json::from_str(error.get()).unwrap_or_else(|_| {
+            let fields: RawObject = serde_json::from_str(error.get()).unwrap_or_default();
+            let message = fields.get("message").or_else(|| serde_json::from_str(error.get()).ok());
+            Self {
+                code: fields.get("code").unwrap_or(Self::INTERNAL),
+                message: message.unwrap_or_else(|| error.get().into()),
+                data: fields.raw("data").map(ToOwned::to_owned),
+            }
+        })
+    }
+}

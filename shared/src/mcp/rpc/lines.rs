@@ -1,0 +1,64 @@
+//! The framing of stdio: one message to a line.
+
+use std::io;
+
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::sync::mpsc;
+
+use super::{Message, MessageBuffer};
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// Reads lines of any length in bounded memory.
+pub struct MessageReader<R> {
+    input: BufReader<R>,
+    line: MessageBuffer,
+    ended: bool,
+}
+
+impl<R: AsyncRead + Unpin> MessageReader<R> {
+    /// Reads from `input`.
+    pub fn new(input: R) -> Self {
+        Self {
+            input: BufReader::with_capacity(BUFFER_BYTES, input),
+            line: MessageBuffer::default(),
+            ended: false,
+        }
+    }
+
+    /// The next line, for the caller to take; `None` at the end of the input. Cancel-safe.
+    pub async fn next_line(&mut self) -> Option<&mut MessageBuffer> {
+        while !self.ended {
+            let available = self.input.fill_buf().await.unwrap_or_default();
+            let line_end = memchr::memchr(b'\n', available);
+            self.ended = available.is_empty();
+            self.line.push(&available[..line_end.unwrap_or(available.len())]);
+            let used = line_end.map_or(available.len(), |end| end + 1);
+            self.input.consume(used);
+            if line_end.is_some() || self.ended {
+                return Some(&mut self.line);
+            }
+        }
+        None
+    }
+}
+
+/// Writes what arrives on `queue` until it closes. Messages that are ready together share one write.
+pub async fn write_messages<T>(
+    mut output: impl AsyncWrite + Unpin,
+    queue: &mut mpsc::Receiver<T>,
+    message_of: impl Fn(T) -> Message,
+) -> io::Result<()> {
+    while let Some(first) = queue.recv().await {
+        let mut lines = Vec::with_capacity(1024);
+        let mut next = Some(first);
+        while let Some(item) = next {
+            message_of(item).write(&mut lines);
+            lines.push(b'\n');
+            next = if lines.len() < BUFFER_BYTES { queue.try_recv().ok() } else { None };
+        }
+        output.write_all(&lines).await?;
+        output.flush().await?;
+    }
+    Ok(())
+}

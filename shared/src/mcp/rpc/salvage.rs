@@ -1,0 +1,187 @@
+//! Collects the bytes of one message within the size limit, and learns what it can of one that is unreadable.
+
+use std::mem;
+
+use serde_json::value::RawValue;
+
+use super::{Id, Message, RpcError, Unreadable};
+use crate::mcp::MAX_MESSAGE_BYTES;
+
+/// The bytes of one line, body or event. Past the limit it keeps only the id, so memory stays bounded.
+#[derive(Default)]
+pub struct MessageBuffer {
+    bytes: Vec<u8>,
+    oversized: Option<EnvelopeScan>,
+}
+
+impl MessageBuffer {
+    /// Adds the next piece.
+    pub fn push(&mut self, piece: &[u8]) {
+        if self.oversized.is_none() && self.bytes.len() + piece.len() > MAX_MESSAGE_BYTES {
+            self.oversized = Some(EnvelopeScan::of(&mem::take(&mut self.bytes)));
+        }
+        match &mut self.oversized {
+            Some(scan) => scan.feed(piece),
+            None => self.bytes.extend_from_slice(piece),
+        }
+    }
+
+    /// Takes what was collected as one message; `None` if it is blank.
+    pub fn take_one(&mut self) -> Option<Result<Message, Unreadable>> {
+        self.take(|text| vec![parse(text)]).pop()
+    }
+
+    /// Takes what was collected from a server, which may send a batch or print something in front of a message.
+    pub fn take_all(&mut self) -> Vec<Result<Message, Unreadable>> {
+        self.take(|text| match parse(text) {
+            Ok(message) => vec![Ok(message)],
+            Err(unreadable) => {
+                let found = messages_within(text);
+                if found.is_empty() {
+                    vec![Err(unreadable)]
+                } else {
+                    found.into_iter().map(Ok).collect()
+                }
+            }
+        })
+    }
+
+    fn take(
+        &mut self,
+        read: impl Fn(&str) -> Vec<Result<Message, Unreadable>>,
+    ) -> Vec<Result<Message, Unreadable>> {
+        if let Some(scan) = self.oversized.take() {
+            let why = format!("a message is over the limit of {} MiB", MAX_MESSAGE_BYTES >> 20);
+            return vec![Err(scan.unreadable(RpcError::new(RpcError::INVALID_REQUEST, why)))];
+        }
+        let text = String::from_utf8(mem::take(&mut self.bytes))
+            .unwrap_or_else(|invalid| String::from_utf8_lossy(invalid.as_bytes()).into_owned());
+        match text.trim_start_matches('\u{feff}').trim() {
+            "" => Vec::new(),
+            text => read(text),
+        }
+    }
+}
+
+fn parse(text: &str) -> Result<Message, Unreadable> {
+    Message::parse(text).map_err(|error| {
+        let scan = EnvelopeScan::of(text.as_bytes());
+        // A log line in JSON may have an `id` of its own, and must not fail the call that has the same.
+        let claims_to_be_rpc = scan.has_method || text.contains("\"jsonrpc\"");
+        if claims_to_be_rpc { scan } else { EnvelopeScan::default() }.unreadable(error)
+    })
+}
+
+/// The messages of a batch, or those that follow each other on a line after some noise.
+fn messages_within(text: &str) -> Vec<Message> {
+    let values: Vec<&RawValue> = serde_json::from_str(text).unwrap_or_else(|_| {
+        let from_first_object = text.find("{\"").map_or("", |start| &text[start..]);
+        serde_json::Deserializer::from_str(from_first_object)
+            .into_iter()
+            .map_while(Result::ok)
+            .collect()
+    });
+    values.into_iter().filter_map(|value| Message::parse(value.get()).ok()).collect()
+}
+
+/// Finds the top-level `id` and `method` of JSON that is too large or too broken for a parser.
+#[derive(Default)]
+struct EnvelopeScan {
+    depth: usize,
+    in_string: bool,
+    escaped: bool,
+    /// The start of the top-level member being read.
+    member: Vec<u8>,
+    id: Option<Id>,
+    has_method: bool,
+}
+
+impl EnvelopeScan {
+    const MAX_MEMBER_BYTES: usize = 256;
+
+    fn of(bytes: &[u8]) -> Self {
+        let mut scan = Self::default();
+        scan.feed(bytes);
+        scan
+    }
+
+    fn feed(&mut self, bytes: &[u8]) {
+        for &byte in bytes {
+            if self.in_string {
+                self.in_string = self.escaped || byte != b'"';
+                self.escaped = !self.escaped && byte == b'\\';
+            } else {
+                match byte {
+                    b'"' => self.in_string = self.depth > 0,
+                    b'{' | b'[' => self.depth += 1,
+                    b'}' | b']' => self.depth = self.depth.saturating_sub(1),
+                    _ => {}
+                }
+                if self.depth == 0 || (self.depth == 1 && matches!(byte, b'{' | b',')) {
+                    self.end_member();
+                    continue;
+                }
+            }
+            if self.member.len() < Self::MAX_MEMBER_BYTES {
+                self.member.push(byte);
+            }
+        }
+    }
+
+    fn end_member(&mut self) {
+        let member = self.member.trim_ascii();
+        self.has_method |= member.starts_with(b"\"method\"");
+        if let Some(value) =
+            member.strip_prefix(b"\"id\"").and_then(|rest| rest.trim_ascii().strip_prefix(b":"))
+        {
+            self.id = serde_json::from_slice(value).unwrap_or(None);
+        }
+        self.member.clear();
+    }
+
+    fn unreadable(self, error: RpcError) -> Unreadable {
+        Unreadable { id: self.id, has_method: self.has_method, error }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(line: &[u8]) -> Vec<String> {
+        let mut buffer = MessageBuffer::default();
+        line.chunks(4096).for_each(|piece| buffer.push(piece));
+        let describe = |read: Result<Message, Unreadable>| match read {
+            Ok(message) => {
+                let mut json = Vec::new();
+                message.write(&mut json);
+                String::from_utf8(json).unwrap()
+            }
+            Err(unreadable) => format!("unreadable {:?}", unreadable.id.as_ref().map(Id::as_json)),
+        };
+        buffer.take_all().into_iter().map(describe).collect()
+    }
+
+    #[test]
+    fn payloads_keep_their_digits_order_and_escapes() {
+        let line = r#"{"jsonrpc":"2.0","id":"a","result":{"z":[1.10,1e400,18446744073709551617],"a":"\ud83d"}}"#;
+        assert_eq!(read(line.as_bytes()), [line]);
+    }
+
+    #[test]
+    fn messages_are_found_in_batches_and_behind_noise() {
+        let reply = r#"{"jsonrpc":"2.0","id":1,"result":{}}"#;
+        assert_eq!(read(format!("[{reply}, {reply}]").as_bytes()), [reply, reply]);
+        assert_eq!(read(format!("[info] loading...{reply}{reply}\r").as_bytes()), [reply, reply]);
+        assert_eq!(read(format!("\u{feff}{reply}").as_bytes()), [reply]);
+        assert!(read(b" \r").is_empty());
+    }
+
+    #[test]
+    fn a_broken_message_keeps_its_id_and_noise_has_none() {
+        let with_nan = br#"{"result": {"id": 2, "text": "\",\"id\":3", "x": NaN}, "jsonrpc": "2.0", "id" : 7 }"#;
+        assert_eq!(read(with_nan), [r#"unreadable Some("7")"#]);
+        assert_eq!(read(br#"{"id": 7, "level": "info"}"#), ["unreadable None"]);
+        assert_eq!(read(b"log \xff\xfe"), ["unreadable None"]);
+    }
+}

@@ -1,0 +1,198 @@
+//! A live connection to a server, which takes calls of either era and speaks the server's.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde_json::json;
+
+use super::bystanders::Bystanders;
+use super::handshake::{introduce_client, shake_hands};
+use super::peer::Peer;
+use super::subscriptions::{Listening, listen};
+use super::{Ending, Introduction, Wire};
+use crate::mcp::rpc::{RawObject, RpcError};
+use crate::mcp::{Call, CallError, Client, LogLevel, Logs, Outcome, meta, method};
+
+/// The gateway keeps the start-up deadline and knows why it was missed, so the host waits a little longer.
+const RELAY_MARGIN: Duration = Duration::from_secs(5);
+/// A server that declares logging and ignores `logging/setLevel` holds a call up no longer than this.
+const SET_LEVEL_PATIENCE: Duration = Duration::from_secs(2);
+
+/// A server that has shaken hands. Dropping this stops it.
+pub struct Connection {
+    id: u64,
+    peer: Peer,
+    relayed: bool,
+    introduction: Introduction,
+    bystanders: Arc<Bystanders>,
+    log_level: Mutex<Option<LogLevel>>,
+    /// A modern server's streams: one for list changes (the empty key), and one for each subscribed resource.
+    listening: Mutex<HashMap<String, Listening>>,
+}
+
+impl Connection {
+    /// Shakes hands over `wire` within `limit`, opening with the era `modern`.
+    pub(super) async fn open(
+        wire: Wire,
+        client: &Client,
+        modern: bool,
+        limit: Duration,
+        bystanders: Bystanders,
+    ) -> Result<Self, Ending> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let (relayed, bystanders) = (wire.relayed, Arc::new(bystanders));
+        let peer = Peer::start(wire, bystanders.clone());
+        let greeting = async {
+            if !relayed {
+                return shake_hands(&peer, client, modern).await;
+            }
+            let answer =
+                peer.request(Call::new(method::DISCOVER, RawObject::default(), client)).await?;
+            answer
+                .get("introduction")
+                .ok_or_else(|| CallError::Failed("the gateway did not introduce it".into()))
+        };
+        let wait = if relayed { limit.saturating_add(RELAY_MARGIN) } else { limit };
+        let introduction = match tokio::time::timeout(wait, greeting).await {
+            Ok(Ok(introduction)) => introduction,
+            Ok(Err(CallError::Rpc(error))) => {
+                return Err(give_up(peer, format!("it refused to connect: {error}")).await);
+            }
+            Ok(Err(error)) if peer.is_open() => return Err(give_up(peer, error.to_string()).await),
+            Ok(Err(_)) => return Err(peer.ended().await),
+            Err(_) => {
+                let cause = format!(
+                    "it did not answer within {limit:?}; if it is only slow, raise its `startup_timeout`"
+                );
+                return Err(give_up(peer, cause).await);
+            }
+        };
+        bystanders.introduction.get_or_init(|| introduction.clone());
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        let (log_level, listening) = Default::default();
+        let connection = Self { id, peer, relayed, introduction, bystanders, log_level, listening };
+        connection.listen_for_list_changes(client).await;
+        Ok(connection)
+    }
+
+    /// Sends `call` and waits for its outcome.
+    pub async fn call(&self, call: Call) -> Outcome {
+        if self.relayed {
+            self.peer.request(call).await
+        } else if self.introduction.modern {
+            self.call_modern(call).await
+        } else {
+            self.call_legacy(call).await
+        }
+    }
+
+    async fn call_legacy(&self, mut call: Call) -> Outcome {
+        // Only the front issues state for such a server, and passing on one that it forgot would repeat the call.
+        if call.client.is_modern() && call.params.raw("requestState").is_some() {
+            return Err(RpcError::invalid_params(
+                "this `requestState` is unknown or has expired; call afresh",
+            )
+            .into());
+        }
+        if let Logs::From(level) = call.logs
+            && self.introduction.offers("logging")
+            && self.log_level.lock().replace(level) != Some(level)
+        {
+            let params = RawObject::default().with("level", &level);
+            let setting = self.peer.request(Call::new(method::SET_LOG_LEVEL, params, &call.client));
+            tokio::time::timeout(SET_LEVEL_PATIENCE, setting).await.ok();
+        }
+        if call.method == method::SET_LOG_LEVEL {
+            return Ok(RawObject::default());
+        }
+        call.params.edit_meta(|meta| meta::PER_HOP.iter().for_each(|key| drop(meta.remove(key))));
+        self.peer.request(call).await
+    }
+
+    async fn call_modern(&self, mut call: Call) -> Outcome {
+        match call.method.as_str() {
+            method::SET_LOG_LEVEL => {}
+            method::SUBSCRIBE => {
+                let uri = call.required_text("uri")?;
+                let stream =
+                    listen(&self.peer, &call.client, &json!({ "resourceSubscriptions": [uri] }))
+                        .await?;
+                self.listening.lock().insert(uri, stream);
+            }
+            method::UNSUBSCRIBE => drop(self.listening.lock().remove(&call.required_text("uri")?)),
+            _ => {
+                call.params.edit_meta(|meta| {
+                    introduce_client(meta, &call.client);
+                    match call.logs {
+                        Logs::Off => {}
+                        Logs::Unfiltered => meta.set(meta::LOG_LEVEL, &LogLevel::Debug),
+                        Logs::From(level) => meta.set(meta::LOG_LEVEL, &level),
+                    }
+                });
+                let reads = call.method == method::READ_RESOURCE;
+                return self.peer.request(call).await.map_err(|error| match error {
+                    CallError::Rpc(error) if reads && error.code == RpcError::INVALID_PARAMS => {
+                        RpcError { code: RpcError::RESOURCE_NOT_FOUND, ..error }.into()
+                    }
+                    other => other,
+                });
+            }
+        }
+        Ok(RawObject::default())
+    }
+
+    async fn listen_for_list_changes(&self, client: &Client) {
+        let announced = ["tools", "prompts", "resources"]
+            .into_iter()
+            .filter(|list| self.introduction.announces(list));
+        let filter: serde_json::Map<_, _> =
+            announced.map(|list| (format!("{list}ListChanged"), true.into())).collect();
+        if self.introduction.modern
+            && !self.relayed
+            && !filter.is_empty()
+            && let Ok(stream) = listen(&self.peer, client, &filter.into()).await
+        {
+            self.listening.lock().insert(String::new(), stream);
+        }
+    }
+
+    /// Passes on a client's notification. Modern servers take none.
+    pub fn notify(&self, method: &str, params: RawObject) {
+        if !self.introduction.modern {
+            self.peer.notify(method, params);
+        }
+    }
+
+    /// What the server said of itself.
+    pub fn introduction(&self) -> &Introduction {
+        &self.introduction
+    }
+
+    /// Differs whenever the server's list of `feature` may: on another connection, or after it said so.
+    pub fn list_revision(&self, feature: &str) -> (u64, u64) {
+        (self.id, self.bystanders.list_changes(feature))
+    }
+
+    /// Waits until the connection is over.
+    pub async fn ended(&self) -> Ending {
+        self.peer.ended().await
+    }
+
+    pub(super) fn serves(&self, client: &Client) -> bool {
+        self.bystanders.serves(client)
+    }
+
+    pub(super) fn peer(&self) -> &Peer {
+        &self.peer
+    }
+}
+
+/// Stops a server that failed the handshake, and keeps what it printed.
+async fn give_up(peer: Peer, cause: String) -> Ending {
+    peer.stop();
+    let ending = tokio::time::timeout(RELAY_MARGIN, peer.ended()).await.unwrap_or_default();
+    Ending { cause, stderr: ending.stderr, intended: false }
+}

@@ -1,0 +1,129 @@
+//! Finds an era that a server speaks, and learns what it offers.
+//!
+//! The client's own era is tried first: a server that speaks both then behaves as it would without us in between.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::peer::Peer;
+use crate::mcp::rpc::{RawObject, RpcError};
+use crate::mcp::{Call, CallError, Client, LEGACY_VERSION, MODERN_VERSION, Outcome, meta, method};
+
+/// Some servers never answer a method that they do not know, so after this long the other era is offered as well.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// What a server said of itself.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Introduction {
+    /// Whether it is spoken to without a handshake.
+    pub modern: bool,
+    /// Whether that is because it does not speak the client's era.
+    pub only_era: bool,
+    /// Its capabilities.
+    pub capabilities: Value,
+    /// Its instructions for the model.
+    pub instructions: Option<String>,
+}
+
+impl Introduction {
+    /// Whether it declared `feature` at all.
+    pub fn offers(&self, feature: &str) -> bool {
+        !self.capabilities[feature].is_null()
+    }
+
+    /// Whether it says when its list of `feature` changes.
+    pub fn announces(&self, feature: &str) -> bool {
+        self.capabilities[feature]["listChanged"] == true
+    }
+}
+
+/// Opens with the era `modern`, and falls back on the other.
+pub async fn shake_hands(
+    peer: &Peer,
+    client: &Client,
+    modern: bool,
+) -> Result<Introduction, CallError> {
+    let mut first = pin!(open(peer, client, modern));
+    let (modern, answer) = match tokio::time::timeout(PATIENCE, &mut first).await {
+        Ok(Ok(answer)) => (modern, answer),
+        Ok(Err(refusal)) => {
+            (!modern, open(peer, client, !modern).await.map_err(|second| worse(refusal, second))?)
+        }
+        // Every server answers `initialize`, so this one is only slow.
+        Err(_) if !modern => match first.await {
+            Ok(answer) => (false, answer),
+            Err(refusal) => {
+                (true, open(peer, client, true).await.map_err(|second| worse(refusal, second))?)
+            }
+        },
+        // Once it has accepted `initialize` it is in that era, whatever it said before.
+        Err(_) => match open(peer, client, false).await {
+            Ok(answer) => (false, answer),
+            Err(refusal) => (true, first.await.map_err(|second| worse(refusal, second))?),
+        },
+    };
+    if modern {
+        peer.set_version(Some(MODERN_VERSION));
+    } else {
+        peer.set_version(Some(
+            &answer.get("protocolVersion").unwrap_or_else(|| LEGACY_VERSION.to_owned()),
+        ));
+        peer.notify(method::INITIALIZED, RawObject::default());
+    }
+    Ok(Introduction {
+        modern,
+        only_era: modern != client.is_modern(),
+        capabilities: answer.get("capabilities").unwrap_or_default(),
+        instructions: answer.get("instructions"),
+    })
+}
+
+async fn open(peer: &Peer, client: &Client, modern: bool) -> Outcome {
+    peer.set_version(modern.then_some(MODERN_VERSION));
+    if !modern {
+        let version = if client.is_modern() { LEGACY_VERSION } else { client.version() };
+        let params = json!({ "protocolVersion": version, "capabilities": client.capabilities(), "clientInfo": us() });
+        return peer.request(Call::new(method::INITIALIZE, RawObject::of(&params), client)).await;
+    }
+    let mut params = RawObject::default();
+    params.edit_meta(|meta| introduce_client(meta, client));
+    let answer = peer.request(Call::new(method::DISCOVER, params, client)).await?;
+    // A careless server of the handshake era answers any method with an empty result.
+    if !answer
+        .get::<Vec<String>>("supportedVersions")
+        .unwrap_or_default()
+        .iter()
+        .any(|known| known == MODERN_VERSION)
+    {
+        return Err(RpcError::new(
+            RpcError::METHOD_NOT_FOUND,
+            format!("it does not speak {MODERN_VERSION}"),
+        )
+        .into());
+    }
+    Ok(answer)
+}
+
+/// Of two refusals, the one that says more than "not this era".
+fn worse(first: CallError, second: CallError) -> CallError {
+    match &first {
+        CallError::Rpc(error) if error.code == RpcError::METHOD_NOT_FOUND => second,
+        _ => first,
+    }
+}
+
+/// Writes the `_meta` that a modern request has in place of a handshake.
+pub fn introduce_client(meta: &mut RawObject, client: &Client) {
+    meta.set(meta::VERSION, MODERN_VERSION);
+    meta.set(meta::CAPABILITIES, client.capabilities());
+    if meta.raw(meta::CLIENT_INFO).is_none() {
+        meta.set(meta::CLIENT_INFO, &us());
+    }
+}
+
+fn us() -> Value {
+    json!({ "name": "napbox", "version": env!("CARGO_PKG_VERSION") })
+}

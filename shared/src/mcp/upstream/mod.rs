@@ -1,0 +1,20 @@
+//! The side of the router that faces one server.
+//!
+//! A [`Connector`] makes a [`Wire`]; a [`Connection`] shakes hands over it and speaks the server's era; a [`Server`]
+//! starts connections on demand and replaces dead ones.
+
+mod bystanders;
+mod connection;
+mod handshake;
+mod peer;
+mod server;
+mod stdio;
+mod subscriptions;
+mod wire;
+
+pub use bystanders::Audiences;
+pub use connection::Connection;
+pub use handshake::Introduction;
+pub use server::{Server, ServerState, Subscription};
+pub use stdio::{Launcher, ProcessControl, ServerProcess, StdioConnector};
+pub use wire::{CallContext, Connector, Ending, Incoming, Outgoing, Related, Wire, WireEnd};

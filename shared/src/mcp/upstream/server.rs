@@ -1,0 +1,263 @@
+//! One configured server: started on first use, once however many ask, and again after it dies.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared, join_all};
+use parking_lot::Mutex;
+use tokio::task::AbortHandle;
+
+use super::bystanders::Bystanders;
+use super::{Audiences, Connection, Connector, Ending};
+use crate::mcp::rpc::RawObject;
+use crate::mcp::{Call, CallError, Client, ServerDefinition, method};
+
+/// A server with a handshake learns a client's capabilities once, so each kind of client needs a connection.
+const MAX_CONNECTIONS: usize = 8;
+/// How long a restart waits for its subscriptions to be renewed.
+const RENEWAL_PATIENCE: Duration = Duration::from_secs(5);
+
+type Start = Shared<BoxFuture<'static, Result<Arc<Connection>, Ending>>>;
+
+/// Keeps the connections to one server.
+pub struct Server {
+    definition: Arc<ServerDefinition>,
+    connector: Box<dyn Connector>,
+    audiences: Arc<Audiences>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Least recently used first. A dead one stays until its successor takes over its subscriptions.
+    lines: Vec<Line>,
+    starting: Option<(Start, AbortHandle)>,
+    failed_start: Option<Ending>,
+    /// Whether the one era that it speaks is the modern one, once that is known.
+    only_era: Option<bool>,
+}
+
+struct Line {
+    connection: Arc<Connection>,
+    subscribers: HashMap<String, usize>,
+}
+
+/// What a server is doing.
+pub enum ServerState {
+    /// Not started, or stopped.
+    Idle,
+    /// Starting.
+    Starting,
+    /// Connected.
+    Running,
+    /// It could not start, or died. The next call tries again.
+    Failed(Ending),
+}
+
+impl Server {
+    /// Starts nothing. `audiences` hear what it says outside calls.
+    pub fn new(
+        definition: Arc<ServerDefinition>,
+        connector: Box<dyn Connector>,
+        audiences: Arc<Audiences>,
+    ) -> Self {
+        Self { definition, connector, audiences, state: Mutex::default() }
+    }
+
+    /// How it is reached.
+    pub fn definition(&self) -> &ServerDefinition {
+        &self.definition
+    }
+
+    /// What reaches it.
+    pub fn connector(&self) -> &dyn Connector {
+        self.connector.as_ref()
+    }
+
+    /// What it is doing.
+    pub fn state(&self) -> ServerState {
+        let state = self.state.lock();
+        let peers = || state.lines.iter().map(|line| line.connection.peer());
+        if peers().any(|peer| peer.is_open()) {
+            return ServerState::Running;
+        }
+        if state.starting.is_some() {
+            return ServerState::Starting;
+        }
+        let ending = state.failed_start.as_ref().or_else(|| peers().next_back()?.ending());
+        ending
+            .filter(|ending| !ending.intended)
+            .cloned()
+            .map_or(ServerState::Idle, ServerState::Failed)
+    }
+
+    /// The connection for `client`, if one is open.
+    pub fn running(&self, client: &Client) -> Option<Arc<Connection>> {
+        let lines = &mut self.state.lock().lines;
+        let index = lines
+            .iter()
+            .position(|line| line.connection.serves(client) && line.connection.peer().is_open())?;
+        lines[index..].rotate_left(1);
+        lines.last().map(|line| line.connection.clone())
+    }
+
+    /// The connection for `client`, started if need be. A caller that gives up does not abort the start.
+    pub async fn connection(self: &Arc<Self>, client: &Client) -> Result<Arc<Connection>, Ending> {
+        loop {
+            if let Some(connection) = self.running(client) {
+                return Ok(connection);
+            }
+            let start = self
+                .state
+                .lock()
+                .starting
+                .get_or_insert_with(|| self.spawn_start(client))
+                .0
+                .clone();
+            let connection = start.await?;
+            if connection.serves(client) {
+                return Ok(connection);
+            }
+        }
+    }
+
+    fn spawn_start(self: &Arc<Self>, client: &Client) -> (Start, AbortHandle) {
+        let task = tokio::spawn(self.clone().start(client.clone()));
+        let abort = task.abort_handle();
+        let stopped =
+            || Ending { intended: true, ..Ending::because("it was stopped while it started") };
+        (task.map(move |joined| joined.unwrap_or_else(|_| Err(stopped()))).boxed().shared(), abort)
+    }
+
+    async fn start(self: Arc<Self>, client: Client) -> Result<Arc<Connection>, Ending> {
+        let outcome = self.open(&client).await.map(Arc::new);
+        if let Ok(connection) = &outcome {
+            let uris = self.adopt(connection, &client);
+            let renewals = uris
+                .iter()
+                .map(|uri| connection.call(about_resource(method::SUBSCRIBE, uri, &client)));
+            tokio::time::timeout(RENEWAL_PATIENCE, join_all(renewals)).await.ok();
+        }
+        let mut state = self.state.lock();
+        state.starting = None;
+        state.failed_start = outcome.as_ref().err().cloned();
+        outcome
+    }
+
+    async fn open(&self, client: &Client) -> Result<Connection, Ending> {
+        let attempt = async |modern: bool| {
+            let wire = self.connector.connect(client).await?;
+            let relayed = wire.relayed;
+            let bystanders = Bystanders::new(
+                self.audiences.clone(),
+                self.definition.name.clone(),
+                client.clone(),
+            );
+            let opened =
+                Connection::open(wire, client, modern, self.definition.startup_timeout, bystanders)
+                    .await;
+            Ok::<_, Ending>((opened, relayed))
+        };
+        let only_era = self.state.lock().only_era;
+        let began = tokio::time::Instant::now();
+        match attempt(only_era.unwrap_or(client.is_modern())).await? {
+            // Some servers of the handshake era exit on any request that comes before `initialize`.
+            (Err(_), false)
+                if only_era.is_none()
+                    && client.is_modern()
+                    && began.elapsed() < self.definition.startup_timeout =>
+            {
+                attempt(false).await?.0
+            }
+            (opened, _) => opened,
+        }
+    }
+
+    /// Puts a new connection in the place of its dead predecessors, and gives the resources to subscribe to again.
+    fn adopt(&self, connection: &Arc<Connection>, client: &Client) -> Vec<String> {
+        let mut state = self.state.lock();
+        let introduction = connection.introduction();
+        state.only_era = introduction.only_era.then_some(introduction.modern).or(state.only_era);
+        let mut subscribers = HashMap::new();
+        for replaced in state.lines.extract_if(.., |line| line.connection.serves(client)) {
+            subscribers.extend(replaced.subscribers);
+        }
+        if state.lines.len() >= MAX_CONNECTIONS {
+            let idle = state.lines.iter().position(|line| !line.connection.peer().is_busy());
+            state.lines.remove(idle.unwrap_or(0)).connection.peer().stop();
+        }
+        let uris = subscribers.keys().cloned().collect();
+        state.lines.push(Line { connection: connection.clone(), subscribers });
+        uris
+    }
+
+    /// Subscribes to `uri` until the result is dropped, across restarts of the server.
+    pub async fn subscribe(
+        self: &Arc<Self>,
+        uri: &str,
+        client: &Client,
+    ) -> Result<Subscription, CallError> {
+        let connection = self
+            .connection(client)
+            .await
+            .map_err(|ending| CallError::Failed(ending.to_string()))?;
+        let first = self.with_line(client, |line| {
+            let count = line.subscribers.entry(uri.into()).or_default();
+            *count += 1;
+            *count == 1
+        });
+        let subscription =
+            Subscription { server: self.clone(), client: client.clone(), uri: uri.into() };
+        if first != Some(false) {
+            connection.call(about_resource(method::SUBSCRIBE, uri, client)).await?;
+        }
+        Ok(subscription)
+    }
+
+    fn with_line<T>(&self, client: &Client, change: impl FnOnce(&mut Line) -> T) -> Option<T> {
+        self.state.lock().lines.iter_mut().find(|line| line.connection.serves(client)).map(change)
+    }
+
+    /// Stops every connection and waits until they are over. The next call starts it again.
+    pub async fn stop(&self) {
+        let connections: Vec<_> = {
+            let mut state = self.state.lock();
+            if let Some((_, start)) = state.starting.take() {
+                start.abort();
+            }
+            state.lines.iter().map(|line| line.connection.clone()).collect()
+        };
+        connections.iter().for_each(|connection| connection.peer().stop());
+        join_all(connections.iter().map(|connection| connection.ended())).await;
+    }
+}
+
+/// One client's interest in one resource.
+pub struct Subscription {
+    server: Arc<Server>,
+    client: Client,
+    uri: String,
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let abandoned = self.server.with_line(&self.client, |line| {
+            let count = line.subscribers.get_mut(&self.uri)?;
+            *count -= 1;
+            (*count == 0)
+                .then(|| line.subscribers.remove(&self.uri).map(|_| line.connection.clone()))?
+        });
+        if let Some(connection) = abandoned.flatten()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let call = about_resource(method::UNSUBSCRIBE, &self.uri, &self.client);
+            runtime.spawn(async move { connection.call(call).await });
+        }
+    }
+}
+
+fn about_resource(method: &str, uri: &str, client: &Client) -> Call {
+    Call::new(method, RawObject::default().with("uri", uri), client)
+}

@@ -1,0 +1,150 @@
+//! The stdio transport: a server that is a process.
+
+use std::collections::VecDeque;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::FutureExt;
+use futures::future::FusedFuture;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Connector, Ending, Incoming, Related, Wire, WireEnd};
+use crate::mcp::rpc::{MessageReader, write_messages};
+use crate::mcp::{Client, Launch};
+
+/// How long a server has to leave after its input closes, and again after SIGTERM.
+const GRACE: Duration = Duration::from_millis(500);
+const STDERR_TAIL_BYTES: usize = 2048;
+
+/// Starts processes, in the way of the program that runs the router.
+pub trait Launcher: Send + Sync {
+    /// Starts `launch` with all three streams piped.
+    fn launch(&self, launch: &Launch) -> Result<ServerProcess, Ending>;
+}
+
+/// A started server.
+#[allow(missing_docs, reason = "the streams are the usual ones")]
+pub struct ServerProcess {
+    pub stdin: Box<dyn AsyncWrite + Send + Unpin>,
+    pub stdout: Box<dyn AsyncRead + Send + Unpin>,
+    pub stderr: Box<dyn AsyncRead + Send + Unpin>,
+    pub control: Box<dyn ProcessControl>,
+}
+
+/// Controls a process and all that it started. Dropping it kills them.
+#[async_trait]
+pub trait ProcessControl: Send {
+    /// Waits for the process to end, and says how: "exited with status 3". Cancel-safe, and may be called again.
+    async fn wait(&mut self) -> String;
+
+    /// Sends SIGTERM.
+    fn terminate(&mut self);
+}
+
+/// Connects by starting a process.
+pub struct StdioConnector {
+    launch: Launch,
+    launcher: Arc<dyn Launcher>,
+}
+
+impl StdioConnector {
+    /// Each connection is a new process of `launch`.
+    pub fn new(launch: Launch, launcher: Arc<dyn Launcher>) -> Self {
+        Self { launch, launcher }
+    }
+}
+
+#[async_trait]
+impl Connector for StdioConnector {
+    async fn connect(&self, _client: &Client) -> Result<Wire, Ending> {
+        let process = self.launcher.launch(&self.launch)?;
+        let (wire, end) = Wire::new();
+        tokio::spawn(carry(process, end));
+        Ok(wire)
+    }
+}
+
+async fn carry(process: ServerProcess, WireEnd { mut outgoing, incoming }: WireEnd) {
+    let ServerProcess { stdin, stdout, stderr, mut control } = process;
+    let stderr = Tail::follow(stderr);
+    let mut reading = pin!(read_messages(stdout, &incoming).fuse());
+    let intended = tokio::select! {
+        written = write_messages(stdin, &mut outgoing, |outgoing| outgoing.message) => written.is_ok(),
+        () = &mut reading => false,
+        _ = control.wait() => false,
+    };
+    let stopping = async move {
+        let how = stop(control.as_mut()).await;
+        drop(control);
+        how
+    };
+    // Its last messages may still be in the pipe, and children that hold the pipe have just been killed.
+    let last_messages = async {
+        if !reading.is_terminated() {
+            timeout(4 * GRACE, reading).await.ok();
+        }
+    };
+    let (how, ()) = tokio::join!(stopping, last_messages);
+    let ending = Ending { cause: format!("it {how}"), stderr: stderr.finish().await, intended };
+    incoming.send(Incoming::Closed(ending)).await.ok();
+}
+
+async fn read_messages(stdout: impl AsyncRead + Unpin, incoming: &mpsc::Sender<Incoming>) {
+    let mut reader = MessageReader::new(stdout);
+    while let Some(line) = reader.next_line().await {
+        for arrival in line
+            .take_all()
+            .into_iter()
+            .filter_map(|read| Incoming::from_server(read, Related::Unknown))
+        {
+            if incoming.send(arrival).await.is_err() {
+                return;
+            }
+        }
+    }
+}
+
+/// Gives a server whose input is closed its chances to leave by itself.
+async fn stop(control: &mut dyn ProcessControl) -> String {
+    if let Ok(how) = timeout(GRACE, control.wait()).await {
+        return how;
+    }
+    control.terminate();
+    timeout(GRACE, control.wait()).await.ok();
+    "closed its input or output and was stopped".into()
+}
+
+/// Drains a stream, so that a chatty server never blocks, and keeps its end.
+pub(super) struct Tail {
+    bytes: Arc<Mutex<VecDeque<u8>>>,
+    draining: AbortOnDropHandle<()>,
+}
+
+impl Tail {
+    pub(super) fn follow(mut stream: impl AsyncRead + Send + Unpin + 'static) -> Self {
+        let bytes = Arc::new(Mutex::new(VecDeque::new()));
+        let kept = bytes.clone();
+        let draining = tokio::spawn(async move {
+            let mut piece = vec![0; 8192];
+            while let Ok(length @ 1..) = stream.read(&mut piece).await {
+                let mut kept = kept.lock();
+                kept.extend(&piece[..length]);
+                let excess = kept.len().saturating_sub(STDERR_TAIL_BYTES);
+                kept.drain(..excess);
+            }
+        });
+        Self { bytes, draining: AbortOnDropHandle::new(draining) }
+    }
+
+    /// The tail, once the stream has ended or has had its time to.
+    pub(super) async fn finish(self) -> String {
+        timeout(GRACE, self.draining).await.ok();
+        String::from_utf8_lossy(self.bytes.lock().make_contiguous()).into_owned()
+    }
+}

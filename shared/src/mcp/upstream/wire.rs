@@ -1,0 +1,150 @@
+//! What a transport gives the router: messages in both directions, and the reason when it ends.
+
+use std::fmt;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use tokio::sync::mpsc;
+
+use crate::mcp::rpc::{Message, Unreadable};
+use crate::mcp::{Call, CallError, Client, Logs};
+
+/// Room for cancellations and answers, which are sent without waiting, while a server is slow to read.
+const OUTGOING_QUEUE: usize = 1024;
+/// Short, so that a server that floods is slowed down rather than buffered.
+const INCOMING_QUEUE: usize = 4;
+
+/// Reaches one server.
+#[async_trait]
+pub trait Connector: Send + Sync {
+    /// Opens a new connection for `client`, starting the server if it is ours to start.
+    async fn connect(&self, client: &Client) -> Result<Wire, Ending>;
+
+    /// Runs before each call that a client makes.
+    async fn prepare(&self, _call: &Call) -> Result<(), Ending> {
+        Ok(())
+    }
+
+    /// Whether connecting would wake a sandbox.
+    fn would_wake(&self) -> bool {
+        false
+    }
+}
+
+/// The router's end of a connection. Dropping `outgoing` asks the transport to stop.
+pub struct Wire {
+    pub(super) outgoing: mpsc::Sender<Outgoing>,
+    pub(super) incoming: mpsc::Receiver<Incoming>,
+    /// The other end is a gateway's router, which has already shaken hands and adapts to the server's era.
+    pub(in crate::mcp) relayed: bool,
+}
+
+/// The transport's end of a connection.
+pub struct WireEnd {
+    /// What to send to the server.
+    pub outgoing: mpsc::Receiver<Outgoing>,
+    /// What came from it. The last item is [`Incoming::Closed`].
+    pub incoming: mpsc::Sender<Incoming>,
+}
+
+impl Wire {
+    /// Both ends of a new connection.
+    pub fn new() -> (Self, WireEnd) {
+        let (to_server, outgoing) = mpsc::channel(OUTGOING_QUEUE);
+        let (incoming, from_server) = mpsc::channel(INCOMING_QUEUE);
+        (
+            Self { outgoing: to_server, incoming: from_server, relayed: false },
+            WireEnd { outgoing, incoming },
+        )
+    }
+}
+
+/// A message for the server, and what some transports send beside it.
+#[derive(Serialize, Deserialize)]
+pub struct Outgoing {
+    /// The message.
+    pub message: Message,
+    /// The revision in force; `None` during the handshake.
+    pub version: Option<String>,
+    /// Present on every request.
+    pub context: Option<CallContext>,
+}
+
+/// The parts of a [`Call`] that are not in its message.
+#[derive(Serialize, Deserialize)]
+pub struct CallContext {
+    /// See [`Call::client`].
+    pub client: Client,
+    /// See [`Call::logs`].
+    pub logs: Logs,
+    /// See [`Call::tool_schema`].
+    pub tool_schema: Option<Box<RawValue>>,
+}
+
+/// What a transport has to report.
+#[derive(Serialize, Deserialize)]
+pub enum Incoming {
+    /// The server sent this.
+    Message(Message, Related),
+    /// The request with this id will get no response. Other requests are not affected.
+    Failed(u64, CallError),
+    /// The connection is over.
+    Closed(Ending),
+}
+
+impl Incoming {
+    /// What to make of something that the server sent; `None` for noise.
+    pub fn from_server(read: Result<Message, Unreadable>, related: Related) -> Option<Self> {
+        let Unreadable { id, has_method, error } = match read {
+            Ok(message) => return Some(Self::Message(message, related)),
+            Err(unreadable) => unreadable,
+        };
+        let Some(id) = id.filter(|_| !has_method).and_then(|id| id.as_ours()) else {
+            tracing::debug!("skipped output of an MCP server: {}", error.message);
+            return None;
+        };
+        Some(Self::Failed(
+            id,
+            CallError::Failed(format!("its reply was refused ({})", error.message)),
+        ))
+    }
+}
+
+/// Which call a server's request or notification belongs to.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Related {
+    /// The transport cannot tell, as on stdio.
+    Unknown,
+    /// The call with this id.
+    Call(u64),
+    /// No call.
+    Nothing,
+}
+
+/// Why a connection ended, or never began.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Ending {
+    /// What happened, as a clause about the server: "it exited with status 3".
+    pub cause: String,
+    /// The end of what it wrote to its standard error.
+    pub stderr: String,
+    /// Nothing is wrong with the server: it was stopped, or its sandbox went to sleep.
+    pub intended: bool,
+}
+
+impl Ending {
+    /// A failure without output.
+    pub fn because(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), ..Self::default() }
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.stderr.trim() {
+            "" => write!(formatter, "{}", self.cause),
+            stderr => write!(formatter, "{}\nIts standard error ended with:\n{stderr}", self.cause),
+        }
+    }
+}
