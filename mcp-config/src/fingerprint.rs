@@ -56,7 +56,10 @@ fn clear_launch(launch: &mut Launch) {
     for argument in &mut launch.args {
         let is_flag = argument.starts_with('-');
         let is_secret = follows_secret_flag && !is_flag;
-        follows_secret_flag = is_flag && !argument.contains('=') && is_secret_name(argument);
+        follows_secret_flag = is_flag
+            && !argument.contains('=')
+            && !argument.starts_with("--no-")
+            && is_secret_name(argument);
         *argument = if is_secret { String::new() } else { without_secrets(argument) };
     }
 }

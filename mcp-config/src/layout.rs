@@ -91,14 +91,15 @@ impl<'a> Layout<'a> {
             return self.add_list(table);
         }
         let entries = table.members()?.into_iter().filter(|(name, value)| !is_remark(name, value));
-        self.entries.extend(entries.map(|(name, entry)| (name.to_owned(), entry)));
+        self.entries.extend(entries.map(|(name, entry)| (name.trim().to_owned(), entry)));
         Ok(())
     }
 
     /// Entries that hold their own names. The first of a name wins.
     fn add_list(&mut self, list: &Field<'a>) -> Result<(), Invalid> {
         for entry in list.items()? {
-            let name = entry.get("name").and_then(|name| name.word().ok()).unwrap_or_default();
+            let name =
+                entry.get("name").and_then(|name| name.word().ok()).unwrap_or_default().trim();
             self.entries.entry(name.to_owned()).or_insert_with(|| entry.called(name));
         }
         Ok(())
@@ -142,10 +143,15 @@ fn workspace_folder<'a>(document: &'a Document, surroundings: &'a Surroundings) 
         .any(|name| folder.ends_with(name));
     let owner = folder.parent().filter(|_| is_tool_folder).unwrap_or(folder);
     let is_users_own = surroundings.home.as_ref().is_some_and(|home| {
-        owner == home && !document.path().ends_with(".mcp.json")
-            || [".config", "Library"].iter().any(|settings| owner.starts_with(home.join(settings)))
+        let is_in_settings =
+            [".config", "Library"].iter().any(|name| owner.starts_with(home.join(name)));
+        owner == home || is_in_settings && !is_tool_folder
     });
-    if is_users_own { &surroundings.project } else { owner }
+    if is_users_own && !document.path().ends_with(".mcp.json") {
+        &surroundings.project
+    } else {
+        owner
+    }
 }
 
 fn is_entry(field: &Field) -> bool {

@@ -23,9 +23,9 @@ pub fn starts_napbox(name: &str, entry: &Field) -> bool {
     let has = |word| words.contains(&word);
     // `--repository ~/src/napbox` names a folder, so a launcher's argument counts only if napbox's own follow it.
     let launches_napbox = words.windows(2).any(|pair| {
-        let opens_options = pair[1] == "--" || pair[1] == "--config";
         is_napbox(pair[0])
-            && (pair[1] == "serve" || pair[1] == "--mcp-config" || opens_options && has("serve"))
+            && (["serve", "--mcp-config"].contains(&pair[1])
+                || pair[1].starts_with("--") && has("serve"))
     });
     let cargo_runs_napbox = program_name(first) == "cargo"
         && (has("--skills")

@@ -31,7 +31,7 @@ pub fn parse_json(path: &Path, text: &str) -> Result<Node, Invalid> {
                 error.column_display(),
                 error.kind()
             );
-            Invalid::at_line(path, error.line_display(), message)
+            syntax_error(path, text, error.line_display(), &message)
         },
     )?;
     let lines = Lines::of(text);
@@ -69,7 +69,7 @@ pub fn parse_toml(path: &Path, text: &str) -> Result<Node, Invalid> {
     let table = DeTable::parse(text).map_err(|error| {
         // The error's own display quotes the line, which may hold a secret.
         let line = lines.at(error.span().map_or(0, |span| span.start));
-        Invalid::at_line(path, line, format!("this is not valid TOML: {}", error.message()))
+        syntax_error(path, text, line, &format!("this is not valid TOML: {}", error.message()))
     })?;
     Ok(lines.node(0, from_toml(DeValue::Table(table.into_inner()), &lines)))
 }
@@ -97,6 +97,21 @@ fn from_toml(value: DeValue, lines: &Lines) -> Value {
             Value::Table(members.collect())
         }
     }
+}
+
+/// Text pasted from a web page or a chat brings marks that are hard to see, so they are named.
+fn syntax_error(path: &Path, text: &str, line: usize, message: &str) -> Invalid {
+    let content = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+    let hint = if content.trim_start().starts_with("```") {
+        "; remove the Markdown fence"
+    } else if content.contains(['\u{a0}', '\u{200b}', '\u{202f}']) {
+        "; the line has a no-break or zero-width space, so retype its spaces"
+    } else if content.contains(['“', '”', '‘', '’']) {
+        "; the line has curly quotes, so retype them as straight ones"
+    } else {
+        ""
+    };
+    Invalid::at_line(path, line, format!("{message}{hint}"))
 }
 
 /// The offsets of a text's line ends.

@@ -59,13 +59,13 @@ impl<'a> Keys<'a> {
         let usual_unit = (is_cline || dialect != Dialect::Common).then_some(SECOND);
         Ok(Self {
             kind: table.take(&["type", "transport", "transportType"]),
-            command: table.take(&["command"]),
+            command: table.take(&["command"]).filter(is_filled),
             args: table.take(&["args"]),
             env: table.take(&["env", "environment"]),
             env_file: table.take(&["env_file"]),
             env_vars: table.take(&["env_vars"]),
             cwd: table.take(&["cwd"]),
-            url: table.take(URL_KEYS),
+            url: table.take(URL_KEYS).filter(is_filled),
             headers: table.take(&["headers", "http_headers"]),
             env_headers: table.take(&["env_http_headers"]),
             bearer_variable: table.take(&["bearer_token_env_var"]),
@@ -98,6 +98,11 @@ impl<'a> Keys<'a> {
             unknown: table.unknown().chain(oauth.unknown()).collect(),
         })
     }
+}
+
+/// Settings forms save the field that was left blank too.
+fn is_filled(field: &Field) -> bool {
+    !field.text().is_ok_and(|text| text.trim().is_empty())
 }
 
 /// A length of time, and the unit that a bare number has under its key.

@@ -59,7 +59,7 @@ impl<'r> TransportReader<'r> {
                 }
                 if HeaderValue::try_from(value).is_err() {
                     return Err(self.entry.invalid(format!(
-                        "has a control character in the header {name}; remove it"
+                        "has a header {name} that is not printable ASCII; retype it"
                     )));
                 }
             }
