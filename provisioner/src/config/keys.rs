@@ -90,9 +90,11 @@ impl Key {
 pub fn settings_in<'a>(table: &Field<'a>) -> Result<Vec<Field<'a>>, Invalid> {
     let mut settings = Vec::new();
     for (name, member) in table.members()? {
-        if all().any(|key| key.name == member.key()) {
+        // A quoted key with a dot in it could set a second value for one that is set in its table.
+        let is_plain = !name.contains('.') && !name.is_empty();
+        if is_plain && all().any(|key| key.name == member.key()) {
             settings.push(member);
-        } else if names_in(member.key()).next().is_some() {
+        } else if is_plain && names_in(member.key()).next().is_some() {
             settings.extend(settings_in(&member)?);
         } else {
             return Err(

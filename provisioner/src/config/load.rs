@@ -68,3 +68,53 @@ impl Config {
         self
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use napbox_mcp_config::ServerEntry;
+
+    use super::*;
+
+    #[test]
+    fn the_library_makes_up_a_workspace_id_unless_the_file_has_one() {
+        assert_ne!(Config::new().unwrap().workspace_id(), Config::new().unwrap().workspace_id());
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("napbox.toml");
+        fs::write(&file, "state_dir = 'state'\nworkspace.id = 'named'").unwrap();
+        let config = Config::from_file(&file).unwrap();
+        assert_eq!(config.workspace_id().as_str(), "named");
+        assert_eq!(config.state_dir, folder.path().join("state"));
+    }
+
+    #[test]
+    fn the_first_server_of_a_name_wins() {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |name: &str, text: &str| {
+            fs::write(folder.path().join(name), text).unwrap();
+            folder.path().join(name).display().to_string()
+        };
+        let one = write("one.json", r#"{"a": {"command": "one"}, "b": {"command": "one"}}"#);
+        let two = write("two.json", r#"{"b": {"command": "two"}, "c": {"command": "two"}}"#);
+        let own = write(
+            "own.toml",
+            "mcp_configs = ['one.json', 'two.json']\nmcp.a.command = 'own'\nmcp.d.url = 4",
+        );
+        let read = |flags: Vec<String>| {
+            let config =
+                Config::for_command_line(Some(own.clone()), [("mcp-config", flags)].into())
+                    .unwrap();
+            let servers = config.servers.iter().map(|entry| match entry {
+                ServerEntry::Usable(server) => {
+                    format!("{}={}", entry.name(), server.definition.launch().unwrap().command)
+                }
+                ServerEntry::Disabled { name, .. } => format!("{name}=disabled"),
+            });
+            (servers.collect::<Vec<_>>().join(" "), config.files)
+        };
+        let files = [&own, &one, &two].map(PathBuf::from).to_vec();
+        assert_eq!(read(Vec::new()), ("a=own d=disabled b=one c=two".to_owned(), files));
+        assert_eq!(read(vec![two, one]).0, "b=two c=two a=one d=disabled");
+    }
+}

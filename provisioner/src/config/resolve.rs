@@ -19,7 +19,7 @@ const DEFAULT_SANDBOX_TIMEOUT: Duration = Duration::from_secs(300);
 const DEFAULT_JOB_AFTER: Duration = Duration::from_secs(50);
 
 /// The folders of the workdir that napbox fills itself.
-const RESERVED_MOUNT_NAMES: &[&str] = &["skills", ".napbox"];
+const RESERVED_MOUNT_NAMES: &[&str] = &["skills"];
 
 pub fn resolve(sources: &Sources, default_id: WorkspaceId) -> Result<Config> {
     sources
