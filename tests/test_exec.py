@@ -21,10 +21,11 @@ def start(machine, backend):
     """Starts a shell script with a pipe on each stream."""
     with ExitStack() as stack:
 
-        def start(script):
+        def start(script, **options):
             command = machine.command("exec", "--backend", backend, "--", "sh", "-c", script)
             pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-            process = stack.enter_context(subprocess.Popen(command, env=machine.environment(), bufsize=0, **pipes))
+            options = pipes | options | {"env": machine.environment(), "bufsize": 0, "start_new_session": True}
+            process = stack.enter_context(subprocess.Popen(command, **options))
             stack.callback(process.kill)
             return process
 
@@ -77,8 +78,28 @@ def test_a_closed_output_ends_the_command_as_in_a_pipeline(start):
 def test_a_signal_is_passed_on(start, number):
     process = start("trap 'echo tidied; exit 9' INT TERM; echo ready; while :; do sleep 0.05; done")
     assert process.stdout.readline() == b"ready\n"
-    process.send_signal(number)
+    # To the whole group, as a terminal sends it.
+    os.killpg(process.pid, number)
     assert (process.wait(PATIENCE), process.stdout.read()) == (9, b"tidied\n")
+
+
+def test_a_signal_that_was_ignored_stays_ignored(start):
+    script = "echo ready; read line; echo done"
+    process = start(script, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
+    assert process.stdout.readline() == b"ready\n"
+    process.send_signal(signal.SIGHUP)
+    assert (process.communicate(timeout=PATIENCE)[0], process.returncode) == (b"done\n", 0)
+
+
+def test_streams_that_do_not_block_lose_nothing(start):
+    def unblock():
+        os.set_blocking(0, False)
+        os.set_blocking(1, False)
+
+    process = start("echo ready; cat", preexec_fn=unblock)
+    assert process.stdout.readline() == b"ready\n"
+    data = random.Random(2).randbytes(2 << 20)
+    assert process.communicate(data, PATIENCE) == (data, b"")
 
 
 def test_a_second_interrupt_ends_a_command_that_goes_on(start):

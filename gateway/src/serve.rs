@@ -13,7 +13,7 @@ use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::exec::{self, Commands};
-use crate::{files, process, search};
+use crate::{blocking, files, process, search};
 
 /// What every operation shares.
 struct Gateway {
@@ -28,6 +28,7 @@ pub async fn serve_link() -> anyhow::Result<ExitCode> {
     let mut stream =
         take_standard_streams().context("the standard streams must be pipes from napbox")?;
     let settings: Settings = link::receive_hello(&mut stream).await?;
+    blocking::release_large_buffers_promptly();
     process::start_reaper().context("cannot supervise processes")?;
     let mut terminate = signal(SignalKind::terminate())?;
     let gateway = Arc::new(Gateway { commands: Commands::new(&settings), settings });

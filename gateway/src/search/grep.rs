@@ -78,7 +78,7 @@ fn search(root: &Path, request: &Grep, mut listing: Listing, stop: &Stop) -> Res
                 let printer = LinePrinter::new(&mut listing, &name, &matcher, style);
                 searcher.search_reader(&matcher, stop.guard(file), printer)
             }),
-            _ if listing.place_next() != Place::OnPage => continue,
+            _ if listing.place_next() != Place::Within => continue,
             GrepOutput::Counts => count(&mut searcher, &matcher, &path, u64::MAX)
                 .map(|matches| listing.push_line(&format!("{name}:{matches}"))),
             GrepOutput::Files => {

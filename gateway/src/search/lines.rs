@@ -67,9 +67,9 @@ impl Sink for LinePrinter<'_> {
     fn matched(&mut self, _: &Searcher, found: &SinkMatch<'_>) -> io::Result<bool> {
         let leading = std::mem::take(&mut self.leading);
         match self.listing.place_next() {
-            Place::BeforePage => return Ok(true),
-            Place::AfterPage => return Ok(false),
-            Place::OnPage => {}
+            Place::Before => return Ok(true),
+            Place::After => return Ok(false),
+            Place::Within => {}
         }
         for (number, text) in leading {
             self.print(number, '-', &text);

@@ -22,12 +22,12 @@ pub struct Listing {
     pub unreadable: Unreadable,
 }
 
-/// What becomes of a result.
+/// Where a result lies in relation to the page.
 #[derive(PartialEq)]
 pub enum Place {
-    BeforePage,
-    OnPage,
-    AfterPage,
+    Before,
+    Within,
+    After,
 }
 
 impl Listing {
@@ -60,14 +60,14 @@ impl Listing {
     /// Counts the next result.
     pub fn place_next(&mut self) -> Place {
         if self.skip(1) {
-            return Place::BeforePage;
+            return Place::Before;
         }
         self.has_more |= self.seen - self.offset >= self.limit || self.is_full();
         if self.has_more {
-            return Place::AfterPage;
+            return Place::After;
         }
         self.seen += 1;
-        Place::OnPage
+        Place::Within
     }
 
     pub fn has_more(&self) -> bool {

@@ -1,22 +1,21 @@
 //! `napbox exec`.
 
 use std::ffi::OsString;
-use std::io::{self, Read, Write};
+use std::io;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use napbox_shared::link::{Channel, LinkError};
-use napbox_shared::protocol::exec::{Exec, FromProgram, Signal, Stream, ToProgram};
+use napbox_shared::protocol::exec::{Exec, FromProgram, Signal, ToProgram};
 use napbox_shared::protocol::{Reply, Request};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
+use super::terminal::{listen_for_signals, read_input, write};
 use crate::progress::Progress;
 use crate::{Config, Provisioner, Workspace};
 
-const INPUT_CHUNK_BYTES: usize = 64 << 10;
 /// How long the command may take over SIGTERM or SIGHUP, whose sender may not be there to send another.
 const STOP_GRACE: Duration = Duration::from_secs(5);
 
@@ -100,37 +99,4 @@ async fn send_input(channel: &mut Channel, chunk: Option<Bytes>) -> Result<(), L
     let Some(chunk) = chunk else { return channel.send(&ToProgram::InputEnd).await };
     channel.send(&ToProgram::Input).await?;
     channel.send_bytes(chunk).await
-}
-
-/// Reads the standard input on a thread of its own, since such a read cannot be interrupted.
-fn read_input() -> mpsc::Receiver<Bytes> {
-    let (sender, chunks) = mpsc::channel(1);
-    std::thread::spawn(move || {
-        let mut buffer = vec![0; INPUT_CHUNK_BYTES];
-        let mut stdin = io::stdin();
-        while let Ok(count @ 1..) = stdin.read(&mut buffer)
-            && sender.blocking_send(Bytes::copy_from_slice(&buffer[..count])).is_ok()
-        {}
-    });
-    chunks
-}
-
-async fn write(stream: Stream, bytes: Bytes) -> io::Result<()> {
-    let write = move || match stream {
-        Stream::Stdout => io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush()),
-        Stream::Stderr => io::stderr().write_all(&bytes),
-    };
-    tokio::task::spawn_blocking(write).await?
-}
-
-fn listen_for_signals() -> io::Result<mpsc::UnboundedReceiver<Signal>> {
-    let (sender, signals) = mpsc::unbounded_channel();
-    for kind in [Signal::Hangup, Signal::Interrupt, Signal::Terminate] {
-        let mut arrivals = signal(SignalKind::from_raw(kind as i32))?;
-        let sender = sender.clone();
-        tokio::spawn(async move {
-            while arrivals.recv().await.is_some() && sender.send(kind).is_ok() {}
-        });
-    }
-    Ok(signals)
 }

@@ -8,6 +8,7 @@ mod logging;
 mod options;
 mod serve;
 mod skills;
+mod terminal;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
