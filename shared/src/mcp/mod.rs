@@ -7,6 +7,7 @@ mod call;
 mod client;
 mod definition;
 pub mod front;
+pub mod headers;
 pub mod relay;
 pub mod router;
 pub mod rpc;
