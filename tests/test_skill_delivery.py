@@ -9,7 +9,8 @@ import pytest
 
 from harness import PYTHON, python_flags, write_skill
 
-NEW_SKILL = "mkdir -p skills/new && printf -- '---\\nname: new\\ndescription: Made here.\\n---\\nNew body.' > skills/new/SKILL.md"
+NEW_MANIFEST = "---\nname: new\ndescription: Made here.\n---\nNew body."
+NEW_SKILL = f"mkdir -p skills/new && echo '{NEW_MANIFEST}' > skills/new/SKILL.md"
 
 
 @pytest.fixture
@@ -152,6 +153,7 @@ def test_a_changed_source_replaces_only_an_untouched_copy(start, skills):
     shutil.rmtree(skills / "kept")
 
     assert catalogue(box) == {"a": "Version two.", "b": "About b.", "kept": "The kept skill."}
+    assert box.call("read", file_path="skills/gone/SKILL.md").is_error
     assert box.sh("skil?s/a/run.sh; skil?s/b/run.sh") == "two\nb\nmine\n"
     assert present(box) == ["a", "b", "kept"]
 
@@ -176,8 +178,8 @@ def test_links_pipes_and_huge_files_in_the_workspace_neither_leak_nor_block(star
     private = write_skill(tmp_path / "private", "secret", "hunter2", "hunter2")
     box = start()
     box.sh(
-        f"cd skills; ln -s {private} folder; mkdir file pipe; ln -s {private}/SKILL.md file/; mkfifo pipe/SKILL.md a/pipe;"
-        f"ln -s {private}/SKILL.md a/leak; truncate -s 50G a/huge b/SKILL.md"
+        f"cd skills; ln -s {private} folder; mkdir file pipe; ln -s {private}/SKILL.md file/;"
+        f"mkfifo pipe/SKILL.md a/pipe; ln -s {private}/SKILL.md a/leak; truncate -s 50G a/huge b/SKILL.md"
     )
     write_skill(skills, "a", "Version two.")
     assert catalogue(box) == {"a": "About a.", "b": "About b.", "c": "About c."}
@@ -238,3 +240,17 @@ def test_a_crash_in_mid_delivery_is_no_deletion(start, machine):
 def test_workspaces_share_sources_but_not_edits(start):
     start().sh("rm -r skills/a")
     assert start("--workspace", "other").sh("skills/a/run.sh") == "a\n"
+
+
+def test_a_source_that_holds_the_state_directory_does_not_share_what_workspaces_make(start, machine):
+    start().sh(NEW_SKILL)
+    assert list(catalogue(start("--workspace", "other", "--skills", machine.root))) == ["a", "b", "c"]
+
+
+def test_a_copy_that_was_made_read_only_is_kept(start, skills):
+    box = start()
+    box.sh("chmod a-w skills/a")
+    write_skill(skills, "a", "Version two.")
+    assert catalogue(box)["a"] == "About a."
+    box.sh("chmod u+w skills/a")
+    assert catalogue(box)["a"] == "Version two."

@@ -59,7 +59,7 @@ def test_every_skill_of_the_corpus_loads_as_expected(listed):
         CLEAN.replace("name: a", "# a comment\n\nname: a # another").encode(),
         CLEAN.removesuffix("\nBody.\n").encode(),
     ],
-    ids="bom utf16 utf16-be utf16-no-bom crlf cr fence-blanks key-case comments no-body".split(),
+    ids=["bom", "utf16", "utf16-be", "utf16-no-bom", "crlf", "cr", "fence-blanks", "key-case", "comments", "no-body"],
 )
 def test_an_ordinary_way_of_saving_reads_like_the_clean_file(listed, skills, content):
     save(skills / "a", content)
@@ -78,6 +78,7 @@ def test_an_ordinary_way_of_saving_reads_like_the_clean_file(listed, skills, con
         ),
         ("---\nname: a\ndescription: >\n\tone\n\ttwo\n---\n", "a", "one two", "not valid YAML"),
         ('---\nname: a\ndescription: "say "hi" now"\n---\n', "a", 'say "hi" now', "not valid YAML"),
+        ("---\nname:\xa0a\ndescription:\xa0b\n---\n", "a", "b", "not valid YAML"),
         ("---\nname:a\ndescription:b\n---\n", "a", "b", "not valid YAML"),
         ("---\nname: a\ndescription: |\n  x\n  y\nargument-hint: [f] [g]\n---\n", "a", "x\ny\n", "not valid YAML"),
         ("---\nname: a\ndescription: b\ndescription: c\n---\n", "a", "c", "not valid YAML"),
@@ -91,7 +92,7 @@ def test_an_ordinary_way_of_saving_reads_like_the_clean_file(listed, skills, con
         (f"---\nname: a\ndescription: {'x' * 1100}\n---\n", "a", "x" * 1100, "over 1024 characters"),
         ("---\nname: a\ndescription: b\ndisable-model-invocation: maybe\n---\n", "a", "b", "neither true nor false"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_a_flawed_skill_loads_with_a_warning(listed, skills, content, name, description, warning):
     save(skills / "a", content)

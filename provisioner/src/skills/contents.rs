@@ -8,7 +8,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use cap_std::fs::DirEntry;
+use cap_std::fs::{DirEntry, MetadataExt};
 use napbox_shared::names::hex;
 use sha2::{Digest, Sha256};
 
@@ -18,7 +18,7 @@ use super::folder::{MANIFEST, MAX_SKILL_BYTES, Origin, SkillFolder};
 const MAX_ENTRIES: usize = 20_000;
 const MAX_DEPTH: usize = 32;
 
-static DIGESTS: FileCache<[u8; 32]> = FileCache::new();
+static DIGESTS: FileCache<[u8; 32]> = FileCache::new(|_| 0);
 
 /// How much of a skill to walk.
 #[derive(Clone, Copy, PartialEq)]
@@ -145,10 +145,11 @@ impl SkillFolder {
     /// Equal for a source and an untouched copy of it. Delivery records keep it, so its form must not change.
     pub fn fingerprint(&self) -> Result<String> {
         let mut hasher = Sha256::new();
+        hasher.update(self.folder_mark(".".as_ref())?);
         for (path, kind) in self.contents(Reach::Everything).complete()?.entries {
             hasher.update(path.as_os_str().as_bytes());
             match kind {
-                Kind::Folder => hasher.update(b"\0d"),
+                Kind::Folder => hasher.update(self.folder_mark(&path)?),
                 Kind::Special => hasher.update(b"\0s"),
                 Kind::Link(target) => {
                     hasher.update([b"\0l", target.as_os_str().as_bytes(), b"\0"].concat())
@@ -161,6 +162,13 @@ impl SkillFolder {
             }
         }
         Ok(format!("1:{}", hex(&hasher.finalize())))
+    }
+
+    /// A copy with a folder that its owner cannot change counts as edited, because it could not be replaced.
+    fn folder_mark(&self, path: &Path) -> io::Result<&'static [u8]> {
+        let is_locked =
+            self.origin == Origin::Workspace && self.dir.metadata(path)?.mode() & 0o700 != 0o700;
+        Ok(if is_locked { b"\0r" } else { b"\0d" })
     }
 
     /// Copies the skill to `target`, which must not exist and which nobody else may write to.

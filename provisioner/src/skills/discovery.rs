@@ -56,13 +56,15 @@ pub struct Found {
 }
 
 /// Of two skills with one name, the earlier path wins, then the shallower, then the first in the alphabet.
-pub fn discover(paths: &[PathBuf], host: &HostPaths) -> Found {
+///
+/// `state_dir` is not searched, lest one workspace's skills become a source for all.
+pub fn discover(paths: &[PathBuf], state_dir: &Path, host: &HostPaths) -> Found {
     let mut search = Search {
         host,
         skills: Vec::new(),
         by_name: HashMap::new(),
         skipped: Vec::new(),
-        visited: HashSet::new(),
+        visited: state_dir.canonicalize().into_iter().collect(),
     };
     for path in paths {
         search.search_under(path);

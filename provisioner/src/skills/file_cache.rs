@@ -12,7 +12,9 @@ use parking_lot::Mutex;
 const FINE_TICK: Duration = Duration::from_millis(50);
 /// File systems that keep whole seconds, or every other one.
 const COARSE_TICK: Duration = Duration::from_millis(2050);
-const MAX_ENTRIES: usize = 50_000;
+/// A cache that grows past this starts afresh, since the sandbox can make any number of files.
+const MAX_BYTES: usize = 16 << 20;
+const ENTRY_BYTES: usize = 256;
 
 /// One version of one file. It includes the change time, which no program can set back.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,26 +49,35 @@ fn is_settled(changed: Duration, now: Duration) -> bool {
 }
 
 /// The results of one function of a file's bytes.
-pub struct FileCache<T>(Mutex<BTreeMap<Stamp, T>>);
+pub struct FileCache<T> {
+    entries: Mutex<Entries<T>>,
+    heap_bytes: fn(&T) -> usize,
+}
+
+struct Entries<T> {
+    results: BTreeMap<Stamp, T>,
+    bytes: usize,
+}
 
 impl<T: Clone> FileCache<T> {
-    pub const fn new() -> Self {
-        Self(Mutex::new(BTreeMap::new()))
+    pub const fn new(heap_bytes: fn(&T) -> usize) -> Self {
+        Self { entries: Mutex::new(Entries { results: BTreeMap::new(), bytes: 0 }), heap_bytes }
     }
 
     /// `work` is given the file's size.
     pub fn get(&self, file: &File, work: impl FnOnce(u64) -> io::Result<T>) -> io::Result<T> {
         let metadata = file.metadata()?;
         let Some(stamp) = Stamp::of(&metadata) else { return work(metadata.len()) };
-        if let Some(known) = self.0.lock().get(&stamp) {
+        if let Some(known) = self.entries.lock().results.get(&stamp) {
             return Ok(known.clone());
         }
         let result = work(metadata.len())?;
-        let mut entries = self.0.lock();
-        if entries.len() >= MAX_ENTRIES {
-            entries.clear();
+        let mut entries = self.entries.lock();
+        if entries.bytes > MAX_BYTES {
+            *entries = Entries { results: BTreeMap::new(), bytes: 0 };
         }
-        entries.insert(stamp, result.clone());
+        entries.bytes += ENTRY_BYTES + (self.heap_bytes)(&result);
+        entries.results.insert(stamp, result.clone());
         Ok(result)
     }
 }

@@ -131,8 +131,9 @@ fn entries(yaml: &str) -> Vec<Entry<'_>> {
 
 impl Entry<'_> {
     fn value(&self) -> Value {
-        let alone =
-            yaml::parse(&format!("key: {}", self.rest)).ok().filter(|fields| fields.len() == 1);
+        // Text pasted from a web page may have a no-break space after the colon.
+        let rest = self.rest.trim_start_matches('\u{a0}');
+        let alone = yaml::parse(&format!("key: {rest}")).ok().filter(|fields| fields.len() == 1);
         alone.and_then(|mut fields| fields.remove("key")).unwrap_or_else(|| self.as_typed().into())
     }
 

@@ -24,8 +24,18 @@ const HEAD_BYTES: u64 = 3 * MAX_FRONT_MATTER_BYTES as u64;
 const POLICY_FILE: &str = "agents/openai.yaml";
 const POLICY_KEY: &str = "allow_implicit_invocation";
 
-static HEADERS: FileCache<Result<Arc<Header>, String>> = FileCache::new();
-static HIDING_POLICIES: FileCache<bool> = FileCache::new();
+static HEADERS: FileCache<Result<Arc<Header>, String>> = FileCache::new(|parsed| match parsed {
+    Ok(header) => header
+        .warnings
+        .iter()
+        .chain(&header.name)
+        .chain(&header.argument_hint)
+        .chain([&header.description])
+        .map(String::len)
+        .sum(),
+    Err(reason) => reason.len(),
+});
+static HIDING_POLICIES: FileCache<bool> = FileCache::new(|_| 0);
 
 #[derive(Clone, PartialEq)]
 pub struct Header {

@@ -12,9 +12,11 @@ use super::header::is_folder_letter;
 
 /// How much of each bundled file is searched for references to other skills.
 const SEARCHED_BYTES: u64 = 1 << 20;
+const MAX_NAME_BYTES: usize = 255;
 const MAX_REFERENCES_PER_FILE: usize = 1_000;
 
-static REFERENCES: FileCache<Arc<BTreeSet<String>>> = FileCache::new();
+static REFERENCES: FileCache<Arc<BTreeSet<String>>> =
+    FileCache::new(|names| names.iter().map(|name| size_of::<String>() + name.len()).sum());
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Mentions {
@@ -82,11 +84,16 @@ pub fn references(skill: &SkillFolder) -> BTreeSet<String> {
                 names_after("..", &text, &mut names);
             }
             // A full stop may end the sentence.
-            let names = names.iter().map(|name| name.trim_end_matches('.').to_owned());
+            let names = names
+                .iter()
+                .filter(|name| name.len() <= MAX_NAME_BYTES)
+                .map(|name| name.trim_end_matches('.').to_owned());
             io::Result::Ok(Arc::new(names.take(MAX_REFERENCES_PER_FILE).collect()))
         })
     };
-    contents.files().flat_map(in_file).flat_map(Arc::unwrap_or_clone).collect()
+    // Of a skill past the limits only the manifest, which comes first, is read.
+    let count = if contents.excess.is_some() { 1 } else { usize::MAX };
+    contents.files().take(count).flat_map(in_file).flat_map(Arc::unwrap_or_clone).collect()
 }
 
 #[cfg(test)]

@@ -19,6 +19,7 @@ const MAX_LOGGED: usize = 20;
 
 pub struct Sources {
     paths: Vec<PathBuf>,
+    state_dir: PathBuf,
     writable: Vec<PathBuf>,
     host: OnceLock<HostPaths>,
     last_search: Mutex<Option<LastSearch>>,
@@ -38,6 +39,7 @@ impl Sources {
             config.sandbox.mounts.iter().filter(|mount| mount.writable).map(|mount| &mount.source);
         Self {
             paths: config.skills.paths.clone(),
+            state_dir: config.state_dir.clone(),
             writable: mounts.chain(&config.sandbox.project).cloned().collect(),
             host: OnceLock::new(),
             last_search: Mutex::new(None),
@@ -64,7 +66,7 @@ impl Sources {
     pub(super) fn search(&self) -> Arc<Found> {
         let mut last = self.last_search.lock();
         let roots = self.root_stamps();
-        let found = Arc::new(discover(&self.paths, self.host()));
+        let found = Arc::new(discover(&self.paths, &self.state_dir, self.host()));
         let previous = last.as_ref().map(|last| &*last.found);
         if previous != Some(&found) {
             self.generation.fetch_add(1, Ordering::Relaxed);

@@ -253,8 +253,13 @@ impl<'a> View<'a> {
         }
         let is_copy = match &open {
             Ok(open) => open.host_path == self.copies.host_path(folder),
-            Err(error) if error.is::<NotFound>() => self.copies.has(folder),
-            Err(_) => false,
+            // It is no skill now, but may be a folder or a file all the same.
+            Err(_) => {
+                let source = LazyCell::new(|| self.sources.open(folder));
+                let source = || source.as_ref().map(|(_, files)| files);
+                self.sources.is_empty()
+                    || self.state_of(folder, self.record(folder)?.as_ref(), source) == State::Copy
+            }
         };
         if is_copy {
             match self.copies.open(path) {
