@@ -1,0 +1,46 @@
+"""`napbox doctor`."""
+
+import json
+import os
+
+import pytest
+from harness import BACKENDS, require_backend
+from harness.sandboxes import write_file
+
+
+@pytest.fixture(autouse=True)
+def both_backends():
+    for backend in BACKENDS:
+        require_backend(backend)
+
+
+def test_it_tries_each_backend_and_makes_no_workspace(cli, machine):
+    result = cli("doctor", "--json")
+    findings = json.loads(result.stdout)
+    assert (result.returncode, findings["selected"]) == (0, "bubblewrap")
+    assert [(found["name"], found["usable"]) for found in findings["backends"]] == [(name, True) for name in BACKENDS]
+    assert all(found["enforced"]["files"] for found in findings["backends"])
+    assert [path.name for path in machine.state_dir.iterdir()] == ["gateways"]
+    assert "local: works" in cli("doctor").stdout
+
+
+def test_it_finds_a_bwrap_that_fails_only_when_run(cli, machine):
+    script = "#!/bin/sh\necho 'bwrap: loopback: Failed RTM_NEWADDR: Operation not permitted' >&2; exit 1\n"
+    env = {"PATH": f"{write_file(machine.root / 'bin/bwrap', script).parent}:{os.environ['PATH']}"}
+    result = cli("doctor", env=env)
+    assert result.returncode == 1
+    assert "bubblewrap: does not work" in result.stdout and "AppArmor" in result.stdout
+    assert "local: works" in result.stdout
+    assert cli("doctor", "--backend", "local", env=env).returncode == 0
+
+
+def test_it_names_the_package_that_is_missing(cli, machine):
+    result = cli("doctor", "--json", env={"PATH": machine.cwd})
+    findings = json.loads(result.stdout)
+    assert (result.returncode, findings["selected"]) == (0, "local")
+    assert "Install the bubblewrap package" in findings["backends"][0]["problem"]
+
+
+def test_it_uses_the_configured_settings(cli, machine):
+    result = cli("doctor", "--backend", "local", "--project", machine.root)
+    assert result.returncode == 1 and "cannot hide it" in result.stdout
