@@ -20,6 +20,7 @@ PROGRAMS = {
     " && git log --format=%s",
     "gcc": """echo '#include <stdio.h>\nint main() { puts("ok"); }' > a.c && gcc a.c && ./a.out""",
     "node": """node -e 'console.log(require("child_process").execSync("echo ok").toString().trim())'""",
+    "npm": "npm init -y >/dev/null && npm pkg set name=ok && npm pkg get name | tr -d '\"'",
     "python3": "python3 -m venv --without-pip venv && venv/bin/python -c "
     + shlex.quote(
         "import asyncio, mimetypes, multiprocessing, os, pty\n"

@@ -86,6 +86,12 @@ def test_read_only_paths_stay_so(serve, unconfined, backend, machine):
     assert all(succeeds(control, probe) for probe in probes)
 
 
+def test_bubblewrap_offers_no_kernel_setting_for_writing(serve):
+    require_backend("bubblewrap")
+    box = serve("--backend", "bubblewrap")
+    assert box.sh("find /proc/sys/kernel/core_pattern /proc/sys/vm -type f -writable") == ""
+
+
 @pytest.fixture
 def listeners(machine):
     """Sockets that this test opens, each with a command that reaches it and a check that it did."""

@@ -19,10 +19,12 @@ const ETC: &[&str] = &[
 ];
 /// Families of names in /etc that carry a version.
 const ETC_PREFIXES: &[&str] = &["java-", "ImageMagick-"];
+/// What only a sandbox with a network needs.
 #[rustfmt::skip]
-const ETC_FOR_NETWORK: &[&str] = &[
-    "resolv.conf", "gai.conf", "ssl/certs", "ssl/cert.pem", "ssl/ca-bundle.pem", "ca-certificates/extracted",
-    "pki/ca-trust/extracted", "pki/tls/certs", "pki/tls/cert.pem", "pki/java",
+pub const NETWORK_FILES: &[&str] = &[
+    "/etc/resolv.conf", "/etc/gai.conf", "/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/ssl/ca-bundle.pem",
+    "/etc/ca-certificates/extracted", "/etc/pki/ca-trust/extracted", "/etc/pki/tls/certs", "/etc/pki/tls/cert.pem",
+    "/etc/pki/java",
 ];
 /// The kernel's own limit on the symlinks in one path.
 const MAX_LINKS: usize = 40;
@@ -162,14 +164,18 @@ impl Origin {
 }
 
 fn system_paths(network: Network) -> impl Iterator<Item = PathBuf> {
-    let for_network = if network == Network::Open { ETC_FOR_NETWORK } else { &[] };
-    let named = ETC.iter().chain(for_network).map(|name| Path::new("/etc").join(name));
+    let for_network = if network == Network::Open { NETWORK_FILES } else { &[] };
+    let named = ETC.iter().map(|name| Path::new("/etc").join(name));
     let versioned = fs::read_dir("/etc").into_iter().flatten().flatten().filter(|entry| {
         let name = entry.file_name();
         ETC_PREFIXES.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
     });
-    let paths =
-        SYSTEM.iter().map(PathBuf::from).chain(named).chain(versioned.map(|entry| entry.path()));
+    let paths = SYSTEM
+        .iter()
+        .chain(for_network)
+        .map(PathBuf::from)
+        .chain(named)
+        .chain(versioned.map(|entry| entry.path()));
     paths.filter(|path| path.exists())
 }
 

@@ -94,7 +94,12 @@ impl Store {
         create_private_dir(&self.root)?;
         let mut database = Connection::open(self.database_path())?;
         database.busy_timeout(BUSY_TIMEOUT)?;
-        if format_of(&database)? != MIGRATIONS.len() {
+        let format = format_of(&database)?;
+        if format == 0 {
+            // A new database has nothing to lose, and the first wake waits for it.
+            database.pragma_update(None, "synchronous", "OFF")?;
+        }
+        if format != MIGRATIONS.len() {
             migrate(&mut database)?;
         }
         // With a write-ahead log this survives any crash of the process; a power cut may lose the last commits.

@@ -21,7 +21,6 @@ pub fn place(view: &View, preferred: &str) -> PathBuf {
 #[derive(Default)]
 pub struct Layout {
     steps: Vec<Step>,
-    /// Made read-only last, when the mount points in them exist.
     sealed: Vec<PathBuf>,
 }
 
@@ -42,6 +41,19 @@ impl Layout {
         self.add(Step { option, source: Some(source.into()), destination: destination.into() });
     }
 
+    pub fn link(&mut self, location: &Path, target: &Path) {
+        self.add(Step {
+            option: "--symlink",
+            source: Some(target.into()),
+            destination: location.into(),
+        });
+    }
+
+    /// Makes a mount read-only once the mount points in it exist.
+    pub fn seal(&mut self, destination: impl Into<PathBuf>) {
+        self.sealed.push(destination.into());
+    }
+
     /// Adds what `view` grants, less the state directory. Returns the `protected` files that stay changeable.
     pub fn show(&mut self, view: &View, workdir: &Path, protected: &[PathBuf]) -> Vec<PathBuf> {
         let destinations: Vec<PathBuf> = (view.grants.iter())
@@ -55,8 +67,7 @@ impl Layout {
             self.bind(&grant.source, destination, grant.writable);
         }
         for link in view.links.iter().filter(|link| !view.shows(&link.location)) {
-            let (source, destination) = (Some(link.target.clone()), link.location.clone());
-            self.add(Step { option: "--symlink", source, destination });
+            self.link(&link.location, &link.target);
         }
 
         let (mut exposed, mut read_only) = (Vec::new(), Vec::new());
@@ -93,7 +104,7 @@ impl Layout {
                 let inside: PathBuf = destination.join(relative).components().collect();
                 if *path == view.state_dir {
                     self.make("--tmpfs", &inside);
-                    self.sealed.push(inside);
+                    self.seal(inside);
                 } else {
                     self.bind(path, &inside, false);
                 }

@@ -1,15 +1,15 @@
 //! The `bubblewrap` backend: one long-lived sandbox in namespaces of its own.
 
 mod diagnosis;
+mod etc;
 mod layout;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use async_trait::async_trait;
 use napbox_shared::protocol::Settings;
-use rustix::process::{getgid, getuid};
+use rustix::process::getuid;
 use tokio::process::Command;
 
 use super::enforcement::Properties;
@@ -18,7 +18,6 @@ use super::keeper::{Keeper, KeptSandbox};
 use super::view::{Origin, View};
 use super::{Backend, Enforcement, Spec, Started, gateway_file, mount_point, new_sandbox_id};
 use crate::config::{BackendKind, Network};
-use crate::store::create_private_dir;
 use layout::{Layout, place};
 
 const HOSTNAME: &str = "napbox";
@@ -74,7 +73,7 @@ impl Backend for Bubblewrap {
 
 fn prepare(spec: &Spec) -> Result<(Command, Settings, Vec<PathBuf>)> {
     let bwrap = diagnosis::find_bwrap(spec)?;
-    let view = View::new(spec)?;
+    let mut view = View::new(spec)?;
     let (workdir, home) = (place(&view, "/workspace"), place(&view, "/home/agent"));
     // A project in /tmp lies on top of the sandbox's own. One that is /tmp would be littered.
     let temporary = if view.shows(Path::new("/tmp")) { "/.napbox/tmp" } else { "/tmp" };
@@ -83,15 +82,17 @@ fn prepare(spec: &Spec) -> Result<(Command, Settings, Vec<PathBuf>)> {
 
     let mut layout = Layout::default();
     layout.make("--proc", "/proc");
+    if getuid().is_root() {
+        // Root needs no capability to write the kernel's settings, and bwrap leaves /proc/sys open.
+        layout.seal("/proc");
+    }
     layout.make("--dev", "/dev");
     layout.make("--tmpfs", temporary);
     layout.make("--tmpfs", "/var/tmp");
     layout.bind(&spec.workdir, &workdir, true);
     layout.bind(&spec.home, &home, true);
     layout.bind(&gateway_file::install_for(spec)?, &gateway, false);
-    for (name, content) in identity_files(spec, user, &home) {
-        layout.bind(&write_once(spec, name, &content)?, &Path::new("/etc").join(name), false);
-    }
+    etc::add(&mut layout, &mut view, spec, user, &home)?;
     for grant in &view.grants {
         if let Origin::Mount(name) = &grant.origin {
             mount_point::make_bindable(&spec.workdir, name, &grant.source)?;
@@ -117,39 +118,6 @@ fn prepare(spec: &Spec) -> Result<(Command, Settings, Vec<PathBuf>)> {
     let (path, defaults) =
         (environment::toolchain_path(&view), [("USER", user), ("LOGNAME", user)]);
     Ok((command, environment::settings(spec, &view, &places, &path, &defaults)?, exposed_files))
-}
-
-/// The files of /etc that name the sandbox's one user and its host.
-fn identity_files(spec: &Spec, user: &str, home: &Path) -> [(&'static str, String); 3] {
-    let (uid, gid, home) = (getuid().as_raw(), getgid().as_raw(), home.display());
-    let mut hosts = format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n");
-    if spec.options.network == Network::Open {
-        hosts += &String::from_utf8_lossy(&fs::read("/etc/hosts").unwrap_or_default());
-    }
-    [
-        (
-            "passwd",
-            format!("{user}:x:{uid}:{gid}::{home}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"),
-        ),
-        ("group", format!("{user}:x:{gid}:\nnogroup:x:65534:\n")),
-        ("hosts", hosts),
-    ]
-}
-
-/// Names the file by its content, because replacing one would take it from a sandbox that has it bound.
-fn write_once(spec: &Spec, name: &str, content: &str) -> Result<PathBuf> {
-    let folder = spec.private_dir.join("etc");
-    let path = folder.join(format!("{name}-{}", &napbox_shared::names::sha256_hex(content)[..16]));
-    if !fs::metadata(&path).is_ok_and(|file| file.len() == content.len() as u64) {
-        create_private_dir(&folder)?;
-        let write = || {
-            let mut file =
-                fs::File::options().write(true).create(true).truncate(false).open(&path)?;
-            std::io::Write::write_all(&mut file, content.as_bytes())
-        };
-        write().with_context(|| format!("cannot write {}", path.display()))?;
-    }
-    Ok(path)
 }
 
 /// No namespace covers the session keyring, which may hold the user's credentials.

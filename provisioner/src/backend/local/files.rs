@@ -11,14 +11,15 @@ use landlock::{
     make_bitflags, path_beneath_rules,
 };
 
-use crate::backend::view::View;
+use crate::backend::view::{NETWORK_FILES, View};
 
-/// Beyond the view. Programs see that these exist, and some give up when they then cannot read them.
+/// Readable beyond the view, as the network's files always are: programs see that these exist, and some give up
+/// when they then cannot read them.
 #[rustfmt::skip]
 const READABLE: &[&str] = &[
     "/proc", "/sys/devices/system/cpu", "/sys/fs/cgroup", "/sys/kernel/mm/transparent_hugepage", "/etc/passwd",
     "/etc/group", "/etc/hosts", "/etc/host.conf", "/etc/nsswitch.conf", "/etc/timezone", "/etc/debian_version",
-    "/etc/mime.types", "/etc/apache2/mime.types", "/etc/httpd/conf/mime.types",
+    "/etc/mime.types", "/etc/apache2/mime.types", "/etc/httpd/conf/mime.types", "/etc/locale.alias",
 ];
 /// Debian's Python loads its `sitecustomize` from /etc/python3.N.
 const READABLE_PREFIX_IN_ETC: &str = "python3";
@@ -58,7 +59,7 @@ pub fn ruleset(abi: ABI, view: &View, own: &[&Path], programs: &[&Path]) -> Resu
         .add_rules(path_beneath_rules(writable, all))?
         .add_rules(path_beneath_rules(read_only, read))?
         .add_rules(path_beneath_rules(programs, read))?
-        .add_rules(path_beneath_rules(READABLE, read))?
+        .add_rules(path_beneath_rules(READABLE.iter().chain(NETWORK_FILES), read))?
         .add_rules(path_beneath_rules(python.map(|entry| entry.path()), read))?
         .add_rules(path_beneath_rules(DEVICES, use_device))?
         .add_rules(path_beneath_rules(shared_memory, use_memory))?)
