@@ -1,6 +1,7 @@
 """A sandbox must not be able to configure the next napbox."""
 
 import pytest
+
 from harness import require_backend
 from harness.sandboxes import succeeds, write_file
 

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+
 from harness import require, require_backend
 from harness.accounts import ACCOUNTS, machine_of
 from harness.sandboxes import python, succeeds, write_file

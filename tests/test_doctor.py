@@ -4,6 +4,7 @@ import json
 import os
 
 import pytest
+
 from harness import BACKENDS, require_backend
 from harness.sandboxes import write_file
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+
 from harness import require, require_backend
 from harness.accounts import ACCOUNTS, machine_of
 from harness.sandboxes import UNCONFINED, gateways, python, start_daemons, succeeds, wait_until_gone, write_file

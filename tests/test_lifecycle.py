@@ -6,6 +6,7 @@ import shutil
 import signal
 
 import pytest
+
 from harness import descendants, require_backend, wait_until
 from harness.sandboxes import gateways, start_daemons, succeeds, wait_until_gone, write_file
 
