@@ -1,7 +1,7 @@
 //! `napbox-gateway keep`: runs one command and sees to it that nothing the command started outlives it.
 //!
 //! The keeper is a subreaper with one thread. It kills all its descendants when the command ends, on SIGTERM, and
-//! when the process that started it dies.
+//! when the process that started it dies. On SIGUSR1 it sends the command SIGTERM, and goes on waiting.
 
 use std::ffi::OsString;
 use std::mem::MaybeUninit;
@@ -63,8 +63,14 @@ pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
     crate::serve::release_standard_streams().ok();
 
     let mut code = None;
-    while code.is_none() && !is_orphaned() && signals.next() != libc::SIGTERM {
-        reap(child, &mut code);
+    while code.is_none() && !is_orphaned() {
+        match (signals.next(), Pid::from_raw(child.cast_signed())) {
+            (libc::SIGTERM, _) => break,
+            (libc::SIGUSR1, Some(command)) => {
+                drop(rustix::process::kill_process(command, Signal::TERM))
+            }
+            _ => drop(reap(child, &mut code)),
+        }
     }
     while reap(child, &mut code) {
         process::kill_descendants();
@@ -114,7 +120,7 @@ impl Signals {
     fn block() -> Self {
         // SAFETY: this installs no handler. Children whose parent ignores SIGCHLD could not be waited for.
         unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
-        let signals = Self::of(&[libc::SIGCHLD, libc::SIGHUP, libc::SIGTERM]);
+        let signals = Self::of(&[libc::SIGCHLD, libc::SIGHUP, libc::SIGTERM, libc::SIGUSR1]);
         signals.make_the_mask();
         signals
     }

@@ -6,12 +6,22 @@ mod blocking;
 mod exec;
 mod files;
 mod keep;
+mod mcp;
 mod paths;
 mod process;
 mod search;
 mod serve;
 
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
+
+const USAGE: &str = "\
+Usage:
+  napbox-gateway --mcp-config FILE...        serve the MCP servers of these files as one, on stdio
+  napbox-gateway call [--text] TOOL [JSON]   in a sandbox: call one of its MCP tools; JSON may be - for stdin
+  napbox-gateway tools                       in a sandbox: list those tools as JSON";
+const USAGE_ERROR: u8 = 2;
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
@@ -19,12 +29,55 @@ fn main() -> ExitCode {
     let outcome = match words.as_slice() {
         ["link"] => block_on(serve::serve_link()),
         ["keep", ..] => keep::run(&arguments[1..]),
-        _ => Err(anyhow::anyhow!("usage: napbox-gateway link")),
+        ["call", rest @ ..] => {
+            let operands: Vec<_> = rest.iter().copied().filter(|word| *word != "--text").collect();
+            let text_only = operands.len() < rest.len();
+            match operands[..] {
+                [tool] if !tool.starts_with('-') => {
+                    block_on(mcp::script::call(tool, "{}", text_only))
+                }
+                [tool, json] => block_on(mcp::script::call(tool, json, text_only)),
+                _ => return refuse_usage(),
+            }
+        }
+        ["tools"] => block_on(mcp::script::list()),
+        ["--help" | "-h" | "help"] => return print(USAGE),
+        ["--version" | "-V"] => {
+            return print(concat!("napbox-gateway ", env!("CARGO_PKG_VERSION")));
+        }
+        _ => match config_files(&arguments) {
+            Some(files) => block_on(mcp::standalone::serve(&files)),
+            None => return refuse_usage(),
+        },
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("napbox-gateway: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+/// The files of `--mcp-config A B`, `--mcp-config A --mcp-config B` or `--mcp-config=A`.
+fn config_files(arguments: &[OsString]) -> Option<Vec<&Path>> {
+    arguments.first()?.to_str().filter(|first| first.starts_with("--mcp-config"))?;
+    let files =
+        arguments.iter().filter(|word| *word != "--mcp-config").map(|word| match word.to_str() {
+            Some(flag) if flag.starts_with('-') => {
+                flag.strip_prefix("--mcp-config=").map(Path::new)
+            }
+            _ => Some(Path::new(word)),
+        });
+    files.collect::<Option<Vec<_>>>().filter(|files| !files.is_empty())
+}
+
+fn print(text: &str) -> ExitCode {
+    use std::io::Write;
+    writeln!(std::io::stdout(), "{text}").ok();
+    ExitCode::SUCCESS
+}
+
+fn refuse_usage() -> ExitCode {
+    eprintln!("{USAGE}");
+    USAGE_ERROR.into()
 }
 
 fn block_on(work: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {

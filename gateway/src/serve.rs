@@ -13,12 +13,14 @@ use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::exec::{self, Commands};
-use crate::{blocking, files, process, search};
+use crate::{blocking, files, mcp, process, search};
 
 /// What every operation shares.
 struct Gateway {
     settings: Settings,
     commands: Commands,
+    servers: Arc<mcp::Servers>,
+    link: Link,
 }
 
 /// Serves the link on the standard streams.
@@ -27,14 +29,19 @@ pub async fn serve_link() -> anyhow::Result<ExitCode> {
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     let mut stream =
         take_standard_streams().context("the standard streams must be pipes from napbox")?;
-    let settings: Settings = link::receive_hello(&mut stream).await?;
     blocking::release_large_buffers_promptly();
+    let mut settings: Settings = link::receive_hello(&mut stream).await?;
+    settings
+        .env
+        .insert(mcp::script::FOLDER_VARIABLE.into(), format!("{}/mcp", settings.scratch_dir));
     process::start_reaper().context("cannot supervise processes")?;
     let mut terminate = signal(SignalKind::terminate())?;
-    let gateway = Arc::new(Gateway { commands: Commands::new(&settings), settings });
+
     link::send_hello(&mut stream, &Reply::Ok(Ready {})).await?;
 
-    let (_link, mut incoming) = Link::start(stream, End::Gateway);
+    let (link, mut incoming) = Link::start(stream, End::Gateway);
+    let (commands, servers) = (Commands::new(&settings), Arc::new(mcp::Servers::new(&settings)));
+    let gateway = Arc::new(Gateway { settings, commands, servers, link });
     while let Some(channel) = tokio::select! {
         channel = incoming.recv() => channel,
         _ = terminate.recv() => None,
@@ -42,6 +49,7 @@ pub async fn serve_link() -> anyhow::Result<ExitCode> {
         let gateway = gateway.clone();
         tokio::spawn(async move { gateway.answer(channel).await });
     }
+    gateway.servers.stop().await;
     // This blocks the only thread, so nothing new can start meanwhile.
     process::kill_descendants();
     Ok(ExitCode::SUCCESS)
@@ -63,6 +71,17 @@ impl Gateway {
             Request::EditFile(request) => reply(channel, files::edit(settings, request)).await,
             Request::Glob(request) => reply(channel, search::glob(settings, request)).await,
             Request::Grep(request) => reply(channel, search::grep(settings, request)).await,
+            Request::UseServer(request) => {
+                self.servers.relay(*request, channel).await;
+                Ok(())
+            }
+            Request::OfferTools => {
+                let folder = settings.env[mcp::script::FOLDER_VARIABLE].as_ref();
+                reply(channel, async {
+                    mcp::offer_tools(folder, self.servers.clone(), self.link.clone())
+                })
+                .await
+            }
         }
     }
 }

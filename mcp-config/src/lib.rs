@@ -89,7 +89,7 @@ impl ServerEntry {
 #[derive(Clone)]
 pub struct ServerConfig {
     /// How to reach it.
-    pub definition: ServerDefinition,
+    pub definition: std::sync::Arc<ServerDefinition>,
     /// Where it runs, or is dialled from.
     pub location: Location,
     /// When its catalogue is first asked for.

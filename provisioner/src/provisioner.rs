@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use napbox_shared::names::WorkspaceId;
 
+use crate::servers::LoadedCatalogues;
 use crate::skills::Sources;
 use crate::store::Store;
 use crate::{Config, Workspace};
@@ -16,6 +17,7 @@ struct Shared {
     config: Config,
     store: Store,
     skill_sources: Sources,
+    loaded_catalogues: LoadedCatalogues,
 }
 
 impl Provisioner {
@@ -23,6 +25,7 @@ impl Provisioner {
     pub fn new(config: Config) -> Self {
         Self(Arc::new(Shared {
             skill_sources: Sources::new(&config),
+            loaded_catalogues: LoadedCatalogues::default(),
             store: Store::new(config.state_dir.clone()),
             config,
         }))
@@ -39,6 +42,10 @@ impl Provisioner {
 
     pub(crate) fn skill_sources(&self) -> &Sources {
         &self.0.skill_sources
+    }
+
+    pub(crate) fn loaded_catalogues(&self) -> &LoadedCatalogues {
+        &self.0.loaded_catalogues
     }
 
     pub(crate) fn store(&self) -> &Store {

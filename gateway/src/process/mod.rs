@@ -97,6 +97,13 @@ impl ProcessTree {
         tokio::task::spawn_blocking(move || descendants::signal(&tree, signal)).await.ok();
     }
 
+    /// Sends `signal` to the program alone, if it still runs.
+    pub fn signal_root(&self, signal: Signal) {
+        if self.is_running() {
+            rustix::process::kill_process(self.root, signal).ok();
+        }
+    }
+
     /// Sends SIGTERM, gives the tree `grace` to tidy up, kills what is left and waits until it is gone.
     ///
     /// Once begun it runs to its end, even if the future is dropped.

@@ -127,7 +127,7 @@ impl<'a> EntryReader<'a> {
             TransportReader { variables: &self.without_secrets, ..reader }.read()?;
         Ok(ServerConfig {
             fingerprint: fingerprint::of(&definition, public_transport, location),
-            definition,
+            definition: definition.into(),
             location,
             discovery: optional(&keys.discovery, |field| field.choice(&discoveries))?
                 .unwrap_or(Discovery::Once),

@@ -93,10 +93,19 @@ impl Kept {
         self.wait().await
     }
 
+    /// Has the keeper send the program SIGTERM.
+    pub fn ask_to_leave(&self) {
+        self.signal_keeper(Signal::USR1);
+    }
+
     fn terminate(&self) {
+        self.signal_keeper(Signal::TERM);
+    }
+
+    fn signal_keeper(&self, signal: Signal) {
         // There is no id once the keeper has been reaped, so this never reaches a stranger.
         if let Some(keeper) = self.0.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
-            kill_process(keeper, Signal::TERM).ok();
+            kill_process(keeper, signal).ok();
             kill_process(keeper, Signal::CONT).ok();
         }
     }

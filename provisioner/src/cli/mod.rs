@@ -5,6 +5,7 @@ mod doctor;
 mod exec;
 mod gateway;
 mod logging;
+mod mcp;
 mod options;
 mod serve;
 mod skills;
@@ -56,6 +57,9 @@ enum Command {
     /// List and check skills
     #[command(subcommand)]
     Skills(skills::Command),
+    /// List MCP servers and discover their tools
+    #[command(subcommand)]
+    Mcp(mcp::Command),
     /// Write out the static gateway that runs inside a sandbox
     Gateway(gateway::Arguments),
 }
@@ -81,6 +85,7 @@ fn run(command: Command, config: Config) -> Result<ExitCode> {
             Command::Serve => serve::run(config).await,
             Command::Doctor(arguments) => doctor::run(config, arguments).await,
             Command::Approve => approve::run(&config),
+            Command::Mcp(command) => mcp::run(command, config).await,
             Command::Exec { command } => exec::run(config, command).await,
             Command::Skills(command) => skills::run(command, config).await,
             Command::Gateway(arguments) => gateway::run(arguments),

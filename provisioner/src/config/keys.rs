@@ -33,6 +33,8 @@ pub const KEYS: &[Key] = &[
     flag("workspace.id", "workspace"),
     flag("workspace.start", "prewarm"),
     key("workspace.job_after"),
+    key("workspace.discovery_timeout"),
+    key("workspace.max_tool_name_length"),
     key("workspace.instructions"),
     list_flag("skills.paths", "skills"),
     key("skills.materialize"),

@@ -38,6 +38,9 @@ pub struct WorkspaceConfig {
     pub prewarm: bool,
     /// When a command without a timeout becomes a job.
     pub job_after: Duration,
+    /// How long a list request waits for MCP servers.
+    pub discovery_timeout: Duration,
+    pub max_tool_name_length: usize,
     /// The operator's template, with `{workdir}` and `{backend}` still in it.
     pub instructions: Option<String>,
 }

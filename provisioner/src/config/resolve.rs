@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use napbox_shared::mcp::router::RouterOptions;
 use napbox_shared::names::WorkspaceId;
 
 use super::keys::{UNAVAILABLE_BACKENDS, UNAVAILABLE_TOOLSETS};
@@ -57,6 +58,7 @@ fn workspace(sources: &Sources, default_id: WorkspaceId) -> Result<WorkspaceConf
             .parse()
             .map_err(|error| setting.error(format!("cannot be used: {error}")))
     };
+    let router = RouterOptions::default();
     let starts = [("lazy", false), ("prewarm", true)];
     Ok(WorkspaceConfig {
         id: sources.read("workspace.id", id)?.unwrap_or(default_id),
@@ -66,6 +68,12 @@ fn workspace(sources: &Sources, default_id: WorkspaceId) -> Result<WorkspaceConf
         job_after: sources
             .read("workspace.job_after", Setting::duration)?
             .unwrap_or(DEFAULT_JOB_AFTER),
+        discovery_timeout: sources
+            .read("workspace.discovery_timeout", Setting::duration)?
+            .unwrap_or(router.discovery_timeout),
+        max_tool_name_length: sources
+            .read("workspace.max_tool_name_length", |setting| setting.count(16..=128))?
+            .unwrap_or(router.max_name_length),
         // Prose for the model, in which `${HOME}` is meant as it stands.
         instructions: sources
             .read("workspace.instructions", |setting| Ok(setting.field.text()?.to_owned()))?,

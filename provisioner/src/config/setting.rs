@@ -37,6 +37,14 @@ impl Setting<'_> {
         Ok(self.field.holding(&Node::text(text)).choice(choices)?)
     }
 
+    /// A whole number in `range`.
+    pub fn count(&self, range: std::ops::RangeInclusive<usize>) -> Result<usize> {
+        let number = self.text().ok().and_then(|text| text.trim().parse().ok());
+        number.filter(|number| range.contains(number)).ok_or_else(|| {
+            self.error(format!("must be a whole number from {} to {}", range.start(), range.end()))
+        })
+    }
+
     /// A bare number is seconds.
     pub fn duration(&self) -> Result<Duration> {
         let text = if self.field.word().is_ok() { self.text()? } else { String::new() };

@@ -1,7 +1,8 @@
 -- A workspace has a row from its first wake.
 CREATE TABLE workspaces (
     id TEXT PRIMARY KEY,
-    backend TEXT NOT NULL
+    backend TEXT NOT NULL,
+    has_run_agent_code INTEGER NOT NULL DEFAULT 0
 ) STRICT, WITHOUT ROWID;
 
 -- Fingerprints of what napbox put in `<workdir>/skills/<folder>`, and of what it is about to.
@@ -12,3 +13,11 @@ CREATE TABLE skill_deliveries (
     intended TEXT,
     PRIMARY KEY (workspace, folder)
 ) STRICT, WITHOUT ROWID;
+
+-- What an MCP server listed, as JSON. An empty `workspace` means that every workspace may use it.
+CREATE TABLE catalogues (
+    workspace TEXT NOT NULL,
+    key TEXT NOT NULL,
+    catalogue TEXT NOT NULL,
+    PRIMARY KEY (workspace, key)
+) STRICT;

@@ -2,6 +2,7 @@
 //!
 //! Nothing is created until something must be kept, so a workspace that only talked leaves no trace.
 
+mod catalogues;
 mod deliveries;
 mod remove_tree;
 mod workspaces;
@@ -41,10 +42,6 @@ pub struct WorkspaceFolders {
 impl Store {
     pub fn new(root: PathBuf) -> Self {
         Self { root, database: Mutex::new(None) }
-    }
-
-    pub fn root(&self) -> &Path {
-        &self.root
     }
 
     pub fn folders(&self, id: &WorkspaceId) -> WorkspaceFolders {

@@ -20,6 +20,18 @@ impl Store {
             select_backend(database, id)
         })
     }
+
+    /// Records that the files of a workspace that has woken may from now on be an agent's doing.
+    pub fn note_agent_code(&self, id: &WorkspaceId) -> Result<()> {
+        let update =
+            "UPDATE workspaces SET has_run_agent_code = 1 WHERE id = ?1 AND NOT has_run_agent_code";
+        self.write(|database| database.execute(update, [id.as_str()]).map(drop))
+    }
+
+    pub fn has_run_agent_code(&self, id: &WorkspaceId) -> Result<bool> {
+        let select = "SELECT 1 FROM workspaces WHERE id = ?1 AND has_run_agent_code";
+        self.read(|database| database.prepare_cached(select)?.exists([id.as_str()]))
+    }
 }
 
 fn select_backend(database: &Connection, id: &WorkspaceId) -> rusqlite::Result<String> {

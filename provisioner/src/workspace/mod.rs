@@ -7,13 +7,17 @@ mod skills;
 mod status;
 mod wake;
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock, Weak};
+
+use anyhow::{Context, Result};
 
 use napbox_shared::names::WorkspaceId;
 use parking_lot::Mutex;
 
 use crate::Provisioner;
 use crate::sandbox::Sandbox;
+use crate::servers::Servers;
 use crate::store::WorkspaceFolders;
 
 /// The unit of isolation. It is tied to no connection, and clones share one sandbox.
@@ -24,6 +28,9 @@ struct Shared {
     id: WorkspaceId,
     provisioner: Provisioner,
     sandbox: Sandbox,
+    servers: OnceLock<Box<Servers>>,
+    /// Whether the store already knows that an agent has had its way in this workspace.
+    noted_agent_code: AtomicBool,
     skills_due: parking_lot::Mutex<crate::skills::Due>,
     placement: Mutex<Option<placement::Placement>>,
 }
@@ -34,6 +41,8 @@ impl Workspace {
             id,
             provisioner,
             sandbox: Sandbox::default(),
+            servers: OnceLock::new(),
+            noted_agent_code: AtomicBool::new(false),
             skills_due: Default::default(),
             placement: Mutex::default(),
         }))
@@ -46,7 +55,18 @@ impl Workspace {
 
     /// Puts the sandbox to sleep. Files stay, processes end, and the next operation that needs it wakes it again.
     pub async fn close(&self) {
+        if let Some(servers) = self.0.servers.get() {
+            servers.router.stop().await;
+        }
         self.0.sandbox.sleep().await;
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakWorkspace {
+        WeakWorkspace(Arc::downgrade(&self.0))
+    }
+
+    pub(crate) fn servers(&self) -> &Servers {
+        self.0.servers.get_or_init(|| Box::new(Servers::new(self)))
     }
 
     pub(crate) fn provisioner(&self) -> &Provisioner {
@@ -59,5 +79,15 @@ impl Workspace {
 
     pub(crate) fn folders(&self) -> WorkspaceFolders {
         self.provisioner().store().folders(self.id())
+    }
+}
+
+/// A workspace as its own parts hold it, so that they do not keep it alive.
+#[derive(Clone)]
+pub(crate) struct WeakWorkspace(Weak<Shared>);
+
+impl WeakWorkspace {
+    pub fn upgrade(&self) -> Result<Workspace> {
+        self.0.upgrade().map(Workspace).context("the workspace was closed")
     }
 }

@@ -25,7 +25,7 @@ impl Workspace {
             "wakes": sandbox.wakes,
             "last_wake_reason": sandbox.last_wake_reason,
             "materialized_skills": self.delivered_skills().await,
-            "servers": [],
+            "servers": self.server_reports(),
             "enforced": enforcement.enforced,
             "not_enforced": enforcement.not_enforced,
         });

@@ -3,6 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -22,6 +23,30 @@ impl Workspace {
     ///
     /// `mentions` are the operation's command, paths, folder and arguments, in which skills may be named.
     pub(crate) async fn wake_for(
+        &self,
+        reason: &str,
+        mentions: &[&str],
+        progress: &Progress,
+    ) -> Result<Arc<Awake>> {
+        let awake = self.wake_and_deliver(reason, mentions, progress).await?;
+        if !self.0.noted_agent_code.load(Ordering::Relaxed) {
+            self.provisioner().store().note_agent_code(self.id())?;
+            self.0.noted_agent_code.store(true, Ordering::Relaxed);
+        }
+        self.offer_tools_to_scripts(&awake).await?;
+        Ok(awake)
+    }
+
+    /// As [`wake_for`](Self::wake_for), for starting a configured server, which runs nothing of an agent's choosing.
+    pub(crate) async fn wake_to_discover(
+        &self,
+        reason: &str,
+        mentions: &[&str],
+    ) -> Result<Arc<Awake>> {
+        self.wake_and_deliver(reason, mentions, &Progress::default()).await
+    }
+
+    async fn wake_and_deliver(
         &self,
         reason: &str,
         mentions: &[&str],

@@ -12,25 +12,32 @@ use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::router::Router;
 use super::rpc::{Message, Questions, RawObject, RpcError};
 use super::upstream::{
-    CallContext, Connection, Ending, Incoming, Outgoing, Related, Wire, WireEnd,
+    Audiences, CallContext, Connection, Ending, Incoming, Outgoing, Related, Server, Wire, WireEnd,
 };
 use super::{Audience, Call, CallError, Client, method};
 use crate::link::{Channel, LinkError};
-use crate::names::ServerName;
 
 const QUEUE: usize = 16;
 
-/// The host's end. `lost` says why, should the channel close without a reason from the gateway.
-pub fn wire_over(channel: Channel, lost: impl FnOnce() -> Ending + Send + 'static) -> Wire {
+/// The host's end. `explain` may add to the gateway's reason why the connection ended.
+pub fn wire_over(
+    channel: Channel,
+    explain: impl Fn(Ending) -> Ending + Send + Sync + 'static,
+) -> Wire {
     let (mut wire, WireEnd { mut outgoing, incoming }) = Wire::new();
     wire.relayed = true;
     tokio::spawn(async move {
-        let ending = match pump(channel, &mut outgoing, &incoming).await {
+        let explain = |frame| match frame {
+            Incoming::Closed(ending) => Incoming::Closed(explain(ending)),
+            other => other,
+        };
+        let ending = match pump(channel, &mut outgoing, &incoming, explain).await {
             Ok(()) => Ending { intended: true, ..Ending::because("it was stopped") },
-            Err(LinkError::Closed) => lost(),
+            Err(LinkError::Closed) => {
+                Ending { intended: true, ..Ending::because("its sandbox ended") }
+            }
             Err(error) => Ending::because(error.to_string()),
         };
         incoming.send(Incoming::Closed(ending)).await.ok();
@@ -43,6 +50,7 @@ async fn pump<Out: Serialize, In: DeserializeOwned>(
     channel: Channel,
     outgoing: &mut mpsc::Receiver<Out>,
     incoming: &mpsc::Sender<In>,
+    on_arrival: impl Fn(In) -> In,
 ) -> Result<(), LinkError> {
     let (mut sender, mut receiver) = channel.split();
     let sending = async {
@@ -56,7 +64,7 @@ async fn pump<Out: Serialize, In: DeserializeOwned>(
         Ok(())
     };
     let receiving = async {
-        while incoming.send(receiver.receive().await?).await.is_ok() {}
+        while incoming.send(on_arrival(receiver.receive().await?)).await.is_ok() {}
         Ok(())
     };
     tokio::select! {
@@ -65,19 +73,19 @@ async fn pump<Out: Serialize, In: DeserializeOwned>(
     }
 }
 
-/// The gateway's end: lets the host use the server `name` of `router` until either goes away.
-pub async fn serve(channel: Channel, router: &Router, name: &ServerName, client: &Client) {
+/// The gateway's end: lets the host use `server` until either goes away.
+pub async fn serve(channel: Channel, server: &Arc<Server>, audiences: &Audiences, client: &Client) {
     let (to_host, mut outgoing) = mpsc::channel(QUEUE);
     let (incoming, mut from_host) = mpsc::channel(QUEUE);
     let serving = async {
         let host = Arc::new(Host { to_host, questions: Questions::default() });
-        let ending = use_server(&host, &mut from_host, router, name, client).await;
+        let ending = use_server(&host, &mut from_host, server, audiences, client).await;
         host.send(Incoming::Closed(ending)).await;
         // The host drops the channel once it has read why.
         while from_host.recv().await.is_some() {}
     };
     tokio::select! {
-        _ = pump(channel, &mut outgoing, &incoming) => {}
+        _ = pump(channel, &mut outgoing, &incoming, |frame| frame) => {}
         () = serving => {}
     }
 }
@@ -85,17 +93,14 @@ pub async fn serve(channel: Channel, router: &Router, name: &ServerName, client:
 async fn use_server(
     host: &Arc<Host>,
     from_host: &mut mpsc::Receiver<Outgoing>,
-    router: &Router,
-    name: &ServerName,
+    server: &Arc<Server>,
+    audiences: &Audiences,
     client: &Client,
 ) -> Ending {
-    let Some(server) = router.server(name) else {
-        return Ending::because("the gateway does not know it");
-    };
     // Joined first, since a server may ask for the client's roots the moment it has shaken hands.
     let bystander: Arc<dyn Audience> =
         Arc::new(ToHost { host: host.clone(), related: Related::Nothing });
-    router.audiences().join(client, Some(name), Arc::downgrade(&bystander));
+    audiences.join(client, Some(&server.definition().name), Arc::downgrade(&bystander));
     let connection = match server.connection(client).await {
         Ok(connection) => connection,
         Err(ending) => return ending,

@@ -5,6 +5,7 @@
 
 pub mod exec;
 pub mod files;
+pub mod mcp;
 pub mod search;
 
 use std::collections::BTreeMap;
@@ -47,6 +48,10 @@ pub enum Request {
     Glob(search::Glob),
     /// Finds files by content.
     Grep(search::Grep),
+    /// Relays an MCP server.
+    UseServer(Box<mcp::UseServer>),
+    /// Lets scripts call MCP tools, for which the gateway sends [`mcp::Callback`]s.
+    OfferTools,
 }
 
 /// The outcome of an operation in the sandbox.

@@ -21,7 +21,7 @@ pub use outlet::Outlet;
 pub use parking::Parking;
 pub use session::Session;
 pub use shape::append_text;
-pub use stdio::serve_stdio;
+pub use stdio::{serve_stdio, termination};
 
 use super::router::Router;
 use super::upstream::Subscription;

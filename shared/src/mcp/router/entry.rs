@@ -201,14 +201,20 @@ impl Entry {
             Ok(connection) => {
                 Ok((self.fetch_lists(&connection, &client, &kinds).await, connection))
             }
-            Err(ending) => Err(CallError::Failed(ending.to_string())),
+            Err(ending) => Err(CallError::from(ending)),
         };
         let (changed, fresh) = {
             let mut state = shelf.state.lock();
             state.inquiry = None;
+            let before = state.catalogue.as_ref().map(Arc::as_ptr);
             let changed = outcome.and_then(|(lists, connection)| state.record(&connection, lists));
             state.failure = changed.as_ref().err().map(|error| (Instant::now(), error.clone()));
-            let fresh = state.catalogue.clone().filter(|_| changed.is_ok());
+            // A whole catalogue is saved even if it is the same, since the one in hand may have been a guess.
+            let is_new = |catalogue: &Arc<Catalogue>| {
+                kinds == Kind::ALL || before != Some(Arc::as_ptr(catalogue))
+            };
+            let fresh =
+                state.catalogue.clone().filter(|catalogue| changed.is_ok() && is_new(catalogue));
             (changed.unwrap_or_default(), fresh)
         };
         if let (Some(store), Some(catalogue)) = (&self.store, fresh) {

@@ -60,7 +60,7 @@ impl Entry {
         let mut seconds = 0;
         loop {
             if let Ok(connected) = timeout(Duration::from_secs(1), &mut connecting).await {
-                return connected.map_err(|ending| CallError::Failed(ending.to_string()));
+                return Ok(connected?);
             }
             seconds += 1;
             let message =

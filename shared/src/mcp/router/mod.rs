@@ -22,7 +22,7 @@ use view::Sources;
 pub use view::{Names, Route};
 
 use super::rpc::RawObject;
-use super::upstream::{Audiences, Connector, Server, ServerState};
+use super::upstream::{Audiences, Connector, Ending, Server, ServerState};
 use super::{Call, CallError, Client, LogLevel, Logs, ServerDefinition, method};
 use crate::names::ServerName;
 
@@ -37,7 +37,7 @@ pub struct RouterOptions {
     /// How long a list request waits for servers. Some clients give up after five seconds.
     pub discovery_timeout: Duration,
     /// Names that no server's tool may take.
-    pub reserved_tools: Arc<[&'static str]>,
+    pub reserved_tools: &'static [&'static str],
     /// Where catalogues outlive the router.
     pub store: Option<Arc<dyn CatalogueStore>>,
 }
@@ -47,7 +47,7 @@ impl Default for RouterOptions {
         Self {
             max_name_length: 40,
             discovery_timeout: Duration::from_secs(4),
-            reserved_tools: Arc::default(),
+            reserved_tools: &[],
             store: None,
         }
     }
@@ -64,8 +64,6 @@ pub struct Router {
 
 /// How one server is doing.
 pub struct ServerStatus {
-    /// Its name.
-    pub name: ServerName,
     /// Its state, which is also `Failed` when it runs but could not list its tools.
     pub state: ServerState,
     /// How many tools it offers, if that is known.
@@ -83,17 +81,27 @@ impl Router {
         }
     }
 
-    /// Adds a server. A `deferred` one is never started in order to list.
-    pub fn add(
+    /// Adds a server, in place of any with its name. A `deferred` one is never started in order to list.
+    pub fn insert(
         &self,
         definition: Arc<ServerDefinition>,
         connector: Box<dyn Connector>,
         deferred: bool,
-    ) {
-        let server = Server::new(definition, connector, self.audiences.clone());
-        let entry =
-            Entry::new(server, deferred, self.options.store.clone(), self.audiences.clone());
-        self.entries.lock().push(Arc::new(entry));
+    ) -> Arc<Server> {
+        let server = Server::new(definition.clone(), connector, self.audiences.clone());
+        let entry = Arc::new(Entry::new(
+            server,
+            deferred,
+            self.options.store.clone(),
+            self.audiences.clone(),
+        ));
+        let mut entries = self.entries.lock();
+        match entries.iter_mut().find(|known| known.server.definition().name == definition.name) {
+            Some(known) => *known = entry.clone(),
+            None => entries.push(entry.clone()),
+        }
+        self.tool_names.lock().take();
+        entry.server.clone()
     }
 
     /// The server `name`.
@@ -152,9 +160,24 @@ impl Router {
         entry.discover(client).await.map_err(|error| entry.blame(error))
     }
 
-    /// The catalogue of the server `name` as last seen. Asks nobody.
-    pub fn known(&self, name: &ServerName, client: &Client) -> Option<Arc<Catalogue>> {
-        self.entry(name)?.known(client)
+    /// The catalogue of the server `name`, which is started only if that is not known.
+    pub async fn catalogue(
+        &self,
+        name: &ServerName,
+        client: &Client,
+    ) -> Result<Arc<Catalogue>, CallError> {
+        if let Some(entry) = self.entry(name).filter(|entry| entry.known(client).is_some()) {
+            entry.settle(client, Kind::Tools, self.options.discovery_timeout).await;
+            return Ok(entry.known(client).unwrap_or_default());
+        }
+        self.discover(name, client).await
+    }
+
+    /// Whether a server is known to list resources with the scheme of `uri`.
+    pub fn lists_scheme_of(&self, client: &Client, uri: &str) -> bool {
+        let mut catalogues =
+            self.sources(client).into_iter().filter_map(|(_, catalogue)| catalogue);
+        catalogues.any(|catalogue| view::lists_scheme_of(&catalogue, uri))
     }
 
     /// The servers' instructions, each under its name. Wakes nothing.
@@ -202,24 +225,20 @@ impl Router {
         join_all(running.iter().map(|connection| connection.call(call.clone()))).await;
     }
 
-    /// How each server is doing.
-    pub fn status(&self) -> Vec<ServerStatus> {
-        let status = |entry: &Arc<Entry>| {
-            let definition = entry.server.definition();
-            let (catalogue, failure) = entry.latest();
-            let state = match (entry.server.state(), failure, &catalogue) {
-                (ServerState::Running, Some(failure), None) => {
-                    ServerState::Failed(super::upstream::Ending::because(failure.to_string()))
-                }
-                (state, ..) => state,
-            };
-            let offered = |tools: &[Item]| {
-                tools.iter().filter(|tool| naming::is_offered(definition, &tool.key)).count()
-            };
-            let tools = catalogue.map(|catalogue| offered(catalogue.list(Kind::Tools)));
-            ServerStatus { name: definition.name.clone(), state, tools }
+    /// How the server `name` is doing.
+    pub fn status(&self, name: &ServerName) -> Option<ServerStatus> {
+        let entry = self.entry(name)?;
+        let (catalogue, failure) = entry.latest();
+        let state = match (entry.server.state(), failure, &catalogue) {
+            (ServerState::Running, Some(failure), None) => {
+                ServerState::Failed(Ending::because(failure.to_string()))
+            }
+            (state, ..) => state,
         };
-        self.entries().iter().map(status).collect()
+        let is_offered = |tool: &&Item| naming::is_offered(entry.server.definition(), &tool.key);
+        let tools = catalogue
+            .map(|catalogue| catalogue.list(Kind::Tools).iter().filter(is_offered).count());
+        Some(ServerStatus { state, tools })
     }
 
     /// Stops every server. The next call starts its server again.
@@ -240,8 +259,7 @@ impl Router {
     }
 
     fn build_names(&self, sources: &Sources, kind: Kind) -> Names {
-        let reserved: &[&str] =
-            if kind == Kind::Tools { &self.options.reserved_tools } else { &[] };
+        let reserved: &[&str] = if kind == Kind::Tools { self.options.reserved_tools } else { &[] };
         Names::new(sources, kind, self.options.max_name_length, reserved)
     }
 }

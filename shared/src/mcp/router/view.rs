@@ -133,7 +133,6 @@ pub(super) fn holders_of(
     uri: &str,
     is_running: impl Fn(&Entry) -> bool,
 ) -> Vec<Arc<Entry>> {
-    let scheme = |uri: &str| uri.split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase());
     let rank = |entry: &Entry, catalogue: &Catalogue| {
         let keys = |kind| catalogue.list(kind).iter().map(|item: &Item| item.key.as_str());
         let app_of =
@@ -144,10 +143,7 @@ pub(super) fn holders_of(
             Some(0)
         } else if keys(Kind::Templates).any(|template| fits_template(uri, template)) {
             Some(1)
-        } else if keys(Kind::Resources)
-            .chain(keys(Kind::Templates))
-            .any(|key| scheme(key) == scheme(uri))
-        {
+        } else if lists_scheme_of(catalogue, uri) {
             Some(2)
         } else {
             // A tool's result may link to a resource that is listed nowhere. That guess is not worth a wake.
@@ -167,6 +163,12 @@ pub(super) fn holders_of(
         .take(if is_certain { 1 } else { usize::MAX })
         .map(|(_, entry)| entry)
         .collect()
+}
+
+pub(super) fn lists_scheme_of(catalogue: &Catalogue, uri: &str) -> bool {
+    let scheme = |uri: &str| uri.split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase());
+    let mut items = catalogue.list(Kind::Resources).iter().chain(catalogue.list(Kind::Templates));
+    items.any(|item| scheme(&item.key) == scheme(uri))
 }
 
 fn fits_template(uri: &str, template: &str) -> bool {

@@ -16,5 +16,7 @@ pub use bystanders::Audiences;
 pub use connection::Connection;
 pub use handshake::Introduction;
 pub use server::{Server, ServerState, Subscription};
-pub use stdio::{Launcher, ProcessControl, ServerProcess, StdioConnector};
-pub use wire::{CallContext, Connector, Ending, Incoming, Outgoing, Related, Wire, WireEnd};
+pub use stdio::{Launcher, ProcessControl, ServerProcess, StdioConnector, inherited_environment};
+pub use wire::{
+    CallContext, Connector, Ending, Incoming, Outgoing, Related, Unreachable, Wire, WireEnd,
+};

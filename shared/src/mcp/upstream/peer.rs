@@ -191,7 +191,7 @@ impl Shared {
         };
         let cause = format!(
             "{}. The outcome of this call is unknown; the next one starts it again.",
-            ending.cause
+            ending.cause.trim_end_matches('.')
         );
         let failure = CallError::Failed(Ending { cause, ..ending.clone() }.to_string());
         self.ending.get_or_init(|| ending);

@@ -143,6 +143,9 @@ impl Server {
         let mut state = self.state.lock();
         state.starting = None;
         state.failed_start = outcome.as_ref().err().cloned();
+        if let Some(ending) = state.failed_start.as_ref().filter(|ending| !ending.intended) {
+            tracing::warn!("MCP server `{}`: {ending}", self.definition.name);
+        }
         outcome
     }
 
@@ -199,10 +202,7 @@ impl Server {
         uri: &str,
         client: &Client,
     ) -> Result<Subscription, CallError> {
-        let connection = self
-            .connection(client)
-            .await
-            .map_err(|ending| CallError::Failed(ending.to_string()))?;
+        let connection = self.connection(client).await?;
         let first = self.with_line(client, |line| {
             let count = line.subscribers.entry(uri.into()).or_default();
             *count += 1;

@@ -1,7 +1,8 @@
 //! The stdio transport: a server that is a process.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::pin::pin;
+use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +23,22 @@ use crate::mcp::{Client, Launch};
 const GRACE: Duration = Duration::from_millis(500);
 const STDERR_TAIL_BYTES: usize = 2048;
 
+/// What a server outside a sandbox needs of our environment in order to run and to download itself.
+#[rustfmt::skip]
+const INHERITED_VARIABLES: &[&str] = &[
+    "HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER",
+    "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy",
+    "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE",
+];
+
+/// The few of this process's variables that a server gets without naming them.
+pub fn inherited_environment() -> BTreeMap<String, String> {
+    INHERITED_VARIABLES
+        .iter()
+        .filter_map(|name| Some(((*name).into(), std::env::var(name).ok()?)))
+        .collect()
+}
+
 /// Starts processes, in the way of the program that runs the router.
 pub trait Launcher: Send + Sync {
     /// Starts `launch` with all three streams piped.
@@ -40,11 +57,11 @@ pub struct ServerProcess {
 /// Controls a process and all that it started. Dropping it kills them.
 #[async_trait]
 pub trait ProcessControl: Send {
-    /// Waits for the process to end, and says how: "exited with status 3". Cancel-safe, and may be called again.
-    async fn wait(&mut self) -> String;
+    /// Waits for the process to end. Cancel-safe, and may be called again.
+    async fn wait(&mut self) -> ExitStatus;
 
     /// Sends SIGTERM.
-    fn terminate(&mut self);
+    async fn terminate(&mut self);
 }
 
 /// Connects by starting a process.
@@ -65,12 +82,16 @@ impl Connector for StdioConnector {
     async fn connect(&self, _client: &Client) -> Result<Wire, Ending> {
         let process = self.launcher.launch(&self.launch)?;
         let (wire, end) = Wire::new();
-        tokio::spawn(carry(process, end));
+        tokio::spawn(carry(process, end, self.launch.clone()));
         Ok(wire)
     }
 }
 
-async fn carry(process: ServerProcess, WireEnd { mut outgoing, incoming }: WireEnd) {
+async fn carry(
+    process: ServerProcess,
+    WireEnd { mut outgoing, incoming }: WireEnd,
+    launch: Launch,
+) {
     let ServerProcess { stdin, stdout, stderr, mut control } = process;
     let stderr = Tail::follow(stderr);
     let mut reading = pin!(read_messages(stdout, &incoming).fuse());
@@ -91,7 +112,8 @@ async fn carry(process: ServerProcess, WireEnd { mut outgoing, incoming }: WireE
         }
     };
     let (how, ()) = tokio::join!(stopping, last_messages);
-    let ending = Ending { cause: format!("it {how}"), stderr: stderr.finish().await, intended };
+    let ending =
+        Ending { cause: format!("it {how}"), stderr: stderr.finish(&launch).await, intended };
     incoming.send(Incoming::Closed(ending)).await.ok();
 }
 
@@ -112,10 +134,13 @@ async fn read_messages(stdout: impl AsyncRead + Unpin, incoming: &mpsc::Sender<I
 
 /// Gives a server whose input is closed its chances to leave by itself.
 async fn stop(control: &mut dyn ProcessControl) -> String {
-    if let Ok(how) = timeout(GRACE, control.wait()).await {
-        return how;
+    if let Ok(status) = timeout(GRACE, control.wait()).await {
+        return status.code().map_or_else(
+            || format!("was killed by {status}"),
+            |code| format!("exited with status {code}"),
+        );
     }
-    control.terminate();
+    control.terminate().await;
     timeout(GRACE, control.wait()).await.ok();
     "closed its input or output and was stopped".into()
 }
@@ -142,9 +167,13 @@ impl Tail {
         Self { bytes, draining: AbortOnDropHandle::new(draining) }
     }
 
-    /// The tail, once the stream has ended or has had its time to.
-    pub(super) async fn finish(self) -> String {
+    /// The tail, once the stream has ended or has had its time to. The model reads it, so the values that `launch`
+    /// was given in its environment, which is where keys go, are masked.
+    pub(super) async fn finish(self, launch: &Launch) -> String {
         timeout(GRACE, self.draining).await.ok();
-        String::from_utf8_lossy(self.bytes.lock().make_contiguous()).into_owned()
+        let tail = String::from_utf8_lossy(self.bytes.lock().make_contiguous()).into_owned();
+        let may_be_secret = |value: &str| value.len() >= 8 && !value.starts_with('/');
+        let secrets = launch.env.iter().filter(|(_, value)| may_be_secret(value));
+        secrets.fold(tail, |tail, (name, value)| tail.replace(value, &format!("${{{name}}}")))
     }
 }

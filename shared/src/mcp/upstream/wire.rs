@@ -32,6 +32,16 @@ pub trait Connector: Send + Sync {
     }
 }
 
+/// A server that cannot be reached, with the reason.
+pub struct Unreachable(pub String);
+
+#[async_trait]
+impl Connector for Unreachable {
+    async fn connect(&self, _client: &Client) -> Result<Wire, Ending> {
+        Err(Ending::because(&self.0))
+    }
+}
+
 /// The router's end of a connection. Dropping `outgoing` asks the transport to stop.
 pub struct Wire {
     pub(super) outgoing: mpsc::Sender<Outgoing>,
@@ -146,5 +156,11 @@ impl fmt::Display for Ending {
             "" => write!(formatter, "{}", self.cause),
             stderr => write!(formatter, "{}\nIts standard error ended with:\n{stderr}", self.cause),
         }
+    }
+}
+
+impl From<Ending> for CallError {
+    fn from(ending: Ending) -> Self {
+        Self::Failed(ending.to_string())
     }
 }

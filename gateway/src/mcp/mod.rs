@@ -1,0 +1,62 @@
+//! MCP servers: for the host over the link, for scripts in the sandbox, and for a client of the gateway alone.
+
+mod launcher;
+pub mod script;
+mod script_service;
+pub mod standalone;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use napbox_shared::link::Channel;
+use napbox_shared::mcp::router::{Router, RouterOptions};
+use napbox_shared::mcp::upstream::{Connector, Server, StdioConnector, Unreachable};
+use napbox_shared::mcp::{ServerDefinition, Transport, relay};
+use napbox_shared::protocol::Settings;
+use napbox_shared::protocol::mcp::UseServer;
+
+use launcher::Supervised;
+pub use script_service::offer_tools;
+
+/// How long servers have to leave by themselves when the gateway ends. The host waits little longer for the gateway.
+const EXIT_GRACE: Duration = Duration::from_millis(300);
+
+/// The servers that the host has asked for.
+pub struct Servers {
+    router: Router,
+    launcher: Arc<Supervised>,
+}
+
+impl Servers {
+    pub fn new(settings: &Settings) -> Self {
+        let launcher = Arc::new(Supervised { settings: settings.clone(), keeper: Vec::new() });
+        Self { router: Router::new(RouterOptions::default()), launcher }
+    }
+
+    /// Lets the host use a server until it drops `channel`.
+    pub async fn relay(&self, UseServer { definition, client }: UseServer, channel: Channel) {
+        relay::serve(channel, &self.server(definition), self.router.audiences(), &client).await;
+    }
+
+    /// Closes the servers' input, which is their cue to save their state and leave.
+    pub async fn stop(&self) {
+        tokio::time::timeout(EXIT_GRACE, self.router.stop()).await.ok();
+    }
+
+    fn server(&self, definition: ServerDefinition) -> Arc<Server> {
+        let known = self.router.server(&definition.name);
+        known.filter(|known| *known.definition() == definition).unwrap_or_else(|| {
+            let connector = connector(&definition, &self.launcher);
+            self.router.insert(definition.into(), connector, false)
+        })
+    }
+}
+
+fn connector(definition: &ServerDefinition, launcher: &Arc<Supervised>) -> Box<dyn Connector> {
+    match &definition.transport {
+        Transport::Stdio(launch) => Box::new(StdioConnector::new(launch.clone(), launcher.clone())),
+        Transport::Http { .. } => {
+            Box::new(Unreachable("the gateway cannot dial HTTP servers".into()))
+        }
+    }
+}

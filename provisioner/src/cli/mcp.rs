@@ -1,0 +1,104 @@
+//! `napbox mcp`.
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use futures::future::join_all;
+use napbox_mcp_config::ServerEntry;
+use napbox_shared::names::ServerName;
+
+use super::print;
+use crate::servers::ServerReport;
+use crate::{Config, Provisioner, Workspace};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the MCP servers, without starting any
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Start the MCP servers and store their tools, so that clients can list them with the sandbox asleep
+    Discover {
+        /// Only these servers
+        names: Vec<ServerName>,
+    },
+}
+
+pub async fn run(command: Command, config: Config) -> Result<ExitCode> {
+    let id = config.workspace.id.clone();
+    let workspace = Provisioner::new(config).workspace(id);
+    let outcome = match command {
+        Command::List { json } => list(&workspace, json),
+        Command::Discover { names } => discover(&workspace, &names).await,
+    };
+    workspace.close().await;
+    outcome
+}
+
+fn list(workspace: &Workspace, json: bool) -> Result<ExitCode> {
+    let reports = workspace.server_reports();
+    if json {
+        print(serde_json::to_string_pretty(&reports)? + "\n")?;
+    } else if reports.is_empty() {
+        print(
+            "No MCP servers are configured. Name a file with --mcp-config, or add [mcp.NAME] to napbox.toml.\n",
+        )?;
+    } else {
+        print(table(&reports))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn discover(workspace: &Workspace, names: &[ServerName]) -> Result<ExitCode> {
+    let entries = workspace.server_entries();
+    if let Some(unknown) =
+        names.iter().find(|name| entries.iter().all(|entry| entry.name() != *name))
+    {
+        bail!("there is no MCP server `{unknown}`; `napbox mcp list` gives the names");
+    }
+    if entries.is_empty() {
+        return list(workspace, false);
+    }
+    let is_wanted = |name: &ServerName| names.is_empty() || names.contains(name);
+    let usable = entries
+        .iter()
+        .filter(|entry| matches!(entry, ServerEntry::Usable(_)) && is_wanted(entry.name()));
+    let discover = async |entry: &ServerEntry| {
+        (entry.name().clone(), workspace.discover_server(entry.name()).await)
+    };
+    let outcomes = join_all(usable.map(discover)).await;
+
+    let mut reports = workspace.server_reports();
+    reports.retain(|report| is_wanted(&report.name));
+    for (name, outcome) in outcomes {
+        if let (Some(report), Err(error)) =
+            (reports.iter_mut().find(|report| report.name == name), outcome)
+            && report.error.is_none()
+        {
+            (report.state, report.error) = ("failed", Some(format!("{error:#}")));
+        }
+    }
+    print(table(&reports))?;
+    Ok(if reports.iter().any(|report| report.error.is_some()) {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
+}
+
+fn table(reports: &[ServerReport]) -> String {
+    let width =
+        reports.iter().map(|report| report.name.as_str().chars().count()).max().unwrap_or_default();
+    let row = |ServerReport { name, location, state, tools, error }: &ServerReport| {
+        let summary = match (error, tools) {
+            (Some(error), _) => format!("{state}: {}", error.replace('\n', "\n    ")),
+            (None, Some(1)) => "1 tool".into(),
+            (None, Some(count)) => format!("{count} tools"),
+            (None, None) => "tools not known yet".into(),
+        };
+        format!("{name:width$}  {:7}  {summary}\n", location.unwrap_or("-"))
+    };
+    reports.iter().map(row).collect()
+}

@@ -1,0 +1,57 @@
+//! The instructions that a client puts in the model's prompt. Writing them wakes nothing.
+
+use napbox_shared::mcp::Client;
+
+use crate::Workspace;
+use crate::config::Network;
+
+/// Some clients cut instructions near 2 KB.
+const BUDGET_BYTES: usize = 2000;
+/// What the skills get even beside long instructions. The `skill` tool's description lists them as well.
+const MIN_SKILL_BYTES: usize = 700;
+const SKILLS_HEADING: &str = "## Skills\nWhen a task fits one of these, first open it with the `skill` tool and follow its instructions.\n";
+
+impl Workspace {
+    pub(crate) async fn instructions_for(&self, client: &Client) -> String {
+        let introduction = self.introduction();
+        let servers = self.servers().router.instructions(client).await;
+        let taken = introduction.len() + SKILLS_HEADING.len() + servers.len() + 2 * "\n\n".len();
+        let catalogue =
+            self.skill_catalogue(BUDGET_BYTES.saturating_sub(taken).max(MIN_SKILL_BYTES)).await;
+        let skills = if catalogue.is_empty() {
+            catalogue
+        } else {
+            format!("{SKILLS_HEADING}{}", catalogue.trim_end())
+        };
+        let sections =
+            [introduction, skills, servers].into_iter().filter(|section| !section.is_empty());
+        sections.collect::<Vec<_>>().join("\n\n")
+    }
+
+    fn introduction(&self) -> String {
+        let config = self.provisioner().config();
+        let workdir = self.workdir().unwrap_or_else(|| ".".into());
+        if let Some(template) = &config.workspace.instructions {
+            let backend =
+                self.placement().map_or("auto", |placement| placement.backend.kind().name());
+            return template.replace("{backend}", backend).replace("{workdir}", &workdir);
+        }
+        let mut text = format!(
+            "You have a Linux sandbox for commands and files. Files in {workdir} are kept."
+        );
+        if let Some(project) = &config.sandbox.project {
+            text += &format!(
+                " Commands and relative paths start in the user's project, {}.",
+                project.display()
+            );
+        }
+        for mount in &config.sandbox.mounts {
+            let access = if mount.writable { "" } else { ", read-only" };
+            text += &format!(" {workdir}/{} is a folder of the user's{access}.", mount.name);
+        }
+        if config.sandbox.network == Network::None {
+            text += " It has no network.";
+        }
+        text
+    }
+}

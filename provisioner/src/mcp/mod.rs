@@ -1,0 +1,72 @@
+//! A workspace as an MCP server: its own tools and skills, merged with those of its servers.
+
+mod instructions;
+mod server_tools;
+mod skills;
+mod tools;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use napbox_shared::mcp::front::{self, Handler, Parking, Welcome};
+use napbox_shared::mcp::router::{Kind, Router};
+use napbox_shared::mcp::rpc::RpcError;
+use napbox_shared::mcp::upstream::Subscription;
+use napbox_shared::mcp::{Call, CallError, Client, Outcome, method};
+use serde_json::json;
+
+pub use server_tools::NAMES as SERVER_TOOLS;
+
+use crate::Workspace;
+
+struct WorkspaceHandler(Workspace);
+
+impl Workspace {
+    /// What the stdio and HTTP edges serve.
+    pub(crate) fn mcp_handler(&self) -> Arc<dyn Handler> {
+        Arc::new(WorkspaceHandler(self.clone()))
+    }
+}
+
+#[async_trait]
+impl Handler for WorkspaceHandler {
+    fn router(&self) -> &Router {
+        &self.0.servers().router
+    }
+
+    fn parking(&self) -> &Parking {
+        &self.0.servers().parking
+    }
+
+    async fn welcome(&self, client: &Client) -> Welcome {
+        let mut capabilities = front::relayed_capabilities();
+        capabilities["extensions"] =
+            json!({ "io.modelcontextprotocol/skills": { "directoryRead": true } });
+        Welcome {
+            name: "napbox",
+            instructions: self.0.instructions_for(client).await,
+            capabilities,
+        }
+    }
+
+    async fn answer(&self, call: Call) -> Outcome {
+        self.0.servers().note_client(&call.client);
+        match call.method.as_str() {
+            method::CALL_TOOL => tools::call(&self.0, call).await,
+            other if Kind::listed_by(other) == Some(Kind::Tools) => {
+                tools::list(&self.0, &call).await
+            }
+            _ => skills::answer(&self.0, call).await,
+        }
+    }
+
+    async fn subscribe(&self, client: &Client, uri: &str) -> Result<Subscription, CallError> {
+        if skills::is_served_here(&self.0, uri).await {
+            return Err(RpcError::invalid_params(format!(
+                "{uri} sends no updates; each read gives its present content"
+            ))
+            .into());
+        }
+        self.router().subscribe(client, uri).await
+    }
+}

@@ -1,0 +1,123 @@
+//! `tools/list` and `tools/call`.
+
+use std::pin::pin;
+
+use napbox_mcp_config::ServerEntry;
+use napbox_shared::mcp::front::append_text;
+use napbox_shared::mcp::router::{Kind, Route, legal_name, list_result};
+use napbox_shared::mcp::rpc::{RawObject, RpcError};
+use napbox_shared::mcp::{Call, CallError, Client, Outcome, method};
+use serde_json::{Map, Value, json};
+use tokio::sync::mpsc;
+
+use super::server_tools;
+use crate::Workspace;
+use crate::progress::Progress;
+use crate::tools::{Arguments, CORE, Tool};
+
+pub async fn list(workspace: &Workspace, call: &Call) -> Outcome {
+    let built_in = async {
+        let mut entries = Vec::new();
+        for tool in CORE {
+            entries.extend(tool.describe(workspace).await.map(|entry| named(tool.name(), entry)));
+        }
+        entries
+    };
+    let (mut entries, served) =
+        tokio::join!(built_in, workspace.servers().router.list(&call.client, Kind::Tools));
+    if !workspace.server_entries().is_empty() {
+        entries.extend(server_tools::describe(workspace).map(|(name, entry)| named(name, entry)));
+    }
+    entries.extend(served);
+    list_result(call, Kind::Tools, &entries)
+}
+
+fn named(name: &str, mut entry: Value) -> RawObject {
+    if let Value::Object(fields) = &mut entry {
+        fields.shift_insert(0, "name".into(), name.into());
+    }
+    RawObject::of(&entry)
+}
+
+pub async fn call(workspace: &Workspace, call: Call) -> Outcome {
+    let name = call.required_text("name")?;
+    let spelled = legal_name(&name);
+    if let Some(tool) = CORE.iter().find(|tool| tool.name() == spelled) {
+        return call_built_in(workspace, *tool, call).await;
+    }
+    match spelled.as_str() {
+        server_tools::LIST => server_tools::list(workspace, &call).await,
+        server_tools::CALL => server_tools::call(workspace, call).await,
+        _ => forward(workspace, &find(workspace, &call.client, &name).await?, call).await,
+    }
+}
+
+/// The arguments of a tool of napbox's own.
+pub fn arguments_of(tool: &'static str, call: &Call) -> Result<Arguments, CallError> {
+    let given = call.params.raw("arguments").map_or("{}", |arguments| arguments.get());
+    if !given.starts_with('{') {
+        return Err(RpcError::invalid_params(format!(
+            "the `arguments` of {tool} must be an object"
+        ))
+        .into());
+    }
+    let fields = serde_json::from_str::<Map<_, _>>(given);
+    let fields = fields.map_err(|error| {
+        CallError::Failed(format!("{tool}: cannot read the arguments: {error}"))
+    })?;
+    Ok(Arguments::new(tool, fields))
+}
+
+async fn call_built_in(workspace: &Workspace, tool: &dyn Tool, call: Call) -> Outcome {
+    let arguments = arguments_of(tool.name(), &call)?;
+    drop(call.params);
+    let (reports, mut reported) = mpsc::channel(1);
+    let progress = Progress::new(move |message| drop(reports.try_send(message)));
+    let relaying = async {
+        let mut count = 0;
+        while let Some(message) = reported.recv().await {
+            count += 1;
+            if let Some(audience) = &call.audience {
+                audience
+                    .notify(
+                        method::PROGRESS,
+                        RawObject::of(&json!({ "progress": count, "message": message })),
+                    )
+                    .await;
+            }
+        }
+    };
+    let mut working = pin!(workspace.call_built_in(tool, arguments, &progress));
+    let output = tokio::select! {
+        biased;
+        output = &mut working => output,
+        () = relaying => working.await,
+    };
+    Ok(RawObject::of(&output))
+}
+
+/// The server's tool with this name. One that would be a disabled server's gets the reason.
+pub async fn find(workspace: &Workspace, client: &Client, name: &str) -> Result<Route, CallError> {
+    let found = workspace.servers().router.find(client, Kind::Tools, name).await;
+    found.map_err(|error| {
+        let disabled = workspace.server_entries().iter().find_map(|entry| match entry {
+            ServerEntry::Disabled { name: server, reason }
+                if name.starts_with(&legal_name(&format!("{server}__"))) =>
+            {
+                Some(CallError::Failed(format!("MCP server `{server}` is disabled: {reason}")))
+            }
+            _ => None,
+        });
+        disabled.unwrap_or(error)
+    })
+}
+
+pub async fn forward(workspace: &Workspace, route: &Route, call: Call) -> Outcome {
+    let mut result = workspace.servers().router.call_tool(route, call).await?;
+    if result.raw("content").is_some()
+        && let Some(notice) = workspace.take_loss_notice()
+    {
+        append_text(&mut result, notice);
+    }
+    Ok(result)
+}

@@ -1,0 +1,115 @@
+//! Reaches a server in the sandbox: wakes it, delivers the skills that are named, and opens the relay.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use napbox_shared::mcp::upstream::{Connector, Ending, Wire};
+use napbox_shared::mcp::{Call, Client, ServerDefinition, relay};
+use napbox_shared::protocol::Request;
+use napbox_shared::protocol::mcp::UseServer;
+use serde_json::Value;
+
+use crate::Workspace;
+use crate::progress::Progress;
+use crate::workspace::WeakWorkspace;
+
+pub struct Sandboxed {
+    workspace: WeakWorkspace,
+    definition: Arc<ServerDefinition>,
+}
+
+impl Sandboxed {
+    pub fn new(workspace: &Workspace, definition: &Arc<ServerDefinition>) -> Self {
+        Self { workspace: workspace.downgrade(), definition: definition.clone() }
+    }
+
+    async fn open(&self, client: &Client) -> anyhow::Result<Wire> {
+        let workspace = self.workspace.upgrade()?;
+        let reason = format!("discovery of {}", self.definition.name);
+        let awake = workspace.wake_to_discover(&reason, &mentions_of(&self.definition)).await?;
+        let request = UseServer {
+            definition: ServerDefinition::clone(&self.definition),
+            client: client.clone(),
+        };
+        let channel = awake.open(&Request::UseServer(request.into())).await?;
+        let (workspace, definition) = (self.workspace.clone(), self.definition.clone());
+        Ok(relay::wire_over(channel, move |ending| match workspace.upgrade() {
+            Ok(workspace) => with_hints(ending, &workspace, &definition),
+            Err(_) => ending,
+        }))
+    }
+}
+
+#[async_trait]
+impl Connector for Sandboxed {
+    async fn connect(&self, client: &Client) -> Result<Wire, Ending> {
+        self.open(client).await.map_err(to_ending)
+    }
+
+    async fn prepare(&self, call: &Call) -> Result<(), Ending> {
+        let mut texts = Vec::new();
+        // Most calls name no skill, and need not be parsed to tell.
+        for (_, value) in call.params.iter().filter(|(_, value)| value.get().contains("skills")) {
+            collect_texts(serde_json::from_str(value.get()).unwrap_or_default(), &mut texts);
+        }
+        let mentions: Vec<&str> = texts.iter().map(String::as_str).collect();
+        let subject = call.params.get::<String>("name").unwrap_or_else(|| call.method.clone());
+        let reason = format!("{subject} of {}", self.definition.name);
+        let workspace = self.workspace.upgrade().map_err(to_ending)?;
+        workspace
+            .wake_for(&reason, &mentions, &Progress::default())
+            .await
+            .map(drop)
+            .map_err(to_ending)
+    }
+
+    fn would_wake(&self) -> bool {
+        self.workspace.upgrade().is_ok_and(|workspace| workspace.sandbox().awake().is_none())
+    }
+}
+
+fn to_ending(error: anyhow::Error) -> Ending {
+    Ending::because(format!("{error:#}"))
+}
+
+/// Where a starting server may name a skill.
+pub fn mentions_of(definition: &ServerDefinition) -> Vec<&str> {
+    let launch = definition.launch().into_iter();
+    let texts = launch.flat_map(|launch| {
+        [&launch.command]
+            .into_iter()
+            .chain(&launch.args)
+            .chain(&launch.cwd)
+            .chain(launch.env.values())
+    });
+    texts.map(String::as_str).collect()
+}
+
+fn collect_texts(value: Value, texts: &mut Vec<String>) {
+    match value {
+        Value::String(text) => texts.push(text),
+        Value::Array(items) => items.into_iter().for_each(|item| collect_texts(item, texts)),
+        Value::Object(fields) => {
+            fields.into_iter().for_each(|(_, field)| collect_texts(field, texts))
+        }
+        _ => {}
+    }
+}
+
+/// Says which sandbox a server failed in, and which setting would mend that.
+fn with_hints(mut ending: Ending, workspace: &Workspace, definition: &ServerDefinition) -> Ending {
+    if ending.intended {
+        return ending;
+    }
+    if let Some(launch) = definition.launch().filter(|_| ending.cause.ends_with("was not found")) {
+        let backend = workspace.placement().map_or("", |placement| placement.backend.kind().name());
+        let hint = workspace.hint_for_missing_program(&launch.command).unwrap_or_else(|| {
+            "Install it there, or run the server outside the sandbox with `location = \"host\"`.".into()
+        });
+        ending.cause = format!("{} in the {backend} sandbox. {hint}", ending.cause);
+    }
+    for hint in workspace.hints_for_failure(&[&ending.stderr]) {
+        ending.cause = format!("{}. {hint}", ending.cause.trim_end_matches('.'));
+    }
+    ending
+}

@@ -1,0 +1,95 @@
+//! Tells the gateway which tools a script in the sandbox may call. Servers on the host are never among them.
+
+use anyhow::{Result, ensure};
+use futures::StreamExt;
+use napbox_mcp_config::Location;
+use napbox_shared::link::{Channel, Incoming, LinkError};
+use napbox_shared::mcp::Client;
+use napbox_shared::mcp::router::{Kind, Route};
+use napbox_shared::mcp::rpc::RawObject;
+use napbox_shared::protocol::mcp::{Callback, FoundTool, UseServer};
+use napbox_shared::protocol::{Failure, Request};
+
+use super::sandboxed::mentions_of;
+use crate::Workspace;
+use crate::sandbox::Awake;
+use crate::workspace::WeakWorkspace;
+
+/// The sandbox is untrusted, so it gets the host's attention for this many questions at a time.
+const MAX_CONCURRENT_CALLBACKS: usize = 8;
+
+impl Workspace {
+    /// Has the gateway answer `napbox-gateway call`, once for each sandbox, if there is anything to call.
+    pub(crate) async fn offer_tools_to_scripts(&self, awake: &Awake) -> Result<()> {
+        if self.usable_servers().any(|server| server.location == Location::Sandbox)
+            && let Some(incoming) = awake.take_incoming()
+        {
+            tokio::spawn(answer_callbacks(self.downgrade(), incoming));
+            awake.ask::<()>(&Request::OfferTools).await?;
+        }
+        Ok(())
+    }
+
+    async fn answer_callback(&self, mut channel: Channel) -> Result<(), LinkError> {
+        let client = self.servers().last_client.lock().clone().unwrap_or_else(Client::bare);
+        match channel.receive().await? {
+            Callback::ListTools => {
+                channel.send(&Ok::<_, Failure>(self.tools_for_scripts(&client).await)).await
+            }
+            Callback::FindTool(name) => {
+                let found = self.find_for_script(&name, client).await;
+                channel
+                    .send(&found.map_err(|error| Failure { message: format!("{error:#}") }))
+                    .await
+            }
+        }
+    }
+
+    async fn tools_for_scripts(&self, client: &Client) -> Vec<RawObject> {
+        let router = &self.servers().router;
+        router.settle(client, Kind::Tools).await;
+        let names = router.tool_names(client);
+        names
+            .iter()
+            .filter(|(_, route)| self.is_in_sandbox(route))
+            .map(|(name, route)| route.listed_as(name))
+            .collect()
+    }
+
+    async fn find_for_script(&self, name: &str, client: Client) -> Result<FoundTool> {
+        let route =
+            self.servers().router.find(&client, Kind::Tools, name).await.map_err(|error| {
+                match error {
+                    napbox_shared::mcp::CallError::Rpc(_) => anyhow::anyhow!(
+                        "there is no tool `{name}`; `napbox-gateway tools` lists them"
+                    ),
+                    failure => failure.into(),
+                }
+            })?;
+        ensure!(
+            self.is_in_sandbox(&route),
+            "`{name}` runs on the host, and a script can call only the sandbox's own tools"
+        );
+        self.deliver_skills(&mentions_of(route.server())).await?;
+        Ok(FoundTool {
+            server: UseServer { definition: route.server().clone(), client },
+            name: route.item().key.clone(),
+            schema: route.item().entry.raw("inputSchema").map(ToOwned::to_owned),
+        })
+    }
+
+    fn is_in_sandbox(&self, route: &Route) -> bool {
+        self.server_config(&route.server().name)
+            .is_some_and(|server| server.location == Location::Sandbox)
+    }
+}
+
+async fn answer_callbacks(workspace: WeakWorkspace, mut incoming: Incoming) {
+    let answer = async |channel| {
+        if let Ok(workspace) = workspace.upgrade() {
+            workspace.answer_callback(channel).await.ok();
+        }
+    };
+    let channels = futures::stream::poll_fn(|context| incoming.poll_recv(context));
+    channels.for_each_concurrent(MAX_CONCURRENT_CALLBACKS, |channel| answer(channel)).await;
+}
