@@ -6,6 +6,7 @@
 mod backend;
 mod cli;
 mod config;
+mod error;
 mod hints;
 mod mcp;
 mod progress;
@@ -20,6 +21,7 @@ mod workspace;
 #[doc(hidden)]
 pub use cli::main as run_command_line;
 pub use config::Config;
+pub use error::{Error, ErrorKind};
 pub use napbox_shared::names::WorkspaceId;
 pub use provisioner::Provisioner;
 pub use workspace::Workspace;
