@@ -24,10 +24,10 @@ PROGRAMS = {
     "npm": "npm init -y >/dev/null && npm pkg set name=ok && npm pkg get name | tr -d '\"'",
     "python3": "python3 -m venv --without-pip venv && venv/bin/python -c "
     + shlex.quote(
-        "import asyncio, mimetypes, multiprocessing, os, pty\n"
+        "import asyncio, mimetypes, multiprocessing\n"
         "mimetypes.init(); asyncio.run(asyncio.sleep(0))\n"
         "with multiprocessing.get_context('fork').Pool(2) as pool: assert pool.map(abs, [-1]) == [1]\n"
-        "assert os.isatty(pty.openpty()[1]); print('ok')"
+        "print('ok')"
     ),
 }
 
@@ -115,3 +115,20 @@ def test_local_says_why_loopback_and_tmp_fail(serve, machine):
     # The socket is refused before any address is used.
     assert "not even loopback" in box.call("bash", command=python("import socket; socket.socket()")).text
     assert "$TMPDIR" in box.call("bash", command=f"echo > /tmp/{machine.root.name}.txt").text
+
+
+def test_a_new_terminal_works_and_the_users_own_are_closed_unless_granted(serve, backend):
+    ours, theirs = os.openpty()
+    try:
+        os.chmod(path := os.ttyname(theirs), 0o666)
+        new, users = "python3 -c 'import os; os.openpty()'", f"test -e {path} && : > {path}"
+        closed = serve("--backend", backend)
+        assert closed.call("bash", command=users).data["exit_code"] != 0
+        assert "terminals" in closed.status()["enforced"]
+        granted = serve("--backend", backend, config="[sandbox.local]\nptys = true")
+        granted.sh(new)
+        assert (granted.call("bash", command=users).data["exit_code"] == 0) == (backend == "local")
+        assert ("terminals" in granted.status()["enforced"]) == (backend != "local")
+    finally:
+        os.close(ours)
+        os.close(theirs)

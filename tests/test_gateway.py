@@ -29,7 +29,7 @@ def test_alone_it_serves_many_servers_as_one(gateway, tmp_path, era):
     async def converse():
         async with Client(stdio_client(program), mode="legacy" if era == "legacy" else MODERN_VERSION) as client:
             simple = await client.call_tool("one__test_simple_text")
-            assert "simple text" in simple.content[0].text
+            assert simple.content[0].text == "Simple text."
             environment = await client.call_tool("two__run", {"code": "say(' '.join(os.environ))"})
             assert "PATH" in environment.content[0].text and "PRIVATE" not in environment.content[0].text
             assert {"one__echo", "two__run"} <= {tool.name for tool in (await client.list_tools()).tools}

@@ -57,8 +57,10 @@ def test_a_server_and_the_shell_see_the_same_files(serve, backend):
     assert box.sh("cat note") == "from the server"
 
 
-def test_a_wake_starts_no_server_and_a_call_starts_only_its_own(serve):
-    box = serve(config=mcp_config(a=scripted_server(tools=["alpha"]), b=scripted_server(tools=["beta"])))
+def test_a_wake_starts_no_server_and_a_call_starts_only_its_own(serve, cli):
+    config = mcp_config(a=scripted_server(tools=["alpha"]), b=scripted_server(tools=["beta"]))
+    assert cli("mcp", "discover", config=config).returncode == 0
+    box = serve(config=config)
     box.sh("true")
     assert running(box, "scripted_server") == []
     assert box.call("a__alpha").text == "alpha"

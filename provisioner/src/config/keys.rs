@@ -47,6 +47,7 @@ pub const KEYS: &[Key] = &[
     key("sandbox.timeout"),
     key("sandbox.gateway"),
     key("sandbox.local.confine"),
+    key("sandbox.local.ptys"),
 ];
 
 /// Names that are reserved for what this version cannot do. They are refused, since to ignore a limit or an image

@@ -76,6 +76,8 @@ pub struct SandboxConfig {
     pub gateway: Option<PathBuf>,
     /// `[sandbox.local] confine`.
     pub confine_local: bool,
+    /// `[sandbox.local] ptys`.
+    pub local_ptys: bool,
 }
 
 /// A host folder that appears as `<workdir>/<name>`.

@@ -116,6 +116,9 @@ fn sandbox(sources: &Sources) -> Result<SandboxConfig> {
             .read("sandbox.timeout", Setting::duration)?
             .unwrap_or(DEFAULT_SANDBOX_TIMEOUT),
         gateway: sources.read("sandbox.gateway", Setting::file)?,
+        local_ptys: sources
+            .read("sandbox.local.ptys", |setting| Ok(setting.field.flag()?))?
+            .unwrap_or(false),
         confine_local: sources
             .read("sandbox.local.confine", |setting| Ok(setting.field.flag()?))?
             .unwrap_or(true),

@@ -23,20 +23,20 @@ const READABLE: &[&str] = &[
 ];
 /// Debian's Python loads its `sitecustomize` from /etc/python3.N.
 const READABLE_PREFIX_IN_ETC: &str = "python3";
-const DEVICES: &[&str] = &[
-    "/dev/null",
-    "/dev/zero",
-    "/dev/full",
-    "/dev/random",
-    "/dev/urandom",
-    "/dev/tty",
-    "/dev/ptmx",
-    "/dev/pts",
-];
+const DEVICES: &[&str] =
+    &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+/// Landlock cannot tell a new pseudo-terminal from the user's other ones, so these are for the operator to grant.
+const PTYS: &[&str] = &["/dev/ptmx", "/dev/pts"];
 const SHARED_MEMORY: &str = "/dev/shm";
 
 /// `own` are the sandbox's writable folders and `programs` its gateway; both lie in the state directory.
-pub fn ruleset(abi: ABI, view: &View, own: &[&Path], programs: &[&Path]) -> Result<RulesetCreated> {
+pub fn ruleset(
+    abi: ABI,
+    view: &View,
+    own: &[&Path],
+    programs: &[&Path],
+    ptys: bool,
+) -> Result<RulesetCreated> {
     refuse_what_cannot_be_enforced(view)?;
     let (writable, read_only): (Vec<_>, Vec<_>) =
         view.grants.iter().partition(|grant| grant.writable);
@@ -61,7 +61,10 @@ pub fn ruleset(abi: ABI, view: &View, own: &[&Path], programs: &[&Path]) -> Resu
         .add_rules(path_beneath_rules(programs, read))?
         .add_rules(path_beneath_rules(READABLE.iter().chain(NETWORK_FILES), read))?
         .add_rules(path_beneath_rules(python.map(|entry| entry.path()), read))?
-        .add_rules(path_beneath_rules(DEVICES, use_device))?
+        .add_rules(path_beneath_rules(
+            DEVICES.iter().chain(PTYS.iter().filter(|_| ptys)),
+            use_device,
+        ))?
         .add_rules(path_beneath_rules(shared_memory, use_memory))?)
 }
 

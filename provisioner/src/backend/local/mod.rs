@@ -58,6 +58,7 @@ impl Backend for Local {
             network: spec.options.network == Network::None,
             unix_sockets: true,
             signals: abi >= ABI::V6,
+            terminals: !spec.options.local_ptys,
             ..Properties::default()
         })
     }
@@ -94,7 +95,13 @@ fn prepare(spec: &Spec, sandbox_id: &str) -> Result<Prepared> {
 
     let (mut command, confinement, path) = if spec.options.confine_local {
         let (abi, own) = (landlock_abi(), [&workdir, &home, temporary.path()]);
-        let files = files::ruleset(abi, &view, &own, &[keeper.path(), gateway_dir])?;
+        let files = files::ruleset(
+            abi,
+            &view,
+            &own,
+            &[keeper.path(), gateway_dir],
+            spec.options.local_ptys,
+        )?;
         let confinement =
             Confinement { files, filters: system_calls::filters(abi, spec.options.network)? };
         (keeper.shielded_command(&gateway), Some(confinement), environment::toolchain_path(&view))
