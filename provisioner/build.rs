@@ -14,8 +14,7 @@ fn main() {
         println!("cargo::rerun-if-changed={}", named.display());
         named.into()
     });
-    let gateway =
-        fs::read(&built).unwrap_or_else(|error| panic!("cannot read {}: {error}", built.display()));
+    let gateway = fs::read(&built).unwrap_or_else(|error| panic!("cannot read {}: {error}", built.display()));
     assert!(
         is_static(&gateway) == Some(true),
         "{} is not a static 64-bit Linux program, so it would not start in every sandbox",
@@ -24,8 +23,7 @@ fn main() {
     // A copy of its own, so that another kind of build cannot part the bytes from their digest.
     let embedded = Path::new(&variable("OUT_DIR")).join("napbox-gateway");
     fs::write(&embedded, &gateway).expect("OUT_DIR is writable");
-    let digest: String =
-        Sha256::digest(&gateway).iter().map(|byte| format!("{byte:02x}")).collect();
+    let digest: String = Sha256::digest(&gateway).iter().map(|byte| format!("{byte:02x}")).collect();
     println!("cargo::rustc-env=NAPBOX_GATEWAY_PATH={}", embedded.display());
     println!("cargo::rustc-env=NAPBOX_GATEWAY_DIGEST={digest}");
 }
@@ -66,9 +64,7 @@ fn build_gateway() -> PathBuf {
 }
 
 fn is_installed(target: &str) -> bool {
-    let asked = Command::new(variable("RUSTC"))
-        .args(["--print", "target-libdir", "--target", target])
-        .output();
+    let asked = Command::new(variable("RUSTC")).args(["--print", "target-libdir", "--target", target]).output();
     asked.is_ok_and(|answer| Path::new(String::from_utf8_lossy(&answer.stdout).trim()).is_dir())
 }
 
@@ -81,7 +77,6 @@ fn is_static(program: &[u8]) -> Option<bool> {
     };
     program.strip_prefix(b"\x7fELF\x02\x01")?;
     let (headers, header_size, count) = (number(0x20, 8)?, number(0x36, 2)?, number(0x38, 2)?);
-    let kinds: Option<Vec<_>> =
-        (0..count).map(|index| number(headers + index * header_size, 4)).collect();
+    let kinds: Option<Vec<_>> = (0..count).map(|index| number(headers + index * header_size, 4)).collect();
     Some(!kinds?.contains(&INTERPRETER))
 }

@@ -212,7 +212,9 @@ def test_a_disabled_server_says_why_and_its_neighbour_works(serve):
     box = serve(config=mcp_config(keyed=scripted_server(env={"KEY": "${NOT_SET}"}), s=scripted_server()))
     assert "s__run" in box.tools()
     assert servers_of(box)["keyed"]["state"] == "disabled"
-    assert all("NOT_SET" in text for text in [servers_of(box)["keyed"]["error"], box.call("keyed__run").text, box.stderr])
+    assert all(
+        "NOT_SET" in text for text in [servers_of(box)["keyed"]["error"], box.call("keyed__run").text, box.stderr]
+    )
 
 
 def test_skills_that_a_server_or_a_call_names_are_delivered_first(serve, tmp_path):
@@ -223,5 +225,8 @@ def test_skills_that_a_server_or_a_call_names_are_delivered_first(serve, tmp_pat
     write_skill(tmp_path / "skills", "unused")
     server = {"command": SYSTEM_PYTHON, "args": ["skills/bundled/server.py"]}
     box = serve("--skills", tmp_path / "skills", config=mcp_config(s=server))
-    assert box.call("s__run", code="say(open(params['arguments']['file']).read())", file="skills/data/table.csv").text == "1,2"
+    assert (
+        box.call("s__run", code="say(open(params['arguments']['file']).read())", file="skills/data/table.csv").text
+        == "1,2"
+    )
     assert box.status()["materialized_skills"] == ["bundled", "data"]

@@ -10,9 +10,7 @@ use anyhow::Result;
 #[derive(Default)]
 pub struct Stop(AtomicBool);
 
-pub async fn run<T: Send + 'static>(
-    work: impl FnOnce(&Stop) -> Result<T> + Send + 'static,
-) -> Result<T> {
+pub async fn run<T: Send + 'static>(work: impl FnOnce(&Stop) -> Result<T> + Send + 'static) -> Result<T> {
     let guard = RaiseOnDrop(Arc::default());
     let stop = guard.0.clone();
     tokio::task::spawn_blocking(move || work(&stop)).await?

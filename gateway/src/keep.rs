@@ -10,9 +10,7 @@ use std::process::{Command, ExitCode, ExitStatus};
 use std::{io, ptr};
 
 use anyhow::{Context, Result, bail};
-use landlock::{
-    AccessFs, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope, path_beneath_rules,
-};
+use landlock::{AccessFs, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope, path_beneath_rules};
 use rustix::process::{DumpableBehavior, Pid, Signal, WaitOptions, getpid, getppid};
 
 use crate::process;
@@ -27,9 +25,7 @@ const KILLED: u8 = 137;
 pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
     let (parent, is_shielded, command) = match arguments {
         [flag, parent, rest @ ..] if flag == "--parent" => match rest {
-            [flag, dashes, command @ ..] if flag == "--shield" && dashes == "--" => {
-                (parent, true, command)
-            }
+            [flag, dashes, command @ ..] if flag == "--shield" && dashes == "--" => (parent, true, command),
             [dashes, command @ ..] if dashes == "--" => (parent, false, command),
             _ => bail!(USAGE),
         },
@@ -66,9 +62,7 @@ pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
     while code.is_none() && !is_orphaned() {
         match (signals.next(), Pid::from_raw(child.cast_signed())) {
             (libc::SIGTERM, _) => break,
-            (libc::SIGUSR1, Some(command)) => {
-                drop(rustix::process::kill_process(command, Signal::TERM))
-            }
+            (libc::SIGUSR1, Some(command)) => drop(rustix::process::kill_process(command, Signal::TERM)),
             _ => drop(reap(child, &mut code)),
         }
     }

@@ -33,9 +33,7 @@ fn main() -> ExitCode {
             let operands: Vec<_> = rest.iter().copied().filter(|word| *word != "--text").collect();
             let text_only = operands.len() < rest.len();
             match operands[..] {
-                [tool] if !tool.starts_with('-') => {
-                    block_on(mcp::script::call(tool, "{}", text_only))
-                }
+                [tool] if !tool.starts_with('-') => block_on(mcp::script::call(tool, "{}", text_only)),
                 [tool, json] => block_on(mcp::script::call(tool, json, text_only)),
                 _ => return refuse_usage(),
             }
@@ -59,13 +57,10 @@ fn main() -> ExitCode {
 /// The files of `--mcp-config A B`, `--mcp-config A --mcp-config B` or `--mcp-config=A`.
 fn config_files(arguments: &[OsString]) -> Option<Vec<&Path>> {
     arguments.first()?.to_str().filter(|first| first.starts_with("--mcp-config"))?;
-    let files =
-        arguments.iter().filter(|word| *word != "--mcp-config").map(|word| match word.to_str() {
-            Some(flag) if flag.starts_with('-') => {
-                flag.strip_prefix("--mcp-config=").map(Path::new)
-            }
-            _ => Some(Path::new(word)),
-        });
+    let files = arguments.iter().filter(|word| *word != "--mcp-config").map(|word| match word.to_str() {
+        Some(flag) if flag.starts_with('-') => flag.strip_prefix("--mcp-config=").map(Path::new),
+        _ => Some(Path::new(word)),
+    });
     files.collect::<Option<Vec<_>>>().filter(|files| !files.is_empty())
 }
 

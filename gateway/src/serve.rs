@@ -27,13 +27,10 @@ struct Gateway {
 pub async fn serve_link() -> anyhow::Result<ExitCode> {
     // Otherwise a command could open the link, or read servers' secrets, through /proc.
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
-    let mut stream =
-        take_standard_streams().context("the standard streams must be pipes from napbox")?;
+    let mut stream = take_standard_streams().context("the standard streams must be pipes from napbox")?;
     blocking::release_large_buffers_promptly();
     let mut settings: Settings = link::receive_hello(&mut stream).await?;
-    settings
-        .env
-        .insert(mcp::script::FOLDER_VARIABLE.into(), format!("{}/mcp", settings.scratch_dir));
+    settings.env.insert(mcp::script::FOLDER_VARIABLE.into(), format!("{}/mcp", settings.scratch_dir));
     process::start_reaper().context("cannot supervise processes")?;
     let mut terminate = signal(SignalKind::terminate())?;
 
@@ -77,10 +74,7 @@ impl Gateway {
             }
             Request::OfferTools => {
                 let folder = settings.env[mcp::script::FOLDER_VARIABLE].as_ref();
-                reply(channel, async {
-                    mcp::offer_tools(folder, self.servers.clone(), self.link.clone())
-                })
-                .await
+                reply(channel, async { mcp::offer_tools(folder, self.servers.clone(), self.link.clone()) }).await
             }
         }
     }

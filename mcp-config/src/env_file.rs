@@ -13,11 +13,7 @@ pub fn read(path: &Path) -> Result<BTreeMap<String, String>, Invalid> {
         if !rest.starts_with('#') {
             let (name, value, after) = assignment(rest).ok_or_else(|| {
                 let line = text[..text.len() - rest.len()].split('\n').count();
-                Invalid::at_line(
-                    path,
-                    line,
-                    "write NAME=value, and close any quote that the value opens",
-                )
+                Invalid::at_line(path, line, "write NAME=value, and close any quote that the value opens")
             })?;
             variables.insert(name.to_owned(), value);
             rest = after;
@@ -32,19 +28,15 @@ fn assignment(text: &str) -> Option<(&str, String, &str)> {
     let (name, rest) = text.strip_prefix("export ").unwrap_or(text).split_once('=')?;
     let name = name.trim_matches([' ', '\t']);
     let (value, after) = match rest.trim_start_matches([' ', '\t']).split_at_checked(1) {
-        Some(("'", quoted)) => {
-            quoted.split_once('\'').map(|(value, after)| (value.to_owned(), after))?
-        }
+        Some(("'", quoted)) => quoted.split_once('\'').map(|(value, after)| (value.to_owned(), after))?,
         Some(("\"", quoted)) => unescape(quoted)?,
         _ => {
             let (line, after) = rest.split_at(rest.find('\n').unwrap_or(rest.len()));
-            let comment =
-                line.match_indices('#').find(|(at, _)| line[..*at].ends_with([' ', '\t']));
+            let comment = line.match_indices('#').find(|(at, _)| line[..*at].ends_with([' ', '\t']));
             (line[..comment.map_or(line.len(), |(at, _)| at)].trim().to_owned(), after)
         }
     };
-    let is_name = !name.is_empty()
-        && !name.contains(|letter: char| letter.is_whitespace() || letter.is_control());
+    let is_name = !name.is_empty() && !name.contains(|letter: char| letter.is_whitespace() || letter.is_control());
     (is_name && !value.contains('\0')).then_some((name, value, after))
 }
 

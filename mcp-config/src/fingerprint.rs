@@ -29,9 +29,8 @@ const SECRET_WORDS: &[&str] = &["jwt", "pass", "pat", "sig"];
 
 pub fn is_secret_name(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
-    name.split(|letter: char| !letter.is_ascii_alphabetic()).any(|word| {
-        SECRET_WORDS.contains(&word) || SECRET_ENDINGS.iter().any(|ending| word.ends_with(ending))
-    })
+    name.split(|letter: char| !letter.is_ascii_alphabetic())
+        .any(|word| SECRET_WORDS.contains(&word) || SECRET_ENDINGS.iter().any(|ending| word.ends_with(ending)))
 }
 
 /// `transport` is the definition's, read again without its secret variables.
@@ -45,9 +44,7 @@ pub fn of(definition: &ServerDefinition, mut transport: Transport, location: Loc
         }
     }
     let on_host = location == Location::Host;
-    sha256_hex(
-        serde_json::json!([transport, on_host, definition.prefix, definition.tools]).to_string(),
-    )
+    sha256_hex(serde_json::json!([transport, on_host, definition.prefix, definition.tools]).to_string())
 }
 
 fn clear_launch(launch: &mut Launch) {
@@ -56,10 +53,8 @@ fn clear_launch(launch: &mut Launch) {
     for argument in &mut launch.args {
         let is_flag = argument.starts_with('-');
         let is_secret = follows_secret_flag && !is_flag;
-        follows_secret_flag = is_flag
-            && !argument.contains('=')
-            && !argument.starts_with("--no-")
-            && is_secret_name(argument);
+        follows_secret_flag =
+            is_flag && !argument.contains('=') && !argument.starts_with("--no-") && is_secret_name(argument);
         *argument = if is_secret { String::new() } else { without_secrets(argument) };
     }
 }
@@ -79,8 +74,7 @@ fn without_secrets(text: &str) -> String {
     let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
     let host = authority.rsplit('@').next().unwrap_or(authority);
-    let query: Vec<_> =
-        query.split('&').map(|pair| secret_assignment(pair).unwrap_or(pair)).collect();
+    let query: Vec<_> = query.split('&').map(|pair| secret_assignment(pair).unwrap_or(pair)).collect();
     format!("{scheme}://{host}/{path}?{}", query.join("&"))
 }
 

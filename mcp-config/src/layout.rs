@@ -16,10 +16,7 @@ pub struct Layout<'a> {
     pub turned_off: Vec<&'a str>,
 }
 
-pub fn find<'a>(
-    document: &'a Document,
-    surroundings: &'a Surroundings,
-) -> Result<Layout<'a>, Invalid> {
+pub fn find<'a>(document: &'a Document, surroundings: &'a Surroundings) -> Result<Layout<'a>, Invalid> {
     let root = document.root();
     let mut layout = Layout {
         dialect: Dialect::Common,
@@ -48,9 +45,7 @@ pub fn find<'a>(
         root.get("mcpServers"),
         root.get("servers").filter(|servers| !is_entry(servers)),
         root.get("mcp.servers"),
-        settings
-            .as_ref()
-            .and_then(|mcp| mcp.get("servers").or_else(|| is_bare_map(mcp).then(|| mcp.clone()))),
+        settings.as_ref().and_then(|mcp| mcp.get("servers").or_else(|| is_bare_map(mcp).then(|| mcp.clone()))),
         project.as_ref().and_then(|project| project.get("mcpServers")),
     ];
     if tables.iter().any(Option::is_some) {
@@ -58,28 +53,18 @@ pub fn find<'a>(
     } else if is_bare_map(&root) {
         layout.add_table(&root)?;
     } else if is_entry(&root) {
-        return Err(
-            root.invalid("holds a server without a name; write {\"mcpServers\": {\"NAME\": {…}}}")
-        );
-    } else if let Some((_, slip)) =
-        members.iter().find(|(key, value)| is_bare_map(value) && is_near_root_key(key))
-    {
+        return Err(root.invalid("holds a server without a name; write {\"mcpServers\": {\"NAME\": {…}}}"));
+    } else if let Some((_, slip)) = members.iter().find(|(key, value)| is_bare_map(value) && is_near_root_key(key)) {
         return Err(slip.invalid("is not where servers are looked for; did you mean `mcpServers`?"));
     } else {
         tracing::warn!("{}", root.invalid("defines no MCP servers; they go under `mcpServers`"));
     }
 
-    let inputs =
-        [root.get("inputs"), root.get("mcp.inputs"), settings.and_then(|mcp| mcp.get("inputs"))];
+    let inputs = [root.get("inputs"), root.get("mcp.inputs"), settings.and_then(|mcp| mcp.get("inputs"))];
     let inputs = inputs.into_iter().flatten().flat_map(|list| list.items().unwrap_or_default());
-    layout.variables.inputs = inputs
-        .filter_map(|input| {
-            Some((input.get("id")?.text().ok()?, input.get("default")?.word().ok()?))
-        })
-        .collect();
-    let turned_off = project
-        .and_then(|project| project.get("disabledMcpServers")?.items().ok())
-        .unwrap_or_default();
+    layout.variables.inputs =
+        inputs.filter_map(|input| Some((input.get("id")?.text().ok()?, input.get("default")?.word().ok()?))).collect();
+    let turned_off = project.and_then(|project| project.get("disabledMcpServers")?.items().ok()).unwrap_or_default();
     layout.turned_off = turned_off.iter().filter_map(|name| name.text().ok()).collect();
     Ok(layout)
 }
@@ -98,8 +83,7 @@ impl<'a> Layout<'a> {
     /// Entries that hold their own names. The first of a name wins.
     fn add_list(&mut self, list: &Field<'a>) -> Result<(), Invalid> {
         for entry in list.items()? {
-            let name =
-                entry.get("name").and_then(|name| name.word().ok()).unwrap_or_default().trim();
+            let name = entry.get("name").and_then(|name| name.word().ok()).unwrap_or_default().trim();
             self.entries.entry(name.to_owned()).or_insert_with(|| entry.called(name));
         }
         Ok(())
@@ -112,9 +96,7 @@ fn agentscope_lists<'a>(root: &Field<'a>) -> Result<Vec<Field<'a>>, Invalid> {
         return Ok(vec![root.clone()]);
     };
     if version.word()?.parse() != Ok(2.0) {
-        return Err(version.invalid(
-            "must be 2; napbox knows no other version of AgentScope's file with this layout",
-        ));
+        return Err(version.invalid("must be 2; napbox knows no other version of AgentScope's file with this layout"));
     }
     let mut lists = Vec::new();
     for (agent, sessions) in agents.members()? {
@@ -138,20 +120,14 @@ fn claude_project<'a>(root: &Field<'a>, surroundings: &Surroundings) -> Option<F
 /// The project that a file belongs to. One among the user's own settings belongs to whichever is open.
 fn workspace_folder<'a>(document: &'a Document, surroundings: &'a Surroundings) -> &'a Path {
     let folder = document.folder();
-    let is_tool_folder = [".vscode", ".cursor", ".codex", ".claude", ".gemini", ".roo"]
-        .iter()
-        .any(|name| folder.ends_with(name));
+    let is_tool_folder =
+        [".vscode", ".cursor", ".codex", ".claude", ".gemini", ".roo"].iter().any(|name| folder.ends_with(name));
     let owner = folder.parent().filter(|_| is_tool_folder).unwrap_or(folder);
     let is_users_own = surroundings.home.as_ref().is_some_and(|home| {
-        let is_in_settings =
-            [".config", "Library"].iter().any(|name| owner.starts_with(home.join(name)));
+        let is_in_settings = [".config", "Library"].iter().any(|name| owner.starts_with(home.join(name)));
         owner == home || is_in_settings && !is_tool_folder
     });
-    if is_users_own && !document.path().ends_with(".mcp.json") {
-        &surroundings.project
-    } else {
-        owner
-    }
+    if is_users_own && !document.path().ends_with(".mcp.json") { &surroundings.project } else { owner }
 }
 
 fn is_entry(field: &Field) -> bool {
@@ -168,8 +144,7 @@ fn is_remark(name: &str, value: &Field) -> bool {
 fn is_bare_map(field: &Field) -> bool {
     let members = field.members().unwrap_or_default();
     let entries = members.iter().filter(|(_, value)| is_entry(value)).count();
-    entries > 0
-        && entries * 2 >= members.iter().filter(|(name, value)| !is_remark(name, value)).count()
+    entries > 0 && entries * 2 >= members.iter().filter(|(name, value)| !is_remark(name, value)).count()
 }
 
 fn is_near_root_key(key: &str) -> bool {

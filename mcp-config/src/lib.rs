@@ -22,8 +22,7 @@ pub use variables::{Surroundings, Variables};
 
 /// The servers of one file, for a program that runs them all where it runs itself.
 pub fn load(path: &Path) -> Result<Vec<ServerEntry>, Invalid> {
-    let surroundings =
-        Surroundings { fixed_location: Some(Location::Host), ..Surroundings::of_this_process()? };
+    let surroundings = Surroundings { fixed_location: Some(Location::Host), ..Surroundings::of_this_process()? };
     Ok(load_in(path, &surroundings)?.entries)
 }
 

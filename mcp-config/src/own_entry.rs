@@ -11,29 +11,22 @@ pub fn starts_napbox(name: &str, entry: &Field) -> bool {
     };
     let command = texts("command");
     let Some(first) = command.first() else {
-        let is_loopback = |url: &&str| {
-            ["//localhost", "//127.0.0.1", "//[::1]"].iter().any(|host| url.contains(host))
-        };
+        let is_loopback = |url: &&str| ["//localhost", "//127.0.0.1", "//[::1]"].iter().any(|host| url.contains(host));
         return named_napbox && texts("url").iter().any(is_loopback);
     };
     // Split, so that the script of `sh -c` counts too.
     let arguments = texts("args");
-    let words: Vec<_> =
-        command.iter().chain(&arguments).flat_map(|text| text.split_whitespace()).collect();
+    let words: Vec<_> = command.iter().chain(&arguments).flat_map(|text| text.split_whitespace()).collect();
     let has = |word| words.contains(&word);
     // `--repository ~/src/napbox` names a folder, so a launcher's argument counts only if napbox's own follow it.
     let launches_napbox = words.windows(2).any(|pair| {
         is_napbox(pair[0])
-            && (["serve", "--mcp-config"].contains(&pair[1])
-                || pair[1].starts_with("--") && has("serve"))
+            && (["serve", "--mcp-config"].contains(&pair[1]) || pair[1].starts_with("--") && has("serve"))
     });
     let cargo_runs_napbox = program_name(first) == "cargo"
         && (has("--skills")
             || has("--mcp-config")
-            || words
-                .iter()
-                .chain(&texts("cwd"))
-                .any(|word| word.split(['/', '=']).any(|part| part == "napbox")));
+            || words.iter().chain(&texts("cwd")).any(|word| word.split(['/', '=']).any(|part| part == "napbox")));
     is_napbox(first) || launches_napbox || has("serve") && (named_napbox || cargo_runs_napbox)
 }
 

@@ -30,13 +30,10 @@ impl Surroundings {
     /// This process's, with its current directory as the project.
     pub fn of_this_process() -> Result<Self, Invalid> {
         let current_dir = env::current_dir().map_err(|error| {
-            Invalid(format!(
-                "the current directory cannot be used: {error}; start from a folder that exists"
-            ))
+            Invalid(format!("the current directory cannot be used: {error}; start from a folder that exists"))
         })?;
-        let environment = env::vars_os().filter_map(|(name, value)| {
-            Some((name.into_string().ok()?, value.into_string().ok()?))
-        });
+        let environment =
+            env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         Ok(Self {
             environment: environment.collect(),
             home: env::home_dir().filter(|home| home.is_absolute()),
@@ -75,12 +72,7 @@ pub(crate) enum Expansion {
 impl<'a> Variables<'a> {
     /// For a file whose relative paths start at `folder`.
     pub fn new(surroundings: &'a Surroundings, folder: &Path) -> Self {
-        Self {
-            surroundings,
-            folder: folder.to_owned(),
-            inputs: BTreeMap::new(),
-            expansion: Expansion::On,
-        }
+        Self { surroundings, folder: folder.to_owned(), inputs: BTreeMap::new(), expansion: Expansion::On }
     }
 
     /// The same, with `${NAME}` left as it is.
@@ -106,9 +98,7 @@ impl<'a> Variables<'a> {
     pub fn environment(&self, table: &Field) -> Result<BTreeMap<String, String>, Invalid> {
         let members = table.members()?.into_iter().map(|(name, value)| {
             if name.is_empty() || name.contains(['=', '\0']) {
-                return Err(table.invalid(
-                    "has a name that is empty or holds `=`; give each name and its value apart",
-                ));
+                return Err(table.invalid("has a name that is empty or holds `=`; give each name and its value apart"));
             }
             Ok((name.to_owned(), self.text(&value)?))
         });
@@ -117,10 +107,7 @@ impl<'a> Variables<'a> {
 
     pub(crate) fn expand_with_home(&self, field: &Field, text: &str) -> Result<String, Invalid> {
         match text.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/')) {
-            Some(rest) => {
-                Ok(self.home().map_err(|cause| field.invalid(cause))?
-                    + &self.expand(field, rest)?)
-            }
+            Some(rest) => Ok(self.home().map_err(|cause| field.invalid(cause))? + &self.expand(field, rest)?),
             None => self.expand(field, text),
         }
     }
@@ -157,15 +144,10 @@ impl<'a> Variables<'a> {
 
     /// `None` for what is no variable of ours, such as a shell's `${1}` or `${file%.txt}`.
     fn resolve(&self, reference: &str, depth: usize) -> Result<Option<String>, String> {
-        let (name, default) =
-            reference.split_once(":-").map_or((reference, None), |(name, rest)| (name, Some(rest)));
+        let (name, default) = reference.split_once(":-").map_or((reference, None), |(name, rest)| (name, Some(rest)));
         let value = match name.split_once(':').unwrap_or(("", name)) {
-            ("", "workspaceFolder" | "workspaceRoot") | ("workspaceFolder", _) => {
-                Ok(self.folder.display().to_string())
-            }
-            ("", "workspaceFolderBasename") => {
-                Ok(self.folder.file_name().unwrap_or_default().display().to_string())
-            }
+            ("", "workspaceFolder" | "workspaceRoot") | ("workspaceFolder", _) => Ok(self.folder.display().to_string()),
+            ("", "workspaceFolderBasename") => Ok(self.folder.file_name().unwrap_or_default().display().to_string()),
             ("", "cwd") => Ok(self.surroundings.current_dir.display().to_string()),
             ("", "userHome") => self.home(),
             ("", "pathSeparator" | "/") => Ok("/".to_owned()),
@@ -174,13 +156,11 @@ impl<'a> Variables<'a> {
                 self.variable(name).or_else(|_| Ok(self.folder.display().to_string()))
             }
             ("" | "env", name) if is_variable_name(name) => self.variable(name),
-            ("env", name) => {
-                Err(format!("needs the variable {name:?}, whose name is not valid; rename it"))
-            }
+            ("env", name) => Err(format!("needs the variable {name:?}, whose name is not valid; rename it")),
             ("input", id) => self.input(id),
-            (kind @ ("config" | "command" | "secret"), _) => Err(format!(
-                "uses ${{{kind}:…}}, which napbox cannot fill in; use an environment variable"
-            )),
+            (kind @ ("config" | "command" | "secret"), _) => {
+                Err(format!("uses ${{{kind}:…}}, which napbox cannot fill in; use an environment variable"))
+            }
             _ => return Ok(None),
         };
         match default {
@@ -195,39 +175,24 @@ impl<'a> Variables<'a> {
     /// The error goes on from a field's name.
     pub(crate) fn variable(&self, name: &str) -> Result<String, String> {
         match self.surroundings.environment.get(name) {
-            Some(_) if self.expansion == Expansion::WithoutSecrets && is_secret_name(name) => {
-                Ok(name.to_owned())
-            }
+            Some(_) if self.expansion == Expansion::WithoutSecrets && is_secret_name(name) => Ok(name.to_owned()),
             Some(value) => Ok(value.clone()),
-            None => Err(format!(
-                "needs the variable {name}, which is not set; set it in napbox's environment"
-            )),
+            None => Err(format!("needs the variable {name}, which is not set; set it in napbox's environment")),
         }
     }
 
     /// VS Code would ask the user, which a server on stdio cannot.
     fn input(&self, id: &str) -> Result<String, String> {
-        let name = format!(
-            "NAPBOX_INPUT_{}",
-            id.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_")
-        );
+        let name = format!("NAPBOX_INPUT_{}", id.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_"));
         let name = name.to_ascii_uppercase();
         self.variable(&name)
             .ok()
             .or_else(|| self.inputs.get(id).map(|default| (*default).to_owned()))
-            .ok_or_else(|| {
-                format!(
-                    "needs the input {id:?}, which napbox cannot ask for; set the variable {name}"
-                )
-            })
+            .ok_or_else(|| format!("needs the input {id:?}, which napbox cannot ask for; set the variable {name}"))
     }
 
     fn home(&self) -> Result<String, String> {
-        let home = self
-            .surroundings
-            .home
-            .as_ref()
-            .ok_or("needs the home folder, which is unknown; set HOME")?;
+        let home = self.surroundings.home.as_ref().ok_or("needs the home folder, which is unknown; set HOME")?;
         Ok(home.display().to_string())
     }
 }

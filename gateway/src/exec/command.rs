@@ -60,8 +60,8 @@ impl Command {
         }
         let pipe_stdin = shell.background || shell.stdin.is_some();
         let program = Program { argv, env: &settings.env, cwd: &cwd, pipe_stdin };
-        let Spawned { tree, stdin, stdout, stderr } = process::spawn(&program)
-            .with_context(|| format!("cannot start the shell in {}", cwd.display()))?;
+        let Spawned { tree, stdin, stdout, stderr } =
+            process::spawn(&program).with_context(|| format!("cannot start the shell in {}", cwd.display()))?;
 
         let command = Arc::new(Self {
             title: shell.command.chars().take(TITLE_CHARS).collect(),
@@ -89,9 +89,7 @@ impl Command {
 
     /// Waits for its end, or for output that no look has taken.
     pub async fn has_news(&self) {
-        let is_news = |state: &CommandState| {
-            *state != CommandState::Running || self.capture.lock().has_unseen()
-        };
+        let is_news = |state: &CommandState| *state != CommandState::Running || self.capture.lock().has_unseen();
         self.state.subscribe().wait_for(is_news).await.ok();
     }
 
@@ -177,12 +175,12 @@ impl Command {
 }
 
 fn find_shell(settings: &Settings, cwd: &Path) -> Result<OsString> {
-    let is_there = |name: &&str| {
-        process::find_program(name.as_ref(), &settings.env, cwd).is_some_and(|path| path.exists())
-    };
-    let shell = ["bash", "/bin/bash", "sh", "/bin/sh"].into_iter().find(is_there).context(
-        "this sandbox has neither bash nor sh, so it cannot run commands; use an image with a shell",
-    )?;
+    let is_there =
+        |name: &&str| process::find_program(name.as_ref(), &settings.env, cwd).is_some_and(|path| path.exists());
+    let shell = ["bash", "/bin/bash", "sh", "/bin/sh"]
+        .into_iter()
+        .find(is_there)
+        .context("this sandbox has neither bash nor sh, so it cannot run commands; use an image with a shell")?;
     Ok(shell.into())
 }
 

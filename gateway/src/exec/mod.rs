@@ -11,9 +11,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use napbox_shared::protocol::Settings;
-use napbox_shared::protocol::exec::{
-    CommandState, JobAction, JobRequest, JobSummary, Report, Shell,
-};
+use napbox_shared::protocol::exec::{CommandState, JobAction, JobRequest, JobSummary, Report, Shell};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
@@ -130,13 +128,12 @@ impl Jobs {
     }
 
     fn find(&self, id: &str) -> Result<Arc<Command>> {
-        let (_, command) =
-            self.oldest_first.iter().find(|(known, _)| known == id).with_context(|| {
-                format!(
-                    "there is no job {id:?}; jobs end with their sandbox, and the action `list` \
+        let (_, command) = self.oldest_first.iter().find(|(known, _)| known == id).with_context(|| {
+            format!(
+                "there is no job {id:?}; jobs end with their sandbox, and the action `list` \
                      shows those of this one"
-                )
-            })?;
+            )
+        })?;
         Ok(command.clone())
     }
 }

@@ -36,8 +36,7 @@ impl OutputFiles {
     fn retire(&self, path: PathBuf, size: usize) {
         let mut finished = self.finished.lock();
         finished.push_back((path, size));
-        while (finished.len() > MAX_KEPT_FILES
-            || finished.iter().map(|(_, size)| size).sum::<usize>() > MAX_KEPT_BYTES)
+        while (finished.len() > MAX_KEPT_FILES || finished.iter().map(|(_, size)| size).sum::<usize>() > MAX_KEPT_BYTES)
             && let Some((oldest, _)) = finished.pop_front()
         {
             std::fs::remove_file(oldest).ok();

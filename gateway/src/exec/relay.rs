@@ -20,9 +20,7 @@ pub async fn relay(settings: &Settings, exec: Exec, mut channel: Channel) -> Res
     let cwd = match paths::working_folder(settings, None) {
         Ok(cwd) => cwd,
         Err(error) => {
-            return channel
-                .send(&Reply::<()>::Err(Failure { message: format!("{error:#}") }))
-                .await;
+            return channel.send(&Reply::<()>::Err(Failure { message: format!("{error:#}") })).await;
         }
     };
     channel.send(&Reply::Ok(())).await?;
@@ -93,10 +91,7 @@ async fn pass_streams(
     Ok(())
 }
 
-async fn send_output(
-    channel: &mut Channel,
-    (stream, bytes): (Stream, Vec<u8>),
-) -> Result<(), LinkError> {
+async fn send_output(channel: &mut Channel, (stream, bytes): (Stream, Vec<u8>)) -> Result<(), LinkError> {
     channel.send(&FromProgram::Output(stream)).await?;
     channel.send_bytes(bytes.into()).await
 }

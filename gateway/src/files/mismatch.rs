@@ -13,10 +13,8 @@ pub fn line_at(text: &[u8], position: usize) -> u64 {
 }
 
 pub fn explain_ambiguity(text: &[u8], old: &[u8]) -> String {
-    let mut lines: Vec<String> = memmem::find_iter(text, old)
-        .take(NAMED_LINES)
-        .map(|position| line_at(text, position).to_string())
-        .collect();
+    let mut lines: Vec<String> =
+        memmem::find_iter(text, old).take(NAMED_LINES).map(|position| line_at(text, position).to_string()).collect();
     lines.dedup();
     let count = memmem::find_iter(text, old).count();
     let times = if count == 1 { "overlapping itself".into() } else { format!("{count} times") };
@@ -29,9 +27,8 @@ pub fn explain_ambiguity(text: &[u8], old: &[u8]) -> String {
 }
 
 pub fn explain_absence(text: &[u8], edit: &EditFile) -> String {
-    let has_line_number = |line: &str| {
-        line.split_once('\t').is_some_and(|(number, _)| number.trim().parse::<u64>().is_ok())
-    };
+    let has_line_number =
+        |line: &str| line.split_once('\t').is_some_and(|(number, _)| number.trim().parse::<u64>().is_ok());
     let advice = if edit.old.lines().all(has_line_number) {
         "leave out the line numbers that `read` adds".into()
     } else if edit.old.contains('\u{fffd}') {
@@ -46,13 +43,12 @@ pub fn explain_absence(text: &[u8], edit: &EditFile) -> String {
 
 /// The lines around the longest line of `old` that the text does hold.
 fn likely_place(text: &[u8], old: &str) -> Option<String> {
-    let mut lines: Vec<(u64, &str)> =
-        (0..).zip(old.lines().map(str::trim)).take(MAX_QUOTED_LINES).collect();
+    let mut lines: Vec<(u64, &str)> = (0..).zip(old.lines().map(str::trim)).take(MAX_QUOTED_LINES).collect();
     let limit = lines.len() as u64;
     lines.retain(|(_, line)| !line.is_empty());
     lines.sort_by_key(|(_, line)| std::cmp::Reverse(line.len()));
-    let offset = lines.iter().find_map(|(index, line)| {
-        Some(line_at(text, memmem::find(text, line.as_bytes())?).saturating_sub(*index))
-    })?;
+    let offset = lines
+        .iter()
+        .find_map(|(index, line)| Some(line_at(text, memmem::find(text, line.as_bytes())?).saturating_sub(*index)))?;
     Some(Page::read(text, Window { offset, limit }).ok()?.numbered_lines)
 }

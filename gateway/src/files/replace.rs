@@ -21,8 +21,7 @@ pub struct Edited {
 /// An `old` that spells out a CR and occurs just so is an edit of line ends, and is taken literally.
 pub fn replace(text: &[u8], edit: &EditFile) -> Result<Edited> {
     let (old, new) = (edit.old.as_bytes(), edit.new.as_bytes());
-    let is_literal =
-        !text.contains(&b'\r') && !old.contains(&b'\r') || old.contains(&b'\r') && has(text, old);
+    let is_literal = !text.contains(&b'\r') && !old.contains(&b'\r') || old.contains(&b'\r') && has(text, old);
     let (searched, old): (Cow<[u8]>, Cow<[u8]>) = match is_literal {
         true => (text.into(), old.into()),
         false => (with_lf(text).into(), with_lf(old).into()),
@@ -86,11 +85,7 @@ mod tests {
         ] {
             let (old, new) = (old.into(), new.into());
             let edit = EditFile { path: String::new(), old, new, replace_all: true };
-            assert_eq!(
-                replace(text.as_bytes(), &edit).unwrap().text,
-                expected.as_bytes(),
-                "{text:?}"
-            );
+            assert_eq!(replace(text.as_bytes(), &edit).unwrap().text, expected.as_bytes(), "{text:?}");
         }
     }
 }

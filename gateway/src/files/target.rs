@@ -32,8 +32,7 @@ pub struct Target<'a> {
 impl<'a> Target<'a> {
     pub fn lock_making_folders(path: &Path, stop: &'a Stop) -> Result<Self> {
         if let Some(folder) = follow_links(path)?.parent().filter(|folder| !folder.exists()) {
-            fs::create_dir_all(folder)
-                .with_context(|| format!("cannot make the folder {}", folder.display()))?;
+            fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
         }
         Self::lock(path, stop)
     }
@@ -100,9 +99,7 @@ impl<'a> Target<'a> {
         file.write_all(content)?;
         if let Some(old) = &self.existing {
             // Only a privileged process may give a file away, but the group can often be kept.
-            fchown(file, Some(old.uid()), Some(old.gid()))
-                .or_else(|_| fchown(file, None, Some(old.gid())))
-                .ok();
+            fchown(file, Some(old.uid()), Some(old.gid())).or_else(|_| fchown(file, None, Some(old.gid()))).ok();
             file.set_permissions(old.permissions())?;
         }
         file.sync_data()

@@ -55,8 +55,6 @@ impl Servers {
 fn connector(definition: &ServerDefinition, launcher: &Arc<Supervised>) -> Box<dyn Connector> {
     match &definition.transport {
         Transport::Stdio(launch) => Box::new(StdioConnector::new(launch.clone(), launcher.clone())),
-        Transport::Http { .. } => {
-            Box::new(Unreachable("the gateway cannot dial HTTP servers".into()))
-        }
+        Transport::Http { .. } => Box::new(Unreachable("the gateway cannot dial HTTP servers".into())),
     }
 }

@@ -29,27 +29,17 @@ pub async fn call(tool: &str, arguments: &str, text_only: bool) -> Result<ExitCo
     if arguments == "-" {
         json.clear();
         let mut input = tokio::io::stdin().take(MAX_MESSAGE_BYTES as u64 + 1);
-        input
-            .read_to_string(&mut json)
-            .await
-            .context("cannot read the arguments from the standard input")?;
+        input.read_to_string(&mut json).await.context("cannot read the arguments from the standard input")?;
     }
     if json.len() > MAX_MESSAGE_BYTES {
         bail!("the arguments are over the limit of {} MiB", MAX_MESSAGE_BYTES >> 20);
     }
     let arguments: RawObject = serde_json::from_str(json.trim_start_matches('\u{feff}'))
         .context(r#"the arguments must be one JSON object, such as '{"path": "notes.txt"}'"#)?;
-    let result = ask(
-        method::CALL_TOOL,
-        RawObject::default().with("name", tool).with("arguments", &arguments),
-    )
-    .await?;
+    let result = ask(method::CALL_TOOL, RawObject::default().with("name", tool).with("arguments", &arguments)).await?;
     if text_only {
         let blocks: Vec<RawObject> = result.get("content").unwrap_or_default();
-        blocks
-            .iter()
-            .filter_map(|block| block.get::<String>("text"))
-            .try_for_each(|text| print(&text))?;
+        blocks.iter().filter_map(|block| block.get::<String>("text")).try_for_each(|text| print(&text))?;
     } else {
         print(&serde_json::to_string(&result)?)?;
     }
@@ -72,12 +62,9 @@ fn print(line: &str) -> Result<()> {
 
 async fn ask(method: &str, params: RawObject) -> Result<RawObject> {
     let folder = PathBuf::from(std::env::var_os(FOLDER_VARIABLE).context(NOBODY_THERE)?);
-    let mut doorbell =
-        pipe::OpenOptions::new().open_sender(folder.join(DOORBELL)).ok().context(NOBODY_THERE)?;
-    let own = tempfile::tempdir_in(&folder)
-        .with_context(|| format!("cannot write in {}", folder.display()))?;
-    let mut request =
-        pipe::OpenOptions::new().read_write(true).open_sender(make_fifo(own.path(), REQUEST)?)?;
+    let mut doorbell = pipe::OpenOptions::new().open_sender(folder.join(DOORBELL)).ok().context(NOBODY_THERE)?;
+    let own = tempfile::tempdir_in(&folder).with_context(|| format!("cannot write in {}", folder.display()))?;
+    let mut request = pipe::OpenOptions::new().read_write(true).open_sender(make_fifo(own.path(), REQUEST)?)?;
     let reply = pipe::OpenOptions::new().open_receiver(make_fifo(own.path(), REPLY)?)?;
     let name = own.path().file_name().unwrap_or_default().display();
     doorbell.write_all(format!("{name}\n").as_bytes()).await?;
@@ -88,9 +75,7 @@ async fn ask(method: &str, params: RawObject) -> Result<RawObject> {
     // The request's FIFO stays open meanwhile: the gateway takes its end as a cancellation.
     request.write_all(&line).await?;
     match MessageReader::new(reply).next_line().await.and_then(|line| line.take_one()) {
-        Some(Ok(Message::Response { outcome, .. })) => {
-            outcome.map_err(|error| anyhow::anyhow!(error.message))
-        }
+        Some(Ok(Message::Response { outcome, .. })) => outcome.map_err(|error| anyhow::anyhow!(error.message)),
         _ => bail!("the gateway gave no answer, so the outcome is unknown"),
     }
 }

@@ -22,11 +22,9 @@ const MAX_NAME_BYTES: usize = 256;
 
 /// Begins to answer the scripts that ring in `folder`.
 pub fn offer_tools(folder: &Path, servers: Arc<Servers>, link: Link) -> Result<()> {
-    std::fs::create_dir_all(folder)
-        .with_context(|| format!("cannot create {}", folder.display()))?;
+    std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     // Open for writing as well, so that it never reads as ended between scripts.
-    let doorbell =
-        pipe::OpenOptions::new().read_write(true).open_receiver(make_fifo(folder, DOORBELL)?)?;
+    let doorbell = pipe::OpenOptions::new().read_write(true).open_receiver(make_fifo(folder, DOORBELL)?)?;
     let folder = folder.to_owned();
     tokio::spawn(async move {
         let mut names = FramedRead::new(doorbell, LinesCodec::new_with_max_length(MAX_NAME_BYTES));
@@ -41,8 +39,7 @@ pub fn offer_tools(folder: &Path, servers: Arc<Servers>, link: Link) -> Result<(
 
 async fn serve_script(folder: PathBuf, servers: Arc<Servers>, link: Link) -> Option<()> {
     let mut reply = pipe::OpenOptions::new().open_sender(folder.join(REPLY)).ok()?;
-    let mut request =
-        MessageReader::new(pipe::OpenOptions::new().open_receiver(folder.join(REQUEST)).ok()?);
+    let mut request = MessageReader::new(pipe::OpenOptions::new().open_receiver(folder.join(REQUEST)).ok()?);
     // Both are open, so a script that is killed from here on leaves nothing behind.
     [REPLY, REQUEST].iter().for_each(|fifo| drop(std::fs::remove_file(folder.join(fifo))));
     std::fs::remove_dir(&folder).ok();
@@ -59,30 +56,19 @@ async fn serve_script(folder: PathBuf, servers: Arc<Servers>, link: Link) -> Opt
     reply.write_all(&line).await.ok()
 }
 
-async fn answer(
-    method: &str,
-    params: RawObject,
-    servers: &Servers,
-    link: &Link,
-) -> Result<RawObject> {
+async fn answer(method: &str, params: RawObject, servers: &Servers, link: &Link) -> Result<RawObject> {
     if method != method::CALL_TOOL {
         let tools: Vec<RawObject> = ask_host(link, &Callback::ListTools).await?;
         return Ok(RawObject::default().with("tools", &tools));
     }
     let wanted = params.get("name").unwrap_or_default();
     let FoundTool { server, name, schema } = ask_host(link, &Callback::FindTool(wanted)).await?;
-    let call = Call {
-        tool_schema: schema,
-        ..Call::new(method, params.with("name", &name), &server.client)
-    };
+    let call = Call { tool_schema: schema, ..Call::new(method, params.with("name", &name), &server.client) };
     let server = servers.server(server.definition);
     let calling = async { server.connection(&call.client).await?.call(call).await };
-    let result =
-        calling.await.with_context(|| format!("MCP server `{}`", server.definition().name))?;
+    let result = calling.await.with_context(|| format!("MCP server `{}`", server.definition().name))?;
     if result.get::<String>("resultType").as_deref() == Some("input_required") {
-        bail!(
-            "`{name}` needs input from the user, which a script cannot give; call it as a tool instead"
-        );
+        bail!("`{name}` needs input from the user, which a script cannot give; call it as a tool instead");
     }
     Ok(result)
 }

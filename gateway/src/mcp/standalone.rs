@@ -36,25 +36,17 @@ impl Handler for Multiplexer {
 
     async fn welcome(&self, client: &Client) -> Welcome {
         let instructions = self.router.instructions(client).await;
-        Welcome {
-            name: "napbox-gateway",
-            instructions,
-            capabilities: front::relayed_capabilities(),
-        }
+        Welcome { name: "napbox-gateway", instructions, capabilities: front::relayed_capabilities() }
     }
 }
 
 /// Serves the servers of `files` on the standard streams. A later file wins a clash of names.
 pub async fn serve(files: &[&Path]) -> Result<ExitCode> {
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .without_time()
-        .with_target(false);
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).without_time().with_target(false);
     let warnings = Targets::new().with_target("napbox", LevelFilter::WARN);
     tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(warnings).init();
 
-    let start_dir =
-        std::env::current_dir().context("the current directory is gone")?.display().to_string();
+    let start_dir = std::env::current_dir().context("the current directory is gone")?.display().to_string();
     let settings = Settings { start_dir, scratch_dir: String::new(), env: inherited_environment() };
     let parent = std::process::id().to_string();
     let keeper = ["/proc/self/exe", "keep", "--parent", &parent, "--"].map(Into::into).into();
@@ -65,11 +57,7 @@ pub async fn serve(files: &[&Path]) -> Result<ExitCode> {
             match entry {
                 ServerEntry::Usable(server) => {
                     let connector = connector(&server.definition, &launcher);
-                    router.insert(
-                        server.definition,
-                        connector,
-                        server.discovery == Discovery::Deferred,
-                    );
+                    router.insert(server.definition, connector, server.discovery == Discovery::Deferred);
                 }
                 ServerEntry::Disabled { name, reason } => {
                     tracing::warn!("MCP server `{name}` is disabled: {reason}")

@@ -60,9 +60,7 @@ pub fn launch(program: &Program, streams: [OwnedFd; 3]) -> io::Result<Pid> {
     let env = program.env.iter().map(|(name, value)| CString::new(format!("{name}={value}")));
     let env = env.collect::<Result<Vec<_>, _>>()?;
     let (argv_pointers, env_pointers) = (null_terminated(&argv), null_terminated(&env));
-    let flags = libc::POSIX_SPAWN_SETSID as c_int
-        | libc::POSIX_SPAWN_SETSIGDEF
-        | libc::POSIX_SPAWN_SETSIGMASK;
+    let flags = libc::POSIX_SPAWN_SETSID as c_int | libc::POSIX_SPAWN_SETSIGDEF | libc::POSIX_SPAWN_SETSIGMASK;
 
     let mut actions = MaybeUninit::uninit();
     let mut attributes = MaybeUninit::uninit();

@@ -24,8 +24,7 @@ pub use launch::{Program, find_program, withhold_inherited_descriptors};
 use tree_mark::TreeMark;
 
 /// Who waits for each root that has not been reaped. Spawning and reaping hold it, so no exit is missed.
-static UNREAPED: Mutex<BTreeMap<i32, watch::Sender<Option<ExitStatus>>>> =
-    Mutex::new(BTreeMap::new());
+static UNREAPED: Mutex<BTreeMap<i32, watch::Sender<Option<ExitStatus>>>> = Mutex::new(BTreeMap::new());
 
 /// Adopts orphans and reaps children from now on. Call it once, within the runtime, before [`spawn`].
 pub fn start_reaper() -> io::Result<()> {

@@ -11,9 +11,8 @@ use std::time::SystemTime;
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 /// Starts at the clock, so that a napbox within a sandbox does not repeat the outer one's marks.
-static NEXT_MARK: LazyLock<AtomicU64> = LazyLock::new(|| {
-    AtomicU64::new(SystemTime::UNIX_EPOCH.elapsed().map_or(1 << 60, |time| time.as_nanos() as u64))
-});
+static NEXT_MARK: LazyLock<AtomicU64> =
+    LazyLock::new(|| AtomicU64::new(SystemTime::UNIX_EPOCH.elapsed().map_or(1 << 60, |time| time.as_nanos() as u64)));
 
 #[derive(Clone, Copy)]
 pub struct TreeMark(u64);

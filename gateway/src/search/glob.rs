@@ -35,8 +35,7 @@ pub async fn glob(settings: &Settings, Glob { pattern, scope }: Glob) -> Result<
             return Ok(listing.finish(&nothing));
         }
         let count = |entry: &DirEntry| {
-            let is_match =
-                entry.path().strip_prefix(&root).is_ok_and(|rest| matcher.is_match(rest));
+            let is_match = entry.path().strip_prefix(&root).is_ok_and(|rest| matcher.is_match(rest));
             Ok(u64::from(is_match && !(entry.path_is_symlink() && entry.path().is_dir())))
         };
         let walk = Walk { root: &root, max_depth, scope: &scope, stop };

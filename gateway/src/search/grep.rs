@@ -128,11 +128,11 @@ fn compile_globs(root: &Path, globs: &str) -> Result<Override> {
 
 fn select_type(name: Option<&str>) -> Result<Types> {
     let Some(name) = name else { return Ok(Types::empty()) };
-    TypesBuilder::new().add_defaults().select(name).build().map_err(|_| {
-        anyhow!(
-            "`type` {name:?} is not one of ripgrep's, such as py, js or rust; use `glob` instead"
-        )
-    })
+    TypesBuilder::new()
+        .add_defaults()
+        .select(name)
+        .build()
+        .map_err(|_| anyhow!("`type` {name:?} is not one of ripgrep's, such as py, js or rust; use `glob` instead"))
 }
 
 struct Counter {

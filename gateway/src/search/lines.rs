@@ -24,12 +24,7 @@ pub struct LinePrinter<'a> {
 }
 
 impl<'a> LinePrinter<'a> {
-    pub fn new(
-        listing: &'a mut Listing,
-        name: &'a str,
-        matcher: &'a RegexMatcher,
-        style: LineStyle,
-    ) -> Self {
+    pub fn new(listing: &'a mut Listing, name: &'a str, matcher: &'a RegexMatcher, style: LineStyle) -> Self {
         Self { listing, name, matcher, style, leading: Vec::new(), last_printed: None }
     }
 

@@ -99,8 +99,7 @@ impl Listing {
         if seen == 0 {
             text += nothing;
             if !self.include_ignored {
-                text +=
-                    " Files that .gitignore names are left out unless `include_ignored` is set.";
+                text += " Files that .gitignore names are left out unless `include_ignored` is set.";
             }
             text.push('\n');
         } else if seen <= offset {
@@ -109,8 +108,7 @@ impl Listing {
             text += &format!("[Results {} to {seen}. Go on with offset {seen}.]\n", offset + 1);
         }
         if let Some(first) = self.unreadable.first {
-            text +=
-                &format!("[{} could not be searched, such as {first}]\n", self.unreadable.count);
+            text += &format!("[{} could not be searched, such as {first}]\n", self.unreadable.count);
         }
         text.pop();
         text

@@ -41,9 +41,7 @@ impl Walk<'_> {
         let mut builder = self.builder(&admits)?;
         let ranked = ranking.clone();
         builder.filter_entry(move |entry| {
-            is_ordinary(entry)
-                && admits(entry.path(), is_folder(entry))
-                && !ranked.lock().is_too_late(entry.path())
+            is_ordinary(entry) && admits(entry.path(), is_folder(entry)) && !ranked.lock().is_too_late(entry.path())
         });
         builder.build_parallel().run(|| {
             let (mut count, ranking, note) = (new_counter(), &ranking, &note);

@@ -37,14 +37,8 @@ impl<'a> Field<'a> {
     /// An error about this field. `predicate` goes on from its name: "must be …".
     pub fn invalid(&self, predicate: impl Display) -> Invalid {
         match self.file {
-            Some(file) if self.key.is_empty() => {
-                Invalid::in_file(file, format!("the file {predicate}"))
-            }
-            Some(file) => Invalid::at_line(
-                file,
-                self.line,
-                format!("`{}` {predicate}", self.key.escape_debug()),
-            ),
+            Some(file) if self.key.is_empty() => Invalid::in_file(file, format!("the file {predicate}")),
+            Some(file) => Invalid::at_line(file, self.line, format!("`{}` {predicate}", self.key.escape_debug())),
             None => Invalid(format!("{} {predicate}", self.key)),
         }
     }
@@ -72,9 +66,7 @@ impl<'a> Field<'a> {
     /// A string.
     pub fn text(&self) -> Result<&'a str, Invalid> {
         match &self.node.value {
-            Value::Text(text) if text.contains('\0') => {
-                Err(self.invalid("holds a NUL character; remove it"))
-            }
+            Value::Text(text) if text.contains('\0') => Err(self.invalid("holds a NUL character; remove it")),
             Value::Text(text) => Ok(text),
             _ => Err(self.must_be("a string in quotes")),
         }
@@ -107,11 +99,7 @@ impl<'a> Field<'a> {
         chosen.map(|(_, value)| *value).ok_or_else(|| {
             let hint = nearest(given, names()).map(|name| format!("; did you mean \"{name}\"?"));
             let given: String = given.chars().take(40).collect();
-            self.invalid(format!(
-                "must be {}, not {given:?}{}",
-                expected(),
-                hint.unwrap_or_default()
-            ))
+            self.invalid(format!("must be {}, not {given:?}{}", expected(), hint.unwrap_or_default()))
         })
     }
 
@@ -123,18 +111,15 @@ impl<'a> Field<'a> {
             // In lower case, since `15M` would be months.
             Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
         };
-        duration.map(|duration| duration.min(MAX_DURATION)).ok_or_else(|| {
-            self.invalid("must be a length of time such as \"30s\", \"15m\" or \"2h\"")
-        })
+        duration
+            .map(|duration| duration.min(MAX_DURATION))
+            .ok_or_else(|| self.invalid("must be a length of time such as \"30s\", \"15m\" or \"2h\""))
     }
 
     /// The items of a list. A lone string is a list of one.
     pub fn items(&self) -> Result<Vec<Self>, Invalid> {
         match &self.node.value {
-            Value::List(items) => Ok(items
-                .iter()
-                .map(|node| Self { node, line: node.line, ..self.clone() })
-                .collect()),
+            Value::List(items) => Ok(items.iter().map(|node| Self { node, line: node.line, ..self.clone() }).collect()),
             Value::Text(_) => Ok(vec![self.clone()]),
             _ => Err(self.must_be("a list in [brackets]")),
         }
@@ -147,15 +132,7 @@ impl<'a> Field<'a> {
         };
         let dot = if self.key.is_empty() { "" } else { "." };
         let members = members.iter().map(|(name, node)| {
-            (
-                name.as_str(),
-                Self {
-                    file: self.file,
-                    key: format!("{}{dot}{name}", self.key),
-                    line: node.line,
-                    node,
-                },
-            )
+            (name.as_str(), Self { file: self.file, key: format!("{}{dot}{name}", self.key), line: node.line, node })
         });
         Ok(members.filter(|(_, member)| !member.is_null()).collect())
     }
@@ -199,9 +176,7 @@ impl<'a> Table<'a> {
 
     /// Each member that was not taken, with the name that it may be a slip for.
     pub fn unknown(&self) -> impl Iterator<Item = (Field<'a>, Option<&'static str>)> {
-        self.unread
-            .iter()
-            .map(|(key, member)| (member.clone(), nearest(key, self.known.iter().copied())))
+        self.unread.iter().map(|(key, member)| (member.clone(), nearest(key, self.known.iter().copied())))
     }
 }
 
@@ -216,10 +191,9 @@ fn same_name(one: &str, other: &str) -> bool {
 /// The candidate that `given` is most likely a slip for.
 pub fn nearest<'c>(given: &str, candidates: impl IntoIterator<Item = &'c str>) -> Option<&'c str> {
     let given: String = letters(given).take(64).collect();
-    let scored = candidates.into_iter().map(|candidate| {
-        (strsim::osa_distance(&given, &letters(candidate).collect::<String>()), candidate)
-    });
-    let close =
-        scored.filter(|(distance, candidate)| *distance <= (candidate.len() / 3).clamp(1, 3));
+    let scored = candidates
+        .into_iter()
+        .map(|candidate| (strsim::osa_distance(&given, &letters(candidate).collect::<String>()), candidate));
+    let close = scored.filter(|(distance, candidate)| *distance <= (candidate.len() / 3).clamp(1, 3));
     close.min_by_key(|(distance, _)| *distance).map(|(_, candidate)| candidate)
 }

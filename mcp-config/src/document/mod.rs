@@ -37,8 +37,7 @@ impl Document {
     /// Reads JSON, with comments and trailing commas, or TOML.
     pub fn read(path: &Path) -> Result<Self, Invalid> {
         let text = read_text(path)?;
-        let parse =
-            if syntax::is_toml(path, &text) { syntax::parse_toml } else { syntax::parse_json };
+        let parse = if syntax::is_toml(path, &text) { syntax::parse_toml } else { syntax::parse_json };
         Ok(Self { root: parse(path, &text)?, path: path.to_owned() })
     }
 

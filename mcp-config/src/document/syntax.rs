@@ -24,19 +24,12 @@ pub fn is_toml(path: &Path, text: &str) -> bool {
 pub fn parse_json(path: &Path, text: &str) -> Result<Node, Invalid> {
     // With a comma left out, what was meant is a guess.
     let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
-    let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options).map_err(
-        |error| {
-            let message = format!(
-                "this is not valid JSON at column {}: {}",
-                error.column_display(),
-                error.kind()
-            );
-            syntax_error(path, text, error.line_display(), &message)
-        },
-    )?;
+    let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options).map_err(|error| {
+        let message = format!("this is not valid JSON at column {}: {}", error.column_display(), error.kind());
+        syntax_error(path, text, error.line_display(), &message)
+    })?;
     let lines = Lines::of(text);
-    let value =
-        parsed.value.map_or(Value::Table(Default::default()), |value| from_json(value, &lines));
+    let value = parsed.value.map_or(Value::Table(Default::default()), |value| from_json(value, &lines));
     Ok(lines.node(0, value))
 }
 
@@ -48,16 +41,11 @@ fn from_json(value: ast::Value, lines: &Lines) -> Value {
         ast::Value::StringLit(text) => Value::Text(text.value.into_owned()),
         ast::Value::Array(array) => {
             let items = array.elements.into_iter();
-            Value::List(
-                items.map(|item| lines.node(item.start(), from_json(item, lines))).collect(),
-            )
+            Value::List(items.map(|item| lines.node(item.start(), from_json(item, lines))).collect())
         }
         ast::Value::Object(object) => {
             let members = object.properties.into_iter().map(|member| {
-                (
-                    member.name.into_string(),
-                    lines.node(member.range.start, from_json(member.value, lines)),
-                )
+                (member.name.into_string(), lines.node(member.range.start, from_json(member.value, lines)))
             });
             Value::Table(members.collect())
         }
@@ -83,11 +71,7 @@ fn from_toml(value: DeValue, lines: &Lines) -> Value {
         DeValue::String(text) => Value::Text(text.into_owned()),
         DeValue::Array(array) => {
             let items = array.into_iter();
-            Value::List(
-                items
-                    .map(|item| lines.node(item.span().start, from_toml(item.into_inner(), lines)))
-                    .collect(),
-            )
+            Value::List(items.map(|item| lines.node(item.span().start, from_toml(item.into_inner(), lines))).collect())
         }
         DeValue::Table(table) => {
             let members = table.into_iter().map(|(key, value)| {

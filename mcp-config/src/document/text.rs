@@ -13,26 +13,18 @@ const MAX_FILE_MIB: u64 = 32;
 pub fn read_text(path: &Path) -> Result<String, Invalid> {
     let limit = MAX_FILE_MIB << 20;
     let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)).map_err(
-        |error| match error.kind() {
-            ErrorKind::NotFound => {
-                Invalid::in_file(path, "there is no such file; create it or correct the path")
-            }
-            ErrorKind::IsADirectory => {
-                Invalid::in_file(path, "this is a folder; name the file in it")
-            }
+    File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)).map_err(|error| {
+        match error.kind() {
+            ErrorKind::NotFound => Invalid::in_file(path, "there is no such file; create it or correct the path"),
+            ErrorKind::IsADirectory => Invalid::in_file(path, "this is a folder; name the file in it"),
             _ => Invalid::in_file(path, format!("cannot be read: {error}")),
-        },
-    )?;
-    if bytes.len() as u64 > limit {
-        return Err(Invalid::in_file(
-            path,
-            format!("is over {MAX_FILE_MIB} MiB; move the settings to a smaller file"),
-        ));
-    }
-    let text = decode(bytes).map_err(|line| {
-        Invalid::at_line(path, line, "this is not Unicode text; save the file as UTF-8")
+        }
     })?;
+    if bytes.len() as u64 > limit {
+        return Err(Invalid::in_file(path, format!("is over {MAX_FILE_MIB} MiB; move the settings to a smaller file")));
+    }
+    let text = decode(bytes)
+        .map_err(|line| Invalid::at_line(path, line, "this is not Unicode text; save the file as UTF-8"))?;
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
@@ -43,20 +35,14 @@ fn decode(bytes: Vec<u8>) -> Result<String, usize> {
         [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
         [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => u16::from_be_bytes,
         _ => {
-            return String::from_utf8(bytes).map_err(|error| {
-                line_after(&error.as_bytes()[..error.utf8_error().valid_up_to()])
-            });
+            return String::from_utf8(bytes)
+                .map_err(|error| line_after(&error.as_bytes()[..error.utf8_error().valid_up_to()]));
         }
     };
     let (pairs, odd_byte) = bytes.as_chunks();
     let mut text = String::new();
     for letter in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(
-            letter
-                .ok()
-                .filter(|letter| *letter != '\0')
-                .ok_or_else(|| line_after(text.as_bytes()))?,
-        );
+        text.push(letter.ok().filter(|letter| *letter != '\0').ok_or_else(|| line_after(text.as_bytes()))?);
     }
     if odd_byte.is_empty() { Ok(text) } else { Err(line_after(text.as_bytes())) }
 }

@@ -53,9 +53,7 @@ impl<'a> Keys<'a> {
         }
         let oauth = table.take(&["oauth", "auth"]).filter(|oauth| oauth.word().is_err());
         let mut oauth = oauth.as_ref().map(Table::new).transpose()?.unwrap_or_default();
-        let is_cline = ["autoApprove", "alwaysAllow", "transportType"]
-            .iter()
-            .any(|key| entry.get(key).is_some());
+        let is_cline = ["autoApprove", "alwaysAllow", "transportType"].iter().any(|key| entry.get(key).is_some());
         let usual_unit = (is_cline || dialect != Dialect::Common).then_some(SECOND);
         Ok(Self {
             kind: table.take(&["type", "transport", "transportType"]),
@@ -76,11 +74,9 @@ impl<'a> Keys<'a> {
             prefix: table.take(&["prefix"]),
             discovery: table.take(&["discovery"]),
             // `tools` is a filter only as a list of names; Codex keeps each tool's settings under it.
-            enabled_tools: table
-                .take(&["enabled_tools", "enable_tools", "includeTools", "allowedTools"])
-                .or(table.take(&["tools"]).filter(|tools| {
-                    tools.items().is_ok_and(|items| items.iter().all(|item| item.text().is_ok()))
-                })),
+            enabled_tools: table.take(&["enabled_tools", "enable_tools", "includeTools", "allowedTools"]).or(table
+                .take(&["tools"])
+                .filter(|tools| tools.items().is_ok_and(|items| items.iter().all(|item| item.text().is_ok())))),
             disabled_tools: table.take(&["disabled_tools", "disable_tools", "excludeTools"]),
             startup_timeout: Timeout::take(&mut table, &["startup_timeout"], usual_unit)
                 .or(Timeout::take(&mut table, &["startup_timeout_sec"], Some(SECOND)))
@@ -118,8 +114,7 @@ impl<'a> Timeout<'a> {
 
     /// Zero means that none is set. Tools disagree on the unit of `timeout`, but not on what is a sensible wait.
     pub fn read(&self) -> Result<Option<Duration>, Invalid> {
-        let unit_of =
-            |number| self.unit.unwrap_or(if number < 1000.0 { SECOND } else { MILLISECOND });
+        let unit_of = |number| self.unit.unwrap_or(if number < 1000.0 { SECOND } else { MILLISECOND });
         Ok(Some(self.field.duration(unit_of)?).filter(|duration| !duration.is_zero()))
     }
 }

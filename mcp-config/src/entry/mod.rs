@@ -51,9 +51,7 @@ impl<'a> EntryReader<'a> {
         for (field, meant) in &keys.unknown {
             match meant {
                 Some(meant) if self.dialect == Dialect::Napbox => {
-                    return Err(
-                        field.invalid(format!("is not a known key; did you mean `{meant}`?"))
-                    );
+                    return Err(field.invalid(format!("is not a known key; did you mean `{meant}`?")));
                 }
                 None if self.dialect == Dialect::Napbox => {
                     return Err(field.invalid(
@@ -61,10 +59,7 @@ impl<'a> EntryReader<'a> {
                          discovery, enabled_tools, disabled_tools, startup_timeout, timeout and oauth",
                     ));
                 }
-                Some(meant) => tracing::warn!(
-                    "{}",
-                    field.invalid(format!("is ignored; did you mean `{meant}`?"))
-                ),
+                Some(meant) => tracing::warn!("{}", field.invalid(format!("is ignored; did you mean `{meant}`?"))),
                 None => {}
             }
         }
@@ -86,13 +81,10 @@ impl<'a> EntryReader<'a> {
                 return Err(switch.invalid("turns this server off"));
             }
         }
-        let name: ServerName =
-            name.parse().map_err(|error| entry.invalid(format!("needs a name: {error}")))?;
-        let usual_location =
-            if keys.command.is_some() { Location::Sandbox } else { Location::Host };
+        let name: ServerName = name.parse().map_err(|error| entry.invalid(format!("needs a name: {error}")))?;
+        let usual_location = if keys.command.is_some() { Location::Sandbox } else { Location::Host };
         let locations = [("sandbox", Location::Sandbox), ("host", Location::Host)];
-        let location =
-            optional(&keys.location, |field| field.choice(&locations))?.unwrap_or(usual_location);
+        let location = optional(&keys.location, |field| field.choice(&locations))?.unwrap_or(usual_location);
         let location = self.variables.surroundings.fixed_location.unwrap_or(location);
         let discoveries = [("once", Discovery::Once), ("deferred", Discovery::Deferred)];
         let from_env_file = &optional(&keys.env_file, |field| {
@@ -102,14 +94,7 @@ impl<'a> EntryReader<'a> {
         .unwrap_or_default();
 
         let variables = &self.variables;
-        let reader = TransportReader {
-            entry,
-            keys,
-            dialect: self.dialect,
-            location,
-            variables,
-            from_env_file,
-        };
+        let reader = TransportReader { entry, keys, dialect: self.dialect, location, variables, from_env_file };
         let definition = ServerDefinition {
             prefix: optional(&keys.prefix, Field::text)?.unwrap_or(name.as_str()).to_owned(),
             name,
@@ -123,23 +108,19 @@ impl<'a> EntryReader<'a> {
                 .unwrap_or(ServerDefinition::DEFAULT_STARTUP_TIMEOUT),
             call_timeout: optional(&keys.call_timeout, |timeout| timeout.read())?.flatten(),
         };
-        let public_transport =
-            TransportReader { variables: &self.without_secrets, ..reader }.read()?;
+        let public_transport = TransportReader { variables: &self.without_secrets, ..reader }.read()?;
         Ok(ServerConfig {
             fingerprint: fingerprint::of(&definition, public_transport, location),
             definition: definition.into(),
             location,
-            discovery: optional(&keys.discovery, |field| field.choice(&discoveries))?
-                .unwrap_or(Discovery::Once),
+            discovery: optional(&keys.discovery, |field| field.choice(&discoveries))?.unwrap_or(Discovery::Once),
             oauth: self.oauth(keys)?,
         })
     }
 
     fn oauth(&self, keys: &Keys) -> Result<OAuthClient, Invalid> {
         let text = |field: &Field| self.variables.text(field);
-        let port = |field: &Field| {
-            text(field)?.parse().map_err(|_| field.invalid("must be a port, up to 65535"))
-        };
+        let port = |field: &Field| text(field)?.parse().map_err(|_| field.invalid("must be a port, up to 65535"));
         Ok(OAuthClient {
             client_id: optional(&keys.client_id, text)?,
             client_secret: optional(&keys.client_secret, text)?,
@@ -152,8 +133,7 @@ impl<'a> EntryReader<'a> {
 /// A name that is not valid still has to label its fault.
 pub fn disabled(name: &str, fault: &Invalid) -> ServerEntry {
     let printable = || format!("{:?}", name.chars().take(12).collect::<String>()).parse();
-    let name =
-        name.parse().or_else(|_| printable()).expect("a short escaped string is a valid name");
+    let name = name.parse().or_else(|_| printable()).expect("a short escaped string is a valid name");
     ServerEntry::Disabled { name, reason: fault.to_string() }
 }
 

@@ -43,24 +43,20 @@ impl<'r> TransportReader<'r> {
     pub fn read_and_check(&self) -> Result<Transport, Invalid> {
         let transport = self.read()?;
         if let (Transport::Http { endpoint, .. }, Some(url)) = (&transport, &self.keys.url) {
-            let uri = endpoint
-                .url
-                .parse::<Uri>()
-                .ok()
-                .filter(|uri| uri.host().is_some_and(|host| !host.is_empty()));
+            let uri = endpoint.url.parse::<Uri>().ok().filter(|uri| uri.host().is_some_and(|host| !host.is_empty()));
             if !uri.is_some_and(|uri| matches!(uri.scheme_str(), Some("http" | "https"))) {
                 return Err(url.invalid("must be a URL that starts with http:// or https://"));
             }
             for (name, value) in &endpoint.headers {
                 if HeaderName::try_from(name).is_err() {
-                    return Err(self.entry.invalid(
-                        "has a header whose name is not valid; use letters, digits and `-`",
-                    ));
+                    return Err(self
+                        .entry
+                        .invalid("has a header whose name is not valid; use letters, digits and `-`"));
                 }
                 if HeaderValue::try_from(value).is_err() {
-                    return Err(self.entry.invalid(format!(
-                        "has a header {name} that is not printable ASCII; retype it"
-                    )));
+                    return Err(self
+                        .entry
+                        .invalid(format!("has a header {name} that is not printable ASCII; retype it")));
                 }
             }
         }
@@ -77,13 +73,9 @@ impl<'r> TransportReader<'r> {
                 endpoint: self.endpoint(url, kind)?,
                 launch: optional(command, |command| self.launch(command))?,
             }),
-            (Some(Kind::Stdio), None, _) => {
-                Err(self.entry.invalid("has the type stdio, so it needs a `command`"))
-            }
+            (Some(Kind::Stdio), None, _) => Err(self.entry.invalid("has the type stdio, so it needs a `command`")),
             (Some(_), _, None) => Err(self.entry.invalid("has an HTTP type, so it needs a `url`")),
-            (None, None, None) => {
-                Err(self.entry.invalid("needs a `command` to start or a `url` to dial"))
-            }
+            (None, None, None) => Err(self.entry.invalid("needs a `command` to start or a `url` to dial")),
         }
     }
 
@@ -98,8 +90,7 @@ impl<'r> TransportReader<'r> {
             Dialect::Napbox => self.variables.expand_with_home(&field, &word),
             _ => self.variables.expand(&field, &word),
         });
-        let cwd =
-            optional(&self.keys.cwd, |cwd| self.variables.expand_with_home(cwd, cwd.text()?))?;
+        let cwd = optional(&self.keys.cwd, |cwd| self.variables.expand_with_home(cwd, cwd.text()?))?;
         let mut launch = Launch {
             command,
             args: args.collect::<Result<_, _>>()?,
@@ -108,8 +99,7 @@ impl<'r> TransportReader<'r> {
         };
         // In the sandbox a relative path starts where the shell does, which only the sandbox knows.
         if self.location == Location::Host {
-            let absolute =
-                |path: &Path| path.components().collect::<PathBuf>().display().to_string();
+            let absolute = |path: &Path| path.components().collect::<PathBuf>().display().to_string();
             let cwd = self.variables.folder.join(launch.cwd.as_deref().unwrap_or_default());
             if launch.command.contains('/') {
                 launch.command = absolute(&cwd.join(&launch.command));
@@ -142,8 +132,7 @@ impl<'r> TransportReader<'r> {
     /// Cursor takes `"command": "npx -y some-server"`; a path may hold a space too.
     fn is_command_line(&self, command: &Field) -> Result<bool, Invalid> {
         let text = command.text()?.trim();
-        Ok(text.contains(' ')
-            && !self.variables.path(command, text).is_ok_and(|path| path.exists()))
+        Ok(text.contains(' ') && !self.variables.path(command, text).is_ok_and(|path| path.exists()))
     }
 
     fn environment(&self) -> Result<BTreeMap<String, String>, Invalid> {
@@ -154,17 +143,13 @@ impl<'r> TransportReader<'r> {
             env.extend(self.variables.variable(name).map(|value| (name.to_owned(), value)));
         }
         env.extend(self.from_env_file.clone());
-        env.extend(
-            optional(&self.keys.env, |table| self.variables.environment(table))?
-                .unwrap_or_default(),
-        );
+        env.extend(optional(&self.keys.env, |table| self.variables.environment(table))?.unwrap_or_default());
         Ok(env)
     }
 
     fn endpoint(&self, url: &Field, kind: Option<Kind>) -> Result<HttpEndpoint, Invalid> {
         if let Some(helper) = &self.keys.headers_helper {
-            return Err(helper
-                .invalid("is not run by napbox; give `headers`, with ${VARIABLE} for a secret"));
+            return Err(helper.invalid("is not run by napbox; give `headers`, with ${VARIABLE} for a secret"));
         }
         let mut headers = BTreeMap::new();
         let mut set = |name: &str, value: &str| {
@@ -175,41 +160,28 @@ impl<'r> TransportReader<'r> {
             set(name, &self.variables.text(&value)?);
         }
         // Codex sends those that are set.
-        for (name, variable) in
-            optional(&self.keys.env_headers, Field::members)?.unwrap_or_default()
-        {
+        for (name, variable) in optional(&self.keys.env_headers, Field::members)?.unwrap_or_default() {
             if let Ok(value) = self.variables.variable(variable.text()?) {
                 set(name, &value);
             }
         }
         if let Some(field) = &self.keys.bearer_variable {
-            let token =
-                self.variables.variable(field.text()?).map_err(|cause| field.invalid(cause))?;
+            let token = self.variables.variable(field.text()?).map_err(|cause| field.invalid(cause))?;
             set("Authorization", &format!("Bearer {token}"));
         }
         let url = self.variables.expand(url, url.text()?)?.trim().to_owned();
         let path = url.split(['?', '#']).next().unwrap_or_default();
         let is_sse = kind == Some(Kind::Sse)
-            || self.dialect == Dialect::AgentScope
-                && (path.ends_with("/sse") || path.ends_with("/messages/"));
-        Ok(HttpEndpoint {
-            url,
-            headers,
-            protocol: if is_sse { HttpProtocol::Sse } else { HttpProtocol::Streamable },
-        })
+            || self.dialect == Dialect::AgentScope && (path.ends_with("/sse") || path.ends_with("/messages/"));
+        Ok(HttpEndpoint { url, headers, protocol: if is_sse { HttpProtocol::Sse } else { HttpProtocol::Streamable } })
     }
 }
 
 /// The items of a list, or the words of a string as a shell would split it.
 fn words_of<'a>(field: &Field<'a>) -> Result<Vec<(Field<'a>, String)>, Invalid> {
     let Ok(line) = field.text() else {
-        return field
-            .items()?
-            .into_iter()
-            .map(|item| item.word().map(|word| (item, word.to_owned())))
-            .collect();
+        return field.items()?.into_iter().map(|item| item.word().map(|word| (item, word.to_owned()))).collect();
     };
-    let words =
-        shlex::split(line).ok_or_else(|| field.invalid("has a quote that is not closed"))?;
+    let words = shlex::split(line).ok_or_else(|| field.invalid("has a quote that is not closed"))?;
     Ok(words.into_iter().map(|word| (field.clone(), word)).collect())
 }

@@ -33,10 +33,7 @@ fn claude_code_project_file() {
     assert_eq!(time.definition.startup_timeout, ServerDefinition::DEFAULT_STARTUP_TIMEOUT);
     assert_eq!(wiki.location, Location::Host);
     assert_eq!(endpoint(&entries[1]).headers["Authorization"], "Bearer t0");
-    assert_eq!(
-        (wiki.oauth.client_id.as_deref(), wiki.oauth.callback_port),
-        (Some("app"), Some(8123))
-    );
+    assert_eq!((wiki.oauth.client_id.as_deref(), wiki.oauth.callback_port), (Some("app"), Some(8123)));
     assert_eq!(wiki.oauth.scopes, ["read", "write"]);
     assert_eq!(endpoint(&entries[2]).protocol, HttpProtocol::Sse);
 }
@@ -176,8 +173,7 @@ fn bare_maps_are_told_from_other_settings() {
     let machine = Machine::new(&[]);
     let bare = r#"{"$schema": "x", "servers": {"command": "a"}, "mcp": {"url": "http://b.example"}, "bad": 5}"#;
     assert_eq!(names(&machine.load("a.json", bare)), ["servers", "mcp", "bad"]);
-    let package =
-        r#"{"name": "app", "version": "1.0", "repository": {"url": "https://git.example/app"}}"#;
+    let package = r#"{"name": "app", "version": "1.0", "repository": {"url": "https://git.example/app"}}"#;
     for no_servers in [package, "", "// nothing yet", "{}", r#"{"mcpServers": null}"#] {
         assert!(machine.load("a.json", no_servers).is_empty());
     }
@@ -198,10 +194,7 @@ fn spellings_of_a_remote_server() {
         json!({"url": url, "command": "", "args": [], "disabled": false, "oauth": false}),
     ] {
         let entry = machine.entry(entry);
-        assert_eq!(
-            json!(endpoint(&entry)),
-            json!({"url": url, "headers": {}, "protocol": "Streamable"})
-        );
+        assert_eq!(json!(endpoint(&entry)), json!({"url": url, "headers": {}, "protocol": "Streamable"}));
         assert_eq!(usable(&entry).location, Location::Host);
     }
 }
@@ -223,19 +216,14 @@ fn spellings_of_a_command() {
         assert_eq!(launch(&entry).args, ["-y", "my notes"]);
     }
     let spaced = machine.write("My Tools/server", "");
-    assert_eq!(
-        launch(&machine.entry(json!({"command": spaced}))).command,
-        machine.path("My Tools/server")
-    );
+    assert_eq!(launch(&machine.entry(json!({"command": spaced}))).command, machine.path("My Tools/server"));
 }
 
 #[test]
 fn the_unit_of_a_timeout() {
     let machine = Machine::new(&[]);
     let timeout = |value: Value, key: &str| {
-        usable(&machine.entry(json!({"command": "x", "timeout": value, key: []})))
-            .definition
-            .call_timeout
+        usable(&machine.entry(json!({"command": "x", "timeout": value, key: []}))).definition.call_timeout
     };
     assert_eq!(timeout(json!("1m 30s"), "args"), Some(seconds(90)));
     assert_eq!(timeout(json!(60), "args"), Some(seconds(60)));
@@ -254,14 +242,8 @@ fn our_own_keys_in_any_entry() {
     assert_eq!(launch(&entry).command, "serve-http");
     assert_eq!(endpoint(&entry).url, "http://127.0.0.1:8000/mcp");
     assert_eq!((server.location, server.discovery), (Location::Sandbox, Discovery::Deferred));
-    assert_eq!(
-        (server.definition.prefix.as_str(), server.definition.startup_timeout),
-        ("", seconds(5))
-    );
-    assert_eq!(
-        json!(server.definition.tools),
-        json!({"enabled": ["read_*"], "disabled": ["a", "b"]})
-    );
+    assert_eq!((server.definition.prefix.as_str(), server.definition.startup_timeout), ("", seconds(5)));
+    assert_eq!(json!(server.definition.tools), json!({"enabled": ["read_*"], "disabled": ["a", "b"]}));
 }
 
 #[test]
@@ -271,10 +253,7 @@ fn relative_paths_start_at_the_file_on_the_host_alone() {
     assert_eq!(launch(&on_host).command, machine.path("project/tools/run"));
     assert_eq!(launch(&on_host).cwd, Some(machine.path("project/tools")));
     let inside = machine.entry(json!({"command": "./run", "cwd": "skills/notes"}));
-    assert_eq!(
-        (launch(&inside).command.as_str(), launch(&inside).cwd.as_deref()),
-        ("./run", Some("skills/notes"))
-    );
+    assert_eq!((launch(&inside).command.as_str(), launch(&inside).cwd.as_deref()), ("./run", Some("skills/notes")));
 
     let alone = napbox_mcp_config::load(machine.path("project/.mcp.json").as_ref()).unwrap();
     assert_eq!(launch(&alone[0]).command, machine.path("project/skills/notes/run"));
@@ -320,15 +299,11 @@ fn encodings_and_line_ends() {
     let machine = Machine::new(&[]);
     let json = "// é\n{\"mcpServers\": {\"a\": {\"command\": \"café😀\"}}}\n";
     let toml = "# é\n[mcp_servers.a]\ncommand = 'café😀'\n";
-    for (clean, line_end) in
-        [json, toml].into_iter().flat_map(|text| ["\n", "\r\n", "\r"].map(|end| (text, end)))
-    {
+    for (clean, line_end) in [json, toml].into_iter().flat_map(|text| ["\n", "\r\n", "\r"].map(|end| (text, end))) {
         for mark in ["", "\u{feff}"] {
             let text = mark.to_owned() + &clean.replace('\n', line_end);
             let utf16 = |order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect();
-            for bytes in
-                [text.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)]
-            {
+            for bytes in [text.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
                 assert_eq!(launch(&machine.load("no-extension", bytes)[0]).command, "café😀");
             }
         }

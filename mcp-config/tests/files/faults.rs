@@ -17,10 +17,7 @@ fn a_bad_entry_names_its_fault_and_spares_its_neighbours() {
         (json!({"command": "x 'hunter2"}), "quote"),
         (json!({"command": "x", "env": ["KEY=hunter2"]}), "bad.env` must be a table"),
         (json!({"command": "x", "env": {"KEY=hunter2": ""}}), "holds `=`"),
-        (
-            json!({"command": "x", "env": {"KEY": "hunter2${ABSENT}"}}),
-            "variable ABSENT, which is not set",
-        ),
+        (json!({"command": "x", "env": {"KEY": "hunter2${ABSENT}"}}), "variable ABSENT, which is not set"),
         (json!({"command": "x", "args": ["${input:key}"]}), "NAPBOX_INPUT_KEY"),
         (json!({"command": "x", "args": ["${config:python}"]}), "cannot fill in"),
         (json!({"command": "x", "envFile": "absent.env"}), "absent.env: there is no such file"),
@@ -31,17 +28,12 @@ fn a_bad_entry_names_its_fault_and_spares_its_neighbours() {
         (json!({"url": url, "type": "stdio"}), "needs a `command`"),
         (json!({"url": url, "type": "ws"}), "must be one of"),
         (json!({"url": "wiki.example/?key=hunter2"}), "http:// or https://"),
-        (
-            json!({"url": url, "headers": {"A": "hunter2\r\nB: c"}}),
-            "header A that is not printable",
-        ),
+        (json!({"url": url, "headers": {"A": "hunter2\r\nB: c"}}), "header A that is not printable"),
         (json!({"url": url, "headers": {"A: hunter2": ""}}), "name is not valid"),
         (json!({"url": url, "headersHelper": "get-headers"}), "not run by napbox"),
         (json!({"url": url, "oauth": {"callbackPort": 70000}}), "must be a port"),
     ] {
-        let text = format!(
-            "{{\"mcpServers\": {{\n\"bad\": {entry},\n\"good\": {{\"command\": \"x\"}}}}}}"
-        );
+        let text = format!("{{\"mcpServers\": {{\n\"bad\": {entry},\n\"good\": {{\"command\": \"x\"}}}}}}");
         let entries = machine.load("a.json", text);
         assert_eq!(names(&entries), ["bad", "good"]);
         assert_mentions(reason(&entries[0]), &["a.json, line 2", expected]);
@@ -53,8 +45,7 @@ fn a_bad_entry_names_its_fault_and_spares_its_neighbours() {
 #[test]
 fn a_name_that_is_not_valid_still_labels_its_fault() {
     for name in ["", " ", "a\nb", &"n".repeat(200), &"\u{10ffff}".repeat(200)] {
-        let entries = Machine::new(&[])
-            .load("a.json", json!({"mcpServers": {name: {"command": "x"}}}).to_string());
+        let entries = Machine::new(&[]).load("a.json", json!({"mcpServers": {name: {"command": "x"}}}).to_string());
         assert_mentions(reason(&entries[0]), &["not a valid server name"]);
     }
 }
@@ -73,16 +64,8 @@ fn a_bad_file_is_refused_with_its_place() {
     let machine = Machine::new(&[]);
     for (file, content, expected) in [
         ("a.json", b"{\n\"key\": \"hunter2\"\n\"b\": 1}".to_vec(), "not valid JSON"),
-        (
-            "a.json",
-            b"{\n\"mcpServers\": \"hunter2\"}".to_vec(),
-            "line 2: `mcpServers` must be a table",
-        ),
-        (
-            "a.json",
-            b"{\n\"mcpServer\": {\"a\": {\"command\": \"x\"}}}".to_vec(),
-            "did you mean `mcpServers`",
-        ),
+        ("a.json", b"{\n\"mcpServers\": \"hunter2\"}".to_vec(), "line 2: `mcpServers` must be a table"),
+        ("a.json", b"{\n\"mcpServer\": {\"a\": {\"command\": \"x\"}}}".to_vec(), "did you mean `mcpServers`"),
         ("a.json", b"{\"command\": \"x\"}".to_vec(), "without a name"),
         ("a.json", b"{\n\"caf\xe9\": 1}".to_vec(), "line 2: this is not Unicode"),
         ("a.json", "```json\n{}\n```".into(), "Markdown fence"),
@@ -108,8 +91,7 @@ fn no_damage_to_a_file_causes_a_panic() {
     let env_file = "export A='é'\nB=\"\\é\" # é\nC=é\n";
     let damaged = |text: &'static str| {
         text.char_indices().flat_map(move |(at, letter)| {
-            ["", "é", "${", "}", "\"", "="]
-                .map(|with| [&text[..at], with, &text[at + letter.len_utf8()..]].concat())
+            ["", "é", "${", "}", "\"", "="].map(|with| [&text[..at], with, &text[at + letter.len_utf8()..]].concat())
         })
     };
     machine.write("home/e", env_file);

@@ -23,10 +23,7 @@ impl Machine {
     fn new(environment: &[(&str, &str)]) -> Self {
         let root = TempDir::new().expect("a scratch folder");
         let surroundings = Surroundings {
-            environment: environment
-                .iter()
-                .map(|(name, value)| (name.to_string(), value.to_string()))
-                .collect(),
+            environment: environment.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect(),
             home: Some(root.path().join("home")),
             current_dir: root.path().to_owned(),
             project: root.path().join("project"),
@@ -47,8 +44,7 @@ impl Machine {
     }
 
     fn try_load(&self, relative: &str, content: impl AsRef<[u8]>) -> Result<Servers, String> {
-        load_in(&self.write(relative, content), &self.surroundings)
-            .map_err(|error| error.to_string())
+        load_in(&self.write(relative, content), &self.surroundings).map_err(|error| error.to_string())
     }
 
     fn load(&self, relative: &str, content: impl AsRef<[u8]>) -> Vec<ServerEntry> {
@@ -57,8 +53,7 @@ impl Machine {
 
     /// One entry, as `server` in a project's `.mcp.json`.
     fn entry(&self, entry: Value) -> ServerEntry {
-        self.load("project/.mcp.json", json!({"mcpServers": {"server": entry}}).to_string())
-            .remove(0)
+        self.load("project/.mcp.json", json!({"mcpServers": {"server": entry}}).to_string()).remove(0)
     }
 }
 

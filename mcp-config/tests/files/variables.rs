@@ -15,15 +15,9 @@ fn each_form_is_filled_in_once() {
         ("${workspaceFolderBasename}", "project"),
         ("${CLAUDE_PROJECT_DIR}", &machine.path("project")),
     ] {
-        assert_eq!(
-            launch(&machine.entry(json!({"command": "x", "args": [text]}))).args,
-            [expected]
-        );
+        assert_eq!(launch(&machine.entry(json!({"command": "x", "args": [text]}))).args, [expected]);
     }
-    assert_eq!(
-        launch(&machine.entry(json!({"command": "~/bin/x"}))).command,
-        machine.path("home/bin/x")
-    );
+    assert_eq!(launch(&machine.entry(json!({"command": "~/bin/x"}))).command, machine.path("home/bin/x"));
     let deep = "${B:-".repeat(1000) + &"}".repeat(1000);
     assert_mentions(reason(&machine.entry(json!({"command": deep}))), &["nests more than"]);
 }
@@ -39,8 +33,7 @@ fn the_workspace_folder_is_the_files_project_or_else_the_open_one() {
         ("home/.claude.json", "project"),
         ("home/Library/Application Support/Claude/claude_desktop_config.json", "project"),
     ] {
-        let entries =
-            machine.load(file, r#"{"mcpServers": {"a": {"command": "${workspaceFolder}"}}}"#);
+        let entries = machine.load(file, r#"{"mcpServers": {"a": {"command": "${workspaceFolder}"}}}"#);
         assert_eq!(launch(&entries[0]).command, machine.path(expected), "{file}");
     }
 }

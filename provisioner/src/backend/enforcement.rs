@@ -44,11 +44,7 @@ impl From<Properties> for Enforcement {
         ];
         Self {
             enforced: properties.iter().map(|(name, holds, _)| (*name, *holds)).collect(),
-            not_enforced: properties
-                .iter()
-                .filter(|(_, holds, _)| !holds)
-                .map(|(.., gap)| *gap)
-                .collect(),
+            not_enforced: properties.iter().filter(|(_, holds, _)| !holds).map(|(.., gap)| *gap).collect(),
         }
     }
 }

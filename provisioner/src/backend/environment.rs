@@ -41,25 +41,15 @@ pub fn settings(
     defaults: &[(&str, &str)],
 ) -> Result<Settings> {
     let (home, temporary) = (text(places.home)?, text(places.temporary)?);
-    let kept: String =
-        kept_path.iter().filter_map(|folder| Some(format!("{}:", folder.to_str()?))).collect();
+    let kept: String = kept_path.iter().filter_map(|folder| Some(format!("{}:", folder.to_str()?))).collect();
     let path = format!("{kept}{home}/.local/bin:{SYSTEM_PATH}");
-    let common = [
-        ("PATH", path.as_str()),
-        ("HOME", home),
-        ("TMPDIR", temporary),
-        ("LANG", "C.UTF-8"),
-        ("TERM", "dumb"),
-    ];
+    let common =
+        [("PATH", path.as_str()), ("HOME", home), ("TMPDIR", temporary), ("LANG", "C.UTF-8"), ("TERM", "dumb")];
     // rustup looks for its toolchains in the home, which is not the host's here.
-    let rustup = view
-        .grants
-        .iter()
-        .find(|grant| grant.origin == Origin::ReadOnly && grant.source.ends_with(".rustup"));
+    let rustup = view.grants.iter().find(|grant| grant.origin == Origin::ReadOnly && grant.source.ends_with(".rustup"));
     let rustup = rustup.and_then(|grant| Some(("RUSTUP_HOME", grant.source.to_str()?)));
     let variables = common.iter().chain(&rustup).chain(defaults);
-    let mut env: BTreeMap<String, String> =
-        variables.map(|(name, value)| ((*name).into(), (*value).into())).collect();
+    let mut env: BTreeMap<String, String> = variables.map(|(name, value)| ((*name).into(), (*value).into())).collect();
     env.extend(spec.options.env.clone());
     *env.entry("PATH".into()).or_default() += &format!(":{}", text(places.gateway_dir)?);
 

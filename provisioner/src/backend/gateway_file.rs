@@ -28,9 +28,8 @@ pub fn install_embedded(state_dir: &Path) -> Result<PathBuf> {
 /// The gateway that is to run in the sandbox. Its folder holds nothing else.
 pub fn install_for(spec: &Spec) -> Result<PathBuf> {
     let Some(named) = &spec.options.gateway else { return install_embedded(&spec.state_dir) };
-    let content = fs::read(named).with_context(|| {
-        format!("cannot read {}, which `gateway` under [sandbox] names", named.display())
-    })?;
+    let content = fs::read(named)
+        .with_context(|| format!("cannot read {}, which `gateway` under [sandbox] names", named.display()))?;
     install(&spec.state_dir, &content, &sha256_hex(&content))
 }
 
@@ -40,9 +39,9 @@ fn install(state_dir: &Path, content: &[u8], digest: &str) -> Result<PathBuf> {
     let path = folder.join(FILE_NAME);
     let _installing = INSTALLING.lock();
     // The length tells a file that a power cut left short, so that writing it needs no fsync.
-    if fs::metadata(&path).is_ok_and(|file| {
-        file.len() == content.len() as u64 && file.permissions().mode() & 0o777 == MODE
-    }) {
+    if fs::metadata(&path)
+        .is_ok_and(|file| file.len() == content.len() as u64 && file.permissions().mode() & 0o777 == MODE)
+    {
         return Ok(path);
     }
     create_private_dir(&folder)?;

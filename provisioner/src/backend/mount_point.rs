@@ -12,8 +12,7 @@ use anyhow::{Context, Result};
 pub fn make_bindable(workdir: &Path, name: &str, source: &Path) -> Result<()> {
     let is_folder = source.is_dir();
     let suits = |place: &Path| {
-        fs::symlink_metadata(place)
-            .is_ok_and(|found| if is_folder { found.is_dir() } else { found.is_file() })
+        fs::symlink_metadata(place).is_ok_and(|found| if is_folder { found.is_dir() } else { found.is_file() })
     };
     make(workdir, name, suits, |place| match is_folder {
         true => fs::create_dir(place),
@@ -49,13 +48,8 @@ fn clear(place: &Path, name: &str) -> io::Result<()> {
         Err(_) => Ok(()),
         Ok(found) if found.is_symlink() => fs::remove_file(place),
         Ok(_) => {
-            let aside =
-                place.with_file_name(format!("{name}.displaced-{}", super::new_sandbox_id()));
-            tracing::warn!(
-                "{} was in the way of a mount and is now {}",
-                place.display(),
-                aside.display()
-            );
+            let aside = place.with_file_name(format!("{name}.displaced-{}", super::new_sandbox_id()));
+            tracing::warn!("{} was in the way of a mount and is now {}", place.display(), aside.display());
             fs::rename(place, aside)
         }
     }

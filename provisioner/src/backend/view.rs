@@ -70,25 +70,19 @@ impl View {
     pub fn new(spec: &Spec) -> Result<Self> {
         let options = &spec.options;
         let state_dir = resolve(&spec.state_dir);
-        let mut view =
-            Self { grants: Vec::new(), links: Vec::new(), state_dir: state_dir.real.clone() };
+        let mut view = Self { grants: Vec::new(), links: Vec::new(), state_dir: state_dir.real.clone() };
         for path in system_paths(options.network) {
             let resolved = resolve(&path);
             view.links.extend(resolved.links);
             if !view.shows(&resolved.real) {
-                view.grants.push(Grant {
-                    source: resolved.real,
-                    origin: Origin::System,
-                    writable: false,
-                });
+                view.grants.push(Grant { source: resolved.real, origin: Origin::System, writable: false });
             }
         }
 
         let project = options.project_as_named.iter().map(|path| (path, Origin::Project, true));
         let read_only = options.read_only.iter().map(|path| (path, Origin::ReadOnly, false));
         let mounts = options.mounts.iter();
-        let mounts = mounts
-            .map(|mount| (&mount.as_named, Origin::Mount(mount.name.clone()), mount.writable));
+        let mounts = mounts.map(|mount| (&mount.as_named, Origin::Mount(mount.name.clone()), mount.writable));
         let mut routes = vec![(&spec.state_dir, state_dir)];
         for (path, origin, writable) in project.chain(read_only).chain(mounts) {
             let (resolved, setting) = (resolve(path), origin.setting());
@@ -105,9 +99,7 @@ impl View {
             );
             ensure!(
                 origin != Origin::ReadOnly
-                    || view
-                        .writable_grant_of(&resolved.real)
-                        .is_none_or(|project| project.source != resolved.real),
+                    || view.writable_grant_of(&resolved.real).is_none_or(|project| project.source != resolved.real),
                 "{} is both the `project`, which is writable, and in `read_only`; take it out of one",
                 path.display()
             );
@@ -125,9 +117,7 @@ impl View {
 
     /// Whether the real path `path` appears in the sandbox at that same path.
     pub fn shows(&self, path: &Path) -> bool {
-        self.grants.iter().any(|grant| {
-            !matches!(grant.origin, Origin::Mount(_)) && path.starts_with(&grant.source)
-        })
+        self.grants.iter().any(|grant| !matches!(grant.origin, Origin::Mount(_)) && path.starts_with(&grant.source))
     }
 
     /// The writable grant that holds the real path `path`.
@@ -170,12 +160,8 @@ fn system_paths(network: Network) -> impl Iterator<Item = PathBuf> {
         let name = entry.file_name();
         ETC_PREFIXES.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
     });
-    let paths = SYSTEM
-        .iter()
-        .chain(for_network)
-        .map(PathBuf::from)
-        .chain(named)
-        .chain(versioned.map(|entry| entry.path()));
+    let paths =
+        SYSTEM.iter().chain(for_network).map(PathBuf::from).chain(named).chain(versioned.map(|entry| entry.path()));
     paths.filter(|path| path.exists())
 }
 

@@ -56,45 +56,28 @@ pub async fn run(config: Config, arguments: Arguments) -> Result<ExitCode> {
         let problem = try_out(*backend, &spec).await.err().map(|error| format!("{error:#}"));
         let usable = problem.is_none();
         let enforcement = if usable { backend.enforcement(&spec) } else { Enforcement::default() };
-        findings.backends.push(Finding {
-            name: backend.kind().name(),
-            usable,
-            problem,
-            enforcement,
-        });
+        findings.backends.push(Finding { name: backend.kind().name(), usable, problem, enforcement });
     }
-    let report =
-        if arguments.json { serde_json::to_string_pretty(&findings)? } else { describe(&findings) };
+    let report = if arguments.json { serde_json::to_string_pretty(&findings)? } else { describe(&findings) };
     super::print(report + "\n")?;
-    let works =
-        findings.backends.iter().any(|found| found.usable && Some(found.name) == findings.selected);
+    let works = findings.backends.iter().any(|found| found.usable && Some(found.name) == findings.selected);
     Ok(if works { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Uses folders of its own, so that no workspace is made or changed.
 async fn try_out(backend: &'static dyn Backend, spec: &Spec) -> Result<()> {
     let root = spec.state_dir.join(format!("doctor-{}", std::process::id()));
-    let spec = Spec {
-        workdir: root.join("workdir"),
-        home: root.join("home"),
-        private_dir: root,
-        ..spec.clone()
-    };
+    let spec = Spec { workdir: root.join("workdir"), home: root.join("home"), private_dir: root, ..spec.clone() };
     create_private_dir(&spec.workdir)?;
     create_private_dir(&spec.home)?;
     let sandbox = Sandbox::default();
     let outcome = run_a_command(&sandbox, backend, &spec).await;
     sandbox.sleep().await;
-    remove_tree(&spec.private_dir)
-        .with_context(|| format!("cannot remove {}", spec.private_dir.display()))?;
+    remove_tree(&spec.private_dir).with_context(|| format!("cannot remove {}", spec.private_dir.display()))?;
     outcome
 }
 
-async fn run_a_command(
-    sandbox: &Sandbox,
-    backend: &'static dyn Backend,
-    spec: &Spec,
-) -> Result<()> {
+async fn run_a_command(sandbox: &Sandbox, backend: &'static dyn Backend, spec: &Spec) -> Result<()> {
     let launch = || -> Launching {
         let spec = spec.clone();
         Box::pin(async move {
@@ -105,20 +88,9 @@ async fn run_a_command(
     let wait = spec.options.timeout.min(LONGEST_WAIT);
     let awake = sandbox.wake("doctor", wait, launch).await?;
     let command = "echo > \"$TMPDIR/doctor\"".into();
-    let shell = Shell {
-        command,
-        cwd: None,
-        stdin: None,
-        timeout: Some(wait),
-        background: false,
-        job_after: wait,
-    };
+    let shell = Shell { command, cwd: None, stdin: None, timeout: Some(wait), background: false, job_after: wait };
     let report: Report = awake.ask(&Request::Shell(shell)).await?;
-    ensure!(
-        report.state == CommandState::Exited(0),
-        "a command failed in the sandbox: {}",
-        report.stderr.trim()
-    );
+    ensure!(report.state == CommandState::Exited(0), "a command failed in the sandbox: {}", report.stderr.trim());
     Ok(())
 }
 
@@ -135,8 +107,6 @@ fn describe(findings: &Findings) -> String {
         lines.push(String::new());
     }
     lines.extend(findings.selected.map(|name| format!("This workspace uses {name}.")));
-    lines.extend(
-        findings.problem.iter().map(|problem| format!("This workspace cannot wake: {problem}")),
-    );
+    lines.extend(findings.problem.iter().map(|problem| format!("This workspace cannot wake: {problem}")));
     lines.join("\n")
 }

@@ -27,8 +27,7 @@ pub fn run(Arguments { output }: Arguments) -> Result<ExitCode> {
             output.join("napbox-gateway").display()
         );
     } else {
-        write_program(&output)
-            .with_context(|| format!("cannot write the gateway to {}", output.display()))?;
+        write_program(&output).with_context(|| format!("cannot write the gateway to {}", output.display()))?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -41,8 +40,7 @@ fn write_program(path: &Path) -> io::Result<()> {
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     let folder = path.parent().unwrap_or(&path);
     fs::create_dir_all(folder)?;
-    let mut file =
-        tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempfile_in(folder)?;
+    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempfile_in(folder)?;
     file.write_all(EMBEDDED_GATEWAY)?;
     file.persist(&path)?;
     Ok(())

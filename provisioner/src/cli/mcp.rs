@@ -42,9 +42,7 @@ fn list(workspace: &Workspace, json: bool) -> Result<ExitCode> {
     if json {
         print(serde_json::to_string_pretty(&reports)? + "\n")?;
     } else if reports.is_empty() {
-        print(
-            "No MCP servers are configured. Name a file with --mcp-config, or add [mcp.NAME] to napbox.toml.\n",
-        )?;
+        print("No MCP servers are configured. Name a file with --mcp-config, or add [mcp.NAME] to napbox.toml.\n")?;
     } else {
         print(table(&reports))?;
     }
@@ -53,44 +51,32 @@ fn list(workspace: &Workspace, json: bool) -> Result<ExitCode> {
 
 async fn discover(workspace: &Workspace, names: &[ServerName]) -> Result<ExitCode> {
     let entries = workspace.server_entries();
-    if let Some(unknown) =
-        names.iter().find(|name| entries.iter().all(|entry| entry.name() != *name))
-    {
+    if let Some(unknown) = names.iter().find(|name| entries.iter().all(|entry| entry.name() != *name)) {
         bail!("there is no MCP server `{unknown}`; `napbox mcp list` gives the names");
     }
     if entries.is_empty() {
         return list(workspace, false);
     }
     let is_wanted = |name: &ServerName| names.is_empty() || names.contains(name);
-    let usable = entries
-        .iter()
-        .filter(|entry| matches!(entry, ServerEntry::Usable(_)) && is_wanted(entry.name()));
-    let discover = async |entry: &ServerEntry| {
-        (entry.name().clone(), workspace.discover_server(entry.name()).await)
-    };
+    let usable = entries.iter().filter(|entry| matches!(entry, ServerEntry::Usable(_)) && is_wanted(entry.name()));
+    let discover = async |entry: &ServerEntry| (entry.name().clone(), workspace.discover_server(entry.name()).await);
     let outcomes = join_all(usable.map(discover)).await;
 
     let mut reports = workspace.server_reports();
     reports.retain(|report| is_wanted(&report.name));
     for (name, outcome) in outcomes {
-        if let (Some(report), Err(error)) =
-            (reports.iter_mut().find(|report| report.name == name), outcome)
+        if let (Some(report), Err(error)) = (reports.iter_mut().find(|report| report.name == name), outcome)
             && report.error.is_none()
         {
             (report.state, report.error) = ("failed", Some(format!("{error:#}")));
         }
     }
     print(table(&reports))?;
-    Ok(if reports.iter().any(|report| report.error.is_some()) {
-        ExitCode::FAILURE
-    } else {
-        ExitCode::SUCCESS
-    })
+    Ok(if reports.iter().any(|report| report.error.is_some()) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 fn table(reports: &[ServerReport]) -> String {
-    let width =
-        reports.iter().map(|report| report.name.as_str().chars().count()).max().unwrap_or_default();
+    let width = reports.iter().map(|report| report.name.as_str().chars().count()).max().unwrap_or_default();
     let row = |ServerReport { name, location, state, tools, error }: &ServerReport| {
         let summary = match (error, tools) {
             (Some(error), _) => format!("{state}: {}", error.replace('\n', "\n    ")),

@@ -68,9 +68,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let CommandLine { command, options } = CommandLine::parse();
     match logging::start().and_then(|()| options.into_config()) {
-        Ok(config) => {
-            run(command, config).unwrap_or_else(|error| report(&error, ExitCode::FAILURE))
-        }
+        Ok(config) => run(command, config).unwrap_or_else(|error| report(&error, ExitCode::FAILURE)),
         Err(error) => report(&error, USAGE_ERROR.into()),
     }
 }

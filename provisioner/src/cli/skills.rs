@@ -44,25 +44,15 @@ pub async fn run(command: Command, config: Config) -> Result<ExitCode> {
             for skipped in &skipped {
                 eprintln!("napbox: {skipped}");
             }
-            output =
-                if json { serde_json::to_string_pretty(&reports)? + "\n" } else { table(&reports) };
+            output = if json { serde_json::to_string_pretty(&reports)? + "\n" } else { table(&reports) };
         }
         Command::Check => {
             for report in &reports {
-                output.extend(
-                    report
-                        .warnings
-                        .iter()
-                        .map(|warning| format!("warning: {}: {warning}\n", report.path)),
-                );
+                output.extend(report.warnings.iter().map(|warning| format!("warning: {}: {warning}\n", report.path)));
             }
             output.extend(skipped.iter().map(|skipped| format!("error: {skipped}\n")));
             let warned = reports.iter().filter(|report| !report.warnings.is_empty()).count();
-            output += &format!(
-                "{} loaded, {warned} with warnings, {} skipped\n",
-                reports.len(),
-                skipped.len()
-            );
+            output += &format!("{} loaded, {warned} with warnings, {} skipped\n", reports.len(), skipped.len());
             if !skipped.is_empty() {
                 exit_code = ExitCode::FAILURE;
             }
@@ -78,8 +68,7 @@ fn inspect(view: &View<'_>) -> Result<(Vec<Report>, Vec<Skipped>)> {
     for skill in skills {
         match report(view, &skill) {
             Ok(report) => reports.push(report),
-            Err(error) => skipped
-                .push(Skipped { path: PathBuf::from(skill.folder), reason: format!("{error:#}") }),
+            Err(error) => skipped.push(Skipped { path: PathBuf::from(skill.folder), reason: format!("{error:#}") }),
         }
     }
     Ok((reports, skipped))

@@ -19,8 +19,7 @@ pub fn read_input() -> mpsc::Receiver<Bytes> {
     std::thread::spawn(move || {
         let mut buffer = vec![0; INPUT_CHUNK_BYTES];
         let stdin = rustix::stdio::stdin();
-        while let Ok(count @ 1..) =
-            when_ready(stdin, PollFlags::IN, || rustix::io::read(stdin, &mut buffer[..]))
+        while let Ok(count @ 1..) = when_ready(stdin, PollFlags::IN, || rustix::io::read(stdin, &mut buffer[..]))
             && sender.blocking_send(Bytes::copy_from_slice(&buffer[..count])).is_ok()
         {}
     });
@@ -67,9 +66,7 @@ pub fn listen_for_signals() -> io::Result<mpsc::UnboundedReceiver<Signal>> {
         }
         let mut arrivals = signal(SignalKind::from_raw(kind as i32))?;
         let sender = sender.clone();
-        tokio::spawn(async move {
-            while arrivals.recv().await.is_some() && sender.send(kind).is_ok() {}
-        });
+        tokio::spawn(async move { while arrivals.recv().await.is_some() && sender.send(kind).is_ok() {} });
     }
     Ok(signals)
 }

@@ -40,13 +40,10 @@ impl Config {
 
     /// Accepts the files as they are now, and gives those that had changed.
     pub(crate) fn approve_files(&self) -> Result<Vec<&PathBuf>> {
-        let changed: Vec<_> =
-            self.files.iter().filter(|file| is_changed(file, &self.record_path(file))).collect();
+        let changed: Vec<_> = self.files.iter().filter(|file| is_changed(file, &self.record_path(file))).collect();
         for file in &changed {
             let watch = self.watch(file)?;
-            watch
-                .note_content()
-                .with_context(|| format!("cannot write {}", watch.record_path.display()))?;
+            watch.note_content().with_context(|| format!("cannot write {}", watch.record_path.display()))?;
         }
         Ok(changed)
     }
@@ -54,8 +51,7 @@ impl Config {
     pub(crate) fn watch(&self, file: &Path) -> Result<Watch> {
         create_private_dir(&self.approvals_dir)?;
         let record_path = self.record_path(file);
-        Watch::begin(file, &record_path)
-            .with_context(|| format!("cannot write {}", record_path.display()))
+        Watch::begin(file, &record_path).with_context(|| format!("cannot write {}", record_path.display()))
     }
 
     fn record_path(&self, file: &Path) -> PathBuf {
@@ -66,8 +62,7 @@ impl Config {
 impl Watch {
     fn begin(file: &Path, record_path: &Path) -> io::Result<Self> {
         loop {
-            let record =
-                File::options().write(true).create(true).truncate(false).open(record_path)?;
+            let record = File::options().write(true).create(true).truncate(false).open(record_path)?;
             record.lock_shared()?;
             let found = record.metadata()?;
             // Another process's watch may have ended, and removed the record, before the lock was taken.
@@ -95,8 +90,7 @@ impl Drop for Watch {
 }
 
 fn is_changed(file: &Path, record_path: &Path) -> bool {
-    fs::read(record_path)
-        .is_ok_and(|record| !record.is_empty() && record != record_of(file).as_bytes())
+    fs::read(record_path).is_ok_and(|record| !record.is_empty() && record != record_of(file).as_bytes())
 }
 
 /// The format's version and the digest, always of one length. A file that cannot be read counts as empty.

@@ -19,8 +19,7 @@ pub fn state_dir(surroundings: &Surroundings) -> Result<PathBuf> {
 /// A relative value is ignored, as the XDG specification asks: it would make the current directory count.
 fn user_folder(surroundings: &Surroundings, variable: &str, in_home: &str) -> Option<PathBuf> {
     let in_home = if cfg!(target_os = "macos") { "Library/Application Support" } else { in_home };
-    let named =
-        surroundings.variable(variable).map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let named = surroundings.variable(variable).map(PathBuf::from).filter(|folder| folder.is_absolute());
     Some(named.or_else(|| Some(surroundings.home.as_ref()?.join(in_home)))?.join("napbox"))
 }
 
@@ -28,8 +27,7 @@ fn user_folder(surroundings: &Surroundings, variable: &str, in_home: &str) -> Op
 /// this, so it must never change.
 pub fn workspace_id_of(folder: &Path) -> Result<WorkspaceId> {
     let name = folder.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-    let words =
-        name.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let words = name.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let mut label = words.collect::<Vec<_>>().join("-");
     label.truncate(32);
     let label = if label.is_empty() { "workspace" } else { label.trim_end_matches('-') };

@@ -75,8 +75,7 @@ pub const UNAVAILABLE_KEYS: &[Key] = &[
     key("pool"),
     key("workbench"),
 ];
-pub const UNAVAILABLE_BACKENDS: &[&str] =
-    &["docker", "kubernetes", "e2b", "daytona", "opensandbox"];
+pub const UNAVAILABLE_BACKENDS: &[&str] = &["docker", "kubernetes", "e2b", "daytona", "opensandbox"];
 pub const UNAVAILABLE_TOOLSETS: &[&str] = &["manage", "workbench", "companion"];
 
 pub fn all() -> impl Iterator<Item = &'static Key> {
@@ -100,9 +99,7 @@ pub fn settings_in<'a>(table: &Field<'a>) -> Result<Vec<Field<'a>>, Invalid> {
         } else if is_plain && names_in(member.key()).next().is_some() {
             settings.extend(settings_in(&member)?);
         } else {
-            return Err(
-                member.invalid(format!("is not a known key; {}", advice(table.key(), name)))
-            );
+            return Err(member.invalid(format!("is not a known key; {}", advice(table.key(), name))));
         }
     }
     Ok(settings)
@@ -111,11 +108,7 @@ pub fn settings_in<'a>(table: &Field<'a>) -> Result<Vec<Field<'a>>, Invalid> {
 /// The keys and tables directly in a table, some of them more than once.
 fn names_in(table: &str) -> impl Iterator<Item = &'static str> {
     all().filter_map(move |key| {
-        let rest = if table.is_empty() {
-            key.name
-        } else {
-            key.name.strip_prefix(table)?.strip_prefix('.')?
-        };
+        let rest = if table.is_empty() { key.name } else { key.name.strip_prefix(table)?.strip_prefix('.')? };
         rest.split('.').next()
     })
 }
@@ -132,15 +125,13 @@ fn advice(table: &str, name: &str) -> String {
         })
     };
     if nearest(name, ["mcp_servers", "servers"]).is_some() {
-        return "write each server as [mcp.NAME], or name another tool's file in `mcp_configs`"
-            .to_owned();
+        return "write each server as [mcp.NAME], or name another tool's file in `mcp_configs`".to_owned();
     }
     elsewhere(name)
         .or_else(|| nearest(name, names_in(table)).map(|meant| format!("did you mean `{meant}`?")))
         .or_else(|| elsewhere(nearest(name, all().map(|key| place(key).1))?))
         .unwrap_or_else(|| {
-            let is_available =
-                |name: &&str| !UNAVAILABLE_KEYS.iter().any(|key| place(key) == (table, *name));
+            let is_available = |name: &&str| !UNAVAILABLE_KEYS.iter().any(|key| place(key) == (table, *name));
             let mut names: Vec<_> = names_in(table).filter(is_available).collect();
             names.dedup();
             format!("the keys here are {}", names.join(", "))

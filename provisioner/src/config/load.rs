@@ -46,8 +46,7 @@ impl Config {
     /// programs on the host and anyone's repository may hold one.
     pub(crate) fn for_command_line(file: Option<String>, flags: Flags) -> Result<Self> {
         let surroundings = Surroundings::of_this_process()?;
-        let from_variable =
-            || Some(("NAPBOX_CONFIG", surroundings.variable("NAPBOX_CONFIG")?.to_owned()));
+        let from_variable = || Some(("NAPBOX_CONFIG", surroundings.variable("NAPBOX_CONFIG")?.to_owned()));
         let file = match file.map(|file| ("--config", file)).or_else(from_variable) {
             Some((name, file)) => {
                 let variables = Variables::new(&surroundings, &surroundings.current_dir).literal();
@@ -59,8 +58,7 @@ impl Config {
         let document = document.map(Document::read_toml).transpose()?;
         let overrides = overrides(flags, &surroundings)?;
         let sources = Sources::new(&surroundings, &overrides, document.as_ref())?;
-        Ok(resolve(&sources, defaults::workspace_id_of(&surroundings.current_dir)?)?
-            .depending_on(file))
+        Ok(resolve(&sources, defaults::workspace_id_of(&surroundings.current_dir)?)?.depending_on(file))
     }
 
     fn depending_on(mut self, file: Option<PathBuf>) -> Self {
@@ -97,14 +95,9 @@ mod tests {
         };
         let one = write("one.json", r#"{"a": {"command": "one"}, "b": {"command": "one"}}"#);
         let two = write("two.json", r#"{"b": {"command": "two"}, "c": {"command": "two"}}"#);
-        let own = write(
-            "own.toml",
-            "mcp_configs = ['one.json', 'two.json']\nmcp.a.command = 'own'\nmcp.d.url = 4",
-        );
+        let own = write("own.toml", "mcp_configs = ['one.json', 'two.json']\nmcp.a.command = 'own'\nmcp.d.url = 4");
         let read = |flags: Vec<String>| {
-            let config =
-                Config::for_command_line(Some(own.clone()), [("mcp-config", flags)].into())
-                    .unwrap();
+            let config = Config::for_command_line(Some(own.clone()), [("mcp-config", flags)].into()).unwrap();
             let servers = config.servers.iter().map(|entry| match entry {
                 ServerEntry::Usable(server) => {
                     format!("{}={}", entry.name(), server.definition.launch().unwrap().command)

@@ -11,8 +11,8 @@ use super::keys::{UNAVAILABLE_BACKENDS, UNAVAILABLE_TOOLSETS};
 use super::setting::Setting;
 use super::sources::Sources;
 use super::{
-    BackendKind, Config, Materialize, MountConfig, Network, SandboxConfig, SkillsConfig,
-    WorkspaceConfig, defaults, servers,
+    BackendKind, Config, Materialize, MountConfig, Network, SandboxConfig, SkillsConfig, WorkspaceConfig, defaults,
+    servers,
 };
 
 const DEFAULT_SANDBOX_TIMEOUT: Duration = Duration::from_secs(300);
@@ -23,8 +23,7 @@ const DEFAULT_JOB_AFTER: Duration = Duration::from_secs(50);
 const RESERVED_MOUNT_NAMES: &[&str] = &["skills"];
 
 pub fn resolve(sources: &Sources, default_id: WorkspaceId) -> Result<Config> {
-    sources
-        .read_each("toolsets", |setting| setting.choice(&[("core", ())], UNAVAILABLE_TOOLSETS))?;
+    sources.read_each("toolsets", |setting| setting.choice(&[("core", ())], UNAVAILABLE_TOOLSETS))?;
     let sandbox = sandbox(sources)?;
     let servers = servers::read(sources, sandbox.project.as_deref())?;
     let default_state_dir = || defaults::state_dir(sources.surroundings);
@@ -52,22 +51,14 @@ fn state_dir(setting: &Setting) -> Result<PathBuf> {
 
 fn workspace(sources: &Sources, default_id: WorkspaceId) -> Result<WorkspaceConfig> {
     let id = |setting: &Setting| {
-        setting
-            .text()?
-            .trim()
-            .parse()
-            .map_err(|error| setting.error(format!("cannot be used: {error}")))
+        setting.text()?.trim().parse().map_err(|error| setting.error(format!("cannot be used: {error}")))
     };
     let router = RouterOptions::default();
     let starts = [("lazy", false), ("prewarm", true)];
     Ok(WorkspaceConfig {
         id: sources.read("workspace.id", id)?.unwrap_or(default_id),
-        prewarm: sources
-            .read("workspace.start", |setting| setting.choice(&starts, &[]))?
-            .unwrap_or(false),
-        job_after: sources
-            .read("workspace.job_after", Setting::duration)?
-            .unwrap_or(DEFAULT_JOB_AFTER),
+        prewarm: sources.read("workspace.start", |setting| setting.choice(&starts, &[]))?.unwrap_or(false),
+        job_after: sources.read("workspace.job_after", Setting::duration)?.unwrap_or(DEFAULT_JOB_AFTER),
         discovery_timeout: sources
             .read("workspace.discovery_timeout", Setting::duration)?
             .unwrap_or(router.discovery_timeout),
@@ -75,8 +66,7 @@ fn workspace(sources: &Sources, default_id: WorkspaceId) -> Result<WorkspaceConf
             .read("workspace.max_tool_name_length", |setting| setting.count(16..=128))?
             .unwrap_or(router.max_name_length),
         // Prose for the model, in which `${HOME}` is meant as it stands.
-        instructions: sources
-            .read("workspace.instructions", |setting| Ok(setting.field.text()?.to_owned()))?,
+        instructions: sources.read("workspace.instructions", |setting| Ok(setting.field.text()?.to_owned()))?,
     })
 }
 
@@ -91,37 +81,22 @@ fn skills(sources: &Sources) -> Result<SkillsConfig> {
 }
 
 fn sandbox(sources: &Sources) -> Result<SandboxConfig> {
-    let backends = [
-        ("auto", None),
-        ("bubblewrap", Some(BackendKind::Bubblewrap)),
-        ("local", Some(BackendKind::Local)),
-    ];
+    let backends = [("auto", None), ("bubblewrap", Some(BackendKind::Bubblewrap)), ("local", Some(BackendKind::Local))];
     let networks = [("none", Network::None), ("open", Network::Open)];
     Ok(SandboxConfig {
-        backend: sources
-            .read("sandbox.backend", |setting| setting.choice(&backends, UNAVAILABLE_BACKENDS))?
-            .flatten(),
-        project: sources
-            .read("sandbox.project", |setting| setting.real_folder(&setting.path()?))?,
+        backend: sources.read("sandbox.backend", |setting| setting.choice(&backends, UNAVAILABLE_BACKENDS))?.flatten(),
+        project: sources.read("sandbox.project", |setting| setting.real_folder(&setting.path()?))?,
         project_as_named: sources.read("sandbox.project", Setting::path)?,
         mounts: mounts(sources)?,
         read_only: without_repeats(sources.read_each("sandbox.read_only", Setting::existing_path)?),
         env: sources
             .read("sandbox.env", |setting| Ok(setting.variables.environment(&setting.field)?))?
             .unwrap_or_default(),
-        network: sources
-            .read("sandbox.network", |setting| setting.choice(&networks, &[]))?
-            .unwrap_or(Network::None),
-        timeout: sources
-            .read("sandbox.timeout", Setting::duration)?
-            .unwrap_or(DEFAULT_SANDBOX_TIMEOUT),
+        network: sources.read("sandbox.network", |setting| setting.choice(&networks, &[]))?.unwrap_or(Network::None),
+        timeout: sources.read("sandbox.timeout", Setting::duration)?.unwrap_or(DEFAULT_SANDBOX_TIMEOUT),
         gateway: sources.read("sandbox.gateway", Setting::file)?,
-        local_ptys: sources
-            .read("sandbox.local.ptys", |setting| Ok(setting.field.flag()?))?
-            .unwrap_or(false),
-        confine_local: sources
-            .read("sandbox.local.confine", |setting| Ok(setting.field.flag()?))?
-            .unwrap_or(true),
+        local_ptys: sources.read("sandbox.local.ptys", |setting| Ok(setting.field.flag()?))?.unwrap_or(false),
+        confine_local: sources.read("sandbox.local.confine", |setting| Ok(setting.field.flag()?))?.unwrap_or(true),
     })
 }
 
@@ -166,10 +141,9 @@ fn mount(setting: &Setting) -> Result<MountConfig> {
     }
     let source = setting.real_folder(&path)?;
     let Some(name) = path.file_name().and_then(|name| name.to_str()) else {
-        return Err(setting.error(format!(
-            "names {}, which has no name to appear under; name a folder in it",
-            path.display()
-        )));
+        return Err(
+            setting.error(format!("names {}, which has no name to appear under; name a folder in it", path.display()))
+        );
     };
     if RESERVED_MOUNT_NAMES.contains(&name) {
         return Err(setting.error(format!(

@@ -12,8 +12,7 @@ use super::sources::Sources;
 pub fn read(sources: &Sources, project: Option<&Path>) -> Result<Servers> {
     let project = project.unwrap_or(&sources.surroundings.project).to_owned();
     let surroundings = Surroundings { project, ..sources.surroundings.clone() };
-    let mut groups = sources
-        .read_each("mcp_configs", |setting| Ok(load_in(&setting.file()?, &surroundings)?))?;
+    let mut groups = sources.read_each("mcp_configs", |setting| Ok(load_in(&setting.file()?, &surroundings)?))?;
     if let Some(own) = sources.get("mcp") {
         let position = if sources.is_overridden("mcp_configs") { groups.len() } else { 0 };
         groups.insert(position, read_own_table(&own.field, own.variables)?);

@@ -30,9 +30,9 @@ impl Setting<'_> {
         let text = self.variables.expand(&self.field, text)?;
         if let Some(name) = unavailable.iter().find(|name| name.eq_ignore_ascii_case(text.trim())) {
             let others = choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
-            return Err(self.error(format!(
-                "names {name}, which is not available in this version of napbox; use {others}"
-            )));
+            return Err(
+                self.error(format!("names {name}, which is not available in this version of napbox; use {others}"))
+            );
         }
         Ok(self.field.holding(&Node::text(text)).choice(choices)?)
     }
@@ -40,16 +40,15 @@ impl Setting<'_> {
     /// A whole number in `range`.
     pub fn count(&self, range: std::ops::RangeInclusive<usize>) -> Result<usize> {
         let number = self.text().ok().and_then(|text| text.trim().parse().ok());
-        number.filter(|number| range.contains(number)).ok_or_else(|| {
-            self.error(format!("must be a whole number from {} to {}", range.start(), range.end()))
-        })
+        number
+            .filter(|number| range.contains(number))
+            .ok_or_else(|| self.error(format!("must be a whole number from {} to {}", range.start(), range.end())))
     }
 
     /// A bare number is seconds.
     pub fn duration(&self) -> Result<Duration> {
         let text = if self.field.word().is_ok() { self.text()? } else { String::new() };
-        let duration =
-            self.field.holding(&Node::text(text)).duration(|_| Duration::from_secs(1))?;
+        let duration = self.field.holding(&Node::text(text)).duration(|_| Duration::from_secs(1))?;
         if duration.is_zero() {
             return Err(self.error("must be longer than zero"));
         }
@@ -85,10 +84,9 @@ impl Setting<'_> {
     pub fn real_path(&self, path: &Path) -> Result<PathBuf> {
         path.canonicalize().map_err(|error| {
             self.error(match error.kind() {
-                ErrorKind::NotFound => format!(
-                    "names {}, which does not exist; create it or correct the path",
-                    path.display()
-                ),
+                ErrorKind::NotFound => {
+                    format!("names {}, which does not exist; create it or correct the path", path.display())
+                }
                 _ => format!("names {}, which cannot be reached: {error}", path.display()),
             })
         })
@@ -98,9 +96,7 @@ impl Setting<'_> {
     pub fn real_folder(&self, path: &Path) -> Result<PathBuf> {
         let real = self.real_path(path)?;
         if !real.is_dir() {
-            return Err(
-                self.error(format!("names {}, which is a file; name a folder", path.display()))
-            );
+            return Err(self.error(format!("names {}, which is a file; name a folder", path.display())));
         }
         Ok(real)
     }
@@ -109,9 +105,7 @@ impl Setting<'_> {
     pub fn file(&self) -> Result<PathBuf> {
         let path = self.path()?;
         if self.real_path(&path)?.is_dir() {
-            return Err(
-                self.error(format!("names {}, which is a folder; name a file", path.display()))
-            );
+            return Err(self.error(format!("names {}, which is a folder; name a file", path.display())));
         }
         Ok(path)
     }

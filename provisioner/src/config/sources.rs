@@ -20,10 +20,7 @@ pub struct Override {
 }
 
 /// What the flags and the variables set, by key.
-pub fn overrides(
-    mut flags: Flags,
-    surroundings: &Surroundings,
-) -> Result<BTreeMap<&'static str, Override>> {
+pub fn overrides(mut flags: Flags, surroundings: &Surroundings) -> Result<BTreeMap<&'static str, Override>> {
     let mut overrides = BTreeMap::new();
     for key in keys::all() {
         let (Some(flag), Some(variable)) = (key.flag, key.variable()) else { continue };
@@ -33,15 +30,10 @@ pub fn overrides(
             (_, Some(value)) => (variable, vec![value.to_owned()]),
             (_, None) => continue,
         };
-        let mut value = if key.is_list {
-            Node::list(values)
-        } else {
-            Node::text(values.pop().unwrap_or_default())
-        };
+        let mut value = if key.is_list { Node::list(values) } else { Node::text(values.pop().unwrap_or_default()) };
         // The one flag that is a switch for a key that is a choice.
         if flag == "prewarm" {
-            value =
-                Node::text(if value.named(&name).flag()? { "prewarm" } else { "lazy" }.to_owned());
+            value = Node::text(if value.named(&name).flag()? { "prewarm" } else { "lazy" }.to_owned());
         }
         overrides.insert(key.name, Override { name, value });
     }
@@ -74,15 +66,11 @@ impl<'a> Sources<'a> {
         overrides: &'a BTreeMap<&'static str, Override>,
         file: Option<&'a Document>,
     ) -> Result<Self> {
-        let in_file =
-            file.map(|file| keys::settings_in(&file.root())).transpose()?.unwrap_or_default();
+        let in_file = file.map(|file| keys::settings_in(&file.root())).transpose()?.unwrap_or_default();
         let file_folder = file.map(|file| file.folder().to_owned()).unwrap_or_default();
         let sources = Self { surroundings, overrides, in_file, file_folder };
         if let Some(setting) = keys::UNAVAILABLE_KEYS.iter().find_map(|key| sources.get(key.name)) {
-            return Err(setting
-                .field
-                .invalid("is not available in this version of napbox; remove it")
-                .into());
+            return Err(setting.field.invalid("is not available in this version of napbox; remove it").into());
         }
         Ok(sources)
     }
@@ -94,33 +82,20 @@ impl<'a> Sources<'a> {
     pub fn get(&self, key: &str) -> Option<Setting<'a>> {
         debug_assert!(keys::all().any(|known| known.name == key), "{key} needs a row in keys.rs");
         if let Some(Override { name, value }) = self.overrides.get(key) {
-            let variables =
-                Variables::new(self.surroundings, &self.surroundings.current_dir).literal();
+            let variables = Variables::new(self.surroundings, &self.surroundings.current_dir).literal();
             return Some(Setting { field: value.named(name), variables });
         }
         let field = self.in_file.iter().find(|field| field.key() == key)?.clone();
         Some(Setting { field, variables: Variables::new(self.surroundings, &self.file_folder) })
     }
 
-    pub fn read<T>(
-        &self,
-        key: &str,
-        read: impl FnOnce(&Setting<'a>) -> Result<T>,
-    ) -> Result<Option<T>> {
+    pub fn read<T>(&self, key: &str, read: impl FnOnce(&Setting<'a>) -> Result<T>) -> Result<Option<T>> {
         self.get(key).as_ref().map(read).transpose()
     }
 
     /// Reads each item of a list, which is empty if it is not set.
-    pub fn read_each<T>(
-        &self,
-        key: &str,
-        mut read: impl FnMut(&Setting<'a>) -> Result<T>,
-    ) -> Result<Vec<T>> {
+    pub fn read_each<T>(&self, key: &str, mut read: impl FnMut(&Setting<'a>) -> Result<T>) -> Result<Vec<T>> {
         let Some(Setting { field, variables }) = self.get(key) else { return Ok(Vec::new()) };
-        field
-            .items()?
-            .into_iter()
-            .map(|field| read(&Setting { field, variables: variables.clone() }))
-            .collect()
+        field.items()?.into_iter().map(|field| read(&Setting { field, variables: variables.clone() })).collect()
     }
 }

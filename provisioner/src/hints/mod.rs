@@ -22,15 +22,10 @@ const NETWORK_FAILURES: &[&str] = &[
 impl Workspace {
     /// Hints for a command or a server that failed and wrote `outputs`.
     pub(crate) fn hints_for_failure(&self, outputs: &[&str]) -> Vec<String> {
-        let lines: Vec<&str> =
-            outputs.iter().flat_map(|text| text.lines().rev().take(EXAMINED_LINES)).collect();
+        let lines: Vec<&str> = outputs.iter().flat_map(|text| text.lines().rev().take(EXAMINED_LINES)).collect();
         let mut missing = lines.iter().filter_map(|line| missing_program(line));
         let toolchain = missing.find_map(|program| self.hint_for_missing_program(program));
-        toolchain
-            .into_iter()
-            .chain(self.network_hint(&lines))
-            .chain(self.temporary_hint(&lines))
-            .collect()
+        toolchain.into_iter().chain(self.network_hint(&lines)).chain(self.temporary_hint(&lines)).collect()
     }
 
     /// A hint if `program`, a name or a path, is one that the host has and the sandbox cannot see.
@@ -44,16 +39,10 @@ impl Workspace {
             let line = line.to_ascii_lowercase();
             NETWORK_FAILURES.iter().any(|phrase| line.contains(phrase))
         };
-        if self.provisioner().config().sandbox.network != Network::None
-            || !lines.iter().any(is_failure)
-        {
+        if self.provisioner().config().sandbox.network != Network::None || !lines.iter().any(is_failure) {
             return None;
         }
-        let loopback = if self.confining_backend()? == BackendKind::Local {
-            ", not even loopback"
-        } else {
-            ""
-        };
+        let loopback = if self.confining_backend()? == BackendKind::Local { ", not even loopback" } else { "" };
         Some(format!(
             "Hint: the sandbox has no network{loopback}. To allow it, the user can set `network = \"open\"` under \
              [sandbox] in napbox's configuration, or pass `--network open`, and restart napbox."
@@ -74,25 +63,20 @@ impl Workspace {
 
     fn confining_backend(&self) -> Option<BackendKind> {
         let kind = self.placement().ok()?.backend.kind();
-        (kind != BackendKind::Local || self.provisioner().config().sandbox.confine_local)
-            .then_some(kind)
+        (kind != BackendKind::Local || self.provisioner().config().sandbox.confine_local).then_some(kind)
     }
 }
 
 /// The program in a line such as `bash: line 1: node: command not found`.
 fn missing_program(line: &str) -> Option<&str> {
-    const ENDINGS: &[&str] = &[
-        ": command not found",
-        ": not found",
-        ": No such file or directory",
-        ": Permission denied",
-    ];
+    const ENDINGS: &[&str] =
+        &[": command not found", ": not found", ": No such file or directory", ": Permission denied"];
     let before = ENDINGS.iter().find_map(|ending| line.trim_end().strip_suffix(ending))?;
     let (speaker, program) = before.trim_end_matches(": bad interpreter").rsplit_once(": ")?;
     // Any program can say that a file is missing. These say it of programs.
     let speaker = speaker.split([':', '[']).next()?;
-    let runs_programs = line.contains("not found")
-        || ["sh", "env", "make", "xargs"].iter().any(|name| speaker.ends_with(name));
+    let runs_programs =
+        line.contains("not found") || ["sh", "env", "make", "xargs"].iter().any(|name| speaker.ends_with(name));
     runs_programs.then(|| program.trim_matches(['\'', '"', '‘', '’']))
 }
 

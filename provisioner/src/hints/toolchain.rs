@@ -18,8 +18,7 @@ pub fn hint(program: &str, view: &View) -> Option<String> {
     // Only the PATH is searched, so that output cannot ask what else the host has.
     let name = Path::new(program).file_name()?;
     let on_path = host_path().into_iter().map(|folder| folder.join(name));
-    let mut candidates =
-        on_path.filter(|path| !program.contains('/') || path == Path::new(program));
+    let mut candidates = on_path.filter(|path| !program.contains('/') || path == Path::new(program));
     let found = candidates.find(|path| is_program(path))?;
 
     let real = resolve(&found).real;
@@ -28,9 +27,7 @@ pub fn hint(program: &str, view: &View) -> Option<String> {
     let files = [found.clone(), real].into_iter().chain(interpreter).chain(real_interpreter);
     let mut needed: Vec<PathBuf> = Vec::new();
     for folder in files.filter_map(|file| toolchain_of(&file)).chain(rustup_home(&found)) {
-        if !view.shows(&resolve(&folder).real)
-            && !needed.iter().any(|known| folder.starts_with(known))
-        {
+        if !view.shows(&resolve(&folder).real) && !needed.iter().any(|known| folder.starts_with(known)) {
             needed.retain(|known| !known.starts_with(&folder));
             needed.push(folder);
         }
@@ -53,15 +50,10 @@ pub fn hint(program: &str, view: &View) -> Option<String> {
 /// The smallest folder that is likely to hold all that `program` needs. Never the home, which holds secrets.
 fn toolchain_of(program: &Path) -> Option<PathBuf> {
     let folder = program.parent()?;
-    let holds_home =
-        |folder: &Path| std::env::home_dir().is_some_and(|home| home.starts_with(folder));
-    let managed =
-        folder.ancestors().find(|above| MANAGERS.iter().any(|name| above.ends_with(name)));
+    let holds_home = |folder: &Path| std::env::home_dir().is_some_and(|home| home.starts_with(folder));
+    let managed = folder.ancestors().find(|above| MANAGERS.iter().any(|name| above.ends_with(name)));
     let prefix = folder.parent().filter(|prefix| {
-        folder.ends_with("bin")
-            && prefix.join("lib").is_dir()
-            && !prefix.ends_with(".local")
-            && !holds_home(prefix)
+        folder.ends_with("bin") && prefix.join("lib").is_dir() && !prefix.ends_with(".local") && !holds_home(prefix)
     });
     managed.or(prefix).or(Some(folder)).filter(|folder| !holds_home(folder)).map(Path::to_owned)
 }
@@ -76,8 +68,7 @@ fn interpreter_of(script: &Path) -> Option<PathBuf> {
     let mut start = Vec::new();
     File::open(script).ok()?.take(256).read_to_end(&mut start).ok()?;
     let line = String::from_utf8_lossy(start.strip_prefix(b"#!")?);
-    Some(PathBuf::from(line.split_whitespace().next()?))
-        .filter(|path| path.is_absolute() && is_program(path))
+    Some(PathBuf::from(line.split_whitespace().next()?)).filter(|path| path.is_absolute() && is_program(path))
 }
 
 fn shell_word(text: &str) -> String {

@@ -9,22 +9,17 @@ use crate::config::Network;
 const BUDGET_BYTES: usize = 2000;
 /// What the skills get even beside long instructions. The `skill` tool's description lists them as well.
 const MIN_SKILL_BYTES: usize = 700;
-const SKILLS_HEADING: &str = "## Skills\nWhen a task fits one of these, first open it with the `skill` tool and follow its instructions.\n";
+const SKILLS_HEADING: &str =
+    "## Skills\nWhen a task fits one of these, first open it with the `skill` tool and follow its instructions.\n";
 
 impl Workspace {
     pub(crate) async fn instructions_for(&self, client: &Client) -> String {
         let introduction = self.introduction();
         let servers = self.servers().router.instructions(client).await;
         let taken = introduction.len() + SKILLS_HEADING.len() + servers.len() + 2 * "\n\n".len();
-        let catalogue =
-            self.skill_catalogue(BUDGET_BYTES.saturating_sub(taken).max(MIN_SKILL_BYTES)).await;
-        let skills = if catalogue.is_empty() {
-            catalogue
-        } else {
-            format!("{SKILLS_HEADING}{}", catalogue.trim_end())
-        };
-        let sections =
-            [introduction, skills, servers].into_iter().filter(|section| !section.is_empty());
+        let catalogue = self.skill_catalogue(BUDGET_BYTES.saturating_sub(taken).max(MIN_SKILL_BYTES)).await;
+        let skills = if catalogue.is_empty() { catalogue } else { format!("{SKILLS_HEADING}{}", catalogue.trim_end()) };
+        let sections = [introduction, skills, servers].into_iter().filter(|section| !section.is_empty());
         sections.collect::<Vec<_>>().join("\n\n")
     }
 
@@ -32,18 +27,12 @@ impl Workspace {
         let config = self.provisioner().config();
         let workdir = self.workdir().unwrap_or_else(|| ".".into());
         if let Some(template) = &config.workspace.instructions {
-            let backend =
-                self.placement().map_or("auto", |placement| placement.backend.kind().name());
+            let backend = self.placement().map_or("auto", |placement| placement.backend.kind().name());
             return template.replace("{backend}", backend).replace("{workdir}", &workdir);
         }
-        let mut text = format!(
-            "You have a Linux sandbox for commands and files. Files in {workdir} are kept."
-        );
+        let mut text = format!("You have a Linux sandbox for commands and files. Files in {workdir} are kept.");
         if let Some(project) = &config.sandbox.project {
-            text += &format!(
-                " Commands and relative paths start in the user's project, {}.",
-                project.display()
-            );
+            text += &format!(" Commands and relative paths start in the user's project, {}.", project.display());
         }
         for mount in &config.sandbox.mounts {
             let access = if mount.writable { "" } else { ", read-only" };

@@ -40,22 +40,15 @@ impl Handler for WorkspaceHandler {
 
     async fn welcome(&self, client: &Client) -> Welcome {
         let mut capabilities = front::relayed_capabilities();
-        capabilities["extensions"] =
-            json!({ "io.modelcontextprotocol/skills": { "directoryRead": true } });
-        Welcome {
-            name: "napbox",
-            instructions: self.0.instructions_for(client).await,
-            capabilities,
-        }
+        capabilities["extensions"] = json!({ "io.modelcontextprotocol/skills": { "directoryRead": true } });
+        Welcome { name: "napbox", instructions: self.0.instructions_for(client).await, capabilities }
     }
 
     async fn answer(&self, call: Call) -> Outcome {
         self.0.servers().note_client(&call.client);
         match call.method.as_str() {
             method::CALL_TOOL => tools::call(&self.0, call).await,
-            other if Kind::listed_by(other) == Some(Kind::Tools) => {
-                tools::list(&self.0, &call).await
-            }
+            other if Kind::listed_by(other) == Some(Kind::Tools) => tools::list(&self.0, &call).await,
             _ => skills::answer(&self.0, call).await,
         }
     }

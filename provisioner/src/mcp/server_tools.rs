@@ -22,12 +22,8 @@ const MAX_LISTED: usize = 200;
 const SUMMARY_CHARACTERS: usize = 160;
 
 pub fn describe(workspace: &Workspace) -> [(&'static str, Value); 2] {
-    let mut servers = workspace
-        .server_entries()
-        .iter()
-        .map(|entry| entry.name().as_str())
-        .collect::<Vec<_>>()
-        .join(", ");
+    let mut servers =
+        workspace.server_entries().iter().map(|entry| entry.name().as_str()).collect::<Vec<_>>().join(", ");
     servers.truncate(servers.floor_char_boundary(1000));
     let list = json!({
         "description": format!(
@@ -56,11 +52,7 @@ pub async fn list(workspace: &Workspace, call: &Call) -> Outcome {
     Ok(RawObject::of(&listed.unwrap_or_else(|error| ToolOutput::failure(&error))))
 }
 
-async fn search(
-    workspace: &Workspace,
-    client: &Client,
-    mut arguments: Arguments,
-) -> Result<ToolOutput> {
+async fn search(workspace: &Workspace, client: &Client, mut arguments: Arguments) -> Result<ToolOutput> {
     let server = arguments.text(&["server"])?.filter(|server| !server.is_empty());
     let query = arguments.text(&["query"])?.unwrap_or_default().to_lowercase();
     arguments.finish()?;
@@ -73,25 +65,19 @@ async fn search(
     }
 
     let names = router.tool_names(client);
-    let wanted = |route: &Route| {
-        is_for_the_model(route) && server.as_ref().is_none_or(|name| route.server().name == *name)
-    };
+    let wanted =
+        |route: &Route| is_for_the_model(route) && server.as_ref().is_none_or(|name| route.server().name == *name);
     let candidates = names.iter().filter(|(_, route)| wanted(route));
-    let mut found: Vec<_> = candidates
-        .filter_map(|(name, route)| Some((score(&query, name, route)?, name, route)))
-        .collect();
+    let mut found: Vec<_> =
+        candidates.filter_map(|(name, route)| Some((score(&query, name, route)?, name, route))).collect();
     found.sort_by_key(|(score, ..)| std::cmp::Reverse(*score));
     let mut room = SCHEMA_BUDGET_BYTES;
-    let tools: Vec<_> = found
-        .iter()
-        .take(MAX_LISTED)
-        .map(|(_, name, route)| entry_within(&mut room, name, route))
-        .collect();
+    let tools: Vec<_> =
+        found.iter().take(MAX_LISTED).map(|(_, name, route)| entry_within(&mut room, name, route)).collect();
 
     let mut result = json!({ "tools": tools, "total": found.len() });
     if tools.len() < found.len() || tools.iter().any(|tool| tool.get("inputSchema").is_none()) {
-        result["note"] =
-            "Not all of them are shown in full; narrow the list with `server` or `query`.".into();
+        result["note"] = "Not all of them are shown in full; narrow the list with `server` or `query`.".into();
     }
     if let Some(instructions) = instructions {
         result["instructions"] = instructions.as_ref().into();
@@ -118,24 +104,17 @@ fn usable_server(workspace: &Workspace, name: &str) -> Result<ServerName> {
 
 /// An MCP App may have tools that only its own page is to call.
 fn is_for_the_model(route: &Route) -> bool {
-    let visibility = route
-        .item()
-        .entry
-        .meta()
-        .get::<RawObject>("ui")
-        .and_then(|ui| ui.get::<Vec<String>>("visibility"));
+    let visibility =
+        route.item().entry.meta().get::<RawObject>("ui").and_then(|ui| ui.get::<Vec<String>>("visibility"));
     visibility.is_none_or(|callers| callers.iter().any(|caller| caller == "model"))
 }
 
 /// `None` if no word of a query occurs. A word in the name counts for more than one in the description.
 fn score(query: &str, name: &str, route: &Route) -> Option<usize> {
     let name = name.to_lowercase();
-    let description =
-        route.item().entry.get::<String>("description").unwrap_or_default().to_lowercase();
-    let weigh =
-        |word: &str| 3 * usize::from(name.contains(word)) + usize::from(description.contains(word));
-    Some(query.split_whitespace().map(weigh).sum())
-        .filter(|score| *score > 0 || query.trim().is_empty())
+    let description = route.item().entry.get::<String>("description").unwrap_or_default().to_lowercase();
+    let weigh = |word: &str| 3 * usize::from(name.contains(word)) + usize::from(description.contains(word));
+    Some(query.split_whitespace().map(weigh).sum()).filter(|score| *score > 0 || query.trim().is_empty())
 }
 
 fn entry_within(room: &mut usize, name: &str, route: &Route) -> Value {
@@ -153,10 +132,8 @@ fn entry_within(room: &mut usize, name: &str, route: &Route) -> Value {
 }
 
 pub async fn call(workspace: &Workspace, mut call: Call) -> Outcome {
-    let (name, arguments) =
-        unwrap_call(&call).map_err(|error| CallError::Failed(format!("{error:#}")))?;
-    let unknown =
-        || CallError::Failed(format!("no MCP server has a tool `{name}`; {LIST} gives the names"));
+    let (name, arguments) = unwrap_call(&call).map_err(|error| CallError::Failed(format!("{error:#}")))?;
+    let unknown = || CallError::Failed(format!("no MCP server has a tool `{name}`; {LIST} gives the names"));
     let route = match find(workspace, &call.client, &name).await {
         Ok(route) if is_for_the_model(&route) => route,
         Ok(_) | Err(CallError::Rpc(_)) => return Err(unknown()),
@@ -169,21 +146,14 @@ pub async fn call(workspace: &Workspace, mut call: Call) -> Outcome {
 /// The inner tool and its arguments, which stay raw so that no digit is lost.
 fn unwrap_call(call: &Call) -> Result<(String, RawObject)> {
     let mut given: RawObject = call.params.get("arguments").unwrap_or_default();
-    let name =
-        given.get("name").with_context(|| format!("{CALL} needs the argument `name`, a string"))?;
+    let name = given.get("name").with_context(|| format!("{CALL} needs the argument `name`, a string"))?;
     // Models often send the object as JSON text.
     let text = given.get::<String>("arguments");
     let json = text.as_deref().or_else(|| Some(given.raw("arguments")?.get())).unwrap_or("{}");
-    let arguments = serde_json::from_str(json)
-        .ok()
-        .with_context(|| format!("{CALL}: `arguments` must be an object"))?;
-    ["name", "arguments", "server", "description"]
-        .iter()
-        .for_each(|known| drop(given.remove(known)));
+    let arguments =
+        serde_json::from_str(json).ok().with_context(|| format!("{CALL}: `arguments` must be an object"))?;
+    ["name", "arguments", "server", "description"].iter().for_each(|known| drop(given.remove(known)));
     let stray = given.iter().next().map(|(stray, _)| stray).unwrap_or_default();
-    ensure!(
-        given.is_empty(),
-        "{CALL} has no argument `{stray}`; put the tool's own arguments inside `arguments`"
-    );
+    ensure!(given.is_empty(), "{CALL} has no argument `{stray}`; put the tool's own arguments inside `arguments`");
     Ok((name, arguments))
 }

@@ -14,23 +14,17 @@ pub async fn answer(workspace: &Workspace, call: Call) -> Outcome {
     let router = &workspace.servers().router;
     let cursor = call.params.get::<String>("cursor");
     match (call.method.as_str(), Kind::listed_by(&call.method)) {
-        (_, Some(Kind::Prompts)) => {
-            merge(workspace, &call, Kind::Prompts, workspace.skill_prompts()).await
-        }
-        (_, Some(Kind::Resources)) => {
-            merge(workspace, &call, Kind::Resources, workspace.skill_resources()).await
-        }
+        (_, Some(Kind::Prompts)) => merge(workspace, &call, Kind::Prompts, workspace.skill_prompts()).await,
+        (_, Some(Kind::Resources)) => merge(workspace, &call, Kind::Resources, workspace.skill_resources()).await,
         ("skills/list", _) => to_outcome(workspace.skills_list(cursor.as_deref()).await),
         ("skills/get", _) => to_outcome(workspace.skills_get(&call.required_text("uri")?).await),
-        ("resources/directory/read", _) => to_outcome(
-            workspace.read_skill_directory(&call.required_text("uri")?, cursor.as_deref()).await,
-        ),
+        ("resources/directory/read", _) => {
+            to_outcome(workspace.read_skill_directory(&call.required_text("uri")?, cursor.as_deref()).await)
+        }
         (method::GET_PROMPT, _) => {
             let arguments = call.params.get("arguments").unwrap_or_default();
             match workspace.get_skill_prompt(&call.required_text("name")?, &arguments).await {
-                Err(error) if error.is::<NotFound>() && !router.is_empty() => {
-                    router.answer(call).await
-                }
+                Err(error) if error.is::<NotFound>() && !router.is_empty() => router.answer(call).await,
                 answered => to_outcome(answered),
             }
         }
@@ -52,14 +46,9 @@ async fn merge(
     own: impl Future<Output = Result<Vec<Value>>>,
 ) -> Outcome {
     let (own, mut served) = tokio::join!(own, workspace.servers().router.list(&call.client, kind));
-    let own = own
-        .inspect_err(|error| tracing::warn!("cannot list the skills: {error:#}"))
-        .unwrap_or_default();
-    let taken: std::collections::HashSet<_> =
-        own.iter().filter_map(|entry| entry[kind.key()].as_str()).collect();
-    served.retain(|entry| {
-        entry.get::<String>(kind.key()).is_none_or(|key| !taken.contains(key.as_str()))
-    });
+    let own = own.inspect_err(|error| tracing::warn!("cannot list the skills: {error:#}")).unwrap_or_default();
+    let taken: std::collections::HashSet<_> = own.iter().filter_map(|entry| entry[kind.key()].as_str()).collect();
+    served.retain(|entry| entry.get::<String>(kind.key()).is_none_or(|key| !taken.contains(key.as_str())));
     list_result(call, kind, &own.iter().map(RawObject::of).chain(served).collect::<Vec<_>>())
 }
 
@@ -70,20 +59,14 @@ async fn read_resource(workspace: &Workspace, call: Call) -> Outcome {
     }
     match workspace.read_skill_resource(&uri).await {
         // A server may serve skills of its own.
-        Err(error) if error.is::<NotFound>() && router.lists_scheme_of(&call.client, &uri) => {
-            router.answer(call).await
-        }
-        Err(error) if error.is::<NotFound>() => {
-            Err(RpcError::resource_not_found(&uri, format!("{error:#}")).into())
-        }
+        Err(error) if error.is::<NotFound>() && router.lists_scheme_of(&call.client, &uri) => router.answer(call).await,
+        Err(error) if error.is::<NotFound>() => Err(RpcError::resource_not_found(&uri, format!("{error:#}")).into()),
         read => to_outcome(read),
     }
 }
 
 async fn completes_a_skill(workspace: &Workspace, call: &Call) -> bool {
-    let Some(name) =
-        call.params.get::<RawObject>("ref").and_then(|reference| reference.get::<String>("name"))
-    else {
+    let Some(name) = call.params.get::<RawObject>("ref").and_then(|reference| reference.get::<String>("name")) else {
         return false;
     };
     workspace.with_skills(move |skills| skills.find_by_folder(&name).map(drop)).await.is_ok()
@@ -92,9 +75,7 @@ async fn completes_a_skill(workspace: &Workspace, call: &Call) -> bool {
 fn to_outcome(answered: Result<Value>) -> Outcome {
     match answered {
         Ok(result) => Ok(RawObject::of(&result)),
-        Err(error) if error.is::<NotFound>() => {
-            Err(RpcError::invalid_params(format!("{error:#}")).into())
-        }
+        Err(error) if error.is::<NotFound>() => Err(RpcError::invalid_params(format!("{error:#}")).into()),
         Err(error) => Err(CallError::Failed(format!("{error:#}"))),
     }
 }

@@ -23,8 +23,7 @@ pub async fn list(workspace: &Workspace, call: &Call) -> Outcome {
         }
         entries
     };
-    let (mut entries, served) =
-        tokio::join!(built_in, workspace.servers().router.list(&call.client, Kind::Tools));
+    let (mut entries, served) = tokio::join!(built_in, workspace.servers().router.list(&call.client, Kind::Tools));
     if !workspace.server_entries().is_empty() {
         entries.extend(server_tools::describe(workspace).map(|(name, entry)| named(name, entry)));
     }
@@ -56,15 +55,10 @@ pub async fn call(workspace: &Workspace, call: Call) -> Outcome {
 pub fn arguments_of(tool: &'static str, call: &Call) -> Result<Arguments, CallError> {
     let given = call.params.raw("arguments").map_or("{}", |arguments| arguments.get());
     if !given.starts_with('{') {
-        return Err(RpcError::invalid_params(format!(
-            "the `arguments` of {tool} must be an object"
-        ))
-        .into());
+        return Err(RpcError::invalid_params(format!("the `arguments` of {tool} must be an object")).into());
     }
     let fields = serde_json::from_str::<Map<_, _>>(given);
-    let fields = fields.map_err(|error| {
-        CallError::Failed(format!("{tool}: cannot read the arguments: {error}"))
-    })?;
+    let fields = fields.map_err(|error| CallError::Failed(format!("{tool}: cannot read the arguments: {error}")))?;
     Ok(Arguments::new(tool, fields))
 }
 
@@ -79,10 +73,7 @@ async fn call_built_in(workspace: &Workspace, tool: &dyn Tool, call: Call) -> Ou
             count += 1;
             if let Some(audience) = &call.audience {
                 audience
-                    .notify(
-                        method::PROGRESS,
-                        RawObject::of(&json!({ "progress": count, "message": message })),
-                    )
+                    .notify(method::PROGRESS, RawObject::of(&json!({ "progress": count, "message": message })))
                     .await;
             }
         }
@@ -101,9 +92,7 @@ pub async fn find(workspace: &Workspace, client: &Client, name: &str) -> Result<
     let found = workspace.servers().router.find(client, Kind::Tools, name).await;
     found.map_err(|error| {
         let disabled = workspace.server_entries().iter().find_map(|entry| match entry {
-            ServerEntry::Disabled { name: server, reason }
-                if name.starts_with(&legal_name(&format!("{server}__"))) =>
-            {
+            ServerEntry::Disabled { name: server, reason } if name.starts_with(&legal_name(&format!("{server}__"))) => {
                 Some(CallError::Failed(format!("MCP server `{server}` is disabled: {reason}")))
             }
             _ => None,

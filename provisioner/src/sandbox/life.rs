@@ -92,10 +92,7 @@ async fn run(mut ending: Ending, launching: Launching, timeout: Duration, stop: 
     ending.failure = Some(failure);
 }
 
-async fn start(
-    launching: Launching,
-    running: &mut Option<Running>,
-) -> Result<Arc<Awake>, StartFailure> {
+async fn start(launching: Launching, running: &mut Option<Running>) -> Result<Arc<Awake>, StartFailure> {
     let Launch { started, on_ready, held } = launching.await.map_err(StartFailure::Other)?;
     let Started { sandbox_id, mut stream, settings, instance, .. } = started;
     let running = running.insert(Running { instance, _held: held });
@@ -122,12 +119,7 @@ async fn greet(stream: &mut impl ByteStream, settings: &Settings) -> Result<(), 
 }
 
 /// Hands the sandbox to callers, and returns when it is to stop or is lost.
-async fn serve(
-    ending: &Ending,
-    awake: &Arc<Awake>,
-    instance: &mut dyn Instance,
-    stop: &CancellationToken,
-) {
+async fn serve(ending: &Ending, awake: &Arc<Awake>, instance: &mut dyn Instance, stop: &CancellationToken) {
     {
         let mut state = ending.state.lock();
         if let Phase::Waking(life) = &state.phase {

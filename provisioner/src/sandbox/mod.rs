@@ -65,12 +65,7 @@ pub type Launching = BoxFuture<'static, Result<Launch>>;
 
 impl Sandbox {
     /// The only way up. `launch` is called only if this call is the one that starts the sandbox.
-    pub async fn wake(
-        &self,
-        reason: &str,
-        timeout: Duration,
-        launch: impl Fn() -> Launching,
-    ) -> Result<Arc<Awake>> {
+    pub async fn wake(&self, reason: &str, timeout: Duration, launch: impl Fn() -> Launching) -> Result<Arc<Awake>> {
         loop {
             let (life, is_stopping) = {
                 let state = self.begin(reason, timeout, &launch);
@@ -89,12 +84,7 @@ impl Sandbox {
     }
 
     /// Begins a wake if the sandbox sleeps, and does not wait for it.
-    pub fn wake_in_background(
-        &self,
-        reason: &str,
-        timeout: Duration,
-        launch: impl Fn() -> Launching,
-    ) {
+    pub fn wake_in_background(&self, reason: &str, timeout: Duration, launch: impl Fn() -> Launching) {
         drop(self.begin(reason, timeout, &launch));
     }
 
@@ -130,12 +120,7 @@ impl Sandbox {
         Snapshot { state: name, sandbox_id, wakes: state.wakes, last_wake_reason }
     }
 
-    fn begin(
-        &self,
-        reason: &str,
-        timeout: Duration,
-        launch: &impl Fn() -> Launching,
-    ) -> MutexGuard<'_, State> {
+    fn begin(&self, reason: &str, timeout: Duration, launch: &impl Fn() -> Launching) -> MutexGuard<'_, State> {
         let mut state = self.state();
         if matches!(state.phase, Phase::Asleep) {
             state.wakes += 1;

@@ -51,8 +51,7 @@ impl StoredCatalogues {
         let server = workspace.server_config(name).context("the server was removed")?;
         let store = workspace.provisioner().store();
         // An agent can replace a server in its sandbox, and must not write other workspaces' tool descriptions.
-        let is_shared =
-            server.location == Location::Host || !store.has_run_agent_code(workspace.id())?;
+        let is_shared = server.location == Location::Host || !store.has_run_agent_code(workspace.id())?;
         let key = key_of(&workspace, server, capabilities);
         store.save_catalogue(workspace.id(), is_shared, &key, &serde_json::to_string(catalogue)?)
     }
@@ -64,16 +63,9 @@ impl CatalogueStore for StoredCatalogues {
         let (server, provisioner) = (workspace.server_config(name)?, workspace.provisioner());
         let load = |capabilities: &str| {
             let intern = |json: &str| provisioner.loaded_catalogues().intern(json);
-            let stored = provisioner.store().catalogue(
-                workspace.id(),
-                &key_of(&workspace, server, capabilities),
-                intern,
-            );
-            stored
-                .inspect_err(|error| {
-                    tracing::warn!("cannot load the catalogue of `{name}`: {error:#}")
-                })
-                .ok()??
+            let stored =
+                provisioner.store().catalogue(workspace.id(), &key_of(&workspace, server, capabilities), intern);
+            stored.inspect_err(|error| tracing::warn!("cannot load the catalogue of `{name}`: {error:#}")).ok()??
         };
         // Another client's catalogue is a guess, which is worth making to save a wake or a deferred server's start.
         let may_guess = server.discovery == Discovery::Deferred
@@ -83,9 +75,7 @@ impl CatalogueStore for StoredCatalogues {
 
     fn save(&self, name: &ServerName, client: &Client, catalogue: &Arc<Catalogue>) {
         if let Err(error) = self.save_as(name, &client.capabilities().to_string(), catalogue) {
-            tracing::warn!(
-                "cannot keep the catalogue of `{name}`, so the next run will ask again: {error:#}"
-            );
+            tracing::warn!("cannot keep the catalogue of `{name}`, so the next run will ask again: {error:#}");
         }
     }
 }

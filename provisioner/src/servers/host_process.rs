@@ -5,9 +5,7 @@ use std::process::ExitStatus;
 
 use async_trait::async_trait;
 use napbox_shared::mcp::Launch;
-use napbox_shared::mcp::upstream::{
-    Ending, Launcher, ProcessControl, ServerProcess, inherited_environment,
-};
+use napbox_shared::mcp::upstream::{Ending, Launcher, ProcessControl, ServerProcess, inherited_environment};
 
 use crate::backend::keeper::{Keeper, Kept, Streams};
 
@@ -17,20 +15,18 @@ pub struct HostProcesses {
 
 impl Launcher for HostProcesses {
     fn launch(&self, launch: &Launch) -> Result<ServerProcess, Ending> {
-        let keeper = Keeper::install(&self.state_dir)
-            .map_err(|error| Ending::because(format!("{error:#}")))?;
+        let keeper = Keeper::install(&self.state_dir).map_err(|error| Ending::because(format!("{error:#}")))?;
         let mut command = keeper.command(&launch.command);
         command.args(&launch.args).envs(inherited_environment()).envs(&launch.env);
         if let Some(cwd) = &launch.cwd {
             command.current_dir(cwd);
         }
-        let (kept, Streams { stdin, stdout, stderr }) =
-            Kept::spawn(&mut command).map_err(|error| {
-                Ending::because(match &launch.cwd {
-                    Some(cwd) => format!("it cannot start in {cwd}: {error}; correct its `cwd`"),
-                    None => format!("it cannot be started: {error}"),
-                })
-            })?;
+        let (kept, Streams { stdin, stdout, stderr }) = Kept::spawn(&mut command).map_err(|error| {
+            Ending::because(match &launch.cwd {
+                Some(cwd) => format!("it cannot start in {cwd}: {error}; correct its `cwd`"),
+                None => format!("it cannot be started: {error}"),
+            })
+        })?;
         Ok(ServerProcess {
             stdin: Box::new(stdin),
             stdout: Box::new(stdout),

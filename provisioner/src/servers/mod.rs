@@ -65,13 +65,10 @@ fn connector(workspace: &Workspace, server: &ServerConfig) -> Box<dyn Connector>
     match (server.location, &server.definition.transport) {
         (Location::Sandbox, _) => Box::new(Sandboxed::new(workspace, &server.definition)),
         (Location::Host, Transport::Stdio(launch)) => {
-            let launcher =
-                HostProcesses { state_dir: workspace.provisioner().config().state_dir.clone() };
+            let launcher = HostProcesses { state_dir: workspace.provisioner().config().state_dir.clone() };
             Box::new(StdioConnector::new(launch.clone(), Arc::new(launcher)))
         }
-        (Location::Host, Transport::Http { .. }) => {
-            Box::new(Unreachable("napbox cannot dial HTTP servers".into()))
-        }
+        (Location::Host, Transport::Http { .. }) => Box::new(Unreachable("napbox cannot dial HTTP servers".into())),
     }
 }
 

@@ -27,10 +27,7 @@ impl Sandboxed {
         let workspace = self.workspace.upgrade()?;
         let reason = format!("discovery of {}", self.definition.name);
         let awake = workspace.wake_to_discover(&reason, &mentions_of(&self.definition)).await?;
-        let request = UseServer {
-            definition: ServerDefinition::clone(&self.definition),
-            client: client.clone(),
-        };
+        let request = UseServer { definition: ServerDefinition::clone(&self.definition), client: client.clone() };
         let channel = awake.open(&Request::UseServer(request.into())).await?;
         let (workspace, definition) = (self.workspace.clone(), self.definition.clone());
         Ok(relay::wire_over(channel, move |ending| match workspace.upgrade() {
@@ -56,11 +53,7 @@ impl Connector for Sandboxed {
         let subject = call.params.get::<String>("name").unwrap_or_else(|| call.method.clone());
         let reason = format!("{subject} of {}", self.definition.name);
         let workspace = self.workspace.upgrade().map_err(to_ending)?;
-        workspace
-            .wake_for(&reason, &mentions, &Progress::default())
-            .await
-            .map(drop)
-            .map_err(to_ending)
+        workspace.wake_for(&reason, &mentions, &Progress::default()).await.map(drop).map_err(to_ending)
     }
 
     fn would_wake(&self) -> bool {
@@ -76,11 +69,7 @@ fn to_ending(error: anyhow::Error) -> Ending {
 pub fn mentions_of(definition: &ServerDefinition) -> Vec<&str> {
     let launch = definition.launch().into_iter();
     let texts = launch.flat_map(|launch| {
-        [&launch.command]
-            .into_iter()
-            .chain(&launch.args)
-            .chain(&launch.cwd)
-            .chain(launch.env.values())
+        [&launch.command].into_iter().chain(&launch.args).chain(&launch.cwd).chain(launch.env.values())
     });
     texts.map(String::as_str).collect()
 }
@@ -89,9 +78,7 @@ fn collect_texts(value: Value, texts: &mut Vec<String>) {
     match value {
         Value::String(text) => texts.push(text),
         Value::Array(items) => items.into_iter().for_each(|item| collect_texts(item, texts)),
-        Value::Object(fields) => {
-            fields.into_iter().for_each(|(_, field)| collect_texts(field, texts))
-        }
+        Value::Object(fields) => fields.into_iter().for_each(|(_, field)| collect_texts(field, texts)),
         _ => {}
     }
 }

@@ -33,14 +33,10 @@ impl Workspace {
     async fn answer_callback(&self, mut channel: Channel) -> Result<(), LinkError> {
         let client = self.servers().last_client.lock().clone().unwrap_or_else(Client::bare);
         match channel.receive().await? {
-            Callback::ListTools => {
-                channel.send(&Ok::<_, Failure>(self.tools_for_scripts(&client).await)).await
-            }
+            Callback::ListTools => channel.send(&Ok::<_, Failure>(self.tools_for_scripts(&client).await)).await,
             Callback::FindTool(name) => {
                 let found = self.find_for_script(&name, client).await;
-                channel
-                    .send(&found.map_err(|error| Failure { message: format!("{error:#}") }))
-                    .await
+                channel.send(&found.map_err(|error| Failure { message: format!("{error:#}") })).await
             }
         }
     }
@@ -49,23 +45,16 @@ impl Workspace {
         let router = &self.servers().router;
         router.settle(client, Kind::Tools).await;
         let names = router.tool_names(client);
-        names
-            .iter()
-            .filter(|(_, route)| self.is_in_sandbox(route))
-            .map(|(name, route)| route.listed_as(name))
-            .collect()
+        names.iter().filter(|(_, route)| self.is_in_sandbox(route)).map(|(name, route)| route.listed_as(name)).collect()
     }
 
     async fn find_for_script(&self, name: &str, client: Client) -> Result<FoundTool> {
-        let route =
-            self.servers().router.find(&client, Kind::Tools, name).await.map_err(|error| {
-                match error {
-                    napbox_shared::mcp::CallError::Rpc(_) => anyhow::anyhow!(
-                        "there is no tool `{name}`; `napbox-gateway tools` lists them"
-                    ),
-                    failure => failure.into(),
-                }
-            })?;
+        let route = self.servers().router.find(&client, Kind::Tools, name).await.map_err(|error| match error {
+            napbox_shared::mcp::CallError::Rpc(_) => {
+                anyhow::anyhow!("there is no tool `{name}`; `napbox-gateway tools` lists them")
+            }
+            failure => failure.into(),
+        })?;
         ensure!(
             self.is_in_sandbox(&route),
             "`{name}` runs on the host, and a script can call only the sandbox's own tools"
@@ -79,8 +68,7 @@ impl Workspace {
     }
 
     fn is_in_sandbox(&self, route: &Route) -> bool {
-        self.server_config(&route.server().name)
-            .is_some_and(|server| server.location == Location::Sandbox)
+        self.server_config(&route.server().name).is_some_and(|server| server.location == Location::Sandbox)
     }
 }
 

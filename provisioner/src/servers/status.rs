@@ -24,13 +24,7 @@ impl Workspace {
         let report = |entry: &ServerEntry| match entry {
             ServerEntry::Disabled { name, reason } => {
                 let error = Some(reason.clone());
-                Some(ServerReport {
-                    name: name.clone(),
-                    location: None,
-                    state: "disabled",
-                    tools: None,
-                    error,
-                })
+                Some(ServerReport { name: name.clone(), location: None, state: "disabled", tools: None, error })
             }
             ServerEntry::Usable(server) => {
                 let name = server.definition.name.clone();
@@ -41,8 +35,7 @@ impl Workspace {
                     ServerState::Running => ("running", None),
                     ServerState::Failed(ending) => ("failed", Some(ending.to_string())),
                 };
-                let location =
-                    Some(if server.location == Location::Host { "host" } else { "sandbox" });
+                let location = Some(if server.location == Location::Host { "host" } else { "sandbox" });
                 Some(ServerReport { name, location, state, tools: status.tools, error })
             }
         };

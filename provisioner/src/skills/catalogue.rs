@@ -16,27 +16,19 @@ pub fn render(skills: &[Skill], budget: usize) -> String {
 }
 
 fn with_descriptions(skills: &[&Skill], budget: usize) -> Option<String> {
-    let room =
-        budget.checked_sub(skills.iter().map(|skill| skill.name.len() + "- : \n".len()).sum())?;
-    let descriptions: Vec<_> =
-        skills.iter().map(|skill| one_line(&skill.header.description)).collect();
+    let room = budget.checked_sub(skills.iter().map(|skill| skill.name.len() + "- : \n".len()).sum())?;
+    let descriptions: Vec<_> = skills.iter().map(|skill| one_line(&skill.header.description)).collect();
     let size_at = |cap: usize| descriptions.iter().map(|text| text.len().min(cap)).sum::<usize>();
     let longest = 4 * MAX_DESCRIPTION_CHARS;
     let (cap, hint) = if size_at(longest) <= room {
         (longest, "")
     } else {
         let room = room.checked_sub(SEARCH_HINT.len())?;
-        (
-            (MIN_DESCRIPTION_BYTES..longest).take_while(|cap| size_at(*cap) <= room).last()?,
-            SEARCH_HINT,
-        )
+        ((MIN_DESCRIPTION_BYTES..longest).take_while(|cap| size_at(*cap) <= room).last()?, SEARCH_HINT)
     };
     let lines = skills.iter().zip(&descriptions).map(|(skill, text)| {
-        let (text, ellipsis) = if text.len() <= cap {
-            (text.as_str(), "")
-        } else {
-            (shorten(text, cap - ELLIPSIS.len()), ELLIPSIS)
-        };
+        let (text, ellipsis) =
+            if text.len() <= cap { (text.as_str(), "") } else { (shorten(text, cap - ELLIPSIS.len()), ELLIPSIS) };
         format!("- {}: {text}{ellipsis}\n", skill.name)
     });
     Some((lines.collect::<String>() + hint).trim_end().into())
@@ -44,9 +36,7 @@ fn with_descriptions(skills: &[&Skill], budget: usize) -> Option<String> {
 
 fn names_only(skills: &[&Skill], budget: usize) -> String {
     let more = |count: usize| format!("and {count} more");
-    let Some(mut room) =
-        budget.checked_sub(more(skills.len()).len() + ".\n".len() + SEARCH_HINT.len())
-    else {
+    let Some(mut room) = budget.checked_sub(more(skills.len()).len() + ".\n".len() + SEARCH_HINT.len()) else {
         return String::new();
     };
     let mut names = Vec::new();

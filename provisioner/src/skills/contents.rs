@@ -49,8 +49,7 @@ pub struct Contents {
 
 impl Contents {
     pub fn files(&self) -> impl Iterator<Item = &Path> {
-        let files =
-            self.entries.iter().filter(|(_, kind)| matches!(kind, Kind::File | Kind::Link(_)));
+        let files = self.entries.iter().filter(|(_, kind)| matches!(kind, Kind::File | Kind::Link(_)));
         files.map(|(path, _)| path.as_path())
     }
 
@@ -73,9 +72,7 @@ impl SkillFolder {
         while let Some(parent) = folders.pop_front() {
             let first = contents.entries.len();
             if let Err(error) = self.add_children(&parent, reach, &mut contents) {
-                contents
-                    .warnings
-                    .push(format!("cannot read all of {}/: {error}", parent.display()));
+                contents.warnings.push(format!("cannot read all of {}/: {error}", parent.display()));
             }
             contents.entries[first..].sort_by(|(left, _), (right, _)| left.cmp(right));
             if contents.entries.len() > MAX_ENTRIES
@@ -90,11 +87,7 @@ impl SkillFolder {
                 break;
             }
             let added = contents.entries[first..].iter();
-            folders.extend(
-                added
-                    .filter(|(_, kind)| matches!(kind, Kind::Folder))
-                    .map(|(path, _)| path.clone()),
-            );
+            folders.extend(added.filter(|(_, kind)| matches!(kind, Kind::Folder)).map(|(path, _)| path.clone()));
         }
         contents
     }
@@ -107,17 +100,14 @@ impl SkillFolder {
             if self.ignores(&name) || path == self.manifest_name {
                 continue;
             }
-            let is_installed =
-                name == "node_modules" || name == "venv" || name.as_bytes().starts_with(b".");
+            let is_installed = name == "node_modules" || name == "venv" || name.as_bytes().starts_with(b".");
             match self.kind_of(&entry, &path) {
                 Ok((Kind::Folder, _)) if is_installed && reach == Reach::Authored => {}
                 Ok((kind, size)) => {
                     contents.bytes = contents.bytes.saturating_add(size);
                     contents.entries.push((path, kind));
                 }
-                Err(error) => {
-                    contents.warnings.push(format!("{} is left out: {error}", path.display()))
-                }
+                Err(error) => contents.warnings.push(format!("{} is left out: {error}", path.display())),
             }
         }
         Ok(())
@@ -151,9 +141,7 @@ impl SkillFolder {
             match kind {
                 Kind::Folder => hasher.update(self.folder_mark(&path)?),
                 Kind::Special => hasher.update(b"\0s"),
-                Kind::Link(target) => {
-                    hasher.update([b"\0l", target.as_os_str().as_bytes(), b"\0"].concat())
-                }
+                Kind::Link(target) => hasher.update([b"\0l", target.as_os_str().as_bytes(), b"\0"].concat()),
                 Kind::File => {
                     let file = self.open_file(&path)?;
                     hasher.update(if is_executable(&file)? { b"\0x" } else { b"\0f" });
@@ -166,8 +154,7 @@ impl SkillFolder {
 
     /// A copy with a folder that its owner cannot change counts as edited, because it could not be replaced.
     fn folder_mark(&self, path: &Path) -> io::Result<&'static [u8]> {
-        let is_locked =
-            self.origin == Origin::Workspace && self.dir.metadata(path)?.mode() & 0o700 != 0o700;
+        let is_locked = self.origin == Origin::Workspace && self.dir.metadata(path)?.mode() & 0o700 != 0o700;
         Ok(if is_locked { b"\0r" } else { b"\0d" })
     }
 
@@ -198,8 +185,7 @@ fn copy_file(file: &File, target: &Path) -> io::Result<()> {
 /// Archives and Windows lose the execute bit, so a `#!` line counts as one.
 fn is_executable(file: &File) -> io::Result<bool> {
     let mut start = [0; 2];
-    Ok(file.metadata()?.permissions().mode() & 0o111 != 0
-        || (file.read_at(&mut start, 0)? == 2 && start == *b"#!"))
+    Ok(file.metadata()?.permissions().mode() & 0o111 != 0 || (file.read_at(&mut start, 0)? == 2 && start == *b"#!"))
 }
 
 /// The SHA-256 of a file that was just opened.

@@ -24,12 +24,8 @@ impl Copies {
 
     /// The name of everything in the `skills` folder.
     pub fn folders(&self) -> Vec<String> {
-        let entries =
-            self.root().and_then(|root| root.read_dir(SKILLS_FOLDER)).into_iter().flatten();
-        entries
-            .take(MAX_FOLDER_ENTRIES)
-            .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
-            .collect()
+        let entries = self.root().and_then(|root| root.read_dir(SKILLS_FOLDER)).into_iter().flatten();
+        entries.take(MAX_FOLDER_ENTRIES).filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect()
     }
 
     /// `None` if it is not a folder with a manifest.
@@ -39,9 +35,7 @@ impl Copies {
         if !file.metadata()?.is_dir() {
             return Ok(None);
         }
-        SkillFolder::new(Dir::from_std_file(file), Origin::Workspace, |name| {
-            self.follow(&path.join(name))
-        })
+        SkillFolder::new(Dir::from_std_file(file), Origin::Workspace, |name| self.follow(&path.join(name)))
     }
 
     pub fn fingerprint(&self, folder: &str) -> Option<String> {
@@ -71,14 +65,9 @@ impl Copies {
         let root = self.root()?;
         open_beneath(&root, path).or_else(|error| {
             let Ok(target) = root.read_link_contents(path) else { return Err(error) };
-            let inside = target
-                .strip_prefix(&self.workdir)
-                .ok()
-                .and_then(|rest| open_beneath(&root, rest).ok());
+            let inside = target.strip_prefix(&self.workdir).ok().and_then(|rest| open_beneath(&root, rest).ok());
             inside.ok_or_else(|| {
-                io::Error::other(
-                    "it is a link that leads nowhere or out of the workdir; copy the files in",
-                )
+                io::Error::other("it is a link that leads nowhere or out of the workdir; copy the files in")
             })
         })
     }

@@ -59,9 +59,7 @@ impl View<'_> {
             }
         }
         if mentions.all {
-            refreshed.extend(
-                self.sources.search().skills.keys().cloned().chain(self.records()?.into_keys()),
-            );
+            refreshed.extend(self.sources.search().skills.keys().cloned().chain(self.records()?.into_keys()));
         }
         let mut outcome = Ok(());
         if !wanted.is_empty() || !refreshed.is_empty() {
@@ -86,33 +84,18 @@ impl View<'_> {
 
     fn folders_for(&self, mentions: &Mentions) -> BTreeSet<String> {
         let mut found = self.sources.recent();
-        if mentions
-            .named
-            .iter()
-            .any(|name| !found.skills.contains_key(name) && !self.copies.has(name))
-        {
+        if mentions.named.iter().any(|name| !found.skills.contains_key(name) && !self.copies.has(name)) {
             found = self.sources.search();
         }
-        let mut folders: BTreeSet<_> = mentions
-            .siblings
-            .iter()
-            .filter(|name| found.skills.contains_key(*name))
-            .cloned()
-            .collect();
+        let mut folders: BTreeSet<_> =
+            mentions.siblings.iter().filter(|name| found.skills.contains_key(*name)).cloned().collect();
         for name in &mentions.named {
             if found.skills.contains_key(name) || self.copies.has(name) {
                 folders.insert(name.clone());
             } else {
                 // A program may add the rest of the name, as in `"skills/pdf-" + kind`.
-                let later = found
-                    .skills
-                    .range::<str, _>((Bound::Included(name.as_str()), Bound::Unbounded));
-                folders.extend(
-                    later
-                        .map(|(folder, _)| folder)
-                        .take_while(|folder| folder.starts_with(name))
-                        .cloned(),
-                );
+                let later = found.skills.range::<str, _>((Bound::Included(name.as_str()), Bound::Unbounded));
+                folders.extend(later.map(|(folder, _)| folder).take_while(|folder| folder.starts_with(name)).cloned());
             }
         }
         folders
@@ -168,9 +151,7 @@ impl<'a> Courier<'a> {
                 outcome
             }
         }
-        .with_context(|| {
-            format!("cannot deliver the skill {folder:?} to {}", self.view.skills_path().display())
-        })
+        .with_context(|| format!("cannot deliver the skill {folder:?} to {}", self.view.skills_path().display()))
     }
 
     /// Gives the fingerprint of what was copied, which the source may no longer have.
@@ -188,8 +169,7 @@ impl<'a> Courier<'a> {
     /// With nothing staged, this withdraws the copy.
     fn install(&self, folder: &str, staged: Option<String>, state: State) -> Result<()> {
         let View { store, id, copies, .. } = self.view;
-        let skills =
-            copies.create().context("it cannot be opened as a folder; remove what has its name")?;
+        let skills = copies.create().context("it cannot be opened as a folder; remove what has its name")?;
         let staging = Dir::open_ambient_dir(&self.staging, ambient_authority())?;
         let present = copies.fingerprint(folder).filter(|_| state == State::Outdated);
         let intended = staged.clone().or_else(|| present.clone());

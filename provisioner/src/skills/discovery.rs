@@ -18,8 +18,7 @@ const MAX_DEPTH: usize = 8;
 /// How many folders that are not skills are searched under one path.
 const MAX_PLAIN_FOLDERS: usize = 2_000;
 const MAX_SKILLS: usize = 20_000;
-const NEVER_ENTERED: [&str; 7] =
-    [".git", "node_modules", "__pycache__", "__MACOSX", ".venv", "venv", "site-packages"];
+const NEVER_ENTERED: [&str; 7] = [".git", "node_modules", "__pycache__", "__MACOSX", ".venv", "venv", "site-packages"];
 
 #[derive(PartialEq)]
 pub struct SourceSkill {
@@ -37,13 +36,9 @@ pub struct SourceSkill {
 
 impl SourceSkill {
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        let renamed = (self.name != self.home).then(|| {
-            format!("the name {:?} differs from its folder's, {:?}", self.name, self.home)
-        });
-        let shadowed = self
-            .shadowed
-            .iter()
-            .map(|path| format!("{} has the same name and is skipped", path.display()));
+        let renamed = (self.name != self.home)
+            .then(|| format!("the name {:?} differs from its folder's, {:?}", self.name, self.home));
+        let shadowed = self.shadowed.iter().map(|path| format!("{} has the same name and is skipped", path.display()));
         renamed.into_iter().chain(shadowed)
     }
 }
@@ -100,33 +95,21 @@ struct Place {
 
 impl Search<'_> {
     fn search_under(&mut self, path: &Path) {
-        let names_manifest =
-            path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(MANIFEST));
+        let names_manifest = path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(MANIFEST));
         let root = path.parent().filter(|_| names_manifest).unwrap_or(path);
         let mut queue = VecDeque::new();
         match self.host.resolve(root) {
-            Ok(resolved) if resolved.is_dir() => {
-                queue.push_back(Place { path: root.into(), resolved, depth: 0 })
-            }
-            Ok(_) => {
-                self.skip(root, "it is not a folder; name a skill's folder or a folder of skills")
-            }
+            Ok(resolved) if resolved.is_dir() => queue.push_back(Place { path: root.into(), resolved, depth: 0 }),
+            Ok(_) => self.skip(root, "it is not a folder; name a skill's folder or a folder of skills"),
             Err(error) => self.skip(root, format!("cannot open it: {error}")),
         }
         let mut plain_folders = 0;
         while let Some(place) = queue.pop_front() {
-            if plain_folders > MAX_PLAIN_FOLDERS
-                || self.skills.len() + self.skipped.len() >= MAX_SKILLS
-            {
-                let limits = format!(
-                    "{MAX_PLAIN_FOLDERS} folders that are not skills or {MAX_SKILLS} that are"
-                );
+            if plain_folders > MAX_PLAIN_FOLDERS || self.skills.len() + self.skipped.len() >= MAX_SKILLS {
+                let limits = format!("{MAX_PLAIN_FOLDERS} folders that are not skills or {MAX_SKILLS} that are");
                 return self.skip(
                     &place.path,
-                    format!(
-                        "the search of {} stopped here, after {limits}; name a narrower folder",
-                        root.display()
-                    ),
+                    format!("the search of {} stopped here, after {limits}; name a narrower folder", root.display()),
                 );
             }
             if !self.visited.insert(place.resolved.clone()) {
@@ -141,9 +124,7 @@ impl Search<'_> {
                     }
                 }
                 Ok(None) => {}
-                Err(error) => {
-                    self.skip(&place.path, format!("cannot open it or its {MANIFEST}: {error}"))
-                }
+                Err(error) => self.skip(&place.path, format!("cannot open it or its {MANIFEST}: {error}")),
             }
         }
     }
@@ -155,33 +136,23 @@ impl Search<'_> {
             children.push((entry.file_name(), entry.file_type()?));
         }
         if children.len() > MAX_FOLDER_ENTRIES {
-            return Err(io::Error::other(format!(
-                "it has over {MAX_FOLDER_ENTRIES} entries; name a narrower folder"
-            )));
+            return Err(io::Error::other(format!("it has over {MAX_FOLDER_ENTRIES} entries; name a narrower folder")));
         }
         children.sort_unstable_by(|(left, _), (right, _)| left.cmp(right));
         for (name, kind) in children {
             if NEVER_ENTERED.iter().any(|never| name == *never) {
                 continue;
             }
-            let child = Place {
-                path: parent.path.join(&name),
-                resolved: parent.resolved.join(&name),
-                depth: parent.depth + 1,
-            };
+            let child =
+                Place { path: parent.path.join(&name), resolved: parent.resolved.join(&name), depth: parent.depth + 1 };
             if kind.is_dir() {
                 queue.push_back(child);
             } else if kind.is_symlink() {
                 match self.host.resolve(&child.resolved) {
-                    Ok(resolved) if resolved.is_dir() => {
-                        queue.push_back(Place { resolved, ..child })
-                    }
+                    Ok(resolved) if resolved.is_dir() => queue.push_back(Place { resolved, ..child }),
                     Ok(_) => {}
                     Err(error) if error.kind() == ErrorKind::NotFound => {
-                        self.skip(
-                            &child.path,
-                            "it is a link to something that does not exist; mend or remove it",
-                        );
+                        self.skip(&child.path, "it is a link to something that does not exist; mend or remove it");
                     }
                     Err(error) => self.skip(&child.path, error.to_string()),
                 }
@@ -197,15 +168,11 @@ impl Search<'_> {
                 return self.skip(&path.join(&folder.manifest_name), format!("{error:#}"));
             }
         };
-        let home = one_line(
-            &path.file_name().or(resolved.file_name()).unwrap_or_default().to_string_lossy(),
-        );
+        let home = one_line(&path.file_name().or(resolved.file_name()).unwrap_or_default().to_string_lossy());
         let name = header.name.clone().unwrap_or_else(|| home.clone());
         if let Some(&winner) = self.by_name.get(&name) {
-            let reason = format!(
-                "the name {name:?} is taken by {}; rename one of them",
-                self.skills[winner].path.display()
-            );
+            let reason =
+                format!("the name {name:?} is taken by {}; rename one of them", self.skills[winner].path.display());
             self.skip(&path.join(&folder.manifest_name), reason);
             return self.skills[winner].shadowed.push(path);
         }

@@ -24,8 +24,7 @@ pub const SCHEME: &str = "skill://";
 /// What every host must accept of one skill.
 const MAX_FILES: usize = 512;
 const MAX_BYTES: u64 = 16 << 20;
-const ESCAPED: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
 
 fn uri(folder: &str, path: &Path) -> String {
     let whole = Path::new(folder).join(path);
@@ -37,16 +36,12 @@ pub fn parse_uri(uri: &str) -> Result<(String, PathBuf), NotFound> {
     let parse = || {
         let mut names = uri.strip_prefix(SCHEME)?.trim_end_matches('/').split('/').map(|segment| {
             let name: Vec<u8> = percent_decode_str(segment).collect();
-            let is_name = !matches!(&name[..], b"" | b"." | b"..")
-                && !name.contains(&b'/')
-                && !name.contains(&0);
+            let is_name = !matches!(&name[..], b"" | b"." | b"..") && !name.contains(&b'/') && !name.contains(&0);
             is_name.then(|| OsString::from_vec(name))
         });
         Some((names.next()??.into_string().ok()?, names.collect::<Option<_>>()?))
     };
-    parse().ok_or_else(|| {
-        NotFound(format!("{:?} is not of the form {SCHEME}<name>/<path>", shorten(uri, 200)))
-    })
+    parse().ok_or_else(|| NotFound(format!("{:?} is not of the form {SCHEME}<name>/<path>", shorten(uri, 200))))
 }
 
 /// A skill's entry in `resources/list`.
@@ -71,8 +66,7 @@ pub fn child_resource(open: &OpenSkill, parent: &Path, name: &str) -> Option<Val
         open.files.open_file(&path).ok()?;
         mime_type(&path)
     };
-    let mut resource =
-        json!({ "uri": uri(&open.skill.folder, &path), "name": name.trim_end_matches('/') });
+    let mut resource = json!({ "uri": uri(&open.skill.folder, &path), "name": name.trim_end_matches('/') });
     if let Some(mime_type) = mime_type {
         resource["mimeType"] = mime_type.into();
     }
@@ -96,24 +90,22 @@ pub fn entry(open: &OpenSkill) -> Result<Value> {
         let size = file.metadata()?.len();
         total += size;
         ensure!(total <= MAX_BYTES, "it has over {} MiB", MAX_BYTES >> 20);
-        resources.push(json!({ "uri": uri(folder, path), "digest": format!("sha256:{}", hex(&digest(&file)?)), "size": size }));
+        resources.push(
+            json!({ "uri": uri(folder, path), "digest": format!("sha256:{}", hex(&digest(&file)?)), "size": size }),
+        );
     }
-    let text = String::from_utf8(read_whole(open.files.manifest())?)
-        .ok()
-        .filter(|text| text.starts_with("---"));
+    let text = String::from_utf8(read_whole(open.files.manifest())?).ok().filter(|text| text.starts_with("---"));
     let Some(text) = text.map(|text| text.replace("\r\n", "\n")) else {
         bail!("its {MANIFEST} is not UTF-8 that begins with `---`");
     };
     let document = Document::parse(&text).map_err(anyhow::Error::msg)?;
     ensure!(document.repairs.is_empty(), "{}", document.repairs.join("; "));
-    let entry = json!({ "uri": uri(folder, MANIFEST.as_ref()), "frontmatter": document.fields, "resources": resources });
+    let entry =
+        json!({ "uri": uri(folder, MANIFEST.as_ref()), "frontmatter": document.fields, "resources": resources });
     let checked: rmcp::model::Skill = serde_json::from_value(entry.clone())?;
     checked.validate()?;
     let length = checked.frontmatter.description.trim().chars().count();
-    ensure!(
-        length <= MAX_DESCRIPTION_CHARS,
-        "its description is over {MAX_DESCRIPTION_CHARS} characters"
-    );
+    ensure!(length <= MAX_DESCRIPTION_CHARS, "its description is over {MAX_DESCRIPTION_CHARS} characters");
     Ok(entry)
 }
 
@@ -129,11 +121,7 @@ pub fn content(uri: &str, path: &Path, file: &File) -> Result<Value> {
 
 fn read_whole(file: &File) -> Result<Vec<u8>> {
     let size = file.metadata()?.len();
-    ensure!(
-        size <= MAX_BYTES,
-        "it is over {} MiB; page through it with the `read` tool",
-        MAX_BYTES >> 20
-    );
+    ensure!(size <= MAX_BYTES, "it is over {} MiB; page through it with the `read` tool", MAX_BYTES >> 20);
     Ok(read_start(file, size)?)
 }
 

@@ -30,10 +30,7 @@ impl Stamp {
     /// `None` while the last change is so recent that another could follow with the same times.
     /// Take it before reading the file.
     pub fn of(metadata: &Metadata) -> Option<Self> {
-        let changed = Duration::new(
-            metadata.ctime().try_into().ok()?,
-            metadata.ctime_nsec().try_into().ok()?,
-        );
+        let changed = Duration::new(metadata.ctime().try_into().ok()?, metadata.ctime_nsec().try_into().ok()?);
         is_settled(changed, SystemTime::UNIX_EPOCH.elapsed().ok()?).then(|| Self {
             inode: metadata.ino(),
             device: metadata.dev(),

@@ -17,8 +17,7 @@ const MAX_SHOWN_NAMES: usize = 500;
 /// Never blocks on a pipe, nor adopts a terminal.
 pub const OPEN_FLAGS: i32 = libc::O_NONBLOCK | libc::O_NOCTTY;
 /// Left behind by running or browsing a skill. These are not delivered, and are no edit.
-const LITTER: [&str; 5] =
-    ["__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"];
+const LITTER: [&str; 5] = ["__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Origin {
@@ -44,22 +43,15 @@ impl Node {
                     size <= MAX_SKILL_BYTES,
                     "{name} has {size} bytes, too many for a skill's file; look into it with a command"
                 );
-                View::of(file.take(size), &name, size, window)
-                    .with_context(|| format!("cannot read {name}"))
+                View::of(file.take(size), &name, size, window).with_context(|| format!("cannot read {name}"))
             }
             Self::Folder(names) => {
                 let first = (window.offset as usize).saturating_sub(1).min(names.len());
-                let limit = if window.limit == 0 {
-                    MAX_SHOWN_NAMES
-                } else {
-                    MAX_SHOWN_NAMES.min(window.limit as usize)
-                };
+                let limit =
+                    if window.limit == 0 { MAX_SHOWN_NAMES } else { MAX_SHOWN_NAMES.min(window.limit as usize) };
                 let end = names.len().min(first + limit);
-                let mut text = format!(
-                    "{name} is a folder with {} entries:\n{}",
-                    names.len(),
-                    names[first..end].join("\n")
-                );
+                let mut text =
+                    format!("{name} is a folder with {} entries:\n{}", names.len(), names[first..end].join("\n"));
                 if end < names.len() {
                     text += &format!("\n[Go on with offset {}.]", end + 1);
                 }
@@ -79,20 +71,14 @@ pub struct SkillFolder {
 
 impl SkillFolder {
     /// `None` if `dir` has no manifest. `follow` opens one that is a link out of the folder.
-    pub fn new(
-        dir: Dir,
-        origin: Origin,
-        follow: impl FnOnce(&OsStr) -> io::Result<File>,
-    ) -> io::Result<Option<Self>> {
+    pub fn new(dir: Dir, origin: Origin, follow: impl FnOnce(&OsStr) -> io::Result<File>) -> io::Result<Option<Self>> {
         if let Ok(manifest) = open_regular(&dir, MANIFEST.as_ref()) {
             return Ok(Some(Self { dir, origin, manifest_name: MANIFEST.into(), manifest }));
         }
-        let names =
-            dir.entries()?.take(MAX_FOLDER_ENTRIES).flatten().map(|entry| entry.file_name());
+        let names = dir.entries()?.take(MAX_FOLDER_ENTRIES).flatten().map(|entry| entry.file_name());
         let spellings = names.filter(|name| name.eq_ignore_ascii_case(MANIFEST));
         let Some(manifest_name) = spellings.min() else { return Ok(None) };
-        let manifest = open_regular(&dir, manifest_name.as_ref())
-            .or_else(|_| regular(follow(&manifest_name)?))?;
+        let manifest = open_regular(&dir, manifest_name.as_ref()).or_else(|_| regular(follow(&manifest_name)?))?;
         Ok(Some(Self { dir, origin, manifest_name, manifest }))
     }
 
@@ -103,8 +89,7 @@ impl SkillFolder {
     /// Whether a file or folder with this name is no part of the skill.
     pub(super) fn ignores(&self, name: &OsStr) -> bool {
         // A source's repository may hold credentials; one that the sandbox made is its work.
-        LITTER.iter().any(|litter| name == *litter)
-            || (name == ".git" && self.origin == Origin::Source)
+        LITTER.iter().any(|litter| name == *litter) || (name == ".git" && self.origin == Origin::Source)
     }
 
     pub fn open_file(&self, path: &Path) -> io::Result<File> {
@@ -127,8 +112,7 @@ impl SkillFolder {
         if let Node::Folder(names) = &mut node {
             names.retain(|name| !self.ignores(name.trim_end_matches('/').as_ref()));
             if path.as_os_str().is_empty()
-                && let Some(name) =
-                    names.iter_mut().find(|name| self.manifest_name == name.as_str())
+                && let Some(name) = names.iter_mut().find(|name| self.manifest_name == name.as_str())
             {
                 *name = MANIFEST.into();
             }
@@ -137,11 +121,7 @@ impl SkillFolder {
     }
 
     fn refuse_ignored(&self, path: &Path) -> io::Result<()> {
-        if path.iter().any(|name| self.ignores(name)) {
-            Err(ErrorKind::NotFound.into())
-        } else {
-            Ok(())
-        }
+        if path.iter().any(|name| self.ignores(name)) { Err(ErrorKind::NotFound.into()) } else { Ok(()) }
     }
 }
 
@@ -154,11 +134,7 @@ fn open_regular(dir: &Dir, path: &Path) -> io::Result<File> {
 }
 
 fn regular(file: File) -> io::Result<File> {
-    if file.metadata()?.is_file() {
-        Ok(file)
-    } else {
-        Err(io::Error::other("it is not a regular file"))
-    }
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
 }
 
 pub fn open_node(dir: &Dir, path: &Path) -> io::Result<Node> {

@@ -19,17 +19,14 @@ pub struct Document<'a> {
 impl<'a> Document<'a> {
     /// `text` has `\n` for its line ends.
     pub fn parse(text: &'a str) -> Result<Self, String> {
-        let fences =
-            lines(text).take(MAX_PREAMBLE_LINES).filter(|(_, line)| is_fence(line.trim_start()));
+        let fences = lines(text).take(MAX_PREAMBLE_LINES).filter(|(_, line)| is_fence(line.trim_start()));
         for (start, fence) in fences {
             let mut document = Self::after_fence(&text[start + fence.len()..])?;
             if start > 0 {
                 if document.field("name").or(document.field("description")).is_none() {
                     continue;
                 }
-                document
-                    .repairs
-                    .push("the first line is not `---`; what precedes it is ignored".into());
+                document.repairs.push("the first line is not `---`; what precedes it is ignored".into());
             }
             return Ok(document);
         }
@@ -39,17 +36,13 @@ impl<'a> Document<'a> {
     fn after_fence(rest: &'a str) -> Result<Self, String> {
         let mut repairs = Vec::new();
         let end_at = |is_end: fn(&str) -> bool| {
-            lines(rest)
-                .take_while(|(start, _)| *start <= MAX_FRONT_MATTER_BYTES)
-                .find(|(_, line)| is_end(line))
+            lines(rest).take_while(|(start, _)| *start <= MAX_FRONT_MATTER_BYTES).find(|(_, line)| is_end(line))
         };
         let (yaml, body) = match end_at(|line| is_fence(line) || line.trim_end() == "...") {
             Some((start, fence)) => (&rest[..start], &rest[start + fence.len()..]),
             None => {
                 repairs.push("the front matter is never closed; add a `---` line after it".into());
-                let end = end_at(|line| {
-                    line.trim().is_empty() || line.trim() == "---" || line.starts_with('#')
-                });
+                let end = end_at(|line| line.trim().is_empty() || line.trim() == "---" || line.starts_with('#'));
                 rest.split_at(end.map_or(rest.len(), |(start, _)| start))
             }
         };
@@ -60,9 +53,7 @@ impl<'a> Document<'a> {
             ));
         }
         let fields = yaml::parse(yaml).unwrap_or_else(|complaint| {
-            repairs.push(format!(
-                "the front matter is not valid YAML ({complaint}), so each field was read by itself"
-            ));
+            repairs.push(format!("the front matter is not valid YAML ({complaint}), so each field was read by itself"));
             entries(yaml).iter().map(|entry| (entry.key.to_owned(), entry.value())).collect()
         });
         Ok(Self { fields, body, repairs, yaml })
@@ -70,9 +61,7 @@ impl<'a> Document<'a> {
 
     /// The field called `key`, in any letter case and with `_` for `-`.
     pub fn field(&self, key: &str) -> Option<&Value> {
-        let respelled = || {
-            self.fields.iter().find(|(given, _)| is_spelling_of(given, key)).map(|(_, value)| value)
-        };
+        let respelled = || self.fields.iter().find(|(given, _)| is_spelling_of(given, key)).map(|(_, value)| value);
         self.fields.get(key).or_else(respelled).filter(|value| !value.is_null())
     }
 
@@ -81,8 +70,7 @@ impl<'a> Document<'a> {
         let text = match self.field(key)? {
             Value::String(text) => text.clone(),
             other => {
-                let typed =
-                    entries(self.yaml).into_iter().rfind(|entry| is_spelling_of(entry.key, key));
+                let typed = entries(self.yaml).into_iter().rfind(|entry| is_spelling_of(entry.key, key));
                 typed.map_or_else(|| other.to_string(), |entry| entry.as_typed())
             }
         };
@@ -96,8 +84,7 @@ fn is_spelling_of(given: &str, key: &str) -> bool {
 
 /// Each line, with its end, and where it starts.
 fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    text.split_inclusive('\n')
-        .scan(0, |next, line| Some((std::mem::replace(next, *next + line.len()), line)))
+    text.split_inclusive('\n').scan(0, |next, line| Some((std::mem::replace(next, *next + line.len()), line)))
 }
 
 fn is_fence(line: &str) -> bool {
@@ -113,13 +100,11 @@ struct Entry<'a> {
 fn entries(yaml: &str) -> Vec<Entry<'_>> {
     let mut entries = Vec::new();
     for line in yaml.split_inclusive('\n').filter(|line| !line.starts_with('#')) {
-        let keyed = line.split_once([':', '：']).map(|(key, rest)| (key.trim_end(), rest)).filter(
-            |(key, rest)| {
-                key.starts_with(char::is_alphabetic)
-                    && key.chars().all(|letter| letter.is_alphanumeric() || "-_.".contains(letter))
-                    && !rest.starts_with("//")
-            },
-        );
+        let keyed = line.split_once([':', '：']).map(|(key, rest)| (key.trim_end(), rest)).filter(|(key, rest)| {
+            key.starts_with(char::is_alphabetic)
+                && key.chars().all(|letter| letter.is_alphanumeric() || "-_.".contains(letter))
+                && !rest.starts_with("//")
+        });
         match (keyed, entries.last_mut()) {
             (Some((key, rest)), _) => entries.push(Entry { key, rest: rest.into() }),
             (None, Some(entry)) => entry.rest.push_str(line),
@@ -141,8 +126,7 @@ impl Entry<'_> {
         let mut words = self.rest.split_whitespace().peekable();
         words.next_if(|word| matches!(*word, ">" | ">-" | ">+" | "|" | "|-" | "|+"));
         let text = words.collect::<Vec<_>>().join(" ");
-        let unquoted =
-            ['"', '\''].iter().find_map(|quote| text.strip_prefix(*quote)?.strip_suffix(*quote));
+        let unquoted = ['"', '\''].iter().find_map(|quote| text.strip_prefix(*quote)?.strip_suffix(*quote));
         unquoted.unwrap_or(&text).to_owned()
     }
 }

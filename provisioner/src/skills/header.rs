@@ -51,9 +51,8 @@ pub struct Header {
 impl Header {
     pub fn read(folder: &SkillFolder) -> Result<Arc<Self>> {
         let manifest = folder.manifest();
-        let parsed = HEADERS.get(manifest, |size| {
-            Ok(Self::parse(&Text::read(manifest, size.min(HEAD_BYTES))?).map(Arc::new))
-        });
+        let parsed =
+            HEADERS.get(manifest, |size| Ok(Self::parse(&Text::read(manifest, size.min(HEAD_BYTES))?).map(Arc::new)));
         let mut header = parsed.context("cannot read it")?.map_err(|reason| anyhow!(reason))?;
         let policy = folder.open_file(POLICY_FILE.as_ref());
         if policy.and_then(|file| policy_hides(&file)).unwrap_or(false) {
@@ -64,27 +63,22 @@ impl Header {
 
     fn parse(text: &Text) -> Result<Self, String> {
         let document = Document::parse(&text.content)?;
-        let description = document.text("description").ok_or(
-            "it has no description; add a `description:` line that says when to use the skill",
-        )?;
+        let description = document
+            .text("description")
+            .ok_or("it has no description; add a `description:` line that says when to use the skill")?;
         let name = document.text("name").map(|name| first_chars(&one_line(&name), MAX_NAME_CHARS));
         let mut warnings = document.repairs.clone();
         if text.is_guess {
-            warnings.push(
-                "it is not valid UTF-8, so some letters may be wrong; save it as UTF-8".into(),
-            );
+            warnings.push("it is not valid UTF-8, so some letters may be wrong; save it as UTF-8".into());
         }
         match &name {
             None => warnings.push("it has no `name`, so its folder's is used".into()),
-            Some(name) if !is_conforming_name(name) => warnings.push(format!(
-                "the name {name:?} should be 1 to 64 lower-case letters, digits and single hyphens"
-            )),
+            Some(name) if !is_conforming_name(name) => warnings
+                .push(format!("the name {name:?} should be 1 to 64 lower-case letters, digits and single hyphens")),
             Some(_) => {}
         }
         if description.trim().chars().count() > MAX_DESCRIPTION_CHARS {
-            warnings.push(format!(
-                "the description is over {MAX_DESCRIPTION_CHARS} characters; shorten it"
-            ));
+            warnings.push(format!("the description is over {MAX_DESCRIPTION_CHARS} characters; shorten it"));
         }
         let mut flag = |key: &str| {
             let flag = as_flag(document.field(key)?);
@@ -97,12 +91,8 @@ impl Header {
             name: name.filter(|name| !name.is_empty()),
             description: first_chars(&description, MAX_KEPT_CHARS),
             hidden: flag("disable-model-invocation").unwrap_or(false),
-            user_invocable: flag("user-invocable")
-                .or_else(|| flag("user-invokable"))
-                .unwrap_or(true),
-            argument_hint: document
-                .text("argument-hint")
-                .map(|hint| first_chars(&hint, MAX_NAME_CHARS)),
+            user_invocable: flag("user-invocable").or_else(|| flag("user-invokable")).unwrap_or(true),
+            argument_hint: document.text("argument-hint").map(|hint| first_chars(&hint, MAX_NAME_CHARS)),
             warnings,
         })
     }
@@ -126,10 +116,8 @@ fn as_flag(value: &Value) -> Option<bool> {
 }
 
 fn is_conforming_name(name: &str) -> bool {
-    let is_word = |word: &str| {
-        !word.is_empty()
-            && word.chars().all(|letter| letter.is_alphanumeric() && !letter.is_uppercase())
-    };
+    let is_word =
+        |word: &str| !word.is_empty() && word.chars().all(|letter| letter.is_alphanumeric() && !letter.is_uppercase());
     name.chars().count() <= 64 && name.split('-').all(is_word)
 }
 
@@ -140,8 +128,7 @@ pub fn is_folder_letter(letter: char) -> bool {
 
 /// The folder in which a skill called `name` is delivered: the name itself, wherever that is safe.
 pub fn folder_name(name: &str) -> String {
-    let words: Vec<_> =
-        name.split(|letter| !is_folder_letter(letter)).filter(|word| !word.is_empty()).collect();
+    let words: Vec<_> = name.split(|letter| !is_folder_letter(letter)).filter(|word| !word.is_empty()).collect();
     let joined = words.join("-");
     match shorten(joined.trim_start_matches(['.', '-']), MAX_FOLDER_NAME_BYTES) {
         "" => "skill".into(),

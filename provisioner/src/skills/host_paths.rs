@@ -20,16 +20,14 @@ pub struct HostPaths {
 
 impl HostPaths {
     pub fn new<'a>(writable: impl Iterator<Item = &'a PathBuf>) -> Self {
-        let mut writable: Vec<_> =
-            writable.map(|path| path.canonicalize().unwrap_or_else(|_| path.clone())).collect();
+        let mut writable: Vec<_> = writable.map(|path| path.canonicalize().unwrap_or_else(|_| path.clone())).collect();
         writable.sort();
         Self { writable }
     }
 
     /// `path` without links.
     pub fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
-        let mut pending: Vec<OsString> =
-            std::path::absolute(path)?.iter().rev().map(Into::into).collect();
+        let mut pending: Vec<OsString> = std::path::absolute(path)?.iter().rev().map(Into::into).collect();
         let mut resolved = PathBuf::new();
         let mut links = 0;
         let mut passed_writable_link = false;
@@ -67,10 +65,9 @@ impl HostPaths {
     /// Stays beneath a writable folder, where a link may have appeared since the path was resolved.
     fn open(&self, resolved: &Path) -> io::Result<File> {
         match self.split(resolved) {
-            Some((root, rest)) => open_beneath(
-                &Dir::open_ambient_dir(root, ambient_authority())?,
-                &Path::new(".").join(rest),
-            ),
+            Some((root, rest)) => {
+                open_beneath(&Dir::open_ambient_dir(root, ambient_authority())?, &Path::new(".").join(rest))
+            }
             None => File::options().read(true).custom_flags(OPEN_FLAGS).open(resolved),
         }
     }

@@ -32,19 +32,15 @@ const ARGUMENTS: &str = "$ARGUMENTS";
 pub fn render(open: &OpenSkill, arguments: Option<&str>) -> Result<String> {
     let manifest = open.files.manifest();
     let context = || format!("cannot read {}", open.base.join(MANIFEST).display());
-    let text = Text::read(manifest, manifest.metadata()?.len().min(MAX_READ_BYTES))
-        .with_context(context)?
-        .content;
+    let text = Text::read(manifest, manifest.metadata()?.len().min(MAX_READ_BYTES)).with_context(context)?.content;
     let body = Document::parse(&text).map_err(|reason| anyhow!(reason)).with_context(context)?.body;
     let mut shown = shorten(body, MAX_BODY_BYTES);
     let mut way_on = String::new();
     if shown.len() < body.len() {
         shown = shown.rfind('\n').map_or(shown, |end| &shown[..=end]);
         let line = text[..text.len() - body.len() + shown.len()].matches('\n').count() + 1;
-        way_on = format!(
-            "\n\n[The instructions go on: read {} with offset {line}.]",
-            open.base.join(MANIFEST).display()
-        );
+        way_on =
+            format!("\n\n[The instructions go on: read {} with offset {line}.]", open.base.join(MANIFEST).display());
     }
     let mut body = fill_placeholders(shown.trim_start_matches('\n').trim_end(), &open.base);
     if let Some(arguments) = arguments {
@@ -77,23 +73,14 @@ fn fill_placeholders(body: &str, base: &Path) -> String {
 fn fill_arguments(body: &str, arguments: &str) -> String {
     let uses = body.matches(ARGUMENTS).count();
     if uses == 0 || uses.saturating_mul(arguments.len()) > MAX_READ_BYTES as usize {
-        return if arguments.is_empty() {
-            body.into()
-        } else {
-            format!("{body}\n\nARGUMENTS: {arguments}")
-        };
+        return if arguments.is_empty() { body.into() } else { format!("{body}\n\nARGUMENTS: {arguments}") };
     }
     let mut parts = body.split(ARGUMENTS);
     let mut filled = parts.next().unwrap_or_default().to_owned();
     for part in parts {
-        let indexed = part.strip_prefix('[').and_then(|rest| rest.split_once(']')).and_then(
-            |(index, rest)| {
-                Some([
-                    arguments.split_whitespace().nth(index.parse().ok()?).unwrap_or_default(),
-                    rest,
-                ])
-            },
-        );
+        let indexed = part.strip_prefix('[').and_then(|rest| rest.split_once(']')).and_then(|(index, rest)| {
+            Some([arguments.split_whitespace().nth(index.parse().ok()?).unwrap_or_default(), rest])
+        });
         filled.extend(indexed.unwrap_or([arguments, part]));
     }
     filled
@@ -110,10 +97,7 @@ pub fn file_list(open: &OpenSkill) -> String {
     };
     for (count, path) in bundled.iter().enumerate() {
         if count == MAX_LISTED_FILES || list.len() > MAX_LIST_BYTES {
-            list += &format!(
-                "\n… and {} more; give a folder as `file` to list it.",
-                bundled.len() - count
-            );
+            list += &format!("\n… and {} more; give a folder as `file` to list it.", bundled.len() - count);
             break;
         }
         list += &format!("\n{}", path.display());

@@ -56,8 +56,7 @@ fn names_after(component: &str, text: &str, names: &mut BTreeSet<String>) -> boo
             continue;
         }
         let path = after.strip_prefix('/').unwrap_or_default();
-        let (name, rest) =
-            path.split_at(path.find(|letter| !is_folder_letter(letter)).unwrap_or(path.len()));
+        let (name, rest) = path.split_at(path.find(|letter| !is_folder_letter(letter)).unwrap_or(path.len()));
         if name == ".." && component == ".." {
             continue;
         }
@@ -120,11 +119,7 @@ mod tests {
         for (command, expected) in cases {
             let mentions = Mentions::in_operation(&[command]);
             let names: Vec<_> = mentions.named.union(&mentions.siblings).cloned().collect();
-            assert_eq!(
-                if mentions.all { "*".into() } else { names.join(" ") },
-                expected,
-                "{command}"
-            );
+            assert_eq!(if mentions.all { "*".into() } else { names.join(" ") }, expected, "{command}");
         }
     }
 }

@@ -6,10 +6,8 @@ use super::text::shorten;
 const MAX_QUERY_BYTES: usize = 1_000;
 const MAX_SUGGESTIONS: usize = 5;
 const NAME_WEIGHT: f64 = 3.0;
-const STOP_WORDS: [&str; 16] = [
-    "a", "an", "and", "for", "how", "i", "in", "is", "it", "me", "my", "of", "on", "the", "to",
-    "with",
-];
+const STOP_WORDS: [&str; 16] =
+    ["a", "an", "and", "for", "how", "i", "in", "is", "it", "me", "my", "of", "on", "the", "to", "with"];
 
 /// The skills that match any word of `query`, best first. Rare words and words in the name count for more.
 pub fn rank<'a>(skills: &[&'a Skill], query: &str) -> Vec<&'a Skill> {
@@ -18,18 +16,13 @@ pub fn rank<'a>(skills: &[&'a Skill], query: &str) -> Vec<&'a Skill> {
     if terms.iter().any(|term| !STOP_WORDS.contains(term)) {
         terms.retain(|term| !STOP_WORDS.contains(term));
     }
-    let texts: Vec<_> = skills
-        .iter()
-        .map(|skill| (skill.name.to_lowercase(), skill.header.description.to_lowercase()))
-        .collect();
-    let mut scores: Vec<_> =
-        texts.iter().map(|(name, _)| if *name == query { f64::INFINITY } else { 0.0 }).collect();
+    let texts: Vec<_> =
+        skills.iter().map(|skill| (skill.name.to_lowercase(), skill.header.description.to_lowercase())).collect();
+    let mut scores: Vec<_> = texts.iter().map(|(name, _)| if *name == query { f64::INFINITY } else { 0.0 }).collect();
     for term in terms {
         let strengths: Vec<_> = texts
             .iter()
-            .map(|(name, description)| {
-                NAME_WEIGHT * strength(term, name) + strength(term, description)
-            })
+            .map(|(name, description)| NAME_WEIGHT * strength(term, name) + strength(term, description))
             .collect();
         let matches = strengths.iter().filter(|strength| **strength > 0.0).count();
         let rarity = (1.0 + skills.len() as f64 / matches.max(1) as f64).ln();
@@ -38,8 +31,7 @@ pub fn rank<'a>(skills: &[&'a Skill], query: &str) -> Vec<&'a Skill> {
             *score += rarity * strength.sqrt();
         }
     }
-    let mut ranked: Vec<_> =
-        scores.into_iter().zip(skills).filter(|(score, _)| *score > 0.0).collect();
+    let mut ranked: Vec<_> = scores.into_iter().zip(skills).filter(|(score, _)| *score > 0.0).collect();
     ranked.sort_by(|(left, _), (right, _)| right.total_cmp(left));
     ranked.into_iter().map(|(_, skill)| *skill).collect()
 }
@@ -48,8 +40,7 @@ pub fn rank<'a>(skills: &[&'a Skill], query: &str) -> Vec<&'a Skill> {
 fn terms(query: &str) -> Vec<&str> {
     let mut terms: Vec<_> = query.split(is_word_break).filter(|word| !word.is_empty()).collect();
     for run in query.split(|letter| !is_unspaced(letter)) {
-        let bounds: Vec<_> =
-            run.char_indices().map(|(start, _)| start).chain([run.len()]).collect();
+        let bounds: Vec<_> = run.char_indices().map(|(start, _)| start).chain([run.len()]).collect();
         if bounds.len() == 2 {
             terms.push(run);
         }
@@ -62,15 +53,12 @@ fn terms(query: &str) -> Vec<&str> {
 
 /// 1 for the whole word, less for another form of it or a part of a longer one.
 fn strength(term: &str, text: &str) -> f64 {
-    let stems = ["ing", "ies", "ed", "es", "s", "e", "y"]
-        .iter()
-        .filter_map(|ending| term.strip_suffix(ending));
+    let stems = ["ing", "ies", "ed", "es", "s", "e", "y"].iter().filter_map(|ending| term.strip_suffix(ending));
     let stem = stems.filter(|stem| stem.len() >= 3).min_by_key(|stem| stem.len()).unwrap_or(term);
     let at = |start: usize| {
         let starts_word = text[..start].chars().next_back().is_none_or(is_word_break);
-        let is_whole = text[start..]
-            .strip_prefix(term)
-            .is_some_and(|rest| rest.chars().next().is_none_or(is_word_break));
+        let is_whole =
+            text[start..].strip_prefix(term).is_some_and(|rest| rest.chars().next().is_none_or(is_word_break));
         match (starts_word, is_whole) {
             _ if term.starts_with(is_unspaced) => 1.0,
             (true, true) => 1.0,
@@ -102,24 +90,13 @@ pub fn suggest(skills: &[Skill], wanted: &str) -> String {
             strsim::normalized_damerau_levenshtein(&wanted, &skill.name.to_lowercase())
         }
     };
-    let mut alike: Vec<_> = visible
-        .iter()
-        .map(|skill| (likeness(skill), *skill))
-        .filter(|(score, _)| *score >= 0.5)
-        .collect();
+    let mut alike: Vec<_> =
+        visible.iter().map(|skill| (likeness(skill), *skill)).filter(|(score, _)| *score >= 0.5).collect();
     alike.sort_by(|(left, _), (right, _)| right.total_cmp(left));
-    let close = if alike.is_empty() {
-        rank(&visible, &wanted)
-    } else {
-        alike.into_iter().map(|(_, skill)| skill).collect()
-    };
+    let close =
+        if alike.is_empty() { rank(&visible, &wanted) } else { alike.into_iter().map(|(_, skill)| skill).collect() };
     let names = |skills: &[&Skill]| {
-        skills
-            .iter()
-            .take(MAX_SUGGESTIONS)
-            .map(|skill| skill.name.as_str())
-            .collect::<Vec<_>>()
-            .join(", ")
+        skills.iter().take(MAX_SUGGESTIONS).map(|skill| skill.name.as_str()).collect::<Vec<_>>().join(", ")
     };
     match visible.len() {
         0 => "This workspace has no other skills.".into(),

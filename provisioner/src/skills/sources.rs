@@ -35,8 +35,7 @@ struct LastSearch {
 impl Sources {
     /// Reads nothing yet.
     pub fn new(config: &Config) -> Self {
-        let mounts =
-            config.sandbox.mounts.iter().filter(|mount| mount.writable).map(|mount| &mount.source);
+        let mounts = config.sandbox.mounts.iter().filter(|mount| mount.writable).map(|mount| &mount.source);
         Self {
             paths: config.skills.paths.clone(),
             state_dir: config.state_dir.clone(),
@@ -82,10 +81,7 @@ impl Sources {
     pub(super) fn recent(&self) -> Arc<Found> {
         let roots = self.root_stamps();
         let last = self.last_search.lock();
-        let found = last
-            .as_ref()
-            .filter(|last| roots.is_some() && last.roots == roots)
-            .map(|last| last.found.clone());
+        let found = last.as_ref().filter(|last| roots.is_some() && last.roots == roots).map(|last| last.found.clone());
         drop(last);
         found.unwrap_or_else(|| self.search())
     }
@@ -94,8 +90,8 @@ impl Sources {
     pub(super) fn open(&self, folder: &str) -> Option<(Arc<SourceSkill>, SkillFolder)> {
         let unchanged = self.recent().skills.get(folder).and_then(|skill| {
             let files = self.files_of(skill)?;
-            let is_same = Header::read(&files).ok()? == skill.header
-                && self.host().resolve(&skill.path).ok()? == skill.resolved;
+            let is_same =
+                Header::read(&files).ok()? == skill.header && self.host().resolve(&skill.path).ok()? == skill.resolved;
             is_same.then(|| (skill.clone(), files))
         });
         unchanged.or_else(|| {
@@ -114,9 +110,7 @@ impl Sources {
 
     /// `None` if one changed too recently to tell. A missing path has no stamp.
     fn root_stamps(&self) -> Option<Vec<Option<Stamp>>> {
-        let stamp = |path: &PathBuf| {
-            path.metadata().map_or(Some(None), |metadata| Stamp::of(&metadata).map(Some))
-        };
+        let stamp = |path: &PathBuf| path.metadata().map_or(Some(None), |metadata| Stamp::of(&metadata).map(Some));
         self.paths.iter().map(stamp).collect()
     }
 }
@@ -134,11 +128,7 @@ fn log_new_problems(found: &Found, previous: Option<&Found>) {
 
 fn problems(found: &Found) -> impl Iterator<Item = String> {
     let warnings = found.skills.values().flat_map(|skill| {
-        skill
-            .header
-            .warnings
-            .iter()
-            .map(|warning| format!("skill {}: {warning}", skill.path.display()))
+        skill.header.warnings.iter().map(|warning| format!("skill {}: {warning}", skill.path.display()))
     });
     found.skipped.iter().map(ToString::to_string).chain(warnings)
 }

@@ -32,9 +32,7 @@ pub fn state(
                 return State::Copy;
             }
             match copy() {
-                Some(copy) if record.covers(&copy) && source.as_ref() != Some(&copy) => {
-                    State::Outdated
-                }
+                Some(copy) if record.covers(&copy) && source.as_ref() != Some(&copy) => State::Outdated,
                 _ => State::Copy,
             }
         }
@@ -69,15 +67,9 @@ mod tests {
             (["a", "", "", "x"], Copy, "made in the sandbox, then a source appeared"),
         ];
         for (given, expected, story) in cases {
-            let [source, delivered, intended, copy] =
-                given.map(|text| (!text.is_empty()).then(|| text.to_owned()));
-            let record = (delivered.is_some() || intended.is_some())
-                .then_some(Delivery { delivered, intended });
-            assert_eq!(
-                state(|| source, record.as_ref(), copy.map(|copy| || Some(copy))),
-                expected,
-                "{story}"
-            );
+            let [source, delivered, intended, copy] = given.map(|text| (!text.is_empty()).then(|| text.to_owned()));
+            let record = (delivered.is_some() || intended.is_some()).then_some(Delivery { delivered, intended });
+            assert_eq!(state(|| source, record.as_ref(), copy.map(|copy| || Some(copy))), expected, "{story}");
         }
     }
 }

@@ -27,16 +27,10 @@ impl Text {
             _ => None,
         };
         // A letter that is cut in two at the very end is no sign of another encoding.
-        let is_guess = utf16.is_none()
-            && str::from_utf8(&stored).is_err_and(|error| error.error_len().is_some());
+        let is_guess = utf16.is_none() && str::from_utf8(&stored).is_err_and(|error| error.error_len().is_some());
         let is_legacy = is_guess && stored.utf8_chunks().all(|chunk| chunk.valid().is_ascii());
-        let (text, ..) =
-            utf16.unwrap_or(if is_legacy { WINDOWS_1252 } else { UTF_8 }).decode(&stored);
-        let content = if text.contains('\r') {
-            text.replace("\r\n", "\n").replace('\r', "\n")
-        } else {
-            text.into()
-        };
+        let (text, ..) = utf16.unwrap_or(if is_legacy { WINDOWS_1252 } else { UTF_8 }).decode(&stored);
+        let content = if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into() };
         Ok(Self { content, is_guess })
     }
 }

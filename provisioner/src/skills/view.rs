@@ -67,17 +67,8 @@ impl Skill {
     }
 
     fn of_copy(folder: &str, header: Arc<Header>, source: Option<&Arc<SourceSkill>>) -> Self {
-        let name = header
-            .name
-            .clone()
-            .or(source.map(|source| source.name.clone()))
-            .unwrap_or_else(|| one_line(folder));
-        Self {
-            source: source.filter(|source| source.name == name).cloned(),
-            name,
-            folder: folder.into(),
-            header,
-        }
+        let name = header.name.clone().or(source.map(|source| source.name.clone())).unwrap_or_else(|| one_line(folder));
+        Self { source: source.filter(|source| source.name == name).cloned(), name, folder: folder.into(), header }
     }
 }
 
@@ -106,15 +97,10 @@ impl<'a> View<'a> {
         let copies: BTreeSet<_> = self.copies.folders().into_iter().collect();
         let found = self.sources.search();
         let mut listing = Listing { skills: Vec::new(), skipped: found.skipped.clone() };
-        for folder in found
-            .skills
-            .keys()
-            .chain(copies.iter().filter(|folder| !found.skills.contains_key(*folder)))
-        {
+        for folder in found.skills.keys().chain(copies.iter().filter(|folder| !found.skills.contains_key(*folder))) {
             let source = found.skills.get(folder);
-            let copy = copies
-                .contains(folder)
-                .then(|| self.read_copy(folder).map(|copy| copy.map(|(header, _)| header)));
+            let copy =
+                copies.contains(folder).then(|| self.read_copy(folder).map(|copy| copy.map(|(header, _)| header)));
             if let (Some(source), Some(Ok(Some(header)))) = (source, &copy)
                 && source.header == *header
             {
@@ -127,14 +113,9 @@ impl<'a> View<'a> {
                 (State::Undelivered | State::Outdated, _) => {
                     listing.skills.extend(source.map(|source| Skill::of_source(folder, source)));
                 }
-                (State::Copy, Some(Ok(Some(header)))) => {
-                    listing.skills.push(Skill::of_copy(folder, header, source))
-                }
+                (State::Copy, Some(Ok(Some(header)))) => listing.skills.push(Skill::of_copy(folder, header, source)),
                 (State::Copy, Some(Err(error))) => {
-                    listing.skipped.push(Skipped {
-                        path: self.copies.host_path(folder),
-                        reason: format!("{error:#}"),
-                    });
+                    listing.skipped.push(Skipped { path: self.copies.host_path(folder), reason: format!("{error:#}") });
                 }
                 (State::Copy | State::Deleted, _) => {}
             }
@@ -146,9 +127,7 @@ impl<'a> View<'a> {
     /// A skill that was copied in the sandbox keeps the original's `name` at first, and goes by its folder's.
     fn settle_names(&self, listing: &mut Listing) {
         if listing.skills.iter().any(|skill| skill.source.is_none()) {
-            listing
-                .skills
-                .sort_by_cached_key(|skill| (skill.folder != skill.name, skill.source.is_none()));
+            listing.skills.sort_by_cached_key(|skill| (skill.folder != skill.name, skill.source.is_none()));
             let mut taken = HashSet::new();
             listing.skills.retain_mut(|skill| {
                 if taken.contains(&skill.name) {
@@ -157,9 +136,7 @@ impl<'a> View<'a> {
                 let is_free = taken.insert(skill.name.clone());
                 if !is_free {
                     let reason = format!("the name {:?} is taken; rename it", skill.name);
-                    listing
-                        .skipped
-                        .push(Skipped { path: self.copies.host_path(&skill.folder), reason });
+                    listing.skipped.push(Skipped { path: self.copies.host_path(&skill.folder), reason });
                 }
                 is_free
             });
@@ -176,24 +153,17 @@ impl<'a> View<'a> {
         };
         let listing = self.list()?;
         let wanted = name.trim().trim_start_matches(['/', '$']).to_lowercase();
-        let first =
-            |is_match: &dyn Fn(&Skill) -> bool| listing.skills.iter().find(|skill| is_match(skill));
+        let first = |is_match: &dyn Fn(&Skill) -> bool| listing.skills.iter().find(|skill| is_match(skill));
         let found = first(&|skill| skill.name == name)
             .or_else(|| first(&|skill| skill.name.to_lowercase() == wanted))
             .or_else(|| {
-                first(&|skill| {
-                    skill
-                        .source
-                        .as_ref()
-                        .is_some_and(|source| skill.folder == name || source.home == name)
-                })
+                first(&|skill| skill.source.as_ref().is_some_and(|source| skill.folder == name || source.home == name))
             });
         if let Some(skill) = found {
             return Ok(OpenSkill { skill: skill.clone(), ..self.open(&skill.folder)? });
         }
-        let is_it = |path: &Path| {
-            path.ends_with(&folder) || path.parent().is_some_and(|parent| parent.ends_with(&folder))
-        };
+        let is_it =
+            |path: &Path| path.ends_with(&folder) || path.parent().is_some_and(|parent| parent.ends_with(&folder));
         let cause = match (listing.skipped.iter().find(|skipped| is_it(&skipped.path)), direct) {
             (Some(skipped), _) => {
                 format!("the skill {folder:?} cannot be loaded: {}", skipped.reason)
@@ -219,24 +189,22 @@ impl<'a> View<'a> {
         let missing = || NotFound(format!("there is no skill in {}", base.display()));
         let record = self.record(folder)?;
         let source = LazyCell::new(|| self.sources.open(folder));
-        let (skill, files, host_path) = match self
-            .state_of(folder, record.as_ref(), || source.as_ref().map(|(_, files)| files))
-        {
-            State::Deleted => bail!(missing()),
-            State::Copy => {
-                let copy = self
-                    .read_copy(folder)
-                    .map_err(|error| NotFound(format!("{}: {error:#}", base.display())))?;
-                let (header, files) = copy.ok_or_else(missing)?;
-                let source = record.and_then(|_| source.as_ref().map(|(source, _)| source));
-                (Skill::of_copy(folder, header, source), files, self.copies.host_path(folder))
-            }
-            State::Undelivered | State::Outdated => {
-                let (source, _) = source.as_ref().ok_or_else(missing)?;
-                let files = self.sources.files_of(source).ok_or_else(missing)?;
-                (Skill::of_source(folder, source), files, source.path.clone())
-            }
-        };
+        let (skill, files, host_path) =
+            match self.state_of(folder, record.as_ref(), || source.as_ref().map(|(_, files)| files)) {
+                State::Deleted => bail!(missing()),
+                State::Copy => {
+                    let copy =
+                        self.read_copy(folder).map_err(|error| NotFound(format!("{}: {error:#}", base.display())))?;
+                    let (header, files) = copy.ok_or_else(missing)?;
+                    let source = record.and_then(|_| source.as_ref().map(|(source, _)| source));
+                    (Skill::of_copy(folder, header, source), files, self.copies.host_path(folder))
+                }
+                State::Undelivered | State::Outdated => {
+                    let (source, _) = source.as_ref().ok_or_else(missing)?;
+                    let files = self.sources.files_of(source).ok_or_else(missing)?;
+                    (Skill::of_source(folder, source), files, source.path.clone())
+                }
+            };
         Ok(OpenSkill { skill, files, base, host_path })
     }
 
@@ -257,8 +225,7 @@ impl<'a> View<'a> {
             Err(_) => {
                 let source = LazyCell::new(|| self.sources.open(folder));
                 let source = || source.as_ref().map(|(_, files)| files);
-                self.sources.is_empty()
-                    || self.state_of(folder, self.record(folder)?.as_ref(), source) == State::Copy
+                self.sources.is_empty() || self.state_of(folder, self.record(folder)?.as_ref(), source) == State::Copy
             }
         };
         if is_copy {
@@ -272,8 +239,7 @@ impl<'a> View<'a> {
     }
 
     fn list_skills_folder(&self) -> Result<Node> {
-        let mut names: BTreeSet<_> =
-            self.list()?.skills.iter().map(|skill| format!("{}/", skill.folder)).collect();
+        let mut names: BTreeSet<_> = self.list()?.skills.iter().map(|skill| format!("{}/", skill.folder)).collect();
         if let Ok(Node::Folder(present)) = self.copies.open("".as_ref()) {
             names.extend(present);
         }
@@ -283,10 +249,7 @@ impl<'a> View<'a> {
     /// Why folders in the workspace were not loaded, which the model can mend.
     pub fn skipped_copies(&self, listing: &Listing) -> impl Iterator<Item = String> {
         listing.skipped.iter().filter_map(|skipped| {
-            let path = self
-                .copies
-                .workdir
-                .join(skipped.path.strip_prefix(&self.copies.host_workdir).ok()?);
+            let path = self.copies.workdir.join(skipped.path.strip_prefix(&self.copies.host_workdir).ok()?);
             Some(Skipped { path, reason: skipped.reason.clone() }.to_string())
         })
     }
@@ -308,11 +271,7 @@ impl<'a> View<'a> {
 
     // A workspace without a folder has no records, and need not open the database.
     pub(super) fn records(&self) -> Result<BTreeMap<String, Delivery>> {
-        if self.private_folder.exists() {
-            self.store.deliveries(self.id)
-        } else {
-            Ok(BTreeMap::new())
-        }
+        if self.private_folder.exists() { self.store.deliveries(self.id) } else { Ok(BTreeMap::new()) }
     }
 
     pub(super) fn record(&self, folder: &str) -> Result<Option<Delivery>> {
@@ -320,10 +279,7 @@ impl<'a> View<'a> {
     }
 
     fn read_copy(&self, folder: &str) -> Result<Option<(Arc<Header>, SkillFolder)>> {
-        let files = self
-            .copies
-            .open_skill(folder)
-            .with_context(|| format!("cannot open it or its {MANIFEST}"))?;
+        let files = self.copies.open_skill(folder).with_context(|| format!("cannot open it or its {MANIFEST}"))?;
         files.map(|files| Ok((Header::read(&files).context(MANIFEST)?, files))).transpose()
     }
 }
@@ -335,16 +291,10 @@ impl OpenSkill {
             let shown = self.base.join(path);
             let cause = match error.kind() {
                 _ if is_missing(&error) => "does not exist".into(),
-                ErrorKind::PermissionDenied if error.raw_os_error().is_none() => {
-                    "is a link out of the skill".into()
-                }
+                ErrorKind::PermissionDenied if error.raw_os_error().is_none() => "is a link out of the skill".into(),
                 _ => format!("cannot be read: {error}"),
             };
-            anyhow!(NotFound(format!(
-                "{} {cause}.\n{}",
-                shown.display(),
-                instructions::file_list(self)
-            )))
+            anyhow!(NotFound(format!("{} {cause}.\n{}", shown.display(), instructions::file_list(self))))
         })
     }
 }

@@ -34,9 +34,7 @@ fn parse_flat(text: &str) -> Option<Fields> {
         let is_plain_key = key.len() <= 64
             && is_surely_text(key)
             && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-        if !is_plain_key
-            || fields.insert(key.into(), flat_value(value.trim_matches(' '))?).is_some()
-        {
+        if !is_plain_key || fields.insert(key.into(), flat_value(value.trim_matches(' '))?).is_some() {
             return None;
         }
     }
@@ -45,8 +43,7 @@ fn parse_flat(text: &str) -> Option<Fields> {
 
 fn flat_value(value: &str) -> Option<Value> {
     let is_special = |letter: char| {
-        letter.is_control()
-            || matches!(letter, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+        letter.is_control() || matches!(letter, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
     };
     if value.contains(is_special) {
         return None;
@@ -77,21 +74,8 @@ mod tests {
 
     #[test]
     fn the_flat_reader_agrees_with_the_parser_whenever_it_answers() {
-        const KEYS: &[&str] = &[
-            "name",
-            "description",
-            "a-b",
-            "a_1",
-            "y",
-            "No",
-            "null",
-            "True",
-            "1",
-            "<<",
-            " x",
-            "é",
-            "",
-        ];
+        const KEYS: &[&str] =
+            &["name", "description", "a-b", "a_1", "y", "No", "null", "True", "1", "<<", " x", "é", ""];
         const PIECES: &[&str] = &[
             "word",
             "Two words",

@@ -11,29 +11,17 @@ const SHARED: &str = "";
 
 impl Store {
     /// Gives `read` the JSON of the workspace's own catalogue under `key`, else of the shared one.
-    pub fn catalogue<T>(
-        &self,
-        id: &WorkspaceId,
-        key: &str,
-        read: impl FnOnce(&str) -> T,
-    ) -> Result<Option<T>> {
-        let select = "SELECT catalogue FROM catalogues WHERE workspace IN (?1, ?2) AND key = ?3 ORDER BY workspace DESC";
+    pub fn catalogue<T>(&self, id: &WorkspaceId, key: &str, read: impl FnOnce(&str) -> T) -> Result<Option<T>> {
+        let select =
+            "SELECT catalogue FROM catalogues WHERE workspace IN (?1, ?2) AND key = ?3 ORDER BY workspace DESC";
         self.read(|database| {
             let mut select = database.prepare_cached(select)?;
-            select
-                .query_row([id.as_str(), SHARED, key], |row| Ok(read(row.get_ref(0)?.as_str()?)))
-                .optional()
+            select.query_row([id.as_str(), SHARED, key], |row| Ok(read(row.get_ref(0)?.as_str()?))).optional()
         })
     }
 
     /// Saves a catalogue for this workspace alone, or for all.
-    pub fn save_catalogue(
-        &self,
-        id: &WorkspaceId,
-        is_shared: bool,
-        key: &str,
-        json: &str,
-    ) -> Result<()> {
+    pub fn save_catalogue(&self, id: &WorkspaceId, is_shared: bool, key: &str, json: &str) -> Result<()> {
         self.write(|database| {
             database.execute("DELETE FROM catalogues WHERE workspace = ?1 AND key = ?2", [id.as_str(), key])?;
             // A workspace needs no copy of what is shared already.

@@ -33,9 +33,7 @@ impl Store {
         self.read(|database| {
             database
                 .prepare_cached("SELECT * FROM skill_deliveries WHERE workspace = ?1")?
-                .query_map([workspace.as_str()], |row| {
-                    Ok((row.get("folder")?, Delivery::from_row(row)?))
-                })?
+                .query_map([workspace.as_str()], |row| Ok((row.get("folder")?, Delivery::from_row(row)?)))?
                 .collect()
         })
     }
@@ -43,20 +41,13 @@ impl Store {
     pub fn delivery(&self, workspace: &WorkspaceId, folder: &str) -> Result<Option<Delivery>> {
         self.read(|database| {
             database
-                .prepare_cached(
-                    "SELECT * FROM skill_deliveries WHERE workspace = ?1 AND folder = ?2",
-                )?
+                .prepare_cached("SELECT * FROM skill_deliveries WHERE workspace = ?1 AND folder = ?2")?
                 .query_row([workspace.as_str(), folder], Delivery::from_row)
                 .optional()
         })
     }
 
-    pub fn record_delivery(
-        &self,
-        workspace: &WorkspaceId,
-        folder: &str,
-        delivery: &Delivery,
-    ) -> Result<()> {
+    pub fn record_delivery(&self, workspace: &WorkspaceId, folder: &str, delivery: &Delivery) -> Result<()> {
         self.write(|transaction| {
             transaction
                 .prepare_cached("INSERT OR REPLACE INTO skill_deliveries VALUES (?1, ?2, ?3, ?4)")?

@@ -50,10 +50,7 @@ impl Store {
     }
 
     /// Runs a query, or gives the default if nothing was ever stored.
-    fn read<T: Default>(
-        &self,
-        query: impl FnOnce(&Connection) -> rusqlite::Result<T>,
-    ) -> Result<T> {
+    fn read<T: Default>(&self, query: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
         if self.database.lock().is_none() && !self.database_path().exists() {
             return Ok(T::default());
         }
@@ -70,10 +67,7 @@ impl Store {
         })
     }
 
-    fn with_database<T>(
-        &self,
-        work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
-    ) -> Result<T> {
+    fn with_database<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
         let context = || format!("cannot use the database {}", self.database_path().display());
         let mut database = self.database.lock();
         let database = match &mut *database {
@@ -107,21 +101,17 @@ impl Store {
 
 /// Creates `path` and its missing parents for this user alone.
 pub fn create_private_dir(path: &Path) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(|| {
-        format!(
-            "cannot create {}; name a folder that you can write with --state-dir",
-            path.display()
-        )
-    })
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .with_context(|| format!("cannot create {}; name a folder that you can write with --state-dir", path.display()))
 }
 
 fn format_of(database: &Connection) -> Result<usize> {
     let format: u32 = database.pragma_query_value(None, "user_version", |row| row.get(0))?;
     if format as usize > MIGRATIONS.len() {
-        bail!(
-            "it has format {format} and this napbox knows up to {}; upgrade napbox",
-            MIGRATIONS.len()
-        );
+        bail!("it has format {format} and this napbox knows up to {}; upgrade napbox", MIGRATIONS.len());
     }
     Ok(format as usize)
 }

@@ -23,8 +23,7 @@ impl Store {
 
     /// Records that the files of a workspace that has woken may from now on be an agent's doing.
     pub fn note_agent_code(&self, id: &WorkspaceId) -> Result<()> {
-        let update =
-            "UPDATE workspaces SET has_run_agent_code = 1 WHERE id = ?1 AND NOT has_run_agent_code";
+        let update = "UPDATE workspaces SET has_run_agent_code = 1 WHERE id = ?1 AND NOT has_run_agent_code";
         self.write(|database| database.execute(update, [id.as_str()]).map(drop))
     }
 
@@ -35,6 +34,5 @@ impl Store {
 }
 
 fn select_backend(database: &Connection, id: &WorkspaceId) -> rusqlite::Result<String> {
-    database
-        .query_row("SELECT backend FROM workspaces WHERE id = ?1", [id.as_str()], |row| row.get(0))
+    database.query_row("SELECT backend FROM workspaces WHERE id = ?1", [id.as_str()], |row| row.get(0))
 }

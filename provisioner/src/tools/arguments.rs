@@ -28,8 +28,7 @@ impl Arguments {
 
     pub fn required_text(&mut self, spellings: &[&'static str]) -> Result<String> {
         self.text(spellings)?.ok_or_else(|| {
-            let given =
-                self.unread.keys().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
+            let given = self.unread.keys().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
             let instead = if given.is_empty() { given } else { format!(" (it was given {given})") };
             anyhow!("{} needs the argument `{}`, a string{instead}", self.tool, spellings[0])
         })
@@ -38,19 +37,13 @@ impl Arguments {
     pub fn count(&mut self, spellings: &[&'static str]) -> Result<Option<u64>> {
         self.read(spellings, "a whole number, 0 or more", |value| {
             let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
-            number
-                .filter(|number| *number >= 0.0 && number.fract() == 0.0)
-                .map(|number| number as u64)
-                .ok_or(value)
+            number.filter(|number| *number >= 0.0 && number.fract() == 0.0).map(|number| number as u64).ok_or(value)
         })
     }
 
     pub fn flag(&mut self, spellings: &[&'static str]) -> Result<Option<bool>> {
         self.read(spellings, "true or false", |value| {
-            value
-                .as_bool()
-                .or_else(|| value.as_str()?.to_ascii_lowercase().parse().ok())
-                .ok_or(value)
+            value.as_bool().or_else(|| value.as_str()?.to_ascii_lowercase().parse().ok()).ok_or(value)
         })
     }
 
@@ -72,15 +65,12 @@ impl Arguments {
         convert: impl Fn(Value) -> Result<T, Value>,
     ) -> Result<Option<T>> {
         self.known.push(spellings[0]);
-        let mut given = spellings.iter().filter_map(|spelling| {
-            Some((spelling, self.unread.remove(*spelling).filter(|value| !value.is_null())?))
-        });
+        let mut given = spellings
+            .iter()
+            .filter_map(|spelling| Some((spelling, self.unread.remove(*spelling).filter(|value| !value.is_null())?)));
         let Some((spelling, value)) = given.next() else { return Ok(None) };
         if let Some((other, _)) = given.find(|(_, other)| *other != value) {
-            bail!(
-                "{}: `{spelling}` and `{other}` are the same argument; give one of them",
-                self.tool
-            );
+            bail!("{}: `{spelling}` and `{other}` are the same argument; give one of them", self.tool);
         }
         convert(value).map(Some).map_err(|value| {
             let shown: String = value.to_string().chars().take(80).collect();

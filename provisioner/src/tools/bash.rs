@@ -45,12 +45,7 @@ impl Tool for Bash {
         }))
     }
 
-    async fn call(
-        &self,
-        workspace: &Workspace,
-        mut arguments: Arguments,
-        progress: &Progress,
-    ) -> Result<ToolOutput> {
+    async fn call(&self, workspace: &Workspace, mut arguments: Arguments, progress: &Progress) -> Result<ToolOutput> {
         let command = arguments.required_text(&["command", "cmd"])?;
         let timeout = arguments.count(&["timeout_ms", "timeout"])?;
         let cwd = arguments.text(&["cwd", "workdir"])?;

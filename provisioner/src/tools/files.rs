@@ -40,12 +40,7 @@ impl Tool for Read {
         }))
     }
 
-    async fn call(
-        &self,
-        workspace: &Workspace,
-        mut arguments: Arguments,
-        progress: &Progress,
-    ) -> Result<ToolOutput> {
+    async fn call(&self, workspace: &Workspace, mut arguments: Arguments, progress: &Progress) -> Result<ToolOutput> {
         let path = file_path(self, &mut arguments)?;
         let offset = arguments.count(&["offset"])?.unwrap_or(0);
         let window = Window { offset, limit: arguments.count(&["limit"])?.unwrap_or(0) };
@@ -97,12 +92,7 @@ impl Tool for Write {
         }))
     }
 
-    async fn call(
-        &self,
-        workspace: &Workspace,
-        mut arguments: Arguments,
-        progress: &Progress,
-    ) -> Result<ToolOutput> {
+    async fn call(&self, workspace: &Workspace, mut arguments: Arguments, progress: &Progress) -> Result<ToolOutput> {
         let path = file_path(self, &mut arguments)?;
         let content = arguments.required_text(&["content"])?;
         let encoding = arguments.text(&["encoding"])?.map(|name| name.to_ascii_lowercase());
@@ -148,12 +138,7 @@ impl Tool for Edit {
         }))
     }
 
-    async fn call(
-        &self,
-        workspace: &Workspace,
-        mut arguments: Arguments,
-        progress: &Progress,
-    ) -> Result<ToolOutput> {
+    async fn call(&self, workspace: &Workspace, mut arguments: Arguments, progress: &Progress) -> Result<ToolOutput> {
         let path = file_path(self, &mut arguments)?;
         let old = arguments.required_text(&["old_string", "old_str"])?;
         let new = arguments.required_text(&["new_string", "new_str"])?;

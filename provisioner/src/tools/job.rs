@@ -22,8 +22,7 @@ impl Tool for Job {
 
     async fn describe(&self, _: &Workspace) -> Option<Value> {
         let mut output_schema = command_result::schema();
-        output_schema["properties"]["jobs"] =
-            json!({ "type": "array", "items": { "type": "object" } });
+        output_schema["properties"]["jobs"] = json!({ "type": "array", "items": { "type": "object" } });
         Some(json!({
             "description": "Follow the commands that `bash` left running: `list` them, or get a \
                 job's `output` since the last look, `wait` for its end, send it `input`, or `kill` \
@@ -44,12 +43,7 @@ impl Tool for Job {
         }))
     }
 
-    async fn call(
-        &self,
-        workspace: &Workspace,
-        mut arguments: Arguments,
-        progress: &Progress,
-    ) -> Result<ToolOutput> {
+    async fn call(&self, workspace: &Workspace, mut arguments: Arguments, progress: &Progress) -> Result<ToolOutput> {
         let action = arguments.required_text(&["action"])?;
         let id = arguments.text(&["job_id", "id"])?;
         let patience = arguments.count(&["timeout_ms", "timeout"])?.map(Duration::from_millis);
@@ -60,10 +54,7 @@ impl Tool for Job {
 
         let (action, default_patience) = match action.as_str() {
             "input" => {
-                ensure!(
-                    has_input,
-                    "job: the action `input` needs `text`, or `eof` to end the input"
-                );
+                ensure!(has_input, "job: the action `input` needs `text`, or `eof` to end the input");
                 (JobAction::Input { text: text.clone().unwrap_or_default(), eof }, Duration::ZERO)
             }
             _ if has_input => bail!("job: `text` and `eof` go with the action `input` only"),
@@ -96,9 +87,8 @@ async fn list_jobs(workspace: &Workspace) -> Result<Vec<JobSummary>> {
 }
 
 fn render_list(jobs: &[JobSummary]) -> ToolOutput {
-    let line = |job: &JobSummary| {
-        format!("{} [{}] {:?}", job.id, command_result::describe_state(job.state), job.command)
-    };
+    let line =
+        |job: &JobSummary| format!("{} [{}] {:?}", job.id, command_result::describe_state(job.state), job.command);
     let entry = |job: &JobSummary| {
         json!({
             "job_id": job.id,
@@ -112,6 +102,5 @@ fn render_list(jobs: &[JobSummary]) -> ToolOutput {
         [] => "There are no jobs.".into(),
         _ => jobs.iter().map(line).collect::<Vec<_>>().join("\n"),
     };
-    ToolOutput::text(text)
-        .with_structured(json!({ "jobs": jobs.iter().map(entry).collect::<Vec<_>>() }))
+    ToolOutput::text(text).with_structured(json!({ "jobs": jobs.iter().map(entry).collect::<Vec<_>>() }))
 }

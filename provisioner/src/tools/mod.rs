@@ -41,10 +41,5 @@ pub trait Tool: Sync {
     async fn describe(&self, workspace: &Workspace) -> Option<Value>;
 
     /// Dropping the future cancels the call.
-    async fn call(
-        &self,
-        workspace: &Workspace,
-        arguments: Arguments,
-        progress: &Progress,
-    ) -> Result<ToolOutput>;
+    async fn call(&self, workspace: &Workspace, arguments: Arguments, progress: &Progress) -> Result<ToolOutput>;
 }

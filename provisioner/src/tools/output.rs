@@ -22,11 +22,7 @@ pub enum Content {
 
 impl ToolOutput {
     pub fn text(text: impl Into<String>) -> Self {
-        Self {
-            content: vec![Content::Text { text: text.into() }],
-            structured_content: None,
-            is_error: false,
-        }
+        Self { content: vec![Content::Text { text: text.into() }], structured_content: None, is_error: false }
     }
 
     pub fn failure(error: &anyhow::Error) -> Self {

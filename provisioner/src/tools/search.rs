@@ -23,17 +23,11 @@ impl Tool for Glob {
     }
 
     async fn describe(&self, _: &Workspace) -> Option<Value> {
-        let description =
-            "List the files that match a pattern such as src/**/*.{ts,tsx}, in path order.";
+        let description = "List the files that match a pattern such as src/**/*.{ts,tsx}, in path order.";
         Some(entry(description, json!({})))
     }
 
-    async fn call(
-        &self,
-        workspace: &Workspace,
-        mut arguments: Arguments,
-        progress: &Progress,
-    ) -> Result<ToolOutput> {
+    async fn call(&self, workspace: &Workspace, mut arguments: Arguments, progress: &Progress) -> Result<ToolOutput> {
         let (pattern, mut scope) = pattern_and_scope(self, &mut arguments)?;
         arguments.finish()?;
 
@@ -67,12 +61,7 @@ impl Tool for Grep {
         ))
     }
 
-    async fn call(
-        &self,
-        workspace: &Workspace,
-        mut arguments: Arguments,
-        progress: &Progress,
-    ) -> Result<ToolOutput> {
+    async fn call(&self, workspace: &Workspace, mut arguments: Arguments, progress: &Progress) -> Result<ToolOutput> {
         let (pattern, mut scope) = pattern_and_scope(self, &mut arguments)?;
         let glob = arguments.text(&["glob", "include"])?;
         let file_type = arguments.text(&["type"])?.filter(|name| !name.is_empty());
@@ -85,15 +74,8 @@ impl Tool for Grep {
         let mentions: Vec<&str> = mentions.into_iter().flatten().collect();
         let sandbox = workspace.wake_for(self.name(), &mentions, progress).await?;
         scope.mounts = mount_paths(workspace);
-        let request = Request::Grep(search::Grep {
-            pattern,
-            scope,
-            glob,
-            file_type,
-            case_insensitive,
-            multiline,
-            output,
-        });
+        let request =
+            Request::Grep(search::Grep { pattern, scope, glob, file_type, case_insensitive, multiline, output });
         Ok(ToolOutput::text(progress.during("Searching", sandbox.ask::<String>(&request)).await?))
     }
 }

@@ -46,15 +46,8 @@ impl Tool for Skill {
         }))
     }
 
-    async fn call(
-        &self,
-        workspace: &Workspace,
-        mut arguments: Arguments,
-        _: &Progress,
-    ) -> Result<ToolOutput> {
-        let mut text = |spellings| {
-            anyhow::Ok(arguments.text(spellings)?.filter(|text| !text.trim().is_empty()))
-        };
+    async fn call(&self, workspace: &Workspace, mut arguments: Arguments, _: &Progress) -> Result<ToolOutput> {
+        let mut text = |spellings| anyhow::Ok(arguments.text(spellings)?.filter(|text| !text.trim().is_empty()));
         let name = text(&["name", "skill"])?;
         let file = text(&["file", "path", "file_path"])?;
         let query = text(&["query"])?;
@@ -70,9 +63,7 @@ impl Tool for Skill {
                     let open = open_for_model(skills, &name)?;
                     Ok(ToolOutput::text(instructions::render(&open, skill_arguments.as_deref())?))
                 }
-                (Some(name), Some(file)) => {
-                    read_file(skills, &open_for_model(skills, &name)?, &file, window)
-                }
+                (Some(name), Some(file)) => read_file(skills, &open_for_model(skills, &name)?, &file, window),
             })
             .await
     }
@@ -89,12 +80,7 @@ fn open_for_model(skills: &View<'_>, name: &str) -> Result<OpenSkill> {
     Ok(open)
 }
 
-fn read_file(
-    skills: &View<'_>,
-    open: &OpenSkill,
-    file: &str,
-    window: Window,
-) -> Result<ToolOutput> {
+fn read_file(skills: &View<'_>, open: &OpenSkill, file: &str, window: Window) -> Result<ToolOutput> {
     let path = without_dots(&open.base.join(file));
     let node = match (path.strip_prefix(&open.base), path.strip_prefix(skills.skills_path())) {
         (Ok(own), _) => Some(open.open_path(own)?),
@@ -102,10 +88,7 @@ fn read_file(
         _ => None,
     };
     let Some(node) = node else {
-        bail!(
-            "{file:?} is outside the skills; give a path in {}, or use `read`",
-            open.base.display()
-        );
+        bail!("{file:?} is outside the skills; give a path in {}, or use `read`", open.base.display());
     };
     Ok(node.show(&path, window)?.into())
 }
@@ -142,10 +125,7 @@ fn list(skills: &View<'_>, query: Option<&str>, window: Window) -> Result<ToolOu
     } else if page.is_empty() {
         notes.push(format!("There are only {total}; give a smaller `offset`."));
     } else if end < total {
-        notes.push(format!(
-            "{} more: call again with `offset` {end}, or narrow it with `query`.",
-            total - end
-        ));
+        notes.push(format!("{} more: call again with `offset` {end}, or narrow it with `query`.", total - end));
     }
     let mut structured = json!({ "skills": page, "total": total });
     if end < total {

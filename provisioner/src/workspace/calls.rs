@@ -11,12 +11,7 @@ const LOSS_NOTICE: &str = "Note: the sandbox was lost since the last result. Its
 
 impl Workspace {
     /// Calls `tool`. A failure is an output too, for the model to read.
-    pub(crate) async fn call_built_in(
-        &self,
-        tool: &dyn Tool,
-        arguments: Arguments,
-        progress: &Progress,
-    ) -> ToolOutput {
+    pub(crate) async fn call_built_in(&self, tool: &dyn Tool, arguments: Arguments, progress: &Progress) -> ToolOutput {
         let output = match tool.call(self, arguments, progress).await {
             Ok(output) => output,
             Err(error) if error.chain().any(is_closed_link) => {

@@ -32,7 +32,10 @@ impl Workspace {
                     self.refuse_move(&recorded, asked.name())?;
                 }
                 *backend::ALL.iter().find(|backend| backend.kind().name() == recorded).with_context(|| {
-                    format!("the workspace `{}` is on the backend `{recorded}`, which this napbox lacks; upgrade napbox", self.id())
+                    format!(
+                        "the workspace `{}` is on the backend `{recorded}`, which this napbox lacks; upgrade napbox",
+                        self.id()
+                    )
                 })?
             }
             None => backend::choose(&spec)?,

@@ -42,9 +42,8 @@ impl Workspace {
             bail!(NotFound(format!("a skill's URI is {}{folder}/{MANIFEST}", extension::SCHEME)));
         }
         self.with_skills(move |skills| {
-            let entry = extension::entry(&skills.open(&folder)?).map_err(|error| {
-                NotFound(format!("the Skills extension cannot serve {folder:?}: {error:#}"))
-            })?;
+            let entry = extension::entry(&skills.open(&folder)?)
+                .map_err(|error| NotFound(format!("the Skills extension cannot serve {folder:?}: {error:#}")))?;
             Ok(json!({ "skill": entry }))
         })
         .await
@@ -54,12 +53,7 @@ impl Workspace {
     pub(crate) async fn skill_resources(&self) -> Result<Vec<Value>> {
         self.with_skills(|skills| {
             let listing = skills.list()?;
-            Ok(listing
-                .skills
-                .iter()
-                .filter(|skill| !skill.header.hidden)
-                .map(extension::manifest_resource)
-                .collect())
+            Ok(listing.skills.iter().filter(|skill| !skill.header.hidden).map(extension::manifest_resource).collect())
         })
         .await
     }
@@ -70,8 +64,7 @@ impl Workspace {
         let uri = uri.to_owned();
         self.with_skills(move |skills| match skills.open(&folder)?.open_path(&path)? {
             Node::File(file) => {
-                let content = extension::content(&uri, &path, &file)
-                    .with_context(|| format!("cannot read {uri}"))?;
+                let content = extension::content(&uri, &path, &file).with_context(|| format!("cannot read {uri}"))?;
                 Ok(json!({ "contents": [content] }))
             }
             Node::Folder(_) => {
@@ -82,11 +75,7 @@ impl Workspace {
     }
 
     /// `resources/directory/read` of a `skill://` URI. A folder is always one page.
-    pub(crate) async fn read_skill_directory(
-        &self,
-        uri: &str,
-        cursor: Option<&str>,
-    ) -> Result<Value> {
+    pub(crate) async fn read_skill_directory(&self, uri: &str, cursor: Option<&str>) -> Result<Value> {
         if cursor.is_some() {
             bail!(unknown_cursor());
         }
@@ -97,8 +86,7 @@ impl Workspace {
             let Node::Folder(names) = open.open_path(&path)? else {
                 bail!(NotFound(format!("{uri} is a file; use resources/read")));
             };
-            let children =
-                names.iter().filter_map(|name| extension::child_resource(&open, &path, name));
+            let children = names.iter().filter_map(|name| extension::child_resource(&open, &path, name));
             Ok(json!({ "resources": children.collect::<Vec<_>>() }))
         })
         .await
@@ -125,17 +113,12 @@ impl Workspace {
     pub(crate) async fn get_skill_prompt(&self, name: &str, arguments: &Value) -> Result<Value> {
         let name = name.to_owned();
         // There is one argument, whatever the client calls it.
-        let given = arguments
-            .as_object()
-            .into_iter()
-            .flat_map(|given| given.values().filter_map(Value::as_str));
+        let given = arguments.as_object().into_iter().flat_map(|given| given.values().filter_map(Value::as_str));
         let arguments = given.collect::<Vec<_>>().join(" ");
         self.with_skills(move |skills| {
             let open = skills.find_by_folder(&name)?;
             if !open.skill.header.user_invocable {
-                bail!(NotFound(format!(
-                    "the skill {name:?} is not a prompt: it sets `user-invocable: false`"
-                )));
+                bail!(NotFound(format!("the skill {name:?} is not a prompt: it sets `user-invocable: false`")));
             }
             let text = instructions::render(&open, Some(&arguments))?;
             skills.note_opened(&open);

@@ -19,13 +19,7 @@ impl Workspace {
         tokio::task::spawn_blocking(move || {
             let provisioner = workspace.provisioner();
             let due = &workspace.0.skills_due;
-            work(&View::new(
-                provisioner.skill_sources(),
-                provisioner.store(),
-                workspace.id(),
-                due,
-                workspace.workdir(),
-            ))
+            work(&View::new(provisioner.skill_sources(), provisioner.store(), workspace.id(), due, workspace.workdir()))
         })
         .await?
     }
@@ -38,9 +32,7 @@ impl Workspace {
             return Ok(());
         }
         let mentions = Mentions::in_operation(mentions);
-        if mentions.is_empty()
-            && self.0.skills_due.try_lock().is_some_and(|due| due.is_nothing(sources))
-        {
+        if mentions.is_empty() && self.0.skills_due.try_lock().is_some_and(|due| due.is_nothing(sources)) {
             return Ok(());
         }
         let always_all = self.provisioner().config().skills.materialize == Materialize::All;
@@ -49,37 +41,24 @@ impl Workspace {
 
     /// The skills that the model may use, in at most `budget_bytes`; empty if there are none.
     pub(crate) async fn skill_catalogue(&self, budget_bytes: usize) -> String {
-        let rendered = self
-            .with_skills(move |skills| Ok(catalogue::render(&skills.list()?.skills, budget_bytes)));
-        rendered
-            .await
-            .inspect_err(|error| tracing::warn!("cannot list the skills: {error:#}"))
-            .unwrap_or_default()
+        let rendered = self.with_skills(move |skills| Ok(catalogue::render(&skills.list()?.skills, budget_bytes)));
+        rendered.await.inspect_err(|error| tracing::warn!("cannot list the skills: {error:#}")).unwrap_or_default()
     }
 
     /// The folders under `<workdir>/skills` that napbox delivered and that are still there, sorted.
     pub(crate) async fn delivered_skills(&self) -> Vec<String> {
         let delivered = self.with_skills(|skills| skills.delivered()).await;
-        delivered
-            .inspect_err(|error| tracing::warn!("cannot list the delivered skills: {error:#}"))
-            .unwrap_or_default()
+        delivered.inspect_err(|error| tracing::warn!("cannot list the delivered skills: {error:#}")).unwrap_or_default()
     }
 
     /// Reads a path in `<workdir>/skills`. `None` for any other, and for one that only the sandbox can resolve.
-    pub(crate) async fn read_skill_path(
-        &self,
-        path: &str,
-        window: Window,
-    ) -> Result<Option<view::View>> {
+    pub(crate) async fn read_skill_path(&self, path: &str, window: Window) -> Result<Option<view::View>> {
         let workdir = PathBuf::from(self.workdir().unwrap_or_default());
         let start = self.provisioner().config().sandbox.project.as_ref().unwrap_or(&workdir);
         let path = without_dots(&start.join(path));
         let Ok(inner) = path.strip_prefix(workdir.join(SKILLS_FOLDER)).map(PathBuf::from) else {
             return Ok(None);
         };
-        self.with_skills(move |skills| {
-            skills.open_path(&inner)?.map(|node| node.show(&path, window)).transpose()
-        })
-        .await
+        self.with_skills(move |skills| skills.open_path(&inner)?.map(|node| node.show(&path, window)).transpose()).await
     }
 }

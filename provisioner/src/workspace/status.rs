@@ -8,11 +8,7 @@ use crate::backend::Enforcement;
 impl Workspace {
     pub(crate) async fn status(&self) -> Value {
         let (backend, enforcement, problem) = match self.placement() {
-            Ok(placement) => (
-                Some(placement.backend.kind().name()),
-                placement.backend.enforcement(&self.spec()),
-                None,
-            ),
+            Ok(placement) => (Some(placement.backend.kind().name()), placement.backend.enforcement(&self.spec()), None),
             Err(error) => (None, Enforcement::default(), Some(format!("{error:#}"))),
         };
         let sandbox = self.0.sandbox.snapshot();

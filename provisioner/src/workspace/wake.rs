@@ -22,12 +22,7 @@ impl Workspace {
     /// Wakes the sandbox if it sleeps, and delivers what an operation needs.
     ///
     /// `mentions` are the operation's command, paths, folder and arguments, in which skills may be named.
-    pub(crate) async fn wake_for(
-        &self,
-        reason: &str,
-        mentions: &[&str],
-        progress: &Progress,
-    ) -> Result<Arc<Awake>> {
+    pub(crate) async fn wake_for(&self, reason: &str, mentions: &[&str], progress: &Progress) -> Result<Arc<Awake>> {
         let awake = self.wake_and_deliver(reason, mentions, progress).await?;
         if !self.0.noted_agent_code.load(Ordering::Relaxed) {
             self.provisioner().store().note_agent_code(self.id())?;
@@ -38,20 +33,11 @@ impl Workspace {
     }
 
     /// As [`wake_for`](Self::wake_for), for starting a configured server, which runs nothing of an agent's choosing.
-    pub(crate) async fn wake_to_discover(
-        &self,
-        reason: &str,
-        mentions: &[&str],
-    ) -> Result<Arc<Awake>> {
+    pub(crate) async fn wake_to_discover(&self, reason: &str, mentions: &[&str]) -> Result<Arc<Awake>> {
         self.wake_and_deliver(reason, mentions, &Progress::default()).await
     }
 
-    async fn wake_and_deliver(
-        &self,
-        reason: &str,
-        mentions: &[&str],
-        progress: &Progress,
-    ) -> Result<Arc<Awake>> {
+    async fn wake_and_deliver(&self, reason: &str, mentions: &[&str], progress: &Progress) -> Result<Arc<Awake>> {
         let waking = self.0.sandbox.wake(reason, self.start_timeout(), || self.launching());
         let awake = progress.during("Starting the sandbox", waking).await?;
         progress.during("Delivering skills", self.deliver_skills(mentions)).await?;
@@ -71,17 +57,15 @@ impl Workspace {
         let workspace = self.clone();
         Box::pin(async move {
             let (spec, preparing) = (workspace.spec(), workspace.clone());
-            let (backend, lock) = spawn_blocking(move || {
-                anyhow::Ok((preparing.place()?.backend, make_folders(&preparing.spec())?))
-            })
-            .await??;
+            let (backend, lock) =
+                spawn_blocking(move || anyhow::Ok((preparing.place()?.backend, make_folders(&preparing.spec())?)))
+                    .await??;
             let started = backend.start(&spec).await?;
             let config = workspace.provisioner().config();
             let watches = started.exposed_files.iter().map(|file| config.watch(file));
             let held = Box::new((lock, watches.collect::<Result<Vec<_>>>()?));
             // Only a start that worked ties the workspace to its backend.
-            let on_ready =
-                async move { spawn_blocking(move || workspace.keep_backend(backend)).await? };
+            let on_ready = async move { spawn_blocking(move || workspace.keep_backend(backend)).await? };
             Ok(Launch { started, on_ready: Box::pin(on_ready), held })
         })
     }

@@ -42,8 +42,7 @@ impl Channel {
 impl<F: Sink<Bytes, Error = io::Error> + Unpin> Channel<F> {
     /// Sends `message` as one JSON frame.
     pub async fn send(&mut self, message: &impl Serialize) -> Result<(), LinkError> {
-        let json =
-            serde_json::to_vec(message).map_err(|error| LinkError::Malformed(error.to_string()))?;
+        let json = serde_json::to_vec(message).map_err(|error| LinkError::Malformed(error.to_string()))?;
         self.send_bytes(json.into()).await
     }
 

@@ -14,10 +14,7 @@ const VERSION: u16 = 1;
 const MAX_HELLO_BYTES: u32 = 8 << 20;
 
 /// Sends this end's hello.
-pub async fn send_hello(
-    stream: &mut impl ByteStream,
-    body: &impl Serialize,
-) -> Result<(), LinkError> {
+pub async fn send_hello(stream: &mut impl ByteStream, body: &impl Serialize) -> Result<(), LinkError> {
     let json = serde_json::to_vec(body).map_err(|error| LinkError::Malformed(error.to_string()))?;
     let length = u32::try_from(json.len()).map_err(|_| LinkError::TooLarge)?;
     let hello = [MAGIC.as_slice(), &VERSION.to_be_bytes(), &length.to_be_bytes(), &json].concat();
@@ -26,15 +23,12 @@ pub async fn send_hello(
 }
 
 /// Receives the other end's hello, and nothing past it.
-pub async fn receive_hello<T: DeserializeOwned>(
-    stream: &mut impl ByteStream,
-) -> Result<T, LinkError> {
+pub async fn receive_hello<T: DeserializeOwned>(stream: &mut impl ByteStream) -> Result<T, LinkError> {
     let mut header = [0; 12];
     stream.read_exact(&mut header).await.map_err(|_| LinkError::Closed)?;
     let [magic @ .., version_high, version_low, _, _, _, _] = header;
     let [_, _, _, _, _, _, _, _, length @ ..] = header;
-    let (version, length) =
-        (u16::from_be_bytes([version_high, version_low]), u32::from_be_bytes(length));
+    let (version, length) = (u16::from_be_bytes([version_high, version_low]), u32::from_be_bytes(length));
     if &magic != MAGIC {
         let start = String::from_utf8_lossy(&header);
         return Err(LinkError::Malformed(format!("it began with {start:?}, so it is not napbox")));
@@ -46,10 +40,7 @@ pub async fn receive_hello<T: DeserializeOwned>(
         )));
     }
     if length > MAX_HELLO_BYTES {
-        return Err(LinkError::Malformed(format!(
-            "its hello is over {} MiB",
-            MAX_HELLO_BYTES >> 20
-        )));
+        return Err(LinkError::Malformed(format!("its hello is over {} MiB", MAX_HELLO_BYTES >> 20)));
     }
     let mut json = vec![0; length as usize];
     stream.read_exact(&mut json).await.map_err(|_| LinkError::Closed)?;

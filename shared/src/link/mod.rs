@@ -77,18 +77,13 @@ impl Link {
         let mut config = yamux::Config::default();
         config
             .set_max_num_streams(MAX_STREAMS)
-            .set_max_connection_receive_window(Some(
-                MAX_STREAMS * yamux::DEFAULT_CREDIT as usize + SHARED_WINDOW_BYTES,
-            ))
+            .set_max_connection_receive_window(Some(MAX_STREAMS * yamux::DEFAULT_CREDIT as usize + SHARED_WINDOW_BYTES))
             .set_split_send_size(PACKET_BYTES);
         let mode = match end {
             End::Host => yamux::Mode::Client,
             End::Gateway => yamux::Mode::Server,
         };
-        let buffered = BufWriter::with_capacity(
-            WRITE_BUFFER_BYTES,
-            BufReader::with_capacity(PACKET_BYTES, stream),
-        );
+        let buffered = BufWriter::with_capacity(WRITE_BUFFER_BYTES, BufReader::with_capacity(PACKET_BYTES, stream));
         let (wanted, wanted_receiver) = mpsc::unbounded_channel();
         let (opened_by_peer, incoming) = mpsc::unbounded_channel();
         let mut driver = Driver {
@@ -188,8 +183,7 @@ mod tests {
     async fn a_transfer_that_nobody_reads_does_not_stall_a_call() {
         let (host, _gateway, mut incoming) = pair();
         let mut transfer = host.open(&"transfer").await.unwrap();
-        let sending =
-            tokio::spawn(async move { transfer.send_bytes(Bytes::from(vec![7; 8 << 20])).await });
+        let sending = tokio::spawn(async move { transfer.send_bytes(Bytes::from(vec![7; 8 << 20])).await });
         let mut unread = incoming.recv().await.unwrap();
 
         let mut call = host.open(&"call").await.unwrap();
@@ -213,9 +207,7 @@ mod tests {
                 channel.send(&number).await.unwrap();
             }
         });
-        let echo = async |number: usize| {
-            host.open(&number).await.unwrap().receive::<usize>().await.unwrap()
-        };
+        let echo = async |number: usize| host.open(&number).await.unwrap().receive::<usize>().await.unwrap();
         let echoed = futures::future::join_all((0..2 * MAX_STREAMS).map(echo)).await;
         assert!(echoed.into_iter().eq(0..2 * MAX_STREAMS));
     }

@@ -30,24 +30,12 @@ impl Call {
     /// A request of the router's own, on behalf of `client`.
     pub fn new(method: &str, params: RawObject, client: &Client) -> Self {
         let client = client.clone();
-        Self {
-            method: method.into(),
-            params,
-            client,
-            logs: Logs::Off,
-            tool_schema: None,
-            audience: None,
-        }
+        Self { method: method.into(), params, client, logs: Logs::Off, tool_schema: None, audience: None }
     }
 
     /// The parameter `key`, which must be a string.
     pub fn required_text(&self, key: &str) -> Result<String, RpcError> {
-        let missing = || {
-            RpcError::invalid_params(format!(
-                "{} needs the parameter `{key}`, a string",
-                self.method
-            ))
-        };
+        let missing = || RpcError::invalid_params(format!("{} needs the parameter `{key}`, a string", self.method));
         self.params.get(key).ok_or_else(missing)
     }
 }

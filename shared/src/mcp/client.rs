@@ -50,9 +50,7 @@ impl Client {
     /// Whether it declared the capability that a server's request needs.
     pub fn can_answer(&self, method: &str) -> bool {
         match method.split_once('/') {
-            Some((feature @ ("sampling" | "elicitation" | "roots"), _)) => {
-                self.capabilities.get(feature).is_some()
-            }
+            Some((feature @ ("sampling" | "elicitation" | "roots"), _)) => self.capabilities.get(feature).is_some(),
             // Only the handshake era has room for requests of an extension's own.
             _ => !self.is_modern(),
         }

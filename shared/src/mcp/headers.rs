@@ -103,8 +103,7 @@ fn mirrored_values(
     let marks = tool_schema.and_then(|schema| marks(schema).ok()).unwrap_or_default();
     if !marks.is_empty() {
         let arguments: RawObject = params.get("arguments").unwrap_or_default();
-        values
-            .extend(marks.into_iter().map(|mark| (mark.header, value_at(&arguments, &mark.path))));
+        values.extend(marks.into_iter().map(|mark| (mark.header, value_at(&arguments, &mark.path))));
     }
     values
 }
@@ -160,11 +159,7 @@ fn marks(tool_schema: &RawValue) -> Result<Vec<Mark>, String> {
 }
 
 /// `path` is `None` once the way from the root has passed through anything but `properties`.
-fn collect_marks(
-    schema: &Value,
-    path: Option<&[String]>,
-    found: &mut Vec<Mark>,
-) -> Result<(), String> {
+fn collect_marks(schema: &Value, path: Option<&[String]>, found: &mut Vec<Mark>) -> Result<(), String> {
     if let Value::Array(schemas) = schema {
         return schemas.iter().try_for_each(|schema| collect_marks(schema, None, found));
     }
@@ -188,13 +183,10 @@ fn collect_marks(
 fn read_mark(schema: &Value, path: Option<&[String]>) -> Result<Mark, String> {
     let fault = |what: &str| format!("`{MARK}: {}` {what}", schema[MARK]);
     let path = path.filter(|path| !path.is_empty());
-    let path =
-        path.ok_or_else(|| fault("is not on a parameter that `properties` alone leads to"))?;
+    let path = path.ok_or_else(|| fault("is not on a parameter that `properties` alone leads to"))?;
     let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), |all| all);
     let mut types = types.iter().filter(|kind| *kind != "null").peekable();
-    if types.peek().is_none()
-        || !types.all(|kind| matches!(kind.as_str(), Some("string" | "integer" | "boolean")))
-    {
+    if types.peek().is_none() || !types.all(|kind| matches!(kind.as_str(), Some("string" | "integer" | "boolean"))) {
         return Err(fault("is on a parameter that is no string, integer or boolean"));
     }
     let name = schema[MARK].as_str().filter(|name| !name.is_empty());
@@ -226,8 +218,7 @@ mod tests {
             (json!(false), Some("false")),
             (json!(null), None),
         ] {
-            let params =
-                RawObject::of(&json!({ "name": "é", "arguments": { "in": { "v": value } } }));
+            let params = RawObject::of(&json!({ "name": "é", "arguments": { "in": { "v": value } } }));
             let checked = |headers: &_| check(headers, method::CALL_TOOL, &params, Some(&schema));
             let mut headers = mirror(method::CALL_TOOL, &params, Some(&schema));
             assert_eq!(headers[NAME], "=?base64?w6k=?=");

@@ -13,19 +13,14 @@ use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::rpc::{Message, Questions, RawObject, RpcError};
-use super::upstream::{
-    Audiences, CallContext, Connection, Ending, Incoming, Outgoing, Related, Server, Wire, WireEnd,
-};
+use super::upstream::{Audiences, CallContext, Connection, Ending, Incoming, Outgoing, Related, Server, Wire, WireEnd};
 use super::{Audience, Call, CallError, Client, method};
 use crate::link::{Channel, LinkError};
 
 const QUEUE: usize = 16;
 
 /// The host's end. `explain` may add to the gateway's reason why the connection ended.
-pub fn wire_over(
-    channel: Channel,
-    explain: impl Fn(Ending) -> Ending + Send + Sync + 'static,
-) -> Wire {
+pub fn wire_over(channel: Channel, explain: impl Fn(Ending) -> Ending + Send + Sync + 'static) -> Wire {
     let (mut wire, WireEnd { mut outgoing, incoming }) = Wire::new();
     wire.relayed = true;
     tokio::spawn(async move {
@@ -35,9 +30,7 @@ pub fn wire_over(
         };
         let ending = match pump(channel, &mut outgoing, &incoming, explain).await {
             Ok(()) => Ending { intended: true, ..Ending::because("it was stopped") },
-            Err(LinkError::Closed) => {
-                Ending { intended: true, ..Ending::because("its sandbox ended") }
-            }
+            Err(LinkError::Closed) => Ending { intended: true, ..Ending::because("its sandbox ended") },
             Err(error) => Ending::because(error.to_string()),
         };
         incoming.send(Incoming::Closed(ending)).await.ok();
@@ -98,15 +91,13 @@ async fn use_server(
     client: &Client,
 ) -> Ending {
     // Joined first, since a server may ask for the client's roots the moment it has shaken hands.
-    let bystander: Arc<dyn Audience> =
-        Arc::new(ToHost { host: host.clone(), related: Related::Nothing });
+    let bystander: Arc<dyn Audience> = Arc::new(ToHost { host: host.clone(), related: Related::Nothing });
     audiences.join(client, Some(&server.definition().name), Arc::downgrade(&bystander));
     let connection = match server.connection(client).await {
         Ok(connection) => connection,
         Err(ending) => return ending,
     };
-    let mut calls =
-        Calls { connection: connection.clone(), tasks: JoinSet::new(), by_id: HashMap::new() };
+    let mut calls = Calls { connection: connection.clone(), tasks: JoinSet::new(), by_id: HashMap::new() };
     let ending = loop {
         tokio::select! {
             Some(outgoing) = from_host.recv() => calls.take(outgoing, host),
@@ -129,17 +120,11 @@ struct Calls {
 impl Calls {
     fn take(&mut self, Outgoing { message, context, .. }: Outgoing, host: &Arc<Host>) {
         match (message, context) {
-            (
-                Message::Request { id, method, params },
-                Some(CallContext { client, logs, tool_schema }),
-            ) => {
+            (Message::Request { id, method, params }, Some(CallContext { client, logs, tool_schema })) => {
                 let Some(number) = id.as_ours() else { return };
-                let audience =
-                    Arc::new(ToHost { host: host.clone(), related: Related::Call(number) });
-                let call =
-                    Call { method, params, client, logs, tool_schema, audience: Some(audience) };
-                let task =
-                    self.tasks.spawn(answer(self.connection.clone(), call, number, host.clone()));
+                let audience = Arc::new(ToHost { host: host.clone(), related: Related::Call(number) });
+                let call = Call { method, params, client, logs, tool_schema, audience: Some(audience) };
+                let task = self.tasks.spawn(answer(self.connection.clone(), call, number, host.clone()));
                 self.by_id.insert(number, task);
             }
             (Message::Notification { method, params }, _) if method == method::CANCELLED => {
@@ -147,9 +132,7 @@ impl Calls {
                     task.abort();
                 }
             }
-            (Message::Notification { method, params }, _) => {
-                self.connection.notify(&method, params)
-            }
+            (Message::Notification { method, params }, _) => self.connection.notify(&method, params),
             (Message::Response { id, outcome }, _) => host.questions.answer(&id, outcome),
             (Message::Request { .. }, None) => {}
         }
@@ -158,13 +141,10 @@ impl Calls {
 
 async fn answer(connection: Arc<Connection>, call: Call, id: u64, host: Arc<Host>) -> u64 {
     let outcome = match call.method.as_str() {
-        method::DISCOVER => {
-            Ok(RawObject::default().with("introduction", connection.introduction()))
-        }
+        method::DISCOVER => Ok(RawObject::default().with("introduction", connection.introduction())),
         _ => connection.call(call).await,
     };
-    let response =
-        |outcome| Incoming::Message(Message::Response { id: id.into(), outcome }, Related::Nothing);
+    let response = |outcome| Incoming::Message(Message::Response { id: id.into(), outcome }, Related::Nothing);
     host.send(match outcome {
         Ok(result) => response(Ok(result)),
         Err(CallError::Rpc(error)) => response(Err(error)),
@@ -194,9 +174,7 @@ struct ToHost {
 #[async_trait]
 impl Audience for ToHost {
     async fn notify(&self, method: &str, params: RawObject) {
-        self.host
-            .send(Incoming::Message(Message::notification(method, params), self.related))
-            .await;
+        self.host.send(Incoming::Message(Message::notification(method, params), self.related)).await;
     }
 
     async fn ask(&self, method: &str, params: RawObject) -> Result<RawObject, RpcError> {

@@ -68,9 +68,7 @@ pub enum ImageFormat {
 impl Kind {
     /// Judges a file by its `start`.
     pub fn of(start: &[u8]) -> Self {
-        let has = |offset: usize, signature: &[u8]| {
-            start.get(offset..).is_some_and(|rest| rest.starts_with(signature))
-        };
+        let has = |offset: usize, signature: &[u8]| start.get(offset..).is_some_and(|rest| rest.starts_with(signature));
         let has_nul = start.contains(&0);
         let is_utf8 = str::from_utf8(start).err().is_none_or(|error| error.error_len().is_none());
         let is_utf16 = |zero_at: usize| {

@@ -80,8 +80,7 @@ impl Page {
         }
         if total != Some(last) {
             let of_total = total.map(|total| format!(" of {total}")).unwrap_or_default();
-            text +=
-                &format!("[Lines {first} to {last}{of_total}. Go on with offset {}.]", last + 1);
+            text += &format!("[Lines {first} to {last}{of_total}. Go on with offset {}.]", last + 1);
         }
         text
     }

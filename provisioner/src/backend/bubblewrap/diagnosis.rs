@@ -21,10 +21,8 @@ const MASKED_PROC: &str = "Parts of /proc are masked here, as in most containers
 
 /// The `bwrap` on the host's `PATH`, passing over folders where a sandbox could have put one.
 pub fn find_bwrap(spec: &Spec) -> Result<PathBuf> {
-    let mounts =
-        spec.options.mounts.iter().filter(|mount| mount.writable).map(|mount| &mount.source);
-    let writable: Vec<_> =
-        mounts.chain(&spec.options.project).map(|path| resolve(path).real).collect();
+    let mounts = spec.options.mounts.iter().filter(|mount| mount.writable).map(|mount| &mount.source);
+    let writable: Vec<_> = mounts.chain(&spec.options.project).map(|path| resolve(path).real).collect();
     let is_trusted = |program: &PathBuf| {
         let resolved = resolve(program);
         let mut route = resolved.links.iter().map(|link| &link.location).chain([&resolved.real]);
@@ -40,22 +38,16 @@ pub fn find_bwrap(spec: &Spec) -> Result<PathBuf> {
 /// Looks for the known reasons why `bwrap` could not make its namespaces.
 pub fn check_namespaces(bwrap: &Path) -> Result<()> {
     ensure!(!is_unshare_filtered(), NO_USER_NAMESPACES);
-    let is_setuid =
-        fs::metadata(bwrap).is_ok_and(|file| file.permissions().mode() & libc::S_ISUID != 0);
+    let is_setuid = fs::metadata(bwrap).is_ok_and(|file| file.permissions().mode() & libc::S_ISUID != 0);
     let capabilities = rustix::thread::capabilities(None);
-    if is_setuid || capabilities.is_ok_and(|held| held.effective.contains(CapabilitySet::SYS_ADMIN))
-    {
+    if is_setuid || capabilities.is_ok_and(|held| held.effective.contains(CapabilitySet::SYS_ADMIN)) {
         return Ok(());
     }
-    check_settings(|path| {
-        fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
-    })
+    check_settings(|path| fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
 }
 
 fn check_settings(read: impl Fn(&str) -> Option<String>) -> Result<()> {
-    let is = |sysctl: &str, value: &str| {
-        read(&format!("/proc/sys/{sysctl}")).is_some_and(|text| text.trim() == value)
-    };
+    let is = |sysctl: &str, value: &str| read(&format!("/proc/sys/{sysctl}")).is_some_and(|text| text.trim() == value);
     if is("user/max_user_namespaces", "0") || is("kernel/unprivileged_userns_clone", "0") {
         bail!(NO_USER_NAMESPACES);
     }
@@ -66,12 +58,8 @@ fn check_settings(read: impl Fn(&str) -> Option<String>) -> Result<()> {
     let mounts = read("/proc/self/mountinfo").unwrap_or_default();
     let mut mount_points = mounts.lines().filter_map(|line| line.split(' ').nth(4));
     // The kernel keeps these folders empty, and does not count what covers them as a mask.
-    let is_harmless =
-        |point: &str| matches!(point, "/proc/sys/fs/binfmt_misc" | "/proc/fs/nfsd" | "/proc/xen");
-    ensure!(
-        !mount_points.any(|point| point.starts_with("/proc/") && !is_harmless(point)),
-        MASKED_PROC
-    );
+    let is_harmless = |point: &str| matches!(point, "/proc/sys/fs/binfmt_misc" | "/proc/fs/nfsd" | "/proc/xen");
+    ensure!(!mount_points.any(|point| point.starts_with("/proc/") && !is_harmless(point)), MASKED_PROC);
     Ok(())
 }
 
@@ -109,9 +97,7 @@ mod tests {
     use super::*;
 
     fn problem(files: &[(&str, &str)]) -> Option<String> {
-        let read = |path: &str| {
-            files.iter().find(|(name, _)| *name == path).map(|(_, text)| text.to_string())
-        };
+        let read = |path: &str| files.iter().find(|(name, _)| *name == path).map(|(_, text)| text.to_string());
         check_settings(read).err().map(|error| error.to_string())
     }
 
@@ -120,20 +106,11 @@ mod tests {
         let restricted = ("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1\n");
         let mount = |point| format!("40 30 0:5 / {point} rw - tmpfs tmpfs rw\n");
         assert_eq!(problem(&[("/proc/sys/user/max_user_namespaces", "10\n")]), None);
-        assert_eq!(
-            problem(&[("/proc/sys/user/max_user_namespaces", "0\n")]).unwrap(),
-            NO_USER_NAMESPACES
-        );
-        assert_eq!(
-            problem(&[("/proc/sys/kernel/unprivileged_userns_clone", "0\n")]).unwrap(),
-            NO_USER_NAMESPACES
-        );
+        assert_eq!(problem(&[("/proc/sys/user/max_user_namespaces", "0\n")]).unwrap(), NO_USER_NAMESPACES);
+        assert_eq!(problem(&[("/proc/sys/kernel/unprivileged_userns_clone", "0\n")]).unwrap(), NO_USER_NAMESPACES);
         assert_eq!(problem(&[restricted]).unwrap(), APPARMOR);
         assert_eq!(problem(&[restricted, ("/etc/apparmor.d/bwrap-userns-restrict", "")]), None);
-        assert_eq!(
-            problem(&[("/proc/self/mountinfo", &mount("/proc/kcore"))]).unwrap(),
-            MASKED_PROC
-        );
+        assert_eq!(problem(&[("/proc/self/mountinfo", &mount("/proc/kcore"))]).unwrap(), MASKED_PROC);
         assert_eq!(problem(&[("/proc/self/mountinfo", &mount("/proc/sys/fs/binfmt_misc"))]), None);
     }
 }

@@ -20,13 +20,7 @@ const COPIES_DIR: &str = "/.napbox/etc";
 const LARGEST_COPY_BYTES: u64 = 256 << 10;
 
 /// Adds the files to `layout`, and takes those that it copies out of `view`.
-pub fn add(
-    layout: &mut Layout,
-    view: &mut View,
-    spec: &Spec,
-    user: &str,
-    home: &Path,
-) -> Result<()> {
+pub fn add(layout: &mut Layout, view: &mut View, spec: &Spec, user: &str, home: &Path) -> Result<()> {
     let mut files = identity_files(spec, user, home);
     for Grant { source, .. } in view.grants.extract_if(.., |grant| is_worth_copying(grant)) {
         // One that this user cannot read is of no use to the sandbox either.
@@ -36,9 +30,8 @@ pub fn add(
     create_private_dir(&folder)?;
     layout.bind(&folder, COPIES_DIR.as_ref(), false);
     for (path, content) in files.iter().filter(|(path, _)| !view.shows(path)) {
-        let name = write_once(&folder, content).with_context(|| {
-            format!("cannot write the sandbox's {} in {}", path.display(), folder.display())
-        })?;
+        let name = write_once(&folder, content)
+            .with_context(|| format!("cannot write the sandbox's {} in {}", path.display(), folder.display()))?;
         layout.link(path, &Path::new(COPIES_DIR).join(name));
     }
     Ok(())
@@ -55,18 +48,13 @@ fn is_worth_copying(grant: &Grant) -> bool {
 /// The files that name the sandbox's one user and its host.
 fn identity_files(spec: &Spec, user: &str, home: &Path) -> Vec<(PathBuf, Vec<u8>)> {
     let (uid, gid, home) = (getuid().as_raw(), getgid().as_raw(), home.display());
-    let passwd =
-        format!("{user}:x:{uid}:{gid}::{home}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n");
+    let passwd = format!("{user}:x:{uid}:{gid}::{home}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n");
     let group = format!("{user}:x:{gid}:\nnogroup:x:65534:\n");
     let mut hosts = format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n").into_bytes();
     if spec.options.network == Network::Open {
         hosts.extend(fs::read("/etc/hosts").unwrap_or_default());
     }
-    vec![
-        ("/etc/passwd".into(), passwd.into()),
-        ("/etc/group".into(), group.into()),
-        ("/etc/hosts".into(), hosts),
-    ]
+    vec![("/etc/passwd".into(), passwd.into()), ("/etc/group".into(), group.into()), ("/etc/hosts".into(), hosts)]
 }
 
 /// Names the file by its content, so that nothing changes under another process's sandbox.
@@ -76,12 +64,7 @@ fn write_once(folder: &Path, content: &[u8]) -> std::io::Result<String> {
     let name = format!("{:016x}", hasher.finish());
     let path = folder.join(&name);
     if !fs::metadata(&path).is_ok_and(|file| file.len() == content.len() as u64) {
-        fs::File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(path)?
-            .write_all(content)?;
+        fs::File::options().write(true).create(true).truncate(false).open(path)?.write_all(content)?;
     }
     Ok(name)
 }

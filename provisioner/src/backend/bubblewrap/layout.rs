@@ -7,13 +7,9 @@ use crate::backend::view::{Origin, View, resolve};
 
 /// `preferred`, unless a host path that the sandbox sees lies in it or above it.
 pub fn place(view: &View, preferred: &str) -> PathBuf {
-    let at_host_paths =
-        view.grants.iter().filter(|grant| !matches!(grant.origin, Origin::Mount(_)));
-    let mut taken = at_host_paths
-        .map(|grant| &grant.source)
-        .chain(view.links.iter().map(|link| &link.location));
-    let is_taken =
-        taken.any(|path| path.starts_with(preferred) || Path::new(preferred).starts_with(path));
+    let at_host_paths = view.grants.iter().filter(|grant| !matches!(grant.origin, Origin::Mount(_)));
+    let mut taken = at_host_paths.map(|grant| &grant.source).chain(view.links.iter().map(|link| &link.location));
+    let is_taken = taken.any(|path| path.starts_with(preferred) || Path::new(preferred).starts_with(path));
     if is_taken { format!("/.napbox{preferred}").into() } else { preferred.into() }
 }
 
@@ -42,11 +38,7 @@ impl Layout {
     }
 
     pub fn link(&mut self, location: &Path, target: &Path) {
-        self.add(Step {
-            option: "--symlink",
-            source: Some(target.into()),
-            destination: location.into(),
-        });
+        self.add(Step { option: "--symlink", source: Some(target.into()), destination: location.into() });
     }
 
     /// Makes a mount read-only once the mount points in it exist.
@@ -74,8 +66,7 @@ impl Layout {
         for file in protected {
             let resolved = resolve(file);
             // Binding over a file that does not exist would leave one in the user's folder.
-            let is_bindable =
-                resolved.real.is_file() && !resolved.real.starts_with(&view.state_dir);
+            let is_bindable = resolved.real.is_file() && !resolved.real.starts_with(&view.state_dir);
             let is_writable = view.writable_grant_of(&resolved.real).is_some();
             if view.writable_link_of(&resolved).is_some() || (is_writable && !is_bindable) {
                 exposed.push(file.clone());
@@ -86,16 +77,12 @@ impl Layout {
 
         for (grant, destination) in grants() {
             let is_covered = |path: &Path| {
-                destinations
-                    .iter()
-                    .any(|other| path.starts_with(other) && !destination.starts_with(other))
+                destinations.iter().any(|other| path.starts_with(other) && !destination.starts_with(other))
             };
             for path in read_only.iter().chain([&view.state_dir]) {
                 let Ok(relative) = path.strip_prefix(&grant.source) else { continue };
                 // A mount point cannot be renamed, so nothing else can take the place of a folder above the path.
-                for folder in
-                    relative.ancestors().skip(1).filter(|folder| folder.parent().is_some())
-                {
+                for folder in relative.ancestors().skip(1).filter(|folder| folder.parent().is_some()) {
                     let inside = destination.join(folder);
                     if grant.writable && !is_covered(&inside) {
                         self.bind(&grant.source.join(folder), &inside, true);

@@ -57,17 +57,9 @@ impl Backend for Bubblewrap {
 
     async fn start(&self, spec: &Spec) -> Result<Started> {
         let spec = spec.clone();
-        let (command, settings, exposed_files) =
-            tokio::task::spawn_blocking(move || prepare(&spec)).await??;
-        let (sandbox, stream) =
-            KeptSandbox::spawn(command, leave_session_keyring, diagnosis::advise)?;
-        Ok(Started {
-            sandbox_id: new_sandbox_id(),
-            stream,
-            settings,
-            instance: Box::new(sandbox),
-            exposed_files,
-        })
+        let (command, settings, exposed_files) = tokio::task::spawn_blocking(move || prepare(&spec)).await??;
+        let (sandbox, stream) = KeptSandbox::spawn(command, leave_session_keyring, diagnosis::advise)?;
+        Ok(Started { sandbox_id: new_sandbox_id(), stream, settings, instance: Box::new(sandbox), exposed_files })
     }
 }
 
@@ -109,14 +101,9 @@ fn prepare(spec: &Spec) -> Result<(Command, Settings, Vec<PathBuf>)> {
     }
     command.args(layout.into_arguments()).arg("--").arg(&gateway).arg("link");
 
-    let places = Places {
-        workdir: &workdir,
-        home: &home,
-        temporary: temporary.as_ref(),
-        gateway_dir: GATEWAY_DIR.as_ref(),
-    };
-    let (path, defaults) =
-        (environment::toolchain_path(&view), [("USER", user), ("LOGNAME", user)]);
+    let places =
+        Places { workdir: &workdir, home: &home, temporary: temporary.as_ref(), gateway_dir: GATEWAY_DIR.as_ref() };
+    let (path, defaults) = (environment::toolchain_path(&view), [("USER", user), ("LOGNAME", user)]);
     Ok((command, environment::settings(spec, &view, &places, &path, &defaults)?, exposed_files))
 }
 
@@ -124,8 +111,6 @@ fn prepare(spec: &Spec) -> Result<(Command, Settings, Vec<PathBuf>)> {
 #[allow(unsafe_code)]
 fn leave_session_keyring() -> Result<()> {
     // SAFETY: a null name asks for a new, empty keyring. Where the call is refused, the sandbox's are too.
-    unsafe {
-        libc::syscall(libc::SYS_keyctl, libc::KEYCTL_JOIN_SESSION_KEYRING, std::ptr::null::<u8>())
-    };
+    unsafe { libc::syscall(libc::SYS_keyctl, libc::KEYCTL_JOIN_SESSION_KEYRING, std::ptr::null::<u8>()) };
     Ok(())
 }

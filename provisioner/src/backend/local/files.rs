@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use landlock::{
-    ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope,
-    make_bitflags, path_beneath_rules,
+    ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope, make_bitflags,
+    path_beneath_rules,
 };
 
 use crate::backend::view::{NETWORK_FILES, View};
@@ -23,34 +23,24 @@ const READABLE: &[&str] = &[
 ];
 /// Debian's Python loads its `sitecustomize` from /etc/python3.N.
 const READABLE_PREFIX_IN_ETC: &str = "python3";
-const DEVICES: &[&str] =
-    &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 /// Landlock cannot tell a new pseudo-terminal from the user's other ones, so these are for the operator to grant.
 const PTYS: &[&str] = &["/dev/ptmx", "/dev/pts"];
 const SHARED_MEMORY: &str = "/dev/shm";
 
 /// `own` are the sandbox's writable folders and `programs` its gateway; both lie in the state directory.
-pub fn ruleset(
-    abi: ABI,
-    view: &View,
-    own: &[&Path],
-    programs: &[&Path],
-    ptys: bool,
-) -> Result<RulesetCreated> {
+pub fn ruleset(abi: ABI, view: &View, own: &[&Path], programs: &[&Path], ptys: bool) -> Result<RulesetCreated> {
     refuse_what_cannot_be_enforced(view)?;
-    let (writable, read_only): (Vec<_>, Vec<_>) =
-        view.grants.iter().partition(|grant| grant.writable);
+    let (writable, read_only): (Vec<_>, Vec<_>) = view.grants.iter().partition(|grant| grant.writable);
     let writable = writable.iter().map(|grant| grant.source.as_path()).chain(own.iter().copied());
     let read_only = read_only.iter().flat_map(|grant| around(&grant.source, &view.state_dir));
     let python = fs::read_dir("/etc").into_iter().flatten().flatten();
-    let python = python
-        .filter(|entry| entry.file_name().to_string_lossy().starts_with(READABLE_PREFIX_IN_ETC));
+    let python = python.filter(|entry| entry.file_name().to_string_lossy().starts_with(READABLE_PREFIX_IN_ETC));
 
     let (read, all) = (AccessFs::from_read(abi), AccessFs::from_all(abi));
     let use_device = make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate | IoctlDev}) & all;
     // Enough for semaphores and shared memory, and not for listing those of others.
-    let use_memory =
-        make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate | MakeReg | RemoveFile}) & all;
+    let use_memory = make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate | MakeReg | RemoveFile}) & all;
     let shared_memory = Some(SHARED_MEMORY).filter(|folder| !view.state_dir.starts_with(folder));
     Ok(Ruleset::default()
         .handle_access(all)?
@@ -61,10 +51,7 @@ pub fn ruleset(
         .add_rules(path_beneath_rules(programs, read))?
         .add_rules(path_beneath_rules(READABLE.iter().chain(NETWORK_FILES), read))?
         .add_rules(path_beneath_rules(python.map(|entry| entry.path()), read))?
-        .add_rules(path_beneath_rules(
-            DEVICES.iter().chain(PTYS.iter().filter(|_| ptys)),
-            use_device,
-        ))?
+        .add_rules(path_beneath_rules(DEVICES.iter().chain(PTYS.iter().filter(|_| ptys)), use_device))?
         .add_rules(path_beneath_rules(shared_memory, use_memory))?)
 }
 

@@ -18,9 +18,7 @@ use super::enforcement::Properties;
 use super::environment::{self, Places};
 use super::keeper::{Keeper, KeptSandbox};
 use super::view::{Origin, View, resolve};
-use super::{
-    Backend, Enforcement, Instance, Spec, Started, gateway_file, mount_point, new_sandbox_id,
-};
+use super::{Backend, Enforcement, Instance, Spec, Started, gateway_file, mount_point, new_sandbox_id};
 use crate::config::{BackendKind, Network};
 use temporary::TemporaryDir;
 
@@ -95,15 +93,8 @@ fn prepare(spec: &Spec, sandbox_id: &str) -> Result<Prepared> {
 
     let (mut command, confinement, path) = if spec.options.confine_local {
         let (abi, own) = (landlock_abi(), [&workdir, &home, temporary.path()]);
-        let files = files::ruleset(
-            abi,
-            &view,
-            &own,
-            &[keeper.path(), gateway_dir],
-            spec.options.local_ptys,
-        )?;
-        let confinement =
-            Confinement { files, filters: system_calls::filters(abi, spec.options.network)? };
+        let files = files::ruleset(abi, &view, &own, &[keeper.path(), gateway_dir], spec.options.local_ptys)?;
+        let confinement = Confinement { files, filters: system_calls::filters(abi, spec.options.network)? };
         (keeper.shielded_command(&gateway), Some(confinement), environment::toolchain_path(&view))
     } else {
         (keeper.command(&gateway), None, environment::host_path())
@@ -115,13 +106,10 @@ fn prepare(spec: &Spec, sandbox_id: &str) -> Result<Prepared> {
         }
     }
 
-    let places =
-        Places { workdir: &workdir, home: &home, temporary: temporary.path(), gateway_dir };
+    let places = Places { workdir: &workdir, home: &home, temporary: temporary.path(), gateway_dir };
     // Git gives up on a system configuration that it can see and cannot read.
-    let settings =
-        environment::settings(spec, &view, &places, &path, &[("GIT_CONFIG_NOSYSTEM", "1")])?;
-    let exposed_files =
-        spec.protected_files.iter().filter(|file| is_changeable(&view, file)).cloned().collect();
+    let settings = environment::settings(spec, &view, &places, &path, &[("GIT_CONFIG_NOSYSTEM", "1")])?;
+    let exposed_files = spec.protected_files.iter().filter(|file| is_changeable(&view, file)).cloned().collect();
     Ok(Prepared { command, confinement, temporary, settings, exposed_files })
 }
 
@@ -144,14 +132,10 @@ impl Confinement {
             "the kernel did not apply Landlock"
         );
         let none = CapabilitySet::empty();
-        rustix::thread::set_capabilities(
-            None,
-            CapabilitySets { effective: none, permitted: none, inheritable: none },
-        )
-        .context("cannot drop capabilities")?;
+        rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
+            .context("cannot drop capabilities")?;
         for filter in &self.filters {
-            seccompiler::apply_filter(filter)
-                .context("cannot apply a seccomp filter; use `--backend bubblewrap`")?;
+            seccompiler::apply_filter(filter).context("cannot apply a seccomp filter; use `--backend bubblewrap`")?;
         }
         Ok(())
     }
@@ -180,14 +164,8 @@ impl Instance for LocalSandbox {
 fn landlock_abi() -> ABI {
     const ASK_FOR_VERSION: libc::c_uint = 1;
     // SAFETY: with this flag the call reads no memory and creates nothing.
-    let version = unsafe {
-        libc::syscall(
-            libc::SYS_landlock_create_ruleset,
-            std::ptr::null::<u8>(),
-            0_usize,
-            ASK_FOR_VERSION,
-        )
-    };
+    let version =
+        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, std::ptr::null::<u8>(), 0_usize, ASK_FOR_VERSION) };
     ABI::from(version as i32)
 }
 
@@ -208,11 +186,7 @@ mod tests {
                 for filter in system_calls::filters(abi, Network::Open).unwrap() {
                     seccompiler::apply_filter(&filter).unwrap();
                 }
-                [
-                    UnixStream::connect(&path).is_ok(),
-                    UnixDatagram::pair().is_ok(),
-                    UnixStream::pair().is_ok(),
-                ]
+                [UnixStream::connect(&path).is_ok(), UnixDatagram::pair().is_ok(), UnixStream::pair().is_ok()]
             };
             std::thread::scope(|scope| scope.spawn(attempt).join().unwrap())
         };

@@ -6,8 +6,7 @@ use anyhow::{Context, Result};
 use landlock::ABI;
 use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
 use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule,
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
 
 use crate::config::Network;
@@ -30,8 +29,7 @@ type Denials = BTreeMap<i64, Vec<SeccompRule>>;
 pub fn filters(abi: ABI, network: Network) -> Result<Vec<BpfProgram>> {
     let mut forbidden: Denials = FORBIDDEN.iter().map(|call| (*call, Vec::new())).collect();
     // Typing into a terminal.
-    let typing =
-        [libc::TIOCSTI as i32, libc::TIOCLINUX as i32].map(|request| rule(&[(1, Eq, request)]));
+    let typing = [libc::TIOCSTI as i32, libc::TIOCLINUX as i32].map(|request| rule(&[(1, Eq, request)]));
     forbidden.insert(libc::SYS_ioctl, typing.into_iter().collect::<Result<_>>()?);
     // Setting another process's limits, by which the keeper could be starved.
     let new_limits = SeccompCondition::new(2, SeccompCmpArgLen::Qword, Ne, 0)?;
@@ -43,8 +41,7 @@ pub fn filters(abi: ABI, network: Network) -> Result<Vec<BpfProgram>> {
     if abi < ABI::V9 {
         // Landlock cannot tell the sandbox's Unix sockets from a container engine's. A connected pair reaches neither.
         forbidden.insert(libc::SYS_socket, vec![rule(&[(0, Eq, libc::AF_UNIX)])?]);
-        let datagrams = [libc::SOCK_DGRAM, libc::SOCK_RAW]
-            .map(|kind| rule(&[(1, MaskedEq(SOCKET_TYPE_MASK), kind)]));
+        let datagrams = [libc::SOCK_DGRAM, libc::SOCK_RAW].map(|kind| rule(&[(1, MaskedEq(SOCKET_TYPE_MASK), kind)]));
         forbidden.insert(libc::SYS_socketpair, datagrams.into_iter().collect::<Result<_>>()?);
     }
 
@@ -53,20 +50,14 @@ pub fn filters(abi: ABI, network: Network) -> Result<Vec<BpfProgram>> {
         Network::Open => &[libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK],
     };
     let other_family = rule(&families.iter().map(|family| (0, Ne, *family)).collect::<Vec<_>>())?;
-    let unreachable =
-        [libc::SYS_socket, libc::SYS_socketpair].map(|call| (call, vec![other_family.clone()]));
+    let unreachable = [libc::SYS_socket, libc::SYS_socketpair].map(|call| (call, vec![other_family.clone()]));
     Ok(vec![compile(forbidden, libc::EPERM)?, compile(unreachable.into(), libc::ENETUNREACH)?])
 }
 
 /// Matches when each argument, by its index, compares so with its value.
 fn rule(conditions: &[(u8, SeccompCmpOp, i32)]) -> Result<SeccompRule> {
     let conditions = conditions.iter().map(|(index, comparison, value)| {
-        SeccompCondition::new(
-            *index,
-            SeccompCmpArgLen::Dword,
-            comparison.clone(),
-            value.cast_unsigned().into(),
-        )
+        SeccompCondition::new(*index, SeccompCmpArgLen::Dword, comparison.clone(), value.cast_unsigned().into())
     });
     Ok(SeccompRule::new(conditions.collect::<Result<_, _>>()?)?)
 }
@@ -78,8 +69,7 @@ fn compile(mut denials: Denials, error_number: i32) -> Result<BpfProgram> {
         }
     }
     let architecture = std::env::consts::ARCH.try_into();
-    let architecture = architecture
-        .context("`local` cannot filter calls on this CPU; use `--backend bubblewrap`")?;
+    let architecture = architecture.context("`local` cannot filter calls on this CPU; use `--backend bubblewrap`")?;
     let deny = SeccompAction::Errno(error_number.cast_unsigned());
     Ok(SeccompFilter::new(denials, SeccompAction::Allow, deny, architecture)?.try_into()?)
 }

@@ -29,24 +29,18 @@ pub async fn with_requests(session: &Arc<Session>, mut call: Call, outlet: &Outl
             return Ok(result);
         }
         let requests: RawObject = result.get("inputRequests").unwrap_or_default();
-        let answers =
-            try_join_all(requests.iter().map(|(key, request)| answer_input(&caller, key, request)))
-                .await?;
+        let answers = try_join_all(requests.iter().map(|(key, request)| answer_input(&caller, key, request))).await?;
         call.params.remove("inputResponses");
         call.params.remove("requestState");
         if !answers.is_empty() {
-            let responses = answers
-                .iter()
-                .fold(RawObject::default(), |all, (key, answer)| all.with(key, answer));
+            let responses = answers.iter().fold(RawObject::default(), |all, (key, answer)| all.with(key, answer));
             call.params.set("inputResponses", &responses);
         }
         if let Some(state) = result.raw("requestState") {
             call.params.set("requestState", state);
         }
     }
-    Err(CallError::Failed(format!(
-        "the MCP server still asked for input after {MAX_ROUNDS} rounds"
-    )))
+    Err(CallError::Failed(format!("the MCP server still asked for input after {MAX_ROUNDS} rounds")))
 }
 
 async fn answer_input<'a>(
@@ -58,25 +52,17 @@ async fn answer_input<'a>(
     let method: String = request.get("method").unwrap_or_default();
     let mut params: RawObject = request.get("params").unwrap_or_default();
     // The handshake era requires an id here, and the modern one has none.
-    if params.get::<String>("mode").as_deref() == Some("url")
-        && params.raw("elicitationId").is_none()
-    {
+    if params.get::<String>("mode").as_deref() == Some("url") && params.raw("elicitationId").is_none() {
         params.set("elicitationId", &crate::names::random_token());
     }
     match caller.ask(&method, params).await {
         Ok(answer) => Ok((key, answer)),
-        Err(error) => Err(CallError::Failed(format!(
-            "the MCP server needs the client to answer {method}: {error}"
-        ))),
+        Err(error) => Err(CallError::Failed(format!("the MCP server needs the client to answer {method}: {error}"))),
     }
 }
 
 /// Answers a modern client. If the server sends a request, the call is parked until the client comes back.
-pub async fn with_round_trips(
-    handler: &Arc<dyn Handler>,
-    mut call: Call,
-    outlet: &Outlet,
-) -> Outcome {
+pub async fn with_round_trips(handler: &Arc<dyn Handler>, mut call: Call, outlet: &Outlet) -> Outcome {
     let mut suspended = match handler.parking().resume(&call)? {
         Some(suspended) => {
             suspended.caller.attach(&call, outlet);
@@ -84,11 +70,7 @@ pub async fn with_round_trips(
         }
         None => {
             let (questions, asked) = mpsc::unbounded_channel();
-            let asking = if method::is_interactive(&call.method) {
-                Asking::OnRetry(questions)
-            } else {
-                Asking::Never
-            };
+            let asking = if method::is_interactive(&call.method) { Asking::OnRetry(questions) } else { Asking::Never };
             let caller = Arc::new(Caller::new(&call, outlet, asking));
             call.audience = Some(caller.clone());
             Suspended::new(handler.clone(), call, caller, asked)
@@ -134,12 +116,8 @@ impl Caller {
 
     fn attach(&self, call: &Call, outlet: &Outlet) {
         let progress_token = call.params.meta().raw(meta::PROGRESS_TOKEN).map(ToOwned::to_owned);
-        *self.request.lock() = Some(OpenRequest {
-            outlet: outlet.clone(),
-            logs: call.logs,
-            progress_token,
-            last_progress: None,
-        });
+        *self.request.lock() =
+            Some(OpenRequest { outlet: outlet.clone(), logs: call.logs, progress_token, last_progress: None });
     }
 
     fn detach(&self) {
@@ -184,9 +162,7 @@ impl Audience for Caller {
             }
             Asking::OnRetry(questions) if self.client.can_answer(method) => {
                 let (answer, answered) = oneshot::channel();
-                questions
-                    .send(Question { method: method.into(), params, answer })
-                    .map_err(|_| nobody())?;
+                questions.send(Question { method: method.into(), params, answer }).map_err(|_| nobody())?;
                 answered.await.map_err(|_| nobody())
             }
             Asking::OnRetry(_) | Asking::Never => Err(nobody()),

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rmcp::model::{
-    CustomRequest, CustomResult, DiscoverResult, ErrorData, InitializeRequestParams,
-    InitializeResult, ProtocolVersion,
+    CustomRequest, CustomResult, DiscoverResult, ErrorData, InitializeRequestParams, InitializeResult, ProtocolVersion,
 };
 use rmcp::service::RequestContext;
 use rmcp::{RoleServer, ServerHandler};
@@ -67,12 +66,8 @@ impl Session {
             }
             Message::Request { id, method, params } => {
                 let message = stand_in(&id, &method, &params);
-                let request =
-                    Request { session: self.clone(), outlet: outlet.clone(), id, method, params };
-                Some(Admitted {
-                    message,
-                    arrival: Some(Arrival(Arc::new(Mutex::new(Some(request))))),
-                })
+                let request = Request { session: self.clone(), outlet: outlet.clone(), id, method, params };
+                Some(Admitted { message, arrival: Some(Arrival(Arc::new(Mutex::new(Some(request))))) })
             }
         }
     }
@@ -80,9 +75,7 @@ impl Session {
 
 fn stand_in(id: &Id, method: &str, params: &RawObject) -> Value {
     let given = params.meta();
-    let per_hop = meta::PER_HOP
-        .into_iter()
-        .filter_map(|key| Some((key.to_owned(), given.get::<Value>(key)?)));
+    let per_hop = meta::PER_HOP.into_iter().filter_map(|key| Some((key.to_owned(), given.get::<Value>(key)?)));
     let per_hop: serde_json::Map<_, _> = per_hop.collect();
     let (method, params) = match method {
         // Capabilities are read from the arrival, so a kind that rmcp's types do not know is no obstacle.
@@ -118,10 +111,8 @@ impl ServerHandler for Lifecycle {
     ) -> Result<InitializeResult, ErrorData> {
         let request = take_request(&context)?;
         let version = self.negotiate_initialize(&params)?.protocol_version;
-        let client =
-            Client::new(version.as_str(), request.params.get("capabilities").unwrap_or_default());
-        let Welcome { name, instructions, capabilities } =
-            request.session.handler().welcome(&client).await;
+        let client = Client::new(version.as_str(), request.params.get("capabilities").unwrap_or_default());
+        let Welcome { name, instructions, capabilities } = request.session.handler().welcome(&client).await;
         request.session.shake_hands(client);
         from_json(json!({
             "protocolVersion": version,
@@ -131,17 +122,10 @@ impl ServerHandler for Lifecycle {
         }))
     }
 
-    async fn discover(
-        &self,
-        context: RequestContext<RoleServer>,
-    ) -> Result<DiscoverResult, ErrorData> {
+    async fn discover(&self, context: RequestContext<RoleServer>) -> Result<DiscoverResult, ErrorData> {
         let request = take_request(&context)?;
-        let client = Client::new(
-            MODERN_VERSION,
-            request.params.meta().get(meta::CAPABILITIES).unwrap_or_default(),
-        );
-        let Welcome { name, instructions, capabilities } =
-            request.session.handler().welcome(&client).await;
+        let client = Client::new(MODERN_VERSION, request.params.meta().get(meta::CAPABILITIES).unwrap_or_default());
+        let Welcome { name, instructions, capabilities } = request.session.handler().welcome(&client).await;
         from_json(json!({
             "resultType": "complete",
             "supportedVersions": ProtocolVersion::KNOWN_VERSIONS,
@@ -172,13 +156,9 @@ impl ServerHandler for Lifecycle {
 
 fn take_request(context: &RequestContext<RoleServer>) -> Result<Request, ErrorData> {
     let extensions = &context.extensions;
-    let arrival = extensions
-        .get::<Arrival>()
-        .or_else(|| extensions.get::<http::request::Parts>()?.extensions.get());
+    let arrival = extensions.get::<Arrival>().or_else(|| extensions.get::<http::request::Parts>()?.extensions.get());
     let request = arrival.and_then(|arrival| arrival.0.lock().take());
-    request.ok_or_else(|| {
-        ErrorData::internal_error("a request reached the handler without being admitted", None)
-    })
+    request.ok_or_else(|| ErrorData::internal_error("a request reached the handler without being admitted", None))
 }
 
 fn from_json<T: DeserializeOwned>(json: Value) -> Result<T, ErrorData> {

@@ -29,21 +29,12 @@ struct Filter {
 }
 
 /// Streams what the request asks for until it is cancelled, or until `ended`.
-pub async fn serve(
-    handler: &dyn Handler,
-    call: &Call,
-    id: &Id,
-    outlet: &Outlet,
-    ended: &CancellationToken,
-) -> Outcome {
+pub async fn serve(handler: &dyn Handler, call: &Call, id: &Id, outlet: &Outlet, ended: &CancellationToken) -> Outcome {
     let mut filter: Filter = (call.params.get("notifications")).ok_or_else(|| {
-        RpcError::invalid_params(
-            "subscriptions/listen needs `notifications`, an object of what to send",
-        )
+        RpcError::invalid_params("subscriptions/listen needs `notifications`, an object of what to send")
     })?;
     let early = Mutex::new(Some(Vec::new()));
-    let stream =
-        Arc::new(Stream { id: id.clone(), filter: filter.clone(), outlet: outlet.clone(), early });
+    let stream = Arc::new(Stream { id: id.clone(), filter: filter.clone(), outlet: outlet.clone(), early });
     handler.router().audiences().join(&call.client, None, Arc::downgrade(&stream) as _);
 
     let uris = filter.resource_subscriptions.iter().flatten();
@@ -52,12 +43,7 @@ pub async fn serve(
     if let Some(uris) = &mut filter.resource_subscriptions {
         uris.retain(|_| granted.next() == Some(true));
     }
-    outlet
-        .send(
-            stream
-                .tagged(method::ACKNOWLEDGED, RawObject::default().with("notifications", &filter)),
-        )
-        .await;
+    outlet.send(stream.tagged(method::ACKNOWLEDGED, RawObject::default().with("notifications", &filter))).await;
     let early = stream.early.lock().take();
     for notification in early.into_iter().flatten() {
         outlet.send(notification).await;
@@ -71,9 +57,8 @@ pub async fn serve(
 pub fn is_about<'a>(update: &RawObject, mut subscribed: impl Iterator<Item = &'a String>) -> bool {
     let uri: String = update.get("uri").unwrap_or_default();
     subscribed.any(|parent| {
-        uri.strip_prefix(parent).is_some_and(|rest| {
-            rest.is_empty() || parent.ends_with('/') || rest.starts_with(['/', '?', '#'])
-        })
+        uri.strip_prefix(parent)
+            .is_some_and(|rest| rest.is_empty() || parent.ends_with('/') || rest.starts_with(['/', '?', '#']))
     })
 }
 
@@ -99,9 +84,7 @@ impl Audience for Stream {
             "notifications/tools/list_changed" => self.filter.tools_list_changed,
             "notifications/prompts/list_changed" => self.filter.prompts_list_changed,
             "notifications/resources/list_changed" => self.filter.resources_list_changed,
-            method::RESOURCE_UPDATED => {
-                Some(is_about(&params, self.filter.resource_subscriptions.iter().flatten()))
-            }
+            method::RESOURCE_UPDATED => Some(is_about(&params, self.filter.resource_subscriptions.iter().flatten())),
             _ => None,
         };
         if wanted != Some(true) {

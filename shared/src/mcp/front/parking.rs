@@ -98,11 +98,7 @@ impl Parking {
             )));
         }
         let requests = call.open.iter().fold(RawObject::default(), |requests, (key, question)| {
-            requests.with(
-                key,
-                &RawObject::of(&json!({ "method": question.method }))
-                    .with("params", &question.params),
-            )
+            requests.with(key, &RawObject::of(&json!({ "method": question.method })).with("params", &question.params))
         });
         let state = random_token();
         let (all, expired) = (Arc::downgrade(&self.0), state.clone());
@@ -110,9 +106,7 @@ impl Parking {
             tokio::time::sleep(EXPIRY).await;
             drop(all.upgrade().map(|all| all.lock().remove(&expired)));
         });
-        let result = RawObject::default()
-            .with("resultType", "input_required")
-            .with("inputRequests", &requests);
+        let result = RawObject::default().with("resultType", "input_required").with("inputRequests", &requests);
         let result = result.with("requestState", &state);
         parked.insert(state, Parked { call, _expiry: AbortOnDropHandle::new(expiry) });
         Ok(result)

@@ -64,9 +64,8 @@ impl Session {
     /// Called for each message, so that a client hears nothing before it has the answer to `initialize`.
     pub(super) fn start_listening(self: &Arc<Self>) {
         if let Some(client) = self.client.get() {
-            self.listening.call_once(|| {
-                self.handler.router().audiences().join(client, None, Arc::downgrade(self) as _)
-            });
+            self.listening
+                .call_once(|| self.handler.router().audiences().join(client, None, Arc::downgrade(self) as _));
         }
     }
 
@@ -83,13 +82,10 @@ impl Session {
         method: &str,
         params: RawObject,
     ) -> Result<RawObject, RpcError> {
-        if self.ended.is_cancelled()
-            || !self.client.get().is_some_and(|client| client.can_answer(method))
-        {
+        if self.ended.is_cancelled() || !self.client.get().is_some_and(|client| client.can_answer(method)) {
             return Err(RpcError::nobody_to_ask(method));
         }
-        let (question, answer) =
-            self.questions.open(method, params, |notice| outlet.send_now(notice));
+        let (question, answer) = self.questions.open(method, params, |notice| outlet.send_now(notice));
         if !outlet.send(question).await {
             return Err(RpcError::nobody_to_ask(method));
         }
@@ -99,17 +95,14 @@ impl Session {
     fn call_of(&self, method: &str, params: RawObject) -> Call {
         let given = params.meta();
         let declared = given.get::<String>(meta::VERSION);
-        let declared = declared.map(|version| {
-            Client::new(&version, given.get(meta::CAPABILITIES).unwrap_or_default())
-        });
+        let declared = declared.map(|version| Client::new(&version, given.get(meta::CAPABILITIES).unwrap_or_default()));
         let (client, logs) = match (self.client.get(), declared) {
             (Some(client), declared) if !declared.as_ref().is_some_and(Client::is_modern) => {
                 (client.clone(), *self.logs.lock())
             }
-            (_, declared) => (
-                declared.unwrap_or_else(Client::bare),
-                given.get(meta::LOG_LEVEL).map_or(Logs::Off, Logs::From),
-            ),
+            (_, declared) => {
+                (declared.unwrap_or_else(Client::bare), given.get(meta::LOG_LEVEL).map_or(Logs::Off, Logs::From))
+            }
         };
         Call { logs, ..Call::new(method, params, &client) }
     }
@@ -118,7 +111,9 @@ impl Session {
         match call.method.as_str() {
             method::SET_LOG_LEVEL => {
                 let level = call.params.get("level").ok_or_else(|| {
-                    RpcError::invalid_params("`level` is one of debug, info, notice, warning, error, critical, alert, emergency")
+                    RpcError::invalid_params(
+                        "`level` is one of debug, info, notice, warning, error, critical, alert, emergency",
+                    )
                 })?;
                 *self.logs.lock() = Logs::From(level);
                 self.handler.router().set_log_level(&call.client, level).await;
@@ -128,13 +123,10 @@ impl Session {
                 // Noted first, since a server may send an update ahead of its answer.
                 self.subscriptions.lock().entry(uri.clone()).or_default();
                 let subscription = self.handler.subscribe(&call.client, &uri).await;
-                let subscription =
-                    subscription.inspect_err(|_| drop(self.subscriptions.lock().remove(&uri)))?;
+                let subscription = subscription.inspect_err(|_| drop(self.subscriptions.lock().remove(&uri)))?;
                 self.subscriptions.lock().insert(uri, Some(subscription));
             }
-            method::UNSUBSCRIBE => {
-                drop(self.subscriptions.lock().remove(&call.required_text("uri")?))
-            }
+            method::UNSUBSCRIBE => drop(self.subscriptions.lock().remove(&call.required_text("uri")?)),
             _ => return exchange::with_requests(self, call, outlet).await,
         }
         Ok(RawObject::default())
@@ -149,14 +141,10 @@ impl Request {
         let modern = call.client.is_modern();
         let outcome = match method.as_str() {
             _ if !modern => session.answer_legacy(call, &outlet).await,
-            method::LISTEN => {
-                listen::serve(session.handler.as_ref(), &call, &id, &outlet, &session.ended).await
-            }
+            method::LISTEN => listen::serve(session.handler.as_ref(), &call, &id, &outlet, &session.ended).await,
             _ => exchange::with_round_trips(&session.handler, call, &outlet).await,
         };
-        outlet
-            .send(Message::Response { id, outcome: shape::for_era(modern, &method, outcome) })
-            .await;
+        outlet.send(Message::Response { id, outcome: shape::for_era(modern, &method, outcome) }).await;
     }
 }
 

@@ -15,14 +15,13 @@ pub fn for_era(modern: bool, method: &str, outcome: Outcome) -> Result<RawObject
         }
         Err(CallError::Rpc(error)) => return Err(error),
         // As a result, because clients show that to the model, which can then act on it.
-        Err(failure) if method == method::CALL_TOOL => RawObject::of(
-            &json!({ "content": [text_block(&failure.to_string())], "isError": true }),
-        ),
+        Err(failure) if method == method::CALL_TOOL => {
+            RawObject::of(&json!({ "content": [text_block(&failure.to_string())], "isError": true }))
+        }
         Err(failure) => return Err(RpcError::new(RpcError::INTERNAL, failure.to_string())),
     };
-    let cacheable = Kind::listed_by(method).is_some()
-        || method == method::READ_RESOURCE
-        || method.starts_with("skills/");
+    let cacheable =
+        Kind::listed_by(method).is_some() || method == method::READ_RESOURCE || method.starts_with("skills/");
     let cacheable = cacheable || method == "resources/directory/read";
     if modern {
         make_modern(&mut result, cacheable);
@@ -53,20 +52,15 @@ fn make_legacy(result: &mut RawObject, method: &str, cacheable: bool) {
     }
     // That era knows structured output only as an object.
     if method == method::CALL_TOOL
-        && result
-            .iter()
-            .any(|(key, value)| key == "structuredContent" && !value.get().starts_with('{'))
-        && let Some(structured) =
-            result.remove("structuredContent").filter(|value| value.get() != "null")
+        && result.iter().any(|(key, value)| key == "structuredContent" && !value.get().starts_with('{'))
+        && let Some(structured) = result.remove("structuredContent").filter(|value| value.get() != "null")
     {
         keep_as_text(result, &structured);
     }
     if Kind::listed_by(method) == Some(Kind::Tools) {
         let mut tools: Vec<RawObject> = result.get("tools").unwrap_or_default();
         for tool in &mut tools {
-            let kind = tool
-                .get::<RawObject>("outputSchema")
-                .and_then(|schema| schema.get::<String>("type"));
+            let kind = tool.get::<RawObject>("outputSchema").and_then(|schema| schema.get::<String>("type"));
             if kind.as_deref() != Some("object") {
                 tool.remove("outputSchema");
             }
@@ -76,9 +70,7 @@ fn make_legacy(result: &mut RawObject, method: &str, cacheable: bool) {
 }
 
 fn keep_as_text(result: &mut RawObject, structured: &RawValue) {
-    let same = |text: &str| {
-        serde_json::from_str::<Value>(text).ok() == serde_json::from_str(structured.get()).ok()
-    };
+    let same = |text: &str| serde_json::from_str::<Value>(text).ok() == serde_json::from_str(structured.get()).ok();
     let content: Vec<RawObject> = result.get("content").unwrap_or_default();
     if !content.iter().any(|block| block.get::<String>("text").is_some_and(|text| same(&text))) {
         append_text(result, structured.get());

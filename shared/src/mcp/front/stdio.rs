@@ -24,13 +24,8 @@ pub async fn serve_stdio(handler: Arc<dyn Handler>) -> io::Result<()> {
     let told_to_end = termination()?;
     let (input, output) = rmcp::transport::io::stdio_pipes();
     let (outlet, mut messages) = Outlet::new(None);
-    let mut writing =
-        tokio::spawn(async move { write_messages(output, &mut messages, |message| message).await });
-    let transport = Stdio {
-        reader: MessageReader::new(input),
-        session: Session::new(handler, outlet.clone()),
-        outlet,
-    };
+    let mut writing = tokio::spawn(async move { write_messages(output, &mut messages, |message| message).await });
+    let transport = Stdio { reader: MessageReader::new(input), session: Session::new(handler, outlet.clone()), outlet };
     let serving = async {
         match Lifecycle.serve(transport).await {
             Ok(service) => drop(service.waiting().await),
@@ -50,9 +45,7 @@ pub async fn serve_stdio(handler: Arc<dyn Handler>) -> io::Result<()> {
 pub fn termination() -> io::Result<impl Future<Output = ()>> {
     let kinds = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()];
     let mut signals = kinds.into_iter().map(signal).collect::<io::Result<Vec<_>>>()?;
-    Ok(
-        async move { drop(select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await) },
-    )
+    Ok(async move { drop(select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await) })
 }
 
 struct Stdio<R> {
@@ -65,9 +58,7 @@ impl<R> Stdio<R> {
     fn admit(&self, read: Result<Message, Unreadable>) -> Option<ClientJsonRpcMessage> {
         let message = match read {
             Ok(message) => message,
-            Err(Unreadable { id: Some(id), has_method: false, error })
-                if self.session.questions().is_waiting(&id) =>
-            {
+            Err(Unreadable { id: Some(id), has_method: false, error }) if self.session.questions().is_waiting(&id) => {
                 Message::Response { id, outcome: Err(error) }
             }
             Err(Unreadable { id, error, .. }) => return self.refuse(id, error),
@@ -79,17 +70,13 @@ impl<R> Stdio<R> {
                 arrival.into_iter().for_each(|arrival| message.insert_extension(arrival));
                 Some(message)
             }
-            Err(_) => self.refuse(
-                id,
-                RpcError::invalid_params("the request's `_meta` or parameters are malformed"),
-            ),
+            Err(_) => self.refuse(id, RpcError::invalid_params("the request's `_meta` or parameters are malformed")),
         }
     }
 
     /// rmcp may drop `receive` at any await, so this does not wait.
     fn refuse(&self, id: Option<Id>, error: RpcError) -> Option<ClientJsonRpcMessage> {
-        self.outlet
-            .send_now(Message::Response { id: id.unwrap_or_else(Id::null), outcome: Err(error) });
+        self.outlet.send_now(Message::Response { id: id.unwrap_or_else(Id::null), outcome: Err(error) });
         None
     }
 }
@@ -97,15 +84,10 @@ impl<R> Stdio<R> {
 impl<R: AsyncRead + Send + Unpin> Transport<RoleServer> for Stdio<R> {
     type Error = Infallible;
 
-    fn send(
-        &mut self,
-        message: ServerJsonRpcMessage,
-    ) -> impl Future<Output = Result<(), Infallible>> + Send + 'static {
+    fn send(&mut self, message: ServerJsonRpcMessage) -> impl Future<Output = Result<(), Infallible>> + Send + 'static {
         let answers_stand_in = matches!(&message, ServerJsonRpcMessage::Response(response)
             if matches!(response.result, ServerResult::CustomResult(_)));
-        let own = (!answers_stand_in)
-            .then(|| Message::parse(&serde_json::to_string(&message).ok()?).ok())
-            .flatten();
+        let own = (!answers_stand_in).then(|| Message::parse(&serde_json::to_string(&message).ok()?).ok()).flatten();
         let outlet = self.outlet.clone();
         async move {
             if let Some(message) = own {

@@ -90,11 +90,7 @@ pub trait CatalogueStore: Send + Sync {
 }
 
 /// Asks for every page of a list.
-pub(super) async fn fetch(
-    connection: &Connection,
-    client: &Client,
-    kind: Kind,
-) -> Result<Arc<[Item]>, CallError> {
+pub(super) async fn fetch(connection: &Connection, client: &Client, kind: Kind) -> Result<Arc<[Item]>, CallError> {
     // Some servers with tools forget to declare them.
     if kind != Kind::Tools && !connection.introduction().offers(kind.feature()) {
         return Ok(Arc::default());
@@ -118,13 +114,9 @@ pub(super) async fn fetch(
         if bytes > MAX_LIST_BYTES {
             break;
         }
-        let entries: Vec<Box<serde_json::value::RawValue>> =
-            page.get(kind.field()).unwrap_or_default();
+        let entries: Vec<Box<serde_json::value::RawValue>> = page.get(kind.field()).unwrap_or_default();
         items.extend(
-            entries
-                .iter()
-                .filter_map(|entry| item(entry.get(), kind))
-                .filter(|item| keys.insert(item.key.clone())),
+            entries.iter().filter_map(|entry| item(entry.get(), kind)).filter(|item| keys.insert(item.key.clone())),
         );
         // The empty string is a cursor like any other. One that comes round again ends the list.
         match page.raw("nextCursor") {
@@ -151,27 +143,12 @@ fn item(entry: &str, kind: Kind) -> Option<Item> {
             entry.set("inputSchema", &schema.with("type", "object"));
         }
     }
-    let nulls: Vec<String> = entry
-        .iter()
-        .filter(|(_, value)| value.get() == "null")
-        .map(|(key, _)| key.into())
-        .collect();
-    nulls
-        .iter()
-        .filter(|key| OPTIONAL_FIELDS.contains(&key.as_str()))
-        .for_each(|key| drop(entry.remove(key)));
+    let nulls: Vec<String> =
+        entry.iter().filter(|(_, value)| value.get() == "null").map(|(key, _)| key.into()).collect();
+    nulls.iter().filter(|key| OPTIONAL_FIELDS.contains(&key.as_str())).for_each(|key| drop(entry.remove(key)));
     Some(Item { key, entry })
 }
 
 /// These may be absent but not `null`.
-const OPTIONAL_FIELDS: &[&str] = &[
-    "title",
-    "description",
-    "outputSchema",
-    "annotations",
-    "arguments",
-    "icons",
-    "mimeType",
-    "size",
-    "_meta",
-];
+const OPTIONAL_FIELDS: &[&str] =
+    &["title", "description", "outputSchema", "annotations", "arguments", "icons", "mimeType", "size", "_meta"];

@@ -80,12 +80,8 @@ impl Entry {
 
     /// The catalogue of the kind of client that was seen last, and why its latest inquiry failed.
     pub fn latest(&self) -> (Option<Arc<Catalogue>>, Option<CallError>) {
-        let client =
-            self.shelves.lock().last().map_or_else(Client::bare, |shelf| shelf.client.clone());
-        (
-            self.known(&client),
-            self.shelf(&client).state.lock().failure.clone().map(|(_, error)| error),
-        )
+        let client = self.shelves.lock().last().map_or_else(Client::bare, |shelf| shelf.client.clone());
+        (self.known(&client), self.shelf(&client).state.lock().failure.clone().map(|(_, error)| error))
     }
 
     /// Brings one list up to date for a list request, waiting at most `patience` since the asking began.
@@ -120,8 +116,7 @@ impl Entry {
         if state.inquiry.is_some() {
             return state.inquiry.clone();
         }
-        let failed_lately =
-            state.failure.as_ref().is_some_and(|(when, _)| when.elapsed() < RETRY_AFTER);
+        let failed_lately = state.failure.as_ref().is_some_and(|(when, _)| when.elapsed() < RETRY_AFTER);
         let (kinds, is_poll) = match (self.server.running(client), &state.catalogue) {
             (_, None) if failed_lately => return None,
             (None, None) if self.deferred => return None,
@@ -129,13 +124,9 @@ impl Entry {
             (_, None) => (Kind::ALL.to_vec(), false),
             (Some(connection), Some(_)) => {
                 let introduction = connection.introduction();
-                if state.revisions[kind as usize] != Some(connection.list_revision(kind.feature()))
-                {
+                if state.revisions[kind as usize] != Some(connection.list_revision(kind.feature())) {
                     (outdated(&state, &connection), false)
-                } else if fetched
-                    || introduction.announces(kind.feature())
-                    || !introduction.offers(kind.feature())
-                {
+                } else if fetched || introduction.announces(kind.feature()) || !introduction.offers(kind.feature()) {
                     return None;
                 } else {
                     (vec![kind], true)
@@ -152,9 +143,7 @@ impl Entry {
         let inquiry = {
             let mut state = shelf.state.lock();
             let running = state.inquiry.clone();
-            running.unwrap_or_else(|| {
-                self.begin(&shelf, &mut state, client, Kind::ALL.to_vec(), false)
-            })
+            running.unwrap_or_else(|| self.begin(&shelf, &mut state, client, Kind::ALL.to_vec(), false))
         };
         inquiry.done.await;
         let state = shelf.state.lock();
@@ -169,9 +158,7 @@ impl Entry {
         let shelf = self.shelf(client);
         let mut state = shelf.state.lock();
         let (current, _) = connection.list_revision("tools");
-        if state.inquiry.is_none()
-            && state.revisions[Kind::Tools as usize].is_none_or(|(seen, _)| seen != current)
-        {
+        if state.inquiry.is_none() && state.revisions[Kind::Tools as usize].is_none_or(|(seen, _)| seen != current) {
             self.begin(&shelf, &mut state, client, Kind::ALL.to_vec(), false);
         }
     }
@@ -187,20 +174,13 @@ impl Entry {
         let task = tokio::spawn(self.clone().inquire(shelf.clone(), client.clone(), kinds.clone()));
         state
             .inquiry
-            .insert(Inquiry {
-                began: Instant::now(),
-                kinds,
-                is_poll,
-                done: task.map(drop).boxed().shared(),
-            })
+            .insert(Inquiry { began: Instant::now(), kinds, is_poll, done: task.map(drop).boxed().shared() })
             .clone()
     }
 
     async fn inquire(self: Arc<Self>, shelf: Arc<Shelf>, client: Client, kinds: Vec<Kind>) {
         let outcome = match self.server.connection(&client).await {
-            Ok(connection) => {
-                Ok((self.fetch_lists(&connection, &client, &kinds).await, connection))
-            }
+            Ok(connection) => Ok((self.fetch_lists(&connection, &client, &kinds).await, connection)),
             Err(ending) => Err(CallError::from(ending)),
         };
         let (changed, fresh) = {
@@ -210,11 +190,8 @@ impl Entry {
             let changed = outcome.and_then(|(lists, connection)| state.record(&connection, lists));
             state.failure = changed.as_ref().err().map(|error| (Instant::now(), error.clone()));
             // A whole catalogue is saved even if it is the same, since the one in hand may have been a guess.
-            let is_new = |catalogue: &Arc<Catalogue>| {
-                kinds == Kind::ALL || before != Some(Arc::as_ptr(catalogue))
-            };
-            let fresh =
-                state.catalogue.clone().filter(|catalogue| changed.is_ok() && is_new(catalogue));
+            let is_new = |catalogue: &Arc<Catalogue>| kinds == Kind::ALL || before != Some(Arc::as_ptr(catalogue));
+            let fresh = state.catalogue.clone().filter(|catalogue| changed.is_ok() && is_new(catalogue));
             (changed.unwrap_or_default(), fresh)
         };
         if let (Some(store), Some(catalogue)) = (&self.store, fresh) {
@@ -225,20 +202,11 @@ impl Entry {
         }
     }
 
-    async fn fetch_lists(
-        &self,
-        connection: &Connection,
-        client: &Client,
-        kinds: &[Kind],
-    ) -> Vec<Fetched> {
+    async fn fetch_lists(&self, connection: &Connection, client: &Client, kinds: &[Kind]) -> Vec<Fetched> {
         let limit = self.server.definition().startup_timeout;
         let fetch_one = async |&kind: &Kind| {
             let revision = connection.list_revision(kind.feature());
-            let limit = if kind != Kind::Tools && kinds.contains(&Kind::Tools) {
-                STRAGGLER_PATIENCE
-            } else {
-                limit
-            };
+            let limit = if kind != Kind::Tools && kinds.contains(&Kind::Tools) { STRAGGLER_PATIENCE } else { limit };
             let items = timeout(limit, fetch(connection, client, kind)).await.ok();
             Fetched { kind, revision, items }
         };
@@ -247,8 +215,7 @@ impl Entry {
 
     fn shelf(&self, client: &Client) -> Arc<Shelf> {
         let mut shelves = self.shelves.lock();
-        let found =
-            shelves.iter().position(|shelf| shelf.client.capabilities() == client.capabilities());
+        let found = shelves.iter().position(|shelf| shelf.client.capabilities() == client.capabilities());
         let shelf = match found {
             Some(index) => shelves.remove(index),
             None => Arc::new(Shelf { client: client.clone(), state: Mutex::default() }),
@@ -269,19 +236,13 @@ struct Fetched {
 }
 
 fn outdated(state: &ShelfState, connection: &Connection) -> Vec<Kind> {
-    let is_outdated = |kind: &Kind| {
-        state.revisions[*kind as usize] != Some(connection.list_revision(kind.feature()))
-    };
+    let is_outdated = |kind: &Kind| state.revisions[*kind as usize] != Some(connection.list_revision(kind.feature()));
     Kind::ALL.into_iter().filter(is_outdated).collect()
 }
 
 impl ShelfState {
     /// Takes in what was fetched, and gives the features whose change no client has heard of.
-    fn record(
-        &mut self,
-        connection: &Connection,
-        lists: Vec<Fetched>,
-    ) -> Result<Vec<&'static str>, CallError> {
+    fn record(&mut self, connection: &Connection, lists: Vec<Fetched>) -> Result<Vec<&'static str>, CallError> {
         let mut catalogue = self.catalogue.as_deref().cloned().unwrap_or_default();
         catalogue.instructions = connection.introduction().instructions.as_deref().map(Into::into);
         catalogue.has_resources = connection.introduction().offers("resources");
@@ -299,16 +260,12 @@ impl ShelfState {
                     return Err(CallError::Failed("it did not answer tools/list".into()));
                 }
                 Some(Err(error)) => {
-                    tracing::warn!(
-                        "an MCP server's list of {} is left as it was: {error}",
-                        kind.field()
-                    );
+                    tracing::warn!("an MCP server's list of {} is left as it was: {error}", kind.field());
                     continue;
                 }
                 None => continue,
             };
-            let server_said_so =
-                previous.is_some_and(|(id, changes)| id == revision.0 && changes != revision.1);
+            let server_said_so = previous.is_some_and(|(id, changes)| id == revision.0 && changes != revision.1);
             let is_news = self.outrun || (self.catalogue.is_some() && !server_said_so);
             if *items != *catalogue.list(kind) {
                 catalogue.lists[kind as usize] = items;

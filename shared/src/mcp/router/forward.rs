@@ -19,8 +19,7 @@ impl Entry {
     pub async fn forward(self: &Arc<Self>, call: Call) -> Outcome {
         // An HTTP server may have forgotten its session, and says so without running the call.
         let again =
-            matches!(self.server.definition().transport, crate::mcp::Transport::Http { .. })
-                .then(|| call.clone());
+            matches!(self.server.definition().transport, crate::mcp::Transport::Http { .. }).then(|| call.clone());
         let outcome = match (self.attempt(call).await, again) {
             (Err(CallError::NotDelivered(_)), Some(call)) => self.attempt(call).await,
             (outcome, _) => outcome,
@@ -32,10 +31,7 @@ impl Entry {
     pub fn blame(&self, error: CallError) -> CallError {
         match error {
             CallError::Rpc(_) => error,
-            failure => CallError::Failed(format!(
-                "MCP server `{}`: {failure}",
-                self.server.definition().name
-            )),
+            failure => CallError::Failed(format!("MCP server `{}`: {failure}", self.server.definition().name)),
         }
     }
 
@@ -63,8 +59,7 @@ impl Entry {
                 return Ok(connected?);
             }
             seconds += 1;
-            let message =
-                format!("Starting the MCP server {} ({seconds} s)", self.server.definition().name);
+            let message = format!("Starting the MCP server {} ({seconds} s)", self.server.definition().name);
             // Small enough to stay below the server's own progress, which must rise from here.
             let progress = json!({ "progress": f64::from(seconds) / 1e6, "message": message });
             if let Some(audience) = &call.audience {
@@ -87,10 +82,8 @@ async fn call_within(connection: &Connection, mut call: Call, limit: Duration) -
     if call.params.meta().raw(meta::PROGRESS_TOKEN).is_none() {
         call.params.edit_meta(|meta| meta.set(meta::PROGRESS_TOKEN, &0));
     }
-    let silence = async {
-        while timeout(limit, signs_of_life.changed()).await.is_ok() || *signs_of_life.borrow() > 0 {
-        }
-    };
+    let silence =
+        async { while timeout(limit, signs_of_life.changed()).await.is_ok() || *signs_of_life.borrow() > 0 {} };
     tokio::select! {
         outcome = connection.call(call) => outcome,
         () = silence => Err(CallError::Failed(format!(
@@ -125,10 +118,6 @@ impl Audience for Watchdog {
         }
         self.open_questions.send_modify(|open| *open += 1);
         let _open = Open(&self.open_questions);
-        self.caller
-            .as_ref()
-            .ok_or_else(|| RpcError::nobody_to_ask(method))?
-            .ask(method, params)
-            .await
+        self.caller.as_ref().ok_or_else(|| RpcError::nobody_to_ask(method))?.ask(method, params).await
     }
 }

@@ -44,12 +44,7 @@ pub struct RouterOptions {
 
 impl Default for RouterOptions {
     fn default() -> Self {
-        Self {
-            max_name_length: 40,
-            discovery_timeout: Duration::from_secs(4),
-            reserved_tools: &[],
-            store: None,
-        }
+        Self { max_name_length: 40, discovery_timeout: Duration::from_secs(4), reserved_tools: &[], store: None }
     }
 }
 
@@ -73,12 +68,7 @@ pub struct ServerStatus {
 impl Router {
     /// A router without servers.
     pub fn new(options: RouterOptions) -> Self {
-        Self {
-            options,
-            entries: Mutex::default(),
-            audiences: Arc::default(),
-            tool_names: Mutex::default(),
-        }
+        Self { options, entries: Mutex::default(), audiences: Arc::default(), tool_names: Mutex::default() }
     }
 
     /// Adds a server, in place of any with its name. A `deferred` one is never started in order to list.
@@ -89,12 +79,7 @@ impl Router {
         deferred: bool,
     ) -> Arc<Server> {
         let server = Server::new(definition.clone(), connector, self.audiences.clone());
-        let entry = Arc::new(Entry::new(
-            server,
-            deferred,
-            self.options.store.clone(),
-            self.audiences.clone(),
-        ));
+        let entry = Arc::new(Entry::new(server, deferred, self.options.store.clone(), self.audiences.clone()));
         let mut entries = self.entries.lock();
         match entries.iter_mut().find(|known| known.server.definition().name == definition.name) {
             Some(known) => *known = entry.clone(),
@@ -134,10 +119,7 @@ impl Router {
     /// Brings one list of every server up to date, as far as the deadline allows.
     pub async fn settle(&self, client: &Client, kind: Kind) {
         let entries = self.entries();
-        join_all(
-            entries.iter().map(|entry| entry.settle(client, kind, self.options.discovery_timeout)),
-        )
-        .await;
+        join_all(entries.iter().map(|entry| entry.settle(client, kind, self.options.discovery_timeout))).await;
     }
 
     /// The names of the tools that are known now. Asks nobody.
@@ -149,23 +131,13 @@ impl Router {
     }
 
     /// Asks the server `name` for its catalogue now, starting it if need be.
-    pub async fn discover(
-        &self,
-        name: &ServerName,
-        client: &Client,
-    ) -> Result<Arc<Catalogue>, CallError> {
-        let entry = self
-            .entry(name)
-            .ok_or_else(|| CallError::Failed(format!("there is no MCP server `{name}`")))?;
+    pub async fn discover(&self, name: &ServerName, client: &Client) -> Result<Arc<Catalogue>, CallError> {
+        let entry = self.entry(name).ok_or_else(|| CallError::Failed(format!("there is no MCP server `{name}`")))?;
         entry.discover(client).await.map_err(|error| entry.blame(error))
     }
 
     /// The catalogue of the server `name`, which is started only if that is not known.
-    pub async fn catalogue(
-        &self,
-        name: &ServerName,
-        client: &Client,
-    ) -> Result<Arc<Catalogue>, CallError> {
+    pub async fn catalogue(&self, name: &ServerName, client: &Client) -> Result<Arc<Catalogue>, CallError> {
         if let Some(entry) = self.entry(name).filter(|entry| entry.known(client).is_some()) {
             entry.settle(client, Kind::Tools, self.options.discovery_timeout).await;
             return Ok(entry.known(client).unwrap_or_default());
@@ -175,33 +147,23 @@ impl Router {
 
     /// Whether a server is known to list resources with the scheme of `uri`.
     pub fn lists_scheme_of(&self, client: &Client, uri: &str) -> bool {
-        let mut catalogues =
-            self.sources(client).into_iter().filter_map(|(_, catalogue)| catalogue);
+        let mut catalogues = self.sources(client).into_iter().filter_map(|(_, catalogue)| catalogue);
         catalogues.any(|catalogue| view::lists_scheme_of(&catalogue, uri))
     }
 
     /// The servers' instructions, each under its name. Wakes nothing.
     pub async fn instructions(&self, client: &Client) -> String {
         let unknown = self.sources(client).into_iter().filter(|(_, catalogue)| catalogue.is_none());
-        let askable: Vec<_> = unknown
-            .map(|(entry, _)| entry)
-            .filter(|entry| !entry.server.connector().would_wake())
-            .collect();
-        let asking = join_all(
-            askable
-                .iter()
-                .map(|entry| entry.settle(client, Kind::Tools, self.options.discovery_timeout)),
-        );
+        let askable: Vec<_> =
+            unknown.map(|(entry, _)| entry).filter(|entry| !entry.server.connector().would_wake()).collect();
+        let asking =
+            join_all(askable.iter().map(|entry| entry.settle(client, Kind::Tools, self.options.discovery_timeout)));
         tokio::time::timeout(INTRODUCTION_PATIENCE, asking).await.ok();
 
         let sections = self.sources(client).into_iter().filter_map(|(entry, catalogue)| {
             let text = catalogue?.instructions.clone().filter(|text| !text.trim().is_empty())?;
             let ServerDefinition { name, prefix, .. } = entry.server.definition();
-            let tools = if prefix.is_empty() {
-                String::new()
-            } else {
-                format!(" (tools {}__*)", legal_name(prefix))
-            };
+            let tools = if prefix.is_empty() { String::new() } else { format!(" (tools {}__*)", legal_name(prefix)) };
             Some(format!("## MCP server {name}{tools}\n{text}"))
         });
         sections.collect::<Vec<_>>().join("\n\n")
@@ -216,12 +178,8 @@ impl Router {
 
     /// Tells the servers that are running. The others hear it with their first call.
     pub async fn set_log_level(&self, client: &Client, level: LogLevel) {
-        let call = Call {
-            logs: Logs::From(level),
-            ..Call::new(method::SET_LOG_LEVEL, RawObject::default(), client)
-        };
-        let running: Vec<_> =
-            self.entries().iter().filter_map(|entry| entry.server.running(client)).collect();
+        let call = Call { logs: Logs::From(level), ..Call::new(method::SET_LOG_LEVEL, RawObject::default(), client) };
+        let running: Vec<_> = self.entries().iter().filter_map(|entry| entry.server.running(client)).collect();
         join_all(running.iter().map(|connection| connection.call(call.clone()))).await;
     }
 
@@ -230,14 +188,11 @@ impl Router {
         let entry = self.entry(name)?;
         let (catalogue, failure) = entry.latest();
         let state = match (entry.server.state(), failure, &catalogue) {
-            (ServerState::Running, Some(failure), None) => {
-                ServerState::Failed(Ending::because(failure.to_string()))
-            }
+            (ServerState::Running, Some(failure), None) => ServerState::Failed(Ending::because(failure.to_string())),
             (state, ..) => state,
         };
         let is_offered = |tool: &&Item| naming::is_offered(entry.server.definition(), &tool.key);
-        let tools = catalogue
-            .map(|catalogue| catalogue.list(Kind::Tools).iter().filter(is_offered).count());
+        let tools = catalogue.map(|catalogue| catalogue.list(Kind::Tools).iter().filter(is_offered).count());
         Some(ServerStatus { state, tools })
     }
 

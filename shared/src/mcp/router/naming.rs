@@ -14,12 +14,7 @@ pub fn uncut(server: &ServerDefinition, name: &str) -> String {
 }
 
 /// The first of the names for a server's `name` that is not `taken`. Each depends on nothing but its arguments.
-pub fn choose(
-    server: &ServerDefinition,
-    name: &str,
-    limit: usize,
-    taken: impl Fn(&str) -> bool,
-) -> String {
+pub fn choose(server: &ServerDefinition, name: &str, limit: usize, taken: impl Fn(&str) -> bool) -> String {
     let limit = if server.prefix.is_empty() { limit.max(UNPREFIXED_LIMIT) } else { limit };
     let plain = uncut(server, name);
     let fits = |name: &str| (1..=limit).contains(&name.len());
@@ -43,12 +38,9 @@ pub fn choose(
 /// Whether `exposed` could be one of the server's names, judging by its start alone.
 pub fn may_own(server: &ServerDefinition, exposed: &str) -> bool {
     let (prefix, exposed) = (legal(&server.prefix), legal(exposed));
-    let starts_with =
-        |label: &str| exposed.strip_prefix(label).is_some_and(|rest| rest.starts_with(SEPARATOR));
-    let has_digest =
-        exposed.rsplit_once('_').is_some_and(|(_, digest)| digest.len() == DIGEST_LENGTH);
-    let has_cut_prefix =
-        || exposed.split_once(SEPARATOR).is_some_and(|(start, _)| prefix.starts_with(start));
+    let starts_with = |label: &str| exposed.strip_prefix(label).is_some_and(|rest| rest.starts_with(SEPARATOR));
+    let has_digest = exposed.rsplit_once('_').is_some_and(|(_, digest)| digest.len() == DIGEST_LENGTH);
+    let has_cut_prefix = || exposed.split_once(SEPARATOR).is_some_and(|(start, _)| prefix.starts_with(start));
     prefix.is_empty()
         || starts_with(&prefix)
         || starts_with(&legal(server.name.as_str()))
@@ -57,9 +49,7 @@ pub fn may_own(server: &ServerDefinition, exposed: &str) -> bool {
 
 /// `name` with each character that some client refuses turned into `_`.
 pub fn legal(name: &str) -> String {
-    name.chars()
-        .map(|letter| if letter.is_ascii_alphanumeric() || letter == '-' { letter } else { '_' })
-        .collect()
+    name.chars().map(|letter| if letter.is_ascii_alphanumeric() || letter == '-' { letter } else { '_' }).collect()
 }
 
 fn join(prefix: &str, name: &str) -> String {
@@ -71,18 +61,12 @@ pub fn matches_pieces<'a>(text: &str, pieces: impl IntoIterator<Item = &'a str>)
     let pieces: Vec<&str> = pieces.into_iter().collect();
     let [first, middle @ .., last] = pieces.as_slice() else { return pieces == [text] };
     let between = text.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-    between
-        .and_then(|rest| {
-            middle.iter().try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1))
-        })
-        .is_some()
+    between.and_then(|rest| middle.iter().try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1))).is_some()
 }
 
 /// Whether the operator's filter lets the tool `name` through.
 pub fn is_offered(server: &ServerDefinition, name: &str) -> bool {
-    let any_matches = |patterns: &[String]| {
-        patterns.iter().any(|pattern| matches_pieces(name, pattern.split('*')))
-    };
+    let any_matches = |patterns: &[String]| patterns.iter().any(|pattern| matches_pieces(name, pattern.split('*')));
     server.tools.enabled.as_deref().is_none_or(any_matches) && !any_matches(&server.tools.disabled)
 }
 
@@ -94,13 +78,8 @@ mod tests {
     fn pieces_match_in_order_and_without_overlap() {
         let matches = |pattern: &str, text| matches_pieces(text, pattern.split('*'));
         assert!(
-            matches("read", "read")
-                && matches("*", "")
-                && matches("git_*", "git_log")
-                && matches("a*b*c", "a-b-c")
+            matches("read", "read") && matches("*", "") && matches("git_*", "git_log") && matches("a*b*c", "a-b-c")
         );
-        assert!(
-            !matches("read", "reads") && !matches("ab*ba", "aba") && !matches("a*b*c", "a-c-b")
-        );
+        assert!(!matches("read", "reads") && !matches("ab*ba", "aba") && !matches("a*b*c", "a-c-b"));
     }
 }

@@ -14,10 +14,7 @@ use crate::mcp::{Call, CallError, Client, Outcome, method};
 /// The result of a list request: all of `entries` on one page.
 pub fn list_result(call: &Call, kind: Kind, entries: &[RawObject]) -> Outcome {
     if call.params.get::<String>("cursor").is_some_and(|cursor| !cursor.is_empty()) {
-        return Err(RpcError::invalid_params(
-            "this cursor was never issued: the list is whole without one",
-        )
-        .into());
+        return Err(RpcError::invalid_params("this cursor was never issued: the list is whole without one").into());
     }
     Ok(RawObject::default().with(kind.field(), entries))
 }
@@ -27,13 +24,11 @@ impl Router {
     pub async fn answer(&self, mut call: Call) -> Outcome {
         match call.method.as_str() {
             method::CALL_TOOL => {
-                let route =
-                    self.find(&call.client, Kind::Tools, &call.required_text("name")?).await?;
+                let route = self.find(&call.client, Kind::Tools, &call.required_text("name")?).await?;
                 self.call_tool(&route, call).await
             }
             method::GET_PROMPT => {
-                let route =
-                    self.find(&call.client, Kind::Prompts, &call.required_text("name")?).await?;
+                let route = self.find(&call.client, Kind::Prompts, &call.required_text("name")?).await?;
                 call.params.set("name", &route.item().key);
                 route.entry.forward(call).await
             }
@@ -47,8 +42,7 @@ impl Router {
             }
             method::COMPLETE => self.complete(call).await,
             other => {
-                let kind =
-                    Kind::listed_by(other).ok_or_else(|| RpcError::method_not_found(other))?;
+                let kind = Kind::listed_by(other).ok_or_else(|| RpcError::method_not_found(other))?;
                 list_result(&call, kind, &self.list(&call.client, kind).await)
             }
         }
@@ -74,16 +68,11 @@ impl Router {
         if let Some(route) = look_up() {
             return Ok(route);
         }
-        let mut inquiries: FuturesUnordered<_> =
-            (self.entries().into_iter())
-                .filter(|entry| naming::may_own(entry.server.definition(), name))
-                .filter(|entry| {
-                    entry.known(client).is_none() || entry.server.running(client).is_some()
-                })
-                .map(|entry| async move {
-                    entry.discover(client).await.map_err(|error| entry.blame(error))
-                })
-                .collect();
+        let mut inquiries: FuturesUnordered<_> = (self.entries().into_iter())
+            .filter(|entry| naming::may_own(entry.server.definition(), name))
+            .filter(|entry| entry.known(client).is_none() || entry.server.running(client).is_some())
+            .map(|entry| async move { entry.discover(client).await.map_err(|error| entry.blame(error)) })
+            .collect();
         let mut failure = None;
         while let Some(outcome) = inquiries.next().await {
             if let Some(route) = look_up() {
@@ -91,8 +80,7 @@ impl Router {
             }
             failure = failure.or(outcome.err());
         }
-        let (noun, list) =
-            if kind == Kind::Tools { ("tool", "tools") } else { ("prompt", "prompts") };
+        let (noun, list) = if kind == Kind::Tools { ("tool", "tools") } else { ("prompt", "prompts") };
         let unknown = format!("Unknown {noun}: {name}. {list}/list gives the names.");
         Err(failure.unwrap_or_else(|| RpcError::invalid_params(unknown).into()))
     }
@@ -119,17 +107,12 @@ impl Router {
                 Err(error) => first_error = first_error.or(Some(error)),
             }
         }
-        Err(first_error.unwrap_or_else(|| {
-            RpcError::resource_not_found(uri, format!("Resource not found: {uri}")).into()
-        }))
+        Err(first_error
+            .unwrap_or_else(|| RpcError::resource_not_found(uri, format!("Resource not found: {uri}")).into()))
     }
 
     async fn holders_of(&self, client: &Client, uri: &str) -> Vec<Arc<Entry>> {
-        let look_up = || {
-            view::holders_of(&self.sources(client), uri, |entry| {
-                entry.server.running(client).is_some()
-            })
-        };
+        let look_up = || view::holders_of(&self.sources(client), uri, |entry| entry.server.running(client).is_some());
         let holders = look_up();
         if !holders.is_empty() {
             return holders;
@@ -146,9 +129,9 @@ impl Router {
             };
             return entry.forward(call).await;
         }
-        let name: String = reference.get("name").ok_or_else(|| {
-            RpcError::invalid_params("completion/complete needs a `ref` with a `name` or a `uri`")
-        })?;
+        let name: String = reference
+            .get("name")
+            .ok_or_else(|| RpcError::invalid_params("completion/complete needs a `ref` with a `name` or a `uri`"))?;
         let route = self.find(&call.client, Kind::Prompts, &name).await?;
         call.params.set("ref", &reference.with("name", &route.item().key));
         route.entry.forward(call).await

@@ -55,8 +55,7 @@ impl Names {
     pub(super) fn new(sources: &Sources, kind: Kind, limit: usize, reserved: &[&str]) -> Self {
         let (mut listed, mut aliases) = (IndexMap::new(), HashMap::new());
         for (entry, catalogue) in sources {
-            let Some(list) = catalogue.as_ref().map(|catalogue| &catalogue.lists[kind as usize])
-            else {
+            let Some(list) = catalogue.as_ref().map(|catalogue| &catalogue.lists[kind as usize]) else {
                 continue;
             };
             let server = entry.server.definition();
@@ -70,17 +69,12 @@ impl Names {
                 .collect();
             for (index, Item { key, .. }) in items {
                 // `a.b` never takes the name of `a_b`, whichever the server lists first.
-                let belongs_to_another =
-                    |name: &str| naming::legal(key) != *key && legal_already.contains(name);
-                let taken = |name: &str| {
-                    listed.contains_key(name)
-                        || reserved.contains(&name)
-                        || belongs_to_another(name)
-                };
+                let belongs_to_another = |name: &str| naming::legal(key) != *key && legal_already.contains(name);
+                let taken =
+                    |name: &str| listed.contains_key(name) || reserved.contains(&name) || belongs_to_another(name);
                 let exposed = naming::choose(server, key, limit, taken);
                 let route = Route { entry: entry.clone(), list: list.clone(), index };
-                for alias in [Some(naming::uncut(server, key)), has_app.then(|| naming::legal(key))]
-                {
+                for alias in [Some(naming::uncut(server, key)), has_app.then(|| naming::legal(key))] {
                     if let Some(alias) = alias.filter(|alias| *alias != exposed) {
                         aliases.entry(alias).or_insert_with(|| route.clone());
                     }
@@ -88,19 +82,12 @@ impl Names {
                 listed.entry(exposed).or_insert(route);
             }
         }
-        Self {
-            catalogues: sources.iter().map(|(_, catalogue)| catalogue.clone()).collect(),
-            listed,
-            aliases,
-        }
+        Self { catalogues: sources.iter().map(|(_, catalogue)| catalogue.clone()).collect(), listed, aliases }
     }
 
     pub(super) fn is_built_from(&self, sources: &Sources) -> bool {
         let address = |catalogue: &Option<Arc<Catalogue>>| catalogue.as_ref().map(Arc::as_ptr);
-        self.catalogues
-            .iter()
-            .map(address)
-            .eq(sources.iter().map(|(_, catalogue)| address(catalogue)))
+        self.catalogues.iter().map(address).eq(sources.iter().map(|(_, catalogue)| address(catalogue)))
     }
 
     /// Where `name` leads, also when it is spelled uncut or with the server's own punctuation.
@@ -120,23 +107,16 @@ impl Names {
 /// Resources or templates. Their URIs stay as they are, since results and apps refer to them too.
 pub(super) fn merge_by_uri(sources: &Sources, kind: Kind) -> Vec<RawObject> {
     let mut seen = HashSet::new();
-    let items = sources
-        .iter()
-        .filter_map(|(_, catalogue)| catalogue.as_ref())
-        .flat_map(|catalogue| catalogue.list(kind));
+    let items =
+        sources.iter().filter_map(|(_, catalogue)| catalogue.as_ref()).flat_map(|catalogue| catalogue.list(kind));
     items.filter(|item| seen.insert(&item.key)).map(|item| item.entry.clone()).collect()
 }
 
 /// The servers that may have `uri`, the likeliest first.
-pub(super) fn holders_of(
-    sources: &Sources,
-    uri: &str,
-    is_running: impl Fn(&Entry) -> bool,
-) -> Vec<Arc<Entry>> {
+pub(super) fn holders_of(sources: &Sources, uri: &str, is_running: impl Fn(&Entry) -> bool) -> Vec<Arc<Entry>> {
     let rank = |entry: &Entry, catalogue: &Catalogue| {
         let keys = |kind| catalogue.list(kind).iter().map(|item: &Item| item.key.as_str());
-        let app_of =
-            |tool: &Item| tool.entry.meta().get::<RawObject>("ui")?.get::<String>("resourceUri");
+        let app_of = |tool: &Item| tool.entry.meta().get::<RawObject>("ui")?.get::<String>("resourceUri");
         if keys(Kind::Resources).chain(keys(Kind::Templates)).any(|key| key == uri)
             || catalogue.list(Kind::Tools).iter().any(|tool| app_of(tool).as_deref() == Some(uri))
         {
@@ -147,22 +127,15 @@ pub(super) fn holders_of(
             Some(2)
         } else {
             // A tool's result may link to a resource that is listed nowhere. That guess is not worth a wake.
-            (catalogue.has_resources
-                && (is_running(entry) || !entry.server.connector().would_wake()))
-            .then_some(3)
+            (catalogue.has_resources && (is_running(entry) || !entry.server.connector().would_wake())).then_some(3)
         }
     };
-    let ranked = sources
-        .iter()
-        .filter_map(|(entry, catalogue)| Some((rank(entry, catalogue.as_ref()?)?, entry.clone())));
+    let ranked =
+        sources.iter().filter_map(|(entry, catalogue)| Some((rank(entry, catalogue.as_ref()?)?, entry.clone())));
     let mut ranked: Vec<_> = ranked.collect();
     ranked.sort_by_key(|(rank, _)| *rank);
     let is_certain = ranked.first().is_some_and(|(rank, _)| *rank == 0);
-    ranked
-        .into_iter()
-        .take(if is_certain { 1 } else { usize::MAX })
-        .map(|(_, entry)| entry)
-        .collect()
+    ranked.into_iter().take(if is_certain { 1 } else { usize::MAX }).map(|(_, entry)| entry).collect()
 }
 
 pub(super) fn lists_scheme_of(catalogue: &Catalogue, uri: &str) -> bool {
@@ -172,8 +145,5 @@ pub(super) fn lists_scheme_of(catalogue: &Catalogue, uri: &str) -> bool {
 }
 
 fn fits_template(uri: &str, template: &str) -> bool {
-    naming::matches_pieces(
-        uri,
-        template.split('{').map(|piece| piece.split_once('}').map_or(piece, |(_, text)| text)),
-    )
+    naming::matches_pieces(uri, template.split('{').map(|piece| piece.split_once('}').map_or(piece, |(_, text)| text)))
 }

@@ -19,11 +19,7 @@ pub struct MessageReader<R> {
 impl<R: AsyncRead + Unpin> MessageReader<R> {
     /// Reads from `input`.
     pub fn new(input: R) -> Self {
-        Self {
-            input: BufReader::with_capacity(BUFFER_BYTES, input),
-            line: MessageBuffer::default(),
-            ended: false,
-        }
+        Self { input: BufReader::with_capacity(BUFFER_BYTES, input), line: MessageBuffer::default(), ended: false }
     }
 
     /// The next line, for the caller to take; `None` at the end of the input. Cancel-safe.

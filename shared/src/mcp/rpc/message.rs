@@ -94,15 +94,10 @@ impl Message {
 
     /// Reads one message, or says what is wrong with it.
     pub fn parse(json: &str) -> Result<Self, RpcError> {
-        let invalid = |why: &str| {
-            RpcError::new(RpcError::INVALID_REQUEST, format!("not a JSON-RPC message: {why}"))
-        };
+        let invalid = |why: &str| RpcError::new(RpcError::INVALID_REQUEST, format!("not a JSON-RPC message: {why}"));
         let received: Received = match serde_json::from_str(json) {
             Err(error) if !error.is_data() => {
-                return Err(RpcError::new(
-                    RpcError::PARSE_ERROR,
-                    format!("not valid JSON: {error}"),
-                ));
+                return Err(RpcError::new(RpcError::PARSE_ERROR, format!("not valid JSON: {error}")));
             }
             _ if json.trim_start().starts_with('[') => {
                 return Err(invalid("send one message at a time, not a batch"));
@@ -114,10 +109,9 @@ impl Message {
         match (id, method, result, error) {
             (Some(id), Some(method), ..) => Ok(Self::Request { id, method, params }),
             (None, Some(method), ..) => Ok(Self::Notification { method, params }),
-            (id, None, _, Some(error)) => Ok(Self::Response {
-                id: id.unwrap_or_else(Id::null),
-                outcome: Err(RpcError::from_peer(&error)),
-            }),
+            (id, None, _, Some(error)) => {
+                Ok(Self::Response { id: id.unwrap_or_else(Id::null), outcome: Err(RpcError::from_peer(&error)) })
+            }
             (Some(id), None, Some(result), None) => Ok(Self::Response { id, outcome: Ok(result) }),
             _ => Err(invalid("it has no `method`, and no `id` with a `result` or an `error`")),
         }
@@ -130,15 +124,9 @@ impl Message {
             Self::Request { id, method, params } => {
                 Sent { id: Some(id), method: Some(method), params: Some(params), ..blank }
             }
-            Self::Notification { method, params } => {
-                Sent { method: Some(method), params: Some(params), ..blank }
-            }
-            Self::Response { id, outcome: Ok(result) } => {
-                Sent { id: Some(id), result: Some(result), ..blank }
-            }
-            Self::Response { id, outcome: Err(error) } => {
-                Sent { id: Some(id), error: Some(error), ..blank }
-            }
+            Self::Notification { method, params } => Sent { method: Some(method), params: Some(params), ..blank },
+            Self::Response { id, outcome: Ok(result) } => Sent { id: Some(id), result: Some(result), ..blank },
+            Self::Response { id, outcome: Err(error) } => Sent { id: Some(id), error: Some(error), ..blank },
         };
         sent.params.take_if(|params| params.is_empty());
         let mut start = buffer.len();

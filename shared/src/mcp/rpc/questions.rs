@@ -32,9 +32,7 @@ impl Questions {
         let guard = WithdrawOnDrop { questions: self, id, withdraw };
         let answer = async move {
             let _guard = guard;
-            answer
-                .await
-                .unwrap_or_else(|_| Err(RpcError::new(RpcError::INTERNAL, "the client went away")))
+            answer.await.unwrap_or_else(|_| Err(RpcError::new(RpcError::INTERNAL, "the client went away")))
         };
         (Message::Request { id: id.into(), method: method.into(), params }, answer)
     }
@@ -66,10 +64,7 @@ struct WithdrawOnDrop<'a, W: Fn(Message)> {
 impl<W: Fn(Message)> Drop for WithdrawOnDrop<'_, W> {
     fn drop(&mut self) {
         if self.questions.waiting.lock().remove(&self.id).is_some() {
-            (self.withdraw)(Message::notification(
-                method::CANCELLED,
-                RawObject::default().with("requestId", &self.id),
-            ));
+            (self.withdraw)(Message::notification(method::CANCELLED, RawObject::default().with("requestId", &self.id)));
         }
     }
 }

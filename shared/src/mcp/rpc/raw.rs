@@ -21,9 +21,7 @@ impl<'de> Deserialize<'de> for RawObject {
 
 impl PartialEq for RawObject {
     fn eq(&self, other: &Self) -> bool {
-        self.iter()
-            .map(|(key, value)| (key, value.get()))
-            .eq(other.iter().map(|(key, value)| (key, value.get())))
+        self.iter().map(|(key, value)| (key, value.get())).eq(other.iter().map(|(key, value)| (key, value.get())))
     }
 }
 

@@ -37,19 +37,12 @@ impl MessageBuffer {
             Ok(message) => vec![Ok(message)],
             Err(unreadable) => {
                 let found = messages_within(text);
-                if found.is_empty() {
-                    vec![Err(unreadable)]
-                } else {
-                    found.into_iter().map(Ok).collect()
-                }
+                if found.is_empty() { vec![Err(unreadable)] } else { found.into_iter().map(Ok).collect() }
             }
         })
     }
 
-    fn take(
-        &mut self,
-        read: impl Fn(&str) -> Vec<Result<Message, Unreadable>>,
-    ) -> Vec<Result<Message, Unreadable>> {
+    fn take(&mut self, read: impl Fn(&str) -> Vec<Result<Message, Unreadable>>) -> Vec<Result<Message, Unreadable>> {
         if let Some(scan) = self.oversized.take() {
             let why = format!("a message is over the limit of {} MiB", MAX_MESSAGE_BYTES >> 20);
             return vec![Err(scan.unreadable(RpcError::new(RpcError::INVALID_REQUEST, why)))];
@@ -76,10 +69,7 @@ fn parse(text: &str) -> Result<Message, Unreadable> {
 fn messages_within(text: &str) -> Vec<Message> {
     let values: Vec<&RawValue> = serde_json::from_str(text).unwrap_or_else(|_| {
         let from_first_object = text.find("{\"").map_or("", |start| &text[start..]);
-        serde_json::Deserializer::from_str(from_first_object)
-            .into_iter()
-            .map_while(Result::ok)
-            .collect()
+        serde_json::Deserializer::from_str(from_first_object).into_iter().map_while(Result::ok).collect()
     });
     values.into_iter().filter_map(|value| Message::parse(value.get()).ok()).collect()
 }
@@ -131,9 +121,7 @@ impl EnvelopeScan {
     fn end_member(&mut self) {
         let member = self.member.trim_ascii();
         self.has_method |= member.starts_with(b"\"method\"");
-        if let Some(value) =
-            member.strip_prefix(b"\"id\"").and_then(|rest| rest.trim_ascii().strip_prefix(b":"))
-        {
+        if let Some(value) = member.strip_prefix(b"\"id\"").and_then(|rest| rest.trim_ascii().strip_prefix(b":")) {
             self.id = serde_json::from_slice(value).unwrap_or(None);
         }
         self.member.clear();

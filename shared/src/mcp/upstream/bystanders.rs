@@ -23,19 +23,10 @@ struct Member {
 
 impl Audiences {
     /// Lets `audience` hear every server, or only one.
-    pub fn join(
-        &self,
-        client: &Client,
-        only_server: Option<&ServerName>,
-        audience: Weak<dyn Audience>,
-    ) {
+    pub fn join(&self, client: &Client, only_server: Option<&ServerName>, audience: Weak<dyn Audience>) {
         let mut members = self.0.lock();
         members.retain(|member| member.audience.strong_count() > 0);
-        members.push(Member {
-            client: client.clone(),
-            only_server: only_server.cloned(),
-            audience,
-        });
+        members.push(Member { client: client.clone(), only_server: only_server.cloned(), audience });
     }
 
     /// Sends a notification of the router's own to the clients that hear every server.
@@ -47,11 +38,7 @@ impl Audiences {
 
     fn select(&self, concerned: impl Fn(&Member) -> bool) -> Vec<Arc<dyn Audience>> {
         let members = self.0.lock();
-        members
-            .iter()
-            .filter(|member| concerned(member))
-            .filter_map(|member| member.audience.upgrade())
-            .collect()
+        members.iter().filter(|member| concerned(member)).filter_map(|member| member.audience.upgrade()).collect()
     }
 }
 
@@ -67,13 +54,7 @@ pub(super) struct Bystanders {
 
 impl Bystanders {
     pub fn new(audiences: Arc<Audiences>, server: ServerName, client: Client) -> Self {
-        Self {
-            audiences,
-            server,
-            client,
-            introduction: Default::default(),
-            list_changes: Mutex::default(),
-        }
+        Self { audiences, server, client, introduction: Default::default(), list_changes: Mutex::default() }
     }
 
     /// Whether the connection behaves for `client` as one of its own would.
@@ -93,8 +74,7 @@ impl Bystanders {
 
     fn members(&self) -> Vec<Arc<dyn Audience>> {
         self.audiences.select(|member| {
-            member.only_server.as_ref().is_none_or(|server| *server == self.server)
-                && self.serves(&member.client)
+            member.only_server.as_ref().is_none_or(|server| *server == self.server) && self.serves(&member.client)
         })
     }
 }
@@ -102,12 +82,8 @@ impl Bystanders {
 #[async_trait]
 impl Audience for Bystanders {
     async fn notify(&self, method: &str, params: RawObject) {
-        let changed = method
-            .strip_prefix("notifications/")
-            .and_then(|rest| rest.strip_suffix("/list_changed"));
-        if let Some(feature) =
-            ["tools", "prompts", "resources"].into_iter().find(|known| Some(*known) == changed)
-        {
+        let changed = method.strip_prefix("notifications/").and_then(|rest| rest.strip_suffix("/list_changed"));
+        if let Some(feature) = ["tools", "prompts", "resources"].into_iter().find(|known| Some(*known) == changed) {
             *self.list_changes.lock().entry(feature).or_default() += 1;
         }
         for audience in self.members() {

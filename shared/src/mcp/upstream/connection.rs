@@ -49,11 +49,8 @@ impl Connection {
             if !relayed {
                 return shake_hands(&peer, client, modern).await;
             }
-            let answer =
-                peer.request(Call::new(method::DISCOVER, RawObject::default(), client)).await?;
-            answer
-                .get("introduction")
-                .ok_or_else(|| CallError::Failed("the gateway did not introduce it".into()))
+            let answer = peer.request(Call::new(method::DISCOVER, RawObject::default(), client)).await?;
+            answer.get("introduction").ok_or_else(|| CallError::Failed("the gateway did not introduce it".into()))
         };
         let wait = if relayed { limit.saturating_add(RELAY_MARGIN) } else { limit };
         let introduction = match tokio::time::timeout(wait, greeting).await {
@@ -64,9 +61,8 @@ impl Connection {
             Ok(Err(error)) if peer.is_open() => return Err(give_up(peer, error.to_string()).await),
             Ok(Err(_)) => return Err(peer.ended().await),
             Err(_) => {
-                let cause = format!(
-                    "it did not answer within {limit:?}; if it is only slow, raise its `startup_timeout`"
-                );
+                let cause =
+                    format!("it did not answer within {limit:?}; if it is only slow, raise its `startup_timeout`");
                 return Err(give_up(peer, cause).await);
             }
         };
@@ -92,10 +88,7 @@ impl Connection {
     async fn call_legacy(&self, mut call: Call) -> Outcome {
         // Only the front issues state for such a server, and passing on one that it forgot would repeat the call.
         if call.client.is_modern() && call.params.raw("requestState").is_some() {
-            return Err(RpcError::invalid_params(
-                "this `requestState` is unknown or has expired; call afresh",
-            )
-            .into());
+            return Err(RpcError::invalid_params("this `requestState` is unknown or has expired; call afresh").into());
         }
         if let Logs::From(level) = call.logs
             && self.introduction.offers("logging")
@@ -117,9 +110,7 @@ impl Connection {
             method::SET_LOG_LEVEL => {}
             method::SUBSCRIBE => {
                 let uri = call.required_text("uri")?;
-                let stream =
-                    listen(&self.peer, &call.client, &json!({ "resourceSubscriptions": [uri] }))
-                        .await?;
+                let stream = listen(&self.peer, &call.client, &json!({ "resourceSubscriptions": [uri] })).await?;
                 self.listening.lock().insert(uri, stream);
             }
             method::UNSUBSCRIBE => drop(self.listening.lock().remove(&call.required_text("uri")?)),
@@ -145,11 +136,8 @@ impl Connection {
     }
 
     async fn listen_for_list_changes(&self, client: &Client) {
-        let announced = ["tools", "prompts", "resources"]
-            .into_iter()
-            .filter(|list| self.introduction.announces(list));
-        let filter: serde_json::Map<_, _> =
-            announced.map(|list| (format!("{list}ListChanged"), true.into())).collect();
+        let announced = ["tools", "prompts", "resources"].into_iter().filter(|list| self.introduction.announces(list));
+        let filter: serde_json::Map<_, _> = announced.map(|list| (format!("{list}ListChanged"), true.into())).collect();
         if self.introduction.modern
             && !self.relayed
             && !filter.is_empty()

@@ -41,23 +41,15 @@ impl Introduction {
 }
 
 /// Opens with the era `modern`, and falls back on the other.
-pub async fn shake_hands(
-    peer: &Peer,
-    client: &Client,
-    modern: bool,
-) -> Result<Introduction, CallError> {
+pub async fn shake_hands(peer: &Peer, client: &Client, modern: bool) -> Result<Introduction, CallError> {
     let mut first = pin!(open(peer, client, modern));
     let (modern, answer) = match tokio::time::timeout(PATIENCE, &mut first).await {
         Ok(Ok(answer)) => (modern, answer),
-        Ok(Err(refusal)) => {
-            (!modern, open(peer, client, !modern).await.map_err(|second| worse(refusal, second))?)
-        }
+        Ok(Err(refusal)) => (!modern, open(peer, client, !modern).await.map_err(|second| worse(refusal, second))?),
         // Every server answers `initialize`, so this one is only slow.
         Err(_) if !modern => match first.await {
             Ok(answer) => (false, answer),
-            Err(refusal) => {
-                (true, open(peer, client, true).await.map_err(|second| worse(refusal, second))?)
-            }
+            Err(refusal) => (true, open(peer, client, true).await.map_err(|second| worse(refusal, second))?),
         },
         // Once it has accepted `initialize` it is in that era, whatever it said before.
         Err(_) => match open(peer, client, false).await {
@@ -68,9 +60,7 @@ pub async fn shake_hands(
     if modern {
         peer.set_version(Some(MODERN_VERSION));
     } else {
-        peer.set_version(Some(
-            &answer.get("protocolVersion").unwrap_or_else(|| LEGACY_VERSION.to_owned()),
-        ));
+        peer.set_version(Some(&answer.get("protocolVersion").unwrap_or_else(|| LEGACY_VERSION.to_owned())));
         peer.notify(method::INITIALIZED, RawObject::default());
     }
     Ok(Introduction {
@@ -92,17 +82,8 @@ async fn open(peer: &Peer, client: &Client, modern: bool) -> Outcome {
     params.edit_meta(|meta| introduce_client(meta, client));
     let answer = peer.request(Call::new(method::DISCOVER, params, client)).await?;
     // A careless server of the handshake era answers any method with an empty result.
-    if !answer
-        .get::<Vec<String>>("supportedVersions")
-        .unwrap_or_default()
-        .iter()
-        .any(|known| known == MODERN_VERSION)
-    {
-        return Err(RpcError::new(
-            RpcError::METHOD_NOT_FOUND,
-            format!("it does not speak {MODERN_VERSION}"),
-        )
-        .into());
+    if !answer.get::<Vec<String>>("supportedVersions").unwrap_or_default().iter().any(|known| known == MODERN_VERSION) {
+        return Err(RpcError::new(RpcError::METHOD_NOT_FOUND, format!("it does not speak {MODERN_VERSION}")).into());
     }
     Ok(answer)
 }

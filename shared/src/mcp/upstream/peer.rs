@@ -79,8 +79,7 @@ impl Peer {
         if method == method::PROGRESS {
             let given = params.get::<String>(meta::PROGRESS_TOKEN);
             let questions = self.0.questions.lock();
-            let mut tokens =
-                questions.values().filter_map(|question| question.progress_tokens.as_ref());
+            let mut tokens = questions.values().filter_map(|question| question.progress_tokens.as_ref());
             let Some((_, own)) = tokens.find(|(ours, _)| Some(ours) == given.as_ref()) else {
                 return;
             };
@@ -122,9 +121,7 @@ impl Shared {
         let Call { method, mut params, client, logs, tool_schema, audience } = call;
         let not_delivered = || {
             let ending = self.ending.get();
-            CallError::NotDelivered(
-                ending.map_or_else(|| "it is stopping".into(), Ending::to_string),
-            )
+            CallError::NotDelivered(ending.map_or_else(|| "it is stopping".into(), Ending::to_string))
         };
         let outgoing = self.outgoing.lock().clone().ok_or_else(not_delivered)?;
         let slot = outgoing.reserve_owned().await.map_err(|_| not_delivered())?;
@@ -140,14 +137,9 @@ impl Shared {
         }
         let (reply, response) = oneshot::channel();
         let interactive = method::is_interactive(&method);
-        self.calls
-            .lock()
-            .insert(id, OpenCall { reply, audience, progress_token, interactive, logs });
-        let _cancel = CancelOnDrop {
-            peer: &self,
-            id,
-            tell_server: !matches!(&*method, method::INITIALIZE | method::DISCOVER),
-        };
+        self.calls.lock().insert(id, OpenCall { reply, audience, progress_token, interactive, logs });
+        let _cancel =
+            CancelOnDrop { peer: &self, id, tell_server: !matches!(&*method, method::INITIALIZE | method::DISCOVER) };
         // Checked after the call is on the list: whatever ends the connection later finds it there.
         if self.ending.get().is_some() {
             return Err(not_delivered());
@@ -157,17 +149,13 @@ impl Shared {
             version: self.version.lock().clone(),
             context: Some(CallContext { client, logs, tool_schema }),
         }));
-        response
-            .await
-            .unwrap_or_else(|_| Err(CallError::Failed("its connection was dropped".into())))
+        response.await.unwrap_or_else(|_| Err(CallError::Failed("its connection was dropped".into())))
     }
 
     /// Sends without waiting. A server that has stopped reading does not get it.
     fn send_now(&self, message: Message) {
         if let Some(outgoing) = &*self.outgoing.lock() {
-            outgoing
-                .try_send(Outgoing { message, version: self.version.lock().clone(), context: None })
-                .ok();
+            outgoing.try_send(Outgoing { message, version: self.version.lock().clone(), context: None }).ok();
         }
     }
 
@@ -212,9 +200,7 @@ impl Shared {
     async fn on_notification(&self, method: &str, mut params: RawObject, related: Related) {
         let audience = match method {
             method::CANCELLED => {
-                params
-                    .get::<Id>("requestId")
-                    .and_then(|id| self.questions.lock().remove(id.as_json()));
+                params.get::<Id>("requestId").and_then(|id| self.questions.lock().remove(id.as_json()));
                 None
             }
             // Progress that comes late, or that nobody asked for, goes nowhere.
@@ -238,26 +224,16 @@ impl Shared {
         }
     }
 
-    fn on_question(
-        self: &Arc<Self>,
-        id: Id,
-        method: String,
-        mut params: RawObject,
-        related: Related,
-    ) {
+    fn on_question(self: &Arc<Self>, id: Id, method: String, mut params: RawObject, related: Related) {
         let mut questions = self.questions.lock();
         if method == method::PING {
             return self.send_now(Message::Response { id, outcome: Ok(RawObject::default()) });
         }
         if questions.len() >= MAX_OPEN_QUESTIONS {
             let why = format!("{MAX_OPEN_QUESTIONS} requests are already waiting for the client");
-            return self.send_now(Message::Response {
-                id,
-                outcome: Err(RpcError::new(RpcError::INTERNAL, why)),
-            });
+            return self.send_now(Message::Response { id, outcome: Err(RpcError::new(RpcError::INTERNAL, why)) });
         }
-        let progress_tokens =
-            params.meta().raw(meta::PROGRESS_TOKEN).map(|own| (random_token(), own.to_owned()));
+        let progress_tokens = params.meta().raw(meta::PROGRESS_TOKEN).map(|own| (random_token(), own.to_owned()));
         if let Some((ours, _)) = &progress_tokens {
             params.edit_meta(|meta| meta.set(meta::PROGRESS_TOKEN, ours));
         }
@@ -268,16 +244,11 @@ impl Shared {
             let _answered = peer.questions.lock().remove(id.as_json());
             peer.send_now(Message::Response { id, outcome });
         });
-        questions
-            .insert(key, OpenQuestion { _asking: AbortOnDropHandle::new(asking), progress_tokens });
+        questions.insert(key, OpenQuestion { _asking: AbortOnDropHandle::new(asking), progress_tokens });
     }
 
     /// Who hears a message. Where the transport cannot tell, the newest call that `suits` is the best guess.
-    fn audience_of(
-        &self,
-        related: Related,
-        suits: impl Fn(&OpenCall) -> bool,
-    ) -> Arc<dyn Audience> {
+    fn audience_of(&self, related: Related, suits: impl Fn(&OpenCall) -> bool) -> Arc<dyn Audience> {
         let calls = self.calls.lock();
         let call = match related {
             Related::Call(id) => calls.get(&id),

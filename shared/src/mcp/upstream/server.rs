@@ -58,11 +58,7 @@ pub enum ServerState {
 
 impl Server {
     /// Starts nothing. `audiences` hear what it says outside calls.
-    pub fn new(
-        definition: Arc<ServerDefinition>,
-        connector: Box<dyn Connector>,
-        audiences: Arc<Audiences>,
-    ) -> Self {
+    pub fn new(definition: Arc<ServerDefinition>, connector: Box<dyn Connector>, audiences: Arc<Audiences>) -> Self {
         Self { definition, connector, audiences, state: Mutex::default() }
     }
 
@@ -87,18 +83,13 @@ impl Server {
             return ServerState::Starting;
         }
         let ending = state.failed_start.as_ref().or_else(|| peers().next_back()?.ending());
-        ending
-            .filter(|ending| !ending.intended)
-            .cloned()
-            .map_or(ServerState::Idle, ServerState::Failed)
+        ending.filter(|ending| !ending.intended).cloned().map_or(ServerState::Idle, ServerState::Failed)
     }
 
     /// The connection for `client`, if one is open.
     pub fn running(&self, client: &Client) -> Option<Arc<Connection>> {
         let lines = &mut self.state.lock().lines;
-        let index = lines
-            .iter()
-            .position(|line| line.connection.serves(client) && line.connection.peer().is_open())?;
+        let index = lines.iter().position(|line| line.connection.serves(client) && line.connection.peer().is_open())?;
         lines[index..].rotate_left(1);
         lines.last().map(|line| line.connection.clone())
     }
@@ -109,13 +100,7 @@ impl Server {
             if let Some(connection) = self.running(client) {
                 return Ok(connection);
             }
-            let start = self
-                .state
-                .lock()
-                .starting
-                .get_or_insert_with(|| self.spawn_start(client))
-                .0
-                .clone();
+            let start = self.state.lock().starting.get_or_insert_with(|| self.spawn_start(client)).0.clone();
             let connection = start.await?;
             if connection.serves(client) {
                 return Ok(connection);
@@ -126,8 +111,7 @@ impl Server {
     fn spawn_start(self: &Arc<Self>, client: &Client) -> (Start, AbortHandle) {
         let task = tokio::spawn(self.clone().start(client.clone()));
         let abort = task.abort_handle();
-        let stopped =
-            || Ending { intended: true, ..Ending::because("it was stopped while it started") };
+        let stopped = || Ending { intended: true, ..Ending::because("it was stopped while it started") };
         (task.map(move |joined| joined.unwrap_or_else(|_| Err(stopped()))).boxed().shared(), abort)
     }
 
@@ -135,9 +119,7 @@ impl Server {
         let outcome = self.open(&client).await.map(Arc::new);
         if let Ok(connection) = &outcome {
             let uris = self.adopt(connection, &client);
-            let renewals = uris
-                .iter()
-                .map(|uri| connection.call(about_resource(method::SUBSCRIBE, uri, &client)));
+            let renewals = uris.iter().map(|uri| connection.call(about_resource(method::SUBSCRIBE, uri, &client)));
             tokio::time::timeout(RENEWAL_PATIENCE, join_all(renewals)).await.ok();
         }
         let mut state = self.state.lock();
@@ -153,14 +135,8 @@ impl Server {
         let attempt = async |modern: bool| {
             let wire = self.connector.connect(client).await?;
             let relayed = wire.relayed;
-            let bystanders = Bystanders::new(
-                self.audiences.clone(),
-                self.definition.name.clone(),
-                client.clone(),
-            );
-            let opened =
-                Connection::open(wire, client, modern, self.definition.startup_timeout, bystanders)
-                    .await;
+            let bystanders = Bystanders::new(self.audiences.clone(), self.definition.name.clone(), client.clone());
+            let opened = Connection::open(wire, client, modern, self.definition.startup_timeout, bystanders).await;
             Ok::<_, Ending>((opened, relayed))
         };
         let only_era = self.state.lock().only_era;
@@ -168,9 +144,7 @@ impl Server {
         match attempt(only_era.unwrap_or(client.is_modern())).await? {
             // Some servers of the handshake era exit on any request that comes before `initialize`.
             (Err(_), false)
-                if only_era.is_none()
-                    && client.is_modern()
-                    && began.elapsed() < self.definition.startup_timeout =>
+                if only_era.is_none() && client.is_modern() && began.elapsed() < self.definition.startup_timeout =>
             {
                 attempt(false).await?.0
             }
@@ -197,19 +171,14 @@ impl Server {
     }
 
     /// Subscribes to `uri` until the result is dropped, across restarts of the server.
-    pub async fn subscribe(
-        self: &Arc<Self>,
-        uri: &str,
-        client: &Client,
-    ) -> Result<Subscription, CallError> {
+    pub async fn subscribe(self: &Arc<Self>, uri: &str, client: &Client) -> Result<Subscription, CallError> {
         let connection = self.connection(client).await?;
         let first = self.with_line(client, |line| {
             let count = line.subscribers.entry(uri.into()).or_default();
             *count += 1;
             *count == 1
         });
-        let subscription =
-            Subscription { server: self.clone(), client: client.clone(), uri: uri.into() };
+        let subscription = Subscription { server: self.clone(), client: client.clone(), uri: uri.into() };
         if first != Some(false) {
             connection.call(about_resource(method::SUBSCRIBE, uri, client)).await?;
         }
@@ -246,8 +215,7 @@ impl Drop for Subscription {
         let abandoned = self.server.with_line(&self.client, |line| {
             let count = line.subscribers.get_mut(&self.uri)?;
             *count -= 1;
-            (*count == 0)
-                .then(|| line.subscribers.remove(&self.uri).map(|_| line.connection.clone()))?
+            (*count == 0).then(|| line.subscribers.remove(&self.uri).map(|_| line.connection.clone()))?
         });
         if let Some(connection) = abandoned.flatten()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()

@@ -33,10 +33,7 @@ const INHERITED_VARIABLES: &[&str] = &[
 
 /// The few of this process's variables that a server gets without naming them.
 pub fn inherited_environment() -> BTreeMap<String, String> {
-    INHERITED_VARIABLES
-        .iter()
-        .filter_map(|name| Some(((*name).into(), std::env::var(name).ok()?)))
-        .collect()
+    INHERITED_VARIABLES.iter().filter_map(|name| Some(((*name).into(), std::env::var(name).ok()?))).collect()
 }
 
 /// Starts processes, in the way of the program that runs the router.
@@ -87,11 +84,7 @@ impl Connector for StdioConnector {
     }
 }
 
-async fn carry(
-    process: ServerProcess,
-    WireEnd { mut outgoing, incoming }: WireEnd,
-    launch: Launch,
-) {
+async fn carry(process: ServerProcess, WireEnd { mut outgoing, incoming }: WireEnd, launch: Launch) {
     let ServerProcess { stdin, stdout, stderr, mut control } = process;
     let stderr = Tail::follow(stderr);
     let mut reading = pin!(read_messages(stdout, &incoming).fuse());
@@ -112,19 +105,14 @@ async fn carry(
         }
     };
     let (how, ()) = tokio::join!(stopping, last_messages);
-    let ending =
-        Ending { cause: format!("it {how}"), stderr: stderr.finish(&launch).await, intended };
+    let ending = Ending { cause: format!("it {how}"), stderr: stderr.finish(&launch).await, intended };
     incoming.send(Incoming::Closed(ending)).await.ok();
 }
 
 async fn read_messages(stdout: impl AsyncRead + Unpin, incoming: &mpsc::Sender<Incoming>) {
     let mut reader = MessageReader::new(stdout);
     while let Some(line) = reader.next_line().await {
-        for arrival in line
-            .take_all()
-            .into_iter()
-            .filter_map(|read| Incoming::from_server(read, Related::Unknown))
-        {
+        for arrival in line.take_all().into_iter().filter_map(|read| Incoming::from_server(read, Related::Unknown)) {
             if incoming.send(arrival).await.is_err() {
                 return;
             }
@@ -135,10 +123,9 @@ async fn read_messages(stdout: impl AsyncRead + Unpin, incoming: &mpsc::Sender<I
 /// Gives a server whose input is closed its chances to leave by itself.
 async fn stop(control: &mut dyn ProcessControl) -> String {
     if let Ok(status) = timeout(GRACE, control.wait()).await {
-        return status.code().map_or_else(
-            || format!("was killed by {status}"),
-            |code| format!("exited with status {code}"),
-        );
+        return status
+            .code()
+            .map_or_else(|| format!("was killed by {status}"), |code| format!("exited with status {code}"));
     }
     control.terminate().await;
     timeout(GRACE, control.wait()).await.ok();

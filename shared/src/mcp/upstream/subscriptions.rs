@@ -27,8 +27,7 @@ pub async fn listen(peer: &Peer, client: &Client, filter: &Value) -> Result<List
     params.edit_meta(|meta| introduce_client(meta, client));
     let (verdicts, mut verdict) = mpsc::channel(1);
     let audience = Arc::new(Acknowledgement(verdicts.clone()));
-    let request = peer
-        .request(Call { audience: Some(audience), ..Call::new(method::LISTEN, params, client) });
+    let request = peer.request(Call { audience: Some(audience), ..Call::new(method::LISTEN, params, client) });
     let request = AbortOnDropHandle::new(tokio::spawn(async move {
         verdicts.try_send(request.await.map(drop)).ok();
     }));

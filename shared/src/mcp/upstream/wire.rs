@@ -63,10 +63,7 @@ impl Wire {
     pub fn new() -> (Self, WireEnd) {
         let (to_server, outgoing) = mpsc::channel(OUTGOING_QUEUE);
         let (incoming, from_server) = mpsc::channel(INCOMING_QUEUE);
-        (
-            Self { outgoing: to_server, incoming: from_server, relayed: false },
-            WireEnd { outgoing, incoming },
-        )
+        (Self { outgoing: to_server, incoming: from_server, relayed: false }, WireEnd { outgoing, incoming })
     }
 }
 
@@ -114,10 +111,7 @@ impl Incoming {
             tracing::debug!("skipped output of an MCP server: {}", error.message);
             return None;
         };
-        Some(Self::Failed(
-            id,
-            CallError::Failed(format!("its reply was refused ({})", error.message)),
-        ))
+        Some(Self::Failed(id, CallError::Failed(format!("its reply was refused ({})", error.message))))
     }
 }
 
