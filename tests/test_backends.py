@@ -124,11 +124,11 @@ def test_a_new_terminal_works_and_the_users_own_are_closed_unless_granted(serve,
         new, users = "python3 -c 'import os; os.openpty()'", f"test -e {path} && : > {path}"
         closed = serve("--backend", backend)
         assert closed.call("bash", command=users).data["exit_code"] != 0
-        assert "terminals" in closed.status()["enforced"]
+        assert closed.status()["enforced"]["terminals"]
         granted = serve("--backend", backend, config="[sandbox.local]\nptys = true")
         granted.sh(new)
         assert (granted.call("bash", command=users).data["exit_code"] == 0) == (backend == "local")
-        assert ("terminals" in granted.status()["enforced"]) == (backend != "local")
+        assert granted.status()["enforced"]["terminals"] == (backend != "local")
     finally:
         os.close(ours)
         os.close(theirs)
