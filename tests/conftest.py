@@ -7,7 +7,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import BACKENDS, Box, Machine, RawClient, require_backend  # noqa: E402
+from harness import BACKENDS, Box, HttpServer, Machine, RawClient, require_backend  # noqa: E402
 
 
 @pytest.fixture
@@ -28,6 +28,11 @@ def serve(machine):
 @pytest.fixture
 def raw(machine):
     yield from _servers(machine, RawClient)
+
+
+@pytest.fixture
+def http(machine):
+    yield from _servers(machine, HttpServer)
 
 
 def _servers(machine, client_type):

@@ -8,6 +8,7 @@ mod cli;
 mod config;
 mod error;
 mod hints;
+mod http;
 mod mcp;
 mod progress;
 mod provisioner;

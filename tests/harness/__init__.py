@@ -10,6 +10,7 @@
 | `machine` | A scratch home, state directory and current directory, shared by all that one test starts         |
 | `serve`   | `serve(*flags, config=TOML, era="legacy", env={}, cwd=DIR)`: a `Box`, the official client         |
 | `raw`     | `raw(*flags, config=TOML, env={})`: a `RawClient`, which sends and receives exact lines           |
+| `http`    | `http(*flags, config=TOML, env={})`: an `HttpServer`, with `url`, `connect(era)` and `raw(era)`   |
 | `cli`     | `cli(*arguments, config=TOML, env={}, cwd=DIR, input=TEXT)`: a `subprocess.CompletedProcess`      |
 | `backend` | The name of each backend in turn                                                                  |
 | `era`     | `"legacy"` (the handshake) and `"modern"` (2026-07-28) in turn                                    |
@@ -18,6 +19,7 @@
 """
 
 from .box import MODERN_VERSION, Box, ToolResult
+from .http import HttpServer
 from .machine import BINARY, CHECKOUT, PYTHON, SHARED, VENV_BIN, Machine, python_flags, python_paths, write_skill
 from .processes import Process, descendants
 from .raw import RawClient
@@ -33,6 +35,7 @@ __all__ = [
     "SHARED",
     "VENV_BIN",
     "Box",
+    "HttpServer",
     "Machine",
     "Process",
     "RawClient",

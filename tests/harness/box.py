@@ -61,7 +61,6 @@ class Box:
         cwd: Path | None = None,
         **client_options: Any,
     ) -> None:
-        self.notifications: list[Any] = []
         self._log = machine.scratch_file(".stderr")
         pid_file = machine.scratch_file(".pid")
         # The client keeps its process to itself, so a shell notes the id and then becomes the server.
@@ -71,24 +70,32 @@ class Box:
             env=machine.environment(env),
             cwd=cwd or machine.cwd,
         )
+        stack = ExitStack()
+        transport = stdio_client(parameters, errlog=stack.enter_context(self._log.open("a")))
+        self._connect(stack, transport, era, client_options)
+        self._watch(int(pid_file.read_text()))
+
+    def _connect(self, stack: ExitStack, transport: Any, era: str, client_options: Mapping[str, Any]) -> None:
+        self.notifications: list[Any] = []
         options = {
             "mode": {"legacy": "legacy", "modern": "auto"}[era],
             "cache": None,
             "read_timeout_seconds": PATIENCE,
             "message_handler": self._note,
         }
-        with ExitStack() as stack:
-            transport = stdio_client(parameters, errlog=stack.enter_context(self._log.open("a")))
+        with stack:
             self.portal = stack.enter_context(start_blocking_portal())
-            client = self.portal.wrap_async_context_manager(Client(transport, **options | client_options))
+            client = self.portal.wrap_async_context_manager(Client(transport, **{**options, **client_options}))
             try:
                 self.client: Client = stack.enter_context(client)
             except Exception as error:
                 raise AssertionError(f"could not connect; the server said:\n{self.stderr}") from error
-            self.pid = int(pid_file.read_text())
-            self.process = Process.find(self.pid)
             assert (self.client.protocol_version == MODERN_VERSION) == (era == "modern"), "the wrong era was agreed"
             self._stack = stack.pop_all()
+
+    def _watch(self, pid: int) -> None:
+        self.pid = pid
+        self.process = Process.find(pid)
 
     async def _note(self, message: Any) -> None:
         self.notifications.append(message)

@@ -8,6 +8,7 @@ mod logging;
 mod mcp;
 mod options;
 mod serve;
+mod serve_http;
 mod skills;
 mod terminal;
 
@@ -17,6 +18,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Error, Result};
 use clap::{Parser, Subcommand};
+use tokio::runtime::Builder;
 
 use crate::Config;
 
@@ -43,7 +45,7 @@ struct CommandLine {
 #[derive(Subcommand)]
 enum Command {
     /// Serve a workspace to an MCP client
-    Serve,
+    Serve(serve_http::Arguments),
     /// Try each backend, and say how to mend those that do not work
     Doctor(doctor::Arguments),
     /// Accept configuration files that changed while a sandbox could write to them
@@ -77,10 +79,15 @@ fn run(command: Command, config: Config) -> Result<ExitCode> {
     if !matches!(command, Command::Approve) {
         config.refuse_unapproved_files()?;
     }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    // One thread starts sooner and is enough for one client. Among many, one's large message would delay the rest.
+    let mut runtime = match &command {
+        Command::Serve(arguments) if arguments.is_http() => Builder::new_multi_thread(),
+        _ => Builder::new_current_thread(),
+    };
+    let runtime = runtime.enable_all().build()?;
     let outcome = runtime.block_on(async {
         match command {
-            Command::Serve => serve::run(config).await,
+            Command::Serve(arguments) => serve::run(config, arguments).await,
             Command::Doctor(arguments) => doctor::run(config, arguments).await,
             Command::Approve => approve::run(&config),
             Command::Mcp(command) => mcp::run(command, config).await,

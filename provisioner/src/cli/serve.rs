@@ -6,9 +6,16 @@ use anyhow::Result;
 use napbox_mcp_config::ServerEntry;
 use napbox_shared::mcp::front;
 
+use super::{USAGE_ERROR, report, serve_http};
+use crate::http::Server;
 use crate::{Config, Provisioner};
 
-pub async fn run(config: Config) -> Result<ExitCode> {
+pub async fn run(config: Config, arguments: serve_http::Arguments) -> Result<ExitCode> {
+    let server = match arguments.check(&config) {
+        Ok(Some((address, access))) => Some(Server::bind(address, access).await?),
+        Ok(None) => None,
+        Err(error) => return Ok(report(&error, USAGE_ERROR.into())),
+    };
     for entry in &config.servers {
         if let ServerEntry::Disabled { name, reason } = entry {
             tracing::warn!("MCP server `{name}` is disabled: {reason}");
@@ -19,7 +26,10 @@ pub async fn run(config: Config) -> Result<ExitCode> {
     if prewarm {
         workspace.prewarm();
     }
-    let served = front::serve_stdio(workspace.mcp_handler()).await;
+    let served = match server {
+        Some(server) => serve_http::run(server, &workspace).await,
+        None => front::serve_stdio(workspace.mcp_handler()).await.map_err(Into::into),
+    };
     workspace.close().await;
     served?;
     Ok(ExitCode::SUCCESS)

@@ -48,6 +48,12 @@ pub const KEYS: &[Key] = &[
     key("sandbox.gateway"),
     key("sandbox.local.confine"),
     key("sandbox.local.ptys"),
+    key("http.allowed_hosts"),
+    key("http.allowed_origins"),
+    key("http.max_connections"),
+    key("http.max_sessions"),
+    key("http.session_timeout"),
+    key("http.read_timeout"),
 ];
 
 /// Names that are reserved for what this version cannot do. They are refused, since to ignore a limit or an image

@@ -2,6 +2,7 @@
 
 mod approval;
 mod defaults;
+mod http;
 mod keys;
 mod load;
 mod resolve;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use napbox_mcp_config::ServerEntry;
 use napbox_shared::names::WorkspaceId;
 
+pub use http::HttpConfig;
 pub use sources::Flags;
 
 /// Everything that the operator can set.
@@ -25,6 +27,7 @@ pub struct Config {
     pub(crate) workspace: WorkspaceConfig,
     pub(crate) skills: SkillsConfig,
     pub(crate) sandbox: SandboxConfig,
+    pub(crate) http: HttpConfig,
     pub(crate) servers: Vec<ServerEntry>,
     /// The files that this was read from, or would be at the next start. The sandbox must not change them.
     pub(crate) files: Vec<PathBuf>,

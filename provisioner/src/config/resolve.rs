@@ -12,7 +12,7 @@ use super::setting::Setting;
 use super::sources::Sources;
 use super::{
     BackendKind, Config, Materialize, MountConfig, Network, SandboxConfig, SkillsConfig, WorkspaceConfig, defaults,
-    servers,
+    http, servers,
 };
 
 const DEFAULT_SANDBOX_TIMEOUT: Duration = Duration::from_secs(300);
@@ -35,6 +35,7 @@ pub fn resolve(sources: &Sources, default_id: WorkspaceId) -> Result<Config> {
         workspace: workspace(sources, default_id)?,
         skills: skills(sources)?,
         sandbox,
+        http: http::read(sources)?,
         servers: servers.entries,
         files: servers.files,
     })

@@ -15,10 +15,11 @@ use super::rpc::{RawObject, RpcError};
 pub const VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
 /// The session, in the handshake era.
 pub const SESSION: HeaderName = HeaderName::from_static("mcp-session-id");
+/// The request's method, in the modern era.
+pub const METHOD: HeaderName = HeaderName::from_static("mcp-method");
 /// The error code for headers that disagree with the body. It goes with status 400.
 pub const MISMATCH: i64 = -32020;
 
-const METHOD: HeaderName = HeaderName::from_static("mcp-method");
 const NAME: HeaderName = HeaderName::from_static("mcp-name");
 const MARK: &str = "x-mcp-header";
 const ENCODED_START: &str = "=?base64?";

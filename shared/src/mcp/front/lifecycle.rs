@@ -64,12 +64,16 @@ impl Session {
                 };
                 Some(Admitted { message, arrival: None })
             }
-            Message::Request { id, method, params } => {
-                let message = stand_in(&id, &method, &params);
-                let request = Request { session: self.clone(), outlet: outlet.clone(), id, method, params };
-                Some(Admitted { message, arrival: Some(Arrival(Arc::new(Mutex::new(Some(request))))) })
-            }
+            Message::Request { id, method, params } => Some(self.admit_request(id, method, params, outlet)),
         }
+    }
+
+    /// [`admit`](Self::admit) for a request, which always has a stand-in.
+    pub fn admit_request(self: &Arc<Self>, id: Id, method: String, params: RawObject, outlet: &Outlet) -> Admitted {
+        self.start_listening();
+        let message = stand_in(&id, &method, &params);
+        let request = Request { session: self.clone(), outlet: outlet.clone(), id, method, params };
+        Admitted { message, arrival: Some(Arrival(Arc::new(Mutex::new(Some(request))))) }
     }
 }
 

@@ -4,11 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep_until};
 
 use crate::mcp::rpc::Message;
 
 const QUEUE: usize = 64;
+/// How long a client may take to open a stream, or to open it again.
+const GRACE: Duration = Duration::from_secs(3);
 
 /// An ordered, bounded queue of messages for a client: its standard output, or one HTTP response.
 #[derive(Clone)]
@@ -16,6 +19,7 @@ pub struct Outlet {
     queue: mpsc::Sender<Message>,
     patience: Option<Duration>,
     stalled: Arc<AtomicBool>,
+    reader_away_since: watch::Sender<Option<Instant>>,
 }
 
 impl Outlet {
@@ -23,7 +27,30 @@ impl Outlet {
     /// give a `patience`: after it, the client loses notifications until it reads again.
     pub fn new(patience: Option<Duration>) -> (Self, mpsc::Receiver<Message>) {
         let (queue, messages) = mpsc::channel(QUEUE);
-        (Self { queue, patience, stalled: Arc::default() }, messages)
+        (Self { queue, patience, stalled: Arc::default(), reader_away_since: watch::Sender::new(None) }, messages)
+    }
+
+    /// For a queue that outlasts its readers. While there is none, notifications are kept only if there is room.
+    pub fn set_reader_away(&self, is_away: bool) {
+        self.reader_away_since.send_replace(is_away.then(Instant::now));
+    }
+
+    /// Whether the reader is gone, or has been away for too long to be expected back.
+    pub(super) fn is_deserted(&self) -> bool {
+        self.queue.is_closed() || self.reader_away_since.borrow().is_some_and(|since| since.elapsed() >= GRACE)
+    }
+
+    /// Waits until [`is_deserted`](Self::is_deserted).
+    pub(super) async fn deserted(&self) {
+        let mut away_since = self.reader_away_since.subscribe();
+        while !self.is_deserted() {
+            let since = *away_since.borrow_and_update();
+            tokio::select! {
+                () = self.queue.closed() => {}
+                _ = away_since.changed() => {}
+                () = sleep_until(since.unwrap_or_else(Instant::now) + GRACE), if since.is_some() => {}
+            }
+        }
     }
 
     /// Sends `message` once there is room. False if it was not sent.
@@ -31,8 +58,11 @@ impl Outlet {
         let (Some(patience), Message::Notification { .. }) = (self.patience, &message) else {
             return self.queue.send(message).await.is_ok();
         };
-        let patience = if self.stalled.load(Ordering::Relaxed) { Duration::ZERO } else { patience };
-        let sent = self.queue.send_timeout(message, patience).await.is_ok();
+        let sent = if self.stalled.load(Ordering::Relaxed) || self.reader_away_since.borrow().is_some() {
+            self.queue.try_send(message).is_ok()
+        } else {
+            self.queue.send_timeout(message, patience).await.is_ok()
+        };
         self.stalled.store(!sent, Ordering::Relaxed);
         sent
     }

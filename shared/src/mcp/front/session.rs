@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::lifecycle::Request;
 use super::{Handler, Outlet, exchange, listen, shape};
-use crate::mcp::rpc::{Message, Questions, RawObject, RpcError};
+use crate::mcp::rpc::{Message, Questions, RawObject, RpcError, Unreadable};
 use crate::mcp::upstream::Subscription;
 use crate::mcp::{Audience, Call, Client, Logs, Outcome, meta, method};
 
@@ -49,6 +49,16 @@ impl Session {
         self.subscriptions.lock().clear();
     }
 
+    /// Fails the question that `unreadable` was meant to answer. False if there is none.
+    pub fn fail_question(&self, unreadable: &Unreadable) -> bool {
+        let Unreadable { id: Some(id), has_method: false, error } = unreadable else {
+            return false;
+        };
+        let is_waiting = self.questions.is_waiting(id);
+        self.questions.answer(id, Err(error.clone()));
+        is_waiting
+    }
+
     pub(super) fn handler(&self) -> &Arc<dyn Handler> {
         &self.handler
     }
@@ -86,10 +96,16 @@ impl Session {
             return Err(RpcError::nobody_to_ask(method));
         }
         let (question, answer) = self.questions.open(method, params, |notice| outlet.send_now(notice));
-        if !outlet.send(question).await {
-            return Err(RpcError::nobody_to_ask(method));
+        let asking = async {
+            // It fails only once the outlet is deserted.
+            outlet.send(question).await;
+            answer.await
+        };
+        tokio::select! {
+            biased;
+            answer = asking => answer,
+            () = outlet.deserted() => Err(RpcError::nobody_to_ask(method)),
         }
-        answer.await
     }
 
     fn call_of(&self, method: &str, params: RawObject) -> Call {
@@ -152,7 +168,8 @@ impl Request {
 impl Audience for Session {
     async fn notify(&self, method: &str, params: RawObject) {
         let wanted = match method {
-            method::LOG => self.logs.lock().admits(params.get("level")),
+            // Logs that nobody reads would crowd out the changes that wait for the reader's return.
+            method::LOG => !self.outlet.is_deserted() && self.logs.lock().admits(params.get("level")),
             method::RESOURCE_UPDATED => listen::is_about(&params, self.subscriptions.lock().keys()),
             _ => true,
         };
@@ -166,6 +183,6 @@ impl Audience for Session {
     }
 
     fn takes_questions(&self) -> bool {
-        !self.ended.is_cancelled()
+        !self.ended.is_cancelled() && !self.outlet.is_deserted()
     }
 }

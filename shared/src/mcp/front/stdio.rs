@@ -58,9 +58,7 @@ impl<R> Stdio<R> {
     fn admit(&self, read: Result<Message, Unreadable>) -> Option<ClientJsonRpcMessage> {
         let message = match read {
             Ok(message) => message,
-            Err(Unreadable { id: Some(id), has_method: false, error }) if self.session.questions().is_waiting(&id) => {
-                Message::Response { id, outcome: Err(error) }
-            }
+            Err(unreadable) if self.session.fail_question(&unreadable) => return None,
             Err(Unreadable { id, error, .. }) => return self.refuse(id, error),
         };
         let id = if let Message::Request { id, .. } = &message { Some(id.clone()) } else { None };

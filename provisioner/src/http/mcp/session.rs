@@ -1,0 +1,197 @@
+//! One session of the handshake era: its running requests, its own stream, and whether anyone still uses it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures::{Stream, stream};
+use napbox_shared::mcp::front::{Outlet, Session};
+use napbox_shared::mcp::method;
+use napbox_shared::mcp::rpc::{Id, Message};
+use napbox_shared::names::{WorkspaceId, random_token};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::PATIENCE;
+use crate::Workspace;
+
+/// It owns no process, so one that is abandoned costs only a little memory.
+pub struct HttpSession {
+    pub id: String,
+    pub workspace: WorkspaceId,
+    front: Arc<Session>,
+    /// What belongs to no request, and waits here for the GET stream.
+    outlet: Outlet,
+    messages: tokio::sync::Mutex<mpsc::Receiver<Message>>,
+    ended: CancellationToken,
+    state: Mutex<State>,
+}
+
+struct State {
+    visits: usize,
+    /// By id, with the number of requests that use it: a sloppy client may give two the same.
+    running: HashMap<String, (CancellationToken, usize)>,
+    /// Ends the newest GET stream.
+    stream: CancellationToken,
+    last_used: Instant,
+}
+
+/// How much a client would miss its session, from least to most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Use {
+    IdleSince(Instant),
+    /// A request is running, but its client has hung up.
+    Unattended(Instant),
+    Connected,
+}
+
+impl HttpSession {
+    pub fn new(workspace: &Workspace) -> Arc<Self> {
+        let (outlet, messages) = Outlet::new(Some(PATIENCE));
+        outlet.set_reader_away(true);
+        Arc::new(Self {
+            id: random_token(),
+            workspace: workspace.id().clone(),
+            front: Session::new(workspace.mcp_handler(), outlet.clone()),
+            outlet,
+            messages: messages.into(),
+            ended: CancellationToken::new(),
+            state: Mutex::new(State {
+                visits: 0,
+                running: HashMap::new(),
+                stream: CancellationToken::new(),
+                last_used: Instant::now(),
+            }),
+        })
+    }
+
+    pub fn visit(self: &Arc<Self>) -> Visit {
+        self.state.lock().visits += 1;
+        Visit(self.clone())
+    }
+
+    pub fn current_use(&self) -> Use {
+        let state = self.state.lock();
+        match (state.visits, state.running.len()) {
+            (0, 0) => Use::IdleSince(state.last_used),
+            (0, _) => Use::Unattended(state.last_used),
+            _ => Use::Connected,
+        }
+    }
+
+    /// Cancels its requests and closes its streams.
+    pub fn end(&self) {
+        self.ended.cancel();
+        self.front.end();
+    }
+}
+
+/// An HTTP request of a session, for as long as its client is connected.
+pub struct Visit(Arc<HttpSession>);
+
+impl Visit {
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    pub fn front(&self) -> &Arc<Session> {
+        &self.0.front
+    }
+
+    /// Takes in a notification or a response.
+    pub fn take_in(&self, message: Message) {
+        if let Message::Notification { method, params } = &message
+            && method == method::CANCELLED
+            && let Some(id) = params.get::<Id>("requestId")
+            && let Some((cancel, _)) = self.0.state.lock().running.get(id.as_json())
+        {
+            cancel.cancel();
+        }
+        // rmcp keeps nothing between requests here, so it has no use for what it would be shown.
+        self.0.front.admit(message, &self.0.outlet);
+    }
+
+    /// Notes a request, so that it can be cancelled.
+    pub fn begin(&self, id: &Id) -> Running {
+        let id = id.as_json().to_owned();
+        let mut state = self.0.state.lock();
+        let (cancel, count) = state.running.entry(id.clone()).or_default();
+        if *count == 0 || cancel.is_cancelled() {
+            *cancel = self.0.ended.child_token();
+        }
+        *count += 1;
+        Running { session: self.0.clone(), id, cancel: cancel.clone() }
+    }
+
+    /// The GET stream. It replaces an earlier one, whose connection may be dead without our knowing.
+    pub fn into_messages(self, stopping: CancellationToken) -> impl Stream<Item = Message> {
+        let replaced = self.0.ended.child_token();
+        {
+            let mut state = self.0.state.lock();
+            std::mem::replace(&mut state.stream, replaced.clone()).cancel();
+            self.0.outlet.set_reader_away(false);
+        }
+        stream::unfold(Reader { visit: self, replaced, stopping }, |reader| async {
+            let message = tokio::select! {
+                biased;
+                () = reader.replaced.cancelled() => None,
+                () = reader.stopping.cancelled() => None,
+                message = async { reader.visit.0.messages.lock().await.recv().await } => message,
+            };
+            Some((message?, reader))
+        })
+    }
+}
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        state.visits -= 1;
+        state.last_used = Instant::now();
+    }
+}
+
+struct Reader {
+    visit: Visit,
+    replaced: CancellationToken,
+    stopping: CancellationToken,
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        let session = &self.visit.0;
+        // Held so that no new stream opens between the look and the change.
+        let _state = session.state.lock();
+        if !self.replaced.is_cancelled() {
+            session.outlet.set_reader_away(true);
+        }
+    }
+}
+
+/// A request of a session, until it has been answered.
+pub struct Running {
+    session: Arc<HttpSession>,
+    id: String,
+    cancel: CancellationToken,
+}
+
+impl Running {
+    /// `None` if the client cancels the request or the session ends.
+    pub async fn run<T>(self, work: impl Future<Output = T>) -> Option<T> {
+        self.cancel.run_until_cancelled(work).await
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let mut state = self.session.state.lock();
+        state.last_used = Instant::now();
+        if let Some((_, count)) = state.running.get_mut(&self.id) {
+            *count -= 1;
+            if *count == 0 {
+                state.running.remove(&self.id);
+            }
+        }
+    }
+}

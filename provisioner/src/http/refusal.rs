@@ -1,0 +1,41 @@
+//! The answer to a request that is not served.
+
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use napbox_shared::mcp::rpc::{Id, Message, RpcError};
+
+/// A status with a JSON-RPC error, which is the one kind of body that MCP clients show to their users.
+pub struct Refusal {
+    status: StatusCode,
+    id: Option<Id>,
+    error: RpcError,
+}
+
+impl Refusal {
+    pub fn new(status: StatusCode, why: impl Into<String>) -> Self {
+        Self::with_error(status, RpcError::new(RpcError::INVALID_REQUEST, why))
+    }
+
+    pub fn with_error(status: StatusCode, error: RpcError) -> Self {
+        Self { status, id: None, error }
+    }
+
+    /// Names the request, where it could be read.
+    pub fn of(self, id: Option<Id>) -> Self {
+        Self { id, ..self }
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let id = self.id.unwrap_or_else(Id::null);
+        json_response(self.status, &Message::Response { id, outcome: Err(self.error) })
+    }
+}
+
+pub fn json_response(status: StatusCode, message: &Message) -> Response {
+    let mut body = Vec::new();
+    message.write(&mut body);
+    (status, [(CONTENT_TYPE, "application/json")], body).into_response()
+}

@@ -1,0 +1,92 @@
+//! The bearer token.
+
+use std::env;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use http::{HeaderMap, StatusCode};
+use napbox_shared::names::random_token;
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use super::{Address, Refusal};
+use crate::config::{BackendKind, Network, SandboxConfig};
+
+/// Who may use the server.
+pub enum Access {
+    Anyone,
+    Bearer { token: String, is_generated: bool },
+}
+
+impl Access {
+    /// For those who know `NAPBOX_TOKEN`, or else a new token.
+    pub fn by_token() -> Result<Self> {
+        let given = env::var_os("NAPBOX_TOKEN").unwrap_or_default();
+        let given = given.to_string_lossy();
+        let given = given.trim_start_matches('\u{feff}').trim();
+        ensure!(
+            given.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' '),
+            "NAPBOX_TOKEN has a character that no HTTP header can carry; use printable ASCII"
+        );
+        let is_generated = given.is_empty();
+        let token = if is_generated { random_token() } else { given.to_owned() };
+        Ok(Self::Bearer { token, is_generated })
+    }
+
+    /// For every program on this machine, so long as the sandbox is not one of them.
+    pub fn without_token(address: &Address, sandbox: &SandboxConfig) -> Result<Self> {
+        ensure!(
+            address.is_loopback(),
+            "--no-auth is for a loopback address only, and {} is none; \
+             listen on 127.0.0.1, or drop --no-auth and set NAPBOX_TOKEN",
+            address.host
+        );
+        let refusal = |setting| {
+            format!(
+                "--no-auth cannot go with {setting}, since code in the sandbox could then use \
+                 this server; drop --no-auth and set NAPBOX_TOKEN"
+            )
+        };
+        ensure!(sandbox.network == Network::None, refusal("an open network"));
+        ensure!(
+            sandbox.confine_local || sandbox.backend == Some(BackendKind::Bubblewrap),
+            refusal("`confine = false`")
+        );
+        Ok(Self::Anyone)
+    }
+
+    pub(super) fn generated_token(&self) -> Option<&str> {
+        match self {
+            Self::Bearer { token, is_generated: true } => Some(token),
+            _ => None,
+        }
+    }
+}
+
+pub async fn require(State(access): State<Arc<Access>>, request: Request, next: Next) -> Response {
+    let Access::Bearer { token, .. } = &*access else { return next.run(request).await };
+    let (challenge, why) = match presented(request.headers()) {
+        Some(presented) if is_same(presented, token) => return next.run(request).await,
+        Some(_) => (r#"Bearer realm="napbox", error="invalid_token""#, "the token is wrong"),
+        None => (r#"Bearer realm="napbox""#, "the request has no bearer token"),
+    };
+    let why = format!(
+        "{why}; send `Authorization: Bearer TOKEN` with the server's NAPBOX_TOKEN, \
+         or the token that it printed at its start"
+    );
+    ([(WWW_AUTHENTICATE, challenge)], Refusal::new(StatusCode::UNAUTHORIZED, why)).into_response()
+}
+
+fn presented(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+/// Compares digests, so that the time taken does not even tell the length.
+fn is_same(presented: &str, token: &str) -> bool {
+    Sha256::digest(presented)[..].ct_eq(&Sha256::digest(token)[..]).into()
+}
