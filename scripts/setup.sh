@@ -47,7 +47,17 @@ set_up_python() {
     python3 -m venv --clear "$venv"
     "$venv/bin/pip" install --quiet --disable-pip-version-check --constraint tests/requirements.txt uv
     # uv is much quicker, but only pip knows of a mirror named in pip's own settings.
-    "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" --requirement tests/requirements.txt ||
+    # Sandboxes see the environment read-only, so without bytecode each server would compile itself anew.
+    "$venv/bin/uv" pip install --quiet --compile-bytecode --python "$venv/bin/python" --requirement tests/requirements.txt ||
         "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement tests/requirements.txt
     cp tests/requirements.txt "$venv/requirements.txt"
+}
+
+# Builds the optimised program, unless NAPBOX_BINARY names one.
+build_release() {
+    if [[ -z ${NAPBOX_BINARY:-} ]]; then
+        set_up_rust
+        cargo build --release --locked
+        export NAPBOX_BINARY=${CARGO_TARGET_DIR:-target}/release/napbox
+    fi
 }

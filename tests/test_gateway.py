@@ -5,10 +5,11 @@ import subprocess
 
 import anyio
 import pytest
-from harness import MODERN_VERSION, PATIENCE, descendants, wait_until
-from harness.servers import full_server, mcp_config, scripted_server
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
+
+from harness import MODERN_VERSION, PATIENCE, descendants, wait_until
+from harness.servers import full_server, mcp_config, scripted_server
 
 
 @pytest.fixture

@@ -22,7 +22,8 @@ def running(box, word):
 
 def tools_from_file(path, **keys):
     """A server whose tools are the words of a file, which a test can change behind napbox's back."""
-    listing = f"reply({{'tools': [{{'name': n, 'inputSchema': {{'type': 'object'}}}} for n in open({str(path)!r}).read().split()]}})"
+    names = f"open({str(path)!r}).read().split()"
+    listing = f"reply(dict(tools=[dict(name=name, inputSchema=dict(type='object')) for name in {names}]))"
     return scripted_server(on={"tools/list": listing}, **keys)
 
 

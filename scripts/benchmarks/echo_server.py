@@ -1,0 +1,17 @@
+"""About the least that a stdio MCP server in Python can be: the floor for start-up."""
+
+import json
+import sys
+
+RESULTS = {
+    "initialize": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": {"name": "echo"}},
+    "tools/list": {"tools": [{"name": "echo", "inputSchema": {"type": "object"}}]},
+}
+
+for line in sys.stdin:
+    request = json.loads(line)
+    if "id" in request:
+        arguments = request.get("params", {}).get("arguments", {})
+        echoed = {"content": [{"type": "text", "text": arguments.get("text", "") * arguments.get("times", 1)}]}
+        result = RESULTS.get(request["method"], echoed)
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)

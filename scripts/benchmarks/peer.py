@@ -1,0 +1,58 @@
+"""A bare MCP client on pipes, so that what is measured is the server."""
+
+import json
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+
+class Peer:
+    """Starts a server, shakes hands and lists its tools."""
+
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+        assert self.process.stdin and self.process.stdout
+        self.input, self.output = self.process.stdin, self.process.stdout
+        self.set_aside: list[bytes] = []
+        hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "bench", "version": "1"}}
+        self.request("initialize", hello)
+        self.send(method="notifications/initialized")
+        self.tools = self.request("tools/list", {})["tools"]
+
+    def send(self, **message: Any) -> None:
+        self.input.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+        self.input.flush()
+
+    def request(self, method: str, params: Mapping[str, Any]) -> Any:
+        self.send(id=1, method=method, params=params)
+        while b'"id":1,' not in (line := self.output.readline())[:32].replace(b" ", b""):
+            if not line:
+                raise RuntimeError(f"the server ended during {method}")
+            if b'"id"' in line[:32]:
+                self.set_aside.append(line)
+        response = json.loads(line)
+        if "error" in response or response["result"].get("isError"):
+            raise RuntimeError(f"{method} failed: {response}")
+        return response["result"]
+
+    def call(self, tool: str, **arguments: Any) -> Any:
+        return self.request("tools/call", {"name": tool, "arguments": arguments})
+
+    def gateway_peak_bytes(self) -> int:
+        """The most that the gateway in this server's sandbox has had resident."""
+        family = [self.process.pid]
+        for pid in family:
+            for thread in Path(f"/proc/{pid}/task").iterdir():
+                family.extend(map(int, (thread / "children").read_text().split()))
+            if Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[1:2] == [b"link"]:
+                return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+        raise RuntimeError("no gateway is running")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.input.close()
+        self.process.wait()
+        self.output.close()
