@@ -170,7 +170,7 @@ def test_a_mistake_in_a_flag_names_the_flag(cli, machine, flags, expected):
         ([], {}, 'sandbox.memory = "2GiB"', "sandbox.memory"),
         ([], {}, 'workspace.idle_timeout = "15m"', "workspace.idle_timeout"),
         ([], {}, '[sandbox.e2b]\napi_key = "k"', "sandbox.e2b"),
-        ([], {}, 'toolsets = ["core", "manage"]', "manage"),
+        ([], {}, 'toolsets = ["core", "workbench"]', "workbench"),
     ],
 )
 def test_what_this_version_cannot_do_is_refused(cli, flags, env, config, named):

@@ -82,7 +82,7 @@ pub const UNAVAILABLE_KEYS: &[Key] = &[
     key("workbench"),
 ];
 pub const UNAVAILABLE_BACKENDS: &[&str] = &["docker", "kubernetes", "e2b", "daytona", "opensandbox"];
-pub const UNAVAILABLE_TOOLSETS: &[&str] = &["manage", "workbench", "companion"];
+pub const UNAVAILABLE_TOOLSETS: &[&str] = &["workbench", "companion"];
 
 pub fn all() -> impl Iterator<Item = &'static Key> {
     KEYS.iter().chain(UNAVAILABLE_KEYS)

@@ -24,6 +24,7 @@ pub use sources::Flags;
 #[derive(Clone)]
 pub struct Config {
     pub(crate) state_dir: PathBuf,
+    pub(crate) toolsets: Vec<Toolset>,
     pub(crate) workspace: WorkspaceConfig,
     pub(crate) skills: SkillsConfig,
     pub(crate) sandbox: SandboxConfig,
@@ -33,6 +34,13 @@ pub struct Config {
     pub(crate) files: Vec<PathBuf>,
     /// Where the records that guard `files` lie. None of those files can move it.
     approvals_dir: PathBuf,
+}
+
+/// A group of built-in tools.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Toolset {
+    Core,
+    Manage,
 }
 
 #[derive(Clone)]

@@ -11,8 +11,8 @@ use super::keys::{UNAVAILABLE_BACKENDS, UNAVAILABLE_TOOLSETS};
 use super::setting::Setting;
 use super::sources::Sources;
 use super::{
-    BackendKind, Config, Materialize, MountConfig, Network, SandboxConfig, SkillsConfig, WorkspaceConfig, defaults,
-    http, servers,
+    BackendKind, Config, Materialize, MountConfig, Network, SandboxConfig, SkillsConfig, Toolset, WorkspaceConfig,
+    defaults, http, servers,
 };
 
 const DEFAULT_SANDBOX_TIMEOUT: Duration = Duration::from_secs(300);
@@ -23,7 +23,6 @@ const DEFAULT_JOB_AFTER: Duration = Duration::from_secs(50);
 const RESERVED_MOUNT_NAMES: &[&str] = &["skills"];
 
 pub fn resolve(sources: &Sources, default_id: WorkspaceId) -> Result<Config> {
-    sources.read_each("toolsets", |setting| setting.choice(&[("core", ())], UNAVAILABLE_TOOLSETS))?;
     let sandbox = sandbox(sources)?;
     let servers = servers::read(sources, sandbox.project.as_deref())?;
     let default_state_dir = || defaults::state_dir(sources.surroundings);
@@ -32,6 +31,7 @@ pub fn resolve(sources: &Sources, default_id: WorkspaceId) -> Result<Config> {
     Ok(Config {
         approvals_dir: beyond_the_file.as_ref().unwrap_or(&state_dir).join("approvals"),
         state_dir,
+        toolsets: toolsets(sources)?,
         workspace: workspace(sources, default_id)?,
         skills: skills(sources)?,
         sandbox,
@@ -48,6 +48,14 @@ fn state_dir(setting: &Setting) -> Result<PathBuf> {
         setting.real_folder(existing)?;
     }
     Ok(path)
+}
+
+fn toolsets(sources: &Sources) -> Result<Vec<Toolset>> {
+    if sources.get("toolsets").is_none() {
+        return Ok(vec![Toolset::Core]);
+    }
+    let names = [("core", Toolset::Core), ("manage", Toolset::Manage)];
+    sources.read_each("toolsets", |setting| setting.choice(&names, UNAVAILABLE_TOOLSETS))
 }
 
 fn workspace(sources: &Sources, default_id: WorkspaceId) -> Result<WorkspaceConfig> {

@@ -13,12 +13,12 @@ use tokio::sync::mpsc;
 use super::server_tools;
 use crate::Workspace;
 use crate::progress::Progress;
-use crate::tools::{Arguments, CORE, Tool};
+use crate::tools::{self, Arguments, Tool};
 
 pub async fn list(workspace: &Workspace, call: &Call) -> Outcome {
     let built_in = async {
         let mut entries = Vec::new();
-        for tool in CORE {
+        for tool in tools::enabled(workspace.provisioner().config()) {
             entries.extend(tool.describe(workspace).await.map(|entry| named(tool.name(), entry)));
         }
         entries
@@ -41,8 +41,9 @@ fn named(name: &str, mut entry: Value) -> RawObject {
 pub async fn call(workspace: &Workspace, call: Call) -> Outcome {
     let name = call.required_text("name")?;
     let spelled = legal_name(&name);
-    if let Some(tool) = CORE.iter().find(|tool| tool.name() == spelled) {
-        return call_built_in(workspace, *tool, call).await;
+    let built_in = tools::enabled(workspace.provisioner().config());
+    if let Some(tool) = built_in.into_iter().find(|tool| tool.name() == spelled) {
+        return call_built_in(workspace, tool, call).await;
     }
     match spelled.as_str() {
         server_tools::LIST => server_tools::list(workspace, &call).await,

@@ -24,11 +24,10 @@ pub use status::ServerReport;
 
 use crate::Workspace;
 use crate::mcp::SERVER_TOOLS;
-use crate::tools::CORE;
+use crate::tools;
 
-/// The names of napbox's own tools.
-static RESERVED_TOOLS: LazyLock<Vec<&str>> =
-    LazyLock::new(|| CORE.iter().map(|tool| tool.name()).chain(SERVER_TOOLS).collect());
+/// The names of napbox's own tools, switched on or not, so that a toolset renames no server's tool.
+static RESERVED_TOOLS: LazyLock<Vec<&str>> = LazyLock::new(|| tools::names().chain(SERVER_TOOLS).collect());
 
 /// Made when a workspace is first asked about its servers. It starts none of them.
 pub struct Servers {

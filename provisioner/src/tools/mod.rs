@@ -17,11 +17,12 @@ use serde_json::Value;
 pub use arguments::Arguments;
 pub use output::ToolOutput;
 
-use crate::Workspace;
+use crate::config::Toolset;
 use crate::progress::Progress;
+use crate::{Config, Workspace};
 
 /// The `core` toolset, in the order in which it is listed.
-pub static CORE: &[&dyn Tool] = &[
+static CORE: &[&dyn Tool] = &[
     &skill::Skill,
     &bash::Bash,
     &job::Job,
@@ -32,6 +33,22 @@ pub static CORE: &[&dyn Tool] = &[
     &search::Grep,
     &status::Status,
 ];
+
+/// The `manage` toolset, with which an agent changes its own workspace.
+static MANAGE: &[&dyn Tool] = &[];
+
+static TOOLSETS: &[(Toolset, &[&dyn Tool])] = &[(Toolset::Core, CORE), (Toolset::Manage, MANAGE)];
+
+/// The tools of the toolsets that are switched on.
+pub fn enabled(config: &Config) -> Vec<&'static dyn Tool> {
+    let switched_on = TOOLSETS.iter().filter(|(toolset, _)| config.toolsets.contains(toolset));
+    switched_on.flat_map(|(_, tools)| *tools).copied().collect()
+}
+
+/// The name of every tool of every toolset.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    TOOLSETS.iter().flat_map(|(_, tools)| *tools).map(|tool| tool.name())
+}
 
 #[async_trait]
 pub trait Tool: Sync {
