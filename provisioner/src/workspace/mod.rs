@@ -1,6 +1,8 @@
 //! A workspace: skills, files and servers around one sleeping sandbox.
 
 pub(crate) mod calls;
+mod gate;
+pub(crate) mod operation;
 mod placement;
 mod skill_protocol;
 mod skills;
@@ -28,6 +30,7 @@ struct Shared {
     id: WorkspaceId,
     provisioner: Provisioner,
     sandbox: Sandbox,
+    gate: gate::Gate,
     servers: OnceLock<Box<Servers>>,
     /// Whether the store already knows that an agent has had its way in this workspace.
     noted_agent_code: AtomicBool,
@@ -41,6 +44,7 @@ impl Workspace {
             id,
             provisioner,
             sandbox: Sandbox::default(),
+            gate: gate::Gate::default(),
             servers: OnceLock::new(),
             noted_agent_code: AtomicBool::new(false),
             skills_due: Default::default(),
