@@ -1,6 +1,7 @@
 //! MCP servers: for the host over the link, for scripts in the sandbox, and for a client of the gateway alone.
 
 mod launcher;
+mod plain_http;
 pub mod script;
 mod script_service;
 pub mod standalone;
@@ -10,12 +11,14 @@ use std::time::Duration;
 
 use napbox_shared::link::Channel;
 use napbox_shared::mcp::router::{Router, RouterOptions};
-use napbox_shared::mcp::upstream::{Connector, Server, StdioConnector, Unreachable};
+use napbox_shared::mcp::upstream::http::HttpConnector;
+use napbox_shared::mcp::upstream::{Connector, Server, StdioConnector};
 use napbox_shared::mcp::{ServerDefinition, Transport, relay};
 use napbox_shared::protocol::Settings;
 use napbox_shared::protocol::mcp::UseServer;
 
 use launcher::Supervised;
+use plain_http::PlainHttp;
 pub use script_service::offer_tools;
 
 /// How long servers have to leave by themselves when the gateway ends. The host waits little longer for the gateway.
@@ -55,6 +58,8 @@ impl Servers {
 fn connector(definition: &ServerDefinition, launcher: &Arc<Supervised>) -> Box<dyn Connector> {
     match &definition.transport {
         Transport::Stdio(launch) => Box::new(StdioConnector::new(launch.clone(), launcher.clone())),
-        Transport::Http { .. } => Box::new(Unreachable("the gateway cannot dial HTTP servers".into())),
+        Transport::Http { endpoint, .. } => {
+            Box::new(HttpConnector::new(definition, endpoint, Arc::new(PlainHttp), launcher.clone()))
+        }
     }
 }

@@ -7,7 +7,7 @@ use futures::future::join_all;
 use napbox_mcp_config::ServerEntry;
 use napbox_shared::names::ServerName;
 
-use super::print;
+use super::{login, print};
 use crate::servers::ServerReport;
 use crate::{Config, Provisioner, Workspace};
 
@@ -24,6 +24,16 @@ pub enum Command {
         /// Only these servers
         names: Vec<ServerName>,
     },
+    /// Log in to an HTTP server that uses OAuth
+    Login {
+        /// The server
+        name: ServerName,
+    },
+    /// Forget the login to a server
+    Logout {
+        /// The server
+        name: ServerName,
+    },
 }
 
 pub async fn run(command: Command, config: Config) -> Result<ExitCode> {
@@ -32,6 +42,8 @@ pub async fn run(command: Command, config: Config) -> Result<ExitCode> {
     let outcome = match command {
         Command::List { json } => list(&workspace, json),
         Command::Discover { names } => discover(&workspace, &names).await,
+        Command::Login { name } => login::log_in(&workspace, &name).await,
+        Command::Logout { name } => login::log_out(&workspace, &name).await,
     };
     workspace.close().await;
     outcome

@@ -5,6 +5,7 @@ mod doctor;
 mod exec;
 mod gateway;
 mod logging;
+mod login;
 mod mcp;
 mod options;
 mod serve;

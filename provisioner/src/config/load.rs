@@ -62,6 +62,9 @@ impl Config {
     }
 
     fn depending_on(mut self, file: Option<PathBuf>) -> Self {
+        if let Some(file) = file.as_ref().filter(|file| file.exists()) {
+            self.server_flags.splice(..0, ["--config".into(), file.display().to_string()]);
+        }
         self.files = without_repeats(file.into_iter().chain(self.files).collect());
         self
     }

@@ -30,6 +30,8 @@ pub struct Config {
     pub(crate) sandbox: SandboxConfig,
     pub(crate) http: HttpConfig,
     pub(crate) servers: Vec<ServerEntry>,
+    /// The flags with which a command in the user's own shell finds the same servers and the same state.
+    pub(crate) server_flags: Vec<String>,
     /// The files that this was read from, or would be at the next start. The sandbox must not change them.
     pub(crate) files: Vec<PathBuf>,
     /// Where the records that guard `files` lie. None of those files can move it.

@@ -37,6 +37,7 @@ pub fn resolve(sources: &Sources, default_id: WorkspaceId) -> Result<Config> {
         sandbox,
         http: http::read(sources)?,
         servers: servers.entries,
+        server_flags: servers::flags(sources)?,
         files: servers.files,
     })
 }

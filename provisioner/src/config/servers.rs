@@ -1,11 +1,12 @@
 //! Gathers the MCP servers from `[mcp]` and from other tools' files.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use indexmap::IndexMap;
 use napbox_mcp_config::{ServerEntry, Servers, Surroundings, load_in, read_own_table};
 
+use super::setting::Setting;
 use super::sources::Sources;
 
 /// The first of a name wins. `--mcp-config` comes before `[mcp]`, as flags beat the file, and `mcp_configs` after it.
@@ -34,6 +35,25 @@ pub fn read(sources: &Sources, project: Option<&Path>) -> Result<Servers> {
         }
     }
     Ok(Servers { entries: entries.into_values().collect(), files })
+}
+
+/// What flags and variables have said about the servers and the state, as flags with absolute paths.
+pub fn flags(sources: &Sources) -> Result<Vec<String>> {
+    let mut flags = Vec::new();
+    let mut add = |flag: &str, path: PathBuf| flags.extend([flag.into(), path.display().to_string()]);
+    if sources.is_overridden("mcp_configs") {
+        for file in sources.read_each("mcp_configs", Setting::file)? {
+            add("--mcp-config", file);
+        }
+    }
+    for (key, flag) in [("sandbox.project", "--project"), ("state_dir", "--state-dir")] {
+        if sources.is_overridden(key)
+            && let Some(path) = sources.read(key, Setting::path)?
+        {
+            add(flag, path);
+        }
+    }
+    Ok(flags)
 }
 
 /// People keep one server in the files of several tools, which deserves no warning.

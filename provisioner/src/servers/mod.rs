@@ -1,7 +1,9 @@
 //! A workspace's MCP servers: the host's router, and how it reaches each of them.
 
 mod catalogues;
+mod host_http;
 mod host_process;
+mod oauth;
 mod sandboxed;
 mod scripts;
 mod status;
@@ -11,14 +13,18 @@ use std::sync::{Arc, LazyLock};
 use napbox_mcp_config::{Discovery, Location, ServerConfig, ServerEntry};
 use napbox_shared::mcp::front::Parking;
 use napbox_shared::mcp::router::{Router, RouterOptions};
-use napbox_shared::mcp::upstream::{Connector, StdioConnector, Unreachable};
+use napbox_shared::mcp::upstream::http::{HttpClient, HttpConnector};
+use napbox_shared::mcp::upstream::{Connector, StdioConnector};
 use napbox_shared::mcp::{Client, Transport};
 use napbox_shared::names::ServerName;
 use parking_lot::Mutex;
 
 pub use catalogues::LoadedCatalogues;
 use catalogues::StoredCatalogues;
+use host_http::HostHttp;
 use host_process::HostProcesses;
+pub use oauth::Account;
+use oauth::Bearer;
 use sandboxed::Sandboxed;
 pub use status::ServerReport;
 
@@ -61,13 +67,18 @@ impl Servers {
 }
 
 fn connector(workspace: &Workspace, server: &ServerConfig) -> Box<dyn Connector> {
-    match (server.location, &server.definition.transport) {
-        (Location::Sandbox, _) => Box::new(Sandboxed::new(workspace, &server.definition)),
-        (Location::Host, Transport::Stdio(launch)) => {
-            let launcher = HostProcesses { state_dir: workspace.provisioner().config().state_dir.clone() };
-            Box::new(StdioConnector::new(launch.clone(), Arc::new(launcher)))
+    let (definition, config) = (&server.definition, workspace.provisioner().config());
+    let launcher = || Arc::new(HostProcesses { state_dir: config.state_dir.clone() });
+    match (server.location, &definition.transport) {
+        (Location::Sandbox, _) => Box::new(Sandboxed::new(workspace, definition)),
+        (Location::Host, Transport::Stdio(launch)) => Box::new(StdioConnector::new(launch.clone(), launcher())),
+        (Location::Host, Transport::Http { endpoint, .. }) => {
+            let client: Arc<dyn HttpClient> = match Account::of(server, config) {
+                Ok(account) => Arc::new(Bearer(account.into())),
+                Err(_) => Arc::new(HostHttp),
+            };
+            Box::new(HttpConnector::new(definition, endpoint, client, launcher()))
         }
-        (Location::Host, Transport::Http { .. }) => Box::new(Unreachable("napbox cannot dial HTTP servers".into())),
     }
 }
 

@@ -1,10 +1,11 @@
 //! How each server is doing. Looking starts nothing.
 
 use napbox_mcp_config::{Location, ServerEntry};
-use napbox_shared::mcp::upstream::ServerState;
+use napbox_shared::mcp::upstream::{Ending, ServerState};
 use napbox_shared::names::ServerName;
 use serde::Serialize;
 
+use super::Account;
 use crate::Workspace;
 
 /// One entry of `workspace_status.servers` and of `napbox mcp list --json`.
@@ -29,8 +30,11 @@ impl Workspace {
             ServerEntry::Usable(server) => {
                 let name = server.definition.name.clone();
                 let status = self.servers().router.status(&name)?;
+                let missing_login = || Account::of(server, self.provisioner().config()).ok()?.missing_login();
                 let (state, error) = match status.state {
-                    ServerState::Idle => ("idle", None),
+                    ServerState::Idle | ServerState::Failed(Ending { needs_login: true, .. }) => {
+                        missing_login().map_or(("idle", None), |advice| ("needs login", Some(advice)))
+                    }
                     ServerState::Starting => ("starting", None),
                     ServerState::Running => ("running", None),
                     ServerState::Failed(ending) => ("failed", Some(ending.to_string())),

@@ -7,6 +7,7 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Shared, join_all};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::catalogue::{Catalogue, CatalogueStore, Item, Kind, fetch};
 use crate::mcp::upstream::{Audiences, Connection, Server};
@@ -46,6 +47,7 @@ struct ShelfState {
     failure: Option<(Instant, CallError)>,
     /// A client was answered without waiting for the inquiry, so its outcome must be announced.
     outrun: bool,
+    awaiting_login: Option<AbortOnDropHandle<()>>,
 }
 
 /// A fetch of some lists, which runs to its end whoever waits for it.
@@ -181,6 +183,10 @@ impl Entry {
     async fn inquire(self: Arc<Self>, shelf: Arc<Shelf>, client: Client, kinds: Vec<Kind>) {
         let outcome = match self.server.connection(&client).await {
             Ok(connection) => Ok((self.fetch_lists(&connection, &client, &kinds).await, connection)),
+            Err(ending) if ending.needs_login => {
+                shelf.state.lock().awaiting_login = Some(self.discover_after_login(&client));
+                Err(ending.into())
+            }
             Err(ending) => Err(CallError::from(ending)),
         };
         let (changed, fresh) = {
@@ -200,6 +206,17 @@ impl Entry {
         for feature in changed {
             self.audiences.announce(&format!("notifications/{feature}/list_changed")).await;
         }
+    }
+
+    /// A client that has listed once would otherwise never hear of the tools.
+    fn discover_after_login(self: &Arc<Self>, client: &Client) -> AbortOnDropHandle<()> {
+        let (entry, server, client) = (Arc::downgrade(self), self.server.clone(), client.clone());
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            server.connector().logged_in().await;
+            if let Some(entry) = entry.upgrade() {
+                entry.discover(&client).await.ok();
+            }
+        }))
     }
 
     async fn fetch_lists(&self, connection: &Connection, client: &Client, kinds: &[Kind]) -> Vec<Fetched> {

@@ -9,10 +9,11 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use super::Kind;
 use super::entry::Entry;
 use crate::mcp::rpc::{RawObject, RpcError};
 use crate::mcp::upstream::Connection;
-use crate::mcp::{Audience, Call, CallError, Outcome, meta, method};
+use crate::mcp::{Audience, Call, CallError, Outcome, headers, meta, method};
 
 impl Entry {
     /// Sends `call`, whose names are the server's own.
@@ -22,9 +23,24 @@ impl Entry {
             matches!(self.server.definition().transport, crate::mcp::Transport::Http { .. }).then(|| call.clone());
         let outcome = match (self.attempt(call).await, again) {
             (Err(CallError::NotDelivered(_)), Some(call)) => self.attempt(call).await,
+            (Err(CallError::Rpc(refusal)), Some(call)) if refusal.code == headers::MISMATCH => {
+                match self.with_changed_schema(call).await {
+                    Some(call) => self.attempt(call).await,
+                    None => Err(refusal.into()),
+                }
+            }
             (outcome, _) => outcome,
         };
         outcome.map_err(|error| self.blame(error))
+    }
+
+    /// A stored schema may mark other arguments for headers than the server does by now.
+    async fn with_changed_schema(self: &Arc<Self>, mut call: Call) -> Option<Call> {
+        let (used, name) = (call.tool_schema.take()?, call.params.get::<String>("name")?);
+        let catalogue = self.discover(&call.client).await.ok()?;
+        let tool = catalogue.list(Kind::Tools).iter().find(|tool| tool.key == name)?;
+        let current = tool.entry.raw("inputSchema").filter(|schema| schema.get() != used.get())?;
+        Some(Call { tool_schema: Some(current.to_owned()), ..call })
     }
 
     /// Puts the server's name to a failure. Its own errors pass as they are.

@@ -182,5 +182,5 @@ impl Connection {
 async fn give_up(peer: Peer, cause: String) -> Ending {
     peer.stop();
     let ending = tokio::time::timeout(RELAY_MARGIN, peer.ended()).await.unwrap_or_default();
-    Ending { cause, stderr: ending.stderr, intended: false }
+    Ending { stderr: ending.stderr, ..Ending::because(cause) }
 }

@@ -6,6 +6,7 @@
 mod bystanders;
 mod connection;
 mod handshake;
+pub mod http;
 mod peer;
 mod server;
 mod stdio;
@@ -17,4 +18,4 @@ pub use connection::Connection;
 pub use handshake::Introduction;
 pub use server::{Server, ServerState, Subscription};
 pub use stdio::{Launcher, ProcessControl, ServerProcess, StdioConnector, inherited_environment};
-pub use wire::{CallContext, Connector, Ending, Incoming, Outgoing, Related, Unreachable, Wire, WireEnd};
+pub use wire::{CallContext, Connector, Ending, Incoming, Outgoing, Related, Wire, WireEnd};

@@ -1,7 +1,7 @@
 //! The bookkeeping of JSON-RPC with one server: ids, progress tokens, cancellation, and who hears what.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -23,6 +23,8 @@ pub struct Peer(Arc<Shared>);
 
 struct Shared {
     outgoing: Mutex<Option<mpsc::Sender<Outgoing>>>,
+    /// The transport takes no new requests, though it sees the open ones through.
+    spent: AtomicBool,
     version: Mutex<Option<String>>,
     next_id: AtomicU64,
     calls: Mutex<BTreeMap<u64, OpenCall>>,
@@ -53,6 +55,7 @@ impl Peer {
     pub fn start(wire: Wire, bystanders: Arc<dyn Audience>) -> Self {
         let shared = Arc::new(Shared {
             outgoing: Mutex::new(Some(wire.outgoing)),
+            spent: AtomicBool::new(false),
             version: Mutex::default(),
             next_id: AtomicU64::new(1),
             calls: Mutex::default(),
@@ -97,7 +100,7 @@ impl Peer {
     }
 
     pub fn is_open(&self) -> bool {
-        self.0.outgoing.lock().is_some()
+        self.0.outgoing.lock().is_some() && !self.0.spent.load(Ordering::Relaxed)
     }
 
     pub fn ending(&self) -> Option<&Ending> {
@@ -172,7 +175,11 @@ impl Shared {
                 Some(Incoming::Message(Message::Notification { method, params }, related)) => {
                     self.on_notification(&method, params, related).await;
                 }
-                Some(Incoming::Failed(id, error)) => self.finish(Some(id), Err(error)),
+                Some(Incoming::Failed(id, error)) => {
+                    let is_spent = matches!(error, CallError::NotDelivered(_));
+                    self.spent.fetch_or(is_spent, Ordering::Relaxed);
+                    self.finish(Some(id), Err(error));
+                }
                 Some(Incoming::Closed(ending)) => break ending,
                 None => break Ending::because("its connection closed"),
             }

@@ -180,7 +180,11 @@ impl Server {
         });
         let subscription = Subscription { server: self.clone(), client: client.clone(), uri: uri.into() };
         if first != Some(false) {
-            connection.call(about_resource(method::SUBSCRIBE, uri, client)).await?;
+            match connection.call(about_resource(method::SUBSCRIBE, uri, client)).await {
+                // Its successor takes the subscription over.
+                Err(CallError::NotDelivered(_)) => drop(self.connection(client).await?),
+                outcome => drop(outcome?),
+            }
         }
         Ok(subscription)
     }
@@ -200,6 +204,7 @@ impl Server {
         };
         connections.iter().for_each(|connection| connection.peer().stop());
         join_all(connections.iter().map(|connection| connection.ended())).await;
+        self.connector.stop().await;
     }
 }
 

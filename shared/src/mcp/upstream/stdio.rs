@@ -20,7 +20,7 @@ use crate::mcp::rpc::{MessageReader, write_messages};
 use crate::mcp::{Client, Launch};
 
 /// How long a server has to leave after its input closes, and again after SIGTERM.
-const GRACE: Duration = Duration::from_millis(500);
+pub(super) const GRACE: Duration = Duration::from_millis(500);
 const STDERR_TAIL_BYTES: usize = 2048;
 
 /// What a server outside a sandbox needs of our environment in order to run and to download itself.
@@ -105,7 +105,8 @@ async fn carry(process: ServerProcess, WireEnd { mut outgoing, incoming }: WireE
         }
     };
     let (how, ()) = tokio::join!(stopping, last_messages);
-    let ending = Ending { cause: format!("it {how}"), stderr: stderr.finish(&launch).await, intended };
+    let stderr = stderr.finish(&launch).await;
+    let ending = Ending { stderr, intended, ..Ending::because(format!("it {how}")) };
     incoming.send(Incoming::Closed(ending)).await.ok();
 }
 
@@ -123,13 +124,15 @@ async fn read_messages(stdout: impl AsyncRead + Unpin, incoming: &mpsc::Sender<I
 /// Gives a server whose input is closed its chances to leave by itself.
 async fn stop(control: &mut dyn ProcessControl) -> String {
     if let Ok(status) = timeout(GRACE, control.wait()).await {
-        return status
-            .code()
-            .map_or_else(|| format!("was killed by {status}"), |code| format!("exited with status {code}"));
+        return describe_exit(status);
     }
     control.terminate().await;
     timeout(GRACE, control.wait()).await.ok();
     "closed its input or output and was stopped".into()
+}
+
+pub(super) fn describe_exit(status: ExitStatus) -> String {
+    status.code().map_or_else(|| format!("was killed by {status}"), |code| format!("exited with status {code}"))
 }
 
 /// Drains a stream, so that a chatty server never blocks, and keeps its end.

@@ -30,16 +30,14 @@ pub trait Connector: Send + Sync {
     fn would_wake(&self) -> bool {
         false
     }
-}
 
-/// A server that cannot be reached, with the reason.
-pub struct Unreachable(pub String);
-
-#[async_trait]
-impl Connector for Unreachable {
-    async fn connect(&self, _client: &Client) -> Result<Wire, Ending> {
-        Err(Ending::because(&self.0))
+    /// After an ending that [needs a login](Ending::needs_login), waits until there is one.
+    async fn logged_in(&self) {
+        std::future::pending().await
     }
+
+    /// Stops what the connections share, once they are over.
+    async fn stop(&self) {}
 }
 
 /// The router's end of a connection. Dropping `outgoing` asks the transport to stop.
@@ -94,7 +92,8 @@ pub struct CallContext {
 pub enum Incoming {
     /// The server sent this.
     Message(Message, Related),
-    /// The request with this id will get no response. Other requests are not affected.
+    /// The request with this id will get no response. Other requests are not affected, but after
+    /// [`CallError::NotDelivered`] new ones go to a new connection.
     Failed(u64, CallError),
     /// The connection is over.
     Closed(Ending),
@@ -135,6 +134,8 @@ pub struct Ending {
     pub stderr: String,
     /// Nothing is wrong with the server: it was stopped, or its sandbox went to sleep.
     pub intended: bool,
+    /// It will serve once the user has logged in.
+    pub needs_login: bool,
 }
 
 impl Ending {

@@ -1,0 +1,99 @@
+//! The authorization code flow, up to the stored grant.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+use http::{HeaderMap, Method, StatusCode};
+use indexmap::IndexSet;
+use napbox_shared::mcp::HttpProtocol;
+use napbox_shared::mcp::upstream::http::Target;
+use rmcp::transport::auth::{CredentialStore, OAuthClientConfig};
+use tokio::time::timeout;
+
+use super::Account;
+use super::authority::{Authority, check_address};
+use super::bearer::challenge_of;
+use super::callback::Callback;
+use super::file::{Grant, Login};
+use crate::servers::host_http::HostHttp;
+
+const KNOCK_TIMEOUT: Duration = Duration::from_secs(30);
+/// Without it, many authorization servers give no refresh token.
+const OFFLINE_ACCESS: &str = "offline_access";
+
+impl Account {
+    /// `send_user` gets the address at which the user consents.
+    pub async fn log_in(&self, send_user: impl FnOnce(&str) -> Result<()>) -> Result<()> {
+        let (status, challenge) = self.knock().await?;
+        let mut authority = self.find_authority(challenge.as_deref()).await?;
+        if status != StatusCode::UNAUTHORIZED && !authority.found.source.is_discovered() {
+            bail!("it does not ask for a login (it answered {status}), and names no authorization server");
+        }
+        check_address(&self.resource, &authority.found.metadata.authorization_endpoint)?;
+        let callback = Callback::listen(self.client.callback_port).await?;
+        let scopes = self.scopes(&authority);
+        let scopes: Vec<&str> = scopes.iter().map(String::as_str).collect();
+        let client_secret = self.introduce_client(&mut authority, &callback.url, &scopes).await?;
+
+        let Authority { manager, credentials, .. } = authority;
+        let address = manager.get_authorization_url(&scopes).await?;
+        send_user(&address)?;
+        let answer = callback.answer_to(&address).await?;
+        let issuer = answer.issuer.as_deref();
+        manager.exchange_code_for_token_with_issuer(&answer.code, &answer.csrf_token, issuer).await?;
+        let credentials = credentials.load().await?.context("no token was issued")?;
+        let grant = Some(Grant { credentials, client_secret, challenge });
+        self.file.lock().await?.write(&Login { grant, ..Login::default() })
+    }
+
+    /// Sends the server something harmless without a token, in order to hear its challenge.
+    async fn knock(&self) -> Result<(StatusCode, Option<String>)> {
+        let target = Target::new(&self.endpoint, Arc::new(HostHttp)).map_err(anyhow::Error::msg)?;
+        let (method, body) = match self.endpoint.protocol {
+            HttpProtocol::Streamable => (Method::POST, r#"{"jsonrpc":"2.0","id":0,"method":"ping"}"#),
+            HttpProtocol::Sse => (Method::GET, ""),
+        };
+        let knocking = target.send(method, HeaderMap::new(), Bytes::from(body));
+        let response = timeout(KNOCK_TIMEOUT, knocking).await.context("it does not answer")??;
+        Ok((response.status(), challenge_of(&response)))
+    }
+
+    /// The configured ones or else those that the server names, and any that a call has lacked.
+    fn scopes(&self, authority: &Authority) -> IndexSet<String> {
+        let mut scopes: IndexSet<_> = self.client.scopes.iter().cloned().collect();
+        let Login { grant, wanted_scopes } = self.file.read().ok().flatten().unwrap_or_default();
+        if scopes.is_empty() {
+            scopes.extend(authority.manager.select_scopes(None, &[]));
+            if !wanted_scopes.is_empty() {
+                scopes.extend(grant.into_iter().flat_map(|grant| grant.credentials.granted_scopes));
+            }
+        }
+        scopes.extend(wanted_scopes);
+        let mut supported = authority.found.metadata.scopes_supported.iter().flatten();
+        if !scopes.is_empty() && supported.any(|scope| scope == OFFLINE_ACCESS) {
+            scopes.insert(OFFLINE_ACCESS.into());
+        }
+        scopes
+    }
+
+    /// Takes the configured client or registers one, and gives the secret that a registration brought.
+    async fn introduce_client(
+        &self,
+        authority: &mut Authority,
+        redirect_url: &str,
+        scopes: &[&str],
+    ) -> Result<Option<String>> {
+        if let Some(id) = &self.client.client_id {
+            let mut client = OAuthClientConfig::new(id, redirect_url);
+            client.client_secret.clone_from(&self.client.client_secret);
+            authority.manager.configure_client(client)?;
+            return Ok(None);
+        }
+        let registered = authority.manager.register_client("napbox", redirect_url, scopes).await.context(
+            "napbox cannot register itself; register a client there, and give the server its `oauth.client_id`",
+        )?;
+        Ok(registered.client_secret)
+    }
+}
