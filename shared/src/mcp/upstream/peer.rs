@@ -42,6 +42,8 @@ struct OpenCall {
     progress_token: Option<Box<RawValue>>,
     interactive: bool,
     logs: Logs,
+    /// Cloned by each of the server's questions that waits for this call's client.
+    asked: Arc<()>,
 }
 
 struct OpenQuestion {
@@ -140,7 +142,9 @@ impl Shared {
         }
         let (reply, response) = oneshot::channel();
         let interactive = method::is_interactive(&method);
-        self.calls.lock().insert(id, OpenCall { reply, audience, progress_token, interactive, logs });
+        self.calls
+            .lock()
+            .insert(id, OpenCall { reply, audience, progress_token, interactive, logs, asked: Arc::default() });
         let _cancel =
             CancelOnDrop { peer: &self, id, tell_server: !matches!(&*method, method::INITIALIZE | method::DISCOVER) };
         // Checked after the call is on the list: whatever ends the connection later finds it there.
@@ -245,13 +249,35 @@ impl Shared {
             params.edit_meta(|meta| meta.set(meta::PROGRESS_TOKEN, ours));
         }
         let (peer, key) = (self.clone(), id.as_json().to_owned());
-        let audience = self.audience_of(related, |_| true);
         let asking = tokio::spawn(async move {
-            let outcome = audience.ask(&method, params).await;
+            let outcome = peer.ask(&method, params, related).await;
             let _answered = peer.questions.lock().remove(id.as_json());
             peer.send_now(Message::Response { id, outcome });
         });
         questions.insert(key, OpenQuestion { _asking: AbortOnDropHandle::new(asking), progress_tokens });
+    }
+
+    /// Puts a server's question to a client.
+    ///
+    /// Where the transport cannot tell which call it belongs to, it may go out with the wrong one. So a call that is
+    /// not waiting for its client already is preferred, and if that call ends first, another takes the question over.
+    async fn ask(&self, method: &str, params: RawObject, related: Related) -> Result<RawObject, RpcError> {
+        while matches!(related, Related::Unknown)
+            && let Some((id, audience, _asked)) = self.least_asked_call()
+        {
+            match audience.ask(method, params.clone()).await {
+                Err(error) if error.code == RpcError::METHOD_NOT_FOUND && !self.calls.lock().contains_key(&id) => {}
+                answer => return answer,
+            }
+        }
+        self.audience_of(related, |_| true).ask(method, params).await
+    }
+
+    fn least_asked_call(&self) -> Option<(u64, Arc<dyn Audience>, Arc<()>)> {
+        let calls = self.calls.lock();
+        let newest_first = calls.iter().rev().filter(|(_, call)| call.interactive);
+        let (id, call) = newest_first.min_by_key(|(_, call)| Arc::strong_count(&call.asked))?;
+        Some((*id, call.audience.clone()?, call.asked.clone()))
     }
 
     /// Who hears a message. Where the transport cannot tell, the newest call that `suits` is the best guess.
