@@ -148,6 +148,8 @@ async fn answer(connection: Arc<Connection>, call: Call, id: u64, host: Arc<Host
     host.send(match outcome {
         Ok(result) => response(Ok(result)),
         Err(CallError::Rpc(error)) => response(Err(error)),
+        // The ending fails it at the host, which would otherwise send its next call to a server that is gone.
+        Err(CallError::Failed(_)) if connection.has_ended() => return id,
         Err(failure) => Incoming::Failed(id, failure),
     })
     .await;

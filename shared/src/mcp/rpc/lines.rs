@@ -37,6 +37,11 @@ impl<R: AsyncRead + Unpin> MessageReader<R> {
         }
         None
     }
+
+    /// Whether the input has ended, so that the last line had no line break.
+    pub fn has_ended(&self) -> bool {
+        self.ended
+    }
 }
 
 /// Writes what arrives on `queue` until it closes. Messages that are ready together share one write.

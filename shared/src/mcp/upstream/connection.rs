@@ -164,6 +164,11 @@ impl Connection {
         (self.id, self.bystanders.list_changes(feature))
     }
 
+    /// Whether the connection is over.
+    pub fn has_ended(&self) -> bool {
+        self.peer.ending().is_some()
+    }
+
     /// Waits until the connection is over.
     pub async fn ended(&self) -> Ending {
         self.peer.ended().await

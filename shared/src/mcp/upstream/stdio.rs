@@ -113,7 +113,10 @@ async fn carry(process: ServerProcess, WireEnd { mut outgoing, incoming }: WireE
 async fn read_messages(stdout: impl AsyncRead + Unpin, incoming: &mpsc::Sender<Incoming>) {
     let mut reader = MessageReader::new(stdout);
     while let Some(line) = reader.next_line().await {
-        for arrival in line.take_all().into_iter().filter_map(|read| Incoming::from_server(read, Related::Unknown)) {
+        let mut messages = line.take_all();
+        // A message that the server's end cut short is better explained by its exit status.
+        messages.retain(|read| read.is_ok() || !reader.has_ended());
+        for arrival in messages.into_iter().filter_map(|read| Incoming::from_server(read, Related::Unknown)) {
             if incoming.send(arrival).await.is_err() {
                 return;
             }
