@@ -139,16 +139,29 @@ fn item(entry: &str, kind: Kind) -> Option<Item> {
     }
     if kind == Kind::Tools {
         let schema: RawObject = entry.get("inputSchema").unwrap_or_default();
-        if schema.raw("type").is_none() {
+        if schema.get::<String>("type").as_deref() != Some("object") {
             entry.set("inputSchema", &schema.with("type", "object"));
         }
     }
-    let nulls: Vec<String> =
-        entry.iter().filter(|(_, value)| value.get() == "null").map(|(key, _)| key.into()).collect();
-    nulls.iter().filter(|key| OPTIONAL_FIELDS.contains(&key.as_str())).for_each(|key| drop(entry.remove(key)));
+    for (field, opening) in OPTIONAL_FIELDS {
+        if !entry.raw(field).is_some_and(|value| value.get().starts_with(*opening)) {
+            entry.remove(field);
+        }
+    }
+    if entry.get::<f64>("size").is_none() {
+        entry.remove("size");
+    }
     Some(Item { key, entry })
 }
 
-/// These may be absent but not `null`.
-const OPTIONAL_FIELDS: &[&str] =
-    &["title", "description", "outputSchema", "annotations", "arguments", "icons", "mimeType", "size", "_meta"];
+/// These may be absent but not `null` or of another type, which the first character of JSON tells.
+const OPTIONAL_FIELDS: &[(&str, char)] = &[
+    ("title", '"'),
+    ("description", '"'),
+    ("mimeType", '"'),
+    ("outputSchema", '{'),
+    ("annotations", '{'),
+    ("_meta", '{'),
+    ("arguments", '['),
+    ("icons", '['),
+];

@@ -63,15 +63,14 @@ impl Names {
             let has_app = list.iter().any(|item| item.entry.meta().raw("ui").is_some());
             let mut items: Vec<_> = list.iter().enumerate().collect();
             items.retain(|(_, item)| kind != Kind::Tools || naming::is_offered(server, &item.key));
-            let legal_already: HashSet<_> = (items.iter().map(|(_, item)| &item.key))
-                .filter(|key| naming::legal(key) == **key)
-                .map(|key| naming::uncut(server, key))
-                .collect();
+            let mut claims = HashMap::<_, usize>::new();
+            for (_, item) in &items {
+                *claims.entry(naming::uncut(server, &item.key)).or_default() += 1;
+            }
             for (index, Item { key, .. }) in items {
-                // `a.b` never takes the name of `a_b`, whichever the server lists first.
-                let belongs_to_another = |name: &str| naming::legal(key) != *key && legal_already.contains(name);
-                let taken =
-                    |name: &str| listed.contains_key(name) || reserved.contains(&name) || belongs_to_another(name);
+                // `a.b` never takes a name that `a_b` or `a/b` could have, whichever the server lists first.
+                let is_contested = naming::legal(key) != *key && claims[&naming::uncut(server, key)] > 1;
+                let taken = |name: &str| is_contested || listed.contains_key(name) || reserved.contains(&name);
                 let exposed = naming::choose(server, key, limit, taken);
                 let route = Route { entry: entry.clone(), list: list.clone(), index };
                 for alias in [Some(naming::uncut(server, key)), has_app.then(|| naming::legal(key))] {
