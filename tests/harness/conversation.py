@@ -71,6 +71,8 @@ class Conversation:
             if "method" not in message:
                 assert message.get("id") not in self.responses, f"answered twice: {message}"
                 self.responses[message.get("id")] = line
+            elif "id" in message and message["method"] not in ANSWERS:
+                self.client.send({"jsonrpc": "2.0", "id": message["id"], "error": {"code": -32601, "message": "No."}})
             elif "id" in message:
                 assert not self.modern, f"the modern era has no requests from the server: {message}"
                 self.client.send({"jsonrpc": "2.0", "id": message["id"], "result": self._answer(message)})
