@@ -320,6 +320,34 @@ def test_a_change_of_roots_reaches_a_legacy_server(raw):
     wait_until(lambda: "notifications/roots/list_changed" in seen_by_server(talk)["events"], "the change")
 
 
+def test_a_question_outside_any_call_reaches_a_legacy_client(raw):
+    at_once = {"notifications/initialized": "send(id='early', method='roots/list')"}
+    talk = Conversation(raw(config=mcp_config(s=scripted_server(on=at_once))))
+    talk.start("tools/list")
+    talk.until(lambda: talk.asked)
+    answer = talk.call("s__run", code="say(json.dumps(expect(lambda m: m.get('id') == 'early')['result']))")
+    assert json.loads(text_of(answer)) == ANSWERS["roots/list"]
+
+
+def test_a_question_that_the_server_withdraws_is_withdrawn_from_the_client(raw):
+    client = raw(config=mcp_config(s=scripted_server()))
+    client.initialize(capabilities=EVERY_CAPABILITY)
+    client.start("tools/call", {"name": "s__run", "arguments": {"code": "send(id='q', method='roots/list')"}})
+    question = client.receive(lambda message: message.get("method") == "roots/list")
+
+    withdraw = "send(method='notifications/cancelled', params={'requestId': 'q'})"
+    client.start("tools/call", {"name": "s__run", "arguments": {"code": withdraw}})
+
+    notice = client.receive(lambda message: message.get("method") == "notifications/cancelled")
+    assert notice["params"]["requestId"] == question["id"]
+
+
+def test_a_call_that_its_client_never_resumes_holds_up_no_later_one(raw, config):
+    talk = Conversation(raw(config=config), "modern")
+    assert talk.response(talk.start_call("test_elicitation"))["result"]["resultType"] == "input_required"
+    assert "Paris" in text_of(talk.call("test_sampling"))
+
+
 def test_the_official_client_answers_every_kind_of_question(serve, config, era):
     box = serve(config=config, era=era, **callbacks())
     answers = json.loads(box.call("test_input_required_result_multiple_inputs").text)

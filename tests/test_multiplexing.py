@@ -48,11 +48,11 @@ def test_cursors_are_followed_however_odd(start):
         assert talk.tool_names(f"{server}__") == [f"{server}__{name}" for name in "abc"]
 
 
-def test_a_list_without_end_holds_nobody_up(start):
-    endless = "reply({'tools': [{'name': 't' + ID, 'inputSchema': {'type': 'object'}}], 'nextCursor': ID})"
-    talk = start(endless=scripted_server(on={"tools/list": endless}), s=scripted_server())
-    assert "s__run" in talk.tool_names()
-    wait_until(lambda: status_of(talk, "endless")["state"] != "starting", "the listing to be cut off")
+def test_a_list_without_end_fails_its_server_alone(start):
+    endless = "reply({'tools': [{'name': ID, 'description': 'x' * 4_000_000}], 'nextCursor': ID})"
+    talk = start(endless=scripted_server(on={"tools/list": endless}, location="host"), s=scripted_server())
+    assert [name for name in talk.tool_names() if "__" in name] == ["s__run", "s__received"]
+    assert "32 MiB" in wait_until(lambda: status_of(talk, "endless").get("error"), "the listing to be cut off")
 
 
 def test_thousands_of_tools_are_all_listed(start):
