@@ -36,6 +36,9 @@ pub const KEYS: &[Key] = &[
     key("workspace.discovery_timeout"),
     key("workspace.max_tool_name_length"),
     key("workspace.instructions"),
+    key("workspace.context_files"),
+    key("workspace.max_upload_size"),
+    key("workspace.max_result_size"),
     list_flag("skills.paths", "skills"),
     key("skills.materialize"),
     flag("sandbox.backend", "backend"),
@@ -61,7 +64,6 @@ pub const KEYS: &[Key] = &[
 pub const UNAVAILABLE_KEYS: &[Key] = &[
     key("workspace.idle_timeout"),
     key("workspace.delete_after"),
-    key("workspace.context_files"),
     flag("sandbox.image", "image"),
     list_flag("sandbox.allow_hosts", "allow-host"),
     key("sandbox.setup"),

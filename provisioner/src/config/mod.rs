@@ -56,6 +56,11 @@ pub struct WorkspaceConfig {
     pub max_tool_name_length: usize,
     /// The operator's template, with `{workdir}` and `{backend}` still in it.
     pub instructions: Option<String>,
+    /// Relative, and without `..`.
+    pub context_files: Vec<PathBuf>,
+    pub max_upload_size: u64,
+    /// Above this, an MCP server's result goes into a file.
+    pub max_result_size: Option<u64>,
 }
 
 #[derive(Clone)]

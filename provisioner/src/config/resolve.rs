@@ -1,6 +1,6 @@
 //! Turns the settings into the checked configuration.
 
-use std::path::PathBuf;
+use std::path::{Component, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -18,9 +18,12 @@ use super::{
 const DEFAULT_SANDBOX_TIMEOUT: Duration = Duration::from_secs(300);
 /// Within the minute after which many clients give up on a call.
 const DEFAULT_JOB_AFTER: Duration = Duration::from_secs(50);
+const DEFAULT_MAX_UPLOAD_SIZE: u64 = 1 << 30;
+/// Room for the notice that takes a result's place.
+const MIN_RESULT_SIZE: u64 = 1000;
 
 /// The folders of the workdir that napbox fills itself.
-const RESERVED_MOUNT_NAMES: &[&str] = &["skills"];
+const RESERVED_MOUNT_NAMES: &[&str] = &["skills", crate::files::OWN_FOLDER];
 
 pub fn resolve(sources: &Sources, default_id: WorkspaceId) -> Result<Config> {
     let sandbox = sandbox(sources)?;
@@ -77,7 +80,24 @@ fn workspace(sources: &Sources, default_id: WorkspaceId) -> Result<WorkspaceConf
             .unwrap_or(router.max_name_length),
         // Prose for the model, in which `${HOME}` is meant as it stands.
         instructions: sources.read("workspace.instructions", |setting| Ok(setting.field.text()?.to_owned()))?,
+        context_files: sources.read_each("workspace.context_files", context_file)?,
+        max_upload_size: sources
+            .read("workspace.max_upload_size", |setting| setting.size(1))?
+            .unwrap_or(DEFAULT_MAX_UPLOAD_SIZE),
+        max_result_size: sources.read("workspace.max_result_size", |setting| setting.size(MIN_RESULT_SIZE))?,
     })
+}
+
+/// A path in the workspace, not on this host.
+fn context_file(setting: &Setting) -> Result<PathBuf> {
+    let path = PathBuf::from(setting.text()?);
+    let is_inside = path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    if !is_inside || path.file_name().is_none() || path.starts_with("~") {
+        return Err(
+            setting.error("must name a file from the project or the workdir, without `..`, as in \"MEMORY.md\"")
+        );
+    }
+    Ok(path)
 }
 
 fn skills(sources: &Sources) -> Result<SkillsConfig> {
@@ -157,7 +177,7 @@ fn mount(setting: &Setting) -> Result<MountConfig> {
     };
     if RESERVED_MOUNT_NAMES.contains(&name) {
         return Err(setting.error(format!(
-            "names {}, but <workdir>/{name} is napbox's own; give skills with --skills, or mount a link with another name",
+            "names {}, but <workdir>/{name} is napbox's own; mount a link with another name, or give skills with --skills",
             path.display()
         )));
     }

@@ -45,6 +45,14 @@ impl Setting<'_> {
             .ok_or_else(|| self.error(format!("must be a whole number from {} to {}", range.start(), range.end())))
     }
 
+    /// At least `least` bytes. A bare number is bytes.
+    pub fn size(&self, least: u64) -> Result<u64> {
+        let size = self.text().ok().and_then(|text| parse_size(&text)).filter(|size| *size >= least);
+        size.ok_or_else(|| {
+            self.error(format!("must be a size such as \"50KB\" or \"2GiB\", in bytes at least {least}"))
+        })
+    }
+
     /// A bare number is seconds.
     pub fn duration(&self) -> Result<Duration> {
         let text = if self.field.word().is_ok() { self.text()? } else { String::new() };
@@ -109,4 +117,13 @@ impl Setting<'_> {
         }
         Ok(path)
     }
+}
+
+fn parse_size(text: &str) -> Option<u64> {
+    let text = text.trim().to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = unit.strip_suffix('b').unwrap_or(unit);
+    let (prefix, base) = unit.strip_suffix('i').map_or((unit, 1000_f64), |prefix| (prefix, 1024.0));
+    let power = (0..).zip(["", "k", "m", "g", "t"]).find(|(_, known)| *known == prefix)?.0;
+    Some((number.trim().parse::<f64>().ok()? * base.powi(power)).round() as u64)
 }

@@ -20,7 +20,8 @@ impl Workspace {
         let catalogue = self.skill_catalogue(BUDGET_BYTES.saturating_sub(taken).max(MIN_SKILL_BYTES)).await;
         let skills = if catalogue.is_empty() { catalogue } else { format!("{SKILLS_HEADING}{}", catalogue.trim_end()) };
         let sections = [introduction, skills, servers].into_iter().filter(|section| !section.is_empty());
-        sections.collect::<Vec<_>>().join("\n\n")
+        // Last, and beyond the budget: a client that cuts must not lose the skills for them.
+        sections.chain(self.context_sections().await).collect::<Vec<_>>().join("\n\n")
     }
 
     fn introduction(&self) -> String {

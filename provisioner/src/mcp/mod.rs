@@ -1,8 +1,10 @@
 //! A workspace as an MCP server: its own tools and skills, merged with those of its servers.
 
+mod context_files;
 mod instructions;
 mod server_tools;
 mod skills;
+mod spill;
 mod tools;
 
 use std::sync::Arc;

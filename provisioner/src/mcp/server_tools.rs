@@ -103,7 +103,7 @@ fn usable_server(workspace: &Workspace, name: &str) -> Result<ServerName> {
 }
 
 /// An MCP App may have tools that only its own page is to call.
-fn is_for_the_model(route: &Route) -> bool {
+pub fn is_for_the_model(route: &Route) -> bool {
     let visibility =
         route.item().entry.meta().get::<RawObject>("ui").and_then(|ui| ui.get::<Vec<String>>("visibility"));
     visibility.is_none_or(|callers| callers.iter().any(|caller| caller == "model"))

@@ -10,7 +10,7 @@ use napbox_shared::mcp::{Call, CallError, Client, Outcome, method};
 use serde_json::{Map, Value, json};
 use tokio::sync::mpsc;
 
-use super::server_tools;
+use super::{server_tools, spill};
 use crate::Workspace;
 use crate::progress::Progress;
 use crate::tools::{self, Arguments, Tool};
@@ -23,10 +23,11 @@ pub async fn list(workspace: &Workspace, call: &Call) -> Outcome {
         }
         entries
     };
-    let (mut entries, served) = tokio::join!(built_in, workspace.servers().router.list(&call.client, Kind::Tools));
+    let (mut entries, mut served) = tokio::join!(built_in, workspace.servers().router.list(&call.client, Kind::Tools));
     if !workspace.server_entries().is_empty() {
         entries.extend(server_tools::describe(workspace).map(|(name, entry)| named(name, entry)));
     }
+    spill::withdraw_output_schemas(workspace, &mut served);
     entries.extend(served);
     list_result(call, Kind::Tools, &entries)
 }
@@ -104,6 +105,7 @@ pub async fn find(workspace: &Workspace, client: &Client, name: &str) -> Result<
 
 pub async fn forward(workspace: &Workspace, route: &Route, call: Call) -> Outcome {
     let mut result = workspace.servers().router.call_tool(route, call).await?;
+    spill::fit(workspace, route, &mut result).await;
     if result.raw("content").is_some()
         && let Some(notice) = workspace.take_loss_notice()
     {

@@ -32,7 +32,7 @@ pub use delivery::Due;
 pub use folder::{MANIFEST, Node, without_dots};
 pub use mentions::Mentions;
 pub use sources::Sources;
-pub use text::{one_line, shorten};
+pub use text::{Text, one_line, shorten};
 pub use view::{Listing, OpenSkill, Skill, View};
 
 /// The folder in the workdir that holds the skills.

@@ -21,3 +21,10 @@ CREATE TABLE catalogues (
     catalogue TEXT NOT NULL,
     PRIMARY KEY (workspace, key)
 ) STRICT;
+
+-- Where files were uploaded: from the workdir, or absolute in the project.
+CREATE TABLE uploads (
+    workspace TEXT NOT NULL,
+    path TEXT NOT NULL,
+    PRIMARY KEY (workspace, path)
+) STRICT, WITHOUT ROWID;

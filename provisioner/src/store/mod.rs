@@ -5,6 +5,7 @@
 mod catalogues;
 mod deliveries;
 mod remove_tree;
+mod uploads;
 mod workspaces;
 
 use std::fs::DirBuilder;
@@ -19,7 +20,7 @@ use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 
 pub use deliveries::Delivery;
 
-pub use remove_tree::remove_tree;
+pub use remove_tree::{empty_folder, remove_tree};
 
 /// Step `n` turns format `n` into format `n + 1`. A released step never changes.
 const MIGRATIONS: &[&str] = &[include_str!("format-1.sql")];

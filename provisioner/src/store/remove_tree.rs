@@ -11,9 +11,13 @@ use napbox_shared::names::random_token;
 
 /// Removes `path`, whatever its depth and its folders' modes, and follows no symlink out of it.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
-    let owner_only = || fs::Permissions::from_mode(0o700);
     fs::set_permissions(path, owner_only())?;
-    let top = Dir::open_ambient_dir(path, ambient_authority())?;
+    empty_folder(&Dir::open_ambient_dir(path, ambient_authority())?)?;
+    fs::remove_dir(path)
+}
+
+/// As [`remove_tree`], for all that is in `top`.
+pub fn empty_folder(top: &Dir) -> io::Result<()> {
     let mut folders = vec![".".to_owned()];
     // Each folder is first moved to the top, so that neither a path nor the stack grows with the depth.
     while let Some(name) = folders.pop() {
@@ -22,7 +26,7 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
             if entry.file_type()?.is_dir() {
                 let lifted = random_token();
                 folder.set_permissions(entry.file_name(), Permissions::from_std(owner_only()))?;
-                folder.rename(entry.file_name(), &top, &lifted)?;
+                folder.rename(entry.file_name(), top, &lifted)?;
                 folders.push(lifted);
             } else {
                 entry.remove_file()?;
@@ -32,5 +36,9 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
             top.remove_dir(name)?;
         }
     }
-    fs::remove_dir(path)
+    Ok(())
+}
+
+fn owner_only() -> fs::Permissions {
+    fs::Permissions::from_mode(0o700)
 }

@@ -49,6 +49,9 @@ impl Tool for Read {
         if let Some(view) = workspace.read_skill_path(&path, window).await? {
             return Ok(view.into());
         }
+        if let Some(view) = workspace.read_staged_path(&path, window).await? {
+            return Ok(view.into());
+        }
         let sandbox = workspace.wake_for(self.name(), &[&path], progress).await?;
         let request = Request::ReadFile(ReadFile { path, window });
         Ok(progress.during("Reading the file", sandbox.ask::<View>(&request)).await?.into())

@@ -1,7 +1,9 @@
 //! A workspace: skills, files and servers around one sleeping sandbox.
 
 pub(crate) mod calls;
+mod files;
 mod gate;
+mod offload;
 pub(crate) mod operation;
 mod placement;
 mod skill_protocol;

@@ -1,0 +1,115 @@
+//! The tops of the workdir, the mounts and the project, and what may not be seen or changed in them.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
+
+use super::walk::open_folder;
+use super::{HostFiles, failure};
+use crate::ErrorKind;
+use crate::backend::view::{Grant, Origin, View, resolve};
+use crate::files::layout::{Area, OWN_FOLDER, Place};
+use crate::skills::SKILLS_FOLDER;
+
+impl HostFiles {
+    /// The top of the area that `place` lies in.
+    pub(super) fn open_top(&self, place: &Place) -> Result<Dir> {
+        let opened = match self.grant(place)? {
+            None => self.open_workdir(),
+            Some(_) if self.is_hidden(place)? => Err(io::ErrorKind::NotFound.into()),
+            // A mount may lie in the project, where a link can take its place.
+            Some(grant) => Dir::open_ambient_dir("/", ambient_authority())
+                .and_then(|root| grant.source.iter().skip(1).try_fold(root, |folder, name| open_folder(&folder, name))),
+        };
+        opened.map_err(failure("reach", place))
+    }
+
+    pub(super) fn open_workdir(&self) -> io::Result<Dir> {
+        let workdir = &self.spec.workdir;
+        // A command may have taken its own rights away.
+        if fs::metadata(workdir)?.permissions().mode() & 0o700 != 0o700 {
+            fs::set_permissions(workdir, Permissions::from_mode(0o700))?;
+        }
+        Dir::open_ambient_dir(workdir, ambient_authority())
+    }
+
+    /// The state directory may lie in a mount or the project, and holds every workspace's files and secrets.
+    pub(super) fn is_hidden(&self, place: &Place) -> Result<bool> {
+        let Some(grant) = self.grant(place)? else { return Ok(false) };
+        let state_dir = &self.view()?.state_dir;
+        Ok(state_dir.starts_with(&grant.source) && grant.source.join(&place.inner).starts_with(state_dir))
+    }
+
+    pub(super) fn refuse_upload(&self, place: &Place) -> Result<()> {
+        if place.is_top() {
+            return Err(failure("write", place)(io::ErrorKind::IsADirectory.into()));
+        }
+        if place.is_in(OWN_FOLDER) {
+            return refuse("write", place, &format!("{OWN_FOLDER} is napbox's own folder; choose another"));
+        }
+        self.refuse_change("write", place)
+    }
+
+    pub(super) fn refuse_deletion(&self, place: &Place) -> Result<()> {
+        if place.is_top() {
+            return refuse("delete", place, "it is the workdir, a mount or the project; name what is in it");
+        }
+        self.refuse_change("delete", place)
+    }
+
+    fn refuse_change(&self, verb: &str, place: &Place) -> Result<()> {
+        if place.is_in(SKILLS_FOLDER) {
+            return refuse(verb, place, "that folder holds the skills; add or remove a skill instead");
+        }
+        let Some(grant) = self.grant(place)? else { return Ok(()) };
+        if !grant.writable {
+            return refuse(verb, place, "its mount is read-only; choose another folder");
+        }
+        let path = grant.source.join(&place.inner);
+        if self.guarded_paths(grant)?.any(|guarded| path.starts_with(&guarded) || guarded.starts_with(&path)) {
+            return refuse(verb, place, "napbox's configuration, its state or a `read_only` path is there");
+        }
+        Ok(())
+    }
+
+    /// The real paths beneath a writable `grant` that the sandbox is not to change either.
+    fn guarded_paths(&self, grant: &Grant) -> Result<impl Iterator<Item = PathBuf>> {
+        let view = self.view()?;
+        let configuration = self.spec.protected_files.iter().map(|file| resolve(file));
+        let configuration =
+            configuration.flat_map(|file| file.links.into_iter().map(|link| link.location).chain([file.real]));
+        let read_only = view.grants.iter().filter(|other| other.origin == Origin::ReadOnly);
+        let read_only = read_only.filter(|_| grant.origin == Origin::Project).map(|other| other.source.clone());
+        Ok(configuration
+            .chain(read_only)
+            .chain([view.state_dir.clone()])
+            .filter(|path| path.starts_with(&grant.source)))
+    }
+
+    /// `None` for the workdir.
+    fn grant(&self, place: &Place) -> Result<Option<&Grant>> {
+        let origin = match &place.area {
+            Area::Workdir => return Ok(None),
+            Area::Mount(name) => Origin::Mount(name.clone()),
+            Area::Project => Origin::Project,
+        };
+        let grant = self.view()?.grants.iter().find(|grant| grant.origin == origin);
+        grant.map(Some).with_context(|| format!("the sandbox is not given {}", place.name()))
+    }
+
+    fn view(&self) -> Result<&View> {
+        match self.view.get() {
+            Some(view) => Ok(view),
+            None => View::new(&self.spec).map(|view| self.view.get_or_init(|| view)),
+        }
+    }
+}
+
+fn refuse(verb: &str, place: &Place, cause: &str) -> Result<()> {
+    bail!(ErrorKind::Invalid.error(format!("cannot {verb} {:?}: {cause}", place.name())))
+}

@@ -1,0 +1,137 @@
+//! Lists a folder, or what changed beneath it, holding no more than one page.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Result, bail};
+use cap_std::fs::{Dir, DirEntry, Metadata, MetadataExt};
+use rustix::time::{ClockId, clock_gettime};
+
+use super::walk::open_folder;
+use super::{HostFiles, Offloads, failure, unless_missing};
+use crate::ErrorKind;
+use crate::files::layout::{Area, OWN_FOLDER, Place};
+use crate::files::{FileInfo, FileList, FileQuery};
+use crate::skills::SKILLS_FOLDER;
+
+const DEFAULT_LIMIT: usize = 1_000;
+const MAX_LIMIT: usize = 10_000;
+const MAX_SEEN_ENTRIES: usize = 1_000_000;
+/// Each level holds descriptors open.
+const MAX_DEPTH: usize = 64;
+
+struct Scan<'a> {
+    files: &'a HostFiles,
+    query: &'a FileQuery,
+    limit: usize,
+    /// The first entries after the cursor: one more than a page, to tell whether another follows.
+    page: BTreeMap<String, FileInfo>,
+    seen: usize,
+    incomplete: bool,
+}
+
+impl HostFiles {
+    pub fn list(&self, place: &Place, query: &FileQuery) -> Result<FileList> {
+        let limit = query.limit.unwrap_or(DEFAULT_LIMIT);
+        if !(1..=MAX_LIMIT).contains(&limit) {
+            bail!(ErrorKind::Invalid.error(format!("a listing's `limit` must be from 1 to {MAX_LIMIT}, not {limit}")));
+        }
+        // Files are stamped by this clock, which lags the precise one.
+        let as_of = UNIX_EPOCH + Duration::try_from(clock_gettime(ClockId::RealtimeCoarse)).unwrap_or_default();
+        let place = self.resolve(place)?;
+        if place.is_in(OWN_FOLDER) {
+            Offloads::recover(self)?;
+        }
+        let mut scan = Scan { files: self, query, limit, page: BTreeMap::new(), seen: 0, incomplete: false };
+        if is_workdir(&place) {
+            scan.workdir(&place)?;
+        } else {
+            let (parent, name) = self.open_parent(&place, false)?;
+            if !parent.symlink_metadata(name).map_err(failure("list", &place))?.is_dir() {
+                bail!(ErrorKind::Invalid.error(format!("cannot list {:?}: it is not a folder", place.name())));
+            }
+            let listed = open_folder(&parent, name).and_then(|folder| scan.folder(&folder, &place, 0));
+            listed.map_err(failure("list", &place))?;
+        }
+        let has_more = scan.page.len() > limit;
+        let entries: Vec<_> = scan.page.into_values().take(limit).collect();
+        let next = entries.last().filter(|_| has_more).map(|last| last.path.clone());
+        Ok(FileList { entries, next, incomplete: scan.incomplete, as_of })
+    }
+}
+
+impl Scan<'_> {
+    /// The workdir need not exist yet, and its mounts are in it only as the sandbox sees it.
+    fn workdir(&mut self, place: &Place) -> Result<()> {
+        let files = self.files;
+        if let Some(top) = unless_missing(files.open_top(place))? {
+            self.folder(&top, place, 0).map_err(failure("list", place))?;
+        }
+        for mount in files.layout.mounts() {
+            let top = files.open_top(&mount)?;
+            match self.query.since {
+                Some(_) => self.incomplete |= self.folder(&top, &mount, 1).is_err(),
+                None => self.offer(&mount, || top.dir_metadata())?,
+            }
+        }
+        Ok(())
+    }
+
+    fn folder(&mut self, folder: &Dir, place: &Place, depth: usize) -> io::Result<()> {
+        for entry in folder.entries()? {
+            self.seen += 1;
+            if self.seen > MAX_SEEN_ENTRIES {
+                self.incomplete = true;
+                break;
+            }
+            // What was deleted meanwhile is not missing from the listing.
+            let outcome = self.entry(folder, &entry?, place, depth);
+            self.incomplete |= outcome.is_err_and(|error| error.kind() != io::ErrorKind::NotFound);
+        }
+        Ok(())
+    }
+
+    fn entry(&mut self, folder: &Dir, entry: &DirEntry, parent: &Place, depth: usize) -> io::Result<()> {
+        let name = entry.file_name();
+        let place = parent.child(&name);
+        // Deliveries and offloads are not the agent's doing.
+        let is_noise = self.query.since.is_some() && (name == SKILLS_FOLDER || name == OWN_FOLDER);
+        if is_workdir(parent) && (is_noise || self.files.layout.is_mount(&name))
+            || self.files.is_hidden(&place).unwrap_or(true)
+        {
+            return Ok(());
+        }
+        let Some(since) = self.query.since else { return self.offer(&place, || entry.metadata()) };
+        let found = entry.metadata()?;
+        match found.is_dir() {
+            true if depth == MAX_DEPTH => Err(io::Error::other("it is nested too deeply")),
+            true => self.folder(&open_folder(folder, &name)?, &place, depth + 1),
+            false if changed(&found) >= since => self.offer(&place, || Ok(found)),
+            false => Ok(()),
+        }
+    }
+
+    fn offer(&mut self, place: &Place, found: impl FnOnce() -> io::Result<Metadata>) -> io::Result<()> {
+        let path = place.path.to_str().ok_or(io::ErrorKind::InvalidFilename)?;
+        let is_before = self.query.after.as_deref().is_some_and(|after| path <= after);
+        let last = self.page.keys().next_back().filter(|_| self.page.len() > self.limit);
+        if is_before || last.is_some_and(|last| path > last.as_str()) {
+            return Ok(());
+        }
+        self.page.insert(path.into(), self.files.info(place, &found()?));
+        if self.page.len() > self.limit + 1 {
+            self.page.pop_last();
+        }
+        Ok(())
+    }
+}
+
+fn is_workdir(place: &Place) -> bool {
+    place.area == Area::Workdir && place.is_top()
+}
+
+/// Unlike the modification time, this is also new after `mv`, `cp -p` and `tar x`, and no command can set it.
+fn changed(found: &Metadata) -> SystemTime {
+    UNIX_EPOCH + Duration::new(found.ctime().try_into().unwrap_or(0), found.ctime_nsec().try_into().unwrap_or(0))
+}
