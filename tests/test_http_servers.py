@@ -13,6 +13,7 @@ import pytest
 from mcp_types import ElicitResult
 
 from harness import MODERN_VERSION, PYTHON, require, require_backend, wait_until
+from harness.node import require_node
 from harness.remote import Site, free_port, listening
 from harness.servers import FIXTURES, SYSTEM_PYTHON, command_of, full_server, mcp_config, scripted_server
 
@@ -77,6 +78,21 @@ def test_a_server_on_the_official_sdk(serve, mode):
                 assert [call.result().data["result"] for call in calls] == list(range(1, 9))
                 if mode == "streams" and era == "legacy":
                     assert box.call("s__answer_after_hanging_up", on_progress=lambda *_: None).text == "resumed"
+
+
+@pytest.mark.parametrize(("mode", "path"), [("streamableHttp", "mcp"), ("sse", "sse")])
+def test_the_reference_server_on_the_typescript_sdk(serve, era, mode, path):
+    # It listens on every interface, so it runs where the sandbox's own loopback is the only one.
+    require_backend("bubblewrap")
+    node = require_node()
+    command, *args = node.command("server-everything", mode)
+    server = {"command": command, "args": args, "env": {"PORT": "3001"}, "url": f"http://localhost:3001/{path}"}
+    sandbox = {"backend": "bubblewrap", "read_only": [str(node.project), str(node.program.parents[1])]}
+    box = serve(config=mcp_config(s=server, sandbox=sandbox), era=era)
+    assert "hello" in box.call("s__echo", message="hello").text
+    progress = []
+    box.call("s__trigger-long-running-operation", duration=1, steps=2, on_progress=lambda n, *_: progress.append(n))
+    assert 1 in progress
 
 
 def test_the_headers_of_a_host_side_server_are_nowhere_in_the_sandbox(serve, backend, machine):
