@@ -3,11 +3,12 @@
 import os
 import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 
-from harness import PYTHON, python_flags, write_skill
+from harness import PYTHON, Box, python_flags, write_skill
+from harness.accounts import ACCOUNTS, machine_of
 
 NEW_MANIFEST = "---\nname: new\ndescription: Made here.\n---\nNew body."
 NEW_SKILL = f"mkdir -p skills/new && echo '{NEW_MANIFEST}' > skills/new/SKILL.md"
@@ -254,3 +255,16 @@ def test_a_copy_that_was_made_read_only_is_kept(start, skills):
     assert catalogue(box)["a"] == "About a."
     box.sh("chmod u+w skills/a")
     assert catalogue(box)["a"] == "Version two."
+
+
+@pytest.mark.parametrize("account", ACCOUNTS)
+def test_a_cache_that_is_hard_to_remove_stops_no_later_delivery(backend, account):
+    with contextmanager(machine_of)(account) as machine:
+        skills = machine.root / "skills"
+        write_skill(skills, "a", files={"version": "one\n"})
+        write_skill(skills, "b", files={"version": "other\n"})
+        with Box(machine, machine.command("serve", "--backend", backend, "--skills", skills)) as box:
+            box.sh("cd skills/a; mkdir __pycache__; touch __pycache__/file; chmod a-w __pycache__")
+            (skills / "a/version").write_text("two\n")
+            assert box.sh("cat skills/a/version") == "two\n"
+            assert box.sh("cat skills/b/version") == "other\n"

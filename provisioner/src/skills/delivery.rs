@@ -15,7 +15,7 @@ use super::folder::{Origin, SkillFolder};
 use super::mentions::{Mentions, references};
 use super::state::State;
 use super::{OpenSkill, Sources, View};
-use crate::store::{Delivery, create_private_dir};
+use crate::store::{Delivery, create_private_dir, remove_tree};
 
 const NEW: &str = "new";
 const OLD: &str = "old";
@@ -189,7 +189,6 @@ impl<'a> Courier<'a> {
     }
 
     fn clear_staging(&self) -> io::Result<()> {
-        fs::remove_dir_all(&self.staging)
-            .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        remove_tree(&self.staging).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
     }
 }
