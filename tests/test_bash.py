@@ -40,6 +40,11 @@ def test_a_signal_gives_the_code_that_a_shell_would(box):
     assert box.sh("echo alive") == "alive\n"
 
 
+def test_a_command_that_stops_its_parent_does_not_freeze_the_sandbox(box):
+    assert box.sh("kill -STOP $PPID; echo on") == "on\n"
+    assert box.status()["wakes"] == 1
+
+
 def test_cd_does_not_carry_over_and_cwd_may_be_relative_or_in_the_home(box):
     start = box.sh("mkdir sub; pwd -P; cd sub")
     assert box.sh("pwd -P") == start

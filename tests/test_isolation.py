@@ -11,7 +11,7 @@ import pytest
 
 from harness import require, require_backend
 from harness.accounts import ACCOUNTS, machine_of
-from harness.sandboxes import UNCONFINED, gateways, python, start_daemons, succeeds, wait_until_gone, write_file
+from harness.sandboxes import UNCONFINED, gateways, python, start_daemons, stoppable, succeeds, wait_until_gone, write_file
 
 
 @pytest.fixture(params=ACCOUNTS)
@@ -30,7 +30,7 @@ def test_nothing_outlives_a_sigkill_of_napbox(serve, backend, machine, gateway_s
     project, out = machine.root / "project", machine.root / "out"
     project.mkdir()
     out.mkdir()
-    box = serve("--backend", backend, "--project", project, "--mount", out)
+    box = serve("--backend", backend, "--project", project, "--mount", out, config=stoppable(backend, gateway_state))
     processes = start_daemons(box)
     if gateway_state == "stopped":
         os.kill(gateways(box)[0].pid, signal.SIGSTOP)

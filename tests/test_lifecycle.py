@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from harness import descendants, require_backend, wait_until
-from harness.sandboxes import gateways, start_daemons, succeeds, wait_until_gone, write_file
+from harness.sandboxes import gateways, start_daemons, stoppable, succeeds, wait_until_gone, write_file
 
 
 @pytest.fixture
@@ -176,7 +176,7 @@ def test_a_loss_between_calls_is_noticed_without_one(serve, backend):
 
 @pytest.mark.parametrize("gateway_state", ["running", "stopped"])
 def test_napbox_exits_only_when_the_sandbox_is_gone(raw, backend, machine, gateway_state):
-    client = raw("--backend", backend)
+    client = raw("--backend", backend, config=stoppable(backend, gateway_state))
     client.initialize()
     client.request("tools/call", {"name": "bash", "arguments": {"command": "setsid sleep 975 & touch $TMPDIR/scrap"}})
     processes = descendants(client.pid)

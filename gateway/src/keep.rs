@@ -2,6 +2,7 @@
 //!
 //! The keeper is a subreaper with one thread. It kills all its descendants when the command ends, on SIGTERM, and
 //! when the process that started it dies. On SIGUSR1 it sends the command SIGTERM, and goes on waiting.
+//! With `--shield` it also resumes the command whenever that is stopped.
 
 use std::ffi::OsString;
 use std::mem::MaybeUninit;
@@ -11,7 +12,7 @@ use std::{io, ptr};
 
 use anyhow::{Context, Result, bail};
 use landlock::{AccessFs, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope, path_beneath_rules};
-use rustix::process::{DumpableBehavior, Pid, Signal, WaitOptions, getpid, getppid};
+use rustix::process::{DumpableBehavior, Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, getppid};
 
 use crate::process;
 
@@ -63,6 +64,11 @@ pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
         match (signals.next(), Pid::from_raw(child.cast_signed())) {
             (libc::SIGTERM, _) => break,
             (libc::SIGUSR1, Some(command)) => drop(rustix::process::kill_process(command, Signal::TERM)),
+            (libc::SIGCHLD, Some(command)) if is_shielded && has_stopped(command) => {
+                // What it started can signal it, and a stopped gateway would leave every call unanswered.
+                rustix::process::kill_process(command, Signal::CONT).ok();
+                reap(child, &mut code);
+            }
             _ => drop(reap(child, &mut code)),
         }
     }
@@ -84,6 +90,11 @@ fn reap(command: u32, code: &mut Option<u8>) -> bool {
             Err(_) => return false,
         }
     }
+}
+
+fn has_stopped(command: Pid) -> bool {
+    let news = rustix::process::waitid(WaitId::Pid(command), WaitIdOptions::STOPPED | WaitIdOptions::NOHANG);
+    matches!(news, Ok(Some(_)))
 }
 
 /// A Landlock domain from which no signal reaches the keeper, where the kernel can scope signals.

@@ -46,3 +46,8 @@ def start_daemons(box: Box) -> list[Process]:
 
 def wait_until_gone(processes: list[Process]) -> None:
     wait_until(lambda: not any(process.alive for process in processes), f"the end of {processes}")
+
+
+def stoppable(backend: str, gateway_state: str) -> str | None:
+    """The configuration under which a gateway stays in this state. A confined `local` one would be resumed."""
+    return UNCONFINED if (backend, gateway_state) == ("local", "stopped") else None
