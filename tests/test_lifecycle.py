@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from harness import descendants, require_backend, wait_until
+from harness import descendants, require, require_backend, wait_until
 from harness.sandboxes import gateways, start_daemons, stoppable, succeeds, wait_until_gone, write_file
 
 
@@ -129,6 +129,17 @@ def test_a_bwrap_that_the_sandbox_could_have_written_is_not_run(serve, machine, 
     box = serve("--project", machine.root / "bin", env=mock_bwrap("touch ran; exit 1"))
     assert box.sh("echo ok") == "ok\n"
     assert not (machine.root / "ran").exists()
+
+
+def test_sh_runs_commands_where_bash_cannot(serve, mock_bwrap):
+    require_backend("bubblewrap")
+    bash = os.path.realpath("/bin/bash")
+    require(os.path.realpath("/bin/sh") != bash, "needs an sh that is not bash")
+    mask = f"--ro-bind /dev/null {bash}"
+    mask_bash = f'for word; do shift; [ "$word" = -- ] && set -- "$@" {mask}; set -- "$@" "$word"; done'
+    box = serve("--backend", "bubblewrap", env=mock_bwrap(f'{mask_bash}; exec {shutil.which("bwrap")} "$@"'))
+    result = box.call("bash", command='echo "$0 ${BASH_VERSION:-without bash}"; exit 3')
+    assert (result.data["stdout"], result.data["exit_code"]) == ("sh without bash\n", 3)
 
 
 def test_a_workspace_keeps_its_first_backend(serve):

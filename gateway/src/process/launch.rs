@@ -31,7 +31,11 @@ pub fn find_program(name: &Path, env: &BTreeMap<String, String>, cwd: &Path) -> 
     }
     let folders = env.get("PATH").map_or("/usr/local/bin:/usr/bin:/bin", String::as_str);
     let mut candidates = folders.split(':').map(|folder| cwd.join(folder).join(name));
-    candidates.find(|path| rustix::fs::access(path, Access::EXEC_OK).is_ok() && path.is_file())
+    candidates.find(|path| is_program(path))
+}
+
+pub fn is_program(path: &Path) -> bool {
+    rustix::fs::access(path, Access::EXEC_OK).is_ok() && path.is_file()
 }
 
 /// Keeps from children whatever this process's own parent left open.
