@@ -27,7 +27,7 @@ def gated(serve, mock_bwrap):
     """Starts a server whose bwrap notes each start in `starts`, and then waits for the file `go`."""
     require_backend("bubblewrap")
     env = mock_bwrap(f'echo >> starts; until [ -e go ]; do sleep 0.02; done; exec {shutil.which("bwrap")} "$@"')
-    return lambda **options: serve("--backend", "bubblewrap", env=env, **options)
+    return lambda *flags, **options: serve("--backend", "bubblewrap", *flags, env=env, **options)
 
 
 def wait_for_start(machine):
@@ -68,6 +68,28 @@ def test_a_slow_start_is_shared_and_survives_the_caller_who_began_it(gated, mach
     (machine.root / "go").touch()
     assert [call.result().data["stdout"] for call in calls] == ["ok\n"] * 16
     assert (machine.root / "starts").read_text() == "\n"
+
+
+def test_prewarm_starts_at_once_and_delays_neither_the_handshake_nor_the_list(gated, machine):
+    box = gated("--prewarm")
+    wait_for_start(machine)
+    assert "bash" in box.tools() and box.status()["state"] == "waking"
+    (machine.root / "go").touch()
+    assert box.sh("echo ok") == "ok\n"
+    assert (box.status()["wakes"], box.status()["last_wake_reason"]) == (1, "prewarm")
+
+
+def test_a_slow_wake_and_then_a_long_command_send_rising_progress(gated, machine, era):
+    reports = []
+    command = "until [ -e done ]; do sleep 0.02; done"
+    call = gated(era=era).start("bash", command=command, on_progress=lambda *report: reports.append(report))
+    wait_until(lambda: any("Starting the sandbox" in message for *_, message in reports), "progress of the wake")
+    (machine.root / "go").touch()
+    wait_until(lambda: any("Running the command" in message for *_, message in reports), "progress of the command")
+    (machine.workspace_dir / "workdir/done").touch()
+    assert call.result().data["exit_code"] == 0
+    counts = [count for count, *_ in reports]
+    assert counts == sorted(set(counts))
 
 
 def test_a_start_that_takes_too_long_is_cleaned_up(gated):

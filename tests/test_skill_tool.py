@@ -65,12 +65,12 @@ def test_the_catalogue_fits_its_budget_and_the_list_has_the_rest(serve, skills, 
     for name in expected:
         write_skill(skills, name, "数据 and words. " * 20)
     box = serve("--skills", skills)
-    description = box.tools()["skill"].description
-    assert len(description.encode()) <= 2000
-    assert ("数据 and words." in description) == has_descriptions
-    assert ("search the full descriptions" in description) == (count > 3)
-    shown = sum(name in description for name in expected)
-    assert shown == count if count <= 100 else f"and {count - shown} more" in description
+    for text in (box.tools()["skill"].description, box.instructions):
+        assert len(text.encode()) <= 2000
+        assert ("数据 and words." in text) == has_descriptions
+        assert ("search the full descriptions" in text) == (count > 3)
+        shown = sum(name in text for name in expected)
+        assert shown == count if count <= 100 else f"and {count - shown} more" in text
 
     pages = [box.call("skill").data]
     while "next_offset" in pages[-1]:
