@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from harness import descendants, require, require_backend, wait_until
+from harness import PATIENCE, RawClient, descendants, require, require_backend, wait_until
 from harness.sandboxes import gateways, start_daemons, stoppable, succeeds, wait_until_gone, write_file
 
 
@@ -223,6 +223,18 @@ def test_napbox_exits_only_when_the_sandbox_is_gone(raw, backend, machine, gatew
         assert [process for process in processes if process.alive] == []
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     assert not list(machine.state_dir.rglob("scrap"))
+
+
+def test_under_nohup_a_hangup_is_ignored_and_sigterm_still_ends_the_sandbox(machine, backend):
+    with RawClient(machine, ["nohup", *machine.command("serve", "--backend", backend)]) as client:
+        client.initialize()
+        client.process.send_signal(signal.SIGHUP)
+        called = client.request("tools/call", {"name": "bash", "arguments": {"command": "sleep 979 &"}})
+        assert called["result"]["structuredContent"]["exit_code"] == 0
+        processes = descendants(client.pid)
+        client.process.terminate()
+        assert client.process.wait(PATIENCE) == 0
+        assert processes and not any(process.alive for process in processes)
 
 
 def test_two_processes_on_one_workspace_share_files_and_not_temporary_ones(serve, backend):

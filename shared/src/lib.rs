@@ -6,4 +6,5 @@ pub mod link;
 pub mod mcp;
 pub mod names;
 pub mod protocol;
+pub mod signals;
 pub mod view;

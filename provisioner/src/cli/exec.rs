@@ -10,9 +10,10 @@ use bytes::Bytes;
 use napbox_shared::link::{Channel, LinkError};
 use napbox_shared::protocol::exec::{Exec, FromProgram, Signal, ToProgram};
 use napbox_shared::protocol::{Reply, Request};
+use napbox_shared::signals::listen_for_signals;
 use tokio::sync::mpsc;
 
-use super::terminal::{listen_for_signals, read_input, write};
+use super::terminal::{read_input, write};
 use crate::progress::Progress;
 use crate::{Config, Provisioner, Workspace};
 

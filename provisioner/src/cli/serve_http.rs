@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::FutureExt;
 use futures::future::FusedFuture;
+use napbox_shared::signals::listen_for_signals;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::terminal::listen_for_signals;
 use crate::http::{Access, Address, Server};
 use crate::{Config, Workspace};
 

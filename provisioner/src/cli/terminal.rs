@@ -1,14 +1,12 @@
-//! This process's own streams and signals, for `napbox exec` to pass on.
+//! This process's own streams, for `napbox exec` to pass on.
 
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 
 use bytes::{Buf, Bytes};
-use napbox_shared::protocol::exec::{Signal, Stream};
+use napbox_shared::protocol::exec::Stream;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 const INPUT_CHUNK_BYTES: usize = 64 << 10;
@@ -54,29 +52,5 @@ fn when_ready(
             }
             outcome => return Ok(outcome?),
         }
-    }
-}
-
-/// The signals that ask this process to stop, less those that it was started ignoring, as under `nohup`.
-pub fn listen_for_signals() -> io::Result<mpsc::UnboundedReceiver<Signal>> {
-    let (sender, signals) = mpsc::unbounded_channel();
-    for kind in [Signal::Hangup, Signal::Interrupt, Signal::Terminate] {
-        if is_ignored(kind) {
-            continue;
-        }
-        let mut arrivals = signal(SignalKind::from_raw(kind as i32))?;
-        let sender = sender.clone();
-        tokio::spawn(async move { while arrivals.recv().await.is_some() && sender.send(kind).is_ok() {} });
-    }
-    Ok(signals)
-}
-
-#[allow(unsafe_code)]
-fn is_ignored(signal: Signal) -> bool {
-    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
-    // SAFETY: with no new action this only fills in the old one, and zeroes are a valid `sigaction` anyway.
-    unsafe {
-        libc::sigaction(signal as i32, std::ptr::null(), action.as_mut_ptr());
-        action.assume_init().sa_sigaction == libc::SIG_IGN
     }
 }

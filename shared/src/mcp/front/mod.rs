@@ -21,7 +21,7 @@ pub use outlet::Outlet;
 pub use parking::Parking;
 pub use session::Session;
 pub use shape::append_text;
-pub use stdio::{serve_stdio, termination};
+pub use stdio::serve_stdio;
 
 use super::router::Router;
 use super::upstream::Subscription;

@@ -5,9 +5,6 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::select_all;
-use tokio::signal::unix::{SignalKind, signal};
-
 use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage, ServerResult};
 use rmcp::transport::Transport;
 use rmcp::{RoleServer, ServiceExt};
@@ -15,13 +12,14 @@ use tokio::io::AsyncRead;
 
 use super::{Admitted, Handler, Lifecycle, Outlet, Session};
 use crate::mcp::rpc::{Id, Message, MessageReader, RpcError, Unreadable, write_messages};
+use crate::signals::listen_for_signals;
 
 /// How long the last responses have to reach a client that is no longer sending.
 const LAST_WRITES: Duration = Duration::from_secs(2);
 
 /// Serves until the client closes either stream, or a signal asks this process to end.
 pub async fn serve_stdio(handler: Arc<dyn Handler>) -> io::Result<()> {
-    let told_to_end = termination()?;
+    let mut signals = listen_for_signals()?;
     let (input, output) = rmcp::transport::io::stdio_pipes();
     let (outlet, mut messages) = Outlet::new(None);
     let mut writing = tokio::spawn(async move { write_messages(output, &mut messages, |message| message).await });
@@ -36,16 +34,9 @@ pub async fn serve_stdio(handler: Arc<dyn Handler>) -> io::Result<()> {
     tokio::select! {
         () = serving => drop(tokio::time::timeout(LAST_WRITES, writing).await),
         _ = &mut writing => {}
-        () = told_to_end => {}
+        Some(_) = signals.recv() => {}
     }
     Ok(())
-}
-
-/// Takes over SIGTERM, SIGINT and SIGHUP at once, and completes when one arrives.
-pub fn termination() -> io::Result<impl Future<Output = ()>> {
-    let kinds = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()];
-    let mut signals = kinds.into_iter().map(signal).collect::<io::Result<Vec<_>>>()?;
-    Ok(async move { drop(select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await) })
 }
 
 struct Stdio<R> {

@@ -1,0 +1,33 @@
+//! Hears the signals that ask this process to stop.
+
+use std::io;
+use std::mem::MaybeUninit;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+use crate::protocol::exec::Signal;
+
+/// Takes them over at once, less those that this process was started ignoring, as under `nohup`.
+pub fn listen_for_signals() -> io::Result<mpsc::UnboundedReceiver<Signal>> {
+    let (sender, signals) = mpsc::unbounded_channel();
+    for kind in [Signal::Hangup, Signal::Interrupt, Signal::Terminate] {
+        if is_ignored(kind) {
+            continue;
+        }
+        let mut arrivals = signal(SignalKind::from_raw(kind as i32))?;
+        let sender = sender.clone();
+        tokio::spawn(async move { while arrivals.recv().await.is_some() && sender.send(kind).is_ok() {} });
+    }
+    Ok(signals)
+}
+
+#[allow(unsafe_code)]
+fn is_ignored(signal: Signal) -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: with no new action this only fills in the old one, and zeroes are a valid `sigaction` anyway.
+    unsafe {
+        libc::sigaction(signal as i32, std::ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
