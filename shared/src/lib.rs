@@ -7,4 +7,5 @@ pub mod mcp;
 pub mod names;
 pub mod protocol;
 pub mod signals;
+pub mod tail;
 pub mod view;

@@ -11,16 +11,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use napbox_shared::link::ByteStream;
+use napbox_shared::tail::Tail;
 use rustix::process::{Pid, Signal, kill_process};
-use tokio::io::AsyncReadExt;
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
-use tokio::task::JoinHandle;
 
 use super::{Instance, gateway_file};
 
 /// How long a gateway has to end by itself once its link has closed.
 const GATEWAY_GRACE: Duration = Duration::from_millis(500);
-const STDERR_TAIL_BYTES: usize = 4 << 10;
 
 /// The keeper's program on this host.
 pub struct Keeper(PathBuf);
@@ -120,7 +118,7 @@ impl Drop for Kept {
 /// A sandbox that is a kept process on this host.
 pub(super) struct KeptSandbox {
     kept: Kept,
-    stderr_tail: JoinHandle<String>,
+    stderr_tail: Tail,
     /// Turns the standard error of a sandbox that ended into advice.
     advise: fn(&str) -> &'static str,
 }
@@ -146,7 +144,7 @@ impl KeptSandbox {
             let thread = std::thread::Builder::new().spawn_scoped(scope, spawn)?;
             thread.join().map_err(|_| anyhow!("the spawning thread panicked"))?
         })?;
-        let sandbox = Self { kept, stderr_tail: tokio::spawn(drain(streams.stderr)), advise };
+        let sandbox = Self { kept, stderr_tail: Tail::follow(streams.stderr), advise };
         Ok((sandbox, Box::new(tokio::io::join(streams.stdout, streams.stdin))))
     }
 }
@@ -161,23 +159,11 @@ impl Instance for KeptSandbox {
         let status = self.kept.stop(GATEWAY_GRACE).await;
         let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
         // Had the keeper been killed, the gateway would hold this open until it had ended the rest.
-        let said = tokio::time::timeout(10 * GATEWAY_GRACE, self.stderr_tail).await;
-        let said = said.ok().and_then(Result::ok).unwrap_or_default();
+        let said = self.stderr_tail.finish(10 * GATEWAY_GRACE).await;
         let advice = (self.advise)(&said);
         match said.trim() {
             "" => format!("it ended ({status}). {advice}"),
             said => format!("it ended ({status}) and said {said:?}. {advice}"),
         }
     }
-}
-
-/// Reads `stderr` to its end, so that it never fills, and gives the last of it.
-async fn drain(mut stderr: ChildStderr) -> String {
-    let (mut tail, mut chunk) = (Vec::new(), vec![0; STDERR_TAIL_BYTES]);
-    while let Ok(length @ 1..) = stderr.read(&mut chunk).await {
-        tracing::debug!("the sandbox said {:?}", String::from_utf8_lossy(&chunk[..length]));
-        tail.extend(&chunk[..length]);
-        tail.drain(..tail.len().saturating_sub(STDERR_TAIL_BYTES));
-    }
-    String::from_utf8_lossy(&tail).into_owned()
 }

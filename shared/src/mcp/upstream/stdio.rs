@@ -1,6 +1,6 @@
 //! The stdio transport: a server that is a process.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::process::ExitStatus;
 use std::sync::Arc;
@@ -9,19 +9,17 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::FusedFuture;
-use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{Connector, Ending, Incoming, Related, Wire, WireEnd};
 use crate::mcp::rpc::{MessageReader, write_messages};
 use crate::mcp::{Client, Launch};
+use crate::tail::Tail;
 
 /// How long a server has to leave after its input closes, and again after SIGTERM.
 pub(super) const GRACE: Duration = Duration::from_millis(500);
-const STDERR_TAIL_BYTES: usize = 2048;
 
 /// What a server outside a sandbox needs of our environment in order to run and to download itself.
 #[rustfmt::skip]
@@ -105,7 +103,7 @@ async fn carry(process: ServerProcess, WireEnd { mut outgoing, incoming }: WireE
         }
     };
     let (how, ()) = tokio::join!(stopping, last_messages);
-    let stderr = stderr.finish(&launch).await;
+    let stderr = last_words(stderr, &launch).await;
     let ending = Ending { stderr, intended, ..Ending::because(format!("it {how}")) };
     incoming.send(Incoming::Closed(ending)).await.ok();
 }
@@ -138,35 +136,10 @@ pub(super) fn describe_exit(status: ExitStatus) -> String {
     status.code().map_or_else(|| format!("was killed by {status}"), |code| format!("exited with status {code}"))
 }
 
-/// Drains a stream, so that a chatty server never blocks, and keeps its end.
-pub(super) struct Tail {
-    bytes: Arc<Mutex<VecDeque<u8>>>,
-    draining: AbortOnDropHandle<()>,
-}
-
-impl Tail {
-    pub(super) fn follow(mut stream: impl AsyncRead + Send + Unpin + 'static) -> Self {
-        let bytes = Arc::new(Mutex::new(VecDeque::new()));
-        let kept = bytes.clone();
-        let draining = tokio::spawn(async move {
-            let mut piece = vec![0; 8192];
-            while let Ok(length @ 1..) = stream.read(&mut piece).await {
-                let mut kept = kept.lock();
-                kept.extend(&piece[..length]);
-                let excess = kept.len().saturating_sub(STDERR_TAIL_BYTES);
-                kept.drain(..excess);
-            }
-        });
-        Self { bytes, draining: AbortOnDropHandle::new(draining) }
-    }
-
-    /// The tail, once the stream has ended or has had its time to. The model reads it, so the values that `launch`
-    /// was given in its environment, which is where keys go, are masked.
-    pub(super) async fn finish(self, launch: &Launch) -> String {
-        timeout(GRACE, self.draining).await.ok();
-        let tail = String::from_utf8_lossy(self.bytes.lock().make_contiguous()).into_owned();
-        let may_be_secret = |value: &str| value.len() >= 8 && !value.starts_with('/');
-        let secrets = launch.env.iter().filter(|(_, value)| may_be_secret(value));
-        secrets.fold(tail, |tail, (name, value)| tail.replace(value, &format!("${{{name}}}")))
-    }
+/// A server's last words. The model reads them, so the values that `launch` was given in its environment, which is
+/// where keys go, are masked.
+pub(super) async fn last_words(stderr: Tail, launch: &Launch) -> String {
+    let may_be_secret = |value: &str| value.len() >= 8 && !value.starts_with('/');
+    let secrets = launch.env.iter().filter(|(_, value)| may_be_secret(value));
+    secrets.fold(stderr.finish(GRACE).await, |tail, (name, value)| tail.replace(value, &format!("${{{name}}}")))
 }

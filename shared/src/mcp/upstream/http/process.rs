@@ -13,8 +13,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{HttpError, Target};
 use crate::mcp::Launch;
-use crate::mcp::upstream::stdio::{GRACE, Tail, describe_exit};
+use crate::mcp::upstream::stdio::{GRACE, describe_exit, last_words};
 use crate::mcp::upstream::{Ending, Launcher, ServerProcess};
+use crate::tail::Tail;
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(25);
 const PROBE_PATIENCE: Duration = Duration::from_secs(1);
@@ -136,5 +137,5 @@ async fn watch(process: ServerProcess, launch: Launch, stop: CancellationToken) 
     }
     drop(control);
     let cause = format!("it {}", exit.map_or_else(|| "was stopped".into(), describe_exit));
-    Ending { stderr: stderr.finish(&launch).await, intended: exit.is_none(), ..Ending::because(cause) }
+    Ending { stderr: last_words(stderr, &launch).await, intended: exit.is_none(), ..Ending::because(cause) }
 }
