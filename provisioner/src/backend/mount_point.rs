@@ -2,22 +2,16 @@
 //!
 //! Each call acts on one name in the workdir itself and follows no symlink.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 
-/// Leaves at `workdir/name` something that `source` can be bound onto.
-pub fn make_bindable(workdir: &Path, name: &str, source: &Path) -> Result<()> {
-    let is_folder = source.is_dir();
-    let suits = |place: &Path| {
-        fs::symlink_metadata(place).is_ok_and(|found| if is_folder { found.is_dir() } else { found.is_file() })
-    };
-    make(workdir, name, suits, |place| match is_folder {
-        true => fs::create_dir(place),
-        false => File::create_new(place).map(drop),
-    })
+/// Leaves at `workdir/name` a folder to bind onto.
+pub fn make_bindable(workdir: &Path, name: &str) -> Result<()> {
+    let suits = |place: &Path| fs::symlink_metadata(place).is_ok_and(|found| found.is_dir());
+    make(workdir, name, suits, |place| fs::create_dir(place))
 }
 
 /// Leaves at `workdir/name` a symlink to `source`.

@@ -87,7 +87,7 @@ fn prepare(spec: &Spec) -> Result<(Command, Settings, Vec<PathBuf>)> {
     etc::add(&mut layout, &mut view, spec, user, &home)?;
     for grant in &view.grants {
         if let Origin::Mount(name) = &grant.origin {
-            mount_point::make_bindable(&spec.workdir, name, &grant.source)?;
+            mount_point::make_bindable(&spec.workdir, name)?;
         }
     }
     let exposed_files = layout.show(&view, &workdir, &spec.protected_files);
