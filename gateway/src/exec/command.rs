@@ -175,8 +175,9 @@ impl Command {
 }
 
 fn find_shell(settings: &Settings, cwd: &Path) -> Result<OsString> {
-    let is_there =
-        |name: &&str| process::find_program(name.as_ref(), &settings.env, cwd).is_some_and(|path| process::is_program(&path));
+    let is_there = |name: &&str| {
+        process::find_program(name.as_ref(), &settings.env, cwd).is_some_and(|path| process::is_program(&path))
+    };
     let shell = ["bash", "/bin/bash", "sh", "/bin/sh"]
         .into_iter()
         .find(is_there)

@@ -189,6 +189,7 @@ impl<'a> Courier<'a> {
     }
 
     fn clear_staging(&self) -> io::Result<()> {
-        remove_tree(&self.staging).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        remove_tree(&self.staging)
+            .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
     }
 }
