@@ -60,6 +60,7 @@ impl Workspace {
             let (backend, lock) =
                 spawn_blocking(move || anyhow::Ok((preparing.place()?.backend, make_folders(&preparing.spec())?)))
                     .await??;
+            workspace.with_files(|workspace, _| workspace.recover_offloads()).await?;
             let started = backend.start(&spec).await?;
             let config = workspace.provisioner().config();
             let watches = started.exposed_files.iter().map(|file| config.watch(file));
