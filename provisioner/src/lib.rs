@@ -3,6 +3,7 @@
 //! A [`Provisioner`] is made from a [`Config`] and hands out [`Workspace`]s. Neither starts anything: the first
 //! operation that needs a sandbox does.
 
+mod archive;
 mod backend;
 mod cli;
 mod config;
@@ -28,4 +29,5 @@ pub use error::{Error, ErrorKind};
 pub use files::{Download, FileContent, FileInfo, FileKind, FileList, FileQuery};
 pub use napbox_shared::names::WorkspaceId;
 pub use provisioner::Provisioner;
+pub use skills::{AddedSkill, SkillInfo};
 pub use workspace::Workspace;

@@ -57,7 +57,7 @@ enum Command {
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
     },
-    /// List and check skills
+    /// List, check, add and remove skills
     #[command(subcommand)]
     Skills(skills::Command),
     /// List MCP servers and discover their tools
@@ -103,9 +103,13 @@ fn run(command: Command, config: Config) -> Result<ExitCode> {
 }
 
 fn report(error: &Error, code: ExitCode) -> ExitCode {
-    // With the standard error closed, the exit code is all that can be said.
-    let _ = writeln!(io::stderr(), "napbox: {error:#}");
+    remark(format_args!("{error:#}"));
     code
+}
+
+/// Writes a line to the standard error. With that closed, the exit code is all that can be said.
+fn remark(message: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "napbox: {message}");
 }
 
 /// Writes to the standard output. A reader that leaves early, as `head` does, is no failure.

@@ -1,13 +1,14 @@
 //! `napbox skills`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use serde::Serialize;
 
+use super::{print, remark};
 use crate::skills::{Listing, Reach, Skill, Skipped, View, one_line, shorten};
-use crate::{Config, Provisioner};
+use crate::{AddedSkill, Config, Provisioner, Workspace};
 
 const SHOWN_DESCRIPTION_BYTES: usize = 100;
 
@@ -21,6 +22,16 @@ pub enum Command {
     },
     /// Report each skill's problems, and fail if one is skipped
     Check,
+    /// Add skills to the workspace, replacing any of the same name
+    Add {
+        /// A skill's folder or SKILL.md, a folder of skills, or an archive (zip, .skill, tar, tar.gz; `-` for stdin)
+        source: PathBuf,
+    },
+    /// Remove a skill from the workspace; one that the configuration names returns on reset
+    Remove {
+        /// The skill's name
+        name: String,
+    },
 }
 
 #[derive(Serialize)]
@@ -36,30 +47,48 @@ pub async fn run(command: Command, config: Config) -> Result<ExitCode> {
     let id = config.workspace.id.clone();
     let provisioner = Provisioner::new(config);
     provisioner.skill_sources().stop_logging();
-    let (reports, skipped) = provisioner.workspace(id).with_skills(inspect).await?;
-    let mut output = String::new();
-    let mut exit_code = ExitCode::SUCCESS;
+    let workspace = provisioner.workspace(id);
     match command {
-        Command::List { json } => {
-            for skipped in &skipped {
-                eprintln!("napbox: {skipped}");
-            }
-            output = if json { serde_json::to_string_pretty(&reports)? + "\n" } else { table(&reports) };
-        }
-        Command::Check => {
-            for report in &reports {
-                output.extend(report.warnings.iter().map(|warning| format!("warning: {}: {warning}\n", report.path)));
-            }
-            output.extend(skipped.iter().map(|skipped| format!("error: {skipped}\n")));
-            let warned = reports.iter().filter(|report| !report.warnings.is_empty()).count();
-            output += &format!("{} loaded, {warned} with warnings, {} skipped\n", reports.len(), skipped.len());
-            if !skipped.is_empty() {
-                exit_code = ExitCode::FAILURE;
-            }
-        }
+        Command::List { json } => list(&workspace, json).await?,
+        Command::Check => return check(&workspace).await,
+        Command::Add { source } => add(&workspace, &source).await?,
+        Command::Remove { name } => print(match workspace.remove_skill(&name).await? {
+            true => format!("Removed {name}.\n"),
+            false => format!("There is no skill {name:?}, so nothing was removed.\n"),
+        })?,
     }
-    super::print(output)?;
-    Ok(exit_code)
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn list(workspace: &Workspace, json: bool) -> Result<()> {
+    let (reports, skipped) = workspace.with_skills(inspect).await?;
+    skipped.iter().for_each(remark);
+    print(if json { serde_json::to_string_pretty(&reports)? + "\n" } else { table(&reports) })
+}
+
+async fn check(workspace: &Workspace) -> Result<ExitCode> {
+    let (reports, skipped) = workspace.with_skills(inspect).await?;
+    let mut output = String::new();
+    for report in &reports {
+        output.extend(report.warnings.iter().map(|warning| format!("warning: {}: {warning}\n", report.path)));
+    }
+    output.extend(skipped.iter().map(|skipped| format!("error: {skipped}\n")));
+    let warned = reports.iter().filter(|report| !report.warnings.is_empty()).count();
+    output += &format!("{} loaded, {warned} with warnings, {} skipped\n", reports.len(), skipped.len());
+    print(output)?;
+    Ok(if skipped.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn add(workspace: &Workspace, source: &Path) -> Result<()> {
+    let added = match source.to_str() {
+        Some("-") => workspace.add_skill_archive(tokio::io::stdin()).await?,
+        _ => workspace.add_skill(source).await?,
+    };
+    for AddedSkill { name, changed, warnings, .. } in added {
+        warnings.iter().for_each(|warning| remark(format_args!("warning: {name}: {warning}")));
+        print(if changed { format!("Added {name}.\n") } else { format!("{name} is added already.\n") })?;
+    }
+    Ok(())
 }
 
 fn inspect(view: &View<'_>) -> Result<(Vec<Report>, Vec<Skipped>)> {

@@ -103,7 +103,7 @@ fn context_file(setting: &Setting) -> Result<PathBuf> {
 fn skills(sources: &Sources) -> Result<SkillsConfig> {
     let modes = [("on-demand", Materialize::OnDemand), ("all", Materialize::All)];
     Ok(SkillsConfig {
-        paths: without_repeats(sources.read_each("skills.paths", Setting::existing_path)?),
+        paths: without_repeats(sources.read_each("skills.paths", Setting::unresolved_path)?),
         materialize: sources
             .read("skills.materialize", |setting| setting.choice(&modes, &[]))?
             .unwrap_or(Materialize::OnDemand),

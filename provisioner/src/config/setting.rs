@@ -88,6 +88,13 @@ impl Setting<'_> {
         Ok(path)
     }
 
+    /// As [`existing_path`](Self::existing_path), but a link before a `..` is left for the reader to judge.
+    pub fn unresolved_path(&self) -> Result<PathBuf> {
+        let (path, as_named) = (self.existing_path()?, self.variables.path(&self.field, self.field.text()?)?);
+        let passes_link = as_named.ancestors().any(Path::is_symlink);
+        Ok(if passes_link { as_named.components().collect() } else { path })
+    }
+
     /// `path`, which must exist, without symbolic links.
     pub fn real_path(&self, path: &Path) -> Result<PathBuf> {
         path.canonicalize().map_err(|error| {

@@ -44,7 +44,7 @@ pub struct Contents {
     pub warnings: Vec<String>,
     /// The limit at which the walk stopped.
     pub excess: Option<String>,
-    bytes: u64,
+    pub(super) bytes: u64,
 }
 
 impl Contents {
@@ -160,7 +160,10 @@ impl SkillFolder {
 
     /// Copies the skill to `target`, which must not exist and which nobody else may write to.
     pub fn copy_to(&self, target: &Path) -> Result<()> {
-        let contents = self.contents(Reach::Everything).complete()?;
+        self.copy_contents(&self.contents(Reach::Everything).complete()?, target)
+    }
+
+    pub(super) fn copy_contents(&self, contents: &Contents, target: &Path) -> Result<()> {
         fs::create_dir(target)?;
         for (path, kind) in &contents.entries {
             let copy = target.join(path);

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use cap_std::ambient_authority;
-use cap_std::fs::Dir;
+use cap_std::fs::{Dir, Permissions, PermissionsExt};
 
 use super::SKILLS_FOLDER;
 use super::folder::{MAX_FOLDER_ENTRIES, Node, Origin, SkillFolder, open_beneath, open_node};
@@ -53,6 +53,17 @@ impl Copies {
         match root.create_dir(SKILLS_FOLDER) {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
             _ => root.open_dir(SKILLS_FOLDER),
+        }
+    }
+
+    /// Gives back the rights that are needed to move `folder`, which a command may have taken away.
+    pub fn unlock(&self, folder: &str) {
+        let Ok(root) = self.root() else { return };
+        for path in [SKILLS_FOLDER.into(), path_of(folder)] {
+            let folder = root.symlink_metadata(&path).ok().filter(|metadata| metadata.is_dir());
+            if let Some(mode) = folder.map(|folder| folder.permissions().mode()).filter(|mode| mode & 0o700 != 0o700) {
+                root.set_permissions(&path, Permissions::from_mode(mode | 0o700)).ok();
+            }
         }
     }
 

@@ -13,6 +13,7 @@ use rustix::fs::{RenameFlags, renameat_with};
 
 use super::folder::{Origin, SkillFolder};
 use super::mentions::{Mentions, references};
+use super::overlay::Generation;
 use super::state::State;
 use super::{OpenSkill, Sources, View};
 use crate::store::{Delivery, create_private_dir, remove_tree};
@@ -25,12 +26,13 @@ const OLD: &str = "old";
 pub struct Due {
     opened: BTreeSet<String>,
     /// The generation of the sources with which all the copies were last compared.
-    compared_with: Option<u64>,
+    compared_with: Option<Generation>,
 }
 
 impl Due {
+    /// For a workspace without added or removed skills.
     pub fn is_nothing(&self, sources: &Sources) -> bool {
-        self.opened.is_empty() && self.compared_with == Some(sources.generation())
+        self.opened.is_empty() && self.compared_with == Some((sources.generation(), None))
     }
 }
 
@@ -82,6 +84,13 @@ impl View<'_> {
         outcome
     }
 
+    /// Replaces or withdraws the copies of skills that were added or removed, which running commands may be using.
+    pub fn replace_superseded(&self) -> Result<()> {
+        let mut superseded = self.records()?.into_iter().filter(|(_, record)| record.is_superseded).peekable();
+        let Some(courier) = superseded.peek().map(|_| Courier::new(self)).transpose()? else { return Ok(()) };
+        superseded.try_for_each(|(folder, _)| courier.bring_up_to_date(&folder))
+    }
+
     fn folders_for(&self, mentions: &Mentions) -> BTreeSet<String> {
         let mut found = self.sources.recent();
         if mentions.named.iter().any(|name| !found.skills.contains_key(name) && !self.copies.has(name)) {
@@ -109,14 +118,14 @@ impl View<'_> {
 }
 
 /// Holds a workspace's delivery lock, which other processes respect too.
-struct Courier<'a> {
+pub(super) struct Courier<'a> {
     view: &'a View<'a>,
     staging: PathBuf,
     _lock: File,
 }
 
 impl<'a> Courier<'a> {
-    fn new(view: &'a View<'a>) -> Result<Self> {
+    pub fn new(view: &'a View<'a>) -> Result<Self> {
         create_private_dir(&view.copies.host_workdir)?;
         let path = view.private_folder.join("skills.lock");
         let lock = File::create(&path).and_then(|lock| lock.lock().map(|()| lock));
@@ -127,23 +136,26 @@ impl<'a> Courier<'a> {
     fn bring_up_to_date(&self, folder: &str) -> Result<()> {
         let View { store, id, copies, sources, .. } = self.view;
         let record = self.view.record(folder)?;
-        if record.is_none() && copies.has(folder) {
+        if !sources.answers_for(folder) || (record.is_none() && copies.has(folder)) {
             return Ok(());
+        }
+        let is_superseded = record.as_ref().is_some_and(|record| record.is_superseded);
+        if is_superseded {
+            copies.unlock(folder);
         }
         let source = sources.open(folder).map(|(_, files)| files);
         let state = || self.view.state_of(folder, record.as_ref(), || source.as_ref());
         match (state(), &record) {
             (State::Copy, Some(record @ Delivery { intended: Some(intended), .. })) => {
                 let present = copies.fingerprint(folder).filter(|copy| record.covers(copy));
-                let delivered = present.or_else(|| Some(intended.clone()));
-                store.record_delivery(id, folder, &Delivery { delivered, intended: None })
+                store.record_delivery(id, folder, &Delivery::of(present.or_else(|| Some(intended.clone()))))
             }
             (State::Copy | State::Deleted, _) => Ok(()),
             (State::Undelivered, _) if source.is_none() => store.forget_delivery(id, folder),
             (before @ (State::Undelivered | State::Outdated), _) => {
                 let outcome = self.stage(source.as_ref()).and_then(|staged| {
                     // Copying takes a while, and the sandbox may have started an edit since.
-                    if state() == before { self.install(folder, staged, before) } else { Ok(()) }
+                    if state() == before { self.install(folder, staged, before, is_superseded) } else { Ok(()) }
                 });
                 if let Err(error) = self.clear_staging() {
                     tracing::warn!("cannot remove {}: {error}", self.staging.display());
@@ -167,13 +179,13 @@ impl<'a> Courier<'a> {
     }
 
     /// With nothing staged, this withdraws the copy.
-    fn install(&self, folder: &str, staged: Option<String>, state: State) -> Result<()> {
+    fn install(&self, folder: &str, staged: Option<String>, state: State, is_superseded: bool) -> Result<()> {
         let View { store, id, copies, .. } = self.view;
         let skills = copies.create().context("it cannot be opened as a folder; remove what has its name")?;
         let staging = Dir::open_ambient_dir(&self.staging, ambient_authority())?;
         let present = copies.fingerprint(folder).filter(|_| state == State::Outdated);
         let intended = staged.clone().or_else(|| present.clone());
-        store.record_delivery(id, folder, &Delivery { delivered: present, intended })?;
+        store.record_delivery(id, folder, &Delivery { delivered: present, intended, is_superseded })?;
         if staged.is_none() {
             skills.rename(folder, &staging, OLD)?;
             return store.forget_delivery(id, folder);
@@ -185,7 +197,7 @@ impl<'a> Courier<'a> {
             skills.rename(folder, &staging, OLD)?;
             staging.rename(NEW, &skills, folder)?;
         }
-        store.record_delivery(id, folder, &Delivery { delivered: staged, intended: None })
+        store.record_delivery(id, folder, &Delivery::of(staged))
     }
 
     fn clear_staging(&self) -> io::Result<()> {

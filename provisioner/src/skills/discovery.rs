@@ -6,12 +6,14 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use anyhow::{Context, Result};
 use napbox_shared::names::sha256_hex;
 
 use super::Skipped;
 use super::folder::{MANIFEST, MAX_FOLDER_ENTRIES, SkillFolder};
 use super::header::{Header, folder_name};
 use super::host_paths::HostPaths;
+use super::packed::unpacked;
 use super::text::one_line;
 
 const MAX_DEPTH: usize = 8;
@@ -20,7 +22,7 @@ const MAX_PLAIN_FOLDERS: usize = 2_000;
 const MAX_SKILLS: usize = 20_000;
 const NEVER_ENTERED: [&str; 7] = [".git", "node_modules", "__pycache__", "__MACOSX", ".venv", "venv", "site-packages"];
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct SourceSkill {
     pub name: String,
     pub header: Arc<Header>,
@@ -32,9 +34,16 @@ pub struct SourceSkill {
     pub home: String,
     /// Later skills of the same name.
     pub shadowed: Vec<PathBuf>,
+    /// It came in an archive, so `path` is only for messages.
+    pub is_unpacked: bool,
 }
 
 impl SourceSkill {
+    /// The folder on this host that holds it.
+    pub fn host_path(&self) -> &Path {
+        if self.is_unpacked { &self.resolved } else { &self.path }
+    }
+
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let renamed = (self.name != self.home)
             .then(|| format!("the name {:?} differs from its folder's, {:?}", self.name, self.home));
@@ -43,7 +52,7 @@ impl SourceSkill {
     }
 }
 
-#[derive(Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Found {
     /// By the folder in which each is delivered.
     pub skills: BTreeMap<String, Arc<SourceSkill>>,
@@ -56,6 +65,8 @@ pub struct Found {
 pub fn discover(paths: &[PathBuf], state_dir: &Path, host: &HostPaths) -> Found {
     let mut search = Search {
         host,
+        state_dir,
+        archive: None,
         skills: Vec::new(),
         by_name: HashMap::new(),
         skipped: Vec::new(),
@@ -69,18 +80,33 @@ pub fn discover(paths: &[PathBuf], state_dir: &Path, host: &HostPaths) -> Found 
         search.skills.into_iter().partition(|skill| folder_name(&skill.name) == skill.name);
     skills.extend(safely_named.into_iter().map(|skill| (skill.name.clone(), Arc::new(skill))));
     for skill in others {
-        let mut folder = folder_name(&skill.name);
-        // `C++` and `C#` are different skills.
-        if skills.contains_key(&folder) {
-            folder = format!("{folder}-{}", &sha256_hex(&skill.name)[..8]);
-        }
-        skills.insert(folder, Arc::new(skill));
+        skills.insert(free_folder(&skill.name, |folder| skills.contains_key(folder)), Arc::new(skill));
     }
     Found { skills, skipped: search.skipped }
 }
 
+/// The folder in which to deliver the skill `name`. `C++` and `C#` are different skills.
+pub fn free_folder(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let folder = folder_name(name);
+    if is_taken(&folder) { format!("{folder}-{}", &sha256_hex(name)[..8]) } else { folder }
+}
+
+/// A path to a manifest means its skill.
+pub fn searched_root(path: &Path) -> &Path {
+    let names_manifest = path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(MANIFEST));
+    path.parent().filter(|_| names_manifest).unwrap_or(path)
+}
+
+/// What stands for the folder's name of a skill at an archive's top.
+pub fn archive_stem(archive: &Path) -> String {
+    one_line(archive.file_stem().unwrap_or_default().to_string_lossy().trim_end_matches(".tar"))
+}
+
 struct Search<'a> {
     host: &'a HostPaths,
+    state_dir: &'a Path,
+    /// The path that is being searched, if that is an archive.
+    archive: Option<PathBuf>,
     skills: Vec<SourceSkill>,
     by_name: HashMap<String, usize>,
     skipped: Vec<Skipped>,
@@ -95,13 +121,11 @@ struct Place {
 
 impl Search<'_> {
     fn search_under(&mut self, path: &Path) {
-        let names_manifest = path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(MANIFEST));
-        let root = path.parent().filter(|_| names_manifest).unwrap_or(path);
+        let root = searched_root(path);
         let mut queue = VecDeque::new();
-        match self.host.resolve(root) {
-            Ok(resolved) if resolved.is_dir() => queue.push_back(Place { path: root.into(), resolved, depth: 0 }),
-            Ok(_) => self.skip(root, "it is not a folder; name a skill's folder or a folder of skills"),
-            Err(error) => self.skip(root, format!("cannot open it: {error}")),
+        match self.open_root(root) {
+            Ok(resolved) => queue.push_back(Place { path: root.into(), resolved, depth: 0 }),
+            Err(error) => self.skip(root, format!("{error:#}")),
         }
         let mut plain_folders = 0;
         while let Some(place) = queue.pop_front() {
@@ -127,6 +151,15 @@ impl Search<'_> {
                 Err(error) => self.skip(&place.path, format!("cannot open it or its {MANIFEST}: {error}")),
             }
         }
+    }
+
+    fn open_root(&mut self, root: &Path) -> Result<PathBuf> {
+        let resolved = self.host.resolve(root).context("cannot open it")?;
+        self.archive = (!resolved.is_dir()).then(|| root.into());
+        if self.archive.is_none() {
+            return Ok(resolved);
+        }
+        unpacked(root, &self.host.open(&resolved).context("cannot open it")?, self.state_dir)
     }
 
     fn queue_children(&mut self, parent: &Place, queue: &mut VecDeque<Place>) -> io::Result<()> {
@@ -168,7 +201,11 @@ impl Search<'_> {
                 return self.skip(&path.join(&folder.manifest_name), format!("{error:#}"));
             }
         };
-        let home = one_line(&path.file_name().or(resolved.file_name()).unwrap_or_default().to_string_lossy());
+        let home = if self.archive.as_ref() == Some(&path) {
+            header.name.clone().unwrap_or_else(|| archive_stem(&path))
+        } else {
+            one_line(&path.file_name().or(resolved.file_name()).unwrap_or_default().to_string_lossy())
+        };
         let name = header.name.clone().unwrap_or_else(|| home.clone());
         if let Some(&winner) = self.by_name.get(&name) {
             let reason =
@@ -177,7 +214,8 @@ impl Search<'_> {
             return self.skills[winner].shadowed.push(path);
         }
         self.by_name.insert(name.clone(), self.skills.len());
-        self.skills.push(SourceSkill { name, header, path, resolved, home, shadowed: Vec::new() });
+        let is_unpacked = self.archive.is_some();
+        self.skills.push(SourceSkill { name, header, path, resolved, home, shadowed: Vec::new(), is_unpacked });
     }
 
     fn skip(&mut self, path: &Path, reason: impl Into<String>) {

@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind, Read, Seek};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use cap_std::ambient_authority;
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use napbox_shared::view::{View, Window};
 
@@ -80,6 +81,12 @@ impl SkillFolder {
         let Some(manifest_name) = spellings.min() else { return Ok(None) };
         let manifest = open_regular(&dir, manifest_name.as_ref()).or_else(|_| regular(follow(&manifest_name)?))?;
         Ok(Some(Self { dir, origin, manifest_name, manifest }))
+    }
+
+    /// A skill in a folder that napbox alone writes to.
+    pub fn open_own(path: &Path) -> io::Result<Self> {
+        let dir = Dir::open_ambient_dir(path, ambient_authority())?;
+        Self::new(dir, Origin::Source, |_| Err(ErrorKind::NotFound.into()))?.ok_or(ErrorKind::NotFound.into())
     }
 
     pub fn manifest(&self) -> &File {

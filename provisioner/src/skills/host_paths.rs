@@ -16,13 +16,15 @@ const MAX_LINKS: usize = 40;
 pub struct HostPaths {
     /// The project and the writable mounts, without links, outermost first.
     writable: Vec<PathBuf>,
+    /// Without links. Sandboxes write to their own folders in it, and see no others even within a writable folder.
+    state_dir: Option<PathBuf>,
 }
 
 impl HostPaths {
-    pub fn new<'a>(writable: impl Iterator<Item = &'a PathBuf>) -> Self {
-        let mut writable: Vec<_> = writable.map(|path| path.canonicalize().unwrap_or_else(|_| path.clone())).collect();
+    pub fn new(writable: &[PathBuf], state_dir: Option<&Path>) -> Self {
+        let mut writable: Vec<_> = writable.iter().map(|path| without_links(path)).collect();
         writable.sort();
-        Self { writable }
+        Self { writable, state_dir: state_dir.map(without_links) }
     }
 
     /// `path` without links.
@@ -41,13 +43,13 @@ impl HostPaths {
                     if links > MAX_LINKS {
                         return Err(io::Error::other("its links form a loop"));
                     }
-                    passed_writable_link |= self.split(&resolved).is_some();
+                    passed_writable_link |= self.split(&resolved).is_some() || self.is_state(&resolved);
                     pending.extend(fs::read_link(&resolved)?.iter().rev().map(Into::into));
                     resolved.pop();
                 }
             }
         }
-        if passed_writable_link && self.split(&resolved).is_none() {
+        if passed_writable_link && (self.split(&resolved).is_none() || self.is_state(&resolved)) {
             return Err(io::Error::other(format!(
                 "it is a link out of a folder that the sandbox can write; if you trust {}, name it with --skills",
                 resolved.display()
@@ -63,7 +65,7 @@ impl HostPaths {
     }
 
     /// Stays beneath a writable folder, where a link may have appeared since the path was resolved.
-    fn open(&self, resolved: &Path) -> io::Result<File> {
+    pub fn open(&self, resolved: &Path) -> io::Result<File> {
         match self.split(resolved) {
             Some((root, rest)) => {
                 open_beneath(&Dir::open_ambient_dir(root, ambient_authority())?, &Path::new(".").join(rest))
@@ -72,7 +74,17 @@ impl HostPaths {
         }
     }
 
+    fn is_state(&self, path: &Path) -> bool {
+        self.state_dir.as_ref().is_some_and(|state_dir| path.starts_with(state_dir))
+    }
+
     fn split<'a>(&self, path: &'a Path) -> Option<(&Path, &'a Path)> {
         self.writable.iter().find_map(|root| Some((root.as_path(), path.strip_prefix(root).ok()?)))
     }
+}
+
+/// The end of `path` need not exist yet.
+fn without_links(path: &Path) -> PathBuf {
+    let resolved = |start: &Path| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?));
+    path.ancestors().find_map(resolved).unwrap_or_else(|| path.into())
 }

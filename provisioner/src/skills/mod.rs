@@ -1,10 +1,11 @@
 //! Skills: finding and reading them on the host, and handing them to a sandbox on need.
 //!
 //! The operator's [`Sources`] are shared by all workspaces and never written to. A [`View`] joins them with one
-//! workspace's delivery records and its own copies, and `state` alone decides which of the two is the truth.
+//! workspace's added skills, delivery records and copies, and `state` alone decides which version is the truth.
 //! Everything here blocks, and checks the disk on each request; caches only save reading a file twice.
 
 pub mod catalogue;
+mod changes;
 mod contents;
 mod copies;
 mod delivery;
@@ -15,8 +16,12 @@ mod folder;
 mod front_matter;
 mod header;
 mod host_paths;
+mod incoming;
+mod info;
 pub mod instructions;
 mod mentions;
+mod overlay;
+mod packed;
 pub mod search;
 mod sources;
 mod state;
@@ -27,10 +32,15 @@ mod yaml;
 use std::fmt;
 use std::path::PathBuf;
 
+pub use changes::AddedSkill;
 pub use contents::Reach;
 pub use delivery::Due;
+pub use discovery::searched_root;
 pub use folder::{MANIFEST, Node, without_dots};
+pub use incoming::Incoming;
+pub use info::SkillInfo;
 pub use mentions::Mentions;
+pub use overlay::{ADDED_FOLDER, Access};
 pub use sources::Sources;
 pub use text::{Text, one_line, shorten};
 pub use view::{Listing, OpenSkill, Skill, View};

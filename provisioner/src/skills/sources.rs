@@ -90,8 +90,8 @@ impl Sources {
     pub(super) fn open(&self, folder: &str) -> Option<(Arc<SourceSkill>, SkillFolder)> {
         let unchanged = self.recent().skills.get(folder).and_then(|skill| {
             let files = self.files_of(skill)?;
-            let is_same =
-                Header::read(&files).ok()? == skill.header && self.host().resolve(&skill.path).ok()? == skill.resolved;
+            let is_same = Header::read(&files).ok()? == skill.header
+                && (skill.is_unpacked || self.host().resolve(&skill.path).ok()? == skill.resolved);
             is_same.then(|| (skill.clone(), files))
         });
         unchanged.or_else(|| {
@@ -104,8 +104,8 @@ impl Sources {
         self.host().open_skill(&skill.resolved).ok()?
     }
 
-    fn host(&self) -> &HostPaths {
-        self.host.get_or_init(|| HostPaths::new(self.writable.iter()))
+    pub(super) fn host(&self) -> &HostPaths {
+        self.host.get_or_init(|| HostPaths::new(&self.writable, Some(&self.state_dir)))
     }
 
     /// `None` if one changed too recently to tell. A missing path has no stamp.

@@ -8,7 +8,7 @@ pub enum State {
     Undelivered,
     /// The workspace's folder is the truth: up to date, edited, or made there.
     Copy,
-    /// The source is the truth. It changed or went away, and nobody touched the copy.
+    /// The source is the truth. It changed or went away and nobody touched the copy, or it was added or removed.
     Outdated,
     /// It was deleted in the sandbox, and stays so.
     Deleted,
@@ -24,7 +24,8 @@ pub fn state(
     match (record, copy) {
         (None, None) => State::Undelivered,
         (None, Some(_)) => State::Copy,
-        (Some(record), None) if record.intended.is_some() => State::Undelivered,
+        (Some(record), Some(_)) if record.is_superseded => State::Outdated,
+        (Some(record), None) if record.is_superseded || record.intended.is_some() => State::Undelivered,
         (Some(_), None) => State::Deleted,
         (Some(record), Some(copy)) => {
             let source = source();
@@ -68,8 +69,23 @@ mod tests {
         ];
         for (given, expected, story) in cases {
             let [source, delivered, intended, copy] = given.map(|text| (!text.is_empty()).then(|| text.to_owned()));
-            let record = (delivered.is_some() || intended.is_some()).then_some(Delivery { delivered, intended });
+            let record = (delivered.is_some() || intended.is_some()).then_some(Delivery {
+                delivered,
+                intended,
+                is_superseded: false,
+            });
             assert_eq!(state(|| source, record.as_ref(), copy.map(|copy| || Some(copy))), expected, "{story}");
+        }
+    }
+
+    #[test]
+    fn an_explicit_change_beats_whatever_became_of_the_copy() {
+        let record = Delivery { is_superseded: true, ..Delivery::default() };
+        for source in [Some("a"), None] {
+            for (copy, expected) in [(Some(Some("x")), Outdated), (Some(None), Outdated), (None, Undelivered)] {
+                let copy = copy.map(|copy: Option<&str>| move || copy.map(String::from));
+                assert_eq!(state(|| source.map(String::from), Some(&record), copy), expected);
+            }
         }
     }
 }

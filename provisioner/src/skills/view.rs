@@ -14,6 +14,7 @@ use super::copies::Copies;
 use super::discovery::SourceSkill;
 use super::folder::{MANIFEST, Node, SkillFolder};
 use super::header::{Header, folder_name};
+use super::overlay::{Access, Overlay};
 use super::state::{State, state};
 use super::text::{one_line, shorten};
 use super::{Due, NotFound, SKILLS_FOLDER, Skipped, Sources, instructions, search};
@@ -22,7 +23,7 @@ use crate::store::{Delivery, Store, WorkspaceFolders};
 /// Lives for one request. It always reads a record before the folder that the record is about: a delivery writes them
 /// in the other order, so one that runs meanwhile cannot look like a deletion.
 pub struct View<'a> {
-    pub(super) sources: &'a Sources,
+    pub(super) sources: Overlay<'a>,
     pub(super) store: &'a Store,
     pub(super) id: &'a WorkspaceId,
     pub(super) due: &'a Mutex<Due>,
@@ -80,10 +81,12 @@ impl<'a> View<'a> {
         id: &'a WorkspaceId,
         due: &'a Mutex<Due>,
         workdir: Option<String>,
-    ) -> Self {
+        access: Access,
+    ) -> Result<Self> {
+        let sources = Overlay::new(sources, store, id, access)?;
         let WorkspaceFolders { root, workdir: host_workdir, .. } = store.folders(id);
         let copies = Copies { host_workdir, workdir: workdir.unwrap_or_default().into() };
-        Self { sources, store, id, due, copies, private_folder: root }
+        Ok(Self { sources, store, id, due, copies, private_folder: root })
     }
 
     /// The `skills` folder as commands see it.
@@ -124,13 +127,17 @@ impl<'a> View<'a> {
         Ok(listing)
     }
 
-    /// A skill that was copied in the sandbox keeps the original's `name` at first, and goes by its folder's.
+    /// A skill that was copied in the sandbox keeps the original's `name` at first, and goes by its folder's,
+    /// even once the original is removed.
     fn settle_names(&self, listing: &mut Listing) {
         if listing.skills.iter().any(|skill| skill.source.is_none()) {
             listing.skills.sort_by_cached_key(|skill| (skill.folder != skill.name, skill.source.is_none()));
             let mut taken = HashSet::new();
             listing.skills.retain_mut(|skill| {
-                if taken.contains(&skill.name) {
+                let mut changes = self.sources.changes.iter();
+                let is_reserved =
+                    || changes.any(|(folder, change)| change.name == skill.name && *folder != skill.folder);
+                if taken.contains(&skill.name) || skill.source.is_none().then(is_reserved) == Some(true) {
                     skill.name = one_line(&skill.folder);
                 }
                 let is_free = taken.insert(skill.name.clone());
@@ -172,6 +179,9 @@ impl<'a> View<'a> {
             (None, _) if self.record(&folder)?.is_some() && !self.copies.has(&folder) => {
                 format!("the skill {folder:?} was deleted in this workspace")
             }
+            (None, _) if self.sources.changes.get(&folder).is_some_and(|change| change.files.is_none()) => {
+                format!("the skill {folder:?} was removed from this workspace")
+            }
             (None, _) => format!("there is no skill {:?}", shorten(name, 200)),
         };
         bail!(NotFound(format!("{cause}. {}", search::suggest(&listing.skills, name))))
@@ -202,7 +212,7 @@ impl<'a> View<'a> {
                 State::Undelivered | State::Outdated => {
                     let (source, _) = source.as_ref().ok_or_else(missing)?;
                     let files = self.sources.files_of(source).ok_or_else(missing)?;
-                    (Skill::of_source(folder, source), files, source.path.clone())
+                    (Skill::of_source(folder, source), files, source.host_path().into())
                 }
             };
         Ok(OpenSkill { skill, files, base, host_path })

@@ -9,21 +9,32 @@ use rusqlite::{OptionalExtension, Row};
 use super::Store;
 
 /// The fingerprints of what napbox put in one folder.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Delivery {
     pub delivered: Option<String>,
     /// Set while the folder is being changed, so that a crash never looks like a deletion.
     pub intended: Option<String>,
+    /// The skill was added or removed since, so the folder gives way whatever was done to it.
+    pub is_superseded: bool,
 }
 
 impl Delivery {
+    /// A delivery that is complete.
+    pub fn of(delivered: Option<String>) -> Self {
+        Self { delivered, ..Self::default() }
+    }
+
     /// Whether a folder with this fingerprint is as napbox left it.
     pub fn covers(&self, fingerprint: &str) -> bool {
         [&self.delivered, &self.intended].iter().any(|known| known.as_deref() == Some(fingerprint))
     }
 
     fn from_row(row: &Row<'_>) -> rusqlite::Result<Self> {
-        Ok(Self { delivered: row.get("delivered")?, intended: row.get("intended")? })
+        Ok(Self {
+            delivered: row.get("delivered")?,
+            intended: row.get("intended")?,
+            is_superseded: row.get("is_superseded")?,
+        })
     }
 }
 
@@ -50,8 +61,8 @@ impl Store {
     pub fn record_delivery(&self, workspace: &WorkspaceId, folder: &str, delivery: &Delivery) -> Result<()> {
         self.write(|transaction| {
             transaction
-                .prepare_cached("INSERT OR REPLACE INTO skill_deliveries VALUES (?1, ?2, ?3, ?4)")?
-                .execute((workspace.as_str(), folder, &delivery.delivered, &delivery.intended))
+                .prepare_cached("INSERT OR REPLACE INTO skill_deliveries VALUES (?1, ?2, ?3, ?4, ?5)")?
+                .execute((workspace.as_str(), folder, &delivery.delivered, &delivery.intended, delivery.is_superseded))
                 .map(drop)
         })
     }

@@ -11,6 +11,16 @@ CREATE TABLE skill_deliveries (
     folder TEXT NOT NULL,
     delivered TEXT,
     intended TEXT,
+    is_superseded INTEGER NOT NULL DEFAULT 0,
+    PRIMARY KEY (workspace, folder)
+) STRICT, WITHOUT ROWID;
+
+-- A skill that was added, and lies in `added-skills/<files>`, or without `files` one that was removed.
+CREATE TABLE skill_changes (
+    workspace TEXT NOT NULL,
+    folder TEXT NOT NULL,
+    name TEXT NOT NULL,
+    files TEXT,
     PRIMARY KEY (workspace, folder)
 ) STRICT, WITHOUT ROWID;
 

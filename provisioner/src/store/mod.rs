@@ -5,6 +5,8 @@
 mod catalogues;
 mod deliveries;
 mod remove_tree;
+mod scratch;
+mod skill_changes;
 mod uploads;
 mod workspaces;
 
@@ -21,6 +23,8 @@ use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 pub use deliveries::Delivery;
 
 pub use remove_tree::{empty_folder, remove_tree};
+pub use scratch::Scratch;
+pub use skill_changes::{SkillChange, SkillChanges};
 
 /// Step `n` turns format `n` into format `n + 1`. A released step never changes.
 const MIGRATIONS: &[&str] = &[include_str!("format-1.sql")];
@@ -84,6 +88,7 @@ impl Store {
 
     fn open(&self) -> Result<Connection> {
         create_private_dir(&self.root)?;
+        scratch::sweep(&self.root);
         let mut database = Connection::open(self.database_path())?;
         database.busy_timeout(BUSY_TIMEOUT)?;
         let format = format_of(&database)?;

@@ -8,6 +8,7 @@ mod job;
 mod output;
 mod search;
 mod skill;
+mod skill_changes;
 mod status;
 
 use anyhow::Result;
@@ -35,7 +36,7 @@ static CORE: &[&dyn Tool] = &[
 ];
 
 /// The `manage` toolset, with which an agent changes its own workspace.
-static MANAGE: &[&dyn Tool] = &[];
+static MANAGE: &[&dyn Tool] = &[&skill_changes::AddSkill, &skill_changes::RemoveSkill];
 
 static TOOLSETS: &[(Toolset, &[&dyn Tool])] = &[(Toolset::Core, CORE), (Toolset::Manage, MANAGE)];
 

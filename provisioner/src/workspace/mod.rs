@@ -6,6 +6,7 @@ mod gate;
 mod offload;
 pub(crate) mod operation;
 mod placement;
+mod skill_changes;
 mod skill_protocol;
 mod skills;
 mod status;

@@ -6,33 +6,40 @@ use anyhow::Result;
 use napbox_shared::view::{self, Window};
 
 use super::Workspace;
+use crate::Error;
 use crate::config::Materialize;
-use crate::skills::{Mentions, SKILLS_FOLDER, View, catalogue, without_dots};
+use crate::skills::{ADDED_FOLDER, Access, Mentions, SKILLS_FOLDER, SkillInfo, View, catalogue, without_dots};
 
 impl Workspace {
+    /// Its skills by name, hidden ones too: those that were seeded, added or made in the sandbox.
+    pub async fn list_skills(&self) -> Result<Vec<SkillInfo>, Error> {
+        let _operation = self.operation().await?;
+        Ok(self.with_skills(|skills| skills.infos()).await?)
+    }
+
     /// Runs `work` on the skills as they are now, on a thread that may block.
     pub(crate) async fn with_skills<T: Send + 'static>(
         &self,
         work: impl FnOnce(&View<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let workspace = self.clone();
-        tokio::task::spawn_blocking(move || {
-            let provisioner = workspace.provisioner();
-            let due = &workspace.0.skills_due;
-            work(&View::new(provisioner.skill_sources(), provisioner.store(), workspace.id(), due, workspace.workdir()))
-        })
-        .await?
+        tokio::task::spawn_blocking(move || work(&workspace.skills(Access::Read)?)).await?
+    }
+
+    /// This blocks.
+    pub(super) fn skills(&self, access: Access) -> Result<View<'_>> {
+        let (sources, store) = (self.provisioner().skill_sources(), self.provisioner().store());
+        View::new(sources, store, self.id(), &self.0.skills_due, self.workdir(), access)
     }
 
     /// Gives the sandbox the skills that an operation with these `mentions` may use.
     pub(crate) async fn deliver_skills(&self, mentions: &[&str]) -> Result<()> {
         let sources = self.provisioner().skill_sources();
-        // Without sources, as in a bare `napbox exec`, what another process delivered must not be withdrawn.
-        if sources.is_empty() {
-            return Ok(());
-        }
         let mentions = Mentions::in_operation(mentions);
-        if mentions.is_empty() && self.0.skills_due.try_lock().is_some_and(|due| due.is_nothing(sources)) {
+        let is_nothing_due = || self.0.skills_due.try_lock().is_some_and(|due| due.is_nothing(sources));
+        let needs_no_seed = sources.is_empty() || (mentions.is_empty() && is_nothing_due());
+        // Another process may have added a skill.
+        if needs_no_seed && !self.folders().root.join(ADDED_FOLDER).exists() {
             return Ok(());
         }
         let always_all = self.provisioner().config().skills.materialize == Materialize::All;

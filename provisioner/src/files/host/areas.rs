@@ -45,6 +45,14 @@ impl HostFiles {
         Ok(state_dir.starts_with(&grant.source) && grant.source.join(&place.inner).starts_with(state_dir))
     }
 
+    pub(super) fn refuse_partly_hidden(&self, folder: &Place) -> Result<()> {
+        let Some(grant) = self.grant(folder)? else { return Ok(()) };
+        if self.view()?.state_dir.starts_with(grant.source.join(&folder.inner)) {
+            return refuse("read all of", folder, "napbox's state is there; name a folder in it");
+        }
+        Ok(())
+    }
+
     pub(super) fn refuse_upload(&self, place: &Place) -> Result<()> {
         if place.is_top() {
             return Err(failure("write", place)(io::ErrorKind::IsADirectory.into()));

@@ -59,6 +59,18 @@ impl HostFiles {
         Ok(Some((self.info(&place, &Metadata::from_file(&file)?), file)))
     }
 
+    /// The file or the folder at `place`. The sandbox can see all that is in such a folder.
+    pub fn open_either(&self, place: &Place) -> Result<File> {
+        if let Some((_, file)) = self.open(place)? {
+            return Ok(file);
+        }
+        let place = self.resolve(place)?;
+        self.refuse_partly_hidden(&place)?;
+        let (parent, name) = self.open_parent(&place, false)?;
+        let folder = walk::open_folder(&parent, name).and_then(|folder| folder.open("."));
+        Ok(folder.map_err(failure("read", &place))?.into_std())
+    }
+
     /// Where a file for `place` goes, unless it can be foreseen that it cannot. This changes nothing.
     pub fn destination(&self, place: &Place) -> Result<Place> {
         let place = self.resolve_parent(place)?;
