@@ -72,6 +72,10 @@ impl Gateway {
                 self.servers.relay(*request, channel).await;
                 Ok(())
             }
+            Request::ForgetServer(request) => {
+                self.servers.forget(*request).await;
+                channel.send(&Reply::Ok(())).await
+            }
             Request::OfferTools => {
                 let folder = settings.env[mcp::script::FOLDER_VARIABLE].as_ref();
                 reply(channel, async { mcp::offer_tools(folder, self.servers.clone(), self.link.clone()) }).await

@@ -3,27 +3,32 @@
 //! A file becomes a [`document`], whatever its syntax; its layout says where the entries are; and one reader takes an
 //! entry in any tool's spelling. Only a file that cannot be parsed is an error: a bad entry is disabled by name.
 
+mod added;
 pub mod document;
 mod entry;
 mod env_file;
 mod fingerprint;
 mod layout;
 mod own_entry;
+mod secrets;
 mod variables;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use napbox_shared::mcp::ServerDefinition;
 use napbox_shared::names::ServerName;
 
+pub use added::{read_agents_entry, read_operators_entry};
 use document::{Document, Field, Invalid};
 use entry::{Dialect, EntryReader};
-pub use variables::{Surroundings, Variables};
+pub use secrets::is_valid_secret_name;
+pub use variables::{Surroundings, Variables, is_variable_name};
 
-/// The servers of one file, for a program that runs them all where it runs itself.
+/// The servers of one file, for a program that runs them all where it runs itself, and has no secrets.
 pub fn load(path: &Path) -> Result<Vec<ServerEntry>, Invalid> {
     let surroundings = Surroundings { fixed_location: Some(Location::Host), ..Surroundings::of_this_process()? };
-    Ok(load_in(path, &surroundings)?.entries)
+    Ok(load_in(path, &surroundings)?.entries.iter().map(|entry| entry.with_secrets(&BTreeMap::new())).collect())
 }
 
 /// The servers of another tool's file, less napbox's own entry.
@@ -61,7 +66,7 @@ pub struct Servers {
 }
 
 /// One entry of a file.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub enum ServerEntry {
     /// It can be used.
     Usable(Box<ServerConfig>),
@@ -82,10 +87,18 @@ impl ServerEntry {
             Self::Disabled { name, .. } => name,
         }
     }
+
+    /// Its server, unless it is disabled.
+    pub fn usable(&self) -> Option<&ServerConfig> {
+        match self {
+            Self::Usable(server) => Some(server),
+            Self::Disabled { .. } => None,
+        }
+    }
 }
 
 /// A server, and how napbox is to treat it.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct ServerConfig {
     /// How to reach it.
     pub definition: std::sync::Arc<ServerDefinition>,
@@ -95,6 +108,8 @@ pub struct ServerConfig {
     pub discovery: Discovery,
     /// A digest of what decides its catalogue, without secrets, so that rotating a key does not change it.
     pub fingerprint: String,
+    /// The secrets that it refers to. With any, it works only after [`ServerEntry::with_secrets`].
+    pub secret_names: BTreeSet<String>,
     /// For a URL whose authorization server does not register clients by itself.
     pub oauth: OAuthClient,
 }
@@ -118,7 +133,7 @@ pub enum Discovery {
 }
 
 /// An OAuth client that the operator registered.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct OAuthClient {
     /// Its id.
     pub client_id: Option<String>,

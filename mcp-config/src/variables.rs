@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use crate::Location;
 use crate::document::{Field, Invalid};
 use crate::fingerprint::is_secret_name;
+use crate::{Location, secrets};
 
 /// How deep `${A:-${B:-…}}` may go.
 const MAX_NESTING: usize = 8;
@@ -58,6 +58,8 @@ pub struct Variables<'a> {
     /// The default of each of VS Code's `inputs` that has one.
     pub(crate) inputs: BTreeMap<&'a str, &'a str>,
     pub(crate) expansion: Expansion,
+    /// Whether `${secret:NAME}` may stand here.
+    pub(crate) takes_secrets: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -67,12 +69,15 @@ pub(crate) enum Expansion {
     On,
     /// A secret stands as its name, for a fingerprint.
     WithoutSecrets,
+    /// As `Off`, for text of an agent's, which must learn nothing of the host.
+    Sealed,
 }
 
 impl<'a> Variables<'a> {
     /// For a file whose relative paths start at `folder`.
     pub fn new(surroundings: &'a Surroundings, folder: &Path) -> Self {
-        Self { surroundings, folder: folder.to_owned(), inputs: BTreeMap::new(), expansion: Expansion::On }
+        let (folder, inputs) = (folder.to_owned(), BTreeMap::new());
+        Self { surroundings, folder, inputs, expansion: Expansion::On, takes_secrets: false }
     }
 
     /// The same, with `${NAME}` left as it is.
@@ -114,10 +119,13 @@ impl<'a> Variables<'a> {
 
     /// `text`, which was found in `field`, with its variables filled in.
     pub fn expand(&self, field: &Field, text: &str) -> Result<String, Invalid> {
-        if self.expansion == Expansion::Off {
-            return Ok(text.to_owned());
+        match self.expansion {
+            Expansion::Sealed if text.contains("${secret:") => {
+                Err(field.invalid("refers to a secret, which an agent's server cannot; ask the operator to add it"))
+            }
+            Expansion::Off | Expansion::Sealed => Ok(text.to_owned()),
+            Expansion::On | Expansion::WithoutSecrets => self.substitute(text, 0).map_err(|cause| field.invalid(cause)),
         }
-        self.substitute(text, 0).map_err(|cause| field.invalid(cause))
     }
 
     fn substitute(&self, mut text: &str, depth: usize) -> Result<String, String> {
@@ -158,7 +166,8 @@ impl<'a> Variables<'a> {
             ("" | "env", name) if is_variable_name(name) => self.variable(name),
             ("env", name) => Err(format!("needs the variable {name:?}, whose name is not valid; rename it")),
             ("input", id) => self.input(id),
-            (kind @ ("config" | "command" | "secret"), _) => {
+            ("secret", name) => return self.secret(name, default).map(Some),
+            (kind @ ("config" | "command"), _) => {
                 Err(format!("uses ${{{kind}:…}}, which napbox cannot fill in; use an environment variable"))
             }
             _ => return Ok(None),
@@ -181,6 +190,18 @@ impl<'a> Variables<'a> {
         }
     }
 
+    fn secret(&self, name: &str, default: Option<&str>) -> Result<String, String> {
+        if !self.takes_secrets {
+            Err("uses ${secret:…}, which only a server's args, env, url and headers can; use a variable".into())
+        } else if default.is_some() {
+            Err("gives a secret a default, which it cannot have; remove that".into())
+        } else if !secrets::is_valid_secret_name(name) {
+            Err("needs a secret whose name is not valid; use 1 to 128 letters, digits and `_-.`".into())
+        } else {
+            Ok(secrets::reference(name))
+        }
+    }
+
     /// VS Code would ask the user, which a server on stdio cannot.
     fn input(&self, id: &str) -> Result<String, String> {
         let name = format!("NAPBOX_INPUT_{}", id.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_"));
@@ -197,7 +218,8 @@ impl<'a> Variables<'a> {
     }
 }
 
-fn is_variable_name(name: &str) -> bool {
+/// Whether a shell could set a variable of this name.
+pub fn is_variable_name(name: &str) -> bool {
     name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
 }

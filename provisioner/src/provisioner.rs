@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use napbox_shared::names::WorkspaceId;
 
-use crate::servers::LoadedCatalogues;
+use crate::servers::{LoadedCatalogues, Roster};
 use crate::skills::Sources;
 use crate::store::Store;
 use crate::{Config, Workspace};
@@ -18,6 +18,7 @@ struct Shared {
     store: Store,
     skill_sources: Sources,
     loaded_catalogues: LoadedCatalogues,
+    plain_roster: Arc<Roster>,
 }
 
 impl Provisioner {
@@ -26,6 +27,7 @@ impl Provisioner {
         Self(Arc::new(Shared {
             skill_sources: Sources::new(&config),
             loaded_catalogues: LoadedCatalogues::default(),
+            plain_roster: Roster::new(&config.servers, &Default::default()).into(),
             store: Store::new(config.state_dir.clone()),
             config,
         }))
@@ -46,6 +48,11 @@ impl Provisioner {
 
     pub(crate) fn loaded_catalogues(&self) -> &LoadedCatalogues {
         &self.0.loaded_catalogues
+    }
+
+    /// The servers of a workspace without changes, variables and secrets.
+    pub(crate) fn plain_roster(&self) -> &Arc<Roster> {
+        &self.0.plain_roster
     }
 
     pub(crate) fn store(&self) -> &Store {

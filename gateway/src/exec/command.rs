@@ -59,7 +59,8 @@ impl Command {
             None => argv.extend(["-c", "--", &shell.command].map(OsString::from)),
         }
         let pipe_stdin = shell.background || shell.stdin.is_some();
-        let program = Program { argv, env: &settings.env, cwd: &cwd, pipe_stdin };
+        let env = settings.env_with(&shell.env);
+        let program = Program { argv, env: &env, cwd: &cwd, pipe_stdin };
         let Spawned { tree, stdin, stdout, stderr } =
             process::spawn(&program).with_context(|| format!("cannot start the shell in {}", cwd.display()))?;
 

@@ -25,7 +25,8 @@ pub async fn relay(settings: &Settings, exec: Exec, mut channel: Channel) -> Res
     };
     channel.send(&Reply::Ok(())).await?;
     let argv = exec.argv.into_iter().map(OsString::from_vec).collect();
-    let program = Program { argv, env: &settings.env, cwd: &cwd, pipe_stdin: true };
+    let env = settings.env_with(&exec.env);
+    let program = Program { argv, env: &env, cwd: &cwd, pipe_stdin: true };
     let Spawned { tree, stdin, stdout, stderr } = match process::spawn(&program) {
         Ok(spawned) => spawned,
         Err(error) => return fail_as_a_shell_would(&mut channel, &program, &error).await,

@@ -24,8 +24,7 @@ impl Launcher for Supervised {
     fn launch(&self, launch: &Launch) -> Result<ServerProcess, Ending> {
         let cwd = paths::working_folder(&self.settings, launch.cwd.as_deref())
             .map_err(|error| Ending::because(format!("it {error:#}; correct its `cwd`")))?;
-        let mut env = self.settings.env.clone();
-        env.extend(launch.env.clone());
+        let env = self.settings.env_with(&launch.env);
         let command = [&launch.command].into_iter().chain(&launch.args).map(Into::into);
         let argv = self.keeper.iter().cloned().chain(command).collect();
         let spawned = process::spawn(&Program { argv, env: &env, cwd: &cwd, pipe_stdin: true });

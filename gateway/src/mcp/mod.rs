@@ -10,12 +10,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use napbox_shared::link::Channel;
-use napbox_shared::mcp::router::{Router, RouterOptions};
+use napbox_shared::mcp::router::{Newcomer, Router, RouterOptions};
 use napbox_shared::mcp::upstream::http::HttpConnector;
 use napbox_shared::mcp::upstream::{Connector, Server, StdioConnector};
 use napbox_shared::mcp::{ServerDefinition, Transport, relay};
 use napbox_shared::protocol::Settings;
-use napbox_shared::protocol::mcp::UseServer;
+use napbox_shared::protocol::mcp::{ForgetServer, UseServer};
 
 use launcher::Supervised;
 use plain_http::PlainHttp;
@@ -41,6 +41,12 @@ impl Servers {
         relay::serve(channel, &self.server(definition), self.router.audiences(), &client).await;
     }
 
+    pub async fn forget(&self, ForgetServer { definition, at_once }: ForgetServer) {
+        if let Some(server) = self.router.remove(&definition).filter(|_| at_once) {
+            server.stop().await;
+        }
+    }
+
     /// Closes the servers' input, which is their cue to save their state and leave.
     pub async fn stop(&self) {
         tokio::time::timeout(EXIT_GRACE, self.router.stop()).await.ok();
@@ -50,7 +56,7 @@ impl Servers {
         let known = self.router.server(&definition.name);
         known.filter(|known| *known.definition() == definition).unwrap_or_else(|| {
             let connector = connector(&definition, &self.launcher);
-            self.router.insert(definition.into(), connector, false)
+            self.router.insert(Newcomer { definition: definition.into(), connector, deferred: false, store: None })
         })
     }
 }

@@ -89,6 +89,11 @@ impl Node {
         Self { line: 0, value: Value::List(texts.into_iter().map(Self::text).collect()) }
     }
 
+    /// JSON that comes from no file.
+    pub(crate) fn from_json(text: &str) -> Result<Self, Invalid> {
+        syntax::parse_json(Path::new("the entry"), text)
+    }
+
     /// This as a field that errors call `name`.
     pub fn named(&self, name: &str) -> Field<'_> {
         Field { file: None, key: name.to_owned(), line: self.line, node: self }

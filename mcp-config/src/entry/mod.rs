@@ -10,10 +10,10 @@ use napbox_shared::names::ServerName;
 
 use crate::document::{Field, Invalid};
 use crate::variables::{Expansion, Variables};
-use crate::{Discovery, Location, OAuthClient, ServerConfig, ServerEntry, env_file, fingerprint};
-use keys::Keys;
-pub use keys::URL_KEYS;
+use crate::{Discovery, Location, OAuthClient, ServerConfig, ServerEntry, env_file, fingerprint, secrets};
+pub use keys::{Keys, URL_KEYS};
 use transport::TransportReader;
+pub use transport::check_endpoint;
 
 /// Whose file an entry is in, where that changes its meaning.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,7 +35,7 @@ pub struct EntryReader<'a> {
 
 impl<'a> EntryReader<'a> {
     pub fn new(dialect: Dialect, variables: Variables<'a>) -> Self {
-        let mut without_secrets = variables.clone();
+        let mut without_secrets = Variables { takes_secrets: true, ..variables.clone() };
         if variables.expansion == Expansion::On {
             without_secrets.expansion = Expansion::WithoutSecrets;
         }
@@ -73,7 +73,7 @@ impl<'a> EntryReader<'a> {
         })
     }
 
-    fn server(&self, name: &str, entry: &Field, keys: &Keys) -> Result<ServerConfig, Invalid> {
+    pub fn server(&self, name: &str, entry: &Field, keys: &Keys) -> Result<ServerConfig, Invalid> {
         for (switch, off) in [(&keys.enabled, false), (&keys.disabled, true)] {
             if let Some(switch) = switch
                 && switch.flag()? == off
@@ -93,7 +93,7 @@ impl<'a> EntryReader<'a> {
         })?
         .unwrap_or_default();
 
-        let variables = &self.variables;
+        let variables = &Variables { takes_secrets: true, ..self.variables.clone() };
         let reader = TransportReader { entry, keys, dialect: self.dialect, location, variables, from_env_file };
         let definition = ServerDefinition {
             prefix: optional(&keys.prefix, Field::text)?.unwrap_or(name.as_str()).to_owned(),
@@ -107,10 +107,12 @@ impl<'a> EntryReader<'a> {
                 .flatten()
                 .unwrap_or(ServerDefinition::DEFAULT_STARTUP_TIMEOUT),
             call_timeout: optional(&keys.call_timeout, |timeout| timeout.read())?.flatten(),
+            secrets: Default::default(),
         };
         let public_transport = TransportReader { variables: &self.without_secrets, ..reader }.read()?;
         Ok(ServerConfig {
             fingerprint: fingerprint::of(&definition, public_transport, location),
+            secret_names: secrets::names_in(&definition.transport),
             definition: definition.into(),
             location,
             discovery: optional(&keys.discovery, |field| field.choice(&discoveries))?.unwrap_or(Discovery::Once),

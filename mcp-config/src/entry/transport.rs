@@ -8,6 +8,8 @@ use napbox_shared::mcp::{HttpEndpoint, HttpProtocol, Launch, Transport};
 
 use super::{Dialect, Keys, optional};
 use crate::document::{Field, Invalid};
+use crate::secrets::holds_reference;
+use crate::variables::Expansion;
 use crate::{Location, Variables};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,22 +45,11 @@ impl<'r> TransportReader<'r> {
     pub fn read_and_check(&self) -> Result<Transport, Invalid> {
         let transport = self.read()?;
         if let (Transport::Http { endpoint, .. }, Some(url)) = (&transport, &self.keys.url) {
-            let uri = endpoint.url.parse::<Uri>().ok().filter(|uri| uri.host().is_some_and(|host| !host.is_empty()));
-            if !uri.is_some_and(|uri| matches!(uri.scheme_str(), Some("http" | "https"))) {
+            // What holds a secret is checked once that is filled in.
+            if !holds_reference(&endpoint.url) && !is_http_url(&endpoint.url) {
                 return Err(url.invalid("must be a URL that starts with http:// or https://"));
             }
-            for (name, value) in &endpoint.headers {
-                if HeaderName::try_from(name).is_err() {
-                    return Err(self
-                        .entry
-                        .invalid("has a header whose name is not valid; use letters, digits and `-`"));
-                }
-                if HeaderValue::try_from(value).is_err() {
-                    return Err(self
-                        .entry
-                        .invalid(format!("has a header {name} that is not printable ASCII; retype it")));
-                }
-            }
+            check_headers(endpoint).map_err(|fault| self.entry.invalid(fault))?;
         }
         Ok(transport)
     }
@@ -91,6 +82,11 @@ impl<'r> TransportReader<'r> {
             _ => self.variables.expand(&field, &word),
         });
         let cwd = optional(&self.keys.cwd, |cwd| self.variables.expand_with_home(cwd, cwd.text()?))?;
+        if holds_reference(&command) || cwd.as_deref().is_some_and(holds_reference) {
+            return Err(self
+                .entry
+                .invalid("has a secret in its `command` or `cwd`; put it in args, env, url or headers"));
+        }
         let mut launch = Launch {
             command,
             args: args.collect::<Result<_, _>>()?,
@@ -132,7 +128,8 @@ impl<'r> TransportReader<'r> {
     /// Cursor takes `"command": "npx -y some-server"`; a path may hold a space too.
     fn is_command_line(&self, command: &Field) -> Result<bool, Invalid> {
         let text = command.text()?.trim();
-        Ok(text.contains(' ') && !self.variables.path(command, text).is_ok_and(|path| path.exists()))
+        let is_path = || self.variables.path(command, text).is_ok_and(|path| path.exists());
+        Ok(text.contains(' ') && (self.variables.expansion == Expansion::Sealed || !is_path()))
     }
 
     fn environment(&self) -> Result<BTreeMap<String, String>, Invalid> {
@@ -175,6 +172,31 @@ impl<'r> TransportReader<'r> {
             || self.dialect == Dialect::AgentScope && (path.ends_with("/sse") || path.ends_with("/messages/"));
         Ok(HttpEndpoint { url, headers, protocol: if is_sse { HttpProtocol::Sse } else { HttpProtocol::Streamable } })
     }
+}
+
+/// The error goes on from the entry's name.
+pub fn check_endpoint(endpoint: &HttpEndpoint) -> Result<(), String> {
+    if !is_http_url(&endpoint.url) {
+        return Err("has a `url` that is no http:// or https:// URL; correct it".into());
+    }
+    check_headers(endpoint)
+}
+
+fn is_http_url(url: &str) -> bool {
+    let uri = url.parse::<Uri>().ok().filter(|uri| uri.host().is_some_and(|host| !host.is_empty()));
+    uri.is_some_and(|uri| matches!(uri.scheme_str(), Some("http" | "https")))
+}
+
+fn check_headers(endpoint: &HttpEndpoint) -> Result<(), String> {
+    for (name, value) in &endpoint.headers {
+        if HeaderName::try_from(name).is_err() {
+            return Err("has a header whose name is not valid; use letters, digits and `-`".into());
+        }
+        if !holds_reference(value) && HeaderValue::try_from(value).is_err() {
+            return Err(format!("has a header {name} that is not printable ASCII; retype it"));
+        }
+    }
+    Ok(())
 }
 
 /// The items of a list, or the words of a string as a shell would split it.

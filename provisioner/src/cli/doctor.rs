@@ -88,7 +88,15 @@ async fn run_a_command(sandbox: &Sandbox, backend: &'static dyn Backend, spec: &
     let wait = spec.options.timeout.min(LONGEST_WAIT);
     let awake = sandbox.wake("doctor", wait, launch).await?;
     let command = "echo > \"$TMPDIR/doctor\"".into();
-    let shell = Shell { command, cwd: None, stdin: None, timeout: Some(wait), background: false, job_after: wait };
+    let shell = Shell {
+        command,
+        cwd: None,
+        env: Default::default(),
+        stdin: None,
+        timeout: Some(wait),
+        background: false,
+        job_after: wait,
+    };
     let report: Report = awake.ask(&Request::Shell(shell)).await?;
     ensure!(report.state == CommandState::Exited(0), "a command failed in the sandbox: {}", report.stderr.trim());
     Ok(())

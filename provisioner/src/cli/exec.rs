@@ -49,7 +49,7 @@ async fn start(workspace: &Workspace, command: Vec<OsString>) -> Result<Channel>
     let mentions: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
     let sandbox = workspace.wake_for("exec", &mentions, &Progress::default()).await?;
     let argv = command.into_iter().map(OsString::into_encoded_bytes).collect();
-    let mut channel = sandbox.open(&Request::Exec(Exec { argv })).await?;
+    let mut channel = sandbox.open(&Request::Exec(Exec { argv, env: workspace.command_env()? })).await?;
     channel.receive::<Reply<()>>().await??;
     Ok(channel)
 }

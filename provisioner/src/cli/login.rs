@@ -35,7 +35,7 @@ pub async fn log_out(workspace: &Workspace, name: &ServerName) -> Result<ExitCod
 }
 
 fn account(workspace: &Workspace, name: &ServerName) -> Result<Account> {
-    match workspace.server_entries().iter().find(|entry| entry.name() == name) {
+    match workspace.roster().entry(name.as_str()) {
         Some(ServerEntry::Usable(server)) => Account::of(server, workspace.provisioner().config()),
         Some(ServerEntry::Disabled { reason, .. }) => bail!("`{name}` is disabled: {reason}"),
         None => bail!("there is no MCP server `{name}`; `napbox mcp list` gives the names"),

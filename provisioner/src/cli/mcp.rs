@@ -7,6 +7,7 @@ use futures::future::join_all;
 use napbox_mcp_config::ServerEntry;
 use napbox_shared::names::ServerName;
 
+use super::mcp_entry::Entry;
 use super::{login, print};
 use crate::servers::ServerReport;
 use crate::{Config, Provisioner, Workspace};
@@ -18,6 +19,18 @@ pub enum Command {
         /// Print JSON
         #[arg(long)]
         json: bool,
+    },
+    /// Add a server to the workspace, or replace one, without starting it
+    Add {
+        /// What to call it
+        name: ServerName,
+        #[command(flatten)]
+        entry: Box<Entry>,
+    },
+    /// Remove a server from the workspace, whether it was added or configured
+    Remove {
+        /// The server
+        name: ServerName,
     },
     /// Start the MCP servers and store their tools, so that clients can list them with the sandbox asleep
     Discover {
@@ -41,6 +54,8 @@ pub async fn run(command: Command, config: Config) -> Result<ExitCode> {
     let workspace = Provisioner::new(config).workspace(id);
     let outcome = match command {
         Command::List { json } => list(&workspace, json),
+        Command::Add { name, entry } => add(&workspace, &name, *entry).await,
+        Command::Remove { name } => remove(&workspace, &name).await,
         Command::Discover { names } => discover(&workspace, &names).await,
         Command::Login { name } => login::log_in(&workspace, &name).await,
         Command::Logout { name } => login::log_out(&workspace, &name).await,
@@ -54,30 +69,50 @@ fn list(workspace: &Workspace, json: bool) -> Result<ExitCode> {
     if json {
         print(serde_json::to_string_pretty(&reports)? + "\n")?;
     } else if reports.is_empty() {
-        print("No MCP servers are configured. Name a file with --mcp-config, or add [mcp.NAME] to napbox.toml.\n")?;
+        print("No MCP servers are configured. Run `napbox mcp add`, or name a file with --mcp-config.\n")?;
     } else {
         print(table(&reports))?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
+async fn add(workspace: &Workspace, name: &ServerName, entry: Entry) -> Result<ExitCode> {
+    workspace.add_mcp(name.as_str(), entry.into_json()?).await?;
+    print(format!("Added the MCP server `{name}` to the workspace `{}`.\n", workspace.id()))?;
+    if let Some(ServerEntry::Disabled { reason, .. }) = workspace.roster().entry(name.as_str()) {
+        print(format!("For now it is disabled: {reason}.\n"))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn remove(workspace: &Workspace, name: &ServerName) -> Result<ExitCode> {
+    let id = workspace.id();
+    print(if workspace.remove_mcp(name.as_str()).await? {
+        format!("Removed the MCP server `{name}` from the workspace `{id}`.\n")
+    } else {
+        format!("The workspace `{id}` has no MCP server `{name}`, so nothing was removed.\n")
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
 async fn discover(workspace: &Workspace, names: &[ServerName]) -> Result<ExitCode> {
-    let entries = workspace.server_entries();
+    let entries = &workspace.roster().entries;
     if let Some(unknown) = names.iter().find(|name| entries.iter().all(|entry| entry.name() != *name)) {
         bail!("there is no MCP server `{unknown}`; `napbox mcp list` gives the names");
     }
     if entries.is_empty() {
         return list(workspace, false);
     }
-    let is_wanted = |name: &ServerName| names.is_empty() || names.contains(name);
-    let usable = entries.iter().filter(|entry| matches!(entry, ServerEntry::Usable(_)) && is_wanted(entry.name()));
+    let is_wanted = |name: &str| names.is_empty() || names.iter().any(|wanted| wanted.as_str() == name);
+    let usable =
+        entries.iter().filter(|entry| matches!(entry, ServerEntry::Usable(_)) && is_wanted(entry.name().as_str()));
     let discover = async |entry: &ServerEntry| (entry.name().clone(), workspace.discover_server(entry.name()).await);
     let outcomes = join_all(usable.map(discover)).await;
 
     let mut reports = workspace.server_reports();
     reports.retain(|report| is_wanted(&report.name));
     for (name, outcome) in outcomes {
-        if let (Some(report), Err(error)) = (reports.iter_mut().find(|report| report.name == name), outcome)
+        if let (Some(report), Err(error)) = (reports.iter_mut().find(|report| report.name == name.as_str()), outcome)
             && report.error.is_none()
         {
             (report.state, report.error) = ("failed", Some(format!("{error:#}")));
@@ -88,7 +123,7 @@ async fn discover(workspace: &Workspace, names: &[ServerName]) -> Result<ExitCod
 }
 
 fn table(reports: &[ServerReport]) -> String {
-    let width = reports.iter().map(|report| report.name.as_str().chars().count()).max().unwrap_or_default();
+    let width = reports.iter().map(|report| report.name.chars().count()).max().unwrap_or_default();
     let row = |ServerReport { name, location, state, tools, error }: &ServerReport| {
         let summary = match (error, tools) {
             (Some(error), _) => format!("{state}: {}", error.replace('\n', "\n    ")),

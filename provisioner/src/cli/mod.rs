@@ -7,6 +7,7 @@ mod gateway;
 mod logging;
 mod login;
 mod mcp;
+mod mcp_entry;
 mod options;
 mod serve;
 mod serve_http;
@@ -60,7 +61,7 @@ enum Command {
     /// List, check, add and remove skills
     #[command(subcommand)]
     Skills(skills::Command),
-    /// List MCP servers and discover their tools
+    /// List, add and remove MCP servers, discover their tools and log in to them
     #[command(subcommand)]
     Mcp(mcp::Command),
     /// Write out the static gateway that runs inside a sandbox

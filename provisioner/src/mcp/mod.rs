@@ -2,6 +2,7 @@
 
 mod context_files;
 mod instructions;
+pub mod library;
 mod server_tools;
 mod skills;
 mod spill;
@@ -41,12 +42,14 @@ impl Handler for WorkspaceHandler {
     }
 
     async fn welcome(&self, client: &Client) -> Welcome {
+        self.0.refresh_servers();
         let mut capabilities = front::relayed_capabilities();
         capabilities["extensions"] = json!({ "io.modelcontextprotocol/skills": { "directoryRead": true } });
         Welcome { name: "napbox", instructions: self.0.instructions_for(client).await, capabilities }
     }
 
     async fn answer(&self, call: Call) -> Outcome {
+        self.0.refresh_servers();
         self.0.servers().note_client(&call.client);
         match call.method.as_str() {
             method::CALL_TOOL => tools::call(&self.0, call).await,
@@ -62,6 +65,7 @@ impl Handler for WorkspaceHandler {
             ))
             .into());
         }
+        self.0.refresh_servers();
         self.router().subscribe(client, uri).await
     }
 }

@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 
 use super::tools::{arguments_of, find, forward};
 use crate::Workspace;
+use crate::config::Toolset;
+use crate::servers::Roster;
 use crate::tools::{Arguments, ToolOutput};
 
 pub const LIST: &str = "mcp_tools";
@@ -21,9 +23,15 @@ const SCHEMA_BUDGET_BYTES: usize = 24 << 10;
 const MAX_LISTED: usize = 200;
 const SUMMARY_CHARACTERS: usize = 160;
 
+/// They are of use where there are servers, or where the agent can add one after its client has listed the tools.
+pub fn are_listed(workspace: &Workspace) -> bool {
+    let config = workspace.provisioner().config();
+    let has_servers = !config.servers.is_empty() || !workspace.roster().entries.is_empty();
+    config.toolsets.contains(&Toolset::Manage) || (has_servers && config.toolsets.contains(&Toolset::Core))
+}
+
 pub fn describe(workspace: &Workspace) -> [(&'static str, Value); 2] {
-    let mut servers =
-        workspace.server_entries().iter().map(|entry| entry.name().as_str()).collect::<Vec<_>>().join(", ");
+    let mut servers = names_of(&workspace.roster());
     servers.truncate(servers.floor_char_boundary(1000));
     let list = json!({
         "description": format!(
@@ -90,12 +98,15 @@ async fn search(workspace: &Workspace, client: &Client, mut arguments: Arguments
     Ok(ToolOutput::text(result.to_string()).with_structured(result))
 }
 
+fn names_of(roster: &Roster) -> String {
+    let names: Vec<_> = roster.entries.iter().map(|entry| entry.name().as_str()).collect();
+    if names.is_empty() { "none yet".into() } else { names.join(", ") }
+}
+
 fn usable_server(workspace: &Workspace, name: &str) -> Result<ServerName> {
-    let entries = workspace.server_entries();
-    let entry = entries.iter().find(|entry| entry.name().as_str() == name).with_context(|| {
-        let names: Vec<_> = entries.iter().map(|entry| entry.name().as_str()).collect();
-        format!("there is no MCP server `{name}`; the servers are: {}", names.join(", "))
-    })?;
+    let roster = workspace.roster();
+    let unknown = || format!("there is no MCP server `{name}`; the servers are: {}", names_of(&roster));
+    let entry = roster.entry(name).with_context(unknown)?;
     if let ServerEntry::Disabled { reason, .. } = entry {
         anyhow::bail!("MCP server `{name}` is disabled: {reason}");
     }

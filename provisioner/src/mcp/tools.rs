@@ -24,7 +24,7 @@ pub async fn list(workspace: &Workspace, call: &Call) -> Outcome {
         entries
     };
     let (mut entries, mut served) = tokio::join!(built_in, workspace.servers().router.list(&call.client, Kind::Tools));
-    if !workspace.server_entries().is_empty() {
+    if server_tools::are_listed(workspace) {
         entries.extend(server_tools::describe(workspace).map(|(name, entry)| named(name, entry)));
     }
     spill::withdraw_output_schemas(workspace, &mut served);
@@ -93,7 +93,7 @@ async fn call_built_in(workspace: &Workspace, tool: &dyn Tool, call: Call) -> Ou
 pub async fn find(workspace: &Workspace, client: &Client, name: &str) -> Result<Route, CallError> {
     let found = workspace.servers().router.find(client, Kind::Tools, name).await;
     found.map_err(|error| {
-        let disabled = workspace.server_entries().iter().find_map(|entry| match entry {
+        let disabled = workspace.roster().entries.iter().find_map(|entry| match entry {
             ServerEntry::Disabled { name: server, reason } if name.starts_with(&legal_name(&format!("{server}__"))) => {
                 Some(CallError::Failed(format!("MCP server `{server}` is disabled: {reason}")))
             }

@@ -11,6 +11,7 @@ use napbox_shared::names::{ServerName, sha256_hex};
 use parking_lot::Mutex;
 use serde_json::json;
 
+use super::Roster;
 use crate::Workspace;
 use crate::workspace::WeakWorkspace;
 
@@ -34,65 +35,98 @@ impl LoadedCatalogues {
     }
 }
 
-/// One workspace's view of the stored catalogues.
-pub struct StoredCatalogues(WeakWorkspace);
+/// The stored catalogues of one server, as one workspace had it when the router took it in.
+pub struct StoredCatalogues {
+    workspace: WeakWorkspace,
+    roster: Arc<Roster>,
+    name: ServerName,
+}
 
 impl StoredCatalogues {
-    pub fn new(workspace: &Workspace) -> Self {
-        Self(workspace.downgrade())
+    pub fn new(workspace: &Workspace, roster: &Arc<Roster>, name: &ServerName) -> Self {
+        Self { workspace: workspace.downgrade(), roster: roster.clone(), name: name.clone() }
     }
 
-    pub fn save_for_any_client(&self, name: &ServerName, catalogue: &Catalogue) -> Result<()> {
-        self.save_as(name, ANY_CLIENT, catalogue)
+    pub fn save_for_any_client(&self, catalogue: &Catalogue) -> Result<()> {
+        self.save_as(ANY_CLIENT, catalogue)
     }
 
-    fn save_as(&self, name: &ServerName, capabilities: &str, catalogue: &Catalogue) -> Result<()> {
-        let workspace = self.0.upgrade()?;
-        let server = workspace.server_config(name).context("the server was removed")?;
-        let store = workspace.provisioner().store();
+    fn save_as(&self, capabilities: &str, catalogue: &Catalogue) -> Result<()> {
+        let workspace = self.workspace.upgrade()?;
+        let server = self.roster.server(&self.name).context("the server was removed")?;
+        let (store, id) = (workspace.provisioner().store(), workspace.id());
+        let save = |is_shared, capabilities: &str, catalogue: &Catalogue| {
+            let key = self.key_of(&workspace, server, capabilities);
+            store.save_catalogue(id, is_shared, &key, &serde_json::to_string(catalogue)?)
+        };
         // An agent can replace a server in its sandbox, and must not write other workspaces' tool descriptions.
-        let is_shared = server.location == Location::Host || !store.has_run_agent_code(workspace.id())?;
-        let key = key_of(&workspace, server, capabilities);
-        store.save_catalogue(workspace.id(), is_shared, &key, &serde_json::to_string(catalogue)?)
+        let is_pristine =
+            !self.roster.has_shaped(server) && (server.location == Location::Host || !store.has_run_agent_code(id)?);
+        if server.secret_names.is_empty() {
+            return save(is_pristine, capabilities, catalogue);
+        }
+        // What was fetched with a user's key is that user's. Its tools alone are lent, and only to spare a wake.
+        if is_pristine && server.location == Location::Sandbox && server.definition.launch().is_some() {
+            save(true, &lent(capabilities), &catalogue.tools_alone())?;
+        }
+        save(false, capabilities, catalogue)
+    }
+
+    /// Covers all that decides what a server lists: its definition, the files that it sees, and the client.
+    fn key_of(&self, workspace: &Workspace, server: &ServerConfig, capabilities: &str) -> String {
+        let sandbox = &workspace.provisioner().config().sandbox;
+        let surroundings = match server.location {
+            Location::Host => json!(null),
+            Location::Sandbox => {
+                let sources = sandbox.mounts.iter().map(|mount| &mount.source);
+                let paths = sandbox.project.iter().chain(sources).chain(&sandbox.read_only);
+                json!([
+                    paths.map(|path| path.display().to_string()).collect::<Vec<_>>(),
+                    sandbox.env.keys().collect::<Vec<_>>()
+                ])
+            }
+        };
+
+        let key = sha256_hex(json!([server.fingerprint, server.secret_names, surroundings, capabilities]).to_string());
+        if self.roster.is_added(&self.name) {
+            return format!("{}{}{key}", prefix_of_added(&self.name), server.fingerprint);
+        }
+        key
     }
 }
 
 impl CatalogueStore for StoredCatalogues {
-    fn load(&self, name: &ServerName, client: &Client) -> Option<Arc<Catalogue>> {
-        let workspace = self.0.upgrade().ok()?;
-        let (server, provisioner) = (workspace.server_config(name)?, workspace.provisioner());
+    fn load(&self, client: &Client) -> Option<Arc<Catalogue>> {
+        let (workspace, name) = (self.workspace.upgrade().ok()?, &self.name);
+        let (server, provisioner) = (self.roster.server(name)?, workspace.provisioner());
         let load = |capabilities: &str| {
             let intern = |json: &str| provisioner.loaded_catalogues().intern(json);
-            let stored =
-                provisioner.store().catalogue(workspace.id(), &key_of(&workspace, server, capabilities), intern);
+            let key = self.key_of(&workspace, server, capabilities);
+            let stored = provisioner.store().catalogue(workspace.id(), &key, intern);
             stored.inspect_err(|error| tracing::warn!("cannot load the catalogue of `{name}`: {error:#}")).ok()??
         };
         // Another client's catalogue is a guess, which is worth making to save a wake or a deferred server's start.
         let may_guess = server.discovery == Discovery::Deferred
             || (server.location == Location::Sandbox && workspace.sandbox().awake().is_none());
-        load(&client.capabilities().to_string()).or_else(|| may_guess.then(|| load(ANY_CLIENT))?)
+        let capabilities = client.capabilities().to_string();
+        let borrow = || load(&lent(&capabilities)).or_else(|| load(&lent(ANY_CLIENT)));
+        let guess = || load(ANY_CLIENT).or_else(|| (!server.secret_names.is_empty()).then(borrow)?);
+        load(&capabilities).or_else(|| may_guess.then(guess)?)
     }
 
-    fn save(&self, name: &ServerName, client: &Client, catalogue: &Arc<Catalogue>) {
-        if let Err(error) = self.save_as(name, &client.capabilities().to_string(), catalogue) {
-            tracing::warn!("cannot keep the catalogue of `{name}`, so the next run will ask again: {error:#}");
+    fn save(&self, client: &Client, catalogue: &Arc<Catalogue>) {
+        if let Err(error) = self.save_as(&client.capabilities().to_string(), catalogue) {
+            tracing::warn!("cannot keep the catalogue of `{}`, so the next run will ask again: {error:#}", self.name);
         }
     }
 }
 
-/// Covers all that decides what a server lists: its definition, the files that it sees, and the client.
-fn key_of(workspace: &Workspace, server: &ServerConfig, capabilities: &str) -> String {
-    let sandbox = &workspace.provisioner().config().sandbox;
-    let surroundings = match server.location {
-        Location::Host => json!(null),
-        Location::Sandbox => {
-            let sources = sandbox.mounts.iter().map(|mount| &mount.source);
-            let paths = sandbox.project.iter().chain(sources).chain(&sandbox.read_only);
-            json!([
-                paths.map(|path| path.display().to_string()).collect::<Vec<_>>(),
-                sandbox.env.keys().collect::<Vec<_>>()
-            ])
-        }
-    };
-    sha256_hex(json!([server.fingerprint, surroundings, capabilities]).to_string())
+/// In place of a client's capabilities, for the tools that were listed with another workspace's key.
+fn lent(capabilities: &str) -> String {
+    format!("lent {capabilities}")
+}
+
+/// How the keys of an added server's catalogues start, so that they can go with it. Its fingerprint comes next.
+pub fn prefix_of_added(name: &ServerName) -> String {
+    format!("added {} ", sha256_hex(name.as_str()))
 }

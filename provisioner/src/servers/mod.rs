@@ -1,16 +1,20 @@
 //! A workspace's MCP servers: the host's router, and how it reaches each of them.
 
 mod catalogues;
+mod changes;
 mod host_http;
 mod host_process;
 mod oauth;
+mod refresh;
+mod rights;
+mod roster;
 mod sandboxed;
 mod scripts;
 mod status;
 
 use std::sync::{Arc, LazyLock};
 
-use napbox_mcp_config::{Discovery, Location, ServerConfig, ServerEntry};
+use napbox_mcp_config::{Location, ServerConfig};
 use napbox_shared::mcp::front::Parking;
 use napbox_shared::mcp::router::{Router, RouterOptions};
 use napbox_shared::mcp::upstream::http::{HttpClient, HttpConnector};
@@ -25,6 +29,9 @@ use host_http::HostHttp;
 use host_process::HostProcesses;
 pub use oauth::Account;
 use oauth::Bearer;
+use refresh::Applied;
+pub use rights::Rights;
+pub use roster::Roster;
 use sandboxed::Sandboxed;
 pub use status::ServerReport;
 
@@ -39,7 +46,7 @@ static RESERVED_TOOLS: LazyLock<Vec<&str>> = LazyLock::new(|| tools::names().cha
 pub struct Servers {
     pub router: Router,
     pub parking: Parking,
-    catalogues: Arc<StoredCatalogues>,
+    applied: Mutex<Applied>,
     /// The kind of client that was last answered. Scripts share its server processes.
     last_client: Mutex<Option<Client>>,
 }
@@ -47,18 +54,16 @@ pub struct Servers {
 impl Servers {
     pub fn new(workspace: &Workspace) -> Self {
         let config = workspace.provisioner().config();
-        let catalogues = Arc::new(StoredCatalogues::new(workspace));
         let router = Router::new(RouterOptions {
             max_name_length: config.workspace.max_tool_name_length,
             discovery_timeout: config.workspace.discovery_timeout,
             reserved_tools: &RESERVED_TOOLS,
-            store: Some(catalogues.clone()),
         });
-        for server in workspace.usable_servers() {
-            let is_deferred = server.discovery == Discovery::Deferred;
-            router.insert(server.definition.clone(), connector(workspace, server), is_deferred);
-        }
-        Self { router, parking: Parking::default(), catalogues, last_client: Mutex::default() }
+        let (parking, applied, last_client) = Default::default();
+        let servers = Self { router, parking, applied, last_client };
+        // A failure shows as each server's reason, and the next request tries again.
+        servers.refresh(workspace).ok();
+        servers
     }
 
     pub fn note_client(&self, client: &Client) {
@@ -66,11 +71,11 @@ impl Servers {
     }
 }
 
-fn connector(workspace: &Workspace, server: &ServerConfig) -> Box<dyn Connector> {
+fn connector(workspace: &Workspace, server: &ServerConfig, is_shaped: bool) -> Box<dyn Connector> {
     let (definition, config) = (&server.definition, workspace.provisioner().config());
     let launcher = || Arc::new(HostProcesses { state_dir: config.state_dir.clone() });
     match (server.location, &definition.transport) {
-        (Location::Sandbox, _) => Box::new(Sandboxed::new(workspace, definition)),
+        (Location::Sandbox, _) => Box::new(Sandboxed::new(workspace, definition, is_shaped)),
         (Location::Host, Transport::Stdio(launch)) => Box::new(StdioConnector::new(launch.clone(), launcher())),
         (Location::Host, Transport::Http { endpoint, .. }) => {
             let client: Arc<dyn HttpClient> = match Account::of(server, config) {
@@ -83,26 +88,14 @@ fn connector(workspace: &Workspace, server: &ServerConfig) -> Box<dyn Connector>
 }
 
 impl Workspace {
-    /// Every server that is configured for this workspace, usable or not.
-    pub(crate) fn server_entries(&self) -> &[ServerEntry] {
-        &self.provisioner().config().servers
-    }
-
-    fn usable_servers(&self) -> impl Iterator<Item = &ServerConfig> {
-        self.server_entries().iter().filter_map(|entry| match entry {
-            ServerEntry::Usable(server) => Some(server.as_ref()),
-            ServerEntry::Disabled { .. } => None,
-        })
-    }
-
-    fn server_config(&self, name: &ServerName) -> Option<&ServerConfig> {
-        self.usable_servers().find(|server| server.definition.name == *name)
+    /// Its servers, usable or not, as of the last [refresh](Self::refresh_servers).
+    pub(crate) fn roster(&self) -> Arc<Roster> {
+        self.servers().applied.lock().roster.clone()
     }
 
     /// Asks a server for its catalogue now, and keeps that for any client that has none of its own yet.
     pub(crate) async fn discover_server(&self, name: &ServerName) -> anyhow::Result<()> {
-        let servers = self.servers();
-        let catalogue = servers.router.discover(name, &Client::bare()).await?;
-        servers.catalogues.save_for_any_client(name, &catalogue)
+        let stored = StoredCatalogues::new(self, &self.roster(), name);
+        stored.save_for_any_client(&*self.servers().router.discover(name, &Client::bare()).await?)
     }
 }

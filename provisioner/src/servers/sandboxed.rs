@@ -16,17 +16,24 @@ use crate::workspace::WeakWorkspace;
 pub struct Sandboxed {
     workspace: WeakWorkspace,
     definition: Arc<ServerDefinition>,
+    /// It is not as the configuration has it, so starting it counts as running an agent's code.
+    is_shaped: bool,
 }
 
 impl Sandboxed {
-    pub fn new(workspace: &Workspace, definition: &Arc<ServerDefinition>) -> Self {
-        Self { workspace: workspace.downgrade(), definition: definition.clone() }
+    pub fn new(workspace: &Workspace, definition: &Arc<ServerDefinition>, is_shaped: bool) -> Self {
+        Self { workspace: workspace.downgrade(), definition: definition.clone(), is_shaped }
     }
 
     async fn open(&self, client: &Client) -> anyhow::Result<Wire> {
         let workspace = self.workspace.upgrade()?;
         let reason = format!("discovery of {}", self.definition.name);
-        let awake = workspace.wake_to_discover(&reason, &mentions_of(&self.definition)).await?;
+        let mentions = mentions_of(&self.definition);
+        let awake = if self.is_shaped {
+            workspace.wake_for(&reason, &mentions, &Progress::default()).await?
+        } else {
+            workspace.wake_to_discover(&reason, &mentions).await?
+        };
         let request = UseServer { definition: ServerDefinition::clone(&self.definition), client: client.clone() };
         let channel = awake.open(&Request::UseServer(request.into())).await?;
         let (workspace, definition) = (self.workspace.clone(), self.definition.clone());
@@ -54,6 +61,10 @@ impl Connector for Sandboxed {
         let reason = format!("{subject} of {}", self.definition.name);
         let workspace = self.workspace.upgrade().map_err(to_ending)?;
         workspace.wake_for(&reason, &mentions, &Progress::default()).await.map(drop).map_err(to_ending)
+    }
+
+    fn is_relayed(&self) -> bool {
+        true
     }
 
     fn would_wake(&self) -> bool {

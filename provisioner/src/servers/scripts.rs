@@ -21,7 +21,7 @@ const MAX_CONCURRENT_CALLBACKS: usize = 8;
 impl Workspace {
     /// Has the gateway answer `napbox-gateway call`, once for each sandbox, if there is anything to call.
     pub(crate) async fn offer_tools_to_scripts(&self, awake: &Awake) -> Result<()> {
-        if self.usable_servers().any(|server| server.location == Location::Sandbox)
+        if self.roster().usable().any(|server| server.location == Location::Sandbox)
             && let Some(incoming) = awake.take_incoming()
         {
             tokio::spawn(answer_callbacks(self.downgrade(), incoming));
@@ -32,7 +32,9 @@ impl Workspace {
 
     async fn answer_callback(&self, mut channel: Channel) -> Result<(), LinkError> {
         let client = self.servers().last_client.lock().clone().unwrap_or_else(Client::bare);
-        match channel.receive().await? {
+        let callback = channel.receive().await?;
+        self.refresh_servers();
+        match callback {
             Callback::ListTools => channel.send(&Ok::<_, Failure>(self.tools_for_scripts(&client).await)).await,
             Callback::FindTool(name) => {
                 let found = self.find_for_script(&name, client).await;
@@ -68,7 +70,10 @@ impl Workspace {
     }
 
     fn is_in_sandbox(&self, route: &Route) -> bool {
-        self.server_config(&route.server().name).is_some_and(|server| server.location == Location::Sandbox)
+        // By the whole definition, since a server on the host may just have had this name.
+        self.roster()
+            .usable()
+            .any(|server| server.location == Location::Sandbox && *server.definition == *route.server())
     }
 }
 

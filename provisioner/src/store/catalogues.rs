@@ -20,6 +20,13 @@ impl Store {
         })
     }
 
+    /// Drops the workspace's own catalogues whose keys start with `prefix`, but not those that go on with `kept`.
+    pub fn forget_catalogues_under(&self, id: &WorkspaceId, prefix: &str, kept: Option<&str>) -> Result<()> {
+        let delete =
+            "DELETE FROM catalogues WHERE workspace = ?1 AND instr(key, ?2) = 1 AND instr(key, ?2 || ?3) IS NOT 1";
+        self.write(|database| database.execute(delete, (id.as_str(), prefix, kept)).map(drop))
+    }
+
     /// Saves a catalogue for this workspace alone, or for all.
     pub fn save_catalogue(&self, id: &WorkspaceId, is_shared: bool, key: &str, json: &str) -> Result<()> {
         self.write(|database| {

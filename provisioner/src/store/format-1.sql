@@ -38,3 +38,15 @@ CREATE TABLE uploads (
     path TEXT NOT NULL,
     PRIMARY KEY (workspace, path)
 ) STRICT, WITHOUT ROWID;
+
+-- What a workspace has on top of the configuration. `labels`, `env` and `secrets` are JSON objects of strings, and
+-- `servers` is a JSON list of added and removed servers. `revision` is new with each change.
+CREATE TABLE workspace_settings (
+    workspace TEXT PRIMARY KEY,
+    revision TEXT NOT NULL,
+    owner TEXT,
+    labels TEXT NOT NULL,
+    env TEXT NOT NULL,
+    secrets TEXT NOT NULL,
+    servers TEXT NOT NULL
+) STRICT;

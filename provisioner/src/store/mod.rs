@@ -8,10 +8,11 @@ mod remove_tree;
 mod scratch;
 mod skill_changes;
 mod uploads;
+mod settings;
 mod workspaces;
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -25,6 +26,7 @@ pub use deliveries::Delivery;
 pub use remove_tree::{empty_folder, remove_tree};
 pub use scratch::Scratch;
 pub use skill_changes::{SkillChange, SkillChanges};
+pub use settings::{Author, ServerChange, SettingsRecord};
 
 /// Step `n` turns format `n` into format `n + 1`. A released step never changes.
 const MIGRATIONS: &[&str] = &[include_str!("format-1.sql")];
@@ -89,8 +91,13 @@ impl Store {
     fn open(&self) -> Result<Connection> {
         create_private_dir(&self.root)?;
         scratch::sweep(&self.root);
+        // It holds secrets, and SQLite gives its log the same mode. One that exists must not be opened here, since
+        // closing it would drop this process's locks on it.
+        File::options().write(true).create_new(true).mode(0o600).open(self.database_path()).ok();
         let mut database = Connection::open(self.database_path())?;
         database.busy_timeout(BUSY_TIMEOUT)?;
+        // A secret that was replaced must not linger in a free page.
+        database.pragma_update(None, "secure_delete", "ON")?;
         let format = format_of(&database)?;
         if format == 0 {
             // A new database has nothing to lose, and the first wake waits for it.

@@ -47,6 +47,19 @@ impl Arguments {
         })
     }
 
+    /// Models often send an object as JSON text.
+    pub fn object(&mut self, spellings: &[&'static str]) -> Result<Option<Map<String, Value>>> {
+        self.read(spellings, "an object", |value| match value {
+            Value::Object(object) => Ok(object),
+            other => other.as_str().and_then(|text| serde_json::from_str(text).ok()).ok_or(other),
+        })
+    }
+
+    /// What was not read, for a tool that has it checked elsewhere.
+    pub fn into_rest(self) -> Map<String, Value> {
+        self.unread
+    }
+
     /// Refuses what was not read, because ignoring an argument would do something other than what was asked.
     pub fn finish(mut self) -> Result<()> {
         // Other agents' tools take a note for the user, and models send it out of habit.

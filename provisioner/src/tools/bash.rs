@@ -58,8 +58,8 @@ impl Tool for Bash {
         let mentions: Vec<&str> = mentions.into_iter().flatten().collect();
         let sandbox = workspace.wake_for(self.name(), &mentions, progress).await?;
         let timeout = timeout.filter(|timeout| *timeout > 0).map(Duration::from_millis);
-        let job_after = job_after(workspace);
-        let request = Request::Shell(Shell { command, cwd, stdin, timeout, background, job_after });
+        let (job_after, env) = (job_after(workspace), workspace.command_env()?);
+        let request = Request::Shell(Shell { command, cwd, env, stdin, timeout, background, job_after });
         let report: Report = progress.during("Running the command", sandbox.ask(&request)).await?;
         Ok(command_result::render(workspace, &report))
     }

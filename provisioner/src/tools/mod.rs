@@ -7,6 +7,7 @@ mod files;
 mod job;
 mod output;
 mod search;
+mod servers;
 mod skill;
 mod skill_changes;
 mod status;
@@ -36,7 +37,7 @@ static CORE: &[&dyn Tool] = &[
 ];
 
 /// The `manage` toolset, with which an agent changes its own workspace.
-static MANAGE: &[&dyn Tool] = &[&skill_changes::AddSkill, &skill_changes::RemoveSkill];
+static MANAGE: &[&dyn Tool] = &[&skill_changes::AddSkill, &skill_changes::RemoveSkill, &servers::AddMcp, &servers::RemoveMcp];
 
 static TOOLSETS: &[(Toolset, &[&dyn Tool])] = &[(Toolset::Core, CORE), (Toolset::Manage, MANAGE)];
 

@@ -7,6 +7,7 @@ mod offload;
 pub(crate) mod operation;
 mod placement;
 mod skill_changes;
+pub(crate) mod settings;
 mod skill_protocol;
 mod skills;
 mod status;

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::names::ServerName;
 
+/// To hide a shorter value would garble a message, and give the value away.
+const MIN_CONCEALED_BYTES: usize = 4;
+
 /// One server, with every variable filled in.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct ServerDefinition {
@@ -24,11 +27,23 @@ pub struct ServerDefinition {
     pub startup_timeout: Duration,
     /// How long a call may go without progress; `None` leaves that to the client.
     pub call_timeout: Option<Duration>,
+    /// The workspace's secrets that were filled in above, by name.
+    pub secrets: BTreeMap<String, String>,
 }
 
 impl ServerDefinition {
     /// Long enough for `npx` or `uvx` to download a server.
     pub const DEFAULT_STARTUP_TIMEOUT: Duration = Duration::from_secs(120);
+
+    /// `message` with each secret's name in place of its value, which a failing server may well print.
+    pub fn conceal(&self, message: impl ToString) -> String {
+        let mut secrets: Vec<_> = self.secrets.iter().filter(|(_, value)| value.len() >= MIN_CONCEALED_BYTES).collect();
+        // One may be part of another.
+        secrets.sort_by_key(|(_, value)| std::cmp::Reverse(value.len()));
+        let hide =
+            |text: String, (name, value): (&String, &String)| text.replace(value, &format!("${{secret:{name}}}"));
+        secrets.into_iter().fold(message.to_string(), hide)
+    }
 
     /// The process that is started for it, if any.
     pub fn launch(&self) -> Option<&Launch> {

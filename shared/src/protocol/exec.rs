@@ -1,5 +1,6 @@
 //! Shell commands and jobs.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,8 @@ pub struct Shell {
     pub command: String,
     /// Where it starts, if not at the start folder.
     pub cwd: Option<String>,
+    /// Variables on top of the sandbox's.
+    pub env: BTreeMap<String, String>,
     /// Its whole standard input.
     pub stdin: Option<String>,
     /// When it is killed.
@@ -103,6 +106,8 @@ pub struct JobSummary {
 pub struct Exec {
     /// The program and its arguments, which need not be UTF-8.
     pub argv: Vec<Vec<u8>>,
+    /// Variables on top of the sandbox's.
+    pub env: BTreeMap<String, String>,
 }
 
 /// What the host sends during an [`Exec`].

@@ -21,6 +21,21 @@ impl std::fmt::Debug for UseServer {
     }
 }
 
+/// A server that the host wants no more. The reply is `()`.
+#[derive(Serialize, Deserialize)]
+pub struct ForgetServer {
+    /// A later server of its name is left alone.
+    pub definition: ServerDefinition,
+    /// Whether it is stopped before the reply. Otherwise it ends when scripts' calls in flight have.
+    pub at_once: bool,
+}
+
+impl std::fmt::Debug for ForgetServer {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "ForgetServer({})", self.definition.name)
+    }
+}
+
 /// The first frame of a channel that the gateway opens, for a script that calls tools.
 ///
 /// The host keeps the names and the filters, so a script sees the tools as the model does.

@@ -19,8 +19,15 @@ pub struct Settings {
     pub start_dir: String,
     /// Where the gateway keeps its own files, such as long output. It need not exist, and does not survive sleep.
     pub scratch_dir: String,
-    /// The whole environment of commands and servers.
+    /// The environment of commands and servers, beneath their own.
     pub env: BTreeMap<String, String>,
+}
+
+impl Settings {
+    /// The whole environment of a program that has these variables of its own.
+    pub fn env_with(&self, own: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+        self.env.iter().chain(own).map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
 }
 
 /// The gateway is serving.
@@ -50,6 +57,8 @@ pub enum Request {
     Grep(search::Grep),
     /// Relays an MCP server.
     UseServer(Box<mcp::UseServer>),
+    /// Ends an MCP server.
+    ForgetServer(Box<mcp::ForgetServer>),
     /// Lets scripts call MCP tools, for which the gateway sends [`mcp::Callback`]s.
     OfferTools,
 }

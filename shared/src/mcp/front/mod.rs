@@ -20,7 +20,7 @@ pub use lifecycle::{Admitted, Arrival, Lifecycle, STAND_IN_METHOD};
 pub use outlet::Outlet;
 pub use parking::Parking;
 pub use session::Session;
-pub use shape::append_text;
+pub use shape::{append_text, for_era};
 pub use stdio::serve_stdio;
 
 use super::router::Router;

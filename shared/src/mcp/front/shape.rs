@@ -7,6 +7,7 @@ use crate::mcp::router::Kind;
 use crate::mcp::rpc::{RawObject, RpcError};
 use crate::mcp::{CallError, Outcome, method};
 
+/// What a client of the modern or the handshake era is told of `outcome`.
 pub fn for_era(modern: bool, method: &str, outcome: Outcome) -> Result<RawObject, RpcError> {
     let mut result = match outcome {
         Ok(result) => result,

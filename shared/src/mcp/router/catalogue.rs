@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use crate::mcp::rpc::{RawObject, RpcError};
 use crate::mcp::upstream::Connection;
 use crate::mcp::{Call, CallError, Client};
-use crate::names::ServerName;
 
 /// A list that goes past either limit is refused rather than cut short in silence.
 const MAX_PAGES: usize = 10_000;
@@ -78,15 +77,22 @@ impl Catalogue {
     pub fn list(&self, kind: Kind) -> &[Item] {
         &self.lists[kind as usize]
     }
+
+    /// Without the parts that tend to be about whoever asked: instructions, prompts and resources.
+    pub fn tools_alone(&self) -> Self {
+        let mut bare = Self { has_resources: self.has_resources, ..Self::default() };
+        bare.lists[Kind::Tools as usize] = self.lists[Kind::Tools as usize].clone();
+        bare
+    }
 }
 
-/// Keeps catalogues beyond the life of a process, so that listing starts nothing.
+/// Keeps one server's catalogues beyond the life of a process, so that listing starts nothing.
 pub trait CatalogueStore: Send + Sync {
     /// The last one that was saved for this kind of client.
-    fn load(&self, server: &ServerName, client: &Client) -> Option<Arc<Catalogue>>;
+    fn load(&self, client: &Client) -> Option<Arc<Catalogue>>;
 
     /// Saves one that the server has just given.
-    fn save(&self, server: &ServerName, client: &Client, catalogue: &Arc<Catalogue>);
+    fn save(&self, client: &Client, catalogue: &Arc<Catalogue>);
 }
 
 /// Asks for every page of a list.

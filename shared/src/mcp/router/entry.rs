@@ -7,11 +7,12 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Shared, join_all};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::catalogue::{Catalogue, CatalogueStore, Item, Kind, fetch};
 use crate::mcp::upstream::{Audiences, Connection, Server};
 use crate::mcp::{CallError, Client};
+use crate::names::ServerName;
 
 /// Kinds of client whose catalogues are held in memory.
 const MAX_SHELVES: usize = 16;
@@ -27,6 +28,8 @@ pub(super) struct Entry {
     pub server: Arc<Server>,
     /// It is never started in order to list.
     pub deferred: bool,
+    /// Its calls and inquiries.
+    pub in_flight: TaskTracker,
     store: Option<Arc<dyn CatalogueStore>>,
     audiences: Arc<Audiences>,
     shelves: Mutex<Vec<Arc<Shelf>>>,
@@ -67,7 +70,12 @@ impl Entry {
         store: Option<Arc<dyn CatalogueStore>>,
         audiences: Arc<Audiences>,
     ) -> Self {
-        Self { server: Arc::new(server), deferred, store, audiences, shelves: Mutex::default() }
+        let (in_flight, shelves) = Default::default();
+        Self { server: Arc::new(server), deferred, in_flight, store, audiences, shelves }
+    }
+
+    pub fn name(&self) -> &ServerName {
+        &self.server.definition().name
     }
 
     /// The catalogue as last seen. Asks nobody.
@@ -75,7 +83,7 @@ impl Entry {
         let shelf = self.shelf(client);
         let mut state = shelf.state.lock();
         if state.catalogue.is_none() {
-            state.catalogue = self.store.as_ref()?.load(&self.server.definition().name, client);
+            state.catalogue = self.store.as_ref()?.load(client);
         }
         state.catalogue.clone()
     }
@@ -173,7 +181,7 @@ impl Entry {
         kinds: Vec<Kind>,
         is_poll: bool,
     ) -> Inquiry {
-        let task = tokio::spawn(self.clone().inquire(shelf.clone(), client.clone(), kinds.clone()));
+        let task = self.in_flight.spawn(self.clone().inquire(shelf.clone(), client.clone(), kinds.clone()));
         state
             .inquiry
             .insert(Inquiry { began: Instant::now(), kinds, is_poll, done: task.map(drop).boxed().shared() })
@@ -201,7 +209,7 @@ impl Entry {
             (changed.unwrap_or_default(), fresh)
         };
         if let (Some(store), Some(catalogue)) = (&self.store, fresh) {
-            store.save(&self.server.definition().name, &client, &catalogue);
+            store.save(&client, &catalogue);
         }
         for feature in changed {
             self.audiences.announce(&format!("notifications/{feature}/list_changed")).await;

@@ -18,6 +18,7 @@ use crate::mcp::{Audience, Call, CallError, Outcome, headers, meta, method};
 impl Entry {
     /// Sends `call`, whose names are the server's own.
     pub async fn forward(self: &Arc<Self>, call: Call) -> Outcome {
+        let _in_flight = self.in_flight.token();
         // An HTTP server may have forgotten its session, and says so without running the call.
         let again =
             matches!(self.server.definition().transport, crate::mcp::Transport::Http { .. }).then(|| call.clone());
@@ -47,7 +48,11 @@ impl Entry {
     pub fn blame(&self, error: CallError) -> CallError {
         match error {
             CallError::Rpc(_) => error,
-            failure => CallError::Failed(format!("MCP server `{}`: {failure}", self.server.definition().name)),
+            failure => CallError::Failed(format!(
+                "MCP server `{}`: {}",
+                self.name(),
+                self.server.definition().conceal(failure)
+            )),
         }
     }
 

@@ -3,11 +3,12 @@
 mod catalogue;
 mod entry;
 mod forward;
+mod membership;
 mod naming;
 mod requests;
 mod view;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -16,13 +17,14 @@ use parking_lot::Mutex;
 pub use catalogue::{Catalogue, CatalogueStore, Item, Kind};
 use entry::Entry;
 pub use forward::no_completions;
+pub use membership::{Newcomer, Retired};
 pub use naming::legal as legal_name;
 pub use requests::list_result;
 use view::Sources;
 pub use view::{Names, Route};
 
 use super::rpc::RawObject;
-use super::upstream::{Audiences, Connector, Ending, Server, ServerState};
+use super::upstream::{Audiences, Ending, Server, ServerState};
 use super::{Call, CallError, Client, LogLevel, Logs, ServerDefinition, method};
 use crate::names::ServerName;
 
@@ -38,13 +40,11 @@ pub struct RouterOptions {
     pub discovery_timeout: Duration,
     /// Names that no server's tool may take.
     pub reserved_tools: &'static [&'static str],
-    /// Where catalogues outlive the router.
-    pub store: Option<Arc<dyn CatalogueStore>>,
 }
 
 impl Default for RouterOptions {
     fn default() -> Self {
-        Self { max_name_length: 40, discovery_timeout: Duration::from_secs(4), reserved_tools: &[], store: None }
+        Self { max_name_length: 40, discovery_timeout: Duration::from_secs(4), reserved_tools: &[] }
     }
 }
 
@@ -52,6 +52,7 @@ impl Default for RouterOptions {
 pub struct Router {
     options: RouterOptions,
     entries: Mutex<Vec<Arc<Entry>>>,
+    retired: Mutex<Vec<Weak<Server>>>,
     audiences: Arc<Audiences>,
     /// The table that the last tool call used.
     tool_names: Mutex<Option<Arc<Names>>>,
@@ -68,25 +69,8 @@ pub struct ServerStatus {
 impl Router {
     /// A router without servers.
     pub fn new(options: RouterOptions) -> Self {
-        Self { options, entries: Mutex::default(), audiences: Arc::default(), tool_names: Mutex::default() }
-    }
-
-    /// Adds a server, in place of any with its name. A `deferred` one is never started in order to list.
-    pub fn insert(
-        &self,
-        definition: Arc<ServerDefinition>,
-        connector: Box<dyn Connector>,
-        deferred: bool,
-    ) -> Arc<Server> {
-        let server = Server::new(definition.clone(), connector, self.audiences.clone());
-        let entry = Arc::new(Entry::new(server, deferred, self.options.store.clone(), self.audiences.clone()));
-        let mut entries = self.entries.lock();
-        match entries.iter_mut().find(|known| known.server.definition().name == definition.name) {
-            Some(known) => *known = entry.clone(),
-            None => entries.push(entry.clone()),
-        }
-        self.tool_names.lock().take();
-        entry.server.clone()
+        let (entries, retired, audiences, tool_names) = Default::default();
+        Self { options, entries, retired, audiences, tool_names }
     }
 
     /// The server `name`.
@@ -124,8 +108,8 @@ impl Router {
 
     /// The names of the tools that are known now. Asks nobody.
     pub fn tool_names(&self, client: &Client) -> Arc<Names> {
-        let sources = self.sources(client);
         let mut cached = self.tool_names.lock();
+        let sources = self.sources(client);
         cached.take_if(|names| !names.is_built_from(&sources));
         cached.get_or_insert_with(|| Arc::new(self.build_names(&sources, Kind::Tools))).clone()
     }
@@ -191,14 +175,16 @@ impl Router {
             (ServerState::Running, Some(failure), None) => ServerState::Failed(Ending::because(failure.to_string())),
             (state, ..) => state,
         };
+        let state = match state {
+            ServerState::Failed(ending) => {
+                let conceal = |text: String| entry.server.definition().conceal(text);
+                ServerState::Failed(Ending { cause: conceal(ending.cause), stderr: conceal(ending.stderr), ..ending })
+            }
+            other => other,
+        };
         let is_offered = |tool: &&Item| naming::is_offered(entry.server.definition(), &tool.key);
         let tools = catalogue.map(|catalogue| catalogue.list(Kind::Tools).iter().filter(is_offered).count());
         Some(ServerStatus { state, tools })
-    }
-
-    /// Stops every server. The next call starts its server again.
-    pub async fn stop(&self) {
-        join_all(self.entries().iter().map(|entry| entry.server.stop())).await;
     }
 
     fn entries(&self) -> Vec<Arc<Entry>> {
@@ -206,7 +192,7 @@ impl Router {
     }
 
     fn entry(&self, name: &ServerName) -> Option<Arc<Entry>> {
-        self.entries.lock().iter().find(|entry| entry.server.definition().name == *name).cloned()
+        self.entries.lock().iter().find(|entry| entry.name() == name).cloned()
     }
 
     fn sources(&self, client: &Client) -> Sources {

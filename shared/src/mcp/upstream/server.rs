@@ -126,7 +126,7 @@ impl Server {
         state.starting = None;
         state.failed_start = outcome.as_ref().err().cloned();
         if let Some(ending) = state.failed_start.as_ref().filter(|ending| !ending.intended) {
-            tracing::warn!("MCP server `{}`: {ending}", self.definition.name);
+            tracing::warn!("MCP server `{}`: {}", self.definition.name, self.definition.conceal(ending));
         }
         outcome
     }

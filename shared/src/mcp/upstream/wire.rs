@@ -26,6 +26,11 @@ pub trait Connector: Send + Sync {
         Ok(())
     }
 
+    /// Whether a gateway runs the server.
+    fn is_relayed(&self) -> bool {
+        false
+    }
+
     /// Whether connecting would wake a sandbox.
     fn would_wake(&self) -> bool {
         false

@@ -1,0 +1,66 @@
+//! Reads one `mcpServers` entry that was added to a workspace at run time.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crate::document::{Field, Invalid, Node};
+use crate::entry::{Dialect, EntryReader, Keys};
+use crate::variables::Expansion;
+use crate::{Location, ServerConfig, Surroundings, Variables, own_entry};
+
+/// An entry of the operator's, which means what it would in a file in `folder`.
+pub fn read_operators_entry(name: &str, json: &str, folder: &Path) -> Result<ServerConfig, Invalid> {
+    let surroundings = Surroundings { current_dir: folder.into(), ..Surroundings::of_this_process()? };
+    let node = Node::from_json(json)?;
+    let entry = node.named(name);
+    let server = read(name, &entry, &find_keys(&entry)?, Variables::new(&surroundings, folder))?;
+    if server.location == Location::Host && own_entry::starts_napbox(name, &entry) {
+        return Err(entry.invalid("would start napbox inside napbox without end; name another server"));
+    }
+    Ok(server)
+}
+
+/// An entry of an agent's. It runs in the sandbox, and reading it touches no variable, file or secret of the host.
+pub fn read_agents_entry(name: &str, json: &str) -> Result<ServerConfig, Invalid> {
+    let node = Node::from_json(json)?;
+    let entry = node.named(name);
+    let keys = find_keys(&entry)?;
+    let from_the_host =
+        [&keys.env_vars, &keys.env_headers, &keys.bearer_variable, &keys.client_id, &keys.client_secret];
+    if let Some(field) = from_the_host.into_iter().flatten().next() {
+        return Err(field.invalid("would use the host's credentials, which an agent cannot; leave it out"));
+    }
+    let nothing = Surroundings {
+        environment: BTreeMap::new(),
+        // Left for the sandbox, which has a home of its own.
+        home: Some("~".into()),
+        current_dir: PathBuf::new(),
+        project: PathBuf::new(),
+        fixed_location: None,
+    };
+    let variables = Variables { expansion: Expansion::Sealed, ..Variables::new(&nothing, Path::new("")) };
+    let server = read(name, &entry, &keys, variables)?;
+    if server.location == Location::Host {
+        return Err(entry.invalid(
+            "would be started or dialled on the host, and an agent can add servers in the sandbox only; give a \
+             `command` without a `location`, or a `url` with \"location\": \"sandbox\"",
+        ));
+    }
+    Ok(server)
+}
+
+fn find_keys<'a>(entry: &Field<'a>) -> Result<Keys<'a>, Invalid> {
+    let keys = Keys::find(entry, Dialect::Common)?;
+    // The configuration's files are guarded against the sandbox from the start, and a later one would not be.
+    if let Some(field) = &keys.env_file {
+        return Err(field.invalid("works in configuration files only; give the variables in `env`"));
+    }
+    match keys.unknown.iter().find_map(|(field, meant)| Some((field, (*meant)?))) {
+        Some((field, meant)) => Err(field.invalid(format!("is not a known key; did you mean `{meant}`?"))),
+        None => Ok(keys),
+    }
+}
+
+fn read(name: &str, entry: &Field, keys: &Keys, variables: Variables) -> Result<ServerConfig, Invalid> {
+    EntryReader::new(Dialect::Common, variables).server(name, entry, keys)
+}
