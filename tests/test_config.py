@@ -168,7 +168,7 @@ def test_a_mistake_in_a_flag_names_the_flag(cli, machine, flags, expected):
         (["--backend", "docker"], {}, "", "docker"),
         ([], {"NAPBOX_IMAGE": "python"}, "", "NAPBOX_IMAGE"),
         ([], {}, 'sandbox.memory = "2GiB"', "sandbox.memory"),
-        ([], {}, 'workspace.idle_timeout = "15m"', "workspace.idle_timeout"),
+        ([], {}, "pool.size = 2", "pool.size"),
         ([], {}, '[sandbox.e2b]\napi_key = "k"', "sandbox.e2b"),
         ([], {}, 'toolsets = ["core", "workbench"]', "workbench"),
     ],

@@ -4,6 +4,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use napbox_shared::mcp::rpc::RawObject;
+use napbox_shared::mcp::{Audience, method};
+use serde_json::json;
+use tokio::sync::mpsc;
+
 const INTERVAL: Duration = Duration::from_secs(1);
 
 /// Where progress goes. The default goes nowhere.
@@ -27,5 +32,25 @@ impl Progress {
             seconds += 1;
             report(format!("{activity} ({seconds} s)"));
         }
+    }
+}
+
+/// Runs `work`, and passes what it reports on to `audience`.
+pub async fn with_progress<F: Future>(audience: Option<&dyn Audience>, work: impl FnOnce(Progress) -> F) -> F::Output {
+    let (reports, mut reported) = mpsc::channel(1);
+    let mut working = pin!(work(Progress::new(move |message| drop(reports.try_send(message)))));
+    let relaying = async {
+        let mut count = 0;
+        while let Some(message) = reported.recv().await {
+            count += 1;
+            if let Some(audience) = audience {
+                audience.notify(method::PROGRESS, RawObject::of(&json!({ "progress": count, "message": message }))).await;
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        output = &mut working => output,
+        () = relaying => working.await,
     }
 }

@@ -67,6 +67,7 @@ impl Kept {
     /// Starts a command that a [`Keeper`] made.
     pub fn spawn(command: &mut Command) -> io::Result<(Self, Streams)> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        crate::open_files::restore_for(command);
         let mut child = command.spawn()?;
         let streams = Streams {
             stdin: child.stdin.take().expect("it is piped"),

@@ -9,7 +9,7 @@ use napbox_shared::protocol::exec::{CommandState, Report, Shell};
 use serde::Serialize;
 
 use crate::backend::{self, Backend, Enforcement, Spec};
-use crate::sandbox::{Launch, Launching, Sandbox};
+use crate::sandbox::{Launch, Sandbox, Start};
 use crate::store::{create_private_dir, remove_tree};
 use crate::{Config, Provisioner};
 
@@ -44,7 +44,7 @@ struct Finding {
 /// Succeeds if the workspace's own backend works.
 pub async fn run(config: Config, arguments: Arguments) -> Result<ExitCode> {
     let id = config.workspace.id.clone();
-    let workspace = Provisioner::new(config).workspace(id);
+    let workspace = Provisioner::for_one_client(config).workspace(id);
     let placement = workspace.placement();
     let mut findings = Findings {
         selected: placement.as_ref().ok().map(|placement| placement.backend.kind().name()),
@@ -72,21 +72,21 @@ async fn try_out(backend: &'static dyn Backend, spec: &Spec) -> Result<()> {
     create_private_dir(&spec.home)?;
     let sandbox = Sandbox::default();
     let outcome = run_a_command(&sandbox, backend, &spec).await;
-    sandbox.sleep().await;
+    sandbox.sleep(false).await;
     remove_tree(&spec.private_dir).with_context(|| format!("cannot remove {}", spec.private_dir.display()))?;
     outcome
 }
 
 async fn run_a_command(sandbox: &Sandbox, backend: &'static dyn Backend, spec: &Spec) -> Result<()> {
-    let launch = || -> Launching {
+    let wait = spec.options.timeout.min(LONGEST_WAIT);
+    let start = || {
         let spec = spec.clone();
-        Box::pin(async move {
+        Ok(Start::new(wait, async move {
             let started = backend.start(&spec).await?;
             Ok(Launch { started, on_ready: Box::pin(async { Ok(()) }), held: Box::new(()) })
-        })
+        }))
     };
-    let wait = spec.options.timeout.min(LONGEST_WAIT);
-    let awake = sandbox.wake("doctor", wait, launch).await?;
+    let awake = sandbox.wake("doctor", start).await?;
     let command = "echo > \"$TMPDIR/doctor\"".into();
     let shell = Shell {
         command,

@@ -22,7 +22,8 @@ const STOP_GRACE: Duration = Duration::from_secs(5);
 
 pub async fn run(config: Config, command: Vec<OsString>) -> Result<ExitCode> {
     let id = config.workspace.id.clone();
-    let workspace = Provisioner::new(config).workspace(id);
+    let workspace = Provisioner::for_one_client(config).workspace(id);
+    let _operation = workspace.operation().await?;
     let outcome = run_in(&workspace, command).await;
     workspace.close().await;
     outcome.map(ExitCode::from)

@@ -51,7 +51,7 @@ pub enum Command {
 
 pub async fn run(command: Command, config: Config) -> Result<ExitCode> {
     let id = config.workspace.id.clone();
-    let workspace = Provisioner::new(config).workspace(id);
+    let workspace = Provisioner::for_one_client(config).workspace(id);
     let outcome = match command {
         Command::List { json } => list(&workspace, json),
         Command::Add { name, entry } => add(&workspace, &name, *entry).await,

@@ -13,6 +13,7 @@ mod serve;
 mod serve_http;
 mod skills;
 mod terminal;
+mod workspace;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -64,6 +65,9 @@ enum Command {
     /// List, add and remove MCP servers, discover their tools and log in to them
     #[command(subcommand)]
     Mcp(mcp::Command),
+    /// List, inspect, reset and destroy workspaces
+    #[command(subcommand)]
+    Workspace(workspace::Command),
     /// Write out the static gateway that runs inside a sandbox
     Gateway(gateway::Arguments),
 }
@@ -95,6 +99,7 @@ fn run(command: Command, config: Config) -> Result<ExitCode> {
             Command::Mcp(command) => mcp::run(command, config).await,
             Command::Exec { command } => exec::run(config, command).await,
             Command::Skills(command) => skills::run(command, config).await,
+            Command::Workspace(command) => workspace::run(command, config).await,
             Command::Gateway(arguments) => gateway::run(arguments),
         }
     });

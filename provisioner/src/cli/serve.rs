@@ -22,7 +22,9 @@ pub async fn run(config: Config, arguments: serve_http::Arguments) -> Result<Exi
         }
     }
     let (id, prewarm) = (config.workspace.id.clone(), config.workspace.prewarm);
-    let workspace = Provisioner::new(config).workspace(id);
+    let provisioner = if server.is_some() { Provisioner::new(config) } else { Provisioner::for_one_client(config) };
+    let workspace = provisioner.workspace(id);
+    tokio::spawn(provisioner.clone().prune_regularly());
     if prewarm {
         workspace.prewarm();
     }
@@ -30,7 +32,7 @@ pub async fn run(config: Config, arguments: serve_http::Arguments) -> Result<Exi
         Some(server) => serve_http::run(server, &workspace).await,
         None => front::serve_stdio(workspace.mcp_handler()).await.map_err(Into::into),
     };
-    workspace.close().await;
+    provisioner.shutdown().await;
     served?;
     Ok(ExitCode::SUCCESS)
 }

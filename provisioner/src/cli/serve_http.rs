@@ -64,7 +64,7 @@ pub async fn run(server: Server, workspace: &Workspace) -> Result<()> {
         () = stop => {}
     }
     if !serving.is_terminated() {
-        workspace.close().await;
+        workspace.provisioner().shutdown().await;
         timeout(LAST_WRITES, serving).await.ok();
     }
     Ok(())

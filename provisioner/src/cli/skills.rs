@@ -45,7 +45,7 @@ struct Report {
 
 pub async fn run(command: Command, config: Config) -> Result<ExitCode> {
     let id = config.workspace.id.clone();
-    let provisioner = Provisioner::new(config);
+    let provisioner = Provisioner::for_one_client(config);
     provisioner.skill_sources().stop_logging();
     let workspace = provisioner.workspace(id);
     match command {

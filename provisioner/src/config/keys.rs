@@ -32,6 +32,8 @@ pub const KEYS: &[Key] = &[
     key("mcp"),
     flag("workspace.id", "workspace"),
     flag("workspace.start", "prewarm"),
+    key("workspace.idle_timeout"),
+    key("workspace.delete_after"),
     key("workspace.job_after"),
     key("workspace.discovery_timeout"),
     key("workspace.max_tool_name_length"),
@@ -47,10 +49,15 @@ pub const KEYS: &[Key] = &[
     list_flag("sandbox.read_only", "read-only"),
     key("sandbox.env"),
     flag("sandbox.network", "network"),
+    key("sandbox.setup"),
+    key("sandbox.extra_pip"),
+    key("sandbox.setup_network"),
     key("sandbox.timeout"),
     key("sandbox.gateway"),
     key("sandbox.local.confine"),
     key("sandbox.local.ptys"),
+    key("pool.max_awake"),
+    key("pool.max_queued"),
     key("http.allowed_hosts"),
     key("http.allowed_origins"),
     key("http.max_connections"),
@@ -62,13 +69,9 @@ pub const KEYS: &[Key] = &[
 /// Names that are reserved for what this version cannot do. They are refused, since to ignore a limit or an image
 /// would leave the operator with another sandbox than the one they asked for.
 pub const UNAVAILABLE_KEYS: &[Key] = &[
-    key("workspace.idle_timeout"),
-    key("workspace.delete_after"),
+
     flag("sandbox.image", "image"),
     list_flag("sandbox.allow_hosts", "allow-host"),
-    key("sandbox.setup"),
-    key("sandbox.extra_pip"),
-    key("sandbox.setup_network"),
     key("sandbox.memory"),
     key("sandbox.cpus"),
     key("sandbox.pids"),
@@ -80,7 +83,7 @@ pub const UNAVAILABLE_KEYS: &[Key] = &[
     key("sandbox.e2b"),
     key("sandbox.daytona"),
     key("sandbox.opensandbox"),
-    key("pool"),
+    key("pool.size"),
     key("workbench"),
 ];
 pub const UNAVAILABLE_BACKENDS: &[&str] = &["docker", "kubernetes", "e2b", "daytona", "opensandbox"];

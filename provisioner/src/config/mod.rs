@@ -4,6 +4,7 @@ mod approval;
 mod defaults;
 mod http;
 mod keys;
+mod lifecycle;
 mod load;
 mod resolve;
 mod servers;
@@ -18,6 +19,7 @@ use napbox_mcp_config::ServerEntry;
 use napbox_shared::names::WorkspaceId;
 
 pub use http::HttpConfig;
+pub use lifecycle::{PoolConfig, SetupConfig, SetupNetwork};
 pub use sources::Flags;
 
 /// Everything that the operator can set.
@@ -28,6 +30,8 @@ pub struct Config {
     pub(crate) workspace: WorkspaceConfig,
     pub(crate) skills: SkillsConfig,
     pub(crate) sandbox: SandboxConfig,
+    pub(crate) setup: SetupConfig,
+    pub(crate) pool: PoolConfig,
     pub(crate) http: HttpConfig,
     pub(crate) servers: Vec<ServerEntry>,
     /// The flags with which a command in the user's own shell finds the same servers and the same state.
@@ -49,6 +53,9 @@ pub enum Toolset {
 pub struct WorkspaceConfig {
     pub id: WorkspaceId,
     pub prewarm: bool,
+    /// `None` is never, here and in `delete_after`.
+    pub idle_timeout: Option<Duration>,
+    pub delete_after: Option<Duration>,
     /// When a command without a timeout becomes a job.
     pub job_after: Duration,
     /// How long a list request waits for MCP servers.

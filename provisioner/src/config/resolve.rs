@@ -8,6 +8,7 @@ use napbox_shared::mcp::router::RouterOptions;
 use napbox_shared::names::WorkspaceId;
 
 use super::keys::{UNAVAILABLE_BACKENDS, UNAVAILABLE_TOOLSETS};
+use super::lifecycle::{self, duration_or_never};
 use super::setting::Setting;
 use super::sources::Sources;
 use super::{
@@ -16,6 +17,7 @@ use super::{
 };
 
 const DEFAULT_SANDBOX_TIMEOUT: Duration = Duration::from_secs(300);
+const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// Within the minute after which many clients give up on a call.
 const DEFAULT_JOB_AFTER: Duration = Duration::from_secs(50);
 const DEFAULT_MAX_UPLOAD_SIZE: u64 = 1 << 30;
@@ -37,6 +39,8 @@ pub fn resolve(sources: &Sources, default_id: WorkspaceId) -> Result<Config> {
         toolsets: toolsets(sources)?,
         workspace: workspace(sources, default_id)?,
         skills: skills(sources)?,
+        setup: lifecycle::setup(sources, sandbox.network)?,
+        pool: lifecycle::pool(sources)?,
         sandbox,
         http: http::read(sources)?,
         servers: servers.entries,
@@ -71,6 +75,8 @@ fn workspace(sources: &Sources, default_id: WorkspaceId) -> Result<WorkspaceConf
     Ok(WorkspaceConfig {
         id: sources.read("workspace.id", id)?.unwrap_or(default_id),
         prewarm: sources.read("workspace.start", |setting| setting.choice(&starts, &[]))?.unwrap_or(false),
+        idle_timeout: sources.read("workspace.idle_timeout", duration_or_never)?.unwrap_or(Some(DEFAULT_IDLE_TIMEOUT)),
+        delete_after: sources.read("workspace.delete_after", duration_or_never)?.flatten(),
         job_after: sources.read("workspace.job_after", Setting::duration)?.unwrap_or(DEFAULT_JOB_AFTER),
         discovery_timeout: sources
             .read("workspace.discovery_timeout", Setting::duration)?

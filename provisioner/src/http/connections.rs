@@ -14,7 +14,6 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep, timeout};
@@ -139,12 +138,7 @@ impl Connections {
 
 /// Raises the limit on open files as far as `wanted` connections need, and leaves half of it for everything else.
 fn within_open_files(wanted: usize) -> usize {
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let needed = (wanted + MAX_WAITING) as u64 * 2;
-    if current.is_some_and(|current| current < needed) {
-        let current = Some(needed.min(maximum.unwrap_or(needed)));
-        setrlimit(Resource::Nofile, Rlimit { current, maximum }).ok();
-    }
-    let allowed = getrlimit(Resource::Nofile).current.unwrap_or(needed).min(needed);
+    let allowed = crate::open_files::reserve(needed).min(needed);
     (allowed as usize / 2).saturating_sub(MAX_WAITING).max(1)
 }

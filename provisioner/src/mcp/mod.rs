@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use napbox_shared::mcp::front::{self, Handler, Parking, Welcome};
-use napbox_shared::mcp::router::{Kind, Router};
+use napbox_shared::mcp::router::{Kind, Router, legal_name};
 use napbox_shared::mcp::rpc::RpcError;
 use napbox_shared::mcp::upstream::Subscription;
 use napbox_shared::mcp::{Call, CallError, Client, Outcome, method};
@@ -21,6 +21,7 @@ use serde_json::json;
 pub use server_tools::NAMES as SERVER_TOOLS;
 
 use crate::Workspace;
+use crate::workspace::operation::Purpose;
 
 struct WorkspaceHandler(Workspace);
 
@@ -45,11 +46,32 @@ impl Handler for WorkspaceHandler {
         self.0.refresh_servers();
         let mut capabilities = front::relayed_capabilities();
         capabilities["extensions"] = json!({ "io.modelcontextprotocol/skills": { "directoryRead": true } });
-        Welcome { name: "napbox", instructions: self.0.instructions_for(client).await, capabilities }
+        let instructions = self.0.interruptible(Purpose::Work, self.0.instructions_for(client)).await;
+        Welcome { name: "napbox", instructions: instructions.unwrap_or_else(|error| error.to_string()), capabilities }
     }
 
     async fn answer(&self, call: Call) -> Outcome {
         self.0.refresh_servers();
+        let tool = call.params.get::<String>("name").filter(|_| call.method == method::CALL_TOOL);
+        match tool.map(|tool| legal_name(&tool)).as_deref() {
+            // It would wait for itself.
+            Some("workspace_reset") => self.dispatch(call).await,
+            Some("workspace_status") => self.guarded(Purpose::Status, self.dispatch(call)).await,
+            _ => self.guarded(Purpose::Work, self.dispatch(call)).await,
+        }
+    }
+
+    async fn subscribe(&self, client: &Client, uri: &str) -> Result<Subscription, CallError> {
+        self.guarded(Purpose::Work, self.subscribe_at_server(client, uri)).await
+    }
+}
+
+impl WorkspaceHandler {
+    async fn guarded<T>(&self, purpose: Purpose, work: impl Future<Output = Result<T, CallError>>) -> Result<T, CallError> {
+        self.0.interruptible(purpose, Box::pin(work)).await.map_err(|error| CallError::Failed(error.to_string()))?
+    }
+
+    async fn dispatch(&self, call: Call) -> Outcome {
         self.0.servers().note_client(&call.client);
         match call.method.as_str() {
             method::CALL_TOOL => tools::call(&self.0, call).await,
@@ -58,7 +80,7 @@ impl Handler for WorkspaceHandler {
         }
     }
 
-    async fn subscribe(&self, client: &Client, uri: &str) -> Result<Subscription, CallError> {
+    async fn subscribe_at_server(&self, client: &Client, uri: &str) -> Result<Subscription, CallError> {
         if skills::is_served_here(&self.0, uri).await {
             return Err(RpcError::invalid_params(format!(
                 "{uri} sends no updates; each read gives its present content"

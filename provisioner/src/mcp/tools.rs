@@ -1,18 +1,15 @@
 //! `tools/list` and `tools/call`.
 
-use std::pin::pin;
-
 use napbox_mcp_config::ServerEntry;
 use napbox_shared::mcp::front::append_text;
 use napbox_shared::mcp::router::{Kind, Route, legal_name, list_result};
 use napbox_shared::mcp::rpc::{RawObject, RpcError};
-use napbox_shared::mcp::{Call, CallError, Client, Outcome, method};
+use napbox_shared::mcp::{Call, CallError, Client, Outcome};
 use serde_json::{Map, Value, json};
-use tokio::sync::mpsc;
 
 use super::{server_tools, spill};
 use crate::Workspace;
-use crate::progress::Progress;
+use crate::progress::with_progress;
 use crate::tools::{self, Arguments, Tool};
 
 pub async fn list(workspace: &Workspace, call: &Call) -> Outcome {
@@ -67,26 +64,8 @@ pub fn arguments_of(tool: &'static str, call: &Call) -> Result<Arguments, CallEr
 async fn call_built_in(workspace: &Workspace, tool: &dyn Tool, call: Call) -> Outcome {
     let arguments = arguments_of(tool.name(), &call)?;
     drop(call.params);
-    let (reports, mut reported) = mpsc::channel(1);
-    let progress = Progress::new(move |message| drop(reports.try_send(message)));
-    let relaying = async {
-        let mut count = 0;
-        while let Some(message) = reported.recv().await {
-            count += 1;
-            if let Some(audience) = &call.audience {
-                audience
-                    .notify(method::PROGRESS, RawObject::of(&json!({ "progress": count, "message": message })))
-                    .await;
-            }
-        }
-    };
-    let mut working = pin!(workspace.call_built_in(tool, arguments, &progress));
-    let output = tokio::select! {
-        biased;
-        output = &mut working => output,
-        () = relaying => working.await,
-    };
-    Ok(RawObject::of(&output))
+    let working = |progress| async move { workspace.call_built_in(tool, arguments, &progress).await };
+    Ok(RawObject::of(&with_progress(call.audience.as_deref(), working).await))
 }
 
 /// The server's tool with this name. One that would be a disabled server's gets the reason.

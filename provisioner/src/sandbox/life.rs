@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use napbox_shared::link::{self, ByteStream, End, Link, LinkError};
 use napbox_shared::protocol::{Ready, Reply, Settings};
@@ -11,8 +12,37 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{Awake, Launching, Life, Outcome, Phase, State};
+use super::{Awake, Life, Loss, Outcome, Phase, State};
 use crate::backend::{Instance, Started};
+
+pub const CLOSED_MEANWHILE: &str = "the workspace was closed meanwhile";
+const CANNOT_START: &str = "cannot start the sandbox: ";
+/// How long a stop lets a launch go on. One that is dropped ends in the background, where nobody can wait for it.
+const LAUNCH_GRACE: Duration = Duration::from_secs(1);
+
+type Launching = BoxFuture<'static, Result<Launch>>;
+
+/// How to make the sandbox, when the lifecycle finds that one is needed.
+pub struct Start {
+    preparation: Box<dyn FnOnce(CancellationToken) -> BoxFuture<'static, Result<Launching>> + Send>,
+    /// For the launch, and for the stop.
+    timeout: Duration,
+}
+
+impl Start {
+    pub fn new(timeout: Duration, launching: impl Future<Output = Result<Launch>> + Send + 'static) -> Self {
+        Self::after(timeout, |_| async { Ok(launching) })
+    }
+
+    /// The launch is what `prepare` gives. That has no time limit and is never dropped: it must heed its token.
+    pub fn after<P, L>(timeout: Duration, prepare: impl FnOnce(CancellationToken) -> P + Send + 'static) -> Self
+    where
+        P: Future<Output = Result<L>> + Send + 'static,
+        L: Future<Output = Result<Launch>> + Send + 'static,
+    {
+        Self { preparation: Box::new(|stop| prepare(stop).map(|prepared| prepared.map(L::boxed)).boxed()), timeout }
+    }
+}
 
 /// A sandbox that a backend has started, with its owner's part in its life.
 pub struct Launch {
@@ -51,26 +81,26 @@ impl Drop for Ending {
     }
 }
 
-pub(super) fn spawn(state: Arc<Mutex<State>>, launching: Launching, timeout: Duration) -> Life {
+pub(super) fn spawn(state: Arc<Mutex<State>>, plan: Start) -> Life {
     let (outcome, watching) = watch::channel(None);
     let life = Life { stop: CancellationToken::new(), outcome: watching };
     let stop = life.stop.clone();
     tokio::spawn(async move {
-        run(Ending { state, outcome, failure: None }, launching, timeout, stop).await;
+        run(Ending { state, outcome, failure: None }, plan, stop).await;
     });
     life
 }
 
-async fn run(mut ending: Ending, launching: Launching, timeout: Duration, stop: CancellationToken) {
+async fn run(mut ending: Ending, Start { preparation, timeout }: Start, stop: CancellationToken) {
     let mut running = None;
-    let starting = tokio::time::timeout(timeout, start(launching, &mut running));
-    let started = match stop.run_until_cancelled(starting).await {
-        Some(Ok(started)) => started,
-        Some(Err(_)) => Err(StartFailure::Other(anyhow!(
-            "it was not ready within {}; run `napbox doctor`, or raise `timeout` under [sandbox]",
-            humantime::format_duration(timeout)
-        ))),
-        None => Err(StartFailure::Other(anyhow!("the workspace was closed meanwhile"))),
+    let started = match preparation(stop.clone()).await {
+        Ok(launching) => tokio::time::timeout(timeout, start(launching, &mut running, &stop)).await.unwrap_or_else(|_| {
+            Err(StartFailure::Other(anyhow!(
+                "it was not ready within {}; run `napbox doctor`, or raise `timeout` under [sandbox]",
+                humantime::format_duration(timeout)
+            )))
+        }),
+        Err(error) => Err(StartFailure::Other(error)),
     };
     if let (Ok(awake), Some(running)) = (&started, &mut running) {
         serve(&ending, awake, running.instance.as_mut(), &stop).await;
@@ -80,24 +110,32 @@ async fn run(mut ending: Ending, launching: Launching, timeout: Duration, stop: 
         None => String::new(),
     };
     let cause = match started {
-        Ok(_) if ending.state.lock().has_unreported_loss => {
+        Ok(_) if ending.state.lock().unreported_loss == Some(Loss::Died) => {
             return tracing::warn!("the sandbox was lost: {last_words}");
         }
         Ok(_) => return,
         Err(StartFailure::Silent) => last_words,
         Err(StartFailure::Other(error)) => format!("{error:#}"),
     };
-    let failure = format!("cannot start the sandbox: {cause}");
-    tracing::warn!("{failure}");
+    // A setup's own sandbox has said this already.
+    let failure = format!("{CANNOT_START}{}", cause.trim_start_matches(CANNOT_START));
+    if !stop.is_cancelled() {
+        tracing::warn!("{failure}");
+    }
     ending.failure = Some(failure);
 }
 
-async fn start(launching: Launching, running: &mut Option<Running>) -> Result<Arc<Awake>, StartFailure> {
-    let Launch { started, on_ready, held } = launching.await.map_err(StartFailure::Other)?;
+async fn start(launching: Launching, running: &mut Option<Running>, stop: &CancellationToken) -> Result<Arc<Awake>, StartFailure> {
+    let closed = || StartFailure::Other(anyhow!(CLOSED_MEANWHILE));
+    let Launch { started, on_ready, held } = tokio::select! {
+        launch = launching => launch.map_err(StartFailure::Other)?,
+        () = stop.cancelled().then(|()| tokio::time::sleep(LAUNCH_GRACE)) => return Err(closed()),
+    };
     let Started { sandbox_id, mut stream, settings, instance, .. } = started;
     let running = running.insert(Running { instance, _held: held });
     tokio::select! {
         biased;
+        () = stop.cancelled() => return Err(closed()),
         greeted = greet(&mut stream, &settings) => greeted?,
         () = running.instance.ended() => return Err(StartFailure::Silent),
     }

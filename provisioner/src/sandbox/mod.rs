@@ -7,16 +7,16 @@ mod awake;
 mod life;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use futures::future::BoxFuture;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use awake::Awake;
-pub use life::Launch;
+pub use life::{CLOSED_MEANWHILE, Launch, Start};
+
+use crate::WorkspaceState;
 
 /// Dropping it stops the sandbox in the background.
 #[derive(Default)]
@@ -27,8 +27,16 @@ struct State {
     phase: Phase,
     wakes: u64,
     last_wake_reason: Option<String>,
-    /// A sandbox ended unasked, and the model has not been told.
-    has_unreported_loss: bool,
+    /// What the model has not been told.
+    unreported_loss: Option<Loss>,
+}
+
+/// Why a sandbox's processes are gone.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Loss {
+    /// It ended unasked.
+    Died,
+    Slept,
 }
 
 #[derive(Default)]
@@ -54,21 +62,18 @@ struct Life {
 
 /// A sandbox as `workspace_status` shows it.
 pub struct Snapshot {
-    pub state: &'static str,
+    pub state: WorkspaceState,
     pub sandbox_id: Option<String>,
     pub wakes: u64,
     pub last_wake_reason: Option<String>,
 }
 
-/// Makes the sandbox, when the lifecycle finds that one is needed.
-pub type Launching = BoxFuture<'static, Result<Launch>>;
-
 impl Sandbox {
-    /// The only way up. `launch` is called only if this call is the one that starts the sandbox.
-    pub async fn wake(&self, reason: &str, timeout: Duration, launch: impl Fn() -> Launching) -> Result<Arc<Awake>> {
+    /// The only way up. `start` is called only if this call is the one that starts the sandbox.
+    pub async fn wake(&self, reason: &str, start: impl Fn() -> Result<Start>) -> Result<Arc<Awake>> {
         loop {
             let (life, is_stopping) = {
-                let state = self.begin(reason, timeout, &launch);
+                let state = self.begin(reason, &start)?;
                 match &state.phase {
                     Phase::Awake(_, awake) => return Ok(awake.clone()),
                     Phase::Waking(life) => (life.clone(), false),
@@ -84,8 +89,10 @@ impl Sandbox {
     }
 
     /// Begins a wake if the sandbox sleeps, and does not wait for it.
-    pub fn wake_in_background(&self, reason: &str, timeout: Duration, launch: impl Fn() -> Launching) {
-        drop(self.begin(reason, timeout, &launch));
+    pub fn wake_in_background(&self, reason: &str, start: impl Fn() -> Result<Start>) {
+        if let Err(error) = self.begin(reason, &start) {
+            tracing::warn!("{error:#}");
+        }
     }
 
     /// The running sandbox, if there is one. This never wakes it.
@@ -96,38 +103,57 @@ impl Sandbox {
         }
     }
 
-    /// Stops the sandbox, or its start, and returns when its processes are gone.
-    pub async fn sleep(&self) {
-        let life = self.state().stop();
-        if let Some(life) = life {
-            life.ended().await;
+    /// Whether it has no processes, not even ones that are ending.
+    pub fn is_asleep(&self) -> bool {
+        matches!(self.state().phase, Phase::Asleep)
+    }
+
+    /// Stops the sandbox, or its start, at once. The future is ready when its processes are gone.
+    pub fn sleep(&self, is_a_loss: bool) -> impl Future<Output = ()> + use<> {
+        let mut state = self.state();
+        if is_a_loss && matches!(state.phase, Phase::Awake(..)) {
+            state.unreported_loss.get_or_insert(Loss::Slept);
+        }
+        let life = state.stop();
+        async {
+            if let Some(life) = life {
+                life.ended().await;
+            }
         }
     }
 
-    /// Whether a sandbox ended unasked since this was last called.
-    pub fn take_loss(&self) -> bool {
-        std::mem::take(&mut self.state().has_unreported_loss)
+    /// Why a sandbox's processes ended since this was last called, if they did.
+    pub fn take_loss(&self) -> Option<Loss> {
+        self.state().unreported_loss.take()
+    }
+
+    /// Makes a sleeping sandbox like one that never woke.
+    pub fn forget_history(&self) {
+        let mut state = self.state();
+        if matches!(state.phase, Phase::Asleep) {
+            *state = State::default();
+        }
     }
 
     pub fn snapshot(&self) -> Snapshot {
         let state = self.state();
         let (name, sandbox_id) = match &state.phase {
-            Phase::Asleep | Phase::Stopping(_) => ("asleep", None),
-            Phase::Waking(_) => ("waking", None),
-            Phase::Awake(_, awake) => ("awake", Some(awake.sandbox_id().to_owned())),
+            Phase::Asleep | Phase::Stopping(_) => (WorkspaceState::Asleep, None),
+            Phase::Waking(_) => (WorkspaceState::Waking, None),
+            Phase::Awake(_, awake) => (WorkspaceState::Awake, Some(awake.sandbox_id().to_owned())),
         };
         let last_wake_reason = state.last_wake_reason.clone();
         Snapshot { state: name, sandbox_id, wakes: state.wakes, last_wake_reason }
     }
 
-    fn begin(&self, reason: &str, timeout: Duration, launch: &impl Fn() -> Launching) -> MutexGuard<'_, State> {
+    fn begin(&self, reason: &str, start: &impl Fn() -> Result<Start>) -> Result<MutexGuard<'_, State>> {
         let mut state = self.state();
         if matches!(state.phase, Phase::Asleep) {
+            state.phase = Phase::Waking(life::spawn(self.0.clone(), start()?));
             state.wakes += 1;
             state.last_wake_reason = Some(reason.to_owned());
-            state.phase = Phase::Waking(life::spawn(self.0.clone(), launch(), timeout));
         }
-        state
+        Ok(state)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -147,7 +173,7 @@ impl Drop for Sandbox {
 impl State {
     fn notice_loss(&mut self) {
         if matches!(&self.phase, Phase::Awake(_, awake) if awake.is_gone()) {
-            self.has_unreported_loss = true;
+            self.unreported_loss = Some(Loss::Died);
             self.stop();
         }
     }

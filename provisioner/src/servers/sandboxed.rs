@@ -10,7 +10,7 @@ use napbox_shared::protocol::mcp::UseServer;
 use serde_json::Value;
 
 use crate::Workspace;
-use crate::progress::Progress;
+use crate::progress::with_progress;
 use crate::workspace::WeakWorkspace;
 
 pub struct Sandboxed {
@@ -60,7 +60,10 @@ impl Connector for Sandboxed {
         let subject = call.params.get::<String>("name").unwrap_or_else(|| call.method.clone());
         let reason = format!("{subject} of {}", self.definition.name);
         let workspace = self.workspace.upgrade().map_err(to_ending)?;
-        workspace.wake_for(&reason, &mentions, &Progress::default()).await.map(drop).map_err(to_ending)
+        // Progress must rise, so napbox's own would shift the server's. Only a long wait is worth that.
+        let audience = call.audience.as_deref().filter(|_| workspace.cause_of_slow_wake().is_some());
+        let waking = |progress| async move { workspace.wake_for(&reason, &mentions, &progress).await };
+        with_progress(audience, waking).await.map(drop).map_err(to_ending)
     }
 
     fn is_relayed(&self) -> bool {

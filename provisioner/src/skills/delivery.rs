@@ -30,8 +30,17 @@ pub struct Due {
 }
 
 impl Due {
+    pub fn has_opened(&self) -> bool {
+        !self.opened.is_empty()
+    }
+
+    /// The copies may have changed behind this process's back.
+    pub fn compare_again(&mut self) {
+        self.compared_with = None;
+    }
+
     /// For a workspace without added or removed skills.
-    pub fn is_nothing(&self, sources: &Sources) -> bool {
+ pub fn is_nothing(&self, sources: &Sources) -> bool {
         self.opened.is_empty() && self.compared_with == Some((sources.generation(), None))
     }
 }

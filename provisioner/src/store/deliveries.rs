@@ -67,6 +67,11 @@ impl Store {
         })
     }
 
+    pub fn forget_deliveries(&self, workspace: &WorkspaceId) -> Result<()> {
+        let statement = "DELETE FROM skill_deliveries WHERE workspace = ?1";
+        self.write(|transaction| transaction.execute(statement, [workspace.as_str()]).map(drop))
+    }
+
     pub fn forget_delivery(&self, workspace: &WorkspaceId, folder: &str) -> Result<()> {
         self.write(|transaction| {
             let statement = "DELETE FROM skill_deliveries WHERE workspace = ?1 AND folder = ?2";

@@ -1,8 +1,16 @@
--- A workspace has a row from its first wake.
+-- Destroying a workspace deletes its row here, and its rows in every table that has a column `workspace`.
 CREATE TABLE workspaces (
     id TEXT PRIMARY KEY,
-    backend TEXT NOT NULL,
-    has_run_agent_code INTEGER NOT NULL DEFAULT 0
+    -- Since 1970.
+    created_ms INTEGER NOT NULL,
+    last_used_ms INTEGER NOT NULL,
+    -- From its first wake.
+    backend TEXT,
+    has_run_agent_code INTEGER NOT NULL DEFAULT 0,
+    -- The digest of the `setup` and `extra_pip` that last ran to their end.
+    setup TEXT,
+    -- What has begun and is not finished.
+    erasure TEXT CHECK (erasure IN ('reset', 'destroy'))
 ) STRICT, WITHOUT ROWID;
 
 -- Fingerprints of what napbox put in `<workdir>/skills/<folder>`, and of what it is about to.

@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 
 pub use deliveries::Delivery;
+pub use workspaces::{Erasure, WorkspaceRecord};
 
 pub use remove_tree::{empty_folder, remove_tree};
 pub use scratch::Scratch;
@@ -51,8 +52,12 @@ impl Store {
         Self { root, database: Mutex::new(None) }
     }
 
+    pub fn workspaces_folder(&self) -> PathBuf {
+        self.root.join("workspaces")
+    }
+
     pub fn folders(&self, id: &WorkspaceId) -> WorkspaceFolders {
-        let root = self.root.join("workspaces").join(id.as_str());
+        let root = self.workspaces_folder().join(id.as_str());
         WorkspaceFolders { workdir: root.join("workdir"), home: root.join("home"), root }
     }
 

@@ -1,38 +1,154 @@
-//! The record of each workspace that has woken.
+//! The record of each workspace.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
 use napbox_shared::names::WorkspaceId;
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::types::Type;
+use rusqlite::{Connection, OptionalExtension, Row};
 
 use super::Store;
+use crate::WorkspaceFilter;
+
+pub struct WorkspaceRecord {
+    pub id: WorkspaceId,
+    /// The name of the backend that it first woke on.
+    pub backend: Option<String>,
+    pub created: SystemTime,
+    pub last_used: SystemTime,
+    /// Whether its files may be an agent's doing.
+    pub has_run_agent_code: bool,
+    /// The digest of the setup that last ran to its end.
+    pub setup: Option<String>,
+    /// What has begun, and must be finished before the workspace is used again.
+    pub erasure: Option<Erasure>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Erasure {
+    Reset,
+    Destroy,
+}
+
+impl Erasure {
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::Reset => "reset",
+            Self::Destroy => "destroy",
+        }
+    }
+}
 
 impl Store {
-    /// The name of the backend that the workspace first woke on.
-    pub fn backend_of(&self, id: &WorkspaceId) -> Result<Option<String>> {
-        self.read(|database| select_backend(database, id).optional())
+    pub fn workspace(&self, id: &WorkspaceId) -> Result<Option<WorkspaceRecord>> {
+        let select = "SELECT * FROM workspaces WHERE id = ?1";
+        self.read(|database| database.prepare_cached(select)?.query_row([id.as_str()], record_from).optional())
+    }
+
+    /// Up to `limit` that pass `filter`, whose state is not looked at.
+    pub fn workspaces(&self, filter: &WorkspaceFilter, limit: usize) -> Result<Vec<WorkspaceRecord>> {
+        let select = "SELECT * FROM workspaces WHERE id > ?1 AND erasure IS NOT 'destroy' ORDER BY id LIMIT ?2";
+        let after = filter.after.as_ref().map_or("", WorkspaceId::as_str);
+        self.read(|database| database.prepare_cached(select)?.query_map((after, limit as i64), record_from)?.collect())
+    }
+
+    /// Those last used before `cutoff`, and those with an unfinished erasure.
+    pub fn workspaces_to_prune(&self, cutoff: SystemTime) -> Result<Vec<WorkspaceId>> {
+        let select = "SELECT id FROM workspaces WHERE last_used_ms < ?1 OR erasure IS NOT NULL";
+        self.read(|database| database.prepare(select)?.query_map([milliseconds(cutoff)], id_from)?.collect())
+    }
+
+    /// How many there are, and how many of them have woken.
+    pub fn count_workspaces(&self) -> Result<(u32, u32)> {
+        let select = "SELECT count(*), count(backend) FROM workspaces";
+        self.read(|database| database.query_row(select, [], |row| row.try_into()))
+    }
+
+    /// Makes the record if there is none.
+    pub fn record_use(&self, id: &WorkspaceId) -> Result<()> {
+        self.write(|database| record_use(database, id))
     }
 
     /// Records the workspace's first wake. Returns the backend on record, which another process may have set.
     pub fn record_backend(&self, id: &WorkspaceId, backend: &str) -> Result<String> {
+        let update = "UPDATE workspaces SET backend = coalesce(backend, ?2) WHERE id = ?1 RETURNING backend";
         self.write(|database| {
-            let insert = "INSERT OR IGNORE INTO workspaces (id, backend) VALUES (?1, ?2)";
-            database.execute(insert, [id.as_str(), backend])?;
-            select_backend(database, id)
+            record_use(database, id)?;
+            database.query_row(update, [id.as_str(), backend], |row| row.get(0))
         })
     }
 
-    /// Records that the files of a workspace that has woken may from now on be an agent's doing.
+    /// Records that the workspace's files may from now on be an agent's doing.
     pub fn note_agent_code(&self, id: &WorkspaceId) -> Result<()> {
-        let update = "UPDATE workspaces SET has_run_agent_code = 1 WHERE id = ?1 AND NOT has_run_agent_code";
-        self.write(|database| database.execute(update, [id.as_str()]).map(drop))
+        self.update(id, "has_run_agent_code = ?2", true)
     }
 
     pub fn has_run_agent_code(&self, id: &WorkspaceId) -> Result<bool> {
-        let select = "SELECT 1 FROM workspaces WHERE id = ?1 AND has_run_agent_code";
-        self.read(|database| database.prepare_cached(select)?.exists([id.as_str()]))
+        Ok(self.workspace(id)?.is_some_and(|record| record.has_run_agent_code))
+    }
+
+    pub fn record_setup(&self, id: &WorkspaceId, digest: Option<&str>) -> Result<()> {
+        self.update(id, "setup = ?2", digest)
+    }
+
+    pub fn record_erasure(&self, id: &WorkspaceId, erasure: Option<Erasure>) -> Result<()> {
+        self.update(id, "erasure = ?2", erasure.map(Erasure::verb))
+    }
+
+    /// Begins to destroy the workspace, unless it has been used since `cutoff`. Tells whether it did.
+    pub fn condemn_if_unused_since(&self, id: &WorkspaceId, cutoff: SystemTime) -> Result<bool> {
+        let update = "UPDATE workspaces SET erasure = 'destroy' WHERE id = ?1 AND last_used_ms < ?2";
+        self.write(|database| Ok(database.execute(update, (id.as_str(), milliseconds(cutoff)))? == 1))
+    }
+
+    /// Deletes the record, and the workspace's rows in every table that has a column `workspace`.
+    pub fn forget_workspace(&self, id: &WorkspaceId) -> Result<()> {
+        let tables = "SELECT t.name FROM sqlite_schema t, pragma_table_info(t.name) c
+                      WHERE t.type = 'table' AND c.name = 'workspace'";
+        self.write(|database| {
+            let tables: Vec<String> =
+                database.prepare_cached(tables)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
+            for table in tables {
+                database.execute(&format!("DELETE FROM {table} WHERE workspace = ?1"), [id.as_str()])?;
+            }
+            database.execute("DELETE FROM workspaces WHERE id = ?1", [id.as_str()]).map(drop)
+        })
+    }
+
+    fn update(&self, id: &WorkspaceId, assignment: &'static str, value: impl rusqlite::ToSql) -> Result<()> {
+        self.write(|database| {
+            record_use(database, id)?;
+            let update = format!("UPDATE workspaces SET {assignment} WHERE id = ?1");
+            database.prepare_cached(&update)?.execute((id.as_str(), value)).map(drop)
+        })
     }
 }
 
-fn select_backend(database: &Connection, id: &WorkspaceId) -> rusqlite::Result<String> {
-    database.query_row("SELECT backend FROM workspaces WHERE id = ?1", [id.as_str()], |row| row.get(0))
+fn record_use(database: &Connection, id: &WorkspaceId) -> rusqlite::Result<()> {
+    let upsert = "INSERT INTO workspaces (id, created_ms, last_used_ms) VALUES (?1, ?2, ?2)
+                  ON CONFLICT DO UPDATE SET last_used_ms = ?2";
+    database.prepare_cached(upsert)?.execute((id.as_str(), milliseconds(SystemTime::now()))).map(drop)
+}
+
+fn milliseconds(time: SystemTime) -> i64 {
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+}
+
+fn id_from(row: &Row<'_>) -> rusqlite::Result<WorkspaceId> {
+    let id = WorkspaceId::try_from(row.get::<_, String>("id")?);
+    id.map_err(|error| rusqlite::Error::FromSqlConversionFailure(0, Type::Text, error.into()))
+}
+
+fn record_from(row: &Row<'_>) -> rusqlite::Result<WorkspaceRecord> {
+    let time = |column| row.get(column).map(|since: i64| UNIX_EPOCH + Duration::from_millis(since.unsigned_abs()));
+    let erasure: Option<String> = row.get("erasure")?;
+    Ok(WorkspaceRecord {
+        id: id_from(row)?,
+        backend: row.get("backend")?,
+        created: time("created_ms")?,
+        last_used: time("last_used_ms")?,
+        has_run_agent_code: row.get("has_run_agent_code")?,
+        setup: row.get("setup")?,
+        erasure: [Erasure::Reset, Erasure::Destroy].into_iter().find(|kind| erasure.as_deref() == Some(kind.verb())),
+    })
 }

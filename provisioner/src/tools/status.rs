@@ -27,7 +27,7 @@ impl Tool for Status {
 
     async fn call(&self, workspace: &Workspace, arguments: Arguments, _: &Progress) -> Result<ToolOutput> {
         arguments.finish()?;
-        let status = workspace.status().await;
+        let status = json!(workspace.status().await);
         Ok(ToolOutput::text(status.to_string()).with_structured(status))
     }
 }

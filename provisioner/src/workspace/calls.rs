@@ -4,10 +4,13 @@ use napbox_shared::link::LinkError;
 
 use super::Workspace;
 use crate::progress::Progress;
+use crate::sandbox::Loss;
 use crate::tools::{Arguments, Tool, ToolOutput};
 
 const LOSS_NOTICE: &str = "Note: the sandbox was lost since the last result. Its processes and jobs are gone, and so \
     are its temporary files (/tmp, $TMPDIR). Files in the workdir, the home, the project and mounts were kept.";
+const SLEEP_NOTICE: &str = "Note: the sandbox was put to sleep since the last result, so its processes and jobs ended \
+    and its temporary files (/tmp, $TMPDIR) are gone. Files in the workdir, the home, the project and mounts were kept.";
 
 impl Workspace {
     /// Calls `tool`. A failure is an output too, for the model to read.
@@ -29,9 +32,9 @@ impl Workspace {
         }
     }
 
-    /// What the next result must tell the model, if a sandbox was lost. Each loss is told once.
+    /// What the next result must tell the model, if a sandbox was lost or put to sleep. Each loss is told once.
     pub(crate) fn take_loss_notice(&self) -> Option<&'static str> {
-        self.0.sandbox.take_loss().then_some(LOSS_NOTICE)
+        self.0.sandbox.take_loss().map(|loss| if loss == Loss::Slept { SLEEP_NOTICE } else { LOSS_NOTICE })
     }
 }
 

@@ -82,8 +82,7 @@ impl Workspace {
         &self,
         work: impl FnOnce(&Self, &HostFiles) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let workspace = self.clone();
-        tokio::task::spawn_blocking(move || work(&workspace, &workspace.host_files())).await?
+        self.blocking(move |workspace| work(workspace, &workspace.host_files())).await
     }
 
     /// As [`with_files`](Self::with_files), as one operation that lasts as long as `work`, even if the caller leaves.

@@ -86,6 +86,15 @@ impl Gate {
         timeout(OPERATIONS_PATIENCE, alone).await.ok().map(|()| claim)
     }
 
+    pub fn is_unused(&self) -> bool {
+        self.0.borrow().is_unused()
+    }
+
+    pub fn claim_if_unused(&self) -> Option<Claim> {
+        let is_claimed = self.0.send_if_modified(|state| state.is_unused() && state.change.replace(Stage::Alone).is_none());
+        is_claimed.then(|| Claim(self.clone()))
+    }
+
     async fn until(&self, is_ready: impl Fn(&State) -> bool) {
         self.0.subscribe().wait_for(is_ready).await.ok();
     }
@@ -103,6 +112,12 @@ impl Gate {
                 None => self.until(&is_ready).await,
             }
         }
+    }
+}
+
+impl State {
+    fn is_unused(&self) -> bool {
+        self.operations == 0 && self.calls == 0 && self.change.is_none()
     }
 }
 

@@ -4,13 +4,17 @@ pub(crate) mod calls;
 mod files;
 mod gate;
 mod offload;
+mod idle;
+mod lifecycle;
+pub(crate) mod locks;
 pub(crate) mod operation;
 mod placement;
 mod skill_changes;
 pub(crate) mod settings;
+mod setup;
 mod skill_protocol;
 mod skills;
-mod status;
+pub(crate) mod status;
 mod wake;
 
 use std::sync::atomic::AtomicBool;
@@ -22,6 +26,7 @@ use napbox_shared::names::WorkspaceId;
 use parking_lot::Mutex;
 
 use crate::Provisioner;
+use crate::provisioner::Memory;
 use crate::sandbox::Sandbox;
 use crate::servers::Servers;
 use crate::store::WorkspaceFolders;
@@ -33,25 +38,33 @@ pub struct Workspace(Arc<Shared>);
 struct Shared {
     id: WorkspaceId,
     provisioner: Provisioner,
-    sandbox: Sandbox,
+    sandbox: Arc<Sandbox>,
+    idleness: idle::Idleness,
     gate: gate::Gate,
     servers: OnceLock<Box<Servers>>,
-    /// Whether the store already knows that an agent has had its way in this workspace.
+    /// Whether the store already knows that an agent has had its way in the present sandbox.
     noted_agent_code: AtomicBool,
-    skills_due: parking_lot::Mutex<crate::skills::Due>,
+    skills_due: Arc<Mutex<crate::skills::Due>>,
     placement: Mutex<Option<placement::Placement>>,
 }
 
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.provisioner.registry().release(&self.id);
+    }
+}
+
 impl Workspace {
-    pub(crate) fn new(provisioner: Provisioner, id: WorkspaceId) -> Self {
+    pub(crate) fn new(provisioner: Provisioner, id: WorkspaceId, memory: Memory) -> Self {
         Self(Arc::new(Shared {
             id,
             provisioner,
-            sandbox: Sandbox::default(),
+            sandbox: memory.sandbox,
+            idleness: idle::Idleness::default(),
             gate: gate::Gate::default(),
             servers: OnceLock::new(),
             noted_agent_code: AtomicBool::new(false),
-            skills_due: Default::default(),
+            skills_due: memory.skills_due,
             placement: Mutex::default(),
         }))
     }
@@ -59,14 +72,6 @@ impl Workspace {
     /// Its id.
     pub fn id(&self) -> &WorkspaceId {
         &self.0.id
-    }
-
-    /// Puts the sandbox to sleep. Files stay, processes end, and the next operation that needs it wakes it again.
-    pub async fn close(&self) {
-        if let Some(servers) = self.0.servers.get() {
-            servers.router.stop().await;
-        }
-        self.0.sandbox.sleep().await;
     }
 
     pub(crate) fn downgrade(&self) -> WeakWorkspace {
@@ -95,6 +100,10 @@ impl Workspace {
 pub(crate) struct WeakWorkspace(Weak<Shared>);
 
 impl WeakWorkspace {
+    pub fn is_gone(&self) -> bool {
+        self.0.strong_count() == 0
+    }
+
     pub fn upgrade(&self) -> Result<Workspace> {
         self.0.upgrade().map(Workspace).context("the workspace was closed")
     }

@@ -1,35 +1,164 @@
 //! The guards that every use of a workspace holds.
 
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::time::{Instant, sleep};
+
 use super::Workspace;
 use super::gate::{Claim, Pass};
+use super::locks::{self, Lock, Mode};
+use crate::provisioner::SHUT_DOWN;
 use crate::{Error, ErrorKind};
+
+/// How long another process's sandbox may take to turn out to be stopping, or its lock to be only a look.
+pub(super) const AWAKE_PATIENCE: Duration = Duration::from_millis(500);
+/// How long to wait for another process's change.
+const CHANGE_PATIENCE: Duration = Duration::from_secs(60);
 
 /// A use of a workspace. While one is held the workspace neither falls asleep nor is reset, destroyed or replaced.
 pub(crate) struct Operation {
-    _pass: Pass,
+    workspace: Workspace,
+    pass: Pass,
+    purpose: Purpose,
 }
 
-/// A workspace that is asleep and that nothing else uses.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    Work,
+    /// Programs poll the status, which must not keep a sandbox awake.
+    Status,
+}
+
+/// A workspace that is asleep in every process, and that nothing else in this one uses.
 pub(crate) struct Exclusive {
+    _lock: Lock,
     _claim: Claim,
 }
 
 impl Workspace {
-    /// Begins a use. It may be taken while another is held, but not under an [`Exclusive`].
+    /// Begins a use that a change waits for. It may be taken during another use, but not under an [`Exclusive`].
     pub(crate) async fn operation(&self) -> Result<Operation, Error> {
-        Ok(Operation { _pass: self.0.gate.admit_operation().await })
+        self.begin(self.0.gate.admit_operation().await, Purpose::Work).await
+    }
+
+    /// Runs `work`, which may take any time, as a use that a change interrupts. The caller holds no [`Operation`].
+    pub(crate) async fn interruptible<T>(&self, purpose: Purpose, work: impl Future<Output = T>) -> Result<T, Error> {
+        let operation = self.begin(self.0.gate.admit_call().await, purpose).await?;
+        tokio::select! {
+            biased;
+            () = operation.pass.interrupted() => Err(ErrorKind::Conflict.error(format!(
+                "The call was interrupted so that the workspace `{}` could be reset, destroyed or replaced. Its \
+                 outcome is unknown: it may have done all, part or none of its work, and it was not repeated.",
+                self.id()
+            ))),
+            outcome = work => Ok(outcome),
+        }
+    }
+
+    /// Runs `work` on a thread that may block. A change waits for it, even if the caller has left.
+    pub(super) async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&Self) -> Result<T> + Send + 'static) -> Result<T> {
+        let (workspace, pass) = (self.clone(), self.0.gate.extend());
+        let working = tokio::task::spawn_blocking(move || {
+            let _pass = pass;
+            work(&workspace)
+        });
+        working.await?
     }
 
     /// Interrupts the calls in flight, waits for other operations and puts the workspace to sleep, in order to `verb`
     /// it. The caller must hold no [`Operation`].
     pub(crate) async fn exclusive(&self, verb: &str) -> Result<Exclusive, Error> {
-        let claim = self.0.gate.claim().await.ok_or_else(|| {
-            let id = self.id();
-            ErrorKind::Conflict.error(format!(
-                "cannot {verb} the workspace `{id}` while a transfer to or from it is under way; try again after that"
-            ))
-        })?;
-        self.close().await;
-        Ok(Exclusive { _claim: claim })
+        let exclusive = self.take_alone(verb).await?;
+        Ok(self.finish_erasure_under(exclusive).await?)
+    }
+
+    /// As [`exclusive`](Self::exclusive), but an erasure that a crash cut short is left as it is.
+    pub(super) async fn take_alone(&self, verb: &str) -> Result<Exclusive, Error> {
+        let (id, root) = (self.id(), self.folders().root);
+        // What is going to be refused must not first end this process's work.
+        let began = Instant::now();
+        while !locks::awake_elsewhere(&root).is_empty() {
+            if began.elapsed() > AWAKE_PATIENCE {
+                return Err(self.refusal_while_awake(verb));
+            }
+            sleep(AWAKE_PATIENCE / 5).await;
+        }
+        let conflict = |cause| {
+            ErrorKind::Conflict.error(format!("cannot {verb} the workspace `{id}` while {cause}; try again after that"))
+        };
+        let claim = self.0.gate.claim().await.ok_or_else(|| conflict("a transfer to or from it is under way"))?;
+        self.stop_processes(verb).await;
+        let began = Instant::now();
+        loop {
+            if let Some(lock) = Lock::try_take(&root, locks::AWAKE, Mode::Alone)? {
+                return Ok(Exclusive { _lock: lock, _claim: claim });
+            }
+            if began.elapsed() > AWAKE_PATIENCE && locks::is_awake(&root) {
+                return Err(self.refusal_while_awake(verb));
+            }
+            if began.elapsed() > CHANGE_PATIENCE {
+                return Err(conflict("another napbox process is changing it"));
+            }
+            sleep(locks::RETRY).await;
+        }
+    }
+
+    /// The workspace alone, if that disturbs nobody.
+    pub(super) fn take_if_unused(&self) -> Result<Option<Exclusive>> {
+        let Some(claim) = self.0.gate.claim_if_unused().filter(|_| !self.has_processes()) else { return Ok(None) };
+        let lock = Lock::try_take(&self.folders().root, locks::AWAKE, Mode::Alone)?;
+        Ok(lock.map(|lock| Exclusive { _lock: lock, _claim: claim }))
+    }
+
+    pub(super) fn refusal_while_awake(&self, verb: &str) -> Error {
+        let processes: Vec<_> = locks::awake_elsewhere(&self.folders().root).iter().map(u32::to_string).collect();
+        let named = if processes.is_empty() { String::new() } else { format!(" (pid {})", processes.join(", ")) };
+        ErrorKind::Conflict.error(format!(
+            "cannot {verb} the workspace `{}`: another napbox process{named} has it awake; close it there, or wait \
+             until it falls asleep",
+            self.id()
+        ))
+    }
+
+    async fn begin(&self, pass: Pass, purpose: Purpose) -> Result<Operation, Error> {
+        if self.provisioner().pool().is_closed() {
+            return Err(ErrorKind::Unavailable.error(SHUT_DOWN));
+        }
+        let operation = Operation { workspace: self.clone(), pass, purpose };
+        if self.note_use() {
+            self.finish_erasure().await?;
+            self.note_use();
+        }
+        Ok(operation)
+    }
+
+    /// Brings the record up to date, if it lags. Tells whether an erasure must be finished first.
+    pub(super) fn note_use(&self) -> bool {
+        let (provisioner, id) = (self.provisioner(), self.id());
+        let note = || {
+            let is_due = match provisioner.store().workspace(id)? {
+                Some(record) if record.erasure.is_some() => return Ok(true),
+                Some(record) => !record.last_used.elapsed().is_ok_and(|lag| lag < provisioner.recording_lag()),
+                None => provisioner.records_every_use() || self.folders().root.exists(),
+            };
+            if is_due {
+                provisioner.store().record_use(id)?;
+            }
+            anyhow::Ok(false)
+        };
+        // What needs the database will say so itself, and the rest works without it.
+        note().inspect_err(|error| tracing::warn!("cannot record the use of `{id}`: {error:#}")).unwrap_or(false)
+    }
+}
+
+impl Drop for Operation {
+    fn drop(&mut self) {
+        if self.purpose == Purpose::Work {
+            self.workspace.restart_idle_clock();
+        }
+        if self.workspace.is_worth_keeping() {
+            self.workspace.provisioner().keep_while_running(&self.workspace);
+        }
     }
 }

@@ -26,7 +26,7 @@ impl Workspace {
     /// Works the placement out afresh, since the machine or the record may have changed.
     pub(super) fn place(&self) -> Result<Placement> {
         let spec = self.spec();
-        let backend = match self.provisioner().store().backend_of(self.id())? {
+        let backend = match self.provisioner().store().workspace(self.id())?.and_then(|record| record.backend) {
             Some(recorded) => {
                 if let Some(asked) = spec.options.backend {
                     self.refuse_move(&recorded, asked.name())?;

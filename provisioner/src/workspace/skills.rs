@@ -22,8 +22,7 @@ impl Workspace {
         &self,
         work: impl FnOnce(&View<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let workspace = self.clone();
-        tokio::task::spawn_blocking(move || work(&workspace.skills(Access::Read)?)).await?
+        self.blocking(move |workspace| work(&workspace.skills(Access::Read)?)).await
     }
 
     /// This blocks.

@@ -1,33 +1,78 @@
 //! A workspace's status. Reading it wakes nothing and creates nothing.
 
-use serde_json::{Value, json};
+use std::collections::BTreeMap;
+
+use rmcp::schemars::{self, JsonSchema};
+use serde::{Deserialize, Serialize};
 
 use super::Workspace;
 use crate::backend::Enforcement;
 
+/// Whether a workspace has a sandbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum WorkspaceState {
+    /// It has none.
+    Asleep,
+    /// Its sandbox is waiting for a place, being set up or starting.
+    Waking,
+    /// Its sandbox is ready.
+    Awake,
+}
+
+/// A workspace as this process sees it.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct WorkspaceStatus {
+    /// Its id.
+    pub id: String,
+    /// Whether it has a sandbox.
+    pub state: WorkspaceState,
+    /// Where its sandbox runs, or would.
+    pub backend: Option<String>,
+    /// The id of the sandbox that is awake, which differs for each start.
+    pub sandbox_id: Option<String>,
+    /// The workdir as commands see it, if that is known.
+    pub workdir: Option<String>,
+    /// The starts that this process made for it.
+    pub wakes: u64,
+    /// What asked for the last of them.
+    pub last_wake_reason: Option<String>,
+    /// The skills that were copied into the workdir.
+    pub materialized_skills: Vec<String>,
+    /// Its MCP servers.
+    pub servers: Vec<serde_json::Value>,
+    /// Which kinds of isolation hold.
+    pub enforced: BTreeMap<String, bool>,
+    /// What the sandbox can do for want of those that do not.
+    pub not_enforced: Vec<String>,
+    /// Why it cannot wake, where that can be foreseen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+}
+
 impl Workspace {
-    pub(crate) async fn status(&self) -> Value {
+    /// Its status. Asking neither wakes the workspace nor keeps it awake.
+    pub async fn status(&self) -> WorkspaceStatus {
         let (backend, enforcement, problem) = match self.placement() {
             Ok(placement) => (Some(placement.backend.kind().name()), placement.backend.enforcement(&self.spec()), None),
             Err(error) => (None, Enforcement::default(), Some(format!("{error:#}"))),
         };
         let sandbox = self.0.sandbox.snapshot();
-        let mut status = json!({
-            "id": self.id(),
-            "state": sandbox.state,
-            "backend": backend,
-            "sandbox_id": sandbox.sandbox_id,
-            "workdir": self.workdir(),
-            "wakes": sandbox.wakes,
-            "last_wake_reason": sandbox.last_wake_reason,
-            "materialized_skills": self.delivered_skills().await,
-            "servers": self.server_reports(),
-            "enforced": enforcement.enforced,
-            "not_enforced": enforcement.not_enforced,
-        });
-        if let Some(problem) = problem {
-            status["problem"] = problem.into();
+        WorkspaceStatus {
+            id: self.id().to_string(),
+            state: sandbox.state,
+            backend: backend.map(Into::into),
+            sandbox_id: sandbox.sandbox_id,
+            workdir: self.workdir(),
+            wakes: sandbox.wakes,
+            last_wake_reason: sandbox.last_wake_reason,
+            materialized_skills: self.delivered_skills().await,
+            servers: self.server_reports().iter().map(|report| serde_json::json!(report)).collect(),
+            enforced: enforcement.enforced.into_iter().map(|(name, holds)| (name.into(), holds)).collect(),
+            not_enforced: enforcement.not_enforced.into_iter().map(Into::into).collect(),
+            problem,
         }
-        status
     }
 }

@@ -1,22 +1,23 @@
 //! Makes the sandbox ready for an operation.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use tokio::task::spawn_blocking;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
-use super::Workspace;
+use super::locks::{self, Lock, Mode};
+use super::operation::Purpose;
+use super::{Workspace, setup};
 use crate::backend::Spec;
 use crate::progress::Progress;
-use crate::sandbox::{Awake, Launch, Launching};
+use crate::sandbox::{Awake, CLOSED_MEANWHILE, Launch, Start};
 use crate::store::create_private_dir;
-
-/// In the workspace's root folder. Each process whose sandbox is up holds a shared lock on it.
-const AWAKE_LOCK: &str = "awake.lock";
+use crate::{ErrorKind, Provisioner};
 
 impl Workspace {
     /// Wakes the sandbox if it sleeps, and delivers what an operation needs.
@@ -34,55 +35,139 @@ impl Workspace {
 
     /// As [`wake_for`](Self::wake_for), for starting a configured server, which runs nothing of an agent's choosing.
     pub(crate) async fn wake_to_discover(&self, reason: &str, mentions: &[&str]) -> Result<Arc<Awake>> {
-        self.wake_and_deliver(reason, mentions, &Progress::default()).await
+        // A start goes on after the request that asked for it has been answered.
+        self.interruptible(Purpose::Work, self.wake_and_deliver(reason, mentions, &Progress::default())).await?
     }
 
-    async fn wake_and_deliver(&self, reason: &str, mentions: &[&str], progress: &Progress) -> Result<Arc<Awake>> {
-        let waking = self.0.sandbox.wake(reason, self.start_timeout(), || self.launching());
-        let awake = progress.during("Starting the sandbox", waking).await?;
+    pub(super) async fn wake_and_deliver(
+        &self,
+        reason: &str,
+        mentions: &[&str],
+        progress: &Progress,
+    ) -> Result<Arc<Awake>> {
+        let activity = self.cause_of_slow_wake().unwrap_or("Starting the sandbox");
+        let awake = progress.during(activity, self.0.sandbox.wake(reason, || self.start(reason))).await;
+        let awake = awake.map_err(|error| ErrorKind::Unavailable.error(error))?;
         progress.during("Delivering skills", self.deliver_skills(mentions)).await?;
         Ok(awake)
     }
 
+    /// What a wake would have to wait for now, beyond the start itself.
+    pub(crate) fn cause_of_slow_wake(&self) -> Option<&'static str> {
+        if self.0.sandbox.awake().is_some() {
+            None
+        } else if self.provisioner().pool().free_places() == 0 {
+            Some("Waiting for a free sandbox")
+        } else {
+            self.is_setup_due().unwrap_or(false).then_some("Setting up the sandbox")
+        }
+    }
+
     /// Starts the sandbox in the background. A failure is logged, and the next operation tries afresh.
     pub(crate) fn prewarm(&self) {
-        self.0.sandbox.wake_in_background("prewarm", self.start_timeout(), || self.launching());
+        self.0.sandbox.wake_in_background("prewarm", || self.start("prewarm"));
     }
 
-    fn start_timeout(&self) -> Duration {
-        self.provisioner().config().sandbox.timeout
+    /// The steps of one start. This runs under the sandbox's lock.
+    fn start(&self, reason: &str) -> Result<Start> {
+        let place = self.provisioner().ask_for_place().context("cannot start the sandbox")?;
+        let (workspace, reason) = (self.clone(), reason.to_owned());
+        Ok(Start::after(self.provisioner().config().sandbox.timeout, move |stop| async move {
+            workspace.provisioner().keep_while_running(&workspace);
+            let place = stop.run_until_cancelled(place).await.context(CLOSED_MEANWHILE)??;
+            let attempt = Attempt::begin(workspace.provisioner(), &reason, &stop);
+            let lock = workspace.lock_once_set_up(&stop).await?;
+            // Another process may have reset or destroyed the workspace while it slept here.
+            workspace.0.noted_agent_code.store(false, Ordering::Relaxed);
+            let recheck = workspace.clone();
+            spawn_blocking(move || recheck.0.skills_due.lock().compare_again()).await?;
+            Ok(async move {
+                let Launch { started, on_ready, held } = workspace.launch(workspace.spec()).await?;
+                let (sandbox_id, ready) = (started.sandbox_id.clone(), attempt.clone());
+                let on_ready = async move {
+                    on_ready.await?;
+                    let milliseconds = ready.succeed();
+                    workspace.restart_idle_clock();
+                    tracing::info!(workspace = %workspace.id(), sandbox_id, reason, milliseconds, "awake");
+                    Ok(())
+                };
+                Ok(Launch { started, on_ready: Box::pin(on_ready), held: Box::new((held, lock, attempt, place)) })
+            })
+        }))
     }
 
-    fn launching(&self) -> Launching {
+    /// Starts a sandbox on the workspace's backend. The caller holds [`locks::AWAKE`].
+    pub(super) async fn launch(&self, spec: Spec) -> Result<Launch> {
         let workspace = self.clone();
-        Box::pin(async move {
-            let (spec, preparing) = (workspace.spec(), workspace.clone());
-            let (backend, lock) =
-                spawn_blocking(move || anyhow::Ok((preparing.place()?.backend, make_folders(&preparing.spec())?)))
-                    .await??;
-            workspace.with_files(|workspace, _| workspace.recover_offloads()).await?;
-            let started = backend.start(&spec).await?;
-            let config = workspace.provisioner().config();
-            let watches = started.exposed_files.iter().map(|file| config.watch(file));
-            let held = Box::new((lock, watches.collect::<Result<Vec<_>>>()?));
-            // Only a start that worked ties the workspace to its backend.
-            let on_ready = async move { spawn_blocking(move || workspace.keep_backend(backend)).await? };
-            Ok(Launch { started, on_ready: Box::pin(on_ready), held })
+        let backend = spawn_blocking(move || {
+            let backend = workspace.place()?.backend;
+            make_folders(&workspace.spec())?;
+ workspace.recover_offloads().map(|()| backend)
         })
+        .await??;
+        let mut started = backend.start(&spec).await?;
+        let config = self.provisioner().config();
+        if !config.setup.extra_pip.is_empty() {
+            setup::put_venv_on_path(&mut started.settings, &backend.workdir(&spec).context("the workdir is unknown")?);
+        }
+        let watches = started.exposed_files.iter().map(|file| config.watch(file));
+        let held = Box::new(watches.collect::<Result<Vec<_>>>()?);
+        // Only a start that worked ties the workspace to its backend.
+        let workspace = self.clone();
+        let on_ready = async move { workspace.keep_backend(backend) };
+        Ok(Launch { started, on_ready: Box::pin(on_ready), held })
+    }
+
+    /// Takes the lock that says that the workspace is awake, once no erasure is under way.
+    pub(super) async fn lock_awake(&self) -> Result<Lock> {
+        loop {
+            let lock = Lock::take(&self.folders().root, locks::AWAKE, Mode::Shared).await?;
+            if self.unfinished_erasure()?.is_none() {
+                return Ok(lock);
+            }
+            drop(lock);
+            self.finish_erasure().await?;
+        }
     }
 }
 
-/// Makes the workspace's folders, and takes the lock that says that it is awake.
-fn make_folders(spec: &Spec) -> Result<File> {
-    create_private_dir(&spec.private_dir)?;
-    let path = spec.private_dir.join(AWAKE_LOCK);
-    let lock = File::options().append(true).create(true).open(&path);
-    let lock = lock.and_then(|lock| lock.lock_shared().map(|()| lock));
-    let lock = lock.with_context(|| format!("cannot lock {}", path.display()))?;
+fn make_folders(spec: &Spec) -> Result<()> {
     for folder in [&spec.workdir, &spec.home] {
         create_private_dir(folder)?;
         // A command may have taken its own rights away.
         fs::set_permissions(folder, Permissions::from_mode(0o700)).ok();
     }
-    Ok(lock)
+    Ok(())
+}
+
+/// Counts one start, and counts it as failed if it is dropped neither ready nor called off.
+struct Attempt {
+    provisioner: Provisioner,
+    began: Instant,
+    stop: CancellationToken,
+    is_ready: AtomicBool,
+}
+
+impl Attempt {
+    fn begin(provisioner: &Provisioner, reason: &str, stop: &CancellationToken) -> Arc<Self> {
+        provisioner.counters().count_wake(reason);
+        let (provisioner, stop) = (provisioner.clone(), stop.clone());
+        Arc::new(Self { provisioner, began: Instant::now(), stop, is_ready: AtomicBool::new(false) })
+    }
+
+    /// Gives the milliseconds that it took.
+    fn succeed(&self) -> u64 {
+        let took = self.began.elapsed();
+        self.is_ready.store(true, Ordering::Relaxed);
+        self.provisioner.counters().count_ready(took);
+        took.as_millis() as u64
+    }
+}
+
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        if !*self.is_ready.get_mut() && !self.stop.is_cancelled() {
+            self.provisioner.counters().count_failure();
+        }
+    }
 }

@@ -78,6 +78,11 @@ impl Router {
         self.entry(name).map(|entry| entry.server.clone())
     }
 
+    /// Every server.
+    pub fn servers(&self) -> Vec<Arc<Server>> {
+        self.entries.lock().iter().map(|entry| entry.server.clone()).collect()
+    }
+
     /// Whether it has no servers.
     pub fn is_empty(&self) -> bool {
         self.entries.lock().is_empty()

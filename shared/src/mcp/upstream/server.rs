@@ -189,6 +189,11 @@ impl Server {
         Ok(subscription)
     }
 
+    /// Whether a client is waiting for updates from a connection that is open.
+    pub fn has_subscribers(&self) -> bool {
+        self.state.lock().lines.iter().any(|line| !line.subscribers.is_empty() && line.connection.peer().is_open())
+    }
+
     fn with_line<T>(&self, client: &Client, change: impl FnOnce(&mut Line) -> T) -> Option<T> {
         self.state.lock().lines.iter_mut().find(|line| line.connection.serves(client)).map(change)
     }

@@ -1,0 +1,97 @@
+//! `napbox workspace`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{print, report};
+use crate::{Config, Provisioner, WorkspaceFilter, WorkspaceSummary};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the workspaces in the state directory
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the workspace's status as JSON, without waking it
+    Status {
+        #[arg(long, hide = true)]
+        json: bool,
+    },
+    /// Drop its changes to skills and servers and its offloads, and keep its other files
+    Reset,
+    /// Delete it with all its files; the project and mounts stay
+    Destroy,
+    /// Destroy the workspaces that are past `delete_after`, and remove what crashes left behind
+    Prune {
+        /// In place of `delete_after`, such as 30d
+        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+        older_than: Option<Duration>,
+    },
+}
+
+pub async fn run(command: Command, config: Config) -> Result<ExitCode> {
+    let id = config.workspace.id.clone();
+    let provisioner = Provisioner::for_one_client(config);
+    let workspace = provisioner.workspace(id.clone());
+    match command {
+        Command::List { json } => list(&provisioner, json).await?,
+        Command::Status { .. } => {
+            let mut status = workspace.status().await;
+            status.state = provisioner.state_anywhere(&id);
+            print(serde_json::to_string_pretty(&status)? + "\n")?;
+        }
+        Command::Reset | Command::Destroy if provisioner.find_workspace(id.clone()).await?.is_none() => {
+            workspace.finish_erasure().await?;
+            print(format!("Nothing is kept of the workspace {id}; `napbox workspace list` gives the ids.\n"))?;
+        }
+        Command::Reset => {
+            workspace.reset().await?;
+            print(format!("Reset {id}.\n"))?;
+        }
+        Command::Destroy => {
+            workspace.destroy().await?;
+            print(format!("Destroyed {id}.\n"))?;
+        }
+        Command::Prune { older_than } => return prune(&provisioner, older_than).await,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn list(provisioner: &Provisioner, json: bool) -> Result<()> {
+    let (mut workspaces, mut after) = (Vec::new(), None);
+    loop {
+        let page = provisioner.list_workspaces(WorkspaceFilter { after, ..Default::default() }).await?;
+        workspaces.extend(page.workspaces);
+        after = page.next;
+        if after.is_none() {
+            break;
+        }
+    }
+    if json {
+        return print(serde_json::to_string_pretty(&workspaces)? + "\n");
+    }
+    if workspaces.is_empty() {
+        return print(format!("There are no workspaces in {}.\n", provisioner.config().state_dir.display()));
+    }
+    let width = workspaces.iter().map(|workspace| workspace.id.as_str().len()).max().unwrap_or_default();
+    let row = |WorkspaceSummary { id, state, backend, last_used_at, .. }: &WorkspaceSummary| {
+        let (state, backend) = (json!(state), backend.as_deref().unwrap_or("-"));
+        format!("{id:width$}  {:6}  {backend:10}  last used {last_used_at}\n", state.as_str().unwrap_or_default())
+    };
+    print(workspaces.iter().map(row).collect::<String>())
+}
+
+async fn prune(provisioner: &Provisioner, older_than: Option<Duration>) -> Result<ExitCode> {
+    let pruned = provisioner.prune(older_than).await?;
+    print(match older_than.or(provisioner.config().workspace.delete_after) {
+        None => "No workspace was destroyed: set `delete_after` under [workspace], or give --older-than.\n".into(),
+        Some(_) if pruned.destroyed.is_empty() => "No workspace has been unused for that long.\n".into(),
+        Some(_) => pruned.destroyed.iter().map(|id| format!("Destroyed {id}.\n")).collect::<String>(),
+    })?;
+    Ok(pruned.failures.into_iter().fold(ExitCode::SUCCESS, |_, failure| report(&failure.into(), ExitCode::FAILURE)))
+}

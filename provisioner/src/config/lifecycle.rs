@@ -1,0 +1,70 @@
+//! The settings of the pool and of a workspace's setup.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use napbox_shared::names::sha256_hex;
+use serde_json::json;
+
+use super::Network;
+use super::setting::Setting;
+use super::sources::Sources;
+
+#[derive(Clone)]
+pub struct PoolConfig {
+    pub max_awake: usize,
+    pub max_queued: usize,
+}
+
+#[derive(Clone)]
+pub struct SetupConfig {
+    pub commands: Vec<String>,
+    pub extra_pip: Vec<String>,
+    pub network: SetupNetwork,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum SetupNetwork {
+    None,
+    /// Except where that could lend the network to an agent that has none.
+    Open,
+    AlwaysOpen,
+}
+
+impl SetupConfig {
+    /// Stands for what is run; `None` if that is nothing. It is stored, so it must not change.
+    pub fn digest(&self) -> Option<String> {
+        let is_empty = self.commands.is_empty() && self.extra_pip.is_empty();
+        (!is_empty).then(|| sha256_hex(json!([self.extra_pip, self.commands]).to_string()))
+    }
+}
+
+pub fn pool(sources: &Sources) -> Result<PoolConfig> {
+    Ok(PoolConfig {
+        max_awake: sources.read("pool.max_awake", |setting| setting.count(1..=100_000))?.unwrap_or(64),
+        max_queued: sources.read("pool.max_queued", |setting| setting.count(1..=100_000))?.unwrap_or(256),
+    })
+}
+
+pub fn setup(sources: &Sources, network: Network) -> Result<SetupConfig> {
+    // A `${NAME}` in a command is for the sandbox's shell, and must not bring in the host's variable.
+    let verbatim = |setting: &Setting| match setting.field.text()? {
+        text if text.trim().is_empty() => Err(setting.error("is empty; remove it")),
+        text => Ok(text.to_owned()),
+    };
+    let networks = [("none", SetupNetwork::None), ("open", SetupNetwork::Open), ("always-open", SetupNetwork::AlwaysOpen)];
+    let inherited = if network == Network::Open { SetupNetwork::Open } else { SetupNetwork::None };
+    Ok(SetupConfig {
+        commands: sources.read_each("sandbox.setup", verbatim)?,
+        extra_pip: sources.read_each("sandbox.extra_pip", verbatim)?,
+        network: sources.read("sandbox.setup_network", |setting| setting.choice(&networks, &[]))?.unwrap_or(inherited),
+    })
+}
+
+/// A length of time, or `"never"`.
+pub fn duration_or_never(setting: &Setting) -> Result<Option<Duration>> {
+    match setting.text() {
+        Ok(text) if text.trim().eq_ignore_ascii_case("never") => Ok(None),
+        _ => setting.duration().map(Some),
+    }
+}

@@ -1,0 +1,33 @@
+//! This process's limit on open files, which is raised for napbox alone.
+
+use std::sync::OnceLock;
+
+use parking_lot::Mutex;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::process::Command;
+
+static RESERVED: Mutex<u64> = Mutex::new(0);
+/// Set if the limit was raised.
+static ORIGINAL: OnceLock<Rlimit> = OnceLock::new();
+
+/// Raises the limit, as far as it goes, for `count` more files. Gives the limit.
+pub fn reserve(count: u64) -> u64 {
+    let mut reserved = RESERVED.lock();
+    *reserved += count;
+    let limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.unwrap_or(u64::MAX).min(*reserved);
+    if limit.current.is_some_and(|current| current < wanted) {
+        ORIGINAL.get_or_init(|| limit);
+        setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit }).ok();
+    }
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
+/// Gives `command` the limit that napbox was started with, since programs that use `select` break above 1024.
+#[allow(unsafe_code)]
+pub fn restore_for(command: &mut Command) {
+    if let Some(&original) = ORIGINAL.get() {
+        // SAFETY: the closure makes one system call, and neither allocates nor locks.
+        unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, original)?)) };
+    }
+}

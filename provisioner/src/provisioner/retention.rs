@@ -1,0 +1,94 @@
+//! Destroys the workspaces that nobody uses any more, and clears up after crashes.
+
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::Result;
+use napbox_shared::names::WorkspaceId;
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
+use tokio::task::spawn_blocking;
+
+use super::Provisioner;
+use crate::store::remove_tree;
+use crate::{Error, ErrorKind};
+
+/// The most by which a workspace's recorded use lags, so that a busy one does not write on every call.
+const LONGEST_LAG: Duration = Duration::from_secs(60);
+const SHORTEST_SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+const LONGEST_SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
+
+/// What [`Provisioner::prune`] did.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Pruned {
+    /// The workspaces that it destroyed.
+    pub destroyed: Vec<WorkspaceId>,
+    /// Why it could not destroy or clear up others.
+    pub failures: Vec<Error>,
+}
+
+impl Provisioner {
+    /// Destroys the workspaces that were last used longer ago than `older_than`, or else than `delete_after`, and
+    /// removes what crashes left behind. A workspace that is awake or in use stays.
+    pub async fn prune(&self, older_than: Option<Duration>) -> Result<Pruned, Error> {
+        let configured = self.config().workspace.delete_after.map(|age| age.saturating_add(self.recording_lag()));
+        let cutoff = older_than.or(configured).and_then(|age| SystemTime::now().checked_sub(age)).unwrap_or(UNIX_EPOCH);
+        let provisioner = self.clone();
+        let survey = spawn_blocking(move || {
+            let failures = provisioner.remove_leftovers();
+            anyhow::Ok((failures, provisioner.store().workspaces_to_prune(cutoff)?))
+        });
+        let (failures, candidates) = survey.await.map_err(anyhow::Error::from)??;
+        let mut pruned = Pruned { destroyed: Vec::new(), failures };
+        for id in candidates {
+            match self.workspace(id.clone()).destroy_if_unused_since(cutoff).await {
+                Ok(true) => pruned.destroyed.push(id),
+                Ok(false) => {}
+                Err(error) => pruned.failures.push(error.into()),
+            }
+        }
+        Ok(pruned)
+    }
+
+    /// Prunes now and then, if `delete_after` is set.
+    pub(crate) async fn prune_regularly(self) {
+        let Some(delete_after) = self.config().workspace.delete_after else { return };
+        loop {
+            for failure in self.prune(None).await.map_or_else(|error| vec![error], |pruned| pruned.failures) {
+                tracing::warn!("{failure}");
+            }
+            tokio::time::sleep((delete_after / 4).clamp(SHORTEST_SWEEP_INTERVAL, LONGEST_SWEEP_INTERVAL)).await;
+        }
+    }
+
+    /// How old a workspace's recorded use may grow before it is written again.
+    pub(crate) fn recording_lag(&self) -> Duration {
+        self.config().workspace.delete_after.map_or(LONGEST_LAG, |age| LONGEST_LAG.min(age / 10))
+    }
+
+    fn remove_leftovers(&self) -> Vec<Error> {
+        let state_dir = &self.config().state_dir;
+        let trials = names_in(state_dir).filter(|name| is_abandoned_trial(name)).map(|name| {
+            let path = state_dir.join(name);
+            remove_tree(&path).map_err(|error| ErrorKind::Other.error(format!("cannot remove {}: {error}", path.display())))
+        });
+        let ids = names_in(&self.store().workspaces_folder()).filter_map(|name| name.parse().ok());
+        let workspaces = ids.map(|id| Ok(self.workspace(id).remove_leftovers()?));
+        trials.chain(workspaces).filter_map(Result::err).collect()
+    }
+}
+
+/// The names of the folders in `folder`.
+fn names_in(folder: &Path) -> impl Iterator<Item = String> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    folders.filter_map(|entry| entry.file_name().into_string().ok())
+}
+
+/// Whether this is the folder of a `napbox doctor` that was killed.
+fn is_abandoned_trial(name: &str) -> bool {
+    let process = name.strip_prefix("doctor-").and_then(|id| id.parse::<i32>().ok()).filter(|id| *id > 0);
+    process.and_then(Pid::from_raw).is_some_and(|process| test_kill_process(process) == Err(Errno::SRCH))
+}

@@ -1,0 +1,179 @@
+//! Runs `extra_pip` and `setup`, each time that they have changed, in sandboxes that end with them.
+//!
+//! The setup may have a network that the agent lacks, while it runs among files that the agent can write. So once an
+//! agent has been at work, pip starts from nothing and sees none of them, and the commands, which could read any, lose
+//! that network.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use napbox_shared::protocol::exec::{CommandState, Report, Shell};
+use napbox_shared::protocol::{Request, Settings};
+use tokio_util::sync::CancellationToken;
+
+use super::Workspace;
+use super::locks::{self, Lock, Mode};
+use super::operation::AWAKE_PATIENCE;
+use crate::backend::Spec;
+use crate::config::{Network, SetupNetwork};
+use crate::sandbox::{CLOSED_MEANWHILE, Sandbox, Start};
+
+/// In the workdir.
+const VENV: &str = ".napbox-venv";
+const NETWORK_WITHHELD: &str = "It ran without the network, because an agent has worked in this workspace and the \
+    command could run files that it left. Use a new workspace or, to accept that, set `setup_network = \"always-open\"`";
+
+/// Steps that run in one sandbox.
+struct Stage {
+    spec: Spec,
+    /// Whether the home and the workdir are kept out of `HOME` and `PATH`.
+    is_wary: bool,
+    steps: Vec<Step>,
+    advice: &'static str,
+}
+
+struct Step {
+    name: String,
+    command: String,
+}
+
+impl Workspace {
+    pub(super) fn is_setup_due(&self) -> Result<bool> {
+        let Some(wanted) = self.provisioner().config().setup.digest() else { return Ok(false) };
+        Ok(self.provisioner().store().workspace(self.id())?.and_then(|record| record.setup) != Some(wanted))
+    }
+
+    /// Runs the setup if it is due, and gives the lock that says that the workspace is awake.
+    pub(super) async fn lock_once_set_up(&self, stop: &CancellationToken) -> Result<Lock> {
+        let root = self.folders().root;
+        let mut waited = std::time::Duration::ZERO;
+        loop {
+            let awake = stop.run_until_cancelled(self.lock_awake()).await.context(CLOSED_MEANWHILE)??;
+            if !self.is_setup_due()? {
+                return Ok(awake);
+            }
+            if !self.setup_widens_network() {
+                let turn = stop.run_until_cancelled(Lock::take(&root, locks::SETUP, Mode::Alone));
+                let _turn = turn.await.context(CLOSED_MEANWHILE)??;
+                return self.set_up(stop).await.map(|()| awake);
+            }
+            // No agent may be at work beside it, in another process's sandbox.
+            drop(awake);
+            if let Some(alone) = Lock::try_take(&root, locks::AWAKE, Mode::Alone)? {
+                let _alone = self.finish_erasure_under(alone).await?;
+                self.set_up(stop).await?;
+            } else if waited < AWAKE_PATIENCE {
+                tokio::time::sleep(locks::RETRY).await;
+                waited += locks::RETRY;
+            } else {
+                bail!(self.refusal_while_awake("set up"));
+            }
+        }
+    }
+
+    fn setup_widens_network(&self) -> bool {
+        let config = self.provisioner().config();
+        config.sandbox.network == Network::None && config.setup.network != SetupNetwork::None
+    }
+
+    async fn set_up(&self, stop: &CancellationToken) -> Result<()> {
+        // Another process may have done it while this one waited for its turn.
+        if !self.is_setup_due()? {
+            return Ok(());
+        }
+        let (store, setup) = (self.provisioner().store(), &self.provisioner().config().setup);
+        store.record_setup(self.id(), None)?;
+        let mentions: Vec<&str> = setup.extra_pip.iter().chain(&setup.commands).map(String::as_str).collect();
+        self.deliver_skills(&mentions).await?;
+        for stage in self.stages()?.into_iter().filter(|stage| !stage.steps.is_empty()) {
+            let sandbox = Sandbox::default();
+            let outcome = stop.run_until_cancelled(self.run_stage(&sandbox, &stage)).await;
+            sandbox.sleep(false).await;
+            outcome.context(CLOSED_MEANWHILE)??;
+        }
+        tracing::info!(workspace = %self.id(), "set up");
+        store.record_setup(self.id(), setup.digest().as_deref())
+    }
+
+    fn stages(&self) -> Result<[Stage; 2]> {
+        let setup = &self.provisioner().config().setup;
+        let is_wary = setup.network == SetupNetwork::Open
+            && self.setup_widens_network()
+            && self.provisioner().store().has_run_agent_code(self.id())?;
+        let (mut spec, mut advice) = (self.spec(), "Correct it under [sandbox]; the next call tries again");
+        spec.options.network = Network::Open;
+        if setup.network == SetupNetwork::None {
+            spec.options.network = Network::None;
+            advice = "It ran without a network; if it needs one, set `setup_network = \"open\"` under [sandbox]";
+        }
+        let pip = (!setup.extra_pip.is_empty())
+            .then(|| Step { name: "`extra_pip`".into(), command: pip_command(&setup.extra_pip, is_wary) });
+        let pip = Stage { spec: spec.clone(), is_wary, steps: Vec::from_iter(pip), advice };
+        if is_wary {
+            (spec.options.network, advice) = (Network::None, NETWORK_WITHHELD);
+        }
+        let step = |(index, command): (usize, &String)| Step {
+            name: format!("command {} of `setup`", index + 1),
+            command: command.clone(),
+        };
+        Ok([pip, Stage { spec, is_wary: false, steps: setup.commands.iter().enumerate().map(step).collect(), advice }])
+    }
+
+    async fn run_stage(&self, sandbox: &Sandbox, stage: &Stage) -> Result<()> {
+        let timeout = stage.spec.options.timeout;
+        let start = || {
+            let (workspace, spec, is_wary) = (self.clone(), stage.spec.clone(), stage.is_wary);
+            Ok(Start::new(timeout, async move {
+                let mut launch = workspace.launch(spec.clone()).await?;
+                if is_wary {
+                    avoid_agent_files(&mut launch.started.settings, &spec, &workspace.workdir().unwrap_or_default());
+                }
+                Ok(launch)
+            }))
+        };
+        let awake = sandbox.wake("setup", start).await?;
+        for Step { name, command } in &stage.steps {
+            let (command, limit) = (command.clone(), Some(timeout));
+            let shell = Shell { command, cwd: None, stdin: None, timeout: limit, background: false, job_after: timeout };
+            let report: Report = awake.ask(&Request::Shell(shell)).await.with_context(|| format!("cannot run {name}"))?;
+            let failure = match report.state {
+                CommandState::Exited(0) => continue,
+                CommandState::Exited(code) => format!("failed with exit code {code}. {}", stage.advice),
+                _ => format!("did not end within {}. Raise `timeout` under [sandbox]", humantime::format_duration(timeout)),
+            };
+            let output = [report.stdout.trim_end(), report.stderr.trim_end()].join("\n");
+            bail!("{name} {failure}. Its output:\n{}", if output.trim().is_empty() { "(none)" } else { output.trim() });
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn put_venv_on_path(settings: &mut Settings, workdir: &str) {
+    let venv = format!("{workdir}/{VENV}");
+    settings.env.entry("PATH".into()).or_default().insert_str(0, &format!("{venv}/bin:"));
+    settings.env.insert("VIRTUAL_ENV".into(), venv);
+}
+
+/// Leaves no way from the environment or the current folder to a file that an agent can have written.
+fn avoid_agent_files(settings: &mut Settings, spec: &Spec, workdir: &str) {
+    let temporary = settings.scratch_dir.rsplit_once('/').map_or("/tmp", |(parent, _)| parent).to_owned();
+    let home = settings.env.insert("HOME".into(), temporary.clone()).unwrap_or_default();
+    let mounts = spec.options.mounts.iter().map(|mount| &mount.source);
+    let shared = spec.options.project.iter().chain(mounts).map(|path| path.as_path());
+    let writable: Vec<&Path> = shared.chain([Path::new(&home), Path::new(workdir)]).collect();
+    let is_safe = |folder: &&str| folder.starts_with('/') && !writable.iter().any(|path| Path::new(folder).starts_with(path));
+    let path = settings.env.entry("PATH".into()).or_default();
+    *path = path.split(':').filter(is_safe).collect::<Vec<_>>().join(":");
+    settings.start_dir = temporary;
+}
+
+fn pip_command(packages: &[String], from_nothing: bool) -> String {
+    let packages: Vec<_> = packages.iter().map(|package| format!("'{}'", package.replace('\'', r"'\''"))).collect();
+    // A venv that an earlier run left half made has no pip.
+    let is_usable = if from_nothing { "false" } else { r#"test -x "$VIRTUAL_ENV/bin/pip""# };
+    format!(
+        r#"{is_usable} || {{ rm -rf "$VIRTUAL_ENV" && python3 -I -m venv "$VIRTUAL_ENV"; }} &&
+        "$VIRTUAL_ENV/bin/python" -I -m pip install --no-input --disable-pip-version-check {}"#,
+        packages.join(" ")
+    )
+}
