@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from peer import Peer
+from sleepers import peak_bytes_with_sleepers
 
 HERE = Path(__file__).resolve().parent
 # Outside the virtual environment, whose start-up would flatter us.
@@ -135,6 +136,14 @@ class Bench:
             None,
         )
 
+    def sleepers(self, count: int) -> None:
+        write_skills(skills := self.scratch / "sleepers-skills", 20)
+        for era in ["legacy", "modern"]:
+            command = self.serve(f"--skills={skills}", f"--state-dir={self.scratch}/{era}")
+            size = peak_bytes_with_sleepers(command, self.environment, count, era)
+            measure = f"Peak memory, {count:,} workspaces asleep, {era} HTTP clients"
+            self.row(measure, f"{size / MEGABYTE:.1f} MB", "150 MB", size / (150 * MEGABYTE), limit=1)
+
     def gateway(self) -> None:
         file = self.scratch / "napbox-gateway"
         subprocess.run(
@@ -157,6 +166,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("napbox", type=lambda path: str(Path(path).resolve()), help=argparse.SUPPRESS)
     parser.add_argument("--rounds", type=int, default=51, help="turns for each measure, after one to warm up")
+    parser.add_argument("--sleepers", type=int, default=10_000, help="workspaces for the measure of memory")
     options = parser.parse_args()
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, medians of {options.rounds} turns\n")
     print("| Measure | napbox | Beside | Ratio | Target |\n|---|---|---|---|---|")
@@ -165,6 +175,7 @@ def main() -> None:
         bench.start_up()
         bench.commands()
         bench.servers()
+        bench.sleepers(options.sleepers)
         bench.gateway()
     if bench.missed:
         sys.exit(f"Missed: {'; '.join(bench.missed)}")

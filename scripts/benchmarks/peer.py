@@ -7,6 +7,14 @@ from pathlib import Path
 from typing import Any, Self
 
 
+HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "bench", "version": "1"}}
+
+
+def peak_bytes(pid: int) -> int:
+    """The most that a process has had resident."""
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+
+
 class Peer:
     """Starts a server, shakes hands and lists its tools."""
 
@@ -15,8 +23,7 @@ class Peer:
         assert self.process.stdin and self.process.stdout
         self.input, self.output = self.process.stdin, self.process.stdout
         self.set_aside: list[bytes] = []
-        hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "bench", "version": "1"}}
-        self.request("initialize", hello)
+        self.request("initialize", HELLO)
         self.send(method="notifications/initialized")
         self.tools = self.request("tools/list", {})["tools"]
 
@@ -46,7 +53,7 @@ class Peer:
             for thread in Path(f"/proc/{pid}/task").iterdir():
                 family.extend(map(int, (thread / "children").read_text().split()))
             if Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[1:2] == [b"link"]:
-                return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+                return peak_bytes(pid)
         raise RuntimeError("no gateway is running")
 
     def __enter__(self) -> Self:

@@ -1,5 +1,6 @@
 """`napbox serve --http` on loopback, and two kinds of client for it."""
 
+import copy
 import http.client
 import itertools
 import json
@@ -51,6 +52,7 @@ class HttpServer:
         self.pid = self.process.pid
         self.url = wait_until(self._announced_url, "the server to listen")
         self.host, self.port = urlsplit(self.url).hostname, urlsplit(self.url).port
+        self.origin = self.url.removesuffix("/mcp")
         printed = re.search(r"token: (\S+)", self.stderr)
         self.token = printed[1] if printed else environment.get("NAPBOX_TOKEN", "").strip()
         self.headers = {} if "--no-auth" in command else {"Authorization": f"Bearer {self.token}"}
@@ -64,6 +66,15 @@ class HttpServer:
     def stderr(self) -> str:
         return self.log.read_text(errors="replace")
 
+    def at(self, path: str, token: str) -> Self:
+        """The same server, for clients of another endpoint or with another token."""
+        other = copy.copy(self)
+        other.url, other.headers = self.origin + path, {"Authorization": f"Bearer {token}"}
+        return other
+
+    def close_later(self, client: Any) -> Any:
+        return self._clients.enter_context(client)
+
     def connect(self, era: str = "legacy", **client_options: Any) -> Box:
         """The official client. Closing it leaves the server running."""
         return self._clients.enter_context(HttpBox(self, era, client_options))
@@ -76,7 +87,7 @@ class HttpServer:
         return self._clients.enter_context(socket.create_connection((self.host, self.port), PATIENCE))
 
     def send(
-        self, method: str = "POST", body: Any = None, headers: Mapping[str, Any] | None = None, path: str = "/mcp"
+        self, method: str = "POST", body: Any = None, headers: Mapping[str, Any] | None = None, path: str = ""
     ) -> "Exchange":
         """One request on a connection of its own. A dictionary is sent as JSON, and a header of `None` is left out."""
         usual = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
@@ -84,7 +95,7 @@ class HttpServer:
         connection = http.client.HTTPConnection(self.host, self.port, timeout=PATIENCE)
         connection.request(
             method,
-            path,
+            path or urlsplit(self.url).path,
             json.dumps(body) if isinstance(body, dict) else body,
             {name: value for name, value in given.items() if value is not None},
         )

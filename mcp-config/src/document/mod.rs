@@ -10,6 +10,7 @@ use indexmap::IndexMap;
 
 pub(crate) use field::Table;
 pub use field::{Field, nearest};
+pub use text::decode_text;
 pub(crate) use text::read_text;
 
 /// What is wrong with a file or a setting: the place, the cause and the fix. It quotes no value that may be a secret.

@@ -23,13 +23,13 @@ pub fn read_text(path: &Path) -> Result<String, Invalid> {
     if bytes.len() as u64 > limit {
         return Err(Invalid::in_file(path, format!("is over {MAX_FILE_MIB} MiB; move the settings to a smaller file")));
     }
-    let text = decode(bytes)
+    let text = decode_text(bytes)
         .map_err(|line| Invalid::at_line(path, line, "this is not Unicode text; save the file as UTF-8"))?;
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-/// The error is the line of the first bad byte.
-fn decode(bytes: Vec<u8>) -> Result<String, usize> {
+/// Reads UTF-8 or UTF-16, and keeps a byte order mark. The error is the line of the first bad byte.
+pub fn decode_text(bytes: Vec<u8>) -> Result<String, usize> {
     // Without a mark, UTF-16 shows in the zero byte of its first letter, which is ASCII in every format read here.
     let unit = match bytes[..] {
         [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,

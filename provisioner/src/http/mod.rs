@@ -1,12 +1,17 @@
 //! The HTTP edge.
 //!
-//! A request passes [`connections`] (how many, how slow), [`sites`] (from where) and [`token`] (from whom) before it
+//! A request passes [`connections`] (how many, how slow), [`sites`] (from where) and [`caller`] (from whom) before it
 //! reaches a route. No workspace is tied to a connection or a session.
 
 mod address;
+mod app;
+mod caller;
 mod connections;
+mod failure;
+mod log;
 mod mcp;
 mod refusal;
+mod rest;
 mod sites;
 mod token;
 
@@ -14,18 +19,17 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use axum::Router;
-use axum::extract::Request;
-use axum::middleware::from_fn_with_state;
-use axum::routing::any;
-use http::StatusCode;
+use axum::middleware::{from_fn, from_fn_with_state};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 pub use address::Address;
 pub use token::Access;
 
-use crate::Workspace;
+use crate::Provisioner;
+use app::{App, Parameters};
+use caller::Caller;
+use failure::Failure;
 use refusal::Refusal;
 use sites::Sites;
 
@@ -53,22 +57,15 @@ impl Server {
         output.write_all(text.as_bytes())
     }
 
-    /// Serves `workspace` until `stopping`, and from then on only the requests that have begun.
-    pub async fn serve(self, workspace: Workspace, stopping: CancellationToken) {
-        let config = workspace.provisioner().config().http.clone();
-        let endpoint = Arc::new(mcp::Endpoint::new(&config, stopping.clone()));
-        let expiry = endpoint.clone();
-        let mcp = any(async move |request: Request| endpoint.answer(&workspace, request).await);
-        let sites = Sites::new(&config, &self.address, self.bound);
-        let routes = Router::new()
-            .route("/mcp", mcp.clone())
-            .route("/mcp/", mcp)
-            .route_layer(from_fn_with_state(Arc::new(self.access), token::require))
-            .fallback(async || Refusal::new(StatusCode::NOT_FOUND, "no such path; MCP is at /mcp"))
-            .layer(from_fn_with_state(Arc::new(sites), sites::check));
+    /// Serves every workspace until `stopping`, and from then on only the requests that have begun.
+    pub async fn serve(self, provisioner: Provisioner, stopping: CancellationToken) {
+        let config = provisioner.config().http.clone();
+        let app = Arc::new(App { provisioner, access: self.access, mcp: mcp::Endpoint::new(&config, stopping.clone()) });
+        let sites = Arc::new(Sites::new(&config, &self.address, self.bound));
+        let routes = app.router().layer(from_fn_with_state(sites, sites::check)).layer(from_fn(log::note));
         tokio::select! {
             () = connections::serve(self.listener, routes, &config, stopping) => {}
-            () = expiry.expire_sessions() => {}
+            () = app.mcp.expire_sessions() => {}
         }
     }
 }

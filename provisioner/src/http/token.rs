@@ -1,19 +1,11 @@
-//! The bearer token.
+//! The server's own bearer token.
 
 use std::env;
-use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use axum::extract::{Request, State};
-use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
-use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
-use http::{HeaderMap, StatusCode};
 use napbox_shared::names::random_token;
-use sha2::{Digest, Sha256};
-use subtle::ConstantTimeEq;
 
-use super::{Address, Refusal};
+use super::Address;
 use crate::config::{BackendKind, Network, SandboxConfig};
 
 /// Who may use the server.
@@ -65,28 +57,4 @@ impl Access {
             _ => None,
         }
     }
-}
-
-pub async fn require(State(access): State<Arc<Access>>, request: Request, next: Next) -> Response {
-    let Access::Bearer { token, .. } = &*access else { return next.run(request).await };
-    let (challenge, why) = match presented(request.headers()) {
-        Some(presented) if is_same(presented, token) => return next.run(request).await,
-        Some(_) => (r#"Bearer realm="napbox", error="invalid_token""#, "the token is wrong"),
-        None => (r#"Bearer realm="napbox""#, "the request has no bearer token"),
-    };
-    let why = format!(
-        "{why}; send `Authorization: Bearer TOKEN` with the server's NAPBOX_TOKEN, \
-         or the token that it printed at its start"
-    );
-    ([(WWW_AUTHENTICATE, challenge)], Refusal::new(StatusCode::UNAUTHORIZED, why)).into_response()
-}
-
-fn presented(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
-}
-
-/// Compares digests, so that the time taken does not even tell the length.
-fn is_same(presented: &str, token: &str) -> bool {
-    Sha256::digest(presented)[..].ct_eq(&Sha256::digest(token)[..]).into()
 }

@@ -21,10 +21,11 @@ use napbox_shared::mcp::front::{Handler, Outlet, Session};
 use napbox_shared::mcp::headers::{self, SESSION, VERSION};
 use napbox_shared::mcp::rpc::{Message, RawObject, RpcError};
 use napbox_shared::mcp::{Client, MODERN_VERSION, meta, method};
+use napbox_shared::names::WorkspaceId;
 use rmcp::model::ProtocolVersion;
 use tokio_util::sync::CancellationToken;
 
-use super::Refusal;
+use super::{Caller, Refusal};
 use crate::Workspace;
 use crate::config::HttpConfig;
 use exchange::{Exchanges, Incoming};
@@ -33,6 +34,12 @@ use sessions::Sessions;
 
 /// How long a client that does not read may hold up a server, which it shares with others.
 const PATIENCE: Duration = Duration::from_secs(2);
+
+/// A workspace, and a caller who may use it.
+pub struct Party {
+    pub workspace: Workspace,
+    pub caller: Caller,
+}
 
 /// Serves any number of workspaces, and keeps nothing for one that has no session.
 pub struct Endpoint {
@@ -57,16 +64,21 @@ impl Endpoint {
         self.sessions.expire().await;
     }
 
-    pub async fn answer(&self, workspace: &Workspace, request: Request) -> Response {
+    /// Ends the workspace's sessions whose caller `is_meant`, with their calls and streams.
+    pub fn end_sessions(&self, workspace: &WorkspaceId, is_meant: impl Fn(&Caller) -> bool) {
+        self.sessions.end_where(|session| session.workspace == *workspace && is_meant(&session.caller));
+    }
+
+    pub async fn answer(&self, party: &Party, request: Request) -> Response {
         let headers = request.headers();
         let has_session = headers.contains_key(SESSION) && !declares_modern(headers);
         match *request.method() {
-            Method::POST => self.post(workspace, request).await.into_response(),
-            Method::GET if has_session => (self.visit(workspace, headers))
+            Method::POST => self.post(party, request).await.into_response(),
+            Method::GET if has_session => (self.visit(party, headers))
                 .map(|visit| events::stream(visit.into_messages(self.stopping.clone())))
                 .into_response(),
             Method::DELETE if has_session => {
-                (self.visit(workspace, headers)).map(|visit| self.sessions.remove(visit.id())).into_response()
+                (self.visit(party, headers)).map(|visit| self.sessions.remove(visit.id())).into_response()
             }
             _ => {
                 let why = "send MCP messages with POST (Streamable HTTP); \
@@ -78,9 +90,9 @@ impl Endpoint {
         }
     }
 
-    async fn post(&self, workspace: &Workspace, request: Request) -> Result<Response, Refusal> {
+    async fn post(&self, party: &Party, request: Request) -> Result<Response, Refusal> {
         let (parts, body) = request.into_parts();
-        let visit = self.visit(workspace, &parts.headers);
+        let visit = self.visit(party, &parts.headers);
         let session = visit.as_ref().ok().map(|visit| visit.front().clone());
         let message = body::read(&parts.headers, body, self.read_timeout, session).await?;
         let Message::Request { id, method, params } = message else {
@@ -93,22 +105,22 @@ impl Endpoint {
         let stands_alone = stands_alone(&parts, &method, &params);
         let incoming = Incoming { parts, id: id.clone(), method, params };
         let answer = if incoming.method == method::INITIALIZE {
-            self.initialize(workspace, incoming).await
+            self.initialize(party, incoming).await
         } else if stands_alone {
-            self.answer_alone(workspace.mcp_handler(), incoming).await
+            self.answer_alone(party.workspace.mcp_handler(), incoming).await
         } else {
             async { Ok(self.exchanges.within(visit?, incoming).into_response().await) }.await
         };
         answer.map_err(|refusal| refusal.of(Some(id)))
     }
 
-    async fn initialize(&self, workspace: &Workspace, incoming: Incoming) -> Result<Response, Refusal> {
+    async fn initialize(&self, party: &Party, incoming: Incoming) -> Result<Response, Refusal> {
         // A request that is modern throughout, rather than a handshake that proposes a modern revision.
         if declares_modern(&incoming.parts.headers) && incoming.params.meta().raw(meta::VERSION).is_some() {
             let error = RpcError::method_not_found(method::INITIALIZE);
             return Err(Refusal::with_error(StatusCode::NOT_FOUND, error));
         }
-        let session = HttpSession::new(workspace);
+        let session = HttpSession::new(party);
         let exchange = self.exchanges.within(session.visit(), incoming);
         Ok(match exchange.into_whole_response().await {
             Ok(response) => ([(SESSION, self.sessions.insert(session)?)], response).into_response(),
@@ -125,7 +137,7 @@ impl Endpoint {
         Ok(self.exchanges.alone(session, incoming).into_response().await)
     }
 
-    fn visit(&self, workspace: &Workspace, headers: &HeaderMap) -> Result<Visit, Refusal> {
+    fn visit(&self, party: &Party, headers: &HeaderMap) -> Result<Visit, Refusal> {
         let bad_request = |why: String| Err(Refusal::new(StatusCode::BAD_REQUEST, why));
         let known = ProtocolVersion::KNOWN_VERSIONS.iter().map(ProtocolVersion::as_str);
         if let Some(version) = headers.get(VERSION)
@@ -139,7 +151,7 @@ impl Endpoint {
                 "the request has no Mcp-Session-Id; get one with `initialize`, or speak {MODERN_VERSION}"
             ));
         };
-        self.sessions.visit(id.to_str().unwrap_or_default(), workspace.id()).ok_or_else(|| {
+        self.sessions.visit(id.to_str().unwrap_or_default(), party).ok_or_else(|| {
             let why = "this session has ended; start another with `initialize`, which finds the workspace as it was";
             Refusal::new(StatusCode::NOT_FOUND, why)
         })

@@ -13,13 +13,14 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::PATIENCE;
-use crate::Workspace;
+use super::{PATIENCE, Party};
+use crate::http::Caller;
 
 /// It owns no process, so one that is abandoned costs only a little memory.
 pub struct HttpSession {
     pub id: String,
     pub workspace: WorkspaceId,
+    pub caller: Caller,
     front: Arc<Session>,
     /// What belongs to no request, and waits here for the GET stream.
     outlet: Outlet,
@@ -47,12 +48,13 @@ pub enum Use {
 }
 
 impl HttpSession {
-    pub fn new(workspace: &Workspace) -> Arc<Self> {
+    pub fn new(Party { workspace, caller }: &Party) -> Arc<Self> {
         let (outlet, messages) = Outlet::new(Some(PATIENCE));
         outlet.set_reader_away(true);
         Arc::new(Self {
             id: random_token(),
             workspace: workspace.id().clone(),
+            caller: caller.clone(),
             front: Session::new(workspace.mcp_handler(), outlet.clone()),
             outlet,
             messages: messages.into(),

@@ -1,0 +1,84 @@
+//! What an app puts in its prompt: instructions, tools, skills and MCP servers.
+
+use rmcp::schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::body::Body;
+use super::input::Json;
+use super::output::{Removal, Reply, reply};
+use super::route::Call;
+use crate::{AddedSkill, ServerReport, SkillInfo, ToolDefinition};
+
+/// The text for the model's system prompt.
+#[derive(Serialize, JsonSchema)]
+#[schemars(crate = "rmcp::schemars")]
+pub struct Instructions {
+    instructions: String,
+}
+
+pub async fn get_instructions(call: Call, (): ()) -> Reply<Instructions> {
+    reply(Instructions { instructions: call.workspace().get_instructions().await? })
+}
+
+/// The built-in tools and those of the workspace's servers.
+#[derive(Serialize, JsonSchema)]
+#[schemars(crate = "rmcp::schemars")]
+pub struct Tools {
+    tools: Vec<ToolDefinition>,
+}
+
+pub async fn list_tools(call: Call, (): ()) -> Reply<Tools> {
+    reply(Tools { tools: call.workspace().list_tools().await? })
+}
+
+/// All the workspace's skills.
+#[derive(Serialize, JsonSchema)]
+#[schemars(crate = "rmcp::schemars")]
+pub struct Skills {
+    skills: Vec<SkillInfo>,
+}
+
+pub async fn list_skills(call: Call, (): ()) -> Reply<Skills> {
+    reply(Skills { skills: call.workspace().list_skills().await? })
+}
+
+/// The skills that the archive held.
+#[derive(Serialize, JsonSchema)]
+#[schemars(crate = "rmcp::schemars")]
+pub struct AddedSkills {
+    skills: Vec<AddedSkill>,
+}
+
+pub async fn add_skills(call: Call, archive: Body) -> Reply<AddedSkills> {
+    reply(AddedSkills { skills: call.workspace().add_skill_archive(archive).await? })
+}
+
+pub async fn remove_skill(call: Call, (): ()) -> Reply<Removal> {
+    reply(Removal { removed: call.workspace().remove_skill(call.parameter("name")).await? })
+}
+
+/// All the workspace's MCP servers.
+#[derive(Serialize, JsonSchema)]
+#[schemars(crate = "rmcp::schemars")]
+pub struct Servers {
+    mcps: Vec<ServerReport>,
+}
+
+pub async fn list_mcps(call: Call, (): ()) -> Reply<Servers> {
+    reply(Servers { mcps: call.workspace().list_mcps().await? })
+}
+
+/// One entry of an `mcpServers` object. With a workspace's token it must be for a server in the sandbox.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(crate = "rmcp::schemars", example = serde_json::json!({ "command": "mcp-server-time", "args": [] }))]
+pub struct ServerEntry(Map<String, Value>);
+
+pub async fn add_mcp(call: Call, Json(entry): Json<ServerEntry>) -> Reply<Servers> {
+    call.workspace().add_mcp_as(call.rights, call.parameter("name"), entry.0.into()).await?;
+    list_mcps(call, ()).await
+}
+
+pub async fn remove_mcp(call: Call, (): ()) -> Reply<Removal> {
+    reply(Removal { removed: call.workspace().remove_mcp_as(call.rights, call.parameter("name")).await? })
+}

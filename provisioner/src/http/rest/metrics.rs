@@ -1,0 +1,41 @@
+//! For probes and scrapers.
+
+use axum::response::{IntoResponse, Response};
+use http::header::CONTENT_TYPE;
+use rmcp::schemars::JsonSchema;
+use serde::Serialize;
+
+use super::openapi::Operation;
+use super::output::{Output, Reply, reply};
+use super::route::{Answer, Call};
+use crate::Error;
+
+/// The server is up.
+#[derive(Serialize, JsonSchema)]
+#[schemars(crate = "rmcp::schemars")]
+pub struct Health {
+    /// Always `ok`.
+    status: &'static str,
+}
+
+pub async fn get_health(_: Call, (): ()) -> Reply<Health> {
+    reply(Health { status: "ok" })
+}
+
+pub struct Metrics(String);
+
+impl Output for Metrics {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.gives_bytes("text/plain");
+    }
+}
+
+impl IntoResponse for Metrics {
+    fn into_response(self) -> Response {
+        ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], self.0).into_response()
+    }
+}
+
+pub async fn get_metrics(call: Call, (): ()) -> Answer<Metrics> {
+    Ok(Metrics(call.app.provisioner.metrics().await.map_err(Error::from)?))
+}

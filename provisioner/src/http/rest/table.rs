@@ -1,0 +1,61 @@
+//! Every route of the REST API.
+
+use http::Method;
+
+use super::route::Route;
+use super::route::Who::{Agent, Anyone, Operator};
+use super::{contents, files, metrics, openapi, tokens, transfer, workspaces};
+
+/// Each row is `METHOD path, who may => handler, summary;`. A path without a slash at its start is a workspace's.
+macro_rules! routes {
+    ($($method:ident $path:literal, $who:ident => $module:ident::$handler:ident, $summary:literal;)*) => {
+        vec![$(Route::new((Method::$method, whole($path), $who), stringify!($handler), $module::$handler, $summary)),*]
+    };
+}
+
+pub fn routes() -> Vec<Route> {
+    routes! {
+        GET "/v1/workspaces", Operator => workspaces::list_workspaces, "List workspaces, by id";
+        GET "", Agent => workspaces::get_status, "Get the status, as the tool workspace_status gives it";
+        PUT "", Operator => workspaces::configure, "Set the owner, labels, environment or secrets";
+        GET "settings", Operator => workspaces::get_settings, "Get those, with only the names of the secrets";
+        DELETE "", Operator => workspaces::destroy, "Destroy the workspace with its files and tokens";
+        POST "initialize", Agent => workspaces::initialize, "Wake the sandbox and wait for it";
+        POST "close", Agent => workspaces::close, "Put the sandbox to sleep";
+        POST "reset", Agent => workspaces::reset, "Drop skill changes, added servers and offloads, and keep files";
+        GET "export", Operator => transfer::export_workspace, "Download the workspace as an archive, without secrets";
+        POST "import", Operator => transfer::import_workspace, "Replace the workspace with an exported one";
+
+        POST "token", Operator => tokens::issue_token, "Make a token for this workspace alone, with an agent's rights";
+        DELETE "token", Operator => tokens::revoke_tokens, "Revoke all the workspace's tokens";
+        DELETE "token/{token_id}", Operator => tokens::revoke_token, "Revoke one token";
+
+        GET "instructions", Agent => contents::get_instructions, "Get the text for the system prompt";
+        GET "tools", Agent => contents::list_tools, "List the tools, as MCP defines them";
+        GET "skills", Agent => contents::list_skills, "List the skills";
+        POST "skills", Agent => contents::add_skills, "Add the skills in a zip, .skill, tar or tar.gz archive";
+        DELETE "skills/{name}", Agent => contents::remove_skill, "Remove a skill";
+        GET "mcps", Agent => contents::list_mcps, "List the MCP servers";
+        PUT "mcps/{name}", Agent => contents::add_mcp, "Add or replace an MCP server";
+        DELETE "mcps/{name}", Agent => contents::remove_mcp, "Remove an MCP server";
+
+        GET "files", Agent => files::list_files, "List the workdir, or what has changed in it";
+        GET "files/{path}", Agent => files::download, "Download a file, or list a folder as list_files does";
+        PUT "files/{path}", Agent => files::upload, "Upload a file";
+        DELETE "files/{path}", Agent => files::delete_file, "Delete a file or a whole folder";
+        POST "sessions/{session}/context", Agent => files::offload_context, "Append messages to the session's file";
+        POST "sessions/{session}/tool-results", Agent => files::offload_tool_result, "Store a tool's result in a file";
+
+        GET "/healthz", Anyone => metrics::get_health, "See that the server is up";
+        GET "/metrics", Operator => metrics::get_metrics, "Get the metrics in Prometheus's text format";
+        GET "/openapi.json", Anyone => openapi::get_openapi, "Get this document";
+    }
+}
+
+fn whole(path: &str) -> String {
+    match path {
+        "" => "/v1/workspaces/{id}".into(),
+        path if path.starts_with('/') => path.into(),
+        path => format!("/v1/workspaces/{{id}}/{path}"),
+    }
+}
