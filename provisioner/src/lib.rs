@@ -33,6 +33,6 @@ pub use napbox_shared::names::WorkspaceId;
 pub use provisioner::{Provisioner, Pruned, WorkspaceFilter, WorkspacePage, WorkspaceSummary};
 pub use servers::ServerReport;
 pub use skills::{AddedSkill, SkillInfo};
-pub use workspace::status::{WorkspaceState, WorkspaceStatus};
 pub use workspace::Workspace;
 pub use workspace::settings::{CurrentSettings, WorkspaceSettings};
+pub use workspace::status::{WorkspaceState, WorkspaceStatus};

@@ -44,7 +44,9 @@ pub async fn with_progress<F: Future>(audience: Option<&dyn Audience>, work: imp
         while let Some(message) = reported.recv().await {
             count += 1;
             if let Some(audience) = audience {
-                audience.notify(method::PROGRESS, RawObject::of(&json!({ "progress": count, "message": message }))).await;
+                audience
+                    .notify(method::PROGRESS, RawObject::of(&json!({ "progress": count, "message": message })))
+                    .await;
             }
         }
     };

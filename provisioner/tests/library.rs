@@ -103,7 +103,10 @@ async fn settings_are_merged_checked_and_kept_private() {
     let workspace = app.workspace("w");
     let first = json!({ "owner": "o", "labels": { "a": "1", "b": "2" }, "env": { "X": "1" }, "secrets": { "K": "k", "L": "l" } });
     workspace.configure(patch(first)).await.unwrap();
-    workspace.configure(patch(json!({ "labels": { "a": null }, "env": null, "secrets": { "K": "new" } }))).await.unwrap();
+    workspace
+        .configure(patch(json!({ "labels": { "a": null }, "env": null, "secrets": { "K": "new" } })))
+        .await
+        .unwrap();
     let expected = json!({ "owner": "o", "labels": { "b": "2" }, "env": {}, "secret_names": ["K", "L"] });
 
     let many: serde_json::Map<_, _> = (0..65).map(|number| (format!("V{number}"), json!(""))).collect();
@@ -131,7 +134,8 @@ async fn settings_are_merged_checked_and_kept_private() {
 #[tokio::test]
 async fn variables_reach_this_workspaces_sandbox_alone_and_at_once() {
     let flags = ["--at-start=options.tool += os.environ.get('COLOUR', '').split()"];
-    let app = App::new(json!({ "in": scripted("sandbox", &flags, json!({})), "out": scripted("host", &[], json!({})) }));
+    let app =
+        App::new(json!({ "in": scripted("sandbox", &flags, json!({})), "out": scripted("host", &[], json!({})) }));
     let (one, other) = (app.workspace("one"), app.workspace("other"));
     let colour = "say(os.environ.get('COLOUR', 'none'))";
     one.configure(WorkspaceSettings::new().env("COLOUR", "red")).await.unwrap();
@@ -197,7 +201,8 @@ async fn a_secret_that_a_failing_server_prints_is_hidden() {
     let app = App::new(json!({}));
     let workspace = app.with_key("w", "hunter2").await;
     for location in ["sandbox", "host"] {
-        let entry = json!({ "command": ["sh", "-c", "echo bad key $0 >&2; exit 3", "${secret:KEY}"], "location": location });
+        let entry =
+            json!({ "command": ["sh", "-c", "echo bad key $0 >&2; exit 3", "${secret:KEY}"], "location": location });
         workspace.add_mcp(location, entry).await.unwrap();
         let said = run(&workspace, location, "").await;
         assert!(said.contains("bad key ${secret:KEY}"), "{said}");

@@ -8,4 +8,5 @@ pub mod names;
 pub mod protocol;
 pub mod signals;
 pub mod tail;
+pub mod tree;
 pub mod view;

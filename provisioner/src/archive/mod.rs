@@ -13,10 +13,14 @@ mod zip_reader;
 
 use std::fmt::Display;
 use std::io::Read;
+use std::path::Path;
+use std::time::SystemTime;
+
+use napbox_shared::tree::Limits;
 
 pub use bridge::read_blocking;
 pub use skills::{MAX_ARCHIVE_BYTES, unpack_skills};
-pub use unpacker::{Limits, Unpacker};
+use unpacker::Unpacker;
 
 use crate::ErrorKind;
 
@@ -27,6 +31,7 @@ pub struct Entry<'a> {
     pub name: Vec<u8>,
     pub kind: Kind<'a>,
     pub mode: u32,
+    pub modified: Option<SystemTime>,
 }
 
 pub enum Kind<'a> {
@@ -41,6 +46,15 @@ pub enum Kind<'a> {
     HardLink(Vec<u8>),
     /// It says something about the archive, and is no file.
     Comment,
+}
+
+/// Unpacks a tar or tar.gz of whole trees into `root`, which is empty. Its links may lead anywhere.
+pub fn unpack_trees(input: &mut dyn Read, root: &Path, limits: Limits) -> anyhow::Result<()> {
+    let format::Format::Tar(input) = format::Format::of(input)? else {
+        return Err(ErrorKind::Invalid.error("it is a zip, and must be a tar or tar.gz").into());
+    };
+    let mut unpacker = Unpacker::new(root, limits)?;
+    tar_reader::read_tar(input, |entry| unpacker.unpack(entry))
 }
 
 /// Refuses the archive because of one entry.

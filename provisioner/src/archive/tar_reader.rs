@@ -1,6 +1,7 @@
 //! The entries of a tar, in its ustar, GNU and pax forms.
 
 use std::io::{self, Read};
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 use tar::{Archive, EntryType};
@@ -22,6 +23,8 @@ pub fn read_tar(input: impl Read, mut visit: impl FnMut(Entry<'_>) -> Result<()>
         let mut entry = entry.map_err(|error| damaged_after(last_name.as_deref(), error))?;
         let name = entry.path_bytes().into_owned();
         let mode = entry.header().mode().unwrap_or(0o644);
+        let seconds = entry.header().mtime().ok().map(Duration::from_secs);
+        let modified = seconds.and_then(|seconds| UNIX_EPOCH.checked_add(seconds));
         let target = || entry.link_name_bytes().unwrap_or_default().into_owned();
         let kind = match entry.header().entry_type() {
             EntryType::Directory => Kind::Folder,
@@ -38,7 +41,7 @@ pub fn read_tar(input: impl Read, mut visit: impl FnMut(Entry<'_>) -> Result<()>
             _ => return Err(special_file(&name)),
         };
         let saved = meter.allowance.replace(u64::MAX);
-        visit(Entry { name: name.clone(), kind, mode })?;
+        visit(Entry { name: name.clone(), kind, mode, modified })?;
         meter.allowance.set(MAX_SAVED_HEADER_BYTES.min(saved + HEADER_BYTES));
         last_name = Some(name);
     }

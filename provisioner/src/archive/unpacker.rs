@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use rustix::fs::{Mode, OFlags, mkdirat, openat, readlinkat, symlinkat};
 use rustix::io::Errno;
 
-use super::{Entry, Kind, damaged, invalid, quoted, refusal};
+use super::{Entry, Kind, Limits, damaged, invalid, quoted, refusal};
 use crate::ErrorKind;
 
 pub const MAX_PATH_BYTES: usize = 4095;
@@ -18,30 +18,21 @@ const MAX_NAME_BYTES: usize = 255;
 const BUFFER_BYTES: usize = 64 << 10;
 pub const CLASH: &str = "clashes with an earlier entry of that name; keep one of them";
 
-#[derive(Clone, Copy)]
-pub struct Limits {
-    /// Folders that only a path implies count too.
-    pub entries: u64,
-    pub bytes: u64,
-    pub depth: usize,
+/// Folders that only a path implies count too.
+pub(super) fn check_entries(limits: Limits, name: &[u8], entries: u64) -> Result<()> {
+    if entries > limits.entries {
+        let reason = format!("is one too many: an archive may hold {} entries; pack fewer files", limits.entries);
+        return Err(refusal(ErrorKind::TooLarge, name, reason));
+    }
+    Ok(())
 }
 
-impl Limits {
-    pub(super) fn check_entries(self, name: &[u8], entries: u64) -> Result<()> {
-        if entries > self.entries {
-            let reason = format!("is one too many: an archive may hold {} entries; pack fewer files", self.entries);
-            return Err(refusal(ErrorKind::TooLarge, name, reason));
-        }
-        Ok(())
+fn check_bytes(limits: Limits, name: &[u8], bytes: u64) -> Result<()> {
+    if bytes > limits.bytes {
+        let reason = format!("is too large: an archive may unpack to {} MiB; pack less", limits.bytes >> 20);
+        return Err(refusal(ErrorKind::TooLarge, name, reason));
     }
-
-    fn check_bytes(self, name: &[u8], bytes: u64) -> Result<()> {
-        if bytes > self.bytes {
-            let reason = format!("is too large: an archive may unpack to {} MiB; pack less", self.bytes >> 20);
-            return Err(refusal(ErrorKind::TooLarge, name, reason));
-        }
-        Ok(())
-    }
+    Ok(())
 }
 
 pub struct Unpacker {
@@ -101,7 +92,7 @@ impl Unpacker {
                 _ => Err(invalid(&entry.name, "has no name; pack it again")),
             };
         };
-        let Entry { name, kind, mode } = entry;
+        let Entry { name, kind, mode, modified } = entry;
         self.count_entry(&name)?;
         if matches!(kind, Kind::Comment) {
             return Ok(());
@@ -127,7 +118,13 @@ impl Unpacker {
                 let mut original = self.open_earlier(&target).ok_or_else(|| invalid(&name, reason))?;
                 self.write_file(&name, last, mode, &mut original, 0)
             }
-            Kind::File { content, declared_size } => self.write_file(&name, last, mode, content, declared_size),
+            Kind::File { content, declared_size } => {
+                self.write_file(&name, last, mode, content, declared_size)?;
+                if let Some((time, file)) = modified.and_then(|time| Some((time, open_file(&self.parent.1, last)?))) {
+                    file.set_modified(time).ok();
+                }
+                Ok(())
+            }
         }
     }
 
@@ -189,7 +186,7 @@ impl Unpacker {
         declared_size: u64,
         mut take: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
-        self.limits.check_bytes(name, self.bytes.saturating_add(declared_size))?;
+        check_bytes(self.limits, name, self.bytes.saturating_add(declared_size))?;
         loop {
             let read = content.read(&mut self.buffer);
             let count = read.map_err(|error| damaged(format!("in the entry {}: {error}", quoted(name))))?;
@@ -197,14 +194,14 @@ impl Unpacker {
                 return Ok(());
             }
             self.bytes += count as u64;
-            self.limits.check_bytes(name, self.bytes)?;
+            check_bytes(self.limits, name, self.bytes)?;
             take(&self.buffer[..count])?;
         }
     }
 
     fn count_entry(&mut self, name: &[u8]) -> Result<()> {
         self.entries += 1;
-        self.limits.check_entries(name, self.entries)
+        check_entries(self.limits, name, self.entries)
     }
 }
 

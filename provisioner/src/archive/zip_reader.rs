@@ -10,7 +10,7 @@ use zip::read::ZipFile;
 use zip::{CompressionMethod, ZipArchive};
 
 use super::meter::{Meter, Metered};
-use super::unpacker::{CLASH, MAX_PATH_BYTES};
+use super::unpacker::{CLASH, MAX_PATH_BYTES, check_entries};
 use super::{Entry, Kind, Limits, damaged, invalid, special_file};
 use crate::ErrorKind;
 
@@ -51,7 +51,7 @@ pub fn read_zip(file: &File, limits: Limits, mut visit: impl FnMut(Entry<'_>) ->
             }
             _ => return Err(special_file(&name)),
         };
-        visit(Entry { name, kind, mode })?;
+        visit(Entry { name, kind, mode, modified: None })?;
     }
     Ok(())
 }
@@ -82,7 +82,7 @@ fn check_directory(file: &File, start: u64, limits: Limits) -> Result<()> {
         directory.read_exact(&mut name).map_err(damaged)?;
         directory.seek_relative(i64::from(length_at(30)) + i64::from(length_at(32)))?;
         count += 1;
-        limits.check_entries(&name, count)?;
+        check_entries(limits, &name, count)?;
         let checksum_and_size = [&record[16..20], &record[24..28]].concat();
         if *contents.entry(name.clone()).or_insert_with(|| checksum_and_size.clone()) != checksum_and_size {
             return Err(invalid(&name, CLASH));

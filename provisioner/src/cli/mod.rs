@@ -65,7 +65,7 @@ enum Command {
     /// List, add and remove MCP servers, discover their tools and log in to them
     #[command(subcommand)]
     Mcp(mcp::Command),
-    /// List, inspect, reset and destroy workspaces
+    /// List, inspect, reset, destroy, export and import workspaces
     #[command(subcommand)]
     Workspace(workspace::Command),
     /// Write out the static gateway that runs inside a sandbox

@@ -47,7 +47,7 @@ pub async fn run(server: Server, workspace: &Workspace) -> Result<()> {
     // With the standard error closed there is nobody to tell.
     server.announce(io::stderr()).ok();
     let stopping = CancellationToken::new();
-    let mut serving = pin!(server.serve(workspace.clone(), stopping.clone()).fuse());
+    let mut serving = pin!(server.serve(workspace.provisioner().clone(), stopping.clone()).fuse());
     let stop = async {
         if signals.recv().await.is_none() {
             // Started with all of them ignored.

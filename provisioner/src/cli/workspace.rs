@@ -1,13 +1,17 @@
 //! `napbox workspace`.
 
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
+use tempfile::NamedTempFile;
+use tokio::fs::File;
 
 use super::{print, report};
-use crate::{Config, Provisioner, WorkspaceFilter, WorkspaceSummary};
+use crate::{Config, Provisioner, Workspace, WorkspaceFilter, WorkspaceSummary};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -26,6 +30,16 @@ pub enum Command {
     Reset,
     /// Delete it with all its files; the project and mounts stay
     Destroy,
+    /// Write its files, skills, servers and settings to a tar.gz, without its secrets
+    Export {
+        /// The file to write, or - for the standard output
+        file: PathBuf,
+    },
+    /// Replace it with an exported workspace
+    Import {
+        /// The file to read, or - for the standard input
+        file: PathBuf,
+    },
     /// Destroy the workspaces that are past `delete_after`, and remove what crashes left behind
     Prune {
         /// In place of `delete_after`, such as 30d
@@ -57,9 +71,45 @@ pub async fn run(command: Command, config: Config) -> Result<ExitCode> {
             workspace.destroy().await?;
             print(format!("Destroyed {id}.\n"))?;
         }
+        Command::Export { file } => {
+            let is_kept = provisioner.find_workspace(id.clone()).await?.is_some();
+            ensure!(is_kept, "nothing is kept of the workspace {id}; `napbox workspace list` gives the ids");
+            let exported = export(&workspace, &file).await;
+            workspace.close().await;
+            exported?;
+        }
+        Command::Import { file } => {
+            import(&workspace, &file).await?;
+            print(format!("Imported {id}.\n"))?;
+        }
         Command::Prune { older_than } => return prune(&provisioner, older_than).await,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The file appears only once it is whole.
+async fn export(workspace: &Workspace, path: &Path) -> Result<()> {
+    if path == "-" {
+        ensure!(!io::stdout().is_terminal(), "an export is no text; name a file, or redirect the standard output");
+        return Ok(workspace.export(tokio::io::stdout()).await?);
+    }
+    let cannot_write = || format!("cannot write {}", path.display());
+    // A device or a pipe must not be replaced.
+    if path.metadata().is_ok_and(|found| !found.is_file()) {
+        return Ok(workspace.export(File::create(path).await.with_context(cannot_write)?).await?);
+    }
+    let whole = std::path::absolute(path).with_context(cannot_write)?;
+    let (file, passing_name) = NamedTempFile::new_in(whole.with_file_name("")).with_context(cannot_write)?.into_parts();
+    workspace.export(File::from_std(file)).await?;
+    passing_name.persist(path).with_context(cannot_write)?;
+    print(format!("Exported {} to {}.\n", workspace.id(), path.display()))
+}
+
+async fn import(workspace: &Workspace, path: &Path) -> Result<()> {
+    if path == "-" {
+        return Ok(workspace.import(tokio::io::stdin()).await?);
+    }
+    Ok(workspace.import(File::open(path).await.with_context(|| format!("cannot read {}", path.display()))?).await?)
 }
 
 async fn list(provisioner: &Provisioner, json: bool) -> Result<()> {

@@ -69,7 +69,6 @@ pub const KEYS: &[Key] = &[
 /// Names that are reserved for what this version cannot do. They are refused, since to ignore a limit or an image
 /// would leave the operator with another sandbox than the one they asked for.
 pub const UNAVAILABLE_KEYS: &[Key] = &[
-
     flag("sandbox.image", "image"),
     list_flag("sandbox.allow_hosts", "allow-host"),
     key("sandbox.memory"),

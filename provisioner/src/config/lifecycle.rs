@@ -52,7 +52,8 @@ pub fn setup(sources: &Sources, network: Network) -> Result<SetupConfig> {
         text if text.trim().is_empty() => Err(setting.error("is empty; remove it")),
         text => Ok(text.to_owned()),
     };
-    let networks = [("none", SetupNetwork::None), ("open", SetupNetwork::Open), ("always-open", SetupNetwork::AlwaysOpen)];
+    let networks =
+        [("none", SetupNetwork::None), ("open", SetupNetwork::Open), ("always-open", SetupNetwork::AlwaysOpen)];
     let inherited = if network == Network::Open { SetupNetwork::Open } else { SetupNetwork::None };
     Ok(SetupConfig {
         commands: sources.read_each("sandbox.setup", verbatim)?,

@@ -36,7 +36,8 @@ pub struct Parameters(RawPathParams);
 impl Parameters {
     pub async fn of(request: &mut Request) -> Result<Self, Failure> {
         let parameters = request.extract_parts().await.map(Self);
-        parameters.map_err(|_| Failure::invalid("the path is not UTF-8 once its escapes are undone; encode it as UTF-8"))
+        parameters
+            .map_err(|_| Failure::invalid("the path is not UTF-8 once its escapes are undone; encode it as UTF-8"))
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {

@@ -60,7 +60,8 @@ impl Server {
     /// Serves every workspace until `stopping`, and from then on only the requests that have begun.
     pub async fn serve(self, provisioner: Provisioner, stopping: CancellationToken) {
         let config = provisioner.config().http.clone();
-        let app = Arc::new(App { provisioner, access: self.access, mcp: mcp::Endpoint::new(&config, stopping.clone()) });
+        let app =
+            Arc::new(App { provisioner, access: self.access, mcp: mcp::Endpoint::new(&config, stopping.clone()) });
         let sites = Arc::new(Sites::new(&config, &self.address, self.bound));
         let routes = app.router().layer(from_fn_with_state(sites, sites::check)).layer(from_fn(log::note));
         tokio::select! {

@@ -67,7 +67,11 @@ impl Handler for WorkspaceHandler {
 }
 
 impl WorkspaceHandler {
-    async fn guarded<T>(&self, purpose: Purpose, work: impl Future<Output = Result<T, CallError>>) -> Result<T, CallError> {
+    async fn guarded<T>(
+        &self,
+        purpose: Purpose,
+        work: impl Future<Output = Result<T, CallError>>,
+    ) -> Result<T, CallError> {
         self.0.interruptible(purpose, Box::pin(work)).await.map_err(|error| CallError::Failed(error.to_string()))?
     }
 

@@ -5,7 +5,7 @@ use napbox_shared::mcp::front::append_text;
 use napbox_shared::mcp::router::{Kind, Route, legal_name, list_result};
 use napbox_shared::mcp::rpc::{RawObject, RpcError};
 use napbox_shared::mcp::{Call, CallError, Client, Outcome};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::{server_tools, spill};
 use crate::Workspace;

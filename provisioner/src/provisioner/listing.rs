@@ -1,5 +1,6 @@
 //! Lists the workspaces of a state directory.
 
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use anyhow::Result;
@@ -8,7 +9,7 @@ use rmcp::schemars::{self, JsonSchema};
 use serde::Serialize;
 
 use super::Provisioner;
-use crate::store::WorkspaceRecord;
+use crate::store::{SettingsRecord, WorkspaceRecord};
 use crate::workspace::locks;
 use crate::{Error, ErrorKind, WorkspaceState};
 
@@ -21,6 +22,10 @@ const MAX_LIMIT: usize = 1000;
 pub struct WorkspaceFilter {
     /// Only those in this state.
     pub state: Option<WorkspaceState>,
+    /// Only those with this owner.
+    pub owner: Option<String>,
+    /// Only those with all these labels.
+    pub labels: BTreeMap<String, String>,
     /// Only those whose ids sort after this one: the `next` of the page before.
     pub after: Option<WorkspaceId>,
     /// The most to list, from 1 to 1000. The default is 100.
@@ -34,6 +39,7 @@ pub struct WorkspacePage {
     /// The workspaces on this page.
     pub workspaces: Vec<WorkspaceSummary>,
     /// The `after` of the next page, unless this is the last.
+    #[serde(rename = "next_cursor")]
     #[schemars(with = "Option<String>")]
     pub next: Option<WorkspaceId>,
 }
@@ -47,6 +53,10 @@ pub struct WorkspaceSummary {
     pub id: WorkspaceId,
     /// It is `awake` also where another process has it awake.
     pub state: WorkspaceState,
+    /// Whom it belongs to.
+    pub owner: Option<String>,
+    /// The app's own marks.
+    pub labels: BTreeMap<String, String>,
     /// The backend that it keeps, once it has woken.
     pub backend: Option<String>,
     /// When it was first used, in RFC 3339.
@@ -82,21 +92,28 @@ impl Provisioner {
             let records = self.store().workspaces(&filter, limit.max(DEFAULT_LIMIT) + 1)?;
             let Some(last) = records.last() else { return Ok(WorkspacePage { workspaces, next: None }) };
             filter.after = Some(last.id.clone());
-            let summaries = records.into_iter().map(|record| self.summarize(record));
-            workspaces.extend(summaries.filter(|summary| filter.state.is_none_or(|state| state == summary.state)));
+            for record in records {
+                let state = self.state_anywhere(&record.id);
+                if filter.state.is_none_or(|wanted| wanted == state) {
+                    workspaces.push(self.summarize(record, state)?);
+                }
+            }
         }
         workspaces.truncate(limit);
         Ok(WorkspacePage { next: workspaces.last().map(|last| last.id.clone()), workspaces })
     }
 
-    fn summarize(&self, record: WorkspaceRecord) -> WorkspaceSummary {
+    fn summarize(&self, record: WorkspaceRecord, state: WorkspaceState) -> Result<WorkspaceSummary> {
+        let SettingsRecord { owner, labels, .. } = self.store().settings(&record.id)?;
         let text = |time: SystemTime| humantime::format_rfc3339_seconds(time).to_string();
-        WorkspaceSummary {
-            state: self.state_anywhere(&record.id),
+        Ok(WorkspaceSummary {
+            state,
+            owner,
+            labels,
             backend: record.backend,
             created_at: text(record.created),
             last_used_at: text(record.last_used),
             id: record.id,
-        }
+        })
     }
 }

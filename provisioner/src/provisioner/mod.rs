@@ -35,7 +35,7 @@ struct Shared {
     store: Store,
     skill_sources: Sources,
     loaded_catalogues: LoadedCatalogues,
-plain_roster: Arc<Roster>,
+    plain_roster: Arc<Roster>,
     registry: Registry,
     running: Running,
     pool: Pool,
@@ -63,7 +63,7 @@ impl Provisioner {
             records_every_use,
             skill_sources: Sources::new(&config),
             loaded_catalogues: LoadedCatalogues::default(),
-plain_roster: Roster::new(&config.servers, &Default::default()).into(),
+            plain_roster: Roster::new(&config.servers, &Default::default()).into(),
             store: Store::new(config.state_dir.clone()),
             config,
         }))

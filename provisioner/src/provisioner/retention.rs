@@ -72,7 +72,8 @@ impl Provisioner {
         let state_dir = &self.config().state_dir;
         let trials = names_in(state_dir).filter(|name| is_abandoned_trial(name)).map(|name| {
             let path = state_dir.join(name);
-            remove_tree(&path).map_err(|error| ErrorKind::Other.error(format!("cannot remove {}: {error}", path.display())))
+            remove_tree(&path)
+                .map_err(|error| ErrorKind::Other.error(format!("cannot remove {}: {error}", path.display())))
         });
         let ids = names_in(&self.store().workspaces_folder()).filter_map(|name| name.parse().ok());
         let workspaces = ids.map(|id| Ok(self.workspace(id).remove_leftovers()?));

@@ -94,12 +94,14 @@ pub(super) fn spawn(state: Arc<Mutex<State>>, plan: Start) -> Life {
 async fn run(mut ending: Ending, Start { preparation, timeout }: Start, stop: CancellationToken) {
     let mut running = None;
     let started = match preparation(stop.clone()).await {
-        Ok(launching) => tokio::time::timeout(timeout, start(launching, &mut running, &stop)).await.unwrap_or_else(|_| {
-            Err(StartFailure::Other(anyhow!(
-                "it was not ready within {}; run `napbox doctor`, or raise `timeout` under [sandbox]",
-                humantime::format_duration(timeout)
-            )))
-        }),
+        Ok(launching) => {
+            tokio::time::timeout(timeout, start(launching, &mut running, &stop)).await.unwrap_or_else(|_| {
+                Err(StartFailure::Other(anyhow!(
+                    "it was not ready within {}; run `napbox doctor`, or raise `timeout` under [sandbox]",
+                    humantime::format_duration(timeout)
+                )))
+            })
+        }
         Err(error) => Err(StartFailure::Other(error)),
     };
     if let (Ok(awake), Some(running)) = (&started, &mut running) {
@@ -125,7 +127,11 @@ async fn run(mut ending: Ending, Start { preparation, timeout }: Start, stop: Ca
     ending.failure = Some(failure);
 }
 
-async fn start(launching: Launching, running: &mut Option<Running>, stop: &CancellationToken) -> Result<Arc<Awake>, StartFailure> {
+async fn start(
+    launching: Launching,
+    running: &mut Option<Running>,
+    stop: &CancellationToken,
+) -> Result<Arc<Awake>, StartFailure> {
     let closed = || StartFailure::Other(anyhow!(CLOSED_MEANWHILE));
     let Launch { started, on_ready, held } = tokio::select! {
         launch = launching => launch.map_err(StartFailure::Other)?,

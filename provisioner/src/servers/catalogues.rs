@@ -82,7 +82,9 @@ impl StoredCatalogues {
                 let paths = sandbox.project.iter().chain(sources).chain(&sandbox.read_only);
                 json!([
                     paths.map(|path| path.display().to_string()).collect::<Vec<_>>(),
-                    sandbox.env.keys().collect::<Vec<_>>(), workspace.provisioner().config().setup.digest(), ])
+                    sandbox.env.keys().collect::<Vec<_>>(),
+                    workspace.provisioner().config().setup.digest(),
+                ])
             }
         };
 

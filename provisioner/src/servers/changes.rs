@@ -11,7 +11,7 @@ use super::roster::{Roster, read_added};
 use crate::store::{Author, ServerChange, SettingsRecord};
 use crate::{Error, ErrorKind, Workspace};
 
-const MAX_ADDED_SERVERS: usize = 64;
+pub const MAX_ADDED_SERVERS: usize = 64;
 const MAX_ENTRY_BYTES: usize = 64 << 10;
 
 impl Workspace {
@@ -85,9 +85,10 @@ impl Workspace {
         Ok(was_there)
     }
 
-    /// Drops the added servers and brings the removed ones back, as far as `rights` reach.
-    pub(crate) async fn forget_server_changes(&self, rights: Rights) -> Result<(), Error> {
-        let forgetting = self.change_settings(|record| {
+    /// Drops the added servers and brings the removed ones back, as far as `rights` reach. The next
+    /// request applies that.
+    pub(crate) fn forget_server_changes(&self, rights: Rights) -> Result<(), Error> {
+        let forgotten = self.provisioner().store().edit_settings(self.id(), |record| {
             let (configured, changes) = (&self.provisioner().config().servers, record.servers.clone());
             let may_forget = |change: &mut ServerChange| {
                 rights == Rights::Operator
@@ -96,7 +97,7 @@ impl Workspace {
             };
             Ok(record.servers.extract_if(.., may_forget).collect::<Vec<_>>())
         });
-        for change in forgetting.await? {
+        for change in forgotten? {
             self.provisioner().store().forget_catalogues_under(self.id(), &prefix_of_added(&change.name), None)?;
         }
         Ok(())

@@ -25,6 +25,7 @@ use parking_lot::Mutex;
 
 pub use catalogues::LoadedCatalogues;
 use catalogues::StoredCatalogues;
+pub use changes::MAX_ADDED_SERVERS;
 use host_http::HostHttp;
 use host_process::HostProcesses;
 pub use oauth::Account;

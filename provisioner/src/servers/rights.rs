@@ -4,7 +4,7 @@ use napbox_mcp_config::{Location, ServerConfig, ServerEntry};
 use napbox_shared::mcp::router::legal_name;
 use napbox_shared::names::ServerName;
 
-use crate::store::{Author, ServerChange};
+use crate::store::ServerChange;
 
 /// On whose behalf a workspace is changed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,9 +18,8 @@ pub enum Rights {
 /// Whether this name is the operator's alone to change, because a server on the host has it or may have it.
 pub fn is_guarded(configured: &[ServerEntry], changes: &[ServerChange], name: &ServerName) -> bool {
     let is_in_sandbox = |entry: &ServerEntry| entry.usable().is_some_and(|server| server.location == Location::Sandbox);
-    let is_on_host = |change: &ServerChange| matches!(change.author, Author::Operator { on_host: true, .. });
     configured.iter().any(|entry| entry.name() == name && !is_in_sandbox(entry))
-        || changes.iter().any(|change| change.name == *name && is_on_host(change))
+        || changes.iter().any(|change| change.name == *name && change.is_on_host())
 }
 
 /// Refuses an agent's server whose tools could pass for another's, which a user may have told their client to trust.

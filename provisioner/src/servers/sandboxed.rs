@@ -10,7 +10,7 @@ use napbox_shared::protocol::mcp::UseServer;
 use serde_json::Value;
 
 use crate::Workspace;
-use crate::progress::with_progress;
+use crate::progress::{Progress, with_progress};
 use crate::workspace::WeakWorkspace;
 
 pub struct Sandboxed {

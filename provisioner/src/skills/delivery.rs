@@ -40,7 +40,7 @@ impl Due {
     }
 
     /// For a workspace without added or removed skills.
- pub fn is_nothing(&self, sources: &Sources) -> bool {
+    pub fn is_nothing(&self, sources: &Sources) -> bool {
         self.opened.is_empty() && self.compared_with == Some((sources.generation(), None))
     }
 }

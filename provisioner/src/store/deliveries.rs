@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use napbox_shared::names::WorkspaceId;
-use rusqlite::{OptionalExtension, Row};
+use rusqlite::{Connection, OptionalExtension, Row};
+use serde::{Deserialize, Serialize};
 
 use super::Store;
 
 /// The fingerprints of what napbox put in one folder.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Delivery {
     pub delivered: Option<String>,
     /// Set while the folder is being changed, so that a crash never looks like a deletion.
@@ -59,17 +60,12 @@ impl Store {
     }
 
     pub fn record_delivery(&self, workspace: &WorkspaceId, folder: &str, delivery: &Delivery) -> Result<()> {
-        self.write(|transaction| {
-            transaction
-                .prepare_cached("INSERT OR REPLACE INTO skill_deliveries VALUES (?1, ?2, ?3, ?4, ?5)")?
-                .execute((workspace.as_str(), folder, &delivery.delivered, &delivery.intended, delivery.is_superseded))
-                .map(drop)
-        })
+        self.write(|transaction| insert_delivery(transaction, workspace, folder, delivery))
     }
 
-    pub fn forget_deliveries(&self, workspace: &WorkspaceId) -> Result<()> {
-        let statement = "DELETE FROM skill_deliveries WHERE workspace = ?1";
-        self.write(|transaction| transaction.execute(statement, [workspace.as_str()]).map(drop))
+    /// Forgets what was delivered, added and removed.
+    pub fn forget_skills(&self, workspace: &WorkspaceId) -> Result<()> {
+        self.write(|transaction| super::delete_rows(transaction, ["skill_deliveries", "skill_changes"], workspace))
     }
 
     pub fn forget_delivery(&self, workspace: &WorkspaceId, folder: &str) -> Result<()> {
@@ -78,4 +74,16 @@ impl Store {
             transaction.execute(statement, [workspace.as_str(), folder]).map(drop)
         })
     }
+}
+
+pub(super) fn insert_delivery(
+    database: &Connection,
+    workspace: &WorkspaceId,
+    folder: &str,
+    delivery: &Delivery,
+) -> rusqlite::Result<()> {
+    database
+        .prepare_cached("INSERT OR REPLACE INTO skill_deliveries VALUES (?1, ?2, ?3, ?4, ?5)")?
+        .execute((workspace.as_str(), folder, &delivery.delivered, &delivery.intended, delivery.is_superseded))
+        .map(drop)
 }

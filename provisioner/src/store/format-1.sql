@@ -10,7 +10,7 @@ CREATE TABLE workspaces (
     -- The digest of the `setup` and `extra_pip` that last ran to their end.
     setup TEXT,
     -- What has begun and is not finished.
-    erasure TEXT CHECK (erasure IN ('reset', 'destroy'))
+    erasure TEXT CHECK (erasure IN ('reset', 'agent-reset', 'import', 'destroy'))
 ) STRICT, WITHOUT ROWID;
 
 -- Fingerprints of what napbox put in `<workdir>/skills/<folder>`, and of what it is about to.
@@ -58,3 +58,11 @@ CREATE TABLE workspace_settings (
     secrets TEXT NOT NULL,
     servers TEXT NOT NULL
 ) STRICT;
+
+-- The SHA-256 of each token that opens one workspace.
+CREATE TABLE tokens (
+    serial INTEGER PRIMARY KEY,
+    workspace TEXT NOT NULL,
+    digest TEXT NOT NULL UNIQUE
+) STRICT;
+CREATE INDEX tokens_by_workspace ON tokens (workspace);

@@ -6,11 +6,14 @@ mod catalogues;
 mod deliveries;
 mod remove_tree;
 mod scratch;
-mod skill_changes;
-mod uploads;
 mod settings;
+mod skill_changes;
+mod tokens;
+mod transfer;
+mod uploads;
 mod workspaces;
 
+use std::fmt::Display;
 use std::fs::{DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -24,10 +27,11 @@ use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 pub use deliveries::Delivery;
 pub use workspaces::{Erasure, WorkspaceRecord};
 
-pub use remove_tree::{empty_folder, remove_tree};
+pub use remove_tree::{empty_folder, remove_if_present, remove_tree};
 pub use scratch::Scratch;
-pub use skill_changes::{SkillChange, SkillChanges};
 pub use settings::{Author, ServerChange, SettingsRecord};
+pub use skill_changes::{SkillChange, SkillChanges};
+pub use transfer::Records;
 
 /// Step `n` turns format `n` into format `n + 1`. A released step never changes.
 const MIGRATIONS: &[&str] = &[include_str!("format-1.sql")];
@@ -124,6 +128,16 @@ pub fn create_private_dir(path: &Path) -> Result<()> {
         .mode(0o700)
         .create(path)
         .with_context(|| format!("cannot create {}; name a folder that you can write with --state-dir", path.display()))
+}
+
+fn delete_rows(
+    database: &Connection,
+    tables: impl IntoIterator<Item: Display>,
+    id: &WorkspaceId,
+) -> rusqlite::Result<()> {
+    let delete =
+        |table| database.execute(&format!("DELETE FROM {table} WHERE workspace = ?1"), [id.as_str()]).map(drop);
+    tables.into_iter().try_for_each(delete)
 }
 
 fn format_of(database: &Connection) -> Result<usize> {

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use anyhow::Context;
 use cap_std::ambient_authority;
 use cap_std::fs::{Dir, Permissions};
 use napbox_shared::names::random_token;
@@ -14,6 +15,13 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     fs::set_permissions(path, owner_only())?;
     empty_folder(&Dir::open_ambient_dir(path, ambient_authority())?)?;
     fs::remove_dir(path)
+}
+
+/// Removes whatever is at `path`. A symbolic link is removed, not followed.
+pub fn remove_if_present(path: &Path) -> anyhow::Result<()> {
+    let Ok(found) = path.symlink_metadata() else { return Ok(()) };
+    let removed = if found.is_dir() { remove_tree(path) } else { fs::remove_file(path) };
+    removed.with_context(|| format!("cannot remove {}", path.display()))
 }
 
 /// As [`remove_tree`], for all that is in `top`.

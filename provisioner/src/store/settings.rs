@@ -47,6 +47,12 @@ pub enum Author {
     },
 }
 
+impl ServerChange {
+    pub fn is_on_host(&self) -> bool {
+        matches!(self.author, Author::Operator { on_host: true, .. })
+    }
+}
+
 impl Store {
     pub fn settings(&self, id: &WorkspaceId) -> Result<SettingsRecord> {
         self.read(|database| select_settings(database, id))

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use napbox_shared::names::WorkspaceId;
 use rusqlite::Transaction;
+use serde::{Deserialize, Serialize};
 
 use super::Store;
 
 /// What takes the place of any seeded skill in one folder.
-#[derive(Clone, Hash)]
+#[derive(Clone, Hash, Serialize, Deserialize)]
 pub struct SkillChange {
     pub name: String,
     /// The folder in `added-skills` that holds it; `None` if it was removed.

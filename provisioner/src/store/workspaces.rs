@@ -27,13 +27,29 @@ pub struct WorkspaceRecord {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Erasure {
     Reset,
+    /// It leaves the operator's changes to servers on the host.
+    AgentReset,
+    /// What lies in `incoming` takes the place of the workspace.
+    Import,
     Destroy,
 }
 
 impl Erasure {
+    const ALL: [Self; 4] = [Self::Reset, Self::AgentReset, Self::Import, Self::Destroy];
+
     pub fn verb(self) -> &'static str {
         match self {
+            Self::Reset | Self::AgentReset => "reset",
+            Self::Import => "replace",
+            Self::Destroy => "destroy",
+        }
+    }
+
+    fn stored_name(self) -> &'static str {
+        match self {
             Self::Reset => "reset",
+            Self::AgentReset => "agent-reset",
+            Self::Import => "import",
             Self::Destroy => "destroy",
         }
     }
@@ -47,9 +63,13 @@ impl Store {
 
     /// Up to `limit` that pass `filter`, whose state is not looked at.
     pub fn workspaces(&self, filter: &WorkspaceFilter, limit: usize) -> Result<Vec<WorkspaceRecord>> {
-        let select = "SELECT * FROM workspaces WHERE id > ?1 AND erasure IS NOT 'destroy' ORDER BY id LIMIT ?2";
+        let select = "SELECT workspaces.* FROM workspaces LEFT JOIN workspace_settings ON workspace = id
+                      WHERE id > ?1 AND erasure IS NOT 'destroy' AND (?3 IS NULL OR owner = ?3)
+                      AND NOT EXISTS (SELECT key, value FROM json_each(?4) EXCEPT SELECT key, value FROM json_each(labels))
+                      ORDER BY id LIMIT ?2";
         let after = filter.after.as_ref().map_or("", WorkspaceId::as_str);
-        self.read(|database| database.prepare_cached(select)?.query_map((after, limit as i64), record_from)?.collect())
+        let values = (after, limit as i64, &filter.owner, serde_json::to_string(&filter.labels)?);
+        self.read(|database| database.prepare_cached(select)?.query_map(values, record_from)?.collect())
     }
 
     /// Those last used before `cutoff`, and those with an unfinished erasure.
@@ -92,7 +112,7 @@ impl Store {
     }
 
     pub fn record_erasure(&self, id: &WorkspaceId, erasure: Option<Erasure>) -> Result<()> {
-        self.update(id, "erasure = ?2", erasure.map(Erasure::verb))
+        self.update(id, "erasure = ?2", erasure.map(Erasure::stored_name))
     }
 
     /// Begins to destroy the workspace, unless it has been used since `cutoff`. Tells whether it did.
@@ -108,9 +128,7 @@ impl Store {
         self.write(|database| {
             let tables: Vec<String> =
                 database.prepare_cached(tables)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
-            for table in tables {
-                database.execute(&format!("DELETE FROM {table} WHERE workspace = ?1"), [id.as_str()])?;
-            }
+            super::delete_rows(database, tables, id)?;
             database.execute("DELETE FROM workspaces WHERE id = ?1", [id.as_str()]).map(drop)
         })
     }
@@ -149,6 +167,6 @@ fn record_from(row: &Row<'_>) -> rusqlite::Result<WorkspaceRecord> {
         last_used: time("last_used_ms")?,
         has_run_agent_code: row.get("has_run_agent_code")?,
         setup: row.get("setup")?,
-        erasure: [Erasure::Reset, Erasure::Destroy].into_iter().find(|kind| erasure.as_deref() == Some(kind.verb())),
+        erasure: Erasure::ALL.into_iter().find(|kind| erasure.as_deref() == Some(kind.stored_name())),
     })
 }

@@ -6,6 +6,7 @@ mod command_result;
 mod files;
 mod job;
 mod output;
+mod reset;
 mod search;
 mod servers;
 mod skill;
@@ -37,7 +38,8 @@ static CORE: &[&dyn Tool] = &[
 ];
 
 /// The `manage` toolset, with which an agent changes its own workspace.
-static MANAGE: &[&dyn Tool] = &[&skill_changes::AddSkill, &skill_changes::RemoveSkill, &servers::AddMcp, &servers::RemoveMcp];
+static MANAGE: &[&dyn Tool] =
+    &[&skill_changes::AddSkill, &skill_changes::RemoveSkill, &servers::AddMcp, &servers::RemoveMcp, &reset::Reset];
 
 static TOOLSETS: &[(Toolset, &[&dyn Tool])] = &[(Toolset::Core, CORE), (Toolset::Manage, MANAGE)];
 

@@ -91,7 +91,8 @@ impl Gate {
     }
 
     pub fn claim_if_unused(&self) -> Option<Claim> {
-        let is_claimed = self.0.send_if_modified(|state| state.is_unused() && state.change.replace(Stage::Alone).is_none());
+        let is_claimed =
+            self.0.send_if_modified(|state| state.is_unused() && state.change.replace(Stage::Alone).is_none());
         is_claimed.then(|| Claim(self.clone()))
     }
 

@@ -109,7 +109,8 @@ impl Workspace {
     fn claim_if_idle(&self, since: Instant) -> Option<Claim> {
         let claim = self.0.gate.claim_if_unused()?;
         let is_waking = self.0.sandbox.snapshot().state == crate::WorkspaceState::Waking;
-        (self.last_use() == since && !is_waking && !self.has_server(Some(Location::Sandbox), is_at_work)).then_some(claim)
+        (self.last_use() == since && !is_waking && !self.has_server(Some(Location::Sandbox), is_at_work))
+            .then_some(claim)
     }
 
     async fn has_running_job(&self) -> bool {
@@ -128,9 +129,7 @@ impl Workspace {
     fn started_servers(&self, location: Option<Location>) -> Vec<Arc<Server>> {
         let mut servers = self.0.servers.get().map(|servers| servers.router.servers()).unwrap_or_default();
         if let Some(location) = location {
-            servers.retain(|server| {
-                self.server_config(&server.definition().name).is_some_and(|config| config.location == location)
-            });
+            servers.retain(|server| server.connector().is_relayed() == (location == Location::Sandbox));
         }
         servers
     }

@@ -4,7 +4,6 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
@@ -16,8 +15,9 @@ use super::locks::{self, Lock, Mode};
 use super::operation::Purpose;
 use crate::Error;
 use crate::progress::Progress;
-use crate::skills::{Due, SKILLS_FOLDER};
-use crate::store::{Erasure, remove_tree};
+use crate::servers::Rights;
+use crate::skills::{ADDED_FOLDER, Due, SKILLS_FOLDER};
+use crate::store::{Erasure, remove_if_present};
 
 impl Workspace {
     /// Wakes the sandbox, after its setup if that is due, and waits until it is ready. No other method needs this first.
@@ -38,8 +38,13 @@ impl Workspace {
     /// Calls in flight get a second to finish. It fails with [`Conflict`](crate::ErrorKind::Conflict) while another
     /// process has the workspace awake.
     pub async fn reset(&self) -> Result<(), Error> {
+        self.reset_as(Rights::Operator).await
+    }
+
+    pub(crate) async fn reset_as(&self, rights: Rights) -> Result<(), Error> {
+        let erasure = if rights == Rights::Agent { Erasure::AgentReset } else { Erasure::Reset };
         let exclusive = self.exclusive("reset").await?;
-        Ok(self.begin_erasure(Erasure::Reset, exclusive).await?)
+        Ok(self.begin_erasure(erasure, exclusive).await?)
     }
 
     /// As [`reset`](Self::reset), but all that is kept of the workspace goes. A later use finds a new, empty one.
@@ -101,9 +106,14 @@ impl Workspace {
         Ok(self.provisioner().store().workspace(self.id())?.and_then(|record| record.erasure))
     }
 
-    async fn begin_erasure(&self, erasure: Erasure, guard: impl Send + 'static) -> Result<()> {
+    pub(super) async fn begin_erasure(&self, erasure: Erasure, guard: impl Send + 'static) -> Result<()> {
         self.provisioner().store().record_erasure(self.id(), Some(erasure))?;
-        self.finish_erasure_under(guard).await.map(drop)
+        drop(self.finish_erasure_under(guard).await?);
+        if self.0.servers.get().is_some() {
+            self.apply_stored_settings().await?;
+        }
+        self.announce_skills().await;
+        Ok(())
     }
 
     /// Every step can be repeated, and the last one clears the record of the erasure.
@@ -112,12 +122,27 @@ impl Workspace {
         // A command may have taken its own rights away.
         fs::set_permissions(&folders.workdir, Permissions::from_mode(0o700)).ok();
         // The records go before the copies, so that no skill looks deleted to a reader in another process.
-        store.forget_deliveries(self.id())?;
-        remove_if_present(&folders.workdir.join(SKILLS_FOLDER))?;
+        store.forget_skills(self.id())?;
         *self.0.skills_due.lock() = Due::default();
-        if erasure == Erasure::Reset {
-            return store.record_erasure(self.id(), None);
+        match erasure {
+            Erasure::Reset => self.drop_changes(Rights::Operator),
+            Erasure::AgentReset => self.drop_changes(Rights::Agent),
+            Erasure::Import => self.adopt_incoming(),
+            Erasure::Destroy => self.drop_everything(),
         }
+    }
+
+    fn drop_changes(&self, rights: Rights) -> Result<()> {
+        let folders = self.folders();
+        remove_if_present(&folders.workdir.join(SKILLS_FOLDER))?;
+        remove_if_present(&folders.root.join(ADDED_FOLDER))?;
+        self.forget_offloads()?;
+        self.forget_server_changes(rights)?;
+        self.provisioner().store().record_erasure(self.id(), None)
+    }
+
+    fn drop_everything(&self) -> Result<()> {
+        let (store, folders) = (self.provisioner().store(), self.folders());
         for entry in fs::read_dir(&folders.root)? {
             let entry = entry?;
             if entry.file_name() != locks::AWAKE {
@@ -129,11 +154,4 @@ impl Workspace {
         self.0.placement.lock().take();
         store.forget_workspace(self.id())
     }
-}
-
-/// A symbolic link is removed, not followed.
-fn remove_if_present(path: &Path) -> Result<()> {
-    let Ok(found) = path.symlink_metadata() else { return Ok(()) };
-    let removed = if found.is_dir() { remove_tree(path) } else { fs::remove_file(path) };
-    removed.with_context(|| format!("cannot remove {}", path.display()))
 }

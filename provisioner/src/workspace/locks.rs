@@ -39,7 +39,9 @@ impl Lock {
             let file = match File::options().append(true).create(true).open(&path) {
                 // Whoever held it alone has removed the folder meanwhile.
                 Err(error) if error.kind() == io::ErrorKind::NotFound && created.is_ok() => continue,
-                Err(error) => return created.and(Err(error).with_context(|| format!("cannot open {}", path.display()))),
+                Err(error) => {
+                    return created.and(Err(error).with_context(|| format!("cannot open {}", path.display())));
+                }
                 Ok(file) => file,
             };
             match if mode == Mode::Shared { file.try_lock_shared() } else { file.try_lock() } {

@@ -3,18 +3,20 @@
 pub(crate) mod calls;
 mod files;
 mod gate;
-mod offload;
 mod idle;
 mod lifecycle;
 pub(crate) mod locks;
+mod offload;
 pub(crate) mod operation;
 mod placement;
-mod skill_changes;
 pub(crate) mod settings;
 mod setup;
+mod skill_changes;
 mod skill_protocol;
 mod skills;
 pub(crate) mod status;
+pub(crate) mod tokens;
+mod transfer;
 mod wake;
 
 use std::sync::atomic::AtomicBool;

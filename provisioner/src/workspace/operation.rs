@@ -57,7 +57,10 @@ impl Workspace {
     }
 
     /// Runs `work` on a thread that may block. A change waits for it, even if the caller has left.
-    pub(super) async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&Self) -> Result<T> + Send + 'static) -> Result<T> {
+    pub(super) async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (workspace, pass) = (self.clone(), self.0.gate.extend());
         let working = tokio::task::spawn_blocking(move || {
             let _pass = pass;

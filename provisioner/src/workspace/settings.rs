@@ -8,7 +8,7 @@ use rmcp::schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Workspace;
-use crate::store::SettingsRecord;
+use crate::store::{Records, SettingsRecord};
 use crate::{Error, ErrorKind};
 
 const MAX_MEMBERS: usize = 64;
@@ -86,6 +86,15 @@ impl WorkspaceSettings {
     /// Sets a secret or, with `None`, deletes it.
     pub fn secret<'a>(self, name: &str, value: impl Into<Option<&'a str>>) -> Self {
         Self { secrets: with_member(self.secrets, name, value.into()), ..self }
+    }
+
+    /// Refuses imported settings that could not have been made here.
+    pub(super) fn check(records: &Records) -> Result<(), Error> {
+        let members = |table: &BTreeMap<String, String>| {
+            Some(Some(table.iter().map(|(name, value)| (name.clone(), Some(value.clone()))).collect()))
+        };
+        let (owner, labels, env) = (Some(records.owner.clone()), members(&records.labels), members(&records.env));
+        Self { owner, labels, env, secrets: None }.apply_to(&mut SettingsRecord::default())
     }
 
     fn apply_to(self, record: &mut SettingsRecord) -> Result<(), Error> {

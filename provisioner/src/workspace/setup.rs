@@ -134,12 +134,24 @@ impl Workspace {
         let awake = sandbox.wake("setup", start).await?;
         for Step { name, command } in &stage.steps {
             let (command, limit) = (command.clone(), Some(timeout));
-            let shell = Shell { command, cwd: None, stdin: None, timeout: limit, background: false, job_after: timeout };
-            let report: Report = awake.ask(&Request::Shell(shell)).await.with_context(|| format!("cannot run {name}"))?;
+            let shell = Shell {
+                command,
+                cwd: None,
+                env: Default::default(),
+                stdin: None,
+                timeout: limit,
+                background: false,
+                job_after: timeout,
+            };
+            let report: Report =
+                awake.ask(&Request::Shell(shell)).await.with_context(|| format!("cannot run {name}"))?;
             let failure = match report.state {
                 CommandState::Exited(0) => continue,
                 CommandState::Exited(code) => format!("failed with exit code {code}. {}", stage.advice),
-                _ => format!("did not end within {}. Raise `timeout` under [sandbox]", humantime::format_duration(timeout)),
+                _ => format!(
+                    "did not end within {}. Raise `timeout` under [sandbox]",
+                    humantime::format_duration(timeout)
+                ),
             };
             let output = [report.stdout.trim_end(), report.stderr.trim_end()].join("\n");
             bail!("{name} {failure}. Its output:\n{}", if output.trim().is_empty() { "(none)" } else { output.trim() });
@@ -161,7 +173,8 @@ fn avoid_agent_files(settings: &mut Settings, spec: &Spec, workdir: &str) {
     let mounts = spec.options.mounts.iter().map(|mount| &mount.source);
     let shared = spec.options.project.iter().chain(mounts).map(|path| path.as_path());
     let writable: Vec<&Path> = shared.chain([Path::new(&home), Path::new(workdir)]).collect();
-    let is_safe = |folder: &&str| folder.starts_with('/') && !writable.iter().any(|path| Path::new(folder).starts_with(path));
+    let is_safe =
+        |folder: &&str| folder.starts_with('/') && !writable.iter().any(|path| Path::new(folder).starts_with(path));
     let path = settings.env.entry("PATH".into()).or_default();
     *path = path.split(':').filter(is_safe).collect::<Vec<_>>().join(":");
     settings.start_dir = temporary;

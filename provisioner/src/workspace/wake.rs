@@ -102,7 +102,7 @@ impl Workspace {
         let backend = spawn_blocking(move || {
             let backend = workspace.place()?.backend;
             make_folders(&workspace.spec())?;
- workspace.recover_offloads().map(|()| backend)
+            workspace.recover_offloads().map(|()| backend)
         })
         .await??;
         let mut started = backend.start(&spec).await?;

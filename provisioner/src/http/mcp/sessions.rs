@@ -31,7 +31,8 @@ impl Sessions {
     pub fn insert(&self, session: Arc<HttpSession>) -> Result<String, Refusal> {
         let mut by_id = self.by_id.lock();
         if by_id.len() >= self.limit {
-            let is_peer = |other: &&Arc<HttpSession>| other.workspace == session.workspace && other.caller != Caller::Operator;
+            let is_peer =
+                |other: &&Arc<HttpSession>| other.workspace == session.workspace && other.caller != Caller::Operator;
             let is_greedy = session.caller != Caller::Operator && by_id.values().filter(is_peer).count() >= FAIR_SHARE;
             let candidates = by_id.values().filter(|other| !is_greedy || is_peer(other));
             let uses = candidates.map(|session| (session.current_use(), &session.id));

@@ -58,7 +58,11 @@ impl Body {
 }
 
 impl AsyncRead for Body {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         while self.unread.is_empty() {
             let Some(piece) = ready!(self.poll_piece(context)) else { break };
             self.unread = piece?;

@@ -107,7 +107,8 @@ pub fn disposition(kind: &str, name: &str) -> String {
 pub async fn upload(call: Call, content: Body) -> Reply<FileInfo> {
     let limit = call.app.provisioner.config().workspace.max_upload_size;
     if content.announced > limit {
-        let why = format!("the file is over the limit of {limit} bytes for an upload; raise `workspace.max_upload_size`");
+        let why =
+            format!("the file is over the limit of {limit} bytes for an upload; raise `workspace.max_upload_size`");
         return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, why));
     }
     reply(call.workspace().upload(call.parameter("path"), content).await?)
@@ -122,6 +123,7 @@ pub async fn delete_file(call: Call, (): ()) -> Reply<Removal> {
 #[schemars(crate = "rmcp::schemars")]
 pub struct Context {
     /// Each becomes one line of JSON. Base64 content in them moves to files.
+    #[schemars(with = "Vec<serde_json::Value>")]
     messages: Vec<Box<RawValue>>,
 }
 
@@ -132,6 +134,7 @@ pub struct ToolResult {
     #[schemars(length(min = 1, max = 1024))]
     id: String,
     /// A string or a list of content blocks is stored as text, and anything else as JSON.
+    #[schemars(with = "serde_json::Value")]
     content: Box<RawValue>,
 }
 

@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use rmcp::schemars::generate::{SchemaGenerator, SchemaSettings};
 use rmcp::schemars::JsonSchema;
+use rmcp::schemars::generate::{SchemaGenerator, SchemaSettings};
 use serde_json::{Map, Value, json};
 
 use super::output::{Reply, reply};
@@ -72,7 +72,8 @@ fn bytes() -> Value {
 }
 
 fn document() -> Value {
-    let settings = SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = "/components/schemas".into());
+    let settings =
+        SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = "/components/schemas".into());
     let taken = settings.clone().for_deserialize().with(|settings| settings.inline_subschemas = true);
     let mut schemas = Schemas { taken: taken.into(), given: settings.for_serialize().into() };
     let mut paths = json!({});
@@ -80,7 +81,8 @@ fn document() -> Value {
         paths[&route.path][route.method.as_str().to_ascii_lowercase()] = describe(&route, &mut schemas);
     }
     let failure = json!({ JSON: { "schema": schemas.given.subschema_for::<Failure>() } });
-    let failures = FAILURES.iter().map(|(status, why)| (status.to_string(), json!({ "description": why, "content": failure })));
+    let failures =
+        FAILURES.iter().map(|(status, why)| (status.to_string(), json!({ "description": why, "content": failure })));
     json!({
         "openapi": "3.1.0",
         "info": {

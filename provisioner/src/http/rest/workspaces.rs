@@ -46,7 +46,9 @@ fn parse_labels(text: &str) -> Answer<BTreeMap<String, String>> {
         match (part.split_once('='), labels.last_mut()) {
             (Some((name, value)), _) => labels.push((name.into(), value.into())),
             (None, Some((_, value))) => *value += &format!(",{part}"),
-            (None, None) => return Err(Failure::invalid(format!("label={text:?} has no value; write label=NAME=VALUE"))),
+            (None, None) => {
+                return Err(Failure::invalid(format!("label={text:?} has no value; write label=NAME=VALUE")));
+            }
         }
     }
     Ok(labels.into_iter().collect())

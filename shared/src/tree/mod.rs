@@ -1,0 +1,111 @@
+//! Walks, digests and packs a file or a folder that somebody else may be changing. Everything here blocks.
+//!
+//! No link is followed and no pipe is opened, so the host can use it on what a sandbox wrote.
+
+mod digest;
+mod pack;
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io;
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat, openat, readlinkat, statat};
+
+pub use digest::{Digest, Digester};
+pub use pack::Packer;
+
+/// How much a tree or an archive may hold.
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Limits {
+    /// Files, folders and links.
+    pub entries: u64,
+    /// In all its files.
+    pub bytes: u64,
+    /// The names in one path. A walk holds a descriptor open for each.
+    pub depth: usize,
+}
+
+/// One entry that a walk has come to.
+pub struct Found<'a> {
+    /// From the top of the walk, for which it is empty.
+    pub path: &'a Path,
+    /// What the system says of it.
+    pub stat: Stat,
+    parent: &'a File,
+    name: &'a OsStr,
+}
+
+impl Found<'_> {
+    /// What it is.
+    pub fn kind(&self) -> FileType {
+        FileType::from_raw_mode(self.stat.st_mode)
+    }
+
+    /// In bytes; 0 for anything but a file.
+    pub fn size(&self) -> u64 {
+        if self.kind().is_file() { self.stat.st_size.unsigned_abs() } else { 0 }
+    }
+
+    fn open(&self, flags: OFlags) -> io::Result<File> {
+        let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        Ok(openat(self.parent, self.name, flags, Mode::empty())?.into())
+    }
+
+    fn link_target(&self) -> io::Result<OsString> {
+        Ok(OsString::from_vec(readlinkat(self.parent, self.name, [])?.into_bytes()))
+    }
+}
+
+/// Says whether to enter the entry, if it is a folder.
+pub type Visitor<'a> = dyn FnMut(&Found<'_>) -> io::Result<bool> + 'a;
+
+/// Visits `name` in `parent` and what lies beneath it, by name. What disappears meanwhile is passed over.
+///
+/// Past the limits it fails with [`io::ErrorKind::QuotaExceeded`], before it has visited the entry that is too much.
+pub fn walk(parent: &File, name: &OsStr, limits: &mut Limits, visit: &mut Visitor<'_>) -> io::Result<()> {
+    step(parent, name, Path::new(""), limits, visit)
+}
+
+fn step(parent: &File, name: &OsStr, path: &Path, room: &mut Limits, visit: &mut Visitor<'_>) -> io::Result<()> {
+    let mut enter = || {
+        let found = Found { path, stat: statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?, parent, name };
+        let left = room.entries.checked_sub(1).zip(room.bytes.checked_sub(found.size()));
+        (room.entries, room.bytes) = left.filter(|_| path.iter().count() < room.depth).ok_or_else(too_much)?;
+        if !visit(&found)? || !found.kind().is_dir() {
+            return Ok(None);
+        }
+        let folder = found.open(OFlags::DIRECTORY)?;
+        Ok(Some((names_in(&folder, room.entries)?, folder)))
+    };
+    match enter() {
+        Ok(Some((names, folder))) => {
+            names.iter().try_for_each(|name| step(&folder, name, &path.join(name), room, visit))
+        }
+        Ok(None) => Ok(()),
+        Err::<_, io::Error>(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) if path.as_os_str().is_empty() => Err(error),
+        Err(error) => Err(io::Error::new(error.kind(), format!("{}: {error}", path.display()))),
+    }
+}
+
+/// The sorted names in `folder`, of which there may be `most`.
+pub fn names_in(folder: &File, most: u64) -> io::Result<Vec<OsString>> {
+    let mut names = Vec::new();
+    for entry in Dir::read_from(folder)? {
+        let name = entry?.file_name().to_bytes().to_vec();
+        if name != b"." && name != b".." {
+            names.push(OsString::from_vec(name));
+        }
+        if names.len() as u64 > most {
+            return Err(too_much());
+        }
+    }
+    names.sort_unstable();
+    Ok(names)
+}
+
+fn too_much() -> io::Error {
+    io::Error::new(io::ErrorKind::QuotaExceeded, "there are too many files or bytes, or they lie too deep")
+}
