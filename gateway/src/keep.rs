@@ -57,7 +57,7 @@ pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
         }
     };
     // Otherwise the other ends would not see the command close its streams.
-    crate::serve::release_standard_streams().ok();
+    crate::standard_streams::release().ok();
 
     let mut code = None;
     while code.is_none() && !is_orphaned() {

@@ -5,16 +5,22 @@
 mod blocking;
 mod exec;
 mod files;
+mod hold;
+mod image_env;
 mod keep;
+mod lease;
 mod mcp;
 mod paths;
 mod process;
 mod search;
 mod serve;
+mod standard_streams;
+mod trees;
 
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 const USAGE: &str = "\
 Usage:
@@ -27,7 +33,13 @@ fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
     let words: Vec<_> = arguments.iter().map(|word| word.to_str().unwrap_or_default()).collect();
     let outcome = match words.as_slice() {
-        ["link"] => block_on(serve::serve_link()),
+        ["link"] => block_on(serve::serve_standard_streams(None)),
+        ["link", "--lease", term] => block_on(async { serve::serve_standard_streams(Some(seconds(term)?)).await }),
+        ["link", "--lease", term, "--hold"] => block_on(async {
+            let _hold = hold::take_hold()?;
+            serve::serve_standard_streams(Some(seconds(term)?)).await
+        }),
+        ["hold", patience] => block_on(async { hold::hold(seconds(patience)?).await }),
         ["keep", ..] => keep::run(&arguments[1..]),
         ["call", rest @ ..] => {
             let operands: Vec<_> = rest.iter().copied().filter(|word| *word != "--text").collect();
@@ -62,6 +74,10 @@ fn config_files(arguments: &[OsString]) -> Option<Vec<&Path>> {
         _ => Some(Path::new(word)),
     });
     files.collect::<Option<Vec<_>>>().filter(|files| !files.is_empty())
+}
+
+fn seconds(text: &str) -> anyhow::Result<Duration> {
+    Ok(Duration::from_secs(text.parse()?))
 }
 
 fn print(text: &str) -> ExitCode {

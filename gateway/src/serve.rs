@@ -1,19 +1,21 @@
-//! Serves the host over the link, until the link closes.
+//! Serves the host over the link, until the link closes or the lease runs out.
 
-use std::io;
-use std::os::fd::AsFd;
+use std::pin::pin;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use napbox_shared::link::{self, ByteStream, Channel, End, Link, LinkError};
 use napbox_shared::protocol::{Failure, Ready, Reply, Request, Settings};
 use serde::Serialize;
-use tokio::net::unix::pipe;
+use tokio::io::BufReader;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 use crate::exec::{self, Commands};
-use crate::{blocking, files, mcp, process, search};
+use crate::lease::Lease;
+use crate::{blocking, files, image_env, mcp, process, search, standard_streams, trees};
 
 /// What every operation shares.
 struct Gateway {
@@ -21,15 +23,25 @@ struct Gateway {
     commands: Commands,
     servers: Arc<mcp::Servers>,
     link: Link,
+    lease: Lease,
+    /// Cancelled by [`Request::Settle`].
+    working: CancellationToken,
 }
 
-/// Serves the link on the standard streams.
-pub async fn serve_link() -> anyhow::Result<ExitCode> {
+pub async fn serve_standard_streams(lease: Option<Duration>) -> anyhow::Result<ExitCode> {
+    serve(standard_streams::take().context("the standard streams must be pipes from napbox")?, lease).await
+}
+
+pub async fn serve(stream: impl ByteStream, lease: Option<Duration>) -> anyhow::Result<ExitCode> {
     // Otherwise a command could open the link, or read servers' secrets, through /proc.
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
-    let mut stream = take_standard_streams().context("the standard streams must be pipes from napbox")?;
     blocking::release_large_buffers_promptly();
+    let (mut stream, lease) = (BufReader::new(stream), Lease::new(lease));
+    lease.wait_for_hello(&mut stream).await?;
     let mut settings: Settings = link::receive_hello(&mut stream).await?;
+    if settings.keeps_image_env {
+        image_env::merge_into(&mut settings);
+    }
     settings.env.insert(mcp::script::FOLDER_VARIABLE.into(), format!("{}/mcp", settings.scratch_dir));
     process::start_reaper().context("cannot supervise processes")?;
     let mut terminate = signal(SignalKind::terminate())?;
@@ -38,24 +50,34 @@ pub async fn serve_link() -> anyhow::Result<ExitCode> {
 
     let (link, mut incoming) = Link::start(stream, End::Gateway);
     let (commands, servers) = (Commands::new(&settings), Arc::new(mcp::Servers::new(&settings)));
-    let gateway = Arc::new(Gateway { settings, commands, servers, link });
+    let gateway = Arc::new(Gateway { settings, commands, servers, link, lease, working: CancellationToken::new() });
+    let mut lease_end = pin!(gateway.lease.run_out());
     while let Some(channel) = tokio::select! {
         channel = incoming.recv() => channel,
         _ = terminate.recv() => None,
+        () = &mut lease_end => None,
     } {
         let gateway = gateway.clone();
         tokio::spawn(async move { gateway.answer(channel).await });
     }
-    gateway.servers.stop().await;
-    // This blocks the only thread, so nothing new can start meanwhile.
-    process::kill_descendants();
+    gateway.end_processes().await;
     Ok(ExitCode::SUCCESS)
 }
 
 impl Gateway {
     async fn answer(&self, mut channel: Channel) -> Result<(), LinkError> {
+        let request = channel.receive::<Request>().await?;
+        let outlasts_work = matches!(request, Request::Tree(_) | Request::Settle | Request::Lease);
+        tokio::select! {
+            biased;
+            () = self.working.cancelled(), if !outlasts_work => Ok(()),
+            outcome = self.carry_out(request, channel) => outcome,
+        }
+    }
+
+    async fn carry_out(&self, request: Request, mut channel: Channel) -> Result<(), LinkError> {
         let settings = &self.settings;
-        match channel.receive::<Request>().await? {
+        match request {
             Request::Shell(shell) => reply(channel, self.commands.run(settings, shell)).await,
             Request::Job(request) => reply(channel, self.commands.act_on_job(request)).await,
             Request::ListJobs => channel.send(&Reply::Ok(self.commands.list_jobs())).await,
@@ -80,12 +102,26 @@ impl Gateway {
                 let folder = settings.env[mcp::script::FOLDER_VARIABLE].as_ref();
                 reply(channel, async { mcp::offer_tools(folder, self.servers.clone(), self.link.clone()) }).await
             }
+            Request::Tree(request) => trees::answer(settings, request, channel).await,
+            Request::Settle => {
+                self.end_processes().await;
+                files::finish_changes().await;
+                channel.send(&Reply::Ok(())).await
+            }
+            Request::Lease => self.lease.take_renewals(channel).await,
         }
+    }
+
+    async fn end_processes(&self) {
+        self.working.cancel();
+        self.servers.stop().await;
+        // This blocks the only thread, so nothing new can start meanwhile.
+        process::kill_descendants();
     }
 }
 
 /// Sends the outcome of `work` as the one reply. If the host drops the channel first, `work` is dropped.
-async fn reply<T: Serialize>(
+pub async fn reply<T: Serialize>(
     mut channel: Channel,
     work: impl Future<Output = anyhow::Result<T>>,
 ) -> Result<(), LinkError> {
@@ -95,19 +131,4 @@ async fn reply<T: Serialize>(
         outcome = work => outcome,
     };
     channel.send(&outcome.map_err(|error| Failure { message: format!("{error:#}") })).await
-}
-
-/// Moves the link off descriptors 0 and 1, so that no child inherits it and no stray print corrupts it.
-fn take_standard_streams() -> io::Result<impl ByteStream> {
-    let input = pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
-    let output = pipe::Sender::from_owned_fd(io::stdout().as_fd().try_clone_to_owned()?)?;
-    release_standard_streams()?;
-    Ok(tokio::io::join(input, output))
-}
-
-/// Puts /dev/null on descriptors 0 and 1.
-pub fn release_standard_streams() -> io::Result<()> {
-    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
-    rustix::stdio::dup2_stdin(&null)?;
-    Ok(rustix::stdio::dup2_stdout(&null)?)
 }

@@ -12,6 +12,7 @@ mod files;
 mod hints;
 mod http;
 mod mcp;
+mod mirror;
 mod offload;
 mod open_files;
 mod progress;

@@ -1,11 +1,13 @@
 //! Tells whoever is waiting for a slow operation that it is still going.
 
+use std::fmt::{self, Display};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use napbox_shared::mcp::rpc::RawObject;
 use napbox_shared::mcp::{Audience, method};
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::mpsc;
 
@@ -21,7 +23,7 @@ impl Progress {
     }
 
     /// Runs `work`, and reports `activity` each second that it takes.
-    pub async fn during<T>(&self, activity: &str, work: impl Future<Output = T>) -> T {
+    pub async fn during<T>(&self, activity: impl Display, work: impl Future<Output = T>) -> T {
         let Some(report) = &self.0 else { return work.await };
         let mut work = pin!(work);
         let mut seconds = 0;
@@ -32,6 +34,38 @@ impl Progress {
             seconds += 1;
             report(format!("{activity} ({seconds} s)"));
         }
+    }
+}
+
+/// What a start is waiting for, which all who share that start may report.
+#[derive(Clone, Default)]
+pub struct Activity(Arc<Mutex<Option<String>>>);
+
+/// One part of a start. It lasts until this is dropped.
+pub struct Stage<'a>(&'a Activity);
+
+impl Activity {
+    pub fn begin(&self, text: String) -> Stage<'_> {
+        let stage = Stage(self);
+        stage.say(text);
+        stage
+    }
+
+    /// Shows the activity of the moment, or else `usual`.
+    pub fn or(&self, usual: &str) -> impl Display {
+        fmt::from_fn(move |formatter| formatter.write_str(self.0.lock().as_deref().unwrap_or(usual)))
+    }
+}
+
+impl Stage<'_> {
+    pub fn say(&self, text: String) {
+        *self.0.0.lock() = Some(text);
+    }
+}
+
+impl Drop for Stage<'_> {
+    fn drop(&mut self) {
+        self.0.0.lock().take();
     }
 }
 

@@ -94,6 +94,11 @@ pub async fn edit(settings: &Settings, request: EditFile) -> Result<String> {
     in_turn(edit).await.context(refusal)
 }
 
+/// Waits for the changes that have begun.
+pub async fn finish_changes() {
+    drop(TURN.lock().await);
+}
+
 /// Opens for reading. If a FIFO has taken the file's place, this still does not hang.
 pub fn open(path: &Path) -> io::Result<File> {
     File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)

@@ -3,6 +3,9 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use super::Spec;
+use crate::config::Network;
+
 /// Every backend answers for the same properties, under the same names.
 #[derive(Default, Serialize)]
 pub struct Enforcement {
@@ -24,6 +27,34 @@ pub struct Properties {
     pub process_list: bool,
     pub terminals: bool,
     pub shared_memory: bool,
+    pub memory: bool,
+    pub cpu: bool,
+    pub processes: bool,
+    /// Said in place of the usual gap, where others decide whether the network is closed.
+    pub network_caveat: Option<&'static str>,
+}
+
+impl Properties {
+    /// What holds in namespaces of its own, with the limits of `spec`, which the backend has not refused.
+    pub fn of_namespaces(spec: &Spec) -> Self {
+        let (limits, has_own_network) = (&spec.options.container, spec.options.network == Network::None);
+        Self {
+            files: true,
+            file_metadata: true,
+            truncation: true,
+            environment: true,
+            network: has_own_network,
+            unix_sockets: has_own_network,
+            signals: true,
+            process_list: true,
+            terminals: true,
+            shared_memory: true,
+            memory: limits.memory.is_some(),
+            cpu: limits.cpus.is_some(),
+            processes: limits.pids.is_some(),
+            network_caveat: None,
+        }
+    }
 }
 
 impl From<Properties> for Enforcement {
@@ -34,13 +65,16 @@ impl From<Properties> for Enforcement {
             ("file_metadata", holds.file_metadata, "It can stat outside paths, and change the mode and times of your files there."),
             ("truncation", holds.truncation, "It can empty your files in read-only paths."),
             ("environment", holds.environment, "It can read the environment of your other processes."),
-            ("network", holds.network, "It can reach the network, and services on this host's loopback."),
+            ("network", holds.network, holds.network_caveat.unwrap_or("It can reach the network, and services on this host.")),
             ("unix_sockets", holds.unix_sockets, "It can connect to this host's abstract Unix sockets."),
             ("signals", holds.signals, "It can signal your other processes, and so kill its keeper and outlive napbox."),
             ("process_list", holds.process_list, "It can list this host's processes with their command lines, and lower the priority of yours."),
             ("terminals", holds.terminals, "It can read from and write to your other terminals in /dev/pts."),
             ("shared_memory", holds.shared_memory, "It can use your files in /dev/shm whose names it knows, and leave files there."),
-            ("resource_limits", false, "Its memory, CPU, disk and number of processes are not limited."),
+            ("memory", holds.memory, "Its memory is not limited."),
+            ("cpu", holds.cpu, "Its processor time is not limited."),
+            ("processes", holds.processes, "Its number of processes is not limited."),
+            ("disk", false, "It can fill the disk that holds its files."),
         ];
         Self {
             enforced: properties.iter().map(|(name, holds, _)| (*name, *holds)).collect(),

@@ -1,15 +1,13 @@
-//! The environment of commands in a sandbox on this host. Of the host's own, only parts of `PATH` reach it.
+//! The environment of commands in a sandbox. Of the host's own, only parts of `PATH` reach it.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use napbox_shared::protocol::Settings;
+use napbox_shared::protocol::{IMAGE_PATH, SYSTEM_PATH, Settings};
 
 use super::Spec;
 use super::view::{Origin, View, resolve};
-
-const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// Where things are, as the sandbox sees them.
 pub struct Places<'a> {
@@ -40,9 +38,24 @@ pub fn settings(
     kept_path: &[PathBuf],
     defaults: &[(&str, &str)],
 ) -> Result<Settings> {
+    compose(spec, view, places, (kept_path, SYSTEM_PATH), defaults)
+}
+
+/// As [`settings`], on top of the variables of an image.
+pub fn settings_for_image(spec: &Spec, view: &View, places: &Places) -> Result<Settings> {
+    Ok(Settings { keeps_image_env: true, ..compose(spec, view, places, (&toolchain_path(view), IMAGE_PATH), &[])? })
+}
+
+fn compose(
+    spec: &Spec,
+    view: &View,
+    places: &Places,
+    (kept_path, system_path): (&[PathBuf], &str),
+    defaults: &[(&str, &str)],
+) -> Result<Settings> {
     let (home, temporary) = (text(places.home)?, text(places.temporary)?);
     let kept: String = kept_path.iter().filter_map(|folder| Some(format!("{}:", folder.to_str()?))).collect();
-    let path = format!("{kept}{home}/.local/bin:{SYSTEM_PATH}");
+    let path = format!("{kept}{home}/.local/bin:{system_path}");
     let common =
         [("PATH", path.as_str()), ("HOME", home), ("TMPDIR", temporary), ("LANG", "C.UTF-8"), ("TERM", "dumb")];
     // rustup looks for its toolchains in the home, which is not the host's here.
@@ -54,9 +67,9 @@ pub fn settings(
     *env.entry("PATH".into()).or_default() += &format!(":{}", text(places.gateway_dir)?);
 
     let start_dir = text(spec.options.project.as_deref().unwrap_or(places.workdir))?.into();
-    Ok(Settings { start_dir, scratch_dir: format!("{temporary}/napbox"), env })
+    Ok(Settings { start_dir, scratch_dir: format!("{temporary}/napbox"), env, keeps_image_env: false })
 }
 
-fn text(path: &Path) -> Result<&str> {
+pub fn text(path: &Path) -> Result<&str> {
     path.to_str().with_context(|| format!("the path {} is not UTF-8; rename it", path.display()))
 }

@@ -3,28 +3,42 @@
 //! Everything else goes over that stream, so a backend knows no workspace, skill or tool.
 
 mod bubblewrap;
+mod cleanup;
+mod docker;
 mod enforcement;
 pub mod environment;
 mod gateway_file;
+mod identity;
 pub mod keeper;
+mod kubernetes;
+mod layout;
 mod local;
 mod mount_point;
+mod owner;
 pub mod view;
 
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use napbox_shared::link::ByteStream;
 use napbox_shared::protocol::Settings;
 
 pub use enforcement::Enforcement;
 pub use gateway_file::EMBEDDED_GATEWAY;
+pub use identity::Identity;
 
-use crate::config::{BackendKind, SandboxConfig};
+use crate::config::{BackendKind, Config, SandboxConfig};
+use crate::progress::Activity;
+use crate::store::{WorkspaceFolders, create_private_dir};
 
 /// Every backend, in the order in which `auto` prefers them.
-pub static ALL: &[&dyn Backend] = &[&bubblewrap::Bubblewrap, &local::Local];
+pub static ALL: &[&dyn Backend] = &[&bubblewrap::Bubblewrap, &local::Local, &docker::Docker, &kubernetes::Kubernetes];
+/// Those that `auto` chooses among. A sandbox elsewhere is only made on request.
+const AUTOMATIC: usize = 3;
 
 /// What a sandbox is built from.
 #[derive(Clone)]
@@ -40,12 +54,55 @@ pub struct Spec {
     pub home: PathBuf,
     /// Host files that the sandbox should not be able to change.
     pub protected_files: Vec<PathBuf>,
+    pub identity: Identity,
+    /// Where a slow start says what it is waiting for.
+    pub activity: Activity,
 }
 
-/// All but [`Backend::start`] spawn nothing and create nothing.
+impl Spec {
+    /// It has no identity yet.
+    pub fn new(config: &Config, folders: WorkspaceFolders) -> Self {
+        Self {
+            options: config.sandbox.clone(),
+            state_dir: config.state_dir.clone(),
+            private_dir: folders.root,
+            workdir: folders.workdir,
+            home: folders.home,
+            protected_files: config.files.clone(),
+            identity: Identity::default(),
+            activity: Activity::default(),
+        }
+    }
+
+    pub fn make_folders(&self) -> Result<()> {
+        for folder in [&self.workdir, &self.home] {
+            create_private_dir(folder)?;
+            // A command may have taken its own rights away.
+            fs::set_permissions(folder, Permissions::from_mode(0o700)).ok();
+        }
+        Ok(())
+    }
+}
+
+/// What is not asynchronous spawns nothing, creates nothing and calls nobody.
 #[async_trait]
 pub trait Backend: Send + Sync {
     fn kind(&self) -> BackendKind;
+
+    /// Those of [`SandboxConfig::special_settings`] that it honours.
+    fn special_settings(&self) -> &'static [&'static str] {
+        &["project", "mounts", "read_only"]
+    }
+
+    /// Whether it runs an image, and so may keep the files away from this host, under an [`Identity`].
+    fn runs_an_image(&self) -> bool {
+        false
+    }
+
+    /// Whether the workdir and the home survive sleep.
+    fn keeps_files(&self, _: &Spec) -> bool {
+        true
+    }
 
     /// Fails, with the cause and the fix, where it can be foreseen that this machine cannot run the backend.
     fn check(&self, spec: &Spec) -> Result<()>;
@@ -57,6 +114,11 @@ pub trait Backend: Send + Sync {
 
     /// Starts a sandbox with the gateway in it. Dropping the future, or the result, leaves nothing running.
     async fn start(&self, spec: &Spec) -> Result<Started>;
+
+    /// Removes all that it keeps under the identity, whose sandbox has ended. It can be repeated.
+    async fn destroy(&self, _: &Spec) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A sandbox whose gateway is waiting for its hello.
@@ -67,6 +129,19 @@ pub struct Started {
     pub instance: Box<dyn Instance>,
     /// Those of [`Spec::protected_files`] that the sandbox can change nonetheless.
     pub exposed_files: Vec<PathBuf>,
+    /// Set where the workdir and the home are not the host folders of the [`Spec`].
+    pub remote: Option<RemoteFiles>,
+    /// Set where the gateway ends unless it hears from the host this often.
+    pub lease: Option<Duration>,
+}
+
+/// Files that the host cannot see.
+#[derive(Clone)]
+pub struct RemoteFiles {
+    /// Differs if they were lost and begun anew. The next start gets it as [`Identity::storage`].
+    pub storage: String,
+    /// As commands see it.
+    pub workdir: String,
 }
 
 /// What a backend holds of a running sandbox. Dropping it ends the sandbox in the background.
@@ -75,27 +150,57 @@ pub trait Instance: Send {
     /// Waits until the backend sees the sandbox end, which the link need not show. Cancel-safe.
     async fn ended(&mut self);
 
+    /// Gives a sandbox that was started for nobody to `workspace`. Says false if that has files here already.
+    async fn assign(&mut self, _workspace: &str) -> Result<bool> {
+        Ok(true)
+    }
+
     /// Ends the sandbox, whose stream has been closed, and returns when its processes are gone.
     ///
     /// The text says how it ended, with the cause and the fix where it could not start.
     async fn stop(self: Box<Self>) -> String;
 }
 
-/// The backend that `spec` names or, for `auto`, the first that passes its check.
+/// The backend that `spec` names or, for `auto`, the first that takes its settings and passes its check.
 pub fn choose(spec: &Spec) -> Result<&'static dyn Backend> {
+    // A check can only foresee. What the operator named is really tried.
+    if let Some(kind) = spec.options.backend {
+        return named(kind.name());
+    }
     let mut refusals = String::new();
-    for backend in ALL {
-        match spec.options.backend {
-            // A check can only foresee. What the operator named is really tried.
-            Some(kind) if kind == backend.kind() => return Ok(*backend),
-            Some(_) => {}
-            None => match backend.check(spec) {
-                Ok(()) => return Ok(*backend),
-                Err(error) => refusals += &format!("\n- {}: {error:#}", backend.kind().name()),
-            },
+    for backend in &ALL[..AUTOMATIC] {
+        match refuse_special_settings(*backend, spec).and_then(|()| backend.check(spec)) {
+            Ok(()) => return Ok(*backend),
+            Err(error) => refusals += &format!("\n- {}: {error:#}", backend.kind().name()),
         }
     }
     bail!("no backend works on this machine:{refusals}")
+}
+
+/// The backend whose name was stored.
+pub fn named(name: &str) -> Result<&'static dyn Backend> {
+    let found = ALL.iter().copied().find(|backend| backend.kind().name() == name);
+    found.with_context(|| format!("this napbox lacks the backend `{name}`; upgrade napbox"))
+}
+
+/// [`Backend::destroy`], within the spec's time limit.
+pub async fn destroy_in_time(backend: &dyn Backend, spec: &Spec) -> Result<()> {
+    let destroying = tokio::time::timeout(spec.options.timeout, backend.destroy(spec)).await;
+    let outcome = destroying.context("it took longer than `timeout`").flatten();
+    outcome.with_context(|| format!("cannot remove what the backend `{}` keeps", backend.kind().name()))
+}
+
+/// To pass over a limit or an image would leave the operator with another sandbox than the one they asked for.
+pub fn refuse_special_settings(backend: &dyn Backend, spec: &Spec) -> Result<()> {
+    let is_foreign = |setting: &&str| !backend.special_settings().contains(setting);
+    let Some(setting) = spec.options.special_settings().find(is_foreign) else { return Ok(()) };
+    let able = ALL.iter().filter(|other| other.special_settings().contains(&setting));
+    let able: Vec<_> = able.map(|other| other.kind().name()).collect();
+    bail!(
+        "the backend `{}` cannot honour `{setting}`; remove that setting, or use {}",
+        backend.kind().name(),
+        able.join(" or ")
+    )
 }
 
 fn new_sandbox_id() -> String {

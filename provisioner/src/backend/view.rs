@@ -67,11 +67,21 @@ pub struct Resolved {
 }
 
 impl View {
+    /// For a sandbox that runs this host's own system.
     pub fn new(spec: &Spec) -> Result<Self> {
+        Self::with_system(spec, system_paths(spec.options.network))
+    }
+
+    /// For a sandbox whose system is an image's.
+    pub fn without_system(spec: &Spec) -> Result<Self> {
+        Self::with_system(spec, [].into_iter())
+    }
+
+    fn with_system(spec: &Spec, system: impl Iterator<Item = PathBuf>) -> Result<Self> {
         let options = &spec.options;
         let state_dir = resolve(&spec.state_dir);
         let mut view = Self { grants: Vec::new(), links: Vec::new(), state_dir: state_dir.real.clone() };
-        for path in system_paths(options.network) {
+        for path in system {
             let resolved = resolve(&path);
             view.links.extend(resolved.links);
             if !view.shows(&resolved.real) {

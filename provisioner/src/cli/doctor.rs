@@ -8,9 +8,9 @@ use napbox_shared::protocol::Request;
 use napbox_shared::protocol::exec::{CommandState, Report, Shell};
 use serde::Serialize;
 
-use crate::backend::{self, Backend, Enforcement, Spec};
+use crate::backend::{self, Backend, Enforcement, Identity, Spec};
 use crate::sandbox::{Launch, Sandbox, Start};
-use crate::store::{create_private_dir, remove_tree};
+use crate::store::remove_tree;
 use crate::{Config, Provisioner};
 
 /// A healthy start takes milliseconds, and whoever runs this is waiting.
@@ -36,6 +36,8 @@ struct Findings {
 struct Finding {
     name: &'static str,
     usable: bool,
+    /// Whether a sandbox was really started.
+    tried: bool,
     problem: Option<String>,
     #[serde(flatten)]
     enforcement: Enforcement,
@@ -53,10 +55,16 @@ pub async fn run(config: Config, arguments: Arguments) -> Result<ExitCode> {
     };
     for backend in backend::ALL {
         let spec = workspace.spec();
-        let problem = try_out(*backend, &spec).await.err().map(|error| format!("{error:#}"));
+        // An image may have to be pulled or paid for, so only the workspace's own backend is given one.
+        let tried = !backend.runs_an_image() || findings.selected == Some(backend.kind().name());
+        let outcome = match backend::refuse_special_settings(*backend, &spec) {
+            Ok(()) if tried => try_out(*backend, &spec).await,
+            outcome => outcome.and_then(|()| backend.check(&spec)),
+        };
+        let problem = outcome.err().map(|error| format!("{error:#}"));
         let usable = problem.is_none();
         let enforcement = if usable { backend.enforcement(&spec) } else { Enforcement::default() };
-        findings.backends.push(Finding { name: backend.kind().name(), usable, problem, enforcement });
+        findings.backends.push(Finding { name: backend.kind().name(), usable, tried, problem, enforcement });
     }
     let report = if arguments.json { serde_json::to_string_pretty(&findings)? } else { describe(&findings) };
     super::print(report + "\n")?;
@@ -67,24 +75,27 @@ pub async fn run(config: Config, arguments: Arguments) -> Result<ExitCode> {
 /// Uses folders of its own, so that no workspace is made or changed.
 async fn try_out(backend: &'static dyn Backend, spec: &Spec) -> Result<()> {
     let root = spec.state_dir.join(format!("doctor-{}", std::process::id()));
-    let spec = Spec { workdir: root.join("workdir"), home: root.join("home"), private_dir: root, ..spec.clone() };
-    create_private_dir(&spec.workdir)?;
-    create_private_dir(&spec.home)?;
+    let spec = Spec {
+        workdir: root.join("workdir"),
+        home: root.join("home"),
+        private_dir: root,
+        identity: Identity::new(None),
+        ..spec.clone()
+    };
+    spec.make_folders()?;
     let sandbox = Sandbox::default();
     let outcome = run_a_command(&sandbox, backend, &spec).await;
     sandbox.sleep(false).await;
+    let destroyed = backend::destroy_in_time(backend, &spec).await;
     remove_tree(&spec.private_dir).with_context(|| format!("cannot remove {}", spec.private_dir.display()))?;
-    outcome
+    outcome.and(destroyed)
 }
 
 async fn run_a_command(sandbox: &Sandbox, backend: &'static dyn Backend, spec: &Spec) -> Result<()> {
-    let wait = spec.options.timeout.min(LONGEST_WAIT);
+    let wait = if backend.runs_an_image() { spec.options.timeout } else { spec.options.timeout.min(LONGEST_WAIT) };
     let start = || {
         let spec = spec.clone();
-        Ok(Start::new(wait, async move {
-            let started = backend.start(&spec).await?;
-            Ok(Launch { started, on_ready: Box::pin(async { Ok(()) }), held: Box::new(()) })
-        }))
+        Ok(Start::new(wait, async move { backend.start(&spec).await.map(Launch::from) }))
     };
     let awake = sandbox.wake("doctor", start).await?;
     let command = "echo > \"$TMPDIR/doctor\"".into();
@@ -107,6 +118,9 @@ fn describe(findings: &Findings) -> String {
     for found in &findings.backends {
         match &found.problem {
             Some(problem) => lines.push(format!("{}: does not work: {problem}", found.name)),
+            None if !found.tried => {
+                lines.push(format!("{0}: is set up. Try it with `napbox doctor --backend {0}`.", found.name))
+            }
             None => {
                 lines.push(format!("{}: works. What its sandbox is not kept from:", found.name));
                 lines.extend(found.enforcement.not_enforced.iter().map(|gap| format!("  - {gap}")));

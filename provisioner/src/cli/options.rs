@@ -16,15 +16,18 @@ pub struct Options {
     /// The workspace to use [default: one for each current directory]
     #[arg(long, global = true, value_name = "ID")]
     workspace: Option<String>,
-    /// A skill or a folder of skills (repeatable)
+    /// A skill, a folder of skills or an archive (repeatable)
     #[arg(long, global = true, value_name = "DIR")]
     skills: Vec<String>,
     /// MCP servers in a file of Claude, Cursor, VS Code, Codex or AgentScope (repeatable)
     #[arg(long, global = true, value_name = "FILE")]
     mcp_config: Vec<String>,
-    /// What makes the sandbox: auto, bubblewrap or local [default: auto]
+    /// What makes the sandbox: auto, bubblewrap, local, docker or kubernetes [default: auto]
     #[arg(long, global = true, value_name = "NAME")]
     backend: Option<String>,
+    /// The container image; with `auto` it selects Docker [default: python:3.12-bookworm]
+    #[arg(long, global = true)]
+    image: Option<String>,
     /// A folder that is writable at its host path, and where commands start
     #[arg(long, global = true, value_name = "DIR")]
     project: Option<String>,
@@ -40,8 +43,6 @@ pub struct Options {
     /// Start the sandbox at once, not when it is first needed
     #[arg(long, global = true)]
     prewarm: bool,
-    #[arg(long, global = true, hide = true)]
-    image: Option<String>,
     #[arg(long, global = true, hide = true)]
     allow_host: Vec<String>,
 }

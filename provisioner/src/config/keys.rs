@@ -56,6 +56,33 @@ pub const KEYS: &[Key] = &[
     key("sandbox.gateway"),
     key("sandbox.local.confine"),
     key("sandbox.local.ptys"),
+    flag("sandbox.image", "image"),
+    key("sandbox.memory"),
+    key("sandbox.cpus"),
+    key("sandbox.pids"),
+    key("sandbox.user"),
+    key("sandbox.labels"),
+    key("sandbox.lease"),
+    key("sandbox.docker.host"),
+    key("sandbox.docker.storage"),
+    key("sandbox.docker.runtime"),
+    key("sandbox.docker.cap_add"),
+    key("sandbox.docker.no_new_privileges"),
+    key("sandbox.kubernetes.kubeconfig"),
+    key("sandbox.kubernetes.context"),
+    key("sandbox.kubernetes.namespace"),
+    key("sandbox.kubernetes.storage"),
+    key("sandbox.kubernetes.storage_class"),
+    key("sandbox.kubernetes.resources"),
+    key("sandbox.kubernetes.node_selector"),
+    key("sandbox.kubernetes.tolerations"),
+    key("sandbox.kubernetes.service_account"),
+    key("sandbox.kubernetes.runtime_class"),
+    key("sandbox.kubernetes.pull_policy"),
+    key("sandbox.kubernetes.pull_secrets"),
+    key("sandbox.kubernetes.init_image"),
+    key("sandbox.kubernetes.schedule_timeout"),
+    key("pool.size"),
     key("pool.max_awake"),
     key("pool.max_queued"),
     key("http.allowed_hosts"),
@@ -69,23 +96,14 @@ pub const KEYS: &[Key] = &[
 /// Names that are reserved for what this version cannot do. They are refused, since to ignore a limit or an image
 /// would leave the operator with another sandbox than the one they asked for.
 pub const UNAVAILABLE_KEYS: &[Key] = &[
-    flag("sandbox.image", "image"),
     list_flag("sandbox.allow_hosts", "allow-host"),
-    key("sandbox.memory"),
-    key("sandbox.cpus"),
-    key("sandbox.pids"),
-    key("sandbox.user"),
-    key("sandbox.labels"),
     key("sandbox.gateway_port"),
-    key("sandbox.docker"),
-    key("sandbox.kubernetes"),
     key("sandbox.e2b"),
     key("sandbox.daytona"),
     key("sandbox.opensandbox"),
-    key("pool.size"),
     key("workbench"),
 ];
-pub const UNAVAILABLE_BACKENDS: &[&str] = &["docker", "kubernetes", "e2b", "daytona", "opensandbox"];
+pub const UNAVAILABLE_BACKENDS: &[&str] = &["e2b", "daytona", "opensandbox"];
 pub const UNAVAILABLE_TOOLSETS: &[&str] = &["workbench", "companion"];
 
 pub fn all() -> impl Iterator<Item = &'static Key> {

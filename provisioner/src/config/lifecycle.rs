@@ -12,6 +12,8 @@ use super::sources::Sources;
 
 #[derive(Clone)]
 pub struct PoolConfig {
+    /// How many sandboxes are kept ready for new workspaces.
+    pub size: usize,
     pub max_awake: usize,
     pub max_queued: usize,
 }
@@ -41,6 +43,7 @@ impl SetupConfig {
 
 pub fn pool(sources: &Sources) -> Result<PoolConfig> {
     Ok(PoolConfig {
+        size: sources.read("pool.size", |setting| setting.count(0..=1000))?.unwrap_or(0),
         max_awake: sources.read("pool.max_awake", |setting| setting.count(1..=100_000))?.unwrap_or(64),
         max_queued: sources.read("pool.max_queued", |setting| setting.count(1..=100_000))?.unwrap_or(256),
     })

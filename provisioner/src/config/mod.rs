@@ -1,6 +1,7 @@
 //! The checked configuration: paths are absolute and every default is filled in.
 
 mod approval;
+mod containers;
 mod defaults;
 mod http;
 mod keys;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use napbox_mcp_config::ServerEntry;
 use napbox_shared::names::WorkspaceId;
 
+pub use containers::{ContainerConfig, DockerStorage};
 pub use http::HttpConfig;
 pub use lifecycle::{PoolConfig, SetupConfig, SetupNetwork};
 pub use sources::Flags;
@@ -72,7 +74,7 @@ pub struct WorkspaceConfig {
 
 #[derive(Clone)]
 pub struct SkillsConfig {
-    /// Each is a skill or a folder of skills. An earlier one wins a clash of names.
+    /// Each is a skill, a folder of skills or an archive. An earlier one wins a clash of names.
     pub paths: Vec<PathBuf>,
     pub materialize: Materialize,
 }
@@ -103,6 +105,29 @@ pub struct SandboxConfig {
     pub confine_local: bool,
     /// `[sandbox.local] ptys`.
     pub local_ptys: bool,
+    pub container: ContainerConfig,
+    /// Whether `pool.size` asks for ready sandboxes.
+    pub is_pooled: bool,
+}
+
+impl SandboxConfig {
+    /// The settings that are in use, of those that only some backends can honour.
+    pub fn special_settings(&self) -> impl Iterator<Item = &'static str> + use<> {
+        let container = &self.container;
+        let settings = [
+            ("project", self.project.is_some()),
+            ("mounts", !self.mounts.is_empty()),
+            ("read_only", !self.read_only.is_empty()),
+            ("image", container.image.is_some()),
+            ("memory", container.memory.is_some()),
+            ("cpus", container.cpus.is_some()),
+            ("pids", container.pids.is_some()),
+            ("user", container.user.is_some()),
+            ("labels", !container.labels.is_empty()),
+            ("pool.size", self.is_pooled),
+        ];
+        settings.into_iter().filter_map(|(name, is_used)| is_used.then_some(name))
+    }
 }
 
 /// A host folder that appears as `<workdir>/<name>`.
@@ -119,13 +144,19 @@ pub struct MountConfig {
 pub enum BackendKind {
     Bubblewrap,
     Local,
+    Docker,
+    Kubernetes,
 }
 
 impl BackendKind {
+    pub const ALL: &[Self] = &[Self::Bubblewrap, Self::Local, Self::Docker, Self::Kubernetes];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Bubblewrap => "bubblewrap",
             Self::Local => "local",
+            Self::Docker => "docker",
+            Self::Kubernetes => "kubernetes",
         }
     }
 }

@@ -13,7 +13,7 @@ use super::setting::Setting;
 use super::sources::Sources;
 use super::{
     BackendKind, Config, Materialize, MountConfig, Network, SandboxConfig, SkillsConfig, Toolset, WorkspaceConfig,
-    defaults, http, servers,
+    containers, defaults, http, servers,
 };
 
 const DEFAULT_SANDBOX_TIMEOUT: Duration = Duration::from_secs(300);
@@ -117,7 +117,8 @@ fn skills(sources: &Sources) -> Result<SkillsConfig> {
 }
 
 fn sandbox(sources: &Sources) -> Result<SandboxConfig> {
-    let backends = [("auto", None), ("bubblewrap", Some(BackendKind::Bubblewrap)), ("local", Some(BackendKind::Local))];
+    let backends = BackendKind::ALL.iter().map(|kind| (kind.name(), Some(*kind)));
+    let backends: Vec<_> = [("auto", None)].into_iter().chain(backends).collect();
     let networks = [("none", Network::None), ("open", Network::Open)];
     Ok(SandboxConfig {
         backend: sources.read("sandbox.backend", |setting| setting.choice(&backends, UNAVAILABLE_BACKENDS))?.flatten(),
@@ -125,12 +126,12 @@ fn sandbox(sources: &Sources) -> Result<SandboxConfig> {
         project_as_named: sources.read("sandbox.project", Setting::path)?,
         mounts: mounts(sources)?,
         read_only: without_repeats(sources.read_each("sandbox.read_only", Setting::existing_path)?),
-        env: sources
-            .read("sandbox.env", |setting| Ok(setting.variables.environment(&setting.field)?))?
-            .unwrap_or_default(),
+        env: sources.read("sandbox.env", Setting::table)?.unwrap_or_default(),
         network: sources.read("sandbox.network", |setting| setting.choice(&networks, &[]))?.unwrap_or(Network::None),
         timeout: sources.read("sandbox.timeout", Setting::duration)?.unwrap_or(DEFAULT_SANDBOX_TIMEOUT),
         gateway: sources.read("sandbox.gateway", Setting::file)?,
+        container: containers::read(sources)?,
+        is_pooled: lifecycle::pool(sources)?.size > 0,
         local_ptys: sources.read("sandbox.local.ptys", |setting| Ok(setting.field.flag()?))?.unwrap_or(false),
         confine_local: sources.read("sandbox.local.confine", |setting| Ok(setting.field.flag()?))?.unwrap_or(true),
     })

@@ -1,5 +1,6 @@
 //! One value from the file, a variable or a flag, and the types that it can be read as.
 
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
@@ -22,6 +23,19 @@ impl Setting<'_> {
     /// With `${VARIABLE}` filled in.
     pub fn text(&self) -> Result<String> {
         Ok(self.variables.text(&self.field)?)
+    }
+
+    /// Text without the space around it, which is not empty.
+    pub fn word(&self) -> Result<String> {
+        match self.text()?.trim() {
+            "" => Err(self.error("is empty; remove it")),
+            word => Ok(word.into()),
+        }
+    }
+
+    /// Names and their values as text.
+    pub fn table(&self) -> Result<BTreeMap<String, String>> {
+        Ok(self.variables.environment(&self.field)?)
     }
 
     /// One of `choices`. The names in `unavailable` are real, but not in this version.

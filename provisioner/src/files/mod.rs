@@ -7,6 +7,6 @@ mod layout;
 pub mod media_types;
 mod types;
 
-pub use host::{HostFiles, Offloads, Spool};
+pub use host::{HostFiles, Offloads, Spool, lock_out_changes};
 pub use layout::{DATA_FOLDER, Layout, OWN_FOLDER, Place, SESSIONS_FOLDER};
 pub use types::{Download, FileContent, FileInfo, FileKind, FileList, FileQuery};

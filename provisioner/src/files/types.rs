@@ -9,6 +9,11 @@ use rmcp::schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf, Take};
 
+use crate::{Error, ErrorKind};
+
+const DEFAULT_LIMIT: usize = 1_000;
+const MAX_LIMIT: usize = 10_000;
+
 /// One entry of a folder.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(crate = "rmcp::schemars")]
@@ -62,6 +67,15 @@ impl FileQuery {
     pub fn since(time: SystemTime) -> Self {
         Self { since: Some(time), ..Self::default() }
     }
+
+    pub(crate) fn checked_limit(&self) -> Result<usize, Error> {
+        match self.limit.unwrap_or(DEFAULT_LIMIT) {
+            limit @ 1..=MAX_LIMIT => Ok(limit),
+            limit => {
+                Err(ErrorKind::Invalid.error(format!("a listing's `limit` must be from 1 to {MAX_LIMIT}, not {limit}")))
+            }
+        }
+    }
 }
 
 /// One page of a listing.
@@ -72,6 +86,7 @@ pub struct FileList {
     /// Sorted by path.
     pub entries: Vec<FileInfo>,
     /// If there is another page, the `after` that asks for it.
+    #[serde(rename = "next_cursor")]
     pub next: Option<String>,
     /// Whether something was left out: an unreadable folder, a name that is not UTF-8, or what lies past a limit.
     pub incomplete: bool,

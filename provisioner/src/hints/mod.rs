@@ -31,7 +31,22 @@ impl Workspace {
     /// A hint if `program`, a name or a path, is one that the host has and the sandbox cannot see.
     pub(crate) fn hint_for_missing_program(&self, program: &str) -> Option<String> {
         self.confining_backend()?;
+        if self.placement().ok()?.backend.runs_an_image() {
+            let image = self.provisioner().config().sandbox.container.image();
+            return Some(format!(
+                "Hint: the image {image} lacks `{program:.80}`. The user can name another with `--image`."
+            ));
+        }
         toolchain::hint(program, &View::new(&self.spec()).ok()?)
+    }
+
+    /// A hint for a command that SIGKILL ended.
+    pub(crate) fn hint_for_kill(&self) -> Option<String> {
+        let megabytes = self.provisioner().config().sandbox.container.memory? >> 20;
+        Some(format!(
+            "Hint: unless something else killed it, it ran out of memory: the sandbox has {megabytes} MiB. The user can \
+             raise `memory` under [sandbox]."
+        ))
     }
 
     fn network_hint(&self, lines: &[&str]) -> Option<String> {

@@ -45,7 +45,7 @@ impl Access {
         };
         ensure!(sandbox.network == Network::None, refusal("an open network"));
         ensure!(
-            sandbox.confine_local || sandbox.backend == Some(BackendKind::Bubblewrap),
+            sandbox.confine_local || sandbox.backend.is_some_and(|backend| backend != BackendKind::Local),
             refusal("`confine = false`")
         );
         Ok(Self::Anyone)

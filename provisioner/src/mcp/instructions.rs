@@ -20,7 +20,8 @@ impl Workspace {
         let catalogue = self.skill_catalogue(BUDGET_BYTES.saturating_sub(taken).max(MIN_SKILL_BYTES)).await;
         let skills = if catalogue.is_empty() { catalogue } else { format!("{SKILLS_HEADING}{}", catalogue.trim_end()) };
         let sections = [introduction, skills, servers].into_iter().filter(|section| !section.is_empty());
-        // Last, and beyond the budget: a client that cuts must not lose the skills for them.
+        // Last, and beyond the budget: a client that cuts must not lose the skills for them. Listing the
+        // skills has brought any mirror up to date.
         sections.chain(self.context_sections().await).collect::<Vec<_>>().join("\n\n")
     }
 
@@ -31,7 +32,8 @@ impl Workspace {
             let backend = self.placement().map_or("auto", |placement| placement.backend.kind().name());
             return template.replace("{backend}", backend).replace("{workdir}", &workdir);
         }
-        let mut text = format!("You have a Linux sandbox for commands and files. Files in {workdir} are kept.");
+        let kept = if self.keeps_files() { "are kept" } else { "last only until the sandbox goes to sleep" };
+        let mut text = format!("You have a Linux sandbox for commands and files. Files in {workdir} {kept}.");
         if let Some(project) = &config.sandbox.project {
             text += &format!(" Commands and relative paths start in the user's project, {}.", project.display());
         }

@@ -88,7 +88,7 @@ pub async fn forward(workspace: &Workspace, route: &Route, call: Call) -> Outcom
     if result.raw("content").is_some()
         && let Some(notice) = workspace.take_loss_notice()
     {
-        append_text(&mut result, notice);
+        append_text(&mut result, &notice);
     }
     Ok(result)
 }

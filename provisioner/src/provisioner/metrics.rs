@@ -75,6 +75,12 @@ impl Provisioner {
             ("wake_failures_total", "counter", "Starts that failed.", one(counts.failures)),
             ("wake_refusals_total", "counter", "Starts that found no place in the pool.", one(counts.refusals)),
             ("sandboxes_awake", "gauge", "Sandboxes that are starting, awake or stopping.", one(awake as u64)),
+            (
+                "sandboxes_ready",
+                "gauge",
+                "Sandboxes that are kept ready for new workspaces.",
+                one(self.0.spares.ready() as u64),
+            ),
             ("wakes_queued", "gauge", "Starts that wait for a place.", one(self.pool().queued() as u64)),
             ("workspaces", "gauge", "Workspaces in the state directory.", one(workspaces.into())),
             ("workspaces_never_woken", "gauge", "Those that never woke.", one((workspaces - woken).into())),

@@ -6,6 +6,8 @@ mod pool;
 mod registry;
 mod retention;
 mod running;
+mod spare;
+mod spares;
 
 use std::sync::Arc;
 
@@ -20,6 +22,7 @@ pub(crate) use registry::Memory;
 use registry::Registry;
 pub use retention::Pruned;
 use running::Running;
+use spares::Spares;
 
 use crate::servers::{LoadedCatalogues, Roster};
 use crate::skills::Sources;
@@ -39,6 +42,7 @@ struct Shared {
     registry: Registry,
     running: Running,
     pool: Pool,
+    spares: Spares,
     counters: Counters,
     records_every_use: bool,
 }
@@ -59,6 +63,7 @@ impl Provisioner {
             registry: Registry::default(),
             running: Running::default(),
             pool: Pool::new(&config.pool),
+            spares: Spares::default(),
             counters: Counters::default(),
             records_every_use,
             skill_sources: Sources::new(&config),
@@ -88,7 +93,8 @@ impl Provisioner {
     /// Without this, a workspace whose handles are dropped stays awake until it is idle or this process ends.
     pub async fn shutdown(&self) {
         self.0.pool.close();
-        join_all(self.0.registry.all_held().iter().map(Workspace::close)).await;
+        let workspaces = self.0.registry.all_held();
+        tokio::join!(join_all(workspaces.iter().map(Workspace::close)), self.0.spares.close());
     }
 
     pub(crate) fn registry(&self) -> &Registry {

@@ -63,7 +63,7 @@ impl Pool {
 impl Provisioner {
     /// Takes a free place or joins the queue, unless that is full.
     pub(crate) fn ask_for_place(&self) -> Result<BoxFuture<'static, Result<Place>>> {
-        let (pool, &PoolConfig { max_awake, max_queued }) = (self.pool(), &self.config().pool);
+        let (pool, &PoolConfig { max_awake, max_queued, .. }) = (self.pool(), &self.config().pool);
         ensure!(!pool.is_closed(), SHUT_DOWN);
         pool.files_reserved.call_once(|| {
             open_files::reserve(max_awake as u64 * FILES_PER_SANDBOX + OTHER_FILES);

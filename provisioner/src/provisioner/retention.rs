@@ -35,6 +35,7 @@ impl Provisioner {
     pub async fn prune(&self, older_than: Option<Duration>) -> Result<Pruned, Error> {
         let configured = self.config().workspace.delete_after.map(|age| age.saturating_add(self.recording_lag()));
         let cutoff = older_than.or(configured).and_then(|age| SystemTime::now().checked_sub(age)).unwrap_or(UNIX_EPOCH);
+        super::spare::Spare::sweep(self.clone()).await;
         let provisioner = self.clone();
         let survey = spawn_blocking(move || {
             let failures = provisioner.remove_leftovers();

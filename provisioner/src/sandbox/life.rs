@@ -47,16 +47,34 @@ impl Start {
 /// A sandbox that a backend has started, with its owner's part in its life.
 pub struct Launch {
     pub started: Started,
-    /// Run once the gateway has answered, and before any operation.
-    pub on_ready: BoxFuture<'static, Result<()>>,
+    /// Run in turn once the gateway has answered, and before any operation. They keep their own time limits.
+    pub on_ready: Vec<Hook>,
+    /// Run while the link is still open, when the sandbox is asked to stop.
+    pub before_stop: Option<Hook>,
     /// Dropped when the sandbox's processes are gone.
-    pub held: Box<dyn Send>,
+    pub held: Vec<Box<dyn Send>>,
+}
+
+pub type Hook = Box<dyn FnOnce(Arc<Awake>) -> BoxFuture<'static, Result<()>> + Send>;
+
+pub fn hook<F: Future<Output = Result<()>> + Send + 'static>(
+    work: impl FnOnce(Arc<Awake>) -> F + Send + 'static,
+) -> Hook {
+    Box::new(|awake| work(awake).boxed())
+}
+
+impl From<Started> for Launch {
+    fn from(started: Started) -> Self {
+        Self { started, on_ready: Vec::new(), before_stop: None, held: Vec::new() }
+    }
 }
 
 /// What must be ended, however far the start got.
 struct Running {
     instance: Box<dyn Instance>,
-    _held: Box<dyn Send>,
+    on_ready: Vec<Hook>,
+    before_stop: Option<Hook>,
+    _held: Vec<Box<dyn Send>>,
 }
 
 enum StartFailure {
@@ -93,7 +111,7 @@ pub(super) fn spawn(state: Arc<Mutex<State>>, plan: Start) -> Life {
 
 async fn run(mut ending: Ending, Start { preparation, timeout }: Start, stop: CancellationToken) {
     let mut running = None;
-    let started = match preparation(stop.clone()).await {
+    let mut started = match preparation(stop.clone()).await {
         Ok(launching) => {
             tokio::time::timeout(timeout, start(launching, &mut running, &stop)).await.unwrap_or_else(|_| {
                 Err(StartFailure::Other(anyhow!(
@@ -105,17 +123,26 @@ async fn run(mut ending: Ending, Start { preparation, timeout }: Start, stop: Ca
         Err(error) => Err(StartFailure::Other(error)),
     };
     if let (Ok(awake), Some(running)) = (&started, &mut running) {
-        serve(&ending, awake, running.instance.as_mut(), &stop).await;
+        let awake = awake.clone();
+        match prepare(&awake, running, &stop).await {
+            Ok(()) => serve(&ending, &awake, running, timeout, &stop).await,
+            Err(failure) => started = Err(failure),
+        }
+        awake.link.close();
+        ending.state.lock().notice_loss();
     }
     let last_words = match running {
         Some(running) => end(running, timeout).await,
         None => String::new(),
     };
     let cause = match started {
-        Ok(_) if ending.state.lock().unreported_loss == Some(Loss::Died) => {
-            return tracing::warn!("the sandbox was lost: {last_words}");
+        Ok(_) => {
+            if let Some(Loss::Died(cause @ None)) = &mut ending.state.lock().unreported_loss {
+                tracing::warn!("the sandbox was lost: {last_words}");
+                *cause = Some(last_words);
+            }
+            return;
         }
-        Ok(_) => return,
         Err(StartFailure::Silent) => last_words,
         Err(StartFailure::Other(error)) => format!("{error:#}"),
     };
@@ -133,20 +160,23 @@ async fn start(
     stop: &CancellationToken,
 ) -> Result<Arc<Awake>, StartFailure> {
     let closed = || StartFailure::Other(anyhow!(CLOSED_MEANWHILE));
-    let Launch { started, on_ready, held } = tokio::select! {
+    let Launch { started, on_ready, before_stop, held } = tokio::select! {
         launch = launching => launch.map_err(StartFailure::Other)?,
         () = stop.cancelled().then(|()| tokio::time::sleep(LAUNCH_GRACE)) => return Err(closed()),
     };
-    let Started { sandbox_id, mut stream, settings, instance, .. } = started;
-    let running = running.insert(Running { instance, _held: held });
+    let Started { sandbox_id, mut stream, settings, instance, lease, .. } = started;
+    let running = running.insert(Running { instance, on_ready, before_stop, _held: held });
     tokio::select! {
         biased;
         () = stop.cancelled() => return Err(closed()),
         greeted = greet(&mut stream, &settings) => greeted?,
         () = running.instance.ended() => return Err(StartFailure::Silent),
     }
-    on_ready.await.map_err(StartFailure::Other)?;
-    Ok(Arc::new(Awake::new(sandbox_id, Link::start(stream, End::Host))))
+    let awake = Awake::new(sandbox_id, Link::start(stream, End::Host));
+    if let Some(term) = lease {
+        super::lease::keep(&awake.link, term).await.map_err(|_| StartFailure::Silent)?;
+    }
+    Ok(Arc::new(awake))
 }
 
 async fn greet(stream: &mut impl ByteStream, settings: &Settings) -> Result<(), StartFailure> {
@@ -162,8 +192,26 @@ async fn greet(stream: &mut impl ByteStream, settings: &Settings) -> Result<(), 
     }
 }
 
+async fn prepare(awake: &Arc<Awake>, running: &mut Running, stop: &CancellationToken) -> Result<(), StartFailure> {
+    for hook in std::mem::take(&mut running.on_ready) {
+        tokio::select! {
+            biased;
+            () = stop.cancelled() => return Err(StartFailure::Other(anyhow!(CLOSED_MEANWHILE))),
+            outcome = hook(awake.clone()) => outcome.map_err(StartFailure::Other)?,
+            () = running.instance.ended() => return Err(StartFailure::Silent),
+        }
+    }
+    Ok(())
+}
+
 /// Hands the sandbox to callers, and returns when it is to stop or is lost.
-async fn serve(ending: &Ending, awake: &Arc<Awake>, instance: &mut dyn Instance, stop: &CancellationToken) {
+async fn serve(
+    ending: &Ending,
+    awake: &Arc<Awake>,
+    running: &mut Running,
+    timeout: Duration,
+    stop: &CancellationToken,
+) {
     {
         let mut state = ending.state.lock();
         if let Phase::Waking(life) = &state.phase {
@@ -171,13 +219,21 @@ async fn serve(ending: &Ending, awake: &Arc<Awake>, instance: &mut dyn Instance,
         }
     }
     ending.outcome.send_replace(Some(Ok(awake.clone())));
+    let last_work = async {
+        stop.cancelled().await;
+        if let Some(hook) = running.before_stop.take()
+            && let Err(error) =
+                tokio::time::timeout(timeout, hook(awake.clone())).await.unwrap_or_else(|late| Err(late.into()))
+        {
+            tracing::warn!("the sandbox did not end cleanly: {error:#}");
+        }
+    };
     tokio::select! {
-        () = stop.cancelled() => {}
+        biased;
         () = awake.link.closed() => {}
-        () = instance.ended() => {}
+        () = running.instance.ended() => {}
+        () = last_work => {}
     }
-    awake.link.close();
-    ending.state.lock().notice_loss();
 }
 
 async fn end(running: Running, timeout: Duration) -> String {

@@ -4,6 +4,7 @@
 //! watch, so none of them can abort it for the others.
 
 mod awake;
+mod lease;
 mod life;
 
 use std::sync::Arc;
@@ -14,7 +15,8 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use awake::Awake;
-pub use life::{CLOSED_MEANWHILE, Launch, Start};
+pub use lease::RENEWALS_PER_TERM;
+pub use life::{CLOSED_MEANWHILE, Launch, Start, hook};
 
 use crate::WorkspaceState;
 
@@ -32,11 +34,12 @@ struct State {
 }
 
 /// Why a sandbox's processes are gone.
-#[derive(Clone, Copy, PartialEq)]
 pub enum Loss {
-    /// It ended unasked.
-    Died,
+    /// It ended unasked. The backend says how, once it has seen it gone.
+    Died(Option<String>),
     Slept,
+    /// It has woken without its files.
+    Files,
 }
 
 #[derive(Default)]
@@ -127,6 +130,20 @@ impl Sandbox {
         self.state().unreported_loss.take()
     }
 
+    /// The next result is to say that the files are gone too.
+    pub fn note_lost_files(&self) {
+        self.state().unreported_loss = Some(Loss::Files);
+    }
+
+    /// Returns once a stop that is under way has ended.
+    pub async fn finish_stopping(&self) {
+        let stopping = match &self.state().phase {
+            Phase::Stopping(life) => life.clone(),
+            _ => return,
+        };
+        stopping.ended().await;
+    }
+
     /// Makes a sleeping sandbox like one that never woke.
     pub fn forget_history(&self) {
         let mut state = self.state();
@@ -173,7 +190,7 @@ impl Drop for Sandbox {
 impl State {
     fn notice_loss(&mut self) {
         if matches!(&self.phase, Phase::Awake(_, awake) if awake.is_gone()) {
-            self.unreported_loss = Some(Loss::Died);
+            self.unreported_loss = Some(Loss::Died(None));
             self.stop();
         }
     }

@@ -36,7 +36,7 @@ pub use changes::AddedSkill;
 pub use contents::Reach;
 pub use delivery::Due;
 pub use discovery::searched_root;
-pub use folder::{MANIFEST, Node, without_dots};
+pub use folder::{MANIFEST, MAX_FOLDER_ENTRIES, MAX_SKILL_BYTES, Node, without_dots};
 pub use incoming::Incoming;
 pub use info::SkillInfo;
 pub use mentions::Mentions;

@@ -66,3 +66,28 @@ CREATE TABLE tokens (
     digest TEXT NOT NULL UNIQUE
 ) STRICT;
 CREATE INDEX tokens_by_workspace ON tokens (workspace);
+
+-- What a backend keeps for a workspace away from this host, or is about to. `key` is in the names or labels of that.
+CREATE TABLE remotes (
+    workspace TEXT PRIMARY KEY,
+    backend TEXT NOT NULL,
+    key TEXT NOT NULL UNIQUE,
+    -- These two are known from the first start.
+    storage TEXT,
+    workdir TEXT,
+    -- A sandbox has run since the mirror was last known to be current.
+    is_unsynced INTEGER NOT NULL DEFAULT 0,
+    -- The sandbox's skills and offloads are to be removed.
+    is_reset INTEGER NOT NULL DEFAULT 0
+) STRICT, WITHOUT ROWID;
+
+-- The digests that a mirrored path had on each side when the two last agreed; empty where it was absent.
+CREATE TABLE mirrored (
+    workspace TEXT NOT NULL,
+    path TEXT NOT NULL,
+    on_host TEXT NOT NULL,
+    in_sandbox TEXT NOT NULL,
+    -- What is being put on the host, so that a crash never looks like a change made there.
+    intended TEXT,
+    PRIMARY KEY (workspace, path)
+) STRICT, WITHOUT ROWID;

@@ -4,6 +4,7 @@
 
 mod catalogues;
 mod deliveries;
+mod remotes;
 mod remove_tree;
 mod scratch;
 mod settings;
@@ -27,6 +28,7 @@ use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 pub use deliveries::Delivery;
 pub use workspaces::{Erasure, WorkspaceRecord};
 
+pub use remotes::{Agreement, RemoteRecord};
 pub use remove_tree::{empty_folder, remove_if_present, remove_tree};
 pub use scratch::Scratch;
 pub use settings::{Author, ServerChange, SettingsRecord};
@@ -51,6 +53,12 @@ pub struct WorkspaceFolders {
     pub home: PathBuf,
 }
 
+impl WorkspaceFolders {
+    pub fn at(root: PathBuf) -> Self {
+        Self { workdir: root.join("workdir"), home: root.join("home"), root }
+    }
+}
+
 impl Store {
     pub fn new(root: PathBuf) -> Self {
         Self { root, database: Mutex::new(None) }
@@ -61,8 +69,7 @@ impl Store {
     }
 
     pub fn folders(&self, id: &WorkspaceId) -> WorkspaceFolders {
-        let root = self.workspaces_folder().join(id.as_str());
-        WorkspaceFolders { workdir: root.join("workdir"), home: root.join("home"), root }
+        WorkspaceFolders::at(self.workspaces_folder().join(id.as_str()))
     }
 
     /// Runs a query, or gives the default if nothing was ever stored.

@@ -7,10 +7,8 @@ use crate::progress::Progress;
 use crate::sandbox::Loss;
 use crate::tools::{Arguments, Tool, ToolOutput};
 
-const LOSS_NOTICE: &str = "Note: the sandbox was lost since the last result. Its processes and jobs are gone, and so \
-    are its temporary files (/tmp, $TMPDIR). Files in the workdir, the home, the project and mounts were kept.";
-const SLEEP_NOTICE: &str = "Note: the sandbox was put to sleep since the last result, so its processes and jobs ended \
-    and its temporary files (/tmp, $TMPDIR) are gone. Files in the workdir, the home, the project and mounts were kept.";
+const FILES_KEPT: &str = "Files in the workdir, the home, the project and mounts were kept.";
+const FILES_LOST: &str = "The files in its workdir and home are gone, but for skills, context files and offloads.";
 
 impl Workspace {
     /// Calls `tool`. A failure is an output too, for the model to read.
@@ -27,14 +25,29 @@ impl Workspace {
             return output;
         }
         match self.take_loss_notice() {
-            Some(notice) => output.with_notice(notice),
+            Some(notice) => output.with_notice(&notice),
             None => output,
         }
     }
 
     /// What the next result must tell the model, if a sandbox was lost or put to sleep. Each loss is told once.
-    pub(crate) fn take_loss_notice(&self) -> Option<&'static str> {
-        self.0.sandbox.take_loss().map(|loss| if loss == Loss::Slept { SLEEP_NOTICE } else { LOSS_NOTICE })
+    pub(crate) fn take_loss_notice(&self) -> Option<String> {
+        let loss = self.0.sandbox.take_loss()?;
+        let files = if self.keeps_files() { FILES_KEPT } else { FILES_LOST };
+        Some(match loss {
+            Loss::Slept => format!(
+                "Note: the sandbox was put to sleep since the last result, so its processes and jobs ended and its \
+                 temporary files (/tmp, $TMPDIR) are gone. {files}"
+            ),
+            Loss::Died(cause) => format!(
+                "Note: the sandbox was lost since the last result{}. Its processes and jobs are gone, and so are its \
+                 temporary files (/tmp, $TMPDIR). {files}",
+                cause.map(|cause| format!(" ({})", cause.trim_end_matches(['.', ' ']))).unwrap_or_default()
+            ),
+            Loss::Files => {
+                format!("Note: the sandbox was lost together with its storage, and this is a new one. {FILES_LOST}")
+            }
+        })
     }
 }
 
@@ -46,6 +59,7 @@ pub(crate) fn outcome_unknown(call: &str) -> String {
     )
 }
 
-fn is_closed_link(cause: &(dyn std::error::Error + 'static)) -> bool {
-    matches!(cause.downcast_ref(), Some(LinkError::Closed))
+pub(super) fn is_closed_link(cause: &(dyn std::error::Error + 'static)) -> bool {
+    let wrapped = || cause.downcast_ref::<std::io::Error>()?.get_ref()?.downcast_ref();
+    matches!(cause.downcast_ref().or_else(wrapped), Some(LinkError::Closed))
 }

@@ -1,4 +1,4 @@
-//! Moves files into and out of a workspace. Nothing here wakes the sandbox.
+//! Moves files into and out of a workspace. That wakes the sandbox only for files that it alone has.
 
 use std::io::Read;
 use std::pin::pin;
@@ -8,7 +8,9 @@ use napbox_shared::view::{View, Window};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::Workspace;
-use crate::files::{Download, FileContent, FileInfo, FileList, FileQuery, HostFiles, Layout, Place, Spool};
+use super::operation::Purpose;
+use crate::files::{Download, FileContent, FileInfo, FileList, FileQuery, HostFiles, Layout, OWN_FOLDER, Place, Spool};
+use crate::mirror::{Direction, Scope};
 use crate::skills::SKILLS_FOLDER;
 use crate::{Error, ErrorKind};
 
@@ -29,7 +31,7 @@ impl Workspace {
         let spool = self.with_files(move |_, files| files.destination(&foreseen).and_then(|_| files.spool())).await?;
         // A slow sender holds nothing up: until its end, the upload is no part of the workspace.
         receive(content, &spool, path, self.provisioner().config().workspace.max_upload_size).await?;
-        self.operate_on_files(move |workspace, files| {
+        self.change_files(move |workspace, files| {
             let place = files.destination(&named)?;
             workspace.provisioner().store().record_upload(workspace.id(), &place.name())?;
             files.install(&spool, &place)
@@ -40,20 +42,33 @@ impl Workspace {
     /// Opens the file at `path`. Links are followed as far as they stay in the workdir, the mounts and the project.
     pub async fn download(&self, path: &str) -> Result<Download, Error> {
         let place = self.place_to_read(path).await?;
-        let opened = self.operate_on_files(move |_, files| files.open(&place)).await?;
+        let staged = place.clone();
+        let opened = self.operate_on_files(move |_, files| files.open(&staged)).await;
+        // What is still staged is newer than anything in the sandbox, and a mirrored file is current by now.
+        if self.is_in_sandbox_alone(&place) && !matches!(opened, Ok(Some(_))) {
+            return Ok(self.interruptible(Purpose::Work, self.download_remote(&place)).await??);
+        }
+        let opened = opened?;
         Ok(opened.map_or(Download::Folder, |(info, file)| Download::File(Box::new(FileContent::new(info, file)))))
     }
 
     /// Lists the folder at `path`, which is empty for the workdir, or what has changed anywhere beneath it.
     pub async fn list_files(&self, path: &str, query: FileQuery) -> Result<FileList, Error> {
         let place = self.place_to_read(path).await?;
+        if self.is_in_sandbox_alone(&place) {
+            return Ok(self.interruptible(Purpose::Work, self.list_remote(&place, query)).await??);
+        }
         self.operate_on_files(move |_, files| files.list(&place, &query)).await
     }
 
     /// Deletes the file, the link or the whole folder at `path`, and says whether there was one.
     pub async fn delete_file(&self, path: &str) -> Result<bool, Error> {
         let place = self.layout().parse(path)?;
-        self.operate_on_files(move |workspace, files| {
+        if self.is_in_sandbox_alone(&place) {
+            self.host_files().refuse_deletion(&place)?;
+            return Ok(self.interruptible(Purpose::Work, self.delete_remote(&place)).await??);
+        }
+        self.change_files(move |workspace, files| {
             let Some(deleted) = files.delete(&place)? else { return Ok(false) };
             workspace.provisioner().store().forget_uploads_at(workspace.id(), &deleted.name()).map(|()| true)
         })
@@ -63,12 +78,17 @@ impl Workspace {
     /// Reads an upload or an offload as it is now. `None` for any other path, and for what only the sandbox can read.
     pub(crate) async fn read_staged_path(&self, path: &str, window: Window) -> Result<Option<View>> {
         let Some(place) = self.layout().locate_for_tool(path.as_ref()) else { return Ok(None) };
+        if self.mirror().is_some() {
+            return Ok(None);
+        }
         self.with_files(move |workspace, files| {
-            let provisioner = workspace.provisioner();
-            if !place.is_offload() && !provisioner.store().is_upload(workspace.id(), &place.name())? {
+            let is_current = || anyhow::Ok(!workspace.remote()?.is_some_and(|record| record.is_unsynced));
+            if !place.is_offload()
+                && !(workspace.provisioner().store().is_upload(workspace.id(), &place.name())? && is_current()?)
+            {
                 return Ok(None);
             }
-            let readable = provisioner.config().workspace.max_upload_size.max(MIN_READABLE_BYTES);
+            let readable = workspace.largest_readable_file();
             let opened = files.open(&place).ok().flatten().filter(|(info, _)| info.size <= readable);
             let Some((FileInfo { sandbox_path, size, .. }, file)) = opened else { return Ok(None) };
             let view = View::of(file.take(size), &sandbox_path, size, window);
@@ -98,17 +118,46 @@ impl Workspace {
         Ok(working.await?)
     }
 
+    /// As [`operate_on_files`](Self::operate_on_files), for a change that running commands are to see.
+    pub(super) async fn change_files<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self, &HostFiles) -> Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        let outcome = self.operate_on_files(work).await?;
+        self.pass_on_changes().await;
+        Ok(outcome)
+    }
+
+    /// The changes stand even if this fails, and the next operation tries again.
+    pub(super) async fn pass_on_changes(&self) {
+        if let Err(error) = self.sync_if_awake(Direction::ToSandbox).await {
+            tracing::warn!("{error:#}");
+        }
+    }
+
+    pub(super) fn largest_readable_file(&self) -> u64 {
+        self.provisioner().config().workspace.max_upload_size.max(MIN_READABLE_BYTES)
+    }
+
+    /// Whether the host has no mirror of `place`.
+    pub(super) fn is_in_sandbox_alone(&self, place: &Place) -> bool {
+        place.is_in("") && !place.is_in(SKILLS_FOLDER) && !place.is_in(OWN_FOLDER) && self.keeps_files_remotely()
+    }
+
     pub(super) fn host_files(&self) -> HostFiles {
         HostFiles::new(self.spec(), self.workdir())
     }
 
-    fn layout(&self) -> Layout {
+    pub(super) fn layout(&self) -> Layout {
         Layout::new(&self.provisioner().config().sandbox, self.workdir())
     }
 
     /// A path in a skill brings that skill into the workdir, as it would for a command.
     async fn place_to_read(&self, path: &str) -> Result<Place, Error> {
         let place = self.layout().parse(path)?;
+        if place.is_in(SKILLS_FOLDER) || Scope::new(self.provisioner().config()).is_context_file(&place.path) {
+            self.interruptible(Purpose::Work, self.refresh_mirror()).await??;
+        }
         if place.is_in(SKILLS_FOLDER) && place.path.iter().count() > 1 {
             let _operation = self.operation().await?;
             self.deliver_skills(&[&place.name()]).await?;

@@ -14,6 +14,7 @@ use super::Workspace;
 use super::locks::{self, Lock, Mode};
 use super::operation::Purpose;
 use crate::Error;
+use crate::mirror::reset_folders;
 use crate::progress::Progress;
 use crate::servers::Rights;
 use crate::skills::{ADDED_FOLDER, Due, SKILLS_FOLDER};
@@ -50,6 +51,8 @@ impl Workspace {
     /// As [`reset`](Self::reset), but all that is kept of the workspace goes. A later use finds a new, empty one.
     pub async fn destroy(&self) -> Result<(), Error> {
         let exclusive = self.take_alone("destroy").await?;
+        // First, so that a backend's refusal leaves the workspace as it was.
+        self.destroy_remote().await.with_context(|| format!("cannot destroy the workspace `{}`", self.id()))?;
         Ok(self.begin_erasure(Erasure::Destroy, exclusive).await?)
     }
 
@@ -95,6 +98,9 @@ impl Workspace {
     /// `guard` includes the lock, and is kept to the end even if the caller leaves.
     pub(super) async fn finish_erasure_under<G: Send + 'static>(&self, guard: G) -> Result<G> {
         let Some(erasure) = self.unfinished_erasure()? else { return Ok(guard) };
+        if matches!(erasure, Erasure::Destroy | Erasure::Import) {
+            self.destroy_remote().await?;
+        }
         let workspace = self.clone();
         let erased = spawn_blocking(move || workspace.erase(erasure).map(|()| guard)).await?;
         let guard = erased.with_context(|| format!("cannot {} the workspace `{}`", erasure.verb(), self.id()))?;
@@ -137,6 +143,7 @@ impl Workspace {
         remove_if_present(&folders.workdir.join(SKILLS_FOLDER))?;
         remove_if_present(&folders.root.join(ADDED_FOLDER))?;
         self.forget_offloads()?;
+        self.provisioner().store().record_remote_reset(self.id(), true, &reset_folders())?;
         self.forget_server_changes(rights)?;
         self.provisioner().store().record_erasure(self.id(), None)
     }

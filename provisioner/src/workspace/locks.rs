@@ -15,6 +15,8 @@ use crate::store::create_private_dir;
 pub const AWAKE: &str = "awake.lock";
 /// Held, under a shared [`AWAKE`], by the process that runs the setup.
 pub const SETUP: &str = "setup.lock";
+/// Held by the one process whose sandbox has the files of a remote workspace.
+pub const REMOTE: &str = "remote.lock";
 /// How often a lock is tried. Waiting in the kernel could not be cancelled.
 pub const RETRY: Duration = Duration::from_millis(10);
 

@@ -4,11 +4,14 @@ pub(crate) mod calls;
 mod files;
 mod gate;
 mod idle;
+mod launch;
 mod lifecycle;
 pub(crate) mod locks;
 mod offload;
 pub(crate) mod operation;
 mod placement;
+mod remote;
+mod remote_files;
 pub(crate) mod settings;
 mod setup;
 mod skill_changes;
@@ -28,6 +31,8 @@ use napbox_shared::names::WorkspaceId;
 use parking_lot::Mutex;
 
 use crate::Provisioner;
+use crate::mirror::Mirror;
+use crate::progress::Activity;
 use crate::provisioner::Memory;
 use crate::sandbox::Sandbox;
 use crate::servers::Servers;
@@ -48,6 +53,9 @@ struct Shared {
     noted_agent_code: AtomicBool,
     skills_due: Arc<Mutex<crate::skills::Due>>,
     placement: Mutex<Option<placement::Placement>>,
+    /// That of the present sandbox, if its files are not on this host.
+    mirror: Mutex<Weak<Mirror>>,
+    activity: Activity,
 }
 
 impl Drop for Shared {
@@ -68,6 +76,8 @@ impl Workspace {
             noted_agent_code: AtomicBool::new(false),
             skills_due: memory.skills_due,
             placement: Mutex::default(),
+            mirror: Mutex::default(),
+            activity: Activity::default(),
         }))
     }
 

@@ -25,7 +25,7 @@ impl Workspace {
         let path = Session::new(session)?.context();
         let mut room = MAX_OFFLOAD_BYTES;
         let messages = messages.iter().map(|message| as_json(message, &mut room)).collect::<Result<Vec<_>, _>>()?;
-        self.operate_on_files(move |_, files| {
+        self.change_files(move |_, files| {
             let mut blobs = Blobs::new(&files.layout);
             let lines = context_lines(&messages, &mut blobs);
             store_blobs(files, &blobs)?.append(&path, lines.as_bytes())?;
@@ -54,7 +54,7 @@ impl Workspace {
         paths: ResultPaths,
         content: Box<RawValue>,
     ) -> Result<OffloadedResult, Error> {
-        self.operate_on_files(move |_, files| {
+        self.change_files(move |_, files| {
             let mut blobs = Blobs::new(&files.layout);
             let text = result_text(&content, &mut blobs);
             let offloads = store_blobs(files, &blobs)?;

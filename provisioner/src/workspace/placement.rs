@@ -1,6 +1,6 @@
 //! Which backend a workspace runs on: the one that it first woke on, else the one that is configured.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::Workspace;
 use crate::backend::{self, Backend, Spec};
@@ -9,12 +9,18 @@ use crate::backend::{self, Backend, Spec};
 pub(crate) struct Placement {
     pub backend: &'static dyn Backend,
     workdir: Option<String>,
+    keeps_files: bool,
 }
 
 impl Workspace {
     /// The workdir as commands see it, if that can be known without waking.
     pub(crate) fn workdir(&self) -> Option<String> {
         self.placement().ok()?.workdir
+    }
+
+    /// Whether the workdir and the home survive sleep.
+    pub(crate) fn keeps_files(&self) -> bool {
+        self.placement().map_or(true, |placement| placement.keeps_files)
     }
 
     /// Where the sandbox runs or would run, as last worked out. This spawns nothing and creates nothing.
@@ -31,16 +37,13 @@ impl Workspace {
                 if let Some(asked) = spec.options.backend {
                     self.refuse_move(&recorded, asked.name())?;
                 }
-                *backend::ALL.iter().find(|backend| backend.kind().name() == recorded).with_context(|| {
-                    format!(
-                        "the workspace `{}` is on the backend `{recorded}`, which this napbox lacks; upgrade napbox",
-                        self.id()
-                    )
-                })?
+                backend::named(&recorded)?
             }
             None => backend::choose(&spec)?,
         };
-        let placement = Placement { backend, workdir: backend.workdir(&spec) };
+        backend::refuse_special_settings(backend, &spec)?;
+        let workdir = backend.workdir(&spec).or_else(|| self.remote().ok()??.workdir);
+        let placement = Placement { backend, workdir, keeps_files: backend.keeps_files(&spec) };
         Ok(self.0.placement.lock().insert(placement).clone())
     }
 
@@ -60,14 +63,6 @@ impl Workspace {
     }
 
     pub(crate) fn spec(&self) -> Spec {
-        let (config, folders) = (self.provisioner().config(), self.folders());
-        Spec {
-            options: config.sandbox.clone(),
-            state_dir: config.state_dir.clone(),
-            private_dir: folders.root,
-            workdir: folders.workdir,
-            home: folders.home,
-            protected_files: config.files.clone(),
-        }
+        Spec { activity: self.0.activity.clone(), ..Spec::new(self.provisioner().config(), self.folders()) }
     }
 }

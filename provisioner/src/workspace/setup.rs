@@ -1,22 +1,25 @@
-//! Runs `extra_pip` and `setup`, each time that they have changed, in sandboxes that end with them.
+//! Runs `extra_pip` and `setup`, each time that they have changed.
 //!
+//! With the agent's own network they run in the agent's sandbox, and otherwise in sandboxes that end with them.
 //! The setup may have a network that the agent lacks, while it runs among files that the agent can write. So once an
 //! agent has been at work, pip starts from nothing and sees none of them, and the commands, which could read any, lose
 //! that network.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use napbox_shared::protocol::exec::{CommandState, Report, Shell};
 use napbox_shared::protocol::{Request, Settings};
 use tokio_util::sync::CancellationToken;
 
 use super::Workspace;
+use super::launch::Occupant;
 use super::locks::{self, Lock, Mode};
 use super::operation::AWAKE_PATIENCE;
 use crate::backend::Spec;
 use crate::config::{Network, SetupNetwork};
-use crate::sandbox::{CLOSED_MEANWHILE, Sandbox, Start};
+use crate::sandbox::{Awake, CLOSED_MEANWHILE, Sandbox, Start};
 
 /// In the workdir.
 const VENV: &str = ".napbox-venv";
@@ -49,9 +52,14 @@ impl Workspace {
         let mut waited = std::time::Duration::ZERO;
         loop {
             let awake = stop.run_until_cancelled(self.lock_awake()).await.context(CLOSED_MEANWHILE)??;
-            if !self.is_setup_due()? {
+            if !self.setup_runs_apart() || !self.is_setup_due()? {
                 return Ok(awake);
             }
+            ensure!(
+                self.keeps_files(),
+                "the setup has a network of its own, so it runs in another sandbox, whose ephemeral files would be lost; \
+                 give `storage` a size, or remove `setup_network`"
+            );
             if !self.setup_widens_network() {
                 let turn = stop.run_until_cancelled(Lock::take(&root, locks::SETUP, Mode::Alone));
                 let _turn = turn.await.context(CLOSED_MEANWHILE)??;
@@ -71,12 +79,38 @@ impl Workspace {
         }
     }
 
+    /// Runs the setup in the agent's sandbox, if it is due.
+    pub(super) async fn set_up_in(&self, awake: &Awake) -> Result<()> {
+        if !self.is_setup_due()? {
+            return Ok(());
+        }
+        ensure!(!self.setup_runs_apart(), "its files were lost, so its setup must run again; repeat the call");
+        let _turn = Lock::take(&self.folders().root, locks::SETUP, Mode::Alone).await?;
+        self.run_stages(|stage| async move { stage.run(awake).await }).await
+    }
+
+    fn setup_runs_apart(&self) -> bool {
+        let config = self.provisioner().config();
+        (config.sandbox.network == Network::None) != (config.setup.network == SetupNetwork::None)
+    }
+
     fn setup_widens_network(&self) -> bool {
         let config = self.provisioner().config();
         config.sandbox.network == Network::None && config.setup.network != SetupNetwork::None
     }
 
     async fn set_up(&self, stop: &CancellationToken) -> Result<()> {
+        self.run_stages(|stage| async move {
+            let sandbox = Sandbox::default();
+            let outcome =
+                stop.run_until_cancelled(async { stage.run(&*self.start_for(&sandbox, &stage).await?).await }).await;
+            sandbox.sleep(false).await;
+            outcome.context(CLOSED_MEANWHILE)?
+        })
+        .await
+    }
+
+    async fn run_stages<F: Future<Output = Result<()>>>(&self, run: impl Fn(Stage) -> F) -> Result<()> {
         // Another process may have done it while this one waited for its turn.
         if !self.is_setup_due()? {
             return Ok(());
@@ -86,10 +120,7 @@ impl Workspace {
         let mentions: Vec<&str> = setup.extra_pip.iter().chain(&setup.commands).map(String::as_str).collect();
         self.deliver_skills(&mentions).await?;
         for stage in self.stages()?.into_iter().filter(|stage| !stage.steps.is_empty()) {
-            let sandbox = Sandbox::default();
-            let outcome = stop.run_until_cancelled(self.run_stage(&sandbox, &stage)).await;
-            sandbox.sleep(false).await;
-            outcome.context(CLOSED_MEANWHILE)??;
+            run(stage).await?;
         }
         tracing::info!(workspace = %self.id(), "set up");
         store.record_setup(self.id(), setup.digest().as_deref())
@@ -119,20 +150,26 @@ impl Workspace {
         Ok([pip, Stage { spec, is_wary: false, steps: setup.commands.iter().enumerate().map(step).collect(), advice }])
     }
 
-    async fn run_stage(&self, sandbox: &Sandbox, stage: &Stage) -> Result<()> {
+    async fn start_for(&self, sandbox: &Sandbox, stage: &Stage) -> Result<Arc<Awake>> {
         let timeout = stage.spec.options.timeout;
         let start = || {
             let (workspace, spec, is_wary) = (self.clone(), stage.spec.clone(), stage.is_wary);
             Ok(Start::new(timeout, async move {
-                let mut launch = workspace.launch(spec.clone()).await?;
+                let mut launch = workspace.launch(spec.clone(), Occupant::Setup).await?;
                 if is_wary {
                     avoid_agent_files(&mut launch.started.settings, &spec, &workspace.workdir().unwrap_or_default());
                 }
                 Ok(launch)
             }))
         };
-        let awake = sandbox.wake("setup", start).await?;
-        for Step { name, command } in &stage.steps {
+        sandbox.wake("setup", start).await
+    }
+}
+
+impl Stage {
+    async fn run(&self, awake: &Awake) -> Result<()> {
+        let timeout = self.spec.options.timeout;
+        for Step { name, command } in &self.steps {
             let (command, limit) = (command.clone(), Some(timeout));
             let shell = Shell {
                 command,
@@ -147,7 +184,7 @@ impl Workspace {
                 awake.ask(&Request::Shell(shell)).await.with_context(|| format!("cannot run {name}"))?;
             let failure = match report.state {
                 CommandState::Exited(0) => continue,
-                CommandState::Exited(code) => format!("failed with exit code {code}. {}", stage.advice),
+                CommandState::Exited(code) => format!("failed with exit code {code}. {}", self.advice),
                 _ => format!(
                     "did not end within {}. Raise `timeout` under [sandbox]",
                     humantime::format_duration(timeout)

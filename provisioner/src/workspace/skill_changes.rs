@@ -1,16 +1,18 @@
-//! Adds and removes a workspace's skills. Nothing here wakes the sandbox.
+//! Adds and removes a workspace's skills.
 
+use std::fs::File;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::io::AsyncRead;
 use tokio::task::spawn_blocking;
 
 use super::Workspace;
-use crate::Error;
 use crate::archive::read_blocking;
+use crate::files::Place;
 use crate::skills::{ADDED_FOLDER, Access, AddedSkill, Incoming, View, searched_root};
 use crate::store::{Scratch, create_private_dir};
+use crate::{Error, mirror};
 
 impl Workspace {
     /// Adds a copy of the skills at `source` on this host: a skill's folder or its `SKILL.md`, a folder of skills, or
@@ -51,7 +53,14 @@ impl Workspace {
 
     /// Adds what an agent names: a folder or an archive that its own sandbox has.
     pub(crate) async fn add_own_skill(&self, path: String) -> Result<Vec<AddedSkill>, Error> {
+        self.refresh_mirror().await?;
         self.deliver_skills(&[&path]).await?;
+        let place = self.layout().locate_for_tool(searched_root(path.as_ref()));
+        if let Some(place) = place.filter(|place| self.is_in_sandbox_alone(place)) {
+            return self
+                .add_incoming(self.fetch_skills(place).await.with_context(|| format!("cannot add {path}"))?)
+                .await;
+        }
         let preparing = self.with_files(move |workspace, files| {
             let prepare = || {
                 let place = files.layout.locate_for_tool(searched_root(path.as_ref()));
@@ -66,6 +75,19 @@ impl Workspace {
             prepare().with_context(|| format!("cannot add {path}"))
         });
         self.add_incoming(preparing.await?).await
+    }
+
+    async fn fetch_skills(&self, place: Place) -> Result<Incoming> {
+        let mirror = self.wake_for_files().await?;
+        let fetched = self.fetch_remote(&mirror, &mirror.in_sandbox(&place.name()), mirror::LIMITS).await?;
+        self.blocking(move |workspace| {
+            ensure!(
+                fetched.path().symlink_metadata().is_ok_and(|found| !found.is_symlink()),
+                "there is no such file or folder"
+            );
+            Incoming::from_file(File::open(fetched.path())?, &place.path, &workspace.provisioner().config().state_dir)
+        })
+        .await
     }
 
     /// Adds a skill that is only this `SKILL.md`.
@@ -91,8 +113,10 @@ impl Workspace {
         change: impl FnOnce() -> Result<(bool, T)> + Send + 'static,
     ) -> Result<T, Error> {
         let (workspace, operation) = (self.clone(), self.operation().await?);
+        self.refresh_mirror().await?;
         let changing = tokio::spawn(async move {
             let (changed, outcome) = spawn_blocking(change).await??;
+            workspace.pass_on_changes().await;
             drop(operation);
             if changed {
                 workspace.announce_skills().await;

@@ -1,4 +1,4 @@
-//! Skills as MCP's Skills extension, resources and prompts present them. Nothing here wakes the sandbox.
+//! Skills as MCP's Skills extension, resources and prompts present them.
 //!
 //! Each method gives a request's result. An error that `is::<skills::NotFound>()` is the client's mistake.
 

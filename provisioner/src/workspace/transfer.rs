@@ -8,12 +8,14 @@ use std::pin::pin;
 use anyhow::{Context, Result, bail};
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use napbox_shared::tree::{Limits, Packer};
+use napbox_shared::tree::{Limits, Packer, open_parent};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 use super::Workspace;
+use super::operation::Purpose;
 use crate::archive::{read_blocking, unpack_trees};
+use crate::mirror::{Fetched, OUTGOING};
 use crate::servers::MAX_ADDED_SERVERS;
 use crate::skills::{ADDED_FOLDER, Access};
 use crate::store::{Erasure, Records, Scratch, remove_if_present};
@@ -26,7 +28,7 @@ const MAX_MANIFEST_BYTES: u64 = 64 << 20;
 const FOLDERS: [&str; 3] = ["workdir", "home", ADDED_FOLDER];
 /// In a workspace's root folder: a checked export that is about to take its place.
 const INCOMING: &str = "incoming";
-pub(super) const LIMITS: Limits = Limits { entries: 2_000_000, bytes: 32 << 30, depth: 200 };
+const LIMITS: Limits = Limits::OF_A_WORKSPACE;
 
 #[derive(Serialize, Deserialize)]
 struct Manifest<R> {
@@ -42,7 +44,8 @@ impl Workspace {
     pub async fn export(&self, output: impl AsyncWrite) -> Result<(), Error> {
         let cannot_export = || format!("cannot export the workspace `{}`", self.id());
         // A slow reader holds nothing up, and gets no byte of an export that fails.
-        let packed = self.operate_on_files(|workspace, files| workspace.pack(files.spool()?.0)).await;
+        let fetched = self.interruptible(Purpose::Work, self.fetch_if_remote()).await?.with_context(cannot_export)?;
+        let packed = self.operate_on_files(move |workspace, files| workspace.pack(files.spool()?.0, &fetched)).await;
         let (mut packed, mut output) = (tokio::fs::File::from_std(packed.with_context(cannot_export)?), pin!(output));
         tokio::io::copy(&mut packed, &mut output).await.with_context(cannot_export)?;
         Ok(output.flush().await.with_context(cannot_export)?)
@@ -74,21 +77,35 @@ impl Workspace {
             remove_if_present(&root.join(folder))?;
             fs::rename(incoming.join(folder), root.join(folder))?;
         }
+        remove_if_present(&root.join(OUTGOING))?;
         store.replace_records(self.id(), read_manifest(&incoming)?)?;
         store.record_erasure(self.id(), None)?;
         remove_if_present(&incoming)
     }
 
-    fn pack(&self, spool: File) -> Result<File> {
+    /// The first of [`FOLDERS`], as far as the host lacks them.
+    async fn fetch_if_remote(&self) -> Result<Vec<Fetched>> {
+        if !self.keeps_files_remotely() {
+            return Ok(Vec::new());
+        }
+        let mirror = self.wake_for_files().await?;
+        Ok(vec![
+            self.fetch_remote(&mirror, &mirror.workdir, LIMITS).await?,
+            self.fetch_remote(&mirror, "~", LIMITS).await?,
+        ])
+    }
+
+    fn pack(&self, spool: File, fetched: &[Fetched]) -> Result<File> {
         self.recover_offloads()?;
         let _no_skill_is_added = self.skills(Access::Read)?;
         let _nor_delivered = self.0.skills_due.lock();
         let manifest = Manifest { format: FORMAT, records: self.provisioner().store().records(self.id())? };
         let mut packer = Packer::new(GzEncoder::new(BufWriter::new(spool), Compression::fast()), LIMITS);
         packer.add_bytes(MANIFEST, &serde_json::to_vec_pretty(&manifest)?)?;
-        if let Ok(root) = File::open(self.folders().root) {
-            for folder in FOLDERS {
-                packer.add_tree(&root, folder.as_ref(), folder.as_ref()).with_context(|| format!("in its {folder}"))?;
+        for (index, folder) in FOLDERS.into_iter().enumerate() {
+            let path = fetched.get(index).map_or_else(|| self.folders().root.join(folder), Fetched::path);
+            if let Ok((parent, name)) = open_parent(&path) {
+                packer.add_tree(&parent, name, folder.as_ref(), &[]).with_context(|| format!("in its {folder}"))?;
             }
         }
         let mut packed = packer.finish()?.finish()?.into_inner()?;

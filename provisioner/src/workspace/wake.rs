@@ -1,7 +1,5 @@
 //! Makes the sandbox ready for an operation.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -10,13 +8,12 @@ use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::Workspace;
+use super::launch::Occupant;
 use super::locks::{self, Lock, Mode};
 use super::operation::Purpose;
-use super::{Workspace, setup};
-use crate::backend::Spec;
 use crate::progress::Progress;
-use crate::sandbox::{Awake, CLOSED_MEANWHILE, Launch, Start};
-use crate::store::create_private_dir;
+use crate::sandbox::{Awake, CLOSED_MEANWHILE, Start, hook};
 use crate::{ErrorKind, Provisioner};
 
 impl Workspace {
@@ -46,10 +43,14 @@ impl Workspace {
         progress: &Progress,
     ) -> Result<Arc<Awake>> {
         let activity = self.cause_of_slow_wake().unwrap_or("Starting the sandbox");
-        let awake = progress.during(activity, self.0.sandbox.wake(reason, || self.start(reason))).await;
-        let awake = awake.map_err(|error| ErrorKind::Unavailable.error(error))?;
+        let awake = progress.during(self.0.activity.or(activity), self.wake(reason)).await?;
         progress.during("Delivering skills", self.deliver_skills(mentions)).await?;
         Ok(awake)
+    }
+
+    pub(super) async fn wake(&self, reason: &str) -> Result<Arc<Awake>> {
+        let waking = self.0.sandbox.wake(reason, || self.start(reason));
+        Ok(waking.await.map_err(|error| ErrorKind::Unavailable.error(error))?)
     }
 
     /// What a wake would have to wait for now, beyond the start itself.
@@ -58,8 +59,10 @@ impl Workspace {
             None
         } else if self.provisioner().pool().free_places() == 0 {
             Some("Waiting for a free sandbox")
+        } else if self.is_setup_due().unwrap_or(false) {
+            Some("Setting up the sandbox")
         } else {
-            self.is_setup_due().unwrap_or(false).then_some("Setting up the sandbox")
+            self.placement().is_ok_and(|placement| placement.backend.runs_an_image()).then_some("Starting the sandbox")
         }
     }
 
@@ -82,40 +85,19 @@ impl Workspace {
             let recheck = workspace.clone();
             spawn_blocking(move || recheck.0.skills_due.lock().compare_again()).await?;
             Ok(async move {
-                let Launch { started, on_ready, held } = workspace.launch(workspace.spec()).await?;
-                let (sandbox_id, ready) = (started.sandbox_id.clone(), attempt.clone());
-                let on_ready = async move {
-                    on_ready.await?;
-                    let milliseconds = ready.succeed();
+                let mut launch = workspace.launch(workspace.spec(), Occupant::Agent).await?;
+                let (setting_up, ready) = (workspace.clone(), attempt.clone());
+                launch.on_ready.push(hook(|awake| async move { setting_up.set_up_in(&awake).await }));
+                launch.on_ready.push(hook(|awake| async move {
+                    let (sandbox_id, milliseconds) = (awake.sandbox_id(), ready.succeed());
                     workspace.restart_idle_clock();
                     tracing::info!(workspace = %workspace.id(), sandbox_id, reason, milliseconds, "awake");
                     Ok(())
-                };
-                Ok(Launch { started, on_ready: Box::pin(on_ready), held: Box::new((held, lock, attempt, place)) })
+                }));
+                launch.held.push(Box::new((lock, attempt, place)));
+                Ok(launch)
             })
         }))
-    }
-
-    /// Starts a sandbox on the workspace's backend. The caller holds [`locks::AWAKE`].
-    pub(super) async fn launch(&self, spec: Spec) -> Result<Launch> {
-        let workspace = self.clone();
-        let backend = spawn_blocking(move || {
-            let backend = workspace.place()?.backend;
-            make_folders(&workspace.spec())?;
-            workspace.recover_offloads().map(|()| backend)
-        })
-        .await??;
-        let mut started = backend.start(&spec).await?;
-        let config = self.provisioner().config();
-        if !config.setup.extra_pip.is_empty() {
-            setup::put_venv_on_path(&mut started.settings, &backend.workdir(&spec).context("the workdir is unknown")?);
-        }
-        let watches = started.exposed_files.iter().map(|file| config.watch(file));
-        let held = Box::new(watches.collect::<Result<Vec<_>>>()?);
-        // Only a start that worked ties the workspace to its backend.
-        let workspace = self.clone();
-        let on_ready = async move { workspace.keep_backend(backend) };
-        Ok(Launch { started, on_ready: Box::pin(on_ready), held })
     }
 
     /// Takes the lock that says that the workspace is awake, once no erasure is under way.
@@ -129,15 +111,6 @@ impl Workspace {
             self.finish_erasure().await?;
         }
     }
-}
-
-fn make_folders(spec: &Spec) -> Result<()> {
-    for folder in [&spec.workdir, &spec.home] {
-        create_private_dir(folder)?;
-        // A command may have taken its own rights away.
-        fs::set_permissions(folder, Permissions::from_mode(0o700)).ok();
-    }
-    Ok(())
 }
 
 /// Counts one start, and counts it as failed if it is dropped neither ready nor called off.

@@ -3,6 +3,7 @@
 //! Each channel has its own flow control, so a large transfer never stalls a small call, and either end can open
 //! one. Dropping a channel tells the other end, which is how an operation is cancelled.
 
+mod bulk;
 mod channel;
 mod hello;
 
@@ -18,7 +19,7 @@ use tokio_util::compat::TokioAsyncReadCompatExt;
 use tokio_util::sync::CancellationToken;
 
 pub use channel::{Channel, MAX_FRAME_BYTES};
-pub use hello::{receive_hello, send_hello};
+pub use hello::{KEEP_WAITING, receive_hello, send_hello};
 
 /// Channels that one end may hold open; further ones wait their turn.
 const MAX_OPEN_CHANNELS: usize = 256;

@@ -7,6 +7,7 @@ pub mod exec;
 pub mod files;
 pub mod mcp;
 pub mod search;
+pub mod trees;
 
 use std::collections::BTreeMap;
 
@@ -21,7 +22,15 @@ pub struct Settings {
     pub scratch_dir: String,
     /// The environment of commands and servers, beneath their own.
     pub env: BTreeMap<String, String>,
+    /// Whether the gateway's own variables, which are its image's, lie beneath `env`. Its `PATH` then takes the place
+    /// of [`IMAGE_PATH`] in that of `env`.
+    pub keeps_image_env: bool,
 }
+
+/// See [`Settings::keeps_image_env`].
+pub const IMAGE_PATH: &str = "$PATH";
+/// The `PATH` of a system that names none.
+pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 impl Settings {
     /// The whole environment of a program that has these variables of its own.
@@ -61,6 +70,13 @@ pub enum Request {
     ForgetServer(Box<mcp::ForgetServer>),
     /// Lets scripts call MCP tools, for which the gateway sends [`mcp::Callback`]s.
     OfferTools,
+    /// Moves or compares whole files and folders.
+    Tree(trees::TreeRequest),
+    /// Ends every process and every other operation, so that the files stay as they are. Only [`Request::Tree`] is
+    /// answered afterwards. The reply is `()`.
+    Settle,
+    /// Each later frame renews the gateway's lease, and is echoed.
+    Lease,
 }
 
 /// The outcome of an operation in the sandbox.

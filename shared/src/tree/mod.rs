@@ -11,7 +11,9 @@ use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat, openat, readlinkat, statat};
+use rustix::fs::{
+    AtFlags, CWD, Dir, FileType, Mode, OFlags, RenameFlags, Stat, openat, readlinkat, renameat_with, statat,
+};
 
 pub use digest::{Digest, Digester};
 pub use pack::Packer;
@@ -25,6 +27,11 @@ pub struct Limits {
     pub bytes: u64,
     /// The names in one path. A walk holds a descriptor open for each.
     pub depth: usize,
+}
+
+impl Limits {
+    /// For all the files of one workspace.
+    pub const OF_A_WORKSPACE: Self = Self { entries: 2_000_000, bytes: 32 << 30, depth: 200 };
 }
 
 /// One entry that a walk has come to.
@@ -88,6 +95,22 @@ fn step(parent: &File, name: &OsStr, path: &Path, room: &mut Limits, visit: &mut
         Err(error) if path.as_os_str().is_empty() => Err(error),
         Err(error) => Err(io::Error::new(error.kind(), format!("{}: {error}", path.display()))),
     }
+}
+
+/// The folder that holds `path`, and its name there. Links on the way to the folder are followed.
+pub fn open_parent(path: &Path) -> io::Result<(File, &OsStr)> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    Ok((rustix::fs::open(parent, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?.into(), name))
+}
+
+/// Puts `new` in the place of `old`, whatever that is, and leaves that under the name `new` or `aside`.
+pub fn swap_in(new: &Path, old: &Path, aside: &Path) -> io::Result<()> {
+    if renameat_with(CWD, new, CWD, old, RenameFlags::EXCHANGE).is_ok() {
+        return Ok(());
+    }
+    // There may be no `old`, and not every file system can swap.
+    std::fs::rename(old, aside).ok();
+    std::fs::rename(new, old)
 }
 
 /// The sorted names in `folder`, of which there may be `most`.

@@ -22,10 +22,14 @@ impl<W: Write> Packer<W> {
         Self { builder: Builder::new(output), room: limits }
     }
 
-    /// Adds `name` in `parent`, with all beneath it, under the name `top`. If it is not there, nothing is added.
-    pub fn add_tree(&mut self, parent: &File, name: &OsStr, top: &Path) -> io::Result<()> {
+    /// Adds `name` in `parent` under the name `top`, with all beneath it but the paths `except`. If it is not there,
+    /// nothing is added.
+    pub fn add_tree(&mut self, parent: &File, name: &OsStr, top: &Path, except: &[String]) -> io::Result<()> {
         let builder = &mut self.builder;
         walk(parent, name, &mut self.room, &mut |found| {
+            if except.iter().any(|path| found.path == Path::new(path)) {
+                return Ok(false);
+            }
             append(builder, found, &top.iter().chain(found.path).collect::<PathBuf>()).map(|()| true)
         })
     }

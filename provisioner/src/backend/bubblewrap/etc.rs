@@ -8,9 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use rustix::process::{getgid, getuid};
 
-use super::HOSTNAME;
-use super::layout::Layout;
 use crate::backend::Spec;
+use crate::backend::layout::{HOSTNAME, Layout};
 use crate::backend::view::{Grant, Origin, View};
 use crate::config::Network;
 use crate::store::create_private_dir;

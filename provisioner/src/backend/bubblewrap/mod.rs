@@ -2,8 +2,8 @@
 
 mod diagnosis;
 mod etc;
-mod layout;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -15,13 +15,10 @@ use tokio::process::Command;
 use super::enforcement::Properties;
 use super::environment::{self, Places};
 use super::keeper::{Keeper, KeptSandbox};
-use super::view::{Origin, View};
+use super::layout::{GATEWAY, GATEWAY_DIR, HOME, HOSTNAME, Layout, Step, WORKDIR, place};
+use super::view::View;
 use super::{Backend, Enforcement, Spec, Started, gateway_file, mount_point, new_sandbox_id};
 use crate::config::{BackendKind, Network};
-use layout::{Layout, place};
-
-const HOSTNAME: &str = "napbox";
-const GATEWAY_DIR: &str = "/.napbox/bin";
 
 pub struct Bubblewrap;
 
@@ -36,59 +33,53 @@ impl Backend for Bubblewrap {
     }
 
     fn workdir(&self, spec: &Spec) -> Option<String> {
-        Some(place(&View::new(spec).ok()?, "/workspace").display().to_string())
+        Some(place(&View::new(spec).ok()?, WORKDIR).display().to_string())
     }
 
     fn enforcement(&self, spec: &Spec) -> Enforcement {
-        let has_own_network = spec.options.network == Network::None;
-        Enforcement::from(Properties {
-            files: true,
-            file_metadata: true,
-            truncation: true,
-            environment: true,
-            network: has_own_network,
-            unix_sockets: has_own_network,
-            signals: true,
-            process_list: true,
-            terminals: true,
-            shared_memory: true,
-        })
+        Properties::of_namespaces(spec).into()
     }
 
     async fn start(&self, spec: &Spec) -> Result<Started> {
         let spec = spec.clone();
         let (command, settings, exposed_files) = tokio::task::spawn_blocking(move || prepare(&spec)).await??;
         let (sandbox, stream) = KeptSandbox::spawn(command, leave_session_keyring, diagnosis::advise)?;
-        Ok(Started { sandbox_id: new_sandbox_id(), stream, settings, instance: Box::new(sandbox), exposed_files })
+        Ok(Started {
+            sandbox_id: new_sandbox_id(),
+            stream,
+            settings,
+            instance: Box::new(sandbox),
+            exposed_files,
+            remote: None,
+            lease: None,
+        })
     }
 }
 
 fn prepare(spec: &Spec) -> Result<(Command, Settings, Vec<PathBuf>)> {
     let bwrap = diagnosis::find_bwrap(spec)?;
     let mut view = View::new(spec)?;
-    let (workdir, home) = (place(&view, "/workspace"), place(&view, "/home/agent"));
+    let (workdir, home) = (place(&view, WORKDIR), place(&view, HOME));
     // A project in /tmp lies on top of the sandbox's own. One that is /tmp would be littered.
     let temporary = if view.shows(Path::new("/tmp")) { "/.napbox/tmp" } else { "/tmp" };
-    let gateway = Path::new(GATEWAY_DIR).join(gateway_file::FILE_NAME);
+    let gateway = Path::new(GATEWAY);
     let user = if getuid().is_root() { "root" } else { "agent" };
 
     let mut layout = Layout::default();
-    layout.make("--proc", "/proc");
+    layout.make(Step::Processes, "/proc");
     if getuid().is_root() {
         // Root needs no capability to write the kernel's settings, and bwrap leaves /proc/sys open.
         layout.seal("/proc");
     }
-    layout.make("--dev", "/dev");
-    layout.make("--tmpfs", temporary);
-    layout.make("--tmpfs", "/var/tmp");
+    layout.make(Step::Devices, "/dev");
+    layout.make(Step::Empty, temporary);
+    layout.make(Step::Empty, "/var/tmp");
     layout.bind(&spec.workdir, &workdir, true);
     layout.bind(&spec.home, &home, true);
-    layout.bind(&gateway_file::install_for(spec)?, &gateway, false);
+    layout.bind(&gateway_file::install_for(spec)?, gateway, false);
     etc::add(&mut layout, &mut view, spec, user, &home)?;
-    for grant in &view.grants {
-        if let Origin::Mount(name) = &grant.origin {
-            mount_point::make_bindable(&spec.workdir, name)?;
-        }
+    for mount in &spec.options.mounts {
+        mount_point::make_bindable(&spec.workdir, &mount.name)?;
     }
     let exposed_files = layout.show(&view, &workdir, &spec.protected_files);
 
@@ -99,12 +90,32 @@ fn prepare(spec: &Spec) -> Result<(Command, Settings, Vec<PathBuf>)> {
     if spec.options.network == Network::Open {
         command.arg("--share-net");
     }
-    command.args(layout.into_arguments()).arg("--").arg(&gateway).arg("link");
+    command.args(arguments_for(layout)).arg("--").arg(gateway).arg("link");
 
     let places =
         Places { workdir: &workdir, home: &home, temporary: temporary.as_ref(), gateway_dir: GATEWAY_DIR.as_ref() };
     let (path, defaults) = (environment::toolchain_path(&view), [("USER", user), ("LOGNAME", user)]);
     Ok((command, environment::settings(spec, &view, &places, &path, &defaults)?, exposed_files))
+}
+
+fn arguments_for(layout: Layout) -> Vec<OsString> {
+    let (steps, sealed) = layout.into_steps();
+    let mut arguments = Vec::new();
+    for (destination, step) in steps {
+        let (option, source) = match step {
+            Step::Bind { source, writable } => (if writable { "--bind" } else { "--ro-bind" }, Some(source)),
+            Step::Link(target) => ("--symlink", Some(target)),
+            Step::Empty => ("--tmpfs", None),
+            Step::Processes => ("--proc", None),
+            Step::Devices => ("--dev", None),
+        };
+        arguments.push(option.into());
+        arguments.extend(source.into_iter().chain([destination]).map(OsString::from));
+    }
+    for destination in sealed.into_iter().chain(["/".into()]) {
+        arguments.extend(["--remount-ro".into(), destination.into()]);
+    }
+    arguments
 }
 
 /// No namespace covers the session keyring, which may hold the user's credentials.

@@ -71,7 +71,7 @@ impl Backend for Local {
         let advise = |_: &str| "Run `napbox doctor` to try `local` and the other backends.";
         let (sandbox, stream) = KeptSandbox::spawn(command, confine, advise)?;
         let instance = Box::new(LocalSandbox { sandbox: Box::new(sandbox), temporary });
-        Ok(Started { sandbox_id, stream, settings, instance, exposed_files })
+        Ok(Started { sandbox_id, stream, settings, instance, exposed_files, remote: None, lease: None })
     }
 }
 

@@ -63,7 +63,7 @@ impl HostFiles {
         self.refuse_change("write", place)
     }
 
-    pub(super) fn refuse_deletion(&self, place: &Place) -> Result<()> {
+    pub fn refuse_deletion(&self, place: &Place) -> Result<()> {
         if place.is_top() {
             return refuse("delete", place, "it is the workdir, a mount or the project; name what is in it");
         }

@@ -15,8 +15,6 @@ use crate::files::layout::{Area, OWN_FOLDER, Place};
 use crate::files::{FileInfo, FileList, FileQuery};
 use crate::skills::SKILLS_FOLDER;
 
-const DEFAULT_LIMIT: usize = 1_000;
-const MAX_LIMIT: usize = 10_000;
 const MAX_SEEN_ENTRIES: usize = 1_000_000;
 /// Each level holds descriptors open.
 const MAX_DEPTH: usize = 64;
@@ -33,10 +31,7 @@ struct Scan<'a> {
 
 impl HostFiles {
     pub fn list(&self, place: &Place, query: &FileQuery) -> Result<FileList> {
-        let limit = query.limit.unwrap_or(DEFAULT_LIMIT);
-        if !(1..=MAX_LIMIT).contains(&limit) {
-            bail!(ErrorKind::Invalid.error(format!("a listing's `limit` must be from 1 to {MAX_LIMIT}, not {limit}")));
-        }
+        let limit = query.checked_limit()?;
         // Files are stamped by this clock, which lags the precise one.
         let as_of = UNIX_EPOCH + Duration::try_from(clock_gettime(ClockId::RealtimeCoarse)).unwrap_or_default();
         let place = self.resolve(place)?;

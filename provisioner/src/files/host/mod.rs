@@ -20,7 +20,7 @@ use cap_std::fs::{Dir, Metadata, PermissionsExt};
 use rustix::fs::OFlags;
 
 pub use offloads::Offloads;
-pub use spool::Spool;
+pub use spool::{Spool, lock_out_changes};
 
 use self::spool::Stage;
 use super::layout::{Layout, Place};
@@ -100,6 +100,8 @@ impl HostFiles {
     pub fn delete(&self, place: &Place) -> Result<Option<Place>> {
         let place = self.resolve_parent(place)?;
         self.refuse_deletion(&place)?;
+        let _no_move_meanwhile =
+            self.spec.private_dir.exists().then(|| Stage::lock(&self.spec.private_dir, "uploads")).transpose()?;
         let _no_offload_meanwhile = if place.is_in(super::OWN_FOLDER) { Offloads::lock_if_any(self)? } else { None };
         let removed = self
             .open_parent(&place, false)

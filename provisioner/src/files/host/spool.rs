@@ -99,6 +99,11 @@ impl Stage {
     }
 }
 
+/// Keeps every process from delivering, uploading, deleting or offloading in a workspace, until the result is dropped.
+pub fn lock_out_changes(private_dir: &Path) -> Result<Vec<Stage>> {
+    ["skills", "uploads", "offloads"].iter().map(|kind| Stage::lock(private_dir, kind)).collect()
+}
+
 /// Not every file system has these.
 fn nameless_file(folder: &Dir) -> io::Result<File> {
     Ok(openat(folder, ".", OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC, Mode::from_raw_mode(0o666))?.into())

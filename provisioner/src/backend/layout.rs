@@ -1,9 +1,14 @@
-//! The sandbox's file tree, as arguments for bwrap.
+//! Which host paths appear where in a sandbox that has a root of its own.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use crate::backend::view::{Origin, View, resolve};
+
+pub const WORKDIR: &str = "/workspace";
+pub const HOME: &str = "/home/agent";
+pub const GATEWAY_DIR: &str = "/.napbox/bin";
+pub const GATEWAY: &str = "/.napbox/bin/napbox-gateway";
+pub const HOSTNAME: &str = "napbox";
 
 /// `preferred`, unless a host path that the sandbox sees lies in it or above it.
 pub fn place(view: &View, preferred: &str) -> PathBuf {
@@ -16,29 +21,38 @@ pub fn place(view: &View, preferred: &str) -> PathBuf {
 /// Steps may be added in any order. Of two at one destination the later lies on top.
 #[derive(Default)]
 pub struct Layout {
-    steps: Vec<Step>,
+    steps: Vec<(PathBuf, Step)>,
     sealed: Vec<PathBuf>,
 }
 
+/// What lies at one path.
 #[derive(PartialEq)]
-struct Step {
-    option: &'static str,
-    source: Option<PathBuf>,
-    destination: PathBuf,
+pub enum Step {
+    Bind {
+        source: PathBuf,
+        writable: bool,
+    },
+    Link(PathBuf),
+    /// An empty folder in memory.
+    Empty,
+    Processes,
+    Devices,
 }
 
 impl Layout {
-    pub fn make(&mut self, option: &'static str, destination: impl Into<PathBuf>) {
-        self.add(Step { option, source: None, destination: destination.into() });
+    pub fn make(&mut self, step: Step, destination: impl Into<PathBuf>) {
+        let step = (destination.into(), step);
+        if !self.steps.contains(&step) {
+            self.steps.push(step);
+        }
     }
 
     pub fn bind(&mut self, source: &Path, destination: &Path, writable: bool) {
-        let option = if writable { "--bind" } else { "--ro-bind" };
-        self.add(Step { option, source: Some(source.into()), destination: destination.into() });
+        self.make(Step::Bind { source: source.into(), writable }, destination);
     }
 
     pub fn link(&mut self, location: &Path, target: &Path) {
-        self.add(Step { option: "--symlink", source: Some(target.into()), destination: location.into() });
+        self.make(Step::Link(target.into()), location);
     }
 
     /// Makes a mount read-only once the mount points in it exist.
@@ -90,7 +104,7 @@ impl Layout {
                 }
                 let inside: PathBuf = destination.join(relative).components().collect();
                 if *path == view.state_dir {
-                    self.make("--tmpfs", &inside);
+                    self.make(Step::Empty, &inside);
                     self.seal(inside);
                 } else {
                     self.bind(path, &inside, false);
@@ -100,22 +114,9 @@ impl Layout {
         exposed
     }
 
-    pub fn into_arguments(mut self) -> Vec<OsString> {
-        self.steps.sort_by_key(|step| step.destination.components().count());
-        let mut arguments = Vec::new();
-        for Step { option, source, destination } in self.steps {
-            arguments.push(option.into());
-            arguments.extend(source.into_iter().chain([destination]).map(OsString::from));
-        }
-        for destination in self.sealed.into_iter().chain(["/".into()]) {
-            arguments.extend(["--remount-ro".into(), destination.into()]);
-        }
-        arguments
-    }
-
-    fn add(&mut self, step: Step) {
-        if !self.steps.contains(&step) {
-            self.steps.push(step);
-        }
+    /// The steps in the order in which to take them, and the paths to seal afterwards.
+    pub fn into_steps(mut self) -> (Vec<(PathBuf, Step)>, Vec<PathBuf>) {
+        self.steps.sort_by_key(|(destination, _)| destination.components().count());
+        (self.steps, self.sealed)
     }
 }

@@ -1,0 +1,45 @@
+//! `napbox-gateway hold`: a container's first process, where the engine would log the streams of that.
+//!
+//! The gateway is then started beside it and takes hold. When it lets go, by SIGKILL too, the container ends.
+
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use tokio::io::AsyncReadExt;
+use tokio::signal::unix::{SignalKind, signal};
+
+const NAME: &str = "napbox-hold";
+/// The engine may start the gateway before the first process has got as far as listening.
+const LISTENING_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Ends also if no gateway has taken hold within `patience`.
+pub async fn hold(patience: Duration) -> Result<ExitCode> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(NAME)?)?;
+    listener.set_nonblocking(true)?;
+    let listener = tokio::net::UnixListener::from_std(listener)?;
+    let held = async {
+        let accepted = tokio::time::timeout(patience, listener.accept()).await;
+        let (mut gateway, _) = accepted.context("napbox did not connect")??;
+        gateway.read_u8().await.ok();
+        Ok(ExitCode::SUCCESS)
+    };
+    tokio::select! {
+        outcome = held => outcome,
+        _ = terminate.recv() => Ok(ExitCode::SUCCESS),
+    }
+}
+
+/// Holds for as long as the result is kept.
+pub fn take_hold() -> Result<UnixStream> {
+    let (address, began) = (SocketAddr::from_abstract_name(NAME)?, Instant::now());
+    loop {
+        match UnixStream::connect_addr(&address) {
+            Err(_) if began.elapsed() < LISTENING_PATIENCE => std::thread::sleep(Duration::from_millis(5)),
+            outcome => return outcome.context("the container's first process is not `napbox-gateway hold`"),
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! Ends a gateway whose host has fallen silent, where the link itself would not show that.
+
+use std::future::pending;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use napbox_shared::link::{Channel, KEEP_WAITING, LinkError};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt};
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+pub struct Lease {
+    /// `None` never runs out.
+    term: Option<Duration>,
+    renewals: Notify,
+}
+
+impl Lease {
+    pub fn new(term: Option<Duration>) -> Self {
+        Self { term, renewals: Notify::new() }
+    }
+
+    /// Returns when the host's hello begins, or its stream ends.
+    pub async fn wait_for_hello(&self, stream: &mut (impl AsyncBufRead + Unpin)) -> Result<()> {
+        loop {
+            let filling = timeout(self.term.unwrap_or(Duration::MAX), stream.fill_buf());
+            if filling.await.context("napbox sent nothing within the lease")??.first() != Some(&KEEP_WAITING) {
+                return Ok(());
+            }
+            stream.consume(1);
+        }
+    }
+
+    pub async fn run_out(&self) {
+        let Some(term) = self.term else { return pending().await };
+        while timeout(term, self.renewals.notified()).await.is_ok() {}
+    }
+
+    pub async fn take_renewals(&self, mut channel: Channel) -> Result<(), LinkError> {
+        loop {
+            let frame = channel.receive_bytes().await?;
+            self.renewals.notify_one();
+            channel.send_bytes(frame).await?;
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Lists a folder, or what changed beneath it, holding no more than one page.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result};
+use napbox_shared::protocol::trees::{Entry, List, Listing};
+use napbox_shared::tree::{Limits, open_parent, walk};
+use rustix::fs::{FileType, Stat};
+use rustix::io::Errno;
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::blocking::Stop;
+
+const LIMITS: Limits = Limits { entries: 1_000_000, bytes: u64::MAX, depth: 200 };
+const MAX_LISTED_DEPTH: usize = 64;
+
+pub fn inspect(path: &Path) -> Result<Option<Entry>> {
+    match rustix::fs::stat(path) {
+        Err(Errno::NOENT | Errno::NOTDIR) => Ok(None),
+        found => Ok(Some(entry_of(&found.with_context(|| format!("cannot reach {}", path.display()))?))),
+    }
+}
+
+pub fn list(path: &Path, list: &List, stop: &Stop) -> Result<Listing> {
+    // Files are stamped by this clock, which lags the precise one.
+    let now = clock_gettime(ClockId::RealtimeCoarse);
+    let mut listing = Listing { entries: BTreeMap::new(), incomplete: false, as_of: time(now.tv_sec, now.tv_nsec) };
+    let (parent, name) = open_parent(path)?;
+    let walked = walk(&parent, name, &mut { LIMITS }, &mut |found| {
+        stop.check()?;
+        let Some(inner) = found.path.to_str() else {
+            listing.incomplete = true;
+            return Ok(false);
+        };
+        if inner.is_empty() || list.except.iter().any(|name| name == inner) {
+            return Ok(inner.is_empty());
+        }
+        if list.since.is_some() && found.kind().is_dir() {
+            let can_enter = found.path.iter().count() < MAX_LISTED_DEPTH && path.join(inner).read_dir().is_ok();
+            listing.incomplete |= !can_enter;
+            return Ok(can_enter);
+        }
+        let is_recent = list.since.is_none_or(|since| time(found.stat.st_ctime, found.stat.st_ctime_nsec) >= since);
+        if is_recent && list.after.as_deref().is_none_or(|after| inner > after) {
+            listing.entries.insert(inner.into(), entry_of(&found.stat));
+            if listing.entries.len() > list.limit {
+                listing.entries.pop_last();
+            }
+        }
+        Ok(false)
+    });
+    match walked {
+        Err(error) if error.kind() == io::ErrorKind::QuotaExceeded => listing.incomplete = true,
+        walked => walked.with_context(|| format!("cannot list {}", path.display()))?,
+    }
+    Ok(listing)
+}
+
+fn entry_of(stat: &Stat) -> Entry {
+    let size = if FileType::from_raw_mode(stat.st_mode).is_file() { stat.st_size.unsigned_abs() } else { 0 };
+    Entry { mode: stat.st_mode, size, modified: time(stat.st_mtime, stat.st_mtime_nsec) }
+}
+
+fn time(seconds: impl TryInto<u64>, nanoseconds: impl TryInto<u32>) -> SystemTime {
+    let since = Duration::new(seconds.try_into().unwrap_or(0), nanoseconds.try_into().unwrap_or(0));
+    UNIX_EPOCH.checked_add(since).unwrap_or(UNIX_EPOCH)
+}

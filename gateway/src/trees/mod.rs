@@ -1,0 +1,88 @@
+//! Compares, packs, unpacks and removes whole files and folders for the host.
+
+mod listing;
+mod unpack;
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use anyhow::Context;
+use napbox_shared::link::{Channel, LinkError};
+use napbox_shared::protocol::Settings;
+use napbox_shared::protocol::trees::{Digests, TOP, TreeRequest};
+use napbox_shared::tree::{Digester, Limits, Packer, open_parent};
+use parking_lot::Mutex;
+
+use crate::serve::reply;
+use crate::{blocking, paths};
+
+static DIGESTER: LazyLock<Mutex<Digester>> = LazyLock::new(Mutex::default);
+
+pub async fn answer(settings: &Settings, request: TreeRequest, mut channel: Channel) -> Result<(), LinkError> {
+    let resolve = |path: &str| paths::resolve(settings, path);
+    match request {
+        TreeRequest::Digest { base, paths, each_in, limits } => {
+            let base = resolve(&base);
+            reply(channel, blocking::run(move |_| Ok(digests(&base, paths, &each_in, limits)))).await
+        }
+        TreeRequest::Pack { path, except, limits } => {
+            let path = resolve(&path);
+            channel.send_bulk(move |output| pack(&path, &except, limits, output)).await
+        }
+        TreeRequest::Unpack { path, merge } => {
+            let path = resolve(&path);
+            let refusal = format!("cannot write {}", path.display());
+            let outcome = channel.receive_bulk(move |input| unpack::unpack(input, &path, merge)).await;
+            reply(channel, async { outcome.and_then(|unpacked| unpacked).context(refusal) }).await
+        }
+        TreeRequest::Remove(path) => {
+            let path = resolve(&path);
+            let removing = move |_: &_| remove(&path).with_context(|| format!("cannot delete {}", path.display()));
+            reply(channel, blocking::run(removing)).await
+        }
+        TreeRequest::Inspect(path) => {
+            let path = resolve(&path);
+            reply(channel, blocking::run(move |_| listing::inspect(&path))).await
+        }
+        TreeRequest::List(list) => {
+            let path = resolve(&list.path);
+            reply(channel, blocking::run(move |stop| listing::list(&followed(&path), &list, stop))).await
+        }
+    }
+}
+
+fn digests(base: &Path, paths: Vec<String>, each_in: &str, limits: Limits) -> Digests {
+    let entries = fs::read_dir(base.join(each_in)).into_iter().flatten().flatten().take(limits.entries as usize);
+    let inner = entries.filter_map(|entry| Some(format!("{each_in}/{}", entry.file_name().to_str()?)));
+    let mut digester = DIGESTER.lock();
+    let digest = |path: String| {
+        let real = followed(&base.join(&path));
+        let (parent, name) = open_parent(&real).ok()?;
+        let digest = digester.digest(&parent, name, limits).transpose()?;
+        Some((path, digest.map_err(|error| error.to_string())))
+    };
+    paths.into_iter().chain(inner).filter_map(digest).collect()
+}
+
+fn pack(path: &Path, except: &[String], limits: Limits, output: &mut dyn Write) -> io::Result<()> {
+    let mut packer = Packer::new(output, limits);
+    if let Ok((parent, name)) = open_parent(&followed(path)) {
+        packer.add_tree(&parent, name, TOP.as_ref(), except)?;
+    }
+    packer.finish().map(drop)
+}
+
+/// A link that leads nowhere stays as it is.
+fn followed(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.into())
+}
+
+fn remove(path: &Path) -> io::Result<bool> {
+    let Ok(found) = path.symlink_metadata() else { return Ok(false) };
+    if !found.is_dir() {
+        return fs::remove_file(path).map(|()| true);
+    }
+    fs::remove_dir_all(path).or_else(|_| unpack::unlock(path).and_then(|()| fs::remove_dir_all(path))).map(|()| true)
+}

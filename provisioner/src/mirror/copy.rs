@@ -1,0 +1,109 @@
+//! The host's side of the mirror. Everything here blocks.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use napbox_shared::tree::{Digest, Digester, Limits, open_parent, swap_in, walk};
+use parking_lot::Mutex;
+
+use super::scope::{Scope, offload_folders};
+use super::trees::Fetched;
+use crate::files::lock_out_changes;
+use crate::skills::SKILLS_FOLDER;
+use crate::store::{WorkspaceFolders, create_private_dir, remove_if_present};
+
+/// In the workspace's root folder: the staged files that are on their way.
+pub const OUTGOING: &str = "outgoing";
+
+pub struct HostCopy {
+    pub folders: WorkspaceFolders,
+    pub scope: Scope,
+    pub digester: Mutex<Digester>,
+}
+
+impl HostCopy {
+    /// Moves all that is staged and not mirrored to one folder, and gives that. `None` if there is nothing to send.
+    ///
+    /// Afterwards every folder above a mirrored path is a real one, whatever an import had put there.
+    pub fn collect_staged(&self) -> Result<Option<PathBuf>> {
+        let WorkspaceFolders { root, workdir, home } = &self.folders;
+        let outgoing = root.join(OUTGOING);
+        // What a crash left goes first, since the rest is newer.
+        if outgoing.exists() {
+            return Ok(Some(outgoing));
+        }
+        let has_home = fs::read_dir(home).is_ok_and(|mut entries| entries.next().is_some());
+        if !has_home && self.staged_in("".as_ref())?.is_empty() {
+            return Ok(None);
+        }
+        let _unchanging = lock_out_changes(root)?;
+        create_private_dir(&outgoing)?;
+        for path in self.staged_in("".as_ref())? {
+            let destination = outgoing.join("workdir").join(&path);
+            destination.parent().map(fs::create_dir_all).transpose()?;
+            fs::rename(workdir.join(path), destination)?;
+        }
+        if has_home {
+            fs::rename(home, outgoing.join("home"))?;
+        }
+        Ok(Some(outgoing))
+    }
+
+    /// Each mirrored path that is there.
+    pub fn digests(&self) -> Result<BTreeMap<String, Digest>> {
+        let skills = fs::read_dir(self.folders.workdir.join(SKILLS_FOLDER)).into_iter().flatten().flatten();
+        let skills = skills.filter_map(|entry| Some(format!("{SKILLS_FOLDER}/{}", entry.file_name().to_str()?)));
+        let mut paths: Vec<String> = skills.chain(self.scope.context_files.clone()).collect();
+        for folder in offload_folders() {
+            let whole = self.folders.workdir.join(&folder);
+            let Ok((parent, name)) = open_parent(&whole) else { continue };
+            walk(&parent, name, &mut { Limits::OF_A_WORKSPACE }, &mut |found| {
+                paths.extend(
+                    found.path.to_str().filter(|_| found.kind().is_file()).map(|path| format!("{folder}/{path}")),
+                );
+                Ok(true)
+            })?;
+        }
+        let digest = |path: String| {
+            self.digest(&self.folders.workdir.join(&path)).map(|digest| Some((path, digest?))).transpose()
+        };
+        paths.into_iter().filter_map(digest).collect()
+    }
+
+    pub fn digest(&self, path: &Path) -> Result<Option<Digest>> {
+        let Ok((parent, name)) = open_parent(path) else { return Ok(None) };
+        Ok(self.digester.lock().digest(&parent, name, Limits { bytes: u64::MAX, ..Limits::OF_A_WORKSPACE })?)
+    }
+
+    /// Puts `new`, or nothing, in the place of `path`. Says false if that no longer has the digest `expected`.
+    pub fn replace(&self, path: &str, expected: &str, new: Option<&Fetched>) -> Result<bool> {
+        let (_unchanging, place) = (lock_out_changes(&self.folders.root)?, self.folders.workdir.join(path));
+        if self.digest(&place)?.map(|digest| digest.sha256).unwrap_or_default() != expected {
+            return Ok(false);
+        }
+        match new.filter(|new| new.path().symlink_metadata().is_ok()) {
+            Some(new) => {
+                place.parent().map(create_private_dir).transpose()?;
+                swap_in(&new.path(), &place, &new.scratch().path().join("replaced"))?;
+            }
+            None => remove_if_present(&place)?,
+        }
+        Ok(true)
+    }
+
+    fn staged_in(&self, folder: &Path) -> Result<Vec<PathBuf>> {
+        let mut staged = Vec::new();
+        for entry in fs::read_dir(self.folders.workdir.join(folder)).into_iter().flatten() {
+            let entry = entry?;
+            let (path, is_folder) = (folder.join(entry.file_name()), entry.file_type()?.is_dir());
+            if is_folder && self.scope.is_above_mirrored(&path) {
+                staged.extend(self.staged_in(&path)?);
+            } else if !self.scope.is_mirrored_top(&path, is_folder) {
+                staged.push(path);
+            }
+        }
+        Ok(staged)
+    }
+}

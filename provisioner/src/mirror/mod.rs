@@ -1,0 +1,237 @@
+//! Keeps a workspace's host folder in step with a sandbox whose files are elsewhere.
+//!
+//! The host folder is then a mirror of the skills, the context files and the offloads, so that all the code that reads
+//! those works as it does for any workspace. Whatever else is staged there moves to the sandbox.
+//!
+//! The store has the digest that each path had on both sides when they last agreed. A side that differs from that has
+//! changed. If both have, the host's wins: it only changes what it has just seen untouched, or is told to replace.
+
+mod copy;
+mod scope;
+mod trees;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use napbox_shared::names::WorkspaceId;
+use napbox_shared::protocol::Request;
+use napbox_shared::protocol::trees::{Digests, TreeRequest};
+use napbox_shared::tree::{Digest, Limits};
+use tokio::task::spawn_blocking;
+
+pub use copy::OUTGOING;
+pub use scope::{LIMITS, Scope, reset_folders};
+pub use trees::Fetched;
+
+use crate::Provisioner;
+use crate::sandbox::Awake;
+use crate::skills::SKILLS_FOLDER;
+use crate::store::{Agreement, remove_if_present};
+use copy::HostCopy;
+
+/// What the host keeps of one sandbox's skills and context files.
+const MAX_MIRRORED_BYTES: u64 = 1 << 30;
+const MAX_MIRRORED_PATHS: usize = 5000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    /// It costs no round trip unless the host has changed something.
+    ToSandbox,
+    Both,
+}
+
+/// The mirror of one running sandbox.
+pub struct Mirror {
+    pub awake: Arc<Awake>,
+    /// As commands see it.
+    pub workdir: String,
+    provisioner: Provisioner,
+    id: WorkspaceId,
+    copy: HostCopy,
+    turn: tokio::sync::Mutex<()>,
+}
+
+impl Mirror {
+    pub fn new(provisioner: &Provisioner, id: &WorkspaceId, awake: Arc<Awake>, workdir: String) -> Arc<Self> {
+        let (folders, scope) = (provisioner.store().folders(id), Scope::new(provisioner.config()));
+        let copy = HostCopy { folders, scope, digester: Default::default() };
+        Arc::new(Self {
+            awake,
+            workdir,
+            provisioner: provisioner.clone(),
+            id: id.clone(),
+            copy,
+            turn: Default::default(),
+        })
+    }
+
+    /// Once begun it runs to its end, even if the caller leaves.
+    pub async fn sync(self: &Arc<Self>, direction: Direction) -> Result<()> {
+        let (mirror, patience) = (self.clone(), self.provisioner.config().sandbox.timeout);
+        let syncing = async move {
+            let _turn = mirror.turn.lock().await;
+            mirror.send_staged().await?;
+            let on_host = mirror.blocking(HostCopy::digests).await?;
+            let agreements = mirror.push(&on_host).await?;
+            if direction == Direction::Both { mirror.pull(on_host, agreements).await } else { Ok(()) }
+        };
+        let outcome = tokio::spawn(tokio::time::timeout(patience, syncing)).await?;
+        outcome
+            .context("the sandbox did not answer within `timeout`")
+            .flatten()
+            .context("cannot exchange files with the sandbox")
+    }
+
+    /// Removes from the sandbox what a reset has removed from the host.
+    pub async fn finish_reset(&self) -> Result<()> {
+        for folder in reset_folders() {
+            self.awake.remove_tree(self.in_sandbox(&folder)).await?;
+        }
+        self.provisioner.store().record_remote_reset(&self.id, false, &reset_folders())
+    }
+
+    pub fn in_sandbox(&self, path: &str) -> String {
+        format!("{}/{path}", self.workdir)
+    }
+
+    async fn send_staged(self: &Arc<Self>) -> Result<()> {
+        while let Some(outgoing) = self.blocking(HostCopy::collect_staged).await? {
+            for (area, path) in [("workdir", self.workdir.as_str()), ("home", "~")] {
+                if outgoing.join(area).exists() {
+                    self.awake.send_tree(outgoing.join(area), path.into(), true).await?;
+                }
+            }
+            self.blocking(move |_| remove_if_present(&outgoing)).await?;
+        }
+        Ok(())
+    }
+
+    async fn push(&self, on_host: &BTreeMap<String, Digest>) -> Result<BTreeMap<String, Agreement>> {
+        let mut agreements = self.provisioner.store().agreements(&self.id)?;
+        // A context file that is no longer configured has just been sent as a staged one, and must stay.
+        let is_mirrored = |path: &String| {
+            self.copy.scope.goes_both_ways(path)
+                || scope::offload_folders().iter().any(|folder| path.starts_with(folder))
+        };
+        let paths: BTreeSet<String> = on_host.keys().chain(agreements.keys()).cloned().collect();
+        for path in paths {
+            let (present, agreement) = (text_of(on_host.get(&path)), agreements.entry(path.clone()).or_default());
+            if !is_mirrored(&path) {
+                *agreement = Agreement::default();
+            } else if agreement.intended.as_ref() == Some(&present) {
+                *agreement = Agreement::on(present);
+            } else if agreement.on_host == present {
+                continue;
+            } else if present.is_empty() {
+                self.awake.remove_tree(self.in_sandbox(&path)).await?;
+                *agreement = Agreement::default();
+            } else {
+                self.awake.send_tree(self.copy.folders.workdir.join(&path), self.in_sandbox(&path), false).await?;
+                *agreement = Agreement::on(present);
+            }
+            self.record(&path, agreement)?;
+        }
+        Ok(agreements)
+    }
+
+    async fn pull(
+        self: &Arc<Self>,
+        mut on_host: BTreeMap<String, Digest>,
+        agreements: BTreeMap<String, Agreement>,
+    ) -> Result<()> {
+        let scope = &self.copy.scope;
+        let (base, paths, each_in) = (self.workdir.clone(), scope.context_files.clone(), SKILLS_FOLDER.into());
+        let request = TreeRequest::Digest { base, paths, each_in, limits: scope::LIMITS };
+        let in_sandbox: Digests = self.awake.ask(&Request::Tree(request)).await?;
+        on_host.retain(|path, _| scope.goes_both_ways(path));
+        let paths: BTreeSet<&String> = agreements.keys().chain(in_sandbox.keys().take(MAX_MIRRORED_PATHS)).collect();
+        for path in paths.into_iter().filter(|path| scope.goes_both_ways(path)) {
+            let (agreement, found) = (agreements.get(path).cloned().unwrap_or_default(), in_sandbox.get(path));
+            let present = found.map(|found| {
+                found.as_ref().map_or_else(|fault| format!("! {fault:.200}"), |digest| digest.sha256.clone())
+            });
+            if agreement.in_sandbox == present.as_deref().unwrap_or_default() {
+                continue;
+            }
+            on_host.remove(path);
+            let fetched = match found {
+                Some(Ok(_)) => self.fetch(path, &on_host).await?,
+                Some(Err(fault)) => Err(fault.clone()),
+                None => Ok(None),
+            };
+            // What cannot be mirrored is better missing than stale, and is not tried again until it changes.
+            let unmirrored = fetched.as_ref().err().and(present);
+            let fetched = fetched.inspect_err(|fault| {
+                tracing::warn!("{path:?} of the workspace `{}` is not served: {fault:.200}", self.id)
+            });
+            on_host.extend(
+                self.install(path, agreement, fetched.ok().flatten(), unmirrored)
+                    .await?
+                    .map(|digest| (path.clone(), digest)),
+            );
+        }
+        Ok(())
+    }
+
+    /// The inner error is about this path alone.
+    async fn fetch(&self, path: &str, others: &BTreeMap<String, Digest>) -> Result<Result<Option<Fetched>, String>> {
+        if others.len() >= MAX_MIRRORED_PATHS {
+            return Ok(Err(format!("there are more than {MAX_MIRRORED_PATHS} skills")));
+        }
+        let room = MAX_MIRRORED_BYTES.saturating_sub(others.values().map(|digest| digest.bytes).sum());
+        let limits = Limits { bytes: room.min(scope::LIMITS.bytes), ..scope::LIMITS };
+        match self
+            .awake
+            .fetch_tree(&self.in_sandbox(path), Vec::new(), limits, &self.provisioner.config().state_dir)
+            .await
+        {
+            Err(error) if self.awake.is_gone() => Err(error),
+            fetched => Ok(fetched.map(Some).map_err(|error| format!("{error:#}"))),
+        }
+    }
+
+    /// Gives the digest of what the host has now.
+    async fn install(
+        self: &Arc<Self>,
+        path: &str,
+        before: Agreement,
+        new: Option<Fetched>,
+        unmirrored: Option<String>,
+    ) -> Result<Option<Digest>> {
+        let (mirror, path) = (self.clone(), path.to_owned());
+        self.blocking(move |copy| {
+            let digest = new.as_ref().map(|new| copy.digest(&new.path())).transpose()?.flatten();
+            let on_host = text_of(digest.as_ref());
+            mirror.record(&path, &Agreement { intended: Some(on_host.clone()), ..before.clone() })?;
+            let after =
+                Agreement { in_sandbox: unmirrored.unwrap_or_else(|| on_host.clone()), on_host, intended: None };
+            let is_replaced = copy.replace(&path, &before.on_host, new.as_ref())?;
+            mirror.record(&path, if is_replaced { &after } else { &before }).map(|()| digest)
+        })
+        .await
+    }
+
+    fn record(&self, path: &str, agreement: &Agreement) -> Result<()> {
+        self.provisioner.store().record_agreement(&self.id, path, agreement)
+    }
+
+    async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&HostCopy) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let mirror = self.clone();
+        spawn_blocking(move || work(&mirror.copy)).await?
+    }
+}
+
+impl Agreement {
+    fn on(digest: String) -> Self {
+        Self { on_host: digest.clone(), in_sandbox: digest, intended: None }
+    }
+}
+
+/// Empty for what is absent.
+fn text_of(digest: Option<&Digest>) -> String {
+    digest.map(|digest| digest.sha256.clone()).unwrap_or_default()
+}

@@ -1,0 +1,164 @@
+//! One sandbox that was started for nobody, with folders of its own in `spares/<backend>-<key>`.
+
+use std::fs::{self, File};
+use std::future::pending;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use napbox_shared::link::KEEP_WAITING;
+use napbox_shared::names::WorkspaceId;
+use napbox_shared::tree::{Limits, open_parent, swap_in, walk};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::Provisioner;
+use crate::backend::{self, Backend, Identity, Spec, Started};
+use crate::config::BackendKind;
+use crate::files::lock_out_changes;
+use crate::sandbox::RENEWALS_PER_TERM;
+use crate::store::{WorkspaceFolders, remove_if_present};
+
+const FOLDER: &str = "spares";
+
+pub struct Spare {
+    started: Started,
+    site: Site,
+}
+
+/// What there is of a spare besides its processes. Its folder is locked while it has an owner.
+struct Site {
+    provisioner: Provisioner,
+    backend: &'static dyn Backend,
+    spec: Spec,
+    _lock: File,
+}
+
+impl Spare {
+    pub async fn start(provisioner: &Provisioner, closing: &CancellationToken) -> Result<Self> {
+        let (identity, folder) = (Identity::new(None), provisioner.config().state_dir.join(FOLDER));
+        let spec_at = |root: PathBuf| Spec {
+            identity: identity.clone(),
+            ..Spec::new(provisioner.config(), WorkspaceFolders::at(root))
+        };
+        let backend = backend::choose(&spec_at(folder.clone()))?;
+        let spec = spec_at(folder.join(format!("{}-{}", backend.kind().name(), identity.key)));
+        backend::refuse_special_settings(backend, &spec)?;
+        spec.make_folders()?;
+        let _lock = File::open(&spec.private_dir)?;
+        _lock.try_lock()?;
+        let site = Site { provisioner: provisioner.clone(), backend, spec, _lock };
+        let starting = closing.run_until_cancelled(timeout(site.spec.options.timeout, backend.start(&site.spec))).await;
+        match starting.and_then(Result::ok).context("it was not ready within `timeout`").flatten() {
+            Ok(started) => Ok(Self { started, site }),
+            Err(error) => {
+                site.remove().await;
+                Err(error)
+            }
+        }
+    }
+
+    /// Renews its lease, and returns if it ends. Cancel-safe.
+    pub async fn keep_alive(&mut self) {
+        let Started { stream, instance, lease, .. } = &mut self.started;
+        loop {
+            let renewal = async {
+                let Some(term) = lease else { return pending().await };
+                sleep(*term / RENEWALS_PER_TERM).await
+            };
+            tokio::select! {
+                () = instance.ended() => return,
+                // It says nothing before it is greeted.
+                _ = stream.read_u8() => return,
+                () = renewal => {}
+            }
+            if stream.write_u8(KEEP_WAITING).await.and(stream.flush().await).is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Gives it to the workspace `id`, which is on `kind` and has not woken, or else removes it.
+    pub async fn give_to(mut self, kind: BackendKind, id: WorkspaceId) -> Result<Option<Started>> {
+        let outcome = if kind == self.site.backend.kind() { self.assign(&id).await } else { Ok(false) };
+        if !matches!(outcome, Ok(true)) {
+            self.remove().await;
+            return outcome.map(|_| None);
+        }
+        remove_if_present(&self.site.spec.private_dir)?;
+        Ok(Some(self.started))
+    }
+
+    /// Says how its sandbox ended.
+    pub async fn remove(self) -> String {
+        let Started { stream, instance, .. } = self.started;
+        drop(stream);
+        let last_words = timeout(self.site.spec.options.timeout, instance.stop()).await.unwrap_or_default();
+        self.site.remove().await;
+        last_words
+    }
+
+    /// Removes what is left of those whose process was killed.
+    pub async fn sweep(provisioner: Provisioner) {
+        let entries = fs::read_dir(provisioner.config().state_dir.join(FOLDER)).into_iter().flatten().flatten();
+        let abandoned: Vec<_> = entries.filter_map(|entry| Site::adopt(&provisioner, entry.path())).collect();
+        for site in abandoned {
+            site.remove().await;
+        }
+    }
+
+    async fn assign(&mut self, id: &WorkspaceId) -> Result<bool> {
+        let (store, spec) = (self.site.provisioner.store(), &self.site.spec);
+        if self.started.remote.is_some() {
+            let is_assigned = self.started.instance.assign(id.as_str()).await?;
+            return Ok(is_assigned && store.record_remote(id, self.site.backend.kind().name(), &spec.identity.key)?);
+        }
+        let (own, theirs) = (WorkspaceFolders::at(spec.private_dir.clone()), store.folders(id));
+        spawn_blocking(move || {
+            let _unchanging = lock_out_changes(&theirs.root)?;
+            take_the_place_of(&own.workdir, &theirs.workdir)?;
+            take_the_place_of(&own.home, &theirs.home).map(|()| true)
+        })
+        .await?
+    }
+}
+
+impl Site {
+    fn adopt(provisioner: &Provisioner, root: PathBuf) -> Option<Self> {
+        let (name, key) = root.file_name()?.to_str()?.split_once('-')?;
+        let (backend, identity) = (backend::named(name).ok()?, Identity { key: key.into(), ..Identity::default() });
+        let _lock = File::open(&root).ok().filter(|folder| folder.try_lock().is_ok())?;
+        let spec = Spec { identity, ..Spec::new(provisioner.config(), WorkspaceFolders::at(root)) };
+        Some(Self { provisioner: provisioner.clone(), backend, spec, _lock })
+    }
+
+    /// If this fails the folder stays, and the next sweep tries again.
+    async fn remove(self) {
+        let removing = async {
+            // A kill may have come just after it was given to a workspace.
+            if !self.provisioner.store().has_remote_key(&self.spec.identity.key)? {
+                backend::destroy_in_time(self.backend, &self.spec).await?;
+            }
+            remove_if_present(&self.spec.private_dir)
+        };
+        if let Err(error) = removing.await {
+            tracing::warn!("{error:#}");
+        }
+    }
+}
+
+/// A sandbox's mount follows its folder. So that gets the files of `place` as hard links, and the two are swapped.
+fn take_the_place_of(mounted: &Path, place: &Path) -> Result<()> {
+    let (parent, name) = open_parent(place)?;
+    walk(&parent, name, &mut { Limits::OF_A_WORKSPACE }, &mut |found| {
+        let (original, twin) = (place.join(found.path), mounted.join(found.path));
+        match found.kind().is_dir() {
+            // It may be a mount point.
+            true => fs::create_dir_all(twin).map(|()| true),
+            false => fs::hard_link(original, twin).map(|()| false),
+        }
+    })
+    .and_then(|()| swap_in(mounted, place, &mounted.with_extension("replaced")))
+    .with_context(|| format!("cannot give {} to a ready sandbox", place.display()))
+}

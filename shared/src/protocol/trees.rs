@@ -1,0 +1,91 @@
+//! Whole files and folders, for a host that cannot see the sandbox's disk.
+//!
+//! The link that a path itself names is followed, and none beneath it.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use crate::tree::{Digest, Limits};
+
+/// The name of a tree's top in the tar that carries it.
+pub const TOP: &str = "top";
+
+/// What to do, and with which path.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum TreeRequest {
+    /// The reply is [`Digests`] of these paths, and of each entry of the folder `each_in`.
+    Digest {
+        /// Where the other paths start.
+        base: String,
+        /// Files or folders.
+        paths: Vec<String>,
+        /// A folder.
+        each_in: String,
+        /// For each of them.
+        limits: Limits,
+    },
+    /// The gateway sends the tree as a tar, in bulk. It has no entry if nothing is there.
+    Pack {
+        /// A file or a folder.
+        path: String,
+        /// Names in it that are left out.
+        except: Vec<String>,
+        /// For all of it.
+        limits: Limits,
+    },
+    /// The host sends a tar in bulk, which takes the path's place in one step. The reply is `()`.
+    Unpack {
+        /// A file or a folder. Missing folders above it are made.
+        path: String,
+        /// Whether a folder keeps the files that the tar lacks. Each file is then a step of its own.
+        merge: bool,
+    },
+    /// Removes what is at this path, and no link's target. The reply says whether there was anything.
+    Remove(String),
+    /// The reply is the path's [`Entry`], if there is one.
+    Inspect(String),
+    /// The reply is a [`Listing`].
+    List(List),
+}
+
+/// By path, of all that exists: a digest, or why there is none.
+pub type Digests = BTreeMap<String, Result<Digest, String>>;
+
+/// One page of a folder.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct List {
+    /// The folder.
+    pub path: String,
+    /// Names in it that are left out.
+    pub except: Vec<String>,
+    /// List instead all but folders, at any depth, that changed at this time or later.
+    pub since: Option<SystemTime>,
+    /// Only paths that sort after this one.
+    pub after: Option<String>,
+    /// The most to list.
+    pub limit: usize,
+}
+
+/// The answer to [`List`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Listing {
+    /// By their paths from the folder.
+    pub entries: BTreeMap<String, Entry>,
+    /// Whether something could not be listed.
+    pub incomplete: bool,
+    /// When the listing began, by the clock that stamps the sandbox's files.
+    pub as_of: SystemTime,
+}
+
+/// What a path leads to.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Entry {
+    /// Its type and permissions, as `stat` gives them.
+    pub mode: u32,
+    /// In bytes; 0 for anything but a file.
+    pub size: u64,
+    /// When its content last changed.
+    pub modified: SystemTime,
+}
