@@ -118,6 +118,12 @@ def test_the_network_is_withheld_once_an_agent_has_worked(cli, dial):
     assert output(cli, configured(*changed, setup_network="always-open"), "cat log") == "again\n"
 
 
+def test_what_an_agents_token_uploaded_never_runs_with_the_setups_network(http, dial):
+    agent = Api(http(config=configured("sh install.sh", setup_network="open")))["chat"].with_own_token()
+    agent("PUT", "files/install.sh", content=f"if {dial}; then echo open; else echo closed; fi > log")
+    assert agent.sh("cat log") == "closed\n"
+
+
 def test_a_setup_with_a_network_never_runs_beside_an_agent(serve, cli):
     box, config = serve(), configured("touch log", setup_network="always-open")
     box.sh("true")
