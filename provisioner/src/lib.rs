@@ -21,6 +21,7 @@ mod servers;
 mod skills;
 mod store;
 mod tools;
+mod workbench;
 mod workspace;
 
 #[doc(hidden)]

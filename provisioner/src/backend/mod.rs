@@ -7,6 +7,7 @@ mod enforcement;
 pub mod environment;
 mod gateway_file;
 pub mod keeper;
+mod limits;
 mod local;
 mod mount_point;
 pub mod view;
@@ -20,6 +21,7 @@ use napbox_shared::protocol::Settings;
 
 pub use enforcement::Enforcement;
 pub use gateway_file::EMBEDDED_GATEWAY;
+pub use limits::{Limits, MemoryLimit};
 
 use crate::config::{BackendKind, SandboxConfig};
 
@@ -40,6 +42,7 @@ pub struct Spec {
     pub home: PathBuf,
     /// Host files that the sandbox should not be able to change.
     pub protected_files: Vec<PathBuf>,
+    pub limits: Limits,
 }
 
 /// All but [`Backend::start`] spawn nothing and create nothing.

@@ -13,6 +13,7 @@ mod serve;
 mod serve_http;
 mod skills;
 mod terminal;
+mod workbench;
 mod workspace;
 
 use std::ffi::OsString;
@@ -68,6 +69,9 @@ enum Command {
     /// List, inspect, reset, destroy, export and import workspaces
     #[command(subcommand)]
     Workspace(workspace::Command),
+    /// Review and approve the tools that agents have made from projects
+    #[command(subcommand)]
+    Workbench(workbench::Command),
     /// Write out the static gateway that runs inside a sandbox
     Gateway(gateway::Arguments),
 }
@@ -100,6 +104,7 @@ fn run(command: Command, config: Config) -> Result<ExitCode> {
             Command::Exec { command } => exec::run(config, command).await,
             Command::Skills(command) => skills::run(command, config).await,
             Command::Workspace(command) => workspace::run(command, config).await,
+            Command::Workbench(command) => workbench::run(command, &config).await,
             Command::Gateway(arguments) => gateway::run(arguments),
         }
     });

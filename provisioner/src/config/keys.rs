@@ -64,6 +64,26 @@ pub const KEYS: &[Key] = &[
     key("http.max_sessions"),
     key("http.session_timeout"),
     key("http.read_timeout"),
+    key("workbench.projects_dir"),
+    key("workbench.backend"),
+    key("workbench.network"),
+    key("workbench.install_network"),
+    key("workbench.install_scripts"),
+    key("workbench.runtimes"),
+    key("workbench.timeout"),
+    key("workbench.install_timeout"),
+    key("workbench.memory"),
+    key("workbench.max_output"),
+    key("workbench.quota"),
+    key("workbench.max_projects"),
+    key("workbench.max_tool_size"),
+    key("workbench.max_running"),
+    key("workbench.keep_runs"),
+    key("workbench.devices"),
+    key("workbench.read_only"),
+    key("workbench.env"),
+    key("workbench.install_env"),
+    key("workbench.approval"),
 ];
 
 /// Names that are reserved for what this version cannot do. They are refused, since to ignore a limit or an image
@@ -83,10 +103,9 @@ pub const UNAVAILABLE_KEYS: &[Key] = &[
     key("sandbox.daytona"),
     key("sandbox.opensandbox"),
     key("pool.size"),
-    key("workbench"),
 ];
 pub const UNAVAILABLE_BACKENDS: &[&str] = &["docker", "kubernetes", "e2b", "daytona", "opensandbox"];
-pub const UNAVAILABLE_TOOLSETS: &[&str] = &["workbench", "companion"];
+pub const UNAVAILABLE_TOOLSETS: &[&str] = &["companion"];
 
 pub fn all() -> impl Iterator<Item = &'static Key> {
     KEYS.iter().chain(UNAVAILABLE_KEYS)

@@ -10,6 +10,7 @@ mod resolve;
 mod servers;
 mod setting;
 mod sources;
+mod workbench;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -21,6 +22,7 @@ use napbox_shared::names::WorkspaceId;
 pub use http::HttpConfig;
 pub use lifecycle::{PoolConfig, SetupConfig, SetupNetwork};
 pub use sources::Flags;
+pub use workbench::{Runtime, WorkbenchConfig};
 
 /// Everything that the operator can set.
 #[derive(Clone)]
@@ -33,6 +35,7 @@ pub struct Config {
     pub(crate) setup: SetupConfig,
     pub(crate) pool: PoolConfig,
     pub(crate) http: HttpConfig,
+    pub(crate) workbench: Option<WorkbenchConfig>,
     pub(crate) servers: Vec<ServerEntry>,
     /// The flags with which a command in the user's own shell finds the same servers and the same state.
     pub(crate) server_flags: Vec<String>,
@@ -47,6 +50,7 @@ pub struct Config {
 pub enum Toolset {
     Core,
     Manage,
+    Workbench,
 }
 
 #[derive(Clone)]

@@ -13,7 +13,7 @@ use super::setting::Setting;
 use super::sources::Sources;
 use super::{
     BackendKind, Config, Materialize, MountConfig, Network, SandboxConfig, SkillsConfig, Toolset, WorkspaceConfig,
-    defaults, http, servers,
+    defaults, http, servers, workbench,
 };
 
 const DEFAULT_SANDBOX_TIMEOUT: Duration = Duration::from_secs(300);
@@ -35,6 +35,7 @@ pub fn resolve(sources: &Sources, default_id: WorkspaceId) -> Result<Config> {
     let beyond_the_file = default_state_dir().ok().filter(|_| !sources.is_overridden("state_dir"));
     Ok(Config {
         approvals_dir: beyond_the_file.as_ref().unwrap_or(&state_dir).join("approvals"),
+        workbench: workbench::read(sources, &sandbox, &state_dir, &toolsets(sources)?)?,
         state_dir,
         toolsets: toolsets(sources)?,
         workspace: workspace(sources, default_id)?,
@@ -62,7 +63,7 @@ fn toolsets(sources: &Sources) -> Result<Vec<Toolset>> {
     if sources.get("toolsets").is_none() {
         return Ok(vec![Toolset::Core]);
     }
-    let names = [("core", Toolset::Core), ("manage", Toolset::Manage)];
+    let names = [("core", Toolset::Core), ("manage", Toolset::Manage), ("workbench", Toolset::Workbench)];
     sources.read_each("toolsets", |setting| setting.choice(&names, UNAVAILABLE_TOOLSETS))
 }
 

@@ -18,7 +18,7 @@ use napbox_shared::mcp::upstream::Subscription;
 use napbox_shared::mcp::{Call, CallError, Client, Outcome, method};
 use serde_json::json;
 
-pub use server_tools::NAMES as SERVER_TOOLS;
+pub use tools::own_names as own_tool_names;
 
 use crate::Workspace;
 use crate::workspace::operation::Purpose;

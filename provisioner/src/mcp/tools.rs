@@ -8,14 +8,29 @@ use napbox_shared::mcp::{Call, CallError, Client, Outcome};
 use serde_json::{Map, Value};
 
 use super::{server_tools, spill};
-use crate::Workspace;
 use crate::progress::with_progress;
 use crate::tools::{self, Arguments, Tool};
+use crate::{Workspace, workbench};
+
+/// The name of every tool of napbox's own, switched on or not.
+pub fn own_names() -> impl Iterator<Item = &'static str> {
+    tools::names().chain(server_tools::NAMES).chain(workbench::tool_names())
+}
+
+fn enabled(workspace: &Workspace) -> Vec<&'static dyn Tool> {
+    let config = workspace.provisioner().config();
+    tools::enabled(config).into_iter().chain(workbench::tools(config)).collect()
+}
+
+/// A tool that an agent published never takes the place of a server's.
+fn is_served(workspace: &Workspace, client: &Client, name: &str) -> bool {
+    workspace.servers().router.tool_names(client).get(name).is_some()
+}
 
 pub async fn list(workspace: &Workspace, call: &Call) -> Outcome {
     let built_in = async {
         let mut entries = Vec::new();
-        for tool in tools::enabled(workspace.provisioner().config()) {
+        for tool in enabled(workspace) {
             entries.extend(tool.describe(workspace).await.map(|entry| named(tool.name(), entry)));
         }
         entries
@@ -24,6 +39,9 @@ pub async fn list(workspace: &Workspace, call: &Call) -> Outcome {
     if server_tools::are_listed(workspace) {
         entries.extend(server_tools::describe(workspace).map(|(name, entry)| named(name, entry)));
     }
+    let published = workbench::published_tools(workspace).await.into_iter();
+    let published = published.filter(|(name, _)| !is_served(workspace, &call.client, name));
+    entries.extend(published.map(|(name, entry)| named(&name, entry)));
     spill::withdraw_output_schemas(workspace, &mut served);
     entries.extend(served);
     list_result(call, Kind::Tools, &entries)
@@ -39,9 +57,12 @@ fn named(name: &str, mut entry: Value) -> RawObject {
 pub async fn call(workspace: &Workspace, call: Call) -> Outcome {
     let name = call.required_text("name")?;
     let spelled = legal_name(&name);
-    let built_in = tools::enabled(workspace.provisioner().config());
-    if let Some(tool) = built_in.into_iter().find(|tool| tool.name() == spelled) {
-        return call_built_in(workspace, tool, call).await;
+    if let Some(tool) = enabled(workspace).into_iter().find(|tool| tool.name() == spelled) {
+        return call_built_in(workspace, tool, arguments_of(tool.name(), &call)?, call).await;
+    }
+    if workbench::is_published(workspace, &spelled) && !is_served(workspace, &call.client, &spelled) {
+        let (tool, arguments) = workbench::call_of_published(&spelled, arguments_of("a published tool", &call)?);
+        return call_built_in(workspace, tool, arguments, call).await;
     }
     match spelled.as_str() {
         server_tools::LIST => server_tools::list(workspace, &call).await,
@@ -61,8 +82,7 @@ pub fn arguments_of(tool: &'static str, call: &Call) -> Result<Arguments, CallEr
     Ok(Arguments::new(tool, fields))
 }
 
-async fn call_built_in(workspace: &Workspace, tool: &dyn Tool, call: Call) -> Outcome {
-    let arguments = arguments_of(tool.name(), &call)?;
+async fn call_built_in(workspace: &Workspace, tool: &dyn Tool, arguments: Arguments, call: Call) -> Outcome {
     drop(call.params);
     let working = |progress| async move { workspace.call_built_in(tool, arguments, &progress).await };
     Ok(RawObject::of(&with_progress(call.audience.as_deref(), working).await))

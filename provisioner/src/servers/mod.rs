@@ -37,11 +37,10 @@ use sandboxed::Sandboxed;
 pub use status::ServerReport;
 
 use crate::Workspace;
-use crate::mcp::SERVER_TOOLS;
-use crate::tools;
+use crate::mcp::own_tool_names;
 
 /// The names of napbox's own tools, switched on or not, so that a toolset renames no server's tool.
-static RESERVED_TOOLS: LazyLock<Vec<&str>> = LazyLock::new(|| tools::names().chain(SERVER_TOOLS).collect());
+static RESERVED_TOOLS: LazyLock<Vec<&str>> = LazyLock::new(|| own_tool_names().collect());
 
 /// Made when a workspace is first asked about its servers. It starts none of them.
 pub struct Servers {

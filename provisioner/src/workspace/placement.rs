@@ -68,6 +68,7 @@ impl Workspace {
             workdir: folders.workdir,
             home: folders.home,
             protected_files: config.files.clone(),
+            limits: backend::Limits::default(),
         }
     }
 }

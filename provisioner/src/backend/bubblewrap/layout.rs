@@ -37,6 +37,10 @@ impl Layout {
         self.add(Step { option, source: Some(source.into()), destination: destination.into() });
     }
 
+    pub fn bind_device(&mut self, device: &Path) {
+        self.add(Step { option: "--dev-bind", source: Some(device.into()), destination: device.into() });
+    }
+
     pub fn link(&mut self, location: &Path, target: &Path) {
         self.add(Step { option: "--symlink", source: Some(target.into()), destination: location.into() });
     }

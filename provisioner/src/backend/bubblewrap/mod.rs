@@ -79,6 +79,7 @@ fn prepare(spec: &Spec) -> Result<(Command, Settings, Vec<PathBuf>)> {
         layout.seal("/proc");
     }
     layout.make("--dev", "/dev");
+    spec.limits.devices.iter().for_each(|device| layout.bind_device(device));
     layout.make("--tmpfs", temporary);
     layout.make("--tmpfs", "/var/tmp");
     layout.bind(&spec.workdir, &workdir, true);
@@ -93,6 +94,7 @@ fn prepare(spec: &Spec) -> Result<(Command, Settings, Vec<PathBuf>)> {
     let exposed_files = layout.show(&view, &workdir, &spec.protected_files);
 
     let mut command = Keeper::install(&spec.state_dir)?.command(bwrap);
+    spec.limits.impose_on(&mut command);
     command.args(["--unshare-all", "--as-pid-1", "--new-session", "--die-with-parent"]);
     // Started by root without this, the sandbox could make a read-only bind writable.
     command.args(["--cap-drop", "ALL", "--hostname", HOSTNAME]);

@@ -55,6 +55,12 @@ pub fn ruleset(abi: ABI, view: &View, own: &[&Path], programs: &[&Path], ptys: b
         .add_rules(path_beneath_rules(shared_memory, use_memory))?)
 }
 
+/// Adds the operator's devices, and folders of them, to `rules`.
+pub fn with_devices(rules: RulesetCreated, abi: ABI, devices: &[PathBuf]) -> Result<RulesetCreated> {
+    let access = make_bitflags!(AccessFs::{ReadFile | WriteFile | ReadDir | IoctlDev}) & AccessFs::from_all(abi);
+    Ok(rules.add_rules(path_beneath_rules(devices, access))?)
+}
+
 fn refuse_what_cannot_be_enforced(view: &View) -> Result<()> {
     if let Some(holder) = view.writable_grant_of(&view.state_dir) {
         bail!(

@@ -94,12 +94,14 @@ fn prepare(spec: &Spec, sandbox_id: &str) -> Result<Prepared> {
     let (mut command, confinement, path) = if spec.options.confine_local {
         let (abi, own) = (landlock_abi(), [&workdir, &home, temporary.path()]);
         let files = files::ruleset(abi, &view, &own, &[keeper.path(), gateway_dir], spec.options.local_ptys)?;
+        let files = files::with_devices(files, abi, &spec.limits.devices)?;
         let confinement = Confinement { files, filters: system_calls::filters(abi, spec.options.network)? };
         (keeper.shielded_command(&gateway), Some(confinement), environment::toolchain_path(&view))
     } else {
         (keeper.command(&gateway), None, environment::host_path())
     };
     command.arg("link");
+    spec.limits.impose_on(&mut command);
     for grant in &view.grants {
         if let Origin::Mount(name) = &grant.origin {
             mount_point::make_link(&workdir, name, &grant.source)?;

@@ -1,0 +1,168 @@
+//! Installs dependencies, and writes receipts.
+//!
+//! The installer has the network, so it is shown the manifest and the lock file and nothing else of the project. What
+//! it made takes the place of what was there only once it is whole.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use rustix::fs::{CWD, renameat};
+use serde_json::{Value, json};
+
+use super::verdict::inspection_fence;
+use super::{Ecosystem, Receipt, installer, runtime_in, text_of};
+use crate::store::Scratch;
+use crate::workbench::fence::{Fence, Plan, Turn};
+use crate::workbench::folder::Folder;
+use crate::workbench::posture::Bounds;
+use crate::workbench::project::Project;
+use crate::workbench::refusal::{Code, merged, optional, refuse};
+use crate::workbench::{blocking, quota, record};
+
+const PYTHON_VERSION_FILE: &str = ".python-version";
+
+pub struct Installation {
+    pub ecosystem: Ecosystem,
+    /// To be added to the manifest.
+    pub specs: Vec<String>,
+    /// Whether the lock file may change to suit the manifest, though nothing is added.
+    pub update: bool,
+    pub writes_receipt: bool,
+    pub bounds: Bounds,
+}
+
+/// The project's files that an installer needs.
+#[derive(PartialEq)]
+struct Inputs {
+    manifest: Option<String>,
+    lock: Option<String>,
+    python_version: Option<String>,
+}
+
+impl Inputs {
+    fn of(ecosystem: Ecosystem, project: &Folder) -> Result<Self> {
+        let (manifest, lock) = (text_of(project, ecosystem.manifest())?, text_of(project, ecosystem.lock_file())?);
+        Ok(Self { manifest, lock, python_version: text_of(project, PYTHON_VERSION_FILE)? })
+    }
+
+    fn copy_to(&self, ecosystem: Ecosystem, folder: &Path) -> Result<()> {
+        let manifest = self.manifest.clone().map_or_else(|| ecosystem.manifest_for(self.lock.as_deref()), Ok)?;
+        fs::create_dir_all(folder)?;
+        fs::write(folder.join(ecosystem.manifest()), manifest)?;
+        for (name, content) in [(ecosystem.lock_file(), &self.lock), (PYTHON_VERSION_FILE, &self.python_version)] {
+            content.iter().try_for_each(|content| fs::write(folder.join(name), content))?;
+        }
+        Ok(())
+    }
+}
+
+pub async fn install(project: &Project, installation: Installation) -> Result<Value> {
+    let Installation { ecosystem, specs, update, writes_receipt, bounds } = installation;
+    let (shelf, alone) = (&project.shelf, project.lock_out_runs().await?);
+    let inputs = Inputs::of(ecosystem, &project.open()?)?;
+    if specs.is_empty() && inputs.manifest.is_none() && inputs.lock.is_none() {
+        let (manifest, lock) = (ecosystem.manifest(), ecosystem.lock_file());
+        refuse!(
+            InvalidArgument,
+            "the project `{}` has neither {manifest} nor {lock}; name packages in `deps`",
+            project.name
+        );
+    }
+    let staging = shelf.staging()?;
+    let work = staging.path().join(&project.name);
+    inputs.copy_to(ecosystem, &work)?;
+    let plan = Plan {
+        home: Some(project.records.join("installer-home")),
+        env: installer::environment(shelf.posture()),
+        ..Plan::new(&work, bounds)
+    };
+    let fence = Fence::raise(shelf, Turn::wait(shelf).await?, plan).await?;
+    let resolve = update || !specs.is_empty() || inputs.lock.is_none();
+    let advice = match resolve {
+        true => "check the packages' names and versions",
+        false => "if the manifest was changed on purpose, pass `update`",
+    };
+    let installing = async {
+        let manager = installer::version(&fence, ecosystem).await?;
+        for argv in installer::steps(ecosystem, &specs, resolve, shelf.posture().install_scripts) {
+            installer::succeed(&fence, &argv, Code::InstallFailed, advice).await?;
+        }
+        Ok((manager, runtime_in(&fence, ecosystem, &work).await?))
+    };
+    let installed = tokio::time::timeout(bounds.timeout, installing).await.unwrap_or_else(|_| {
+        let message =
+            format!("installing took over {} s, and the project is as it was; try again", bounds.timeout.as_secs_f64());
+        Err(Code::InstallFailed.error_with(message, json!({ "timed_out": true })))
+    });
+    let report = fence.report.clone();
+    fence.lower().await;
+    let (manager, runtime) = installed?;
+
+    let (project, changing) = (project.clone(), project.lock_for_change().await?);
+    blocking(move || {
+        let (_locks, made) = ((alone, changing), Folder::open(&work)?);
+        let receipt = Receipt::new(ecosystem, &made, Some(manager), runtime)?;
+        if Inputs::of(ecosystem, &project.open()?)? != inputs {
+            refuse!(Busy, "{} or {} changed during the install; call again", ecosystem.manifest(), ecosystem.lock_file());
+        }
+        put_in_place(&project, ecosystem, &made, &staging)?;
+        if writes_receipt {
+            record::write(&Receipt::path(&project, ecosystem), &receipt)?;
+        }
+        let result = json!({ "lock": receipt.summary(ecosystem), "lock_path": ecosystem.lock_file(), "lock_written": writes_receipt });
+        Ok(merged(result, report))
+    })
+    .await
+}
+
+fn put_in_place(project: &Project, ecosystem: Ecosystem, made: &Folder, staging: &Scratch) -> Result<()> {
+    let (folder, installed) = (project.open()?, ecosystem.installed_folder());
+    let old = if folder.has_folder(installed) { quota::bytes_in(&folder.folder(installed)?)? } else { 0 };
+    quota::admit(project, quota::bytes_in(&folder)?.saturating_sub(old).saturating_add(quota::bytes_in(made)?))?;
+    // npm makes no folder for no packages.
+    let has_packages = optional(made.folder(installed))?.is_some();
+    if folder.stat(installed)?.is_some() {
+        renameat(&folder.0, installed, CWD, staging.path().join(".replaced"))
+            .with_context(|| format!("cannot replace {installed}"))?;
+    }
+    for name in has_packages.then_some(installed).into_iter().chain([ecosystem.lock_file(), ecosystem.manifest()]) {
+        renameat(&made.0, name, &folder.0, name)
+            .with_context(|| format!("cannot put {name} in place; install again"))?;
+    }
+    Ok(())
+}
+
+/// Writes a receipt for the project as it is, if its manifest, its lock file and its packages agree and have `specs`.
+pub async fn lock(project: &Project, ecosystem: Ecosystem, specs: Vec<String>) -> Result<Value> {
+    let (alone, staging) = (project.lock_out_runs().await?, project.shelf.staging()?);
+    let (inputs, work) = (Inputs::of(ecosystem, &project.open()?)?, staging.path().join(&project.name));
+    inputs.copy_to(ecosystem, &work)?;
+    let fence = inspection_fence(project, &work).await?;
+    let asking = async {
+        let runtime = runtime_in(&fence, ecosystem, &project.path).await?;
+        if inputs.lock.is_none() {
+            return Ok((None, runtime));
+        }
+        let advice = "the lock file does not suit the manifest, so call code_project_deps_install with `update`";
+        installer::succeed(&fence, installer::check(ecosystem), Code::LockMismatch, advice).await?;
+        anyhow::Ok((Some(installer::version(&fence, ecosystem).await?), runtime))
+    };
+    let answers = asking.await;
+    fence.lower().await;
+    let ((manager, runtime), project) = (answers?, project.clone());
+    blocking(move || {
+        let _held = (alone, staging);
+        let receipt = Receipt::new(ecosystem, &project.open()?, manager, runtime)?;
+        receipt.state.refuse_disagreement(ecosystem)?;
+        if let Some(spec) = specs.iter().find(|spec| !receipt.covers(spec)) {
+            refuse!(
+                LockMismatch,
+                "`{spec}` is not among the project's packages; add it with code_project_deps_install"
+            );
+        }
+        record::write(&Receipt::path(&project, ecosystem), &receipt)?;
+        Ok(json!({ "lock": receipt.summary(ecosystem), "lock_path": inputs.lock.map(|_| ecosystem.lock_file()) }))
+    })
+    .await
+}

@@ -1,0 +1,205 @@
+//! The fence: a sandbox on this host for one run or one install. Only this file knows how sandboxes are made.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::blocking;
+use super::posture::{self, Bounds, NetworkName};
+use super::process::{self, Finished, Program};
+use super::refusal::{Code, merged, refuse};
+use super::shelf::{RECORDS_FOLDER, Shelf};
+use crate::backend::{self, Backend, Limits, MemoryLimit, Spec};
+use crate::config::{BackendKind, SandboxConfig};
+use crate::sandbox::{Awake, Launch, Sandbox, Start};
+use crate::store::{Scratch, create_private_dir};
+use crate::workspace::locks::{self, Lock, Mode};
+
+/// In the order of preference.
+const ON_THIS_HOST: [BackendKind; 2] = [BackendKind::Bubblewrap, BackendKind::Local];
+
+/// What a fence is built around. Every folder appears at its host path.
+pub struct Plan {
+    pub bounds: Bounds,
+    /// Writable, and where programs start.
+    pub folder: PathBuf,
+    pub read_only: Vec<PathBuf>,
+    /// Folders in `folder` that are read-only where the backend can do that.
+    pub guarded: Vec<PathBuf>,
+    /// A home that outlives the fence.
+    pub home: Option<PathBuf>,
+    /// Go first on `PATH`.
+    pub programs: Vec<PathBuf>,
+    pub env: BTreeMap<String, String>,
+    /// Whether it gets the posture's devices.
+    pub has_devices: bool,
+    /// Dropped when the fence's processes are gone.
+    pub held: Box<dyn Send>,
+}
+
+impl Plan {
+    pub fn new(folder: &Path, bounds: Bounds) -> Self {
+        let (read_only, guarded, programs, env) = Default::default();
+        let folder = folder.into();
+        Self { bounds, folder, read_only, guarded, home: None, programs, env, has_devices: false, held: Box::new(()) }
+    }
+}
+
+/// Dropping it ends its processes in the background.
+pub struct Fence {
+    sandbox: Sandbox,
+    awake: Arc<Awake>,
+    bounds: Bounds,
+    memory: Option<Arc<MemoryLimit>>,
+    scratch: Arc<Scratch>,
+    /// `sandbox_action`, `enforced` and `not_enforced`, for results.
+    pub report: Value,
+    /// Whether the plan's `guarded` folders are read-only.
+    pub guards: bool,
+}
+
+/// The right to have a fence up.
+pub struct Turn(#[allow(dead_code, reason = "it is only held")] Lock);
+
+impl Turn {
+    pub async fn wait(shelf: &Shelf) -> Result<Self> {
+        let folder = shelf.config().state_dir.join(RECORDS_FOLDER);
+        loop {
+            for number in 0..shelf.posture().max_running {
+                if let Some(lock) = Lock::try_take(&folder, &format!("turn-{number}.lock"), Mode::Alone)? {
+                    return Ok(Self(lock));
+                }
+            }
+            tokio::time::sleep(5 * locks::RETRY).await;
+        }
+    }
+}
+
+impl Fence {
+    pub async fn raise(shelf: &Shelf, turn: Turn, plan: Plan) -> Result<Self> {
+        let Plan { bounds, folder, read_only, guarded, home, programs, env, has_devices, held } = plan;
+        let (posture, state_dir) = (shelf.posture(), shelf.config().state_dir.clone());
+        let scratch = Arc::new(blocking(move || Scratch::new(&state_dir)).await?);
+        let mut spec = spec(shelf, scratch.path(), bounds);
+        (spec.options.project, spec.options.project_as_named) = (Some(folder.clone()), Some(folder));
+        spec.home = home.unwrap_or(spec.home);
+        spec.options.env.extend(env);
+        spec.limits = Limits {
+            memory: bounds.memory.map(|bytes| Arc::new(MemoryLimit::new(bytes))),
+            file_size: Some(posture.quota.max(64 << 20)),
+            devices: if has_devices { posture.devices.clone() } else { Vec::new() },
+        };
+        let backend = choose(shelf, &spec)?;
+        let guards = backend.kind() == BackendKind::Bubblewrap;
+        spec.options.read_only.extend(read_only.into_iter().chain(guarded.into_iter().filter(|_| guards)));
+        [&spec.workdir, &spec.home].into_iter().try_for_each(|folder| create_private_dir(folder))?;
+
+        let (report, memory) = (report(shelf, backend, &spec, bounds), spec.limits.memory.clone());
+        let first_on_path: String = programs.iter().map(|folder| format!("{}:", folder.display())).collect();
+        let timeout = spec.options.timeout;
+        let held = Box::new((held, turn, memory.clone(), scratch.clone()));
+        let launching = Mutex::new(Some(async move {
+            let mut started = backend.start(&spec).await?;
+            started.settings.env.entry("PATH".into()).or_default().insert_str(0, &first_on_path);
+            Ok(Launch { started, on_ready: Box::pin(async { Ok(()) }), held })
+        }));
+        let start = || Ok(Start::new(timeout, launching.lock().take().context("a fence starts once")?));
+        let sandbox = Sandbox::default();
+        let awake = sandbox.wake("workbench", start).await;
+        let awake =
+            awake.map_err(|error| Code::Unavailable.error(format!("nothing ran without its fence: {error:#}")))?;
+        Ok(Self { sandbox, awake, bounds, memory, scratch, report, guards })
+    }
+
+    /// Runs a program without a shell, until it ends, its time is up or `stop` gives a reason.
+    pub async fn run(&self, program: &Program, stop: impl Future<Output = String>) -> Result<Finished> {
+        let mut finished = process::run(&self.awake, program, self.bounds, stop).await?;
+        if self.memory.as_ref().is_some_and(|memory| memory.has_killed()) {
+            finished.notes.push("A process was killed at the memory limit.".into());
+        }
+        Ok(finished)
+    }
+
+    /// Runs a program of napbox's own choosing, which has no input.
+    pub async fn ask(&self, argv: &[&str]) -> Result<Finished> {
+        let program = Program { argv: argv.iter().map(|word| (*word).to_owned()).collect(), stdin: String::new() };
+        self.run(&program, std::future::pending()).await
+    }
+
+    /// Returns when its processes are gone.
+    pub async fn lower(self) {
+        self.sandbox.sleep(false).await;
+        let scratch = self.scratch;
+        tokio::task::spawn_blocking(move || drop(scratch)).await.ok();
+    }
+}
+
+/// The backend that a fence would have. This starts nothing.
+pub fn backend_name(shelf: &Shelf) -> Result<&'static str> {
+    let spec = spec(shelf, &shelf.records, Bounds::for_runs(shelf.posture()));
+    Ok(choose(shelf, &spec)?.kind().name())
+}
+
+fn spec(shelf: &Shelf, own_folder: &Path, bounds: Bounds) -> Spec {
+    let (config, posture) = (shelf.config(), shelf.posture());
+    // Each field is named, so that no setting of the workspace's sandbox reaches the fence unasked.
+    let options = SandboxConfig {
+        backend: posture.backend,
+        project: None,
+        project_as_named: None,
+        mounts: Vec::new(),
+        read_only: posture.read_only.clone(),
+        env: posture.env.clone(),
+        network: bounds.network,
+        timeout: config.sandbox.timeout,
+        gateway: None,
+        confine_local: true,
+        local_ptys: false,
+    };
+    Spec {
+        options,
+        state_dir: config.state_dir.clone(),
+        private_dir: own_folder.into(),
+        workdir: own_folder.join("workdir"),
+        home: own_folder.join("home"),
+        protected_files: Vec::new(),
+        limits: Limits::default(),
+    }
+}
+
+fn choose(shelf: &Shelf, spec: &Spec) -> Result<&'static dyn Backend> {
+    let (named, mut refusals) = (shelf.posture().backend, String::new());
+    let kinds = ON_THIS_HOST.into_iter().filter(|kind| named.is_none_or(|named| named == *kind));
+    for backend in kinds.filter_map(|kind| backend::ALL.iter().find(|backend| backend.kind() == kind)) {
+        match backend.check(spec) {
+            Ok(()) => return Ok(*backend),
+            Err(error) => refusals += &format!("\n- {}: {error:#}", backend.kind().name()),
+        }
+    }
+    refuse!(Unavailable, "no fence works on this machine, and projects never run without one:{refusals}")
+}
+
+fn report(shelf: &Shelf, backend: &dyn Backend, spec: &Spec, bounds: Bounds) -> Value {
+    let mut enforcement = backend.enforcement(spec);
+    // The limits below take the place of the backend's one word on them.
+    let gaps = enforcement.enforced.iter().filter(|(_, holds)| !**holds).zip(&enforcement.not_enforced);
+    let mut gaps: Vec<&str> = gaps.filter(|((name, _), _)| **name != "resource_limits").map(|(_, gap)| *gap).collect();
+    enforcement.enforced.shift_remove("resource_limits");
+    let memory = spec.limits.memory.as_deref();
+    gaps.extend(memory.map_or(Some("Its memory is not limited."), MemoryLimit::gap));
+    gaps.push("Its CPU and its number of processes are not limited.");
+    let limits = json!({
+        "network_access": NetworkName::from(bounds.network),
+        "timeout_seconds": bounds.timeout.as_secs_f64(),
+        "output_bytes": bounds.max_output,
+        "memory": memory.map_or(json!(false), |memory| memory.means().into()),
+        "memory_bytes": bounds.memory,
+        "devices": if spec.limits.devices.is_empty() { Vec::new() } else { posture::devices(shelf.posture()) },
+    });
+    let enforced = merged(json!(enforcement.enforced), limits);
+    json!({ "sandbox_action": backend.kind().name(), "enforced": enforced, "not_enforced": gaps })
+}
