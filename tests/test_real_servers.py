@@ -13,20 +13,10 @@ from harness import CHECKOUT, MODERN_VERSION, VENV_BIN, Box, Machine, python_pat
 from harness.conversation import ANSWERS, META, callbacks
 from harness.node import SOURCES, Node, require_node
 from harness.servers import mcp_config
+from harness.workbench import DOWNLOAD_VARIABLES
 
 # The first test fetches Node and the servers.
 pytestmark = pytest.mark.timeout(900)
-
-# What a machine behind a company's mirror or proxy needs in order to download.
-DOWNLOAD_VARIABLES = [
-    "NODE_EXTRA_CA_CERTS",
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "HTTPS_PROXY",
-    "NO_PROXY",
-    "NPM_CONFIG_REGISTRY",
-    "UV_DEFAULT_INDEX",
-]
 
 
 @dataclass

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import workbench
 from peer import Peer
 from sleepers import peak_bytes_with_sleepers
 
@@ -144,6 +145,18 @@ class Bench:
             measure = f"Peak memory, {count:,} workspaces asleep, {era} HTTP clients"
             self.row(measure, f"{size / MEGABYTE:.1f} MB", "150 MB", size / (150 * MEGABYTE), limit=1)
 
+    def projects(self, files: int) -> None:
+        config = workbench.write_projects(self.scratch, files)
+        with Peer(self.serve(f"--config={config}"), self.environment) as peer:
+            self.compare(
+                f"Run in a project of {files * workbench.FILE_BYTES / MEGABYTE:,.0f} MB in {files:,} files",
+                partial(seconds, partial(workbench.run, peer, "large")),
+                "an empty project",
+                partial(seconds, partial(workbench.run, peer, "empty")),
+                limit=1.2,
+            )
+            workbench.check_that_all_is_seen(peer, files)
+
     def gateway(self) -> None:
         file = self.scratch / "napbox-gateway"
         subprocess.run(
@@ -167,6 +180,7 @@ def main() -> None:
     parser.add_argument("napbox", type=lambda path: str(Path(path).resolve()), help=argparse.SUPPRESS)
     parser.add_argument("--rounds", type=int, default=51, help="turns for each measure, after one to warm up")
     parser.add_argument("--sleepers", type=int, default=10_000, help="workspaces for the measure of memory")
+    parser.add_argument("--project-files", type=int, default=20_000, help="files of 50 KB in the large project")
     options = parser.parse_args()
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, medians of {options.rounds} turns\n")
     print("| Measure | napbox | Beside | Ratio | Target |\n|---|---|---|---|---|")
@@ -176,6 +190,7 @@ def main() -> None:
         bench.commands()
         bench.servers()
         bench.sleepers(options.sleepers)
+        bench.projects(options.project_files)
         bench.gateway()
     if bench.missed:
         sys.exit(f"Missed: {'; '.join(bench.missed)}")

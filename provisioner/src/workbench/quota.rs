@@ -66,7 +66,9 @@ async fn check(project: &Project) -> Result<()> {
 
 fn mark(project: &Project, verdict: Result<()>) -> Result<()> {
     let file = project.records.join(MARK);
-    if verdict.is_ok() { fs::remove_file(file) } else { fs::write(file, "") }.ok();
+    let marked = if verdict.is_ok() { fs::remove_file(file) } else { fs::write(file, "") };
+    // There may have been no mark, or the project may be gone.
+    marked.ok();
     verdict
 }
 
@@ -80,7 +82,10 @@ pub async fn exceeded(project: &Project) -> String {
     loop {
         tokio::time::sleep(pause).await;
         let began = Instant::now();
-        if let Err(error) = check(project).await {
+        // A tree that changes under the walk can fail it once.
+        if check(project).await.is_err()
+            && let Err(error) = check(project).await
+        {
             return format!("{error:#}");
         }
         pause = INTERVAL.max(10 * began.elapsed());

@@ -1,6 +1,6 @@
 //! What uv's files say.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 
 use anyhow::{Context, Result};
@@ -41,7 +41,7 @@ fn is_the_project(package: &Value) -> bool {
 
 pub fn locked(lock: &str) -> Result<Locked> {
     let (lock, mut locked): (Value, _) = (toml::from_str(lock)?, Locked::default());
-    let mut by_name = std::collections::HashMap::new();
+    let mut by_name = BTreeMap::new();
     for package in items(&lock["package"]).filter(|package| !is_the_project(package)) {
         locked.versions.entry(text(&package["name"]).into()).or_default().insert(text(&package["version"]).into());
         by_name.insert(text(&package["name"]), package);
@@ -88,25 +88,42 @@ pub fn manifest_for(lock: Option<&str>) -> Result<String> {
     };
     let lock: Value = toml::from_str(lock)?;
     let project = items(&lock["package"]).find(|package| is_the_project(package)).context("it lists no project")?;
-    // A list of strings is the same in JSON and in TOML.
-    let requirements = |list: &Value| json!(items(list).map(requirement).collect::<Vec<_>>());
+    let (metadata, mut needed) = (&project["metadata"], Vec::new());
+    let mut extras: BTreeMap<&str, Vec<String>> =
+        items(&metadata["provides-extras"]).map(|extra| (text(extra), Vec::new())).collect();
+    for entry in items(&metadata["requires-dist"]) {
+        // uv notes an optional dependency as one whose marker ends in `extra == 'name'`.
+        match text(&entry["marker"]).rsplit_once("extra == '") {
+            Some((marker, extra)) => {
+                let line = requirement(entry, marker.trim_end_matches(" and "));
+                extras.entry(extra.trim_end_matches('\'')).or_default().push(line);
+            }
+            None => needed.push(requirement(entry, text(&entry["marker"]))),
+        }
+    }
+    let in_group = |list| items(list).map(|entry| requirement(entry, text(&entry["marker"]))).collect();
+    let in_groups = groups(&metadata["requires-dev"]).map(|(group, list)| (group.as_str(), in_group(list))).collect();
+    // Strings, and lists of them, are the same in JSON and in TOML.
     let mut manifest = format!(
         "[project]\nname = {}\nversion = {}\nrequires-python = {}\ndependencies = {}\n",
         project["name"],
-        project["version"],
+        project.get("version").context("the project's version is dynamic")?,
         lock["requires-python"],
-        requirements(&project["metadata"]["requires-dist"]),
+        json!(needed),
     );
-    for (index, (group, list)) in groups(&project["metadata"]["requires-dev"]).enumerate() {
-        let header = if index == 0 { "\n[dependency-groups]\n" } else { "" };
-        manifest += &format!("{header}{} = {}\n", json!(group), requirements(list));
+    for (table, lists) in [("project.optional-dependencies", extras), ("dependency-groups", in_groups)] {
+        let lines: Vec<String> =
+            lists.iter().map(|(name, list)| format!("{} = {}", json!(name), json!(list))).collect();
+        if !lines.is_empty() {
+            manifest += &format!("\n[{table}]\n{}\n", lines.join("\n"));
+        }
     }
-    Ok(manifest)
+    Ok(manifest + if project["source"]["editable"] == "." { "\n[tool.uv]\npackage = true\n" } else { "" })
 }
 
-fn requirement(entry: &Value) -> String {
+fn requirement(entry: &Value, marker: &str) -> String {
     let extras = items(&entry["extras"]).map(text).collect::<Vec<_>>().join(",");
     let extras = if extras.is_empty() { extras } else { format!("[{extras}]") };
-    let marker = entry["marker"].as_str().map(|marker| format!(" ; {marker}")).unwrap_or_default();
+    let marker = if marker.is_empty() { String::new() } else { format!(" ; {marker}") };
     format!("{}{extras}{}{marker}", text(&entry["name"]), text(&entry["specifier"]))
 }
