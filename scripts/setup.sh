@@ -18,7 +18,8 @@ apt_install() {
     fi
     echo "$0: installing $* with apt-get" >&2
     "${as_root[@]}" apt-get update -qq >&2 || true
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" >&2
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq --no-install-recommends --option DPkg::Lock::Timeout=600 "$@" >&2
 }
 
 # provide PROGRAM PACKAGE...: succeeds if the program is there, or is once the packages are installed.

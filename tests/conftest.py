@@ -1,13 +1,24 @@
 """The fixtures that `harness` describes, and the rule that forbids skips."""
 
 import os
+import signal
 from contextlib import ExitStack
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import BACKENDS, Box, HttpServer, Machine, RawClient, require_backend  # noqa: E402
+from harness import BACKENDS, Box, HttpServer, Machine, RawClient, require_backend, rigs  # noqa: E402
+
+
+def pytest_configure():
+    # A shell starts background jobs with this ignored, and the programs under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_sessionfinish(session):
+    if not hasattr(session.config, "workerinput"):
+        rigs.take_down()
 
 
 @pytest.fixture

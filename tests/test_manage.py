@@ -45,6 +45,8 @@ def test_toolsets_choose_the_tools(serve):
 
 def test_an_agent_adds_a_server_asleep_and_it_outlives_the_process(serve, backend):
     with serve("--backend", backend, config=managed()) as box:
+        # The client lists the tools after its first call unless it has, and that would ask the new server.
+        box.tools()
         succeeds(box, "add_mcp", name="s", **scripted_server(tools=["alpha"]))
         assert box.status()["wakes"] == 0
         assert "s__alpha" in succeeds(box, "mcp_tools", server="s")

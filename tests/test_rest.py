@@ -34,8 +34,8 @@ def test_a_workspace_goes_through_its_life(api, machine):
     assert (chat.names("skills"), chat.names("mcps"), chat("GET")["wakes"]) == (["added"], ["one"], 0)
 
     assert chat("POST", "initialize")["state"] == "awake"
-    assert chat("GET") == chat.mcp.connect().status()
     assert "one__run" in chat.names("tools")
+    assert chat.ask("tools/call", name="workspace_status")["structuredContent"] == chat("GET")
     assert chat("DELETE", "mcps/one") == {"removed": True} and "one__run" not in chat.names("tools")
     assert chat("POST", "close")["state"] == chat("POST", "close")["state"] == "asleep"
 

@@ -51,7 +51,7 @@ def assert_refused(machine, source, *words):
     [
         "zip -qry ../out a",
         "zip -qryD -0 ../out a",
-        "zip -qry -fd ../out a",
+        "zip -qr -fd ../out a -x a/alias && zip -qy ../out a/alias",
         "zip -qry -fz ../out a",
         "cd a && zip -qry ../../out .",
         "tar -cf ../out.zip .",

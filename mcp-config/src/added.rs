@@ -24,7 +24,24 @@ pub fn read_operators_entry(name: &str, json: &str, folder: &Path) -> Result<Ser
 pub fn read_agents_entry(name: &str, json: &str) -> Result<ServerConfig, Invalid> {
     let node = Node::from_json(json)?;
     let entry = node.named(name);
-    let keys = find_keys(&entry)?;
+    let server = read_sealed(name, &entry)?;
+    if server.location == Location::Host {
+        return Err(entry.invalid(
+            "would be started or dialled on the host, and an agent can add servers in the sandbox only; give a \
+             `command` without a `location`, or a `url` with \"location\": \"sandbox\"",
+        ));
+    }
+    Ok(server)
+}
+
+/// Whether [`read_agents_entry`] refuses an entry for no other reason than that it is for the host.
+pub fn is_for_the_host(name: &str, json: &str) -> bool {
+    let server = Node::from_json(json).and_then(|node| read_sealed(name, &node.named(name)));
+    server.is_ok_and(|server| server.location == Location::Host)
+}
+
+fn read_sealed(name: &str, entry: &Field) -> Result<ServerConfig, Invalid> {
+    let keys = find_keys(entry)?;
     let from_the_host =
         [&keys.env_vars, &keys.env_headers, &keys.bearer_variable, &keys.client_id, &keys.client_secret];
     if let Some(field) = from_the_host.into_iter().flatten().next() {
@@ -39,14 +56,7 @@ pub fn read_agents_entry(name: &str, json: &str) -> Result<ServerConfig, Invalid
         fixed_location: None,
     };
     let variables = Variables { expansion: Expansion::Sealed, ..Variables::new(&nothing, Path::new("")) };
-    let server = read(name, &entry, &keys, variables)?;
-    if server.location == Location::Host {
-        return Err(entry.invalid(
-            "would be started or dialled on the host, and an agent can add servers in the sandbox only; give a \
-             `command` without a `location`, or a `url` with \"location\": \"sandbox\"",
-        ));
-    }
-    Ok(server)
+    read(name, entry, &keys, variables)
 }
 
 fn find_keys<'a>(entry: &Field<'a>) -> Result<Keys<'a>, Invalid> {

@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 use napbox_shared::mcp::ServerDefinition;
 use napbox_shared::names::ServerName;
 
-pub use added::{read_agents_entry, read_operators_entry};
+pub use added::{is_for_the_host, read_agents_entry, read_operators_entry};
 use document::{Document, Field, Invalid};
 use entry::{Dialect, EntryReader};
 pub use secrets::is_valid_secret_name;

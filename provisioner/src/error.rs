@@ -17,6 +17,8 @@ pub enum ErrorKind {
     Invalid,
     /// What it names is not there.
     NotFound,
+    /// It takes the operator's rights, and was asked for with an agent's.
+    Forbidden,
     /// It clashes with the present state, such as another process that has the workspace awake.
     Conflict,
     /// The input is past a stated limit.

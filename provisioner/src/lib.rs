@@ -21,7 +21,9 @@ mod sandbox;
 mod servers;
 mod skills;
 mod store;
+mod tls;
 mod tools;
+mod workbench;
 mod workspace;
 
 #[doc(hidden)]

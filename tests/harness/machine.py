@@ -81,6 +81,8 @@ class Machine:
             "XDG_CACHE_HOME": self.home / ".cache",
             "NAPBOX_STATE_DIR": self.state_dir,
             "NAPBOX_WORKSPACE": self.workspace_id,
+            # No test may reach an engine of the real machine.
+            "DOCKER_HOST": f"unix://{self.root}/no-engine.sock",
             "NAPBOX_LOG": os.environ.get("NAPBOX_LOG"),
             **(changes or {}),
         }

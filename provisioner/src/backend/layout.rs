@@ -36,7 +36,10 @@ pub enum Step {
     /// An empty folder in memory.
     Empty,
     Processes,
+    /// The usual harmless ones.
     Devices,
+    /// The host's own at this path.
+    Device,
 }
 
 impl Layout {

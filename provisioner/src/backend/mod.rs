@@ -12,6 +12,7 @@ mod identity;
 pub mod keeper;
 mod kubernetes;
 mod layout;
+mod limits;
 mod local;
 mod mount_point;
 mod owner;
@@ -30,6 +31,7 @@ use napbox_shared::protocol::Settings;
 pub use enforcement::Enforcement;
 pub use gateway_file::EMBEDDED_GATEWAY;
 pub use identity::Identity;
+pub use limits::{Limits, MemoryLimit};
 
 use crate::config::{BackendKind, Config, SandboxConfig};
 use crate::progress::Activity;
@@ -57,6 +59,7 @@ pub struct Spec {
     pub identity: Identity,
     /// Where a slow start says what it is waiting for.
     pub activity: Activity,
+    pub limits: Limits,
 }
 
 impl Spec {
@@ -71,6 +74,7 @@ impl Spec {
             protected_files: config.files.clone(),
             identity: Identity::default(),
             activity: Activity::default(),
+            limits: Limits::default(),
         }
     }
 

@@ -123,7 +123,7 @@ fn report(view: &View<'_>, skill: &Skill) -> Result<Report> {
 
 fn table(reports: &[Report]) -> String {
     if reports.is_empty() {
-        return "No skills. Name a skill or a folder of skills with --skills.\n".into();
+        return "No skills. Name a skill or a folder of skills with --skills, or run `napbox skills add`.\n".into();
     }
     let width = reports.iter().map(|report| report.name.chars().count()).max().unwrap_or(0);
     let row = |report: &Report| {

@@ -10,7 +10,7 @@ use serde_json::json;
 use tempfile::NamedTempFile;
 use tokio::fs::File;
 
-use super::{print, report};
+use super::{print, remark, report};
 use crate::{Config, Provisioner, Workspace, WorkspaceFilter, WorkspaceSummary};
 
 #[derive(clap::Subcommand)]
@@ -80,6 +80,13 @@ pub async fn run(command: Command, config: Config) -> Result<ExitCode> {
         }
         Command::Import { file } => {
             import(&workspace, &file).await?;
+            for server in workspace.list_mcps().await?.iter().filter(|server| server.state == "disabled") {
+                remark(format_args!(
+                    "the MCP server `{}` is disabled: {}",
+                    server.name,
+                    server.error.as_deref().unwrap_or_default()
+                ));
+            }
             print(format!("Imported {id}.\n"))?;
         }
         Command::Prune { older_than } => return prune(&provisioner, older_than).await,
@@ -99,7 +106,10 @@ async fn export(workspace: &Workspace, path: &Path) -> Result<()> {
         return Ok(workspace.export(File::create(path).await.with_context(cannot_write)?).await?);
     }
     let whole = std::path::absolute(path).with_context(cannot_write)?;
-    let (file, passing_name) = NamedTempFile::new_in(whole.with_file_name("")).with_context(cannot_write)?.into_parts();
+    let (file, passing_name) = NamedTempFile::new_in(whole.with_file_name(""))
+        .map_err(|error| io::Error::from(error.kind()))
+        .with_context(cannot_write)?
+        .into_parts();
     workspace.export(File::from_std(file)).await?;
     passing_name.persist(path).with_context(cannot_write)?;
     print(format!("Exported {} to {}.\n", workspace.id(), path.display()))

@@ -39,7 +39,7 @@ impl Drop for Line {
             route = self.route.as_ref().map(MatchedPath::as_str),
             workspace = self.workspace.as_ref().map(WorkspaceId::as_str),
             status = self.status,
-            ms = self.began.elapsed().as_millis(),
+            ms = self.began.elapsed().as_millis() as u64,
             "request"
         );
     }

@@ -1,7 +1,7 @@
 //! Adds and removes a workspace's servers, as changes on top of the configuration.
 
 use anyhow::Context;
-use napbox_mcp_config::Location;
+use napbox_mcp_config::{Location, is_for_the_host};
 use napbox_shared::names::ServerName;
 use serde_json::Value;
 
@@ -11,7 +11,7 @@ use super::roster::{Roster, read_added};
 use crate::store::{Author, ServerChange, SettingsRecord};
 use crate::{Error, ErrorKind, Workspace};
 
-pub const MAX_ADDED_SERVERS: usize = 64;
+const MAX_ADDED_SERVERS: usize = 64;
 const MAX_ENTRY_BYTES: usize = 64 << 10;
 
 impl Workspace {
@@ -40,7 +40,12 @@ impl Workspace {
             return Err(cannot_add(format!("{name} holds `mcpServers`; give one entry from inside that")));
         }
         let mut author = author_with(rights)?;
-        let server = read_added(&name, &json, &author).map_err(|fault| cannot_add(fault.to_string()))?;
+        let server = read_added(&name, &json, &author).map_err(|fault| {
+            match rights == Rights::Agent && is_for_the_host(name.as_str(), &json) {
+                true => ErrorKind::Forbidden.error(cannot_add(fault.to_string())),
+                false => cannot_add(fault.to_string()),
+            }
+        })?;
         if let Author::Operator { on_host, .. } = &mut author {
             *on_host = server.location == Location::Host;
         }
@@ -105,12 +110,31 @@ impl Workspace {
 
     fn check_rights(&self, rights: Rights, record: &SettingsRecord, name: &ServerName) -> Result<(), Error> {
         if rights == Rights::Agent && is_guarded(&self.provisioner().config().servers, &record.servers, name) {
-            return Err(ErrorKind::Conflict.error(format!(
+            return Err(ErrorKind::Forbidden.error(format!(
                 "the MCP server `{name}` is the operator's to change: an agent can add, replace and remove servers in \
                  the sandbox only. Ask the operator, or use another name."
             )));
         }
         Ok(())
+    }
+}
+
+/// Refuses imported servers that could not have been added here.
+pub fn check_imported(servers: &[(ServerName, Option<String>)]) -> Result<(), Error> {
+    let mut added = servers.iter().filter_map(|(name, entry)| Some((name, entry.as_ref()?)));
+    if added.clone().count() > MAX_ADDED_SERVERS || servers.len() > 16 * MAX_ADDED_SERVERS {
+        return Err(
+            ErrorKind::TooLarge.error(format!("it adds more than {MAX_ADDED_SERVERS} MCP servers; remove some"))
+        );
+    }
+    let is_unfit =
+        |(name, json): &(&ServerName, &String)| json.len() > MAX_ENTRY_BYTES || is_for_the_host(name.as_str(), json);
+    match added.find(is_unfit) {
+        None => Ok(()),
+        Some((name, _)) => Err(ErrorKind::Invalid.error(format!(
+            "its MCP server `{name}` is for the host or over {} KiB, which no export is; remove it",
+            MAX_ENTRY_BYTES >> 10
+        ))),
     }
 }
 

@@ -45,8 +45,7 @@ async fn client_for(url: &Uri) -> reqwest::Result<&'static reqwest::Client> {
         return Ok(client);
     }
     let building = tokio::task::spawn_blocking(move || {
-        #[allow(deprecated, reason = "it lacks post-quantum key exchange, but builds with a C compiler alone")]
-        rustls::crypto::ring::default_provider().install_default().ok();
+        crate::tls::choose_provider();
         let builder = reqwest::Client::builder()
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())

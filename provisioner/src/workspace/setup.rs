@@ -89,6 +89,17 @@ impl Workspace {
         self.run_stages(|stage| async move { stage.run(awake).await }).await
     }
 
+    /// To be called before an agent's file arrives other than through the sandbox. It waits for a setup that is using
+    /// the network, and keeps the network from a later one.
+    pub(crate) async fn expect_agents_files(&self) -> Result<()> {
+        let store = self.provisioner().store();
+        if self.provisioner().config().setup.digest().is_none() || !self.setup_widens_network() {
+            return store.note_agent_code(self.id());
+        }
+        let _no_setup = Lock::take(&self.folders().root, locks::AWAKE, Mode::Shared).await?;
+        store.note_agent_code(self.id())
+    }
+
     fn setup_runs_apart(&self) -> bool {
         let config = self.provisioner().config();
         (config.sandbox.network == Network::None) != (config.setup.network == SetupNetwork::None)

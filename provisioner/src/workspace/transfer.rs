@@ -16,7 +16,7 @@ use super::Workspace;
 use super::operation::Purpose;
 use crate::archive::{read_blocking, unpack_trees};
 use crate::mirror::{Fetched, OUTGOING};
-use crate::servers::MAX_ADDED_SERVERS;
+use crate::servers::check_imported;
 use crate::skills::{ADDED_FOLDER, Access};
 use crate::store::{Erasure, Records, Scratch, remove_if_present};
 use crate::{Error, ErrorKind, WorkspaceSettings};
@@ -126,9 +126,7 @@ fn unpack(input: &mut dyn Read, state_dir: &Path) -> Result<Scratch> {
         require_real_folder(&top, folder)?;
     }
     WorkspaceSettings::check(&records)?;
-    if records.servers.iter().filter(|(_, entry)| entry.is_some()).count() > MAX_ADDED_SERVERS {
-        bail!(ErrorKind::TooLarge.error(format!("it adds more than {MAX_ADDED_SERVERS} MCP servers; remove some")));
-    }
+    check_imported(&records.servers)?;
     let added = || records.skill_changes.values().filter_map(|change| change.files.as_ref());
     let mut names = records.skill_changes.keys().chain(records.skill_deliveries.keys()).chain(added());
     if let Some(name) = names.find(|name| Path::new(name).file_name() != Some(name.as_ref()) || name.contains('\0')) {

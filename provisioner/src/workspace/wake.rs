@@ -89,9 +89,9 @@ impl Workspace {
                 let (setting_up, ready) = (workspace.clone(), attempt.clone());
                 launch.on_ready.push(hook(|awake| async move { setting_up.set_up_in(&awake).await }));
                 launch.on_ready.push(hook(|awake| async move {
-                    let (sandbox_id, milliseconds) = (awake.sandbox_id(), ready.succeed());
+                    let (sandbox_id, ms) = (awake.sandbox_id(), ready.succeed());
                     workspace.restart_idle_clock();
-                    tracing::info!(workspace = %workspace.id(), sandbox_id, reason, milliseconds, "awake");
+                    tracing::info!(workspace = %workspace.id(), sandbox_id, reason, ms, "awake");
                     Ok(())
                 }));
                 launch.held.push(Box::new((lock, attempt, place)));

@@ -72,6 +72,7 @@ fn prepare(spec: &Spec) -> Result<(Command, Settings, Vec<PathBuf>)> {
         layout.seal("/proc");
     }
     layout.make(Step::Devices, "/dev");
+    spec.limits.devices.iter().for_each(|device| layout.make(Step::Device, device));
     layout.make(Step::Empty, temporary);
     layout.make(Step::Empty, "/var/tmp");
     layout.bind(&spec.workdir, &workdir, true);
@@ -84,6 +85,7 @@ fn prepare(spec: &Spec) -> Result<(Command, Settings, Vec<PathBuf>)> {
     let exposed_files = layout.show(&view, &workdir, &spec.protected_files);
 
     let mut command = Keeper::install(&spec.state_dir)?.command(bwrap);
+    spec.limits.impose_on(&mut command);
     command.args(["--unshare-all", "--as-pid-1", "--new-session", "--die-with-parent"]);
     // Started by root without this, the sandbox could make a read-only bind writable.
     command.args(["--cap-drop", "ALL", "--hostname", HOSTNAME]);
@@ -108,6 +110,7 @@ fn arguments_for(layout: Layout) -> Vec<OsString> {
             Step::Empty => ("--tmpfs", None),
             Step::Processes => ("--proc", None),
             Step::Devices => ("--dev", None),
+            Step::Device => ("--dev-bind", Some(destination.clone())),
         };
         arguments.push(option.into());
         arguments.extend(source.into_iter().chain([destination]).map(OsString::from));

@@ -96,7 +96,7 @@ impl Endpoint {
             (Some("unix"), _) => Docker::connect_with_unix(address, seconds, API_DEFAULT_VERSION),
             (Some("tcp" | "http"), None) => Docker::connect_with_http(address, seconds, API_DEFAULT_VERSION),
             (Some("tcp" | "https"), Some(folder)) => {
-                rustls::crypto::ring::default_provider().install_default().ok();
+                crate::tls::choose_provider();
                 let [key, certificate, authority] = ["key.pem", "cert.pem", "ca.pem"].map(|name| folder.join(name));
                 Docker::connect_with_ssl(address, &key, &certificate, &authority, seconds, API_DEFAULT_VERSION)
             }

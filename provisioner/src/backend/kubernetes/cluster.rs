@@ -34,7 +34,7 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn connect(spec: &Spec) -> Result<Self> {
-        rustls::crypto::ring::default_provider().install_default().ok();
+        crate::tls::choose_provider();
         let options = &spec.options.container.kubernetes;
         let choice = KubeConfigOptions { context: options.context.clone(), ..Default::default() };
         let load = async {

@@ -51,7 +51,7 @@ pub struct AddedSkills {
 }
 
 pub async fn add_skills(call: Call, archive: Body) -> Reply<AddedSkills> {
-    reply(AddedSkills { skills: call.workspace().add_skill_archive(archive).await? })
+    reply(AddedSkills { skills: call.receiving_workspace().await?.add_skill_archive(archive).await? })
 }
 
 pub async fn remove_skill(call: Call, (): ()) -> Reply<Removal> {

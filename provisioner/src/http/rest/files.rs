@@ -58,7 +58,8 @@ fn parse_time(text: &str) -> Option<SystemTime> {
 }
 
 pub async fn list_files(call: Call, Query(query): Query<ListingQuery>) -> Reply<FileList> {
-    reply(call.existing_workspace().await?.list_files(call.parameter("path"), query.check()?).await?)
+    let query = query.check()?;
+    reply(call.existing_workspace().await?.list_files(call.parameter("path"), query).await?)
 }
 
 pub enum FileOrListing {
@@ -111,7 +112,7 @@ pub async fn upload(call: Call, content: Body) -> Reply<FileInfo> {
             format!("the file is over the limit of {limit} bytes for an upload; raise `workspace.max_upload_size`");
         return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, why));
     }
-    reply(call.workspace().upload(call.parameter("path"), content).await?)
+    reply(call.receiving_workspace().await?.upload(call.parameter("path"), content).await?)
 }
 
 pub async fn delete_file(call: Call, (): ()) -> Reply<Removal> {
@@ -147,10 +148,14 @@ pub struct Offload {
 }
 
 pub async fn offload_context(call: Call, Json(context): Json<Context, MAX_OFFLOAD_MIB>) -> Reply<Offload> {
-    reply(Offload { path: call.workspace().offload_context(call.parameter("session"), &context.messages).await? })
+    reply(Offload {
+        path: call.receiving_workspace().await?.offload_context(call.parameter("session"), &context.messages).await?,
+    })
 }
 
 pub async fn offload_tool_result(call: Call, Json(result): Json<ToolResult, MAX_OFFLOAD_MIB>) -> Reply<Offload> {
     let session = call.parameter("session");
-    reply(Offload { path: call.workspace().offload_tool_result(session, &result.id, &result.content).await? })
+    reply(Offload {
+        path: call.receiving_workspace().await?.offload_tool_result(session, &result.id, &result.content).await?,
+    })
 }

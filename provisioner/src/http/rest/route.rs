@@ -110,6 +110,15 @@ impl Call {
         self.app.provisioner.workspace(self.id().clone())
     }
 
+    /// The workspace, for a route that puts the caller's files in it.
+    pub async fn receiving_workspace(&self) -> Answer<Workspace> {
+        let workspace = self.workspace();
+        if self.rights == Rights::Agent {
+            workspace.expect_agents_files().await.map_err(crate::Error::from)?;
+        }
+        Ok(workspace)
+    }
+
     /// The workspace, for a route that is not to create it.
     pub async fn find_workspace(&self) -> Answer<Option<Workspace>> {
         Ok(self.app.provisioner.find_workspace(self.id().clone()).await?)

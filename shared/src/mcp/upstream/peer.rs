@@ -126,7 +126,7 @@ impl Shared {
         let Call { method, mut params, client, logs, tool_schema, audience } = call;
         let not_delivered = || {
             let ending = self.ending.get();
-            CallError::NotDelivered(ending.map_or_else(|| "it is stopping".into(), Ending::to_string))
+            CallError::NotDelivered(ending.map_or_else(|| "it is stopping; call again".into(), Ending::to_string))
         };
         let outgoing = self.outgoing.lock().clone().ok_or_else(not_delivered)?;
         let slot = outgoing.reserve_owned().await.map_err(|_| not_delivered())?;

@@ -111,7 +111,7 @@ impl Server {
     fn spawn_start(self: &Arc<Self>, client: &Client) -> (Start, AbortHandle) {
         let task = tokio::spawn(self.clone().start(client.clone()));
         let abort = task.abort_handle();
-        let stopped = || Ending { intended: true, ..Ending::because("it was stopped while it started") };
+        let stopped = || Ending { intended: true, ..Ending::because("it was stopped while it started; call again") };
         (task.map(move |joined| joined.unwrap_or_else(|_| Err(stopped()))).boxed().shared(), abort)
     }
 

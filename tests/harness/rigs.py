@@ -1,0 +1,51 @@
+"""The real Docker engine and the real cluster of `scripts/rigs`, started when a test first needs them.
+
+`NAPBOX_RIGS` names their folder, whose path must be short enough for a socket. They are taken down after the run
+unless `NAPBOX_KEEP_RIGS=1`.
+"""
+
+import functools
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from .machine import CHECKOUT
+from .support import PATIENCE, require
+
+FOLDER = Path(os.environ.get("NAPBOX_RIGS") or Path(tempfile.gettempdir()) / "napbox-rigs")
+DOCKER_SOCKET = FOLDER / "docker/docker.sock"
+DOCKER_HOST = f"unix://{DOCKER_SOCKET}"
+KUBECONFIG = FOLDER / "kubernetes/kubeconfig"
+DEBIAN, BUSYBOX = "napbox-test/debian", "napbox-test/busybox"
+
+
+@functools.cache
+def require_rig(name: str) -> None:
+    require(os.geteuid() == 0 and shutil.which("apt-get"), f"the {name} rig needs root on Debian")
+    if name == "kubernetes":
+        require(shutil.which("micromamba") or shutil.which("kubelet"), "the kubernetes rig needs micromamba")
+    subprocess.run([CHECKOUT / "scripts/rigs" / name, "up", FOLDER], check=True)
+
+
+def take_down() -> None:
+    for name in ("kubernetes", "docker"):
+        if any((FOLDER / name).glob("*.pid")) and os.environ.get("NAPBOX_KEEP_RIGS") != "1":
+            subprocess.run([CHECKOUT / "scripts/rigs" / name, "down", FOLDER], check=True)
+
+
+def docker(*arguments: object, **options: Any) -> str:
+    return _output(["docker", "--host", DOCKER_HOST, *arguments], **options)
+
+
+def kubectl(*arguments: object, **options: Any) -> str:
+    program = shutil.which("kubectl", path=f"{FOLDER}/programs/bin:{os.environ['PATH']}")
+    return _output([program, "--kubeconfig", KUBECONFIG, "--cache-dir", FOLDER / "kubernetes/cache", *arguments], **options)
+
+
+def _output(command: list[object], **options: Any) -> str:
+    done = subprocess.run([*map(str, command)], capture_output=True, text=True, timeout=2 * PATIENCE, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()
