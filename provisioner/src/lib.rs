@@ -6,6 +6,7 @@
 mod archive;
 mod backend;
 mod cli;
+mod companion;
 mod config;
 mod error;
 mod files;

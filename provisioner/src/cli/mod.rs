@@ -1,6 +1,7 @@
 //! The command line.
 
 mod approve;
+mod companion;
 mod doctor;
 mod exec;
 mod gateway;
@@ -68,6 +69,10 @@ enum Command {
     /// List, inspect, reset, destroy, export and import workspaces
     #[command(subcommand)]
     Workspace(workspace::Command),
+    /// Serve the dashboard alone, beside servers that speak stdio
+    Dashboard(companion::DashboardArguments),
+    /// Run the scheduled missions that are due, as from cron
+    Tick,
     /// Write out the static gateway that runs inside a sandbox
     Gateway(gateway::Arguments),
 }
@@ -100,6 +105,8 @@ fn run(command: Command, config: Config) -> Result<ExitCode> {
             Command::Exec { command } => exec::run(config, command).await,
             Command::Skills(command) => skills::run(command, config).await,
             Command::Workspace(command) => workspace::run(command, config).await,
+            Command::Dashboard(arguments) => companion::dashboard(config, arguments).await,
+            Command::Tick => companion::tick(config).await,
             Command::Gateway(arguments) => gateway::run(arguments),
         }
     });

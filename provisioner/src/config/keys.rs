@@ -64,6 +64,10 @@ pub const KEYS: &[Key] = &[
     key("http.max_sessions"),
     key("http.session_timeout"),
     key("http.read_timeout"),
+    key("companion.require_approval"),
+    key("companion.min_interval"),
+    key("companion.max_failures"),
+    key("companion.public_url"),
 ];
 
 /// Names that are reserved for what this version cannot do. They are refused, since to ignore a limit or an image
@@ -86,7 +90,7 @@ pub const UNAVAILABLE_KEYS: &[Key] = &[
     key("workbench"),
 ];
 pub const UNAVAILABLE_BACKENDS: &[&str] = &["docker", "kubernetes", "e2b", "daytona", "opensandbox"];
-pub const UNAVAILABLE_TOOLSETS: &[&str] = &["workbench", "companion"];
+pub const UNAVAILABLE_TOOLSETS: &[&str] = &["workbench"];
 
 pub fn all() -> impl Iterator<Item = &'static Key> {
     KEYS.iter().chain(UNAVAILABLE_KEYS)

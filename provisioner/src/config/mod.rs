@@ -1,6 +1,7 @@
 //! The checked configuration: paths are absolute and every default is filled in.
 
 mod approval;
+mod companion;
 mod defaults;
 mod http;
 mod keys;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use napbox_mcp_config::ServerEntry;
 use napbox_shared::names::WorkspaceId;
 
+pub use companion::CompanionConfig;
 pub use http::HttpConfig;
 pub use lifecycle::{PoolConfig, SetupConfig, SetupNetwork};
 pub use sources::Flags;
@@ -33,6 +35,7 @@ pub struct Config {
     pub(crate) setup: SetupConfig,
     pub(crate) pool: PoolConfig,
     pub(crate) http: HttpConfig,
+    pub(crate) companion: CompanionConfig,
     pub(crate) servers: Vec<ServerEntry>,
     /// The flags with which a command in the user's own shell finds the same servers and the same state.
     pub(crate) server_flags: Vec<String>,
@@ -47,6 +50,7 @@ pub struct Config {
 pub enum Toolset {
     Core,
     Manage,
+    Companion,
 }
 
 #[derive(Clone)]

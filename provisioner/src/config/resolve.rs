@@ -43,6 +43,7 @@ pub fn resolve(sources: &Sources, default_id: WorkspaceId) -> Result<Config> {
         pool: lifecycle::pool(sources)?,
         sandbox,
         http: http::read(sources)?,
+        companion: super::companion::read(sources)?,
         servers: servers.entries,
         server_flags: servers::flags(sources)?,
         files: servers.files,
@@ -62,7 +63,7 @@ fn toolsets(sources: &Sources) -> Result<Vec<Toolset>> {
     if sources.get("toolsets").is_none() {
         return Ok(vec![Toolset::Core]);
     }
-    let names = [("core", Toolset::Core), ("manage", Toolset::Manage)];
+    let names = [("core", Toolset::Core), ("manage", Toolset::Manage), ("companion", Toolset::Companion)];
     sources.read_each("toolsets", |setting| setting.choice(&names, UNAVAILABLE_TOOLSETS))
 }
 

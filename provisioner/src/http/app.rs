@@ -9,7 +9,7 @@ use axum::{RequestExt, Router};
 use http::{HeaderMap, StatusCode, Uri};
 use napbox_shared::names::WorkspaceId;
 
-use super::{Access, Caller, Failure, Refusal, mcp, rest};
+use super::{Access, Caller, Failure, Refusal, mcp, pages, rest};
 use crate::Provisioner;
 
 pub struct App {
@@ -18,10 +18,26 @@ pub struct App {
     pub mcp: mcp::Endpoint,
 }
 
+/// Which routes a server has. Each scope includes those before it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    Screens,
+    /// With the REST API.
+    Dashboard,
+    Everything,
+}
+
 impl App {
-    pub fn router(self: &Arc<Self>) -> Router {
+    pub fn router(self: &Arc<Self>, scope: Scope) -> Router {
+        let mut routes = rest::router(scope).merge(pages::screens());
+        if scope != Scope::Screens {
+            routes = routes.merge(pages::dashboard());
+        }
+        if scope != Scope::Everything {
+            return routes.with_state(self.clone());
+        }
         let paths = ["/mcp", "/mcp/", "/workspaces/{id}/mcp", "/workspaces/{id}/mcp/"];
-        let routes = paths.into_iter().fold(rest::router(), |routes, path| routes.route(path, any(serve_mcp)));
+        let routes = paths.into_iter().fold(routes, |routes, path| routes.route(path, any(serve_mcp)));
         routes.fallback(no_such_path).with_state(self.clone())
     }
 

@@ -10,8 +10,10 @@ mod connections;
 mod failure;
 mod log;
 mod mcp;
+mod pages;
 mod refusal;
 mod rest;
+mod screens;
 mod sites;
 mod token;
 
@@ -24,6 +26,8 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 pub use address::Address;
+pub use app::Scope;
+pub use screens::origin_of_screens;
 pub use token::Access;
 
 use crate::Provisioner;
@@ -39,20 +43,40 @@ pub struct Server {
     address: Address,
     bound: SocketAddr,
     access: Access,
+    scope: Scope,
 }
 
 impl Server {
     pub async fn bind(address: Address, access: Access) -> anyhow::Result<Self> {
         let listener = address.listen().await?;
-        Ok(Self { bound: listener.local_addr()?, listener, address, access })
+        Ok(Self { bound: listener.local_addr()?, listener, address, access, scope: Scope::Everything })
+    }
+
+    pub fn only(self, scope: Scope) -> Self {
+        Self { scope, ..self }
+    }
+
+    /// Where a browser on this machine finds it.
+    fn origin(&self) -> String {
+        match self.bound.ip().is_unspecified() {
+            true => format!("http://localhost:{}", self.bound.port()),
+            false => format!("http://{}", self.bound),
+        }
     }
 
     /// Tells the operator where to connect. This is no log message, so `NAPBOX_LOG` cannot hide it.
     pub fn announce(&self, mut output: impl io::Write) -> io::Result<()> {
-        let mut text = format!("napbox: listening on http://{}/mcp\n", self.bound);
+        let path = if self.scope == Scope::Everything { "/mcp" } else { "" };
+        let mut text = format!("napbox: listening on http://{}{path}\n", self.bound);
+        let mut dashboard = format!("{}/", self.origin());
         if let Some(token) = self.access.generated_token() {
             text += &format!("napbox: token: {token}\n");
+            // A browser sends this part to no server.
+            if self.scope == Scope::Dashboard {
+                dashboard += &format!("#token={token}");
+            }
         }
+        text += &format!("napbox: dashboard: {dashboard}\n");
         // One write, so that a script which has seen the address has the token too.
         output.write_all(text.as_bytes())
     }
@@ -60,10 +84,12 @@ impl Server {
     /// Serves every workspace until `stopping`, and from then on only the requests that have begun.
     pub async fn serve(self, provisioner: Provisioner, stopping: CancellationToken) {
         let config = provisioner.config().http.clone();
+        let public_url = provisioner.config().companion.public_url.clone().filter(|_| self.scope != Scope::Screens);
+        let _listed = screens::Listed::new(&provisioner, public_url.unwrap_or_else(|| self.origin()));
         let app =
             Arc::new(App { provisioner, access: self.access, mcp: mcp::Endpoint::new(&config, stopping.clone()) });
         let sites = Arc::new(Sites::new(&config, &self.address, self.bound));
-        let routes = app.router().layer(from_fn_with_state(sites, sites::check)).layer(from_fn(log::note));
+        let routes = app.router(self.scope).layer(from_fn_with_state(sites, sites::check)).layer(from_fn(log::note));
         tokio::select! {
             () = connections::serve(self.listener, routes, &config, stopping) => {}
             () = app.mcp.expire_sessions() => {}

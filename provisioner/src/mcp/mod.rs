@@ -21,6 +21,7 @@ use serde_json::json;
 pub use server_tools::NAMES as SERVER_TOOLS;
 
 use crate::Workspace;
+use crate::workspace::events::EventKind;
 use crate::workspace::operation::Purpose;
 
 struct WorkspaceHandler(Workspace);
@@ -78,10 +79,21 @@ impl WorkspaceHandler {
     async fn dispatch(&self, call: Call) -> Outcome {
         self.0.servers().note_client(&call.client);
         match call.method.as_str() {
-            method::CALL_TOOL => tools::call(&self.0, call).await,
+            method::CALL_TOOL => self.call_on_record(call).await,
             other if Kind::listed_by(other) == Some(Kind::Tools) => tools::list(&self.0, &call).await,
             _ => skills::answer(&self.0, call).await,
         }
+    }
+
+    async fn call_on_record(&self, call: Call) -> Outcome {
+        // Programs poll the status, and would crowd out the rest.
+        let name = call.params.get::<String>("name").filter(|name| name != "workspace_status");
+        let event = name.map(|name| self.0.begin_event(EventKind::Call, &name));
+        let outcome = tools::call(&self.0, call).await;
+        if let Some(event) = event {
+            event.finish(outcome.as_ref().is_ok_and(|result| result.get("isError") != Some(true)));
+        }
+        outcome
     }
 
     async fn subscribe_at_server(&self, client: &Client, uri: &str) -> Result<Subscription, CallError> {

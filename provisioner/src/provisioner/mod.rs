@@ -24,6 +24,7 @@ use running::Running;
 use crate::servers::{LoadedCatalogues, Roster};
 use crate::skills::Sources;
 use crate::store::{Erasure, Store};
+use crate::workspace::events::EventBatch;
 use crate::{Config, Error, Workspace};
 
 /// Hands out workspaces that share one configuration and one state directory. Clones are cheap.
@@ -40,6 +41,7 @@ struct Shared {
     running: Running,
     pool: Pool,
     counters: Counters,
+    event_batch: EventBatch,
     records_every_use: bool,
 }
 
@@ -60,6 +62,7 @@ impl Provisioner {
             running: Running::default(),
             pool: Pool::new(&config.pool),
             counters: Counters::default(),
+            event_batch: EventBatch::default(),
             records_every_use,
             skill_sources: Sources::new(&config),
             loaded_catalogues: LoadedCatalogues::default(),
@@ -89,6 +92,7 @@ impl Provisioner {
     pub async fn shutdown(&self) {
         self.0.pool.close();
         join_all(self.0.registry.all_held().iter().map(Workspace::close)).await;
+        self.store_events();
     }
 
     pub(crate) fn registry(&self) -> &Registry {
@@ -101,6 +105,10 @@ impl Provisioner {
 
     pub(crate) fn counters(&self) -> &Counters {
         &self.0.counters
+    }
+
+    pub(crate) fn event_batch(&self) -> &EventBatch {
+        &self.0.event_batch
     }
 
     pub(crate) fn records_every_use(&self) -> bool {

@@ -24,6 +24,7 @@ mod overlay;
 mod packed;
 pub mod search;
 mod sources;
+mod standing;
 mod state;
 mod text;
 mod view;

@@ -66,3 +66,27 @@ CREATE TABLE tokens (
     digest TEXT NOT NULL UNIQUE
 ) STRICT;
 CREATE INDEX tokens_by_workspace ON tokens (workspace);
+
+-- The latest calls, wakes and sleeps of each workspace. `subject` is a tool's name or a reason, and never an argument.
+CREATE TABLE events (
+    serial INTEGER PRIMARY KEY,
+    workspace TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    outcome TEXT NOT NULL,
+    began_us INTEGER NOT NULL,
+    took_us INTEGER NOT NULL
+) STRICT;
+CREATE INDEX events_by_workspace ON events (workspace, kind);
+
+-- JSON that the layers above a workspace keep with it. The row with number 0 holds a shelf's last number.
+CREATE TABLE documents (
+    workspace TEXT NOT NULL,
+    shelf TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    body TEXT NOT NULL,
+    -- From when it needs somebody's attention.
+    due_ms INTEGER,
+    PRIMARY KEY (workspace, shelf, number)
+) STRICT;
+CREATE INDEX documents_due ON documents (shelf, due_ms) WHERE due_ms IS NOT NULL;

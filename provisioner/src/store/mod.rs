@@ -4,6 +4,8 @@
 
 mod catalogues;
 mod deliveries;
+mod documents;
+mod events;
 mod remove_tree;
 mod scratch;
 mod settings;
@@ -25,6 +27,8 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 
 pub use deliveries::Delivery;
+pub use documents::{Document, Documents};
+pub use events::Event;
 pub use workspaces::{Erasure, WorkspaceRecord};
 
 pub use remove_tree::{empty_folder, remove_if_present, remove_tree};

@@ -55,6 +55,22 @@ impl Arguments {
         })
     }
 
+    /// Models often send a list as JSON text, or one string in place of a list of it.
+    pub fn list(&mut self, spellings: &[&'static str]) -> Result<Option<Vec<Value>>> {
+        self.read(spellings, "a list", |value| match value {
+            Value::Array(list) => Ok(list),
+            Value::String(text) => Ok(serde_json::from_str(&text).unwrap_or_else(|_| vec![text.into()])),
+            other => Err(other),
+        })
+    }
+
+    /// For an argument that has several forms. An object may come as JSON text.
+    pub fn value(&mut self, spellings: &[&'static str]) -> Result<Option<Value>> {
+        self.read(spellings, "any value", |value| {
+            Ok(value.as_str().and_then(|text| serde_json::from_str(text).ok()).map_or(value, Value::Object))
+        })
+    }
+
     /// What was not read, for a tool that has it checked elsewhere.
     pub fn into_rest(self) -> Map<String, Value> {
         self.unread

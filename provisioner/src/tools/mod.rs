@@ -41,7 +41,8 @@ static CORE: &[&dyn Tool] = &[
 static MANAGE: &[&dyn Tool] =
     &[&skill_changes::AddSkill, &skill_changes::RemoveSkill, &servers::AddMcp, &servers::RemoveMcp, &reset::Reset];
 
-static TOOLSETS: &[(Toolset, &[&dyn Tool])] = &[(Toolset::Core, CORE), (Toolset::Manage, MANAGE)];
+static TOOLSETS: &[(Toolset, &[&dyn Tool])] =
+    &[(Toolset::Core, CORE), (Toolset::Manage, MANAGE), (Toolset::Companion, crate::companion::TOOLS)];
 
 /// The tools of the toolsets that are switched on.
 pub fn enabled(config: &Config) -> Vec<&'static dyn Tool> {

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::Workspace;
+use super::events::EventKind;
 use super::gate::Claim;
 
 /// A gateway that takes longer to list its jobs counts as busy.
@@ -100,6 +101,7 @@ impl Workspace {
         drop(claim);
         if let Some(sandbox_id) = sandbox_id {
             tracing::info!(workspace = %self.id(), sandbox_id, reason, "going to sleep");
+            self.begin_event(EventKind::Sleep, reason).finish(true);
             self.note_use();
         }
         stopping.await;

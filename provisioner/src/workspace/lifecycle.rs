@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use tokio::task::spawn_blocking;
 
 use super::Workspace;
+use super::events::EventKind;
 use super::locks::{self, Lock, Mode};
 use super::operation::Purpose;
 use crate::Error;
@@ -44,6 +45,7 @@ impl Workspace {
     pub(crate) async fn reset_as(&self, rights: Rights) -> Result<(), Error> {
         let erasure = if rights == Rights::Agent { Erasure::AgentReset } else { Erasure::Reset };
         let exclusive = self.exclusive("reset").await?;
+        self.begin_event(EventKind::Reset, if rights == Rights::Agent { "agent" } else { "operator" }).finish(true);
         Ok(self.begin_erasure(erasure, exclusive).await?)
     }
 

@@ -1,6 +1,7 @@
 //! A workspace: skills, files and servers around one sleeping sandbox.
 
 pub(crate) mod calls;
+pub(crate) mod events;
 mod files;
 mod gate;
 mod idle;

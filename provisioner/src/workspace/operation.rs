@@ -16,6 +16,10 @@ pub(super) const AWAKE_PATIENCE: Duration = Duration::from_millis(500);
 /// How long to wait for another process's change.
 const CHANGE_PATIENCE: Duration = Duration::from_secs(60);
 
+tokio::task_local! {
+    static IS_ONLOOKER: ();
+}
+
 /// A use of a workspace. While one is held the workspace neither falls asleep nor is reset, destroyed or replaced.
 pub(crate) struct Operation {
     workspace: Workspace,
@@ -40,6 +44,11 @@ impl Workspace {
     /// Begins a use that a change waits for. It may be taken during another use, but not under an [`Exclusive`].
     pub(crate) async fn operation(&self) -> Result<Operation, Error> {
         self.begin(self.0.gate.admit_operation().await, Purpose::Work).await
+    }
+
+    /// Runs `work` for somebody who only watches: its operations neither keep the sandbox awake nor count as a use.
+    pub(crate) async fn as_onlooker<T>(&self, work: impl Future<Output = T>) -> T {
+        IS_ONLOOKER.scope((), work).await
     }
 
     /// Runs `work`, which may take any time, as a use that a change interrupts. The caller holds no [`Operation`].
@@ -127,6 +136,9 @@ impl Workspace {
     async fn begin(&self, pass: Pass, purpose: Purpose) -> Result<Operation, Error> {
         if self.provisioner().pool().is_closed() {
             return Err(ErrorKind::Unavailable.error(SHUT_DOWN));
+        }
+        if IS_ONLOOKER.try_with(|()| ()).is_ok() {
+            return Ok(Operation { workspace: self.clone(), pass, purpose: Purpose::Status });
         }
         let operation = Operation { workspace: self.clone(), pass, purpose };
         if self.note_use() {

@@ -10,6 +10,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::events::EventKind;
 use super::locks::{self, Lock, Mode};
 use super::operation::Purpose;
 use super::{Workspace, setup};
@@ -74,6 +75,7 @@ impl Workspace {
         let (workspace, reason) = (self.clone(), reason.to_owned());
         Ok(Start::after(self.provisioner().config().sandbox.timeout, move |stop| async move {
             workspace.provisioner().keep_while_running(&workspace);
+            let waking = workspace.begin_event(EventKind::Wake, &reason);
             let place = stop.run_until_cancelled(place).await.context(CLOSED_MEANWHILE)??;
             let attempt = Attempt::begin(workspace.provisioner(), &reason, &stop);
             let lock = workspace.lock_once_set_up(&stop).await?;
@@ -87,6 +89,7 @@ impl Workspace {
                 let on_ready = async move {
                     on_ready.await?;
                     let milliseconds = ready.succeed();
+                    waking.finish(true);
                     workspace.restart_idle_clock();
                     tracing::info!(workspace = %workspace.id(), sandbox_id, reason, milliseconds, "awake");
                     Ok(())

@@ -2,6 +2,7 @@
 
 mod body;
 mod contents;
+mod dashboard;
 mod files;
 mod input;
 mod metrics;
@@ -20,11 +21,14 @@ use axum::extract::{Request, State};
 use axum::routing::{MethodFilter, on};
 use http::{Method, StatusCode};
 
-use super::{App, Failure};
+use super::{App, Failure, Scope};
 
-pub fn router() -> Router<Arc<App>> {
-    let mut router = Router::new();
-    for route in table::routes().into_iter().map(Arc::new) {
+pub fn router(scope: Scope) -> Router<Arc<App>> {
+    let (mut router, mut routes) = (Router::new(), dashboard::screen_routes());
+    if scope != Scope::Screens {
+        routes.extend(table::routes().into_iter().chain(dashboard::routes()));
+    }
+    for route in routes.into_iter().map(Arc::new) {
         let method = MethodFilter::try_from(route.method.clone()).expect("the table has only usual methods");
         let paths = match route.path.strip_suffix("{path}") {
             Some(start) => vec![format!("{start}{{*path}}")],

@@ -1,0 +1,127 @@
+//! Steps as the agent writes them, and what they may run.
+
+use anyhow::{Context, Result, bail, ensure};
+use napbox_shared::mcp::router::legal_name;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::record::Step;
+use super::{Kind, Plan, Status};
+use crate::companion::bounded;
+use crate::tools::{self, Arguments};
+use crate::{Config, Workspace};
+
+const MISSION_TOOLS: &[&str] = &["code_project_run", "tool_foundry_call"];
+const MAX_TITLE_BYTES: usize = 300;
+const MAX_ARGUMENTS_BYTES: usize = 16 << 10;
+
+/// A call of a tool whose result has an exit code.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Action {
+    pub tool: String,
+    pub arguments: Map<String, Value>,
+}
+
+pub struct StepDraft {
+    title: String,
+    run: Option<Action>,
+}
+
+impl Action {
+    /// Reads `command`, or else `run`, which is `{tool, arguments}` or a command too.
+    pub fn read(arguments: &mut Arguments, kind: Kind, workspace: &Workspace) -> Result<Option<Self>> {
+        let (tool, arguments) = match arguments.value(&["run", "command"])? {
+            None => return Ok(None),
+            Some(Value::Object(fields)) => {
+                let mut fields = Arguments::new("`run`", fields);
+                let tool = legal_name(&fields.required_text(&["tool", "name"])?);
+                let arguments = fields.object(&["arguments", "args"])?.unwrap_or_default();
+                fields.finish().map(|()| (tool, arguments))?
+            }
+            Some(command @ Value::String(_)) => ("bash".into(), Map::from_iter([("command".into(), command)])),
+            Some(_) => bail!("`run` must be a shell command, or an object with `tool` and `arguments`"),
+        };
+        let action = Self { tool, arguments };
+        action.check(kind, workspace.provisioner().config()).map(|()| Some(action))
+    }
+
+    fn check(&self, kind: Kind, config: &Config) -> Result<()> {
+        let Self { tool, arguments } = self;
+        let is_command = tool == "bash";
+        if kind == Kind::Mission && is_command {
+            bail!("a mission runs `{}`, and no shell command; use a plan for that", MISSION_TOOLS.join("` or `"));
+        }
+        ensure!(
+            is_command || MISSION_TOOLS.contains(&tool.as_str()),
+            "a step cannot run `{tool}`; it can run `{}` or, in a plan, `bash`",
+            MISSION_TOOLS.join("`, `")
+        );
+        let toolset = if is_command { "core" } else { "workbench" };
+        ensure!(is_offered(config, tool), "there is no `{tool}` here; the operator must turn on the {toolset} toolset");
+        ensure!(
+            !["background", "run_in_background"].iter().any(|name| arguments.get(*name) == Some(&Value::Bool(true))),
+            "a step is judged by its exit code, so it cannot run in the background"
+        );
+        let bytes = serde_json::to_string(arguments)?.len();
+        ensure!(
+            bytes <= MAX_ARGUMENTS_BYTES,
+            "its arguments have {bytes} bytes and may have {MAX_ARGUMENTS_BYTES}; put long input in a file"
+        );
+        Ok(())
+    }
+}
+
+/// Whether a process with this configuration has the tools that missions run.
+pub fn can_run_missions(config: &Config) -> bool {
+    MISSION_TOOLS.iter().all(|tool| is_offered(config, tool))
+}
+
+fn is_offered(config: &Config, name: &str) -> bool {
+    tools::enabled(config).iter().any(|tool| tool.name() == name)
+}
+
+impl StepDraft {
+    pub fn read_all(steps: Vec<Value>, kind: Kind, workspace: &Workspace) -> Result<Vec<Self>> {
+        let read = |(step, number)| Self::read(step, kind, workspace).with_context(|| format!("step {number}"));
+        steps.into_iter().zip(1..).map(read).collect()
+    }
+
+    fn read(step: Value, kind: Kind, workspace: &Workspace) -> Result<Self> {
+        let mut fields = match step {
+            Value::Object(fields) => fields,
+            title @ Value::String(_) => Map::from_iter([("title".into(), title)]),
+            _ => bail!("it must be a title, or an object with `title` and `run`"),
+        };
+        // Models send back the steps that they were given.
+        fields.retain(|name, _| !["id", "status", "evidence"].contains(&name.as_str()));
+        let mut fields = Arguments::new("a step", fields);
+        let title = bounded("its title", &fields.required_text(&["title", "name"])?, MAX_TITLE_BYTES)?;
+        let run = Action::read(&mut fields, kind, workspace)?;
+        fields.finish()?;
+        ensure!(kind == Kind::Plan || run.is_some(), "a mission's step needs `run`, with `tool` and `arguments`");
+        Ok(Self { title, run })
+    }
+}
+
+impl Plan {
+    /// A step with the same title and action as before keeps its id, its status and its evidence.
+    pub(super) fn replace_steps(&mut self, drafts: Vec<StepDraft>) {
+        let mut old = std::mem::take(&mut self.steps);
+        for StepDraft { title, run } in drafts {
+            let step = match old.iter().position(|step| step.title == title && step.run == run) {
+                Some(index) => old.remove(index),
+                None => {
+                    self.last_step_id += 1;
+                    Step { id: self.last_step_id, title, status: Status::Pending, run, evidence: None }
+                }
+            };
+            self.steps.push(step);
+        }
+    }
+
+    pub(super) fn step_mut(&mut self, id: u32) -> Result<&mut Step> {
+        let ids: Vec<_> = self.steps.iter().map(|step| step.id).collect();
+        let missing = format!("{self} has no step {id}; the ids of its steps are {ids:?}");
+        self.steps.iter_mut().find(|step| step.id == id).context(missing)
+    }
+}

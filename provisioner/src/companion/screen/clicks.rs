@@ -1,0 +1,105 @@
+//! What was clicked. A screen's own script can make these up, so none of them is ever an approval.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::{ONLY, STAGE, Stage};
+use crate::Workspace;
+use crate::companion::{change, conflict, invalid, now_ms, read};
+use crate::skills::shorten;
+use crate::store::{Document, Documents, create_private_dir};
+
+const CLICKS: &str = "screen-clicks";
+const KEPT_CLICKS: u32 = 1000;
+const PAGE: u32 = 100;
+const MAX_TEXT_BYTES: usize = 200;
+const MAX_SELECTED: usize = 50;
+
+/// As the browser reports it.
+#[derive(Serialize, Deserialize, rmcp::schemars::JsonSchema)]
+#[schemars(crate = "rmcp::schemars")]
+pub struct Click {
+    screen_id: u32,
+    choice: String,
+    text: String,
+    id: Option<String>,
+    /// False where the click took the choice back.
+    selected: bool,
+    /// All that is chosen after it.
+    selection: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ClickEvent {
+    #[serde(rename = "type")]
+    kind: String,
+    pub seq: u32,
+    #[serde(flatten)]
+    click: Click,
+    /// In milliseconds since 1970.
+    timestamp: i64,
+}
+
+impl Document for ClickEvent {}
+
+/// On this host and out of the sandbox's reach. Its file `events` has a line of JSON for each click.
+pub fn state_dir(workspace: &Workspace) -> PathBuf {
+    workspace.folders().root.join("screen")
+}
+
+pub fn click(workspace: &Workspace, mut click: Click) -> Result<()> {
+    let longest = click.selection.iter().chain([&click.choice]).chain(&click.id).map(String::len).max();
+    ensure!(
+        click.selection.len() <= MAX_SELECTED && longest <= Some(MAX_TEXT_BYTES),
+        invalid(format!("a choice may have {MAX_TEXT_BYTES} bytes, and {MAX_SELECTED} may be selected"))
+    );
+    click.text = shorten(&click.text, MAX_TEXT_BYTES).into();
+    change(workspace, |documents| {
+        let stage = Stage::of(documents)?;
+        let is_on_show = stage.screen_id > 0 && click.screen_id == stage.screen_id;
+        ensure!(is_on_show, conflict("that screen has been replaced; choose on the new one"));
+        documents.put(STAGE, ONLY, &Stage { selection: click.selection.clone(), ..stage })?;
+        let make = |seq| ClickEvent { kind: "click".into(), seq, click, timestamp: now_ms() };
+        let event = documents.append(CLICKS, KEPT_CLICKS, make)?;
+        write_line(workspace, documents, event).context("cannot write the click to `state_dir`")
+    })
+}
+
+/// A page of the clicks after `cursor`, or without one of those on the present screen, and the cursor after them.
+pub fn clicks_after(workspace: &Workspace, cursor: Option<u32>) -> Result<(Vec<ClickEvent>, u32)> {
+    read(workspace, |documents| {
+        let (last, screen_id) = (documents.last_number(CLICKS)?, Stage::of(documents)?.screen_id);
+        let Some(cursor) = cursor else {
+            let mut events: Vec<ClickEvent> = documents.after(CLICKS, last.saturating_sub(PAGE), PAGE)?;
+            events.retain(|event| event.click.screen_id == screen_id);
+            return Ok((events, last));
+        };
+        ensure!(cursor <= last, "the cursor {cursor} is past the last click, {last}; leave it out");
+        let events: Vec<ClickEvent> = documents.after(CLICKS, cursor, PAGE)?;
+        let cursor = events.last().map_or(cursor, |event| event.seq);
+        Ok((events, cursor))
+    })
+}
+
+/// The newest first.
+pub fn latest_clicks(workspace: &Workspace, count: u32) -> Result<Vec<ClickEvent>> {
+    read(workspace, |documents| documents.latest(CLICKS, count))
+}
+
+/// The transaction keeps the lines of several processes in order. Now and then the oldest are dropped.
+fn write_line(workspace: &Workspace, documents: &Documents<'_>, event: ClickEvent) -> Result<()> {
+    let folder = state_dir(workspace);
+    create_private_dir(&folder)?;
+    let (path, line) =
+        (folder.join("events"), |event: &ClickEvent| serde_json::to_string(event).map(|json| json + "\n"));
+    if !event.seq.is_multiple_of(KEPT_CLICKS) {
+        return Ok(File::options().append(true).create(true).open(path)?.write_all(line(&event)?.as_bytes())?);
+    }
+    let shorter = folder.join("events.new");
+    fs::write(&shorter, documents.all(CLICKS)?.iter().map(line).collect::<Result<String, _>>()?)?;
+    Ok(fs::rename(shorter, path)?)
+}

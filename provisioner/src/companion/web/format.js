@@ -1,0 +1,49 @@
+// Numbers, times and links as people read them.
+
+import { h } from "./dom.js";
+
+let skew = 0;
+
+/** The browser's clock may differ from napbox's. */
+export const setClock = (now) => (skew = now - Date.now());
+
+export const number = (value) => value.toLocaleString("en");
+export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+export const sentence = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
+
+export function duration(ms) {
+  if (ms < 1) return "<1 ms";
+  if (ms < 1000) return `${Math.round(ms)} ms`;
+  if (ms < 60_000) return `${+(ms / 1000).toFixed(ms < 10_000 ? 1 : 0)} s`;
+  const [size, unit] = [[86_400_000, "d"], [3_600_000, "h"], [60_000, "min"]].find(([size]) => ms >= size);
+  return `${+(ms / size).toFixed(1)} ${unit}`;
+}
+
+export function size(bytes) {
+  const power = Math.min(4, Math.floor(Math.log10(Math.max(bytes, 1)) / 3));
+  return `${+(bytes / 1000 ** power).toFixed(1)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+}
+
+const stamp = (ms, text) => h("time", { title: new Date(ms).toLocaleString() }, text);
+
+export function ago(ms) {
+  const age = Date.now() + skew - ms;
+  const whole = [[86_400_000, "d"], [3_600_000, "h"], [60_000, "min"]].find(([size]) => age >= size);
+  return stamp(ms, whole ? `${Math.floor(age / whole[0])} ${whole[1]} ago` : "just now");
+}
+
+export function until(ms) {
+  const left = ms - Date.now() - skew;
+  return stamp(ms, left > 0 ? `in ${duration(left < 60_000 ? Math.ceil(left / 1000) * 1000 : Math.round(left / 60_000) * 60_000)}` : "now");
+}
+
+export const clock = (ms) => stamp(ms, new Date(ms).toLocaleTimeString("en-GB"));
+
+export function day(ms) {
+  const date = new Date(ms);
+  const isToday = date.toDateString() === new Date(Date.now() + skew).toDateString();
+  return isToday ? "Today" : date.toLocaleDateString(undefined, { dateStyle: "full" });
+}
+
+export const link = (...parts) => `#/${parts.filter(Boolean).map(encodeURIComponent).join("/")}`;
+export const planLink = (workspace, plan) => link(workspace, `${plan.kind}s`, plan.id);

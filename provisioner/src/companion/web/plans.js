@@ -1,0 +1,46 @@
+// The lists of plans and of missions.
+
+import { askForGoal } from "./dialogs.js";
+import { h } from "./dom.js";
+import { ago, duration, planLink, sentence } from "./format.js";
+import { icon } from "./icons.js";
+import { family, planPage } from "./plan.js";
+import { triggerOf } from "./runs.js";
+import { badge, button, card, empty, toolsetAdvice } from "./widgets.js";
+
+const PURPOSES = {
+  plan: "The agent writes the steps and runs them one by one. napbox keeps the record, and tells what passed from what was only claimed.",
+  mission: "A mission's steps are runs of workbench projects and Foundry tools. It resumes from a failed step, and can repeat on a schedule.",
+};
+
+export function plans(app, tab, kind) {
+  if (tab.plan) return planPage(app, tab);
+  const all = app.page.plans.filter((plan) => plan.kind === kind);
+  const create = (look) => button("Set a goal", () => askForGoal(app, { kind }), { symbol: "plus", kind: look });
+  if (!all.length) return empty(kind, `No ${kind}s yet`, h("p", PURPOSES[kind]), toolsetAdvice(app), create("primary"));
+  const runs = kind === "mission" ? tab.activity.filter((run) => all.some(({ id }) => id === run.plan_id)) : [];
+  return [
+    card(`${sentence(kind)}s`, create("small"), family(all, (plan) => row(app, plan))),
+    runs.length > 0 && card("Recent activity", null, runs.map((run) => activity(app, run, all.find(({ id }) => id === run.plan_id)))),
+  ];
+}
+
+function row(app, plan) {
+  const { passed, failed, claimed_without_a_run: claimed, open } = plan.facts;
+  const marks = [[passed, "good"], [claimed, "warn"], [failed, "bad"], [open, "calm"]].flatMap(([ids, tone]) => ids.map(() => h(`i.${tone}`)));
+  const progress = marks.length ? `${passed.length} of ${marks.length} passed` : "no steps yet";
+  const rhythm = plan.schedule && ` · ${plan.schedule.paused_by ? "schedule paused" : `every ${duration(plan.schedule.every_ms)}`}`;
+  return h("a.row", { href: planLink(app.page.id, plan) },
+    icon(plan.kind),
+    h("span.lines", h("strong", plan.goal), h("small", `#${plan.id} · ${progress}`, rhythm, " · ", ago(plan.updated_ms))),
+    h("span.marks", marks),
+    h("span.status", badge(plan.state)));
+}
+
+function activity(app, run, mission) {
+  return h("a.row.tight", { key: `${run.plan_id} ${run.id}`, href: planLink(app.page.id, mission) },
+    h("span.grow", mission.goal),
+    h("small.wide", `Run ${run.id} · ${triggerOf(run)}`),
+    h("small.when", ago(run.ended_ms)),
+    badge(run.state));
+}

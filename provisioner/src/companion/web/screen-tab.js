@@ -1,0 +1,23 @@
+// The workspace's screen, within the dashboard.
+
+import { h } from "./dom.js";
+import { ago } from "./format.js";
+import { icon } from "./icons.js";
+import "./viewer.js";
+import { badge, card, code, empty, hint, notice, toolsetAdvice } from "./widgets.js";
+
+export function screen(app, { key, current, clicks, screen_dir }) {
+  const problem = current.problem && notice("warn", h("p", current.problem));
+  if (!current.screen_id) {
+    const advice = h("p", "Ask the agent to show you a mock-up or some options. An HTML file that it writes into ", code(screen_dir), " appears here too.");
+    return [problem, empty("screen", "Nothing on screen", advice, toolsetAdvice(app))];
+  }
+  const own = h("a.button.small", { href: `/screens/${app.page.id}#${key}`, target: "_blank", rel: "noopener" }, icon("open"), "Open alone");
+  const click = ({ seq, choice, text, selected, screen_id, timestamp }) => h("div.row.tight", { key: seq },
+    code(choice), h("span.grow", text), !selected && badge("unselected"), h("small.wide", `Screen ${screen_id}`), h("small.when", ago(timestamp)));
+  return [
+    problem,
+    card("The agent's screen", [h("small", current.title), own], h("napbox-screen", { key, workspace: app.page.id, "screen-key": key })),
+    card("Clicks", h("small", "A click is a preference, never an approval"), clicks.length ? clicks.map(click) : h("div.body", hint("Nothing has been chosen yet."))),
+  ];
+}

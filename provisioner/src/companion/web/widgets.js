@@ -1,0 +1,41 @@
+// The small parts that all views share.
+
+import { h } from "./dom.js";
+import { sentence } from "./format.js";
+import { icon } from "./icons.js";
+
+const TONES = {
+  good: ["awake", "done", "passed", "delivered", "added", "approved"],
+  busy: ["waking", "running", "starting", "in_progress", "made_in_sandbox"],
+  warn: ["awaiting_approval", "edited", "modified", "needs login", "interrupted", "paused"],
+  bad: ["failed", "deleted"],
+};
+
+export const toneOf = (state) => Object.keys(TONES).find((tone) => TONES[tone].includes(state)) ?? "calm";
+export const badge = (state, tone = toneOf(state)) => h(`span.badge.${tone}`, sentence(state));
+export const code = (text) => h("code", text);
+
+export function button(label, onclick, { symbol, kind = "", disabled = false } = {}) {
+  return h(`button.button.${kind}`, { type: "button", onclick, disabled }, symbol && icon(symbol), label);
+}
+
+export function iconButton(label, symbol, onclick) {
+  return h("button.button.quiet.square", { type: "button", onclick, title: label, "aria-label": label }, icon(symbol));
+}
+
+export function card(title, aside, ...body) {
+  const heading = h("header", h("h2", title), h("div.aside", aside));
+  return h("section.card", { key: title, "aria-label": title }, heading, ...body);
+}
+
+export function empty(symbol, title, ...advice) {
+  return h("div.empty", h("div.emblem", icon(symbol)), h("h2", title), ...advice);
+}
+
+export const notice = (tone, ...content) => h(`div.notice.${tone}`, icon("alert"), ...content);
+export const hint = (...text) => h("p.hint", ...text);
+
+/** For the empty states of what only the companion's tools can fill. */
+export function toolsetAdvice(app) {
+  return !app.list?.has_companion && [h("p", "The agent needs the companion's tools for this:"), h("pre", 'toolsets = ["core", "companion"]')];
+}

@@ -1,0 +1,73 @@
+// One workspace: its state, its controls and its tabs.
+
+import { files, servers, skills } from "./contents.js";
+import { ask } from "./dialogs.js";
+import { h } from "./dom.js";
+import { ago, link } from "./format.js";
+import { icon } from "./icons.js";
+import { plans } from "./plans.js";
+import { screen } from "./screen-tab.js";
+import { sleepReason, timeline, wakeReason } from "./timeline.js";
+import { watchers } from "./watchers.js";
+import { badge, button, empty, notice } from "./widgets.js";
+
+const tally = (items, isUrgent, tone) => items.length > 0 && h(`span.tally.${items.some(isUrgent) ? tone : "calm"}`, items.length);
+const tallyOf = (kind) => (page) =>
+  tally(page.plans.filter((plan) => plan.kind === kind), (plan) => plan.state === "awaiting_approval", "warn");
+
+export const TABS = [
+  { name: "timeline", label: "Timeline", view: timeline },
+  { name: "skills", label: "Skills", view: skills },
+  { name: "servers", label: "Servers", view: servers, mark: (page) => tally(page.servers, (server) => server.error, "bad") },
+  { name: "files", label: "Files", view: files },
+  { name: "plans", label: "Plans", view: (app, tab) => plans(app, tab, "plan"), mark: tallyOf("plan") },
+  { name: "missions", label: "Missions", view: (app, tab) => plans(app, tab, "mission"), mark: tallyOf("mission") },
+  { name: "watchers", label: "Watchers", view: watchers, mark: (page) => page.watchers > 0 && h("span.tally.calm", page.watchers) },
+  { name: "screen", label: "Screen", view: screen, mark: (page) => page.has_screen && h("span.tally.busy", 1) },
+];
+
+export function workspace(app) {
+  const { page, route } = app;
+  if (app.missing) return empty("search", "Cannot show this workspace", h("p", app.missing), h("a.button", { href: link() }, "Overview"));
+  if (!page) return null;
+  const tab = ({ name, label, mark }) =>
+    h("a", { href: link(page.id, name), "aria-current": name === route.tab && "page" }, label, mark?.(page));
+  return h("div.stack", { key: page.id },
+    h("a.up.narrow", { href: link() }, icon("back"), "All workspaces"),
+    h("header.title",
+      h("div", h("div.name", h("h1", page.id), h("span.state", badge(page.state))), h("p.hint.story", story(page))),
+      controls(app)),
+    page.problem && notice("bad", h("p", page.problem)),
+    h("nav.tabs", { "aria-label": "Views" }, TABS.map(tab)),
+    h("div.stack", { key: `${route.tab} ${route.item}` }, content(app)));
+}
+
+function content(app) {
+  const { page, route } = app;
+  if (!page.tab) return null;
+  if (!page.tab.error) return TABS.find(({ name }) => name === route.tab).view(app, page.tab);
+  return empty("alert", "Cannot show this", h("p", page.tab.error), route.item && h("a.button", { href: link(page.id, route.tab) }, "Back"));
+}
+
+function story({ state, last_wake: wake, last_sleep: sleep, backend, owner, labels }) {
+  const when = (event) => ago(event.began_us / 1000);
+  let life = backend ? "Its sandbox is not running" : "Has never needed a sandbox";
+  if (state === "waking") life = "Its sandbox is starting";
+  else if (state === "awake") life = wake ? ["Woke ", when(wake), " ", wakeReason(wake.subject)] : "Its sandbox is running";
+  else if (sleep && !(wake?.began_us > sleep.began_us)) life = ["Went to sleep ", when(sleep), " ", sleepReason(sleep.subject)];
+  const facts = [life, backend, owner, ...Object.entries(labels).map(([name, value]) => `${name}=${value}`)];
+  return facts.filter(Boolean).map((fact) => h("span", fact));
+}
+
+function controls(app) {
+  const { id, state } = app.page;
+  const control = (action, label, symbol) => {
+    const disabled = app.busy.has(`${id} ${action}`);
+    return button(label, () => app.press({ action }), { symbol: disabled ? "spinner" : symbol, disabled });
+  };
+  const warning = h("p", "This ends its processes, and drops its offloads and every change to its skills and servers. Its other files and its plans stay.");
+  const reset = () => ask(`Reset ${id}?`, warning, { verb: "Reset", kind: "danger", submit: () => app.act({ action: "reset" }) });
+  return h("div.controls",
+    state === "asleep" ? control("wake", "Wake", "sun") : control("sleep", "Sleep", "moon"),
+    button("Reset", reset, { symbol: "reset" }));
+}

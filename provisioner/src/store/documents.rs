@@ -1,0 +1,151 @@
+//! Numbered JSON documents that the layers above a workspace keep with it. They go when it is destroyed.
+
+use anyhow::{Context, Result, bail};
+use napbox_shared::names::WorkspaceId;
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Store;
+use crate::ErrorKind;
+
+/// Its JSON is part of the database's format.
+pub trait Document: Serialize + DeserializeOwned {
+    /// From when it needs somebody's attention, in milliseconds since 1970.
+    fn due_ms(&self) -> Option<i64> {
+        None
+    }
+}
+
+/// One workspace's documents, within one transaction. Numbers start at 1 on each shelf.
+pub struct Documents<'a> {
+    database: &'a Connection,
+    workspace: &'a str,
+}
+
+impl Store {
+    /// `work` must not use the store in any other way, here and in `change_documents`.
+    pub fn read_documents<T>(&self, id: &WorkspaceId, work: impl FnOnce(&Documents<'_>) -> Result<T>) -> Result<T> {
+        self.with_documents(id, TransactionBehavior::Deferred, work)
+    }
+
+    /// No other process changes them meanwhile, and an error undoes all of `work`.
+    pub fn change_documents<T>(&self, id: &WorkspaceId, work: impl FnOnce(&Documents<'_>) -> Result<T>) -> Result<T> {
+        self.with_documents(id, TransactionBehavior::Immediate, work)
+    }
+
+    /// The documents on `shelf` that are due by `now_ms`, in one workspace or in all, the longest due first.
+    pub fn due_documents(&self, shelf: &str, now_ms: i64, id: Option<&WorkspaceId>) -> Result<Vec<(WorkspaceId, u32)>> {
+        let select = "SELECT workspace, number FROM documents
+                      WHERE shelf = ?1 AND due_ms <= ?2 AND workspace = coalesce(?3, workspace) ORDER BY due_ms";
+        let values = (shelf, now_ms, id.map(WorkspaceId::as_str));
+        let due: Vec<(String, u32)> =
+            self.read(|database| database.prepare_cached(select)?.query_map(values, |row| row.try_into())?.collect())?;
+        due.into_iter().map(|(id, number)| Ok((WorkspaceId::try_from(id)?, number))).collect()
+    }
+
+    fn with_documents<T>(
+        &self,
+        id: &WorkspaceId,
+        behavior: TransactionBehavior,
+        work: impl FnOnce(&Documents<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let gone = || ErrorKind::NotFound.error(format!("there is no workspace `{id}`; it exists from its first use"));
+        if !self.database_path().exists() {
+            bail!(gone());
+        }
+        self.with_database(|database| {
+            let transaction = database.transaction_with_behavior(behavior)?;
+            if !transaction.prepare_cached("SELECT 1 FROM workspaces WHERE id = ?1")?.exists([id.as_str()])? {
+                return Ok(Err(gone().into()));
+            }
+            let outcome = work(&Documents { database: &transaction, workspace: id.as_str() });
+            if outcome.is_ok() {
+                transaction.commit()?;
+            }
+            Ok(outcome)
+        })?
+    }
+}
+
+impl Documents<'_> {
+    pub fn get<T: Document>(&self, shelf: &str, number: u32) -> Result<Option<T>> {
+        let select = "SELECT body FROM documents WHERE workspace = ?1 AND shelf = ?2 AND number = ?3 AND number > 0";
+        let mut select = self.database.prepare_cached(select)?;
+        let body = select.query_row((self.workspace, shelf, number), |row| row.get(0)).optional()?;
+        body.map(|body| parse(shelf, body)).transpose()
+    }
+
+    pub fn all<T: Document>(&self, shelf: &str) -> Result<Vec<T>> {
+        self.after(shelf, 0, u32::MAX)
+    }
+
+    /// Up to `limit` with a higher number, the lowest first.
+    pub fn after<T: Document>(&self, shelf: &str, number: u32, limit: u32) -> Result<Vec<T>> {
+        let select = "SELECT body FROM documents WHERE workspace = ?1 AND shelf = ?2 AND number > ?3
+                      ORDER BY number LIMIT ?4";
+        let mut select = self.database.prepare_cached(select)?;
+        let bodies = select.query_map((self.workspace, shelf, number, limit), |row| row.get(0))?;
+        bodies.map(|body| parse(shelf, body?)).collect()
+    }
+
+    /// Those that are left of the last `count` numbers, the highest first.
+    pub fn latest<T: Document>(&self, shelf: &str, count: u32) -> Result<Vec<T>> {
+        let mut latest = self.after(shelf, self.last_number(shelf)?.saturating_sub(count), count)?;
+        latest.reverse();
+        Ok(latest)
+    }
+
+    pub fn count(&self, shelf: &str) -> Result<u32> {
+        let select = "SELECT count(*) FROM documents WHERE workspace = ?1 AND shelf = ?2 AND number > 0";
+        Ok(self.database.prepare_cached(select)?.query_row([self.workspace, shelf], |row| row.get(0))?)
+    }
+
+    pub fn last_number(&self, shelf: &str) -> Result<u32> {
+        let select = "SELECT CAST(body AS INTEGER) FROM documents WHERE workspace = ?1 AND shelf = ?2 AND number = 0";
+        let mut select = self.database.prepare_cached(select)?;
+        Ok(select.query_row([self.workspace, shelf], |row| row.get(0)).optional()?.unwrap_or(0))
+    }
+
+    /// A number that `shelf` has never had.
+    pub fn new_number(&self, shelf: &str) -> Result<u32> {
+        let number = self.last_number(shelf)?.checked_add(1).context("the numbers have run out")?;
+        self.put_row(shelf, 0, number.to_string(), None).map(|()| number)
+    }
+
+    pub fn put(&self, shelf: &str, number: u32, document: &impl Document) -> Result<()> {
+        self.put_row(shelf, number, serde_json::to_string(document)?, document.due_ms())
+    }
+
+    /// Adds what `make` makes of a new number, and keeps only the last `kept` numbers.
+    pub fn append<T: Document>(&self, shelf: &str, kept: u32, make: impl FnOnce(u32) -> T) -> Result<T> {
+        let number = self.new_number(shelf)?;
+        let document = make(number);
+        self.put(shelf, number, &document)?;
+        self.remove_range(shelf, 1, number.saturating_sub(kept)).map(|()| document)
+    }
+
+    pub fn remove(&self, shelf: &str, number: u32) -> Result<()> {
+        self.remove_range(shelf, number.max(1), number)
+    }
+
+    pub fn remove_shelf(&self, shelf: &str) -> Result<()> {
+        self.remove_range(shelf, 0, u32::MAX)
+    }
+
+    fn remove_range(&self, shelf: &str, first: u32, last: u32) -> Result<()> {
+        let delete = "DELETE FROM documents WHERE workspace = ?1 AND shelf = ?2 AND number BETWEEN ?3 AND ?4";
+        self.database.prepare_cached(delete)?.execute((self.workspace, shelf, first, last))?;
+        Ok(())
+    }
+
+    fn put_row(&self, shelf: &str, number: u32, body: String, due_ms: Option<i64>) -> Result<()> {
+        let upsert = "INSERT OR REPLACE INTO documents VALUES (?1, ?2, ?3, ?4, ?5)";
+        self.database.prepare_cached(upsert)?.execute((self.workspace, shelf, number, body, due_ms))?;
+        Ok(())
+    }
+}
+
+fn parse<T: Document>(shelf: &str, body: String) -> Result<T> {
+    serde_json::from_str(&body).with_context(|| format!("a record of `{shelf}` in the database is damaged"))
+}
