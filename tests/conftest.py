@@ -35,13 +35,18 @@ def http(machine):
     yield from _servers(machine, HttpServer)
 
 
-def _servers(machine, client_type):
-    """Yields a function that starts `napbox serve`. After the test each is closed, and must not have panicked."""
+@pytest.fixture
+def dashboard(machine):
+    yield from _servers(machine, HttpServer, "dashboard")
+
+
+def _servers(machine, client_type, command="serve"):
+    """Yields a function that starts a napbox server. After the test each is closed, and must not have panicked."""
     clients = []
     with ExitStack() as stack:
 
         def start(*flags, config=None, **options):
-            client = client_type(machine, machine.command("serve", *flags, config=config), **options)
+            client = client_type(machine, machine.command(command, *flags, config=config), **options)
             clients.append(stack.enter_context(client))
             return client
 

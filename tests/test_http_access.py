@@ -108,7 +108,7 @@ def test_host_is_checked_on_every_route(http):
     for host in ("other.example", "localhost.other.example", "xtenants.example", "192.0.2.1", "a@localhost", ""):
         assert status_with(server, Host=host) == status_with(server, "/", Host=host) == 403, host
     assert "allowed_hosts" in server.send("GET", headers={"Host": "other.example"}).refusal()[1]
-    assert server.send("GET", path="/").refusal() == (404, "no such path; MCP is at /mcp")
+    assert server.send("GET", path="/elsewhere").refusal() == (404, "no such path; MCP is at /mcp")
 
 
 def test_origin_is_checked_on_every_route(http):

@@ -43,7 +43,7 @@ pub fn screens() -> Router<Arc<App>> {
     let frame = [
         ("content-type", "text/html; charset=utf-8"),
         ("content-security-policy", FRAME_POLICY),
-        // What that policy cannot forbid: WebRTC, preconnects and name lookups.
+        // What that policy cannot forbid: WebRTC, preconnects and name lookups. Chromium obeys it.
         ("connection-allowlist", "()"),
         ("x-dns-prefetch-control", "off"),
         ("referrer-policy", "no-referrer"),

@@ -109,7 +109,7 @@ function signIn() {
   };
   const isWorkspaceToken = app.trouble.includes("workspace's token");
   return h("main.gate", { key: "gate" }, h("form.card", { onsubmit },
-    h("img", { src: "/assets/icon.svg", alt: "", width: 44, height: 44 }),
+    h("span.logo"),
     h("h1", "Sign in to napbox"),
     hint("The token is ", code("NAPBOX_TOKEN"), ", or the one that napbox printed when it started. It stays in this tab."),
     field("Operator's token", h("input", { name: "token", type: "password", required: true, autofocus: true })),

@@ -25,7 +25,7 @@ function draw() {
     : current && empty("screen", "Waiting for the agent", h("p", "Leave this page open. The next screen appears here by itself."));
   render(document.getElementById("app"),
     h("header",
-      h("img", { src: "/assets/icon.svg", alt: "napbox" }),
+      h("span.logo"),
       h("span.grow", h("strong", current?.title ?? "Screen"), " ", h("small", workspace)),
       h(`span.live.${trouble ? "bad" : "good"}`, trouble ? "Offline" : "Live"),
       iconButton("Light or dark", "contrast", toggleTheme)),

@@ -31,7 +31,7 @@ export function sidebar(app) {
     : hint("Search to find the others.");
   return h("aside.sidebar",
     h("header",
-      h("a.brand", { href: link(), title: "Overview" }, h("img", { src: "/assets/icon.svg", alt: "" }), "napbox"),
+      h("a.brand", { href: link(), title: "Overview" }, h("span.logo"), "napbox"),
       h(`span.live.${app.trouble ? "bad" : "good"}`, app.trouble ? "Offline" : "Live"),
       iconButton("Light or dark", "contrast", toggleTheme),
       iconButton("Keyboard shortcuts", "keyboard", showKeys),

@@ -1,0 +1,103 @@
+"""The `watch` tool, and what the `screen` tool does without a browser."""
+
+import httpx2
+
+from harness.companion import COMPANION, MISSIONS, Agent
+
+
+def events(changes):
+    return [(change["event"], change["path"]) for change in changes["events"]]
+
+
+def write(folder, files):
+    for path, text in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(text)
+
+
+def test_edits_made_while_napbox_was_down_are_caught_without_a_sandbox(serve, tmp_path):
+    app = tmp_path / "app"
+    write(app, {"old.py": "", "src/edit.py": "", "src/same.py": ""})
+    agent = Agent(serve("--project", app, config=COMPANION))
+    added = agent.watch("add", patterns=["*.py"])
+    assert added["watcher"]["files"] == 3 and agent.watch("add", patterns="*.py") == added
+    agent.box.kill()
+    (app / "old.py").unlink()
+    write(app, {"src/edit.py": "x", "src/deep/new.py": "", "notes.txt": "", "node_modules/a/b.py": ""})
+
+    agent = Agent(serve("--project", app, config=COMPANION))
+    changes = agent.watch("changes", cursor=added["cursor"])
+    assert events(changes) == [("deleted", "old.py"), ("added", "src/deep/new.py"), ("modified", "src/edit.py")]
+    waiting = agent.box.start("watch", action="changes", cursor=changes["cursor"], wait_seconds=50)
+    write(app, {"late.py": ""})
+    assert events(waiting.result().data) == [("added", "late.py")]
+    assert agent.box.status()["wakes"] == 0
+
+
+def test_paths_patterns_and_links(serve, tmp_path):
+    agent = Agent(serve(config=MISSIONS))
+    write(tmp_path, {"outside/secret.py": ""})
+    agent.box.sh("mkdir -p out/sub src; touch one.txt")
+    agent.project("p", main="true")
+    agent.watch("add", path="out", recursive=False)
+    agent.watch("add", patterns=["src/*.rs"])
+    agent.watch("add", path="one.txt")
+    agent.watch("add", project="p")
+    agent.box.sh(f"touch out/a out/sub/b src/c.rs d.rs; rm one.txt; ln -s {tmp_path}/outside out/link")
+    (tmp_path / "projects/p/link").symlink_to(tmp_path / "outside")
+    write(tmp_path / "projects/p", {"lib/new.py": ""})
+    expected = [("added", "a"), ("added", "src/c.rs"), ("deleted", "one.txt"), ("added", "lib/new.py")]
+    assert events(agent.watch("changes")) == expected
+    assert [agent.watch("remove", id=1)["removed"] for _ in "12"] == [True, False]
+    for arguments, explanation in [
+        ({"path": "/etc"}, "outside the workspace"),
+        ({"path": "nowhere"}, "no such file"),
+        ({"patterns": ["[a"]}, "is no pattern"),
+        ({"project": "gone"}, "gone"),
+        ({"project": "p", "path": "../../outside"}, "cannot read"),
+        ({"project": "p", "path": "link"}, "cannot read"),
+    ]:
+        assert explanation in agent.refusal("watch", "add", **arguments)
+    assert [watcher["id"] for watcher in agent.watch("list")["watchers"]] == [2, 3, 4]
+
+
+def test_too_many_changes_overflow_and_say_so(serve, tmp_path):
+    (tmp_path / "app").mkdir()
+    agent = Agent(serve("--project", tmp_path / "app", config=COMPANION))
+    assert "`add` one first" in agent.refusal("watch", "changes")
+    agent.watch("add")
+    write(tmp_path / "app", {f"{number:04}": "" for number in range(1100)})
+    first = agent.watch("changes")
+    assert (first["overflow"], first["more"], events(first)[0]) == (True, True, ("added", "0100"))
+    last = agent.watch("changes", cursor=1099)
+    assert (last["overflow"], last["more"], events(last)) == (False, False, [("added", "1099")])
+    assert "past the last change" in agent.refusal("watch", "changes", cursor=1101)
+
+
+def test_a_screens_key_opens_that_screen_alone(serve, machine):
+    agent = Agent(serve(config=COMPANION))
+    shown = agent.screen("show", html="<p>One</p>")
+    address, _, key = shown["url"].partition("#")
+    origin = address.removesuffix("/screens/test")
+    with httpx2.Client(trust_env=False, verify=False) as client:
+
+        def current(workspace="test", key=key):
+            return client.post(f"{origin}/screens/{workspace}/current", json={"key": key, "version": 0})
+
+        def click(screen_id, choice="a"):
+            report = {"screen_id": screen_id, "choice": choice, "text": "", "selected": True, "selection": []}
+            return client.post(f"{address}/clicks", json={"key": key, "click": report}).status_code
+
+        assert current().json()["html"] == "<p>One</p>"
+        assert current(key="").status_code == current("other").status_code == 403
+        assert {client.get(origin + path).status_code for path in ("/", "/mcp", "/v1/workspaces")} == {404}
+        assert [click(1), click(1, "x" * 201), click(2)] == [200, 400, 409]
+
+        for text, screen_id in [("Two", 2), ("Two, edited", 2)]:
+            agent.box.sh(f"mkdir -p {shown['screen_dir']}; echo '{text}' > {shown['screen_dir']}/two.html")
+            assert (current().json()["screen_id"], current().json()["html"]) == (screen_id, f"{text}\n")
+        agent.box.sh(f"head -c 3000000 /dev/zero > {shown['screen_dir']}/huge.html")
+        assert "huge.html" in agent.screen("status")["problem"] and current().json()["screen_id"] == 2
+    assert agent.screen("events")["events"] == [] and len(agent.screen("events", cursor=0)["events"]) == 1
+    assert agent.box.call("bash", command=f"echo >> {shown['state_dir']}/events").data["exit_code"] != 0
+    assert "may have 2097152" in agent.refusal("screen", "show", html="x" * (2**21 + 1))
