@@ -14,6 +14,7 @@ mod serve;
 mod serve_http;
 mod skills;
 mod terminal;
+mod workbench;
 mod workspace;
 
 use std::ffi::OsString;
@@ -69,6 +70,9 @@ enum Command {
     /// List, inspect, reset, destroy, export and import workspaces
     #[command(subcommand)]
     Workspace(workspace::Command),
+    /// Review and approve the tools that agents have made from projects
+    #[command(subcommand)]
+    Workbench(workbench::Command),
     /// Serve the dashboard alone, beside servers that speak stdio
     Dashboard(companion::DashboardArguments),
     /// Run the scheduled missions that are due, as from cron
@@ -105,6 +109,7 @@ fn run(command: Command, config: Config) -> Result<ExitCode> {
             Command::Exec { command } => exec::run(config, command).await,
             Command::Skills(command) => skills::run(command, config).await,
             Command::Workspace(command) => workspace::run(command, config).await,
+            Command::Workbench(command) => workbench::run(command, &config).await,
             Command::Dashboard(arguments) => companion::dashboard(config, arguments).await,
             Command::Tick => companion::tick(config).await,
             Command::Gateway(arguments) => gateway::run(arguments),
