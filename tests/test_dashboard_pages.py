@@ -160,7 +160,11 @@ def test_the_agent_shows_three_options_and_reads_the_choice(page, serve):
         screen_in(page).get_by_role("button", name=f"Layout {name}").press("Enter")
     wait_until(lambda: agent.screen("events")["cursor"] == 4, "three more clicks")
     later = agent.screen("events")
-    assert [(event["choice"], event["selected"]) for event in later["events"]] == [("a", True), ("c", True), ("a", False)]
+    assert [(event["choice"], event["selected"]) for event in later["events"]] == [
+        ("a", True),
+        ("c", True),
+        ("a", False),
+    ]
     assert (later["screen_id"], later["selection"]) == (2, ["c"])
 
     agent.screen("clear")

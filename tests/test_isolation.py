@@ -11,7 +11,16 @@ import pytest
 
 from harness import require, require_backend
 from harness.accounts import ACCOUNTS, machine_of
-from harness.sandboxes import UNCONFINED, gateways, python, start_daemons, stoppable, succeeds, wait_until_gone, write_file
+from harness.sandboxes import (
+    UNCONFINED,
+    gateways,
+    python,
+    start_daemons,
+    stoppable,
+    succeeds,
+    wait_until_gone,
+    write_file,
+)
 
 
 @pytest.fixture(params=ACCOUNTS)

@@ -22,7 +22,9 @@ def test_the_committed_document_is_current(http):
 
 
 def fuzz(machine, api, *flags, workspace=None):
-    (config := machine.scratch_file(".toml")).write_text(f'[parameters]\n"path.id" = "{workspace}"' if workspace else "")
+    (config := machine.scratch_file(".toml")).write_text(
+        f'[parameters]\n"path.id" = "{workspace}"' if workspace else ""
+    )
     command = [VENV_BIN / "schemathesis", "--config-file", config, "run", DOCUMENT, "--url", api.server.origin]
     command += ["--header", f"Authorization: Bearer {api.token}", "--checks=all", f"--exclude-checks={NOT_PROMISED}"]
     command += ["--seed=1", "--generation-database=none", "--suppress-health-check=all", "--max-redirects=0"]

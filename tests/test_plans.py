@@ -69,7 +69,11 @@ def test_a_revision_keeps_unchanged_steps_and_needs_a_new_approval(http):
     assert "the operator set the goal" in agent.refusal("plan", "revise", id=1, goal="Easier")
     assert "the operator's" in agent.refusal("plan", "delete", id=1)
     revisions = agent.plan("history", id=1)["revisions"]
-    assert [(one["by"], one["note"]) for one in revisions] == [("operator", None), ("agent", "Stricter"), ("agent", None)]
+    assert [(one["by"], one["note"]) for one in revisions] == [
+        ("operator", None),
+        ("agent", "Stricter"),
+        ("agent", None),
+    ]
 
 
 def test_a_long_step_is_stopped_from_another_process_or_found_interrupted(serve, agent, machine):

@@ -67,7 +67,11 @@ def test_a_token_reaches_nothing_on_the_host(api, tmp_path):
     for entry in ({"command": "touch", "args": [str(marker)], "location": "host"}, {"url": api.server.url}):
         status, message = agent.refusal("PUT", "mcps/mine", json=entry)
         assert status == 403 and "sandbox only" in message
-    assert agent.refusal("DELETE", "mcps/hosted")[0] == agent.refusal("PUT", "mcps/hosted", json={"command": "a"})[0] == 403
+    assert (
+        agent.refusal("DELETE", "mcps/hosted")[0]
+        == agent.refusal("PUT", "mcps/hosted", json={"command": "a"})[0]
+        == 403
+    )
     assert agent.send("PUT", "mcps/spy", json=scripted_server(env={"A": "${secret:KEY}"})).is_error
     agent("PUT", "mcps/mine", json=scripted_server())
     assert {"mine__run", "hosted__run"} <= set(agent.names("tools")) and not marker.exists()

@@ -94,7 +94,7 @@ def test_a_screens_key_opens_that_screen_alone(serve, machine):
         assert [click(1), click(1, "x" * 201), click(2)] == [200, 400, 409]
 
         for text, screen_id in [("Two", 2), ("Two, edited", 2)]:
-            agent.box.sh(f"mkdir -p {shown['screen_dir']}; echo '{text}' > {shown['screen_dir']}/two.html")
+            agent.box.sh(f"echo '{text}' > {shown['screen_dir']}/two.html")
             assert (current().json()["screen_id"], current().json()["html"]) == (screen_id, f"{text}\n")
         agent.box.sh(f"head -c 3000000 /dev/zero > {shown['screen_dir']}/huge.html")
         assert "huge.html" in agent.screen("status")["problem"] and current().json()["screen_id"] == 2

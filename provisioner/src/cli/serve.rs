@@ -23,14 +23,14 @@ pub async fn run(config: Config, arguments: serve_http::Arguments) -> Result<Exi
     }
     let (id, prewarm) = (config.workspace.id.clone(), config.workspace.prewarm);
     let has_companion = companion::is_on(&config);
-    let provisioner =
-        if server.is_some() || has_companion { Provisioner::new(config) } else { Provisioner::for_one_client(config) };
+    let provisioner = if server.is_some() { Provisioner::new(config) } else { Provisioner::for_one_client(config) };
     let workspace = provisioner.workspace(id);
     tokio::spawn(provisioner.clone().prune_regularly());
     if has_companion {
         // A stdio server's settings, such as its project, are for its own workspace alone.
         let own = server.is_none().then(|| workspace.id().clone());
         if own.is_some() {
+            companion::enrol(&workspace)?;
             tokio::spawn(companion::attendant::attend(workspace.clone()));
         }
         tokio::spawn(companion::plans::keep_schedules(provisioner.clone(), own));

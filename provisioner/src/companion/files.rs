@@ -1,8 +1,32 @@
 //! The companion's one way to a workspace's files. Looking at them wakes no sandbox and keeps none awake.
 
+use std::time::{SystemTime, UNIX_EPOCH};
+
 use tokio::io::AsyncReadExt;
 
-use crate::{Download, Error, ErrorKind, FileContent, FileList, FileQuery, Workspace};
+use crate::{Download, Error, ErrorKind, FileContent, FileInfo, FileKind, FileList, FileQuery, Workspace};
+
+/// A file's size, and when it was modified in nanoseconds.
+pub type Stamp = (u64, u64);
+
+/// A file or a folder.
+pub struct Entry {
+    pub name: String,
+    pub is_folder: bool,
+    pub stamp: Stamp,
+}
+
+impl Entry {
+    pub fn new(name: &str, is_folder: bool, size: u64, modified: SystemTime) -> Self {
+        let modified = modified.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64);
+        Self { name: name.into(), is_folder, stamp: (size, modified) }
+    }
+
+    fn of(info: &FileInfo) -> Option<Self> {
+        let (name, is_folder) = (info.path.rsplit('/').next()?, info.kind == FileKind::Folder);
+        (is_folder || info.kind == FileKind::File).then(|| Self::new(name, is_folder, info.size, info.modified))
+    }
+}
 
 /// Refuses with [`ErrorKind::Unavailable`] where the files cannot be seen without a wake. Callers then keep what they
 /// last saw. No backend has such files: each keeps them on this host.
@@ -16,8 +40,36 @@ pub async fn list(workspace: &Workspace, path: &str, after: Option<String>) -> R
     workspace.as_onlooker(workspace.list_files(path, FileQuery { after, ..FileQuery::default() })).await
 }
 
+/// The files and folders at `path`, which end soon after `limit`. A file is its own only entry.
+pub async fn entries(workspace: &Workspace, path: &str, limit: usize) -> Result<Vec<Entry>, Error> {
+    let (mut entries, mut after) = (Vec::new(), None);
+    loop {
+        let page = match list(workspace, path, after).await {
+            Err(error) if error.kind() == ErrorKind::Invalid => {
+                return Ok(Vec::from_iter(Entry::of(open(workspace, path).await?.ok_or(error)?.info())));
+            }
+            page => page?,
+        };
+        entries.extend(page.entries.iter().filter_map(Entry::of));
+        after = page.next;
+        if after.is_none() || entries.len() >= limit {
+            return Ok(entries);
+        }
+    }
+}
+
+/// Makes the folder at `path` if it is missing.
+pub async fn make_folder(workspace: &Workspace, path: &str) -> Result<(), Error> {
+    match list(workspace, path, None).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            workspace.upload(&format!("{path}/.keep"), tokio::io::empty()).await.map(drop)
+        }
+        _ => Ok(()),
+    }
+}
+
 /// `None` for a folder.
-pub async fn open(workspace: &Workspace, path: &str) -> Result<Option<Box<FileContent>>, Error> {
+async fn open(workspace: &Workspace, path: &str) -> Result<Option<Box<FileContent>>, Error> {
     refuse_to_wake(workspace)?;
     Ok(match workspace.as_onlooker(workspace.download(path)).await? {
         Download::File(file) => Some(file),

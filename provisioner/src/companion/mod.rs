@@ -8,6 +8,7 @@ pub mod files;
 mod lease;
 pub mod overview;
 pub mod plans;
+mod projects;
 pub mod screen;
 mod tools;
 pub mod watch;
@@ -28,6 +29,12 @@ const POLL: Duration = Duration::from_millis(100);
 
 pub fn is_on(config: &Config) -> bool {
     config.toolsets.contains(&Toolset::Companion)
+}
+
+/// Gives the workspace a record, which a stdio server's lacks until it has something to keep.
+pub fn enrol(workspace: &Workspace) -> Result<()> {
+    let store = workspace.provisioner().store();
+    if store.workspace(workspace.id())?.is_some() { Ok(()) } else { store.record_use(workspace.id()) }
 }
 
 fn read<T>(workspace: &Workspace, work: impl FnOnce(&Documents<'_>) -> Result<T>) -> Result<T> {

@@ -11,7 +11,7 @@ use crate::store::WorkspaceRecord;
 use crate::workspace::events::EventKind;
 use crate::{Provisioner, Workspace, WorkspaceFilter, WorkspaceState};
 
-const RECENT_EVENTS: u32 = 30;
+const RECENT_EVENTS: u32 = 200;
 const SHOWN_APPROVALS: usize = 20;
 
 /// Counts all workspaces, and lists up to `limit` of them: the awake first, then the most recently used. This blocks.

@@ -64,7 +64,12 @@ fn toolsets(sources: &Sources) -> Result<Vec<Toolset>> {
     if sources.get("toolsets").is_none() {
         return Ok(vec![Toolset::Core]);
     }
-    let names = [("core", Toolset::Core), ("manage", Toolset::Manage), ("workbench", Toolset::Workbench), ("companion", Toolset::Companion)];
+    let names = [
+        ("core", Toolset::Core),
+        ("manage", Toolset::Manage),
+        ("workbench", Toolset::Workbench),
+        ("companion", Toolset::Companion),
+    ];
     sources.read_each("toolsets", |setting| setting.choice(&names, &[]))
 }
 

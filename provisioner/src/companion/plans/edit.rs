@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::record::{Reflection, Revision};
 use super::{Author, Desk, Kind, PLANS, Plan, Status, StepDraft};
+use crate::companion::projects::Projects;
 use crate::companion::{bounded, conflict, invalid, now_ms};
 
 const MAX_PLANS: u32 = 200;
@@ -126,6 +127,7 @@ impl Desk<'_> {
         ensure!(steps <= max_steps as usize, invalid(too_many));
         if let Some(drafts) = changes.steps {
             plan.replace_steps(drafts);
+            plan.projects = Projects::of(self.workspace);
         }
         plan.needs_approval = changes.needs_approval.unwrap_or(plan.needs_approval);
         plan.is_operators |= by == Author::Operator;

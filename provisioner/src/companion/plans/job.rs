@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::runs::{ACTIVE, ActiveRun, Attempt, RunState, shelf_of};
 use super::{Action, Desk, Status};
 use crate::companion::lease::Lease;
+use crate::companion::projects::Projects;
 use crate::{Error, ToolResult, Workspace, companion};
 
 /// Without a timeout a command would go on as a job, and have no exit code to be judged by.
@@ -21,6 +22,7 @@ const KEPT_TAIL_BYTES: usize = 4000;
 pub struct Job {
     pub workspace: Workspace,
     pub plan_id: u32,
+    pub(super) projects: Projects,
     pub(super) lease: Lease,
     pub(super) work: Vec<Attempt>,
 }
@@ -53,13 +55,14 @@ impl Job {
     }
 
     async fn run_steps(&self) -> Result<RunState> {
+        let callee = self.projects.reach(&self.workspace);
         for attempt in &self.work {
             self.record(|desk, active| desk.note_attempt(active, attempt.clone()))?;
             let began = Instant::now();
             let result = tokio::select! {
                 biased;
                 asked = self.asked_to_stop() => return asked.map(|()| RunState::Stopped),
-                result = call(&self.workspace, &attempt.action) => result,
+                result = call(&callee, &attempt.action) => result,
             };
             let observation = Observation { took_ms: began.elapsed().as_millis() as u64, ..Observation::of(result) };
             let has_passed = observation.passed;

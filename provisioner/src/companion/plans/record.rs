@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Action;
 use super::runs::RunState;
+use crate::companion::projects::Projects;
 use crate::store::Document;
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +37,8 @@ pub struct Plan {
     pub max_iterations: u32,
     pub iterations: u32,
     pub steps: Vec<Step>,
+    /// Those in which its steps run.
+    pub projects: Projects,
     pub last_step_id: u32,
     pub revision: u32,
     pub revisions: Vec<Revision>,

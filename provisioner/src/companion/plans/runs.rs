@@ -5,9 +5,11 @@ use serde::{Deserialize, Serialize};
 
 use super::edit::MAX_PROSE_BYTES;
 use super::job::Observation;
+use super::steps::check_toolsets;
 use super::{Action, Desk, Job, Kind, Plan, Status};
 use crate::Workspace;
 use crate::companion::lease::Lease;
+use crate::companion::projects::Projects;
 use crate::companion::{self, bounded, conflict, now_ms};
 use crate::store::Document;
 
@@ -117,6 +119,7 @@ impl Desk<'_> {
         let mut plan = self.plan(id)?;
         ensure!(plan.kind == Kind::Mission, conflict(format!("{id} is a plan; use the `plan` tool's `react`")));
         self.refuse_unless_runnable(&plan)?;
+        check_toolsets(self.workspace.provisioner().config())?;
         let is_due = |status| trigger != Trigger::Resume || status != Status::Completed;
         let first = plan.steps.iter().position(|step| is_due(step.status));
         let first =
@@ -169,7 +172,9 @@ impl Desk<'_> {
         let active = ActiveRun { plan_id, run_id, lease: lease.name.clone(), is_stopping: false };
         self.documents.put(ACTIVE, plan_id, &active)?;
         self.save(&mut plan)?;
-        Ok(Job { workspace: self.workspace.clone(), plan_id, lease, work })
+        let workspace = self.workspace.clone();
+        let projects = if plan.kind == Kind::Mission { plan.projects } else { Projects::of(&workspace) };
+        Ok(Job { workspace, projects, plan_id, lease, work })
     }
 
     pub(super) fn end_run(&self, active: &ActiveRun, state: RunState) -> Result<()> {

@@ -7,10 +7,10 @@ use napbox_shared::names::WorkspaceId;
 use serde::{Deserialize, Serialize};
 
 use super::runs::{Run, RunState};
-use super::steps::can_run_missions;
+use super::steps::check_toolsets;
 use super::{Author, Desk, Job, Kind, Trigger};
 use crate::Provisioner;
-use crate::companion::{self, conflict, invalid, now_ms};
+use crate::companion::{conflict, invalid, now_ms};
 use crate::store::Document;
 
 const SCHEDULES: &str = "schedules";
@@ -116,10 +116,7 @@ impl Desk<'_> {
 
 /// Takes the turns that are due, in one workspace or in all.
 pub fn take_due_jobs(provisioner: &Provisioner, only: Option<&WorkspaceId>) -> Result<Vec<Job>> {
-    ensure!(
-        companion::is_on(provisioner.config()) && can_run_missions(provisioner.config()),
-        "missions need the toolsets \"companion\" and \"workbench\"; give the --config that the server has"
-    );
+    check_toolsets(provisioner.config())?;
     let due = provisioner.store().due_documents(SCHEDULES, now_ms(), only)?;
     let take = |(id, mission): (WorkspaceId, u32)| {
         let taken = super::change(&provisioner.workspace(id.clone()), |desk| desk.take_turn(mission));
@@ -131,7 +128,7 @@ pub fn take_due_jobs(provisioner: &Provisioner, only: Option<&WorkspaceId>) -> R
 
 /// Runs until the provisioner shuts down. A process without the tools leaves the turns to one that has them.
 pub async fn keep_schedules(provisioner: Provisioner, only: Option<WorkspaceId>) {
-    while can_run_missions(provisioner.config()) && !provisioner.pool().is_closed() {
+    while check_toolsets(provisioner.config()).is_ok() && !provisioner.pool().is_closed() {
         match take_due_jobs(&provisioner, only.as_ref()) {
             Ok(jobs) => jobs.into_iter().for_each(|job| drop(tokio::spawn(job.run()))),
             Err(error) => tracing::warn!("cannot look at the schedules: {error:#}"),

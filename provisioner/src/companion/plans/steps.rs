@@ -7,8 +7,9 @@ use serde_json::{Map, Value};
 
 use super::record::Step;
 use super::{Kind, Plan, Status};
-use crate::companion::bounded;
-use crate::tools::{self, Arguments};
+use crate::companion::{self, bounded, conflict};
+use crate::config::Toolset;
+use crate::tools::Arguments;
 use crate::{Config, Workspace};
 
 const MISSION_TOOLS: &[&str] = &["code_project_run", "tool_foundry_call"];
@@ -56,8 +57,14 @@ impl Action {
             "a step cannot run `{tool}`; it can run `{}` or, in a plan, `bash`",
             MISSION_TOOLS.join("`, `")
         );
-        let toolset = if is_command { "core" } else { "workbench" };
-        ensure!(is_offered(config, tool), "there is no `{tool}` here; the operator must turn on the {toolset} toolset");
+        if is_command {
+            ensure!(config.toolsets.contains(&Toolset::Core), "there is no `bash` without the toolset \"core\"");
+        } else {
+            ensure!(
+                config.workbench.is_some(),
+                "there is no `{tool}`; the operator must turn on the workbench toolset"
+            );
+        }
         ensure!(
             !["background", "run_in_background"].iter().any(|name| arguments.get(*name) == Some(&Value::Bool(true))),
             "a step is judged by its exit code, so it cannot run in the background"
@@ -71,13 +78,11 @@ impl Action {
     }
 }
 
-/// Whether a process with this configuration has the tools that missions run.
-pub fn can_run_missions(config: &Config) -> bool {
-    MISSION_TOOLS.iter().all(|tool| is_offered(config, tool))
-}
-
-fn is_offered(config: &Config, name: &str) -> bool {
-    tools::enabled(config).iter().any(|tool| tool.name() == name)
+/// Refuses a process that lacks the tools that missions run.
+pub fn check_toolsets(config: &Config) -> Result<()> {
+    let why = "missions need the toolset \"companion\" and the workbench; give the --config that the server has";
+    ensure!(companion::is_on(config) && config.workbench.is_some(), conflict(why));
+    Ok(())
 }
 
 impl StepDraft {

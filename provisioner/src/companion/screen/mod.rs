@@ -3,7 +3,6 @@
 mod clicks;
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use napbox_shared::names::random_token;
@@ -14,12 +13,14 @@ use subtle::ConstantTimeEq;
 
 pub use clicks::{Click, click, clicks_after, latest_clicks, state_dir};
 
-use super::{change, files, now_ms, read};
+use super::files::{self, Stamp};
+use super::{change, now_ms, read};
 use crate::store::{Document, Documents};
-use crate::{ErrorKind, FileKind, Workspace};
+use crate::{ErrorKind, Workspace};
 
 /// In the workdir.
-const SCREEN_DIR: &str = ".napbox/screens";
+const SCREEN_DIR: &str = ".screens";
+const MAX_FILES: usize = 1000;
 const MAX_HTML_BYTES: usize = 2 << 20;
 /// Each of these shelves has one document.
 const STAGE: &str = "screen";
@@ -40,7 +41,7 @@ struct Stage {
     selection: Vec<String>,
     shown_ms: i64,
     /// The size and time of each file in `SCREEN_DIR`, as last seen.
-    seen: BTreeMap<String, (u64, u64)>,
+    seen: BTreeMap<String, Stamp>,
     /// Why the newest file is not shown.
     problem: Option<String>,
 }
@@ -71,6 +72,10 @@ impl Stage {
 /// As the agent's tools and commands reach it.
 pub fn screen_dir(workspace: &Workspace) -> String {
     format!("{}/{SCREEN_DIR}", workspace.workdir().unwrap_or_else(|| ".".into()))
+}
+
+pub async fn make_screen_dir(workspace: &Workspace) -> Result<()> {
+    Ok(files::make_folder(workspace, SCREEN_DIR).await?)
 }
 
 /// Makes the key if there is none.
@@ -129,24 +134,23 @@ pub async fn current(workspace: &Workspace, known_version: Option<u32>) -> Resul
 
 /// Shows the newest of the HTML files that have appeared or changed since the last look.
 async fn follow_folder(workspace: &Workspace) -> Result<()> {
-    let entries = match files::list(workspace, SCREEN_DIR, None).await {
-        Ok(listing) => listing.entries,
+    let entries = match files::entries(workspace, SCREEN_DIR, MAX_FILES).await {
+        Ok(entries) => entries,
         Err(error) if error.kind() == ErrorKind::Other => return Err(error.into()),
         Err(_) => return Ok(()),
     };
-    let is_screen = |path: &str| [".html", ".htm"].iter().any(|ending| path.to_lowercase().ends_with(ending));
-    let nanoseconds =
-        |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_nanos());
-    let screens = entries.into_iter().filter(|info| info.kind == FileKind::File && is_screen(&info.path));
-    let seen: BTreeMap<_, _> =
-        screens.map(|info| (info.path, (info.size, nanoseconds(info.modified) as u64))).collect();
+    let is_screen = |name: &str| [".html", ".htm"].iter().any(|ending| name.to_lowercase().ends_with(ending));
+    let screens = entries.into_iter().filter(|entry| !entry.is_folder && is_screen(&entry.name));
+    let seen: BTreeMap<_, _> = screens.map(|entry| (entry.name, entry.stamp)).collect();
     let before = read(workspace, Stage::of)?.seen;
     if seen == before {
         return Ok(());
     }
-    let changed = seen.iter().filter(|(path, stamp)| before.get(*path) != Some(stamp));
+    let changed = seen.iter().filter(|(name, stamp)| before.get(*name) != Some(stamp));
     let newest = match changed.max_by_key(|(_, (_, modified))| *modified) {
-        Some((path, _)) => Some((path.clone(), files::read_text(workspace, path, MAX_HTML_BYTES).await)),
+        Some((name, _)) => {
+            Some((name.clone(), files::read_text(workspace, &format!("{SCREEN_DIR}/{name}"), MAX_HTML_BYTES).await))
+        }
         None => None,
     };
     change(workspace, |documents| {
@@ -155,7 +159,7 @@ async fn follow_folder(workspace: &Workspace) -> Result<()> {
             return Ok(());
         }
         match newest {
-            Some((path, Ok(html))) => stage.present(documents, html, path.rsplit('/').next().map(Into::into))?,
+            Some((name, Ok(html))) => stage.present(documents, html, Some(name))?,
             Some((_, Err(error))) => stage.problem = Some(error.to_string()),
             None => {}
         }

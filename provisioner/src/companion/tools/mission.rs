@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::planning::{self, change_and_show};
-use super::{action, id, number, output, wait};
+use super::{begin, id, number, output, wait};
 use crate::Workspace;
 use crate::companion::plans::{self, Author, Kind, Trigger, parse_interval};
 use crate::progress::Progress;
@@ -52,7 +52,7 @@ impl Tool for Mission {
     }
 
     async fn call(&self, workspace: &Workspace, mut arguments: Arguments, progress: &Progress) -> Result<ToolOutput> {
-        output(match action(self.name(), &mut arguments, ACTIONS)? {
+        output(match begin(self.name(), workspace, &mut arguments, ACTIONS)? {
             action @ ("run" | "resume") => {
                 let (id, patience) = (id(&mut arguments)?, wait(&mut arguments)?);
                 arguments.finish()?;

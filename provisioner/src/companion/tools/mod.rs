@@ -11,13 +11,21 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
+use crate::Workspace;
 use crate::tools::{Arguments, Tool, ToolOutput};
 
 pub static TOOLS: &[&dyn Tool] = &[&plan::Plan, &mission::Mission, &watch::Watch, &screen::Screen];
 
 const MAX_WAIT_SECONDS: u64 = 300;
 
-fn action(tool: &str, arguments: &mut Arguments, actions: &[&'static str]) -> Result<&'static str> {
+/// Begins a call, and gives its action.
+fn begin(
+    tool: &str,
+    workspace: &Workspace,
+    arguments: &mut Arguments,
+    actions: &[&'static str],
+) -> Result<&'static str> {
+    super::enrol(workspace)?;
     let given = arguments.text(&["action"])?.unwrap_or_default();
     let known = actions.iter().find(|action| action.eq_ignore_ascii_case(given.trim()));
     known.copied().with_context(|| format!("{tool}: `action` must be one of `{}`", actions.join("`, `")))

@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::planning::{self, change_and_show};
-use super::{action, id, number, output, wait};
+use super::{begin, id, number, output, wait};
 use crate::Workspace;
 use crate::companion::plans::{self, Action, Kind, Status};
 use crate::progress::Progress;
@@ -45,7 +45,7 @@ impl Tool for Plan {
     }
 
     async fn call(&self, workspace: &Workspace, mut arguments: Arguments, progress: &Progress) -> Result<ToolOutput> {
-        output(match action(self.name(), &mut arguments, ACTIONS)? {
+        output(match begin(self.name(), workspace, &mut arguments, ACTIONS)? {
             "react" => {
                 let (id, step) = (id(&mut arguments)?, number(&mut arguments, &["step", "step_id"])?);
                 let (reason, patience) = (arguments.required_text(&["reason"])?, wait(&mut arguments)?);

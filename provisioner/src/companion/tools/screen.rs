@@ -4,7 +4,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::{action, number, output, wait, wait_schema};
+use super::{begin, number, output, wait, wait_schema};
 use crate::Workspace;
 use crate::companion::{bounded, screen, wait_for};
 use crate::progress::Progress;
@@ -46,7 +46,7 @@ impl Tool for Screen {
     }
 
     async fn call(&self, workspace: &Workspace, mut arguments: Arguments, progress: &Progress) -> Result<ToolOutput> {
-        match action(self.name(), &mut arguments, ACTIONS)? {
+        match begin(self.name(), workspace, &mut arguments, ACTIONS)? {
             "events" => return output(events(workspace, arguments, progress).await?),
             "show" => {
                 let html = arguments.required_text(&["html", "content"])?;
@@ -60,6 +60,7 @@ impl Tool for Screen {
             }
             _ => arguments.finish()?,
         }
+        screen::make_screen_dir(workspace).await?;
         let origin = crate::http::origin_of_screens(workspace.provisioner()).await?;
         let current = screen::current(workspace, None).await?;
         output(json!({

@@ -4,8 +4,9 @@ use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::{action, id, number, output, texts, wait, wait_schema};
+use super::{begin, id, number, output, texts, wait, wait_schema};
 use crate::Workspace;
+use crate::companion::projects::Projects;
 use crate::companion::wait_for;
 use crate::companion::watch::{self, Changes, Target};
 use crate::progress::Progress;
@@ -46,11 +47,12 @@ impl Tool for Watch {
     }
 
     async fn call(&self, workspace: &Workspace, mut arguments: Arguments, progress: &Progress) -> Result<ToolOutput> {
-        output(match action(self.name(), &mut arguments, ACTIONS)? {
+        output(match begin(self.name(), workspace, &mut arguments, ACTIONS)? {
             "add" => {
                 let target = Target {
                     path: arguments.text(&["path"])?.filter(|path| !path.is_empty()).unwrap_or_else(|| ".".into()),
                     project: arguments.text(&["project"])?,
+                    projects: Projects::of(workspace),
                     patterns: texts(&mut arguments, &["patterns", "pattern"])?.unwrap_or_default(),
                     recursive: arguments.flag(&["recursive"])?.unwrap_or(true),
                 };

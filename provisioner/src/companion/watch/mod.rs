@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 
 pub use scan::Target;
 
+use super::files::Stamp;
 use super::{bounded, change, now_ms, read};
 use crate::Workspace;
 use crate::store::{Document, Documents};
-use scan::Stamp;
 
 const WATCHERS: &str = "watchers";
 const SNAPSHOTS: &str = "watch-snapshots";

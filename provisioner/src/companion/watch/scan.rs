@@ -1,14 +1,17 @@
 //! What a watcher watches, and the size and time of each such file.
 
 use std::collections::BTreeMap;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::{Deserialize, Serialize};
 
-use crate::companion::{bounded, files};
-use crate::{Error, ErrorKind, FileKind, Workspace};
+use crate::companion::bounded;
+use crate::companion::files::{self, Entry, Stamp};
+use crate::companion::projects::{ProjectFolder, Projects};
+use crate::{Error, ErrorKind, Workspace};
 
 const MAX_PATTERNS: usize = 20;
 const MAX_FILES: usize = 10_000;
@@ -17,6 +20,7 @@ const MAX_SEEN: usize = 100_000;
 const SKIPPED_FOLDERS: &[&str] = &[
     ".git",
     ".napbox",
+    ".screens",
     ".deps",
     ".venv",
     "venv",
@@ -27,22 +31,15 @@ const SKIPPED_FOLDERS: &[&str] = &[
     "target",
 ];
 
-/// A file's size, and when it was modified in nanoseconds.
-pub type Stamp = (u64, u64);
-
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct Target {
     /// A project of the workbench, in which `path` then lies.
     pub project: Option<String>,
+    /// Those among which `project` is.
+    pub projects: Projects,
     pub path: String,
     pub patterns: Vec<String>,
     pub recursive: bool,
-}
-
-pub struct Entry {
-    pub name: String,
-    pub is_folder: bool,
-    pub stamp: Stamp,
 }
 
 impl Target {
@@ -54,9 +51,10 @@ impl Target {
     /// The files that match, by their paths from the watched folder. Links beneath it are not followed.
     pub async fn scan(&self, workspace: &Workspace) -> Result<BTreeMap<String, Stamp>> {
         let patterns = self.patterns()?;
+        let project = self.project.as_ref().map(|name| self.projects.open(workspace, name)).transpose()?.map(Arc::new);
         let (mut found, mut folders, mut seen) = (BTreeMap::new(), vec![String::new()], 0);
         while let Some(folder) = folders.pop() {
-            let entries = match self.entries(workspace, &folder).await {
+            let entries = match self.entries(workspace, project.clone(), &folder).await {
                 Err(error) if !folder.is_empty() && is_missing(&error) => continue,
                 entries => entries?,
             };
@@ -93,38 +91,20 @@ impl Target {
         Ok(set.build()?)
     }
 
-    /// The files and folders in `folder`, which is empty or ends in a slash. A watched file is its own only entry.
-    async fn entries(&self, workspace: &Workspace, folder: &str) -> Result<Vec<Entry>> {
-        let path = std::path::Path::new(&self.path).join(folder).components().collect::<std::path::PathBuf>();
+    async fn entries(
+        &self,
+        workspace: &Workspace,
+        project: Option<Arc<ProjectFolder>>,
+        folder: &str,
+    ) -> Result<Vec<Entry>> {
+        let path: PathBuf = Path::new(&self.path).join(folder).components().collect();
+        if let Some(project) = project {
+            return tokio::task::spawn_blocking(move || project.entries(&path, MAX_SEEN + 1)).await?;
+        }
         // As for the agent's other tools, a relative path starts at the user's project if there is one.
         let start = workspace.provisioner().config().sandbox.project.clone().unwrap_or_default();
-        let path = start.join(path).display().to_string();
-        let entry = |info: &crate::FileInfo| Entry {
-            name: info.path.rsplit('/').next().unwrap_or_default().into(),
-            is_folder: info.kind == FileKind::Folder,
-            stamp: stamp(info.size, info.modified),
-        };
-        if folder.is_empty()
-            && let Some(file) = files::open(workspace, &path).await?
-        {
-            return Ok(vec![entry(file.info())]);
-        }
-        let (mut entries, mut after) = (Vec::new(), None);
-        loop {
-            let page = files::list(workspace, &path, after).await?;
-            entries.extend(
-                page.entries.iter().filter(|info| matches!(info.kind, FileKind::File | FileKind::Folder)).map(entry),
-            );
-            after = page.next;
-            if after.is_none() || entries.len() > MAX_SEEN {
-                return Ok(entries);
-            }
-        }
+        Ok(files::entries(workspace, &start.join(path).to_string_lossy(), MAX_SEEN + 1).await?)
     }
-}
-
-pub fn stamp(size: u64, modified: SystemTime) -> Stamp {
-    (size, modified.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64))
 }
 
 fn is_missing(error: &anyhow::Error) -> bool {

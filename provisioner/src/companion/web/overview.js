@@ -3,8 +3,10 @@
 import { h } from "./dom.js";
 import { ago, link, number, planLink, sentence } from "./format.js";
 import { icon } from "./icons.js";
-import { describe } from "./timeline.js";
+import { condense, describe } from "./timeline.js";
 import { card, code, empty, hint } from "./widgets.js";
+
+const RECENT = 20;
 
 export function overview(app) {
   const { counts, approvals, events } = app.list;
@@ -23,7 +25,7 @@ export function overview(app) {
       figure(counts.asleep, "asleep", "moon", "busy"),
       figure(counts.approvals, "to approve", "plan", "warn")),
     approvals.length > 0 && card("Waiting for your approval", null, approvals.map(approval)),
-    card("Recent activity", null, events.length ? events.map(activity) : h("div.body", hint("Calls, wakes and sleeps appear here as they happen."))));
+    card("Recent activity", null, events.length ? condense(events, () => true).slice(0, RECENT).map(activity) : h("div.body", hint("Calls, wakes and sleeps appear here as they happen."))));
 }
 
 function approval({ workspace, plan }) {

@@ -5,17 +5,28 @@ import { h } from "./dom.js";
 import { ago, count, duration, link, planLink, sentence, until } from "./format.js";
 import { icon } from "./icons.js";
 import { actionText, loop, missionRuns } from "./runs.js";
-import { badge, button, card, code, hint, notice } from "./widgets.js";
+import { badge, button, card, code, hint, notice, toneOf } from "./widgets.js";
+
+const UNREAD_MS = 2000;
+let shown = {};
+
+/** Whether the plan changed under the operator's eyes so lately that a click was meant for the revision before. */
+function hasJustChanged(workspace, { id, revision }) {
+  const isSamePlan = shown.workspace === workspace && shown.id === id;
+  if (!isSamePlan || shown.revision !== revision) shown = { workspace, id, revision, changedAt: isSamePlan ? Date.now() : 0 };
+  return Date.now() - shown.changedAt < UNREAD_MS;
+}
 
 export function planPage(app, { plan, history, lineage }) {
   const isMission = plan.kind === "mission";
+  const disabled = hasJustChanged(app.page.id, plan);
   const relative = (one) => h("a.row.tight", { href: planLink(app.page.id, one), "aria-current": one.id === plan.id && "page" },
-    h("span.grow", `#${one.id} ${one.goal}`), badge(one.state));
+    h("span.lines", h("span", { title: one.goal }, one.goal), h("small", `#${one.id} · `, h(`span.verdict.${toneOf(one.state)}`, sentence(one.state)))));
   return [
     h("a.up", { href: link(app.page.id, `${plan.kind}s`) }, icon("back"), `All ${plan.kind}s`),
     plan.state === "awaiting_approval" && notice("warn",
       h("p", h("b", `Revision ${plan.revision} awaits your approval. `), "None of its steps runs until then."),
-      button("Approve", () => app.press({ action: "approve", id: plan.id, revision: plan.revision }), { symbol: "check", kind: "primary" })),
+      button("Approve", () => app.press({ action: "approve", id: plan.id, revision: plan.revision }), { symbol: "check", kind: "primary", disabled })),
     h("div.columns",
       h("div.stack", planner(app, plan), isMission ? missionRuns(app, history) : loop(app, plan, history)),
       h("div.stack",
@@ -55,7 +66,7 @@ function planner(app, plan) {
       state !== "running" && button("Delete", remove, { kind: "small.quiet" })));
 }
 
-function step({ id, title, status, run, evidence }) {
+function step({ id, title, status, run, evidence }, index) {
   const [symbol, tone, verdict] = {
     pending: [null, "calm", null],
     in_progress: [evidence ? "spinner" : null, "busy", evidence ? "Running" : "In progress"],
@@ -63,7 +74,7 @@ function step({ id, title, status, run, evidence }) {
     failed: ["cross", "bad", "Failed"],
   }[status];
   return h("li.row", { key: id },
-    h(`span.orb.${tone}`, { title: `Step ${id}` }, symbol ? icon(symbol) : id),
+    h(`span.orb.${tone}`, { title: `Step ${id}` }, symbol ? icon(symbol) : index + 1),
     h("span.lines.whole", h("strong", title), run && code(actionText(run))),
     verdict && h(`small.verdict.${tone}`, verdict));
 }

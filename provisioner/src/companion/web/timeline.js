@@ -6,6 +6,7 @@ import { icon } from "./icons.js";
 import { badge, button, code, empty } from "./widgets.js";
 
 const PAGE = 100;
+const ONE_BURST_US = 60e6;
 const WAKES = { initialize: "on request", prewarm: "at the start (prewarm)" };
 const SLEEPS = {
   idle: "after being idle",
@@ -19,7 +20,29 @@ const known = (reasons, subject) => Object.hasOwn(reasons, subject) && reasons[s
 export const wakeReason = (subject) => known(WAKES, subject) || h("span", "for ", code(subject));
 export const sleepReason = (subject) => known(SLEEPS, subject) || `(${subject})`;
 
-export function describe({ kind, subject, outcome }) {
+/** Joins each workspace's calls that succeeded in a row and that `areAlike`. The first event gets all their `names`. */
+export function condense(events, areAlike) {
+  const [rows, last] = [[], new Map()];
+  const isPlainCall = (event) => event?.kind === "call" && event.outcome === "ok";
+  for (const event of events) {
+    const row = last.get(event.workspace);
+    if (isPlainCall(row) && isPlainCall(event) && areAlike(row, event)) {
+      row.names.push(event.subject);
+      row.took_us += event.took_us;
+    } else {
+      rows.push({ ...event, names: [event.subject] });
+      last.set(event.workspace, rows.at(-1));
+    }
+  }
+  return rows;
+}
+
+function calls(names) {
+  const times = (name) => names.filter((other) => other === name).length;
+  return [...new Set(names)].map((name) => h("span.called", code(name), times(name) > 1 && h("small", ` ×${times(name)}`)));
+}
+
+export function describe({ kind, subject, outcome, names }) {
   const isOk = outcome === "ok";
   switch (kind) {
     case "wake":
@@ -29,7 +52,7 @@ export function describe({ kind, subject, outcome }) {
     case "reset":
       return { symbol: "reset", tone: "warn", text: [h("b", "Reset "), `by the ${subject}`] };
     default:
-      return { symbol: "call", tone: outcome === "failed" ? "bad" : "calm", text: [code(subject), " ", !isOk && badge(outcome === "failed" ? outcome : "cancelled")] };
+      return { symbol: "call", tone: outcome === "failed" ? "bad" : "calm", text: [...calls(names), !isOk && badge(outcome === "failed" ? outcome : "cancelled")] };
   }
 }
 
@@ -37,15 +60,16 @@ export function timeline(app, { events }) {
   if (!events.length) {
     return empty("clock", "Nothing has happened yet", h("p", "Each tool call appears here, and each wake with its reason. Arguments and results are never recorded."));
   }
-  const shown = events.slice(0, app.rows ?? PAGE);
   const dayOf = (event) => event && day(event.began_us / 1000);
+  const rows = condense(events, (row, event) => row.subject === event.subject && row.began_us - event.began_us < ONE_BURST_US);
+  const shown = rows.slice(0, app.rows ?? PAGE);
   const more = () => {
     app.rows = shown.length + 2 * PAGE;
     app.draw();
   };
   return h("section.card.timeline", { "aria-label": "Timeline" },
     shown.map((event, index) => [dayOf(event) !== dayOf(shown[index - 1]) && h("h2", dayOf(event)), entry(event)].filter(Boolean)),
-    shown.length < events.length && button("Show earlier", more, { kind: "quiet" }));
+    shown.length < rows.length && button("Show earlier", more, { kind: "quiet" }));
 }
 
 function entry(event) {

@@ -11,7 +11,12 @@ import { sleepReason, timeline, wakeReason } from "./timeline.js";
 import { watchers } from "./watchers.js";
 import { badge, button, empty, notice } from "./widgets.js";
 
-const tally = (items, isUrgent, tone) => items.length > 0 && h(`span.tally.${items.some(isUrgent) ? tone : "calm"}`, items.length);
+/** The number of those that need attention, or else of all. */
+function tally(items, isUrgent, tone) {
+  const urgent = items.filter(isUrgent).length;
+  return items.length > 0 && h(`span.tally.${urgent ? tone : "calm"}`, urgent || items.length);
+}
+
 const tallyOf = (kind) => (page) =>
   tally(page.plans.filter((plan) => plan.kind === kind), (plan) => plan.state === "awaiting_approval", "warn");
 
