@@ -195,14 +195,16 @@ def test_markup_stays_text(page, http, tmp_path):
         assert page.locator("img[src=x]").count() == page.locator("b:text-is('bold')").count() == 0
 
 
-PROBE = """<p id="report"></p><img src="SITE/img"><link rel="stylesheet" href="SITE/css"><iframe src="SITE/frame"></iframe>
+PROBE = """<p id="report"></p><img src="SITE/img"><link rel="stylesheet" href="SITE/css">
+<iframe src="SITE/frame"></iframe>
 <link rel="preconnect" href="SITE"><link rel="prefetch" href="SITE/prefetch"><script src="SITE/js"></script>
 <form action="SITE/form"></form><button data-choice="leave" onclick="location = 'API/healthz'">Leave</button>
 <script>
 const attempts = {
   api: () => fetch("API/healthz", { mode: "no-cors" }),
   network: () => fetch("SITE/fetch", { mode: "no-cors" }),
-  socket: () => new Promise((onopen, onerror) => Object.assign(new WebSocket("SITE".replace("http", "ws")), { onopen, onerror })),
+  socket: () => new Promise((onopen, onerror) =>
+    Object.assign(new WebSocket("SITE".replace("http", "ws")), { onopen, onerror })),
   token: () => top.sessionStorage.length,
   storage: () => sessionStorage.length,
   parent: () => parent.document.title,
@@ -216,7 +218,8 @@ const attempts = {
     const peer = new RTCPeerConnection({ iceServers: [{ urls: "stun:STUN" }] });
     peer.createDataChannel("");
     await peer.setLocalDescription();
-    while (peer.iceGatheringState === "gathering" && performance.now() < 1000) await new Promise((go) => setTimeout(go, 50));
+    while (peer.iceGatheringState === "gathering" && performance.now() < 1000)
+      await new Promise((go) => setTimeout(go, 50));
   } catch {}
   const allowed = [];
   for (const [name, attempt] of Object.entries(attempts)) try { await attempt(); allowed.push(name); } catch {}

@@ -71,7 +71,11 @@ def test_two_processes_fire_a_schedule_once_for_each_interval(agent, http, tmp_p
     turns = [(run["trigger"]["schedule"]["due_ms"] - first) / 1000 for run in runs]
     assert turns == sorted({int(turn) for turn in turns})
     assert {run["state"] for run in runs} == {"passed"}
-    assert (tmp_path / "projects/p/log").read_text() == "ran\n" * len(runs)
+    log = tmp_path / "projects/p/log"
+    assert log.read_text() == "ran\n" * len(runs)
+    agent.mission("schedule", id=1)
+    agent.box.kill()
+    wait_until(lambda: log.read_text().count("ran") > len(runs), "the other process to carry on alone")
 
 
 def test_a_schedule_never_overlaps_and_pauses_after_repeated_failures(agent, tmp_path):

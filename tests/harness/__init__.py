@@ -15,6 +15,7 @@
 | `backend` | The name of each backend in turn                                                                  |
 | `era`     | `"legacy"` (the handshake) and `"modern"` (2026-07-28) in turn                                    |
 
+`dashboard(...)` starts `napbox dashboard` as `http` does its server.
 `NAPBOX_BINARY` names another build to test. `NAPBOX_FORBID_SKIPS=1` turns every skip into a failure.
 """
 

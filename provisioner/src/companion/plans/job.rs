@@ -98,8 +98,8 @@ impl Job {
 async fn call(workspace: &Workspace, action: &Action) -> Result<ToolResult, Error> {
     let mut arguments = action.arguments.clone();
     if action.tool == "bash" {
-        let timeout = [arguments.remove("timeout_ms"), arguments.remove("timeout")].into_iter().flatten();
-        let timeout = timeout.into_iter().find(|given| !given.is_null() && *given != 0);
+        let mut timeouts = [arguments.remove("timeout_ms"), arguments.remove("timeout")].into_iter().flatten();
+        let timeout = timeouts.find(|given| !given.is_null() && *given != 0);
         arguments.insert("timeout_ms".into(), timeout.unwrap_or(DEFAULT_COMMAND_TIMEOUT_MS.into()));
     }
     workspace.call_tool(&action.tool, arguments.into()).await

@@ -16,7 +16,8 @@ export function duration(ms) {
   if (ms < 1000) return `${Math.round(ms)} ms`;
   if (ms < 60_000) return `${+(ms / 1000).toFixed(ms < 10_000 ? 1 : 0)} s`;
   const [size, unit] = [[86_400_000, "d"], [3_600_000, "h"], [60_000, "min"]].find(([size]) => ms >= size);
-  return `${+(ms / size).toFixed(1)} ${unit}`;
+  const amount = +(ms / size).toFixed(1);
+  return unit === "d" ? count(amount, "day") : `${amount} ${unit}`;
 }
 
 export function size(bytes) {

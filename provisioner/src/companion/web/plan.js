@@ -60,7 +60,7 @@ function planner(app, plan) {
     h("footer",
       state === "running" && press("Stop", "stop", { symbol: "stop" }),
       canResume && press("Resume", "resume", { symbol: "play", kind: "small.primary" }),
-      canRun && press(canResume ? "Run from the start" : "Run", "run", canResume ? {} : { symbol: "play", kind: "small.primary" }),
+      canRun && press(canResume ? "Start over" : "Run", "run", canResume ? {} : { symbol: "play", kind: "small.primary" }),
       button("Goal and limits", () => askForGoal(app, plan), { kind: "small" }),
       (isCleared || !plan.needs_approval) && press(isCleared ? "Withdraw approval" : "Hold for approval", "hold"),
       state !== "running" && button("Delete", remove, { kind: "small.quiet" })));
