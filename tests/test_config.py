@@ -170,7 +170,6 @@ def test_a_mistake_in_a_flag_names_the_flag(cli, machine, flags, expected):
         ([], {}, 'sandbox.memory = "2GiB"', "sandbox.memory"),
         ([], {}, "pool.size = 2", "pool.size"),
         ([], {}, '[sandbox.e2b]\napi_key = "k"', "sandbox.e2b"),
-        ([], {}, 'toolsets = ["core", "companion"]', "companion"),
     ],
 )
 def test_what_this_version_cannot_do_is_refused(cli, flags, env, config, named):

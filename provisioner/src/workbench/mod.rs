@@ -34,7 +34,6 @@ pub use tools::{call_of_published, is_published, published_tools, tool_names, to
 use crate::Workspace;
 
 /// The host folder of a project of the workspace's owner. A run can plant symlinks in it.
-#[allow(dead_code, reason = "for what is built on projects")]
 pub(crate) fn project_folder(workspace: &Workspace, name: &str) -> Result<PathBuf> {
     Ok(shelf::Shelf::of(workspace)?.project(&name.parse()?)?.path)
 }
