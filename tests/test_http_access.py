@@ -173,7 +173,7 @@ def test_headers_are_bounded(http):
 def test_idle_connections_give_way(http):
     server = http(config="[http]\nmax_connections = 4\nread_timeout = '1h'")
     idle = [server.socket() for _ in range(4)]
-    whole, part = b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n", b"POST /mcp HTTP/1.1\r\n"
+    whole, part = b"GET /elsewhere HTTP/1.1\r\nHost: localhost\r\n\r\n", b"POST /mcp HTTP/1.1\r\n"
     for connection, sent in zip(idle, [b"", part, whole, whole + part], strict=True):
         connection.sendall(sent)
     client = server.raw("modern")
