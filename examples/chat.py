@@ -131,7 +131,9 @@ async def main(server: str, downloads: Path) -> None:
 
     async with conversation(server, owner="user-2") as chat:
         sales = await chat.upload("sales.csv", SALES)
-        model = ScriptedModel(ToolCall("read", {"file_path": sales}), ToolCall("bash", {"command": DRAW}), "Here it is.")
+        model = ScriptedModel(
+            ToolCall("read", {"file_path": sales}), ToolCall("bash", {"command": DRAW}), "Here it is."
+        )
         await chat.say(f"Draw a chart of {sales}.", model, downloads)
 
 

@@ -9,6 +9,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import BACKENDS, Box, HttpServer, Machine, RawClient, require_backend, rigs  # noqa: E402
+from harness.sites import SITES  # noqa: E402
 
 
 def pytest_configure():
@@ -46,13 +47,18 @@ def http(machine):
     yield from _servers(machine, HttpServer)
 
 
-def _servers(machine, client_type):
-    """Yields a function that starts `napbox serve`. After the test each is closed, and must not have panicked."""
+@pytest.fixture
+def dashboard(machine):
+    yield from _servers(machine, HttpServer, "dashboard")
+
+
+def _servers(machine, client_type, command="serve"):
+    """Yields a function that starts a napbox server. After the test each is closed, and must not have panicked."""
     clients = []
     with ExitStack() as stack:
 
         def start(*flags, config=None, **options):
-            client = client_type(machine, machine.command("serve", *flags, config=config), **options)
+            client = client_type(machine, machine.command(command, *flags, config=config), **options)
             clients.append(stack.enter_context(client))
             return client
 
@@ -86,6 +92,14 @@ def _forbid_skip(report):
 def backend(request):
     require_backend(request.param)
     return request.param
+
+
+@pytest.fixture(params=SITES)
+def site(request, machine):
+    """Ask for it before `serve` or `http`, so that it outlasts their servers."""
+    made = SITES[request.param](machine)
+    yield made
+    made.close()
 
 
 @pytest.fixture(params=["legacy", "modern"])

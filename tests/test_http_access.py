@@ -108,7 +108,7 @@ def test_host_is_checked_on_every_route(http):
     for host in ("other.example", "localhost.other.example", "xtenants.example", "192.0.2.1", "a@localhost", ""):
         assert status_with(server, Host=host) == status_with(server, "/", Host=host) == 403, host
     assert "allowed_hosts" in server.send("GET", headers={"Host": "other.example"}).refusal()[1]
-    assert server.send("GET", path="/").refusal() == (404, "no such path; MCP is at /mcp")
+    assert server.send("GET", path="/elsewhere").refusal() == (404, "no such path; MCP is at /mcp")
 
 
 def test_origin_is_checked_on_every_route(http):
@@ -173,7 +173,7 @@ def test_headers_are_bounded(http):
 def test_idle_connections_give_way(http):
     server = http(config="[http]\nmax_connections = 4\nread_timeout = '1h'")
     idle = [server.socket() for _ in range(4)]
-    whole, part = b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n", b"POST /mcp HTTP/1.1\r\n"
+    whole, part = b"GET /elsewhere HTTP/1.1\r\nHost: localhost\r\n\r\n", b"POST /mcp HTTP/1.1\r\n"
     for connection, sent in zip(idle, [b"", part, whole, whole + part], strict=True):
         connection.sendall(sent)
     client = server.raw("modern")

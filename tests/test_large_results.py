@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+
 from harness.servers import mcp_config, scripted_server
 
 LINES = "''.join(f'\"línea\" {n}\\n' for n in range(5000))"

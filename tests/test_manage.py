@@ -4,6 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from harness import Process, wait_until
 from harness.conversation import Conversation
 from harness.servers import command_of, mcp_config, scripted_server

@@ -13,8 +13,10 @@
 | `http`    | `http(*flags, config=TOML, env={})`: an `HttpServer`, with `url`, `connect(era)` and `raw(era)`   |
 | `cli`     | `cli(*arguments, config=TOML, env={}, cwd=DIR, input=TEXT)`: a `subprocess.CompletedProcess`      |
 | `backend` | The name of each backend in turn                                                                  |
+| `site`    | Every backend in turn, with its `config(**tables)` and a look from outside; see `sites`           |
 | `era`     | `"legacy"` (the handshake) and `"modern"` (2026-07-28) in turn                                    |
 
+`dashboard(...)` starts `napbox dashboard` as `http` does its server.
 `NAPBOX_BINARY` names another build to test. `NAPBOX_FORBID_SKIPS=1` turns every skip into a failure.
 """
 

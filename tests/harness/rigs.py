@@ -42,7 +42,9 @@ def docker(*arguments: object, **options: Any) -> str:
 
 def kubectl(*arguments: object, **options: Any) -> str:
     program = shutil.which("kubectl", path=f"{FOLDER}/programs/bin:{os.environ['PATH']}")
-    return _output([program, "--kubeconfig", KUBECONFIG, "--cache-dir", FOLDER / "kubernetes/cache", *arguments], **options)
+    return _output(
+        [program, "--kubeconfig", KUBECONFIG, "--cache-dir", FOLDER / "kubernetes/cache", *arguments], **options
+    )
 
 
 def _output(command: list[object], **options: Any) -> str:

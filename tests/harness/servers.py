@@ -50,10 +50,16 @@ def mcp_config(
         "sandbox": {"read_only": [str(FIXTURES)], **(sandbox or {})},
         "mcp": servers,
     }
+    return toml(tables)
+
+
+def toml(tables: Mapping[str, Any]) -> str:
     return "".join(f"{name} = {_toml(table)}\n" for name, table in tables.items())
 
 
 def _toml(value: Any) -> str:
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_toml, value)) + "]"
     return json.dumps(value, ensure_ascii=False)

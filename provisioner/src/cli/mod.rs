@@ -1,6 +1,7 @@
 //! The command line.
 
 mod approve;
+mod companion;
 mod doctor;
 mod exec;
 mod gateway;
@@ -72,6 +73,10 @@ enum Command {
     /// Review and approve the tools that agents have made from projects
     #[command(subcommand)]
     Workbench(workbench::Command),
+    /// Serve the dashboard alone, beside servers that speak stdio
+    Dashboard(companion::DashboardArguments),
+    /// Run the scheduled missions that are due, as from cron
+    Tick,
     /// Write out the static gateway that runs inside a sandbox
     Gateway(gateway::Arguments),
 }
@@ -105,6 +110,8 @@ fn run(command: Command, config: Config) -> Result<ExitCode> {
             Command::Skills(command) => skills::run(command, config).await,
             Command::Workspace(command) => workspace::run(command, config).await,
             Command::Workbench(command) => workbench::run(command, &config).await,
+            Command::Dashboard(arguments) => companion::dashboard(config, arguments).await,
+            Command::Tick => companion::tick(config).await,
             Command::Gateway(arguments) => gateway::run(arguments),
         }
     });

@@ -111,6 +111,10 @@ pub const KEYS: &[Key] = &[
     key("workbench.env"),
     key("workbench.install_env"),
     key("workbench.approval"),
+    key("companion.require_approval"),
+    key("companion.min_interval"),
+    key("companion.max_failures"),
+    key("companion.public_url"),
 ];
 
 /// Names that are reserved for what this version cannot do. They are refused, since to ignore a limit or an image
@@ -123,7 +127,6 @@ pub const UNAVAILABLE_KEYS: &[Key] = &[
     key("sandbox.opensandbox"),
 ];
 pub const UNAVAILABLE_BACKENDS: &[&str] = &["e2b", "daytona", "opensandbox"];
-pub const UNAVAILABLE_TOOLSETS: &[&str] = &["companion"];
 
 pub fn all() -> impl Iterator<Item = &'static Key> {
     KEYS.iter().chain(UNAVAILABLE_KEYS)

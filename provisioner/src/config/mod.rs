@@ -1,6 +1,7 @@
 //! The checked configuration: paths are absolute and every default is filled in.
 
 mod approval;
+mod companion;
 mod containers;
 mod defaults;
 mod http;
@@ -20,6 +21,7 @@ use std::time::Duration;
 use napbox_mcp_config::ServerEntry;
 use napbox_shared::names::WorkspaceId;
 
+pub use companion::CompanionConfig;
 pub use containers::{ContainerConfig, DockerStorage};
 pub use http::HttpConfig;
 pub use lifecycle::{PoolConfig, SetupConfig, SetupNetwork};
@@ -38,6 +40,7 @@ pub struct Config {
     pub(crate) pool: PoolConfig,
     pub(crate) http: HttpConfig,
     pub(crate) workbench: Option<WorkbenchConfig>,
+    pub(crate) companion: CompanionConfig,
     pub(crate) servers: Vec<ServerEntry>,
     /// The flags with which a command in the user's own shell finds the same servers and the same state.
     pub(crate) server_flags: Vec<String>,
@@ -53,6 +56,7 @@ pub enum Toolset {
     Core,
     Manage,
     Workbench,
+    Companion,
 }
 
 #[derive(Clone)]

@@ -7,7 +7,7 @@ use anyhow::Result;
 use napbox_shared::mcp::router::RouterOptions;
 use napbox_shared::names::WorkspaceId;
 
-use super::keys::{UNAVAILABLE_BACKENDS, UNAVAILABLE_TOOLSETS};
+use super::keys::UNAVAILABLE_BACKENDS;
 use super::lifecycle::{self, duration_or_never};
 use super::setting::Setting;
 use super::sources::Sources;
@@ -44,6 +44,7 @@ pub fn resolve(sources: &Sources, default_id: WorkspaceId) -> Result<Config> {
         pool: lifecycle::pool(sources)?,
         sandbox,
         http: http::read(sources)?,
+        companion: super::companion::read(sources)?,
         servers: servers.entries,
         server_flags: servers::flags(sources)?,
         files: servers.files,
@@ -63,8 +64,13 @@ fn toolsets(sources: &Sources) -> Result<Vec<Toolset>> {
     if sources.get("toolsets").is_none() {
         return Ok(vec![Toolset::Core]);
     }
-    let names = [("core", Toolset::Core), ("manage", Toolset::Manage), ("workbench", Toolset::Workbench)];
-    sources.read_each("toolsets", |setting| setting.choice(&names, UNAVAILABLE_TOOLSETS))
+    let names = [
+        ("core", Toolset::Core),
+        ("manage", Toolset::Manage),
+        ("workbench", Toolset::Workbench),
+        ("companion", Toolset::Companion),
+    ];
+    sources.read_each("toolsets", |setting| setting.choice(&names, &[]))
 }
 
 fn workspace(sources: &Sources, default_id: WorkspaceId) -> Result<WorkspaceConfig> {

@@ -27,6 +27,7 @@ use spares::Spares;
 use crate::servers::{LoadedCatalogues, Roster};
 use crate::skills::Sources;
 use crate::store::{Erasure, Store};
+use crate::workspace::events::EventBatch;
 use crate::{Config, Error, Workspace};
 
 /// Hands out workspaces that share one configuration and one state directory. Clones are cheap.
@@ -44,6 +45,7 @@ struct Shared {
     pool: Pool,
     spares: Spares,
     counters: Counters,
+    event_batch: EventBatch,
     records_every_use: bool,
 }
 
@@ -65,6 +67,7 @@ impl Provisioner {
             pool: Pool::new(&config.pool),
             spares: Spares::default(),
             counters: Counters::default(),
+            event_batch: EventBatch::default(),
             records_every_use,
             skill_sources: Sources::new(&config),
             loaded_catalogues: LoadedCatalogues::default(),
@@ -95,6 +98,7 @@ impl Provisioner {
         self.0.pool.close();
         let workspaces = self.0.registry.all_held();
         tokio::join!(join_all(workspaces.iter().map(Workspace::close)), self.0.spares.close());
+        self.store_events();
     }
 
     pub(crate) fn registry(&self) -> &Registry {
@@ -107,6 +111,10 @@ impl Provisioner {
 
     pub(crate) fn counters(&self) -> &Counters {
         &self.0.counters
+    }
+
+    pub(crate) fn event_batch(&self) -> &EventBatch {
+        &self.0.event_batch
     }
 
     pub(crate) fn records_every_use(&self) -> bool {

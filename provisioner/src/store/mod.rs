@@ -4,6 +4,8 @@
 
 mod catalogues;
 mod deliveries;
+mod documents;
+mod events;
 mod remotes;
 mod remove_tree;
 mod scratch;
@@ -26,6 +28,8 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 
 pub use deliveries::Delivery;
+pub use documents::{Document, Documents};
+pub use events::Event;
 pub use workspaces::{Erasure, WorkspaceRecord};
 
 pub use remotes::{Agreement, RemoteRecord};

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::Workspace;
 use super::calls::is_closed_link;
 use super::locks::{self, Lock, Mode};
-use super::operation::AWAKE_PATIENCE;
+use super::operation::{AWAKE_PATIENCE, is_onlooker};
 use crate::backend::{self, Backend, Identity, RemoteFiles, Spec};
 use crate::mirror::{Direction, Mirror};
 use crate::sandbox::{Awake, Launch, hook};
@@ -48,7 +48,7 @@ impl Workspace {
             }
         }
         self.0.sandbox.finish_stopping().await;
-        if is_unsynced()? {
+        if is_unsynced()? && !is_onlooker() {
             self.wake("reconcile").await?;
         }
         Ok(())

@@ -9,6 +9,7 @@ use napbox_shared::tree::Limits;
 use rustix::fs::FileType;
 
 use super::Workspace;
+use super::operation::is_onlooker;
 use crate::ErrorKind;
 use crate::files::{Download, FileContent, FileInfo, FileKind, FileList, FileQuery, OWN_FOLDER, Place};
 use crate::mirror::{Direction, Fetched, Mirror};
@@ -17,6 +18,9 @@ use crate::skills::SKILLS_FOLDER;
 impl Workspace {
     /// The mirror of the sandbox, which has all that was staged.
     pub(super) async fn wake_for_files(&self) -> Result<Arc<Mirror>> {
+        if is_onlooker() && self.0.sandbox.awake().is_none() {
+            bail!(ErrorKind::Unavailable.error("its files are in its sandbox, which is asleep; wake it to see them"));
+        }
         self.wake("files").await?;
         let mirror =
             self.mirror().ok_or_else(|| ErrorKind::Unavailable.error("the sandbox has just ended; try again"))?;

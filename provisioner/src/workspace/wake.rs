@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Workspace;
+use super::events::EventKind;
 use super::launch::Occupant;
 use super::locks::{self, Lock, Mode};
 use super::operation::Purpose;
@@ -77,6 +78,7 @@ impl Workspace {
         let (workspace, reason) = (self.clone(), reason.to_owned());
         Ok(Start::after(self.provisioner().config().sandbox.timeout, move |stop| async move {
             workspace.provisioner().keep_while_running(&workspace);
+            let waking = workspace.begin_event(EventKind::Wake, &reason);
             let place = stop.run_until_cancelled(place).await.context(CLOSED_MEANWHILE)??;
             let attempt = Attempt::begin(workspace.provisioner(), &reason, &stop);
             let lock = workspace.lock_once_set_up(&stop).await?;
@@ -90,6 +92,7 @@ impl Workspace {
                 launch.on_ready.push(hook(|awake| async move { setting_up.set_up_in(&awake).await }));
                 launch.on_ready.push(hook(|awake| async move {
                     let (sandbox_id, ms) = (awake.sandbox_id(), ready.succeed());
+                    waking.finish(true);
                     workspace.restart_idle_clock();
                     tracing::info!(workspace = %workspace.id(), sandbox_id, reason, ms, "awake");
                     Ok(())

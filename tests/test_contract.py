@@ -1,0 +1,204 @@
+"""What every backend promises. A start can take seconds, so each test tells a whole story."""
+
+import io
+import random
+import tarfile
+
+import pytest
+
+from harness import wait_until, write_skill
+from harness.rest import Api, skill_archive
+from harness.servers import FIXTURES, SYSTEM_PYTHON
+from harness.sites import POOLED, REMOTE
+
+SERVER = {"command": SYSTEM_PYTHON, "args": ["-B", "skills/server/main.py"]}
+
+
+@pytest.fixture
+def skills(tmp_path):
+    """The `[skills]` table."""
+    folder = tmp_path / "skills"
+    write_skill(folder, "greet", body="Say hello.\n", files={"run": "#!/bin/sh\necho hi\n"})
+    write_skill(folder, "doomed")
+    write_skill(folder, "unopened")
+    write_skill(folder, "server", files={"main.py": (FIXTURES / "scripted_server.py").read_text()})
+    return {"paths": [str(folder)]}
+
+
+def names(box):
+    return [skill["name"] for skill in box.call("skill").data["skills"]]
+
+
+def test_a_conversation_that_only_talks_starts_nothing(site, serve, skills, machine):
+    box = serve(config=site.config(skills=skills))
+    assert "greet" in box.instructions and "bash" in box.tools()
+    assert "Say hello." in box.call("skill", name="greet").text
+    assert "echo hi" in box.call("read", file_path="skills/greet/run").text
+    status = box.status()
+    assert (status["state"], status["backend"], status["sandbox_id"], status["wakes"]) == (
+        "asleep",
+        site.backend,
+        None,
+        0,
+    )
+    box.close()
+    assert site.kept() == [] and not machine.state_dir.exists()
+
+
+def test_tools_and_servers_work_in_one_sandbox(site, serve, skills):
+    config = site.config(skills=skills, sandbox={"env": {"GIVEN": "yes"}}, mcp={"one": SERVER})
+    box = serve(config=config, env={"HOST_SECRET": "hush"})
+    calls = [box.start("bash", command="echo $GIVEN$HOST_SECRET; pwd") for _ in range(16)]
+    assert {call.result().data["stdout"] for call in calls} == {f"yes\n{box.status()['workdir']}\n"}
+    assert box.status()["wakes"] == len(site.running()) == 1
+
+    failed = box.call("bash", command="cat; echo oops >&2; exit 3", stdin="in").data
+    assert (failed["stdout"], failed["stderr"], failed["exit_code"]) == ("in", "oops\n", 3)
+    assert box.call("bash", command="echo part; sleep 900", timeout_ms=500).data["timed_out"]
+    job = box.call("bash", command="read line; echo got $line", background=True).data["job_id"]
+    said = box.call("job", action="input", job_id=job, text="it\n").data["stdout"]
+    assert said + box.call("job", action="wait", job_id=job).data["stdout"] == "got it\n"
+
+    large = "".join(f"line {number}\n" for number in range(300_000))
+    assert not box.call("write", file_path="src/a.txt", content=large).is_error
+    assert not box.call("edit", file_path="src/a.txt", old_string="line 7\n", new_string="seven\n").is_error
+    assert "seven" in box.call("read", file_path="src/a.txt", limit=10).text
+    assert "a.txt" in box.call("glob", pattern="**/*.txt").text and "a.txt" in box.call("grep", pattern="^seven").text
+    assert box.call("one__run", code="say(open('src/a.txt').read())").text == large.replace("line 7\n", "seven\n")
+    assert box.sh("""napbox-gateway call --text one__run '{"code": "say(str(6 * 7))"}'""").strip() == "42"
+    box.close()
+    wait_until(lambda: not site.running(), "the sandbox to end")
+
+    later = serve(config=config)
+    assert "one__run" in later.tools() and later.status()["wakes"] == 0
+
+
+def test_skills_are_delivered_on_need_and_never_stale(site, http, serve, skills):
+    config = site.config(skills=skills, workspace={"context_files": ["notes/MEMORY.md"]})
+    server = http(config=config)
+    box = server.connect()
+    assert box.sh("skills/greet/run; cd skills/doomed; ls ..") == "hi\ndoomed\ngreet\n"
+    # The same size and the same time.
+    box.sh("cd skills/greet; cp -p SKILL.md ~/was; sed -i s/hello/howdy/ SKILL.md; touch -r ~/was SKILL.md")
+    assert "Say howdy." in box.call("skill", name="greet").text
+    box.sh("rm -r skills/doomed; mkdir notes skills/made; echo Remember. > notes/MEMORY.md")
+    box.sh("printf -- '---\\nname: made\\ndescription: New.\\n---\\n' > skills/made/SKILL.md; mkfifo skills/made/pipe")
+    assert names(box) == ["greet", "made", "server", "unopened"]
+    # No skill request follows this one before the sleep.
+    box.sh("sed -i s/howdy/last/ skills/greet/SKILL.md")
+    assert server.stop() == 0 and site.running() == []
+
+    later = serve(config=config)
+    assert "Remember." in later.instructions and "Say last." in later.call("skill", name="greet").text
+    assert names(later) == ["greet", "made", "server", "unopened"]
+    assert later.status()["wakes"] == 0 and site.running() == []
+
+
+def test_files_outlast_sleep_and_reset_and_go_with_the_workspace(site, http, skills, machine):
+    chat = Api(http(config=site.config(skills=skills, sandbox={"setup": ["echo once >> setups"]})))["chat"]
+    content = random.Random(1).randbytes(3 << 20)
+    chat("PUT", "files/in/data.bin", content=content)
+    offload = chat("POST", "sessions/s/context", json={"messages": [{"turn": 1}]})["path"]
+    chat("POST", "skills", content=skill_archive("added", {"part": "1"}))
+    assert chat.download("in/data.bin") == content and chat("GET")["wakes"] == 0
+
+    as_of = chat("GET", "files")["as_of"]
+    chat.sh("mkdir out; cp in/data.bin out/copy; echo own > ~/own; touch $TMPDIR/scrap skills/greet/mine")
+    chat("POST", "sessions/s/context", json={"messages": [{"turn": 2}]})
+    chat("PUT", "files/in/late.txt", content=b"late\n")
+    assert chat.sh(f"cat in/late.txt skills/added/part; wc -l < {offload}") == "late\n12\n"
+    assert chat.download("out/copy") == content and chat.refusal("GET", "files/absent")[0] == 404
+    assert {"out/copy", "in/late.txt"} <= {entry["path"] for entry in chat("GET", f"files?since={as_of}")["entries"]}
+    page = chat("GET", "files/in?limit=1")
+    rest = chat("GET", "files/in", params={"cursor": page["next_cursor"]})
+    assert [entry["path"] for entry in page["entries"] + rest["entries"]] == ["in/data.bin", "in/late.txt"]
+    assert [chat("DELETE", "files/in/late.txt")["removed"] for _ in range(2)] == [True, False]
+    exported = chat.send("GET", "export").raise_for_status().content
+    with tarfile.open(fileobj=io.BytesIO(exported)) as archive:
+        assert archive.extractfile("workdir/out/copy").read() == content and "home/own" in archive.getnames()
+
+    assert chat("POST", "reset")["state"] == "asleep" and site.running() == []
+    assert chat.names("skills") == ["doomed", "greet", "server", "unopened"]
+    gone = f"test ! -e $TMPDIR/scrap -a ! -e skills/greet/mine -a ! -e skills/added -a ! -e {offload}"
+    assert chat.sh(f"{gone} && cat ~/own setups && ls in") == "own\nonce\ndata.bin\n"
+
+    chat.sh("touch later")
+    chat("POST", "import", content=exported)
+    assert chat.sh(
+        f"test ! -e later && cat ~/own skills/added/part {offload} && ls skills/greet/mine out/copy"
+    ).startswith("own\n1{")
+    assert chat("DELETE")["removed"] and not (machine.state_dir / "workspaces/chat").exists()
+    wait_until(lambda: not site.kept(), "the backend to have nothing left")
+
+
+def test_a_lost_sandbox_is_an_honest_error_and_the_next_call_finds_the_files(site, serve):
+    box = serve(config=site.config())
+    box.sh("echo work > file; echo home > ~/file")
+    call = box.start("bash", command="echo once >> runs; sleep 900")
+    wait_until(lambda: box.call("bash", command="test -s runs").data["exit_code"] == 0, "the command to start")
+    site.kill(box)
+    assert call.result().is_error and "outcome is unknown" in call.result().text
+    after = box.call("bash", command="cat file ~/file runs")
+    assert after.data["stdout"] == "work\nhome\nonce\n" and "was lost" in after.text and "were kept" in after.text
+    assert len(site.running()) == 1
+
+
+def test_after_sigkill_nothing_runs_and_the_next_process_finds_everything(site, serve, skills):
+    config = site.config(skills=skills, sandbox={"lease": "10s"})
+    box = serve(config=config)
+    box.sh("(trap '' TERM HUP; setsid sleep 900 &) >/dev/null 2>&1; sed -i s/hello/howdy/ skills/greet/SKILL.md")
+    box.kill()
+    wait_until(lambda: not site.running(), "the sandbox to end by itself")
+    later = serve(config=config)
+    assert "Say howdy." in later.call("skill", name="greet").text
+    status = later.status()
+    assert (status["wakes"], status["last_wake_reason"]) == ((1, "reconcile") if site.is_remote else (0, None))
+
+
+@pytest.mark.parametrize("site", POOLED, indirect=True)
+def test_a_ready_sandbox_is_used_once_refilled_and_gone_at_shutdown(site, http):
+    server = http(config=site.config(pool={"size": 1}, sandbox={"setup": ["echo set up > mark"]}))
+    api, used = Api(server), []
+    for name in ("first", "second"):
+        wait_until(lambda: api.metrics()["napbox_sandboxes_ready"] == 1, "a ready sandbox")
+        (ready,) = set(site.running()) - set(used)
+        api[name]("PUT", f"files/in/{name}", content=b"staged")
+        assert api[name].sh(f"ls in; cat mark; echo {name} > made") == f"{name}\nset up\n"
+        assert api[name]("GET")["sandbox_id"] == ready and api[name].download("made") == f"{name}\n".encode()
+        used.append(ready)
+    api["first"]("POST", "close")
+    assert api["first"].sh("cat made") == "first\n"
+    for name in ("first", "second"):
+        api[name]("DELETE")
+    assert server.stop() == 0
+    wait_until(lambda: not site.kept(), "the backend to have nothing left")
+
+
+@pytest.mark.parametrize("site", REMOTE, indirect=True)
+def test_a_remote_workspace_has_one_holder_and_tells_of_lost_files(site, http, cli, skills):
+    config = site.config(skills=skills, sandbox={"setup": ["echo set up > mark"]})
+    server = http(config=config)
+    box, chat = server.connect(), Api(server)["test"]
+    box.sh("echo work > file; sed -i s/hello/howdy/ skills/greet/SKILL.md")
+    refused = cli("exec", "--", "true", config=config)
+    assert refused.returncode == 1 and f"pid {server.pid}" in refused.stderr
+
+    chat("POST", "close")
+    site.lose_files()
+    after = box.call("bash", command="test ! -e file && cat mark && grep -o howdy skills/greet/SKILL.md")
+    assert after.data["stdout"] == "set up\nhowdy\n" and "together with its storage" in after.text
+
+
+@pytest.mark.parametrize("site", ["docker-volume"], indirect=True)
+def test_the_mirror_takes_nothing_that_leads_out_or_is_too_large(site, serve, skills, tmp_path):
+    (tmp_path / "secret").write_text("hush")
+    config = site.config(skills=skills, toolsets=["core", "manage"], workspace={"context_files": ["MEMORY.md"]})
+    box = serve(config=config)
+    box.sh(f"ln -s {tmp_path}/secret MEMORY.md; ln -s {tmp_path}/secret skills/greet/link; ln -s {tmp_path} skills/out")
+    box.sh("truncate -s 1G skills/doomed/SKILL.md; cp -r skills/greet mine; sed -i s/greet/mine/ mine/SKILL.md")
+    assert "hush" not in box.call("skill", name="greet", file="link").text
+    assert "doomed" not in names(box) and "too many files or bytes" in box.stderr
+    assert not box.call("add_skill", path="mine").is_error and "mine" in names(box)
+    assert box.sh("stat -c %s skills/doomed/SKILL.md") == f"{1 << 30}\n"
+    box.close()
+    assert "hush" not in serve(config=config).instructions

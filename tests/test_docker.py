@@ -1,0 +1,254 @@
+"""What is Docker's own, on the real engine. `test_contract` has the rest."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tarfile
+from contextlib import contextmanager
+
+import pytest
+
+from harness import BINARY, PYTHON, wait_until
+from harness.rigs import BUSYBOX, DOCKER_HOST, DOCKER_SOCKET, FOLDER, docker
+from harness.sandboxes import succeeds, write_file
+from harness.servers import FIXTURES
+from harness.sites import DockerSite
+
+ROOT_FILES = FOLDER / "images/busybox.tar"
+
+
+@pytest.fixture
+def site(machine):
+    return DockerSite(machine)
+
+
+def image_of(site, *changes, files=ROOT_FILES):
+    docker("import", *(f"--change={change}" for change in changes), files, name := f"napbox-test/{site.mark}")
+    return name
+
+
+def inspect(box):
+    return json.loads(docker("inspect", box.status()["sandbox_id"]))[0]
+
+
+@contextmanager
+def started(command, **options):
+    with subprocess.Popen([*map(str, command)], **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_the_defaults_are_closed_and_the_limits_are_the_engines(site, serve):
+    limits = {"memory": "64MiB", "cpus": 0.5, "pids": 40, "env": {"KEY": "hush"}}
+    box = serve(config=site.config(sandbox=limits))
+    assert box.sh("grep -E 'CapEff|NoNewPrivs' /proc/self/status").split()[1::2] == ["0" * 16, "1"]
+    assert box.sh("ls /sys/class/net") == "lo\n"
+    container = inspect(box)
+    settings = container["HostConfig"]
+    assert (settings["Memory"], settings["NanoCpus"], settings["PidsLimit"]) == (64 << 20, 500_000_000, 40)
+    assert (
+        not settings["PortBindings"] and settings["LogConfig"]["Type"] == "none" and "hush" not in json.dumps(container)
+    )
+    assert all(box.status()["enforced"][name] for name in ("network", "memory", "cpu", "processes"))
+
+    hog = box.call("bash", command="echo kept > file; python3 -c 'b\"x\" * (1 << 30)'")
+    assert hog.data["exit_code"] == 137 and "out of memory: the sandbox has 64 MiB" in hog.text
+    assert box.sh("cat file") == "kept\n"
+
+    opened = {"network": "open", "docker": {"cap_add": ["CHOWN"], "no_new_privileges": False, "runtime": "runc"}}
+    other = serve("--workspace", "other", config=site.config(sandbox=opened))
+    assert "eth0" in other.sh("ls /sys/class/net") and succeeds(other, "touch /tmp/a && chown 5 /tmp/a")
+
+
+def test_a_gateway_that_runs_out_of_memory_is_an_honest_error(site, serve):
+    box = serve(config=site.config(sandbox={"memory": "24MiB"}))
+    box.sh("echo kept > file")
+    lost = box.call("write", file_path="large", content="x" * (48 << 20))
+    assert lost.is_error and "outcome is unknown" in lost.text
+    after = box.call("bash", command="cat file")
+    assert after.data["stdout"] == "kept\n" and "going over `memory`" in after.text
+
+
+def test_an_image_keeps_its_variables_and_loses_its_entrypoint(site, serve):
+    changes = ['ENTRYPOINT ["false"]', 'CMD ["x"]', "USER 1234", "ENV PATH=/opt/bin:/bin OWN=1", "WORKDIR /absent"]
+    image = image_of(site, *changes)
+    box = serve(config=site.config(sandbox={"image": image}))
+    assert (
+        box.sh("echo $0 $OWN $PATH; id -u")
+        == f"sh 1 /home/agent/.local/bin:/opt/bin:/bin:/.napbox/bin\n{os.getuid()}\n"
+    )
+    assert f"the image {image} lacks `python3`" in box.call("bash", command="python3").text
+    in_volume = serve(
+        "--workspace", "other", config=site.config(sandbox={"image": image, "docker": {"storage": "volume"}})
+    )
+    assert in_volume.sh("touch a ~/b; id -u") == "1234\n"
+    named = serve("--workspace", "named", config=site.config(sandbox={"user": "app"}))
+    assert named.sh("touch a ~/b; id -un") == "app\n"
+
+
+def test_an_image_without_a_shell_has_file_tools_and_servers(site, serve, tmp_path):
+    with tarfile.open(tmp_path / "root.tar", "w") as archive:
+        archive.add(write_file(tmp_path / "none.json", '{"mcpServers": {}}'), "none.json")
+    # The gateway by itself is the one MCP server that needs nothing.
+    inner = {"command": "napbox-gateway", "args": ["--mcp-config", "/none.json"]}
+    box = serve(
+        config=site.config(sandbox={"image": image_of(site, files=tmp_path / "root.tar")}, mcp={"inner": inner})
+    )
+    assert not box.call("write", file_path="a.txt", content="needle").is_error
+    assert "a.txt" in box.call("grep", pattern="needle").text
+    box.tools()
+    assert [server["state"] for server in box.status()["servers"]] == ["running"]
+    refusal = box.call("bash", command="true")
+    assert refusal.is_error and "sh" in refusal.text
+
+
+def test_host_folders_appear_and_their_files_belong_to_the_user(site, machine, tmp_path):
+    project, user = write_file(machine.cwd / "own.txt", "own").parent, 4321
+    write_file(tmp_path / "data/in.txt", "data")
+    write_file(tmp_path / "tools/bin/tool", "#!/bin/sh\necho tool")
+    sandbox = {"project": ".", "mounts": ["../data:ro"], "read_only": ["../tools"]}
+    write_file(project / "napbox.toml", 'state_dir = "state"\n' + site.config(sandbox=sandbox))
+    script = "cat own.txt /workspace/data/in.txt; tool; ls -A state; touch made ~/made; "
+    script += "! touch /workspace/data/new && ! echo >> napbox.toml && ! rm napbox.toml"
+    for path in (tmp_path, *tmp_path.parents):
+        path.chmod(path.stat().st_mode | 0o001)
+    subprocess.run(["chown", "-R", str(user), project], check=True)
+    program = shutil.copy(BINARY, tmp_path)
+    ran = subprocess.run(
+        [program, "--config", "napbox.toml", "exec", "--", "sh", "-c", script],
+        env={"PATH": f"{tmp_path}/tools/bin:/bin", "HOME": str(project)},
+        user=user,
+        group=user,
+        extra_groups=[DOCKER_SOCKET.stat().st_gid],
+        cwd=project,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    assert (ran.returncode, ran.stdout) == (0, "owndatatool\n"), ran.stderr
+    assert {path.lstat().st_uid for path in project.rglob("*")} == {user} and (project / "made").exists()
+
+
+def test_a_missing_image_is_pulled_with_progress_after_the_handshake(site, serve, tmp_path):
+    # No other image may have its layer.
+    (layer := tmp_path / "layer.tar").write_bytes(ROOT_FILES.read_bytes())
+    with tarfile.open(layer, "a") as archive:
+        archive.add(write_file(tmp_path / "mark", site.mark), "mark")
+    engine = (FOLDER / "docker/dockerd.pid").read_text().strip()
+    architecture = docker("version", "--format={{.Server.Arch}}")
+    command = [
+        "nsenter",
+        "--net",
+        "--target",
+        engine,
+        PYTHON,
+        FIXTURES / "registry.py",
+        layer,
+        architecture,
+        tmp_path / "go",
+    ]
+    with started(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as registry:
+        host = f"127.0.0.1:{int(registry.stdout.readline())}"
+        box, reports = serve("--prewarm", config=site.config(sandbox={"image": f"{host}/slow"})), []
+        assert "bash" in box.tools() and box.status()["state"] == "waking"
+        call = box.start("bash", command="cat /mark", on_progress=lambda *report: reports.append(report[2]))
+        wait_until(lambda: any("Pulling the image" in report and " MB" in report for report in reports), "progress")
+        (tmp_path / "go").touch()
+        assert call.result().data["stdout"] == site.mark
+
+        absent = serve("--workspace", "other", config=site.config(sandbox={"image": f"{host}/absent"}))
+        assert "could not pull the image" in absent.call("bash", command="true").text
+
+
+def test_the_engine_is_found_by_variable_or_context_and_auto_takes_it_for_an_image(site, cli, machine):
+    def run(**env):
+        return cli("exec", "--image", BUSYBOX, "--", "echo", "ran", env=env)
+
+    assert run(DOCKER_HOST=DOCKER_HOST).stdout == "ran\n"
+    assert "no Docker engine listens" in run().stderr and "ssh -L" in run(DOCKER_HOST="ssh://nobody").stderr
+    own = machine.environment({"DOCKER_HOST": None})
+    for arguments in (["create", "rig", "--docker", f"host={DOCKER_HOST}"], ["use", "rig"]):
+        subprocess.run(["docker", "context", *arguments], env=own, check=True, capture_output=True)
+    assert run(DOCKER_HOST=None).stdout == "ran\n"
+    assert 'no Docker context "typo"' in run(DOCKER_HOST=None, DOCKER_CONTEXT="typo").stderr
+    doctor = cli("doctor", "--json", config=site.config())
+    assert doctor.returncode == 0 and json.loads(doctor.stdout)["selected"] == "docker" and site.kept() == []
+
+
+def test_over_the_network_files_live_in_volumes_and_a_silent_host_loses_its_lease(site, serve, cli, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with started(["socat", f"TCP-LISTEN:{port},bind=127.0.0.1,fork,reuseaddr", f"UNIX-CONNECT:{DOCKER_SOCKET}"]):
+        wait_until(lambda: socket.socket().connect_ex(("127.0.0.1", port)) == 0, "the relay")
+        config = site.config(sandbox={"lease": "6s", "docker": {"host": f"tcp://127.0.0.1:{port}"}})
+        assert (
+            "cannot be given `project`"
+            in cli("exec", "--project", tmp_path / "cwd", "--", "true", config=config).stderr
+        )
+        box = serve(config=config)
+        assert box.sh("sleep 7; echo kept > file; ls /sys/class/net") == "lo\n" and len(site.volumes()) == 2
+        os.kill(box.pid, signal.SIGSTOP)
+        try:
+            wait_until(lambda: not site.containers(), "the lease to run out")
+        finally:
+            os.kill(box.pid, signal.SIGCONT)
+        wait_until(lambda: box.status()["state"] == "asleep", "the loss to be seen")
+        assert box.sh("cat file") == "kept\n"
+
+
+def test_an_engine_that_cannot_see_the_state_directory_gets_volumes(site, machine):
+    """napbox has mounts of its own, as it would in a container."""
+    machine.state_dir.mkdir()
+    script = f'mount -t tmpfs none {machine.state_dir} && "$@" touch file && "$@" ls'
+    command = ["unshare", "--mount", "sh", "-c", script, "-", *machine.command("exec", "--", config=site.config())]
+    ran = subprocess.run(command, env=machine.environment(), stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert ran.stdout == "file\n" and len(site.volumes()) == 2, ran.stderr
+
+
+def test_what_cannot_be_honoured_is_refused_and_leaves_nothing(site, cli, tmp_path):
+    cli("gateway", "--output", other := tmp_path / "gateway")
+    other.write_bytes(other.read_bytes()[:18] + bytes([243, 0]) + other.read_bytes()[20:])
+    for sandbox, said in [
+        ({"gateway": str(other)}, "the gateway is built for riscv64"),
+        ({"docker": {"runtime": "absent"}}, "runtime"),
+        ({"user": "nobody-here"}, "nobody-here"),
+        ({"user": "5", "docker": {"storage": "bind"}}, 'use "volume"'),
+        ({"backend": "local"}, "`local` cannot honour `image`"),
+    ]:
+        refused = cli("exec", "--", "true", config=site.config(sandbox=sandbox))
+        assert refused.returncode == 1 and said in refused.stderr and site.containers() == [], refused.stderr
+    assert cli("workspace", "destroy", config=site.config()).returncode == 0 and site.kept() == []
+
+
+def test_only_napboxs_own_leftovers_with_a_dead_owner_are_swept(site, serve):
+    living = serve("--workspace", "living", config=site.config())
+    living.sh("true")
+    owner = inspect(living)["Config"]["Labels"]["napbox.owner"]
+    labels = {
+        "dead": [f"napbox.owner={owner}1"],
+        "overdue": ["napbox.owner=elsewhere.1.1", "napbox.start-by=1"],
+        "starting": [f"napbox.owner={owner}"],
+        "elsewhere": ["napbox.owner=elsewhere.1.1", f"napbox.start-by={1 << 40}"],
+        "strangers": ["napbox.start-by=1"],
+    }
+    for name, own in labels.items():
+        flags = [f"--label={label}" for label in [f"test={site.mark}", *own]]
+        docker("create", f"--name={name}-{site.mark}", *flags, BUSYBOX, "true")
+    serve(config=site.config()).sh("true")
+    left = sorted(name.partition("-")[0] for name in site.containers())
+    assert left == ["elsewhere", "napbox", "napbox", "starting", "strangers"] and living.status()["state"] == "awake"
+
+
+def test_the_ready_sandboxes_of_a_killed_server_are_removed(machine, http, cli):
+    site = DockerSite(machine, "volume")
+    server = http(config=site.config(pool={"size": 2}))
+    wait_until(lambda: len(site.running()) == 2, "the pool to fill")
+    server.stop(signal.SIGKILL)
+    wait_until(lambda: not site.containers(), "the containers to end")
+    assert site.volumes() and cli("workspace", "prune", config=site.config()).returncode == 0
+    assert site.kept() == [] and not list(machine.state_dir.glob("spares/*"))

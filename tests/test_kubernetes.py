@@ -1,0 +1,129 @@
+"""What is Kubernetes's own, on the real cluster. `test_contract` has the rest."""
+
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from harness import BINARY, CHECKOUT, wait_until
+from harness.http import TOKEN
+from harness.rigs import BUSYBOX, DEBIAN, DOCKER_HOST, FOLDER, docker
+from harness.sites import KubernetesSite, manifests
+
+
+@pytest.fixture
+def site(machine):
+    made = KubernetesSite(machine)
+    yield made
+    made.close()
+
+
+def test_the_pod_is_closed_and_has_its_options(site, serve):
+    toleration = {"key": "a", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 5}
+    own = {"storage": "ephemeral", "tolerations": [toleration], "node_selector": {"kubernetes.io/hostname": "rig"}}
+    own |= {"resources": {"requests": {"cpu": "10m"}}, "service_account": "napbox", "pull_secrets": ["login"]}
+    sandbox = {"image": BUSYBOX, "memory": "64MiB", "cpus": 1, "user": "1234:99", "labels": {"team": "a"}}
+    box = serve(config=site.config(sandbox=sandbox | {"env": {"KEY": "hush"}, "kubernetes": own}))
+    assert "only until the sandbox goes to sleep" in box.instructions
+    assert box.sh("id -u; id -g; test ! -e /var/run/secrets; env | grep -c KUBERNETES || true") == "1234\n99\n0\n"
+
+    (pod,), (policy,) = site.get("pods"), site.get("networkpolicies")
+    (container,) = pod["spec"]["containers"]
+    assert container["resources"] == {
+        "limits": {"cpu": "1", "memory": "67108864"},
+        "requests": {"cpu": "10m", "memory": "67108864"},
+    }
+    assert toleration in pod["spec"]["tolerations"] and pod["spec"]["imagePullSecrets"] == [{"name": "login"}]
+    assert (pod["spec"]["serviceAccountName"], pod["metadata"]["labels"]["team"]) == ("napbox", "a")
+    assert "ports" not in container and site.get("pvc") == []
+    assert "hush" not in json.dumps(pod) + site.kubectl("logs", pod["metadata"]["name"], "--all-containers")
+    assert policy["spec"].pop("podSelector")["matchLabels"].items() <= pod["metadata"]["labels"].items()
+    assert policy["spec"] == {"policyTypes": ["Ingress", "Egress"]}
+    status = box.status()
+    assert not status["enforced"]["network"] and any("up to the cluster" in gap for gap in status["not_enforced"])
+
+    hog = box.call("bash", command="head -c 500m /dev/zero | tail")
+    # Where the kernel ends the whole container, the notice names the cause.
+    assert "out of memory" in hog.text or "OOMKilled" in box.call("bash", command="true").text
+
+
+def test_refusals_come_in_the_clusters_words_and_leave_nothing(site, cli):
+    def refusal(kubernetes, **sandbox):
+        refused = cli("exec", "--", "true", config=site.config(sandbox=sandbox | {"kubernetes": kubernetes}))
+        assert refused.returncode == 1
+        return refused.stderr
+
+    quick = {"schedule_timeout": "1s"}
+    assert "didn't match Pod's node affinity" in refusal(quick | {"node_selector": {"a": "b"}, "storage": "ephemeral"})
+    assert 'storageclass.storage.k8s.io "absent" not found' in refusal(quick | {"storage_class": "absent"})
+    assert "ErrImageNeverPull" in refusal({"init_image": "napbox-test/absent"})
+    assert 'RuntimeClass "absent" not found' in refusal({"runtime_class": "absent"})
+    assert 'violates PodSecurity "restricted' in refusal({}, user="0")
+    assert "the gateway is built for" in refusal({"node_selector": {"kubernetes.io/arch": "riscv64"}})
+    assert "cannot honour `pids`" in refusal({}, pids=100)
+    unentitled = refusal({"kubeconfig": str(site.kubeconfig_of("default"))})
+    assert "cannot create resource" in unentitled and "deploy/kubernetes.yaml" in unentitled
+    site.kubectl("create", "quota", "none", "--hard=pods=0")
+    wait_until(lambda: site.kubectl("get", "quota/none", "--output=jsonpath={.status.used}"), "the quota to count")
+    assert "exceeded quota" in refusal({"storage": "ephemeral"})
+    wait_until(lambda: not site.kept(), "the cluster to have nothing left")
+
+
+def test_a_host_that_falls_silent_loses_its_pod_and_another_finds_the_files_by_label(site, serve, tmp_path):
+    config = site.config(sandbox={"lease": "10s"})
+    first, second = serve(config=config), serve("--state-dir", tmp_path / "other", config=config)
+    first.sh("echo kept > file")
+    refusal = second.call("bash", command="true")
+    assert (
+        refusal.is_error and f"process {first.pid} on" in refusal.text and first.status()["sandbox_id"] in refusal.text
+    )
+    os.kill(first.pid, signal.SIGSTOP)
+    try:
+        wait_until(lambda: not site.running(), "the lease to run out")
+        assert second.sh("cat file") == "kept\n"
+        assert [pod["metadata"]["name"] for pod in site.get("pods")] == [second.status()["sandbox_id"]]
+    finally:
+        os.kill(first.pid, signal.SIGCONT)
+    wait_until(lambda: first.status()["state"] == "asleep", "the loss to be seen")
+    assert second.sh("cat file") == "kept\n"
+
+
+@pytest.mark.timeout(400)
+def test_two_replicas_on_the_cluster_give_each_workspace_one_owner(site, tmp_path):
+    (context := tmp_path / "context").mkdir()
+    subprocess.run(["strip", "-o", context / "napbox", BINARY], check=True)
+    image = f"napbox-test/{site.namespace}"
+    build = ["build", "--file", CHECKOUT / "deploy/Dockerfile", f"--build-arg=BASE={DEBIAN}", "--tag", image, context]
+    docker(*build, env=os.environ | {"DOCKER_BUILDKIT": "0"})
+    load = (
+        f"docker -H {DOCKER_HOST} save {image} | ctr -a {FOLDER}/kubernetes/containerd.sock -n k8s.io images import -"
+    )
+    subprocess.run(load, shell=True, check=True, capture_output=True)
+
+    objects = {manifest["kind"]: manifest for manifest in manifests()}
+    del site.sandbox["kubernetes"]["kubeconfig"]
+    objects["ConfigMap"]["data"]["napbox.toml"] = site.config(http={"allowed_hosts": ["*.napbox"]})
+    objects["StatefulSet"]["spec"]["template"]["spec"]["containers"][0]["image"] = image
+    objects["StatefulSet"]["spec"]["volumeClaimTemplates"][0]["spec"]["storageClassName"] = site.namespace
+    site.kubectl("create", "secret", "generic", "napbox", f"--from-literal=token={TOKEN}")
+    site.apply(*objects.values())
+    site.kubectl("rollout", "status", "statefulset/napbox", "--timeout=110s")
+
+    def ask(replica, method, path, body=""):
+        client = (
+            "import http.client, sys; c = http.client.HTTPConnection('127.0.0.1', 8000); "
+            f"c.request(*sys.argv[1:], {{'Authorization': 'Bearer {TOKEN}', 'Host': 'napbox-{replica}.napbox'}}); "
+            "r = c.getresponse(); print(r.status, r.read().decode())"
+        )
+        return site.kubectl(
+            "exec", f"napbox-{replica}", "--", "python3", "-c", client, method, f"/v1/workspaces/{path}", body
+        )
+
+    ask(0, "PUT", "chat/files/note", "from the first")
+    assert ask(0, "POST", "chat/initialize").startswith("200")
+    refusal = ask(1, "POST", "chat/initialize")
+    assert refusal.startswith("503") and "on napbox-0" in refusal
+    assert ask(0, "POST", "chat/close").startswith("200") and ask(1, "POST", "chat/initialize").startswith("200")
+    assert ask(1, "GET", "chat/files/note") == "200 from the first" and len(site.get("pvc")) == 1
