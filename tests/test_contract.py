@@ -77,7 +77,7 @@ def test_skills_are_delivered_on_need_and_never_stale(site, http, serve, skills)
     config = site.config(skills=skills, workspace={"context_files": ["notes/MEMORY.md"]})
     server = http(config=config)
     box = server.connect()
-    assert box.sh("skills/greet/run; cd skills/doomed; ls ..") == "hi\ndoomed\ngreet\n"
+    assert box.sh("skills/greet/run; test -d skills/doomed; ls $(printf sk%s ills)") == "hi\ndoomed\ngreet\n"
     # The same size and the same time.
     box.sh("cd skills/greet; cp -p SKILL.md ~/was; sed -i s/hello/howdy/ SKILL.md; touch -r ~/was SKILL.md")
     assert "Say howdy." in box.call("skill", name="greet").text

@@ -66,9 +66,9 @@ def test_the_defaults_are_closed_and_the_limits_are_the_engines(site, serve):
 
 
 def test_a_gateway_that_runs_out_of_memory_is_an_honest_error(site, serve):
-    box = serve(config=site.config(sandbox={"memory": "24MiB"}))
+    box = serve(config=site.config(sandbox={"memory": "12MiB"}))
     box.sh("echo kept > file")
-    lost = box.call("write", file_path="large", content="x" * (48 << 20))
+    lost = box.call("write", file_path="large", content="x" * (15 << 20))
     assert lost.is_error and "outcome is unknown" in lost.text
     after = box.call("bash", command="cat file")
     assert after.data["stdout"] == "kept\n" and "going over `memory`" in after.text

@@ -1,13 +1,14 @@
 //! The workdir and the home as volumes, for an engine that cannot use this host's folders.
 
-use std::io;
+use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bollard::models::VolumeCreateRequest;
-use bollard::query_parameters::{RemoveVolumeOptions, UploadToContainerOptions};
+use bollard::query_parameters::{DownloadFromContainerOptions, RemoveVolumeOptions, UploadToContainerOptions};
+use futures::{StreamExt, TryStreamExt};
 use napbox_shared::names::random_token;
-use tar::{Builder, EntryType, Header};
+use tar::{Archive, Builder, EntryType, Header};
 
 use super::engine::{Engine, is_missing};
 use crate::backend::gateway_file::Gateway;
@@ -16,6 +17,7 @@ use crate::backend::{Identity, Spec, owner};
 
 /// Random, so that a volume that was removed and made again is told from the first.
 const GENERATION: &str = "napbox.generation";
+const MAX_PASSWD_PIECES: usize = 256;
 
 pub fn names(identity: &Identity) -> [String; 2] {
     ["workdir", "home"].map(|part| format!("napbox-{}-{part}", identity.key))
@@ -58,16 +60,15 @@ pub async fn furnish(
     folders: [&Path; 2],
     user: &str,
 ) -> Result<()> {
-    let mut numbers = user.splitn(2, ':').map(|number| if number.is_empty() { Some(0) } else { number.parse().ok() });
-    let (owner, group) = (numbers.next().flatten(), numbers.next().flatten());
+    let (owner, group) = ids_of(engine, container, user).await?;
     let mut tar = Builder::new(Vec::new());
     let header = |kind, mode, size| {
         let mut header = Header::new_gnu();
         header.set_entry_type(kind);
         header.set_mode(mode);
         header.set_size(size);
-        header.set_uid(owner.unwrap_or(0));
-        header.set_gid(group.unwrap_or(0));
+        header.set_uid(owner);
+        header.set_gid(group);
         header
     };
     for folder in folders {
@@ -75,10 +76,27 @@ pub async fn furnish(
     }
     let mut program = header(EntryType::Regular, 0o555, gateway.content.len() as u64);
     tar.append_data(&mut program, &GATEWAY[1..], &gateway.content[..])?;
-    // Only the engine can look a name up, and older ones fail to for a number.
-    let copy_uidgid = owner.is_none().then(|| "true".into());
-    let options = UploadToContainerOptions { path: "/".into(), copy_uidgid, ..Default::default() };
+    let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
     let uploading =
         engine.api.upload_to_container(container, Some(options), bollard::body_full(tar.into_inner()?.into()));
     uploading.await.map_err(engine.failure("take the gateway"))
+}
+
+/// The engine can look a name up only when it starts the container. A group's name is taken as the user's own group.
+async fn ids_of(engine: &Engine, container: &str, user: &str) -> Result<(u64, u64)> {
+    let (name, group) = user.split_once(':').unwrap_or((user, ""));
+    if name.is_empty() || name.parse::<u64>().is_ok() {
+        return Ok((name.parse().unwrap_or(0), group.parse().unwrap_or(0)));
+    }
+    let options = DownloadFromContainerOptions { path: "/etc/passwd".into() };
+    let pieces = engine.api.download_from_container(container, Some(options)).take(MAX_PASSWD_PIECES);
+    let (tar, mut users) = (pieces.try_collect::<Vec<_>>().await.unwrap_or_default().concat(), String::new());
+    if let Some(Ok(mut entry)) = Archive::new(&tar[..]).entries()?.next() {
+        entry.read_to_string(&mut users).ok();
+    }
+    let ids = |line: &str| match line.split(':').collect::<Vec<_>>()[..] {
+        [known, _, id, own_group, ..] if known == name => id.parse().ok().zip(group.parse().or(own_group.parse()).ok()),
+        _ => None,
+    };
+    users.lines().find_map(ids).with_context(|| format!("the image has no user {name:?}; give `user` as a number"))
 }

@@ -67,7 +67,9 @@ async fn show(call: Call, Query(query): Query<TabQuery>) -> Reply<Value> {
 async fn tab(workspace: &Workspace, TabQuery { tab, item, limit }: TabQuery) -> anyhow::Result<Value> {
     Ok(match tab.as_str() {
         "timeline" => json!({ "events": workspace.provisioner().store().events(workspace.id())? }),
-        "skills" => json!({ "skills": workspace.with_skills(|skills| skills.standings()).await? }),
+        "skills" => {
+            json!({ "skills": workspace.as_onlooker(workspace.with_skills(|skills| skills.standings())).await? })
+        }
         "files" => json!(files::list(workspace, &item, None).await?),
         "plans" | "missions" => plans::look(workspace, |desk| {
             let Ok(id) = item.parse() else { return Ok(json!({ "activity": desk.activity(RECENT)? })) };
