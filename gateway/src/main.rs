@@ -9,12 +9,14 @@ mod hold;
 mod image_env;
 mod keep;
 mod lease;
+mod listen;
 mod mcp;
 mod paths;
 mod process;
 mod search;
 mod serve;
 mod standard_streams;
+mod tenancy;
 mod trees;
 
 use std::ffi::OsString;
@@ -39,6 +41,11 @@ fn main() -> ExitCode {
             let _hold = hold::take_hold()?;
             serve::serve_standard_streams(Some(seconds(term)?)).await
         }),
+        ["link", "--lease", term, "--port", port, "--secret-digest", digest] => block_on(async {
+            tenancy::end_with_parent()?;
+            listen::serve_port(port.parse()?, digest, seconds(term)?).await
+        }),
+        ["occupy", lock, ..] => block_on(tenancy::occupy(lock.as_ref(), &arguments[2..])),
         ["hold", patience] => block_on(async { hold::hold(seconds(patience)?).await }),
         ["keep", ..] => keep::run(&arguments[1..]),
         ["call", rest @ ..] => {

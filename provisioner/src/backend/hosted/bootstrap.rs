@@ -1,0 +1,107 @@
+//! Gets the gateway into a running sandbox and starts it, through the vendor's daemon.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use napbox_shared::names::{random_token, sha256_hex};
+use napbox_shared::protocol::Settings;
+
+use super::vendor::{Daemon, Terms};
+use crate::backend::Spec;
+use crate::backend::environment::{self, Places};
+use crate::backend::gateway_file::Gateway;
+use crate::backend::view::View;
+
+const PREPARE: &str = include_str!("prepare.sh");
+const FACTS: &str = "napbox-facts\t";
+/// The last line of the log of a gateway that has ended.
+const ENDED: &str = "its gateway ended with exit code";
+const MAX_LOG_BYTES: usize = 2000;
+
+/// What a sandbox has said of itself.
+pub struct Facts {
+    architecture: String,
+    has_gateway: bool,
+    /// Differs if the files were lost.
+    pub marker: String,
+    /// The folder of the gateway, its log and the home.
+    own: String,
+    temporary: String,
+    pub workdir: String,
+    gateway_dir: String,
+}
+
+impl Facts {
+    /// It can be repeated.
+    pub async fn prepare(daemon: &dyn Daemon, terms: &Terms, gateway: &Gateway) -> Result<Self> {
+        let workdir = quote(terms.own.workdir.as_deref().unwrap_or_default());
+        let variables = format!("digest={} fresh_marker={} workdir={workdir}", gateway.digest, random_token());
+        let output = daemon.run(&format!("{variables}\n{PREPARE}")).await?;
+        let facts = output.lines().find_map(|line| line.strip_prefix(FACTS)).unwrap_or_default();
+        match facts.split('\t').collect::<Vec<_>>()[..] {
+            [architecture, presence, marker, own, temporary, workdir]
+                if marker.bytes().all(|letter| letter.is_ascii_hexdigit()) && workdir.starts_with('/') =>
+            {
+                Ok(Self {
+                    architecture: architecture.into(),
+                    has_gateway: presence == "present",
+                    marker: marker.into(),
+                    own: own.into(),
+                    temporary: temporary.into(),
+                    workdir: workdir.into(),
+                    gateway_dir: format!("{own}/bin/{}", gateway.digest),
+                })
+            }
+            _ => bail!("cannot make its folders: {}", output.trim().chars().take(MAX_LOG_BYTES).collect::<String>()),
+        }
+    }
+
+    pub async fn install(&self, daemon: &dyn Daemon, spec: &Spec, gateway: &Gateway) -> Result<()> {
+        gateway.refuse_other_processor("the sandbox", &self.architecture)?;
+        if !self.has_gateway {
+            let _stage = spec.activity.begin("Uploading the gateway".into());
+            daemon.upload(&self.program(), gateway.content.clone()).await.context("cannot upload the gateway")?;
+        }
+        Ok(())
+    }
+
+    /// The gateway gets only the digest of `secret`, which may therefore be seen in the vendor's logs.
+    pub async fn launch(&self, daemon: &dyn Daemon, port: u16, lease: Duration, secret: &str) -> Result<()> {
+        let (program, own, digest) = (quote(&self.program()), quote(&self.own), sha256_hex(secret));
+        // Its output stays off the daemon's stream, which may stall after a resume.
+        let script = format!(
+            "exec >{own}/log 2>&1 </dev/null; cd /; [ -x {program} ] || chmod +x {program}; \
+             {program} occupy {own}/lock link --lease {} --port {port} --secret-digest {digest}; echo {ENDED} $?",
+            lease.as_secs()
+        );
+        daemon.spawn(&script).await.context("cannot start the gateway")
+    }
+
+    /// The end of the gateway's log, and whether that says it has ended.
+    pub async fn log(&self, daemon: &dyn Daemon) -> Result<(String, bool)> {
+        let log = daemon.run(&format!("tail -c {MAX_LOG_BYTES} {}/log 2>/dev/null", quote(&self.own))).await?;
+        let lines: Vec<_> = log.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        Ok((lines.join("; ").chars().take(2 * MAX_LOG_BYTES).collect(), log.contains(ENDED)))
+    }
+
+    pub fn settings(&self, spec: &Spec) -> Result<Settings> {
+        // A home of its own keeps the image's files and the gateway out of exports.
+        let home = format!("{}/home", self.own);
+        let places = Places {
+            workdir: self.workdir.as_ref(),
+            home: home.as_ref(),
+            temporary: self.temporary.as_ref(),
+            gateway_dir: self.gateway_dir.as_ref(),
+        };
+        environment::settings_for_image(spec, &View::without_system(spec)?, &places)
+    }
+
+    fn program(&self) -> String {
+        format!("{}/napbox-gateway", self.gateway_dir)
+    }
+}
+
+/// One word for any POSIX shell.
+pub fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}

@@ -1,0 +1,109 @@
+//! The one policy for trying again.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Error, Result};
+use http::HeaderMap;
+use tokio::time::sleep;
+
+pub const ATTEMPTS: u32 = 4;
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// A vendor that asks for more has run out of something, and the caller had better know.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(20);
+
+/// A request that did not succeed.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+    pub retry_after: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FailureKind {
+    /// It was never sent.
+    Unreachable,
+    /// It may have been carried out.
+    Unanswered,
+    Status(u16),
+}
+
+fn kind_of(error: &Error) -> Option<FailureKind> {
+    error.downcast_ref::<Failure>().map(|failure| failure.kind)
+}
+
+pub fn has_status(error: &Error, status: u16) -> bool {
+    kind_of(error) == Some(FailureKind::Status(status))
+}
+
+/// Whether the request certainly had no effect, and may have one later.
+fn was_turned_away(error: &Error) -> bool {
+    matches!(kind_of(error), Some(FailureKind::Unreachable | FailureKind::Status(429)))
+}
+
+/// Whether nobody can say if the request was carried out.
+pub fn is_in_doubt(error: &Error) -> bool {
+    matches!(kind_of(error), Some(FailureKind::Unanswered | FailureKind::Status(408 | 500 | 502..=504)))
+}
+
+pub fn may_pass(error: &Error) -> bool {
+    was_turned_away(error) || is_in_doubt(error)
+}
+
+/// `None` in place of the failure with this status.
+pub fn unless<T>(status: u16, outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if has_status(&error, status) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+/// What is not `repeatable` is tried again only if it had no effect.
+pub async fn persist<T, F: Future<Output = Result<T>>>(is_repeatable: bool, attempt: impl Fn() -> F) -> Result<T> {
+    let mut backoff = Backoff::for_failures();
+    for _ in 1..ATTEMPTS {
+        match attempt().await {
+            Err(error) if was_turned_away(&error) || (is_repeatable && is_in_doubt(&error)) => {
+                match error.downcast_ref::<Failure>().and_then(|failure| failure.retry_after) {
+                    Some(asked) if asked > LONGEST_RETRY_AFTER => return Err(error),
+                    asked => sleep(asked.unwrap_or_default()).await,
+                }
+                tracing::debug!("trying again: {error:#}");
+                backoff.pause().await;
+            }
+            outcome => return outcome,
+        }
+    }
+    attempt().await
+}
+
+/// Daytona adds the limit's name to the header's, as in `Retry-After-sandbox-create`.
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let wait = |text: &str| match text.trim().parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => SystemTime::from(chrono::DateTime::parse_from_rfc2822(text).ok()?).duration_since(SystemTime::now()).ok(),
+    };
+    let asked = headers.iter().filter(|(name, _)| name.as_str().starts_with("retry-after"));
+    asked.filter_map(|(_, value)| wait(value.to_str().ok()?)).max()
+}
+
+/// Pauses that double, with jitter, so that many sandboxes do not ask in step.
+pub struct Backoff(Duration);
+
+impl Backoff {
+    pub fn for_polling() -> Self {
+        Self(FIRST_PAUSE)
+    }
+
+    pub fn for_failures() -> Self {
+        Self(4 * FIRST_PAUSE)
+    }
+
+    pub async fn pause(&mut self) {
+        let chance = f64::from(getrandom::u32().unwrap_or_default()) / f64::from(u32::MAX);
+        sleep(self.0.mul_f64(0.5 + chance / 2.0)).await;
+        self.0 = LONGEST_PAUSE.min(2 * self.0);
+    }
+}

@@ -1,0 +1,197 @@
+//! One stay in a hosted sandbox, from the wake to the pause.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Weak};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
+use napbox_shared::link::resumable::Session;
+use napbox_shared::names::random_token;
+use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::bootstrap::Facts;
+use super::presence;
+use super::retry::{Backoff, has_status, may_pass};
+use super::socket::Dialer;
+use super::vendor::{Daemon, Vendor};
+use crate::backend::cleanup::Cleanup;
+use crate::backend::gateway_file::Gateway;
+use crate::backend::{Instance, RemoteFiles, Spec, Started};
+use crate::sandbox::RENEWALS_PER_TERM;
+
+/// For the daemon of a running sandbox to answer, and for a started gateway.
+const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+/// For the gateway to end. One that is frozen first is ended at the next wake.
+const PARTING_PATIENCE: Duration = Duration::from_secs(5);
+const PAUSE_AFTER_FAILED_RENEWAL: Duration = Duration::from_secs(5);
+
+pub struct Stay {
+    /// Gives how the link ended.
+    link: Shared<BoxFuture<'static, String>>,
+    stopping: CancellationToken,
+    departure: Cleanup,
+}
+
+/// What is owed to the vendor's sandbox when the stay ends, however far it got.
+#[derive(Default)]
+enum Duty {
+    #[default]
+    Nothing,
+    /// It holds no files yet. Its id may never have arrived.
+    Delete(Option<String>),
+    Suspend(String),
+}
+
+/// A start that was dropped cleans up in the background, and the next under its key must not meet that.
+pub async fn take_turn(key: &str) -> OwnedMutexGuard<()> {
+    static TURNS: LazyLock<Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>> = LazyLock::new(Mutex::default);
+    let turn = {
+        let mut turns = TURNS.lock();
+        turns.retain(|_, turn| turn.strong_count() > 0);
+        let turn = turns.get(key).and_then(Weak::upgrade).unwrap_or_default();
+        turns.insert(key.into(), Arc::downgrade(&turn));
+        turn
+    };
+    turn.lock_owned().await
+}
+
+impl Stay {
+    pub async fn begin(vendor: Arc<dyn Vendor>, spec: &Spec) -> Result<Started> {
+        let (duty, turn) = (Arc::new(Mutex::default()), take_turn(&spec.identity.key).await);
+        let departure = Cleanup::new(depart(vendor.clone(), duty.clone(), turn));
+        let stopping = CancellationToken::new();
+        match arrive(vendor, spec, &duty, &stopping).await {
+            Ok((link, started)) => Ok(started(Box::new(Self { link: link.shared(), stopping, departure }))),
+            Err(error) => {
+                departure.run().await;
+                Err(error)
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Instance for Stay {
+    async fn ended(&mut self) {
+        self.link.clone().await;
+    }
+
+    async fn stop(self: Box<Self>) -> String {
+        self.stopping.cancel();
+        let last_words = timeout(PARTING_PATIENCE, self.link).await;
+        self.departure.run().await;
+        last_words.unwrap_or_else(|_| "its gateway fell silent".into())
+    }
+}
+
+/// Gives the running link, and all of [`Started`] but its instance.
+async fn arrive(
+    vendor: Arc<dyn Vendor>,
+    spec: &Spec,
+    duty: &Mutex<Duty>,
+    stopping: &CancellationToken,
+) -> Result<(BoxFuture<'static, String>, impl FnOnce(Box<dyn Instance>) -> Started + use<>)> {
+    let (gateway, lease) = (Gateway::of(spec)?, spec.options.container.lease);
+    // Ahead of the start's own limit, whose message cannot say what was being waited for.
+    let deadline = Instant::now() + spec.options.timeout.mul_f32(0.9);
+    let soon = || deadline.min(Instant::now() + LONGEST_SILENCE.min(spec.options.timeout / 2));
+
+    let stage = spec.activity.begin(format!("Waiting for {}", vendor.terms().kind.name()));
+    let found = presence::find(&*vendor).await?;
+    let (id, may_have_twin) = match &found {
+        Some(id) => (id.clone(), false),
+        None => {
+            *duty.lock() = Duty::Delete(None);
+            let created = presence::create(&*vendor).await;
+            if created.as_ref().is_err_and(|error| !presence::may_have_created(error)) {
+                *duty.lock() = Duty::Nothing;
+            }
+            created?
+        }
+    };
+    let has_files = found.is_some() && spec.identity.storage.is_some();
+    *duty.lock() = if has_files { Duty::Suspend(id.clone()) } else { Duty::Delete(Some(id.clone())) };
+    presence::wake(&*vendor, &id, deadline).await?;
+    let renewing = AbortOnDropHandle::new(tokio::spawn(keep_renewing(vendor.clone(), id.clone())));
+    if found.is_some() {
+        vendor.set_network(&id).await.with_context(|| format!("cannot set the network of the sandbox {id}"))?;
+    }
+    let (daemon, facts) = reach(&*vendor, &id, &gateway, soon()).await?;
+    drop(stage);
+
+    facts.install(&*daemon, spec, &gateway).await?;
+    let (secret, settings) = (random_token(), facts.settings(spec)?);
+    facts.launch(&*daemon, vendor.terms().port(), lease, &secret).await?;
+    let files = RemoteFiles { storage: presence::storage(&*vendor, &id, &facts.marker), workdir: facts.workdir.clone() };
+    let (session, stream) = Session::new(lease);
+    let dialer = Dialer { vendor: vendor.clone(), id: id.clone(), facts, secret: secret.into(), session };
+    let connection = dialer.connect(soon()).await?;
+    let carrying = AbortOnDropHandle::new(tokio::spawn(dialer.carry(connection, stopping.clone())));
+    if may_have_twin && let Err(error) = presence::delete_all_but(&*vendor, Some(&id)).await {
+        tracing::warn!("cannot look for a second sandbox that a failed request may have made: {error:#}");
+    }
+    *duty.lock() = Duty::Suspend(id.clone());
+
+    let link = async { futures::future::select(carrying, renewing).await.factor_first().0.unwrap_or_default() };
+    Ok((link.boxed(), move |instance| Started {
+        sandbox_id: id,
+        stream: Box::new(stream),
+        settings,
+        instance,
+        exposed_files: Vec::new(),
+        remote: Some(files),
+        lease: Some(lease),
+    }))
+}
+
+/// A proxy answers alike for a daemon that is not up yet and a sandbox that is paused or gone, so the vendor is asked.
+async fn reach(vendor: &dyn Vendor, id: &str, gateway: &Gateway, deadline: Instant) -> Result<(Box<dyn Daemon>, Facts)> {
+    let mut backoff = Backoff::for_polling();
+    loop {
+        let daemon = vendor.daemon(id).await?;
+        match Facts::prepare(&*daemon, vendor.terms(), gateway).await {
+            Err(error) if (may_pass(&error) || has_status(&error, 409)) && Instant::now() < deadline => {}
+            outcome => return Ok((daemon, outcome.with_context(|| format!("cannot use the sandbox {id}"))?)),
+        }
+        backoff.pause().await;
+        presence::wake(vendor, id, deadline).await?;
+    }
+}
+
+/// Returns only if the sandbox is gone.
+async fn keep_renewing(vendor: Arc<dyn Vendor>, id: String) -> String {
+    let period = vendor.terms().own.lifetime / RENEWALS_PER_TERM;
+    loop {
+        match vendor.renew(&id).await {
+            Ok(()) => sleep(period).await,
+            Err(error) if has_status(&error, 404) => {
+                return format!("the sandbox {id} has expired or was deleted at {}", vendor.terms().kind.name());
+            }
+            Err(error) => {
+                tracing::warn!("cannot renew the lifetime of the sandbox {id}: {error:#}");
+                sleep(period.min(PAUSE_AFTER_FAILED_RENEWAL)).await;
+            }
+        }
+    }
+}
+
+async fn depart(vendor: Arc<dyn Vendor>, duty: Arc<Mutex<Duty>>, _turn: OwnedMutexGuard<()>) {
+    let duty = std::mem::take(&mut *duty.lock());
+    let work = async {
+        match duty {
+            Duty::Nothing => Ok(()),
+            Duty::Delete(id) => presence::delete_all(&*vendor, id).await,
+            Duty::Suspend(id) => presence::suspend(&*vendor, &id).await,
+        }
+    };
+    if let Err(error) = timeout(vendor.terms().options.timeout, work).await.context("it took too long").flatten() {
+        tracing::warn!("a sandbox at {} may run until its lifetime ends: {error:#}", vendor.terms().kind.name());
+    }
+}
