@@ -169,7 +169,6 @@ def test_a_mistake_in_a_flag_names_the_flag(cli, machine, flags, expected):
         ([], {"NAPBOX_IMAGE": "python"}, "", "NAPBOX_IMAGE"),
         ([], {}, 'sandbox.memory = "2GiB"', "sandbox.memory"),
         ([], {}, "pool.size = 2", "pool.size"),
-        ([], {}, '[sandbox.e2b]\napi_key = "k"', "sandbox.e2b"),
     ],
 )
 def test_what_this_version_cannot_do_is_refused(cli, flags, env, config, named):

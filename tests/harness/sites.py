@@ -1,8 +1,6 @@
 """A backend as one test has it: its configuration, and a look from outside at what napbox has there."""
 
 import json
-import os
-import signal
 import uuid
 from collections.abc import Mapping
 from typing import Any
@@ -10,51 +8,10 @@ from typing import Any
 import yaml
 
 from .box import Box
+from .hosted.sites import HOSTED_SITES
 from .machine import CHECKOUT, Machine
-from .processes import Process
 from .rigs import BUSYBOX, DEBIAN, DOCKER_HOST, FOLDER, KUBECONFIG, docker, kubectl, require_rig
-from .sandboxes import gateways
-from .servers import toml
-from .support import PATIENCE, require_backend
-
-
-def merged(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
-    both = {key for key in lower.keys() & upper.keys() if isinstance(lower[key], Mapping)}
-    return {**lower, **upper} | {key: merged(lower[key], upper[key]) for key in both}
-
-
-class Site:
-    """`local` or `bubblewrap`, and the base of the others."""
-
-    # Whether the host cannot see the workdir.
-    is_remote = False
-
-    def __init__(self, machine: Machine, backend: str) -> None:
-        require_backend(backend)
-        self.machine, self.backend = machine, backend
-        self.sandbox: dict[str, Any] = {"backend": backend}
-
-    def config(self, **tables: Any) -> str:
-        """TOML with these tables laid over the site's own."""
-        own = {"sandbox": self.sandbox, "workspace": {"discovery_timeout": f"{PATIENCE / 2:.0f}s"}}
-        return toml(merged(own, tables))
-
-    def running(self) -> list[str]:
-        """One name for each sandbox that runs."""
-        found = (Process.find(int(name)) for name in os.listdir("/proc") if name.isdigit())
-        keepers = [process for process in found if process and " keep --parent " in process.command]
-        return [str(keeper.pid) for keeper in keepers if str(self.machine.state_dir) in keeper.command]
-
-    def kept(self) -> list[str]:
-        """All that the backend has of napbox's, running or not."""
-        return self.running()
-
-    def kill(self, box: Box) -> None:
-        """Ends the sandbox behind napbox's back."""
-        os.kill(gateways(box)[0].pid, signal.SIGKILL)
-
-    def close(self) -> None:
-        pass
+from .site import Site
 
 
 class DockerSite(Site):
@@ -158,6 +115,7 @@ SITES = {
     "docker": DockerSite,
     "docker-volume": lambda machine: DockerSite(machine, "volume"),
     "kubernetes": KubernetesSite,
+    **HOSTED_SITES,
 }
 POOLED = [name for name in SITES if name not in ("local", "bubblewrap")]
 REMOTE = [name for name in POOLED if name != "docker"]

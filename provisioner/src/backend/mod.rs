@@ -8,6 +8,7 @@ mod docker;
 mod enforcement;
 pub mod environment;
 mod gateway_file;
+mod hosted;
 mod identity;
 pub mod keeper;
 mod kubernetes;
@@ -38,7 +39,15 @@ use crate::progress::Activity;
 use crate::store::{WorkspaceFolders, create_private_dir};
 
 /// Every backend, in the order in which `auto` prefers them.
-pub static ALL: &[&dyn Backend] = &[&bubblewrap::Bubblewrap, &local::Local, &docker::Docker, &kubernetes::Kubernetes];
+pub static ALL: &[&dyn Backend] = &[
+    &bubblewrap::Bubblewrap,
+    &local::Local,
+    &docker::Docker,
+    &kubernetes::Kubernetes,
+    &hosted::Hosted::E2b,
+    &hosted::Hosted::Daytona,
+    &hosted::Hosted::OpenSandbox,
+];
 /// Those that `auto` chooses among. A sandbox elsewhere is only made on request.
 const AUTOMATIC: usize = 3;
 

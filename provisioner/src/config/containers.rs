@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::{Map, Value};
 
+use super::hosted::{self, HostedConfig};
 use super::setting::Setting;
 use super::sources::Sources;
 
@@ -29,6 +30,7 @@ pub struct ContainerConfig {
     pub lease: Duration,
     pub docker: DockerConfig,
     pub kubernetes: KubernetesConfig,
+    pub hosted: HostedConfig,
 }
 
 #[derive(Clone, Default)]
@@ -99,10 +101,11 @@ pub fn read(sources: &Sources) -> Result<ContainerConfig> {
         lease: sources.read("sandbox.lease", lease)?.unwrap_or(DEFAULT_LEASE),
         docker: docker(sources)?,
         kubernetes: kubernetes(sources)?,
+        hosted: hosted::read(sources)?,
     })
 }
 
-fn labels(setting: &Setting) -> Result<BTreeMap<String, String>> {
+pub fn labels(setting: &Setting) -> Result<BTreeMap<String, String>> {
     let labels = setting.table()?;
     match labels.keys().find(|name| name.starts_with("napbox.")) {
         Some(name) => Err(setting.error(format!("has {name:?}, but names that start so are napbox's own"))),

@@ -15,6 +15,8 @@ const DEFAULT_GATEWAY_PORT: u16 = 5600;
 const TAKEN_PORTS: [usize; 1] = [8080];
 const MINUTE: Duration = Duration::from_secs(60);
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+/// The shortest lifetime and the usual one, where expiry keeps the files.
+const SUSPENDING: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(5 * 60));
 
 #[derive(Clone, Default)]
 pub struct HostedConfig {
@@ -126,7 +128,7 @@ pub fn read(sources: &Sources) -> Result<HostedConfig> {
 
 fn e2b(table: &Table) -> Result<E2bConfig> {
     Ok(E2bConfig {
-        common: table.common("E2B_API_KEY", &["E2B_API_URL"], (Duration::from_secs(3), 5 * MINUTE))?,
+        common: table.common("E2B_API_KEY", &["E2B_API_URL"], SUSPENDING)?,
         domain: table.word("domain", &["E2B_DOMAIN"])?.unwrap_or_else(|| "e2b.app".into()),
         sandbox_url: table.word("sandbox_url", &["E2B_SANDBOX_URL"])?,
         template: table.word("template", &[])?.unwrap_or_else(|| "base".into()),
@@ -136,7 +138,7 @@ fn e2b(table: &Table) -> Result<E2bConfig> {
 
 fn daytona(table: &Table) -> Result<DaytonaConfig> {
     Ok(DaytonaConfig {
-        common: table.common("DAYTONA_API_KEY", &["DAYTONA_V0_API_URL", "DAYTONA_API_URL"], (MINUTE, 5 * MINUTE))?,
+        common: table.common("DAYTONA_API_KEY", &["DAYTONA_V0_API_URL", "DAYTONA_API_URL"], SUSPENDING)?,
         target: table.word("target", &["DAYTONA_TARGET"])?,
         snapshot: table.word("snapshot", &[])?,
         disk: table.read("disk", |setting| setting.size(1 << 20))?,
@@ -154,7 +156,8 @@ fn opensandbox(table: &Table) -> Result<OpenSandboxConfig> {
         use_server_proxy: table.flag("use_server_proxy")?.unwrap_or(true),
         secure_access: table.flag("secure_access")?.unwrap_or(false),
         deny_out: table.list("deny_out", destination)?,
-        is_ever_closed: is_closed("sandbox.network")? != Some(false) || is_closed("sandbox.setup_network")? == Some(true),
+        is_ever_closed: is_closed("sandbox.network")? != Some(false)
+            || is_closed("sandbox.setup_network")? == Some(true),
         volumes: table.list("volumes", volume)?,
     })
 }

@@ -82,6 +82,40 @@ pub const KEYS: &[Key] = &[
     key("sandbox.kubernetes.pull_secrets"),
     key("sandbox.kubernetes.init_image"),
     key("sandbox.kubernetes.schedule_timeout"),
+    key("sandbox.gateway_port"),
+    key("sandbox.e2b.api_key"),
+    key("sandbox.e2b.api_url"),
+    key("sandbox.e2b.timeout"),
+    key("sandbox.e2b.workdir"),
+    key("sandbox.e2b.os_user"),
+    key("sandbox.e2b.sandbox_metadata"),
+    key("sandbox.e2b.allow_out"),
+    key("sandbox.e2b.deny_out"),
+    key("sandbox.e2b.domain"),
+    key("sandbox.e2b.sandbox_url"),
+    key("sandbox.e2b.template"),
+    key("sandbox.daytona.api_key"),
+    key("sandbox.daytona.api_url"),
+    key("sandbox.daytona.timeout"),
+    key("sandbox.daytona.workdir"),
+    key("sandbox.daytona.os_user"),
+    key("sandbox.daytona.sandbox_metadata"),
+    key("sandbox.daytona.allow_out"),
+    key("sandbox.daytona.target"),
+    key("sandbox.daytona.snapshot"),
+    key("sandbox.daytona.disk"),
+    key("sandbox.opensandbox.api_key"),
+    key("sandbox.opensandbox.api_url"),
+    key("sandbox.opensandbox.timeout"),
+    key("sandbox.opensandbox.workdir"),
+    key("sandbox.opensandbox.os_user"),
+    key("sandbox.opensandbox.sandbox_metadata"),
+    key("sandbox.opensandbox.allow_out"),
+    key("sandbox.opensandbox.deny_out"),
+    key("sandbox.opensandbox.domain"),
+    key("sandbox.opensandbox.use_server_proxy"),
+    key("sandbox.opensandbox.secure_access"),
+    key("sandbox.opensandbox.volumes"),
     key("pool.size"),
     key("pool.max_awake"),
     key("pool.max_queued"),
@@ -119,14 +153,7 @@ pub const KEYS: &[Key] = &[
 
 /// Names that are reserved for what this version cannot do. They are refused, since to ignore a limit or an image
 /// would leave the operator with another sandbox than the one they asked for.
-pub const UNAVAILABLE_KEYS: &[Key] = &[
-    list_flag("sandbox.allow_hosts", "allow-host"),
-    key("sandbox.gateway_port"),
-    key("sandbox.e2b"),
-    key("sandbox.daytona"),
-    key("sandbox.opensandbox"),
-];
-pub const UNAVAILABLE_BACKENDS: &[&str] = &["e2b", "daytona", "opensandbox"];
+pub const UNAVAILABLE_KEYS: &[Key] = &[list_flag("sandbox.allow_hosts", "allow-host")];
 
 pub fn all() -> impl Iterator<Item = &'static Key> {
     KEYS.iter().chain(UNAVAILABLE_KEYS)

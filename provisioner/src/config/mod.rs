@@ -4,6 +4,7 @@ mod approval;
 mod companion;
 mod containers;
 mod defaults;
+mod hosted;
 mod http;
 mod keys;
 mod lifecycle;
@@ -23,6 +24,7 @@ use napbox_shared::names::WorkspaceId;
 
 pub use companion::CompanionConfig;
 pub use containers::{ContainerConfig, DockerStorage};
+pub use hosted::{DaytonaConfig, E2bConfig, OpenSandboxConfig, VendorConfig};
 pub use http::HttpConfig;
 pub use lifecycle::{PoolConfig, SetupConfig, SetupNetwork};
 pub use sources::Flags;
@@ -154,10 +156,14 @@ pub enum BackendKind {
     Local,
     Docker,
     Kubernetes,
+    E2b,
+    Daytona,
+    OpenSandbox,
 }
 
 impl BackendKind {
-    pub const ALL: &[Self] = &[Self::Bubblewrap, Self::Local, Self::Docker, Self::Kubernetes];
+    pub const ALL: &[Self] =
+        &[Self::Bubblewrap, Self::Local, Self::Docker, Self::Kubernetes, Self::E2b, Self::Daytona, Self::OpenSandbox];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -165,6 +171,9 @@ impl BackendKind {
             Self::Local => "local",
             Self::Docker => "docker",
             Self::Kubernetes => "kubernetes",
+            Self::E2b => "e2b",
+            Self::Daytona => "daytona",
+            Self::OpenSandbox => "opensandbox",
         }
     }
 }

@@ -7,7 +7,6 @@ use anyhow::Result;
 use napbox_shared::mcp::router::RouterOptions;
 use napbox_shared::names::WorkspaceId;
 
-use super::keys::UNAVAILABLE_BACKENDS;
 use super::lifecycle::{self, duration_or_never};
 use super::setting::Setting;
 use super::sources::Sources;
@@ -128,7 +127,7 @@ fn sandbox(sources: &Sources) -> Result<SandboxConfig> {
     let backends: Vec<_> = [("auto", None)].into_iter().chain(backends).collect();
     let networks = [("none", Network::None), ("open", Network::Open)];
     Ok(SandboxConfig {
-        backend: sources.read("sandbox.backend", |setting| setting.choice(&backends, UNAVAILABLE_BACKENDS))?.flatten(),
+        backend: sources.read("sandbox.backend", |setting| setting.choice(&backends, &[]))?.flatten(),
         project: sources.read("sandbox.project", |setting| setting.real_folder(&setting.path()?))?,
         project_as_named: sources.read("sandbox.project", Setting::path)?,
         mounts: mounts(sources)?,

@@ -37,7 +37,7 @@ impl HttpClient for HostHttp {
 }
 
 /// Made on first use, because reading the system's roots takes longer than all of napbox's start.
-async fn client_for(url: &Uri) -> reqwest::Result<&'static reqwest::Client> {
+pub async fn client_for(url: &Uri) -> reqwest::Result<&'static reqwest::Client> {
     static CLIENTS: [[OnceLock<reqwest::Client>; 2]; 2] = [const { [const { OnceLock::new() }; 2] }; 2];
     let (is_direct, is_tls) = (is_loopback(url), url.scheme_str() == Some("https"));
     let slot = &CLIENTS[usize::from(is_direct)][usize::from(is_tls)];
@@ -73,7 +73,7 @@ fn explain(error: reqwest::Error, url: &Uri) -> HttpError {
     }
 }
 
-fn root_cause<'e>(error: &'e (dyn Error + 'static)) -> &'e (dyn Error + 'static) {
+pub fn root_cause<'e>(error: &'e (dyn Error + 'static)) -> &'e (dyn Error + 'static) {
     // An I/O error skips what it wraps when asked for its source.
     let wrapped = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
     wrapped.map(|inner| inner as &dyn Error).or_else(|| error.source()).map_or(error, root_cause)

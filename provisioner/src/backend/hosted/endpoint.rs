@@ -35,13 +35,15 @@ impl Endpoint {
     pub fn new(terms: &Terms, base: &str) -> Result<Self> {
         let (vendor, base) = (terms.kind.name(), base.trim_end_matches('/').to_owned());
         let url = base.parse::<Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
-        let url = url.with_context(|| format!("an address of {vendor} is no http or https URL; check [sandbox.{vendor}]"))?;
+        let url =
+            url.with_context(|| format!("an address of {vendor} is no http or https URL; check [sandbox.{vendor}]"))?;
         Ok(Self { vendor, base, origin: origin(&url), headers: HeaderMap::new(), timeout: terms.options.timeout })
     }
 
     pub fn header(mut self, name: &str, value: &str) -> Result<Self> {
         let value = HeaderValue::from_str(value).ok();
-        let value = value.with_context(|| format!("what is to be sent as {name} has a character that no header can"))?;
+        let value =
+            value.with_context(|| format!("what is to be sent as {name} has a character that no header can"))?;
         self.headers.insert(HeaderName::try_from(name)?, value);
         Ok(self)
     }
@@ -56,7 +58,15 @@ impl Endpoint {
 
     pub fn call(&self, method: Method, path: &str) -> Call<'_> {
         let (url, limit) = (format!("{}{path}", self.base), LONGEST_QUICK_REQUEST.min(self.timeout / 4));
-        Call { endpoint: self, method, url, headers: self.headers.clone(), body: Bytes::new(), limit, is_repeatable: true }
+        Call {
+            endpoint: self,
+            method,
+            url,
+            headers: self.headers.clone(),
+            body: Bytes::new(),
+            limit,
+            is_repeatable: true,
+        }
     }
 
     fn failure(&self, kind: FailureKind, what: String, retry_after: Option<Duration>) -> Error {
@@ -84,7 +94,9 @@ impl Endpoint {
         let said = parsed["message"].as_str().map_or_else(|| String::from_utf8_lossy(&body), Into::into);
         let said: String = said.trim().trim_end_matches('.').chars().take(MAX_QUOTED_CHARS).collect();
         let advice = match (status.as_u16(), retry_after) {
-            (401, _) => format!(". It refused the key; check `api_key` under [sandbox.{}], or its variable", self.vendor),
+            (401, _) => {
+                format!(". It refused the key; check `api_key` under [sandbox.{}], or its variable", self.vendor)
+            }
             (402 | 403, _) => ". Check the key's rights, and the account's quota and balance".into(),
             (429, Some(wait)) => format!(". A quota or rate limit is used up; try again in {} s", wait.as_secs()),
             (429, None) => ". A quota or rate limit is used up; end other sandboxes, or have it raised".into(),

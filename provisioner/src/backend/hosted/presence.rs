@@ -32,7 +32,6 @@ pub async fn state(vendor: &dyn Vendor, id: &str) -> Result<State> {
 /// `None` only if the vendor has said that there is none.
 pub async fn find(vendor: &dyn Vendor) -> Result<Option<String>> {
     let identity = &vendor.terms().identity;
-    // The key that is set may be for the other place, and is not to be sent to this one on a guess.
     identity.refuse_other_place(&place(vendor))?;
     if let Some(id) = stored_id(identity)
         && state(vendor, &id).await.with_context(|| format!("cannot look up the sandbox {id}"))? != State::Gone

@@ -83,7 +83,9 @@ pub async fn persist<T, F: Future<Output = Result<T>>>(is_repeatable: bool, atte
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let wait = |text: &str| match text.trim().parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => SystemTime::from(chrono::DateTime::parse_from_rfc2822(text).ok()?).duration_since(SystemTime::now()).ok(),
+        Err(_) => {
+            SystemTime::from(chrono::DateTime::parse_from_rfc2822(text).ok()?).duration_since(SystemTime::now()).ok()
+        }
     };
     let asked = headers.iter().filter(|(name, _)| name.as_str().starts_with("retry-after"));
     asked.filter_map(|(_, value)| wait(value.to_str().ok()?)).max()

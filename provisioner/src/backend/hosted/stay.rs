@@ -129,7 +129,8 @@ async fn arrive(
     facts.install(&*daemon, spec, &gateway).await?;
     let (secret, settings) = (random_token(), facts.settings(spec)?);
     facts.launch(&*daemon, vendor.terms().port(), lease, &secret).await?;
-    let files = RemoteFiles { storage: presence::storage(&*vendor, &id, &facts.marker), workdir: facts.workdir.clone() };
+    let files =
+        RemoteFiles { storage: presence::storage(&*vendor, &id, &facts.marker), workdir: facts.workdir.clone() };
     let (session, stream) = Session::new(lease);
     let dialer = Dialer { vendor: vendor.clone(), id: id.clone(), facts, secret: secret.into(), session };
     let connection = dialer.connect(soon()).await?;
@@ -152,7 +153,12 @@ async fn arrive(
 }
 
 /// A proxy answers alike for a daemon that is not up yet and a sandbox that is paused or gone, so the vendor is asked.
-async fn reach(vendor: &dyn Vendor, id: &str, gateway: &Gateway, deadline: Instant) -> Result<(Box<dyn Daemon>, Facts)> {
+async fn reach(
+    vendor: &dyn Vendor,
+    id: &str,
+    gateway: &Gateway,
+    deadline: Instant,
+) -> Result<(Box<dyn Daemon>, Facts)> {
     let mut backoff = Backoff::for_polling();
     loop {
         let daemon = vendor.daemon(id).await?;

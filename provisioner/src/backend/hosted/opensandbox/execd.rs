@@ -42,7 +42,8 @@ impl Execd {
             "uid": self.user.map(|user| user.id),
             "gid": self.user.and_then(|user| user.group),
         }));
-        let is_over = |stream: &[u8]| events(stream).any(|it| it["type"] == "execution_complete" || it["type"] == "error");
+        let is_over =
+            |stream: &[u8]| events(stream).any(|it| it["type"] == "execution_complete" || it["type"] == "error");
         match self.endpoint.call(Method::POST, "/command").json(&request).once().read_until(&is_over).await {
             Err(error) if may_pass(&error) => Err(error.context(format!(
                 "its daemon ran no command (if that is down to the network, try `use_server_proxy = {}`)",
@@ -67,7 +68,8 @@ impl Daemon for Execd {
 
     async fn upload(&self, path: &str, content: Bytes) -> Result<()> {
         let metadata = json!({ "path": path, "mode": EXECUTABLE }).to_string();
-        let parts = [("metadata", "application/json", metadata.as_bytes()), ("file", "application/octet-stream", &content)];
+        let parts =
+            [("metadata", "application/json", metadata.as_bytes()), ("file", "application/octet-stream", &content)];
         self.endpoint.call(Method::POST, "/files/upload").form(&parts).send().await
     }
 

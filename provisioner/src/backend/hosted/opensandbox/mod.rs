@@ -34,7 +34,8 @@ impl OpenSandbox {
         let key = terms.own.api_key.as_deref();
         // Nothing suggests that whatever listens on the usual port is such a server, unless there is a key for one.
         let url = terms.own.api_url.as_deref().or(key.map(|_| DEFAULT_URL));
-        let url = url.context("no server is named; set OPEN_SANDBOX_DOMAIN, or `domain` under [sandbox.opensandbox]")?;
+        let url =
+            url.context("no server is named; set OPEN_SANDBOX_DOMAIN, or `domain` under [sandbox.opensandbox]")?;
         let url = format!("{}/v1", url.trim_end_matches('/').trim_end_matches("/v1"));
         let api = Endpoint::new(&terms, &url)?.secret(KEY_HEADER, key)?;
         let user = terms.user().map(execd::User::parse).transpose()?;
@@ -51,7 +52,8 @@ impl OpenSandbox {
 
     fn policy(&self) -> Value {
         let rules = [("allow", &self.terms.own.allow_out), ("deny", &self.own.deny_out)].into_iter();
-        let rules = rules.flat_map(|(action, all)| all.iter().map(move |one| json!({ "action": action, "target": one })));
+        let rules =
+            rules.flat_map(|(action, all)| all.iter().map(move |one| json!({ "action": action, "target": one })));
         let otherwise = if self.terms.is_closed() { "deny" } else { "allow" };
         json!({ "defaultAction": otherwise, "egress": rules.collect::<Vec<_>>() })
     }

@@ -1,0 +1,165 @@
+"""Stands in for Daytona's v0 API, its preview proxy and its toolbox."""
+
+import json
+import uuid
+from typing import Any
+
+from .cell import Cell, StandIn
+from .contracts import Contract
+from .peer import Refusal, Reply, Request
+
+# A change is seen under way once, and is over at the next look.
+OUTCOMES = {"creating": "started", "starting": "started", "stopping": "stopped"}
+NETWORK = ["networkBlockAll", "networkAllowList", "domainAllowList"]
+
+
+class Daytona(StandIn):
+    key = "dtn_" + "6b" * 20
+    RUNNING, LABELS = "started", "labels"
+    CREATE, SEARCH, UPLOAD = "POST /api/sandbox$", "GET /api/sandbox(/napbox-.*)?$", "POST .*/files/upload-v2$"
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.settings = {"api_key": self.key, "api_url": f"{self.url}/api"}
+        self._sessions: set[tuple[str, str]] = set()
+
+    def check(self, is_strict: bool) -> int:
+        api, toolbox = Contract("daytona/v0/api.json", is_strict), Contract("daytona/v0/toolbox.json", is_strict)
+        for request in self.seen(r"\w+ /api/"):
+            api.check(request, request.path.removeprefix("/api"))
+        for request in self.seen(r"\w+ /toolbox/"):
+            toolbox.check(request, "/" + request.path.split("/", 3)[3])
+        return len(self.seen(r"\w+ /(api|toolbox)/"))
+
+    def error(self, request: Request, status: int, message: str) -> Any:
+        return {"statusCode": status, "message": message, "path": request.path, "timestamp": "2026-01-01T00:00:00Z"}
+
+    def answer(self, request: Request) -> Any:
+        if preview := request.matches(r"GET /preview/(\w+)/(\d+)(/.*)"):
+            cell = self._started(preview[1], 502)
+            if not cell.order.get("public") and request.headers.get("x-daytona-preview-token") != cell.token:
+                raise Refusal(401, "bad preview token")
+            return cell.proxy(request, int(preview[2]), preview[3])
+        if request.headers.get("authorization") != f"Bearer {self.key}":
+            raise Refusal(401, f"Invalid credentials {request.headers.get('authorization')}")
+        if request.path.startswith("/toolbox/"):
+            tools = {
+                r"POST /toolbox/(\w+)/process/execute": self._execute,
+                r"POST /toolbox/(\w+)/process/session": self._open_session,
+                r"POST /toolbox/(\w+)/process/session/([\w-]+)/exec": self._execute_in_session,
+                r"POST /toolbox/(\w+)/files/upload-v2": self._upload,
+                r"POST /toolbox/(\w+)/files/bulk-upload": self._upload_many,
+            }
+            return self.route(request, tools)
+        routes = {
+            "POST /api/sandbox": self._create,
+            "GET /api/sandbox": self._list,
+            r"GET /api/sandbox/([\w-]+)": self._get,
+            r"DELETE /api/sandbox/(\w+)": self._delete,
+            r"POST /api/sandbox/(\w+)/(start|stop|recover)": self._change,
+            r"POST /api/sandbox/(\w+)/last-activity": lambda _, id: self._touch(self.find(id)) or Reply(201),
+            r"POST /api/sandbox/(\w+)/autostop/(\d+)": lambda _, id, it: self._set(id, {"autoStopInterval": int(it)}),
+            r"POST /api/sandbox/(\w+)/network-settings": lambda it, id: self._set(self._started(id).id, it.json),
+            r"GET /api/sandbox/(\w+)/ports/(\d+)/preview-url": self._preview,
+        }
+        with self.lock:
+            return self.route(request, routes)
+
+    def expire(self, cell: Cell) -> None:
+        cell.halt()
+        cell.state = "stopped"
+
+    def describe(self, cell: Cell) -> dict[str, Any]:
+        fixed = {"organizationId": "org", "cpu": 1, "gpu": 0, "memory": 1, "disk": 3}
+        usual = {"name": cell.id, "user": "daytona", "labels": {}, "public": False, "target": "us"}
+        usual |= {"networkBlockAll": False, "autoStopInterval": 15}
+        given = {name: cell.order[name] for name in [*usual, *NETWORK] if name in cell.order}
+        failure = {"errorReason": "the disk is full", "recoverable": cell.order.get("recoverable", False)}
+        own = {"id": cell.id, "state": cell.state, "toolboxProxyUrl": f"{self.url}/toolbox"}
+        return fixed | usual | given | own | (failure if cell.state == "error" else {})
+
+    def _whole(self, cell: Cell) -> Reply:
+        return Reply(200, self.describe(cell) | {"env": {}})
+
+    def _started(self, id: str, status: int = 400) -> Cell:
+        if self.find(id).state != "started":
+            raise Refusal(status, "the sandbox is not started")
+        return self.find(id)
+
+    def _touch(self, cell: Cell) -> None:
+        cell.expiry = self.now + 60 * (cell.order.get("autoStopInterval", 15) or float("inf"))
+
+    def _set(self, id: str, changes: dict[str, Any]) -> Reply:
+        self.find(id).order |= changes
+        return self._whole(self.find(id))
+
+    def _create(self, request: Request) -> Reply:
+        order = request.json
+        if any(cell.order.get("name") == order.get("name", "") for cell in self.cells.values()):
+            raise Refusal(409, "a sandbox with this name exists")
+        if "buildInfo" not in order and order.keys() & {"cpu", "memory", "disk"}:
+            raise Refusal(400, "cannot specify resources when using a snapshot")
+        cell = Cell(self.folder, order.get("user", "daytona"), order, "creating")
+        cell.boot()
+        self.cells[cell.id] = cell
+        return self._whole(cell)
+
+    def _list(self, request: Request) -> Reply:
+        found = self.labelled(json.loads(request.query.get("labels", "{}")))
+        return Reply(200, {"items": [self.describe(cell) for cell in found], "nextCursor": None})
+
+    def _get(self, _: Request, name: str) -> Reply:
+        cell = self.find(next((cell.id for cell in self.cells.values() if cell.order.get("name") == name), name))
+        reply = self._whole(cell)
+        if cell.state in OUTCOMES:
+            cell.state = OUTCOMES[cell.state]
+            self._touch(cell)
+        return reply
+
+    def _change(self, _: Request, id: str, change: str) -> Reply:
+        cell = self.find(id)
+        if cell.state in OUTCOMES:
+            raise Refusal(409, "a state change is in progress")
+        if cell.state not in {"start": ["stopped", "archived"], "stop": ["started"], "recover": ["error"]}[change]:
+            raise Refusal(400, f"cannot {change} a sandbox that is {cell.state}")
+        cell.state, cell.token = "stopping" if change == "stop" else "starting", uuid.uuid4().hex
+        (cell.halt if change == "stop" else cell.boot)()
+        return self._whole(cell)
+
+    def _delete(self, _: Request, id: str) -> Reply:
+        cell = self.find(id)
+        if cell.state in OUTCOMES:
+            raise Refusal(409, "a state change is in progress")
+        self.remove(id)
+        cell.state = "destroying"
+        return self._whole(cell)
+
+    def _preview(self, _: Request, id: str, port: str) -> Reply:
+        return Reply(200, {"sandboxId": id, "url": f"{self.url}/preview/{id}/{port}", "token": self.find(id).token})
+
+    def _execute(self, request: Request, id: str) -> Reply:
+        """It waits for all that holds the command's output, what is put in the background too."""
+        limit = str(request.json.get("timeout") or 10)
+        *_, (code, output) = self._started(id).run(["timeout", limit, "sh", "-c", request.json["command"]])
+        return Reply(200, {"exitCode": code, "result": output})
+
+    def _open_session(self, request: Request, id: str) -> Reply:
+        if (session := (self._started(id).token, request.json["sessionId"])) in self._sessions:
+            raise Refusal(409, "the session exists")
+        self._sessions.add(session)
+        return Reply(201)
+
+    def _execute_in_session(self, request: Request, id: str, session: str) -> Reply:
+        if (self._started(id).token, session) not in self._sessions:
+            raise Refusal(404, "no such session")
+        assert request.json["runAsync"]
+        pid = next(filter(None, self.find(id).run(["sh", "-c", request.json["command"]])))
+        return Reply(202, {"cmdId": str(pid)})
+
+    def _upload(self, request: Request, id: str) -> Reply:
+        self._started(id).write(path := request.query["path"], request.form["file"])
+        return Reply(200, {"path": path, "name": path.rpartition("/")[2], "type": "file"})
+
+    def _upload_many(self, request: Request, id: str) -> Reply:
+        self._started(id).write(request.form["files[0].path"].decode(), request.form["files[0].file"])
+        return Reply(200)

@@ -1,0 +1,165 @@
+"""Stands in for E2B's API, its port proxy and its daemon."""
+
+import base64
+import json
+import signal
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+from .cell import Cell, StandIn
+from .contracts import Contract, check_proto
+from .peer import Refusal, Reply, Request
+
+ENVD_PORT = 49983
+TIME = "2026-01-01T00:00:00Z"
+
+
+def frame(message: Any, flag: int = 0) -> bytes:
+    body = json.dumps(message).encode()
+    return bytes([flag]) + len(body).to_bytes(4) + body
+
+
+class E2b(StandIn):
+    key = "e2b_" + "5a" * 20
+    RUNNING, LABELS = "running", "metadata"
+    CREATE, SEARCH, UPLOAD = "POST /sandboxes$", "GET /v2/sandboxes$", "POST /files$"
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.settings = {"api_key": self.key, "api_url": self.url, "sandbox_url": self.url, "domain": "localhost"}
+        self.open_streams = 0
+        self._events: list[Any] = []
+
+    def check(self, is_strict: bool) -> int:
+        api, envd = Contract("e2b/openapi.yml", is_strict), Contract("e2b/envd/envd.yaml", is_strict)
+        ours = [it for it in self.requests if it.headers.get("e2b-sandbox-port", str(ENVD_PORT)) == str(ENVD_PORT)]
+        for request in ours:
+            if request.path == "/process.Process/Start":
+                check_proto("e2b/envd/process.proto", "StartRequest", json.loads(request.body[5:]))
+            else:
+                (envd if "e2b-sandbox-port" in request.headers else api).check(request, request.path)
+        for event in self._events:
+            check_proto("e2b/envd/process.proto", "StartResponse", event)
+        return len(ours)
+
+    def answer(self, request: Request) -> Any:
+        if "e2b-sandbox-id" in request.headers:
+            return self._proxy(request)
+        if request.headers.get("x-api-key") != self.key:
+            raise Refusal(401, f"Invalid API key {request.headers.get('x-api-key')}")
+        routes = {
+            "POST /sandboxes": self._create,
+            "GET /v2/sandboxes": self._list,
+            r"GET /sandboxes/(\w+)": lambda _, id: Reply(200, self._details(self.find(id))),
+            r"DELETE /sandboxes/(\w+)": lambda _, id: self.remove(self.find(id).id) or Reply(204),
+            r"POST /sandboxes/(\w+)/connect": self._connect,
+            r"POST /sandboxes/(\w+)/pause": self._pause,
+            r"POST /sandboxes/(\w+)/timeout": self._renew,
+            r"PUT /sandboxes/(\w+)/network": self._set_network,
+        }
+        with self.lock:
+            return self.route(request, routes)
+
+    def expire(self, cell: Cell) -> None:
+        if cell.order.get("autoPause"):
+            self.pause(cell)
+        else:
+            self.remove(cell.id)
+
+    def pause(self, cell: Cell) -> None:
+        cell.signal(signal.SIGSTOP)
+        cell.state = "paused"
+        cell.disconnect()
+
+    def _create(self, request: Request) -> Reply:
+        cell = Cell(self.folder, "user", request.json, "running")
+        cell.expiry = self.now + cell.order.get("timeout", 15)
+        cell.boot()
+        self.cells[cell.id] = cell
+        return Reply(201, self._tokens(cell))
+
+    def _list(self, request: Request) -> Reply:
+        labels = {unquote(name): unquote(value) for name, value in parse_qsl(request.query.get("metadata", ""))}
+        return Reply(200, [self._details(cell) for cell in self.labelled(labels)])
+
+    def _connect(self, request: Request, id: str) -> Reply:
+        cell = self.find(id)
+        if not request.body:
+            raise Refusal(400, "a body is required")
+        was_paused, cell.state = cell.state == "paused", "running"
+        if was_paused:
+            cell.expiry, cell.token = 0, cell.token[1:] + cell.token[0]
+            cell.signal(signal.SIGCONT)
+        cell.expiry = max(cell.expiry, self.now + request.json.get("timeout", 300))
+        return Reply(201 if was_paused else 200, self._tokens(cell))
+
+    def _pause(self, _: Request, id: str) -> Reply:
+        if self.find(id).state == "paused":
+            raise Refusal(409, "it is paused already")
+        self.pause(self.find(id))
+        return Reply(204)
+
+    def _running(self, id: str) -> Cell:
+        if self.find(id).state == "paused":
+            raise Refusal(404, f"sandbox {id} is not running")
+        return self.find(id)
+
+    def _renew(self, request: Request, id: str) -> Reply:
+        self._running(id).expiry = self.now + request.json["timeout"]
+        return Reply(204)
+
+    def _set_network(self, request: Request, id: str) -> Reply:
+        order, rules = self._running(id).order, request.json
+        order["allow_internet_access"] = rules.pop("allow_internet_access", None)
+        order["network"] = {"allowPublicTraffic": order["network"].get("allowPublicTraffic", True)} | rules
+        return Reply(204)
+
+    def _summary(self, cell: Cell) -> dict[str, Any]:
+        return {"sandboxID": cell.id, "templateID": cell.order["templateID"], "clientID": "c", "envdVersion": "0.5.0"}
+
+    def _tokens(self, cell: Cell) -> dict[str, Any]:
+        tokens = {"envdAccessToken": f"envd-{cell.token}", "trafficAccessToken": f"traffic-{cell.token}"}
+        return self._summary(cell) | tokens | {"domain": "localhost"}
+
+    def _details(self, cell: Cell) -> dict[str, Any]:
+        sizes = {"cpuCount": 2, "memoryMB": 512, "diskSizeMB": 1024, "startedAt": TIME, "endAt": TIME}
+        return self._summary(cell) | sizes | {"state": cell.state, "metadata": cell.order.get("metadata", {})}
+
+    def _proxy(self, request: Request) -> Any:
+        cell, port = self.cells.get(request.headers["e2b-sandbox-id"]), int(request.headers["e2b-sandbox-port"])
+        if not cell or cell.state == "paused":
+            raise Refusal(502, "The sandbox was not found")
+        if port != ENVD_PORT:
+            is_public = cell.order.get("network", {}).get("allowPublicTraffic", True)
+            if not is_public and request.headers.get("e2b-traffic-access-token") != f"traffic-{cell.token}":
+                raise Refusal(403, "bad traffic token")
+            return cell.proxy(request, port, request.target)
+        if cell.order.get("secure") and request.headers.get("x-access-token") != f"envd-{cell.token}":
+            raise Refusal(401, "bad access token")
+        if request.path == "/files":
+            cell.write(path := request.query["path"], request.form["file"])
+            return Reply(200, [{"path": path, "name": path.rpartition("/")[2], "type": "file"}])
+        assert request.path == "/process.Process/Start" and int.from_bytes(request.body[1:5]) == len(request.body) - 5
+        return Reply(200, self._start(cell, request), {"content-type": "application/connect+json"})
+
+    def _start(self, cell: Cell, request: Request) -> Iterator[bytes]:
+        process, deadline = json.loads(request.body[5:])["process"], request.headers.get("connect-timeout-ms")
+        killer = ["timeout", "-sKILL", str(int(deadline) / 1000)] if deadline else []
+        with self.lock:
+            self.open_streams += 1
+        try:
+            for news in cell.run([*killer, process["cmd"], *process["args"]]):
+                if isinstance(news, list):
+                    # Protobuf's JSON leaves a zero out.
+                    end = {"exited": True, "status": "exited"} | ({"exitCode": news[0]} if news[0] else {})
+                    events = [{"data": {"stdout": base64.b64encode(news[1].encode()).decode()}}, {"end": end}]
+                else:
+                    events = [{"start": {"pid": news}} if news else {"keepalive": {}}]
+                for event in events:
+                    self._events.append({"event": event})
+                    yield frame({"event": event})
+            yield frame({}, flag=2)
+        finally:
+            with self.lock:
+                self.open_streams -= 1
