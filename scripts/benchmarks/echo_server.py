@@ -4,7 +4,11 @@ import json
 import sys
 
 RESULTS = {
-    "initialize": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": {"name": "echo"}},
+    "initialize": {
+        "protocolVersion": "2025-11-25",
+        "capabilities": {"tools": {}},
+        "serverInfo": {"name": "echo", "version": "1"},
+    },
     "tools/list": {"tools": [{"name": "echo", "inputSchema": {"type": "object"}}]},
 }
 
@@ -13,5 +17,6 @@ for line in sys.stdin:
     if "id" in request:
         arguments = request.get("params", {}).get("arguments", {})
         echoed = {"content": [{"type": "text", "text": arguments.get("text", "") * arguments.get("times", 1)}]}
-        result = RESULTS.get(request["method"], echoed)
-        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+        result = echoed if request["method"] == "tools/call" else RESULTS.get(request["method"])
+        outcome = {"result": result} if result else {"error": {"code": -32601, "message": "No such method"}}
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **outcome}), flush=True)

@@ -11,7 +11,22 @@ HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"na
 
 def peak_bytes(pid: int) -> int:
     """The most that a process has had resident."""
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+    return _status_bytes(pid, "VmHWM:")
+
+
+def resident_bytes(pid: int) -> int:
+    return _status_bytes(pid, "VmRSS:")
+
+
+def _status_bytes(pid: int, name: str) -> int:
+    return int(Path(f"/proc/{pid}/status").read_text().split(name)[1].split()[0]) * 1024
+
+
+def result_of(message: bytes) -> Any:
+    response = json.loads(message)
+    if "error" in response or response["result"].get("isError"):
+        raise RuntimeError(f"a request failed: {response}")
+    return response["result"]
 
 
 class Peer:
@@ -37,22 +52,25 @@ class Peer:
                 raise RuntimeError(f"the server ended during {method}")
             if b'"id"' in line[:32]:
                 self.set_aside.append(line)
-        response = json.loads(line)
-        if "error" in response or response["result"].get("isError"):
-            raise RuntimeError(f"{method} failed: {response}")
-        return response["result"]
+        return result_of(line)
 
     def call(self, tool: str, **arguments: Any) -> Any:
         return self.request("tools/call", {"name": tool, "arguments": arguments})
 
-    def gateway_peak_bytes(self) -> int:
-        """The most that the gateway in this server's sandbox has had resident."""
+    def flood(self, tool: str, count: int, in_flight: int) -> None:
+        for number in range(count + in_flight):
+            if number >= in_flight:
+                result_of(self.output.readline())
+            if number < count:
+                self.send(id=number, method="tools/call", params={"name": tool, "arguments": {"text": "hello"}})
+
+    def gateway_pid(self) -> int:
         family = [self.process.pid]
         for pid in family:
             for thread in Path(f"/proc/{pid}/task").iterdir():
                 family.extend(map(int, (thread / "children").read_text().split()))
             if Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[1:2] == [b"link"]:
-                return peak_bytes(pid)
+                return pid
         raise RuntimeError("no gateway is running")
 
     def __enter__(self) -> Self:

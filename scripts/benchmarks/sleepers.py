@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from peer import HELLO, peak_bytes
+from web import TOKEN
 
-TOKEN = "the-token-of-the-benchmark"
 MODERN_VERSION = "2026-07-28"
 MODERN_META = {
     "io.modelcontextprotocol/protocolVersion": MODERN_VERSION,

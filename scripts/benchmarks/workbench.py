@@ -1,8 +1,10 @@
 """Two projects that run the same empty script: one holds nothing else, and one a data set."""
 
 import json
+from functools import partial
 from pathlib import Path
 
+from measure import MEGABYTE, Bench, seconds
 from peer import Peer
 
 FILES_IN_A_FOLDER = 200
@@ -33,3 +35,11 @@ def run(peer: Peer, project: str, entry: str = "main.sh") -> str:
 def check_that_all_is_seen(peer: Peer, files: int) -> None:
     if (seen := run(peer, "large", "count.sh").split()) != [str(files), str(files * FILE_BYTES)]:
         raise RuntimeError(f"the run saw {seen} files and bytes")
+
+
+def projects(bench: Bench, files: int) -> None:
+    with Peer(bench.serve(f"--config={write_projects(bench.scratch, files)}"), bench.environment) as peer:
+        measure = f"Run in a project of {files * FILE_BYTES / MEGABYTE:,.0f} MB in {files:,} files"
+        large, empty = (partial(seconds, partial(run, peer, name)) for name in ("large", "empty"))
+        bench.compare(measure, large, "an empty project", empty, 1.2)
+        check_that_all_is_seen(peer, files)

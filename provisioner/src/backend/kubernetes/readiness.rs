@@ -49,10 +49,11 @@ impl Waiting<'_> {
                 }
             }
             let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
+            let is_slow = began.elapsed() > self.spec.options.container.kubernetes.schedule_timeout;
             if let Some(refusal) = conditions.find(|condition| condition["reason"] == "Unschedulable") {
                 let why = text_at(refusal, "/message");
                 activity.say(format!("Waiting for a node for the pod {name}: {why}"));
-                if began.elapsed() > self.spec.options.container.kubernetes.schedule_timeout {
+                if is_slow {
                     let events = self.events().await;
                     let has =
                         |reasons: &[&str]| events.iter().any(|event| reasons.contains(&text_at(event, "/reason")));
@@ -60,6 +61,16 @@ impl Waiting<'_> {
                         bail!("its pod {name} is unschedulable: {why}{}", explanations(&events));
                     }
                 }
+            } else if is_slow {
+                // A node may be failing to make the pod's sandbox or to mount its volume, and would go on trying.
+                let events = self.events().await;
+                if events
+                    .iter()
+                    .any(|event| event["reason"] == "FailedCreatePodSandBox" && event["count"].as_u64() > Some(2))
+                {
+                    bail!("its pod {name} cannot start.{}", explanations(&events));
+                }
+                activity.say(format!("Starting the pod {name}.{}", explanations(&events)));
             }
             if Instant::now() > self.deadline {
                 bail!("its pod {name} did not start within `timeout`.{}", explanations(&self.events().await));
