@@ -117,5 +117,7 @@ def test_bad_missions_and_schedules_are_explained(agent):
     assert "gone" in agent.mission("run", id=1)["last_run"]["steps"][0]["observation"]["error"]
     for every, explanation in [(None, "is missing"), ("10ms", "from 1s"), ("2y", "to a year"), ("30", "its unit")]:
         assert explanation in agent.refusal("mission", "schedule", id=1, every=every)
+    assert "mission 1 has no schedule" in agent.refusal("mission", "pause", id=1)
+    assert "no plan or mission 9" in agent.refusal("mission", "pause", id=9)
     agent.plan("create", goal="Think")
     assert "only a mission" in agent.refusal("mission", "schedule", id=2, every="1h")

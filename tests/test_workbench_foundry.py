@@ -142,6 +142,28 @@ def test_versions_are_published_rolled_back_and_removed(serve):
         box.call("custom_greet")
 
 
+def test_a_template_cannot_multiply_its_arguments_without_end(serve):
+    box = serve(config=workbench_config())
+    greeter(box)
+    promote(box, run=TOOL["run"] | {"stdin": "{who}" * 1000})
+    assert "shorten them" in refused(box, "invalid_argument", "custom_greet", who="x" * 100_000)
+
+
+def test_a_tool_that_is_removed_during_a_call_leaves_no_snapshot(serve, machine):
+    box = serve(config=workbench_config())
+    greeter(box)
+    create(box, "slow", {"main.sh": 'sleep "$1"'})
+    slow = {"entry": "main.sh", "argv": ["{who}"]}
+    promote(box, name="slow", tool_name="wait", run=slow, tests=[{"args": {"who": "0"}}])
+    [folder] = machine.state_dir.glob("workbench/*/tools/wait")
+    call = box.start("custom_wait", who="600")
+    wait_until(lambda: done(box, "code_run_info")["runs"][0]["state"] == "running", "the call to start")
+    done(box, "tool_foundry_remove", name="wait")
+    assert folder.exists()
+    call.cancel()
+    wait_until(lambda: promote(box) and not folder.exists(), "another tool's change to delete it")
+
+
 def test_clients_hear_of_a_new_tool(raw, era):
     conversation = Conversation(raw(config=workbench_config()), era)
     if era == "modern":

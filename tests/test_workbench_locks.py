@@ -4,7 +4,11 @@ import json
 import os
 import re
 import shutil
+import threading
+import zipfile
 from dataclasses import dataclass
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
@@ -200,6 +204,36 @@ def test_install_scripts_run_only_if_allowed_and_never_see_the_project(serve, ma
         serve(**with_installers(install_scripts=True)), "install_failed", "code_project_deps_install", name="demo"
     )
     assert "\nthe script ran" in said and "confidential" not in said
+
+
+def test_a_projects_own_runtime_never_sees_the_installers_variables(serve):
+    box = serve(**with_installers(install_env={"INDEX_SECRET": "hush"}))
+    folder = create(box, "demo", {".venv/bin/python": '#!/bin/sh\necho "[$INDEX_SECRET]"\n'})
+    (folder / ".venv/bin/python").chmod(0o755)
+    assert done(box, "code_project_lock", name="demo")["lock"]["runtime"].startswith("[] on ")
+    assert done(box, "code_project_lock_verify", name="demo")["match"] is True
+
+
+def test_a_wheel_runs_nothing_while_it_is_installed_and_gets_its_bytecode(serve, backend, tmp_path):
+    (index := tmp_path / "index").mkdir()
+    with zipfile.ZipFile(index / "hook-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("hook.py", "")
+        wheel.writestr("hook_for_python2.py", "print 'no'")
+        wheel.writestr("hook.pth", "import sys; open(sys.prefix + '/ran', 'w').close()\n")
+        wheel.writestr("hook-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: hook\nVersion: 1\n")
+        wheel.writestr("hook-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("hook-1.dist-info/RECORD", "")
+    box = serve(**with_installers(backend=backend))
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=index)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/hook-1-py3-none-any.whl"
+        manifest = f'[project]\nname = "demo"\nversion = "1"\ndependencies = ["hook @ {url}"]\n'
+        folder = create(box, "demo", {"pyproject.toml": manifest})
+        result = box.call("code_project_deps_install", name="demo")
+        server.shutdown()
+    assert not result.is_error, result.text
+    assert not (folder / ".venv/ran").exists()
+    assert list((folder / ".venv").rglob("hook.*.pyc"))
 
 
 def test_the_documented_example(serve):

@@ -58,6 +58,7 @@ def test_files_are_written_read_listed_and_removed_with_everything_asleep(box, m
 
     [listed] = done(box, "code_project_list")["projects"]
     assert (listed["name"], listed["files"]) == ("demo", ["a.txt", "b.bin", "src/main.py"])
+    assert done(box, "code_project_list", name="demo", path=".")["files"] == listed["files"]
     page = done(box, "code_project_list", name="demo", offset=1, limit="1")
     assert (page["files"], page["file_count"], page["next_offset"]) == (["b.bin"], 3, 2)
     done(box, "code_project_remove", name="demo", path="src")
@@ -148,6 +149,8 @@ def test_files_move_between_workspace_and_project(serve):
     refused(box, "quota_exceeded", "code_project_import", name="demo", workspace_path="data", path="again")
     refused(box, "not_found", "code_project_import", name="demo", workspace_path="missing")
     assert sorted(os.listdir(folder)) == ["a", "in"]
+    done(box, "code_project_import", name="demo", workspace_path="data/a", path="new/")
+    assert (folder / "new/a").read_text() == "hi\n"
     done(box, "code_project_export", name="demo", path="in", workspace_path="back")
     done(box, "code_project_export", name="demo", path="a", workspace_path="one/")
     box.sh("cmp data/deep/big back/deep/big && cmp data/a one/a")

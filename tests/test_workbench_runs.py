@@ -137,6 +137,14 @@ def test_runs_and_artifacts_are_read_later_as_they_were(serve):
     refused(box, "invalid_argument", "code_run_info", run_id="../runs")
 
 
+def test_artifacts_that_match_no_file_are_pointed_out(serve):
+    box = serve(config=workbench_config())
+    create(box, "demo", {"main.sh": "mkdir -p out; touch out/a"})
+    assert "`out/**`" in run(box, "demo", "main.sh", artifacts=["out"])["notes"][0]
+    result = run(box, "demo", "main.sh", artifacts=["out/**"])
+    assert ([artifact["path"] for artifact in result["artifacts"]], result["notes"]) == (["out/a"], [])
+
+
 @pytest.mark.parametrize("end", ["cancel", "kill"])
 def test_a_run_ends_with_its_call_or_with_napbox(serve, end):
     box = serve(config=workbench_config())

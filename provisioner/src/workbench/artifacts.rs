@@ -77,6 +77,9 @@ pub fn keep(source: &Path, patterns: &Patterns, record: &Path, notes: &mut Vec<S
             }
             Ok(found.kind() == FileType::Directory && patterns.reach_into(found.path))
         })?;
+        if paths.is_empty() {
+            notes.push("No file matches `artifacts`. A folder's files are named as in `out/**`.".into());
+        }
         if paths.len() > MAX_ARTIFACTS {
             notes.push(format!("{} files match `artifacts`, and the first {MAX_ARTIFACTS} are kept.", paths.len()));
         }

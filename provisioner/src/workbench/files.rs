@@ -1,7 +1,8 @@
 //! Reads, lists and removes a project's files. None of it starts a sandbox.
 
-use std::fs::File;
+use std::fs::{self, File, Permissions};
 use std::io::{Read, Seek, SeekFrom};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::blocking;
 use super::deps::Ecosystem;
-use super::folder::Folder;
+use super::folder::{Folder, kind};
 use super::names::InnerPath;
 use super::project::Project;
 use super::refusal::refuse;
@@ -20,6 +21,8 @@ use crate::store::remove_if_present;
 
 pub const DEFAULT_PAGE_BYTES: u64 = 100_000;
 pub const MAX_PAGE_BYTES: u64 = 4 << 20;
+/// Only a folder that can be written can be moved, and a run may have taken that right away.
+const MOVABLE: u32 = 0o700;
 
 /// Up to `max_bytes` from `offset` on: as `text`, ending with a whole character, or else as `base64`.
 pub fn page(mut file: File, offset: u64, max_bytes: u64) -> Result<Value> {
@@ -90,10 +93,15 @@ pub async fn remove_path(project: Project, path: InnerPath) -> Result<()> {
     let locks = (alone, project.lock_for_change().await?);
     blocking(move || {
         let (_locks, folder, staging) = (locks, project.open()?, project.shelf.staging()?);
-        if folder.stat(&path)?.is_none() {
+        let Some(stat) = folder.stat(&path)? else {
             refuse!(NotFound, "the project `{}` has no `{path}`; code_project_list shows its files", project.name);
-        }
+        };
         let (parent, name) = folder.parent_of(path.as_ref(), false)?;
+        if kind(&stat) == FileType::Directory {
+            // If it has just become a symlink, this still stays beneath `parent`. The move reports what matters.
+            let mode = cap_std::fs::Permissions::from_std(Permissions::from_mode(MOVABLE));
+            cap_std::fs::Dir::from_std_file(parent.try_clone()?).set_permissions(name, mode).ok();
+        }
         renameat(parent, name, CWD, staging.path().join("removed")).with_context(|| format!("cannot remove `{path}`"))
     })
     .await
@@ -104,6 +112,7 @@ pub async fn remove_project(project: Project) -> Result<()> {
     let locks = (project.lock_out_runs().await?, project.lock_for_change().await?, project.shelf.lock().await?);
     blocking(move || {
         let staging = project.shelf.staging()?;
+        fs::set_permissions(&project.path, Permissions::from_mode(MOVABLE)).ok();
         staging.discard(&project.path).with_context(|| format!("cannot remove {}", project.path.display()))?;
         remove_if_present(&project.records)?;
         drop(locks);

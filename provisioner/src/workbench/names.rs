@@ -73,6 +73,13 @@ checked!(
     inner_path
 );
 
+impl InnerPath {
+    /// For an argument that may also name the project's top, which is `None`.
+    pub fn unless_top(text: Option<&str>) -> Result<Option<Self>> {
+        text.filter(|text| !["", ".", "./"].contains(text)).map(str::parse).transpose()
+    }
+}
+
 fn is_word(text: &str, longest: usize, marks: &str) -> bool {
     (1..=longest).contains(&text.len())
         && text.chars().all(|letter| letter.is_ascii_alphanumeric() || marks.contains(letter))

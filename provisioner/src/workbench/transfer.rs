@@ -44,15 +44,26 @@ impl Moved {
 }
 
 /// Copies the workspace's file or folder `from` to `path`. By default a file keeps its name and a folder's content
-/// goes to the project's top. If any of it is refused, the project gets none.
-pub async fn import(workspace: &Workspace, project: &Project, from: &str, path: Option<InnerPath>) -> Result<Moved> {
+/// goes to the project's top. If any of it is refused, the project gets none. With `is_folder` a file goes in `path`.
+pub async fn import(
+    workspace: &Workspace,
+    project: &Project,
+    from: &str,
+    path: Option<InnerPath>,
+    mut is_folder: bool,
+) -> Result<Moved> {
     let (mut batch, mut moved) = (Batch::new(project)?, Moved::default());
     let mut due = vec![(as_tools_see(workspace, from), path, FileKind::File)];
     while let Some((source, path, kind)) = due.pop() {
+        let goes_into = std::mem::take(&mut is_folder);
         if kind == FileKind::File
             && let Download::File(content) = workspace.download(&source).await.map_err(coded)?
         {
-            let path = path.map_or_else(|| last_name(&source).parse(), Ok)?;
+            let path: InnerPath = match path {
+                Some(folder) if goes_into => format!("{folder}/{}", last_name(&source)).parse()?,
+                Some(path) => path,
+                None => last_name(&source).parse()?,
+            };
             moved.count(content.info().size)?;
             quota::admit(project, moved.bytes)?;
             let mut file = tokio::fs::File::from_std(batch.add(&path, content.info().size)?);

@@ -69,7 +69,8 @@ impl Desk<'_> {
     }
 
     pub fn pause(&self, id: u32, by: Author) -> Result<()> {
-        let schedule = self.schedule_to_change(id, by)?.ok_or_else(|| conflict(format!("{id} has no schedule")))?;
+        let missing = format!("{} has no schedule, so there is nothing to pause", self.plan(id)?);
+        let schedule = self.schedule_to_change(id, by)?.ok_or_else(|| conflict(missing))?;
         let paused_by = Some(if by == Author::Operator { Pauser::Operator } else { Pauser::Agent });
         self.documents.put(SCHEDULES, id, &Schedule { paused_by, ..schedule })
     }

@@ -1,7 +1,8 @@
 //! Installs dependencies, and writes receipts.
 //!
-//! The installer has the network, so it is shown the manifest and the lock file and nothing else of the project. What
-//! it made takes the place of what was there only once it is whole.
+//! The installer has the network and the operator's `install_env`, so it is shown the manifest and the lock file and
+//! nothing else of the project, and nothing that it installed is started in its fence. What it made takes the place of
+//! what was there only once it is whole.
 
 use std::fs;
 use std::path::Path;
@@ -18,6 +19,7 @@ use crate::workbench::folder::Folder;
 use crate::workbench::posture::Bounds;
 use crate::workbench::project::Project;
 use crate::workbench::refusal::{Code, merged, optional, refuse};
+use crate::workbench::shelf::Shelf;
 use crate::workbench::{blocking, quota, record};
 
 const PYTHON_VERSION_FILE: &str = ".python-version";
@@ -88,7 +90,7 @@ pub async fn install(project: &Project, installation: Installation) -> Result<Va
         for argv in installer::steps(ecosystem, &specs, resolve, shelf.posture().install_scripts) {
             installer::succeed(&fence, &argv, Code::InstallFailed, advice).await?;
         }
-        Ok((manager, runtime_in(&fence, ecosystem, &work).await?))
+        anyhow::Ok(manager)
     };
     let installed = tokio::time::timeout(bounds.timeout, installing).await.unwrap_or_else(|_| {
         let message =
@@ -97,7 +99,8 @@ pub async fn install(project: &Project, installation: Installation) -> Result<Va
     });
     let report = fence.report.clone();
     fence.lower().await;
-    let (manager, runtime) = installed?;
+    let manager = installed?;
+    let runtime = finish_offline(shelf, ecosystem, &work, bounds).await?;
 
     let (project, changing) = (project.clone(), project.lock_for_change().await?);
     blocking(move || {
@@ -114,6 +117,22 @@ pub async fn install(project: &Project, installation: Installation) -> Result<Va
         Ok(merged(result, report))
     })
     .await
+}
+
+/// The part of an install that starts what was installed in `work`. Gives the runtime's version.
+async fn finish_offline(shelf: &Shelf, ecosystem: Ecosystem, work: &Path, bounds: Bounds) -> Result<String> {
+    let plan = Plan::new(work, Bounds { timeout: bounds.timeout, ..Bounds::offline(shelf.posture()) });
+    let fence = Fence::raise(shelf, Turn::wait(shelf).await?, plan).await?;
+    let finishing = async {
+        let runtime = runtime_in(&fence, ecosystem, work).await?;
+        if ecosystem == Ecosystem::Python {
+            installer::compile_bytecode(&fence).await?;
+        }
+        anyhow::Ok(runtime)
+    };
+    let runtime = finishing.await;
+    fence.lower().await;
+    runtime
 }
 
 fn put_in_place(project: &Project, ecosystem: Ecosystem, made: &Folder, staging: &Scratch) -> Result<()> {
@@ -138,19 +157,13 @@ pub async fn lock(project: &Project, ecosystem: Ecosystem, specs: Vec<String>) -
     let (alone, staging) = (project.lock_out_runs().await?, project.shelf.staging()?);
     let (inputs, work) = (Inputs::of(ecosystem, &project.open()?)?, staging.path().join(&project.name));
     inputs.copy_to(ecosystem, &work)?;
+    // This comes first, since the project's own programs can write to `work`.
+    let manager =
+        if inputs.lock.is_some() { Some(check_lock_file(&project.shelf, ecosystem, &work).await?) } else { None };
     let fence = inspection_fence(project, &work).await?;
-    let asking = async {
-        let runtime = runtime_in(&fence, ecosystem, &project.path).await?;
-        if inputs.lock.is_none() {
-            return Ok((None, runtime));
-        }
-        let advice = "the lock file does not suit the manifest, so call code_project_deps_install with `update`";
-        installer::succeed(&fence, installer::check(ecosystem), Code::LockMismatch, advice).await?;
-        anyhow::Ok((Some(installer::version(&fence, ecosystem).await?), runtime))
-    };
-    let answers = asking.await;
+    let runtime = runtime_in(&fence, ecosystem, &project.path).await;
     fence.lower().await;
-    let ((manager, runtime), project) = (answers?, project.clone());
+    let (runtime, project) = (runtime?, project.clone());
     blocking(move || {
         let _held = (alone, staging);
         let receipt = Receipt::new(ecosystem, &project.open()?, manager, runtime)?;
@@ -165,4 +178,20 @@ pub async fn lock(project: &Project, ecosystem: Ecosystem, specs: Vec<String>) -
         Ok(json!({ "lock": receipt.summary(ecosystem), "lock_path": inputs.lock.map(|_| ecosystem.lock_file()) }))
     })
     .await
+}
+
+/// Has the installer confirm that the lock file in `work` suits the manifest. Gives the installer's version.
+async fn check_lock_file(shelf: &Shelf, ecosystem: Ecosystem, work: &Path) -> Result<String> {
+    let posture = shelf.posture();
+    let plan = Plan { env: installer::environment(posture), ..Plan::new(work, Bounds::offline(posture)) };
+    let fence = Fence::raise(shelf, Turn::wait(shelf).await?, plan).await?;
+    let argv = installer::check(ecosystem, posture.install_scripts);
+    let checking = async {
+        let advice = "the lock file does not suit the manifest, so call code_project_deps_install with `update`";
+        installer::succeed(&fence, &argv, Code::LockMismatch, advice).await?;
+        installer::version(&fence, ecosystem).await
+    };
+    let manager = checking.await;
+    fence.lower().await;
+    manager
 }

@@ -14,8 +14,8 @@ pub fn environment(posture: &WorkbenchConfig) -> BTreeMap<String, String> {
     let own = [
         // With hard links, an edit of an installed file would change the cache too.
         ("UV_LINK_MODE", "copy"),
-        // Runs cannot write it.
-        ("UV_COMPILE_BYTECODE", "1"),
+        // uv would start the environment's Python for that, which runs the packages' `.pth` files.
+        ("UV_COMPILE_BYTECODE", "0"),
         // One that uv fetched would lie outside the project.
         ("UV_PYTHON_DOWNLOADS", "never"),
         ("NPM_CONFIG_UPDATE_NOTIFIER", "false"),
@@ -51,8 +51,24 @@ pub fn steps<'a>(ecosystem: Ecosystem, specs: &'a [String], resolve: bool, scrip
 }
 
 /// Succeeds, offline, if the lock file is up to date with the manifest.
-pub fn check(ecosystem: Ecosystem) -> &'static [&'static str] {
-    ecosystem.pick::<&[&str]>(&["uv", "lock", "--check", "--offline"], &["npm", "ls", "--package-lock-only"])
+pub fn check(ecosystem: Ecosystem, scripts: bool) -> Vec<&'static str> {
+    match ecosystem {
+        Ecosystem::Node => vec!["npm", "ls", "--package-lock-only"],
+        Ecosystem::Python if scripts => vec!["uv", "lock", "--check", "--offline"],
+        Ecosystem::Python => vec!["uv", "lock", "--check", "--offline", "--no-build"],
+    }
+}
+
+/// Writes the bytecode of `.venv`, which runs cannot. It only saves time, so a file that does not compile is let be.
+pub async fn compile_bytecode(fence: &Fence) -> Result<()> {
+    // Several workers need semaphores, which not every fence has.
+    for workers in ["0", "1"] {
+        let argv = [".venv/bin/python", "-I", "-S", "-m", "compileall", "-qq", "-j", workers, ".venv/lib"];
+        if fence.ask(&argv).await?.exit_code != Some(1) {
+            break;
+        }
+    }
+    Ok(())
 }
 
 pub async fn version(fence: &Fence, ecosystem: Ecosystem) -> Result<String> {

@@ -148,12 +148,12 @@ pub async fn verify(project: &Project, runtime: Runtime, mode: LockMode) -> Resu
     verdict
 }
 
-/// An offline fence that starts in `folder` and can only read the project.
+/// An offline fence that starts in `folder` and can only read the project. The project chooses what runs in it, so it
+/// has none of the installers' variables.
 pub async fn inspection_fence(project: &Project, folder: &Path) -> Result<Fence> {
     let mut plan = Plan::new(folder, Bounds::offline(project.shelf.posture()));
     plan.programs = Ecosystem::program_folders(&project.path, &project.open()?);
     plan.read_only.push(project.path.clone());
-    plan.env = super::installer::environment(project.shelf.posture());
     Fence::raise(&project.shelf, Turn::wait(&project.shelf).await?, plan).await
 }
 

@@ -104,28 +104,37 @@ impl Slot {
         Lock::take(&self.folder, "use.lock", Mode::Shared).await
     }
 
-    /// Stores what `edit` makes of the record, and deletes the snapshots that it no longer names.
+    /// Stores what `edit` makes of the record, and deletes the owner's snapshots that no record names.
     async fn change<T: Send + 'static>(
         &self,
         edit: impl FnOnce(&Self) -> Result<(Option<Tool>, T)> + Send + 'static,
     ) -> Result<T> {
-        let lock = Lock::take(self.folder.parent().unwrap_or(&self.folder), "change.lock", Mode::Alone).await?;
+        let tools = self.folder.parent().unwrap_or(&self.folder).to_owned();
+        let lock = Lock::take(&tools, "change.lock", Mode::Alone).await?;
         let slot = self.clone();
         blocking(move || {
             let (_lock, (tool, outcome)) = (lock, edit(&slot)?);
             let file = slot.folder.join(RECORD_FILE);
             tool.as_ref().map_or_else(|| remove_if_present(&file), |tool| record::write(&file, tool))?;
-            // While a call is going on, they are left for a later change.
-            if let Some(_unused) = Lock::try_take(&slot.folder, "use.lock", Mode::Alone)? {
-                let Some(tool) = tool else { return remove_if_present(&slot.folder).map(|()| outcome) };
-                let digests: Vec<String> = record::names_in(&slot.folder);
-                let mut unnamed =
-                    digests.iter().filter(|digest| tool.versions.iter().all(|kept| kept.digest != **digest));
-                unnamed.try_for_each(|digest| remove_if_present(&slot.folder.join(digest)))?;
+            // The others too, since a tool that was removed during a call has no later change of its own.
+            for name in record::names_in::<ToolName>(&tools) {
+                let each = Self { folder: tools.join(&name), name };
+                if let Err(error) = each.delete_unnamed() {
+                    tracing::warn!("old snapshots of the tool `{}` are left: {error:#}", each.name);
+                }
             }
             Ok(outcome)
         })
         .await
+    }
+
+    /// While a call is going on, they are left for a later change.
+    fn delete_unnamed(&self) -> Result<()> {
+        let Some(_unused) = Lock::try_take(&self.folder, "use.lock", Mode::Alone)? else { return Ok(()) };
+        let Some(tool) = self.read()? else { return remove_if_present(&self.folder) };
+        let digests: Vec<String> = record::names_in(&self.folder);
+        let mut unnamed = digests.iter().filter(|digest| tool.versions.iter().all(|kept| kept.digest != **digest));
+        unnamed.try_for_each(|digest| remove_if_present(&self.folder.join(digest)))
     }
 
     /// Numbers `version` and moves its `snapshot` into place. The same content keeps the number that it has.

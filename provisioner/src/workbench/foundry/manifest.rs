@@ -145,8 +145,11 @@ impl Manifest {
     pub fn job_for(&self, posture: &WorkbenchConfig, arguments: Map<String, Value>) -> Result<Job> {
         let (mut job, arguments) = (self.job(posture)?, self.with_defaults(arguments));
         Schema::new(&self.input_schema)?.check(&arguments)?;
-        job.argv = self.run.argv.iter().map(|word| template::fill(word, &arguments)).collect();
-        job.stdin = template::fill(&self.run.stdin, &arguments);
+        let mut room = template::MAX_BYTES;
+        for word in &self.run.argv {
+            job.argv.push(template::fill(word, &arguments, &mut room)?);
+        }
+        job.stdin = template::fill(&self.run.stdin, &arguments, &mut room)?;
         Ok(job)
     }
 

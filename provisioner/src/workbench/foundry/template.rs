@@ -1,9 +1,14 @@
 //! Puts a call's arguments into `argv` and `stdin`. What is put in is never looked at again, and no shell sees it.
 
+use anyhow::Result;
 use serde_json::Value;
+
+use crate::workbench::refusal::refuse;
 
 /// Stands for all the arguments, as JSON.
 const ALL: &str = "*";
+/// For all of one call's templates, which can name an argument thousands of times.
+pub const MAX_BYTES: usize = 64 << 20;
 
 enum Piece<'a> {
     Text(&'a str),
@@ -42,8 +47,9 @@ pub fn names(template: &str) -> Vec<&str> {
     pieces(template).into_iter().filter_map(name).collect()
 }
 
-/// A string goes in as it is, nothing for one that is missing, and any other value as JSON.
-pub fn fill(template: &str, arguments: &Value) -> String {
+/// A string goes in as it is, nothing for one that is missing, and any other value as JSON. The bytes are taken from
+/// `room`.
+pub fn fill(template: &str, arguments: &Value, room: &mut usize) -> Result<String> {
     let text = |piece| match piece {
         Piece::Text(text) => text.to_owned(),
         Piece::Argument(ALL) => arguments.to_string(),
@@ -53,5 +59,13 @@ pub fn fill(template: &str, arguments: &Value) -> String {
             other => other.to_string(),
         },
     };
-    pieces(template).into_iter().map(text).collect()
+    let mut filled = String::new();
+    for part in pieces(template).into_iter().map(text) {
+        if part.len() > *room {
+            refuse!(InvalidArgument, "the arguments make `argv` and `stdin` over {MAX_BYTES} bytes; shorten them");
+        }
+        *room -= part.len();
+        filled.push_str(&part);
+    }
+    Ok(filled)
 }

@@ -64,7 +64,7 @@ async fn promote(mut call: Call) -> Result<Value> {
     if !is_saved && !given.overwrite_manifest && folder.stat(&path)?.is_some() {
         refuse!(
             AlreadyExists,
-            "`{path}` holds another definition; pass `overwrite_manifest`, or another `manifest_path`"
+            "`{path}` exists and differs; pass `overwrite_manifest` to replace it, or another `manifest_path`"
         );
     }
     let trial = foundry::test(&project, manifest, &path).await?;

@@ -111,12 +111,13 @@ fn list(mut call: Call) -> Result<Value> {
     struct Given {
         #[serde(alias = "project")]
         name: Option<ProjectName>,
-        path: Option<InnerPath>,
+        path: Option<String>,
         #[serde(default)]
         offset: u64,
         limit: Option<u64>,
     }
     let Given { name, path, offset, limit } = call.arguments()?;
+    let path = InnerPath::unless_top(path.as_deref())?;
     let limit = limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE);
     if let Some(name) = name {
         let listing = files::list(&call.shelf.project(&name)?.open()?, path.as_ref(), offset, limit)?;
@@ -207,7 +208,11 @@ async fn remove(mut call: Call) -> Result<Value> {
         path: Option<InnerPath>,
     }
     let Given { name, path } = call.arguments()?;
-    let project = call.shelf.project(&name)?;
+    // A folder that a run has made unreadable can still be removed.
+    let project = call.shelf.place_for(&name);
+    if !project.path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+        project.open()?;
+    }
     match &path {
         Some(path) => files::remove_path(project, path.clone()).await?,
         None => files::remove_project(project).await?,

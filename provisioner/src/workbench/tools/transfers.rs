@@ -21,7 +21,7 @@ struct Given {
 impl Given {
     /// `None` is the project's top.
     fn inner_path(&self) -> Result<Option<InnerPath>> {
-        self.path.as_deref().filter(|path| !["", ".", "./"].contains(path)).map(str::parse).transpose()
+        InnerPath::unless_top(self.path.as_deref())
     }
 }
 
@@ -37,7 +37,8 @@ pub static IMPORT: Definition = Definition {
 async fn import(mut call: Call) -> Result<Value> {
     let given: Given = call.arguments()?;
     let project = call.shelf.project(&given.name)?;
-    let moved = transfer::import(&call.workspace, &project, &given.workspace_path, given.inner_path()?).await?;
+    let (path, is_folder) = (given.inner_path()?, given.path.as_deref().is_some_and(|path| path.ends_with('/')));
+    let moved = transfer::import(&call.workspace, &project, &given.workspace_path, path, is_folder).await?;
     Ok(merged(json!({ "project": given.name }), json!(moved)))
 }
 
