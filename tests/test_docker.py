@@ -11,7 +11,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from harness import BINARY, PYTHON, wait_until
+from harness import BINARY, PYTHON, wait_until, write_skill
+from harness.rest import Api
 from harness.rigs import BUSYBOX, DOCKER_HOST, DOCKER_SOCKET, FOLDER, docker
 from harness.sandboxes import succeeds, write_file
 from harness.servers import FIXTURES
@@ -231,17 +232,22 @@ def test_only_napboxs_own_leftovers_with_a_dead_owner_are_swept(site, serve):
     owner = inspect(living)["Config"]["Labels"]["napbox.owner"]
     labels = {
         "dead": [f"napbox.owner={owner}1"],
+        "descendant": [f"napbox.owner={owner}1"],
         "overdue": ["napbox.owner=elsewhere.1.1", "napbox.start-by=1"],
         "starting": [f"napbox.owner={owner}"],
         "elsewhere": ["napbox.owner=elsewhere.1.1", f"napbox.start-by={1 << 40}"],
         "strangers": ["napbox.start-by=1"],
     }
     for name, own in labels.items():
-        flags = [f"--label={label}" for label in [f"test={site.mark}", *own]]
+        named = f"napbox.container={'dead' if name == 'descendant' else name}-{site.mark}"
+        flags = [f"--label={label}" for label in [f"test={site.mark}", named, *own]]
         docker("create", f"--name={name}-{site.mark}", *flags, BUSYBOX, "true")
     serve(config=site.config()).sh("true")
     left = sorted(name.partition("-")[0] for name in site.containers())
-    assert left == ["elsewhere", "napbox", "napbox", "starting", "strangers"] and living.status()["state"] == "awake"
+    assert (
+        left == ["descendant", "elsewhere", "napbox", "napbox", "starting", "strangers"]
+        and living.status()["state"] == "awake"
+    )
 
 
 def test_the_ready_sandboxes_of_a_killed_server_are_removed(machine, http, cli):
@@ -252,3 +258,56 @@ def test_the_ready_sandboxes_of_a_killed_server_are_removed(machine, http, cli):
     wait_until(lambda: not site.containers(), "the containers to end")
     assert site.volumes() and cli("workspace", "prune", config=site.config()).returncode == 0
     assert site.kept() == [] and not list(machine.state_dir.glob("spares/*"))
+
+
+def test_a_full_volume_keeps_what_it_cannot_take_and_goes_on_working(machine, http):
+    site = DockerSite(machine, "volume")
+    chat = Api(http(config=site.config(workspace={"context_files": ["RULES.md"]})))["chat"]
+    chat("POST", "initialize")
+    chat("POST", "close")
+    # The same volume, with little room.
+    (workdir,) = (name for name in site.volumes() if name.endswith("workdir"))
+    labels = json.loads(docker("volume", "inspect", workdir))[0]["Labels"]
+    docker("volume", "rm", workdir)
+    small = ["--opt=type=tmpfs", "--opt=device=tmpfs", "--opt=o=size=2m"]
+    docker("volume", "create", *small, *(f"--label={name}={value}" for name, value in labels.items()), workdir)
+
+    chat.sh("head -c 1500k /dev/zero > hog")
+    chat("PUT", "files/fits", content=bytes(1 << 20))
+    told = chat.ask("tools/call", name="bash", arguments={"command": "ls"})["structuredContent"]
+    assert told["stdout"] == "hog\n" and "did not take an upload" in told["notice"]
+    assert chat.refusal("GET", "files/fits")[0] == 409
+    chat.sh("rm hog")
+    assert chat.sh("wc -c < fits") == f"{1 << 20}\n"
+    chat("PUT", "files/never", content=bytes(3 << 20))
+    assert chat("DELETE", "files/never")["removed"]
+
+    for _ in range(2):
+        chat("PUT", "files/RULES.md", content=b"first\n")
+        assert chat.sh("cat RULES.md; echo edited > RULES.md") == "first\n"
+
+
+def test_an_engine_that_is_away_or_renamed_loses_nothing(machine, serve, cli, tmp_path):
+    site, skills = DockerSite(machine, "volume"), {"paths": [str(write_skill(tmp_path / "skills", "greet"))]}
+    box = serve(config=site.config(skills=skills))
+    box.sh("touch file; echo Edited. >> skills/greet/SKILL.md")
+    box.kill()
+    (tmp_path / "alias.sock").symlink_to(DOCKER_SOCKET)
+    renamed = site.config(skills=skills, sandbox={"docker": {"host": f"unix://{tmp_path}/alias.sock"}})
+    assert cli("workspace", "export", tmp_path / "export", config=renamed).returncode == 0
+    assert cli("exec", "--", "touch", "later", config=renamed).returncode == 0
+
+    (tmp_path / "alias.sock").unlink()
+    for command in (["destroy"], ["import", tmp_path / "export"]):
+        assert "no Docker engine listens" in cli("workspace", *command, config=renamed).stderr
+    after = serve(config=site.config(skills=skills)).call(
+        "bash", command="ls file later; tail -1 skills/greet/SKILL.md"
+    )
+    assert after.data["stdout"] == "file\nlater\nEdited.\n" and "lost" not in after.text
+
+
+def test_two_processes_wake_one_workspace_together_and_a_failed_start_leaves_no_volume(site, serve, cli):
+    assert cli("exec", "--", "true", config=site.config(sandbox={"user": "nobody-here"})).returncode == 1
+    assert site.volumes()
+    calls = [serve(config=site.config()).start("bash", command="echo ran") for _ in range(2)]
+    assert [call.result().data["stdout"] for call in calls] == ["ran\n"] * 2 and site.volumes() == []

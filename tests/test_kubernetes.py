@@ -71,7 +71,7 @@ def test_refusals_come_in_the_clusters_words_and_leave_nothing(site, cli):
     wait_until(lambda: not site.kept(), "the cluster to have nothing left")
 
 
-def test_a_host_that_falls_silent_loses_its_pod_and_another_finds_the_files_by_label(site, serve, tmp_path):
+def test_a_host_that_falls_silent_loses_its_pod_and_another_finds_the_files_by_label(site, serve, cli, tmp_path):
     config = site.config(sandbox={"lease": "10s"})
     first, second = serve(config=config), serve("--state-dir", tmp_path / "other", config=config)
     first.sh("echo kept > file")
@@ -88,6 +88,9 @@ def test_a_host_that_falls_silent_loses_its_pod_and_another_finds_the_files_by_l
         os.kill(first.pid, signal.SIGCONT)
     wait_until(lambda: first.status()["state"] == "asleep", "the loss to be seen")
     assert second.sh("cat file") == "kept\n"
+    first.close()
+    assert cli("workspace", "prune", "--older-than=1ms", config=config).stdout == "Destroyed test.\n"
+    assert [claim["metadata"].get("deletionTimestamp") for claim in site.get("pvc")] == [None]
 
 
 @pytest.mark.timeout(400)

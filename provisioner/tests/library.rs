@@ -1,4 +1,5 @@
 //! Settings, secrets and tools through the library, with real sandboxes and servers.
+#![allow(clippy::unwrap_used)]
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -31,10 +31,10 @@ pub async fn answer(settings: &Settings, request: TreeRequest, mut channel: Chan
             let path = resolve(&path);
             channel.send_bulk(move |output| pack(&path, &except, limits, output)).await
         }
-        TreeRequest::Unpack { path, merge } => {
+        TreeRequest::Unpack { path, old } => {
             let path = resolve(&path);
             let refusal = format!("cannot write {}", path.display());
-            let outcome = channel.receive_bulk(move |input| unpack::unpack(input, &path, merge)).await;
+            let outcome = channel.receive_bulk(move |input| unpack::unpack(input, &path, old)).await;
             reply(channel, async { outcome.and_then(|unpacked| unpacked).context(refusal) }).await
         }
         TreeRequest::Remove(path) => {

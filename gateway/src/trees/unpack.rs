@@ -6,15 +6,15 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use napbox_shared::names::random_token;
-use napbox_shared::protocol::trees::TOP;
+use napbox_shared::protocol::trees::{Old, TOP};
 use napbox_shared::tree::{Limits, open_parent, swap_in, walk};
 
 /// Always the same, so that the next transfer removes what a kill left. The host sends one tree at a time.
 const STAGING: &str = ".napbox-incoming";
 
-pub fn unpack(input: &mut dyn Read, path: &Path, merge: bool) -> io::Result<()> {
+pub fn unpack(input: &mut dyn Read, path: &Path, old: Old) -> io::Result<()> {
     // The folder above one that is merged into may be on another file system.
-    let folder = if merge { path } else { path.parent().unwrap_or(path) };
+    let folder = if old == Old::Merged { path } else { path.parent().unwrap_or(path) };
     make_folder(folder)?;
     let staging = folder.join(STAGING);
     super::remove(&staging)?;
@@ -24,7 +24,11 @@ pub fn unpack(input: &mut dyn Read, path: &Path, merge: bool) -> io::Result<()> 
         // Only the end says that the host could read all of it.
         io::copy(input, &mut io::sink())?;
         let top = staging.join(TOP);
-        if merge { merge_into(&top, path) } else { swap_in(&top, path, &staging.join("old")) }
+        match old {
+            Old::Merged => merge_into(&top, path),
+            Old::Displaced if path.symlink_metadata().is_ok() => displace(path).and_then(|()| fs::rename(top, path)),
+            _ => swap_in(&top, path, &staging.join("old")),
+        }
     };
     let outcome = install();
     super::remove(&staging).ok();

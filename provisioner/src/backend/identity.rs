@@ -23,6 +23,11 @@ impl Identity {
         format!("{place} {id}")
     }
 
+    /// One place may have several addresses.
+    pub fn is_same_storage(one: &str, other: &str) -> bool {
+        one.rsplit(' ').next() == other.rsplit(' ').next()
+    }
+
     /// For files that were not found at `place`. They are not lost if they lie elsewhere.
     pub(super) fn refuse_other_place(&self, place: &str) -> Result<()> {
         match self.storage.as_ref().and_then(|storage| storage.rsplit_once(' ')) {

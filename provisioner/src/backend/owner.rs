@@ -62,10 +62,10 @@ pub fn is_dead(owner: &str) -> bool {
 }
 
 /// Whether nobody will come back for this. One that runs ends by itself if its owner on another machine is gone.
-pub fn is_abandoned<'a>(label: impl Fn(&str) -> Option<&'a str>, is_running: bool) -> bool {
+pub fn is_abandoned<'a>(label: impl Fn(&str) -> Option<&'a str>, has_started: bool) -> bool {
     let start_by = label(START_BY).and_then(|seconds| seconds.parse::<u64>().ok());
     let is_overdue = start_by.is_some_and(|time| time < seconds(SystemTime::now() - CLOCK_SKEW));
-    label(OWNER).is_some_and(|owner| is_dead(owner) || (!is_running && is_overdue))
+    label(OWNER).is_some_and(|owner| is_dead(owner) || (!has_started && is_overdue))
 }
 
 /// This process, for people.

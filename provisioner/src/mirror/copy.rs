@@ -5,6 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
 use napbox_shared::tree::{Digest, Digester, Limits, open_parent, swap_in, walk};
 use parking_lot::Mutex;
 
@@ -14,7 +16,7 @@ use crate::files::lock_out_changes;
 use crate::skills::SKILLS_FOLDER;
 use crate::store::{WorkspaceFolders, create_private_dir, remove_if_present};
 
-/// In the workspace's root folder: the staged files that are on their way.
+/// In the workspace's root folder: numbered batches of staged files that are on their way.
 pub const OUTGOING: &str = "outgoing";
 
 pub struct HostCopy {
@@ -24,31 +26,47 @@ pub struct HostCopy {
 }
 
 impl HostCopy {
-    /// Moves all that is staged and not mirrored to one folder, and gives that. `None` if there is nothing to send.
+    /// Moves all that is staged and not mirrored to a new batch. Gives the batches that are unsent, the oldest first.
     ///
     /// Afterwards every folder above a mirrored path is a real one, whatever an import had put there.
-    pub fn collect_staged(&self) -> Result<Option<PathBuf>> {
+    pub fn collect_staged(&self) -> Result<Vec<PathBuf>> {
         let WorkspaceFolders { root, workdir, home } = &self.folders;
-        let outgoing = root.join(OUTGOING);
-        // What a crash left goes first, since the rest is newer.
-        if outgoing.exists() {
-            return Ok(Some(outgoing));
-        }
+        let mut batches = self.batches();
         let has_home = fs::read_dir(home).is_ok_and(|mut entries| entries.next().is_some());
         if !has_home && self.staged_in("".as_ref())?.is_empty() {
-            return Ok(None);
+            return Ok(batches);
         }
         let _unchanging = lock_out_changes(root)?;
-        create_private_dir(&outgoing)?;
+        let last = batches.last().and_then(|batch| batch.file_name()?.to_str()?.parse::<u64>().ok());
+        let batch = root.join(OUTGOING).join(format!("{:020}", last.map_or(0, |number| number + 1)));
+        create_private_dir(&batch)?;
         for path in self.staged_in("".as_ref())? {
-            let destination = outgoing.join("workdir").join(&path);
+            let destination = batch.join("workdir").join(&path);
             destination.parent().map(fs::create_dir_all).transpose()?;
             fs::rename(workdir.join(path), destination)?;
         }
         if has_home {
-            fs::rename(home, outgoing.join("home"))?;
+            fs::rename(home, batch.join("home"))?;
         }
-        Ok(Some(outgoing))
+        batches.push(batch);
+        Ok(batches)
+    }
+
+    /// Takes `path` out of the batches that are unsent. Says whether any had it.
+    pub fn unstage(&self, path: &Path) -> bool {
+        let workdirs = self
+            .batches()
+            .into_iter()
+            .filter_map(|batch| Dir::open_ambient_dir(batch.join("workdir"), ambient_authority()).ok());
+        workdirs.filter(|workdir| workdir.remove_file(path).or_else(|_| workdir.remove_dir_all(path)).is_ok()).count()
+            > 0
+    }
+
+    fn batches(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.folders.root.join(OUTGOING)).into_iter().flatten().flatten();
+        let mut batches: Vec<_> = entries.map(|entry| entry.path()).collect();
+        batches.sort();
+        batches
     }
 
     /// Each mirrored path that is there.

@@ -11,23 +11,25 @@ mod scope;
 mod trees;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use napbox_shared::names::WorkspaceId;
-use napbox_shared::protocol::Request;
-use napbox_shared::protocol::trees::{Digests, TreeRequest};
+use napbox_shared::protocol::trees::{Digests, Old, TreeRequest};
+use napbox_shared::protocol::{Failure, Request};
 use napbox_shared::tree::{Digest, Limits};
+use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 
 pub use copy::OUTGOING;
 pub use scope::{LIMITS, Scope, reset_folders};
 pub use trees::Fetched;
 
-use crate::Provisioner;
 use crate::sandbox::Awake;
 use crate::skills::SKILLS_FOLDER;
 use crate::store::{Agreement, remove_if_present};
+use crate::{Error, Provisioner};
 use copy::HostCopy;
 
 /// What the host keeps of one sandbox's skills and context files.
@@ -50,6 +52,9 @@ pub struct Mirror {
     id: WorkspaceId,
     copy: HostCopy,
     turn: tokio::sync::Mutex<()>,
+    /// Why the sandbox did not take something, as of the last sync. That stays due, and all else goes on, so that a command
+    /// can make room.
+    refusal: Mutex<Option<String>>,
 }
 
 impl Mirror {
@@ -63,6 +68,7 @@ impl Mirror {
             id: id.clone(),
             copy,
             turn: Default::default(),
+            refusal: Mutex::default(),
         })
     }
 
@@ -71,6 +77,7 @@ impl Mirror {
         let (mirror, patience) = (self.clone(), self.provisioner.config().sandbox.timeout);
         let syncing = async move {
             let _turn = mirror.turn.lock().await;
+            mirror.refusal.lock().take();
             mirror.send_staged().await?;
             let on_host = mirror.blocking(HostCopy::digests).await?;
             let agreements = mirror.push(&on_host).await?;
@@ -95,16 +102,45 @@ impl Mirror {
         format!("{}/{path}", self.workdir)
     }
 
+    /// Says that the sandbox lacks something that it should have, if it does.
+    pub fn refusal(&self) -> Option<String> {
+        let cause = self.refusal.lock().clone()?;
+        Some(format!(
+            "the sandbox did not take an upload, an offload or a skill ({cause:.300}). It is kept, and sent again with each \
+             call; make room for it, or delete the upload"
+        ))
+    }
+
+    /// Deletes `path` of the workdir, be it in the sandbox or on its way. Says whether there was anything.
+    pub async fn delete(self: &Arc<Self>, path: PathBuf) -> Result<bool> {
+        let (_turn, whole) = (self.turn.lock().await, self.in_sandbox(&path.to_string_lossy()));
+        let was_staged = self.blocking(move |copy| Ok(copy.unstage(&path))).await?;
+        Ok(self.awake.remove_tree(whole).await? || was_staged)
+    }
+
     async fn send_staged(self: &Arc<Self>) -> Result<()> {
-        while let Some(outgoing) = self.blocking(HostCopy::collect_staged).await? {
+        for batch in self.blocking(HostCopy::collect_staged).await? {
             for (area, path) in [("workdir", self.workdir.as_str()), ("home", "~")] {
-                if outgoing.join(area).exists() {
-                    self.awake.send_tree(outgoing.join(area), path.into(), true).await?;
+                // A later batch waits, since it may have a newer version of the same file.
+                if batch.join(area).exists() && !self.send(batch.join(area), path.into(), Old::Merged).await? {
+                    return Ok(());
                 }
             }
-            self.blocking(move |_| remove_if_present(&outgoing)).await?;
+            self.blocking(move |_| remove_if_present(&batch)).await?;
         }
         Ok(())
+    }
+
+    /// Says whether the sandbox took it.
+    async fn send(&self, source: PathBuf, path: String, old: Old) -> Result<bool> {
+        match self.awake.send_tree(source, path, old).await.map_err(anyhow::Error::downcast::<Failure>) {
+            Ok(()) => Ok(true),
+            Err(Ok(refusal)) => {
+                *self.refusal.lock() = Some(refusal.message);
+                Ok(false)
+            }
+            Err(Err(error)) => Err(error),
+        }
     }
 
     async fn push(&self, on_host: &BTreeMap<String, Digest>) -> Result<BTreeMap<String, Agreement>> {
@@ -127,7 +163,12 @@ impl Mirror {
                 self.awake.remove_tree(self.in_sandbox(&path)).await?;
                 *agreement = Agreement::default();
             } else {
-                self.awake.send_tree(self.copy.folders.workdir.join(&path), self.in_sandbox(&path), false).await?;
+                // An offload that this host has never sent may meet one that another host made.
+                let is_first_offload = agreement.in_sandbox.is_empty() && !self.copy.scope.goes_both_ways(&path);
+                let old = if is_first_offload { Old::Displaced } else { Old::Replaced };
+                if !self.send(self.copy.folders.workdir.join(&path), self.in_sandbox(&path), old).await? {
+                    continue;
+                }
                 *agreement = Agreement::on(present);
             }
             self.record(&path, agreement)?;
@@ -147,47 +188,48 @@ impl Mirror {
         on_host.retain(|path, _| scope.goes_both_ways(path));
         let paths: BTreeSet<&String> = agreements.keys().chain(in_sandbox.keys().take(MAX_MIRRORED_PATHS)).collect();
         for path in paths.into_iter().filter(|path| scope.goes_both_ways(path)) {
-            let (agreement, found) = (agreements.get(path).cloned().unwrap_or_default(), in_sandbox.get(path));
-            let present = found.map(|found| {
-                found.as_ref().map_or_else(|fault| format!("! {fault:.200}"), |digest| digest.sha256.clone())
+            let (agreement, own) = (agreements.get(path).cloned().unwrap_or_default(), on_host.remove(path));
+            let room = MAX_MIRRORED_BYTES.saturating_sub(on_host.values().map(|digest| digest.bytes).sum());
+            let found = in_sandbox.get(path).map(|found| match found {
+                Ok(digest) if digest.bytes <= room && on_host.len() < MAX_MIRRORED_PATHS => Ok(digest.sha256.clone()),
+                Ok(_) => Err("! the host keeps no more of this sandbox's skills".to_owned()),
+                Err(fault) => Err(format!("! {fault:.200}")),
             });
-            if agreement.in_sandbox == present.as_deref().unwrap_or_default() {
-                continue;
-            }
-            on_host.remove(path);
-            let fetched = match found {
-                Some(Ok(_)) => self.fetch(path, &on_host).await?,
-                Some(Err(fault)) => Err(fault.clone()),
-                None => Ok(None),
+            let present = found.clone().map(|(Ok(text) | Err(text))| text).unwrap_or_default();
+            let kept = if agreement.in_sandbox == present {
+                own
+            } else {
+                let fetched = match found {
+                    Some(Ok(_)) => self.fetch(path, room).await?.map(Some),
+                    Some(Err(fault)) => Err(fault),
+                    None => Ok(None),
+                };
+                // What cannot be mirrored is better missing than stale, and is not tried again until that may differ.
+                let unmirrored = fetched.as_ref().err().map(|fault| {
+                    tracing::warn!(
+                        "{path:?} of the workspace `{}` is not served: {:.200}",
+                        self.id,
+                        fault.trim_start_matches("! ")
+                    );
+                    present
+                });
+                self.install(path, agreement, fetched.ok().flatten(), unmirrored).await?
             };
-            // What cannot be mirrored is better missing than stale, and is not tried again until it changes.
-            let unmirrored = fetched.as_ref().err().and(present);
-            let fetched = fetched.inspect_err(|fault| {
-                tracing::warn!("{path:?} of the workspace `{}` is not served: {fault:.200}", self.id)
-            });
-            on_host.extend(
-                self.install(path, agreement, fetched.ok().flatten(), unmirrored)
-                    .await?
-                    .map(|digest| (path.clone(), digest)),
-            );
+            on_host.extend(kept.map(|digest| (path.clone(), digest)));
         }
         Ok(())
     }
 
-    /// The inner error is about this path alone.
-    async fn fetch(&self, path: &str, others: &BTreeMap<String, Digest>) -> Result<Result<Option<Fetched>, String>> {
-        if others.len() >= MAX_MIRRORED_PATHS {
-            return Ok(Err(format!("there are more than {MAX_MIRRORED_PATHS} skills")));
-        }
-        let room = MAX_MIRRORED_BYTES.saturating_sub(others.values().map(|digest| digest.bytes).sum());
+    /// The inner error says that the host does not take such a tree.
+    async fn fetch(&self, path: &str, room: u64) -> Result<Result<Fetched, String>> {
         let limits = Limits { bytes: room.min(scope::LIMITS.bytes), ..scope::LIMITS };
         match self
             .awake
             .fetch_tree(&self.in_sandbox(path), Vec::new(), limits, &self.provisioner.config().state_dir)
             .await
         {
-            Err(error) if self.awake.is_gone() => Err(error),
-            fetched => Ok(fetched.map(Some).map_err(|error| format!("{error:#}"))),
+            Err(error) if error.chain().any(|cause| cause.is::<Error>()) => Ok(Err(format!("{error:#}"))),
+            fetched => fetched.map(Ok),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use napbox_shared::protocol::trees::{TOP, TreeRequest};
+use napbox_shared::protocol::trees::{Old, TOP, TreeRequest};
 use napbox_shared::protocol::{Reply, Request};
 use napbox_shared::tree::{Limits, Packer, open_parent};
 
@@ -27,8 +27,8 @@ impl Fetched {
 
 impl Awake {
     /// Copies `source` on this host to `path`.
-    pub async fn send_tree(&self, source: PathBuf, path: String, merge: bool) -> Result<()> {
-        let mut channel = self.open(&Request::Tree(TreeRequest::Unpack { path, merge })).await?;
+    pub async fn send_tree(&self, source: PathBuf, path: String, old: Old) -> Result<()> {
+        let mut channel = self.open(&Request::Tree(TreeRequest::Unpack { path, old })).await?;
         let sending = channel.send_bulk(move |output| {
             let (mut packer, (parent, name)) = (Packer::new(output, Limits::OF_A_WORKSPACE), open_parent(&source)?);
             packer.add_tree(&parent, name, TOP.as_ref(), &[])?;

@@ -84,5 +84,5 @@ async fn answer_callbacks(workspace: WeakWorkspace, mut incoming: Incoming) {
         }
     };
     let channels = futures::stream::poll_fn(|context| incoming.poll_recv(context));
-    channels.for_each_concurrent(MAX_CONCURRENT_CALLBACKS, |channel| answer(channel)).await;
+    channels.for_each_concurrent(MAX_CONCURRENT_CALLBACKS, answer).await;
 }

@@ -53,11 +53,10 @@ impl Store {
         self.read(|database| database.prepare("SELECT 1 FROM remotes WHERE key = ?1")?.exists([key]))
     }
 
-    /// Records that a sandbox is running on `storage`. Other storage than before has nothing of what was mirrored.
-    pub fn record_remote_start(&self, id: &WorkspaceId, storage: &str, workdir: &str) -> Result<()> {
+    /// Records that a sandbox is running on `storage`. Storage that `is_new` has nothing of what was mirrored.
+    pub fn record_remote_start(&self, id: &WorkspaceId, storage: &str, workdir: &str, is_new: bool) -> Result<()> {
         self.write(|database| {
-            let forget = "DELETE FROM mirrored WHERE workspace = ?1 AND ?2 IS NOT (SELECT storage FROM remotes WHERE workspace = ?1)";
-            database.execute(forget, [id.as_str(), storage])?;
+            delete_rows(database, is_new.then_some("mirrored"), id)?;
             let update = "UPDATE remotes SET storage = ?2, workdir = ?3, is_unsynced = 1 WHERE workspace = ?1";
             database.execute(update, [id.as_str(), storage, workdir]).map(drop)
         })
@@ -96,6 +95,12 @@ impl Store {
             });
             rows?.collect()
         })
+    }
+
+    /// Has the host's `path` sent to the sandbox even if it is as it was.
+    pub fn record_due(&self, id: &WorkspaceId, path: &str) -> Result<()> {
+        let update = "UPDATE mirrored SET on_host = 'due', intended = NULL WHERE workspace = ?1 AND path = ?2";
+        self.write(|database| database.execute(update, [id.as_str(), path]).map(drop))
     }
 
     pub fn record_agreement(&self, id: &WorkspaceId, path: &str, agreement: &Agreement) -> Result<()> {

@@ -37,6 +37,10 @@ pub enum Erasure {
 impl Erasure {
     const ALL: [Self; 4] = [Self::Reset, Self::AgentReset, Self::Import, Self::Destroy];
 
+    pub fn removes_files(self) -> bool {
+        matches!(self, Self::Import | Self::Destroy)
+    }
+
     pub fn verb(self) -> &'static str {
         match self {
             Self::Reset | Self::AgentReset => "reset",

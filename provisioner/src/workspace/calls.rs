@@ -30,9 +30,11 @@ impl Workspace {
         }
     }
 
-    /// What the next result must tell the model, if a sandbox was lost or put to sleep. Each loss is told once.
+    /// What the next result must tell the model, if a sandbox was lost or put to sleep, or lacks a file. Each loss is told once.
     pub(crate) fn take_loss_notice(&self) -> Option<String> {
-        let loss = self.0.sandbox.take_loss()?;
+        let Some(loss) = self.0.sandbox.take_loss() else {
+            return Some(format!("Note: {}.", self.mirror()?.refusal()?));
+        };
         let files = if self.keeps_files() { FILES_KEPT } else { FILES_LOST };
         Some(match loss {
             Loss::Slept => format!(

@@ -34,7 +34,11 @@ impl Workspace {
         self.change_files(move |workspace, files| {
             let place = files.destination(&named)?;
             workspace.provisioner().store().record_upload(workspace.id(), &place.name())?;
-            files.install(&spool, &place)
+            let installed = files.install(&spool, &place)?;
+            if workspace.is_context_file(&place) {
+                workspace.provisioner().store().record_due(workspace.id(), &place.name())?;
+            }
+            Ok(installed)
         })
         .await
     }
@@ -45,7 +49,10 @@ impl Workspace {
         let staged = place.clone();
         let opened = self.operate_on_files(move |_, files| files.open(&staged)).await;
         // What is still staged is newer than anything in the sandbox, and a mirrored file is current by now.
-        if self.is_in_sandbox_alone(&place) && !matches!(opened, Ok(Some(_))) {
+        let is_known = matches!(opened, Ok(Some(_)))
+            || (self.is_context_file(&place)
+                && opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound));
+        if self.is_in_sandbox_alone(&place) && !is_known {
             return Ok(self.interruptible(Purpose::Work, self.download_remote(&place)).await??);
         }
         let opened = opened?;
@@ -83,9 +90,9 @@ impl Workspace {
         }
         self.with_files(move |workspace, files| {
             let is_current = || anyhow::Ok(!workspace.remote()?.is_some_and(|record| record.is_unsynced));
-            if !place.is_offload()
-                && !(workspace.provisioner().store().is_upload(workspace.id(), &place.name())? && is_current()?)
-            {
+            let is_upload = || workspace.provisioner().store().is_upload(workspace.id(), &place.name());
+            let is_served = place.is_offload() || (is_upload()? && is_current()?);
+            if !is_served {
                 return Ok(None);
             }
             let readable = workspace.largest_readable_file();
@@ -144,6 +151,10 @@ impl Workspace {
         place.is_in("") && !place.is_in(SKILLS_FOLDER) && !place.is_in(OWN_FOLDER) && self.keeps_files_remotely()
     }
 
+    fn is_context_file(&self, place: &Place) -> bool {
+        Scope::new(self.provisioner().config()).is_context_file(&place.path)
+    }
+
     pub(super) fn host_files(&self) -> HostFiles {
         HostFiles::new(self.spec(), self.workdir())
     }
@@ -155,7 +166,7 @@ impl Workspace {
     /// A path in a skill brings that skill into the workdir, as it would for a command.
     async fn place_to_read(&self, path: &str) -> Result<Place, Error> {
         let place = self.layout().parse(path)?;
-        if place.is_in(SKILLS_FOLDER) || Scope::new(self.provisioner().config()).is_context_file(&place.path) {
+        if place.is_in(SKILLS_FOLDER) || self.is_context_file(&place) {
             self.interruptible(Purpose::Work, self.refresh_mirror()).await??;
         }
         if place.is_in(SKILLS_FOLDER) && place.path.iter().count() > 1 {

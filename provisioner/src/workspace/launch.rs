@@ -25,9 +25,10 @@ impl Workspace {
             workspace.recover_offloads().map(|()| backend)
         })
         .await??;
-        let mut remote_lock = None;
+        let (mut remote_lock, mut has_tried_before) = (None, false);
         let mut launch = if backend.runs_an_image() {
             remote_lock = Some(self.lock_remote().await?);
+            has_tried_before = self.remote()?.is_some();
             match self.take_ready(backend, occupant).await? {
                 Some(started) => Launch::from(started),
                 None => {
@@ -54,6 +55,8 @@ impl Workspace {
                 self.add_mirror(&mut launch, files);
                 launch.held.push(Box::new(remote_lock));
             }
+            // A start that failed may have made storage.
+            None if has_tried_before => self.destroy_remote().await?,
             None if backend.runs_an_image() => self.provisioner().store().forget_remote(self.id())?,
             None => {}
         }

@@ -53,8 +53,6 @@ impl Workspace {
     /// As [`reset`](Self::reset), but all that is kept of the workspace goes. A later use finds a new, empty one.
     pub async fn destroy(&self) -> Result<(), Error> {
         let exclusive = self.take_alone("destroy").await?;
-        // First, so that a backend's refusal leaves the workspace as it was.
-        self.destroy_remote().await.with_context(|| format!("cannot destroy the workspace `{}`", self.id()))?;
         Ok(self.begin_erasure(Erasure::Destroy, exclusive).await?)
     }
 
@@ -100,7 +98,7 @@ impl Workspace {
     /// `guard` includes the lock, and is kept to the end even if the caller leaves.
     pub(super) async fn finish_erasure_under<G: Send + 'static>(&self, guard: G) -> Result<G> {
         let Some(erasure) = self.unfinished_erasure()? else { return Ok(guard) };
-        if matches!(erasure, Erasure::Destroy | Erasure::Import) {
+        if erasure.removes_files() {
             self.destroy_remote().await?;
         }
         let workspace = self.clone();
@@ -116,6 +114,14 @@ impl Workspace {
 
     pub(super) async fn begin_erasure(&self, erasure: Erasure, guard: impl Send + 'static) -> Result<()> {
         self.provisioner().store().record_erasure(self.id(), Some(erasure))?;
+        if erasure.removes_files()
+            && let Err(error) = self.destroy_remote().await
+        {
+            // What was refused must not be carried out later, unasked.
+            self.provisioner().store().record_erasure(self.id(), None)?;
+            remove_if_present(&self.folders().root.join(super::transfer::INCOMING))?;
+            return Err(error.context(format!("cannot {} the workspace `{}`", erasure.verb(), self.id())));
+        }
         drop(self.finish_erasure_under(guard).await?);
         if self.0.servers.get().is_some() {
             self.apply_stored_settings().await?;

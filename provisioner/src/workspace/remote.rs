@@ -73,7 +73,8 @@ impl Workspace {
             if let Some(lock) = Lock::try_take(&self.folders().root, locks::REMOTE, Mode::Alone)? {
                 return Ok(lock);
             }
-            if began.elapsed() > AWAKE_PATIENCE {
+            // Until a start has ended, it may yet turn out to keep the files on this host, where two can share them.
+            if began.elapsed() > AWAKE_PATIENCE && self.keeps_files_remotely() {
                 bail!(self.refusal_while_awake("use"));
             }
             sleep(locks::RETRY).await;
@@ -104,14 +105,16 @@ impl Workspace {
 
     async fn attach(&self, mirror: &Arc<Mirror>, files: &RemoteFiles) -> Result<()> {
         let (store, before) = (self.provisioner().store(), self.remote()?);
-        if before.as_ref().and_then(|before| before.storage.as_ref()).is_some_and(|storage| *storage != files.storage) {
+        let earlier = before.as_ref().and_then(|before| before.storage.as_deref());
+        let is_lost = earlier.is_some_and(|earlier| !Identity::is_same_storage(earlier, &files.storage));
+        if is_lost {
             store.record_setup(self.id(), None)?;
             if self.keeps_files() {
                 tracing::warn!(workspace = %self.id(), "its files were not found, so it begins anew");
                 self.0.sandbox.note_lost_files();
             }
         }
-        store.record_remote_start(self.id(), &files.storage, &files.workdir)?;
+        store.record_remote_start(self.id(), &files.storage, &files.workdir, is_lost)?;
         self.0.placement.lock().take();
         if before.is_some_and(|before| before.is_reset) {
             mirror.finish_reset().await?;

@@ -18,6 +18,11 @@ use crate::skills::SKILLS_FOLDER;
 impl Workspace {
     /// The mirror of the sandbox, which has all that was staged.
     pub(super) async fn wake_for_files(&self) -> Result<Arc<Mirror>> {
+        let mirror = self.wake_and_sync().await?;
+        mirror.refusal().map_or(Ok(mirror), |refusal| Err(ErrorKind::Conflict.error(refusal).into()))
+    }
+
+    async fn wake_and_sync(&self) -> Result<Arc<Mirror>> {
         if is_onlooker() && self.0.sandbox.awake().is_none() {
             bail!(ErrorKind::Unavailable.error("its files are in its sandbox, which is asleep; wake it to see them"));
         }
@@ -83,8 +88,7 @@ impl Workspace {
     }
 
     pub(super) async fn delete_remote(&self, place: &Place) -> Result<bool> {
-        let mirror = self.wake_for_files().await?;
-        mirror.awake.remove_tree(mirror.in_sandbox(&place.name())).await
+        self.wake_and_sync().await?.delete(place.path.clone()).await
     }
 }
 

@@ -86,7 +86,7 @@ impl Workspace {
         }
         ensure!(!self.setup_runs_apart(), "its files were lost, so its setup must run again; repeat the call");
         let _turn = Lock::take(&self.folders().root, locks::SETUP, Mode::Alone).await?;
-        self.run_stages(|stage| async move { stage.run(awake).await }).await
+        self.run_stages(|stage| async move { self.run_steps(&stage, awake).await }).await
     }
 
     /// To be called before an agent's file arrives other than through the sandbox. It waits for a setup that is using
@@ -113,8 +113,9 @@ impl Workspace {
     async fn set_up(&self, stop: &CancellationToken) -> Result<()> {
         self.run_stages(|stage| async move {
             let sandbox = Sandbox::default();
-            let outcome =
-                stop.run_until_cancelled(async { stage.run(&*self.start_for(&sandbox, &stage).await?).await }).await;
+            let outcome = stop
+                .run_until_cancelled(async { self.run_steps(&stage, &*self.start_for(&sandbox, &stage).await?).await })
+                .await;
             sandbox.sleep(false).await;
             outcome.context(CLOSED_MEANWHILE)?
         })
@@ -128,8 +129,6 @@ impl Workspace {
         }
         let (store, setup) = (self.provisioner().store(), &self.provisioner().config().setup);
         store.record_setup(self.id(), None)?;
-        let mentions: Vec<&str> = setup.extra_pip.iter().chain(&setup.commands).map(String::as_str).collect();
-        self.deliver_skills(&mentions).await?;
         for stage in self.stages()?.into_iter().filter(|stage| !stage.steps.is_empty()) {
             run(stage).await?;
         }
@@ -175,12 +174,12 @@ impl Workspace {
         };
         sandbox.wake("setup", start).await
     }
-}
 
-impl Stage {
-    async fn run(&self, awake: &Awake) -> Result<()> {
-        let timeout = self.spec.options.timeout;
-        for Step { name, command } in &self.steps {
+    async fn run_steps(&self, stage: &Stage, awake: &Awake) -> Result<()> {
+        let (setup, timeout) = (&self.provisioner().config().setup, stage.spec.options.timeout);
+        let mentions: Vec<&str> = setup.extra_pip.iter().chain(&setup.commands).map(String::as_str).collect();
+        self.deliver_skills(&mentions).await?;
+        for Step { name, command } in &stage.steps {
             let (command, limit) = (command.clone(), Some(timeout));
             let shell = Shell {
                 command,
@@ -195,7 +194,7 @@ impl Stage {
                 awake.ask(&Request::Shell(shell)).await.with_context(|| format!("cannot run {name}"))?;
             let failure = match report.state {
                 CommandState::Exited(0) => continue,
-                CommandState::Exited(code) => format!("failed with exit code {code}. {}", self.advice),
+                CommandState::Exited(code) => format!("failed with exit code {code}. {}", stage.advice),
                 _ => format!(
                     "did not end within {}. Raise `timeout` under [sandbox]",
                     humantime::format_duration(timeout)

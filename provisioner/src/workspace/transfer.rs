@@ -1,5 +1,6 @@
 //! Export and import: a whole workspace as one tar.gz.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{BufWriter, Read, Seek};
 use std::path::Path;
@@ -18,7 +19,7 @@ use crate::archive::{read_blocking, unpack_trees};
 use crate::mirror::{Fetched, OUTGOING};
 use crate::servers::check_imported;
 use crate::skills::{ADDED_FOLDER, Access};
-use crate::store::{Erasure, Records, Scratch, remove_if_present};
+use crate::store::{Delivery, Erasure, Records, Scratch, remove_if_present};
 use crate::{Error, ErrorKind, WorkspaceSettings};
 
 const FORMAT: u32 = 1;
@@ -27,7 +28,7 @@ const MAX_MANIFEST_BYTES: u64 = 64 << 20;
 /// In an export, and in a workspace's root folder.
 const FOLDERS: [&str; 3] = ["workdir", "home", ADDED_FOLDER];
 /// In a workspace's root folder: a checked export that is about to take its place.
-const INCOMING: &str = "incoming";
+pub const INCOMING: &str = "incoming";
 const LIMITS: Limits = Limits::OF_A_WORKSPACE;
 
 #[derive(Serialize, Deserialize)]
@@ -44,8 +45,11 @@ impl Workspace {
     pub async fn export(&self, output: impl AsyncWrite) -> Result<(), Error> {
         let cannot_export = || format!("cannot export the workspace `{}`", self.id());
         // A slow reader holds nothing up, and gets no byte of an export that fails.
+        // Before the files, so that a skill that is delivered meanwhile does not look deleted.
+        let deliveries = self.provisioner().store().deliveries(self.id())?;
         let fetched = self.interruptible(Purpose::Work, self.fetch_if_remote()).await?.with_context(cannot_export)?;
-        let packed = self.operate_on_files(move |workspace, files| workspace.pack(files.spool()?.0, &fetched)).await;
+        let packed =
+            self.operate_on_files(move |workspace, files| workspace.pack(files.spool()?.0, &fetched, deliveries)).await;
         let (mut packed, mut output) = (tokio::fs::File::from_std(packed.with_context(cannot_export)?), pin!(output));
         tokio::io::copy(&mut packed, &mut output).await.with_context(cannot_export)?;
         Ok(output.flush().await.with_context(cannot_export)?)
@@ -95,11 +99,14 @@ impl Workspace {
         ])
     }
 
-    fn pack(&self, spool: File, fetched: &[Fetched]) -> Result<File> {
+    fn pack(&self, spool: File, fetched: &[Fetched], deliveries: BTreeMap<String, Delivery>) -> Result<File> {
         self.recover_offloads()?;
         let _no_skill_is_added = self.skills(Access::Read)?;
         let _nor_delivered = self.0.skills_due.lock();
-        let manifest = Manifest { format: FORMAT, records: self.provisioner().store().records(self.id())? };
+        let mut manifest = Manifest { format: FORMAT, records: self.provisioner().store().records(self.id())? };
+        if !fetched.is_empty() {
+            manifest.records.skill_deliveries = deliveries;
+        }
         let mut packer = Packer::new(GzEncoder::new(BufWriter::new(spool), Compression::fast()), LIMITS);
         packer.add_bytes(MANIFEST, &serde_json::to_vec_pretty(&manifest)?)?;
         for (index, folder) in FOLDERS.into_iter().enumerate() {

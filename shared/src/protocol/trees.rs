@@ -39,8 +39,8 @@ pub enum TreeRequest {
     Unpack {
         /// A file or a folder. Missing folders above it are made.
         path: String,
-        /// Whether a folder keeps the files that the tar lacks. Each file is then a step of its own.
-        merge: bool,
+        /// What becomes of what is there.
+        old: Old,
     },
     /// Removes what is at this path, and no link's target. The reply says whether there was anything.
     Remove(String),
@@ -48,6 +48,17 @@ pub enum TreeRequest {
     Inspect(String),
     /// The reply is a [`Listing`].
     List(List),
+}
+
+/// What becomes of a tree when another takes its place.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Old {
+    /// It goes.
+    Replaced,
+    /// It stays under another name.
+    Displaced,
+    /// A folder keeps the files that the new one lacks. Each file is then a step of its own.
+    Merged,
 }
 
 /// By path, of all that exists: a digest, or why there is none.

@@ -26,6 +26,8 @@ use crate::backend::{Instance, new_sandbox_id, owner};
 /// For the gateway to end its servers once the link has closed.
 const GATEWAY_GRACE: Duration = Duration::from_secs(2);
 const REMOVAL_POLL: Duration = Duration::from_millis(20);
+/// Its own name. A container of an image that was committed from a sandbox has that one's labels, and is not ours.
+const NAME_LABEL: &str = "napbox.container";
 const KILLED: i64 = 137;
 
 /// A container that has not started.
@@ -43,8 +45,9 @@ struct Running {
 }
 
 impl Created {
-    pub async fn new(engine: &Engine, body: ContainerCreateBody) -> Result<Self, ApiError> {
+    pub async fn new(engine: &Engine, mut body: ContainerCreateBody) -> Result<Self, ApiError> {
         let name = format!("napbox-{}", new_sandbox_id());
+        body.labels.get_or_insert_default().insert(NAME_LABEL.into(), name.clone());
         let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
         let (api, engine) = (engine.api.clone(), engine.clone());
         // In a task of its own, so that a caller who leaves cannot remove it before it is there.
@@ -122,8 +125,10 @@ pub async fn sweep(engine: &Engine) {
         engine.api.list_containers(Some(ListContainersOptions { all: true, filters, ..Default::default() })).await;
     for container in listed.inspect_err(|error| tracing::debug!("cannot sweep: {error}")).unwrap_or_default() {
         let label = |name: &str| container.labels.as_ref()?.get(name).map(String::as_str);
-        let is_running = container.state == Some(ContainerSummaryStateEnum::RUNNING);
-        if let Some(id) = container.id.as_ref().filter(|_| owner::is_abandoned(label, is_running)) {
+        let has_started = container.state != Some(ContainerSummaryStateEnum::CREATED);
+        let is_ours =
+            container.names.iter().flatten().any(|name| Some(name.trim_start_matches('/')) == label(NAME_LABEL));
+        if let Some(id) = container.id.as_ref().filter(|_| is_ours && owner::is_abandoned(label, has_started)) {
             tracing::info!(container = id, "removing a leftover");
             remove(engine, id).await;
         }

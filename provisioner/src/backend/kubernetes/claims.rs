@@ -1,9 +1,9 @@
 //! The claim that holds a workspace's files, which any napbox in the namespace finds by its label.
 
 use anyhow::{Context, Result};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::cluster::{CLAIMS, Cluster, is_being_deleted};
+use super::cluster::{CLAIMS, Cluster, is_being_deleted, name_of};
 use super::objects;
 use crate::backend::identity::label_of;
 use crate::backend::{Identity, Spec, new_sandbox_id, owner};
@@ -23,10 +23,20 @@ pub async fn of(cluster: &Cluster, identity: &Identity) -> Result<Vec<Value>> {
     Ok(claims)
 }
 
+/// Only the napbox that last woke a workspace may delete its claim: any other's record of its use is out of date.
+pub fn is_own(claim: &Value, identity: &Identity) -> bool {
+    claim["metadata"]["labels"][owner::KEY] == identity.key
+}
+
 /// Says also whether it is new. `None` where the files are ephemeral.
 pub async fn find_or_create(cluster: &Cluster, spec: &Spec) -> Result<Option<(Value, bool)>> {
     // A workspace that has files keeps them, whatever `storage` now says.
     if let Some(found) = of(cluster, &spec.identity).await?.into_iter().next() {
+        if !is_own(&found, &spec.identity) {
+            cluster
+                .patch(CLAIMS, name_of(&found), &json!({ "metadata": { "labels": { owner::KEY: spec.identity.key } } }))
+                .await?;
+        }
         return Ok(Some((found, false)));
     }
     let Some(size) = spec.options.container.kubernetes.storage else { return Ok(None) };

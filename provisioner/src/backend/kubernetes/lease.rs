@@ -90,6 +90,6 @@ fn has_ended(pod: &Value) -> bool {
     matches!(text_at(pod, "/status/phase"), "Succeeded" | "Failed")
 }
 
-fn is_abandoned(object: &Value, is_running: bool) -> bool {
-    owner::is_abandoned(|name| object["metadata"]["labels"][name].as_str(), is_running)
+fn is_abandoned(object: &Value, has_started: bool) -> bool {
+    owner::is_abandoned(|name| object["metadata"]["labels"][name].as_str(), has_started)
 }

@@ -112,12 +112,19 @@ impl Backend for Kubernetes {
 
     async fn destroy(&self, spec: &Spec) -> Result<()> {
         let cluster = Cluster::connect(spec).await?;
+        let own_claims = async || {
+            let all = claims::of(&cluster, &spec.identity).await?;
+            anyhow::Ok(all.into_iter().filter(|claim| claims::is_own(claim, &spec.identity)).collect::<Vec<_>>())
+        };
+        lease::sweep(&cluster).await?;
+        if own_claims().await?.is_empty() {
+            return Ok(());
+        }
         let holder = Pod::new(&cluster, spec);
         let leasing = spec.identity.workspace.as_deref().map(|workspace| holder.take_lease(workspace));
         let deleting = async {
             futures::future::OptionFuture::from(leasing).await.transpose()?;
-            lease::sweep(&cluster).await?;
-            for claim in claims::of(&cluster, &spec.identity).await? {
+            for claim in own_claims().await? {
                 cluster.delete(CLAIMS, name_of(&claim), Some(uid_of(&claim))).await?;
             }
             Ok(())

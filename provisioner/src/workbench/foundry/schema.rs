@@ -25,10 +25,9 @@ impl Schema {
         let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
         // The default would read this host's files.
         compiler.use_loader(Box::new(SchemeUrlLoader::new()));
-        let index =
-            compiler.add_resource(LOCATION, schema.clone()).and_then(|()| compiler.compile(LOCATION, &mut schemas));
-        let index = index
-            .map_err(|error| Code::InvalidManifest.error(format!("`input_schema` is no JSON Schema: {error:#}")))?;
+        let invalid = |error| Code::InvalidManifest.error(format!("`input_schema` is no JSON Schema: {error:#}"));
+        compiler.add_resource(LOCATION, schema.clone()).map_err(invalid)?;
+        let index = compiler.compile(LOCATION, &mut schemas).map_err(invalid)?;
         Ok(Self(schemas, index))
     }
 
