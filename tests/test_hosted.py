@@ -46,10 +46,12 @@ def test_a_sandbox_is_made_once_suspended_in_sleep_and_found_again(site, http, s
 
 
 @on(*VENDORS)
-def test_a_create_whose_answer_is_lost_makes_no_second_sandbox(site, cli):
+def test_a_create_whose_answer_is_lost_makes_one_sandbox_which_retention_deletes(site, cli):
     site.peer.inject(site.peer.CREATE, lose_answer)
     assert cli("exec", "--", "echo", "hi", config=site.config()).stdout == "hi\n"
     assert len(site.kept()) == len(site.peer.seen(site.peer.CREATE)) == 1
+    assert cli("workspace", "prune", "--older-than", "1ms", config=site.config()).stdout == "Destroyed test.\n"
+    assert site.kept() == []
 
 
 @on("e2b")
@@ -172,9 +174,9 @@ def test_bad_settings_are_refused_before_any_request(site, cli, backend, setting
 
 @on("e2b", "daytona")
 def test_the_vendors_own_sdk_works_with_the_stand_in(site, machine):
-    url, key, site.is_strict = site.peer.url, site.peer.key, False
+    url, key, site.peer.is_strict = site.peer.url, site.peer.key, False
     variables = {"E2B_API_KEY": key, "E2B_API_URL": url, "E2B_SANDBOX_URL": url, "E2B_DOMAIN": "localhost"}
-    variables |= {f"DAYTONA_{version}API_URL": f"{url}/api" for version in ("", "V0_", "V2_")}
+    variables |= {f"DAYTONA_{version}API_URL": f"{url}/api" for version in ("V0_", "V2_")}
     variables |= {"DAYTONA_API_KEY": key, "DAYTONA_USE_DEPRECATED_POLLING": "true", "DAYTONA_SANDBOX_EVENTS": "0"}
     command = [vendors_bin() / "python", SOURCES / "sdk_scenario.py", site.backend]
     subprocess.run(command, env=machine.environment(variables), cwd=machine.cwd, timeout=2 * PATIENCE, check=True)
@@ -185,9 +187,9 @@ def test_the_vendors_own_sdk_works_with_the_stand_in(site, machine):
 def test_requests_and_replies_fit_the_vendors_description(site, cli):
     require(SPECS.exists(), f"needs the vendors' API descriptions in {SPECS}")
     peer = site.peer
-    assert cli("doctor", config=site.config()).returncode == 0 and peer.check(is_strict=True) >= 10
+    assert cli("doctor", config=site.config()).returncode == 0 and peer.check() >= 10
     made = peer.seen(peer.CREATE)[0]
     peer.requests.append(Request("POST", made.target, made.headers, json.dumps(made.json | {"odd": 1}).encode()))
     with pytest.raises(Exception, match="odd"):
-        peer.check(is_strict=True)
+        peer.check()
     peer.requests.pop()

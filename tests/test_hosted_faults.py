@@ -112,7 +112,7 @@ def test_07_a_search_that_lists_a_deleted_sandbox(site, cli):
     """https://github.com/daytonaio/daytona/issues/5138"""
     peer = site.peer
     sh(cli, site.config(), "true")
-    ghost = peer.describe(peer.cell) | {"state": "started"}
+    ghost = peer.describe(peer.cell) | {"state": "started", "desiredState": "started"}
     site.lose_files()
     peer.inject("GET /api/sandbox$", lambda *_: Reply(200, {"items": [ghost], "nextCursor": None}), ALWAYS)
     assert sh(cli, site.config(), "echo new") == "new\n" and any(request.is_faulted for request in peer.requests)

@@ -7,9 +7,10 @@ import signal
 import socket
 
 from harness import wait_until
-from harness.hosted import on
+from harness.hosted import failure, on
 from harness.hosted.peer import ALWAYS, Request, refuse
 from harness.hosted.sites import VENDORS
+from harness.hosted.tls import tls_front
 from harness.rest import Api
 from harness.servers import FIXTURES, SYSTEM_PYTHON
 
@@ -26,7 +27,7 @@ def start_command(box, then):
 
 @on(*VENDORS)
 def test_a_cut_link_gives_the_true_result_once_and_keeps_jobs_and_servers(site, serve):
-    server = {"command": SYSTEM_PYTHON, "args": ["-c", (FIXTURES / "scripted_server.py").read_text().replace("${", "")]}
+    server = {"command": SYSTEM_PYTHON, "args": ["-c", (FIXTURES / "scripted_server.py").read_text()]}
     box, peer = serve(config=site.config(mcp={"one": server})), site.peer
     server_id = box.call("one__run", code="import os; say(str(os.getpid()))").text
     job = box.call("bash", command="read line; echo got $line", background=True).data["job_id"]
@@ -102,3 +103,24 @@ def test_the_gateway_of_a_killed_host_gives_way_to_the_next_with_all_its_process
     assert serve(config=site.config()).sh("echo next") == "next\n"
     assert any(process.command == "sleep 900" for process in left)
     wait_until(lambda: not any(process.alive for process in left), "the earlier gateway's processes to end")
+
+
+@on("e2b")
+def test_a_link_that_stays_down_for_the_lease_is_an_honest_loss(site, serve):
+    box, peer = serve(config=site.config(sandbox={"lease": "3s"})), site.peer
+    call = start_command(box, "true")
+    peer.inject("GET /$", refuse(503), ALWAYS)
+    peer.cut_links()
+    assert "outcome is unknown" in call.result().text
+    peer.mend()
+    after = box.call("bash", command="cat runs")
+    assert after.data["stdout"] == "once\n" and "was lost" in after.text
+
+
+@on("e2b")
+def test_requests_and_the_link_go_over_tls(site, cli, tmp_path):
+    with tls_front(site.peer, tmp_path) as (url, certificate):
+        config = site.with_options(api_url=url, sandbox_url=url)
+        assert "certificate" in failure(cli, config) and site.peer.requests == []
+        done = cli("exec", "--", "echo", "hi", config=config, env={"SSL_CERT_FILE": certificate})
+    assert done.stdout == "hi\n" and site.peer.links(), done.stderr

@@ -23,8 +23,11 @@ class Daytona(StandIn):
         self.settings = {"api_key": self.key, "api_url": f"{self.url}/api"}
         self._sessions: set[tuple[str, str]] = set()
 
-    def check(self, is_strict: bool) -> int:
-        api, toolbox = Contract("daytona/v0/api.json", is_strict), Contract("daytona/v0/toolbox.json", is_strict)
+    def check(self) -> int:
+        api, toolbox = (
+            Contract("daytona/v0/api.json", self.is_strict),
+            Contract("daytona/v0/toolbox.json", self.is_strict),
+        )
         for request in self.seen(r"\w+ /api/"):
             api.check(request, request.path.removeprefix("/api"))
         for request in self.seen(r"\w+ /toolbox/"):
@@ -71,11 +74,14 @@ class Daytona(StandIn):
 
     def describe(self, cell: Cell) -> dict[str, Any]:
         fixed = {"organizationId": "org", "cpu": 1, "gpu": 0, "memory": 1, "disk": 3}
+        # The SDK is newer than the description, and demands this.
+        fixed |= {} if self.is_strict else {"kvm": False}
         usual = {"name": cell.id, "user": "daytona", "labels": {}, "public": False, "target": "us"}
         usual |= {"networkBlockAll": False, "autoStopInterval": 15}
         given = {name: cell.order[name] for name in [*usual, *NETWORK] if name in cell.order}
         failure = {"errorReason": "the disk is full", "recoverable": cell.order.get("recoverable", False)}
         own = {"id": cell.id, "state": cell.state, "toolboxProxyUrl": f"{self.url}/toolbox"}
+        own["desiredState"] = (OUTCOMES | {"error": "started", "destroying": "destroyed"}).get(cell.state, cell.state)
         return fixed | usual | given | own | (failure if cell.state == "error" else {})
 
     def _whole(self, cell: Cell) -> Reply:

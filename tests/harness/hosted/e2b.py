@@ -31,8 +31,8 @@ class E2b(StandIn):
         self.open_streams = 0
         self._events: list[Any] = []
 
-    def check(self, is_strict: bool) -> int:
-        api, envd = Contract("e2b/openapi.yml", is_strict), Contract("e2b/envd/envd.yaml", is_strict)
+    def check(self) -> int:
+        api, envd = Contract("e2b/openapi.yml", self.is_strict), Contract("e2b/envd/envd.yaml", self.is_strict)
         ours = [it for it in self.requests if it.headers.get("e2b-sandbox-port", str(ENVD_PORT)) == str(ENVD_PORT)]
         for request in ours:
             if request.path == "/process.Process/Start":

@@ -102,9 +102,9 @@ class OpenSandbox(Peer):
         self.settings = {"api_key": KEY, "domain": self.url.removeprefix("http://")}
         self.settings |= {"sandbox_metadata": {"test": self.mark}}
 
-    def check(self, is_strict: bool) -> int:
-        api = Contract("opensandbox/server-1.1.1-openapi.json", is_strict)
-        execd = Contract("opensandbox/execd-api.yaml", is_strict)
+    def check(self) -> int:
+        api = Contract("opensandbox/server-1.1.1-openapi.json", self.is_strict)
+        execd = Contract("opensandbox/execd-api.yaml", self.is_strict)
         checked = [request for request in self.requests if "upgrade" not in request.headers]
         for request in checked:
             inner = re.search("/proxy/44772(/.*)", request.path)

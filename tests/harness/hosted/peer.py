@@ -75,6 +75,8 @@ def lose_answer(_: Request, proceed: Callable[[], Any]) -> None:
 
 class Peer:
     key: str
+    # Whether only what the vendor's description names may pass.
+    is_strict = True
 
     def __init__(self) -> None:
         self.requests: list[Request] = []

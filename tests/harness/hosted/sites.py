@@ -43,9 +43,6 @@ class VendorSite(Site):
 class PeerSite(VendorSite):
     """Where the vendors' API descriptions are at hand, all that passed in a test is held to them afterwards."""
 
-    # A vendor's SDK may be newer than the description.
-    is_strict = True
-
     def __init__(self, machine: Machine, backend: str) -> None:
         if backend == "opensandbox":
             super().__init__(machine, backend, OpenSandbox())
@@ -70,7 +67,7 @@ class PeerSite(VendorSite):
         self.peer.close()
         assert not self.peer.crashes, self.peer.crashes[0]
         if SPECS.exists():
-            self.peer.check(self.is_strict)
+            self.peer.check()
 
 
 class LiveSite(VendorSite):

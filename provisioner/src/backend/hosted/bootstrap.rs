@@ -16,6 +16,8 @@ const PREPARE: &str = include_str!("prepare.sh");
 const FACTS: &str = "napbox-facts\t";
 /// The last line of the log of a gateway that has ended.
 const ENDED: &str = "its gateway ended with exit code";
+/// They are stored and shown, and the sandbox can forge them.
+const MAX_FACTS_BYTES: usize = 4096;
 const MAX_LOG_BYTES: usize = 2000;
 
 /// What a sandbox has said of itself.
@@ -37,7 +39,8 @@ impl Facts {
         let workdir = quote(terms.own.workdir.as_deref().unwrap_or_default());
         let variables = format!("digest={} fresh_marker={} workdir={workdir}", gateway.digest, random_token());
         let output = daemon.run(&format!("{variables}\n{PREPARE}")).await?;
-        let facts = output.lines().find_map(|line| line.strip_prefix(FACTS)).unwrap_or_default();
+        let facts = output.lines().find_map(|line| line.strip_prefix(FACTS));
+        let facts = facts.filter(|facts| facts.len() <= MAX_FACTS_BYTES).unwrap_or_default();
         match facts.split('\t').collect::<Vec<_>>()[..] {
             [architecture, presence, marker, own, temporary, workdir]
                 if marker.bytes().all(|letter| letter.is_ascii_hexdigit()) && workdir.starts_with('/') =>

@@ -3,7 +3,9 @@
 //! A [`Vendor`] translates single requests. Their order, the retries and the link are the same for all three.
 
 mod bootstrap;
+mod call;
 mod daytona;
+mod departure;
 mod e2b;
 mod endpoint;
 mod opensandbox;
@@ -105,7 +107,7 @@ impl Backend for Hosted {
     async fn destroy(&self, spec: &Spec) -> Result<()> {
         let vendor = self.vendor(spec)?;
         spec.identity.refuse_other_place(&presence::place(&*vendor))?;
-        let _turn = stay::take_turn(&spec.identity.key).await;
+        let _turn = departure::take_turn(&spec.identity.key).await;
         presence::delete_all(&*vendor, presence::stored_id(&spec.identity)).await
     }
 }

@@ -1,7 +1,6 @@
 //! One stay in a hosted sandbox, from the wake to the pause.
 
-use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -10,13 +9,15 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use napbox_shared::link::resumable::Session;
 use napbox_shared::names::random_token;
+use napbox_shared::protocol::Settings;
 use parking_lot::Mutex;
-use tokio::sync::OwnedMutexGuard;
+use tokio::io::DuplexStream;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::bootstrap::Facts;
+use super::departure::{Duty, depart, take_turn};
 use super::presence;
 use super::retry::{Backoff, has_status, may_pass};
 use super::socket::Dialer;
@@ -39,36 +40,21 @@ pub struct Stay {
     departure: Cleanup,
 }
 
-/// What is owed to the vendor's sandbox when the stay ends, however far it got.
-#[derive(Default)]
-enum Duty {
-    #[default]
-    Nothing,
-    /// It holds no files yet. Its id may never have arrived.
-    Delete(Option<String>),
-    Suspend(String),
-}
-
-/// A start that was dropped cleans up in the background, and the next under its key must not meet that.
-pub async fn take_turn(key: &str) -> OwnedMutexGuard<()> {
-    static TURNS: LazyLock<Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>> = LazyLock::new(Mutex::default);
-    let turn = {
-        let mut turns = TURNS.lock();
-        turns.retain(|_, turn| turn.strong_count() > 0);
-        let turn = turns.get(key).and_then(Weak::upgrade).unwrap_or_default();
-        turns.insert(key.into(), Arc::downgrade(&turn));
-        turn
-    };
-    turn.lock_owned().await
-}
-
 impl Stay {
     pub async fn begin(vendor: Arc<dyn Vendor>, spec: &Spec) -> Result<Started> {
         let (duty, turn) = (Arc::new(Mutex::default()), take_turn(&spec.identity.key).await);
         let departure = Cleanup::new(depart(vendor.clone(), duty.clone(), turn));
         let stopping = CancellationToken::new();
         match arrive(vendor, spec, &duty, &stopping).await {
-            Ok((link, started)) => Ok(started(Box::new(Self { link: link.shared(), stopping, departure }))),
+            Ok(Arrival { id, link, stream, settings, files }) => Ok(Started {
+                sandbox_id: id,
+                stream: Box::new(stream),
+                settings,
+                instance: Box::new(Self { link: link.shared(), stopping, departure }),
+                exposed_files: Vec::new(),
+                remote: Some(files),
+                lease: Some(spec.options.container.lease),
+            }),
             Err(error) => {
                 departure.run().await;
                 Err(error)
@@ -91,13 +77,21 @@ impl Instance for Stay {
     }
 }
 
-/// Gives the running link, and all of [`Started`] but its instance.
+/// A gateway that has answered.
+struct Arrival {
+    id: String,
+    link: BoxFuture<'static, String>,
+    stream: DuplexStream,
+    settings: Settings,
+    files: RemoteFiles,
+}
+
 async fn arrive(
     vendor: Arc<dyn Vendor>,
     spec: &Spec,
     duty: &Mutex<Duty>,
     stopping: &CancellationToken,
-) -> Result<(BoxFuture<'static, String>, impl FnOnce(Box<dyn Instance>) -> Started + use<>)> {
+) -> Result<Arrival> {
     let (gateway, lease) = (Gateway::of(spec)?, spec.options.container.lease);
     // Ahead of the start's own limit, whose message cannot say what was being waited for.
     let deadline = Instant::now() + spec.options.timeout.mul_f32(0.9);
@@ -141,15 +135,7 @@ async fn arrive(
     *duty.lock() = Duty::Suspend(id.clone());
 
     let link = async { futures::future::select(carrying, renewing).await.factor_first().0.unwrap_or_default() };
-    Ok((link.boxed(), move |instance| Started {
-        sandbox_id: id,
-        stream: Box::new(stream),
-        settings,
-        instance,
-        exposed_files: Vec::new(),
-        remote: Some(files),
-        lease: Some(lease),
-    }))
+    Ok(Arrival { id, link: link.boxed(), stream, settings, files })
 }
 
 /// A proxy answers alike for a daemon that is not up yet and a sandbox that is paused or gone, so the vendor is asked.
@@ -185,19 +171,5 @@ async fn keep_renewing(vendor: Arc<dyn Vendor>, id: String) -> String {
                 sleep(period.min(PAUSE_AFTER_FAILED_RENEWAL)).await;
             }
         }
-    }
-}
-
-async fn depart(vendor: Arc<dyn Vendor>, duty: Arc<Mutex<Duty>>, _turn: OwnedMutexGuard<()>) {
-    let duty = std::mem::take(&mut *duty.lock());
-    let work = async {
-        match duty {
-            Duty::Nothing => Ok(()),
-            Duty::Delete(id) => presence::delete_all(&*vendor, id).await,
-            Duty::Suspend(id) => presence::suspend(&*vendor, &id).await,
-        }
-    };
-    if let Err(error) = timeout(vendor.terms().options.timeout, work).await.context("it took too long").flatten() {
-        tracing::warn!("a sandbox at {} may run until its lifetime ends: {error:#}", vendor.terms().kind.name());
     }
 }

@@ -7,7 +7,8 @@ use async_trait::async_trait;
 use http::Method;
 use serde_json::{Value, json};
 
-use super::endpoint::{Call, Endpoint};
+use super::call::Call;
+use super::endpoint::Endpoint;
 use super::vendor::{Daemon, State, Terms, Vendor, id_in, text_in};
 use crate::backend::owner;
 use crate::config::E2bConfig;

@@ -9,7 +9,8 @@ use async_trait::async_trait;
 use http::Method;
 use serde_json::{Value, json};
 
-use super::endpoint::{Call, Endpoint};
+use super::call::Call;
+use super::endpoint::Endpoint;
 use super::retry::has_status;
 use super::vendor::{Daemon, State, Terms, Vendor, id_in, text_in, without_nulls};
 use crate::backend::owner;
