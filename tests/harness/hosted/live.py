@@ -1,5 +1,6 @@
 """The vendors' real services, for those who name them in `NAPBOX_LIVE`. They cost money."""
 
+import contextlib
 import json
 import os
 import uuid
@@ -49,7 +50,7 @@ class Account:
         self._client.delete(f"/sandbox/{id}" if self.vendor == "daytona" else f"/sandboxes/{id}").raise_for_status()
 
     def close(self) -> None:
-        with self._client:
+        with contextlib.closing(self._client):
             for id in self.sandboxes():
                 self.remove(id)
 
