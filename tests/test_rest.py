@@ -79,7 +79,7 @@ def test_json_is_read_whatever_its_type_and_encoding(api, encoding):
 
 
 def test_a_wrong_request_is_told_what_is_wrong(api):
-    chat = api["chat"]
+    (chat := api["chat"])("PUT")
     for method, path, options, status, named in [
         ("PUT", "", {"content": "{"}, 400, "not JSON"),
         ("PUT", "", {"content": "{} {}"}, 400, "not JSON"),

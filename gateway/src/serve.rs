@@ -103,6 +103,10 @@ impl Gateway {
                 reply(channel, async { mcp::offer_tools(folder, self.servers.clone(), self.link.clone()) }).await
             }
             Request::Tree(request) => trees::answer(settings, request, channel).await,
+            Request::KillAll => {
+                process::kill_descendants();
+                channel.send(&Reply::Ok(())).await
+            }
             Request::Settle => {
                 self.end_processes().await;
                 files::finish_changes().await;

@@ -86,7 +86,9 @@ impl Workspace {
         }
         ensure!(!self.setup_runs_apart(), "its files were lost, so its setup must run again; repeat the call");
         let _turn = Lock::take(&self.folders().root, locks::SETUP, Mode::Alone).await?;
-        self.run_stages(|stage| async move { self.run_steps(&stage, awake).await }).await
+        self.run_stages(|stage| async move { self.run_steps(&stage, awake).await }).await?;
+        // Later wakes would be without them.
+        awake.ask(&Request::KillAll).await
     }
 
     /// To be called before an agent's file arrives other than through the sandbox. It waits for a setup that is using

@@ -72,6 +72,8 @@ pub enum Request {
     OfferTools,
     /// Moves or compares whole files and folders.
     Tree(trees::TreeRequest),
+    /// Kills what earlier commands have left running. The reply is `()`.
+    KillAll,
     /// Ends every process and every other operation, so that the files stay as they are. Only [`Request::Tree`] is
     /// answered afterwards. The reply is `()`.
     Settle,
