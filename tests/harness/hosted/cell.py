@@ -74,7 +74,6 @@ class Cell:
     def run(self, command: list[str]) -> Iterator[Any]:
         """Gives the process's id, then `None` now and then while it runs, then its exit code and output."""
         with self._ask(command=command) as agent:
-            agent.settimeout(0.1)
             said = b""
             while True:
                 try:
@@ -83,6 +82,8 @@ class Cell:
                 except TimeoutError:
                     yield None
                     continue
+                # Not before the id, which comes first.
+                agent.settimeout(0.1)
                 *lines, said = (said + data).split(b"\n")
                 yield from map(json.loads, lines)
 
