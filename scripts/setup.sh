@@ -54,6 +54,15 @@ set_up_python() {
     cp tests/requirements.txt "$venv/requirements.txt"
 }
 
+# Takes conda-forge's build, since compiling it would take minutes.
+set_up_cargo_deny() {
+    local prefix=$PWD/target/cargo-deny
+    PATH=$PATH:$prefix/bin
+    command -v cargo-deny >/dev/null ||
+        micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge cargo-deny=0.19 ||
+        fail "cargo-deny is missing: run \`cargo install --locked cargo-deny\`, or install micromamba"
+}
+
 # Builds the optimised program, unless NAPBOX_BINARY names one.
 build_release() {
     if [[ -z ${NAPBOX_BINARY:-} ]]; then

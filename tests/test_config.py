@@ -164,7 +164,6 @@ def test_a_mistake_in_a_flag_names_the_flag(cli, machine, flags, expected):
     ("flags", "env", "config", "named"),
     [
         (["--image", "python"], {}, "", "--image"),
-        (["--allow-host", "a.example"], {}, "", "--allow-host"),
         (["--backend", "docker"], {}, "", "docker"),
         ([], {"NAPBOX_IMAGE": "python"}, "", "NAPBOX_IMAGE"),
         ([], {}, 'sandbox.memory = "2GiB"', "sandbox.memory"),

@@ -27,3 +27,9 @@ def test_the_benchmarks_run_to_their_end():
     bench = run("bench", "--rounds=1", "--sleepers=5", "--project-files=300")
     assert "`ldd napbox-gateway`: statically linked" in bench.stdout, bench.stderr
     assert "Traceback" not in bench.stderr
+
+
+def test_a_short_soak_stays_flat():
+    require_backend("bubblewrap")
+    soak = run("soak", "--calls=2000", "--cycles=20")
+    assert soak.returncode == 0 and "| 20 | 2,000 |" in soak.stdout, soak.stdout + soak.stderr

@@ -1,25 +1,52 @@
-"""SIGKILL at seeded random points loses nothing that was acknowledged, and leaves a state that opens.
+"""SIGKILL of the host, a gateway or a server at seeded random points loses nothing acknowledged, and leaves nothing.
 
-Each kind of change has a thread that makes one after another. After the kill, the next server must show the state
+Each kind of change has a thread that makes one after another. After the kill, the server must show the state
 after the last acknowledged change or after the one that was in flight, and never a mixture.
 """
 
 import itertools
 import json
+import os
 import random
+import signal
 import sqlite3
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from pathlib import Path
 
 import httpx2
 import pytest
 
-from harness import HttpServer, descendants, wait_until
+from harness import HttpServer, Process, descendants, wait_until
 from harness.rest import FULL_SIZE, Api, skill_archive
+from harness.sandboxes import wait_until_gone
+from harness.servers import FIXTURES, scripted_server
 
-KILLS = 200 if FULL_SIZE else 10
+# The backend, a seed and the number of kills. Each round begins afresh, since its checks read all that it has written.
+ROUNDS = [("bubblewrap", 4, 12), ("docker", 4, 3)]
+if FULL_SIZE:
+    ROUNDS = [("docker" if seed % 5 == 1 else "bubblewrap", seed, 50) for seed in range(20)]
 PARTS = 12
+
+
+class UnacknowledgedError(Exception):
+    pass
+
+
+def acknowledged(workspace, tool, **arguments):
+    result = workspace.ask("tools/call", name=tool, arguments=arguments)
+    if result.get("isError") or result.get("structuredContent", {}).get("exit_code", 0) != 0:
+        raise UnacknowledgedError(result)
+
+
+def answers(workspace, tool="bash"):
+    with suppress(UnacknowledgedError):
+        acknowledged(workspace, tool, command="true")
+        return True
+    return False
 
 
 class Changes:
@@ -28,12 +55,15 @@ class Changes:
     def __init__(self):
         self.acknowledged, self.duration = 0, 0.0
 
-    def run(self, api):
-        with suppress(httpx2.TransportError):
-            for step in itertools.count(self.acknowledged + 1):
-                began = time.monotonic()
+    def run(self, api, killing, killed):
+        try:
+            while not killed.is_set():
+                began, step = time.monotonic(), self.acknowledged + 1
                 self.change(api, step)
                 self.duration, self.acknowledged = time.monotonic() - began, step
+        except (httpx2.TransportError, UnacknowledgedError):
+            if not killing.is_set():
+                raise
 
     def check(self, api):
         observed = self.observe(api)
@@ -100,7 +130,7 @@ class Sleeps(Changes):
     """Wakes, writes, has the skills delivered, and sleeps."""
 
     def change(self, api, step):
-        api["main"].sh(f"ls skills; echo {step} > next && mv next count")
+        acknowledged(api["main"], "bash", command=f"ls skills; echo {step} > next && mv next count")
         api["main"]("POST", "close")
 
     def state(self, step):
@@ -135,37 +165,112 @@ class Imports(Changes):
         return files, versions_in(api["target"], "imported"), api["target"].names("mcps")
 
 
-def kill_during(server, kinds, aimed_at, fraction):
-    """The kill comes `fraction` of the way into the second change of one kind, and anywhere in the others."""
+class ServerCalls(Changes):
+    """A server in a sandbox appends each step, so a call that was repeated would show."""
+
+    def __init__(self, api):
+        super().__init__()
+        api["served"]("PUT", "mcps/one", json=scripted_server())
+
+    def change(self, api, step):
+        code = f"log = os.open('steps', os.O_WRONLY | os.O_APPEND | os.O_CREAT); os.write(log, b'{step} '); "
+        acknowledged(api["served"], "one__run", code=code + "os.close(log); time.sleep(0.01); say('done')")
+
+    def state(self, step):
+        return list(range(1, step + 1))
+
+    def observe(self, api):
+        return [int(step) for step in api["served"].download("steps").split()]
+
+
+def in_sandboxes(machine):
+    """The processes that have one of this test's workspaces mounted, whoever their parent is."""
+    # A mount's source is given from the top of its own file system.
+    found, mark = [], f"/{machine.root.parent.name}/{machine.root.name}/state/workspaces/"
+    for entry in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if mark in (entry / "mountinfo").read_text():
+                found.append(Process.find(int(entry.name)))
+    return [process for process in found if process]
+
+
+def zombies_of(parents):
+    zombies = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError, ValueError):
+            state, parent = stat.read_bytes().rpartition(b")")[2].split()[:2]
+            zombies += [stat.parent.name] if state == b"Z" and int(parent) in parents else []
+    return zombies
+
+
+def kill_one(machine, victim, chance):
+    """Gives the process that was killed, if there was one."""
+    role = {"gateway": "link", "server": "-B"}[victim]
+    candidates = [process for process in in_sandboxes(machine) if process.command.split()[1:2] == [role]]
+    with suppress(ProcessLookupError, IndexError):
+        handle = os.pidfd_open((process := chance.choice(candidates)).pid)
+        try:
+            if process.alive:
+                signal.pidfd_send_signal(handle, signal.SIGKILL)
+                return process
+        finally:
+            os.close(handle)
+    return None
+
+
+def kill_during(machine, server, kinds, victim, chance):
+    """The kill comes at some point in the second change of one kind, and anywhere in the others."""
+    aimed_at, killing, killed = chance.choice(kinds), threading.Event(), threading.Event()
     with ThreadPoolExecutor(len(kinds)) as pool:
         before = aimed_at.acknowledged
-        threads = [pool.submit(kind.run, Api(server)) for kind in kinds]
+        threads = [pool.submit(kind.run, Api(server), killing, killed) for kind in kinds]
         try:
             wait_until(lambda: aimed_at.acknowledged > before or any(thread.done() for thread in threads), "a change")
-            time.sleep(fraction * aimed_at.duration)
-            processes = descendants(server.pid)
+            time.sleep(chance.random() * aimed_at.duration)
+            killing.set()
+            if victim == "host":
+                doomed = descendants(server.pid)
+                server.process.kill()
+            else:
+                doomed = [wait_until(lambda: kill_one(machine, victim, chance), f"a {victim} to kill")]
         finally:
-            server.process.kill()
+            killed.set()
     for thread in threads:
         thread.result()
     assert aimed_at.acknowledged > before and "panicked at" not in server.stderr
-    wait_until(lambda: not any(process.alive for process in processes), "the sandbox to end")
+    wait_until_gone(doomed)
 
 
 @pytest.mark.timeout(3600 if FULL_SIZE else 300)
-def test_sigkill_loses_nothing_acknowledged(machine):
-    chance, command = random.Random(4), machine.command("serve")
-    with HttpServer(machine, command) as server:
-        kinds = [Skills(), Servers(), Offloads(), Sleeps(), Imports(api := Api(server))]
+@pytest.mark.parametrize(("site", "seed", "kills"), ROUNDS, indirect=["site"])
+def test_sigkill_loses_nothing_acknowledged_and_leaves_nothing(site, machine, seed, kills):
+    chance = random.Random(seed)
+    command = machine.command("serve", config=site.config(sandbox={"read_only": [str(FIXTURES)]}))
+    with ExitStack() as stack:
+        api = Api(server := stack.enter_context(HttpServer(machine, command)))
+        kinds = [Skills(), Servers(), Offloads(), Sleeps(), Imports(api), ServerCalls(api)]
         for kind in kinds:
             kind.change(api, 1)
             kind.acknowledged = 1
-    for number in range(KILLS + 1):
-        with HttpServer(machine, command) as server:
+        assert in_sandboxes(machine), "the test cannot see the sandboxes"
+        for victim in itertools.islice(itertools.cycle(["gateway", "server", "host"]), kills):
+            kill_during(machine, server, kinds, victim, chance)
+            if victim == "host":
+                wait_until(lambda: not in_sandboxes(machine) and not site.running(), "the sandboxes to end")
+                stack.close()
+                api = Api(server := stack.enter_context(HttpServer(machine, command)))
+            else:
+                # A call may have failed with its server while the sandbox lives on, or be about to find that gone.
+                for workspace in ("main", "served"):
+                    wait_until(partial(answers, api[workspace]), "a sandbox that works")
+                family = {server.pid, *(process.pid for process in descendants(server.pid) + in_sandboxes(machine))}
+                wait_until(lambda family=family: not zombies_of(family), "the dead to be reaped")
+                wait_until(partial(answers, api["served"], "one__received"), "a server that works")
             for kind in chance.sample(kinds, len(kinds)):
-                kind.check(Api(server))
-            if number < KILLS:
-                kill_during(server, kinds, kinds[number % len(kinds)], chance.random())
+                kind.check(api)
+        # A container that never started is swept at its workspace's next wake.
+        api["served"].sh("true")
+    wait_until(lambda: not in_sandboxes(machine) and not site.kept(), "everything to be gone")
     with closing(sqlite3.connect(machine.state_dir / "napbox.db")) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
     print({type(kind).__name__: kind.acknowledged for kind in kinds})

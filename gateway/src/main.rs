@@ -10,6 +10,7 @@ mod image_env;
 mod keep;
 mod lease;
 mod mcp;
+mod network;
 mod paths;
 mod process;
 mod search;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::Context;
 use napbox_shared::link::{self, ByteStream, Channel, End, Link, LinkError};
 use napbox_shared::protocol::{Failure, Ready, Reply, Request, Settings};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
 use tokio::io::BufReader;
 use tokio::signal::unix::{SignalKind, signal};
@@ -15,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::exec::{self, Commands};
 use crate::lease::Lease;
-use crate::{blocking, files, image_env, mcp, process, search, standard_streams, trees};
+use crate::{blocking, files, image_env, mcp, network, process, search, standard_streams, trees};
 
 /// What every operation shares.
 struct Gateway {
@@ -43,6 +44,10 @@ pub async fn serve(stream: impl ByteStream, lease: Option<Duration>) -> anyhow::
         image_env::merge_into(&mut settings);
     }
     settings.env.insert(mcp::script::FOLDER_VARIABLE.into(), format!("{}/mcp", settings.scratch_dir));
+    if settings.max_processes.is_some() {
+        let limit = settings.max_processes.into_iter().chain(getrlimit(Resource::Nproc).maximum).min();
+        setrlimit(Resource::Nproc, Rlimit { current: limit, maximum: limit }).context("cannot limit processes")?;
+    }
     process::start_reaper().context("cannot supervise processes")?;
     let mut terminate = signal(SignalKind::terminate())?;
 
@@ -102,6 +107,8 @@ impl Gateway {
                 let folder = settings.env[mcp::script::FOLDER_VARIABLE].as_ref();
                 reply(channel, async { mcp::offer_tools(folder, self.servers.clone(), self.link.clone()) }).await
             }
+            Request::OfferProxy(offer) => reply(channel, network::offer_proxy(offer, self.link.clone())).await,
+            Request::Connect(port) => network::connect(port, channel).await,
             Request::Tree(request) => trees::answer(settings, request, channel).await,
             Request::Settle => {
                 self.end_processes().await;

@@ -27,6 +27,7 @@ const SECRET_ENDINGS: &[&str] = &[
 ];
 const SECRET_WORDS: &[&str] = &["jwt", "pass", "pat", "sig"];
 
+/// Whether a variable, header or flag of this name is likely to hold a secret.
 pub fn is_secret_name(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     name.split(|letter: char| !letter.is_ascii_alphabetic())

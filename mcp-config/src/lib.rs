@@ -22,6 +22,7 @@ use napbox_shared::names::ServerName;
 pub use added::{is_for_the_host, read_agents_entry, read_operators_entry};
 use document::{Document, Field, Invalid};
 use entry::{Dialect, EntryReader};
+pub use fingerprint::is_secret_name;
 pub use secrets::is_valid_secret_name;
 pub use variables::{Surroundings, Variables, is_variable_name};
 

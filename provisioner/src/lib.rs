@@ -4,6 +4,7 @@
 //! operation that needs a sandbox does.
 
 mod archive;
+mod audit;
 mod backend;
 mod cli;
 mod companion;
@@ -14,6 +15,7 @@ mod hints;
 mod http;
 mod mcp;
 mod mirror;
+mod network;
 mod offload;
 mod open_files;
 mod progress;
@@ -38,5 +40,6 @@ pub use provisioner::{Provisioner, Pruned, WorkspaceFilter, WorkspacePage, Works
 pub use servers::ServerReport;
 pub use skills::{AddedSkill, SkillInfo};
 pub use workspace::Workspace;
+pub use workspace::preview::Preview;
 pub use workspace::settings::{CurrentSettings, WorkspaceSettings};
 pub use workspace::status::{WorkspaceState, WorkspaceStatus};

@@ -8,8 +8,8 @@ use futures::StreamExt;
 use napbox_shared::link::Link;
 use napbox_shared::mcp::rpc::{Message, MessageReader, RawObject, RpcError};
 use napbox_shared::mcp::{Call, method};
-use napbox_shared::protocol::Reply;
 use napbox_shared::protocol::mcp::{Callback, FoundTool};
+use napbox_shared::protocol::{Opening, Reply};
 use serde::de::DeserializeOwned;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
@@ -58,11 +58,11 @@ async fn serve_script(folder: PathBuf, servers: Arc<Servers>, link: Link) -> Opt
 
 async fn answer(method: &str, params: RawObject, servers: &Servers, link: &Link) -> Result<RawObject> {
     if method != method::CALL_TOOL {
-        let tools: Vec<RawObject> = ask_host(link, &Callback::ListTools).await?;
+        let tools: Vec<RawObject> = ask_host(link, Callback::ListTools).await?;
         return Ok(RawObject::default().with("tools", &tools));
     }
     let wanted = params.get("name").unwrap_or_default();
-    let FoundTool { server, name, schema } = ask_host(link, &Callback::FindTool(wanted)).await?;
+    let FoundTool { server, name, schema } = ask_host(link, Callback::FindTool(wanted)).await?;
     let call = Call { tool_schema: schema, ..Call::new(method, params.with("name", &name), &server.client) };
     let server = servers.server(server.definition);
     let calling = async { server.connection(&call.client).await?.call(call).await };
@@ -73,6 +73,6 @@ async fn answer(method: &str, params: RawObject, servers: &Servers, link: &Link)
     Ok(result)
 }
 
-async fn ask_host<T: DeserializeOwned>(link: &Link, callback: &Callback) -> Result<T> {
-    Ok(link.open(callback).await?.receive::<Reply<T>>().await??)
+async fn ask_host<T: DeserializeOwned>(link: &Link, callback: Callback) -> Result<T> {
+    Ok(link.open(&Opening::Script(callback)).await?.receive::<Reply<T>>().await??)
 }

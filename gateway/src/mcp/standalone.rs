@@ -47,8 +47,13 @@ pub async fn serve(files: &[&Path]) -> Result<ExitCode> {
     tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(warnings).init();
 
     let start_dir = std::env::current_dir().context("the current directory is gone")?.display().to_string();
-    let settings =
-        Settings { start_dir, scratch_dir: String::new(), env: inherited_environment(), keeps_image_env: false };
+    let settings = Settings {
+        start_dir,
+        scratch_dir: String::new(),
+        env: inherited_environment(),
+        keeps_image_env: false,
+        max_processes: None,
+    };
     let parent = std::process::id().to_string();
     let keeper = ["/proc/self/exe", "keep", "--parent", &parent, "--"].map(Into::into).into();
     let launcher = Arc::new(Supervised { settings, keeper });

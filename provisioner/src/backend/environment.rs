@@ -67,7 +67,13 @@ fn compose(
     *env.entry("PATH".into()).or_default() += &format!(":{}", text(places.gateway_dir)?);
 
     let start_dir = text(spec.options.project.as_deref().unwrap_or(places.workdir))?.into();
-    Ok(Settings { start_dir, scratch_dir: format!("{temporary}/napbox"), env, keeps_image_env: false })
+    Ok(Settings {
+        start_dir,
+        scratch_dir: format!("{temporary}/napbox"),
+        env,
+        keeps_image_env: false,
+        max_processes: None,
+    })
 }
 
 pub fn text(path: &Path) -> Result<&str> {

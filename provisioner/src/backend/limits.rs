@@ -1,41 +1,53 @@
-//! What a sandbox on this host may use: memory, the size of a file, and devices.
+//! What a sandbox on this host may use: memory, processes, the size of a file, and devices.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, getuid, setrlimit};
 use tokio::process::Command;
 
-const CGROUP_ROOT: &str = "/sys/fs/cgroup";
-const CGROUP_PREFIX: &str = "napbox-sandbox-";
-/// An empty cgroup that is this old was left by a process that was killed.
-const ABANDONED_AFTER: Duration = Duration::from_secs(600);
+use super::cgroup::Cgroup;
+use crate::config::{BackendKind, ContainerConfig};
 
 /// The default limits nothing and adds no device.
 #[derive(Clone, Default)]
 pub struct Limits {
     /// To be kept until the sandbox's processes are gone.
     pub memory: Option<Arc<MemoryLimit>>,
+    /// The operator's `memory` and `pids`. To be kept likewise.
+    pub whole: Option<Arc<Cgroup>>,
     pub file_size: Option<u64>,
     /// Character devices, and folders of them, which appear at their host paths.
     pub devices: Vec<PathBuf>,
 }
 
 impl Limits {
+    /// For limits that have passed [`check`].
+    pub fn of_a_workspace(wanted: &ContainerConfig) -> Result<Self> {
+        let pids = wanted.pids.filter(|_| Cgroup::offers("pids"));
+        let whole = (wanted.memory.is_some() || pids.is_some()).then(|| Cgroup::make(wanted.memory, pids)).transpose();
+        let whole = whole.context("cannot make a cgroup for `memory` and `pids`; remove those, or use docker")?;
+        Ok(Self { whole: whole.map(Arc::new), ..Self::default() })
+    }
+
+    pub(super) fn has_cgroup(&self) -> bool {
+        self.whole.is_some() || self.memory.as_ref().is_some_and(|memory| memory.cgroup.is_some())
+    }
+
     /// Has `command`, and all that it starts, run within the limits. If they cannot be set, it does not start.
     #[allow(unsafe_code)]
     pub(super) fn impose_on(&self, command: &mut Command) {
-        let (memory, file_size) = (self.memory.clone(), self.file_size);
-        if memory.is_none() && file_size.is_none() {
+        let (memory, whole, file_size) = (self.memory.clone(), self.whole.clone(), self.file_size);
+        if memory.is_none() && whole.is_none() && file_size.is_none() {
             return;
         }
         let impose = move || {
             file_size.map_or(Ok(()), |bytes| lower(Resource::Fsize, bytes))?;
+            whole.as_deref().map_or(Ok(()), Cgroup::enter)?;
             match memory.as_deref() {
-                Some(MemoryLimit { cgroup: Some(cgroup), .. }) => (&cgroup.processes).write_all(b"0"),
+                Some(MemoryLimit { cgroup: Some(cgroup), .. }) => cgroup.enter(),
                 // Unlike a limit on the address space, this leaves out what runtimes only reserve.
                 Some(MemoryLimit { bytes, .. }) => lower(Resource::Data, *bytes),
                 None => Ok(()),
@@ -44,6 +56,30 @@ impl Limits {
         // SAFETY: the closure makes system calls alone, and neither allocates nor locks.
         unsafe { command.pre_exec(impose) };
     }
+}
+
+/// Refuses a limit that would hold for each process at best, and not for their sum.
+pub(super) fn check(backend: BackendKind, wanted: &ContainerConfig, counts_processes: bool) -> Result<()> {
+    for (setting, needs_cgroup) in
+        [("memory", wanted.memory.is_some()), ("pids", wanted.pids.is_some() && !counts_processes)]
+    {
+        ensure!(
+            !needs_cgroup || Cgroup::offers(setting),
+            "the backend `{}` cannot honour `{setting}` here, since napbox may make no version 2 cgroup with that \
+             controller; start it with `systemd-run --user --scope`, remove that setting, or use docker",
+            backend.name()
+        );
+    }
+    Ok(())
+}
+
+/// Whether a limit on processes that is set in a new user namespace counts all of them and no others.
+pub(super) fn namespace_counts_processes() -> bool {
+    let system = rustix::system::uname();
+    let release = system.release().to_string_lossy();
+    let version: Vec<u32> = release.split(['.', '-']).take(2).filter_map(|part| part.parse().ok()).collect();
+    // Root is exempt.
+    !getuid().is_root() && version >= vec![5, 14]
 }
 
 /// Lowers the hard limit too, which a process without capabilities cannot raise again.
@@ -60,7 +96,9 @@ pub struct MemoryLimit {
 
 impl MemoryLimit {
     pub fn new(bytes: u64) -> Self {
-        let cgroup = Cgroup::make(bytes).inspect_err(|error| tracing::debug!("no cgroup for a sandbox: {error}")).ok();
+        let cgroup = Cgroup::make(Some(bytes), None)
+            .inspect_err(|error| tracing::debug!("no cgroup for a sandbox: {error}"))
+            .ok();
         Self { bytes, cgroup }
     }
 
@@ -77,65 +115,6 @@ impl MemoryLimit {
 
     /// Whether the kernel has killed a process over it. A resource limit only makes allocations fail.
     pub fn has_killed(&self) -> bool {
-        let events = self.cgroup.as_ref().and_then(|cgroup| read(&cgroup.folder, "memory.events"));
-        events.is_some_and(|text| {
-            text.lines().filter_map(|line| line.strip_prefix("oom_kill ")).any(|count| count != "0")
-        })
-    }
-}
-
-/// Of version 2, the only one that can be delegated safely.
-struct Cgroup {
-    folder: PathBuf,
-    processes: File,
-}
-
-impl Cgroup {
-    fn make(bytes: u64) -> io::Result<Self> {
-        let memberships = fs::read_to_string("/proc/self/cgroup")?;
-        let own = memberships.lines().find_map(|line| line.strip_prefix("0::/")).ok_or(io::ErrorKind::Unsupported)?;
-        let own = Path::new(CGROUP_ROOT).join(own);
-        // A cgroup with processes cannot hand controllers down, so the place is mostly beside this process's own.
-        // That must not lift a limit which the own one sets.
-        let is_set = |file: &str| read(&own, file).is_some_and(|limit| !limit.starts_with("max"));
-        let beside = own.parent().filter(|_| !["memory.max", "memory.high", "cpu.max"].into_iter().any(is_set));
-        let offers_memory =
-            |folder: &&Path| read(folder, "cgroup.subtree_control").is_some_and(|on| on.contains("memory"));
-        let parent = [own.as_path()].into_iter().chain(beside).find(offers_memory).ok_or(io::ErrorKind::Unsupported)?;
-        // The kernel asks for this right when a process moves beneath `parent`.
-        File::options().write(true).open(parent.join("cgroup.procs"))?;
-        remove_abandoned(parent);
-
-        let folder = parent.join(format!("{CGROUP_PREFIX}{}", super::new_sandbox_id()));
-        fs::create_dir(&folder)?;
-        let configure = || {
-            fs::write(folder.join("memory.max"), bytes.to_string())?;
-            // The file is missing where the kernel has no swap.
-            fs::write(folder.join("memory.swap.max"), "0").ok();
-            read(&own, "pids.max").map_or(Ok(()), |limit| fs::write(folder.join("pids.max"), limit))?;
-            File::options().write(true).open(folder.join("cgroup.procs"))
-        };
-        let processes = configure().inspect_err(|_| drop(fs::remove_dir(&folder)))?;
-        Ok(Self { folder, processes })
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        fs::remove_dir(&self.folder).ok();
-    }
-}
-
-fn read(folder: &Path, file: &str) -> Option<String> {
-    fs::read_to_string(folder.join(file)).ok()
-}
-
-/// The kernel refuses to remove one that has processes.
-fn remove_abandoned(parent: &Path) {
-    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-        let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
-        if entry.file_name().to_string_lossy().starts_with(CGROUP_PREFIX) && age() > Some(ABANDONED_AFTER) {
-            fs::remove_dir(entry.path()).ok();
-        }
+        self.cgroup.as_ref().is_some_and(Cgroup::has_killed)
     }
 }

@@ -3,6 +3,7 @@
 //! Everything else goes over that stream, so a backend knows no workspace, skill or tool.
 
 mod bubblewrap;
+mod cgroup;
 mod cleanup;
 mod docker;
 mod enforcement;
@@ -96,6 +97,11 @@ pub trait Backend: Send + Sync {
     /// Those of [`SandboxConfig::special_settings`] that it honours.
     fn special_settings(&self) -> &'static [&'static str] {
         &["project", "mounts", "read_only"]
+    }
+
+    /// Fails where this machine cannot hold the whole sandbox to a limit that the backend honours elsewhere.
+    fn check_limits(&self, _: &Spec) -> Result<()> {
+        Ok(())
     }
 
     /// Whether it runs an image, and so may keep the files away from this host, under an [`Identity`].
@@ -197,7 +203,7 @@ pub async fn destroy_in_time(backend: &dyn Backend, spec: &Spec) -> Result<()> {
 /// To pass over a limit or an image would leave the operator with another sandbox than the one they asked for.
 pub fn refuse_special_settings(backend: &dyn Backend, spec: &Spec) -> Result<()> {
     let is_foreign = |setting: &&str| !backend.special_settings().contains(setting);
-    let Some(setting) = spec.options.special_settings().find(is_foreign) else { return Ok(()) };
+    let Some(setting) = spec.options.special_settings().find(is_foreign) else { return backend.check_limits(spec) };
     let able = ALL.iter().filter(|other| other.special_settings().contains(&setting));
     let able: Vec<_> = able.map(|other| other.kind().name()).collect();
     bail!(

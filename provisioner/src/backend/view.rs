@@ -69,7 +69,10 @@ pub struct Resolved {
 impl View {
     /// For a sandbox that runs this host's own system.
     pub fn new(spec: &Spec) -> Result<Self> {
-        Self::with_system(spec, system_paths(spec.options.network))
+        Self::with_system(
+            spec,
+            system_paths(spec.options.network == Network::Open || !spec.options.allow_hosts.is_empty()),
+        )
     }
 
     /// For a sandbox whose system is an image's.
@@ -163,8 +166,8 @@ impl Origin {
     }
 }
 
-fn system_paths(network: Network) -> impl Iterator<Item = PathBuf> {
-    let for_network = if network == Network::Open { NETWORK_FILES } else { &[] };
+fn system_paths(has_network: bool) -> impl Iterator<Item = PathBuf> {
+    let for_network = if has_network { NETWORK_FILES } else { &[] };
     let named = ETC.iter().map(|name| Path::new("/etc").join(name));
     let versioned = fs::read_dir("/etc").into_iter().flatten().flatten().filter(|entry| {
         let name = entry.file_name();

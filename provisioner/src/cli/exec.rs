@@ -13,6 +13,7 @@ use napbox_shared::protocol::{Reply, Request};
 use napbox_shared::signals::listen_for_signals;
 use tokio::sync::mpsc;
 
+use super::preview::Previews;
 use super::terminal::{read_input, write};
 use crate::progress::Progress;
 use crate::{Config, Provisioner, Workspace};
@@ -20,11 +21,15 @@ use crate::{Config, Provisioner, Workspace};
 /// How long the command may take over SIGTERM or SIGHUP, whose sender may not be there to send another.
 const STOP_GRACE: Duration = Duration::from_secs(5);
 
-pub async fn run(config: Config, command: Vec<OsString>) -> Result<ExitCode> {
+pub async fn run(config: Config, previews: Previews, command: Vec<OsString>) -> Result<ExitCode> {
     let id = config.workspace.id.clone();
     let workspace = Provisioner::for_one_client(config).workspace(id);
     let _operation = workspace.operation().await?;
+    let _previews = previews.open(&workspace).await?;
+    let line = command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
+    let call = workspace.begin_call("exec", &serde_json::json!({ "command": line }).to_string());
     let outcome = run_in(&workspace, command).await;
+    call.finish(outcome.is_ok());
     workspace.close().await;
     outcome.map(ExitCode::from)
 }

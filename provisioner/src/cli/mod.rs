@@ -10,6 +10,7 @@ mod login;
 mod mcp;
 mod mcp_entry;
 mod options;
+mod preview;
 mod serve;
 mod serve_http;
 mod skills;
@@ -57,6 +58,8 @@ enum Command {
     Approve,
     /// Run one command in the workspace, passing on its streams and exit code
     Exec {
+        #[command(flatten)]
+        previews: preview::Previews,
         /// The program and its arguments, after `--`; no shell reads them
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
@@ -106,7 +109,7 @@ fn run(command: Command, config: Config) -> Result<ExitCode> {
             Command::Doctor(arguments) => doctor::run(config, arguments).await,
             Command::Approve => approve::run(&config),
             Command::Mcp(command) => mcp::run(command, config).await,
-            Command::Exec { command } => exec::run(config, command).await,
+            Command::Exec { previews, command } => exec::run(config, previews, command).await,
             Command::Skills(command) => skills::run(command, config).await,
             Command::Workspace(command) => workspace::run(command, config).await,
             Command::Workbench(command) => workbench::run(command, &config).await,

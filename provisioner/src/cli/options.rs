@@ -43,8 +43,12 @@ pub struct Options {
     /// Start the sandbox at once, not when it is first needed
     #[arg(long, global = true)]
     prewarm: bool,
-    #[arg(long, global = true, hide = true)]
+    /// A host that a sandbox without a network may reach, such as *.example.com:443 (repeatable)
+    #[arg(long, global = true, value_name = "HOST[:PORT]")]
     allow_host: Vec<String>,
+    /// Append calls, wakes and network decisions to this file, as JSON lines
+    #[arg(long, global = true, value_name = "FILE")]
+    audit_log: Option<String>,
 }
 
 impl Options {
@@ -62,6 +66,7 @@ impl Options {
             ("prewarm", Vec::from_iter(self.prewarm.then(|| "true".to_owned()))),
             ("image", Vec::from_iter(self.image)),
             ("allow-host", self.allow_host),
+            ("audit-log", Vec::from_iter(self.audit_log)),
         ]);
         Config::for_command_line(self.config, flags)
     }

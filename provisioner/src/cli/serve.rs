@@ -25,6 +25,7 @@ pub async fn run(config: Config, arguments: serve_http::Arguments) -> Result<Exi
     let has_companion = companion::is_on(&config);
     let provisioner = if server.is_some() { Provisioner::new(config) } else { Provisioner::for_one_client(config) };
     let workspace = provisioner.workspace(id);
+    let _previews = arguments.previews.open(&workspace).await?;
     tokio::spawn(provisioner.clone().prune_regularly());
     provisioner.fill_pool();
     if has_companion {

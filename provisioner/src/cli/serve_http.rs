@@ -27,6 +27,8 @@ pub struct Arguments {
     /// Ask for no bearer token (NAPBOX_TOKEN); only on loopback, and for a sandbox without a network
     #[arg(long, requires = "http")]
     no_auth: bool,
+    #[command(flatten)]
+    pub previews: super::preview::Previews,
 }
 
 impl Arguments {
@@ -35,8 +37,8 @@ impl Arguments {
     }
 
     /// Where to listen and for whom; `None` is stdio.
-    pub fn check(self, config: &Config) -> Result<Option<(Address, Access)>> {
-        let Some(address) = self.http else { return Ok(None) };
+    pub fn check(&self, config: &Config) -> Result<Option<(Address, Access)>> {
+        let Some(address) = self.http.clone() else { return Ok(None) };
         let access = if self.no_auth { Access::without_token(&address, &config.sandbox)? } else { Access::by_token()? };
         Ok(Some((address, access)))
     }

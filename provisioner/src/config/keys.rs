@@ -28,6 +28,7 @@ const fn list_flag(name: &'static str, flag: &'static str) -> Key {
 pub const KEYS: &[Key] = &[
     flag("state_dir", "state-dir"),
     list_flag("mcp_configs", "mcp-config"),
+    flag("audit_log", "audit-log"),
     key("toolsets"),
     key("mcp"),
     flag("workspace.id", "workspace"),
@@ -49,6 +50,8 @@ pub const KEYS: &[Key] = &[
     list_flag("sandbox.read_only", "read-only"),
     key("sandbox.env"),
     flag("sandbox.network", "network"),
+    list_flag("sandbox.allow_hosts", "allow-host"),
+    key("sandbox.ca_file"),
     key("sandbox.setup"),
     key("sandbox.extra_pip"),
     key("sandbox.setup_network"),
@@ -85,6 +88,7 @@ pub const KEYS: &[Key] = &[
     key("pool.size"),
     key("pool.max_awake"),
     key("pool.max_queued"),
+    key("pool.max_workspaces"),
     key("http.allowed_hosts"),
     key("http.allowed_origins"),
     key("http.max_connections"),
@@ -95,6 +99,7 @@ pub const KEYS: &[Key] = &[
     key("workbench.backend"),
     key("workbench.network"),
     key("workbench.install_network"),
+    key("workbench.install_hosts"),
     key("workbench.install_scripts"),
     key("workbench.runtimes"),
     key("workbench.timeout"),
@@ -119,13 +124,8 @@ pub const KEYS: &[Key] = &[
 
 /// Names that are reserved for what this version cannot do. They are refused, since to ignore a limit or an image
 /// would leave the operator with another sandbox than the one they asked for.
-pub const UNAVAILABLE_KEYS: &[Key] = &[
-    list_flag("sandbox.allow_hosts", "allow-host"),
-    key("sandbox.gateway_port"),
-    key("sandbox.e2b"),
-    key("sandbox.daytona"),
-    key("sandbox.opensandbox"),
-];
+pub const UNAVAILABLE_KEYS: &[Key] =
+    &[key("sandbox.gateway_port"), key("sandbox.e2b"), key("sandbox.daytona"), key("sandbox.opensandbox")];
 pub const UNAVAILABLE_BACKENDS: &[&str] = &["e2b", "daytona", "opensandbox"];
 
 pub fn all() -> impl Iterator<Item = &'static Key> {

@@ -6,9 +6,9 @@ use anyhow::Result;
 use napbox_shared::names::sha256_hex;
 use serde_json::json;
 
-use super::Network;
 use super::setting::Setting;
 use super::sources::Sources;
+use super::{Network, SandboxConfig};
 
 #[derive(Clone)]
 pub struct PoolConfig {
@@ -16,6 +16,8 @@ pub struct PoolConfig {
     pub size: usize,
     pub max_awake: usize,
     pub max_queued: usize,
+    /// In the state directory, asleep or awake.
+    pub max_workspaces: usize,
 }
 
 #[derive(Clone)]
@@ -28,6 +30,8 @@ pub struct SetupConfig {
 #[derive(Clone, Copy, PartialEq)]
 pub enum SetupNetwork {
     None,
+    /// The agent's allow-list.
+    Listed,
     /// Except where that could lend the network to an agent that has none.
     Open,
     AlwaysOpen,
@@ -46,10 +50,11 @@ pub fn pool(sources: &Sources) -> Result<PoolConfig> {
         size: sources.read("pool.size", |setting| setting.count(0..=1000))?.unwrap_or(0),
         max_awake: sources.read("pool.max_awake", |setting| setting.count(1..=100_000))?.unwrap_or(64),
         max_queued: sources.read("pool.max_queued", |setting| setting.count(1..=100_000))?.unwrap_or(256),
+        max_workspaces: sources.read("pool.max_workspaces", |it| it.count(1..=100_000_000))?.unwrap_or(100_000),
     })
 }
 
-pub fn setup(sources: &Sources, network: Network) -> Result<SetupConfig> {
+pub fn setup(sources: &Sources, sandbox: &SandboxConfig) -> Result<SetupConfig> {
     // A `${NAME}` in a command is for the sandbox's shell, and must not bring in the host's variable.
     let verbatim = |setting: &Setting| match setting.field.text()? {
         text if text.trim().is_empty() => Err(setting.error("is empty; remove it")),
@@ -57,7 +62,11 @@ pub fn setup(sources: &Sources, network: Network) -> Result<SetupConfig> {
     };
     let networks =
         [("none", SetupNetwork::None), ("open", SetupNetwork::Open), ("always-open", SetupNetwork::AlwaysOpen)];
-    let inherited = if network == Network::Open { SetupNetwork::Open } else { SetupNetwork::None };
+    let inherited = match sandbox.network {
+        Network::Open => SetupNetwork::Open,
+        Network::None if sandbox.allow_hosts.is_empty() => SetupNetwork::None,
+        Network::None => SetupNetwork::Listed,
+    };
     Ok(SetupConfig {
         commands: sources.read_each("sandbox.setup", verbatim)?,
         extra_pip: sources.read_each("sandbox.extra_pip", verbatim)?,

@@ -8,6 +8,7 @@ mod http;
 mod keys;
 mod lifecycle;
 mod load;
+mod network;
 mod resolve;
 mod servers;
 mod setting;
@@ -16,6 +17,7 @@ mod workbench;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use napbox_mcp_config::ServerEntry;
@@ -28,10 +30,13 @@ pub use lifecycle::{PoolConfig, SetupConfig, SetupNetwork};
 pub use sources::Flags;
 pub use workbench::{Runtime, WorkbenchConfig};
 
+use crate::network::AllowList;
+
 /// Everything that the operator can set.
 #[derive(Clone)]
 pub struct Config {
     pub(crate) state_dir: PathBuf,
+    pub(crate) audit_log: Option<PathBuf>,
     pub(crate) toolsets: Vec<Toolset>,
     pub(crate) workspace: WorkspaceConfig,
     pub(crate) skills: SkillsConfig,
@@ -105,6 +110,10 @@ pub struct SandboxConfig {
     pub read_only: Vec<PathBuf>,
     pub env: BTreeMap<String, String>,
     pub network: Network,
+    /// What it reaches through the host, if `network` is none.
+    pub allow_hosts: AllowList,
+    /// In PEM: the authorities that it trusts on the way, besides its system's.
+    pub certificates: Option<Arc<str>>,
     /// For each start or stop.
     pub timeout: Duration,
     /// A gateway to use in place of the embedded one.
@@ -126,6 +135,7 @@ impl SandboxConfig {
             ("project", self.project.is_some()),
             ("mounts", !self.mounts.is_empty()),
             ("read_only", !self.read_only.is_empty()),
+            ("allow_hosts", !self.allow_hosts.is_empty()),
             ("image", container.image.is_some()),
             ("memory", container.memory.is_some()),
             ("cpus", container.cpus.is_some()),

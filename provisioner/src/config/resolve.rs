@@ -13,7 +13,7 @@ use super::setting::Setting;
 use super::sources::Sources;
 use super::{
     BackendKind, Config, Materialize, MountConfig, Network, SandboxConfig, SkillsConfig, Toolset, WorkspaceConfig,
-    containers, defaults, http, servers, workbench,
+    containers, defaults, http, network, servers, workbench,
 };
 
 const DEFAULT_SANDBOX_TIMEOUT: Duration = Duration::from_secs(300);
@@ -37,10 +37,11 @@ pub fn resolve(sources: &Sources, default_id: WorkspaceId) -> Result<Config> {
         approvals_dir: beyond_the_file.as_ref().unwrap_or(&state_dir).join("approvals"),
         workbench: workbench::read(sources, &sandbox, &state_dir, &toolsets(sources)?)?,
         state_dir,
+        audit_log: sources.read("audit_log", |setting| network::audit_log(setting, &sandbox))?,
         toolsets: toolsets(sources)?,
         workspace: workspace(sources, default_id)?,
         skills: skills(sources)?,
-        setup: lifecycle::setup(sources, sandbox.network)?,
+        setup: lifecycle::setup(sources, &sandbox)?,
         pool: lifecycle::pool(sources)?,
         sandbox,
         http: http::read(sources)?,
@@ -127,6 +128,7 @@ fn sandbox(sources: &Sources) -> Result<SandboxConfig> {
     let backends = BackendKind::ALL.iter().map(|kind| (kind.name(), Some(*kind)));
     let backends: Vec<_> = [("auto", None)].into_iter().chain(backends).collect();
     let networks = [("none", Network::None), ("open", Network::Open)];
+    let network = sources.read("sandbox.network", |setting| setting.choice(&networks, &[]))?.unwrap_or(Network::None);
     Ok(SandboxConfig {
         backend: sources.read("sandbox.backend", |setting| setting.choice(&backends, UNAVAILABLE_BACKENDS))?.flatten(),
         project: sources.read("sandbox.project", |setting| setting.real_folder(&setting.path()?))?,
@@ -134,7 +136,9 @@ fn sandbox(sources: &Sources) -> Result<SandboxConfig> {
         mounts: mounts(sources)?,
         read_only: without_repeats(sources.read_each("sandbox.read_only", Setting::existing_path)?),
         env: sources.read("sandbox.env", Setting::table)?.unwrap_or_default(),
-        network: sources.read("sandbox.network", |setting| setting.choice(&networks, &[]))?.unwrap_or(Network::None),
+        network,
+        allow_hosts: network::allow_list(sources, "sandbox.allow_hosts", network)?,
+        certificates: sources.read("sandbox.ca_file", network::certificates)?,
         timeout: sources.read("sandbox.timeout", Setting::duration)?.unwrap_or(DEFAULT_SANDBOX_TIMEOUT),
         gateway: sources.read("sandbox.gateway", Setting::file)?,
         container: containers::read(sources)?,

@@ -26,6 +26,8 @@ pub fn overrides(mut flags: Flags, surroundings: &Surroundings) -> Result<BTreeM
         let (Some(flag), Some(variable)) = (key.flag, key.variable()) else { continue };
         let (name, mut values) = match (flags.remove(flag), surroundings.variable(&variable)) {
             (Some(values), _) if !values.is_empty() => (format!("--{flag}"), values),
+            // A host's port follows a colon.
+            (_, Some(value)) if flag == "allow-host" => (variable, value.split(',').map(String::from).collect()),
             (_, Some(value)) if key.is_list => (variable, split_list(value)),
             (_, Some(value)) => (variable, vec![value.to_owned()]),
             (_, None) => continue,

@@ -8,9 +8,11 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::keys::KEYS;
+use super::network::allow_list;
 use super::setting::Setting;
 use super::sources::Sources;
 use super::{BackendKind, Network, SandboxConfig, Toolset};
+use crate::network::AllowList;
 
 const PROJECTS_DIR: &str = "workbench.projects_dir";
 
@@ -22,6 +24,8 @@ pub struct WorkbenchConfig {
     pub backend: Option<BackendKind>,
     pub network: Network,
     pub install_network: Network,
+    /// What installers reach through the host, if `install_network` is none.
+    pub install_hosts: AllowList,
     /// Whether packages may run code of their own while they are installed.
     pub install_scripts: bool,
     pub runtimes: Vec<Runtime>,
@@ -102,11 +106,17 @@ pub fn read(
     let count = |key| sources.read(key, |setting| setting.count(1..=100_000));
     let env = |key| sources.read(key, |setting| Ok(setting.variables.environment(&setting.field)?));
     let run_network = network("workbench.network")?.unwrap_or(Network::None);
+    let install_network = network("workbench.install_network")?;
+    let install_hosts = match (sources.get("workbench.install_hosts"), install_network, run_network) {
+        (None, None, Network::None) => sandbox.allow_hosts.clone(),
+        _ => allow_list(sources, "workbench.install_hosts", install_network.unwrap_or(run_network))?,
+    };
     Ok(Some(WorkbenchConfig {
         projects_dir,
         backend: sources.read("workbench.backend", |setting| setting.choice(&backends, &[]))?.flatten(),
         network: run_network,
-        install_network: network("workbench.install_network")?.unwrap_or(run_network),
+        install_network: install_network.unwrap_or(run_network),
+        install_hosts,
         install_scripts: flag("workbench.install_scripts")?.unwrap_or(false),
         runtimes: match sources.get("workbench.runtimes") {
             Some(_) => sources.read_each("workbench.runtimes", |setting| setting.choice(&Runtime::spellings(), &[]))?,

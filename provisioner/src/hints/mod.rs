@@ -28,6 +28,11 @@ impl Workspace {
         toolchain.into_iter().chain(self.network_hint(&lines)).chain(self.temporary_hint(&lines)).collect()
     }
 
+    /// What the proxy has refused since this was last asked. These are not guessed.
+    pub(crate) fn take_proxy_hints(&self) -> Vec<String> {
+        self.sandbox().awake().map(|awake| awake.refusals.take_hints()).unwrap_or_default()
+    }
+
     /// A hint if `program`, a name or a path, is one that the host has and the sandbox cannot see.
     pub(crate) fn hint_for_missing_program(&self, program: &str) -> Option<String> {
         self.confining_backend()?;
@@ -56,6 +61,12 @@ impl Workspace {
         };
         if self.provisioner().config().sandbox.network != Network::None || !lines.iter().any(is_failure) {
             return None;
+        }
+        if !self.provisioner().config().sandbox.allow_hosts.is_empty() {
+            return Some(
+                "Hint: the sandbox reaches other hosts only through the proxy in $HTTPS_PROXY. Have the program use it."
+                    .into(),
+            );
         }
         let loopback = if self.confining_backend()? == BackendKind::Local { ", not even loopback" } else { "" };
         Some(format!(

@@ -16,7 +16,7 @@ const BACKLOG: u32 = 4096;
 pub struct Address {
     /// In lower case; an IPv6 address keeps its brackets.
     pub(super) host: String,
-    port: u16,
+    pub(super) port: u16,
 }
 
 impl FromStr for Address {

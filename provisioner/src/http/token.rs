@@ -44,6 +44,7 @@ impl Access {
             )
         };
         ensure!(sandbox.network == Network::None, refusal("an open network"));
+        ensure!(!sandbox.allow_hosts.reaches_loopback(address.port), refusal("this loopback port in `allow_hosts`"));
         ensure!(
             sandbox.confine_local || sandbox.backend.is_some_and(|backend| backend != BackendKind::Local),
             refusal("`confine = false`")

@@ -9,6 +9,7 @@ use crate::config::Network;
 const BUDGET_BYTES: usize = 2000;
 /// What the skills get even beside long instructions. The `skill` tool's description lists them as well.
 const MIN_SKILL_BYTES: usize = 700;
+const MAX_NAMED_HOSTS: usize = 10;
 const SKILLS_HEADING: &str =
     "## Skills\nWhen a task fits one of these, first open it with the `skill` tool and follow its instructions.\n";
 
@@ -41,7 +42,12 @@ impl Workspace {
             let access = if mount.writable { "" } else { ", read-only" };
             text += &format!(" {workdir}/{} is a folder of the user's{access}.", mount.name);
         }
-        if config.sandbox.network == Network::None {
+        let hosts = config.sandbox.allow_hosts.entries();
+        if !hosts.is_empty() {
+            let more = if hosts.len() > MAX_NAMED_HOSTS { " and a few more" } else { "" };
+            let named = hosts[..hosts.len().min(MAX_NAMED_HOSTS)].join(", ");
+            text += &format!(" Through $HTTPS_PROXY it reaches only {named}{more}.");
+        } else if config.sandbox.network == Network::None {
             text += " It has no network.";
         }
         text

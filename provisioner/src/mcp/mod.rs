@@ -21,7 +21,6 @@ use serde_json::json;
 pub use tools::own_names as own_tool_names;
 
 use crate::Workspace;
-use crate::workspace::events::EventKind;
 use crate::workspace::operation::Purpose;
 
 struct WorkspaceHandler(Workspace);
@@ -88,7 +87,8 @@ impl WorkspaceHandler {
     async fn call_on_record(&self, call: Call) -> Outcome {
         // Programs poll the status, and would crowd out the rest.
         let name = call.params.get::<String>("name").filter(|name| name != "workspace_status");
-        let event = name.map(|name| self.0.begin_event(EventKind::Call, &name));
+        let arguments = call.params.raw("arguments").map_or("{}", |arguments| arguments.get());
+        let event = name.map(|name| self.0.begin_call(&name, arguments));
         let outcome = tools::call(&self.0, call).await;
         if let Some(event) = event {
             event.finish(outcome.as_ref().is_ok_and(|result| result.get("isError") != Some(true)));

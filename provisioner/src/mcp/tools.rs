@@ -105,10 +105,10 @@ pub async fn find(workspace: &Workspace, client: &Client, name: &str) -> Result<
 pub async fn forward(workspace: &Workspace, route: &Route, call: Call) -> Outcome {
     let mut result = workspace.servers().router.call_tool(route, call).await?;
     spill::fit(workspace, route, &mut result).await;
-    if result.raw("content").is_some()
-        && let Some(notice) = workspace.take_loss_notice()
-    {
-        append_text(&mut result, &notice);
+    if result.raw("content").is_some() {
+        for notice in workspace.take_loss_notice().into_iter().chain(workspace.take_proxy_hints()) {
+            append_text(&mut result, &notice);
+        }
     }
     Ok(result)
 }

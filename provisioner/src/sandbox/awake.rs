@@ -6,16 +6,23 @@ use napbox_shared::protocol::{Reply, Request};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
+use super::{Callbacks, Connections, openings};
+use crate::network::Refusals;
+
 /// One sandbox, from its start to its end. After that every operation fails with [`LinkError::Closed`].
 pub struct Awake {
     sandbox_id: String,
     pub(super) link: Link,
-    incoming: Mutex<Option<Incoming>>,
+    callbacks: Mutex<Option<Callbacks>>,
+    connections: Mutex<Option<Connections>>,
+    pub refusals: Refusals,
 }
 
 impl Awake {
     pub(super) fn new(sandbox_id: String, (link, incoming): (Link, Incoming)) -> Self {
-        Self { sandbox_id, link, incoming: Mutex::new(Some(incoming)) }
+        let (callbacks, connections) = openings::sort(incoming);
+        let (callbacks, connections) = (Mutex::new(Some(callbacks)), Mutex::new(Some(connections)));
+        Self { sandbox_id, link, callbacks, connections, refusals: Refusals::default() }
     }
 
     /// Differs for each start.
@@ -28,9 +35,14 @@ impl Awake {
         self.link.is_closed()
     }
 
-    /// The channels that the gateway opens, for the first who asks.
-    pub fn take_incoming(&self) -> Option<Incoming> {
-        self.incoming.lock().take()
+    /// For the first who asks.
+    pub fn take_callbacks(&self) -> Option<Callbacks> {
+        self.callbacks.lock().take()
+    }
+
+    /// For the first who asks.
+    pub fn take_connections(&self) -> Option<Connections> {
+        self.connections.lock().take()
     }
 
     /// Begins an operation that has more to say than one reply. Dropping the channel cancels it.

@@ -1,4 +1,4 @@
-//! Keeps a distant gateway's lease, and gives up on one that has fallen silent.
+//! Keeps a gateway's lease, and gives up on one that has fallen silent.
 
 use std::time::Duration;
 

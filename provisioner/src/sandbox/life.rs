@@ -19,6 +19,8 @@ pub const CLOSED_MEANWHILE: &str = "the workspace was closed meanwhile";
 const CANNOT_START: &str = "cannot start the sandbox: ";
 /// How long a stop lets a launch go on. One that is dropped ends in the background, where nobody can wait for it.
 const LAUNCH_GRACE: Duration = Duration::from_secs(1);
+/// A gateway may be silent for this long, however short the timeout.
+const LEAST_SILENCE: Duration = Duration::from_secs(5);
 
 type Launching = BoxFuture<'static, Result<Launch>>;
 
@@ -113,7 +115,7 @@ async fn run(mut ending: Ending, Start { preparation, timeout }: Start, stop: Ca
     let mut running = None;
     let mut started = match preparation(stop.clone()).await {
         Ok(launching) => {
-            tokio::time::timeout(timeout, start(launching, &mut running, &stop)).await.unwrap_or_else(|_| {
+            tokio::time::timeout(timeout, start(launching, &mut running, timeout, &stop)).await.unwrap_or_else(|_| {
                 Err(StartFailure::Other(anyhow!(
                     "it was not ready within {}; run `napbox doctor`, or raise `timeout` under [sandbox]",
                     humantime::format_duration(timeout)
@@ -157,6 +159,7 @@ async fn run(mut ending: Ending, Start { preparation, timeout }: Start, stop: Ca
 async fn start(
     launching: Launching,
     running: &mut Option<Running>,
+    timeout: Duration,
     stop: &CancellationToken,
 ) -> Result<Arc<Awake>, StartFailure> {
     let closed = || StartFailure::Other(anyhow!(CLOSED_MEANWHILE));
@@ -173,9 +176,9 @@ async fn start(
         () = running.instance.ended() => return Err(StartFailure::Silent),
     }
     let awake = Awake::new(sandbox_id, Link::start(stream, End::Host));
-    if let Some(term) = lease {
-        super::lease::keep(&awake.link, term).await.map_err(|_| StartFailure::Silent)?;
-    }
+    // A gateway that needs no lease is asked all the same, so that one which stalls is given up.
+    let term = lease.unwrap_or(timeout.max(LEAST_SILENCE));
+    super::lease::keep(&awake.link, term).await.map_err(|_| StartFailure::Silent)?;
     Ok(Arc::new(awake))
 }
 

@@ -6,6 +6,7 @@
 mod awake;
 mod lease;
 mod life;
+mod openings;
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 pub use awake::Awake;
 pub use lease::RENEWALS_PER_TERM;
 pub use life::{CLOSED_MEANWHILE, Launch, Start, hook};
+pub use openings::{Callbacks, Connections};
 
 use crate::WorkspaceState;
 

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use futures::StreamExt;
 use napbox_mcp_config::Location;
-use napbox_shared::link::{Channel, Incoming, LinkError};
+use napbox_shared::link::{Channel, LinkError};
 use napbox_shared::mcp::Client;
 use napbox_shared::mcp::router::{Kind, Route};
 use napbox_shared::mcp::rpc::RawObject;
@@ -12,7 +12,7 @@ use napbox_shared::protocol::{Failure, Request};
 
 use super::sandboxed::mentions_of;
 use crate::Workspace;
-use crate::sandbox::Awake;
+use crate::sandbox::{Awake, Callbacks};
 use crate::workspace::WeakWorkspace;
 
 /// The sandbox is untrusted, so it gets the host's attention for this many questions at a time.
@@ -22,7 +22,7 @@ impl Workspace {
     /// Has the gateway answer `napbox-gateway call`, once for each sandbox, if there is anything to call.
     pub(crate) async fn offer_tools_to_scripts(&self, awake: &Awake) -> Result<()> {
         if self.roster().usable().any(|server| server.location == Location::Sandbox)
-            && let Some(incoming) = awake.take_incoming()
+            && let Some(incoming) = awake.take_callbacks()
         {
             tokio::spawn(answer_callbacks(self.downgrade(), incoming));
             awake.ask::<()>(&Request::OfferTools).await?;
@@ -30,9 +30,8 @@ impl Workspace {
         Ok(())
     }
 
-    async fn answer_callback(&self, mut channel: Channel) -> Result<(), LinkError> {
+    async fn answer_callback(&self, callback: Callback, mut channel: Channel) -> Result<(), LinkError> {
         let client = self.servers().last_client.lock().clone().unwrap_or_else(Client::bare);
-        let callback = channel.receive().await?;
         self.refresh_servers();
         match callback {
             Callback::ListTools => channel.send(&Ok::<_, Failure>(self.tools_for_scripts(&client).await)).await,
@@ -77,12 +76,12 @@ impl Workspace {
     }
 }
 
-async fn answer_callbacks(workspace: WeakWorkspace, mut incoming: Incoming) {
-    let answer = async |channel| {
+async fn answer_callbacks(workspace: WeakWorkspace, mut incoming: Callbacks) {
+    let answer = async |(callback, channel)| {
         if let Ok(workspace) = workspace.upgrade() {
-            workspace.answer_callback(channel).await.ok();
+            workspace.answer_callback(callback, channel).await.ok();
         }
     };
     let channels = futures::stream::poll_fn(|context| incoming.poll_recv(context));
-    channels.for_each_concurrent(MAX_CONCURRENT_CALLBACKS, |channel| answer(channel)).await;
+    channels.for_each_concurrent(MAX_CONCURRENT_CALLBACKS, |asked| answer(asked)).await;
 }

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek};
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use cap_std::ambient_authority;
@@ -165,17 +165,4 @@ pub fn read_start(mut file: &File, bytes: u64) -> io::Result<Vec<u8>> {
     file.rewind()?;
     file.take(bytes).read_to_end(&mut content)?;
     Ok(content)
-}
-
-/// `path` with `.` and `..` worked out from its text alone.
-pub fn without_dots(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
-    for component in path.components() {
-        match component {
-            Component::CurDir => {}
-            Component::ParentDir if plain.file_name().is_some() => drop(plain.pop()),
-            other => plain.push(other),
-        }
-    }
-    plain
 }

@@ -61,6 +61,13 @@ impl Store {
         self.read(|database| database.prepare_cached(select)?.query_row([id.as_str()], record_from).optional())
     }
 
+    /// Unlike [`count_workspaces`](Self::count_workspaces), it reads no row.
+    pub fn number_of_workspaces(&self) -> Result<usize> {
+        let select = "SELECT count(*) FROM workspaces";
+        let count: u32 = self.read(|database| database.prepare_cached(select)?.query_row([], |row| row.get(0)))?;
+        Ok(count as usize)
+    }
+
     /// Up to `limit` that pass `filter`, whose state is not looked at.
     pub fn workspaces(&self, filter: &WorkspaceFilter, limit: usize) -> Result<Vec<WorkspaceRecord>> {
         let select = "SELECT workspaces.* FROM workspaces LEFT JOIN workspace_settings ON workspace = id

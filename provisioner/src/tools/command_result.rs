@@ -29,6 +29,7 @@ pub fn render(workspace: &Workspace, report: &Report) -> ToolOutput {
     let mut notes = notes(report);
     // `node -v | tail` succeeds, so the standard error counts whatever the exit code.
     let stdout = if exit_code(report.state) == Some(0) { "" } else { &report.stdout };
+    notes.extend(workspace.take_proxy_hints());
     notes.extend(workspace.hints_for_failure(&[&report.stderr, stdout]));
     notes
         .extend(workspace.hint_for_kill().filter(|_| exit_code(report.state).and_then(signal_name) == Some("SIGKILL")));

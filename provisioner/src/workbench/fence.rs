@@ -15,6 +15,7 @@ use super::refusal::{Code, merged, refuse};
 use super::shelf::{RECORDS_FOLDER, Shelf};
 use crate::backend::{self, Backend, Limits, MemoryLimit, Spec};
 use crate::config::{BackendKind, SandboxConfig};
+use crate::network::add_proxy;
 use crate::sandbox::{Awake, Launch, Sandbox, Start};
 use crate::store::{Scratch, WorkspaceFolders};
 use crate::workspace::locks::{self, Lock, Mode};
@@ -92,6 +93,7 @@ impl Fence {
             memory: bounds.memory.map(|bytes| Arc::new(MemoryLimit::new(bytes))),
             file_size: Some(posture.quota.max(64 << 20)),
             devices: if has_devices { posture.devices.clone() } else { Vec::new() },
+            ..Limits::default()
         };
         let backend = choose(shelf, &spec)?;
         let guards = backend.kind() == BackendKind::Bubblewrap;
@@ -100,12 +102,14 @@ impl Fence {
 
         let (report, memory) = (report(shelf, backend, &spec, bounds), spec.limits.memory.clone());
         let first_on_path: String = programs.iter().map(|folder| format!("{}:", folder.display())).collect();
-        let timeout = spec.options.timeout;
+        let (timeout, audit) = (spec.options.timeout, shelf.audit.clone());
         let held = Box::new((held, turn, memory.clone(), scratch.clone()));
         let launching = Mutex::new(Some(async move {
             let mut started = backend.start(&spec).await?;
             started.settings.env.entry("PATH".into()).or_default().insert_str(0, &first_on_path);
-            Ok(Launch { held: vec![held], ..started.into() })
+            let mut launch = Launch { held: vec![held], ..started.into() };
+            add_proxy(&mut launch, &spec.options, audit);
+            Ok(launch)
         }));
         let start = || Ok(Start::new(timeout, launching.lock().take().context("a fence starts once")?));
         let sandbox = Sandbox::default();
@@ -121,6 +125,7 @@ impl Fence {
         if self.memory.as_ref().is_some_and(|memory| memory.has_killed()) {
             finished.notes.push("A process was killed at the memory limit.".into());
         }
+        finished.notes.extend(self.awake.refusals.take_hints());
         Ok(finished)
     }
 
@@ -155,6 +160,8 @@ fn spec(shelf: &Shelf, own_folder: &Path, bounds: Bounds) -> Spec {
         read_only: posture.read_only.clone(),
         env: posture.env.clone(),
         network: bounds.network,
+        allow_hosts: if bounds.has_install_hosts { posture.install_hosts.clone() } else { Default::default() },
+        certificates: config.sandbox.certificates.clone(),
         timeout: config.sandbox.timeout,
         gateway: None,
         confine_local: true,
@@ -169,7 +176,7 @@ fn choose(shelf: &Shelf, spec: &Spec) -> Result<&'static dyn Backend> {
     let (named, mut refusals) = (shelf.posture().backend, String::new());
     let kinds = ON_THIS_HOST.into_iter().filter(|kind| named.is_none_or(|named| named == *kind));
     for backend in kinds.filter_map(|kind| backend::ALL.iter().find(|backend| backend.kind() == kind)) {
-        match backend.check(spec) {
+        match backend::refuse_special_settings(*backend, spec).and_then(|()| backend.check(spec)) {
             Ok(()) => return Ok(*backend),
             Err(error) => refusals += &format!("\n- {}: {error:#}", backend.kind().name()),
         }
@@ -186,6 +193,7 @@ fn report(shelf: &Shelf, backend: &dyn Backend, spec: &Spec, bounds: Bounds) -> 
     gaps.extend(memory.map_or(Some("Its memory is not limited."), MemoryLimit::gap));
     let limits = json!({
         "network_access": NetworkName::from(bounds.network),
+        "allow_hosts": spec.options.allow_hosts.entries(),
         "timeout_seconds": bounds.timeout.as_secs_f64(),
         "output_bytes": bounds.max_output,
         "memory": memory.map_or(json!(false), |memory| memory.means().into()),

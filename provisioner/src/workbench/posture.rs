@@ -17,6 +17,8 @@ const MIN_MEMORY_MB: u64 = 32;
 #[derive(Clone, Copy)]
 pub struct Bounds {
     pub network: Network,
+    /// Whether it reaches the posture's `install_hosts`.
+    pub has_install_hosts: bool,
     pub timeout: Duration,
     pub memory: Option<u64>,
     pub max_output: u64,
@@ -39,24 +41,37 @@ impl From<Network> for NetworkName {
 impl Bounds {
     pub fn for_runs(posture: &WorkbenchConfig) -> Self {
         let WorkbenchConfig { network, timeout, memory, max_output, .. } = *posture;
-        Self { network, timeout, memory, max_output }
+        Self { network, has_install_hosts: false, timeout, memory, max_output }
     }
 
     pub fn for_installs(posture: &WorkbenchConfig, timeout: Option<f64>) -> Result<Self> {
-        if posture.install_network == Network::None {
+        let has_install_hosts = !posture.install_hosts.is_empty();
+        if posture.install_network == Network::None && !has_install_hosts {
             refuse!(
                 Posture,
                 "installing needs the network, and the posture gives it none; ask the operator to set \
-                 `install_network = \"open\"` under [workbench]"
+                 `install_hosts` or `install_network = \"open\"` under [workbench]"
             );
         }
         let timeout = shorter(posture.install_timeout, timeout, "install_timeout")?;
-        Ok(Self { network: posture.install_network, timeout, memory: posture.memory, max_output: 4000 })
+        Ok(Self {
+            network: posture.install_network,
+            has_install_hosts,
+            timeout,
+            memory: posture.memory,
+            max_output: 4000,
+        })
     }
 
     /// For asking a runtime or an installer a question.
     pub fn offline(posture: &WorkbenchConfig) -> Self {
-        Self { network: Network::None, timeout: posture.install_timeout, memory: posture.memory, max_output: 4000 }
+        Self {
+            network: Network::None,
+            has_install_hosts: false,
+            timeout: posture.install_timeout,
+            memory: posture.memory,
+            max_output: 4000,
+        }
     }
 
     pub fn with_timeout(self, seconds: Option<f64>) -> Result<Self> {
@@ -141,6 +156,7 @@ pub fn describe(posture: &WorkbenchConfig) -> Value {
     json!({
         "network": NetworkName::from(posture.network),
         "install_network": NetworkName::from(posture.install_network),
+        "install_hosts": posture.install_hosts.entries(),
         "install_scripts": posture.install_scripts,
         "runtimes": posture.runtimes.iter().map(|runtime| runtime.name).collect::<Vec<_>>(),
         "timeout_seconds": posture.timeout.as_secs_f64(),

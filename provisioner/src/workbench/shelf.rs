@@ -10,6 +10,7 @@ use super::names::ProjectName;
 use super::project::Project;
 use super::record;
 use super::refusal::refuse;
+use crate::audit::Audit;
 use crate::config::WorkbenchConfig;
 use crate::store::Scratch;
 use crate::workspace::locks::{Lock, Mode};
@@ -21,6 +22,7 @@ pub const RECORDS_FOLDER: &str = "workbench";
 #[derive(Clone)]
 pub struct Shelf {
     provisioner: Provisioner,
+    pub audit: Audit,
     /// For people to read.
     pub owner: String,
     /// Holds its projects.
@@ -46,7 +48,7 @@ impl Shelf {
         // Several configurations, each with its own projects, may share a state directory.
         let key = sha256_hex(folder.as_os_str().as_encoded_bytes());
         let records = provisioner.config().state_dir.join(RECORDS_FOLDER).join(&key[..32]);
-        Ok(Self { provisioner, owner, folder, records })
+        Ok(Self { provisioner, audit: workspace.audit(), owner, folder, records })
     }
 
     pub fn config(&self) -> &Config {

@@ -2,10 +2,13 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use napbox_shared::names::random_token;
 use parking_lot::Mutex;
+use serde_json::json;
 
 use super::Workspace;
 use crate::Provisioner;
+use crate::audit::{Audit, Masker};
 use crate::store::Event;
 
 const BATCH_DELAY: Duration = Duration::from_millis(200);
@@ -41,6 +44,9 @@ pub struct Happening {
     subject: String,
     began_us: i64,
     outcome: &'static str,
+    audit: Audit,
+    /// Ties the two lines of a call in the audit log together.
+    audit_id: Option<String>,
 }
 
 /// The events of one process that are not stored yet.
@@ -61,7 +67,21 @@ impl Workspace {
             subject: subject.chars().take(MAX_SUBJECT_CHARS).collect(),
             began_us: now_us(),
             outcome: "unfinished",
+            audit: self.audit(),
+            audit_id: None,
         }
+    }
+
+    /// The audit log has the call before it runs, so that a crash cannot hide it.
+    pub(crate) fn begin_call(&self, tool: &str, arguments: &str) -> Happening {
+        let mut call = self.begin_event(EventKind::Call, tool);
+        if call.audit.is_on() {
+            // Without knowing the secrets, nothing of the arguments can be shown.
+            let arguments = Masker::of(self).ok().map(|masker| masker.arguments(arguments));
+            call.audit_id = Some(random_token()[..16].into());
+            call.audit.record("call", &call.subject, "begun", json!({ "id": call.audit_id, "arguments": arguments }));
+        }
+        call
     }
 }
 
@@ -73,6 +93,10 @@ impl Happening {
 
 impl Drop for Happening {
     fn drop(&mut self) {
+        if self.audit.is_on() {
+            let details = json!({ "id": self.audit_id, "ms": (now_us() - self.began_us).max(0) / 1000 });
+            self.audit.record(self.kind.name(), &self.subject, self.outcome, details);
+        }
         let mut events = self.provisioner.event_batch().events.lock();
         if events.len() >= MAX_BATCH && self.kind == EventKind::Call {
             return;

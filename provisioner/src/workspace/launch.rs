@@ -4,7 +4,8 @@ use anyhow::{Context, Result};
 use tokio::task::spawn_blocking;
 
 use super::{Workspace, setup};
-use crate::backend::{Backend, Spec, Started};
+use crate::backend::{Backend, Limits, Spec, Started};
+use crate::network::add_proxy;
 use crate::sandbox::{Launch, hook};
 
 /// Who a sandbox is for.
@@ -36,8 +37,10 @@ impl Workspace {
                 }
             }
         } else {
-            backend.start(&spec).await?.into()
+            spec.limits = Limits::of_a_workspace(&spec.options.container)?;
+            Launch { held: vec![Box::new(spec.limits.clone())], ..backend.start(&spec).await?.into() }
         };
+        add_proxy(&mut launch, &spec.options, self.audit());
 
         let (config, remote) = (self.provisioner().config(), launch.started.remote.clone());
         if !config.setup.extra_pip.is_empty() {

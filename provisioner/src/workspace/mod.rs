@@ -11,6 +11,7 @@ pub(crate) mod locks;
 mod offload;
 pub(crate) mod operation;
 mod placement;
+pub(crate) mod preview;
 mod remote;
 mod remote_files;
 pub(crate) mod settings;
@@ -57,6 +58,7 @@ struct Shared {
     /// That of the present sandbox, if its files are not on this host.
     mirror: Mutex<Weak<Mirror>>,
     activity: Activity,
+    preview_places: OnceLock<Arc<tokio::sync::Semaphore>>,
 }
 
 impl Drop for Shared {
@@ -79,6 +81,7 @@ impl Workspace {
             placement: Mutex::default(),
             mirror: Mutex::default(),
             activity: Activity::default(),
+            preview_places: OnceLock::new(),
         }))
     }
 

@@ -145,12 +145,30 @@ impl Workspace {
         if is_onlooker() {
             return Ok(Operation { workspace: self.clone(), pass, purpose: Purpose::Status });
         }
+        self.refuse_one_too_many()?;
         let operation = Operation { workspace: self.clone(), pass, purpose };
         if self.note_use() {
             self.finish_erasure().await?;
             self.note_use();
         }
         Ok(operation)
+    }
+
+    /// A server's clients can name any number of workspaces. A command or a stdio conversation has one.
+    fn refuse_one_too_many(&self) -> Result<(), Error> {
+        let (store, most) = (self.provisioner().store(), self.provisioner().config().pool.max_workspaces);
+        let is_new = || store.workspace(self.id()).is_ok_and(|record| record.is_none());
+        if self.provisioner().records_every_use()
+            && is_new()
+            && store.number_of_workspaces().is_ok_and(|count| count >= most)
+        {
+            return Err(ErrorKind::TooLarge.error(format!(
+                "cannot make the workspace `{}`: there are {most} already; destroy or prune some, or raise \
+                 `max_workspaces` under [pool]",
+                self.id()
+            )));
+        }
+        Ok(())
     }
 
     /// Brings the record up to date, if it lags. Tells whether an erasure must be finished first.

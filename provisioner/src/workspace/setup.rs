@@ -102,12 +102,17 @@ impl Workspace {
 
     fn setup_runs_apart(&self) -> bool {
         let config = self.provisioner().config();
-        (config.sandbox.network == Network::None) != (config.setup.network == SetupNetwork::None)
+        match config.setup.network {
+            SetupNetwork::Listed => false,
+            SetupNetwork::None => config.sandbox.network == Network::Open || !config.sandbox.allow_hosts.is_empty(),
+            SetupNetwork::Open | SetupNetwork::AlwaysOpen => config.sandbox.network == Network::None,
+        }
     }
 
     fn setup_widens_network(&self) -> bool {
         let config = self.provisioner().config();
-        config.sandbox.network == Network::None && config.setup.network != SetupNetwork::None
+        config.sandbox.network == Network::None
+            && matches!(config.setup.network, SetupNetwork::Open | SetupNetwork::AlwaysOpen)
     }
 
     async fn set_up(&self, stop: &CancellationToken) -> Result<()> {
@@ -143,9 +148,9 @@ impl Workspace {
             && self.setup_widens_network()
             && self.provisioner().store().has_run_agent_code(self.id())?;
         let (mut spec, mut advice) = (self.spec(), "Correct it under [sandbox]; the next call tries again");
-        spec.options.network = Network::Open;
+        spec.options.network = if setup.network == SetupNetwork::Listed { Network::None } else { Network::Open };
         if setup.network == SetupNetwork::None {
-            spec.options.network = Network::None;
+            (spec.options.network, spec.options.allow_hosts) = (Network::None, Default::default());
             advice = "It ran without a network; if it needs one, set `setup_network = \"open\"` under [sandbox]";
         }
         let pip = (!setup.extra_pip.is_empty())
@@ -201,7 +206,8 @@ impl Stage {
                     humantime::format_duration(timeout)
                 ),
             };
-            let output = [report.stdout.trim_end(), report.stderr.trim_end()].join("\n");
+            let output = [report.stdout.trim_end(), report.stderr.trim_end(), &awake.refusals.take_hints().join("\n")]
+                .join("\n");
             bail!("{name} {failure}. Its output:\n{}", if output.trim().is_empty() { "(none)" } else { output.trim() });
         }
         Ok(())

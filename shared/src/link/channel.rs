@@ -32,6 +32,11 @@ impl Channel {
         Self { frames: Framed::new(stream.compat(), codec), slot }
     }
 
+    /// Refuses frames over `bytes` from now on, in both directions.
+    pub fn limit_frames(&mut self, bytes: usize) {
+        self.frames.codec_mut().set_max_frame_length(bytes);
+    }
+
     /// Its sending and its receiving half, for operations in which both ends may talk at once.
     pub fn split(self) -> (Channel<SplitSink<Frames, Bytes>>, Channel<SplitStream<Frames>>) {
         let (sending, receiving) = self.frames.split();

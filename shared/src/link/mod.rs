@@ -6,6 +6,7 @@
 mod bulk;
 mod channel;
 mod hello;
+mod splice;
 
 use std::future::poll_fn;
 use std::sync::Arc;

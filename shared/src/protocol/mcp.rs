@@ -36,7 +36,7 @@ impl std::fmt::Debug for ForgetServer {
     }
 }
 
-/// The first frame of a channel that the gateway opens, for a script that calls tools.
+/// What the gateway asks for a script that calls tools.
 ///
 /// The host keeps the names and the filters, so a script sees the tools as the model does.
 #[derive(Serialize, Deserialize)]

@@ -6,6 +6,7 @@
 pub mod exec;
 pub mod files;
 pub mod mcp;
+pub mod network;
 pub mod search;
 pub mod trees;
 
@@ -25,6 +26,9 @@ pub struct Settings {
     /// Whether the gateway's own variables, which are its image's, lie beneath `env`. Its `PATH` then takes the place
     /// of [`IMAGE_PATH`] in that of `env`.
     pub keeps_image_env: bool,
+    /// The most processes and threads, for a sandbox whose user namespace counts them apart from the host's.
+    #[serde(default)]
+    pub max_processes: Option<u64>,
 }
 
 /// See [`Settings::keeps_image_env`].
@@ -70,6 +74,10 @@ pub enum Request {
     ForgetServer(Box<mcp::ForgetServer>),
     /// Lets scripts call MCP tools, for which the gateway sends [`mcp::Callback`]s.
     OfferTools,
+    /// Lets programs reach the host's proxy.
+    OfferProxy(network::OfferProxy),
+    /// Connects to this port of the sandbox's loopback. After the reply, which is `()`, the channel is spliced.
+    Connect(u16),
     /// Moves or compares whole files and folders.
     Tree(trees::TreeRequest),
     /// Ends every process and every other operation, so that the files stay as they are. Only [`Request::Tree`] is
@@ -77,6 +85,15 @@ pub enum Request {
     Settle,
     /// Each later frame renews the gateway's lease, and is echoed.
     Lease,
+}
+
+/// The first frame of a channel that the gateway opens.
+#[derive(Serialize, Deserialize)]
+pub enum Opening {
+    /// A script's question.
+    Script(mcp::Callback),
+    /// A connection to the proxy. The rest of the channel is spliced.
+    Proxy,
 }
 
 /// The outcome of an operation in the sandbox.

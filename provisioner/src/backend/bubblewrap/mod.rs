@@ -17,7 +17,7 @@ use super::environment::{self, Places};
 use super::keeper::{Keeper, KeptSandbox};
 use super::layout::{GATEWAY, GATEWAY_DIR, HOME, HOSTNAME, Layout, Step, WORKDIR, place};
 use super::view::View;
-use super::{Backend, Enforcement, Spec, Started, gateway_file, mount_point, new_sandbox_id};
+use super::{Backend, Enforcement, Spec, Started, gateway_file, limits, mount_point, new_sandbox_id};
 use crate::config::{BackendKind, Network};
 
 pub struct Bubblewrap;
@@ -26,6 +26,14 @@ pub struct Bubblewrap;
 impl Backend for Bubblewrap {
     fn kind(&self) -> BackendKind {
         BackendKind::Bubblewrap
+    }
+
+    fn special_settings(&self) -> &'static [&'static str] {
+        &["project", "mounts", "read_only", "allow_hosts", "memory", "pids"]
+    }
+
+    fn check_limits(&self, spec: &Spec) -> Result<()> {
+        limits::check(self.kind(), &spec.options.container, limits::namespace_counts_processes())
     }
 
     fn check(&self, spec: &Spec) -> Result<()> {
@@ -92,12 +100,16 @@ fn prepare(spec: &Spec) -> Result<(Command, Settings, Vec<PathBuf>)> {
     if spec.options.network == Network::Open {
         command.arg("--share-net");
     }
+    let max_processes = spec.options.container.pids.filter(|_| limits::namespace_counts_processes());
+    // Otherwise a setuid bwrap may go without the namespace that does the counting.
+    command.args(max_processes.map(|_| "--unshare-user"));
     command.args(arguments_for(layout)).arg("--").arg(gateway).arg("link");
 
     let places =
         Places { workdir: &workdir, home: &home, temporary: temporary.as_ref(), gateway_dir: GATEWAY_DIR.as_ref() };
     let (path, defaults) = (environment::toolchain_path(&view), [("USER", user), ("LOGNAME", user)]);
-    Ok((command, environment::settings(spec, &view, &places, &path, &defaults)?, exposed_files))
+    let settings = environment::settings(spec, &view, &places, &path, &defaults)?;
+    Ok((command, Settings { max_processes: max_processes.map(|most| most as u64), ..settings }, exposed_files))
 }
 
 fn arguments_for(layout: Layout) -> Vec<OsString> {

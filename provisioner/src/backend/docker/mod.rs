@@ -33,7 +33,19 @@ impl Backend for Docker {
     }
 
     fn special_settings(&self) -> &'static [&'static str] {
-        &["project", "mounts", "read_only", "image", "memory", "cpus", "pids", "user", "labels", "pool.size"]
+        &[
+            "project",
+            "mounts",
+            "read_only",
+            "allow_hosts",
+            "image",
+            "memory",
+            "cpus",
+            "pids",
+            "user",
+            "labels",
+            "pool.size",
+        ]
     }
 
     fn runs_an_image(&self) -> bool {

@@ -33,7 +33,7 @@ impl Backend for Kubernetes {
     }
 
     fn special_settings(&self) -> &'static [&'static str] {
-        &["image", "memory", "cpus", "user", "labels", "pool.size"]
+        &["allow_hosts", "image", "memory", "cpus", "user", "labels", "pool.size"]
     }
 
     fn runs_an_image(&self) -> bool {

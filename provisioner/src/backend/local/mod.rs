@@ -18,7 +18,7 @@ use super::enforcement::Properties;
 use super::environment::{self, Places};
 use super::keeper::{Keeper, KeptSandbox};
 use super::view::{Origin, View, resolve};
-use super::{Backend, Enforcement, Instance, Spec, Started, gateway_file, mount_point, new_sandbox_id};
+use super::{Backend, Enforcement, Instance, Spec, Started, gateway_file, limits, mount_point, new_sandbox_id};
 use crate::config::{BackendKind, Network};
 use temporary::TemporaryDir;
 
@@ -28,6 +28,19 @@ pub struct Local;
 impl Backend for Local {
     fn kind(&self) -> BackendKind {
         BackendKind::Local
+    }
+
+    fn special_settings(&self) -> &'static [&'static str] {
+        &["project", "mounts", "read_only", "memory", "pids"]
+    }
+
+    fn check_limits(&self, spec: &Spec) -> Result<()> {
+        let wanted = &spec.options.container;
+        ensure!(
+            spec.options.confine_local || (wanted.memory.is_none() && wanted.pids.is_none()),
+            "an unconfined sandbox could lift `memory` and `pids`; remove those, or `confine = false`"
+        );
+        limits::check(self.kind(), wanted, false)
     }
 
     fn check(&self, spec: &Spec) -> Result<()> {
@@ -57,6 +70,8 @@ impl Backend for Local {
             unix_sockets: true,
             signals: abi >= ABI::V6,
             terminals: !spec.options.local_ptys,
+            memory: spec.options.container.memory.is_some(),
+            processes: spec.options.container.pids.is_some(),
             ..Properties::default()
         })
     }
@@ -95,7 +110,11 @@ fn prepare(spec: &Spec, sandbox_id: &str) -> Result<Prepared> {
         let (abi, own) = (landlock_abi(), [&workdir, &home, temporary.path()]);
         let files = files::ruleset(abi, &view, &own, &[keeper.path(), gateway_dir], spec.options.local_ptys)?;
         let files = files::with_devices(files, abi, &spec.limits.devices)?;
-        let confinement = Confinement { files, filters: system_calls::filters(abi, spec.options.network)? };
+        let mut filters = system_calls::filters(abi, spec.options.network)?;
+        if spec.limits.has_cgroup() {
+            filters.push(system_calls::stay_in_cgroup()?);
+        }
+        let confinement = Confinement { files, filters };
         (keeper.shielded_command(&gateway), Some(confinement), environment::toolchain_path(&view))
     } else {
         (keeper.command(&gateway), None, environment::host_path())

@@ -54,6 +54,11 @@ pub fn filters(abi: ABI, network: Network) -> Result<Vec<BpfProgram>> {
     Ok(vec![compile(forbidden, libc::EPERM)?, compile(unreachable.into(), libc::ENETUNREACH)?])
 }
 
+/// `clone3` can start a process in another cgroup, past Landlock. Told that it is missing, programs use `clone`.
+pub fn stay_in_cgroup() -> Result<BpfProgram> {
+    compile([(libc::SYS_clone3, Vec::new())].into(), libc::ENOSYS)
+}
+
 /// Matches when each argument, by its index, compares so with its value.
 fn rule(conditions: &[(u8, SeccompCmpOp, i32)]) -> Result<SeccompRule> {
     let conditions = conditions.iter().map(|(index, comparison, value)| {

@@ -1,0 +1,77 @@
+"""Limits on memory, processes, workspaces and nesting. The others are tested with what they limit."""
+
+import pytest
+
+from harness import require_backend
+from harness.accounts import ACCOUNTS, machine_of
+from harness.rest import Api
+from harness.sandboxes import python, write_file
+
+FORKS = """
+import os, time
+count = 0
+try:
+    while count < 100:
+        if os.fork() == 0:
+            time.sleep(5)
+            os._exit(0)
+        count += 1
+except BlockingIOError:
+    pass
+print(count)
+"""
+HOLD_60_MIB = python("import time; held = b'x' * (60 << 20); time.sleep(2)")
+
+
+@pytest.fixture(params=ACCOUNTS)
+def account(request):
+    yield from machine_of(request.param)
+
+
+def test_processes_are_limited_in_sum_or_the_limit_is_refused(account, backend):
+    ran = account.run("exec", "--backend", backend, "--", "sh", "-c", python(FORKS), config="sandbox.pids = 32")
+    if backend == "bubblewrap" and account.state_dir.parent.stat().st_uid != 0:
+        assert ran.returncode == 0, ran.stderr
+    if ran.returncode == 0:
+        assert 16 < int(ran.stdout) < 32
+    else:
+        assert f"`{backend}` cannot honour `pids` here" in ran.stderr and not ran.stdout
+
+
+def test_memory_is_limited_in_sum_or_the_limit_is_refused(serve, backend):
+    box = serve("--backend", backend, config='sandbox.memory = "100MiB"')
+    result = box.call("bash", command=f"{HOLD_60_MIB} & first=$!; {HOLD_60_MIB} && wait $first")
+    if box.status()["enforced"].get("memory"):
+        assert result.data["exit_code"] == 137
+    else:
+        assert result.is_error and f"`{backend}` cannot honour `memory` here" in result.text
+
+
+def test_an_unconfined_sandbox_is_given_no_limit_that_it_could_lift(cli):
+    ran = cli("exec", "--backend", "local", "--", "true", config="[sandbox]\npids = 32\nlocal.confine = false")
+    assert ran.returncode == 1 and "could lift" in ran.stderr
+
+
+def test_one_workspace_too_many_is_refused_until_another_is_destroyed(http):
+    api = Api(http(config="pool.max_workspaces = 2"))
+    for name in ("one", "two"):
+        api[name]("PUT", json={"owner": name})
+    status, message = api["three"].refusal("PUT", json={"owner": "three"})
+    assert status == 413 and "max_workspaces" in message and api.workspaces() == ["one", "two"]
+    api["one"]("PUT", "files/still", content=b"works")
+    api["two"]("DELETE")
+    api["three"]("PUT", json={"owner": "three"})
+
+
+def test_deep_nesting_is_refused_in_a_call_and_in_a_file(raw, cli, machine):
+    require_backend("bubblewrap")
+    deep = "[" * 100_000 + "]" * 100_000
+    client = raw()
+    client.initialize()
+    call = '{"name":"bash","arguments":{"command":' + deep + "}}"
+    client.send('{"jsonrpc":"2.0","id":"deep","method":"tools/call","params":' + call + "}")
+    assert b"recursion limit" in client.response_line("deep")
+    assert "result" in client.request("ping")
+    for name, text in [("deep.json", f'{{"mcpServers": {deep}}}'), ("deep.toml", f"mcp_servers = {deep}")]:
+        refusal = cli("serve", "--mcp-config", write_file(machine.cwd / name, text))
+        assert refusal.returncode == 2 and name in refusal.stderr
