@@ -17,7 +17,7 @@ from harness.web import Web, make_authority, write_packages
 from harness.workbench import create, done, output, refused, workbench_config
 
 # The real pip, without the seconds that making a venv takes.
-PIP = "/usr/bin/python3 /usr/share/python-wheels/pip-*.whl/pip install -q --retries 0 --disable-pip-version-check"
+PIP = "/usr/bin/python3 $(ls /usr/share/python-wheels/pip-*)/pip install -q --retries 0 --disable-pip-version-check"
 # `ask(text)` sends it to the proxy, and gives the status of the answer.
 ASK = """
 import http.client, os, socket
@@ -100,7 +100,7 @@ def test_a_name_that_leads_to_loopback_needs_its_address_on_the_list_too(serve, 
     denied = serve(*named).call("bash", command=fetch(url))
     assert "403" in denied.data["stderr"] and "loopback, private or link-local" in denied.data["notes"][0]
     assert server.connections == 0
-    listed = f"localhost:{server.port},{server.address},[::1]:{server.port}"
+    listed = f"localhost:{server.port},{server.address}"
     assert serve(env={"NAPBOX_ALLOW_HOST": listed}).sh(fetch(url)) == "hello\n"
 
 
@@ -165,6 +165,7 @@ def test_servers_and_the_setup_use_the_list_unless_the_setup_is_told_otherwise(s
     box = serve(config=toml(config))
     assert box.sh("cat got") == "hello\n"
     box.tools()
+    assert box.sh('napbox-gateway call --text one__run \'{"code": "say(str(7))"}\'').strip() == "7"
     told = box.call("one__run", code=f"os.system({fetch(other.url)!r}); say('tried')")
     assert f"--allow-host {other.address}" in told.text and other.connections == 0
 
@@ -173,7 +174,10 @@ def test_the_workbench_installs_through_the_list_and_runs_without_it(serve, web)
     index, other = web(), web()
 
     def start(server):
-        posture = {"install_env": {"UV_DEFAULT_INDEX": f"{server.url}/simple"}, "read_only": [*map(str, python_paths())]}
+        posture = {
+            "install_env": {"UV_DEFAULT_INDEX": f"{server.url}/simple"},
+            "read_only": [*map(str, python_paths())],
+        }
         return serve("--allow-host", index.address, config=workbench_config(**posture))
 
     create(box := start(other), "app", {"main.py": "import greeting, os; print('http_proxy' in os.environ)"})

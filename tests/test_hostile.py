@@ -54,7 +54,7 @@ def deceived(http, machine):
     ],
 )
 def test_a_false_gateway_fails_its_own_call_and_nothing_else(deceived, manner, said):
-    api = deceived(manner, timeout="2s" if manner in ("no-hello", "stall") else "5m")
+    api = deceived(manner, timeout="2s" if manner in ("no-hello", "stall", "flood") else "5m")
     result = api["bad"].ask("tools/call", name="bash", arguments={"command": "true"})
     assert result["isError"] and re.search(said, result["content"][0]["text"]), result
     assert api["bad"].names("skills") == api["good"].names("skills") == ["greet"]
@@ -84,7 +84,14 @@ def test_a_full_disk_loses_nothing_and_can_be_emptied(machine, backend):
     require_backend("bubblewrap")
     write_skill(machine.root / "skills", "greet", files={"data": "x" * 100_000})
     machine.state_dir.mkdir()
-    small_disk = ["unshare", "--mount", "--map-root-user", "sh", "-c", 'mount -t tmpfs -o size=40m none "$0" && exec "$@"']
+    small_disk = [
+        "unshare",
+        "--mount",
+        "--map-root-user",
+        "sh",
+        "-c",
+        'mount -t tmpfs -o size=40m none "$0" && exec "$@"',
+    ]
     command = machine.command("serve", "--backend", backend, "--skills", machine.root / "skills")
     with Box(machine, [*small_disk, machine.state_dir, *command]) as box:
         box.call("write", file_path="kept", content="acknowledged")

@@ -14,7 +14,7 @@ import pytest
 
 from harness import HttpServer, descendants, wait_until, write_skill
 from harness.rest import FULL_SIZE, Api, skill_archive
-from harness.sandboxes import gateways, wait_until_gone
+from harness.sandboxes import wait_until_gone
 
 SEEDS, STEPS = (5, 1000) if FULL_SIZE else (1, 120)
 CONFIGURED, OWN, NOTES = ["a", "b", "c"], ["x", "y"], ["n1", "n2", "n3"]
@@ -136,7 +136,8 @@ class World:
 
     def kill_gateway(self):
         if self.is_awake:
-            os.kill(gateways(self.server)[0].pid, signal.SIGKILL)
+            [gateway] = [process for process in descendants(self.server.pid) if process.command.split()[1:] == ["link"]]
+            os.kill(gateway.pid, signal.SIGKILL)
             wait_until(lambda: self.workspace("GET")["state"] == "asleep", "the loss to be noticed")
             self.is_awake = False
 

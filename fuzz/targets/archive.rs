@@ -47,7 +47,8 @@ fn tar_of(lines: &[u8]) -> Vec<u8> {
     for (kind, rest) in lines.split(|byte| *byte == b'\n').filter_map(<[u8]>::split_first).take(32) {
         let mut header = Header::new_gnu();
         let fields = header.as_old_mut();
-        for (field, text) in [&mut fields.name, &mut fields.linkname].into_iter().zip(rest.split(|byte| *byte == b'>')) {
+        for (field, text) in [&mut fields.name, &mut fields.linkname].into_iter().zip(rest.split(|byte| *byte == b'>'))
+        {
             field.iter_mut().zip(text).for_each(|(place, byte)| *place = *byte);
         }
         header.set_entry_type(EntryType::new(*kind));

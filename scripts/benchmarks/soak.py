@@ -121,7 +121,9 @@ def main() -> None:
     early, late = usages[tenth : 2 * tenth], usages[-tenth:]
     before, after = (statistics.median(usage.resident_bytes for usage in part) for part in (early, late))
     open_before, open_after = (min(usage.descriptors for usage in part) for part in (early, late))
-    print(f"\nSecond tenth to last: {before / 1e6:.1f} to {after / 1e6:.1f} MB, {open_before} to {open_after} descriptors")
+    print(
+        f"\nSecond tenth to last: {before / 1e6:.1f} to {after / 1e6:.1f} MB, {open_before} to {open_after} descriptors"
+    )
     if after > max(before * MEMORY_SLACK, before + MEMORY_SLACK_BYTES) or open_after > open_before:
         sys.exit("Not flat")
 

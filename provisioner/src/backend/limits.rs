@@ -79,7 +79,7 @@ pub(super) fn namespace_counts_processes() -> bool {
     let release = system.release().to_string_lossy();
     let version: Vec<u32> = release.split(['.', '-']).take(2).filter_map(|part| part.parse().ok()).collect();
     // Root is exempt.
-    !getuid().is_root() && version >= vec![5, 14]
+    !getuid().is_root() && version.as_slice() >= [5, 14].as_slice()
 }
 
 /// Lowers the hard limit too, which a process without capabilities cannot raise again.

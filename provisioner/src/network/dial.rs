@@ -1,7 +1,8 @@
 //! Decides on a destination and connects to it, directly or through the operator's own proxy.
 
 use std::error::Error;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,12 +13,16 @@ use hyper::body::{Body, Incoming};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
 use napbox_shared::link::ByteStream;
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::AllowList;
 use super::destination::{Destination, Host};
 
+/// A lookup cannot be cancelled, and holds one of the threads that all workspaces share.
+const MAX_LOOKUPS: usize = 8;
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
 /// For each address.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -33,18 +38,19 @@ pub struct Dialler {
     allowed: AllowList,
     /// `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY` of this process.
     operators_proxy: Matcher,
+    lookups: Arc<Semaphore>,
 }
 
 /// A way that has been allowed.
 pub enum Route {
     /// These very addresses were checked, so a second answer from the resolver cannot lead elsewhere.
     Direct(Vec<SocketAddr>),
-    Through(Box<Intercept>),
+    Through(Box<Intercept>, Arc<Semaphore>),
 }
 
 impl Dialler {
     pub fn new(allowed: AllowList) -> Self {
-        Self { allowed, operators_proxy: Matcher::from_env() }
+        Self { allowed, operators_proxy: Matcher::from_env(), lookups: Semaphore::new(MAX_LOOKUPS).into() }
     }
 
     /// A name that is not on the list is not even looked up, since a lookup can carry data out.
@@ -55,20 +61,24 @@ impl Dialler {
                  `--allow-host {to}`"
             )));
         }
-        let addresses = resolve(to).await;
-        let mut found = addresses.iter().flatten();
-        if let Some(inner) = found.find(|address| !self.allowed.allows_resolved(address.ip(), to.port)) {
+        let url = format!("{}://{to}", if is_tunnel { "https" } else { "http" }).parse::<Uri>();
+        let proxy = url.ok().and_then(|url| self.operators_proxy.intercept(&url));
+        let addresses = match resolve(to, &self.lookups).await {
+            Ok(addresses) => addresses,
+            // Behind a proxy, this host may well be unable to look outside names up.
+            Err(_) if proxy.is_some() => Vec::new(),
+            Err(cause) => return Err(failed(to, cause)),
+        };
+        let (usable, inner): (Vec<_>, Vec<_>) =
+            addresses.into_iter().partition(|address| self.allowed.allows_resolved(address.ip(), to.port));
+        // A proxy picks the address itself, so all must pass.
+        if let Some(inner) = inner.first().filter(|_| usable.is_empty() || proxy.is_some()) {
             return Err(Denial::Refused(format!(
                 "{to} leads to {inner}, which is a loopback, private or link-local address. If that is meant, ask the \
                  user to add \"{inner}\" to `allow_hosts` too"
             )));
         }
-        let url = format!("{}://{to}", if is_tunnel { "https" } else { "http" }).parse::<Uri>();
-        match url.ok().and_then(|url| self.operators_proxy.intercept(&url)) {
-            // Behind a proxy, this host may well be unable to look outside names up.
-            Some(proxy) => Ok(Route::Through(proxy.into())),
-            None => addresses.map(Route::Direct).map_err(|cause| failed(to, cause)),
-        }
+        Ok(proxy.map_or(Route::Direct(usable), |proxy| Route::Through(proxy.into(), self.lookups.clone())))
     }
 }
 
@@ -104,9 +114,9 @@ impl Route {
     {
         let stream = match self {
             Self::Direct(addresses) => connect(&addresses).await,
-            Self::Through(proxy) => {
+            Self::Through(proxy, lookups) => {
                 request.headers_mut().extend(proxy.basic_auth().map(|value| (PROXY_AUTHORIZATION, value.clone())));
-                connect_to_proxy(proxy.uri()).await.map_err(|cause| format!("the user's own proxy: {cause}"))
+                connect_to_proxy(proxy.uri(), &lookups).await.map_err(|cause| format!("the user's own proxy: {cause}"))
             }
         };
         let stream = TokioIo::new(stream.map_err(|cause| failed(to, cause))?);
@@ -118,20 +128,27 @@ impl Route {
     }
 }
 
-async fn resolve(to: &Destination) -> Result<Vec<SocketAddr>, String> {
-    match &to.host {
-        Host::Address(address) => Ok(vec![SocketAddr::new(*address, to.port)]),
-        Host::Name(name) => match timeout(LOOKUP_TIMEOUT, lookup_host((name.as_str(), to.port))).await {
-            Ok(found) => found.map(Iterator::collect).map_err(|error| error.to_string()),
-            Err(_) => Err("looking its name up took too long".into()),
-        },
-    }
+async fn resolve(to: &Destination, lookups: &Arc<Semaphore>) -> Result<Vec<SocketAddr>, String> {
+    let named = match &to.host {
+        Host::Address(address) => return Ok(vec![SocketAddr::new(*address, to.port)]),
+        Host::Name(name) => (name.clone(), to.port),
+    };
+    let looking = async {
+        let turn = lookups.clone().acquire_owned().await?;
+        let found = spawn_blocking(move || {
+            let _turn = turn;
+            named.to_socket_addrs()
+        });
+        anyhow::Ok(found.await??.collect())
+    };
+    let found = timeout(LOOKUP_TIMEOUT, looking).await.map_err(|_| "looking its name up took too long")?;
+    found.map_err(|error| error.to_string())
 }
 
-async fn connect_to_proxy(url: &Uri) -> Result<TcpStream, String> {
+async fn connect_to_proxy(url: &Uri, lookups: &Arc<Semaphore>) -> Result<TcpStream, String> {
     let host = url.host().and_then(Host::parse).filter(|_| url.scheme_str() == Some("http"));
     let host = host.ok_or("only an http:// proxy can be used; the user can set HTTPS_PROXY to one")?;
-    connect(&resolve(&Destination { host, port: url.port_u16().unwrap_or(80) }).await?).await
+    connect(&resolve(&Destination { host, port: url.port_u16().unwrap_or(80) }, lookups).await?).await
 }
 
 async fn connect(addresses: &[SocketAddr]) -> Result<TcpStream, String> {

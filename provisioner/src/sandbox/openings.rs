@@ -1,6 +1,6 @@
 //! Sorts the channels that the gateway opens by what they are for.
 //!
-//! The queues need no bound of their own: a gateway that holds too many channels open loses its link.
+//! The queues need no bound of their own: the link takes no channel past its limit.
 
 use napbox_shared::link::{Channel, Incoming, MAX_FRAME_BYTES};
 use napbox_shared::protocol::Opening;
