@@ -78,7 +78,7 @@ def test_five_tools_work_behind_the_operators_proxy_and_authority(serve, machine
         f"curl -fsS {secure.url}/hello",
         f"{PIP} --target by-pip --index-url {secure.url}/simple greeting",
         f"uv pip install --python /usr/bin/python3 --target by-uv --index-url {secure.url}/simple greeting",
-        f"npm install --no-audit --no-update-notifier --registry {secure.url} {secure.url}/greeting.tgz",
+        f"npm i --fetch-retries=0 --no-audit --no-update-notifier --registry {secure.url} {secure.url}/greeting.tgz",
         f"git clone {secure.url}/repo.git",
     ]:
         before = len(proxy.requests)

@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from sleepers import MODERN_META, MODERN_VERSION, TOKEN
+from sleepers import MODERN_META, MODERN_VERSION
+from web import TOKEN
 
 HERE = Path(__file__).resolve().parent
 WORKSPACE = "soak"

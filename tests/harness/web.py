@@ -103,5 +103,6 @@ def make_authority(folder: Path) -> tuple[Path, Path]:
         return write_file(folder / name, subprocess.run(command, check=True, capture_output=True, text=True).stdout)
 
     authority = issue("authority", "-addext", "keyUsage=keyCertSign")
-    leaf = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
+    # Through any proxy, npm checks an address as if it were `localhost`.
+    leaf = ["-addext", "subjectAltName=IP:127.0.0.1,DNS:localhost", "-addext", "basicConstraints=CA:FALSE"]
     return authority, issue("site", "-CA", authority, *leaf)
