@@ -110,6 +110,10 @@ impl Gateway {
             Request::OfferProxy(offer) => reply(channel, network::offer_proxy(offer, self.link.clone())).await,
             Request::Connect(port) => network::connect(port, channel).await,
             Request::Tree(request) => trees::answer(settings, request, channel).await,
+            Request::KillAll => {
+                process::kill_descendants();
+                channel.send(&Reply::Ok(())).await
+            }
             Request::Settle => {
                 self.end_processes().await;
                 files::finish_changes().await;

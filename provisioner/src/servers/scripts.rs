@@ -83,5 +83,5 @@ async fn answer_callbacks(workspace: WeakWorkspace, mut incoming: Callbacks) {
         }
     };
     let channels = futures::stream::poll_fn(|context| incoming.poll_recv(context));
-    channels.for_each_concurrent(MAX_CONCURRENT_CALLBACKS, |asked| answer(asked)).await;
+    channels.for_each_concurrent(MAX_CONCURRENT_CALLBACKS, answer).await;
 }

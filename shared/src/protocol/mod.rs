@@ -80,6 +80,8 @@ pub enum Request {
     Connect(u16),
     /// Moves or compares whole files and folders.
     Tree(trees::TreeRequest),
+    /// Kills what earlier commands have left running. The reply is `()`.
+    KillAll,
     /// Ends every process and every other operation, so that the files stay as they are. Only [`Request::Tree`] is
     /// answered afterwards. The reply is `()`.
     Settle,
