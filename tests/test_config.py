@@ -160,21 +160,6 @@ def test_a_mistake_in_a_flag_names_the_flag(cli, machine, flags, expected):
     assert_refused(cli("serve", *flags), flags[0], expected)
 
 
-@pytest.mark.parametrize(
-    ("flags", "env", "config", "named"),
-    [
-        (["--image", "python"], {}, "", "--image"),
-        (["--allow-host", "a.example"], {}, "", "--allow-host"),
-        (["--backend", "docker"], {}, "", "docker"),
-        ([], {"NAPBOX_IMAGE": "python"}, "", "NAPBOX_IMAGE"),
-        ([], {}, 'sandbox.memory = "2GiB"', "sandbox.memory"),
-        ([], {}, "pool.size = 2", "pool.size"),
-    ],
-)
-def test_what_this_version_cannot_do_is_refused(cli, flags, env, config, named):
-    assert_refused(cli("serve", *flags, env=env, config=config), named, "not available in this version")
-
-
 def test_a_broken_server_file_is_named(cli, machine):
     file = write(machine.cwd / ".mcp.json", '{\n"mcpServers": {')
     assert_refused(cli("serve", "--mcp-config", ".mcp.json"), f"{file}, line 2", "not valid JSON")

@@ -118,7 +118,7 @@ fn docker(sources: &Sources) -> Result<DockerConfig> {
     let flag = |setting: &Setting| Ok(setting.field.flag()?);
     Ok(DockerConfig {
         host: sources.read("sandbox.docker.host", Setting::word)?,
-        storage: sources.read("sandbox.docker.storage", |setting| setting.choice(&storages, &[]))?.flatten(),
+        storage: sources.read("sandbox.docker.storage", |setting| setting.choice(&storages))?.flatten(),
         runtime: sources.read("sandbox.docker.runtime", Setting::word)?,
         cap_add: sources.read_each("sandbox.docker.cap_add", Setting::word)?,
         no_new_privileges: sources.read("sandbox.docker.no_new_privileges", flag)?.unwrap_or(true),
@@ -147,9 +147,7 @@ fn kubernetes(sources: &Sources) -> Result<KubernetesConfig> {
         tolerations: sources.read_each(&key("tolerations"), toleration)?,
         service_account: word("service_account")?,
         runtime_class: word("runtime_class")?,
-        pull_policy: sources
-            .read(&key("pull_policy"), |setting| setting.choice(&policies, &[]))?
-            .unwrap_or("IfNotPresent"),
+        pull_policy: sources.read(&key("pull_policy"), |setting| setting.choice(&policies))?.unwrap_or("IfNotPresent"),
         pull_secrets: sources.read_each(&key("pull_secrets"), Setting::word)?,
         init_image: word("init_image")?.unwrap_or_else(|| "busybox:1.37".into()),
         schedule_timeout: sources.read(&key("schedule_timeout"), Setting::duration)?.unwrap_or(Duration::from_secs(10)),

@@ -28,6 +28,7 @@ const fn list_flag(name: &'static str, flag: &'static str) -> Key {
 pub const KEYS: &[Key] = &[
     flag("state_dir", "state-dir"),
     list_flag("mcp_configs", "mcp-config"),
+    flag("audit_log", "audit-log"),
     key("toolsets"),
     key("mcp"),
     flag("workspace.id", "workspace"),
@@ -49,6 +50,8 @@ pub const KEYS: &[Key] = &[
     list_flag("sandbox.read_only", "read-only"),
     key("sandbox.env"),
     flag("sandbox.network", "network"),
+    list_flag("sandbox.allow_hosts", "allow-host"),
+    key("sandbox.ca_file"),
     key("sandbox.setup"),
     key("sandbox.extra_pip"),
     key("sandbox.setup_network"),
@@ -119,6 +122,7 @@ pub const KEYS: &[Key] = &[
     key("pool.size"),
     key("pool.max_awake"),
     key("pool.max_queued"),
+    key("pool.max_workspaces"),
     key("http.allowed_hosts"),
     key("http.allowed_origins"),
     key("http.max_connections"),
@@ -129,6 +133,7 @@ pub const KEYS: &[Key] = &[
     key("workbench.backend"),
     key("workbench.network"),
     key("workbench.install_network"),
+    key("workbench.install_hosts"),
     key("workbench.install_scripts"),
     key("workbench.runtimes"),
     key("workbench.timeout"),
@@ -151,27 +156,19 @@ pub const KEYS: &[Key] = &[
     key("companion.public_url"),
 ];
 
-/// Names that are reserved for what this version cannot do. They are refused, since to ignore a limit or an image
-/// would leave the operator with another sandbox than the one they asked for.
-pub const UNAVAILABLE_KEYS: &[Key] = &[list_flag("sandbox.allow_hosts", "allow-host")];
-
-pub fn all() -> impl Iterator<Item = &'static Key> {
-    KEYS.iter().chain(UNAVAILABLE_KEYS)
-}
-
 impl Key {
     pub fn variable(&self) -> Option<String> {
         Some(format!("NAPBOX_{}", self.flag?.replace('-', "_").to_ascii_uppercase()))
     }
 }
 
-/// The settings in a table and the tables beneath it. A key that is not in the lists above is an error.
+/// The settings in a table and the tables beneath it. A key that is not in the list above is an error.
 pub fn settings_in<'a>(table: &Field<'a>) -> Result<Vec<Field<'a>>, Invalid> {
     let mut settings = Vec::new();
     for (name, member) in table.members()? {
         // A quoted key with a dot in it could set a second value for one that is set in its table.
         let is_plain = !name.contains('.') && !name.is_empty();
-        if is_plain && all().any(|key| key.name == member.key()) {
+        if is_plain && KEYS.iter().any(|key| key.name == member.key()) {
             settings.push(member);
         } else if is_plain && names_in(member.key()).next().is_some() {
             settings.extend(settings_in(&member)?);
@@ -184,7 +181,7 @@ pub fn settings_in<'a>(table: &Field<'a>) -> Result<Vec<Field<'a>>, Invalid> {
 
 /// The keys and tables directly in a table, some of them more than once.
 fn names_in(table: &str) -> impl Iterator<Item = &'static str> {
-    all().filter_map(move |key| {
+    KEYS.iter().filter_map(move |key| {
         let rest = if table.is_empty() { key.name } else { key.name.strip_prefix(table)?.strip_prefix('.')? };
         rest.split('.').next()
     })
@@ -193,7 +190,7 @@ fn names_in(table: &str) -> impl Iterator<Item = &'static str> {
 fn advice(table: &str, name: &str) -> String {
     let place = |key: &Key| key.name.rsplit_once('.').unwrap_or(("", key.name));
     let elsewhere = |name: &str| {
-        let (home, name) = all().map(place).find(|(home, leaf)| *leaf == name && *home != table)?;
+        let (home, name) = KEYS.iter().map(place).find(|(home, leaf)| *leaf == name && *home != table)?;
         Some(match home {
             "" => {
                 format!("did you mean `{name}`, at the top of the file, above the first [table]?")
@@ -206,10 +203,9 @@ fn advice(table: &str, name: &str) -> String {
     }
     elsewhere(name)
         .or_else(|| nearest(name, names_in(table)).map(|meant| format!("did you mean `{meant}`?")))
-        .or_else(|| elsewhere(nearest(name, all().map(|key| place(key).1))?))
+        .or_else(|| elsewhere(nearest(name, KEYS.iter().map(|key| place(key).1))?))
         .unwrap_or_else(|| {
-            let is_available = |name: &&str| !UNAVAILABLE_KEYS.iter().any(|key| place(key) == (table, *name));
-            let mut names: Vec<_> = names_in(table).filter(is_available).collect();
+            let mut names: Vec<_> = names_in(table).collect();
             names.dedup();
             format!("the keys here are {}", names.join(", "))
         })

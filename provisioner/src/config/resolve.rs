@@ -12,7 +12,7 @@ use super::setting::Setting;
 use super::sources::Sources;
 use super::{
     BackendKind, Config, Materialize, MountConfig, Network, SandboxConfig, SkillsConfig, Toolset, WorkspaceConfig,
-    containers, defaults, http, servers, workbench,
+    containers, defaults, http, network, servers, workbench,
 };
 
 const DEFAULT_SANDBOX_TIMEOUT: Duration = Duration::from_secs(300);
@@ -36,10 +36,11 @@ pub fn resolve(sources: &Sources, default_id: WorkspaceId) -> Result<Config> {
         approvals_dir: beyond_the_file.as_ref().unwrap_or(&state_dir).join("approvals"),
         workbench: workbench::read(sources, &sandbox, &state_dir, &toolsets(sources)?)?,
         state_dir,
+        audit_log: sources.read("audit_log", |setting| network::audit_log(setting, &sandbox))?,
         toolsets: toolsets(sources)?,
         workspace: workspace(sources, default_id)?,
         skills: skills(sources)?,
-        setup: lifecycle::setup(sources, sandbox.network)?,
+        setup: lifecycle::setup(sources, &sandbox)?,
         pool: lifecycle::pool(sources)?,
         sandbox,
         http: http::read(sources)?,
@@ -69,7 +70,7 @@ fn toolsets(sources: &Sources) -> Result<Vec<Toolset>> {
         ("workbench", Toolset::Workbench),
         ("companion", Toolset::Companion),
     ];
-    sources.read_each("toolsets", |setting| setting.choice(&names, &[]))
+    sources.read_each("toolsets", |setting| setting.choice(&names))
 }
 
 fn workspace(sources: &Sources, default_id: WorkspaceId) -> Result<WorkspaceConfig> {
@@ -80,7 +81,7 @@ fn workspace(sources: &Sources, default_id: WorkspaceId) -> Result<WorkspaceConf
     let starts = [("lazy", false), ("prewarm", true)];
     Ok(WorkspaceConfig {
         id: sources.read("workspace.id", id)?.unwrap_or(default_id),
-        prewarm: sources.read("workspace.start", |setting| setting.choice(&starts, &[]))?.unwrap_or(false),
+        prewarm: sources.read("workspace.start", |setting| setting.choice(&starts))?.unwrap_or(false),
         idle_timeout: sources.read("workspace.idle_timeout", duration_or_never)?.unwrap_or(Some(DEFAULT_IDLE_TIMEOUT)),
         delete_after: sources.read("workspace.delete_after", duration_or_never)?.flatten(),
         job_after: sources.read("workspace.job_after", Setting::duration)?.unwrap_or(DEFAULT_JOB_AFTER),
@@ -117,7 +118,7 @@ fn skills(sources: &Sources) -> Result<SkillsConfig> {
     Ok(SkillsConfig {
         paths: without_repeats(sources.read_each("skills.paths", Setting::unresolved_path)?),
         materialize: sources
-            .read("skills.materialize", |setting| setting.choice(&modes, &[]))?
+            .read("skills.materialize", |setting| setting.choice(&modes))?
             .unwrap_or(Materialize::OnDemand),
     })
 }
@@ -126,14 +127,17 @@ fn sandbox(sources: &Sources) -> Result<SandboxConfig> {
     let backends = BackendKind::ALL.iter().map(|kind| (kind.name(), Some(*kind)));
     let backends: Vec<_> = [("auto", None)].into_iter().chain(backends).collect();
     let networks = [("none", Network::None), ("open", Network::Open)];
+    let network = sources.read("sandbox.network", |setting| setting.choice(&networks))?.unwrap_or(Network::None);
     Ok(SandboxConfig {
-        backend: sources.read("sandbox.backend", |setting| setting.choice(&backends, &[]))?.flatten(),
+        backend: sources.read("sandbox.backend", |setting| setting.choice(&backends))?.flatten(),
         project: sources.read("sandbox.project", |setting| setting.real_folder(&setting.path()?))?,
         project_as_named: sources.read("sandbox.project", Setting::path)?,
         mounts: mounts(sources)?,
         read_only: without_repeats(sources.read_each("sandbox.read_only", Setting::existing_path)?),
         env: sources.read("sandbox.env", Setting::table)?.unwrap_or_default(),
-        network: sources.read("sandbox.network", |setting| setting.choice(&networks, &[]))?.unwrap_or(Network::None),
+        network,
+        allow_hosts: network::allow_list(sources, "sandbox.allow_hosts", network)?,
+        certificates: sources.read("sandbox.ca_file", network::certificates)?,
         timeout: sources.read("sandbox.timeout", Setting::duration)?.unwrap_or(DEFAULT_SANDBOX_TIMEOUT),
         gateway: sources.read("sandbox.gateway", Setting::file)?,
         container: containers::read(sources)?,

@@ -38,16 +38,10 @@ impl Setting<'_> {
         Ok(self.variables.environment(&self.field)?)
     }
 
-    /// One of `choices`. The names in `unavailable` are real, but not in this version.
-    pub fn choice<T: Copy>(&self, choices: &[(&str, T)], unavailable: &[&str]) -> Result<T> {
+    /// One of `choices`.
+    pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T> {
         let Ok(text) = self.field.text() else { return Ok(self.field.choice(choices)?) };
         let text = self.variables.expand(&self.field, text)?;
-        if let Some(name) = unavailable.iter().find(|name| name.eq_ignore_ascii_case(text.trim())) {
-            let others = choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
-            return Err(
-                self.error(format!("names {name}, which is not available in this version of napbox; use {others}"))
-            );
-        }
         Ok(self.field.holding(&Node::text(text)).choice(choices)?)
     }
 

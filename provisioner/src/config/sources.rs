@@ -22,10 +22,12 @@ pub struct Override {
 /// What the flags and the variables set, by key.
 pub fn overrides(mut flags: Flags, surroundings: &Surroundings) -> Result<BTreeMap<&'static str, Override>> {
     let mut overrides = BTreeMap::new();
-    for key in keys::all() {
+    for key in keys::KEYS {
         let (Some(flag), Some(variable)) = (key.flag, key.variable()) else { continue };
         let (name, mut values) = match (flags.remove(flag), surroundings.variable(&variable)) {
             (Some(values), _) if !values.is_empty() => (format!("--{flag}"), values),
+            // A host's port follows a colon.
+            (_, Some(value)) if flag == "allow-host" => (variable, value.split(',').map(String::from).collect()),
             (_, Some(value)) if key.is_list => (variable, split_list(value)),
             (_, Some(value)) => (variable, vec![value.to_owned()]),
             (_, None) => continue,
@@ -60,7 +62,7 @@ pub struct Sources<'a> {
 }
 
 impl<'a> Sources<'a> {
-    /// Refuses keys that are unknown or not available.
+    /// Refuses keys that are unknown.
     pub fn new(
         surroundings: &'a Surroundings,
         overrides: &'a BTreeMap<&'static str, Override>,
@@ -68,11 +70,7 @@ impl<'a> Sources<'a> {
     ) -> Result<Self> {
         let in_file = file.map(|file| keys::settings_in(&file.root())).transpose()?.unwrap_or_default();
         let file_folder = file.map(|file| file.folder().to_owned()).unwrap_or_default();
-        let sources = Self { surroundings, overrides, in_file, file_folder };
-        if let Some(setting) = keys::UNAVAILABLE_KEYS.iter().find_map(|key| sources.get(key.name)) {
-            return Err(setting.field.invalid("is not available in this version of napbox; remove it").into());
-        }
-        Ok(sources)
+        Ok(Self { surroundings, overrides, in_file, file_folder })
     }
 
     pub fn is_overridden(&self, key: &str) -> bool {
@@ -80,7 +78,7 @@ impl<'a> Sources<'a> {
     }
 
     pub fn get(&self, key: &str) -> Option<Setting<'a>> {
-        debug_assert!(keys::all().any(|known| known.name == key), "{key} needs a row in keys.rs");
+        debug_assert!(keys::KEYS.iter().any(|known| known.name == key), "{key} needs a row in keys.rs");
         if let Some(Override { name, value }) = self.overrides.get(key) {
             let variables = Variables::new(self.surroundings, &self.surroundings.current_dir).literal();
             return Some(Setting { field: value.named(name), variables });

@@ -7,6 +7,7 @@ mod bulk;
 mod channel;
 mod hello;
 pub mod resumable;
+mod splice;
 
 use std::future::poll_fn;
 use std::sync::Arc;
