@@ -19,8 +19,11 @@ def test_it_tries_each_backend_and_makes_no_workspace(cli, machine):
     result = cli("doctor", "--json")
     findings = json.loads(result.stdout)
     assert (result.returncode, findings["selected"]) == (0, "bubblewrap")
-    assert [(found["name"], found["usable"]) for found in findings["backends"]] == [(name, True) for name in BACKENDS]
-    assert all(found["enforced"]["files"] for found in findings["backends"])
+    tried = [found for found in findings["backends"] if found["tried"]]
+    assert [(found["name"], found["usable"]) for found in tried] == [(name, True) for name in BACKENDS]
+    assert all(found["enforced"]["files"] for found in tried)
+    others = {found["name"]: found["problem"] for found in findings["backends"] if not found["tried"]}
+    assert "DOCKER_HOST" in others["docker"] and "KUBECONFIG" in others["kubernetes"] and "E2B_API_KEY" in others["e2b"]
     assert [path.name for path in machine.state_dir.iterdir()] == ["gateways"]
     assert "local: works" in cli("doctor").stdout
 

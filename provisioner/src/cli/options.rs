@@ -22,7 +22,8 @@ pub struct Options {
     /// MCP servers in a file of Claude, Cursor, VS Code, Codex or AgentScope (repeatable)
     #[arg(long, global = true, value_name = "FILE")]
     mcp_config: Vec<String>,
-    /// What makes the sandbox: auto, bubblewrap, local, docker or kubernetes [default: auto]
+    /// What makes the sandbox: auto, bubblewrap, local, docker, kubernetes, e2b, daytona or opensandbox
+    /// [default: auto]
     #[arg(long, global = true, value_name = "NAME")]
     backend: Option<String>,
     /// The container image; with `auto` it selects Docker [default: python:3.12-bookworm]
