@@ -56,6 +56,7 @@ def test_pip_installs_from_the_listed_index_and_another_server_gets_nothing(site
     assert denied.data["exit_code"] != 0 and f"--allow-host {other.address}" in denied.data["notes"][0]
     assert f"{other.address} is not on the sandbox's allow-list" in box.stderr
     assert box.sh(python(f"{ASK}print(ask('CONNECT {other.address} HTTP/1.1'))")) == "403\n"
+    assert box.sh(python(f"{ASK}print(ask('TRACE {index.url}/ HTTP/1.1'))")) == "400\n"
     for server in (index, other):
         assert not succeeds(box, python(f"import socket; socket.create_connection(('127.0.0.1', {server.port}))"))
     assert other.connections == 0

@@ -50,6 +50,7 @@ def test_secrets_are_masked_and_the_rest_is_kept(http, machine):
         "clone https://me:hidden-7@host/a?sig=hidden-8&b=c": "clone https://***@host/a?sig=***&b=c",
         """post '{"api_key": "hidden-9", "a": 1}'""": """post '{"api_key": "***", "a": 1}'""",
         "export SECRET='hidden-10 and hidden-11'; ls": "export SECRET='***'; ls",
+        "build --build-arg=NPM_TOKEN=hidden-13 .": "build --build-arg=NPM_TOKEN=*** .",
         "get https://host?token=hidden-12": "get https://host?token=***",
         'line\n{"forged": 1}': 'line\n{"forged": 1}',
         "x" * 1995 + "hidden-2" + "é" * 50: "x" * 1995 + "***é… (2103 bytes)",
@@ -59,6 +60,8 @@ def test_secrets_are_masked_and_the_rest_is_kept(http, machine):
         assert lines(log)[-2]["arguments"] == {"query": shown}
     workspace.ask("tools/call", name="skill", arguments={"content": "hidden-a", "in": [{"accessToken": "hidden-b"}]})
     assert lines(log)[-2]["arguments"] == {"content": "(8 bytes)", "in": [{"accessToken": "***"}]}
+    workspace.ask("tools/call", name="skill", arguments={"args": ["--api-key", "hidden-c", "file"]})
+    assert lines(log)[-2]["arguments"] == {"args": ["--api-key", "***", "file"]}
     assert "hidden" not in log.read_text()
 
 
@@ -78,4 +81,5 @@ def test_a_call_is_on_record_before_a_kill_and_the_log_can_be_rotated(serve, bac
 def test_a_log_that_cannot_be_kept_or_trusted_is_refused(cli, machine):
     assert "cannot be written" in cli("serve", "--audit-log", "absent/log").stderr
     assert "the sandbox can write" in cli("serve", "--project", machine.cwd, "--audit-log", "log").stderr
+    assert "the sandbox can write" in cli("serve", "--audit-log", machine.workspace_dir / "workdir/log").stderr
     assert not list(machine.cwd.iterdir())

@@ -177,6 +177,9 @@ def test_the_engine_is_found_by_variable_or_context_and_auto_takes_it_for_an_ima
         subprocess.run(["docker", "context", *arguments], env=own, check=True, capture_output=True)
     assert run(DOCKER_HOST=None).stdout == "ran\n"
     assert 'no Docker context "typo"' in run(DOCKER_HOST=None, DOCKER_CONTEXT="typo").stderr
+    cli("exec", "--workspace", "plain", "--", "true")
+    moved = cli("exec", "--workspace", "plain", "--image", BUSYBOX, "--", "true", env={"DOCKER_HOST": DOCKER_HOST})
+    assert "first woke on" in moved.stderr and "to run on `docker`, a new workspace" in moved.stderr
     doctor = cli("doctor", "--json", config=site.config())
     assert doctor.returncode == 0 and json.loads(doctor.stdout)["selected"] == "docker" and site.kept() == []
 

@@ -63,6 +63,25 @@ def test_a_create_that_is_listed_too_late_leaves_no_twin(site, cli):
     assert len(peer.seen(peer.CREATE)) == 2 and len(site.kept()) == 1
 
 
+@on("e2b")
+def test_a_create_that_fills_the_quota_unseen_can_still_be_destroyed(site, cli):
+    peer = site.peer
+    peer.inject(peer.CREATE, lose_answer)
+    peer.inject(peer.CREATE, refuse(429, {"Retry-After": "3600"}), ALWAYS)
+    peer.inject(peer.SEARCH, lambda _, proceed: setattr(reply := proceed(), "body", []) or reply, times=4)
+    assert "an earlier attempt may have worked" in failure(cli, site.config())
+    peer.mend()
+    assert cli("workspace", "prune", "--older-than", "1ms", config=site.config()).stdout == "Destroyed test.\n"
+    assert site.kept() == []
+
+
+@on("e2b")
+def test_pip_gets_no_network_once_an_agent_could_have_changed_the_system(site, cli):
+    assert cli("exec", "--", "true", config=site.config()).returncode == 0
+    sandbox = {"extra_pip": ["./no-such-package"], "setup_network": "open"}
+    assert "an agent has worked" in failure(cli, site.config(sandbox=sandbox))
+
+
 @on(*VENDORS)
 def test_a_failed_search_a_bad_key_and_a_quota_are_said_and_make_nothing(site, cli):
     peer, wrong = site.peer, "wrong-0123456789"

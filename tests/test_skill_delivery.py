@@ -268,3 +268,10 @@ def test_a_cache_that_is_hard_to_remove_stops_no_later_delivery(backend, account
             (skills / "a/version").write_text("two\n")
             assert box.sh("cat skills/a/version") == "two\n"
             assert box.sh("cat skills/b/version") == "other\n"
+
+
+def test_a_relative_path_to_a_skill_from_a_project_gets_a_hint(serve, machine, tmp_path):
+    box = serve("--project", machine.cwd, "--skills", write_skill(tmp_path / "skills", "greet"))
+    assert (
+        f"skills lie in {box.status()['workdir']}/skills" in box.call("bash", command="cat skills/greet/SKILL.md").text
+    )

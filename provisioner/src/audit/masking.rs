@@ -63,7 +63,16 @@ impl Masker {
         };
         match value {
             Value::String(text) => self.text(&text).into(),
-            Value::Array(items) => items.into_iter().map(|item| self.value(item)).collect(),
+            Value::Array(items) => {
+                let mut is_announced = false;
+                let mask = |item: Value| {
+                    let is_label = item
+                        .as_str()
+                        .is_some_and(|word| word.starts_with("--") && !word.contains('=') && is_secret_name(word));
+                    if std::mem::replace(&mut is_announced, is_label) { MASK.into() } else { self.value(item) }
+                };
+                items.into_iter().map(mask).collect()
+            }
             Value::Object(members) => Value::Object(members.into_iter().map(member).collect()),
             other => other,
         }
@@ -79,6 +88,16 @@ impl Masker {
         }
         masked
     }
+}
+
+/// The label need not come first, as in `--build-arg=TOKEN=x`.
+fn end_of_secret_label(word: &str) -> Option<usize> {
+    let mut end = 0;
+    word.split_inclusive(['=', ':']).find_map(|part| {
+        end += part.len();
+        let name = part.strip_suffix(['=', ':']).filter(|name| !name.starts_with("//"))?;
+        is_secret_name(name).then_some(end)
+    })
 }
 
 fn size_of(text: &str) -> Value {
@@ -108,9 +127,9 @@ fn without_labelled_secrets(text: &str) -> String {
             && let Some(at) = rest.split('/').next().and_then(|authority| authority.rfind('@'))
         {
             masked += &format!("{front}://{MASK}{}", &rest[at..]);
-        } else if let Some((name, value)) = word.split_once(['=', ':']).filter(|(name, _)| is_secret_name(name)) {
-            is_announced = value.is_empty();
-            masked += &word[..=name.len()];
+        } else if let Some(end) = end_of_secret_label(word) {
+            is_announced = end == word.len();
+            masked += &word[..end];
             masked += if is_announced { "" } else { MASK };
         } else {
             let is_label = word.starts_with("--") || (piece.ends_with('"') && masked.ends_with('"'));

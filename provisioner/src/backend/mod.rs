@@ -118,6 +118,11 @@ pub trait Backend: Send + Sync {
         false
     }
 
+    /// Whether what a sandbox does to its system's own files survives sleep too.
+    fn keeps_system(&self) -> bool {
+        false
+    }
+
     /// Whether the workdir and the home survive sleep.
     fn keeps_files(&self, _: &Spec) -> bool {
         true

@@ -3,14 +3,15 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use napbox_shared::protocol::Request;
 use napbox_shared::protocol::exec::{CommandState, Report, Shell};
 use serde::Serialize;
 
 use crate::backend::{self, Backend, Enforcement, Identity, Spec};
+use crate::provisioner::spare;
 use crate::sandbox::{Launch, Sandbox, Start};
-use crate::store::remove_tree;
+use crate::store::remove_if_present;
 use crate::{Config, Provisioner};
 
 /// A healthy start takes milliseconds, and whoever runs this is waiting.
@@ -74,21 +75,20 @@ pub async fn run(config: Config, arguments: Arguments) -> Result<ExitCode> {
 
 /// Uses folders of its own, so that no workspace is made or changed.
 async fn try_out(backend: &'static dyn Backend, spec: &Spec) -> Result<()> {
-    let root = spec.state_dir.join(format!("doctor-{}", std::process::id()));
-    let spec = Spec {
-        workdir: root.join("workdir"),
-        home: root.join("home"),
-        private_dir: root,
-        identity: Identity::new(None),
-        ..spec.clone()
+    let identity = Identity::new(None);
+    let root = match backend.runs_an_image() {
+        // If this is interrupted, `prune` then finds what the backend keeps.
+        true => spare::folder(&spec.state_dir, backend, &identity),
+        false => spec.state_dir.join(format!("doctor-{}", std::process::id())),
     };
-    spec.make_folders()?;
+    let spec =
+        Spec { workdir: root.join("workdir"), home: root.join("home"), private_dir: root, identity, ..spec.clone() };
+    let _lock = spare::occupy(&spec)?;
     let sandbox = Sandbox::default();
     let outcome = run_a_command(&sandbox, backend, &spec).await;
     sandbox.sleep(false).await;
     let destroyed = backend::destroy_in_time(backend, &spec).await;
-    remove_tree(&spec.private_dir).with_context(|| format!("cannot remove {}", spec.private_dir.display()))?;
-    outcome.and(destroyed)
+    outcome.and(destroyed.and_then(|()| remove_if_present(&spec.private_dir)))
 }
 
 async fn run_a_command(sandbox: &Sandbox, backend: &'static dyn Backend, spec: &Spec) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -46,12 +46,15 @@ pub fn certificates(setting: &Setting) -> Result<Arc<str>> {
 }
 
 /// It is opened at once, so that a napbox which cannot keep its log does not start.
-pub fn audit_log(setting: &Setting, sandbox: &SandboxConfig) -> Result<PathBuf> {
+pub fn audit_log(setting: &Setting, sandbox: &SandboxConfig, state_dir: &Path) -> Result<PathBuf> {
     let path = setting.path()?;
     let resolved = resolve(&path);
     let way = || resolved.links.iter().map(|link| &link.location).chain([&resolved.real]);
     let writable = sandbox.mounts.iter().filter(|mount| mount.writable).map(|mount| &mount.source);
-    if let Some(folder) = writable.chain(&sandbox.project).find(|folder| way().any(|step| step.starts_with(folder))) {
+    let own = ["workspaces", "spares"].map(|name| resolve(&state_dir.join(name)).real);
+    if let Some(folder) =
+        writable.chain(&sandbox.project).chain(&own).find(|folder| way().any(|step| step.starts_with(folder)))
+    {
         let folder = folder.display();
         return Err(setting.error(format!("lies in {folder}, which the sandbox can write; name a file outside it")));
     }

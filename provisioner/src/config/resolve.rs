@@ -35,8 +35,8 @@ pub fn resolve(sources: &Sources, default_id: WorkspaceId) -> Result<Config> {
     Ok(Config {
         approvals_dir: beyond_the_file.as_ref().unwrap_or(&state_dir).join("approvals"),
         workbench: workbench::read(sources, &sandbox, &state_dir, &toolsets(sources)?)?,
+        audit_log: sources.read("audit_log", |setting| network::audit_log(setting, &sandbox, &state_dir))?,
         state_dir,
-        audit_log: sources.read("audit_log", |setting| network::audit_log(setting, &sandbox))?,
         toolsets: toolsets(sources)?,
         workspace: workspace(sources, default_id)?,
         skills: skills(sources)?,

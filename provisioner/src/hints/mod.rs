@@ -25,7 +25,12 @@ impl Workspace {
         let lines: Vec<&str> = outputs.iter().flat_map(|text| text.lines().rev().take(EXAMINED_LINES)).collect();
         let mut missing = lines.iter().filter_map(|line| missing_program(line));
         let toolchain = missing.find_map(|program| self.hint_for_missing_program(program));
-        toolchain.into_iter().chain(self.network_hint(&lines)).chain(self.temporary_hint(&lines)).collect()
+        toolchain
+            .into_iter()
+            .chain(self.network_hint(&lines))
+            .chain(self.temporary_hint(&lines))
+            .chain(self.skills_hint(&lines))
+            .collect()
     }
 
     /// What the proxy has refused since this was last asked. These are not guessed.
@@ -73,6 +78,15 @@ impl Workspace {
             "Hint: the sandbox has no network{loopback}. To allow it, the user can set `network = \"open\"` under \
              [sandbox] in napbox's configuration, or pass `--network open`, and restart napbox."
         ))
+    }
+
+    fn skills_hint(&self, lines: &[&str]) -> Option<String> {
+        let project = self.provisioner().config().sandbox.project.as_ref()?;
+        let is_miss = |line: &&str| {
+            line.contains("No such file") && line.split([' ', '\'', '"']).any(|word| word.starts_with("skills/"))
+        };
+        (lines.iter().any(is_miss) && !project.join("skills").exists()).then_some(())?;
+        Some(format!("Hint: relative paths start in the project, and skills lie in {}/skills.", self.workdir()?))
     }
 
     fn temporary_hint(&self, lines: &[&str]) -> Option<String> {

@@ -59,6 +59,9 @@ impl Host {
 impl Destination {
     /// Of `CONNECT HOST:PORT`, or of a request for a whole `http://` URL. The error is for the client.
     pub fn of_request(method: &Method, target: &Uri) -> Result<Self, &'static str> {
+        if method == Method::TRACE {
+            return Err("TRACE is not passed on, since its answer could show the password of the user's own proxy");
+        }
         let default_port = match (method == Method::CONNECT, target.scheme_str()) {
             (true, None) => None,
             (false, Some("http")) => Some(80),

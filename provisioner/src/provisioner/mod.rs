@@ -6,7 +6,7 @@ mod pool;
 mod registry;
 mod retention;
 mod running;
-mod spare;
+pub(crate) mod spare;
 mod spares;
 
 use std::sync::Arc;

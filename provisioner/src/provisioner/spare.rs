@@ -37,17 +37,15 @@ struct Site {
 
 impl Spare {
     pub async fn start(provisioner: &Provisioner, closing: &CancellationToken) -> Result<Self> {
-        let (identity, folder) = (Identity::new(None), provisioner.config().state_dir.join(FOLDER));
+        let (identity, state_dir) = (Identity::new(None), &provisioner.config().state_dir);
         let spec_at = |root: PathBuf| Spec {
             identity: identity.clone(),
             ..Spec::new(provisioner.config(), WorkspaceFolders::at(root))
         };
-        let backend = backend::choose(&spec_at(folder.clone()))?;
-        let spec = spec_at(folder.join(format!("{}-{}", backend.kind().name(), identity.key)));
+        let backend = backend::choose(&spec_at(state_dir.join(FOLDER)))?;
+        let spec = spec_at(folder(state_dir, backend, &identity));
         backend::refuse_special_settings(backend, &spec)?;
-        spec.make_folders()?;
-        let _lock = File::open(&spec.private_dir)?;
-        _lock.try_lock()?;
+        let _lock = occupy(&spec)?;
         let site = Site { provisioner: provisioner.clone(), backend, spec, _lock };
         let starting = closing.run_until_cancelled(timeout(site.spec.options.timeout, backend.start(&site.spec))).await;
         match starting.and_then(Result::ok).context("it was not ready within `timeout`").flatten() {
@@ -146,6 +144,19 @@ impl Site {
             tracing::warn!("{error:#}");
         }
     }
+}
+
+/// Its name is all that a sweep needs in order to remove what `backend` keeps.
+pub fn folder(state_dir: &Path, backend: &dyn Backend, identity: &Identity) -> PathBuf {
+    state_dir.join(FOLDER).join(format!("{}-{}", backend.kind().name(), identity.key))
+}
+
+/// Makes the folders of `spec`, and keeps sweeps from them until the result is dropped.
+pub fn occupy(spec: &Spec) -> Result<File> {
+    spec.make_folders()?;
+    let lock = File::open(&spec.private_dir)?;
+    lock.try_lock()?;
+    Ok(lock)
 }
 
 /// A sandbox's mount follows its folder. So that gets the files of `place` as hard links, and the two are swapped.

@@ -105,7 +105,7 @@ fn with_hints(mut ending: Ending, workspace: &Workspace, definition: &ServerDefi
     if let Some(launch) = definition.launch().filter(|_| ending.cause.ends_with("was not found")) {
         let backend = workspace.placement().map_or("", |placement| placement.backend.kind().name());
         let hint = workspace.hint_for_missing_program(&launch.command).unwrap_or_else(|| {
-            "Install it there, or run the server outside the sandbox with `location = \"host\"`.".into()
+            "Install it there or, if it is on the host, name its folder and its interpreter's in `read_only`.".into()
         });
         ending.cause = format!("{} in the {backend} sandbox. {hint}", ending.cause);
     }

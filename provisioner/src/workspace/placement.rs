@@ -34,10 +34,14 @@ impl Workspace {
         let spec = self.spec();
         let backend = match self.provisioner().store().workspace(self.id())?.and_then(|record| record.backend) {
             Some(recorded) => {
-                if let Some(asked) = spec.options.backend {
-                    self.refuse_move(&recorded, asked.name())?;
+                let kept = backend::named(&recorded)?;
+                // With `auto`, a setting such as an image may ask for another just as a name does.
+                if (spec.options.backend.is_some() || backend::refuse_special_settings(kept, &spec).is_err())
+                    && let Ok(asked) = backend::choose(&spec)
+                {
+                    self.refuse_move(&recorded, asked.kind().name())?;
                 }
-                backend::named(&recorded)?
+                kept
             }
             None => backend::choose(&spec)?,
         };

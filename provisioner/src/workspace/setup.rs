@@ -145,7 +145,7 @@ impl Workspace {
 
     fn stages(&self) -> Result<[Stage; 2]> {
         let setup = &self.provisioner().config().setup;
-        let is_wary = setup.network == SetupNetwork::Open
+        let mut is_wary = setup.network == SetupNetwork::Open
             && self.setup_widens_network()
             && self.provisioner().store().has_run_agent_code(self.id())?;
         let (mut spec, mut advice) = (self.spec(), "Correct it under [sandbox]; the next call tries again");
@@ -153,6 +153,10 @@ impl Workspace {
         if setup.network == SetupNetwork::None {
             (spec.options.network, spec.options.allow_hosts) = (Network::None, Default::default());
             advice = "It ran without a network; if it needs one, set `setup_network = \"open\"` under [sandbox]";
+        }
+        // pip cannot be kept from an agent's files where those may include the shell and Python.
+        if is_wary && self.placement()?.backend.keeps_system() {
+            (spec.options.network, advice, is_wary) = (Network::None, NETWORK_WITHHELD, false);
         }
         let pip = (!setup.extra_pip.is_empty())
             .then(|| Step { name: "`extra_pip`".into(), command: pip_command(&setup.extra_pip, is_wary) });

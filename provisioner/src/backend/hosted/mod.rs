@@ -78,6 +78,10 @@ impl Backend for Hosted {
         true
     }
 
+    fn keeps_system(&self) -> bool {
+        true
+    }
+
     fn check(&self, spec: &Spec) -> Result<()> {
         self.vendor(spec).map(drop)
     }

@@ -57,11 +57,17 @@ pub fn may_have_created(error: &anyhow::Error) -> bool {
 
 /// Also says whether an earlier attempt may yet turn out to have made another.
 pub async fn create(vendor: &dyn Vendor) -> Result<(String, bool)> {
-    let mut attempts = 0;
+    let (mut attempts, mut doubt) = (0, None::<anyhow::Error>);
     loop {
         attempts += 1;
         let error = match vendor.create().await {
             Err(error) if may_have_created(&error) && attempts < ATTEMPTS - 1 => error,
+            // The refusal may be for a quota that the earlier attempt has filled.
+            Err(error) if let Some(earlier) = doubt.take() => {
+                return Err(
+                    earlier.context(format!("cannot create a sandbox: {error:#}; an earlier attempt may have worked"))
+                );
+            }
             outcome => return Ok((outcome.context("cannot create a sandbox")?, attempts > 1)),
         };
         let mut backoff = Backoff::for_failures();
@@ -73,6 +79,7 @@ pub async fn create(vendor: &dyn Vendor) -> Result<(String, bool)> {
                 Err(failure) => return Err(error.context(format!("{failure:#}; a create may have worked"))),
             }
         }
+        doubt = Some(error);
     }
 }
 

@@ -69,7 +69,8 @@ impl OpenSandbox {
             endpoint = endpoint.secret(name, value.as_str())?;
         }
         // A direct endpoint is the sandbox itself, which must never see the key.
-        endpoint.secret(KEY_HEADER, self.terms.own.api_key.as_deref().filter(|_| is_proxied))
+        let is_servers = is_proxied && url.trim_end_matches('/').ends_with(&format!("/sandboxes/{id}/proxy/{port}"));
+        endpoint.secret(KEY_HEADER, self.terms.own.api_key.as_deref().filter(|_| is_servers))
     }
 }
 
