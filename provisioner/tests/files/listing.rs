@@ -61,7 +61,10 @@ async fn since_finds_what_the_agent_made_anywhere() {
     );
 
     let sent: FileList = serde_json::from_str(&serde_json::to_string(&changed).unwrap()).unwrap();
-    assert_eq!((sent.as_of, &sent.entries[0], sent.entries[2].modified), (as_of, &changed.entries[0], UNIX_EPOCH));
+    assert_eq!(
+        (sent.as_of, &sent.entries[0], sent.entries[2].modified),
+        (changed.as_of, &changed.entries[0], UNIX_EPOCH)
+    );
 }
 
 #[tokio::test]
