@@ -56,6 +56,7 @@ def test_the_timeline_has_names_and_reasons_and_no_arguments(serve, dashboard, c
         ("wake", "bash", "ok"),
         ("call", "read", "failed"),
         ("sleep", "close", "ok"),
+        ("call", "exec", "ok"),
         ("wake", "exec", "ok"),
         ("sleep", "close", "ok"),
     ]
