@@ -28,7 +28,7 @@ def fuzz(machine, api, *flags, workspace=None):
     command = [VENV_BIN / "schemathesis", "--config-file", config, "run", DOCUMENT, "--url", api.server.origin]
     command += ["--header", f"Authorization: Bearer {api.token}", "--checks=all", f"--exclude-checks={NOT_PROMISED}"]
     command += ["--seed=1", "--generation-database=none", "--suppress-health-check=all", "--max-redirects=0"]
-    command += ["--max-examples=100"] if FULL_SIZE else ["--max-examples=5", "--phases=examples,fuzzing"]
+    command += ["--max-examples=100"] if FULL_SIZE else ["--max-examples=5", "--phases=examples,coverage,fuzzing"]
     run = subprocess.run([*command, *flags], env=machine.environment(), cwd=machine.cwd, capture_output=True, text=True)
     print(run.stdout, run.stderr)
     assert run.returncode == 0

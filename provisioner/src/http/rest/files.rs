@@ -42,7 +42,9 @@ impl ListingQuery {
             let why = format!("since={text:?} is no time; write 2026-01-31T12:00:00Z, or the seconds since 1970");
             parse_time(&text).ok_or_else(|| Failure::invalid(why))
         });
-        Ok(FileQuery { since: since.transpose()?, after: self.cursor, limit: self.limit })
+        let query = FileQuery { since: since.transpose()?, after: self.cursor, limit: self.limit };
+        query.checked_limit()?;
+        Ok(query)
     }
 }
 
@@ -67,11 +69,13 @@ pub enum FileOrListing {
     Listing(axum::Json<FileList>),
 }
 
-pub async fn download(call: Call, query: Query<ListingQuery>) -> Answer<FileOrListing> {
-    match call.existing_workspace().await?.download(call.parameter("path")).await? {
-        Download::File(file) => Ok(FileOrListing::File(file)),
-        Download::Folder => list_files(call, query).await.map(FileOrListing::Listing),
-    }
+pub async fn download(call: Call, Query(query): Query<ListingQuery>) -> Answer<FileOrListing> {
+    let (query, path) = (query.check()?, call.parameter("path"));
+    let workspace = call.existing_workspace().await?;
+    Ok(match workspace.download(path).await? {
+        Download::File(file) => FileOrListing::File(file),
+        Download::Folder => FileOrListing::Listing(axum::Json(workspace.list_files(path, query).await?)),
+    })
 }
 
 impl Output for FileOrListing {
