@@ -207,7 +207,7 @@ def test_each_request_has_a_line_in_the_log_and_no_secret(http):
     assert [line for line in lines if line] == [
         'method="PUT" route="/v1/workspaces/{id}" workspace="chat" status=200',
         'method="POST" route="/v1/workspaces/{id}/token" workspace="chat" status=200',
-        'method="GET" route="/v1/workspaces/{id}/files/{*path}" workspace="chat" status=404',
+        'method="GET" route="/v1/workspaces/{id}/files/{*path}" workspace="chat" status=400',
         'method="GET" status=404',
         'method="POST" route="/workspaces/{id}/mcp" workspace="chat" status=200',
     ]
