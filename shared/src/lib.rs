@@ -3,6 +3,7 @@
 //! Nothing here knows about backends, configuration files or the store.
 
 pub mod allocator;
+pub mod atomic;
 pub mod bridge;
 pub mod link;
 pub mod mcp;
