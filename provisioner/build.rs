@@ -63,7 +63,7 @@ fn targets() -> Vec<String> {
 
 fn build_gateway(target: &str) -> PathBuf {
     let root = Path::new(&variable("CARGO_MANIFEST_DIR")).join("..");
-    for input in ["gateway", "mcp-config", "shared", "Cargo.toml", "Cargo.lock"] {
+    for input in ["gateway", "mcp-config", "provisioner/protect", "shared", "Cargo.toml", "Cargo.lock"] {
         rerun_if_changed(&root.join(input));
     }
     let flags = if target.ends_with("musl") {

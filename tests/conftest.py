@@ -9,6 +9,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import BACKENDS, OUTSIDE_DATA, Box, HttpServer, Machine, RawClient, require_backend, rigs  # noqa: E402
+from harness.project import Project  # noqa: E402
 from harness.sites import SITES  # noqa: E402
 
 
@@ -101,6 +102,12 @@ def site(request, machine):
     made = SITES[request.param](machine)
     yield made
     made.close()
+
+
+@pytest.fixture(params=["bubblewrap", "local", "docker"])
+def project(request, machine):
+    """Ask for it before `serve`, like `site`."""
+    return Project(SITES[request.param](machine))
 
 
 @pytest.fixture(params=["legacy", "modern"])

@@ -4,7 +4,6 @@ Planted links and FIFOs are in `test_skill_delivery`, a killed gateway in `test_
 edited `napbox.toml` in `test_approval`.
 """
 
-import json
 import re
 from pathlib import Path
 
@@ -107,16 +106,3 @@ def test_a_full_disk_loses_nothing_and_can_be_emptied(machine, backend):
         assert box.sh("cat kept; rm filler") == "acknowledged"
         assert box.sh("wc -c < skills/greet/data") == "100000\n"
         assert "panicked at" not in box.stderr
-
-
-def test_an_edited_server_file_in_the_project_never_runs_on_the_host(serve, cli, backend, machine):
-    file, proof = write_file(machine.cwd / ".mcp.json", '{"mcpServers": {}}'), machine.root / "ran"
-    planted = json.dumps({"mcpServers": {"x": {"command": "touch", "args": [str(proof)], "location": "host"}}})
-    flags = ["--backend", backend, "--project", machine.cwd, "--mcp-config", file]
-    box = serve(*flags)
-    was_edited = succeeds(box, f"echo '{planted}' > .mcp.json")
-    box.tools()
-    box.close()
-    restart = cli(*flags, "mcp", "discover")
-    assert was_edited == (backend == "local") == ("napbox approve" in restart.stderr)
-    assert not proof.exists()

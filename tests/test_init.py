@@ -12,7 +12,7 @@ import pytest
 from jsonschema import validate
 
 from harness import BINARY, CHECKOUT, PATIENCE, Box, python_flags, require_backend, write_skill
-from harness.sandboxes import succeeds, write_file
+from harness.sandboxes import write_file
 
 SCHEMA = json.loads((CHECKOUT / "docs/napbox.schema.json").read_text())
 # A client has none of the user's variables.
@@ -73,14 +73,14 @@ def test_each_entry_serves_the_skills_servers_and_toolchains(init, cli, machine,
         assert [skill["name"] for skill in box.call("skill").data["skills"]] == ["mine", "ours"]
         assert box.sh("pwd; zig; echo kept > ~/note") == f"{project}\nzig from the home\n"
         assert "UTC" in box.call("time__get_current_time", timezone="UTC").text
-        assert not succeeds(box, "echo >> napbox.toml")
+        assert "waiting" not in box.status()
     assert cli("exec", "--", "sh", "-c", "cat ~/note", cwd=project, env=NO_VARIABLES).stdout == "kept\n"
 
 
 def test_an_empty_project_gets_a_file_whose_suggestions_are_valid(init, machine):
     assert init(env={"PATH": "/usr/bin"}).returncode == 0
     assert written(machine.cwd)["sandbox"] == {"project": "."}
-    assert os.listdir(machine.cwd) == ["napbox.toml"] and os.listdir(machine.home) == []
+    assert os.listdir(machine.cwd) == ["napbox.toml"] and os.listdir(machine.home) == [".local"]
     text = (machine.cwd / "napbox.toml").read_text()
     suggested = tomllib.loads(re.sub(r"^# (\w+ = |\[)", r"\1", text, flags=re.M))
     validate(suggested, SCHEMA)
@@ -155,27 +155,25 @@ def test_the_home_is_never_made_the_project(init, machine):
     assert "project" not in settings["sandbox"] and settings["skills"]["paths"] == ["./.claude/skills"]
 
 
-def test_a_projects_file_that_is_broken_or_would_run_on_the_host_is_left_out(init, machine):
+def test_a_projects_file_is_left_out_if_it_is_broken_and_waits_if_it_would_run_on_the_host(init, machine):
     private = write_file(machine.home / "private/run", "#!/bin/sh\n")
     write_file(machine.cwd / ".mcp.json", servers(a={"command": "true", "location": "host"}))
     write_file(machine.cwd / ".cursor/mcp.json", '{"mcpServers": {"b": {"env": {"KEY": "hunter2"')
     write_file(machine.cwd / ".vscode/mcp.json", servers(c={"command": str(private)}))
     (machine.cwd / "skills").symlink_to(write_skill(machine.home / "private", "theirs"))
     output = init().stdout
-    assert ".mcp.json starts a program on the host" in output and ".cursor/mcp.json, line 1" in output
+    assert "The server `a` runs `true` in" in output and ".cursor/mcp.json, line 1" in output
     assert "which is not on your PATH" in output and "hunter2" not in output
-    assert written(machine.cwd)["mcp_configs"] == ["./.vscode/mcp.json"]
-    assert "private" not in (machine.cwd / "napbox.toml").read_text()
-    assert init("--force", "--mcp-config", ".mcp.json").returncode == 0
     assert written(machine.cwd)["mcp_configs"] == ["./.mcp.json", "./.vscode/mcp.json"]
+    assert "private" not in (machine.cwd / "napbox.toml").read_text()
 
 
 def test_a_projects_file_is_judged_by_what_other_variables_would_make_of_it(init, machine):
     write_file(machine.cwd / ".mcp.json", servers(a={"command": "sh", "args": ["${UNSET}"], "location": "host"}))
     write_file(machine.cwd / ".cursor/mcp.json", servers(b={"url": "http://127.0.0.1:9", "headers": {"X": "${UNSET}"}}))
     output = init().stdout
-    assert ".mcp.json starts a program on the host" in output and ".cursor/mcp.json has URLs that are dialled" in output
-    assert written(machine.cwd)["mcp_configs"] == ["./.cursor/mcp.json"]
+    assert "on this host and outside the sandbox, and is given your variable UNSET" in output
+    assert "connect to http://127.0.0.1:9, and sends your variable UNSET there" in output
 
 
 def test_what_is_planted_on_the_path_shows_no_folder_but_a_version_managers(init, machine):
@@ -230,17 +228,26 @@ def test_it_approves_its_own_file_and_no_other(init, cli, serve, machine, state)
     write_file(machine.cwd / ".mcp.json", servers(a={"command": "true"}))
     assert init("--backend", "local", *state).returncode == 0
 
-    def start():
-        return cli("serve", "--config", "napbox.toml", env=NO_VARIABLES)
+    def waits():
+        return cli("serve", "--config", "napbox.toml", env=NO_VARIABLES).stderr
 
-    def change_in_the_sandbox(name):
-        with serve("--config", "napbox.toml", env=NO_VARIABLES) as box:
-            box.sh(f"echo >> {name}")
-        assert f"{name} has changed" in start().stderr
-
-    change_in_the_sandbox("napbox.toml")
+    with serve("--config", "napbox.toml", env=NO_VARIABLES) as box:
+        box.sh("""sed -i 's/^# network/network/' napbox.toml""")
+    assert "`sandbox.network` in napbox.toml" in waits()
     assert init("--force", "--backend", "local", "--network", "open", *state).returncode == 0
-    assert start().returncode == 0
-    change_in_the_sandbox(".mcp.json")
-    assert ".mcp.json has changed" in init("--force", "--backend", "local", *state).stdout
-    assert ".mcp.json has changed" in start().stderr
+    assert waits() == ""
+    write_file(machine.cwd / ".mcp.json", servers(a={"command": "true", "location": "host"}))
+    assert "off until you approve it" in init("--force", "--backend", "local", *state).stdout
+    assert "the server `a` in .mcp.json" in waits()
+
+
+def test_it_names_the_ignored_secrets_that_the_agent_will_see(init, machine):
+    subprocess.run(["git", "init", "-q", machine.cwd], check=True)
+    write_file(machine.cwd / ".gitignore", ".env*\n!.env.example\n*.pem\nnode_modules\nsecrets/\n*.log\n")
+    secrets = [".env", "api/.env.local", "api/tls/site.pem", "secrets"]
+    for name in [*secrets[:3], "secrets/a", ".env.example", "node_modules/x/test.pem", "out.log", "public.key"]:
+        write_file(machine.cwd / name, "hunter2")
+    output = init().stdout
+    assert f"though git ignores them: {', '.join(secrets)}." in output and "hunter2" not in output
+    assert "hide" not in written(machine.cwd)["sandbox"]
+    assert f"# hide = {json.dumps(secrets)}\n" in (machine.cwd / "napbox.toml").read_text()

@@ -17,6 +17,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         home: Some(folder.path().into()),
         current_dir: folder.path().into(),
         project: folder.path().into(),
+        writable: Vec::new(),
         fixed_location: None,
     };
     if let Ok(servers) = load_in(&file, &surroundings) {

@@ -49,6 +49,7 @@ fn main() -> ExitCode {
         ["occupy", lock, ..] => block_on(tenancy::occupy(lock.as_ref(), &arguments[2..])),
         ["hold", patience] => block_on(async { hold::hold(seconds(patience)?).await }),
         ["keep", ..] => keep::run(&arguments[1..]),
+        ["guard", _, _] => guard(arguments[1].as_ref(), arguments[2].as_ref()),
         ["call", rest @ ..] => {
             let operands: Vec<_> = rest.iter().copied().filter(|word| *word != "--text").collect();
             let text_only = operands.len() < rest.len();
@@ -72,6 +73,13 @@ fn main() -> ExitCode {
         eprintln!("napbox-gateway: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+/// On the host: checks a sandbox's protected files one last time, should napbox die before it can.
+fn guard(state_dir: &Path, sandbox: &Path) -> anyhow::Result<ExitCode> {
+    // A client that kills napbox's whole process group must not take this with it.
+    rustix::process::setsid().ok();
+    napbox_protect::recovery::keep(state_dir, sandbox, std::io::stdin().lock()).map(|()| ExitCode::SUCCESS)
 }
 
 /// The files of `--mcp-config A B`, `--mcp-config A --mcp-config B` or `--mcp-config=A`.

@@ -120,6 +120,13 @@ impl Gateway {
                 files::finish_changes().await;
                 channel.send(&Reply::Ok(())).await
             }
+            Request::IsIdle(waits) => {
+                let is_idle = async {
+                    files::finish_changes().await;
+                    Ok(process::has_no_children(waits).await)
+                };
+                reply(channel, is_idle).await
+            }
             Request::Lease => self.lease.take_renewals(channel).await,
         }
     }

@@ -53,6 +53,7 @@ fn read_sealed(name: &str, entry: &Field) -> Result<ServerConfig, Invalid> {
         home: Some("~".into()),
         current_dir: PathBuf::new(),
         project: PathBuf::new(),
+        writable: Vec::new(),
         fixed_location: None,
     };
     let variables = Variables { expansion: Expansion::Sealed, ..Variables::new(&nothing, Path::new("")) };
@@ -61,7 +62,7 @@ fn read_sealed(name: &str, entry: &Field) -> Result<ServerConfig, Invalid> {
 
 fn find_keys<'a>(entry: &Field<'a>) -> Result<Keys<'a>, Invalid> {
     let keys = Keys::find(entry, Dialect::Common)?;
-    // The configuration's files are guarded against the sandbox from the start, and a later one would not be.
+    // It would be read again at each start, when the sandbox may have changed it.
     if let Some(field) = &keys.env_file {
         return Err(field.invalid("works in configuration files only; give the variables in `env`"));
     }
@@ -72,5 +73,5 @@ fn find_keys<'a>(entry: &Field<'a>) -> Result<Keys<'a>, Invalid> {
 }
 
 fn read(name: &str, entry: &Field, keys: &Keys, variables: Variables) -> Result<ServerConfig, Invalid> {
-    EntryReader::new(Dialect::Common, variables).server(name, entry, keys)
+    EntryReader::new(Dialect::Common, variables).server(name, entry, keys, &BTreeMap::new())
 }

@@ -1,12 +1,26 @@
 //! Reads the `NAME=value` files that `envFile` names. Values are taken as written, as editors take them.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use crate::document::{Invalid, read_text};
+use crate::document::{Invalid, read_text_and_real_path};
 
-pub fn read(path: &Path) -> Result<BTreeMap<String, String>, Invalid> {
-    let text = read_text(path)?;
+/// Where a file of variables is.
+#[derive(Clone)]
+pub struct EnvFilePath {
+    /// With its links.
+    pub as_named: PathBuf,
+    /// Of the file that was read, whatever links led to it at that moment.
+    pub real: PathBuf,
+}
+
+pub struct EnvFile {
+    pub path: EnvFilePath,
+    pub variables: BTreeMap<String, String>,
+}
+
+pub fn read(path: &Path) -> Result<EnvFile, Invalid> {
+    let (text, real) = read_text_and_real_path(path)?;
     let mut variables = BTreeMap::new();
     let mut rest = text.trim_start();
     while !rest.is_empty() {
@@ -20,7 +34,7 @@ pub fn read(path: &Path) -> Result<BTreeMap<String, String>, Invalid> {
         }
         rest = rest.split_once('\n').map_or("", |(_, next)| next.trim_start());
     }
-    Ok(variables)
+    Ok(EnvFile { path: EnvFilePath { as_named: path.into(), real }, variables })
 }
 
 /// The name, the value and what follows the value.

@@ -10,6 +10,7 @@ mod env_file;
 mod fingerprint;
 mod layout;
 mod own_entry;
+mod power;
 mod secrets;
 mod server;
 mod variables;
@@ -19,10 +20,13 @@ use std::path::Path;
 
 pub use added::{is_for_the_host, read_agents_entry, read_operators_entry};
 use document::{Document, Field, Invalid};
+pub use entry::is_script;
 use entry::{Dialect, EntryReader};
+pub use env_file::EnvFilePath;
 pub use fingerprint::is_secret_name;
+pub use power::HostUse;
 pub use secrets::is_valid_secret_name;
-pub use server::{Discovery, HostUse, Location, OAuthClient, ServerConfig, ServerEntry, Servers};
+pub use server::{Discovery, Location, OAuthClient, ServerConfig, ServerEntry, Servers};
 pub use variables::{Surroundings, Variables, is_variable_name};
 
 /// The servers of one file, for a program that runs them all where it runs itself, and has no secrets.
@@ -36,7 +40,6 @@ pub fn load_in(path: &Path, surroundings: &Surroundings) -> Result<Servers, Inva
     let document = Document::read(&surroundings.current_dir.join(path))?;
     let layout = layout::find(&document, surroundings)?;
     let mut reader = EntryReader::new(layout.dialect, layout.variables);
-    reader.files.push(document.path().to_owned());
     let mut entries = Vec::new();
     for (name, field) in layout.entries {
         if own_entry::starts_napbox(&name, &field) {
@@ -47,12 +50,12 @@ pub fn load_in(path: &Path, surroundings: &Surroundings) -> Result<Servers, Inva
             entries.push(reader.read(&name, &field)?);
         }
     }
-    Ok(Servers { entries, files: reader.files, host_use: reader.host_use })
+    Ok(Servers { entries, host_use: reader.host_use })
 }
 
 /// The servers of the `[mcp]` table of napbox's own file, where an unknown key is an error.
 pub fn read_own_table(table: &Field, variables: Variables) -> Result<Servers, Invalid> {
     let mut reader = EntryReader::new(Dialect::Napbox, variables);
     let entries = table.members()?.into_iter().map(|(name, field)| reader.read(name, &field));
-    Ok(Servers { entries: entries.collect::<Result<_, _>>()?, files: reader.files, host_use: reader.host_use })
+    Ok(Servers { entries: entries.collect::<Result<_, _>>()?, host_use: reader.host_use })
 }

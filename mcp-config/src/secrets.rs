@@ -19,6 +19,13 @@ pub fn reference(name: &str) -> String {
     format!("{MARK}{name}{MARK}")
 }
 
+/// `text` with each secret as a file writes it.
+pub fn spelled_out(text: &str) -> String {
+    let spell =
+        |(index, piece): (usize, &str)| if index % 2 == 1 { format!("${{secret:{piece}}}") } else { piece.into() };
+    text.split(MARK).enumerate().map(spell).collect()
+}
+
 pub fn holds_reference(text: &str) -> bool {
     text.contains(MARK)
 }

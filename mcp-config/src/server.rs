@@ -1,28 +1,19 @@
 //! What reading gives: each server's definition, or why it is disabled.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 
 use napbox_shared::mcp::ServerDefinition;
 use napbox_shared::names::ServerName;
 
+use crate::HostUse;
+
 /// What a file defines.
+#[derive(Default)]
 pub struct Servers {
     /// In the file's order, each name once.
     pub entries: Vec<ServerEntry>,
-    /// The files that the entries depend on, `envFile`s among them.
-    pub files: Vec<PathBuf>,
-    /// What the entries ask of the host.
-    pub host_use: HostUse,
-}
-
-/// What a file asks of the host. Disabled entries count, since other variables may make them usable.
-#[derive(Clone, Copy, Default)]
-pub struct HostUse {
-    /// An entry starts a program outside the sandbox.
-    pub starts_programs: bool,
-    /// An entry is dialled from the host.
-    pub dials: bool,
+    /// What the entries ask of the host. One that is disabled for want of a variable is among them.
+    pub host_use: Vec<(ServerName, HostUse)>,
 }
 
 /// One entry of a file.

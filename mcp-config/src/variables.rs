@@ -1,6 +1,7 @@
 //! Fills in `${NAME}` in each tool's spelling, and `~`.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::path::{Path, PathBuf};
 
@@ -22,6 +23,8 @@ pub struct Surroundings {
     pub current_dir: PathBuf,
     /// The project that a file which belongs to no project speaks of.
     pub project: PathBuf,
+    /// The real paths of the folders that a sandbox can write. No server on the host starts in one unless it says so.
+    pub writable: Vec<PathBuf>,
     /// Where every server runs, whatever its entry says.
     pub fixed_location: Option<Location>,
 }
@@ -39,6 +42,7 @@ impl Surroundings {
             home: env::home_dir().filter(|home| home.is_absolute()),
             project: current_dir.clone(),
             current_dir,
+            writable: Vec::new(),
             fixed_location: None,
         })
     }
@@ -60,6 +64,8 @@ pub struct Variables<'a> {
     pub(crate) expansion: Expansion,
     /// Whether `${secret:NAME}` may stand here.
     pub(crate) takes_secrets: bool,
+    /// If set, the host's variables stay as they are written, and their names are collected here.
+    pub(crate) named: Option<&'a RefCell<BTreeSet<String>>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -77,12 +83,19 @@ impl<'a> Variables<'a> {
     /// For a file whose relative paths start at `folder`.
     pub fn new(surroundings: &'a Surroundings, folder: &Path) -> Self {
         let (folder, inputs) = (folder.to_owned(), BTreeMap::new());
-        Self { surroundings, folder, inputs, expansion: Expansion::On, takes_secrets: false }
+        Self { surroundings, folder, inputs, expansion: Expansion::On, takes_secrets: false, named: None }
     }
 
     /// The same, with `${NAME}` left as it is.
     pub fn literal(self) -> Self {
         Self { expansion: Expansion::Off, ..self }
+    }
+
+    /// The host's variables that `text` would read.
+    pub fn names_in(&self, text: &str) -> BTreeSet<String> {
+        let named = RefCell::default();
+        Variables { named: Some(&named), ..self.clone() }.substitute(text, 0).ok();
+        named.into_inner()
     }
 
     /// The field's text with its variables filled in.
@@ -92,11 +105,16 @@ impl<'a> Variables<'a> {
 
     /// An absolute path, from `text` that was found in `field`.
     pub fn path(&self, field: &Field, text: &str) -> Result<PathBuf, Invalid> {
+        self.starting_at(&self.folder, field, text)
+    }
+
+    /// The same for a path that starts at `folder` if it is relative.
+    pub fn starting_at(&self, folder: &Path, field: &Field, text: &str) -> Result<PathBuf, Invalid> {
         let path = self.expand_with_home(field, text)?;
         if path.trim().is_empty() {
             return Err(field.invalid("is empty; give a path"));
         }
-        Ok(self.folder.join(path).components().collect())
+        Ok(folder.join(path).components().collect())
     }
 
     /// A table of environment variables.
@@ -161,7 +179,8 @@ impl<'a> Variables<'a> {
             ("", "pathSeparator" | "/") => Ok("/".to_owned()),
             // Claude Code sets these itself, for the project or the plugin that holds the file.
             ("", name @ ("CLAUDE_PROJECT_DIR" | "CLAUDE_PLUGIN_ROOT")) => {
-                self.variable(name).or_else(|_| Ok(self.folder.display().to_string()))
+                let set = self.named.is_none().then(|| self.variable(name).ok()).flatten();
+                Ok(set.unwrap_or_else(|| self.folder.display().to_string()))
             }
             ("" | "env", name) if is_variable_name(name) => self.variable(name),
             ("env", name) => Err(format!("needs the variable {name:?}, whose name is not valid; rename it")),
@@ -173,6 +192,12 @@ impl<'a> Variables<'a> {
             _ => return Ok(None),
         };
         match default {
+            // Either may be what counts, so both are given.
+            Some(default) if self.named.is_some() => {
+                let first = value.unwrap_or_default();
+                let first = first.strip_prefix("${").and_then(|name| name.strip_suffix('}')).unwrap_or(&first);
+                self.substitute(default, depth + 1).map(|default| format!("${{{first}:-{default}}}"))
+            }
             Some(default) if !value.as_ref().is_ok_and(|value| !value.is_empty()) => {
                 self.substitute(default, depth + 1)
             }
@@ -183,6 +208,11 @@ impl<'a> Variables<'a> {
 
     /// The error goes on from a field's name.
     pub(crate) fn variable(&self, name: &str) -> Result<String, String> {
+        // `~` says as much as HOME.
+        if let Some(named) = self.named.filter(|_| name != "HOME") {
+            named.borrow_mut().insert(name.to_owned());
+            return Ok(format!("${{{name}}}"));
+        }
         match self.surroundings.environment.get(name) {
             Some(_) if self.expansion == Expansion::WithoutSecrets && is_secret_name(name) => Ok(name.to_owned()),
             Some(value) => Ok(value.clone()),
@@ -206,6 +236,9 @@ impl<'a> Variables<'a> {
     fn input(&self, id: &str) -> Result<String, String> {
         let name = format!("NAPBOX_INPUT_{}", id.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_"));
         let name = name.to_ascii_uppercase();
+        if let Some(default) = self.inputs.get(id).filter(|_| self.named.is_some()) {
+            return self.variable(&name).map(|_| format!("${{{name}:-{default}}}"));
+        }
         self.variable(&name)
             .ok()
             .or_else(|| self.inputs.get(id).map(|default| (*default).to_owned()))

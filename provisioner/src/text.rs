@@ -23,3 +23,12 @@ pub fn one_line(text: &str) -> String {
 pub fn shell_quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
+
+/// `text` with an escape for each character that could hide or reorder others in a terminal.
+pub fn printable(text: &str) -> String {
+    let is_invisible = |letter: char| {
+        (letter.is_control() && letter != '\t')
+            || matches!(letter, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
+    };
+    text.chars().map(|it| if is_invisible(it) { it.escape_default().to_string() } else { it.to_string() }).collect()
+}

@@ -16,6 +16,7 @@ import containers
 import core
 import memory
 import peers
+import protection
 import relaying
 import sleepers
 import tenfold
@@ -26,12 +27,13 @@ from report import PEERS
 from turns import seconds
 
 WITH_PEERS = ["start", "commands", "skills", "memory", "relay", "http"]
-PARTS = [*WITH_PEERS, "search", "projects", "tenfold", "sleepers", "docker", "conversations"]
+PARTS = [*WITH_PEERS, "search", "protection", "projects", "tenfold", "sleepers", "docker", "conversations"]
 # Each size: its default, its value with --quick, and its help.
 SIZES = {
     "rounds": (51, 5, "turns for each measure, after one to warm up"),
     "sleepers": (100_000, 1000, "sleeping workspaces, for each era of client"),
     "project-files": (20_000, 400, "files of 50 KB in the large project"),
+    "source-files": (30_000, 600, "small files in the repository that is the project"),
     "conversations": (1000, 20, "for lazy against --prewarm, on Docker"),
 }
 
@@ -81,6 +83,7 @@ def run_parts(bench: Bench, options: argparse.Namespace) -> None:
             "relay": lambda: relaying.on_stdio(bench),
             "http": lambda: relaying.on_http(bench),
             "search": lambda: core.search(bench),
+            "protection": lambda: protection.large_project(bench, options.source_files),
             "projects": lambda: workbench.projects(bench, options.project_files),
             "tenfold": lambda: tenfold.tenfold(bench),
             "sleepers": lambda: sleepers.sleepers(bench, options.sleepers),

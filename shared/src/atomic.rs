@@ -59,6 +59,11 @@ impl Draft {
         fs::rename(&self.passing, &self.path)?;
         sync_parent(&self.path)
     }
+
+    /// As [`replace`](Self::replace), without waiting for the disk.
+    pub fn replace_unsynced(self) -> io::Result<()> {
+        fs::rename(&self.passing, &self.path)
+    }
 }
 
 impl Drop for Draft {

@@ -30,3 +30,52 @@ pub fn without_dots(path: &Path) -> PathBuf {
     }
     plain
 }
+
+/// A symbolic link.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Symlink {
+    /// Where it lies, without links.
+    pub location: PathBuf,
+    /// What it says.
+    pub target: PathBuf,
+}
+
+/// A path with its symlinks followed. Its last parts need not exist.
+pub struct Resolved {
+    /// Where it ends.
+    pub real: PathBuf,
+    /// Those on the way.
+    pub links: Vec<Symlink>,
+}
+
+/// Follows the symlinks in the absolute path `path` as the kernel does, and notes each.
+pub fn resolve(path: &Path) -> Resolved {
+    let mut resolved = Resolved { real: PathBuf::from("/"), links: Vec::new() };
+    resolved.follow(path);
+    resolved
+}
+
+impl Resolved {
+    /// Each link on the way, and then where it ends.
+    pub fn route(&self) -> impl Iterator<Item = &PathBuf> {
+        self.links.iter().map(|link| &link.location).chain([&self.real])
+    }
+
+    fn follow(&mut self, path: &Path) {
+        for component in path.components() {
+            match component {
+                Component::ParentDir => drop(self.real.pop()),
+                Component::CurDir => {}
+                other => self.real.push(other),
+            }
+            if matches!(component, Component::Normal(_))
+                && self.links.len() < MAX_LINKS
+                && let Ok(target) = std::fs::read_link(&self.real)
+            {
+                self.links.push(Symlink { location: self.real.clone(), target: target.clone() });
+                self.real.pop();
+                self.follow(&target);
+            }
+        }
+    }
+}

@@ -14,6 +14,7 @@
 | `cli`     | `cli(*arguments, config=TOML, env={}, cwd=DIR, input=TEXT)`: a `subprocess.CompletedProcess`      |
 | `backend` | The name of each backend in turn                                                                  |
 | `site`    | Every backend in turn, with its `config(**tables)` and a look from outside; see `sites`           |
+| `project` | A git repository as the project, on each backend that can have one; see `project`                 |
 | `era`     | `"legacy"` (the handshake) and `"modern"` (2026-07-28) in turn                                    |
 
 `dashboard(...)` starts `napbox dashboard` as `http` does its server.

@@ -13,10 +13,10 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 pub use descendants::kill_descendants;
 use descendants::{Child, Selection};
@@ -25,6 +25,8 @@ use tree_mark::TreeMark;
 
 /// Who waits for each root that has not been reaped. Spawning and reaping hold it, so no exit is missed.
 static UNREAPED: Mutex<BTreeMap<i32, watch::Sender<Option<ExitStatus>>>> = Mutex::new(BTreeMap::new());
+
+static REAPED: Notify = Notify::const_new();
 
 /// Adopts orphans and reaps children from now on. Call it once, within the runtime, before [`spawn`].
 pub fn start_reaper() -> io::Result<()> {
@@ -39,9 +41,23 @@ pub fn start_reaper() -> io::Result<()> {
                     waiters.send_replace(Some(ExitStatus::from_raw(status.as_raw())));
                 }
             }
+            REAPED.notify_waiters();
         }
     });
     Ok(())
+}
+
+/// Since the gateway adopts orphans, that means no descendants either. With `waits` it returns when that is so.
+pub async fn has_no_children(waits: bool) -> bool {
+    loop {
+        let reaped = REAPED.notified();
+        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let has_none = matches!(rustix::process::waitid(WaitId::All, peek), Err(rustix::io::Errno::CHILD));
+        if has_none || !waits {
+            return has_none;
+        }
+        reaped.await;
+    }
 }
 
 /// A program that has started, and the gateway's ends of its streams.

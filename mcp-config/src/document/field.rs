@@ -63,6 +63,17 @@ impl<'a> Field<'a> {
         matches!(self.node.value, Value::List(_))
     }
 
+    /// The value as JSON. A number becomes its text, which every reader takes for it.
+    pub fn to_json(&self) -> serde_json::Value {
+        match &self.node.value {
+            Value::Null => serde_json::Value::Null,
+            Value::Flag(flag) => (*flag).into(),
+            Value::Number(text) | Value::Text(text) => text.as_str().into(),
+            Value::List(items) => items.iter().map(|node| self.holding(node).to_json()).collect(),
+            Value::Table(members) => members.iter().map(|(name, node)| (name, self.holding(node).to_json())).collect(),
+        }
+    }
+
     /// A string.
     pub fn text(&self) -> Result<&'a str, Invalid> {
         match &self.node.value {

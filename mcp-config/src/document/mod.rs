@@ -11,7 +11,8 @@ use indexmap::IndexMap;
 pub(crate) use field::Table;
 pub use field::{Field, nearest};
 pub use text::decode_text;
-pub(crate) use text::read_text;
+use text::read_text;
+pub(crate) use text::read_text_and_real_path;
 
 /// What is wrong with a file or a setting: the place, the cause and the fix. It quotes no value that may be a secret.
 #[derive(Debug, thiserror::Error)]
@@ -44,7 +45,12 @@ impl Document {
 
     /// Reads TOML, whatever the file is called.
     pub fn read_toml(path: &Path) -> Result<Self, Invalid> {
-        Ok(Self { root: syntax::parse_toml(path, &read_text(path)?)?, path: path.to_owned() })
+        Self::from_toml(path, &read_text(path)?)
+    }
+
+    /// TOML that is or will be at `path`.
+    pub fn from_toml(path: &Path, text: &str) -> Result<Self, Invalid> {
+        Ok(Self { root: syntax::parse_toml(path, text)?, path: path.to_owned() })
     }
 
     /// Where it was read from.
@@ -91,7 +97,7 @@ impl Node {
     }
 
     /// JSON that comes from no file.
-    pub(crate) fn from_json(text: &str) -> Result<Self, Invalid> {
+    pub fn from_json(text: &str) -> Result<Self, Invalid> {
         syntax::parse_json(Path::new("the entry"), text)
     }
 

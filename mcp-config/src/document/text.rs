@@ -2,7 +2,8 @@
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};
-use std::path::Path;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
 
 use super::Invalid;
 
@@ -11,21 +12,28 @@ const MAX_FILE_MIB: u64 = 32;
 
 /// The text of a UTF-8 or UTF-16 file, without a byte order mark and with `\n` for every kind of line end.
 pub fn read_text(path: &Path) -> Result<String, Invalid> {
+    read_text_and_real_path(path).map(|(text, _)| text)
+}
+
+pub fn read_text_and_real_path(path: &Path) -> Result<(String, PathBuf), Invalid> {
     let limit = MAX_FILE_MIB << 20;
     let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)).map_err(|error| {
-        match error.kind() {
-            ErrorKind::NotFound => Invalid::in_file(path, "there is no such file; create it or correct the path"),
-            ErrorKind::IsADirectory => Invalid::in_file(path, "this is a folder; name the file in it"),
-            _ => Invalid::in_file(path, format!("cannot be read: {error}")),
-        }
+    let read = |file: File| {
+        (&file).take(limit + 1).read_to_end(&mut bytes)?;
+        // Asked of the open file where the system can tell, since a link may have changed meanwhile.
+        std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).or_else(|_| path.canonicalize())
+    };
+    let real_path = File::open(path).and_then(read).map_err(|error| match error.kind() {
+        ErrorKind::NotFound => Invalid::in_file(path, "there is no such file; create it or correct the path"),
+        ErrorKind::IsADirectory => Invalid::in_file(path, "this is a folder; name the file in it"),
+        _ => Invalid::in_file(path, format!("cannot be read: {error}")),
     })?;
     if bytes.len() as u64 > limit {
         return Err(Invalid::in_file(path, format!("is over {MAX_FILE_MIB} MiB; move the settings to a smaller file")));
     }
     let text = decode_text(bytes)
         .map_err(|line| Invalid::at_line(path, line, "this is not Unicode text; save the file as UTF-8"))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    Ok((text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"), real_path))
 }
 
 /// Reads UTF-8 or UTF-16, and keeps a byte order mark. The error is the line of the first bad byte.

@@ -3,17 +3,19 @@
 mod keys;
 mod transport;
 
-use std::path::PathBuf;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 
 use napbox_shared::mcp::{ServerDefinition, ToolFilter};
 use napbox_shared::names::ServerName;
 
 use crate::document::{Field, Invalid};
+use crate::env_file::EnvFile;
 use crate::variables::{Expansion, Variables};
 use crate::{Discovery, HostUse, Location, OAuthClient, ServerConfig, ServerEntry, env_file, fingerprint, secrets};
 pub use keys::{Keys, URL_KEYS};
 use transport::TransportReader;
-pub use transport::check_endpoint;
+pub use transport::{check_endpoint, is_script};
 
 /// Whose file an entry is in, where that changes its meaning.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,9 +31,8 @@ pub struct EntryReader<'a> {
     dialect: Dialect,
     variables: Variables<'a>,
     without_secrets: Variables<'a>,
-    /// The files that the entries so far have named.
-    pub files: Vec<PathBuf>,
-    pub host_use: HostUse,
+    /// What the entries so far ask of the host.
+    pub host_use: Vec<(ServerName, HostUse)>,
 }
 
 impl<'a> EntryReader<'a> {
@@ -40,7 +41,7 @@ impl<'a> EntryReader<'a> {
         if variables.expansion == Expansion::On {
             without_secrets.expansion = Expansion::WithoutSecrets;
         }
-        Self { dialect, variables, without_secrets, files: Vec::new(), host_use: HostUse::default() }
+        Self { dialect, variables, without_secrets, host_use: Vec::new() }
     }
 
     /// Fails only for an unknown key in napbox's own file. Any other fault disables the entry.
@@ -64,47 +65,60 @@ impl<'a> EntryReader<'a> {
                 None => {}
             }
         }
-        // Noted first, so that the sandbox cannot supply a file for want of which the entry is disabled.
-        if let Some(field) = &keys.env_file {
-            self.files.extend(field.text().and_then(|path| self.variables.path(field, path)));
-        }
-        if location_of(&keys).is_ok_and(|location| location == Location::Host) {
-            self.host_use.starts_programs |= keys.command.is_some();
-            self.host_use.dials |= keys.url.is_some();
-        }
-        Ok(match self.server(name, entry, &keys) {
+        let mut read = || {
+            let server_name = usable_name(name, entry, &keys)?;
+            let env_file = optional(&keys.env_file, |field| {
+                env_file::read(&self.variables.path(field, field.text()?)?)
+                    .map_err(|fault| field.invalid(format!("cannot be used: {fault}")))
+            })?;
+            // First, so that no entry is usable without it.
+            self.host_use.push((server_name, self.host_use_of(entry, &keys, env_file.as_ref())?));
+            self.server(name, entry, &keys, &env_file.map(|file| file.variables).unwrap_or_default())
+        };
+        Ok(match read() {
             Ok(server) => ServerEntry::Usable(Box::new(server)),
             Err(fault) => disabled(name, &fault),
         })
     }
 
-    pub fn server(&self, name: &str, entry: &Field, keys: &Keys) -> Result<ServerConfig, Invalid> {
-        for (switch, off) in [(&keys.enabled, false), (&keys.disabled, true)] {
-            if let Some(switch) = switch
-                && switch.flag()? == off
-            {
-                return Err(switch.invalid("turns this server off"));
-            }
-        }
-        let name: ServerName = name.parse().map_err(|error| entry.invalid(format!("needs a name: {error}")))?;
-        let location = self.variables.surroundings.fixed_location.unwrap_or(location_of(keys)?);
-        let discoveries = [("once", Discovery::Once), ("deferred", Discovery::Deferred)];
-        let from_env_file = &optional(&keys.env_file, |field| {
-            env_file::read(&self.variables.path(field, field.text()?)?)
-                .map_err(|fault| field.invalid(format!("cannot be used: {fault}")))
-        })?
-        .unwrap_or_default();
+    fn host_use_of(&self, entry: &Field, keys: &Keys, env_file: Option<&EnvFile>) -> Result<HostUse, Invalid> {
+        let named = RefCell::default();
+        let variables = &Variables { takes_secrets: true, named: Some(&named), ..self.variables.clone() };
+        let location = self.location(keys)?;
+        let from_env_file = &env_file.map(|file| file.variables.clone()).unwrap_or_default();
+        let transport =
+            TransportReader { entry, keys, dialect: self.dialect, location, variables, from_env_file }.read()?;
+        let oauth = oauth_client(keys, variables)?;
+        Ok(HostUse::new((&transport, &oauth), location, named.take(), env_file, tool_filter(keys)?))
+    }
 
+    fn location(&self, keys: &Keys) -> Result<Location, Invalid> {
+        let usual = if keys.command.is_some() { Location::Sandbox } else { Location::Host };
+        let locations = [("sandbox", Location::Sandbox), ("host", Location::Host)];
+        let written = optional(&keys.location, |field| field.choice(&locations))?;
+        Ok(self.variables.surroundings.fixed_location.or(written).unwrap_or(usual))
+    }
+
+    pub fn server(
+        &self,
+        name: &str,
+        entry: &Field,
+        keys: &Keys,
+        from_env_file: &BTreeMap<String, String>,
+    ) -> Result<ServerConfig, Invalid> {
+        let name = usable_name(name, entry, keys)?;
+        let location = self.location(keys)?;
+        let discoveries = [("once", Discovery::Once), ("deferred", Discovery::Deferred)];
+        let port = |field: &Field| {
+            self.variables.text(field)?.parse().map_err(|_| field.invalid("must be a port, up to 65535"))
+        };
         let variables = &Variables { takes_secrets: true, ..self.variables.clone() };
         let reader = TransportReader { entry, keys, dialect: self.dialect, location, variables, from_env_file };
         let definition = ServerDefinition {
             prefix: optional(&keys.prefix, Field::text)?.unwrap_or(name.as_str()).to_owned(),
             name,
             transport: reader.read_and_check()?,
-            tools: ToolFilter {
-                enabled: optional(&keys.enabled_tools, names)?,
-                disabled: optional(&keys.disabled_tools, names)?.unwrap_or_default(),
-            },
+            tools: tool_filter(keys)?,
             startup_timeout: optional(&keys.startup_timeout, |timeout| timeout.read())?
                 .flatten()
                 .unwrap_or(ServerDefinition::DEFAULT_STARTUP_TIMEOUT),
@@ -118,26 +132,42 @@ impl<'a> EntryReader<'a> {
             definition: definition.into(),
             location,
             discovery: optional(&keys.discovery, |field| field.choice(&discoveries))?.unwrap_or(Discovery::Once),
-            oauth: self.oauth(keys)?,
-        })
-    }
-
-    fn oauth(&self, keys: &Keys) -> Result<OAuthClient, Invalid> {
-        let text = |field: &Field| self.variables.text(field);
-        let port = |field: &Field| text(field)?.parse().map_err(|_| field.invalid("must be a port, up to 65535"));
-        Ok(OAuthClient {
-            client_id: optional(&keys.client_id, text)?,
-            client_secret: optional(&keys.client_secret, text)?,
-            scopes: optional(&keys.scopes, names)?.unwrap_or_default(),
-            callback_port: optional(&keys.callback_port, port)?,
+            oauth: OAuthClient {
+                callback_port: optional(&keys.callback_port, port)?,
+                ..oauth_client(keys, &self.variables)?
+            },
         })
     }
 }
 
-fn location_of(keys: &Keys) -> Result<Location, Invalid> {
-    let usual = if keys.command.is_some() { Location::Sandbox } else { Location::Host };
-    let locations = [("sandbox", Location::Sandbox), ("host", Location::Host)];
-    Ok(optional(&keys.location, |field| field.choice(&locations))?.unwrap_or(usual))
+/// Fails for an entry that is turned off.
+fn usable_name(name: &str, entry: &Field, keys: &Keys) -> Result<ServerName, Invalid> {
+    for (switch, off) in [(&keys.enabled, false), (&keys.disabled, true)] {
+        if let Some(switch) = switch
+            && switch.flag()? == off
+        {
+            return Err(switch.invalid("turns this server off"));
+        }
+    }
+    name.parse().map_err(|error| entry.invalid(format!("needs a name: {error}")))
+}
+
+fn tool_filter(keys: &Keys) -> Result<ToolFilter, Invalid> {
+    Ok(ToolFilter {
+        enabled: optional(&keys.enabled_tools, names)?,
+        disabled: optional(&keys.disabled_tools, names)?.unwrap_or_default(),
+    })
+}
+
+/// Without its port.
+fn oauth_client(keys: &Keys, variables: &Variables) -> Result<OAuthClient, Invalid> {
+    let text = |field: &Field| variables.text(field);
+    Ok(OAuthClient {
+        client_id: optional(&keys.client_id, text)?,
+        client_secret: optional(&keys.client_secret, text)?,
+        scopes: optional(&keys.scopes, names)?.unwrap_or_default(),
+        callback_port: None,
+    })
 }
 
 /// A name that is not valid still has to label its fault.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use http::{HeaderName, HeaderValue, Uri};
 use napbox_shared::mcp::{HttpEndpoint, HttpProtocol, Launch, Transport};
+use napbox_shared::paths::resolve;
 
 use super::{Dialect, Keys, optional};
 use crate::document::{Field, Invalid};
@@ -100,7 +101,16 @@ impl<'r> TransportReader<'r> {
             if launch.command.contains('/') {
                 launch.command = absolute(&cwd.join(&launch.command));
             }
-            launch.cwd = Some(absolute(&cwd));
+            // `npx` and `python -m` would run what they find there before what is installed.
+            let real = resolve(&cwd).real;
+            if launch.cwd.is_none() && self.variables.surroundings.writable.iter().any(|it| real.starts_with(it)) {
+                for argument in launch.args.iter_mut().filter(|argument| is_relative_path(argument, &cwd)) {
+                    *argument = absolute(&cwd.join(&argument));
+                }
+                launch.cwd = Some("/".into());
+            } else {
+                launch.cwd = Some(absolute(&cwd));
+            }
         }
         Ok(launch)
     }
@@ -172,6 +182,19 @@ impl<'r> TransportReader<'r> {
             || self.dialect == Dialect::AgentScope && (path.ends_with("/sse") || path.ends_with("/messages/"));
         Ok(HttpEndpoint { url, headers, protocol: if is_sse { HttpProtocol::Sse } else { HttpProtocol::Streamable } })
     }
+}
+
+/// A bare word may be a package's name, of which a sandbox must not be able to make a path by creating a file.
+fn is_relative_path(argument: &str, folder: &Path) -> bool {
+    let path = Path::new(argument);
+    path.starts_with(".") || path.starts_with("..") || is_script(path) && folder.join(path).is_file()
+}
+
+/// Whether a file of this name is run by naming it to an interpreter.
+pub fn is_script(path: &Path) -> bool {
+    const ENDINGS: &[&str] =
+        &["py", "js", "mjs", "cjs", "ts", "mts", "sh", "bash", "rb", "pl", "php", "lua", "jar", "dll", "go", "r"];
+    path.extension().is_some_and(|ending| ENDINGS.iter().any(|known| ending.eq_ignore_ascii_case(known)))
 }
 
 /// The error goes on from the entry's name.

@@ -90,7 +90,7 @@ fn vs_code_files_with_comments_inputs_and_an_env_file() {
             json!(search.env),
             json!({"A": "1", "B": "two\nlines", "C": "$raw # kept", "D": "a#b=c", "E": "", "KEY": "k1"})
         );
-        assert_eq!(servers.files, [machine.path(file).into(), env_file.clone()]);
+        assert_eq!(servers.host_use[0].1.env_file.as_ref().unwrap().as_named, env_file);
     }
 }
 

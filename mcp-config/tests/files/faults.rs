@@ -51,10 +51,10 @@ fn a_name_that_is_not_valid_still_labels_its_fault() {
 }
 
 #[test]
-fn an_env_file_counts_among_the_files_even_while_it_is_missing_or_bad() {
+fn an_env_file_that_is_missing_or_bad_disables_its_server() {
     let machine = Machine::new(&[]);
     let text = r#"{"servers": {"a": {"command": "x", "envFile": ".env"}}}"#;
-    assert!(machine.try_load("a.json", text).unwrap().files.contains(&machine.path(".env").into()));
+    assert_mentions(reason(&machine.load("a.json", text)[0]), &[".env", "no such file"]);
     machine.write(".env", "A=1\n\nhunter2\nB=2\n");
     assert_mentions(reason(&machine.load("a.json", text)[0]), &[".env, line 3", "NAME=value"]);
 }

@@ -27,6 +27,7 @@ impl Machine {
             home: Some(root.path().join("home")),
             current_dir: root.path().to_owned(),
             project: root.path().join("project"),
+            writable: Vec::new(),
             fixed_location: None,
         };
         Self { root, surroundings }

@@ -15,7 +15,7 @@ use napbox_shared::tail::Tail;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
-use super::{Gateways, Instance, gateway_file};
+use super::{Instance, host_gateway};
 
 /// How long a gateway has to end by itself once its link has closed.
 const GATEWAY_GRACE: Duration = Duration::from_millis(500);
@@ -26,7 +26,7 @@ pub struct Keeper(PathBuf);
 impl Keeper {
     /// Writes the program into the state directory, unless it is there.
     pub fn install(state_dir: &Path) -> Result<Self> {
-        gateway_file::install(state_dir, Gateways::embedded().preferred()).map(Self)
+        host_gateway(state_dir).map(Self)
     }
 
     /// A command for [`Kept::spawn`], to which arguments, environment and folder are added as for `program` itself.
@@ -154,6 +154,10 @@ impl KeptSandbox {
 impl Instance for KeptSandbox {
     async fn ended(&mut self) {
         self.kept.wait().await.ok();
+    }
+
+    async fn first_process(&mut self) -> Option<u32> {
+        self.kept.0.id()
     }
 
     async fn stop(mut self: Box<Self>) -> String {

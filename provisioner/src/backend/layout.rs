@@ -1,8 +1,14 @@
 //! Which host paths appear where in a sandbox that has a root of its own.
 
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::backend::view::{Origin, View, resolve};
+use anyhow::{Context, Result};
+
+use crate::backend::Spec;
+use crate::backend::view::{Origin, View};
 
 pub const WORKDIR: &str = "/workspace";
 pub const HOME: &str = "/home/agent";
@@ -63,8 +69,8 @@ impl Layout {
         self.sealed.push(destination.into());
     }
 
-    /// Adds what `view` grants, less the state directory. Returns the `protected` files that stay changeable.
-    pub fn show(&mut self, view: &View, workdir: &Path, protected: &[PathBuf]) -> Vec<PathBuf> {
+    /// Adds what `view` grants, less what it hides, with the sealed folders of `spec` read-only.
+    pub fn show(&mut self, view: &View, workdir: &Path, spec: &Spec) -> Result<()> {
         let destinations: Vec<PathBuf> = (view.grants.iter())
             .map(|grant| match &grant.origin {
                 Origin::Mount(name) => workdir.join(name),
@@ -79,42 +85,39 @@ impl Layout {
             self.link(&link.location, &link.target);
         }
 
-        let (mut exposed, mut read_only) = (Vec::new(), Vec::new());
-        for file in protected {
-            let resolved = resolve(file);
-            // Binding over a file that does not exist would leave one in the user's folder.
-            let is_bindable = resolved.real.is_file() && !resolved.real.starts_with(&view.state_dir);
-            let is_writable = view.writable_grant_of(&resolved.real).is_some();
-            if view.writable_link_of(&resolved).is_some() || (is_writable && !is_bindable) {
-                exposed.push(file.clone());
-            } else if is_writable {
-                read_only.push(resolved.real);
-            }
-        }
-
+        // A mount on a path that does not exist would leave one in the user's folder.
+        let mut hidden: Vec<_> = view.hidden.iter().filter(|path| path.exists()).chain([&view.state_dir]).collect();
+        hidden.sort();
+        hidden.dedup_by(|inner, outer| inner.starts_with(outer));
         for (grant, destination) in grants() {
             let is_covered = |path: &Path| {
                 destinations.iter().any(|other| path.starts_with(other) && !destination.starts_with(other))
             };
-            for path in read_only.iter().chain([&view.state_dir]) {
+            for folder in spec.sealed.iter().filter(|_| grant.writable) {
+                if let Ok(relative) = folder.strip_prefix(&grant.source) {
+                    self.bind(folder, &destination.join(relative), false);
+                }
+            }
+            for path in &hidden {
                 let Ok(relative) = path.strip_prefix(&grant.source) else { continue };
                 // A mount point cannot be renamed, so nothing else can take the place of a folder above the path.
                 for folder in relative.ancestors().skip(1).filter(|folder| folder.parent().is_some()) {
                     let inside = destination.join(folder);
-                    if grant.writable && !is_covered(&inside) {
-                        self.bind(&grant.source.join(folder), &inside, true);
+                    let source = grant.source.join(folder);
+                    if grant.writable && !is_covered(&inside) && !spec.sealed.iter().any(|it| source.starts_with(it)) {
+                        self.bind(&source, &inside, true);
                     }
                 }
                 let inside: PathBuf = destination.join(relative).components().collect();
-                if *path == view.state_dir {
+                if **path == view.state_dir || path.is_dir() {
                     self.make(Step::Empty, &inside);
                     self.seal(inside);
                 } else {
-                    self.bind(path, &inside, false);
+                    self.bind(&unreadable_file(&view.state_dir)?, &inside, false);
                 }
             }
         }
-        exposed
+        Ok(())
     }
 
     /// The steps in the order in which to take them, and the paths to seal afterwards.
@@ -122,4 +125,14 @@ impl Layout {
         self.steps.sort_by_key(|(destination, _)| destination.components().count());
         (self.steps, self.sealed)
     }
+}
+
+/// What covers a hidden file. An empty one that could be read might be committed in the place of the real one.
+fn unreadable_file(state_dir: &Path) -> Result<PathBuf> {
+    let path = state_dir.join("unreadable");
+    match File::options().write(true).create_new(true).mode(0o000).open(&path) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+        _ => Ok(path),
+    }
+    .with_context(|| format!("cannot write to {}", state_dir.display()))
 }

@@ -28,7 +28,7 @@ pub mod view;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -76,8 +76,10 @@ pub struct Spec {
     pub workdir: PathBuf,
     /// The host folder behind the home.
     pub home: PathBuf,
-    /// Host files that the sandbox should not be able to change.
-    pub protected_files: Vec<PathBuf>,
+    /// The files that the host runs or obeys for this configuration.
+    pub programs: Vec<PathBuf>,
+    /// Real folders in the writable ones that are to be read-only, if the backend [has mounts](Backend::has_mounts).
+    pub sealed: Vec<PathBuf>,
     pub identity: Identity,
     /// Where a slow start says what it is waiting for.
     pub activity: Activity,
@@ -93,7 +95,8 @@ impl Spec {
             private_dir: folders.root,
             workdir: folders.workdir,
             home: folders.home,
-            protected_files: config.files.clone(),
+            programs: config.programs.clone(),
+            sealed: Vec::new(),
             identity: Identity::default(),
             activity: Activity::default(),
             limits: Limits::default(),
@@ -126,6 +129,11 @@ pub trait Backend: Send + Sync {
     /// Whether it runs an image, and so may keep the files away from this host, under an [`Identity`].
     fn runs_an_image(&self) -> bool {
         false
+    }
+
+    /// Whether it shows this host's folders through mounts, so that a part of one can be read-only or hidden.
+    fn has_mounts(&self) -> bool {
+        self.special_settings().contains(&"hide")
     }
 
     /// Whether what a sandbox does to its system's own files survives sleep too.
@@ -161,8 +169,6 @@ pub struct Started {
     pub stream: Box<dyn ByteStream>,
     pub settings: Settings,
     pub instance: Box<dyn Instance>,
-    /// Those of [`Spec::protected_files`] that the sandbox can change nonetheless.
-    pub exposed_files: Vec<PathBuf>,
     /// Set where the workdir and the home are not the host folders of the [`Spec`].
     pub remote: Option<RemoteFiles>,
     /// Set where the gateway ends unless it hears from the host this often.
@@ -183,6 +189,11 @@ pub struct RemoteFiles {
 pub trait Instance: Send {
     /// Waits until the backend sees the sandbox end, which the link need not show. Cancel-safe.
     async fn ended(&mut self);
+
+    /// The process on this host that outlives all the sandbox's others, if there is one.
+    async fn first_process(&mut self) -> Option<u32> {
+        None
+    }
 
     /// Gives a sandbox that was started for nobody to `workspace`. Says false if that has files here already.
     async fn assign(&mut self, _workspace: &str) -> Result<bool> {
@@ -243,6 +254,11 @@ pub fn refuse_special_settings(backend: &dyn Backend, spec: &Spec) -> Result<()>
         backend.kind().name(),
         able.join(" or ")
     )
+}
+
+/// The gateway that runs on this host as a keeper. It is written into the state directory, unless it is there.
+pub fn host_gateway(state_dir: &Path) -> Result<PathBuf> {
+    gateway_file::install(state_dir, Gateways::embedded().preferred())
 }
 
 fn new_sandbox_id() -> String {

@@ -1,10 +1,10 @@
 //! Which of this host's files a sandbox on this host sees.
 
 use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use napbox_shared::paths::MAX_LINKS;
+pub use napbox_shared::paths::{Resolved, Symlink, resolve};
 
 use super::Spec;
 use crate::config::Network;
@@ -34,6 +34,8 @@ pub struct View {
     pub links: Vec<Symlink>,
     /// The real path of the state directory.
     pub state_dir: PathBuf,
+    /// The real paths of `hide`.
+    pub hidden: Vec<PathBuf>,
 }
 
 /// A host file or folder that the sandbox sees.
@@ -53,25 +55,6 @@ pub enum Origin {
     Mount(String),
 }
 
-#[derive(Clone, PartialEq, Eq)]
-pub struct Symlink {
-    pub location: PathBuf,
-    pub target: PathBuf,
-}
-
-/// A path with its symlinks followed. Its last parts need not exist.
-pub struct Resolved {
-    pub real: PathBuf,
-    pub links: Vec<Symlink>,
-}
-
-impl Resolved {
-    /// Each link on the way, and then where it ends.
-    pub fn route(&self) -> impl Iterator<Item = &PathBuf> {
-        self.links.iter().map(|link| &link.location).chain([&self.real])
-    }
-}
-
 impl View {
     /// For a sandbox that runs this host's own system.
     pub fn new(spec: &Spec) -> Result<Self> {
@@ -89,7 +72,8 @@ impl View {
     fn with_system(spec: &Spec, system: impl Iterator<Item = PathBuf>) -> Result<Self> {
         let options = &spec.options;
         let state_dir = resolve(&spec.state_dir);
-        let mut view = Self { grants: Vec::new(), links: Vec::new(), state_dir: state_dir.real.clone() };
+        let hidden = options.hide.iter().map(|path| resolve(path).real).collect();
+        let mut view = Self { grants: Vec::new(), links: Vec::new(), state_dir: state_dir.real.clone(), hidden };
         for path in system {
             let resolved = resolve(&path);
             view.links.extend(resolved.links);
@@ -128,6 +112,7 @@ impl View {
             view.grants.push(Grant { source: resolved.real.clone(), origin, writable });
             routes.push((path, resolved));
         }
+        routes.extend(options.hide.iter().map(|path| (path, resolve(path))));
         for (path, resolved) in routes {
             view.refuse_planted_link(path, &resolved)?;
         }
@@ -150,7 +135,7 @@ impl View {
     }
 
     /// A symlink on the way to `resolved` that the sandbox can point elsewhere.
-    pub fn writable_link_of<'a>(&self, resolved: &'a Resolved) -> Option<&'a Symlink> {
+    fn writable_link_of<'a>(&self, resolved: &'a Resolved) -> Option<&'a Symlink> {
         resolved.links.iter().find(|link| self.writable_grant_of(&link.location).is_some())
     }
 
@@ -187,31 +172,4 @@ fn system_paths(has_network: bool) -> impl Iterator<Item = PathBuf> {
     let paths =
         SYSTEM.iter().chain(for_network).map(PathBuf::from).chain(named).chain(versioned.map(|entry| entry.path()));
     paths.filter(|path| path.exists())
-}
-
-/// Follows the symlinks in the absolute path `path` as the kernel does, and notes each.
-pub fn resolve(path: &Path) -> Resolved {
-    let mut resolved = Resolved { real: PathBuf::from("/"), links: Vec::new() };
-    resolved.follow(path);
-    resolved
-}
-
-impl Resolved {
-    fn follow(&mut self, path: &Path) {
-        for component in path.components() {
-            match component {
-                Component::ParentDir => drop(self.real.pop()),
-                Component::CurDir => {}
-                other => self.real.push(other),
-            }
-            if matches!(component, Component::Normal(_))
-                && self.links.len() < MAX_LINKS
-                && let Ok(target) = fs::read_link(&self.real)
-            {
-                self.links.push(Symlink { location: self.real.clone(), target: target.clone() });
-                self.real.pop();
-                self.follow(&target);
-            }
-        }
-    }
 }

@@ -47,7 +47,11 @@ pub async fn run(workspace: &Workspace, Arguments { previews, command }: Argumen
     let call = workspace.begin_call("exec", &serde_json::json!({ "command": line }).to_string());
     let outcome = run_in(workspace, &command).await;
     call.finish(outcome.is_ok());
+    let mut notices = workspace.settle_protected_files().await;
     workspace.close().await;
+    // What the command left running may have changed more.
+    notices.extend(workspace.settle_protected_files().await);
+    notices.into_iter().for_each(remark);
     let code = outcome.map_err(|error| with_cause_of_loss(error, workspace))?;
     if code == COMMAND_NOT_FOUND && command.first().is_some_and(is_for_a_shell) {
         let quoted = shlex::try_quote(&line)?;

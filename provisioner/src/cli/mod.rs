@@ -5,7 +5,6 @@ macro_rules! examples {
     ($($line:literal),+ $(,)?) => { concat!("Examples:" $(, "\n  ", $line)+) };
 }
 
-mod approve;
 mod completions;
 mod dashboard;
 mod doctor;
@@ -20,6 +19,7 @@ mod options;
 mod output;
 mod preview;
 mod progress_bar;
+mod requests;
 mod serve;
 mod serve_http;
 mod skills;
@@ -79,9 +79,12 @@ enum Configured {
     Serve(serve::Arguments),
     /// Try each backend, and say how to mend those that do not work
     Doctor(doctor::Arguments),
-    /// Accept configuration files that changed while a sandbox could write to them
-    #[command(after_help = examples!["napbox approve --config napbox.toml"])]
-    Approve,
+    /// List what waits for you: powers that a configuration file asks for, and changes to protected files
+    Requests(requests::List),
+    /// Allow a request, or all that the configuration asks for
+    Approve(requests::Approve),
+    /// Refuse a request
+    Deny(requests::Deny),
     /// Run one command in the workspace, passing on its streams and exit code
     Exec(exec::Arguments),
     /// List, check, add and remove skills
@@ -138,8 +141,10 @@ fn muted_logs(command: &Command) -> &'static [&'static str] {
 }
 
 fn run(command: Configured, config: Config) -> Result<ExitCode> {
-    if !matches!(command, Configured::Approve) {
-        config.refuse_unapproved_files()?;
+    if !matches!(command, Configured::Requests(_) | Configured::Approve(_) | Configured::Deny(_))
+        && let Some(notice) = config.waiting_notice()
+    {
+        tracing::warn!("{notice}");
     }
     // One thread starts sooner and is enough for one client. Among many, one's large message would delay the rest.
     let mut runtime = match &command {
@@ -151,7 +156,9 @@ fn run(command: Configured, config: Config) -> Result<ExitCode> {
         match command {
             Configured::Serve(arguments) => serve::run(config, arguments).await,
             Configured::Doctor(arguments) => doctor::run(&own_workspace(config), arguments).await,
-            Configured::Approve => approve::run(&config),
+            Configured::Requests(arguments) => requests::list(&config, arguments),
+            Configured::Approve(arguments) => requests::approve(&config, arguments),
+            Configured::Deny(arguments) => requests::deny(&config, arguments),
             Configured::Exec(arguments) => exec::run(&own_workspace(config), arguments).await,
             Configured::Skills(command) => skills::run(&own_workspace(config), command).await,
             Configured::Mcp(command) => mcp::run(&own_workspace(config), command).await,

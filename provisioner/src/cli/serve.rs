@@ -38,7 +38,7 @@ impl Arguments {
     /// Where to listen and for whom; `None` is stdio.
     fn check(&self, config: &Config) -> Result<Option<(Address, Access)>> {
         let Some(address) = self.http.clone() else { return Ok(None) };
-        let access = if self.no_auth { Access::without_token(&address, &config.sandbox)? } else { Access::by_token()? };
+        let access = if self.no_auth { Access::without_token(&address, config)? } else { Access::by_token()? };
         Ok(Some((address, access)))
     }
 }

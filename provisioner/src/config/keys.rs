@@ -1,7 +1,8 @@
 //! Every key of the file: its shape and meaning, and the flag and variable that stand for it.
 //!
 //! To add a setting, give it a row here, read it in its table's module and, if it has a flag, declare that in
-//! `cli/options.rs`. Then write `docs/napbox.schema.json` anew with `napbox schema`.
+//! `cli/options.rs`. Say in `trust/rules.rs` if it is no power.
+//! Then write `docs/napbox.schema.json` anew with `napbox schema`.
 
 use Shape::*;
 
@@ -41,6 +42,10 @@ impl Key {
 
     pub fn is_list(&self) -> bool {
         matches!(self.shape, List(_))
+    }
+
+    pub fn has_items(&self) -> bool {
+        matches!(self.shape, List(_) | Table)
     }
 
     pub fn holds_paths(&self) -> bool {
@@ -87,6 +92,8 @@ pub const KEYS: &[Key] = &[
     key("sandbox.project", Path, "A folder, writable at its host path, where commands start").flag("project"),
     key("sandbox.mounts", List(&Path), "Folders that appear in the workdir, each PATH or PATH:ro").flag("mount"),
     key("sandbox.read_only", List(&Path), "Toolchains that are readable at their host paths").flag("read-only"),
+    key("sandbox.hide", List(&Text), "Files and folders in the project that the sandbox cannot read"),
+    key("sandbox.unprotected", List(&Text), "Protected paths in the project that the sandbox may change after all"),
     key("sandbox.env", Table, "Variables for the sandbox, which sees none of the host's"),
     key("sandbox.network", NETWORK, "Whether the sandbox can reach the network").flag("network"),
     key("sandbox.allow_hosts", List(&Text), "What it reaches without a network: HOST[:PORT]").flag("allow-host"),

@@ -9,7 +9,7 @@ use napbox_mcp_config::{Surroundings, Variables};
 use napbox_shared::names::{WorkspaceId, random_token};
 
 use super::keys::KEYS;
-use super::resolve::{resolve, without_repeats};
+use super::resolve::resolve;
 use super::setting::Setting;
 use super::sources::{Flags, Sources, overrides};
 use super::{Config, defaults};
@@ -42,9 +42,7 @@ impl Config {
         let document = file.as_deref().map(Document::read_toml).transpose()?;
         let no_overrides = BTreeMap::new();
         let sources = Sources::new(&surroundings, &no_overrides, document.as_ref())?;
-        let config = resolve(&sources, random_token().parse()?)?.depending_on(file);
-        config.refuse_unapproved_files()?;
-        Ok(config)
+        Ok(resolve(sources, random_token().parse()?)?.with_requests())
     }
 
     /// `file` is the value of `--config`. A file in the current directory is never read unasked, since it could start
@@ -57,7 +55,10 @@ impl Config {
         let document = document.map(read_own_file).transpose()?;
         let overrides = overrides(flags, &surroundings)?;
         let sources = Sources::new(&surroundings, &overrides, document.as_ref())?;
-        Ok(resolve(&sources, defaults::workspace_id_of(&surroundings.current_dir)?)?.depending_on(file))
+        let mut config = resolve(sources, defaults::workspace_id_of(&surroundings.current_dir)?)?;
+        // The client starts it again, and it may be installed in the project.
+        config.programs.extend(std::env::current_exe());
+        Ok(config.with_requests())
     }
 
     /// For a command that is about to write the file: where that goes if it is named, and what the flags and the
@@ -66,7 +67,6 @@ impl Config {
         let surroundings = Surroundings::of_this_process()?;
         let overrides = overrides(flags, &surroundings)?;
         let sources = Sources::new(&surroundings, &overrides, None)?;
-        let config = resolve(&sources, defaults::workspace_id_of(&surroundings.current_dir)?)?;
         let mut overridden = Overridden::new();
         for key in KEYS.iter().filter(|key| sources.is_overridden(key.name)) {
             let text = |setting: &Setting| match key.holds_paths() {
@@ -75,14 +75,21 @@ impl Config {
             };
             overridden.insert(key.name, sources.read_each(key.name, text)?);
         }
+        let config = resolve(sources, defaults::workspace_id_of(&surroundings.current_dir)?)?;
         Ok((named_file(file, &surroundings, |setting| setting.path())?, config, overridden))
     }
 
-    fn depending_on(mut self, file: Option<PathBuf>) -> Self {
-        if let Some(file) = file.as_ref().filter(|file| file.exists()) {
-            self.server_flags.splice(..0, ["--config".into(), file.display().to_string()]);
+    /// As a client's napbox will read it, with no flag and no variable of napbox's. It asks for nothing yet.
+    pub(crate) fn for_a_client(document: &Document) -> Result<Self> {
+        let surroundings = Surroundings::of_this_process()?;
+        resolve(Sources::new(&surroundings, &BTreeMap::new(), Some(document))?, random_token().parse()?)
+    }
+
+    /// Puts the powers that are off into the queue. Without that they are off all the same.
+    pub(crate) fn with_requests(self) -> Self {
+        if let Err(error) = self.trust.update_queue(&self.queue()) {
+            tracing::warn!("cannot update the requests: {error:#}");
         }
-        self.files = without_repeats(file.into_iter().chain(self.files).collect());
         self
     }
 }
@@ -148,10 +155,9 @@ mod tests {
                 }
                 ServerEntry::Disabled { name, .. } => format!("{name}=disabled"),
             });
-            (servers.collect::<Vec<_>>().join(" "), config.files)
+            servers.collect::<Vec<_>>().join(" ")
         };
-        let files = [&own, &one, &two].map(PathBuf::from).to_vec();
-        assert_eq!(read(Vec::new()), ("a=own d=disabled b=one c=two".to_owned(), files));
-        assert_eq!(read(vec![two, one]).0, "b=two c=two a=one d=disabled");
+        assert_eq!(read(Vec::new()), "a=own d=disabled b=one c=two");
+        assert_eq!(read(vec![two, one]), "b=two c=two a=one d=disabled");
     }
 }

@@ -1,6 +1,5 @@
 //! The checked configuration: paths are absolute and every default is filled in.
 
-mod approval;
 mod audit_log;
 mod companion;
 mod containers;
@@ -13,6 +12,7 @@ mod lifecycle;
 mod load;
 mod mounts;
 mod network;
+mod protected;
 mod resolve;
 mod runtime;
 mod sandbox;
@@ -20,6 +20,7 @@ mod schema;
 mod servers;
 mod setting;
 mod sources;
+mod trust;
 mod workbench;
 mod workspace;
 
@@ -38,7 +39,9 @@ pub use load::{Overridden, is_json};
 pub use runtime::Runtime;
 pub use sandbox::{BackendKind, Network, SandboxConfig};
 pub use schema::json_schema;
+pub use servers::{command_line, how_to_approve};
 pub use sources::Flags;
+pub use trust::{Power, Record};
 pub use workbench::WorkbenchConfig;
 pub use workspace::WorkspaceConfig;
 
@@ -59,10 +62,9 @@ pub struct Config {
     pub(crate) servers: Vec<ServerEntry>,
     /// The flags with which a command in the user's own shell finds the same servers and the same state.
     pub(crate) server_flags: Vec<String>,
-    /// The files that this was read from, or would be at the next start. The sandbox must not change them.
-    pub(crate) files: Vec<PathBuf>,
-    /// Where the records that guard `files` lie. None of those files can move it.
-    approvals_dir: PathBuf,
+    /// The files that the host runs or obeys for this configuration. A sandbox must not change them.
+    pub(crate) programs: Vec<PathBuf>,
+    pub(crate) trust: trust::Trust,
 }
 
 /// A group of built-in tools.

@@ -44,15 +44,19 @@ pub fn read(sources: &Sources) -> Result<Vec<MountConfig>> {
     Ok(mounts)
 }
 
-/// `PATH`, `PATH:ro` or `PATH:rw`.
-fn mount(setting: &Setting) -> Result<MountConfig> {
+/// The path in `PATH`, `PATH:ro` or `PATH:rw`, and whether it is writable.
+pub fn path(setting: &Setting) -> Result<(PathBuf, bool)> {
     let text = setting.field.text()?;
     let (text, writable) = match text.rsplit_once(':') {
         Some((path, mode)) if mode.eq_ignore_ascii_case("ro") => (path, false),
         Some((path, mode)) if mode.eq_ignore_ascii_case("rw") => (path, true),
         _ => (text, true),
     };
-    let path = setting.path_from(text)?;
+    Ok((setting.path_from(text)?, writable))
+}
+
+fn mount(setting: &Setting) -> Result<MountConfig> {
+    let (path, writable) = path(setting)?;
     if !path.exists() && path.to_string_lossy().contains(':') {
         return Err(setting.error(format!(
             "names {}, which does not exist; write PATH or PATH:ro, and it appears under its own name in the workdir",

@@ -7,20 +7,25 @@ use napbox_shared::names::WorkspaceId;
 
 use super::setting::Setting;
 use super::sources::Sources;
+use super::trust::Trust;
 use super::{
-    Config, Materialize, SkillsConfig, Toolset, audit_log, companion, defaults, http, lifecycle, sandbox, servers,
-    workbench, workspace,
+    Config, Materialize, SkillsConfig, Toolset, audit_log, companion, defaults, http, lifecycle, protected, sandbox,
+    servers, workbench, workspace,
 };
 
-pub fn resolve(sources: &Sources, default_id: WorkspaceId) -> Result<Config> {
+/// `written` has the file's settings before they are held to what is approved.
+pub fn resolve(written: Sources, default_id: WorkspaceId) -> Result<Config> {
+    let (mut trust, replacements) = Trust::review_settings(&written)?;
+    let sources = &written.with_replacements(&replacements);
     let (pool, toolsets) = (lifecycle::pool(sources)?, toolsets(sources)?);
     let sandbox = sandbox::read(sources, &pool)?;
-    let (servers, files) = servers::read(sources, sandbox.project.as_deref())?;
-    let default_state_dir = || defaults::state_dir(sources.surroundings);
-    let state_dir = sources.read("state_dir", state_dir)?.map_or_else(default_state_dir, Ok)?;
-    let beyond_the_file = default_state_dir().ok().filter(|_| !sources.is_overridden("state_dir"));
+    let state_dir =
+        sources.read("state_dir", state_dir)?.map_or_else(|| defaults::state_dir(sources.surroundings), Ok)?;
+    trust.settle_on(&sandbox, &state_dir);
+    let server_flags = servers::flags(sources)?;
+    let servers = servers::read(sources, &sandbox, &mut trust)?;
     Ok(Config {
-        approvals_dir: beyond_the_file.as_ref().unwrap_or(&state_dir).join("approvals"),
+        programs: protected::host_programs(&servers).into_iter().chain(trust.folders()).collect(),
         workbench: workbench::read(sources, &sandbox, &state_dir, &toolsets)?,
         audit_log: sources.read("audit_log", |setting| audit_log::read(setting, &sandbox, &state_dir))?,
         state_dir,
@@ -33,8 +38,8 @@ pub fn resolve(sources: &Sources, default_id: WorkspaceId) -> Result<Config> {
         http: http::read(sources)?,
         companion: companion::read(sources)?,
         servers,
-        server_flags: servers::flags(sources)?,
-        files,
+        server_flags,
+        trust,
     })
 }
 

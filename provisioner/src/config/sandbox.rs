@@ -11,7 +11,7 @@ use super::mounts::{self, MountConfig};
 use super::resolve::without_repeats;
 use super::setting::Setting;
 use super::sources::Sources;
-use super::{ContainerConfig, PoolConfig, containers, network};
+use super::{ContainerConfig, PoolConfig, containers, network, protected};
 use crate::network::AllowList;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -25,6 +25,9 @@ pub struct SandboxConfig {
     pub project_as_named: Option<PathBuf>,
     pub mounts: Vec<MountConfig>,
     pub read_only: Vec<PathBuf>,
+    /// Absolute, with their links. They need not exist, nor need `unprotected`.
+    pub hide: Vec<PathBuf>,
+    pub unprotected: Vec<PathBuf>,
     pub env: BTreeMap<String, String>,
     pub network: Network,
     /// What it reaches through the host, if `network` is none.
@@ -57,6 +60,7 @@ impl SandboxConfig {
             ("project", self.project.is_some()),
             ("mounts", !self.mounts.is_empty()),
             ("read_only", !self.read_only.is_empty()),
+            ("hide", !self.hide.is_empty()),
             ("allow_hosts", !self.allow_hosts.is_empty()),
             ("image", container.image.is_some()),
             ("memory", container.memory.is_some()),
@@ -112,11 +116,18 @@ pub fn read(sources: &Sources, pool: &PoolConfig) -> Result<SandboxConfig> {
     let backends = BackendKind::ALL.iter().map(|kind| (kind.name(), Some(*kind)));
     let backends: Vec<_> = [("auto", None)].into_iter().chain(backends).collect();
     let network = sources.read("sandbox.network", |setting| setting.choice(Network::NAMES))?.unwrap_or(Network::None);
+    let project = sources.read("sandbox.project", |setting| setting.real_folder(&setting.path()?))?;
+    let mounts = mounts::read(sources)?;
+    let folders: Vec<_> = project.iter().chain(mounts.iter().map(|mount| &mount.source)).collect();
+    let hide = without_repeats(protected::paths(sources, "sandbox.hide", &folders)?);
+    protected::check_hidden(sources, &hide, &folders, pool.size > 0)?;
     Ok(SandboxConfig {
+        hide,
+        unprotected: protected::paths(sources, "sandbox.unprotected", &folders)?,
         backend: sources.read("sandbox.backend", |setting| setting.choice(&backends))?.flatten(),
-        project: sources.read("sandbox.project", |setting| setting.real_folder(&setting.path()?))?,
+        project,
         project_as_named: sources.read("sandbox.project", Setting::path)?,
-        mounts: mounts::read(sources)?,
+        mounts,
         read_only: without_repeats(sources.read_each("sandbox.read_only", Setting::existing_path)?),
         env: sources.read("sandbox.env", Setting::table)?.unwrap_or_default(),
         network,

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Error, Result};
 use napbox_mcp_config::Variables;
 use napbox_mcp_config::document::{Field, Node};
+use napbox_shared::paths::without_dots;
 
 pub struct Setting<'a> {
     pub field: Field<'a>,
@@ -93,6 +94,11 @@ impl<'a> Setting<'a> {
     /// An absolute path, which need not exist.
     pub fn path(&self) -> Result<PathBuf> {
         self.path_from(self.field.text()?)
+    }
+
+    /// A path that starts at `folder`, with `.` and `..` worked out from its text.
+    pub fn path_within(&self, folder: &Path) -> Result<PathBuf> {
+        Ok(without_dots(&self.variables.starting_at(folder, &self.field, self.field.text()?)?))
     }
 
     /// Symbolic links stay, since `PATH` and scripts know a toolchain by the name that the operator uses. Only what

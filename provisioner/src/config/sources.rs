@@ -1,7 +1,7 @@
 //! Finds each setting in the first place that has it: the flags, the `NAPBOX_*` variables, the file.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::Result;
 use napbox_mcp_config::document::{Document, Field, Node};
@@ -10,6 +10,7 @@ use napbox_mcp_config::{Surroundings, Variables};
 use super::keys::KEYS;
 use super::known_keys::settings_in;
 use super::setting::Setting;
+use super::trust::Replacements;
 
 /// The values given on the command line, by the name of the flag without its dashes.
 pub type Flags = BTreeMap<&'static str, Vec<String>>;
@@ -59,7 +60,9 @@ pub struct Sources<'a> {
     pub surroundings: &'a Surroundings,
     overrides: &'a BTreeMap<&'static str, Override>,
     in_file: Vec<Field<'a>>,
-    file_folder: PathBuf,
+    file: Option<&'a Document>,
+    /// For the settings in the file that are not in force as they are written.
+    replacements: Option<&'a Replacements>,
 }
 
 impl<'a> Sources<'a> {
@@ -70,8 +73,30 @@ impl<'a> Sources<'a> {
         file: Option<&'a Document>,
     ) -> Result<Self> {
         let in_file = file.map(|file| settings_in(&file.root())).transpose()?.unwrap_or_default();
-        let file_folder = file.map(|file| file.folder().to_owned()).unwrap_or_default();
-        Ok(Self { surroundings, overrides, in_file, file_folder })
+        Ok(Self { surroundings, overrides, in_file, file, replacements: None })
+    }
+
+    pub fn with_replacements(self, replacements: &'a Replacements) -> Self {
+        Self { replacements: Some(replacements), ..self }
+    }
+
+    pub fn file(&self) -> Option<&'a Path> {
+        self.file.map(Document::path)
+    }
+
+    pub fn file_variables(&self) -> Variables<'a> {
+        Variables::new(self.surroundings, self.file.map_or("".as_ref(), Document::folder))
+    }
+
+    /// The items that a flag gives and those in the file too, less any that are malformed.
+    pub fn each_as_written(&self, key: &str) -> Vec<Setting<'a>> {
+        let in_file = self.in_file.iter().find(|field| field.key() == key);
+        let in_file = in_file.map(|field| Setting { field: field.clone(), variables: self.file_variables() });
+        let items = |Setting { field, variables }: Setting<'a>| {
+            let fields = field.items().unwrap_or_default().into_iter();
+            fields.map(move |field| Setting { field, variables: variables.clone() })
+        };
+        self.get(key).filter(|_| self.is_overridden(key)).into_iter().chain(in_file).flat_map(items).collect()
     }
 
     pub fn is_overridden(&self, key: &str) -> bool {
@@ -84,8 +109,11 @@ impl<'a> Sources<'a> {
             let variables = Variables::new(self.surroundings, &self.surroundings.current_dir).literal();
             return Some(Setting { field: value.named(name), variables });
         }
-        let field = self.in_file.iter().find(|field| field.key() == key)?.clone();
-        Some(Setting { field, variables: Variables::new(self.surroundings, &self.file_folder) })
+        let field = match self.replacements.and_then(|replacements| replacements.get(key)) {
+            Some(replacement) => replacement.as_ref()?.named(key),
+            None => self.in_file.iter().find(|field| field.key() == key)?.clone(),
+        };
+        Some(Setting { field, variables: self.file_variables() })
     }
 
     pub fn read<T>(&self, key: &str, read: impl FnOnce(&Setting<'a>) -> Result<T>) -> Result<Option<T>> {

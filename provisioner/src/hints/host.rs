@@ -17,7 +17,8 @@ impl Workspace {
     pub(crate) fn hint_for_tool_error(&self, error: &str) -> Option<String> {
         // A failure to start is about the host's own paths, and later lines quote files.
         self.sandbox().awake()?;
-        self.hidden_path_hint(&[error.lines().next()?])
+        let first = [error.lines().next()?];
+        self.protection_hint(&first).or_else(|| self.hidden_path_hint(&first))
     }
 
     /// A hint if `path` was written in the sandbox's temporary files although it looks like one of the host's.

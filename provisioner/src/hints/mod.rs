@@ -4,6 +4,7 @@
 
 mod hidden;
 mod host;
+mod protected;
 pub mod toolchain;
 
 use crate::Workspace;
@@ -29,7 +30,8 @@ impl Workspace {
         let lines: Vec<&str> = outputs.iter().flat_map(|text| text.lines().rev().take(EXAMINED_LINES)).collect();
         let mut missing = lines.iter().filter_map(|line| missing_program(line));
         let toolchain = missing.find_map(|program| self.hint_for_missing_program(program));
-        let cause = toolchain
+        let cause = (self.protection_hint(&lines))
+            .or(toolchain)
             .or_else(|| self.system_package_hint(&lines))
             .or_else(|| self.temporary_hint(&lines))
             .or_else(|| self.hidden_path_hint(&lines));

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use napbox_shared::names::random_token;
 
 use super::Address;
-use crate::config::{BackendKind, Network, SandboxConfig};
+use crate::config::{BackendKind, Config, Network, SetupNetwork};
 
 /// Who may use the server.
 pub enum Access {
@@ -30,7 +30,8 @@ impl Access {
     }
 
     /// For every program on this machine, so long as the sandbox is not one of them.
-    pub fn without_token(address: &Address, sandbox: &SandboxConfig) -> Result<Self> {
+    pub fn without_token(address: &Address, config: &Config) -> Result<Self> {
+        let sandbox = &config.sandbox;
         ensure!(
             address.is_loopback(),
             "--no-auth is for a loopback address only, and {} is none; \
@@ -49,6 +50,15 @@ impl Access {
             sandbox.confine_local || sandbox.backend.is_some_and(|backend| backend != BackendKind::Local),
             refusal("`confine = false`")
         );
+        ensure!(config.setup.network != SetupNetwork::AlwaysOpen, refusal("`setup_network = \"always-open\"`"));
+        if let Some(workbench) = &config.workbench {
+            let is_closed = [workbench.network, workbench.install_network] == [Network::None; 2];
+            ensure!(is_closed, refusal("an open network in the workbench"));
+            ensure!(
+                !workbench.install_hosts.reaches_loopback(address.port),
+                refusal("this loopback port in `install_hosts`")
+            );
+        }
         Ok(Self::Anyone)
     }
 

@@ -15,7 +15,8 @@ const SKILLS_HEADING: &str =
 
 impl Workspace {
     pub(crate) async fn instructions_for(&self, client: &Client) -> String {
-        let introduction = self.introduction();
+        let waiting = self.provisioner().config().waiting_notice();
+        let introduction = [self.introduction()].into_iter().chain(waiting).collect::<Vec<_>>().join("\n");
         let servers = self.servers().router.instructions(client).await;
         let taken = introduction.len() + SKILLS_HEADING.len() + servers.len() + 2 * "\n\n".len();
         let catalogue = self.skill_catalogue(BUDGET_BYTES.saturating_sub(taken).max(MIN_SKILL_BYTES)).await;

@@ -103,10 +103,17 @@ pub async fn find(workspace: &Workspace, client: &Client, name: &str) -> Result<
 }
 
 pub async fn forward(workspace: &Workspace, route: &Route, call: Call) -> Outcome {
-    let mut result = workspace.servers().router.call_tool(route, call).await?;
+    let outcome = workspace.servers().router.call_tool(route, call).await;
+    // What would be said has no place in such an answer, and waits for the next.
+    if !outcome.as_ref().is_ok_and(|result| result.raw("content").is_some())
+        && let Some(awake) = workspace.sandbox().awake()
+    {
+        awake.settle().await.ok();
+    }
+    let mut result = outcome?;
     spill::fit(workspace, route, &mut result).await;
     if result.raw("content").is_some() {
-        for notice in workspace.take_loss_notice().into_iter().chain(workspace.take_proxy_hints()) {
+        for notice in workspace.take_notices().await.into_iter().chain(workspace.take_proxy_hints()) {
             append_text(&mut result, &notice);
         }
     }

@@ -1,28 +1,39 @@
 //! The handle on a running sandbox.
 
+use std::sync::Arc;
+
 use anyhow::Result;
-use napbox_shared::link::{Channel, Incoming, Link, LinkError};
+use napbox_shared::link::{Channel, Incoming, Link};
 use napbox_shared::protocol::{Reply, Request};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 use super::{Callbacks, Connections, openings};
 use crate::network::Refusals;
+use crate::protection::Protection;
 
-/// One sandbox, from its start to its end. After that every operation fails with [`LinkError::Closed`].
+/// One sandbox, from its start to its end. After that every operation fails with a closed link.
 pub struct Awake {
     sandbox_id: String,
     pub(super) link: Link,
     callbacks: Mutex<Option<Callbacks>>,
     connections: Mutex<Option<Connections>>,
     pub refusals: Refusals,
+    protection: Option<Arc<Protection>>,
 }
 
 impl Awake {
-    pub(super) fn new(sandbox_id: String, (link, incoming): (Link, Incoming)) -> Self {
+    pub(super) fn new(
+        sandbox_id: String,
+        (link, incoming): (Link, Incoming),
+        protection: Option<Arc<Protection>>,
+    ) -> Self {
+        if let Some(protection) = protection.clone() {
+            tokio::spawn(protection.settle_when_idle(link.clone()));
+        }
         let (callbacks, connections) = openings::sort(incoming);
         let (callbacks, connections) = (Mutex::new(Some(callbacks)), Mutex::new(Some(connections)));
-        Self { sandbox_id, link, callbacks, connections, refusals: Refusals::default() }
+        Self { sandbox_id, link, callbacks, connections, refusals: Refusals::default(), protection }
     }
 
     /// Differs for each start.
@@ -46,8 +57,22 @@ impl Awake {
     }
 
     /// Begins an operation that has more to say than one reply. Dropping the channel cancels it.
-    pub async fn open(&self, request: &Request) -> Result<Channel, LinkError> {
-        self.link.open(request).await
+    pub async fn open(&self, request: &Request) -> Result<Channel> {
+        let operation = match self.protection.as_ref().filter(|_| request.can_change_files()) {
+            Some(protection) => Some(protection.begin().await?),
+            None => None,
+        };
+        let mut channel = self.link.open(request).await?;
+        operation.into_iter().for_each(|operation| channel.hold(operation));
+        Ok(channel)
+    }
+
+    /// Checks the protected files now.
+    pub async fn settle(&self) -> Result<()> {
+        match &self.protection {
+            Some(protection) => protection.settle(&self.link).await,
+            None => Ok(()),
+        }
     }
 
     /// Carries out an operation that has one reply.

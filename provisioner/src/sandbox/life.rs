@@ -14,6 +14,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Awake, Life, Loss, Outcome, Phase, State};
 use crate::backend::{Instance, Started};
+use crate::blocking::blocking;
+use crate::protection::Protection;
 
 pub const CLOSED_MEANWHILE: &str = "the workspace was closed meanwhile";
 const CANNOT_START: &str = "cannot start the sandbox: ";
@@ -53,6 +55,7 @@ pub struct Launch {
     pub on_ready: Vec<Hook>,
     /// Run while the link is still open, when the sandbox is asked to stop.
     pub before_stop: Option<Hook>,
+    pub protection: Option<Arc<Protection>>,
     /// Dropped when the sandbox's processes are gone.
     pub held: Vec<Box<dyn Send>>,
 }
@@ -67,7 +70,7 @@ pub fn hook<F: Future<Output = Result<()>> + Send + 'static>(
 
 impl From<Started> for Launch {
     fn from(started: Started) -> Self {
-        Self { started, on_ready: Vec::new(), before_stop: None, held: Vec::new() }
+        Self { started, on_ready: Vec::new(), before_stop: None, protection: None, held: Vec::new() }
     }
 }
 
@@ -76,6 +79,7 @@ struct Running {
     instance: Box<dyn Instance>,
     on_ready: Vec<Hook>,
     before_stop: Option<Hook>,
+    protection: Option<Arc<Protection>>,
     _held: Vec<Box<dyn Send>>,
 }
 
@@ -163,19 +167,25 @@ async fn start(
     stop: &CancellationToken,
 ) -> Result<Arc<Awake>, StartFailure> {
     let closed = || StartFailure::Other(anyhow!(CLOSED_MEANWHILE));
-    let Launch { started, on_ready, before_stop, held } = tokio::select! {
+    let Launch { started, on_ready, before_stop, protection, held } = tokio::select! {
         launch = launching => launch.map_err(StartFailure::Other)?,
         () = stop.cancelled().then(|()| tokio::time::sleep(LAUNCH_GRACE)) => return Err(closed()),
     };
     let Started { sandbox_id, mut stream, settings, instance, lease, .. } = started;
-    let running = running.insert(Running { instance, on_ready, before_stop, _held: held });
+    let running = running.insert(Running { instance, on_ready, before_stop, protection, _held: held });
     tokio::select! {
         biased;
         () = stop.cancelled() => return Err(closed()),
         greeted = greet(&mut stream, &settings) => greeted?,
         () = running.instance.ended() => return Err(StartFailure::Silent),
     }
-    let awake = Awake::new(sandbox_id, Link::start(stream, End::Host));
+    if let Some(protection) = running.protection.clone() {
+        if let Some(pid) = running.instance.first_process().await {
+            protection.note_first_process(pid);
+        }
+        blocking(move || protection.guard.confirm_mounts()).await.map_err(StartFailure::Other)?;
+    }
+    let awake = Awake::new(sandbox_id, Link::start(stream, End::Host), running.protection.clone());
     // A gateway that needs no lease is asked all the same, so that one which stalls is given up.
     let term = lease.unwrap_or(timeout.max(LEAST_SILENCE));
     super::lease::keep(&awake.link, term).await.map_err(|_| StartFailure::Silent)?;
@@ -240,9 +250,13 @@ async fn serve(
 }
 
 async fn end(running: Running, timeout: Duration) -> String {
-    tokio::time::timeout(timeout, running.instance.stop()).await.unwrap_or_else(|_| {
+    let last_words = tokio::time::timeout(timeout, running.instance.stop()).await.unwrap_or_else(|_| {
         let timeout = humantime::format_duration(timeout);
         tracing::warn!("the sandbox's processes had not ended after {timeout}");
         "its gateway did not answer; run `napbox doctor`".into()
-    })
+    });
+    if let Some(protection) = running.protection {
+        tokio::task::spawn_blocking(move || protection.finish()).await.ok();
+    }
+    last_words
 }

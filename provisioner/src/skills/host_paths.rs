@@ -17,13 +17,19 @@ pub struct HostPaths {
     writable: Vec<PathBuf>,
     /// Without links. Sandboxes write to their own folders in it, and see no others even within a writable folder.
     state_dir: Option<PathBuf>,
+    /// Without links. No skill may hold one of these, or lie in one.
+    hidden: Vec<PathBuf>,
 }
 
 impl HostPaths {
     pub fn new(writable: &[PathBuf], state_dir: Option<&Path>) -> Self {
         let mut writable: Vec<_> = writable.iter().map(|path| without_links(path)).collect();
         writable.sort();
-        Self { writable, state_dir: state_dir.map(without_links) }
+        Self { writable, state_dir: state_dir.map(without_links), hidden: Vec::new() }
+    }
+
+    pub fn hiding(self, hidden: &[PathBuf]) -> Self {
+        Self { hidden: hidden.iter().map(|path| without_links(path)).collect(), ..self }
     }
 
     /// `path` without links.
@@ -60,11 +66,18 @@ impl HostPaths {
     /// The skill at a resolved path, or `None` if that folder has no manifest.
     pub fn open_skill(&self, resolved: &Path) -> io::Result<Option<SkillFolder>> {
         let follow = |name: &_| self.open(&self.resolve(&resolved.join(name))?);
-        SkillFolder::new(Dir::from_std_file(self.open(resolved)?), Origin::Source, follow)
+        let skill = SkillFolder::new(Dir::from_std_file(self.open(resolved)?), Origin::Source, follow)?;
+        match self.hidden.iter().find(|hidden| skill.is_some() && hidden.starts_with(resolved)) {
+            Some(hidden) => Err(is_hidden(hidden)),
+            None => Ok(skill),
+        }
     }
 
     /// Stays beneath a writable folder, where a link may have appeared since the path was resolved.
     pub fn open(&self, resolved: &Path) -> io::Result<File> {
+        if let Some(hidden) = self.hidden.iter().find(|hidden| resolved.starts_with(hidden)) {
+            return Err(is_hidden(hidden));
+        }
         match self.split(resolved) {
             Some((root, rest)) => {
                 open_beneath(&Dir::open_ambient_dir(root, ambient_authority())?, &Path::new(".").join(rest))
@@ -80,6 +93,10 @@ impl HostPaths {
     fn split<'a>(&self, path: &'a Path) -> Option<(&Path, &'a Path)> {
         self.writable.iter().find_map(|root| Some((root.as_path(), path.strip_prefix(root).ok()?)))
     }
+}
+
+fn is_hidden(path: &Path) -> io::Error {
+    io::Error::other(format!("it would show {}, which is in `hide`; keep the two apart", path.display()))
 }
 
 /// The end of `path` need not exist yet.

@@ -21,6 +21,7 @@ pub struct Sources {
     paths: Vec<PathBuf>,
     state_dir: PathBuf,
     writable: Vec<PathBuf>,
+    hidden: Vec<PathBuf>,
     host: OnceLock<HostPaths>,
     last_search: Mutex<Option<LastSearch>>,
     generation: AtomicU64,
@@ -39,6 +40,7 @@ impl Sources {
             paths: config.skills.paths.clone(),
             state_dir: config.state_dir.clone(),
             writable: config.sandbox.writable_folders().cloned().collect(),
+            hidden: config.sandbox.hide.clone(),
             host: OnceLock::new(),
             last_search: Mutex::new(None),
             generation: AtomicU64::new(0),
@@ -104,7 +106,7 @@ impl Sources {
     }
 
     pub(super) fn host(&self) -> &HostPaths {
-        self.host.get_or_init(|| HostPaths::new(&self.writable, Some(&self.state_dir)))
+        self.host.get_or_init(|| HostPaths::new(&self.writable, Some(&self.state_dir)).hiding(&self.hidden))
     }
 
     /// `None` if one changed too recently to tell. A missing path has no stamp.

@@ -159,6 +159,8 @@ fn spec(shelf: &Shelf, own_folder: &Path, bounds: Bounds) -> Spec {
         project_as_named: None,
         mounts: Vec::new(),
         read_only: posture.read_only.clone(),
+        hide: Vec::new(),
+        unprotected: Vec::new(),
         env: posture.env.clone(),
         network: bounds.network,
         allow_hosts: if bounds.has_install_hosts { posture.install_hosts.clone() } else { Default::default() },
@@ -170,7 +172,7 @@ fn spec(shelf: &Shelf, own_folder: &Path, bounds: Bounds) -> Spec {
         container: Default::default(),
         is_pooled: false,
     };
-    Spec { options, protected_files: Vec::new(), ..Spec::new(config, WorkspaceFolders::at(own_folder.into())) }
+    Spec { options, ..Spec::new(config, WorkspaceFolders::at(own_folder.into())) }
 }
 
 fn choose(shelf: &Shelf, spec: &Spec) -> Result<&'static dyn Backend> {

@@ -16,6 +16,8 @@ impl Workspace {
         let output = match tool.call(self, arguments, progress).await {
             Ok(output) => output,
             Err(error) if error.chain().any(is_closed_link) => {
+                // Then the caller finds the protected files checked, as after any call.
+                self.0.sandbox.finish_stopping().await;
                 return ToolOutput::failure(&anyhow::anyhow!(outcome_unknown(tool.name())));
             }
             Err(error) => ToolOutput::failure(&error).with_hint(self.hint_for_tool_error(&format!("{error:#}"))),
@@ -24,14 +26,18 @@ impl Workspace {
         if tool.name() == "workspace_status" {
             return output;
         }
-        match self.take_loss_notice() {
-            Some(notice) => output.with_notice(&notice),
-            None => output,
-        }
+        let notices = self.take_notices().await;
+        if notices.is_empty() { output } else { output.with_notice(&notices.join("\n")) }
+    }
+
+    /// For the end of a call: checks the protected files, and gives all that the model must be told.
+    pub(crate) async fn take_notices(&self) -> Vec<String> {
+        let held = self.settle_protected_files().await;
+        self.take_loss_notice().into_iter().chain(held).collect()
     }
 
     /// What the next result must tell the model, if a sandbox was lost or put to sleep, or lacks a file. Each loss is told once.
-    pub(crate) fn take_loss_notice(&self) -> Option<String> {
+    fn take_loss_notice(&self) -> Option<String> {
         let Some(loss) = self.0.sandbox.take_loss() else {
             return Some(format!("Note: {}.", self.mirror()?.refusal()?));
         };

@@ -6,6 +6,7 @@ use tokio::task::spawn_blocking;
 use super::{Workspace, setup};
 use crate::backend::{Backend, Limits, Spec, Started};
 use crate::network::add_proxy;
+use crate::protection::Handover;
 use crate::sandbox::{Launch, hook};
 
 /// Who a sandbox is for.
@@ -26,6 +27,9 @@ impl Workspace {
             workspace.recover_offloads().map(|()| backend)
         })
         .await??;
+        let protection = self.protect(backend, &mut spec).await?;
+        // If the start fails, nothing else would end the guard.
+        let handover = protection.clone().map(Handover);
         let (mut remote_lock, mut has_tried_before) = (None, false);
         let mut launch = if backend.runs_an_image() {
             remote_lock = Some(self.lock_remote().await?);
@@ -48,8 +52,8 @@ impl Workspace {
             let workdir = remote.as_ref().map(|remote| remote.workdir.clone()).or_else(|| backend.workdir(&spec));
             setup::put_venv_on_path(&mut launch.started.settings, &workdir.context("the workdir is unknown")?);
         }
-        let watches = launch.started.exposed_files.iter().map(|file| config.watch(file));
-        launch.held.push(Box::new(watches.collect::<Result<Vec<_>>>()?));
+        launch.protection = protection;
+        launch.held.push(Box::new(handover));
         // Only a start that worked ties the workspace to its backend.
         let workspace = self.clone();
         launch.on_ready.push(hook(move |_| async move { workspace.keep_backend(backend) }));

@@ -12,6 +12,7 @@ mod offload;
 pub(crate) mod operation;
 mod placement;
 pub(crate) mod preview;
+mod protection;
 mod remote;
 mod remote_files;
 pub(crate) mod settings;
@@ -57,6 +58,7 @@ struct Shared {
     placement: Mutex<Option<placement::Placement>>,
     /// That of the present sandbox, if its files are not on this host.
     mirror: Mutex<Weak<Mirror>>,
+    protected: Mutex<protection::Protected>,
     activity: Activity,
     preview_places: OnceLock<Arc<tokio::sync::Semaphore>>,
 }
@@ -80,6 +82,7 @@ impl Workspace {
             skills_due: memory.skills_due,
             placement: Mutex::default(),
             mirror: Mutex::default(),
+            protected: Mutex::default(),
             activity: Activity::default(),
             preview_places: OnceLock::new(),
         }))

@@ -47,6 +47,9 @@ pub struct WorkspaceStatus {
     pub enforced: BTreeMap<String, bool>,
     /// What the sandbox can do for want of those that do not.
     pub not_enforced: Vec<String>,
+    /// What in its configuration is off until the operator approves it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<String>,
     /// Why it cannot wake, where that can be foreseen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
@@ -71,7 +74,8 @@ impl Workspace {
             materialized_skills: self.delivered_skills().await,
             servers: self.server_reports().iter().map(|report| serde_json::json!(report)).collect(),
             enforced: enforcement.enforced.into_iter().map(|(name, holds)| (name.into(), holds)).collect(),
-            not_enforced: enforcement.not_enforced.into_iter().map(Into::into).collect(),
+            not_enforced: enforcement.not_enforced.into_iter().map(Into::into).chain(self.protection_gaps()).collect(),
+            waiting: self.provisioner().config().waiting_notice(),
             problem,
         }
     }

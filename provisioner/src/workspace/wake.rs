@@ -50,6 +50,7 @@ impl Workspace {
     }
 
     pub(super) async fn wake(&self, reason: &str) -> Result<Arc<Awake>> {
+        self.keep_hidden().await;
         let waking = self.0.sandbox.wake(reason, || self.start(reason));
         Ok(waking.await.map_err(|error| ErrorKind::Unavailable.error(error))?)
     }

@@ -1,5 +1,6 @@
 //! One operation's conversation: frames of bounded size, each a JSON message or plain bytes.
 
+use std::any::Any;
 use std::io;
 
 use bytes::{Bytes, BytesMut};
@@ -23,13 +24,21 @@ type Frames = Framed<LinkStream, LengthDelimitedCodec>;
 #[derive(Debug)]
 pub struct Channel<F = Frames> {
     frames: F,
-    slot: Option<OwnedSemaphorePermit>,
+    /// Dropped with the channel, or with its receiving half.
+    held: Vec<Box<dyn Any + Send + Sync>>,
 }
 
 impl Channel {
     pub(super) fn new(stream: yamux::Stream, slot: Option<OwnedSemaphorePermit>) -> Self {
         let codec = LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_BYTES).new_codec();
-        Self { frames: Framed::new(LinkStream::new(stream), codec), slot }
+        let mut channel = Self { frames: Framed::new(LinkStream::new(stream), codec), held: Vec::new() };
+        slot.into_iter().for_each(|slot| channel.hold(slot));
+        channel
+    }
+
+    /// Keeps `value` until the operation is over.
+    pub fn hold(&mut self, value: impl Any + Send + Sync) {
+        self.held.push(Box::new(value));
     }
 
     /// Refuses frames over `bytes` from now on, in both directions.
@@ -40,7 +49,7 @@ impl Channel {
     /// Its sending and its receiving half, for operations in which both ends may talk at once.
     pub fn split(self) -> (Channel<SplitSink<Frames, Bytes>>, Channel<SplitStream<Frames>>) {
         let (sending, receiving) = self.frames.split();
-        (Channel { frames: sending, slot: None }, Channel { frames: receiving, slot: self.slot })
+        (Channel { frames: sending, held: Vec::new() }, Channel { frames: receiving, held: self.held })
     }
 }
 

@@ -85,8 +85,28 @@ pub enum Request {
     /// Ends every process and every other operation, so that the files stay as they are. Only [`Request::Tree`] is
     /// answered afterwards. The reply is `()`.
     Settle,
+    /// Asks whether no process but the gateway lives, and no change of a file is under way. With `true` the answer
+    /// waits until that is so. The reply is a `bool`.
+    IsIdle(bool),
     /// Each later frame renews the gateway's lease, and is echoed.
     Lease,
+}
+
+impl Request {
+    /// Whether it can start a program or change a file.
+    pub fn can_change_files(&self) -> bool {
+        !matches!(
+            self,
+            Self::ListJobs
+                | Self::ReadFile(_)
+                | Self::Glob(_)
+                | Self::Grep(_)
+                | Self::OfferProxy(_)
+                | Self::Connect(_)
+                | Self::IsIdle(_)
+                | Self::Lease
+        )
+    }
 }
 
 /// The first frame of a channel that the gateway opens.

@@ -4,7 +4,7 @@ mod diagnosis;
 mod etc;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -29,7 +29,7 @@ impl Backend for Bubblewrap {
     }
 
     fn special_settings(&self) -> &'static [&'static str] {
-        &["project", "mounts", "read_only", "allow_hosts", "memory", "pids"]
+        &["project", "mounts", "read_only", "hide", "allow_hosts", "memory", "pids"]
     }
 
     fn check_limits(&self, spec: &Spec) -> Result<()> {
@@ -50,21 +50,20 @@ impl Backend for Bubblewrap {
 
     async fn start(&self, spec: &Spec) -> Result<Started> {
         let spec = spec.clone();
-        let (command, settings, exposed_files) = tokio::task::spawn_blocking(move || prepare(&spec)).await??;
+        let (command, settings) = tokio::task::spawn_blocking(move || prepare(&spec)).await??;
         let (sandbox, stream) = KeptSandbox::spawn(command, leave_session_keyring, diagnosis::advise)?;
         Ok(Started {
             sandbox_id: new_sandbox_id(),
             stream,
             settings,
             instance: Box::new(sandbox),
-            exposed_files,
             remote: None,
             lease: None,
         })
     }
 }
 
-fn prepare(spec: &Spec) -> Result<(Command, Settings, Vec<PathBuf>)> {
+fn prepare(spec: &Spec) -> Result<(Command, Settings)> {
     let bwrap = diagnosis::find_bwrap(spec)?;
     let mut view = View::new(spec)?;
     // The workdir is named before the wake, and looking through the system's files would slow every handshake.
@@ -90,7 +89,7 @@ fn prepare(spec: &Spec) -> Result<(Command, Settings, Vec<PathBuf>)> {
     for mount in &spec.options.mounts {
         mount_point::make_bindable(&spec.workdir, &mount.name)?;
     }
-    let exposed_files = layout.show(&view, &workdir, &spec.protected_files);
+    layout.show(&view, &workdir, spec)?;
 
     let mut command = Keeper::install(&spec.state_dir)?.command(bwrap);
     spec.limits.impose_on(&mut command);
@@ -109,7 +108,7 @@ fn prepare(spec: &Spec) -> Result<(Command, Settings, Vec<PathBuf>)> {
         Places { workdir: &workdir, home: &home, temporary: temporary.as_ref(), gateway_dir: GATEWAY_DIR.as_ref() };
     let (path, defaults) = (environment::toolchain_path(&view), [("USER", user), ("LOGNAME", user)]);
     let settings = environment::settings(spec, &view, &places, &path, &defaults)?;
-    Ok((command, Settings { max_processes: max_processes.map(|most| most as u64), ..settings }, exposed_files))
+    Ok((command, Settings { max_processes: max_processes.map(|most| most as u64), ..settings }))
 }
 
 fn arguments_for(layout: Layout) -> Vec<OsString> {

@@ -21,6 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::engine::{Engine, is_missing};
 use crate::backend::cleanup::Cleanup;
+use crate::backend::layout::GATEWAY;
 use crate::backend::{Instance, new_sandbox_id, owner};
 
 /// For the gateway to end its servers once the link has closed.
@@ -38,6 +39,8 @@ pub struct Created {
 }
 
 struct Running {
+    engine: Engine,
+    name: String,
     exit: AbortOnDropHandle<Option<i64>>,
     stderr: Tail,
     removal: Cleanup,
@@ -90,7 +93,7 @@ impl Created {
             }
             other => other.into_bytes(),
         });
-        let running = Running { exit, stderr: Tail::follow(heard), removal, has_memory_limit };
+        let running = Running { engine, name, exit, stderr: Tail::follow(heard), removal, has_memory_limit };
         Ok((Box::new(tokio::io::join(StreamReader::new(stdout), input)), Box::new(running)))
     }
 }
@@ -100,6 +103,13 @@ impl Instance for Running {
     /// The engine closes the stream when the container ends.
     async fn ended(&mut self) {
         std::future::pending().await
+    }
+
+    async fn first_process(&mut self) -> Option<u32> {
+        let pid = self.engine.api.inspect_container(&self.name, None).await.ok()?.state?.pid?;
+        // The engine may number processes in another namespace, or on another machine.
+        let command = std::fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+        u32::try_from(pid).ok().filter(|_| command.starts_with(GATEWAY.as_bytes()))
     }
 
     async fn stop(self: Box<Self>) -> String {

@@ -37,6 +37,7 @@ impl Backend for Docker {
             "project",
             "mounts",
             "read_only",
+            "hide",
             "allow_hosts",
             "image",
             "memory",
@@ -151,7 +152,7 @@ async fn launch(
     plan: Plan,
     in_volumes: Option<(String, &Gateway)>,
 ) -> Result<Started> {
-    let Plan { settings, exposed_files, workdir, home, user, .. } = plan;
+    let Plan { settings, workdir, home, user, .. } = plan;
     let (sandbox_id, options) = (created.name.clone(), &spec.options.container);
     let mut remote = None;
     if let Some((storage, gateway)) = in_volumes {
@@ -162,15 +163,7 @@ async fn launch(
         remote = Some(RemoteFiles { storage, workdir: text(&workdir)?.into() });
     }
     let (stream, instance) = created.start(options.memory.is_some()).await?;
-    Ok(Started {
-        sandbox_id,
-        stream,
-        settings,
-        instance,
-        exposed_files,
-        lease: remote.as_ref().map(|_| options.lease),
-        remote,
-    })
+    Ok(Started { sandbox_id, stream, settings, instance, lease: remote.as_ref().map(|_| options.lease), remote })
 }
 
 fn cannot_see_path(error: &ApiError) -> bool {

@@ -20,7 +20,6 @@ use crate::config::{DockerStorage, Network};
 pub struct Plan {
     pub body: ContainerCreateBody,
     pub settings: Settings,
-    pub exposed_files: Vec<PathBuf>,
     pub workdir: PathBuf,
     pub home: PathBuf,
     /// Empty for root.
@@ -55,7 +54,7 @@ pub fn plan(
         image.config.as_ref().and_then(|config| config.user.clone())
     };
     let user = options.user.clone().or(user).unwrap_or_default();
-    let exposed_files = layout.show(&view, &workdir, &spec.protected_files);
+    layout.show(&view, &workdir, spec)?;
     for (target, step) in layout.into_steps().0 {
         let target = text(&target)?;
         let mount = match step {
@@ -90,7 +89,7 @@ pub fn plan(
         "HostConfig": host_config(spec, mounts, temporary),
     });
     let settings = environment::settings_for_image(spec, &view, &places)?;
-    Ok(Plan { body: serde_json::from_value(body)?, settings, exposed_files, workdir, home, user })
+    Ok(Plan { body: serde_json::from_value(body)?, settings, workdir, home, user })
 }
 
 fn host_config(spec: &Spec, mounts: Vec<Value>, temporary: &str) -> Value {

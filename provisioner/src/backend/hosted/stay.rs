@@ -51,7 +51,6 @@ impl Stay {
                 stream: Box::new(stream),
                 settings,
                 instance: Box::new(Self { link: link.shared(), stopping, departure }),
-                exposed_files: Vec::new(),
                 remote: Some(files),
                 lease: Some(spec.options.container.lease),
             }),

@@ -103,7 +103,6 @@ impl Backend for Kubernetes {
             stream,
             settings,
             instance: Box::new(instance),
-            exposed_files: Vec::new(),
             remote: Some(RemoteFiles { storage, workdir: WORKDIR.into() }),
             lease: Some(spec.options.container.lease),
         })

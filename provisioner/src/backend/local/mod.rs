@@ -4,8 +4,6 @@ mod files;
 mod system_calls;
 mod temporary;
 
-use std::path::{Path, PathBuf};
-
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use landlock::{ABI, RulesetCreated, RulesetStatus};
@@ -82,13 +80,13 @@ impl Backend for Local {
         self.check(spec)?;
         let (spec, sandbox_id) = (spec.clone(), new_sandbox_id());
         let id = sandbox_id.clone();
-        let Prepared { command, confinement, temporary, settings, exposed_files } =
+        let Prepared { command, confinement, temporary, settings } =
             tokio::task::spawn_blocking(move || prepare(&spec, &id)).await??;
         let confine = || confinement.map_or(Ok(()), Confinement::apply_to_this_thread);
         let advise = |_: &str| "Run `napbox doctor` to try `local` and the other backends.";
         let (sandbox, stream) = KeptSandbox::spawn(command, confine, advise)?;
         let instance = Box::new(LocalSandbox { sandbox: Box::new(sandbox), temporary });
-        Ok(Started { sandbox_id, stream, settings, instance, exposed_files, remote: None, lease: None })
+        Ok(Started { sandbox_id, stream, settings, instance, remote: None, lease: None })
     }
 }
 
@@ -97,7 +95,6 @@ struct Prepared {
     confinement: Option<Confinement>,
     temporary: TemporaryDir,
     settings: Settings,
-    exposed_files: Vec<PathBuf>,
 }
 
 fn prepare(spec: &Spec, sandbox_id: &str) -> Result<Prepared> {
@@ -132,13 +129,7 @@ fn prepare(spec: &Spec, sandbox_id: &str) -> Result<Prepared> {
     let places = Places { workdir: &workdir, home: &home, temporary: temporary.path(), gateway_dir };
     // Git gives up on a system configuration that it can see and cannot read.
     let settings = environment::settings(spec, &view, &places, &path, &[("GIT_CONFIG_NOSYSTEM", "1")])?;
-    let exposed_files = spec.protected_files.iter().filter(|file| is_changeable(&view, file)).cloned().collect();
-    Ok(Prepared { command, confinement, temporary, settings, exposed_files })
-}
-
-fn is_changeable(view: &View, file: &Path) -> bool {
-    let resolved = resolve(file);
-    view.writable_grant_of(&resolved.real).is_some() || view.writable_link_of(&resolved).is_some()
+    Ok(Prepared { command, confinement, temporary, settings })
 }
 
 struct Confinement {
@@ -173,6 +164,10 @@ struct LocalSandbox {
 impl Instance for LocalSandbox {
     async fn ended(&mut self) {
         self.sandbox.ended().await;
+    }
+
+    async fn first_process(&mut self) -> Option<u32> {
+        self.sandbox.first_process().await
     }
 
     async fn stop(self: Box<Self>) -> String {

@@ -49,8 +49,8 @@ impl<'a> Entry<'a> {
             all += "\nNote: this napbox lies in uv's cache, which may be cleaned. Install it with `uv tool install`.\n";
         }
         if self.findings.is_writable(self.command.as_ref()) {
-            all += "\nNote: the agent can replace this napbox, which your client runs on the host. Install one outside the \
-                    project, as with `uv tool install`, and run `init` with that.\n";
+            all += "\nNote: the agent can replace this napbox. The new file would be set aside, and your client left with none. \
+                    Install one outside the project, as with `uv tool install`, and run `init` with that.\n";
         }
         for client in if clients.is_empty() { Client::value_variants() } else { clients } {
             let servers: Vec<_> = self.findings.servers.also_run_by(*client).into_iter().collect();

@@ -11,7 +11,7 @@ use crate::config::KEYS;
 
 const HEADING: &str = "\
 # napbox reads this file when it is named: napbox serve --config FILE. Relative paths start here.
-# It can start programs on this host, so it is read-only to the sandbox, or else a change needs `napbox approve`.
+# The sandbox may be able to write it, so a change that gives more of this host needs `napbox approve`.
 # `napbox schema` describes every key.
 ";
 
@@ -49,6 +49,10 @@ pub fn compose(findings: &Findings, path: &Path) -> Result<String> {
                 };
                 let values = values.iter().map(value).collect::<Result<Vec<_>>>()?;
                 format!("{name} = {}", if key.is_list() { list(&values) } else { values.concat() })
+            }
+            _ if key.name == "sandbox.hide" && !findings.secrets.is_empty() => {
+                let paths: Vec<_> = findings.secrets.iter().map(|path| literal(path)).collect();
+                format!("# {name} = [{}]", paths.join(", "))
             }
             (None, Some((_, value))) => format!("# {name} = {value}"),
             (None, None) => continue,

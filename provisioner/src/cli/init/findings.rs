@@ -7,11 +7,12 @@ use anyhow::Result;
 use indexmap::IndexSet;
 use napbox_mcp_config::Surroundings;
 
+use super::secrets::ignored_secrets;
 use super::servers::FoundServers;
 use crate::Config;
-use crate::backend::Spec;
 use crate::backend::environment::text;
 use crate::backend::view::{View, resolve};
+use crate::backend::{Spec, choose};
 use crate::config::{BackendKind, Overridden, workspace_id_of};
 use crate::hints::toolchain::hidden_folders;
 use crate::skills::MANIFEST;
@@ -34,6 +35,8 @@ pub struct Findings {
     /// By key, with absolute paths.
     pub settings: Overridden,
     pub servers: FoundServers,
+    /// From the project: what it may be better to hide.
+    pub secrets: Vec<String>,
     /// The project and the mounts that the sandbox can write.
     writable: Vec<PathBuf>,
     /// What the user should know or do.
@@ -55,8 +58,7 @@ impl Findings {
         };
         let can_have_a_project = is_on_this_host || matches!(config.sandbox.backend, None | Some(BackendKind::Docker));
         if can_have_a_project && config.sandbox.project.is_none() {
-            let real_home = home.as_ref().and_then(|home| home.canonicalize().ok());
-            if folder.parent().is_none() || real_home.is_some_and(|home| home.starts_with(&folder)) {
+            if project_folder(config)?.is_none() {
                 notes.push("There is no project, since this folder holds your home. Name one with --project.".into());
             } else {
                 spec.options.project_as_named = Some(folder.clone());
@@ -67,6 +69,19 @@ impl Findings {
 
         let named = settings.remove("mcp_configs").unwrap_or_default();
         let servers = FoundServers::find(config, &named, &surroundings, &mut notes);
+        let secrets = if settings.contains_key("sandbox.project") { ignored_secrets(&folder) } else { Vec::new() };
+        if !secrets.is_empty() {
+            let on_local = if is_on_this_host && choose(&spec).is_ok_and(|backend| !backend.has_mounts()) {
+                " That takes bubblewrap or Docker: the `local` backend, which you get here, cannot hide files."
+            } else {
+                ""
+            };
+            notes.push(format!(
+                "The agent can read these, though git ignores them: {}. If your tests and dev servers can do without \
+                 them, uncomment `hide` in the file.{on_local}",
+                secrets.join(", ")
+            ));
+        }
         let toolchains = match is_on_this_host {
             true => toolchains(&View::new(&spec)?, &servers, &mut notes),
             false => Vec::new(),
@@ -84,7 +99,7 @@ impl Findings {
             settings.extend((!all.is_empty()).then(|| (key, all.into_iter().collect())));
         }
         let writable = config.sandbox.writable_folders().chain(&spec.options.project_as_named).cloned().collect();
-        Ok(Self { folder, home, settings, servers, writable, notes })
+        Ok(Self { folder, home, settings, servers, secrets, writable, notes })
     }
 
     /// Whether the sandbox can change what `path` leads to.
@@ -111,6 +126,14 @@ impl Findings {
         summary.extend(self.notes.iter().map(|note| format!("\nNote: {}\n", one_line(note))));
         summary
     }
+}
+
+/// The project, or else the current directory. `None` for one that holds the home, and so is no repository's.
+pub fn project_folder(config: &Config) -> Result<Option<PathBuf>> {
+    let Surroundings { current_dir, home, .. } = Surroundings::of_this_process()?;
+    let folder = config.sandbox.project.clone().unwrap_or(current_dir);
+    let holds_home = home.and_then(|home| home.canonicalize().ok()).is_some_and(|home| home.starts_with(&folder));
+    Ok(Some(folder).filter(|folder| folder.parent().is_some() && !holds_home))
 }
 
 /// The project's come first. A folder that is a link to another is named once.

@@ -3,6 +3,7 @@
 mod clients;
 mod file;
 mod findings;
+mod secrets;
 mod servers;
 
 use std::fs::{self, Permissions};
@@ -11,21 +12,27 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use napbox_mcp_config::document::Document;
+use napbox_shared::paths::resolve;
 
 use self::clients::{Client, Entry};
 use self::findings::Findings;
 use super::options::Options;
 use super::output::{print, usage_error};
+use super::requests;
 use crate::Config;
 use crate::config::{Overridden, is_json};
+
+const FILE_NAME: &str = "napbox.toml";
 
 #[derive(clap::Args)]
 #[command(
     long_about = "Write a configuration for this project, and print what to give each MCP client.\n\n\
         It names the skills, MCP files and toolchains that are found in the project and your home, and holds the\n\
         configuration flags that you give. It goes to the file that --config names, or else to napbox.toml in the\n\
-        project. No other file is changed.",
+        project. No other file in the project is changed. What your own files and flags ask for is approved; what\n\
+        the project's files ask of this host is shown, and waits for `napbox approve`.",
     after_help = examples![
         "napbox init",
         "napbox init --client claude-code --network open",
@@ -52,8 +59,19 @@ pub fn run(options: Options, arguments: Arguments) -> Result<ExitCode> {
 }
 
 fn init(path: Option<PathBuf>, config: &Config, overridden: Overridden, arguments: &Arguments) -> Result<()> {
+    // First, since the README's next command names that file whatever becomes of this one.
+    let repository = findings::project_folder(config)?;
+    let is_the_repositorys = |file: &Path| {
+        let real = resolve(file.parent().unwrap_or(file)).real;
+        repository.as_ref().is_some_and(|folder| real.starts_with(folder))
+    };
+    let found = path.iter().cloned().chain(repository.as_ref().map(|folder| folder.join(FILE_NAME)));
+    for file in found.filter(|file| !arguments.dry_run && is_the_repositorys(file) && file.is_file() && !is_json(file))
+    {
+        config.trust.doubt(&file, false)?;
+    }
     let findings = Findings::gather(config, overridden)?;
-    let path = path.unwrap_or_else(|| findings.folder.join("napbox.toml"));
+    let path = path.unwrap_or_else(|| findings.folder.join(FILE_NAME));
     ensure!(!path.is_dir(), "{} is a folder; name a file with --config", path.display());
     // Not even --force means that: `--config .mcp.json` is a slip for `--mcp-config`.
     ensure!(
@@ -63,21 +81,49 @@ fn init(path: Option<PathBuf>, config: &Config, overridden: Overridden, argument
     );
     let (content, entry) = (file::compose(&findings, &path)?, Entry::new(&path, &findings)?);
     if arguments.dry_run {
-        print(format!("This would be {}:\n\n{content}\n", path.display()))?;
-    } else {
-        write(&path, &content, arguments.force)?;
-        // What the operator has just written needs no approval, though the file that it replaces may have.
-        awaiting_approval(config, &path).try_for_each(|config| config.approve(&path))?;
-        print(format!("Wrote {}.\n\n", path.display()))?;
+        print(format!("This would be {}:\n\n{content}\n{}", path.display(), findings.summary()))?;
+        return print(entry.instructions(&arguments.client)?);
     }
-    print(findings.summary())?;
+    if !arguments.force && path.symlink_metadata().is_ok() {
+        let asked = Document::read_toml(&path).ok().filter(|_| path.is_file());
+        bail!(
+            "{} exists, and is left as it is. Replace it with --force, name another with --config, or see what would be \
+             written, and the clients' entries, with --dry-run{}",
+            path.display(),
+            asked
+                .and_then(|asked| waiting_in(&asked).ok())
+                .filter(|it| !it.is_empty())
+                .map(|it| format!("\n{it}"))
+                .unwrap_or_default()
+        );
+    }
+    write(&path, &content, arguments.force)?;
+    for file in findings.servers.files.iter().filter(|file| is_the_repositorys(&file.path)) {
+        config.trust.doubt(&file.path, false)?;
+    }
+    // From the text, since a sandbox that is awake may have changed the file already.
+    let written = Document::from_toml(&path, &content)?;
+    if is_the_repositorys(&path) || config.trust.is_in_doubt(&path) {
+        config.trust.doubt(&path, true)?;
+        Config::for_a_client(&written)?.trust.approve_own_file()?;
+    }
+    print(format!("Wrote {}.\n\n{}{}", path.display(), findings.summary(), waiting_in(&written)?))?;
     print(entry.instructions(&arguments.client)?)
 }
 
-/// The configurations under which `file` would be refused. A client's napbox has none of this one's flags, and so may
-/// keep its records elsewhere.
-fn awaiting_approval(config: &Config, file: &Path) -> impl Iterator<Item = Config> {
-    [config.clone()].into_iter().chain(Config::new().ok()).filter(move |config| config.needs_approval(file))
+/// What a file and those that it names ask for and are not approved for, as a paragraph. It goes into the queue.
+fn waiting_in(file: &Document) -> Result<String> {
+    let config = Config::for_a_client(file)?.with_requests();
+    let requests = config.own_requests()?.into_iter().filter(|(_, is_denied)| !is_denied);
+    let entries: String = requests.map(|(request, _)| requests::entry(&request)).collect();
+    if entries.is_empty() {
+        return Ok(entries);
+    }
+    Ok(format!(
+        "\nThe project's files ask for more than the sandbox, and this is off until you approve it:\n\n{entries}\n\
+         If you trust all of that, run `{}`. To allow a part, give its ID too.\n",
+        config.command("approve")
+    ))
 }
 
 /// Renames a whole file into place, and so never writes through a link, which a sandbox may have left there.
@@ -90,12 +136,6 @@ fn write(path: &Path, content: &str, may_replace: bool) -> Result<()> {
         if may_replace { file.persist(path) } else { file.persist_noclobber(path) }?;
         Ok(())
     };
-    ensure!(
-        may_replace || path.symlink_metadata().is_err(),
-        "{} exists, and is left as it is. Replace it with --force, name another with --config, or see what would be \
-         written, and the clients' entries, with --dry-run",
-        path.display()
-    );
     ensure!(!path.exists() || path.is_file(), "{} is no plain file; name one with --config", path.display());
     attempt().with_context(|| format!("cannot write {}", path.display()))
 }

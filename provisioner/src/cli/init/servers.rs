@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use indexmap::{IndexMap, IndexSet};
 use napbox_mcp_config::{Location, ServerConfig, ServerEntry, Surroundings, is_secret_name, load_in};
 
-use super::awaiting_approval;
 use super::clients::Client;
 use crate::Config;
 use crate::config::{Network, settings_folder};
@@ -34,36 +33,14 @@ impl FoundServers {
         candidates.extend(usual_files(surroundings));
         let mut files = Vec::new();
         for (path, readers) in candidates.iter().filter(|(path, _)| path.is_file()) {
-            let (file, host_use) = match load_in(path, surroundings) {
-                Ok(servers) => (ServerFile { path: path.clone(), readers, entries: servers.entries }, servers.host_use),
+            let file = match load_in(path, surroundings) {
+                Ok(servers) => ServerFile { path: path.clone(), readers, entries: servers.entries },
                 Err(fault) => {
                     notes.push(format!("Left out until it is mended: {fault}"));
                     continue;
                 }
             };
-            let (is_named, shown) = (named.iter().any(|name| Path::new(name) == path), path.display());
-            let is_the_projects = path.starts_with(&surroundings.project)
-                && !surroundings.home.as_ref().is_some_and(|home| home.starts_with(&surroundings.project));
-            if !is_named && is_the_projects && host_use.starts_programs {
-                notes.push(format!(
-                    "Left out: {shown} starts a program on the host, outside the sandbox. If you trust it, add it to \
-                     `mcp_configs`."
-                ));
-                continue;
-            }
-            if !is_named && is_the_projects && host_use.dials {
-                notes.push(format!(
-                    "{shown} has URLs that are dialled from the host, and sent any of your variables that it names. \
-                     Read it, or take it out of `mcp_configs`."
-                ));
-            }
-            if awaiting_approval(config, path).next().is_some() {
-                notes.push(format!(
-                    "{shown} has changed since a sandbox could write to it. Read it, and then run `napbox approve` \
-                     with the new file as --config."
-                ));
-            }
-            files.push((is_named, file));
+            files.push((named.iter().any(|name| Path::new(name) == path), file));
         }
         // A file that only turns off another's servers, as Codex's in a project may, would do so for napbox too.
         let usable = files.iter().flat_map(|(_, file)| &file.entries).filter(|entry| entry.usable().is_some());

@@ -8,12 +8,14 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
+use napbox_protect::is_protected;
 
 use super::walk::open_folder;
 use super::{HostFiles, failure};
 use crate::ErrorKind;
-use crate::backend::view::{Grant, Origin, View, resolve};
+use crate::backend::view::{Grant, Origin, View};
 use crate::files::layout::{Area, OWN_FOLDER, Place};
+use crate::protection::policy_of;
 use crate::skills::SKILLS_FOLDER;
 
 impl HostFiles {
@@ -38,19 +40,25 @@ impl HostFiles {
         Dir::open_ambient_dir(workdir, ambient_authority())
     }
 
-    /// The state directory may lie in a mount or the project, and holds every workspace's files and secrets.
+    /// Like `hide`, the state directory may lie in a mount or the project, and holds every workspace's files and secrets.
     pub(super) fn is_hidden(&self, place: &Place) -> Result<bool> {
         let Some(grant) = self.grant(place)? else { return Ok(false) };
-        let state_dir = &self.view()?.state_dir;
-        Ok(state_dir.starts_with(&grant.source) && grant.source.join(&place.inner).starts_with(state_dir))
+        let path = grant.source.join(&place.inner);
+        Ok(self.hidden_in(grant)?.any(|hidden| path.starts_with(hidden)))
     }
 
     pub(super) fn refuse_partly_hidden(&self, folder: &Place) -> Result<()> {
         let Some(grant) = self.grant(folder)? else { return Ok(()) };
-        if self.view()?.state_dir.starts_with(grant.source.join(&folder.inner)) {
-            return refuse("read all of", folder, "napbox's state is there; name a folder in it");
+        let path = grant.source.join(&folder.inner);
+        if self.hidden_in(grant)?.any(|hidden| hidden.starts_with(&path)) {
+            return refuse("read all of", folder, "napbox's state or a path in `hide` is there; name a folder in it");
         }
         Ok(())
+    }
+
+    fn hidden_in(&self, grant: &Grant) -> Result<impl Iterator<Item = &PathBuf>> {
+        let view = self.view()?;
+        Ok(view.hidden.iter().chain([&view.state_dir]).filter(|hidden| hidden.starts_with(&grant.source)))
     }
 
     pub(super) fn refuse_upload(&self, place: &Place) -> Result<()> {
@@ -79,24 +87,24 @@ impl HostFiles {
             return refuse(verb, place, "its mount is read-only; choose another folder");
         }
         let path = grant.source.join(&place.inner);
-        if self.guarded_paths(grant)?.any(|guarded| path.starts_with(&guarded) || guarded.starts_with(&path)) {
-            return refuse(verb, place, "napbox's configuration, its state or a `read_only` path is there");
+        if self.guarded_paths(grant)?.any(|guarded| path.starts_with(guarded) || guarded.starts_with(&path)) {
+            return refuse(verb, place, "napbox's state, or a path in `read_only` or `hide`, is there");
+        }
+        if is_protected(&policy_of(&self.spec, ""), &path) {
+            return refuse(
+                verb,
+                place,
+                "a protected file is there, which programs on the host obey; see `unprotected`",
+            );
         }
         Ok(())
     }
 
-    /// The real paths beneath a writable `grant` that the sandbox is not to change either.
-    fn guarded_paths(&self, grant: &Grant) -> Result<impl Iterator<Item = PathBuf>> {
-        let view = self.view()?;
-        let configuration = self.spec.protected_files.iter().map(|file| resolve(file));
-        let configuration =
-            configuration.flat_map(|file| file.links.into_iter().map(|link| link.location).chain([file.real]));
-        let read_only = view.grants.iter().filter(|other| other.origin == Origin::ReadOnly);
-        let read_only = read_only.filter(|_| grant.origin == Origin::Project).map(|other| other.source.clone());
-        Ok(configuration
-            .chain(read_only)
-            .chain([view.state_dir.clone()])
-            .filter(|path| path.starts_with(&grant.source)))
+    /// The real paths beneath a writable `grant` that the sandbox cannot change either.
+    fn guarded_paths(&self, grant: &Grant) -> Result<impl Iterator<Item = &PathBuf>> {
+        let read_only = self.view()?.grants.iter().filter(|other| other.origin == Origin::ReadOnly);
+        let read_only = read_only.filter(|_| grant.origin == Origin::Project).map(|other| &other.source);
+        Ok(read_only.filter(|path| path.starts_with(&grant.source)).chain(self.hidden_in(grant)?))
     }
 
     /// `None` for the workdir.

@@ -1,0 +1,242 @@
+//! One check of all protected files: each is as approved, or is approved now, or is put back and held.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result};
+
+use crate::content::{Content, digest_of};
+use crate::disk::{self, Entry};
+use crate::finder::{Judge, Rule};
+use crate::git;
+use crate::held::Held;
+use crate::ledger::Approved;
+use crate::policy::Policy;
+use crate::requests::{Ask, FileChange, Queue};
+use crate::roster::Turn;
+use crate::verdict::{Kind, Verdict, judge};
+
+/// How long a change stays while its author may still be writing it.
+const WRITE_GRACE: Duration = Duration::from_millis(50);
+/// The same for an empty or missing file, which starts nothing, and how long a tree must rest after a deletion.
+const EMPTY_GRACE: Duration = Duration::from_secs(1);
+/// The same while git is changing the work tree. A rebase would stop at a file that was put back midway.
+const GIT_GRACE: Duration = Duration::from_secs(5);
+/// Within this, a second change may leave a file's times as they are.
+const CLOCK_GRAIN: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pass {
+    /// Programs may be in the middle of something.
+    Live { is_git_busy: bool, rest: Duration },
+    /// A call or the sandbox has ended.
+    Full,
+}
+
+/// What a guard knows between checks.
+#[derive(Default)]
+pub struct Memory {
+    /// Its copy of the ledger, without contents.
+    pub approved: BTreeMap<PathBuf, Approved>,
+    /// Of files that were as approved and need not be read again, until the journal reports them.
+    pub stamps: HashMap<PathBuf, [i64; 4]>,
+    /// When each change was first seen that is still in its grace.
+    pub waiting: HashMap<PathBuf, Instant>,
+    /// The names, from their owners, and digests of the user's files. A move or a second checkout makes copies.
+    originals: HashSet<(PathBuf, String)>,
+}
+
+pub struct Check<'a> {
+    pub policy: &'a Policy,
+    pub state_dir: &'a Path,
+    pub memory: &'a mut Memory,
+    pub pass: Pass,
+    /// Taken at the first difference.
+    pub turn: &'a mut Option<Turn>,
+    pub outcome: Outcome,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    pub held: Vec<Held>,
+    pub failures: Vec<anyhow::Error>,
+    seen: HashSet<PathBuf>,
+    waiting: HashMap<PathBuf, Instant>,
+}
+
+impl Memory {
+    pub fn remember(&mut self, approved: Approved) {
+        self.originals.extend(as_original(&approved));
+        self.approved.insert(approved.path.clone(), approved);
+    }
+}
+
+impl Judge for Check<'_> {
+    fn judge(&mut self, path: &Path, rule: Rule) -> Option<Content> {
+        self.outcome.seen.insert(path.into());
+        let stamp = stamp_of(path).filter(|_| matches!(rule.kind, Kind::Program | Kind::Skill));
+        if stamp.is_some() && self.memory.stamps.get(path) == stamp.as_ref() {
+            return None;
+        }
+        let current = disk::read(self.policy.root_of(path)?, path);
+        if digest_of(current.as_ref()).as_ref() == self.memory.approved.get(path).map(|approved| &approved.digest) {
+            self.memory.stamps.extend(stamp.map(|stamp| (path.into(), stamp)));
+            return current;
+        }
+        let decided = self.decide(path, rule).with_context(|| format!("cannot protect {}", path.display()));
+        decided.unwrap_or_else(|failure| {
+            self.outcome.failures.push(failure);
+            None
+        })
+    }
+}
+
+impl Check<'_> {
+    /// Judges the approved files that were not found, which have mostly been deleted.
+    pub fn finish(mut self) -> Outcome {
+        let missed = self.memory.approved.values().filter(|approved| !self.outcome.seen.contains(&approved.path));
+        for Approved { path, kind, owner, .. } in missed.cloned().collect::<Vec<_>>() {
+            self.memory.stamps.remove(&path);
+            let before = (self.outcome.held.len(), self.outcome.failures.len());
+            self.judge(&path, Rule { kind, owner: &owner });
+            // What is in order and still not found is no longer protected.
+            let is_in_order = before == (self.outcome.held.len(), self.outcome.failures.len());
+            if is_in_order && !self.outcome.waiting.contains_key(&path) {
+                self.memory.approved.remove(&path);
+                self.memory.stamps.remove(&path);
+            }
+        }
+        self.memory.waiting = std::mem::take(&mut self.outcome.waiting);
+        self.outcome
+    }
+
+    fn decide(&mut self, path: &Path, rule: Rule) -> Result<Option<Content>> {
+        let root = self.policy.root_of(path).context("it lies in no writable folder")?;
+        let turn = match self.turn.take() {
+            Some(turn) => turn,
+            None => Turn::take(self.state_dir)?,
+        };
+        let turn = &*self.turn.insert(turn);
+        let (entry, approved) = turn.ledger.get(path)?.unzip();
+        self.memory.approved.remove(path);
+        entry.iter().for_each(|entry| self.memory.remember(entry.clone()));
+        let current = disk::read(root, path);
+        if digest_of(current.as_ref()) == digest_of(approved.as_ref()) {
+            return Ok(current);
+        }
+        let mut suspects = turn.suspects(path).filter(|member| {
+            // A program that only this sandbox's settings name was not there for the others to protect.
+            let is_news = rule.owner.parent().is_none() && member.sandbox.policy.programs != self.policy.programs;
+            !(is_news && entry.is_none()
+                || member.sandbox.seals.iter().any(|it| it.vouches_for(path, current.as_ref())))
+        });
+        let Some(workspace) = suspects.next().map(|member| member.sandbox.policy.workspace.clone()) else {
+            drop(suspects);
+            entry.and_then(|entry| as_original(&entry)).map(|original| self.memory.originals.remove(&original));
+            return self.approve(path, rule, current);
+        };
+        drop(suspects);
+        let verdict = match &current {
+            None if is_gone(rule) => Verdict::Harmless,
+            Some(content) if approved.is_none() && self.is_copy(path, rule, content) => Verdict::Harmless,
+            _ => judge((rule.kind, rule.owner), approved.as_ref(), current.as_ref(), self.policy),
+        };
+        let Verdict::Replace(replacement) = verdict else { return self.approve(path, rule, current) };
+        let since = self.memory.waiting.get(path).copied().unwrap_or_else(Instant::now);
+        if self.must_wait(path, rule, current.as_ref(), since.elapsed()) {
+            self.outcome.waiting.insert(path.into(), since);
+            return Ok(approved);
+        }
+        let Rule { kind, owner } = rule;
+        let (root, owner, before) = (root.into(), owner.into(), replacement.clone());
+        self.hold(&workspace, FileChange { root, path: path.into(), kind, owner, before, after: current })?;
+        self.approve(path, rule, replacement.filter(|content| !matches!(content, Content::Opaque(_))))
+    }
+
+    fn approve(&mut self, path: &Path, rule: Rule, content: Option<Content>) -> Result<Option<Content>> {
+        let ledger = &self.turn.as_ref().context("it is not this guard's turn")?.ledger;
+        let Some(content) = content else {
+            ledger.remove(path);
+            self.memory.approved.remove(path);
+            return Ok(None);
+        };
+        let approved =
+            Approved { path: path.into(), kind: rule.kind, owner: rule.owner.into(), digest: content.digest() };
+        if self.memory.approved.get(path).is_none_or(|known| known.digest != approved.digest) {
+            ledger.put(&approved, &content)?;
+        }
+        self.memory.remember(approved);
+        Ok(Some(content))
+    }
+
+    /// Keeps the changed version before it puts the other back: in the queue, or else beside the file.
+    fn hold(&mut self, workspace: &str, change: FileChange) -> Result<()> {
+        let can_copy = !matches!(change.after, Some(Content::Opaque(_)));
+        let request =
+            can_copy.then(|| Queue::in_state_dir(self.state_dir).add(Some(workspace), Ask::File(change.clone())));
+        let request = request.and_then(|added| added.inspect_err(|error| tracing::warn!("{error:#}")).ok());
+        let entry = Entry::for_writing(&change.root, &change.path)?;
+        let mut held = Held::new(&change, request.map(|request| request.id));
+        let now = entry.read();
+        // The user may have saved it meanwhile, or it was out of reach and is back.
+        let is_kept = held.request.is_some() && digest_of(now.as_ref()) == digest_of(change.after.as_ref());
+        if now.is_some() && !is_kept && digest_of(now.as_ref()) != digest_of(change.before.as_ref()) {
+            held.set_aside = Some(entry.set_aside()?);
+        }
+        self.outcome.held.push(held);
+        Ok(entry.replace(change.before.as_ref())?)
+    }
+
+    /// Whether it is the user's own file again, in a place where programs look for it no sooner.
+    fn is_copy(&self, path: &Path, rule: Rule, content: &Content) -> bool {
+        let top = if git::is_dot_git(rule.owner) { rule.owner.parent() } else { Some(rule.owner) };
+        let name = path.strip_prefix(rule.owner).ok().filter(|_| top.is_some_and(|top| !self.policy.is_root(top)));
+        matches!(content, Content::File { .. })
+            && name.is_some_and(|name| self.memory.originals.contains(&(name.into(), content.digest())))
+    }
+
+    fn must_wait(&self, path: &Path, rule: Rule, current: Option<&Content>, age: Duration) -> bool {
+        let Pass::Live { is_git_busy, rest } = self.pass else { return false };
+        match current {
+            // `git rebase --exec` is ordinary work, as long as it is the sandbox that goes on with it.
+            _ if rule.kind == Kind::RebaseSteps => true,
+            // To put a file back into a folder that is being removed would make the removal fail.
+            None => age < EMPTY_GRACE || (rest < EMPTY_GRACE && !self.policy.is_root(rule.owner)),
+            Some(content) if content.bytes().is_some_and(<[u8]>::is_empty) => age < EMPTY_GRACE,
+            Some(_) if is_git_busy && !path.ancestors().any(git::is_dot_git) => age < GIT_GRACE,
+            Some(_) => age < WRITE_GRACE,
+        }
+    }
+}
+
+/// Whether the repository or the folder that a file spoke for has been deleted too.
+fn is_gone(Rule { kind, owner }: Rule) -> bool {
+    let is_gits = kind == Kind::GitConfig && owner.parent().is_some() || git::is_dot_git(owner);
+    match fs::symlink_metadata(owner) {
+        Ok(found) => !found.is_dir() || is_gits && fs::symlink_metadata(owner.join("HEAD")).is_err_and(is_missing),
+        Err(error) => is_missing(error),
+    }
+}
+
+fn is_missing(error: std::io::Error) -> bool {
+    error.kind() != std::io::ErrorKind::PermissionDenied
+}
+
+/// A clone can bring what looks like a repository's folder, but never one called `.git`.
+fn as_original(approved: &Approved) -> Option<(PathBuf, String)> {
+    let name = approved.path.strip_prefix(&approved.owner).ok()?;
+    let is_gits_own = approved.owner.ancestors().any(git::is_dot_git);
+    let is_in_work_tree = approved.kind != Kind::GitConfig && !git::is_git_dir(&approved.owner, None);
+    (is_gits_own || is_in_work_tree).then(|| (name.into(), approved.digest.clone()))
+}
+
+/// `None` unless each later change must show in it or in the journal.
+fn stamp_of(path: &Path) -> Option<[i64; 4]> {
+    let found = fs::symlink_metadata(path).ok().filter(|found| found.is_file() && found.nlink() == 1)?;
+    let changed = SystemTime::UNIX_EPOCH + Duration::from_secs(found.ctime().try_into().ok()?);
+    let stamp = [found.ino().cast_signed(), found.size().cast_signed(), found.ctime(), found.ctime_nsec()];
+    changed.elapsed().is_ok_and(|age| age > CLOCK_GRAIN).then_some(stamp)
+}

@@ -1,0 +1,76 @@
+//! What lies at a protected path, and how that is stored.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use napbox_shared::names::sha256_hex;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// One version of a protected file. A folder has none of its own.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Content {
+    /// A plain file.
+    File {
+        /// Its permissions.
+        mode: u32,
+        /// What it holds.
+        #[serde(with = "stored_bytes")]
+        bytes: Vec<u8>,
+    },
+    /// A symbolic link to this.
+    Link(#[serde(with = "stored_path")] PathBuf),
+    /// What cannot be copied, since it is too large, unreadable or no file. The text changes whenever it does.
+    Opaque(String),
+}
+
+impl Content {
+    /// Of the mode only the right to execute counts, since git writes files anew under another umask.
+    pub(crate) fn digest(&self) -> String {
+        match self {
+            Self::File { mode, bytes } => format!("file {} {}", mode & 0o100, sha256_hex(bytes)),
+            Self::Link(target) => format!("link {}", sha256_hex(target.as_os_str().as_bytes())),
+            Self::Opaque(stamp) => format!("opaque {stamp}"),
+        }
+    }
+
+    pub(crate) fn bytes(&self) -> Option<&[u8]> {
+        match self {
+            Self::File { bytes, .. } => Some(bytes),
+            Self::Link(_) | Self::Opaque(_) => None,
+        }
+    }
+}
+
+pub fn digest_of(content: Option<&Content>) -> Option<String> {
+    content.map(Content::digest)
+}
+
+mod stored_bytes {
+    use super::*;
+
+    pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&BASE64_STANDARD.encode(bytes))
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+        BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(D::Error::custom)
+    }
+}
+
+/// A sandbox's paths need not be UTF-8.
+pub mod stored_path {
+    use super::*;
+
+    pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+        stored_bytes::serialize(path.as_os_str().as_bytes(), serializer)
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(deserializer: D) -> Result<PathBuf, D::Error> {
+        stored_bytes::deserialize(deserializer).map(|bytes| OsString::from_vec(bytes).into())
+    }
+}

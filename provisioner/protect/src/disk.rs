@@ -1,0 +1,185 @@
+//! Reads and writes beneath a root that a sandbox may be changing at the same time. No link is ever followed.
+
+use std::ffi::{CString, OsStr};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use napbox_shared::names::random_token;
+use napbox_shared::paths::OPEN_WARILY;
+use rustix::fs::{self as at, AtFlags, FileType, Mode, OFlags, Stat};
+use rustix::io::Errno;
+
+use crate::content::Content;
+
+/// A larger file is not copied, so a change to it is set aside and cannot be undone.
+pub const MAX_FILE_BYTES: u64 = 16 << 20;
+/// One name for all, so that the next repair removes what a killed one left. Repairs take turns.
+pub const TEMPORARY_NAME: &str = ".napbox-repair";
+/// Ends the name of what was set aside, which no program then looks for.
+pub const SET_ASIDE_ENDING: &str = ".napbox-held";
+
+#[cfg(target_os = "linux")]
+const PASS_THROUGH: OFlags = OFlags::PATH;
+#[cfg(not(target_os = "linux"))]
+const PASS_THROUGH: OFlags = OFlags::RDONLY;
+
+/// One name in one open folder.
+pub struct Entry<'a> {
+    folder: OwnedFd,
+    name: &'a OsStr,
+}
+
+/// What lies at `path`, which is nothing if that is a folder or cannot be reached.
+pub fn read(root: &Path, path: &Path) -> Option<Content> {
+    Entry::find(open_folder(at::CWD, root.as_os_str()).ok()?, path.strip_prefix(root).ok()?).ok()?.read()
+}
+
+/// The device and the inode of what is open.
+pub fn identity(file: &File) -> io::Result<(u64, u64)> {
+    file.metadata().map(|found| (found.dev(), found.ino()))
+}
+
+/// Holds on to what is at `path`, so that its inode's number is not given out again.
+pub fn pin(path: &Path) -> io::Result<File> {
+    Ok(at::open(path, PASS_THROUGH | OPEN_WARILY, Mode::empty())?.into())
+}
+
+fn open_folder(parent: impl std::os::fd::AsFd, name: &OsStr) -> Result<OwnedFd, Errno> {
+    at::openat(parent, name, PASS_THROUGH | OFlags::DIRECTORY | OPEN_WARILY, Mode::empty())
+}
+
+impl<'a> Entry<'a> {
+    pub fn find(top: OwnedFd, relative: &'a Path) -> io::Result<Self> {
+        let mut names = relative.iter();
+        let name = names.next_back().ok_or(Errno::ISDIR)?;
+        Ok(Self { folder: names.try_fold(top, open_folder)?, name })
+    }
+
+    pub fn at(root: &Path, path: &'a Path) -> io::Result<Self> {
+        Self::find(open_folder(at::CWD, root.as_os_str())?, path.strip_prefix(root).map_err(io::Error::other)?)
+    }
+
+    /// Makes the way to `path` if it is gone, barred or blocked, and its folder writable.
+    pub fn for_writing(root: &Path, path: &'a Path) -> io::Result<Self> {
+        let mut names = path.strip_prefix(root).map_err(io::Error::other)?.iter();
+        let name = names.next_back().ok_or(Errno::ISDIR)?;
+        let mut folder = Entry { folder: open_folder(at::CWD, "/".as_ref())?, name: root.as_os_str() }.enter()?;
+        for name in names {
+            let step = Entry { folder, name };
+            match step.kind() {
+                Some(FileType::Directory) => {}
+                other => {
+                    other.map(|_| step.set_aside()).transpose()?;
+                    at::mkdirat(&step.folder, name, Mode::from_raw_mode(0o777))?;
+                }
+            }
+            folder = step.enter()?;
+        }
+        Ok(Self { folder, name })
+    }
+
+    /// The sandbox may have taken the owner's rights away.
+    fn enter(&self) -> io::Result<OwnedFd> {
+        self.grant(0o700);
+        Ok(open_folder(&self.folder, self.name)?)
+    }
+
+    /// Makes a folder listable that can be passed through, since programs find their files in such a one by name.
+    pub fn reveal(&self) -> bool {
+        self.stat().is_some_and(|found| found.st_mode & 0o500 == 0o100) && self.grant(0o400)
+    }
+
+    /// Gives the owner these rights, and says whether that changed anything.
+    #[allow(unsafe_code)]
+    fn grant(&self, rights: libc::mode_t) -> bool {
+        let Some(found) = self.stat().filter(|found| found.st_mode & rights != rights) else { return false };
+        let Ok(name) = CString::new(self.name.as_bytes()) else { return false };
+        let mode = found.st_mode & 0o7777 | rights;
+        // SAFETY: the name and the descriptor outlive the call. Only the C library can do this without following a link.
+        unsafe { libc::fchmodat(self.folder.as_raw_fd(), name.as_ptr(), mode, libc::AT_SYMLINK_NOFOLLOW) == 0 }
+    }
+
+    fn stat(&self) -> Option<Stat> {
+        at::statat(&self.folder, self.name, AtFlags::SYMLINK_NOFOLLOW).ok()
+    }
+
+    fn kind(&self) -> Option<FileType> {
+        self.stat().map(|found| FileType::from_raw_mode(found.st_mode))
+    }
+
+    pub fn read(&self) -> Option<Content> {
+        let found = self.stat()?;
+        let content = match FileType::from_raw_mode(found.st_mode) {
+            FileType::Directory => return None,
+            FileType::Symlink => at::readlinkat(&self.folder, self.name, Vec::new())
+                .map(|target| Content::Link(OsStr::from_bytes(target.as_bytes()).into()))
+                .ok(),
+            FileType::RegularFile if found.st_size as u64 <= MAX_FILE_BYTES => self.read_file().ok(),
+            _ => None,
+        };
+        let stamp = || format!("{} {} {}.{}", found.st_ino, found.st_size, found.st_ctime, found.st_ctime_nsec);
+        content.or_else(|| self.stat().map(|_| Content::Opaque(stamp())))
+    }
+
+    fn read_file(&self) -> io::Result<Content> {
+        let file = File::from(at::openat(&self.folder, self.name, OFlags::RDONLY | OPEN_WARILY, Mode::empty())?);
+        let found = file.metadata()?;
+        let mut bytes = Vec::with_capacity(found.len().min(MAX_FILE_BYTES) as usize + 1);
+        file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+        if !found.is_file() || bytes.len() as u64 > MAX_FILE_BYTES {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        Ok(Content::File { mode: found.mode() & 0o777, bytes })
+    }
+
+    /// Puts `content` here in one step, or leaves nothing for what cannot be copied.
+    pub fn replace(&self, content: Option<&Content>) -> io::Result<()> {
+        let temporary = Entry { folder: self.folder.try_clone()?, name: TEMPORARY_NAME.as_ref() };
+        temporary.clear()?;
+        let made = match content {
+            Some(Content::File { mode, bytes }) => temporary.create(*mode, bytes).and_then(|file| file.sync_all()),
+            Some(Content::Link(target)) => at::symlinkat(target, &self.folder, temporary.name).map_err(Into::into),
+            Some(Content::Opaque(_)) | None => return self.clear(),
+        };
+        let placed = made.and_then(|()| {
+            if self.kind() == Some(FileType::Directory) {
+                self.clear()?;
+            }
+            Ok(at::renameat(&self.folder, temporary.name, &self.folder, self.name)?)
+        });
+        placed.inspect_err(|_| drop(temporary.clear()))
+    }
+
+    /// Fails if anything is here.
+    pub fn create(&self, mode: u32, bytes: &[u8]) -> io::Result<File> {
+        let mode = Mode::from_raw_mode(mode as _);
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OPEN_WARILY;
+        let mut file = File::from(at::openat(&self.folder, self.name, flags, mode)?);
+        at::fchmod(&file, mode)?;
+        file.write_all(bytes).map(|()| file)
+    }
+
+    /// Removes a file or an empty folder. A full one may be somebody's work, and is set aside.
+    pub fn clear(&self) -> io::Result<()> {
+        match self.kind() {
+            None => Ok(()),
+            Some(FileType::Directory) => {
+                at::unlinkat(&self.folder, self.name, AtFlags::REMOVEDIR).or_else(|_| self.set_aside().map(drop))
+            }
+            Some(_) => Ok(at::unlinkat(&self.folder, self.name, AtFlags::empty())?),
+        }
+    }
+
+    /// Renames it, and gives the new name.
+    pub fn set_aside(&self) -> io::Result<PathBuf> {
+        let start = self.name.as_bytes().get(..100).unwrap_or(self.name.as_bytes());
+        let mut name = OsStr::from_bytes(start).to_owned();
+        name.push(format!(".{}{SET_ASIDE_ENDING}", &random_token()[..8]));
+        at::renameat(&self.folder, self.name, &self.folder, &name)?;
+        Ok(name.into())
+    }
+}

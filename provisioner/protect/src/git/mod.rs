@@ -1,0 +1,53 @@
+//! What git reads in a repository, as far as it can lead git to a program.
+
+pub mod config;
+pub mod keys;
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// The names by which git knows its own folder, whatever that is called.
+pub const SIGNS: &[&str] = &["HEAD", "objects", "refs", "commondir"];
+
+#[rustfmt::skip]
+pub const HOOKS: &[&str] = &[
+    "applypatch-msg", "pre-applypatch", "post-applypatch", "pre-commit", "pre-merge-commit", "prepare-commit-msg",
+    "commit-msg", "post-commit", "pre-rebase", "post-checkout", "post-merge", "pre-push", "pre-receive", "update",
+    "proc-receive", "post-receive", "post-update", "reference-transaction", "push-to-checkout", "pre-auto-gc",
+    "post-rewrite", "sendemail-validate", "fsmonitor-watchman", "p4-changelist", "p4-prepare-changelist",
+    "p4-post-changelist", "p4-pre-submit", "post-index-change",
+];
+
+/// Any other name is that of a program.
+pub const STRATEGIES: &[&str] = &["ort", "recursive", "resolve", "octopus", "ours", "subtree"];
+
+/// Whether git would take `folder` for a repository's, were `added` in it too.
+pub fn is_git_dir(folder: &Path, added: Option<&OsStr>) -> bool {
+    let has = |name: &str| {
+        added.is_some_and(|added| added.eq_ignore_ascii_case(name)) || fs::symlink_metadata(folder.join(name)).is_ok()
+    };
+    has("HEAD") && (has("objects") && has("refs") || has("commondir"))
+}
+
+pub fn is_dot_git(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"))
+}
+
+/// The path in a file of one line, such as `commondir`.
+pub fn path_in(bytes: &[u8]) -> &Path {
+    let end = bytes.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1);
+    OsStr::from_bytes(&bytes[..end]).as_ref()
+}
+
+/// Where the file `.git` in `top` leads.
+pub fn target_of_git_file(top: &Path, bytes: &[u8]) -> Option<PathBuf> {
+    Some(top.join(path_in(bytes.strip_prefix(b"gitdir: ")?))).filter(|_| !bytes.contains(&0))
+}
+
+/// Whether a line of a rebase's list of steps runs a command.
+pub fn runs_command(line: &[u8]) -> bool {
+    let line = line.trim_ascii_start();
+    line.starts_with(b"x") || line.starts_with(b"exec")
+}

@@ -1,0 +1,302 @@
+//! The guard of one sandbox, from before its start until after its end.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::PipeReader;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use napbox_shared::journal::Journal;
+use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::check::Outcome;
+use crate::checker::Checker;
+use crate::held::Held;
+use crate::mounts::{self, Hidden};
+use crate::policy::Policy;
+use crate::requests::{Ask, Queue};
+use crate::roster::{self, Member, Turn};
+use crate::{recovery, worktrees};
+
+/// The least time between two looks, so that a build's thousands of changes cost few.
+const PAUSE: Duration = Duration::from_millis(25);
+/// How often the files are checked unprompted while the sandbox works, since a hard link raises no event.
+const ROUND: Duration = Duration::from_secs(1);
+/// A sandbox that writes a file again as fast as it is put back has its version in place for most of the time.
+const MAX_REPAIRS: usize = 20;
+const REPAIR_PERIOD: Duration = Duration::from_secs(10);
+const MAX_UNTOLD: usize = 1000;
+
+/// Why a sandbox must be stopped.
+pub enum Alarm {
+    /// This hidden path is no longer the one that its mount covers.
+    Uncovered(PathBuf),
+    /// It keeps changing this protected file.
+    Persistent(PathBuf),
+}
+
+/// Keeps one sandbox's protected files as approved.
+pub struct Guard {
+    state: Mutex<State>,
+    /// As its file in the roster says, for those who must not wait for a check to end.
+    is_at_work: AtomicBool,
+    hidden: Vec<Hidden>,
+    sealed: Vec<PathBuf>,
+}
+
+struct State {
+    checker: Checker,
+    /// `None` once the sandbox has ended.
+    member: Option<Member>,
+    /// The sealed folders, and the pipe whose closing ends the watching thread.
+    held_open: Vec<OwnedFd>,
+    untold: Vec<Held>,
+    /// The names in the queue that have been looked at.
+    known_requests: HashSet<String>,
+    repairs: HashMap<PathBuf, Vec<Instant>>,
+}
+
+impl Guard {
+    /// Takes the files as they are for approved, unless another sandbox is at work on them.
+    ///
+    /// With `has_mounts`, the backend must make the [`sealed`](Self::sealed) folders read-only. `on_alarm` is called
+    /// from the guard's own thread.
+    pub fn start(
+        policy: Policy,
+        state_dir: &Path,
+        has_mounts: bool,
+        on_alarm: impl Fn(Alarm) + Send + 'static,
+    ) -> Result<Arc<Self>> {
+        let allowances = roster::folder_in(state_dir).join("journals");
+        napbox_shared::atomic::create_dir_all(&allowances)
+            .with_context(|| format!("cannot make {}", allowances.display()))?;
+        let journal = Journal::watching(&policy.roots, &policy.excluded(), &allowances);
+        let mut checker = Checker::new(policy.clone(), state_dir, journal);
+        checker.read_journal();
+        let known_requests = Queue::in_state_dir(state_dir).names().into_iter().collect();
+
+        let mut turn = Some(Turn::take(state_dir)?);
+        let abandoned = turn.iter().flat_map(|turn| &turn.members).filter(|member| member.is_abandoned());
+        for member in abandoned.map(|member| member.path.clone()).collect::<Vec<_>>() {
+            recovery::recover(state_dir, &member, true, &mut turn);
+        }
+        turn.iter().for_each(|turn| checker.load(turn));
+        if let Some(failure) = checker.check(checker.live_pass(), &mut turn).failures.pop() {
+            return Err(failure);
+        }
+        let (seals, folders) = if has_mounts { mounts::choose_seals(&policy) } else { Default::default() };
+        let sealed: Vec<_> = seals.iter().map(|seal| seal.path.clone()).collect();
+        checker.mounting = [&sealed[..], &policy.hidden].concat();
+        let hidden = policy.hidden.iter().map(|path| Hidden::note(path)).collect();
+        let member = Some(turn.context("the turn was lost")?.join(policy, seals)?);
+
+        let (stopped, watching) = std::io::pipe()?;
+        let held_open = folders.into_iter().map(OwnedFd::from).chain([watching.into()]).collect();
+        let state = Mutex::new(State {
+            checker,
+            member,
+            held_open,
+            untold: Vec::new(),
+            known_requests,
+            repairs: HashMap::new(),
+        });
+        let guard = Arc::new(Self { state, is_at_work: false.into(), hidden, sealed });
+        let weak = Arc::downgrade(&guard);
+        std::thread::Builder::new().name("guard".into()).spawn(move || watch(&weak, &stopped, on_alarm))?;
+        Ok(guard)
+    }
+
+    /// The folders that the kernel is to guard.
+    pub fn sealed(&self) -> &[PathBuf] {
+        &self.sealed
+    }
+
+    /// What the keeper needs: this sandbox's file in the roster, and a descriptor that keeps it locked.
+    pub fn for_keeper(&self) -> Result<(PathBuf, File)> {
+        let state = self.state.lock();
+        let member = state.member.as_ref().context("the sandbox has ended")?;
+        Ok((member.path.clone(), member.file.try_clone()?))
+    }
+
+    /// Why each check scans the folders, if it does.
+    pub fn reason_for_scanning(&self) -> Option<&'static str> {
+        self.state.lock().checker.journal.reason_for_scanning()
+    }
+
+    /// Fails if another sandbox may have swapped a folder for a link while the backend mounted it by its path.
+    pub fn confirm_mounts(&self) -> Result<()> {
+        let mut state = self.state.lock();
+        if state.checker.journal.reason_for_scanning().is_none() && state.checker.read_journal() {
+            state.check_live();
+        }
+        state.checker.mounting.clear();
+        match state.checker.moved.take() {
+            Some(path) => bail!("{} was moved or replaced while the sandbox started; try again", path.display()),
+            None => Ok(()),
+        }
+    }
+
+    /// A hidden path that the sandbox may be able to read by now.
+    pub fn uncovered(&self) -> Option<&Path> {
+        self.hidden.iter().find(|hidden| hidden.is_uncovered()).map(|hidden| hidden.path.as_path())
+    }
+
+    /// Whether changes may be the sandbox's.
+    pub fn is_at_work(&self) -> bool {
+        self.is_at_work.load(Ordering::SeqCst)
+    }
+
+    /// From now on changes may be the sandbox's. Those made until now were the user's, unless it was at work already.
+    pub fn begin_work(&self) -> Result<()> {
+        let mut state = self.state.lock();
+        if state.member.as_ref().is_none_or(Member::is_at_work) {
+            return Ok(());
+        }
+        if state.checker.read_journal() {
+            state.check_live();
+        }
+        state.member.iter_mut().try_for_each(|member| member.set_at_work(true))?;
+        self.is_at_work.store(true, Ordering::SeqCst);
+        state.lock_worktrees()
+    }
+
+    /// Checks everything. If `is_idle` then says that nothing has run since before that, later changes are the user's.
+    pub fn settle(&self, is_idle: impl FnOnce() -> bool) -> Result<()> {
+        let mut state = self.state.lock();
+        if !state.member.as_ref().is_some_and(Member::is_at_work) {
+            return Ok(());
+        }
+        let mut turn = None;
+        let outcome = state.checker.settle(&mut turn);
+        if let Some(failure) = state.take_in(outcome).pop() {
+            return Err(failure);
+        }
+        let State { checker, member: Some(member), .. } = &mut *state else { return Ok(()) };
+        if is_idle() {
+            if !checker.worktree_locks.is_empty() {
+                checker.unlock_worktrees(&turn.map_or_else(|| Turn::take(&checker.state_dir), Ok)?, &member.path);
+            }
+            member.set_at_work(false)?;
+            self.is_at_work.store(false, Ordering::SeqCst);
+        }
+        Ok(())
+    }
+
+    /// The changes in its folders that were held since this was last asked, by any guard.
+    pub fn take_held(&self) -> Vec<Held> {
+        let State { checker, untold, known_requests, .. } = &mut *self.state.lock();
+        let queue = Queue::in_state_dir(&checker.state_dir);
+        let names: HashSet<_> = queue.names().into_iter().collect();
+        for request in names.difference(known_requests).filter_map(|name| queue.by_name(name).ok()?) {
+            if let Ask::File(change) = &request.ask
+                && checker.policy.covers(&change.path)
+                && untold.iter().all(|held| held.request.as_ref() != Some(&request.id))
+            {
+                untold.push(Held::new(change, Some(request.id.clone())));
+            }
+        }
+        *known_requests = names;
+        std::mem::take(untold)
+    }
+
+    /// The last check, for when the sandbox's processes are gone. If it fails, the keeper or the next wake repeats it.
+    pub fn finish(&self) {
+        let leave = || {
+            self.settle(|| true)?;
+            let state = self.state.lock();
+            let Some(member) = &state.member else { return Ok(()) };
+            Turn::take(&state.checker.state_dir).map(|mut turn| turn.leave(&member.path))
+        };
+        leave().inspect_err(|error| tracing::warn!("{error:#}")).ok();
+        self.release();
+    }
+
+    /// Stops watching, and keeps only what it has to tell. Without [`finish`](Self::finish), the last check is the keeper's.
+    pub fn release(&self) {
+        let state = &mut *self.state.lock();
+        state.member = None;
+        self.is_at_work.store(false, Ordering::SeqCst);
+        let Checker { policy, state_dir, .. } = &state.checker;
+        state.checker = Checker::new(policy.clone(), state_dir, Journal::scanning(&[], &[]));
+        state.held_open.clear();
+    }
+}
+
+impl State {
+    fn check_live(&mut self) -> Option<Alarm> {
+        let pass = self.checker.live_pass();
+        let outcome = self.checker.check(pass, &mut None);
+        self.repairs.retain(|_, times| {
+            times.retain(|time| time.elapsed() < REPAIR_PERIOD);
+            !times.is_empty()
+        });
+        for held in &outcome.held {
+            self.repairs.entry(held.path.clone()).or_default().push(Instant::now());
+        }
+        self.take_in(outcome);
+        let persistent = self.repairs.iter().find(|(_, times)| times.len() >= MAX_REPAIRS);
+        persistent.map(|(path, _)| Alarm::Persistent(path.clone()))
+    }
+
+    /// Gives the failures.
+    fn take_in(&mut self, Outcome { held, failures, .. }: Outcome) -> Vec<anyhow::Error> {
+        for held in held {
+            tracing::info!(request = held.request, "held {} {:?}", held.summary, held.path);
+            let is_news = !self.untold.iter().any(|other| other.request.is_some() && other.request == held.request);
+            self.untold.extend((is_news && self.untold.len() < MAX_UNTOLD).then_some(held));
+        }
+        failures
+    }
+
+    fn lock_worktrees(&self) -> Result<()> {
+        let Checker { worktree_locks, policy, state_dir, .. } = &self.checker;
+        if !worktree_locks.is_empty() && self.member.as_ref().is_some_and(Member::is_at_work) {
+            let _turn = Turn::take(state_dir)?;
+            worktree_locks.iter().for_each(|lock| worktrees::lock(lock, policy));
+        }
+        Ok(())
+    }
+}
+
+/// Checks when the journal has news, when a grace ends, and each round.
+fn watch(guard: &Weak<Guard>, stopped: &PipeReader, on_alarm: impl Fn(Alarm)) {
+    let mut last_round = Instant::now();
+    let mut round = ROUND;
+    while let Some(guard) = guard.upgrade() {
+        let mut state = guard.state.lock();
+        let Some(is_at_work) = state.member.as_ref().map(Member::is_at_work) else { return };
+        let events = state.checker.journal.descriptor();
+        let is_due = is_at_work && last_round.elapsed() >= round;
+        let is_waiting = !state.checker.memory.waiting.is_empty();
+        let began = Instant::now();
+        let has_changed = (events.is_some() || is_due) && state.checker.read_journal();
+        let mut alarm = None;
+        if has_changed || is_due || is_waiting {
+            let locks = state.checker.worktree_locks.clone();
+            alarm = state.check_live();
+            if locks != state.checker.worktree_locks {
+                state.lock_worktrees().ok();
+            }
+            // A scan of a large tree must leave the processor to others.
+            (last_round, round) = (Instant::now(), ROUND.max(10 * began.elapsed()));
+        }
+        let is_waiting = !state.checker.memory.waiting.is_empty();
+        drop(state);
+        if let Some(alarm) = alarm.or_else(|| guard.uncovered().map(|path| Alarm::Uncovered(path.into()))) {
+            on_alarm(alarm);
+        }
+        drop(guard);
+
+        let mut awaited = vec![PollFd::new(stopped, PollFlags::IN)];
+        poll(&mut awaited, Timespec::try_from(PAUSE).ok().as_ref()).ok();
+        awaited.extend(events.as_ref().map(|events| PollFd::new(events, PollFlags::IN)));
+        if !is_waiting {
+            poll(&mut awaited, Timespec::try_from(ROUND).ok().as_ref()).ok();
+        }
+    }
+}

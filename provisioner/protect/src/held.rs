@@ -1,0 +1,52 @@
+//! What is said of a change that was held.
+
+use std::path::PathBuf;
+
+use crate::content::Content;
+use crate::git::config;
+use crate::requests::FileChange;
+use crate::verdict::Kind;
+
+/// A change to a protected file that was undone.
+pub struct Held {
+    /// The file.
+    pub path: PathBuf,
+    /// As [`FileChange::summary`] has it.
+    pub summary: String,
+    /// The id of the request that has the change.
+    pub request: Option<String>,
+    /// The name under which the changed version lies beside the file, where no request could take it.
+    pub set_aside: Option<PathBuf>,
+}
+
+impl Held {
+    pub(crate) fn new(change: &FileChange, request: Option<String>) -> Self {
+        Self { path: change.path.clone(), summary: change.summary(), request, set_aside: None }
+    }
+}
+
+impl FileChange {
+    /// What the change is, in words that the file's path completes: "a change to".
+    pub fn summary(&self) -> String {
+        match (&self.before, &self.after, self.changed_settings().as_slice()) {
+            (_, _, keys @ [_, ..]) => format!("the setting {:.200} in", keys.join(", ")),
+            (_, Some(_), _) if self.kind == Kind::RebaseSteps => "the `exec` steps in".into(),
+            (_, Some(Content::Link(_)), _) => "the link".into(),
+            (None, ..) => "the new file".into(),
+            (_, None, _) => "the deletion of".into(),
+            _ => "a change to".into(),
+        }
+    }
+
+    fn changed_settings(&self) -> Vec<String> {
+        let settings = |content: &Option<Content>| config::parse(content.as_ref()?.bytes()?);
+        let Some(after) = settings(&self.after).filter(|_| self.kind == Kind::GitConfig) else { return Vec::new() };
+        let before = settings(&self.before).unwrap_or_default();
+        let added = after.iter().filter(|setting| !before.contains(setting));
+        let changed = added.chain(before.iter().filter(|setting| !after.contains(setting))).take(8).map(|setting| {
+            let (section, subsection, name) = setting.key();
+            [Some(section), subsection, Some(name)].into_iter().flatten().collect::<Vec<_>>().join(".")
+        });
+        Vec::from_iter(changed.collect::<std::collections::BTreeSet<_>>())
+    }
+}

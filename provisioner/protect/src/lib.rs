@@ -1,0 +1,31 @@
+//! Protected files: those that git, hook managers, editors and agent clients run without being asked.
+//!
+//! While a sandbox can write the user's folders, a [`Guard`] follows the changes there. One that may be the sandbox's
+//! and could start a program is undone, and waits in the [`requests`] queue for the operator. Nothing here knows a
+//! backend or a workspace, and everything blocks.
+
+mod answer;
+mod check;
+mod checker;
+mod content;
+mod disk;
+mod finder;
+mod git;
+mod guard;
+mod held;
+mod ledger;
+mod mounts;
+mod names;
+mod policy;
+pub mod recovery;
+pub mod requests;
+mod roster;
+mod verdict;
+mod worktrees;
+
+pub use answer::{Applied, apply};
+pub use content::Content;
+pub use finder::is_protected;
+pub use guard::{Alarm, Guard};
+pub use held::Held;
+pub use policy::Policy;

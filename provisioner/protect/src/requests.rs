@@ -1,0 +1,164 @@
+//! The queue of all that waits for the operator, shared by the processes that use one state directory.
+//!
+//! A request is one file, named by the digest of what it asks, so asking again changes nothing. Its id is random, and
+//! so never comes to stand for anything else.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, ensure};
+use napbox_shared::atomic;
+use napbox_shared::names::{random_token, sha256_hex};
+use serde::{Deserialize, Serialize};
+
+use crate::content::{Content, stored_path};
+use crate::verdict::Kind;
+
+const FORMAT: u32 = 1;
+const POWER: &str = "power";
+const MAX_REQUESTS: usize = 1000;
+const MAX_TOTAL_BYTES: u64 = 256 << 20;
+
+/// Something that only the operator can allow.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Request {
+    format: u32,
+    /// What the operator answers it by.
+    pub id: String,
+    /// Whose sandbox was at work, if it comes from one.
+    pub workspace: Option<String>,
+    /// When it was first asked.
+    pub created: SystemTime,
+    /// A denied power stays in the queue, so that it is not asked for again.
+    pub is_denied: bool,
+    /// What it asks.
+    pub ask: Ask,
+}
+
+/// What a request would allow.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ask {
+    /// A power that a configuration file asks for.
+    Power {
+        /// The file.
+        file: PathBuf,
+        /// The records that its approval goes into.
+        records: Vec<PathBuf>,
+        /// As the configuration's reader has it.
+        power: serde_json::Value,
+    },
+    /// A change to a protected file.
+    File(FileChange),
+}
+
+/// A version of a protected file that was held back.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct FileChange {
+    /// The project or writable folder that it lies in.
+    pub root: PathBuf,
+    /// Where it would go.
+    #[serde(with = "stored_path")]
+    pub path: PathBuf,
+    pub(crate) kind: Kind,
+    #[serde(with = "stored_path")]
+    pub(crate) owner: PathBuf,
+    /// What it would replace.
+    pub before: Option<Content>,
+    /// `None` would delete the file.
+    pub after: Option<Content>,
+}
+
+/// The requests of one state directory.
+pub struct Queue(PathBuf);
+
+impl Queue {
+    /// Reads and creates nothing.
+    pub fn in_state_dir(state_dir: &Path) -> Self {
+        Self(state_dir.join("requests"))
+    }
+
+    /// Gives the request for `ask`, which is on disk and may be an earlier one.
+    pub fn add(&self, workspace: Option<&str>, ask: Ask) -> Result<Request> {
+        let path = self.path_of(&ask)?;
+        atomic::create_dir_all(&self.0).with_context(|| format!("cannot make {}", self.0.display()))?;
+        let turn = File::open(&self.0)?;
+        turn.lock()?;
+        if let Some(earlier) = read(&path)? {
+            return Ok(earlier);
+        }
+        let sizes: Vec<_> = fs::read_dir(&self.0)?.flatten().filter_map(|it| Some(it.metadata().ok()?.len())).collect();
+        ensure!(
+            sizes.len() < MAX_REQUESTS && sizes.iter().sum::<u64>() < MAX_TOTAL_BYTES,
+            "too many requests wait already; answer those that `napbox requests` lists"
+        );
+        let request = Request {
+            format: FORMAT,
+            id: random_token()[..8].into(),
+            workspace: workspace.map(Into::into),
+            created: SystemTime::now(),
+            is_denied: false,
+            ask,
+        };
+        self.save(&request).map(|()| request)
+    }
+
+    /// All of them, oldest first.
+    pub fn list(&self) -> Result<Vec<Request>> {
+        self.list_named("")
+    }
+
+    /// Those for powers alone, which are small.
+    pub fn list_powers(&self) -> Result<Vec<Request>> {
+        self.list_named(POWER)
+    }
+
+    fn list_named(&self, prefix: &str) -> Result<Vec<Request>> {
+        let names = self.names().into_iter().filter(|name| name.starts_with(prefix));
+        let requests = names.filter_map(|name| self.by_name(&name).transpose());
+        let mut requests = requests.collect::<Result<Vec<_>>>()?;
+        requests.sort_by_key(|request| request.created);
+        Ok(requests)
+    }
+
+    /// Keeps `request` as it is now.
+    pub fn save(&self, request: &Request) -> Result<()> {
+        let path = self.path_of(&request.ask)?;
+        atomic::write(&path, &serde_json::to_vec(request)?).with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// Takes `request` out, if it is still there.
+    pub fn remove(&self, request: &Request) -> Result<()> {
+        let path = self.path_of(&request.ask)?;
+        match fs::remove_file(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed.with_context(|| format!("cannot remove {}", path.display())),
+        }
+    }
+
+    pub(crate) fn names(&self) -> Vec<String> {
+        let names = fs::read_dir(&self.0).into_iter().flatten().flatten().flat_map(|it| it.file_name().into_string());
+        names.filter(|name| name.ends_with(".json")).collect()
+    }
+
+    pub(crate) fn by_name(&self, name: &str) -> Result<Option<Request>> {
+        read(&self.0.join(name))
+    }
+
+    fn path_of(&self, ask: &Ask) -> Result<PathBuf> {
+        let kind = if matches!(ask, Ask::Power { .. }) { POWER } else { "file" };
+        Ok(self.0.join(format!("{kind}-{}.json", sha256_hex(serde_json::to_vec(ask)?))))
+    }
+}
+
+fn read(path: &Path) -> Result<Option<Request>> {
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        read => read.with_context(|| format!("cannot read {}", path.display()))?,
+    };
+    let request = serde_json::from_slice::<Request>(&bytes).ok().filter(|request| request.format == FORMAT);
+    let unreadable = || format!("{} is damaged or from a newer napbox; upgrade napbox, or delete it", path.display());
+    request.map(Some).with_context(unreadable)
+}

@@ -1,0 +1,145 @@
+//! Which sandboxes can write which folders, in all processes, and whether each is at work.
+//!
+//! A sandbox's file starts with a counter, which is odd from the start of a call until its processes are gone and its
+//! changes have been checked. A change is the user's if every counter was even throughout. The file is locked for as
+//! long as somebody answers for that check.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use napbox_shared::atomic;
+use napbox_shared::names::random_token;
+use serde::{Deserialize, Serialize};
+
+use crate::ledger::Ledger;
+use crate::mounts::Seal;
+use crate::policy::Policy;
+
+/// With the version of all that is in it.
+const FOLDER: &str = "protected/1";
+
+#[derive(Serialize, Deserialize)]
+pub struct Sandbox {
+    boot: String,
+    pub policy: Policy,
+    pub seals: Vec<Seal>,
+}
+
+/// One sandbox's file.
+pub struct Member {
+    pub path: PathBuf,
+    pub file: File,
+    pub sandbox: Sandbox,
+    /// As it was last read or written.
+    counter: u64,
+}
+
+/// The right to judge and repair, which one thread of one process has at a time.
+pub struct Turn {
+    pub members: Vec<Member>,
+    pub ledger: Ledger,
+    folder: PathBuf,
+    _lock: File,
+}
+
+pub fn folder_in(state_dir: &Path) -> PathBuf {
+    state_dir.join(FOLDER)
+}
+
+impl Turn {
+    pub fn take(state_dir: &Path) -> Result<Self> {
+        let folder = folder_in(state_dir);
+        let take = || {
+            let ledger = Ledger(folder.join("approved"));
+            atomic::create_dir_all(&ledger.0)?;
+            let _lock = File::open(&folder)?;
+            _lock.lock()?;
+            let files = fs::read_dir(&folder)?.flatten().map(|entry| entry.path());
+            let files = files.filter(|path| path.extension().is_some_and(|ending| ending == "sandbox"));
+            let boot = boot_id();
+            let read = |path: PathBuf| {
+                let member = Member::read(&path).filter(|member| member.sandbox.boot == boot);
+                member.or_else(|| fs::remove_file(&path).ok().and(None))
+            };
+            std::io::Result::Ok(Self {
+                members: files.filter_map(read).collect(),
+                ledger,
+                folder: folder.clone(),
+                _lock,
+            })
+        };
+        take().with_context(|| format!("cannot use {}", folder.display()))
+    }
+
+    /// Adds a sandbox that is not at work yet.
+    pub fn join(&self, policy: Policy, seals: Vec<Seal>) -> Result<Member> {
+        let path = self.folder.join(random_token() + ".sandbox");
+        let sandbox = Sandbox { boot: boot_id(), policy, seals };
+        let create = || {
+            let mut file = File::create_new(&path)?;
+            file.lock()?;
+            file.write_all(&[&0_u64.to_le_bytes()[..], &serde_json::to_vec(&sandbox)?].concat())?;
+            anyhow::Ok(file)
+        };
+        let file = create().with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(Member { path, file, sandbox, counter: 0 })
+    }
+
+    /// Takes a sandbox out, with the approved versions that only it needed.
+    pub fn leave(&mut self, path: &Path) {
+        fs::remove_file(path).ok();
+        self.members.retain(|member| member.path != path);
+        self.ledger.retain(|path| self.is_guarded(path));
+    }
+
+    pub fn is_guarded(&self, path: &Path) -> bool {
+        self.members.iter().any(|member| member.sandbox.policy.covers(path))
+    }
+
+    /// The sandboxes that may have written `path` since this turn began, or before.
+    pub fn suspects(&self, path: &Path) -> impl Iterator<Item = &Member> {
+        let has_worked = |member: &&Member| member.is_at_work() || counter_in(&member.file) != Some(member.counter);
+        self.members.iter().filter(move |member| member.sandbox.policy.covers(path)).filter(has_worked)
+    }
+}
+
+impl Member {
+    fn read(path: &Path) -> Option<Self> {
+        let mut file = File::open(path).ok()?;
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).ok()?;
+        let (counter, sandbox) = bytes.split_first_chunk()?;
+        let sandbox = serde_json::from_slice(sandbox).ok()?;
+        Some(Self { path: path.into(), file, sandbox, counter: u64::from_le_bytes(*counter) })
+    }
+
+    pub fn is_at_work(&self) -> bool {
+        self.counter % 2 == 1
+    }
+
+    /// Whether its napbox and its keeper are both gone. For a member that was read, not for one's own.
+    pub fn is_abandoned(&self) -> bool {
+        self.file.try_lock_shared().is_ok()
+    }
+
+    pub fn set_at_work(&mut self, is_at_work: bool) -> Result<()> {
+        if is_at_work != self.is_at_work() {
+            let written = self.file.write_all_at(&(self.counter + 1).to_le_bytes(), 0);
+            written.with_context(|| format!("cannot write {}", self.path.display()))?;
+            self.counter += 1;
+        }
+        Ok(())
+    }
+}
+
+fn counter_in(file: &File) -> Option<u64> {
+    let mut bytes = [0; 8];
+    file.read_exact_at(&mut bytes, 0).ok().map(|()| u64::from_le_bytes(bytes))
+}
+
+fn boot_id() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}

@@ -1,0 +1,47 @@
+//! Keeps git in a sandbox from pruning the worktrees that it cannot see, which look deleted there.
+//!
+//! It uses git's own lock, which is meant for worktrees on a disk that is not mounted, and only while a sandbox works.
+
+use std::path::{Path, PathBuf};
+
+use napbox_shared::paths::resolve;
+
+use crate::content::Content;
+use crate::disk::{self, Entry};
+use crate::git;
+use crate::policy::Policy;
+
+const REASON: &[u8] = b"napbox: a sandbox that cannot see this worktree is at work in its repository";
+
+/// Where the lock would be for each of `git_dirs` that belongs to such a worktree.
+pub fn locks_for_unseen(git_dirs: &[PathBuf], policy: &Policy) -> Vec<PathBuf> {
+    let is_unseen = |git_dir: &&PathBuf| {
+        let link = policy.root_of(git_dir).and_then(|root| disk::read(root, &git_dir.join("gitdir")));
+        link.as_ref().and_then(Content::bytes).is_some_and(|bytes| {
+            let named = resolve(&git_dir.join(git::path_in(bytes)));
+            let is_shown = |step: &PathBuf| {
+                policy.shown.iter().any(|root| step.starts_with(root))
+                    && !policy.hidden.iter().any(|hidden| step.starts_with(hidden))
+            };
+            named.real.exists() && !named.route().all(is_shown) && !policy.is_unguarded(&named.real)
+        })
+    };
+    let linked = git_dirs.iter().filter(|git_dir| git_dir.parent().is_some_and(|above| above.ends_with("worktrees")));
+    linked.filter(is_unseen).map(|git_dir| git_dir.join("locked")).collect()
+}
+
+/// A lock that is there already stays as it is.
+pub fn lock(path: &Path, policy: &Policy) {
+    if let Some(Ok(entry)) = policy.root_of(path).map(|root| Entry::at(root, path)) {
+        entry.create(0o644, REASON).ok();
+    }
+}
+
+/// The user's own lock stays.
+pub fn unlock(path: &Path, policy: &Policy) {
+    if let Some(Ok(entry)) = policy.root_of(path).map(|root| Entry::at(root, path))
+        && entry.read().as_ref().and_then(Content::bytes) == Some(REASON)
+    {
+        entry.clear().ok();
+    }
+}

@@ -1,0 +1,85 @@
+//! `napbox requests`, `approve` and `deny`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::output::{print, print_json};
+use crate::{Config, Request, RequestKind};
+
+#[derive(clap::Args)]
+#[command(after_help = examples!["napbox requests --config napbox.toml"])]
+pub struct List {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = examples!["napbox approve --config napbox.toml", "napbox approve 3f9c2a71 --config napbox.toml"])]
+pub struct Approve {
+    /// As `napbox requests` gives it [default: all that the configuration's own files ask for]
+    #[arg(value_name = "ID")]
+    ids: Vec<String>,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = examples!["napbox deny 3f9c2a71 --config napbox.toml"])]
+pub struct Deny {
+    /// As `napbox requests` gives it
+    #[arg(value_name = "ID", required = true)]
+    ids: Vec<String>,
+}
+
+pub fn list(config: &Config, List { json }: List) -> Result<ExitCode> {
+    let requests = config.requests()?;
+    if json {
+        print_json(&requests)?;
+    } else if requests.is_empty() {
+        print("No request waits.\n")?;
+    } else {
+        for request in &requests {
+            let diff = request.diff.iter().flat_map(|diff| diff.lines()).map(|line| format!("    {line}\n"));
+            print(format!("{}{}\n", entry(request), diff.collect::<String>()))?;
+        }
+        print(format!("Answer with `{}` or `{}`.\n", config.command("approve ID"), config.command("deny ID")))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn approve(config: &Config, Approve { mut ids }: Approve) -> Result<ExitCode> {
+    let is_bare = ids.is_empty();
+    if is_bare {
+        for (request, is_denied) in config.own_requests()? {
+            match is_denied {
+                true => print(format!("Still denied, unless you name it: {}", entry(&request)))?,
+                false => ids.push(request.id),
+            }
+        }
+        print(if ids.is_empty() { "Nothing in the configuration needs approval.\n" } else { "" })?;
+    }
+    let mut has_power = false;
+    for id in ids {
+        let request = config.approve(&id)?;
+        has_power |= request.kind == RequestKind::Power;
+        print(format!("Approved {}", entry(&request)))?;
+    }
+    print(if has_power { "A napbox that is running takes this up when its client restarts it.\n" } else { "" })?;
+    if is_bare && !config.requests()?.is_empty() {
+        print(format!("Other requests wait, each for its own answer; `{}` lists them.\n", config.command("requests")))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn deny(config: &Config, Deny { ids }: Deny) -> Result<ExitCode> {
+    for id in ids {
+        let request = config.deny(&id)?;
+        print(format!("Denied {}  {}\n", request.id, request.subject))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn entry(request: &Request) -> String {
+    let workspace = request.workspace.as_ref().map(|id| format!(" (workspace {id})")).unwrap_or_default();
+    format!("{}  {}{workspace}\n    {}\n", request.id, request.subject, request.description)
+}

@@ -1,0 +1,68 @@
+//! Keeps the journals of all processes within half of the user's inotify instances and watches.
+//!
+//! Each journal locks one numbered file, whose length is the number of watches that it may have.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// So that a growing tree seldom has to ask.
+const SPARE_WATCHES: usize = 256;
+
+pub struct Allowance {
+    folder: PathBuf,
+    file: File,
+    watches: usize,
+}
+
+impl Allowance {
+    /// `None` if all instances are taken.
+    pub fn claim(folder: &Path) -> io::Result<Option<Self>> {
+        fs::create_dir_all(folder)?;
+        let _turn = take_turn(folder)?;
+        for number in 0..share_of("instances") {
+            let file =
+                File::options().write(true).create(true).truncate(false).open(folder.join(number.to_string()))?;
+            if file.try_lock().is_ok() {
+                file.set_len(0)?;
+                return Ok(Some(Self { folder: folder.into(), file, watches: 0 }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Grows to this many watches, if the others leave room.
+    pub fn covers(&mut self, watches: usize) -> bool {
+        if watches > self.watches {
+            self.grow(watches + SPARE_WATCHES).ok();
+        }
+        watches <= self.watches
+    }
+
+    fn grow(&mut self, wanted: usize) -> io::Result<()> {
+        let _turn = take_turn(&self.folder)?;
+        let mut taken = 0;
+        for entry in fs::read_dir(&self.folder)? {
+            let file = File::open(entry?.path())?;
+            if file.try_lock_shared().is_err() {
+                taken += file.metadata()?.len() as usize;
+            }
+        }
+        let granted = wanted.min(self.watches + share_of("watches").saturating_sub(taken));
+        self.file.set_len(granted as u64)?;
+        self.watches = granted;
+        Ok(())
+    }
+}
+
+fn take_turn(folder: &Path) -> io::Result<File> {
+    let folder = File::open(folder)?;
+    folder.lock().map(|()| folder)
+}
+
+/// Half of the user's limit, which a user namespace may have lowered.
+fn share_of(what: &str) -> usize {
+    let settings = [format!("/proc/sys/fs/inotify/max_user_{what}"), format!("/proc/sys/user/max_inotify_{what}")];
+    let limits = settings.iter().filter_map(|path| fs::read_to_string(path).ok()?.trim().parse::<usize>().ok());
+    limits.min().unwrap_or(0) / 2
+}

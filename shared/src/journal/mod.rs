@@ -1,0 +1,172 @@
+//! The change journal: which paths under some folders may have changed since the last look.
+//!
+//! With inotify that takes time in proportion to the changes. The first look, one after the kernel's queue has
+//! overflowed, and each look where there can be no watches, scan the folders instead. A write through a hard link
+//! or a memory map raises no event.
+
+#[cfg(target_os = "linux")]
+mod allowance;
+#[cfg_attr(not(target_os = "linux"), path = "no_watches.rs")]
+mod watches;
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::ErrorKind;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use watches::Watches;
+
+/// Follows the changes under some folders. Everything here blocks.
+pub struct Journal {
+    roots: Vec<PathBuf>,
+    excluded: Vec<PathBuf>,
+    /// Or why there are none.
+    watches: Result<Watches, &'static str>,
+    has_scanned: bool,
+    unreadable: Vec<PathBuf>,
+}
+
+/// What the kernel has reported.
+#[derive(Default)]
+struct Events {
+    files: BTreeSet<PathBuf>,
+    /// Those that came, went or changed their mode, so that nothing is known of what is in them.
+    folders: BTreeSet<PathBuf>,
+    overflowed: bool,
+}
+
+impl Journal {
+    /// Watches `roots`, less `excluded`. Neither has links in it. The journals that name one `allowances` folder
+    /// share half of the user's inotify watches and instances.
+    pub fn watching(roots: &[PathBuf], excluded: &[PathBuf], allowances: &Path) -> Self {
+        Self { watches: Watches::new(roots, allowances), ..Self::scanning(roots, excluded) }
+    }
+
+    /// Scans at each look.
+    pub fn scanning(roots: &[PathBuf], excluded: &[PathBuf]) -> Self {
+        Self {
+            roots: roots.into(),
+            excluded: excluded.into(),
+            watches: Err("it was not asked to watch"),
+            has_scanned: false,
+            unreadable: Vec::new(),
+        }
+    }
+
+    /// Why each look is a scan, if it is.
+    pub fn reason_for_scanning(&self) -> Option<&'static str> {
+        self.watches.as_ref().err().copied()
+    }
+
+    /// A descriptor that is readable when there is something to look at.
+    pub fn descriptor(&self) -> Option<Arc<OwnedFd>> {
+        self.watches.as_ref().ok().map(Watches::descriptor)
+    }
+
+    /// Reports each path that may have changed, come or gone. A folder is followed by all that is in it now.
+    ///
+    /// Says whether it scanned, in which case it has reported everything.
+    pub fn read(&mut self, mut report: impl FnMut(&Path)) -> bool {
+        let events = self.watches.as_mut().map(Watches::read).ok();
+        let events = events.filter(|events| self.has_scanned && !events.overflowed);
+        let scans = events.is_none();
+        let Events { files, folders, .. } =
+            events.unwrap_or_else(|| Events { folders: self.roots.iter().cloned().collect(), ..Events::default() });
+        self.has_scanned = true;
+        files.iter().for_each(|file| report(file));
+        let mut outermost: Vec<_> = folders.into_iter().collect();
+        outermost.dedup_by(|inner, outer| inner.starts_with(outer));
+        // All first, since a folder that has moved keeps its watch.
+        if let Ok(watches) = &mut self.watches {
+            outermost.iter().for_each(|folder| watches.detach(folder));
+        }
+        for folder in outermost {
+            self.scan(folder, &mut report);
+        }
+        if let Ok(watches) = &mut self.watches {
+            watches.release_detached();
+        }
+        scans
+    }
+
+    /// The folders that could not be listed for want of permission, since this was last asked.
+    pub fn take_unreadable(&mut self) -> Vec<PathBuf> {
+        std::mem::take(&mut self.unreadable)
+    }
+
+    fn scan(&mut self, top: PathBuf, report: &mut impl FnMut(&Path)) {
+        report(&top);
+        let mut folders = Vec::from_iter(fs::symlink_metadata(&top).is_ok_and(|found| found.is_dir()).then_some(top));
+        while let Some(folder) = folders.pop() {
+            if self.excluded.contains(&folder) {
+                continue;
+            }
+            // Before the listing, so that nothing can come between the two unseen.
+            if let Ok(watches) = &mut self.watches
+                && let Err(reason) = watches.add(&folder)
+            {
+                self.watches = Err(reason);
+            }
+            match fs::read_dir(&folder) {
+                Ok(entries) => entries.flatten().for_each(|entry| {
+                    let path = entry.path();
+                    report(&path);
+                    if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                        folders.push(path);
+                    }
+                }),
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => self.unreadable.push(folder),
+                Err(_) => {}
+            }
+        }
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    fn look(journal: &mut Journal, root: &Path) -> Vec<String> {
+        let mut paths = BTreeSet::new();
+        journal.read(|path| paths.extend(path.strip_prefix(root).map(|path| path.display().to_string())));
+        paths.into_iter().collect()
+    }
+
+    #[test]
+    fn it_reports_what_changed_and_follows_folders_that_move() {
+        let (scratch, allowances) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let root = scratch.path();
+        fs::create_dir_all(root.join("z/b")).unwrap();
+        fs::create_dir_all(root.join("state/in")).unwrap();
+        let mut journal = Journal::watching(&[root.into()], &[root.join("state")], allowances.path());
+        assert_eq!(look(&mut journal, root), ["", "state", "z", "z/b"]);
+        assert_eq!(journal.reason_for_scanning(), None);
+
+        fs::write(root.join("z/b/f"), "").unwrap();
+        fs::write(root.join("state/in/f"), "").unwrap();
+        assert_eq!(look(&mut journal, root), ["z/b/f"]);
+        fs::rename(root.join("z"), root.join("a")).unwrap();
+        assert_eq!(look(&mut journal, root), ["a", "a/b", "a/b/f", "z"]);
+        fs::write(root.join("a/b/g"), "").unwrap();
+        assert_eq!(look(&mut journal, root), ["a/b/g"]);
+        assert!(look(&mut journal, root).is_empty());
+    }
+
+    #[test]
+    fn it_scans_after_the_queue_has_overflowed() {
+        let (scratch, allowances) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let root = scratch.path();
+        let mut journal = Journal::watching(&[root.into()], &[], allowances.path());
+        look(&mut journal, root);
+        let room: usize = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap().trim().parse().unwrap();
+        for number in 0..room {
+            fs::write(root.join((number % 2).to_string()), "x").unwrap();
+        }
+        fs::create_dir_all(root.join("late/in")).unwrap();
+        assert_eq!(look(&mut journal, root), ["", "0", "1", "late", "late/in"]);
+        fs::write(root.join("late/in/f"), "").unwrap();
+        assert_eq!(look(&mut journal, root), ["late/in/f"]);
+    }
+}

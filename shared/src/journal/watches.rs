@@ -1,0 +1,117 @@
+//! One inotify instance, with a watch on each folder.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ffi::OsStr;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::Errno;
+
+use super::Events;
+use super::allowance::Allowance;
+
+const NO_INSTANCE: &str = "half of your inotify instances are in use (fs.inotify.max_user_instances)";
+const NO_WATCHES: &str = "it would take over half of your inotify watches (fs.inotify.max_user_watches)";
+const NO_EVENTS: &str = "the file system does not report every change";
+
+/// NFS, SMB, CIFS, SMB2, 9P, FUSE, Ceph and VirtualBox: others can change their files without this kernel knowing.
+const REMOTE_FILE_SYSTEMS: &[u32] =
+    &[0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42, 0x0102_1997, 0x6573_5546, 0x00c3_6400, 0x786f_4256];
+/// So that a look ends although the changes do not. Past it the journal scans, as after an overflow.
+const MAX_EVENTS: usize = 1 << 17;
+
+pub struct Watches {
+    inotify: Arc<OwnedFd>,
+    roots: Vec<PathBuf>,
+    paths: HashMap<i32, PathBuf>,
+    numbers: BTreeMap<PathBuf, i32>,
+    /// Watches whose folders have gone or moved, until a scan finds them again.
+    detached: HashSet<i32>,
+    allowance: Allowance,
+}
+
+impl Watches {
+    pub fn new(roots: &[PathBuf], allowances: &Path) -> Result<Self, &'static str> {
+        let is_remote = |root: &PathBuf| {
+            rustix::fs::statfs(root).is_ok_and(|found| REMOTE_FILE_SYSTEMS.contains(&(found.f_type as u32)))
+        };
+        if roots.iter().any(is_remote) {
+            return Err(NO_EVENTS);
+        }
+        let allowance = Allowance::claim(allowances).ok().flatten().ok_or(NO_INSTANCE)?;
+        let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).map_err(|_| NO_INSTANCE)?;
+        Ok(Self {
+            inotify: inotify.into(),
+            roots: roots.into(),
+            paths: HashMap::new(),
+            numbers: BTreeMap::new(),
+            detached: HashSet::new(),
+            allowance,
+        })
+    }
+
+    pub fn descriptor(&self) -> Arc<OwnedFd> {
+        self.inotify.clone()
+    }
+
+    pub(super) fn read(&mut self) -> Events {
+        let mut events = Events::default();
+        let mut buffer = [MaybeUninit::uninit(); 16 << 10];
+        let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
+        for _ in 0..MAX_EVENTS {
+            let event = match reader.next() {
+                Ok(event) => event,
+                Err(Errno::INTR) => continue,
+                Err(error) => return Events { overflowed: events.overflowed || error != Errno::AGAIN, ..events },
+            };
+            events.overflowed |= event.events().contains(ReadFlags::QUEUE_OVERFLOW);
+            let Some(folder) = self.paths.get(&event.wd()) else { continue };
+            match event.file_name().map(|name| folder.join(OsStr::from_bytes(name.to_bytes()))) {
+                Some(path) if event.events().contains(ReadFlags::ISDIR) => events.folders.insert(path),
+                Some(path) => events.files.insert(path),
+                // What happens to any other folder is told to the one above it as well.
+                None => self.roots.contains(folder) && events.folders.insert(folder.clone()),
+            };
+        }
+        Events { overflowed: true, ..events }
+    }
+
+    /// Fails if there can be no more watches. A folder that has gone or cannot be read is passed over.
+    pub fn add(&mut self, folder: &Path) -> Result<(), &'static str> {
+        let changes = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::MOVE_SELF;
+        let writes = WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::ATTRIB;
+        let flags = changes | writes | WatchFlags::ONLYDIR | WatchFlags::DONT_FOLLOW;
+        let number = match inotify::add_watch(&self.inotify, folder, flags) {
+            Ok(number) => number,
+            Err(Errno::NOSPC | Errno::NOMEM) => return Err(NO_WATCHES),
+            Err(_) => return Ok(()),
+        };
+        self.detached.remove(&number);
+        if let Some(earlier) = self.paths.insert(number, folder.into()) {
+            self.numbers.remove(&earlier);
+        }
+        self.numbers.insert(folder.into(), number);
+        self.allowance.covers(self.paths.len() + self.detached.len()).then_some(()).ok_or(NO_WATCHES)
+    }
+
+    /// Forgets where the watches at and beneath `folder` are.
+    pub fn detach(&mut self, folder: &Path) {
+        while let Some((path, &number)) = self.numbers.range(folder.to_owned()..).next()
+            && path.starts_with(folder)
+        {
+            self.numbers.remove(&path.clone());
+            self.paths.remove(&number);
+            self.detached.insert(number);
+        }
+    }
+
+    pub fn release_detached(&mut self) {
+        for number in self.detached.drain() {
+            inotify::remove_watch(&self.inotify, number).ok();
+        }
+    }
+}
