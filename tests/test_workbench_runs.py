@@ -29,6 +29,16 @@ def test_a_run_works_in_the_project_itself_and_sees_nothing_else(serve, backend)
     assert (box.status()["wakes"], box.descendants()) == (0, [])
 
 
+def test_a_run_changes_modes_and_times_in_its_project_alone(serve, backend):
+    box = serve(config=workbench_config(backend=backend))
+    other = create(box, "other", {"file": "theirs"}) / "file"
+    create(box, "demo", {"main.sh": 'for f in "$1" main.sh; do chmod 751 $f; touch -cd @5 $f; done; stat -c %a,%Y $f'})
+    before = other.stat().st_ctime_ns
+    result = run(box, "demo", "main.sh", argv=[str(other)])
+    assert (result["stdout"], result["enforced"]["file_metadata"]) == ("751,5\n", True)
+    assert other.stat().st_ctime_ns == before
+
+
 def test_the_network_is_the_postures_and_can_only_be_taken_away(serve, backend):
     closed = serve("--network", "open", config=workbench_config(backend=backend, install_network="open"))
     opened = serve(config=workbench_config(backend=backend, network="open"))

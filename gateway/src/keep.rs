@@ -1,38 +1,60 @@
 //! `napbox-gateway keep`: runs one command and sees to it that nothing the command started outlives it.
 //!
-//! The keeper is a subreaper with one thread. It kills all its descendants when the command ends, on SIGTERM, and
+//! The keeper is a subreaper. It kills all its descendants when the command ends, on SIGTERM, and
 //! when the process that started it dies. On SIGUSR1 it sends the command SIGTERM, and goes on waiting.
-//! With `--shield` it also resumes the command whenever that is stopped.
+//! With `--shield` it also resumes the command whenever that is stopped. With `--own` it lets the command change
+//! the metadata of those files and folders alone, and with `--shared-memory` that of its new files in that folder.
 
 use std::ffi::OsString;
 use std::mem::MaybeUninit;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus};
 use std::{io, ptr};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use landlock::{AccessFs, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope, path_beneath_rules};
 use rustix::process::{DumpableBehavior, Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, getppid};
 
+use crate::metadata::{Handover, Supervisor};
 use crate::process;
 
-const USAGE: &str = "usage: napbox-gateway keep --parent PID [--shield] -- COMMAND...";
+const USAGE: &str =
+    "usage: napbox-gateway keep --parent PID [--shield] [--own PATH]... [--shared-memory PATH] -- COMMAND...";
 /// As a shell reports a command that it cannot start.
 const CANNOT_START: u8 = 127;
 /// As a shell reports a command that SIGKILL ended.
 const KILLED: u8 = 137;
 
+#[derive(Default)]
+struct Options<'a> {
+    parent: Option<u32>,
+    is_shielded: bool,
+    own: Vec<&'a Path>,
+    shared_memory: Option<&'a Path>,
+    command: &'a [OsString],
+}
+
+impl<'a> Options<'a> {
+    fn parse(arguments: &'a [OsString]) -> Option<Self> {
+        let (mut options, mut words) = (Self::default(), arguments.iter());
+        loop {
+            match words.next()?.to_str()? {
+                "--parent" => options.parent = words.next()?.to_str()?.parse().ok(),
+                "--shield" => options.is_shielded = true,
+                "--own" => options.own.push(words.next()?.as_ref()),
+                "--shared-memory" => options.shared_memory = Some(words.next()?.as_ref()),
+                "--" => return Some(Self { command: words.as_slice(), ..options }),
+                _ => return None,
+            }
+        }
+    }
+}
+
 /// Runs the keeper with the arguments after `keep`, and gives the command's exit code.
 pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
-    let (parent, is_shielded, command) = match arguments {
-        [flag, parent, rest @ ..] if flag == "--parent" => match rest {
-            [flag, dashes, command @ ..] if flag == "--shield" && dashes == "--" => (parent, true, command),
-            [dashes, command @ ..] if dashes == "--" => (parent, false, command),
-            _ => bail!(USAGE),
-        },
-        _ => bail!(USAGE),
-    };
-    let parent = parent.to_str().and_then(|text| text.parse::<u32>().ok()).context(USAGE)?;
+    let Options { parent, is_shielded, own, shared_memory, command } = Options::parse(arguments).context(USAGE)?;
+    let parent = parent.context(USAGE)?;
     let (program, arguments) = command.split_first().context(USAGE)?;
     let is_orphaned = || Pid::as_raw(getppid()).cast_unsigned() != parent;
 
@@ -49,13 +71,17 @@ pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
     }
 
     let shield = is_shielded.then(shield).transpose()?;
-    let child = match spawn(Command::new(program).args(arguments), shield) {
+    let (supervisor, handover) = (!own.is_empty()).then(|| Supervisor::new(&own, shared_memory)).transpose()?.unzip();
+    let child = match spawn(Command::new(program).args(arguments), shield, handover) {
         Ok(child) => child,
         Err(error) => {
             eprintln!("cannot start {}: {error}", program.display());
             return Ok(CANNOT_START.into());
         }
     };
+    if let Some((supervisor, command)) = supervisor.zip(Pid::from_raw(child.cast_signed())) {
+        supervisor.start(command).inspect_err(|_| process::kill_descendants())?;
+    }
     // Otherwise the other ends would not see the command close its streams.
     crate::standard_streams::release().ok();
 
@@ -105,15 +131,15 @@ fn shield() -> Result<RulesetCreated> {
 }
 
 #[allow(unsafe_code)]
-fn spawn(command: &mut Command, mut shield: Option<RulesetCreated>) -> io::Result<u32> {
+fn spawn(command: &mut Command, mut shield: Option<RulesetCreated>, handover: Option<Handover>) -> io::Result<u32> {
     let prepare = move || {
         Signals::of(&[]).make_the_mask();
         // If the keeper itself is killed, the command gets the chance to end what it started.
         rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?;
         shield.take().map(RulesetCreated::restrict_self).transpose().map_err(io::Error::other)?;
-        Ok(())
+        Ok(handover.as_ref().map_or(Ok(()), Handover::run)?)
     };
-    // SAFETY: the keeper has one thread, so the forked child holds no other thread's locks.
+    // SAFETY: the keeper has one thread so far, so the forked child holds no other thread's locks.
     Ok(unsafe { command.pre_exec(prepare) }.spawn()?.id())
 }
 

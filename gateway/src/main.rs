@@ -11,6 +11,7 @@ mod keep;
 mod lease;
 mod listen;
 mod mcp;
+mod metadata;
 mod network;
 mod paths;
 mod process;

@@ -85,7 +85,8 @@ impl<'a> Target<'a> {
     fn stage(&self, content: &[u8], staging: &Path) -> io::Result<()> {
         let mut options = File::options();
         options.write(true).mode(if self.exists() { 0o600 } else { 0o666 });
-        if let Ok(unnamed) = options.clone().custom_flags(libc::O_TMPFILE).open(&self.folder) {
+        let mode = self.existing.as_ref().map_or(0o666, |old| old.mode() & 0o777);
+        if let Ok(unnamed) = options.clone().mode(mode).custom_flags(libc::O_TMPFILE).open(&self.folder) {
             self.fill(&unnamed, content)?;
             let handle = format!("/proc/self/fd/{}", unnamed.as_raw_fd());
             if rustix::fs::linkat(CWD, handle, CWD, staging, AtFlags::SYMLINK_FOLLOW).is_ok() {
@@ -100,7 +101,10 @@ impl<'a> Target<'a> {
         if let Some(old) = &self.existing {
             // Only a privileged process may give a file away, but the group can often be kept.
             fchown(file, Some(old.uid()), Some(old.gid())).or_else(|_| fchown(file, None, Some(old.gid()))).ok();
-            file.set_permissions(old.permissions())?;
+            // Inside another napbox's `local` sandbox, this process may not change a mode at all.
+            if file.metadata()?.mode() != old.mode() {
+                file.set_permissions(old.permissions())?;
+            }
         }
         file.sync_data()
     }

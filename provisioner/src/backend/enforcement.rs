@@ -19,6 +19,7 @@ pub struct Enforcement {
 pub struct Properties {
     pub files: bool,
     pub file_metadata: bool,
+    pub file_lookup: bool,
     pub truncation: bool,
     pub environment: bool,
     pub network: bool,
@@ -32,6 +33,8 @@ pub struct Properties {
     pub processes: bool,
     /// Said in place of the usual gap, where others decide whether the network is closed.
     pub network_caveat: Option<&'static str>,
+    /// Likewise, where this host lacks what guarding metadata takes.
+    pub file_metadata_caveat: Option<&'static str>,
 }
 
 impl Properties {
@@ -41,6 +44,7 @@ impl Properties {
         Self {
             files: true,
             file_metadata: true,
+            file_lookup: true,
             truncation: true,
             environment: true,
             network: has_own_network,
@@ -53,6 +57,7 @@ impl Properties {
             cpu: limits.cpus.is_some(),
             processes: limits.pids.is_some(),
             network_caveat: None,
+            file_metadata_caveat: None,
         }
     }
 }
@@ -62,7 +67,8 @@ impl From<Properties> for Enforcement {
         #[rustfmt::skip]
         let properties = [
             ("files", holds.files, "It can read and write every file that you can."),
-            ("file_metadata", holds.file_metadata, "It can stat outside paths, and change the mode and times of your files there."),
+            ("file_metadata", holds.file_metadata, holds.file_metadata_caveat.unwrap_or("It can change the mode, owner, times and attributes of your outside files.")),
+            ("file_lookup", holds.file_lookup, "It can stat outside paths whose names it knows, and read their link targets and extended attributes."),
             ("truncation", holds.truncation, "It can empty your files in read-only paths."),
             ("environment", holds.environment, "It can read the environment of your other processes."),
             ("network", holds.network, holds.network_caveat.unwrap_or("It can reach the network, and services on this host.")),

@@ -37,15 +37,20 @@ impl Keeper {
     }
 
     /// As [`Keeper::command`], with the program in a Landlock domain from which it cannot signal the keeper.
-    pub(super) fn shielded_command(&self, program: &Path) -> Command {
-        self.command_with(&["--shield"], program.as_ref())
+    ///
+    /// Unless `own` is empty, it can change the metadata only of those, and of its new files in `shared_memory`.
+    pub(super) fn shielded_command(&self, program: &Path, own: &[&Path], shared_memory: Option<&Path>) -> Command {
+        let own = own.iter().map(|path| ("--own", *path));
+        let places = own.chain(shared_memory.map(|path| ("--shared-memory", path)));
+        let places = places.flat_map(|(flag, path)| [flag.as_ref(), path.as_os_str()]);
+        self.command_with(&places.chain(["--shield".as_ref()]).collect::<Vec<_>>(), program.as_ref())
     }
 
     pub(super) fn path(&self) -> &Path {
         &self.0
     }
 
-    fn command_with(&self, flags: &[&str], program: &OsStr) -> Command {
+    fn command_with(&self, flags: &[&OsStr], program: &OsStr) -> Command {
         let mut command = Command::new(&self.0);
         command.args(["keep", "--parent", &std::process::id().to_string()]).args(flags);
         command.arg("--").arg(program).env_clear();

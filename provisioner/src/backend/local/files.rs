@@ -31,9 +31,8 @@ const SHARED_MEMORY: &str = "/dev/shm";
 /// `own` are the sandbox's writable folders and `programs` its gateway; both lie in the state directory.
 pub fn ruleset(abi: ABI, view: &View, own: &[&Path], programs: &[&Path], ptys: bool) -> Result<RulesetCreated> {
     refuse_what_cannot_be_enforced(view)?;
-    let (writable, read_only): (Vec<_>, Vec<_>) = view.grants.iter().partition(|grant| grant.writable);
-    let writable = writable.iter().map(|grant| grant.source.as_path()).chain(own.iter().copied());
-    let read_only = read_only.iter().flat_map(|grant| around(&grant.source, &view.state_dir));
+    let read_only = view.grants.iter().filter(|grant| !grant.writable);
+    let read_only = read_only.flat_map(|grant| around(&grant.source, &view.state_dir));
     let python = fs::read_dir("/etc").into_iter().flatten().flatten();
     let python = python.filter(|entry| entry.file_name().to_string_lossy().starts_with(READABLE_PREFIX_IN_ETC));
 
@@ -41,18 +40,27 @@ pub fn ruleset(abi: ABI, view: &View, own: &[&Path], programs: &[&Path], ptys: b
     let use_device = make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate | IoctlDev}) & all;
     // Enough for semaphores and shared memory, and not for listing those of others.
     let use_memory = make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate | MakeReg | RemoveFile}) & all;
-    let shared_memory = Some(SHARED_MEMORY).filter(|folder| !view.state_dir.starts_with(folder));
     Ok(Ruleset::default()
         .handle_access(all)?
         .scope(Scope::Signal | Scope::AbstractUnixSocket)?
         .create()?
-        .add_rules(path_beneath_rules(writable, all))?
+        .add_rules(path_beneath_rules(writable(view, own), all))?
         .add_rules(path_beneath_rules(read_only, read))?
         .add_rules(path_beneath_rules(programs, read))?
         .add_rules(path_beneath_rules(READABLE.iter().chain(NETWORK_FILES), read))?
         .add_rules(path_beneath_rules(python.map(|entry| entry.path()), read))?
         .add_rules(path_beneath_rules(DEVICES.iter().chain(PTYS.iter().filter(|_| ptys)), use_device))?
-        .add_rules(path_beneath_rules(shared_memory, use_memory))?)
+        .add_rules(path_beneath_rules(shared_memory(view), use_memory))?)
+}
+
+/// The files and folders with which the sandbox may do anything.
+pub fn writable<'a>(view: &'a View, own: &[&'a Path]) -> Vec<&'a Path> {
+    let granted = view.grants.iter().filter(|grant| grant.writable).map(|grant| grant.source.as_path());
+    granted.chain(own.iter().copied()).collect()
+}
+
+pub fn shared_memory(view: &View) -> Option<&'static Path> {
+    Some(Path::new(SHARED_MEMORY)).filter(|folder| !view.state_dir.starts_with(folder))
 }
 
 /// Adds the operator's devices, and folders of them, to `rules`.

@@ -1,6 +1,7 @@
 //! The `local` backend: processes on this host, confined by Landlock and seccomp. It needs nothing installed.
 
 mod files;
+mod supervision;
 mod system_calls;
 mod temporary;
 
@@ -66,6 +67,8 @@ impl Backend for Local {
         }
         Enforcement::from(Properties {
             files: true,
+            file_metadata: supervision::gap().is_none(),
+            file_metadata_caveat: supervision::gap(),
             truncation: abi >= ABI::V3,
             environment: true,
             network: spec.options.network == Network::None,
@@ -117,7 +120,9 @@ fn prepare(spec: &Spec, sandbox_id: &str) -> Result<Prepared> {
             filters.push(system_calls::stay_in_cgroup()?);
         }
         let confinement = Confinement { files, filters };
-        (keeper.shielded_command(&gateway), Some(confinement), environment::toolchain_path(&view))
+        let supervised = if supervision::gap().is_none() { files::writable(&view, &own) } else { Vec::new() };
+        let command = keeper.shielded_command(&gateway, &supervised, files::shared_memory(&view));
+        (command, Some(confinement), environment::toolchain_path(&view))
     } else {
         (keeper.command(&gateway), None, environment::host_path())
     };

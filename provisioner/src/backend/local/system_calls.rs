@@ -18,6 +18,10 @@ const FORBIDDEN: &[i64] = &[
     libc::SYS_shmat, libc::SYS_shmctl, libc::SYS_msgget, libc::SYS_msgsnd, libc::SYS_msgrcv, libc::SYS_msgctl,
     libc::SYS_semget, libc::SYS_semop, libc::SYS_semtimedop, libc::SYS_semctl, libc::SYS_mq_open, libc::SYS_mq_unlink,
 ];
+/// It stamps a btrfs subvolume through a descriptor that is only open for reading, and only `btrfs receive` needs it.
+const SET_RECEIVED_SUBVOLUME: i32 = 0xc0c8_9425_u32.cast_signed();
+/// The same with the layout of a 32-bit program, which the kernel takes from any.
+const SET_RECEIVED_SUBVOLUME_32: i32 = 0xc0c0_9425_u32.cast_signed();
 const SOCKET_TYPE_MASK: u64 = 0xf;
 /// x86-64 kernels may offer each call again under this bit, and `ioctl` there under a number of its own.
 const X32_BIT: i64 = 0x4000_0000;
@@ -29,8 +33,9 @@ type Denials = BTreeMap<i64, Vec<SeccompRule>>;
 pub fn filters(abi: ABI, network: Network) -> Result<Vec<BpfProgram>> {
     let mut forbidden: Denials = FORBIDDEN.iter().map(|call| (*call, Vec::new())).collect();
     // Typing into a terminal.
-    let typing = [libc::TIOCSTI as i32, libc::TIOCLINUX as i32].map(|request| rule(&[(1, Eq, request)]));
-    forbidden.insert(libc::SYS_ioctl, typing.into_iter().collect::<Result<_>>()?);
+    let typing = [libc::TIOCSTI as i32, libc::TIOCLINUX as i32];
+    let requests = typing.into_iter().chain([SET_RECEIVED_SUBVOLUME, SET_RECEIVED_SUBVOLUME_32]);
+    forbidden.insert(libc::SYS_ioctl, requests.map(|request| rule(&[(1, Eq, request)])).collect::<Result<_>>()?);
     // Setting another process's limits, by which the keeper could be starved.
     let new_limits = SeccompCondition::new(2, SeccompCmpArgLen::Qword, Ne, 0)?;
     let of_another = SeccompCondition::new(0, SeccompCmpArgLen::Dword, Ne, 0)?;
