@@ -2,11 +2,11 @@
 
 import json
 import subprocess
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from harness import PATIENCE, require_outside_data
+from harness import PATIENCE, require_outside_data, wait_until
 from harness.hosted import failure, on
 from harness.hosted.contracts import SPECS
 from harness.hosted.packages import SOURCES, vendors_bin
@@ -159,13 +159,72 @@ def test_opensandbox_gets_its_options_and_never_drops_a_closed_network(site, cli
     (listed,) = peer.listed()
     limits = peer.inspect(listed["id"])["HostConfig"]
     assert (limits["Memory"], limits["NanoCpus"]) == (256 << 20, 1_500_000_000)
-    renewal, pause = [it for it in peer.requests if it.method == "POST"][-2:]
-    assert pause.path.endswith("/pause") and renewal.json["expiresAt"] == listed["expiresAt"]
-    lifetime = datetime.fromisoformat(listed["expiresAt"]) - datetime.fromisoformat(listed["createdAt"])
-    assert round(lifetime / timedelta(hours=1)) == 1
+    assert listed.get("expiresAt") is None
 
     assert "cannot close" in failure(cli, site.with_options({"network": "none"}))
     assert peer.sandboxes() == {listed["id"]: False}
+
+
+@on("opensandbox")
+def test_opensandbox_never_expires_and_ends_its_processes_when_napbox_is_killed(site, serve):
+    box = serve(config=site.with_options({"lease": "5s"}))
+    box.sh("echo kept > file; setsid sleep 903 >/dev/null 2>&1 &")
+    id = box.status()["sandbox_id"]
+    box.kill()
+    wait_until(lambda: not site.running(), "the gateway to end")
+    assert not any("sleep 903" in process.command for process in site.peer.processes(id))
+    assert [it.get("expiresAt") for it in site.peer.listed()] == [None]
+    assert serve(config=site.config()).sh("cat file") == "kept\n"
+
+
+@on("opensandbox")
+def test_opensandbox_puts_off_a_lifetime_that_the_server_demands_as_far_as_it_may(site, serve, cli):
+    peer, config = site.peer, site.with_options(timeout="1h")
+
+    def hours_left():
+        return (datetime.fromisoformat(peer.listed()[0]["expiresAt"]) - datetime.now(UTC)) / timedelta(hours=1)
+
+    def demand_lifetime(request, proceed):
+        return proceed() if "timeout" in request.json else refuse(400, None, "timeout: it is required")()
+
+    def cap(request, proceed):
+        is_far = datetime.fromisoformat(request.json["expiresAt"]) > datetime.now(UTC) + timedelta(days=1)
+        return refuse(400)() if is_far else proceed()
+
+    peer.inject(peer.CREATE, demand_lifetime, ALWAYS)
+    box = serve(config=config)
+    box.sh("true")
+    wait_until(lambda: hours_left() > 9 * 365 * 24, "the renewal")
+    box.close()
+    assert hours_left() > 9 * 365 * 24
+
+    peer.inject("POST .*/renew-expiration", cap, ALWAYS)
+    done = cli("exec", "--", "true", config=config)
+    assert done.returncode == 0 and "will be deleted with its files" in done.stderr
+    renewal, pause = [it for it in peer.requests if it.method == "POST"][-2:]
+    assert pause.path.endswith("/pause") and renewal.json["expiresAt"] == peer.listed()[0]["expiresAt"]
+    assert round(hours_left()) == 1
+
+
+@pytest.mark.parametrize(
+    ("backend", "settings", "gap"),
+    [
+        ("e2b", "", None),
+        ("e2b", 'e2b.allow_out = ["example.com"]', "allow_out"),
+        ("e2b", 'network = "open"\ne2b.deny_out = ["192.0.2.1"]', "reach the network"),
+        ("daytona", "", "lower tiers"),
+        ("daytona", 'allow_hosts = ["example.com"]', "lower tiers"),
+        ("daytona", 'daytona.allow_out = ["example.com"]', "lower tiers"),
+        ("opensandbox", "", "dns+nft"),
+        ("opensandbox", 'opensandbox.allow_out = ["example.com"]', "dns+nft"),
+    ],
+)
+@on("e2b")
+def test_the_network_is_listed_as_enforced_only_where_the_vendor_promises_it(site, serve, backend, settings, gap):
+    vendor = f'{backend}.api_url = "{site.peer.url}"\n{backend}.api_key = "k"'
+    status = serve(config=f'[sandbox]\nbackend = "{backend}"\n{vendor}\n{settings}\n').status()
+    assert status["enforced"]["network"] is (gap is None)
+    assert gap is None or any(gap in said for said in status["not_enforced"])
 
 
 @pytest.mark.parametrize(

@@ -146,7 +146,7 @@ fn daytona(table: &Table) -> Result<DaytonaConfig> {
 }
 
 fn opensandbox(table: &Table) -> Result<OpenSandboxConfig> {
-    // Expiry deletes the files here, asleep or not, so the usual lifetime is long.
+    // It counts only where the server demands one. Expiry then deletes the files, so the usual lifetime is long.
     let mut common = table.common("OPEN_SANDBOX_API_KEY", &[], (MINUTE, DAY))?;
     let domain = table.word("domain", &["OPEN_SANDBOX_DOMAIN"])?;
     common.api_url = common.api_url.or(domain.map(|it| if it.contains("://") { it } else { format!("http://{it}") }));

@@ -151,7 +151,7 @@ pub const KEYS: &[Key] = &[
     key("sandbox.daytona.disk", Size, "The sandbox's disk"),
     key("sandbox.opensandbox.api_key", Text, "In place of OPEN_SANDBOX_API_KEY"),
     key("sandbox.opensandbox.api_url", Text, "The server's URL"),
-    key("sandbox.opensandbox.timeout", Time, LIFETIME),
+    key("sandbox.opensandbox.timeout", Time, "The lifetime of a sandbox, only where the server demands one"),
     key("sandbox.opensandbox.workdir", Text, WORKDIR),
     key("sandbox.opensandbox.os_user", Text, OS_USER),
     key("sandbox.opensandbox.sandbox_metadata", Table, METADATA),

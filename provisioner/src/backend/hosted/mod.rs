@@ -43,6 +43,28 @@ impl Hosted {
         Terms::new(self.kind(), spec, own)
     }
 
+    /// Only E2B's API promises a closed network to every account.
+    fn network_gap(&self, spec: &Spec) -> Option<&'static str> {
+        Some(match (self, self.terms(spec).own.allow_out.is_empty()) {
+            _ if spec.options.network == Network::Open => "It can reach the network.",
+            (Self::E2b, true) => return None,
+            (Self::E2b, false) => "It can reach what `allow_out` names.",
+            (Self::Daytona, true) => {
+                "Daytona is asked to block all traffic, but on its lower tiers the organisation's own rules decide."
+            }
+            (Self::Daytona, false) => {
+                "It can reach what `allow_out` names, and on Daytona's lower tiers the organisation's own rules decide."
+            }
+            (Self::OpenSandbox, true) => {
+                "It can reach any IP address, unless the OpenSandbox server's `egress.mode` is `dns+nft`."
+            }
+            (Self::OpenSandbox, false) => {
+                "It can reach what `allow_out` names, and any IP address unless the OpenSandbox server's \
+                 `egress.mode` is `dns+nft`."
+            }
+        })
+    }
+
     /// Checks the settings, and sends nothing.
     fn vendor(&self, spec: &Spec) -> Result<Arc<dyn Vendor>> {
         let terms = self.terms(spec);
@@ -91,11 +113,10 @@ impl Backend for Hosted {
     }
 
     fn enforcement(&self, spec: &Spec) -> Enforcement {
-        let is_closed = spec.options.network == Network::None;
-        let caveat = if is_closed { "It can reach what `allow_out` names." } else { "It can reach the network." };
+        let network_caveat = self.network_gap(spec);
         Properties {
-            network: is_closed && self.terms(spec).own.allow_out.is_empty(),
-            network_caveat: Some(caveat),
+            network: network_caveat.is_none(),
+            network_caveat,
             unix_sockets: true,
             memory: true,
             cpu: true,

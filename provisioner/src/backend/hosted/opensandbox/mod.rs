@@ -1,8 +1,10 @@
 //! OpenSandbox: a container on a server of the operator's own, which is paused while it sleeps.
+//!
+//! Expiry deletes a sandbox with its files, paused or not, so none is given a lifetime that can be avoided.
 
 mod execd;
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
@@ -21,6 +23,8 @@ const DEFAULT_URL: &str = "http://localhost:8080";
 const KEY_HEADER: &str = "open-sandbox-api-key";
 const EXECD_PORT: u16 = 44772;
 const DEFAULT_MEMORY: u64 = 2 << 30;
+/// The nearest thing to no expiry for a sandbox that has one, which cannot be taken away.
+const TEN_YEARS: Duration = Duration::from_secs(3650 * 24 * 60 * 60);
 /// Marks a sandbox that was made with a network policy. No other can be given one.
 const FILTERED: &str = "napbox.filtered";
 
@@ -46,6 +50,15 @@ impl OpenSandbox {
 
     fn call(&self, method: Method, id: &str, action: &str) -> Call<'_> {
         self.api.call(method, &format!("/sandboxes/{id}{action}"))
+    }
+
+    async fn submit(&self, request: &Value) -> Result<Value> {
+        self.api.call(Method::POST, "/sandboxes").json(request).slow().once().value().await
+    }
+
+    async fn expire_after(&self, id: &str, lifetime: Duration) -> Result<()> {
+        let expiry = rfc3339(SystemTime::now() + lifetime);
+        self.call(Method::POST, id, "/renew-expiration").json(&json!({ "expiresAt": expiry })).send().await
     }
 
     fn restricts(&self) -> bool {
@@ -91,17 +104,22 @@ impl Vendor for OpenSandbox {
         labels.extend(is_filtered.then(|| (FILTERED.into(), "true".into())));
         let millicpus = (container.cpus.unwrap_or(1.0) * 1000.0).round();
         let mebibytes = container.memory.unwrap_or(DEFAULT_MEMORY).div_ceil(1 << 20);
-        let request = without_nulls(json!({
+        let mut request = without_nulls(json!({
             "image": { "uri": container.image() },
             "entrypoint": ["tail", "-f", "/dev/null"],
             "resourceLimits": { "cpu": format!("{millicpus}m"), "memory": format!("{mebibytes}Mi") },
-            "timeout": self.terms.own.lifetime.as_secs(),
             "metadata": labels,
             "networkPolicy": is_filtered.then(|| self.policy()),
             "secureAccess": self.own.secure_access.then_some(true),
             "volumes": Some(&self.own.volumes).filter(|volumes| !volumes.is_empty()),
         }));
-        match self.api.call(Method::POST, "/sandboxes").json(&request).slow().once().value().await {
+        let mut created = self.submit(&request).await;
+        // Some of the server's runtimes demand a lifetime.
+        if created.as_ref().is_err_and(|error| is_refusal(error) && names_expiry(error)) {
+            request["timeout"] = self.terms.own.lifetime.as_secs().into();
+            created = self.submit(&request).await;
+        }
+        match created {
             Err(error) if is_filtered && has_status(&error, 400) => Err(error.context(
                 "a closed network needs the server's egress sidecar, and `network = \"open\"` under [sandbox] does not",
             )),
@@ -152,11 +170,22 @@ impl Vendor for OpenSandbox {
     }
 
     async fn renew(&self, id: &str) -> Result<()> {
-        let expiry = rfc3339(SystemTime::now() + self.terms.own.lifetime);
-        self.call(Method::POST, id, "/renew-expiration").json(&json!({ "expiresAt": expiry })).send().await
+        if self.call(Method::GET, id, "").value().await?["expiresAt"].is_null() {
+            return Ok(());
+        }
+        match self.expire_after(id, TEN_YEARS).await {
+            Err(error) if is_refusal(&error) => {
+                tracing::warn!(
+                    "the sandbox {id} will be deleted with its files once it has slept for `timeout` under \
+                     [sandbox.opensandbox]; raise that, or export the workspace. The server allows no more: {error:#}"
+                );
+                self.expire_after(id, self.terms.own.lifetime).await
+            }
+            renewed => renewed,
+        }
     }
 
-    /// A paused sandbox expires too, so it gets a whole lifetime first.
+    /// One that has a lifetime gets a whole one first.
     async fn suspend(&self, id: &str) -> Result<()> {
         let renewed = self.renew(id).await;
         self.call(Method::POST, id, "/pause").slow().send().await.and(renewed)
@@ -165,4 +194,14 @@ impl Vendor for OpenSandbox {
     async fn delete(&self, id: &str) -> Result<()> {
         self.call(Method::DELETE, id, "").slow().send().await
     }
+}
+
+fn is_refusal(error: &anyhow::Error) -> bool {
+    has_status(error, 400) || has_status(error, 422)
+}
+
+/// The server has no code for this cause.
+fn names_expiry(error: &anyhow::Error) -> bool {
+    let said = error.to_string().to_lowercase();
+    ["timeout", "expir", "manual cleanup"].iter().any(|word| said.contains(word))
 }
