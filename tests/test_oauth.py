@@ -206,3 +206,86 @@ def test_a_stored_login_that_cannot_be_read_is_mended_by_logging_in(serve, log_i
     assert advice in box.call("s__ok").text
     log_in()
     assert box.call("s__ok").text == "ok"
+
+
+@pytest.fixture
+def stranger(authority):
+    """Another authorization server, which would let any client through for the same site."""
+    with Authority() as stranger, stranger.protected:
+        stranger.clients, stranger.protected = authority.clients, authority.protected
+        yield stranger
+
+
+@pytest.fixture
+def client(authority):
+    """Gives the configuration of a client that is registered with `authority`."""
+    port = free_port()
+    authority.clients["mine"] = {"client_secret": "hush-hush", "redirect_uris": [f"http://localhost:{port}/callback"]}
+    oauth = {"client_id": "mine", "client_secret": "hush-hush", "callback_port": port}
+    return lambda url=authority.protected.url, **more: mcp_config(s={"url": url, "oauth": oauth | more})
+
+
+def got_credentials(site):
+    return any(visit.path == "/token" or visit.headers["Authorization"] for visit in site.visits)
+
+
+@pytest.mark.parametrize("has_records", [True, False], ids=["recorded", "older login"])
+@pytest.mark.parametrize("meanwhile", ["nothing", "refresh", "logout"])
+def test_a_configured_secret_goes_to_no_other_issuer(
+    serve, cli, log_in, machine, authority, stranger, client, meanwhile, has_records
+):
+    assert f"{authority.origin}/token" in log_in(client()).stdout
+    for record in [] if has_records else machine.state_dir.glob("logins/*.issuer"):
+        record.unlink()
+    authority.named = [stranger.origin]
+    if meanwhile == "refresh":
+        authority.access_tokens.clear()
+        assert "needs a login" in serve(config=client()).call("s__ok").text
+    elif meanwhile == "logout":
+        cli("mcp", "logout", "s", config=client())
+    for config in [client(), client(client_secret="renewed")]:
+        refused = cli("mcp", "login", "s", config=config, env=BROWSER)
+        assert refused.returncode == 1 and authority.origin in refused.stderr and "oauth.issuer" in refused.stderr
+    assert not got_credentials(stranger)
+    log_in(client(issuer=stranger.origin))
+
+
+def test_a_secret_stays_with_its_issuer_at_another_url(cli, log_in, client):
+    log_in(client())
+    with Authority() as other, other.protected:
+        refused = cli("mcp", "login", "s", config=client(other.protected.url), env=BROWSER)
+        assert refused.returncode == 1 and "oauth.issuer" in refused.stderr and not got_credentials(other)
+
+
+def test_a_named_issuer_holds_from_the_first_login_and_is_chosen_among_several(
+    serve, cli, log_in, authority, stranger, client
+):
+    config, authority.named = client(issuer=f"{authority.origin}/"), [stranger.origin]
+    assert "oauth.issuer" in cli("mcp", "login", "s", config=config, env=BROWSER).stderr
+    stranger.changes = {"issuer": authority.origin}
+    assert cli("mcp", "login", "s", config=config, env=BROWSER).returncode == 1
+    stranger.changes, authority.named = {}, [stranger.origin, authority.origin]
+    log_in(config)
+    authority.access_tokens.clear()
+    assert serve(config=config).call("s__ok").text == "ok" and not got_credentials(stranger)
+
+    authority.access_tokens.clear()
+    assert "needs a login" in serve(config=client(issuer=stranger.origin)).call("s__ok").text
+    assert authority.refreshes == 1
+
+
+def test_a_configured_secret_does_not_renew_another_clients_login(serve, log_in, authority, client):
+    authority.gives_secrets = False
+    log_in()
+    authority.access_tokens.clear()
+    assert serve(config=client()).call("s__ok").text == "ok"
+    assert not any(visit.headers["Authorization"] for visit in authority.visits)
+
+
+@pytest.mark.parametrize("methods", [None, [], ["plain"]])
+def test_an_authorization_server_that_does_not_promise_pkce_is_refused(cli, authority, config, client, methods):
+    authority.changes = {"code_challenge_methods_supported": methods}
+    for each in (config, client()):
+        refused = cli("mcp", "login", "s", config=each, env=BROWSER)
+        assert refused.returncode == 1 and "code_challenge_methods_supported" in refused.stderr
+    assert all("/.well-known/" in visit.path for visit in authority.visits)

@@ -99,6 +99,8 @@ pub struct OAuthClient {
     pub client_id: Option<String>,
     /// Its secret, if it has one.
     pub client_secret: Option<String>,
+    /// The authorization server that it is registered with.
+    pub issuer: Option<String>,
     /// The scopes to ask for.
     pub scopes: Vec<String>,
     /// The loopback port of its registered redirect address.

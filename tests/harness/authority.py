@@ -26,6 +26,10 @@ class Authority(Site):
         super().__init__(self._route)
         self.protected = Site(self._guard)
         self.lifetime = 3600
+        # Whom the protected site names, and what is changed in the metadata. `None` leaves a field out.
+        self.named = [self.origin]
+        self.changes: dict[str, Any] = {}
+        self.gives_secrets = True
         self.registers = self.consents = self.is_up = True
         # The scope that the tool `odd` takes.
         self.scope_for_odd = "read"
@@ -41,7 +45,7 @@ class Authority(Site):
         site, described_at = self.protected, "/described-elsewhere"
         token = self.access_tokens.get((visit.headers["Authorization"] or "").removeprefix("Bearer "))
         if visit.path == described_at:
-            visit.send(200, {"resource": site.url, "authorization_servers": [self.origin]})
+            visit.send(200, {"resource": site.url, "authorization_servers": self.named})
         elif not token or token.expires < time.time():
             self.rejections += 1
             challenge = f'Bearer resource_metadata="{site.origin}{described_at}", scope="read"'
@@ -72,10 +76,12 @@ class Authority(Site):
             "code_challenge_methods_supported": ["S256"],
             "authorization_response_iss_parameter_supported": True,
         }
+        metadata = {name: value for name, value in (metadata | self.changes).items() if value is not None}
         visit.send(200, metadata | ({"registration_endpoint": f"{self.origin}/register"} if self.registers else {}))
 
     def _register(self, visit: Visit, _: dict[str, str]) -> None:
-        client = visit.message | {"client_id": secrets.token_hex(8), "client_secret": self._issue()}
+        client = visit.message | {"client_id": secrets.token_hex(8)}
+        client |= {"client_secret": self._issue()} if self.gives_secrets else {}
         self.clients[client["client_id"]] = client
         visit.send(201, client)
 
@@ -92,7 +98,8 @@ class Authority(Site):
     def _token(self, visit: Visit, form: dict[str, str]) -> None:
         basic = base64.b64decode((visit.headers["Authorization"] or "").removeprefix("Basic ")).decode()
         client, _, secret = basic.partition(":")
-        if self.clients.get(client, {}).get("client_secret") != secret:
+        client = client or form.get("client_id", "")
+        if client not in self.clients or self.clients[client].get("client_secret", "") != secret:
             return visit.send(401, {"error": "invalid_client"})
         if form.get("resource") != self.protected.url:
             return visit.send(400, {"error": "invalid_target"})

@@ -35,6 +35,7 @@ pub struct Keys<'a> {
     pub call_timeout: Option<Timeout<'a>>,
     pub client_id: Option<Field<'a>>,
     pub client_secret: Option<Field<'a>>,
+    pub issuer: Option<Field<'a>>,
     pub scopes: Option<Field<'a>>,
     pub callback_port: Option<Field<'a>>,
     /// The keys that are none of these, each with the one that it may be a slip for.
@@ -89,6 +90,7 @@ impl<'a> Keys<'a> {
             )),
             client_id: oauth.take(&["client_id"]),
             client_secret: oauth.take(&["client_secret"]),
+            issuer: oauth.take(&["issuer"]),
             scopes: oauth.take(&["scopes", "scope"]).or(table.take(&["scopes"])),
             callback_port: oauth.take(&["callback_port"]),
             unknown: table.unknown().chain(oauth.unknown()).collect(),

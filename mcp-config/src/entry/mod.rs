@@ -128,6 +128,7 @@ impl<'a> EntryReader<'a> {
         Ok(OAuthClient {
             client_id: optional(&keys.client_id, text)?,
             client_secret: optional(&keys.client_secret, text)?,
+            issuer: optional(&keys.issuer, text)?,
             scopes: optional(&keys.scopes, names)?.unwrap_or_default(),
             callback_port: optional(&keys.callback_port, port)?,
         })

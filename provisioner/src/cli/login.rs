@@ -13,7 +13,8 @@ use crate::Workspace;
 use crate::servers::Account;
 
 pub async fn log_in(workspace: &Workspace, name: &ServerName) -> Result<ExitCode> {
-    let send_user = |address: &str| {
+    let send_user = |address: &str, warning: Option<String>| {
+        warning.map_or(Ok(()), |warning| print(format!("{warning}\n\n")))?;
         print(format!(
             "To log in to {name}, open this address:\n\n{address}\n\nIf your browser is on another machine, it will \
              end at a page that does not load. Paste that page's address here.\n"

@@ -92,6 +92,7 @@ fn server() -> Value {
         "oauth": closed_table(json!({
             "client_id": described(Text, "The id of a client that you registered"),
             "client_secret": described(Text, "Its secret"),
+            "issuer": described(Text, "The authorization server that it is registered with"),
             "scopes": described(List(&Text), "The scopes to ask for"),
             "callback_port": described(Count(0, 65535), "The port of its registered redirect address"),
         })),

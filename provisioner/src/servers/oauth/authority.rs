@@ -18,6 +18,7 @@ use tokio::time::timeout;
 
 use super::Account;
 use super::file::Grant;
+use super::issuer::is_same_issuer;
 use crate::servers::host_http::HostHttp;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
@@ -31,11 +32,24 @@ pub struct Authority {
 }
 
 impl Account {
-    pub(super) async fn find_authority(&self, challenge: Option<&str>) -> Result<Authority> {
-        let http = Arc::new(AuthorityHttp { resource: self.resource.clone() });
+    /// With an `issuer`, it is that one or none.
+    pub(super) async fn find_authority(&self, challenge: Option<&str>, issuer: Option<&str>) -> Result<Authority> {
+        match self.discover(challenge, issuer, false).await {
+            // rmcp takes the first that a server names, and ours may come later.
+            Err(error) if matches!(error.downcast_ref(), Some(AuthError::AuthorizationServerMismatch { .. })) => {
+                self.discover(challenge, issuer, true).await.or(Err(error))
+            }
+            found => found,
+        }
+    }
+
+    async fn discover(&self, challenge: Option<&str>, issuer: Option<&str>, hides_others: bool) -> Result<Authority> {
+        let only_issuer = issuer.filter(|_| hides_others).map(String::from);
+        let http = Arc::new(AuthorityHttp { resource: self.resource.clone(), only_issuer });
         let mut manager = AuthorizationManager::new_with_oauth_http_client(self.resource.clone(), http).await?;
         let credentials = InMemoryCredentialStore::new();
         manager.set_credential_store(credentials.clone());
+        issuer.map_or(Ok(()), |issuer| manager.set_expected_issuer(issuer))?;
         let found = manager.resolve_metadata_from_challenge(challenge).await;
         let found = found.context("cannot find its authorization server")?;
         manager.set_metadata(found.metadata.clone());
@@ -44,12 +58,26 @@ impl Account {
 
     /// `None` if `grant` will never be renewed. An error may pass.
     pub(super) async fn refresh(&self, grant: Grant) -> Result<Option<Grant>> {
-        if !grant.is_renewable() {
+        let Some(issuer) = grant.credentials.issuer.as_deref().filter(|_| grant.is_renewable()) else {
+            return Ok(None);
+        };
+        let is_configured = self.is_configured_clients(&grant);
+        if is_configured && !self.own_issuer()?.is_some_and(|own| is_same_issuer(&own, issuer)) {
             return Ok(None);
         }
-        let Authority { mut manager, found, credentials } = self.find_authority(grant.challenge.as_deref()).await?;
+        let challenge = grant.challenge.as_deref();
+        let authority = match self.find_authority(challenge, Some(issuer)).await {
+            Err(error) => match error.downcast_ref() {
+                Some(AuthError::AuthorizationServerMismatch { .. }) => return Ok(None),
+                // A grant from a server without metadata names its token endpoint, to which rmcp holds the refresh.
+                Some(AuthError::AuthorizationServerMissingIssuer { .. }) => self.find_authority(challenge, None).await,
+                _ => Err(error),
+            },
+            found => found,
+        };
+        let Authority { mut manager, found, credentials } = authority?;
         let mut client = OAuthClientConfig::new(&grant.credentials.client_id, self.resource.as_str());
-        client.client_secret = grant.client_secret.clone().or_else(|| self.client.client_secret.clone());
+        client.client_secret.clone_from(if is_configured { &self.client.client_secret } else { &grant.client_secret });
         manager.configure_client(client)?;
         credentials.save(grant.credentials.clone()).await?;
         match manager.refresh_token().await {
@@ -84,12 +112,14 @@ pub fn check_address(resource: &Url, address: &str) -> Result<()> {
 
 struct AuthorityHttp {
     resource: Url,
+    /// The metadata of any other issuer reads as missing.
+    only_issuer: Option<String>,
 }
 
 impl AuthorityHttp {
     async fn fetch(&self, request: Request<Vec<u8>>) -> Result<Response<Vec<u8>>> {
         check_address(&self.resource, &request.uri().to_string())?;
-        let (head, mut pieces) = HostHttp.send(request.map(Bytes::from)).await?.into_parts();
+        let (mut head, mut pieces) = HostHttp.send(request.map(Bytes::from)).await?.into_parts();
         let mut body = Vec::new();
         // Discovery may knock at the server's own stream of events, which has no end.
         let kind = head.headers.get(http::header::CONTENT_TYPE);
@@ -98,6 +128,12 @@ impl AuthorityHttp {
                 body.extend(piece);
                 ensure!(body.len() <= MAX_RESPONSE_BYTES, "the answer is over {MAX_RESPONSE_BYTES} bytes");
             }
+        }
+        if let Some(only) = &self.only_issuer
+            && let Ok(document) = serde_json::from_slice::<serde_json::Value>(&body)
+            && document["issuer"].as_str().is_some_and(|issuer| !is_same_issuer(issuer, only))
+        {
+            head.status = http::StatusCode::NOT_FOUND;
         }
         Ok(Response::from_parts(head, body))
     }

@@ -88,6 +88,7 @@ impl Account {
         let mut login = self.file.read()?.unwrap_or_default();
         // Otherwise another call or another process has seen to it.
         if let Some(stale) = login.grant.take_if(|grant| grant.access_token() == stale_token) {
+            self.keep_issuer()?;
             login.grant = self.refresh(stale).await?;
             locked.write(&login)?;
         }
@@ -98,6 +99,7 @@ impl Account {
     async fn discard(&self, refused: Option<Grant>) -> Result<()> {
         let locked = self.file.lock().await?;
         let mut login = self.file.read()?.unwrap_or_default();
+        self.keep_issuer()?;
         let refused = refused.as_ref().map(Grant::access_token);
         login.grant.take_if(|grant| Some(grant.access_token()) == refused);
         locked.write(&login)

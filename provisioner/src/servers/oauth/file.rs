@@ -82,6 +82,10 @@ impl LoginFile {
         Self { path: folder.join(format!("{}.json", sha256_hex(url))), folder }
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     /// One that is damaged reads as none, so that logging in mends it.
     pub fn read(&self) -> Result<Option<Login>> {
         let Some(json) = read_if_present(&self.path)? else { return Ok(None) };

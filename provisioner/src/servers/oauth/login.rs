@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode};
 use indexmap::IndexSet;
 use napbox_shared::mcp::HttpProtocol;
 use napbox_shared::mcp::upstream::http::Target;
-use rmcp::transport::auth::{CredentialStore, OAuthClientConfig};
+use rmcp::transport::auth::{AuthError, CredentialStore, OAuthClientConfig};
 use tokio::time::timeout;
 
 use super::Account;
@@ -24,14 +24,29 @@ const KNOCK_TIMEOUT: Duration = Duration::from_secs(30);
 const OFFLINE_ACCESS: &str = "offline_access";
 
 impl Account {
-    /// `send_user` gets the address at which the user consents.
-    pub async fn log_in(&self, send_user: impl FnOnce(&str) -> Result<()>) -> Result<()> {
+    /// `send_user` gets the address at which the user consents, and a warning to show first if there is one.
+    pub async fn log_in(&self, send_user: impl FnOnce(&str, Option<String>) -> Result<()>) -> Result<()> {
         let (status, challenge) = self.knock().await?;
-        let mut authority = self.find_authority(challenge.as_deref()).await?;
+        let own_issuer = self.own_issuer()?.or_else(|| self.client.issuer.clone());
+        let authority = self.find_authority(challenge.as_deref(), own_issuer.as_deref()).await;
+        let mut authority = authority.map_err(|error| explain_other_issuer(error, own_issuer.as_deref()))?;
         if status != StatusCode::UNAUTHORIZED && !authority.found.source.is_discovered() {
             bail!("it does not ask for a login (it answered {status}), and names no authorization server");
         }
         check_address(&self.resource, &authority.found.metadata.authorization_endpoint)?;
+        let metadata = &authority.found.metadata;
+        // rmcp lets a server pass that says nothing of PKCE, and MCP forbids that.
+        ensure!(
+            metadata.code_challenge_methods_supported.iter().flatten().any(|method| method == "S256"),
+            "its authorization server does not list S256 in `code_challenge_methods_supported`, so a stolen code \
+             could be used; ask its operator to publish that, or give the server a token in `headers`"
+        );
+        let warning = (own_issuer.is_none() && self.client.client_secret.is_some()).then(|| {
+            format!(
+                "The client secret will be sent to {:?}. Go on only if you registered the client there.",
+                metadata.token_endpoint
+            )
+        });
         let callback = Callback::listen(self.client.callback_port).await?;
         let scopes = self.scopes(&authority);
         let scopes: Vec<&str> = scopes.iter().map(String::as_str).collect();
@@ -39,13 +54,15 @@ impl Account {
 
         let Authority { manager, credentials, .. } = authority;
         let address = manager.get_authorization_url(&scopes).await?;
-        send_user(&address)?;
+        send_user(&address, warning)?;
         let answer = callback.answer_to(&address).await?;
         let issuer = answer.issuer.as_deref();
         manager.exchange_code_for_token_with_issuer(&answer.code, &answer.csrf_token, issuer).await?;
         let credentials = credentials.load().await?.context("no token was issued")?;
+        let locked = self.file.lock().await?;
+        credentials.issuer.as_deref().map_or(Ok(()), |issuer| self.record_issuer(issuer))?;
         let grant = Some(Grant { credentials, client_secret, challenge });
-        self.file.lock().await?.write(&Login { grant, ..Login::default() })
+        locked.write(&Login { grant, ..Login::default() })
     }
 
     /// Sends the server something harmless without a token, in order to hear its challenge.
@@ -95,5 +112,18 @@ impl Account {
             "napbox cannot register itself; register a client there, and give the server its `oauth.client_id`",
         )?;
         Ok(registered.client_secret)
+    }
+}
+
+fn explain_other_issuer(error: anyhow::Error, own: Option<&str>) -> anyhow::Error {
+    match (error.downcast_ref(), own) {
+        (
+            Some(AuthError::AuthorizationServerMismatch { .. } | AuthError::AuthorizationServerMissingIssuer { .. }),
+            Some(own),
+        ) => error.context(format!(
+            "its client belongs to the issuer {own:?}, and the server does not lead there; if you have registered \
+             the client with another, name that in the server's `oauth.issuer`"
+        )),
+        _ => error,
     }
 }

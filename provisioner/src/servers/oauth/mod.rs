@@ -4,6 +4,7 @@ mod authority;
 mod bearer;
 mod callback;
 mod file;
+mod issuer;
 mod login;
 
 use anyhow::{Result, bail};
@@ -77,6 +78,7 @@ impl Account {
         }
         let locked = self.file.lock().await?;
         let had_none = self.missing_login().is_some();
+        self.keep_issuer()?;
         locked.remove()?;
         Ok(!had_none)
     }
