@@ -251,3 +251,17 @@ def test_beneath_another_listener_it_works_and_claims_less(serve, machine, proje
     assert not local["enforced"]["file_metadata"] and any("seccomp listener" in gap for gap in local["not_enforced"])
     script = f"touch own; chmod 751 own; stat -c %a own; chmod 777 {outside} 2>/dev/null || echo refused"
     assert box.sh(f"{inner.format('exec')} -- sh -c '{script}'") == "751\nrefused\n" and stamp(outside) == before
+
+    replace_a_file = f"""
+import json, subprocess
+inner = subprocess.Popen({inner.format("serve")!r}, shell=True, stdin=-1, stdout=-1, text=True, bufsize=1)
+def ask(method, **params):
+    print(json.dumps(dict(jsonrpc="2.0", id=method, method=method, params=params)), file=inner.stdin)
+    return next(it for it in map(json.loads, inner.stdout) if it.get("id") == method)["result"]
+ask("initialize", protocolVersion="2025-06-18", capabilities={{}}, clientInfo=dict(name="test", version="1"))
+print(json.dumps(dict(jsonrpc="2.0", method="notifications/initialized")), file=inner.stdin)
+assert not ask("tools/call", name="write", arguments=dict(path="own", content="new")).get("isError")
+inner.communicate()
+"""
+    box.sh(f"umask 022; {python(replace_a_file)}")
+    assert box.sh(f"{inner.format('exec')} -- stat -c %a,%s own") == "751,3\n"
