@@ -43,10 +43,11 @@ impl HostUse {
             Some(Transport::Http { endpoint, launch }) => (launch.as_ref(), Some(endpoint)),
             None => (None, None),
         };
-        let client = (&oauth.client_id, &oauth.client_secret, &oauth.scopes);
+        let client = (&oauth.client_id, &oauth.client_secret, &oauth.issuer, &oauth.scopes);
+        let login = oauth.issuer.as_ref().map(|issuer| format!(" and its login at {}", describe_url(issuer)));
         Self {
             program: launch.map(describe_launch),
-            address: endpoint.map(|endpoint| describe_url(&endpoint.url)),
+            address: endpoint.map(|endpoint| describe_url(&endpoint.url) + login.as_deref().unwrap_or_default()),
             digest: on_host.map(|transport| sha256_hex(serde_json::json!([transport, client]).to_string())),
             variables,
             secrets: secrets::names_in(transport),

@@ -165,6 +165,7 @@ fn oauth_client(keys: &Keys, variables: &Variables) -> Result<OAuthClient, Inval
     Ok(OAuthClient {
         client_id: optional(&keys.client_id, text)?,
         client_secret: optional(&keys.client_secret, text)?,
+        issuer: optional(&keys.issuer, text)?,
         scopes: optional(&keys.scopes, names)?.unwrap_or_default(),
         callback_port: None,
     })
