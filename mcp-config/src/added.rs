@@ -40,6 +40,16 @@ pub fn is_for_the_host(name: &str, json: &str) -> bool {
     server.is_ok_and(|server| server.location == Location::Host)
 }
 
+/// Refuses the keys that reading an entry passes over as another tool's.
+pub fn refuse_unknown_keys(name: &str, json: &str) -> Result<(), Invalid> {
+    let node = Node::from_json(json)?;
+    let entry = node.named(name);
+    match find_keys(&entry)?.unknown.first() {
+        Some((field, _)) => Err(field.invalid("is not a known key; leave it out")),
+        None => Ok(()),
+    }
+}
+
 fn read_sealed(name: &str, entry: &Field) -> Result<ServerConfig, Invalid> {
     let keys = find_keys(entry)?;
     let from_the_host =

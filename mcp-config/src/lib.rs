@@ -17,7 +17,7 @@ mod variables;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-pub use added::{is_for_the_host, read_agents_entry, read_operators_entry};
+pub use added::{is_for_the_host, read_agents_entry, read_operators_entry, refuse_unknown_keys};
 use document::{Document, Field, Invalid};
 use entry::{Dialect, EntryReader};
 pub use fingerprint::is_secret_name;

@@ -23,6 +23,7 @@ const MAX_SELECTED: usize = 50;
 
 /// As the browser reports it.
 #[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Click {
     screen_id: u32,
     choice: String,

@@ -38,6 +38,11 @@ impl Body {
         }
     }
 
+    /// From the start, for a request without a body.
+    pub fn has_ended(&self) -> bool {
+        self.pieces.is_none()
+    }
+
     fn poll_piece(&mut self, context: &mut Context<'_>) -> Poll<Option<io::Result<Bytes>>> {
         let Some(pieces) = &mut self.pieces else { return Poll::Ready(None) };
         self.is_being_sent = true;

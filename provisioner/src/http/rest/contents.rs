@@ -1,5 +1,6 @@
 //! What an app puts in its prompt: instructions, tools, skills and MCP servers.
 
+use napbox_mcp_config::refuse_unknown_keys;
 use rmcp::schemars::{self, JsonSchema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -8,6 +9,7 @@ use super::body::Body;
 use super::input::Json;
 use super::output::{Removal, Reply, reply};
 use super::route::Call;
+use crate::http::Failure;
 use crate::{AddedSkill, ServerReport, SkillInfo, ToolDefinition};
 
 /// The text for the model's system prompt.
@@ -64,13 +66,20 @@ pub async fn list_mcps(call: Call, (): ()) -> Reply<Servers> {
     reply(Servers { mcps: call.workspace().list_mcps().await? })
 }
 
-/// One entry of an `mcpServers` object. With a workspace's token it must be for a server in the sandbox.
+/// One entry of an `mcpServers` object. A key that napbox does not know is refused. With a workspace's token it must
+/// be for a server in the sandbox.
 #[derive(Deserialize, JsonSchema)]
 #[schemars(example = serde_json::json!({ "command": "mcp-server-time", "args": [] }))]
 pub struct ServerEntry(Map<String, Value>);
 
 pub async fn add_mcp(call: Call, Json(entry): Json<ServerEntry>) -> Reply<Servers> {
-    call.workspace().add_mcp_as(call.rights, call.parameter("name"), entry.0.into()).await?;
+    let (name, entry) = (call.parameter("name"), Value::from(entry.0));
+    // A whole file in the place of an entry has a refusal of its own.
+    if entry.get("mcpServers").is_none() {
+        refuse_unknown_keys(name, &entry.to_string())
+            .map_err(|fault| Failure::invalid(format!("cannot add the MCP server: {fault}")))?;
+    }
+    call.workspace().add_mcp_as(call.rights, name, entry).await?;
     list_mcps(call, ()).await
 }
 

@@ -89,12 +89,13 @@ async fn tab(workspace: &Workspace, TabQuery { tab, item, limit }: TabQuery) -> 
     })
 }
 
+/// serde refuses unknown fields only in variants that have braces.
 #[derive(Deserialize, JsonSchema)]
-#[serde(tag = "action", rename_all = "snake_case")]
+#[serde(tag = "action", rename_all = "snake_case", deny_unknown_fields)]
 enum Act {
-    Wake,
-    Sleep,
-    Reset,
+    Wake {},
+    Sleep {},
+    Reset {},
     /// Without an id it makes a plan or a mission.
     SetGoal {
         id: Option<u32>,
@@ -148,9 +149,9 @@ async fn carry_out(workspace: &Workspace, act: Act) -> anyhow::Result<Value> {
     let start =
         |id, trigger| plans::change(workspace, |desk| desk.start(id, trigger)).map(|job| tokio::spawn(job.run()));
     match act {
-        Act::Wake => attendant::command(workspace, Command::Wake).await?,
-        Act::Sleep => attendant::command(workspace, Command::Sleep).await?,
-        Act::Reset => attendant::command(workspace, Command::Reset).await?,
+        Act::Wake {} => attendant::command(workspace, Command::Wake).await?,
+        Act::Sleep {} => attendant::command(workspace, Command::Sleep).await?,
+        Act::Reset {} => attendant::command(workspace, Command::Reset).await?,
         Act::SetGoal { id, is_mission, goal, constraints, max_steps, max_iterations, needs_approval } => {
             let changes = Changes {
                 goal: Some(goal),
@@ -184,6 +185,7 @@ async fn carry_out(workspace: &Workspace, act: Act) -> anyhow::Result<Value> {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct Look {
     key: String,
     version: u32,
@@ -194,6 +196,7 @@ async fn current_screen(call: Call, Json(look): Json<Look>) -> Reply<Value> {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct Report {
     key: String,
     click: screen::Click,

@@ -124,6 +124,7 @@ pub async fn delete_file(call: Call, (): ()) -> Reply<Removal> {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Context {
     /// Each becomes one line of JSON. Base64 content in them moves to files.
     #[schemars(with = "Vec<serde_json::Value>")]
@@ -131,6 +132,7 @@ pub struct Context {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct ToolResult {
     /// The id of the tool call.
     #[schemars(length(min = 1, max = 1024))]

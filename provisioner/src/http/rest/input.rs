@@ -5,7 +5,8 @@ use std::io::ErrorKind;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{Request, StatusCode};
 use napbox_mcp_config::document::decode_text;
-use rmcp::schemars::JsonSchema;
+use rmcp::schemars::{self, JsonSchema};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::io::AsyncReadExt;
 
@@ -21,11 +22,17 @@ pub trait Input: Sized + Send + 'static {
     fn read(request: Request<Body>) -> impl Future<Output = Answer<Self>> + Send;
 }
 
+/// A field that a route does not know may be a restriction, which must not be dropped.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NoFields {}
+
+/// No body, or an empty object.
 impl Input for () {
     fn describe(_: &mut Operation<'_>) {}
 
-    async fn read(_: Request<Body>) -> Answer<Self> {
-        Ok(())
+    async fn read(request: Request<Body>) -> Answer<Self> {
+        if request.body().has_ended() { Ok(()) } else { Json::<NoFields>::read(request).await.map(drop) }
     }
 }
 
@@ -58,7 +65,8 @@ impl<T: DeserializeOwned + JsonSchema + Send + 'static> Input for Query<T> {
 
     async fn read(request: Request<Body>) -> Answer<Self> {
         let query = axum::extract::Query::try_from_uri(request.uri());
-        query.map(|query| Self(query.0)).map_err(|rejection| Failure::invalid(rejection.body_text()))
+        let query = query.map_err(|rejection| Failure::invalid(rejection.body_text()))?;
+        <()>::read(request).await.map(|()| Self(query.0))
     }
 }
 
@@ -102,6 +110,7 @@ fn parse<T: DeserializeOwned>(bytes: Vec<u8>) -> Result<T, String> {
         // serde would repeat the value, which may be a secret.
         match message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid ")) {
             Some((_, expected)) => format!("`{}` in the body must be {expected}", error.path()),
+            None if message.starts_with("unknown field ") => format!("the body has an {message}; leave it out"),
             None if error.inner().is_data() => format!("the body is wrong: {message}"),
             None => format!("the body is not JSON: {message}"),
         }

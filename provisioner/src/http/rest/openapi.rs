@@ -88,7 +88,8 @@ fn document() -> Value {
         "info": {
             "title": "napbox",
             "version": env!("CARGO_PKG_VERSION"),
-            "description": "Workspaces for agents. Each also speaks MCP, at /workspaces/{id}/mcp.",
+            "description": "Workspaces for agents. Each also speaks MCP, at /workspaces/{id}/mcp. A field that a \
+                            body's schema lacks is refused, and so is any field where an operation has no body.",
         },
         "paths": paths,
         "components": {
@@ -125,7 +126,6 @@ fn describe(route: &Route, schemas: &mut Schemas) -> Value {
         let can_happen = match status {
             401 | 500 => route.who != Who::Anyone,
             404 | 409 => route.path.contains("{id}"),
-            408 | 413 | 415 => operation.body.is_some(),
             _ => true,
         };
         if can_happen {

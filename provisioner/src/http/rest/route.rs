@@ -82,6 +82,10 @@ impl Route {
         }
         let parameters = parameters?;
         let workspace = caller.as_ref().map(|caller| parameters.workspace(&app, caller)).transpose()?;
+        if self.method != Method::GET && parts.uri.query().is_some_and(|query| !query.is_empty()) {
+            let Self { method, path, .. } = self;
+            return Err(Failure::invalid(format!("{method} {path} takes no query; leave out all from the `?`")));
+        }
         let call = Call { app, rights, workspace, parameters };
         (self.handler)(call, http::Request::from_parts(parts, body)).await
     }
