@@ -114,6 +114,17 @@ def test_no_secret_token_host_server_or_mount_travels_and_the_target_keeps_its_o
     assert [server["state"] for server in second("GET", "mcps")["mcps"] if server["name"] == "inside"] == ["disabled"]
 
 
+def test_long_paths_odd_names_and_closed_folders_come_back_on_every_backend(site, http):
+    api = Api(http(config=site.config()))
+    api["first"].sh(
+        """ln -s a//b/./ link; touch 'a\\'; mkdir none; touch none/a; name=$(printf %0255d 0); mkdir deep
+        for _ in $(seq 20); do mkdir outer; mv deep outer/$name; mv outer deep; done"""
+    )
+    listed = api["first"].sh("find . | sort; readlink link; chmod 0 none/a none")
+    api["second"]("POST", "import", content=api["first"].send("GET", "export").raise_for_status().content)
+    assert api["second"].sh("find . | sort; readlink link") == listed
+
+
 def test_the_setup_runs_again_after_an_import(cli):
     config = mcp_config(sandbox={"setup": ["echo ran >> log"]})
     succeeds(cli("exec", "--", "true", config=config))
@@ -191,7 +202,7 @@ def test_bad_archives_are_refused_by_name_and_change_nothing(cli, machine, tmp_p
         (tar(manifest(labels={"a,b": "c"})), '"a,b"'),
         (tar(manifest(servers=[["a\nb", None]])), "server name"),
         (tar(manifest(servers=[[f"s{number}", '{"command": "true"}'] for number in range(65)])), "more than 64"),
-        (tar(Entry(MANIFEST, '{"format": 2}')), "format 2"),
+        (tar(Entry(MANIFEST, '{"format": 3}')), "format 3"),
         (tar(Entry(MANIFEST, "{")), f"{MANIFEST} is damaged"),
         (tar(Entry("workdir/a", manifest().content), link(MANIFEST, "workdir/a")), f"no {MANIFEST}"),
         (tar(Entry("workdir/a")), f"no {MANIFEST}"),

@@ -158,7 +158,7 @@ def test_a_killed_process_holds_nothing_up(workspace, serve):
 
 def test_prune_destroys_the_unused_and_spares_the_awake(workspace, cli, serve, machine):
     make(cli, "old")
-    box = serve("--workspace", "awake")
+    box = serve("--workspace", "awake", config="workspace.delete_after = '1ms'")
     box.sh("touch file")
     month = "workspace.delete_after = '30d'"
     assert "No workspace" in workspace("prune") and "No workspace" in workspace("prune", config=month)

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
-use tempfile::NamedTempFile;
+use napbox_shared::atomic;
 
 pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
     match fs::read(path) {
@@ -15,15 +15,11 @@ pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
     }
 }
 
-/// Puts what `fill` writes at `path` in one step. The new file is its owner's alone from the start.
-pub fn replace_file(path: &Path, fill: impl FnOnce(&mut NamedTempFile) -> Result<()>) -> Result<()> {
-    let replace = || -> Result<()> {
-        let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        fill(&mut file)?;
-        file.persist(path)?;
-        Ok(())
-    };
-    replace().with_context(|| format!("cannot write {}", path.display()))
+/// Puts `content` at `path` in one step and on disk, with any folders that are missing, for this user alone.
+pub fn replace_file(path: &Path, content: &[u8]) -> Result<()> {
+    atomic::create_dir_all(path.parent().unwrap_or(path))
+        .and_then(|()| atomic::write(path, content))
+        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// The sorted names of the folders in one that need not exist, less those that are no `T`.

@@ -35,6 +35,7 @@ mod store;
 mod text;
 mod tls;
 mod tools;
+mod transfer;
 mod workbench;
 mod workspace;
 

@@ -2,16 +2,21 @@
 //!
 //! The order is always the same: the content goes to disk, then it gets its name, then its folder goes to disk.
 
+use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, Mode, OFlags, openat};
+use rustix::fs::{CWD, Mode, OFlags, RenameFlags, openat, renameat, renameat_with};
 use rustix::io::Errno;
 
 use crate::names::random_token;
+use crate::tree::{Limits, open_parent, walk};
+
+/// Past this many files and folders, syncing the whole file system is quicker than syncing each.
+const MOST_SYNCED_SINGLY: u64 = 200;
 
 /// Makes or replaces the file at `path`, for this user alone. A link there is replaced, not followed.
 pub fn write(path: &Path, content: &[u8]) -> io::Result<()> {
@@ -36,16 +41,23 @@ pub fn create_dir_all(path: &Path) -> io::Result<()> {
 /// A file on its way to a path. It is its owner's alone from the start, and is removed unless it gets there.
 pub struct Draft {
     file: File,
-    passing: PathBuf,
+    passing: PassingName,
     path: PathBuf,
 }
+
+struct PassingName(PathBuf);
 
 impl Draft {
     /// An empty file in the folder of `path`.
     pub fn beside(path: &Path) -> io::Result<Self> {
-        let passing = parent_of(path).join(format!(".napbox-{}", &random_token()[..16]));
+        Self::within(parent_of(path), path)
+    }
+
+    /// An empty file in `folder`, which is on the file system of `path`.
+    pub fn within(folder: &Path, path: &Path) -> io::Result<Self> {
+        let passing = folder.join(format!(".napbox-{}", &random_token()[..16]));
         let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(&passing)?;
-        Ok(Self { file, passing, path: path.into() })
+        Ok(Self { file, passing: PassingName(passing), path: path.into() })
     }
 
     /// For its content and its mode.
@@ -56,15 +68,99 @@ impl Draft {
     /// Puts it in the place of whatever file has its path.
     pub fn replace(self) -> io::Result<()> {
         self.file.sync_all()?;
-        fs::rename(&self.passing, &self.path)?;
-        sync_parent(&self.path)
+        drop(self.file);
+        rename(&self.passing.0, &self.path)
+    }
+
+    /// As [`replace`](Self::replace), without waiting for the disk: for a cache that is checked before each use.
+    pub fn replace_unsynced(self) -> io::Result<()> {
+        // A program cannot be run while it is open for writing.
+        drop(self.file);
+        fs::rename(&self.passing.0, &self.path)
     }
 }
 
-impl Drop for Draft {
+impl Drop for PassingName {
     fn drop(&mut self) {
-        fs::remove_file(&self.passing).ok();
+        fs::remove_file(&self.0).ok();
     }
+}
+
+/// Moves a file or a folder whose content is on disk.
+pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    fs::rename(from, to)?;
+    sync_parent(to)
+}
+
+/// As [`rename`], for a name in the folder `from` and one in the folder `to`.
+pub fn rename_at(from: impl AsFd, old: impl AsRef<OsStr>, to: impl AsFd, new: impl AsRef<OsStr>) -> io::Result<()> {
+    renameat(from, old.as_ref(), &to, new.as_ref())?;
+    sync_folder(to)
+}
+
+/// Puts `new` in the place of `old`, whatever that is, and leaves that under the name `new` or `aside`.
+pub fn swap_in(new: &Path, old: &Path, aside: &Path) -> io::Result<()> {
+    swap(CWD, new, aside, CWD, old)?;
+    sync_parent(old)
+}
+
+/// As [`swap_in`], where `new` and `aside` are names in the folder `from`, and `old` is one in the folder `to`.
+pub fn swap_in_at(from: impl AsFd, new: &str, aside: &str, to: impl AsFd, old: &str) -> io::Result<()> {
+    swap(from, new.as_ref(), aside.as_ref(), &to, old.as_ref())?;
+    sync_folder(to)
+}
+
+fn swap(from: impl AsFd, new: &Path, aside: &Path, to: impl AsFd, old: &Path) -> io::Result<()> {
+    if renameat_with(&from, new, &to, old, RenameFlags::EXCHANGE).is_err() {
+        // There may be no `old`, and not every file system can swap.
+        renameat(&to, old, &from, aside).ok();
+        renameat(&from, new, &to, old)?;
+    }
+    Ok(())
+}
+
+/// Puts on disk the file at `path`, or the folder with all that is in it. Nobody else may be changing that.
+pub fn sync_tree(path: &Path) -> io::Result<()> {
+    let (parent, name) = open_parent(path)?;
+    let visit_each = |entries, visit: fn(&File) -> io::Result<()>| {
+        walk(&parent, name, &mut Limits { entries, bytes: u64::MAX, depth: usize::MAX }, &mut |found| {
+            if found.kind().is_file() || found.kind().is_dir() {
+                visit(&found.open(OFlags::RDONLY)?)?;
+            }
+            Ok(true)
+        })
+    };
+    match visit_each(MOST_SYNCED_SINGLY, start_writing) {
+        Ok(()) => visit_each(u64::MAX, sync),
+        // It is large, or has a mode that keeps its owner out.
+        Err(_) => sync_file_system(&parent),
+    }
+}
+
+/// With all files under way at once, they share one commit of the file system's journal.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn start_writing(file: &File) -> io::Result<()> {
+    use std::os::fd::AsRawFd;
+    // SAFETY: the descriptor is open, and no memory is passed. A failure shows in the sync that follows.
+    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+    Ok(())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn start_writing(_: &File) -> io::Result<()> {
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+fn sync_file_system(file: &File) -> io::Result<()> {
+    Ok(rustix::fs::syncfs(file)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn sync_file_system(file: &File) -> io::Result<()> {
+    rustix::fs::sync();
+    sync(file)
 }
 
 /// Puts on disk that `path` was made, renamed or removed.
@@ -72,13 +168,27 @@ pub fn sync_parent(path: &Path) -> io::Result<()> {
     sync_folder_at(CWD, parent_of(path))
 }
 
+/// Puts on disk the names that lead from the folder `top` to `path`, whoever made them.
+pub fn sync_way(top: &Path, path: &Path) -> io::Result<()> {
+    path.ancestors().take_while(|step| *step != top && step.starts_with(top)).try_for_each(sync_parent)
+}
+
+/// Puts on disk the names in `folder`, which may be open only for passing through.
+pub fn sync_folder(folder: impl AsFd) -> io::Result<()> {
+    sync_folder_at(folder, ".".as_ref())
+}
+
+fn sync(file: &File) -> io::Result<()> {
+    match file.sync_all() {
+        // Some file systems cannot sync a folder.
+        Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => Ok(()),
+        synced => synced,
+    }
+}
+
 fn sync_folder_at(start: impl AsFd, path: &Path) -> io::Result<()> {
     match openat(start, path, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()) {
-        Ok(folder) => match File::from(folder).sync_all() {
-            // Some file systems cannot sync a folder.
-            Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => Ok(()),
-            synced => synced,
-        },
+        Ok(folder) => sync(&folder.into()),
         // A folder that may be written and not listed gives no descriptor to sync.
         Err(Errno::ACCESS) => {
             rustix::fs::sync();

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
+use napbox_shared::atomic;
 use napbox_shared::paths::MAX_LINKS;
 use rustix::fs::{Access, AtFlags, CWD};
 
@@ -73,7 +74,7 @@ impl<'a> Target<'a> {
         let outcome = self.stage(content, &staging).map_err(Into::into).and_then(|()| {
             ensure!(self.is_as_found(), "another program changed it meanwhile; try again");
             self.stop.check()?;
-            Ok(fs::rename(&staging, &self.path)?)
+            Ok(atomic::rename(&staging, &self.path)?)
         });
         if outcome.is_err() {
             fs::remove_file(&staging).ok();

@@ -1,5 +1,6 @@
 //! Compares, packs, unpacks and removes whole files and folders for the host.
 
+mod extract;
 mod listing;
 mod unpack;
 

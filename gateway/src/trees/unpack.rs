@@ -5,9 +5,12 @@ use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use napbox_shared::atomic;
 use napbox_shared::names::random_token;
 use napbox_shared::protocol::trees::{Old, TOP};
-use napbox_shared::tree::{Limits, open_parent, swap_in, walk};
+use napbox_shared::tree::{Limits, open_parent, walk};
+
+use super::extract::extract;
 
 /// Always the same, so that the next transfer removes what a kill left. The host sends one tree at a time.
 const STAGING: &str = ".napbox-incoming";
@@ -20,14 +23,18 @@ pub fn unpack(input: &mut dyn Read, path: &Path, old: Old) -> io::Result<()> {
     super::remove(&staging)?;
     let mut install = || {
         fs::create_dir(&staging)?;
-        tar::Archive::new(&mut *input).unpack(&staging)?;
+        extract(input, &staging)?;
         // Only the end says that the host could read all of it.
         io::copy(input, &mut io::sink())?;
         let top = staging.join(TOP);
+        // The host drops its copy once this has answered.
+        atomic::sync_tree(&top)?;
         match old {
             Old::Merged => merge_into(&top, path),
-            Old::Displaced if path.symlink_metadata().is_ok() => displace(path).and_then(|()| fs::rename(top, path)),
-            _ => swap_in(&top, path, &staging.join("old")),
+            Old::Displaced if path.symlink_metadata().is_ok() => {
+                displace(path).and_then(|()| atomic::rename(&top, path))
+            }
+            _ => atomic::swap_in(&top, path, &staging.join("old")),
         }
     };
     let outcome = install();
@@ -51,7 +58,8 @@ fn merge_into(new: &Path, old: &Path) -> io::Result<()> {
     if is_folder && old.is_dir() {
         make_folder(old)?;
         let entries = fs::read_dir(new)?.collect::<io::Result<Vec<_>>>()?;
-        return entries.iter().try_for_each(|entry| merge_into(&entry.path(), &old.join(entry.file_name())));
+        entries.iter().try_for_each(|entry| merge_into(&entry.path(), &old.join(entry.file_name())))?;
+        return atomic::sync_folder(fs::File::open(old)?);
     }
     if old.symlink_metadata().is_ok_and(|found| found.is_dir() != is_folder) {
         displace(old)?;
@@ -74,7 +82,7 @@ fn make_folder(path: &Path) -> io::Result<()> {
             if path.symlink_metadata().is_ok() {
                 displace(path)?;
             }
-            fs::create_dir(path)
+            fs::create_dir(path).and_then(|()| atomic::sync_parent(path))
         }
     }
 }

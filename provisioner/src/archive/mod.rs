@@ -16,6 +16,7 @@ use std::io::Read;
 use std::path::Path;
 use std::time::SystemTime;
 
+use napbox_shared::paths::MAX_NAME_BYTES;
 use napbox_shared::tree::Limits;
 
 pub use bridge::read_blocking;
@@ -53,7 +54,8 @@ pub fn unpack_trees(input: &mut dyn Read, root: &Path, limits: Limits) -> anyhow
     let format::Format::Tar(input) = format::Format::of(input)? else {
         return Err(ErrorKind::Invalid.error("it is a zip, and must be a tar or tar.gz").into());
     };
-    let mut unpacker = Unpacker::new(root, limits)?;
+    // A command can make a path of any length, one name at a time.
+    let mut unpacker = Unpacker::new(root, limits, limits.depth * (MAX_NAME_BYTES + 1))?;
     tar_reader::read_tar(input, |entry| unpacker.unpack(entry))
 }
 

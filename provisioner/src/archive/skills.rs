@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
-use napbox_shared::paths::without_dots;
+use napbox_shared::paths::{MAX_PATH_BYTES, without_dots};
 
 use super::format::Format;
 use super::tar_reader::read_tar;
@@ -28,7 +28,7 @@ pub fn unpack_skills(input: &mut dyn Read, scratch: &Path) -> Result<PathBuf> {
     let format = Format::of(input)?;
     let root = scratch.join("unpacked");
     fs::create_dir(&root)?;
-    let mut unpacker = Unpacker::new(&root, LIMITS)?;
+    let mut unpacker = Unpacker::new(&root, LIMITS, MAX_PATH_BYTES)?;
     let mut links = Vec::new();
     let visit = |entry: Entry<'_>| unpack(&mut unpacker, entry, &mut links);
     match format {
@@ -63,6 +63,9 @@ fn unpack(unpacker: &mut Unpacker, mut entry: Entry<'_>, links: &mut Vec<PathBuf
     }
     let spelled = entry.name.clone();
     use_slashes(&mut entry.name);
+    if entry.name.ends_with(b"/") && matches!(entry.kind, Kind::File { declared_size: 0, .. }) {
+        entry.kind = Kind::Folder;
+    }
     if matches!(entry.name[..], [drive, b':', b'/', ..] if drive.is_ascii_alphabetic()) {
         return Err(invalid(&spelled, "leads out of the archive; pack it with a relative path"));
     }

@@ -9,7 +9,7 @@ use tar::{Archive, EntryType};
 use super::meter::{Meter, Metered};
 use super::{Entry, Kind, damaged, invalid, quoted, special_file};
 
-/// Each entry may have this much of long names and attributes, and save up what it does not use.
+/// Each entry may have this much of headers beside its name, which `visit` bounds, and save up what it does not use.
 const HEADER_BYTES: u64 = 16 << 10;
 const MAX_SAVED_HEADER_BYTES: u64 = 1 << 20;
 
@@ -28,7 +28,7 @@ pub fn read_tar(input: impl Read, mut visit: impl FnMut(Entry<'_>) -> Result<()>
         let target = || entry.link_name_bytes().unwrap_or_default().into_owned();
         let kind = match entry.header().entry_type() {
             EntryType::Directory => Kind::Folder,
-            EntryType::Regular if name.ends_with(b"/") || (name.ends_with(b"\\") && entry.size() == 0) => Kind::Folder,
+            EntryType::Regular if name.ends_with(b"/") => Kind::Folder,
             EntryType::Symlink => Kind::Link(target()),
             EntryType::Link => Kind::HardLink(target()),
             EntryType::XGlobalHeader => Kind::Comment,
@@ -42,7 +42,7 @@ pub fn read_tar(input: impl Read, mut visit: impl FnMut(Entry<'_>) -> Result<()>
         };
         let saved = meter.allowance.replace(u64::MAX);
         visit(Entry { name: name.clone(), kind, mode, modified })?;
-        meter.allowance.set(MAX_SAVED_HEADER_BYTES.min(saved + HEADER_BYTES));
+        meter.allowance.set(MAX_SAVED_HEADER_BYTES.min(saved + HEADER_BYTES + name.len() as u64));
         last_name = Some(name);
     }
     if meter.reached_end.get() {

@@ -37,6 +37,7 @@ fn check_bytes(limits: Limits, name: &[u8], bytes: u64) -> Result<()> {
 pub struct Unpacker {
     root: File,
     limits: Limits,
+    max_path_bytes: usize,
     entries: u64,
     bytes: u64,
     /// The folder of the last entry, which is most likely that of the next.
@@ -46,10 +47,10 @@ pub struct Unpacker {
 
 impl Unpacker {
     /// Nobody else may write to the folder `root`.
-    pub fn new(root: &Path, limits: Limits) -> io::Result<Self> {
+    pub fn new(root: &Path, limits: Limits, max_path_bytes: usize) -> io::Result<Self> {
         let root = File::open(root)?;
         let parent = (PathBuf::new(), root.try_clone()?);
-        Ok(Self { root, limits, entries: 0, bytes: 0, parent, buffer: vec![0; BUFFER_BYTES] })
+        Ok(Self { root, limits, max_path_bytes, entries: 0, bytes: 0, parent, buffer: vec![0; BUFFER_BYTES] })
     }
 
     /// `name` without `.` and doubled slashes. It is empty for the archive's top.
@@ -65,9 +66,9 @@ impl Unpacker {
                 _ => return Err(invalid(name, "leads out of the archive; pack it with a relative path and no `..`")),
             }
         }
-        if name.len() > MAX_PATH_BYTES || path.iter().count() > self.limits.depth {
-            let depth = self.limits.depth;
-            let reason = format!("lies too deep: a path may have {depth} names and {MAX_PATH_BYTES} bytes; move it up");
+        if name.len() > self.max_path_bytes || path.iter().count() > self.limits.depth {
+            let (depth, bytes) = (self.limits.depth, self.max_path_bytes);
+            let reason = format!("lies too deep: a path may have {depth} names and {bytes} bytes; move it up");
             return Err(refusal(ErrorKind::TooLarge, name, reason));
         }
         Ok(path)

@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use napbox_shared::atomic::Draft;
 use parking_lot::Mutex;
 
 use super::gateways::Gateway;
@@ -31,10 +32,10 @@ pub fn install(state_dir: &Path, Gateway { content, digest }: &Gateway) -> Resul
     }
     create_private_dir(&folder)?;
     let write = || -> std::io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(&gateways)?;
-        file.write_all(content)?;
-        file.as_file().set_permissions(Permissions::from_mode(MODE))?;
-        Ok(file.into_temp_path().persist(&path)?)
+        let draft = Draft::within(&gateways, &path)?;
+        draft.file().write_all(content)?;
+        draft.file().set_permissions(Permissions::from_mode(MODE))?;
+        draft.replace_unsynced()
     };
     write().with_context(|| format!("cannot write the gateway to {}", path.display()))?;
     Ok(path)

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
+use napbox_shared::atomic::Draft;
 
 use super::output::print;
 use crate::backend::Gateways;
@@ -53,8 +54,8 @@ fn write_program(path: &Path, content: &[u8]) -> io::Result<()> {
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     let folder = path.parent().unwrap_or(&path);
     fs::create_dir_all(folder)?;
-    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempfile_in(folder)?;
-    file.write_all(content)?;
-    file.persist(&path)?;
-    Ok(())
+    let draft = Draft::beside(&path)?;
+    draft.file().write_all(content)?;
+    draft.file().set_permissions(Permissions::from_mode(0o755))?;
+    draft.replace()
 }

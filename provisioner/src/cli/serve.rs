@@ -74,7 +74,11 @@ pub async fn run(config: Config, arguments: Arguments) -> Result<ExitCode> {
         workspace.prewarm();
     }
     let served = match server {
-        Some(server) => serve_http::run(server, &workspace).await,
+        Some(server) => {
+            // A request that needs the database will say what is wrong with it.
+            provisioner.store().open_if_present().ok();
+            serve_http::run(server, &workspace).await
+        }
         None => front::serve_stdio(workspace.mcp_handler()).await.map_err(Into::into),
     };
     provisioner.shutdown().await;

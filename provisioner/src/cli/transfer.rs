@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use tempfile::NamedTempFile;
+use napbox_shared::atomic::Draft;
 use tokio::fs::File;
 use tokio::io::AsyncRead;
 
@@ -23,13 +23,10 @@ pub async fn export(workspace: &Workspace, path: &Path) -> Result<()> {
     if path.metadata().is_ok_and(|found| !found.is_file()) {
         return Ok(workspace.export(File::create(path).await.with_context(cannot_write)?).await?);
     }
-    let whole = std::path::absolute(path).with_context(cannot_write)?;
-    let (file, passing_name) = NamedTempFile::new_in(whole.with_file_name(""))
-        .map_err(|error| io::Error::from(error.kind()))
-        .with_context(cannot_write)?
-        .into_parts();
-    progress_bar::during(workspace.activity(), "Exporting", workspace.export(File::from_std(file))).await?;
-    passing_name.persist(path).with_context(cannot_write)?;
+    let draft = Draft::beside(path).with_context(cannot_write)?;
+    let file = File::from_std(draft.file().try_clone().with_context(cannot_write)?);
+    progress_bar::during(workspace.activity(), "Exporting", workspace.export(file)).await?;
+    draft.replace().with_context(cannot_write)?;
     print(format!("Exported {} to {}.\n", workspace.id(), path.display()))
 }
 

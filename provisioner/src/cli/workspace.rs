@@ -48,7 +48,7 @@ pub enum Command {
     /// Destroy the workspaces that are past `delete_after`, and remove what crashes left behind
     #[command(after_help = examples!["napbox workspace prune", "napbox workspace prune --older-than 30d"])]
     Prune {
-        /// In place of `delete_after`, such as 30d
+        /// Destroy all that are unused for this long, such as 30d, whatever their `delete_after`
         #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
         older_than: Option<Duration>,
     },
@@ -116,6 +116,9 @@ async fn prune(provisioner: &Provisioner, older_than: Option<Duration>) -> Resul
     let pruned = provisioner.prune(older_than).await?;
     print(match older_than.or(provisioner.config().workspace.delete_after) {
         None => "No workspace was destroyed: set `delete_after` under [workspace], or give --older-than.\n".into(),
+        Some(_) if pruned.destroyed.is_empty() && older_than.is_none() => {
+            "No workspace is past `delete_after`, which holds for those last used under it; --older-than holds for all.\n".into()
+        }
         Some(_) if pruned.destroyed.is_empty() => "No workspace has been unused for that long.\n".into(),
         Some(_) => pruned.destroyed.iter().map(|id| format!("Destroyed {id}.\n")).collect::<String>(),
     })?;

@@ -18,6 +18,7 @@ use crate::{Error, ErrorKind, Workspace};
 
 const ATTENDANTS: &str = "attendants";
 const ORDERS: &str = "orders";
+pub const SHELVES: [&str; 2] = [ATTENDANTS, ORDERS];
 const KEPT_ORDERS: u32 = 20;
 const ROUND: Duration = Duration::from_millis(500);
 /// An attendant that has not even taken an order by then is stuck, or was suspended.

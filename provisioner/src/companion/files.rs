@@ -12,6 +12,11 @@ use crate::{Download, Error, ErrorKind, FileContent, FileInfo, FileKind, FileLis
 /// A file's size, and when it was modified in nanoseconds.
 pub type Stamp = (u64, u64);
 
+/// An import keeps times to the second, which is no change.
+pub fn is_unchanged(before: &Stamp, now: &Stamp) -> bool {
+    now == before || *now == (before.0, before.1 - before.1 % 1_000_000_000)
+}
+
 /// A file or a folder.
 pub struct Entry {
     pub name: String,

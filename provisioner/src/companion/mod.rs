@@ -11,6 +11,7 @@ pub mod plans;
 mod projects;
 pub mod screen;
 mod tools;
+pub mod transfer;
 pub mod watch;
 
 use std::time::Duration;

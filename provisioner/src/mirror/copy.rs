@@ -7,14 +7,15 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
-use napbox_shared::tree::{Digest, Digester, Limits, open_parent, swap_in, walk};
+use napbox_shared::atomic;
+use napbox_shared::tree::{Digest, Digester, Limits, open_parent, walk};
 use parking_lot::Mutex;
 
 use super::scope::{Scope, offload_folders};
 use super::trees::Fetched;
 use crate::files::lock_out_changes;
 use crate::skills::SKILLS_FOLDER;
-use crate::store::{WorkspaceFolders, create_private_dir, remove_if_present};
+use crate::store::{WorkspaceFolders, remove_if_present};
 
 /// In the workspace's root folder: numbered batches of staged files that are on their way.
 pub const OUTGOING: &str = "outgoing";
@@ -39,14 +40,14 @@ impl HostCopy {
         let _unchanging = lock_out_changes(root)?;
         let last = batches.last().and_then(|batch| batch.file_name()?.to_str()?.parse::<u64>().ok());
         let batch = root.join(OUTGOING).join(format!("{:020}", last.map_or(0, |number| number + 1)));
-        create_private_dir(&batch)?;
+        atomic::create_dir_all(&batch)?;
         for path in self.staged_in("".as_ref())? {
             let destination = batch.join("workdir").join(&path);
-            destination.parent().map(fs::create_dir_all).transpose()?;
-            fs::rename(workdir.join(path), destination)?;
+            destination.parent().map(atomic::create_dir_all).transpose()?;
+            atomic::rename(&workdir.join(path), &destination)?;
         }
         if has_home {
-            fs::rename(home, batch.join("home"))?;
+            atomic::rename(home, &batch.join("home"))?;
         }
         batches.push(batch);
         Ok(batches)
@@ -103,8 +104,9 @@ impl HostCopy {
         }
         match new.filter(|new| new.path().symlink_metadata().is_ok()) {
             Some(new) => {
-                place.parent().map(create_private_dir).transpose()?;
-                swap_in(&new.path(), &place, &new.scratch().path().join("replaced"))?;
+                place.parent().map(atomic::create_dir_all).transpose()?;
+                atomic::sync_tree(&new.path())?;
+                atomic::swap_in(&new.path(), &place, &new.scratch().path().join("replaced"))?;
             }
             None => remove_if_present(&place)?,
         }

@@ -72,7 +72,7 @@ impl Provisioner {
             skill_sources: Sources::new(&config),
             loaded_catalogues: LoadedCatalogues::default(),
             plain_roster: Roster::new(&config.servers, &Default::default()).into(),
-            store: Store::new(config.state_dir.clone()),
+            store: Store::new(config.state_dir.clone(), config.workspace.delete_after),
             config,
         }))
     }

@@ -1,6 +1,6 @@
 //! Destroys the workspaces that nobody uses any more, and clears up after crashes.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use anyhow::Result;
 use napbox_shared::names::WorkspaceId;
@@ -10,11 +10,9 @@ use rustix::process::{Pid, test_kill_process};
 use super::Provisioner;
 use crate::blocking::blocking;
 use crate::disk::folder_names;
-use crate::store::remove_tree;
+use crate::store::{Unused, remove_tree};
 use crate::{Error, ErrorKind};
 
-/// The most by which a workspace's recorded use lags, so that a busy one does not write on every call.
-const LONGEST_LAG: Duration = Duration::from_secs(60);
 const SHORTEST_SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 
@@ -29,21 +27,23 @@ pub struct Pruned {
 }
 
 impl Provisioner {
-    /// Destroys the workspaces that were last used longer ago than `older_than`, or else than `delete_after`, and
-    /// removes what crashes left behind. A workspace that is awake or in use stays.
+    /// Destroys the workspaces that were last used longer ago than `older_than`, and removes what crashes left behind.
+    /// A workspace that is awake or in use stays.
+    ///
+    /// With `None` it destroys those that are past both this configuration's `delete_after` and that of the
+    /// configuration under which they were last used. If either has none, the workspace stays.
     pub async fn prune(&self, older_than: Option<Duration>) -> Result<Pruned, Error> {
-        let configured = self.config().workspace.delete_after.map(|age| age.saturating_add(self.recording_lag()));
-        let cutoff = older_than.or(configured).and_then(|age| SystemTime::now().checked_sub(age)).unwrap_or(UNIX_EPOCH);
+        let unused = older_than.map_or(Unused::PastDeleteAfter(self.config().workspace.delete_after), Unused::For);
         super::spare::Spare::sweep(self.clone()).await;
         let provisioner = self.clone();
         let survey = blocking(move || {
             let failures = provisioner.remove_leftovers();
-            Ok((failures, provisioner.store().workspaces_to_prune(cutoff)?))
+            Ok((failures, provisioner.store().workspaces_to_prune(unused)?))
         });
         let (failures, candidates) = survey.await?;
         let mut pruned = Pruned { destroyed: Vec::new(), failures };
         for id in candidates {
-            match self.workspace(id.clone()).destroy_if_unused_since(cutoff).await {
+            match self.workspace(id.clone()).destroy_if(unused).await {
                 Ok(true) => pruned.destroyed.push(id),
                 Ok(false) => {}
                 Err(error) => pruned.failures.push(error.into()),
@@ -61,11 +61,6 @@ impl Provisioner {
             }
             tokio::time::sleep((delete_after / 4).clamp(SHORTEST_SWEEP_INTERVAL, LONGEST_SWEEP_INTERVAL)).await;
         }
-    }
-
-    /// How old a workspace's recorded use may grow before it is written again.
-    pub(crate) fn recording_lag(&self) -> Duration {
-        self.config().workspace.delete_after.map_or(LONGEST_LAG, |age| LONGEST_LAG.min(age / 10))
     }
 
     fn remove_leftovers(&self) -> Vec<Error> {

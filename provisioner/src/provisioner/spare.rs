@@ -5,9 +5,10 @@ use std::future::pending;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use napbox_shared::atomic::{swap_in, sync_tree};
 use napbox_shared::link::KEEP_WAITING;
 use napbox_shared::names::WorkspaceId;
-use napbox_shared::tree::{Limits, open_parent, swap_in, walk};
+use napbox_shared::tree::{Limits, open_parent, walk};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
@@ -170,6 +171,8 @@ fn take_the_place_of(mounted: &Path, place: &Path) -> Result<()> {
             false => fs::hard_link(original, twin).map(|()| false),
         }
     })
+    // What was uploaded to `place` is on disk, and must stay so.
+    .and_then(|()| sync_tree(mounted))
     .and_then(|()| swap_in(mounted, place, &mounted.with_extension("replaced")))
     .with_context(|| format!("cannot give {} to a ready sandbox", place.display()))
 }

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 
 use anyhow::Result;
+use napbox_shared::atomic;
 use rmcp::schemars::{self, JsonSchema};
 use serde::{Deserialize, Serialize};
 
@@ -48,7 +49,9 @@ impl View<'_> {
             let path = self.skills_path().join(&folder).display().to_string();
             added.push(AddedSkill { name: skill.name.clone(), path, changed, warnings: skill.warnings.clone() });
             if changed {
-                fs::rename(incoming.scratch.path().join(&skill.files), self.sources.added_folder.join(&skill.files))?;
+                let files = incoming.scratch.path().join(&skill.files);
+                atomic::sync_tree(&files)?;
+                atomic::rename(&files, &self.sources.added_folder.join(&skill.files))?;
                 changes.insert(folder, SkillChange { name: skill.name.clone(), files: Some(skill.files.clone()) });
             }
         }
@@ -94,6 +97,7 @@ impl View<'_> {
             let _no_delivery = Courier::new(self)?;
             changes.keys().for_each(|folder| self.copies.unlock(folder));
             let present: Vec<_> = changes.keys().map(String::as_str).filter(|folder| self.copies.has(folder)).collect();
+            self.store.sync_folders(self.id)?;
             self.store.note_agent_code(self.id)?;
             self.store.record_skill_changes(self.id, &changes, &present)?;
         }

@@ -1,5 +1,6 @@
 //! Puts skills into a workspace's folder: stage a copy, record the intent, rename it into place, record the delivery.
 
+use std::cell::Cell;
 use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -9,13 +10,13 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
-use rustix::fs::{RenameFlags, renameat_with};
+use napbox_shared::atomic;
 
 use super::folder::{Origin, SkillFolder};
 use super::mentions::{Mentions, references};
 use super::overlay::Generation;
 use super::state::State;
-use super::{OpenSkill, Sources, View};
+use super::{OpenSkill, SKILLS_FOLDER, Sources, View};
 use crate::store::{Delivery, create_private_dir, remove_tree};
 
 const NEW: &str = "new";
@@ -130,6 +131,8 @@ impl View<'_> {
 pub(super) struct Courier<'a> {
     view: &'a View<'a>,
     staging: PathBuf,
+    /// Those above the skills, which once is enough for.
+    has_synced_folders: Cell<bool>,
     _lock: File,
 }
 
@@ -139,7 +142,12 @@ impl<'a> Courier<'a> {
         let path = view.private_folder.join("skills.lock");
         let lock = File::create(&path).and_then(|lock| lock.lock().map(|()| lock));
         let _lock = lock.with_context(|| format!("cannot lock {}", path.display()))?;
-        Ok(Self { view, staging: view.private_folder.join("skills-staging"), _lock })
+        Ok(Self {
+            view,
+            staging: view.private_folder.join("skills-staging"),
+            has_synced_folders: Cell::new(false),
+            _lock,
+        })
     }
 
     fn bring_up_to_date(&self, folder: &str) -> Result<()> {
@@ -182,6 +190,7 @@ impl<'a> Courier<'a> {
         let Some(source) = source else { return Ok(None) };
         let path = self.staging.join(NEW);
         source.copy_to(&path)?;
+        atomic::sync_tree(&path)?;
         let dir = Dir::open_ambient_dir(path, ambient_authority())?;
         let staged = SkillFolder::new(dir, Origin::Workspace, |_| Err(ErrorKind::NotFound.into()))?;
         staged.context("the staged copy disappeared")?.fingerprint().map(Some)
@@ -197,14 +206,17 @@ impl<'a> Courier<'a> {
         store.record_delivery(id, folder, &Delivery { delivered: present, intended, is_superseded })?;
         if staged.is_none() {
             skills.rename(folder, &staging, OLD)?;
+            atomic::sync_folder(&skills)?;
             return store.forget_delivery(id, folder);
         }
+        if !self.has_synced_folders.replace(true) {
+            store.sync_folders(id)?;
+            atomic::sync_parent(&copies.host_workdir.join(SKILLS_FOLDER))?;
+        }
         if state == State::Undelivered {
-            staging.rename(NEW, &skills, folder)?;
-        } else if renameat_with(&staging, NEW, &skills, folder, RenameFlags::EXCHANGE).is_err() {
-            // Not every file system can swap two folders.
-            skills.rename(folder, &staging, OLD)?;
-            staging.rename(NEW, &skills, folder)?;
+            atomic::rename_at(&staging, NEW, &skills, folder)?;
+        } else {
+            atomic::swap_in_at(&staging, NEW, OLD, &skills, folder)?;
         }
         store.record_delivery(id, folder, &Delivery::of(staged))
     }

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
+use napbox_shared::atomic;
 use napbox_shared::names::{hex, sha256_hex};
 
 use super::contents::digest;
@@ -46,8 +47,10 @@ fn unpack(mut archive: &File, versions: &Path, folder: &Path, state_dir: &Path) 
     let files = unpack_skills(&mut BufReader::new(archive), scratch.path())?;
     ensure!(folder.ends_with(version(archive)?), "it changed while it was read; the next request reads it again");
     create_private_dir(versions)?;
+    // Only its name says that it is whole.
+    atomic::sync_tree(&files)?;
     // Another process may have been quicker.
-    fs::rename(files, folder).or_else(|error| if folder.exists() { Ok(()) } else { Err(error) })?;
+    atomic::rename(&files, folder).or_else(|error| if folder.exists() { Ok(()) } else { Err(error) })?;
     for older in fs::read_dir(versions)?.flatten().map(|entry| entry.path()).filter(|version| version != folder) {
         scratch.discard(&older)?;
     }

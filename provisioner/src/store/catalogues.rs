@@ -24,12 +24,12 @@ impl Store {
     pub fn forget_catalogues_under(&self, id: &WorkspaceId, prefix: &str, kept: Option<&str>) -> Result<()> {
         let delete =
             "DELETE FROM catalogues WHERE workspace = ?1 AND instr(key, ?2) = 1 AND instr(key, ?2 || ?3) IS NOT 1";
-        self.write(|database| database.execute(delete, (id.as_str(), prefix, kept)).map(drop))
+        self.write_unsynced(|database| database.execute(delete, (id.as_str(), prefix, kept)).map(drop))
     }
 
     /// Saves a catalogue for this workspace alone, or for all.
     pub fn save_catalogue(&self, id: &WorkspaceId, is_shared: bool, key: &str, json: &str) -> Result<()> {
-        self.write(|database| {
+        self.write_unsynced(|database| {
             database.execute("DELETE FROM catalogues WHERE workspace = ?1 AND key = ?2", [id.as_str(), key])?;
             // A workspace needs no copy of what is shared already.
             let upsert = "INSERT OR REPLACE INTO catalogues (workspace, key, catalogue) SELECT ?1, ?2, ?3

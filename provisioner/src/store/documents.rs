@@ -3,8 +3,9 @@
 use anyhow::{Context, Result, bail};
 use napbox_shared::names::WorkspaceId;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use super::Store;
 use crate::ErrorKind;
@@ -15,6 +16,16 @@ pub trait Document: Serialize + DeserializeOwned {
     fn due_ms(&self) -> Option<i64> {
         None
     }
+}
+
+/// A row of any shelf. The one with the number 0 is the shelf's last number.
+#[derive(Serialize, Deserialize)]
+pub struct StoredDocument {
+    pub shelf: String,
+    pub number: u32,
+    pub body: Box<RawValue>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub due_ms: Option<i64>,
 }
 
 /// One workspace's documents, within one transaction. Numbers start at 1 on each shelf.
@@ -51,20 +62,26 @@ impl Store {
         work: impl FnOnce(&Documents<'_>) -> Result<T>,
     ) -> Result<T> {
         let gone = || ErrorKind::NotFound.error(format!("there is no workspace `{id}`; it exists from its first use"));
-        if !self.database_path().exists() {
+        if self.database.is_unmade() {
             bail!(gone());
         }
-        self.with_database(|database| {
+        let (outcome, has_changed) = self.database.with(|database| {
+            let changes = database.total_changes();
             let transaction = database.transaction_with_behavior(behavior)?;
             if !transaction.prepare_cached("SELECT 1 FROM workspaces WHERE id = ?1")?.exists([id.as_str()])? {
-                return Ok(Err(gone().into()));
+                return Ok((Err(gone().into()), false));
             }
             let outcome = work(&Documents { database: &transaction, workspace: id.as_str() });
+            let has_changed = outcome.is_ok() && transaction.total_changes() != changes;
             if outcome.is_ok() {
                 transaction.commit()?;
             }
-            Ok(outcome)
-        })?
+            Ok((outcome, has_changed))
+        })?;
+        if has_changed {
+            self.sync()?;
+        }
+        outcome
     }
 }
 
@@ -131,6 +148,24 @@ impl Documents<'_> {
 
     pub fn remove_shelf(&self, shelf: &str) -> Result<()> {
         self.remove_range(shelf, 0, u32::MAX)
+    }
+
+    /// Visits the rows of all shelves, by shelf and number.
+    pub fn each_row(&self, mut visit: impl FnMut(StoredDocument) -> Result<()>) -> Result<()> {
+        let select = "SELECT shelf, number, body, due_ms FROM documents WHERE workspace = ?1 ORDER BY shelf, number";
+        for row in self.database.prepare(select)?.query_map([self.workspace], |row| row.try_into())? {
+            let (shelf, number, body, due_ms) = row?;
+            visit(StoredDocument { shelf, number, body: RawValue::from_string(body)?, due_ms })?;
+        }
+        Ok(())
+    }
+
+    /// Puts `rows` in the place of all shelves.
+    pub fn replace_rows(&self, mut rows: impl Iterator<Item = Result<StoredDocument>>) -> Result<()> {
+        self.database.execute("DELETE FROM documents WHERE workspace = ?1", [self.workspace])?;
+        rows.try_for_each(|row| {
+            row.and_then(|row| self.put_row(&row.shelf, row.number, row.body.get().into(), row.due_ms))
+        })
     }
 
     fn remove_range(&self, shelf: &str, first: u32, last: u32) -> Result<()> {

@@ -27,7 +27,7 @@ pub struct Event {
 impl Store {
     /// Keeps the events of workspaces that have a record, and so creates nothing for one that only talked.
     pub fn add_events(&self, events: &[Event]) -> Result<()> {
-        if events.is_empty() || !self.database_path().exists() {
+        if events.is_empty() || self.database.is_unmade() {
             return Ok(());
         }
         // What ended before the record was made belongs to a destroyed workspace with the same id.
@@ -43,7 +43,7 @@ impl Store {
             kept.extend((*later < KEPT_OF_EACH_KIND).then_some(event));
             *later += 1;
         }
-        self.write(|database| {
+        self.write_unsynced(|database| {
             let mut insert = database.prepare_cached(insert)?;
             for Event { workspace, kind, subject, outcome, began_us, took_us } in kept.into_iter().rev() {
                 insert.execute((workspace, kind, subject, outcome, began_us, took_us))?;

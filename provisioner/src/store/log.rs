@@ -1,37 +1,47 @@
-//! What one process leaves of the write-ahead log to the next.
+//! Empties the write-ahead log: to erase the secrets in it, and to leave a short one to the next process.
 //!
 //! A process reads all of the log as it starts, and must sync the disk to begin a new one. Both would keep a client
 //! waiting, so a log is left behind, and a short one.
+//!
+//! While another process reads, the old pages must stay. So a change that drops a secret leaves a row in
+//! `dropped_secrets`, and this process, or else the next, tries again until the log could be emptied.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
 use napbox_shared::names::WorkspaceId;
-use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OptionalExtension, Row, Transaction};
 
-use super::{BUSY_TIMEOUT, Store};
+use super::Store;
+use super::database::{BUSY_TIMEOUT, Database};
 
 const SHORT_BYTES: u64 = 128 << 10;
-/// The second statement changes nothing, and begins the new log.
-const EMPTY: &str = "PRAGMA wal_checkpoint(TRUNCATE); PRAGMA application_id = 0";
-
-pub(super) fn keep_at_close(database: &Connection) -> rusqlite::Result<()> {
-    database.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map(drop)
-}
+const RETRY: Duration = Duration::from_millis(100);
 
 impl Store {
     /// For the end of a process, when nobody waits for the disk. It waits for no other process.
     pub fn shorten_log(&self) {
-        if let Some(database) = &*self.database.lock()
-            && self.database_path().with_extension("db-wal").metadata().is_ok_and(|log| log.len() > SHORT_BYTES)
-        {
-            database.busy_timeout(Duration::ZERO).and_then(|()| database.execute_batch(EMPTY)).ok();
-            database.busy_timeout(BUSY_TIMEOUT).ok();
+        if let Some(connection) = &*self.database.connection.lock() {
+            try_to_erase(connection);
+            if self.database.log_path.metadata().is_ok_and(|log| log.len() > SHORT_BYTES) {
+                // The statement changes nothing, and begins the new log.
+                empty_and_run(connection, "PRAGMA application_id = 0").ok();
+            }
         }
     }
 
-    /// Runs a `change` that may drop what is secret in a workspace's settings, and leaves no copy of that in the log.
+    /// Puts every commit so far on disk, and erases the secrets that they dropped.
+    pub fn settle(&self) -> Result<()> {
+        if let Some(connection) = &*self.database.connection.lock() {
+            self.database.erase_dropped_secrets(connection);
+        }
+        self.sync()
+    }
+
+    /// Runs a `change` that may drop what is secret in a workspace's settings. [`settle`](Self::settle) must follow.
     pub(super) fn write_over_settings<T>(
         &self,
         id: &WorkspaceId,
@@ -42,15 +52,56 @@ impl Store {
             let row = |row: &Row<'_>| Ok([row.get::<_, String>(0)?, row.get(1)?, row.get(2)?]);
             database.prepare_cached(select)?.query_row([id.as_str()], row).optional().map(Option::unwrap_or_default)
         };
-        let (before, outcome, after) =
-            self.write(|database| Ok((secrets(database)?, change(database)?, secrets(database)?)))?;
-        if before.iter().zip(&after).any(|(before, after)| before.len() > "{}".len() && before != after)
-            && let Err(error) = self.with_database(|database| database.execute_batch(EMPTY))
-        {
-            tracing::warn!("a secret that was dropped may stay in the database's log: {error:#}");
-        }
-        Ok(outcome)
+        self.write_unsynced(|database| {
+            let (before, outcome, after) = (secrets(database)?, change(database)?, secrets(database)?);
+            if before.iter().zip(&after).any(|(before, after)| before.len() > "{}".len() && before != after) {
+                database.execute("INSERT INTO dropped_secrets DEFAULT VALUES", [])?;
+            }
+            Ok(outcome)
+        })
     }
+}
+
+impl Database {
+    /// Does it now if no other process is in the way, and otherwise as soon as none is.
+    pub(super) fn erase_dropped_secrets(self: &Arc<Self>, connection: &Connection) {
+        // The flag changes only under the connection's lock.
+        if try_to_erase(connection) || self.is_waiting_to_erase.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        let database = Arc::downgrade(self);
+        let waiting = thread::Builder::new().spawn(move || {
+            loop {
+                thread::sleep(RETRY);
+                let Some(database) = database.upgrade() else { return };
+                let connection = database.connection.lock();
+                if connection.as_ref().is_none_or(try_to_erase) {
+                    return database.is_waiting_to_erase.store(false, Ordering::Relaxed);
+                }
+            }
+        });
+        self.is_waiting_to_erase.store(waiting.is_ok(), Ordering::Relaxed);
+    }
+}
+
+/// Tells whether nothing is left to erase.
+fn try_to_erase(connection: &Connection) -> bool {
+    let erase = || match connection.query_row("SELECT max(serial) FROM dropped_secrets", [], |row| row.get(0))? {
+        None::<i64> => Ok(true),
+        Some(last) => empty_and_run(connection, &format!("DELETE FROM dropped_secrets WHERE serial <= {last}")),
+    };
+    erase().inspect_err(|error| tracing::debug!("cannot erase a dropped secret yet: {error}")).unwrap_or(false)
+}
+
+/// Empties the log and then runs `statement`, unless that means waiting for another process. Tells whether it did.
+fn empty_and_run(connection: &Connection, statement: &str) -> rusqlite::Result<bool> {
+    connection.busy_timeout(Duration::ZERO)?;
+    let is_blocked = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
+    let outcome = match is_blocked {
+        Ok(false) => connection.execute_batch(statement).map(|()| true),
+        blocked => blocked.map(|_| false),
+    };
+    connection.busy_timeout(BUSY_TIMEOUT).and(outcome)
 }
 
 impl Drop for Store {

@@ -3,12 +3,14 @@
 //! Nothing is created until something must be kept, so a workspace that only talked leaves no trace.
 
 mod catalogues;
+mod database;
 mod deliveries;
 mod documents;
 mod events;
 mod log;
 mod remotes;
 mod remove_tree;
+mod retention;
 mod scratch;
 mod settings;
 mod skill_changes;
@@ -18,36 +20,37 @@ mod uploads;
 mod workspaces;
 
 use std::fmt::Display;
-use std::fs::{DirBuilder, File};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
+use napbox_shared::atomic;
 use napbox_shared::names::WorkspaceId;
 use parking_lot::Mutex;
-use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
+use rusqlite::{Connection, Transaction, TransactionBehavior};
 
+use database::Database;
 pub use deliveries::Delivery;
-pub use documents::{Document, Documents};
+pub use documents::{Document, Documents, StoredDocument};
 pub use events::Event;
-pub use workspaces::{Erasure, WorkspaceRecord};
+pub use workspaces::{Erasure, LastUse, WorkspaceRecord};
 
 pub use remotes::{Agreement, RemoteRecord};
 pub use remove_tree::{empty_folder, remove_if_present, remove_tree};
+pub use retention::{Unused, recording_lag};
 pub use scratch::Scratch;
 pub use settings::{Author, ServerChange, SettingsRecord};
 pub use skill_changes::{SkillChange, SkillChanges};
 pub use transfer::Records;
 
-/// Step `n` turns format `n` into format `n + 1`. A released step never changes.
-const MIGRATIONS: &[&str] = &[include_str!("format-1.sql")];
-/// How long to wait for another process that shares the database.
-const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
-
 pub struct Store {
     root: PathBuf,
-    database: Mutex<Option<Connection>>,
+    database: Arc<Database>,
+    /// This process's `delete_after`, which is recorded with each use of a workspace.
+    delete_after_ms: Option<i64>,
     /// With the `data_version` at which it was counted.
     room_for_workspaces: Mutex<(usize, i64)>,
 }
@@ -67,8 +70,9 @@ impl WorkspaceFolders {
 }
 
 impl Store {
-    pub fn new(root: PathBuf) -> Self {
-        Self { root, database: Mutex::default(), room_for_workspaces: Mutex::default() }
+    pub fn new(root: PathBuf, delete_after: Option<Duration>) -> Self {
+        let delete_after_ms = delete_after.map(|age| age.as_millis().try_into().unwrap_or(i64::MAX));
+        Self { database: Database::new(root.clone()), root, delete_after_ms, room_for_workspaces: Mutex::default() }
     }
 
     pub fn workspaces_folder(&self) -> PathBuf {
@@ -79,64 +83,58 @@ impl Store {
         WorkspaceFolders::at(self.workspaces_folder().join(id.as_str()))
     }
 
-    /// Runs a query, or gives the default if nothing was ever stored.
-    fn read<T: Default>(&self, query: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
-        if self.database.lock().is_none() && !self.database_path().exists() {
-            return Ok(T::default());
-        }
-        self.with_database(|database| query(database))
+    /// Puts the workspace's folder on disk, with the names in it. A wake makes them without waiting for that.
+    pub fn sync_folders(&self, id: &WorkspaceId) -> Result<()> {
+        let WorkspaceFolders { root, workdir, .. } = self.folders(id);
+        let synced = if root.exists() { atomic::sync_way(&self.root, &workdir) } else { Ok(()) };
+        synced.with_context(|| format!("cannot write {} to the disk", root.display()))
     }
 
-    /// Runs `change` in one transaction.
+    /// Puts every commit so far on disk.
+    pub fn sync(&self) -> Result<()> {
+        self.database.sync()
+    }
+
+    /// Fails if the state directory was deleted or replaced since this process first used its database.
+    pub fn check_present(&self) -> Result<()> {
+        self.database.check_present()
+    }
+
+    /// Opens the database if there is one, which finishes what an earlier process left undone.
+    pub fn open_if_present(&self) -> Result<()> {
+        self.read(|_| Ok(()))
+    }
+
+    /// Runs a query, or gives the default if nothing was ever stored.
+    fn read<T: Default>(&self, query: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        if self.database.is_unmade() {
+            return Ok(T::default());
+        }
+        self.database.with(|database| query(database))
+    }
+
+    /// Runs `change` in one transaction, which is on disk afterwards.
     fn write<T>(&self, change: impl FnOnce(&Transaction<'_>) -> rusqlite::Result<T>) -> Result<T> {
-        self.with_database(|database| {
+        let (before, outcome, after) = self
+            .write_unsynced(|database| Ok((database.total_changes(), change(database)?, database.total_changes())))?;
+        if before != after {
+            self.sync()?;
+        }
+        Ok(outcome)
+    }
+
+    /// As [`write`](Self::write), for what a power cut may lose, or what the caller syncs.
+    fn write_unsynced<T>(&self, change: impl FnOnce(&Transaction<'_>) -> rusqlite::Result<T>) -> Result<T> {
+        self.database.with(|database| {
             let transaction = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let outcome = change(&transaction)?;
             transaction.commit()?;
             Ok(outcome)
         })
     }
-
-    fn with_database<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
-        let context = || format!("cannot use the database {}", self.database_path().display());
-        let mut database = self.database.lock();
-        let database = match &mut *database {
-            Some(database) => database,
-            unopened => unopened.insert(self.open().with_context(context)?),
-        };
-        work(database).with_context(context)
-    }
-
-    fn database_path(&self) -> PathBuf {
-        self.root.join("napbox.db")
-    }
-
-    fn open(&self) -> Result<Connection> {
-        create_private_dir(&self.root)?;
-        scratch::sweep(&self.root);
-        // It holds secrets, and SQLite gives its log the same mode. One that exists must not be opened here, since
-        // closing it would drop this process's locks on it.
-        File::options().write(true).create_new(true).mode(0o600).open(self.database_path()).ok();
-        let mut database = Connection::open(self.database_path())?;
-        database.busy_timeout(BUSY_TIMEOUT)?;
-        // A secret that was replaced must not linger in a free page.
-        database.pragma_update(None, "secure_delete", "ON")?;
-        log::keep_at_close(&database)?;
-        let format = format_of(&database)?;
-        if format == 0 {
-            // A new database has nothing to lose, and the first wake waits for it.
-            database.pragma_update(None, "synchronous", "OFF")?;
-        }
-        if format != MIGRATIONS.len() {
-            migrate(&mut database)?;
-        }
-        // With a write-ahead log this survives any crash of the process; a power cut may lose the last commits.
-        database.pragma_update(None, "synchronous", "NORMAL")?;
-        Ok(database)
-    }
 }
 
-/// Creates `path` and its missing parents for this user alone.
+/// Creates `path` and its missing parents for this user alone, without waiting for the disk.
 pub fn create_private_dir(path: &Path) -> Result<()> {
     DirBuilder::new()
         .recursive(true)
@@ -153,30 +151,4 @@ fn delete_rows(
     let delete =
         |table| database.execute(&format!("DELETE FROM {table} WHERE workspace = ?1"), [id.as_str()]).map(drop);
     tables.into_iter().try_for_each(delete)
-}
-
-fn format_of(database: &Connection) -> Result<usize> {
-    let format: u32 = database.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    if format as usize > MIGRATIONS.len() {
-        bail!("it has format {format} and this napbox knows up to {}; upgrade napbox", MIGRATIONS.len());
-    }
-    Ok(format as usize)
-}
-
-fn migrate(database: &mut Connection) -> Result<()> {
-    // SQLite does not apply the busy timeout to a change of journal mode.
-    let deadline = Instant::now() + BUSY_TIMEOUT;
-    while let Err(error) = database.pragma_update(None, "journal_mode", "WAL") {
-        if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || Instant::now() > deadline {
-            return Err(error.into());
-        }
-        std::thread::sleep(Duration::from_millis(2));
-    }
-    let transaction = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    // Read again: another process may have migrated since.
-    for step in &MIGRATIONS[format_of(&transaction)?..] {
-        transaction.execute_batch(step)?;
-    }
-    transaction.pragma_update(None, "user_version", u32::try_from(MIGRATIONS.len())?)?;
-    Ok(transaction.commit()?)
 }

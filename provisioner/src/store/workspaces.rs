@@ -9,7 +9,7 @@ use rusqlite::{Connection, OptionalExtension, Row};
 
 use super::Store;
 use crate::WorkspaceFilter;
-use crate::clock::milliseconds;
+use crate::clock::now_ms;
 
 pub struct WorkspaceRecord {
     pub id: WorkspaceId,
@@ -23,6 +23,13 @@ pub struct WorkspaceRecord {
     pub setup: Option<String>,
     /// What has begun, and must be finished before the workspace is used again.
     pub erasure: Option<Erasure>,
+}
+
+pub struct LastUse {
+    pub time: SystemTime,
+    /// Whether it was under the `delete_after` that this process has.
+    pub had_same_retention: bool,
+    pub is_being_erased: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -66,11 +73,14 @@ impl Store {
         self.read(|database| database.prepare_cached(select)?.query_row([id.as_str()], record_from).optional())
     }
 
-    /// When it was last used, and whether an erasure has begun. Cheap enough to ask at every request.
-    pub fn last_use(&self, id: &WorkspaceId) -> Result<Option<(SystemTime, bool)>> {
-        let select = "SELECT last_used_ms, erasure IS NOT NULL FROM workspaces WHERE id = ?1";
-        let read = |row: &Row<'_>| Ok((time_from(row.get(0)?), row.get(1)?));
-        self.read(|database| database.prepare_cached(select)?.query_row([id.as_str()], read).optional())
+    /// Cheap enough to ask at every request.
+    pub fn last_use(&self, id: &WorkspaceId) -> Result<Option<LastUse>> {
+        let select = "SELECT last_used_ms, delete_after_ms IS ?2, erasure IS NOT NULL FROM workspaces WHERE id = ?1";
+        let read = |row: &Row<'_>| {
+            Ok(LastUse { time: time_from(row.get(0)?), had_same_retention: row.get(1)?, is_being_erased: row.get(2)? })
+        };
+        let values = (id.as_str(), self.delete_after_ms);
+        self.read(|database| database.prepare_cached(select)?.query_row(values, read).optional())
     }
 
     /// Whether one more workspace may be made, where there may be `most`.
@@ -100,35 +110,43 @@ impl Store {
         self.read(|database| database.prepare_cached(select)?.query_map(values, record_from)?.collect())
     }
 
-    /// Those last used before `cutoff`, and those with an unfinished erasure.
-    pub fn workspaces_to_prune(&self, cutoff: SystemTime) -> Result<Vec<WorkspaceId>> {
-        let select = "SELECT id FROM workspaces WHERE last_used_ms < ?1 OR erasure IS NOT NULL";
-        self.read(|database| database.prepare(select)?.query_map([milliseconds(cutoff)], id_from)?.collect())
-    }
-
     /// How many there are, and how many of them have woken.
     pub fn count_workspaces(&self) -> Result<(u32, u32)> {
         let select = "SELECT count(*), count(backend) FROM workspaces";
         self.read(|database| database.query_row(select, [], |row| row.try_into()))
     }
 
-    /// Makes the record if there is none.
+    /// Makes the record if there is none, and puts the workspace under this process's `delete_after`.
     pub fn record_use(&self, id: &WorkspaceId) -> Result<()> {
-        self.write(|database| record_use(database, id))
+        self.write_unsynced(|database| record_use(database, id, self.delete_after_ms))
+    }
+
+    /// Moves its last use to now. Another process may have made that, so its `delete_after` stays.
+    pub fn record_sleep(&self, id: &WorkspaceId) -> Result<()> {
+        self.write_unsynced(|database| touch(database, id, self.delete_after_ms))
+    }
+
+    /// Makes the record of a folder that has none, with no `delete_after`.
+    pub fn record_found(&self, id: &WorkspaceId) -> Result<()> {
+        self.write_unsynced(|database| touch(database, id, None))
     }
 
     /// Records the workspace's first wake. Returns the backend on record, which another process may have set.
     pub fn record_backend(&self, id: &WorkspaceId, backend: &str) -> Result<String> {
         let update = "UPDATE workspaces SET backend = coalesce(backend, ?2) WHERE id = ?1 RETURNING backend";
-        self.write(|database| {
-            record_use(database, id)?;
+        self.write_unsynced(|database| {
+            record_use(database, id, self.delete_after_ms)?;
             database.query_row(update, [id.as_str(), backend], |row| row.get(0))
         })
     }
 
-    /// Records that the workspace's files may from now on be an agent's doing.
+    /// Records that the workspace's files may from now on be an agent's doing. Only the first time waits for the disk.
     pub fn note_agent_code(&self, id: &WorkspaceId) -> Result<()> {
-        self.update(id, "has_run_agent_code = ?2", true)
+        if self.has_run_agent_code(id)? {
+            self.record_use(id)
+        } else {
+            self.update(id, "has_run_agent_code = ?2", true)
+        }
     }
 
     pub fn has_run_agent_code(&self, id: &WorkspaceId) -> Result<bool> {
@@ -140,13 +158,12 @@ impl Store {
     }
 
     pub fn record_erasure(&self, id: &WorkspaceId, erasure: Option<Erasure>) -> Result<()> {
-        self.update(id, "erasure = ?2", erasure.map(Erasure::stored_name))
-    }
-
-    /// Begins to destroy the workspace, unless it has been used since `cutoff`. Tells whether it did.
-    pub fn condemn_if_unused_since(&self, id: &WorkspaceId, cutoff: SystemTime) -> Result<bool> {
-        let update = "UPDATE workspaces SET erasure = 'destroy' WHERE id = ?1 AND last_used_ms < ?2";
-        self.write(|database| Ok(database.execute(update, (id.as_str(), milliseconds(cutoff)))? == 1))
+        let Some(erasure) = erasure else {
+            // Whoever finishes it may only be clearing up, which is no use.
+            let update = "UPDATE workspaces SET erasure = NULL WHERE id = ?1";
+            return self.write(|database| database.execute(update, [id.as_str()]).map(drop));
+        };
+        self.update(id, "erasure = ?2", erasure.stored_name())
     }
 
     /// Deletes the record, and the workspace's rows in every table that has a column `workspace`.
@@ -163,24 +180,31 @@ impl Store {
 
     fn update(&self, id: &WorkspaceId, assignment: &'static str, value: impl rusqlite::ToSql) -> Result<()> {
         self.write(|database| {
-            record_use(database, id)?;
+            record_use(database, id, self.delete_after_ms)?;
             let update = format!("UPDATE workspaces SET {assignment} WHERE id = ?1");
             database.prepare_cached(&update)?.execute((id.as_str(), value)).map(drop)
         })
     }
 }
 
-fn record_use(database: &Connection, id: &WorkspaceId) -> rusqlite::Result<()> {
-    let upsert = "INSERT INTO workspaces (id, created_ms, last_used_ms) VALUES (?1, ?2, ?2)
+fn record_use(database: &Connection, id: &WorkspaceId, delete_after_ms: Option<i64>) -> rusqlite::Result<()> {
+    let upsert = "INSERT INTO workspaces (id, created_ms, last_used_ms, delete_after_ms) VALUES (?1, ?2, ?2, ?3)
+                  ON CONFLICT DO UPDATE SET last_used_ms = ?2, delete_after_ms = ?3";
+    database.prepare_cached(upsert)?.execute((id.as_str(), now_ms(), delete_after_ms)).map(drop)
+}
+
+/// As [`record_use`], but `delete_after_ms` is only for a new record.
+fn touch(database: &Connection, id: &WorkspaceId, delete_after_ms: Option<i64>) -> rusqlite::Result<()> {
+    let upsert = "INSERT INTO workspaces (id, created_ms, last_used_ms, delete_after_ms) VALUES (?1, ?2, ?2, ?3)
                   ON CONFLICT DO UPDATE SET last_used_ms = ?2";
-    database.prepare_cached(upsert)?.execute((id.as_str(), milliseconds(SystemTime::now()))).map(drop)
+    database.prepare_cached(upsert)?.execute((id.as_str(), now_ms(), delete_after_ms)).map(drop)
 }
 
 fn time_from(milliseconds: i64) -> SystemTime {
     UNIX_EPOCH + Duration::from_millis(milliseconds.unsigned_abs())
 }
 
-fn id_from(row: &Row<'_>) -> rusqlite::Result<WorkspaceId> {
+pub(super) fn id_from(row: &Row<'_>) -> rusqlite::Result<WorkspaceId> {
     let id = WorkspaceId::try_from(row.get::<_, String>("id")?);
     id.map_err(|error| rusqlite::Error::FromSqlConversionFailure(0, Type::Text, error.into()))
 }

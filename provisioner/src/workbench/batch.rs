@@ -5,7 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use rustix::fs::{CWD, FileType, renameat};
+use napbox_shared::atomic;
+use rustix::fs::{CWD, FileType};
 
 use super::folder::{Folder, kind, symlink_refusal};
 use super::names::InnerPath;
@@ -61,8 +62,9 @@ impl Batch {
             quota::admit(&project, self.files.values().sum())?;
             // The receipts of a namesake that was deleted by hand.
             crate::store::remove_if_present(&project.records)?;
-            let placed =
-                fs::create_dir_all(&project.shelf.folder).and_then(|()| fs::rename(self.tree(), &project.path));
+            let placed = fs::create_dir_all(&project.shelf.folder)
+                .and_then(|()| atomic::sync_tree(&self.tree()))
+                .and_then(|()| atomic::rename(&self.tree(), &project.path));
             placed.with_context(|| format!("cannot create {}", project.path.display()))
         })
         .await
@@ -79,9 +81,11 @@ impl Batch {
             if added > replaced || replaced == 0 {
                 quota::admit(&self.project, quota::bytes_in(&folder)?.saturating_add(added - replaced))?;
             }
+            atomic::sync_tree(&self.tree())?;
             self.files.keys().try_for_each(|path| {
                 let (parent, name) = folder.parent_of(path.as_ref(), true)?;
-                renameat(CWD, self.tree().join(path), parent, name).with_context(|| format!("cannot write `{path}`"))
+                atomic::rename_at(CWD, self.tree().join(path), parent, name)
+                    .with_context(|| format!("cannot write `{path}`"))
             })
         })
         .await

@@ -1,6 +1,5 @@
 //! The workbench's records: JSON files with a format number, each replaced in one step.
 
-use std::io::Write;
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -10,7 +9,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::rfc3339;
 use crate::disk::{read_if_present, replace_file};
-use crate::store::create_private_dir;
 
 const FORMAT: u32 = 1;
 
@@ -39,8 +37,7 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
 }
 
 pub fn write(path: &Path, record: &impl Serialize) -> Result<()> {
-    create_private_dir(path.parent().unwrap_or(path))?;
-    replace_file(path, |file| Ok(file.write_all(&serde_json::to_vec(&Stored { format: FORMAT, record })?)?))
+    replace_file(path, &serde_json::to_vec(&Stored { format: FORMAT, record })?)
 }
 
 pub fn now() -> String {

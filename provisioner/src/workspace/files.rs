@@ -125,12 +125,17 @@ impl Workspace {
         Ok(working.await?)
     }
 
-    /// As [`operate_on_files`](Self::operate_on_files), for a change that running commands are to see.
+    /// As [`operate_on_files`](Self::operate_on_files), for a change that is to be on disk, and seen by running commands.
     pub(super) async fn change_files<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Self, &HostFiles) -> Result<T> + Send + 'static,
     ) -> Result<T, Error> {
-        let outcome = self.operate_on_files(work).await?;
+        let durably = |workspace: &Self, files: &HostFiles| {
+            let (outcome, store) = (work(workspace, files)?, workspace.provisioner().store());
+            store.sync_folders(workspace.id())?;
+            store.sync().map(|()| outcome)
+        };
+        let outcome = self.operate_on_files(durably).await?;
         self.pass_on_changes().await;
         Ok(outcome)
     }

@@ -102,7 +102,7 @@ impl Workspace {
         if let Some(sandbox_id) = sandbox_id {
             tracing::info!(workspace = %self.id(), sandbox_id, reason, "going to sleep");
             self.begin_event(EventKind::Sleep, reason).finish(true);
-            self.note_use();
+            self.note_sleep();
         }
         stopping.await;
     }

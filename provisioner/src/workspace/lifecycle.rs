@@ -5,9 +5,9 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::Ordering;
-use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+use napbox_shared::atomic;
 use tokio::task::spawn_blocking;
 
 use super::Workspace;
@@ -19,7 +19,7 @@ use crate::mirror::reset_folders;
 use crate::progress::Progress;
 use crate::servers::Rights;
 use crate::skills::{ADDED_FOLDER, Due, SKILLS_FOLDER};
-use crate::store::{Erasure, remove_if_present};
+use crate::store::{Erasure, Unused, remove_if_present};
 
 impl Workspace {
     /// Wakes the sandbox, after its setup if that is due, and waits until it is ready. No other method needs this first.
@@ -62,9 +62,9 @@ impl Workspace {
     }
 
     /// Tells whether it did. An unfinished erasure is finished in any case.
-    pub(crate) async fn destroy_if_unused_since(&self, cutoff: SystemTime) -> Result<bool> {
+    pub(crate) async fn destroy_if(&self, unused: Unused) -> Result<bool> {
         let Some(exclusive) = self.take_if_unused()? else { return Ok(false) };
-        let is_condemned = self.provisioner().store().condemn_if_unused_since(self.id(), cutoff)?;
+        let is_condemned = self.provisioner().store().condemn_if(self.id(), unused)?;
         self.finish_erasure_under(exclusive).await?;
         Ok(is_condemned)
     }
@@ -79,9 +79,9 @@ impl Workspace {
         }
         let Some(exclusive) = self.take_if_unused()? else { return Ok(()) };
         remove_if_present(&temporary)?;
-        // This removes a folder that is empty. Files are somebody's work, and get the full time to be asked for.
+        // This removes a folder that is empty. Files are somebody's work, under a configuration that is not known.
         drop(exclusive);
-        if !is_recorded()? && folders.root.exists() { store.record_use(self.id()) } else { Ok(()) }
+        if !is_recorded()? && folders.root.exists() { store.record_found(self.id()) } else { Ok(()) }
     }
 
     /// Returns when no erasure is under way, here or in another process.
@@ -143,7 +143,8 @@ impl Workspace {
             Erasure::AgentReset => self.drop_changes(Rights::Agent),
             Erasure::Import => self.adopt_incoming(),
             Erasure::Destroy => self.drop_everything(),
-        }
+        }?;
+        store.settle()
     }
 
     fn drop_changes(&self, rights: Rights) -> Result<()> {
@@ -153,6 +154,10 @@ impl Workspace {
         self.forget_offloads()?;
         self.provisioner().store().record_remote_reset(self.id(), true, &reset_folders())?;
         self.forget_server_changes(rights)?;
+        self.provisioner().store().sync_folders(self.id())?;
+        if folders.workdir.exists() {
+            atomic::sync_parent(&folders.workdir.join(SKILLS_FOLDER))?;
+        }
         self.provisioner().store().record_erasure(self.id(), None)
     }
 
@@ -164,6 +169,7 @@ impl Workspace {
                 remove_if_present(&entry.path())?;
             }
         }
+        store.sync_folders(self.id())?;
         self.0.sandbox.forget_history();
         self.0.noted_agent_code.store(false, Ordering::Relaxed);
         self.0.placement.lock().take();

@@ -1,6 +1,6 @@
 //! The guards that every use of a workspace holds.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::Result;
 use tokio::time::{Instant, sleep};
@@ -10,6 +10,7 @@ use super::gate::{Claim, Pass};
 use super::locks::{self, Lock, Mode};
 use crate::blocking::blocking;
 use crate::provisioner::SHUT_DOWN;
+use crate::store::{LastUse, recording_lag};
 use crate::{Error, ErrorKind};
 
 /// How long another process's sandbox may take to turn out to be stopping, or its lock to be only a look.
@@ -147,13 +148,15 @@ impl Workspace {
             return Ok(Operation { workspace: self.clone(), pass, purpose: Purpose::Status });
         }
         let last_use = self.provisioner().store().last_use(self.id());
-        if matches!(last_use, Ok(None)) {
-            self.refuse_one_too_many()?;
+        match last_use {
+            Ok(Some(_)) => {}
+            Ok(None) => self.refuse_one_too_many()?,
+            Err(_) => self.provisioner().store().check_present()?,
         }
         let operation = Operation { workspace: self.clone(), pass, purpose };
         if self.note_use_after(last_use) {
             self.finish_erasure().await?;
-            self.note_use();
+            self.note_use_after(self.provisioner().store().last_use(self.id()));
         }
         Ok(operation)
     }
@@ -171,17 +174,21 @@ impl Workspace {
         Ok(())
     }
 
-    /// Brings the record up to date, if it lags. Tells whether an erasure must be finished first.
-    pub(super) fn note_use(&self) -> bool {
-        self.note_use_after(self.provisioner().store().last_use(self.id()))
+    /// A workspace was in use for as long as it was awake.
+    pub(super) fn note_sleep(&self) {
+        if let Err(error) = self.provisioner().store().record_sleep(self.id()) {
+            tracing::warn!("cannot record the use of `{}`: {error:#}", self.id());
+        }
     }
 
-    fn note_use_after(&self, last_use: Result<Option<(SystemTime, bool)>>) -> bool {
+    /// Brings the record up to date, if it lags. Tells whether an erasure must be finished first.
+    fn note_use_after(&self, last_use: Result<Option<LastUse>>) -> bool {
         let (provisioner, id) = (self.provisioner(), self.id());
         let note = || {
+            let longest_lag = recording_lag(provisioner.config().workspace.delete_after);
             let is_due = match last_use? {
-                Some((_, true)) => return Ok(true),
-                Some((last_used, _)) => !last_used.elapsed().is_ok_and(|lag| lag < provisioner.recording_lag()),
+                Some(last) if last.is_being_erased => return Ok(true),
+                Some(last) => !(last.had_same_retention && last.time.elapsed().is_ok_and(|lag| lag < longest_lag)),
                 None => provisioner.records_every_use() || self.folders().root.exists(),
             };
             if is_due {

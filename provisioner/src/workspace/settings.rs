@@ -8,6 +8,7 @@ use rmcp::schemars::{self, JsonSchema};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Workspace;
+use crate::blocking::blocking;
 use crate::store::{Records, SettingsRecord};
 use crate::{Error, ErrorKind};
 
@@ -87,7 +88,7 @@ impl WorkspaceSettings {
     }
 
     /// Refuses imported settings that could not have been made here.
-    pub(super) fn check(records: &Records) -> Result<(), Error> {
+    pub(crate) fn check(records: &Records) -> Result<(), Error> {
         let members = |table: &BTreeMap<String, String>| {
             Some(Some(table.iter().map(|(name, value)| (name.clone(), Some(value.clone()))).collect()))
         };
@@ -211,6 +212,8 @@ impl Workspace {
         edit: impl FnOnce(&mut SettingsRecord) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let outcome = self.provisioner().store().edit_settings(self.id(), edit)?;
+        let provisioner = self.provisioner().clone();
+        blocking(move || provisioner.store().settle()).await?;
         self.apply_stored_settings().await?;
         Ok(outcome)
     }

@@ -3,6 +3,7 @@
 //! No link is followed and no pipe is opened, so the host can use it on what a sandbox wrote.
 
 mod digest;
+mod loan;
 mod pack;
 
 use std::ffi::{OsStr, OsString};
@@ -11,11 +12,10 @@ use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
-use rustix::fs::{
-    AtFlags, CWD, Dir, FileType, Mode, OFlags, RenameFlags, Stat, openat, readlinkat, renameat_with, statat,
-};
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat, openat, readlinkat, statat};
 
 pub use digest::{Digest, Digester, sha256_of};
+use loan::Loan;
 pub use pack::Packer;
 
 use crate::paths::OPEN_WARILY;
@@ -57,7 +57,7 @@ impl Found<'_> {
         if self.kind().is_file() { self.stat.st_size.unsigned_abs() } else { 0 }
     }
 
-    fn open(&self, flags: OFlags) -> io::Result<File> {
+    pub(crate) fn open(&self, flags: OFlags) -> io::Result<File> {
         let flags = flags | OPEN_WARILY;
         Ok(openat(self.parent, self.name, flags, Mode::empty())?.into())
     }
@@ -74,23 +74,36 @@ pub type Visitor<'a> = dyn FnMut(&Found<'_>) -> io::Result<bool> + 'a;
 ///
 /// Past the limits it fails with [`io::ErrorKind::QuotaExceeded`], before it has visited the entry that is too much.
 pub fn walk(parent: &File, name: &OsStr, limits: &mut Limits, visit: &mut Visitor<'_>) -> io::Result<()> {
-    step(parent, name, Path::new(""), limits, visit)
+    step(parent, name, Path::new(""), limits, |_| None, visit)
 }
 
-fn step(parent: &File, name: &OsStr, path: &Path, room: &mut Limits, visit: &mut Visitor<'_>) -> io::Result<()> {
+/// As [`walk`], but also through what has a mode that keeps its owner out. That mode is changed meanwhile.
+fn walk_as_owner(parent: &File, name: &OsStr, limits: &mut Limits, visit: &mut Visitor<'_>) -> io::Result<()> {
+    step(parent, name, Path::new(""), limits, Loan::for_reading, visit)
+}
+
+fn step(
+    parent: &File,
+    name: &OsStr,
+    path: &Path,
+    room: &mut Limits,
+    borrow: fn(&Found<'_>) -> Option<Loan>,
+    visit: &mut Visitor<'_>,
+) -> io::Result<()> {
     let mut enter = || {
         let found = Found { path, stat: statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?, parent, name };
         let left = room.entries.checked_sub(1).zip(room.bytes.checked_sub(found.size()));
         (room.entries, room.bytes) = left.filter(|_| path.iter().count() < room.depth).ok_or_else(too_much)?;
+        let loan = borrow(&found);
         if !visit(&found)? || !found.kind().is_dir() {
             return Ok(None);
         }
         let folder = found.open(OFlags::DIRECTORY)?;
-        Ok(Some((names_in(&folder, room.entries)?, folder)))
+        Ok(Some((names_in(&folder, room.entries)?, folder, loan)))
     };
     match enter() {
-        Ok(Some((names, folder))) => {
-            names.iter().try_for_each(|name| step(&folder, name, &path.join(name), room, visit))
+        Ok(Some((names, folder, _loan))) => {
+            names.iter().try_for_each(|name| step(&folder, name, &path.join(name), room, borrow, visit))
         }
         Ok(None) => Ok(()),
         Err::<_, io::Error>(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -103,16 +116,6 @@ fn step(parent: &File, name: &OsStr, path: &Path, room: &mut Limits, visit: &mut
 pub fn open_parent(path: &Path) -> io::Result<(File, &OsStr)> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     Ok((rustix::fs::open(parent, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?.into(), name))
-}
-
-/// Puts `new` in the place of `old`, whatever that is, and leaves that under the name `new` or `aside`.
-pub fn swap_in(new: &Path, old: &Path, aside: &Path) -> io::Result<()> {
-    if renameat_with(CWD, new, CWD, old, RenameFlags::EXCHANGE).is_ok() {
-        return Ok(());
-    }
-    // There may be no `old`, and not every file system can swap.
-    std::fs::rename(old, aside).ok();
-    std::fs::rename(new, old)
 }
 
 /// The sorted names in `folder`, of which there may be `most`.

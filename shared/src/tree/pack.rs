@@ -3,12 +3,15 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FileType, OFlags};
 use tar::{Builder, EntryType, Header};
 
-use super::{Found, Limits, walk};
+use super::{Found, Limits, too_much, walk_as_owner};
+
+const LONG_NAME: &[u8] = b"././@LongLink";
 
 /// Writes one tar of files, folders and links, with their modes and times and without their owners.
 pub struct Packer<W: Write> {
@@ -26,7 +29,7 @@ impl<W: Write> Packer<W> {
     /// nothing is added.
     pub fn add_tree(&mut self, parent: &File, name: &OsStr, top: &Path, except: &[String]) -> io::Result<()> {
         let builder = &mut self.builder;
-        walk(parent, name, &mut self.room, &mut |found| {
+        walk_as_owner(parent, name, &mut self.room, &mut |found| {
             if except.iter().any(|path| found.path == Path::new(path)) {
                 return Ok(false);
             }
@@ -34,10 +37,11 @@ impl<W: Write> Packer<W> {
         })
     }
 
-    /// Adds a file that only its owner can read.
-    pub fn add_bytes(&mut self, name: &str, content: &[u8]) -> io::Result<()> {
-        let mut header = header(EntryType::Regular, 0o600, content.len() as u64);
-        self.builder.append_data(&mut header, name, content)
+    /// Adds a file of `size` bytes that only its owner can read.
+    pub fn add_file(&mut self, name: &str, size: u64, content: impl Read) -> io::Result<()> {
+        let left = self.room.entries.checked_sub(1).zip(self.room.bytes.checked_sub(size));
+        (self.room.entries, self.room.bytes) = left.ok_or_else(too_much)?;
+        self.builder.append_data(&mut header(EntryType::Regular, 0o600, size), name, content)
     }
 
     /// Ends the tar.
@@ -54,16 +58,45 @@ fn append(builder: &mut Builder<impl Write>, found: &Found<'_>, path: &Path) -> 
         header
     };
     match found.kind() {
-        FileType::Directory => builder.append_data(&mut header_of(EntryType::Directory, 0), path, io::empty()),
-        FileType::Symlink => builder.append_link(&mut header_of(EntryType::Symlink, 0), path, found.link_target()?),
+        FileType::Directory => append_as_is(builder, header_of(EntryType::Directory, 0), path, io::empty()),
+        FileType::Symlink => {
+            let (mut header, target) = (header_of(EntryType::Symlink, 0), found.link_target()?);
+            put_name(builder, &mut header.as_old_mut().linkname, EntryType::GNULongLink, &target)?;
+            append_as_is(builder, header, path, io::empty())
+        }
         FileType::RegularFile => {
             let file = found.open(OFlags::RDONLY)?;
             // Another file may have taken its name since it was counted, and this one may yet shrink.
             let size = file.metadata()?.len().min(found.size());
-            builder.append_data(&mut header_of(EntryType::Regular, size), path, file.chain(io::repeat(0)).take(size))
+            append_as_is(builder, header_of(EntryType::Regular, size), path, file.chain(io::repeat(0)).take(size))
         }
         _ => Ok(()),
     }
+}
+
+/// The library's own way tidies the targets of links, and refuses some long names for how they are cut.
+fn append_as_is(
+    builder: &mut Builder<impl Write>,
+    mut header: Header,
+    path: &Path,
+    content: impl Read,
+) -> io::Result<()> {
+    put_name(builder, &mut header.as_old_mut().name, EntryType::GNULongName, path.as_os_str())?;
+    header.set_cksum();
+    builder.append(&header, content)
+}
+
+/// A name that is too long for its `field` goes first, in an entry of the `kind` that GNU tar has for it.
+fn put_name(builder: &mut Builder<impl Write>, field: &mut [u8], kind: EntryType, name: &OsStr) -> io::Result<()> {
+    let (name, fitting) = (name.as_bytes(), name.len().min(field.len()));
+    field[..fitting].copy_from_slice(&name[..fitting]);
+    if fitting == name.len() {
+        return Ok(());
+    }
+    let mut header = header(kind, 0o644, name.len() as u64 + 1);
+    header.as_old_mut().name[..LONG_NAME.len()].copy_from_slice(LONG_NAME);
+    header.set_cksum();
+    builder.append(&header, name.chain(&[0][..]))
 }
 
 fn header(kind: EntryType, mode: u32, size: u64) -> Header {

@@ -8,11 +8,11 @@ use crate::clock::now_ms;
 use crate::companion::projects::Projects;
 use crate::companion::{bounded, conflict, invalid};
 
-const MAX_PLANS: u32 = 200;
+pub(super) const MAX_PLANS: u32 = 200;
 const DEFAULT_STEPS: u32 = 12;
-const MOST_STEPS: u32 = 50;
+pub(super) const MOST_STEPS: u32 = 50;
 const DEFAULT_ITERATIONS: u32 = 24;
-const MOST_ITERATIONS: u32 = 1000;
+pub(super) const MOST_ITERATIONS: u32 = 1000;
 const MAX_CONSTRAINTS: usize = 20;
 const MAX_LINE_BYTES: usize = 500;
 pub(super) const MAX_PROSE_BYTES: usize = 4000;

@@ -6,6 +6,7 @@ mod record;
 mod runs;
 mod schedule;
 mod steps;
+mod transfer;
 mod view;
 
 use anyhow::{Result, bail};
@@ -14,9 +15,10 @@ use napbox_shared::names::WorkspaceId;
 pub use edit::Changes;
 pub use job::Job;
 pub use record::{Author, Kind, Plan, Status};
-pub use runs::Trigger;
+pub use runs::{ACTIVE, Trigger};
 pub use schedule::{keep_schedules, parse_interval, take_due_jobs};
 pub use steps::{Action, StepDraft};
+pub use transfer::{admit, is_own_shelf};
 
 use crate::clock::now_ms;
 use crate::store::Documents;

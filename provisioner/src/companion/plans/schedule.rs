@@ -14,8 +14,8 @@ use crate::clock::now_ms;
 use crate::companion::{conflict, invalid};
 use crate::store::Document;
 
-const SCHEDULES: &str = "schedules";
-const MAX_SCHEDULES: u32 = 20;
+pub(super) const SCHEDULES: &str = "schedules";
+pub(super) const MAX_SCHEDULES: u32 = 20;
 const LONGEST_INTERVAL: Duration = Duration::from_secs(366 * 24 * 3600);
 const ROUND: Duration = Duration::from_millis(500);
 
@@ -40,6 +40,14 @@ enum Pauser {
 impl Document for Schedule {
     fn due_ms(&self) -> Option<i64> {
         self.paused_by.is_none().then_some(self.next_ms)
+    }
+}
+
+impl Schedule {
+    /// Only the operator can start it again, and that checks its interval.
+    pub(super) fn pause_for_transfer(&mut self) -> Result<()> {
+        (self.paused_by, self.failures_in_a_row) = (Some(Pauser::Operator), 0);
+        Ok(())
     }
 }
 

@@ -47,6 +47,21 @@ impl Action {
     }
 
     fn check(&self, kind: Kind, config: &Config) -> Result<()> {
+        self.check_form(kind)?;
+        match self.tool.as_str() {
+            "bash" => {
+                ensure!(config.toolsets.contains(&Toolset::Core), "there is no `bash` without the toolset \"core\"")
+            }
+            tool => ensure!(
+                config.workbench.is_some(),
+                "there is no `{tool}`; the operator must turn on the workbench toolset"
+            ),
+        }
+        Ok(())
+    }
+
+    /// What holds under any configuration.
+    pub(super) fn check_form(&self, kind: Kind) -> Result<()> {
         let Self { tool, arguments } = self;
         let is_command = tool == "bash";
         if kind == Kind::Mission && is_command {
@@ -57,14 +72,6 @@ impl Action {
             "a step cannot run `{tool}`; it can run `{}` or, in a plan, `bash`",
             MISSION_TOOLS.join("`, `")
         );
-        if is_command {
-            ensure!(config.toolsets.contains(&Toolset::Core), "there is no `bash` without the toolset \"core\"");
-        } else {
-            ensure!(
-                config.workbench.is_some(),
-                "there is no `{tool}`; the operator must turn on the workbench toolset"
-            );
-        }
         ensure!(
             !["background", "run_in_background"].iter().any(|name| arguments.get(*name) == Some(&Value::Bool(true))),
             "a step is judged by its exit code, so it cannot run in the background"

@@ -1,6 +1,6 @@
 //! What was clicked. A screen's own script can make these up, so none of them is ever an approval.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -12,11 +12,13 @@ use super::{ONLY, STAGE, Stage};
 use crate::Workspace;
 use crate::clock::now_ms;
 use crate::companion::{change, conflict, invalid, read};
+use crate::disk::replace_file;
 use crate::store::{Document, Documents, create_private_dir};
 use crate::text::shorten;
 
-const CLICKS: &str = "screen-clicks";
-const KEPT_CLICKS: u32 = 1000;
+pub(super) const CLICKS: &str = "screen-clicks";
+pub(super) const KEPT_CLICKS: u32 = 1000;
+const EVENTS: &str = "events";
 const PAGE: u32 = 100;
 const MAX_TEXT_BYTES: usize = 200;
 const MAX_SELECTED: usize = 50;
@@ -92,16 +94,29 @@ pub fn latest_clicks(workspace: &Workspace, count: u32) -> Result<Vec<ClickEvent
     read(workspace, |documents| documents.latest(CLICKS, count))
 }
 
+/// Makes the file `events` agree with the records, after those were replaced.
+pub fn rewrite_events(workspace: &Workspace) -> Result<()> {
+    change(workspace, |documents| {
+        let is_needed = documents.count(CLICKS)? > 0 || state_dir(workspace).exists();
+        if is_needed { write_all_lines(workspace, documents) } else { Ok(()) }
+    })
+}
+
 /// The transaction keeps the lines of several processes in order. Now and then the oldest are dropped.
 fn write_line(workspace: &Workspace, documents: &Documents<'_>, event: ClickEvent) -> Result<()> {
+    if event.seq.is_multiple_of(KEPT_CLICKS) {
+        return write_all_lines(workspace, documents);
+    }
     let folder = state_dir(workspace);
     create_private_dir(&folder)?;
-    let (path, line) =
-        (folder.join("events"), |event: &ClickEvent| serde_json::to_string(event).map(|json| json + "\n"));
-    if !event.seq.is_multiple_of(KEPT_CLICKS) {
-        return Ok(File::options().append(true).create(true).open(path)?.write_all(line(&event)?.as_bytes())?);
-    }
-    let shorter = folder.join("events.new");
-    fs::write(&shorter, documents.all(CLICKS)?.iter().map(line).collect::<Result<String, _>>()?)?;
-    Ok(fs::rename(shorter, path)?)
+    Ok(File::options().append(true).create(true).open(folder.join(EVENTS))?.write_all(line_of(&event)?.as_bytes())?)
+}
+
+fn write_all_lines(workspace: &Workspace, documents: &Documents<'_>) -> Result<()> {
+    let lines = documents.all(CLICKS)?.iter().map(line_of).collect::<Result<String>>()?;
+    replace_file(&state_dir(workspace).join(EVENTS), lines.as_bytes())
+}
+
+fn line_of(event: &ClickEvent) -> Result<String> {
+    Ok(serde_json::to_string(event)? + "\n")
 }

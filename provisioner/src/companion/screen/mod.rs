@@ -9,13 +9,14 @@ use napbox_shared::names::random_token;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub use clicks::{Click, click, clicks_after, latest_clicks, state_dir};
+pub use clicks::{Click, click, clicks_after, latest_clicks, rewrite_events, state_dir};
 
 use super::files::{self, Stamp};
+use super::transfer::{MAX_COUNT, Record};
 use super::{change, read};
 use crate::clock::now_ms;
 use crate::secret::is_same_secret;
-use crate::store::{Document, Documents};
+use crate::store::{Document, Documents, StoredDocument};
 use crate::{ErrorKind, Workspace};
 
 /// In the workdir.
@@ -26,6 +27,7 @@ const MAX_HTML_BYTES: usize = 2 << 20;
 const STAGE: &str = "screen";
 const HTML: &str = "screen-html";
 const ONLY: u32 = 1;
+pub const SHELVES: [&str; 3] = [STAGE, HTML, clicks::CLICKS];
 
 /// All of the present screen but its HTML.
 #[derive(Default, Serialize, Deserialize)]
@@ -131,6 +133,23 @@ pub async fn current(workspace: &Workspace, known_version: Option<u32>) -> Resul
     })
 }
 
+/// A record as it travels in an export. The key is a token, so the copy gets its own.
+pub fn admit(record: &Record<'_>) -> Result<StoredDocument> {
+    match record.shelf {
+        STAGE => record.rewrite(1, |stage: &mut Stage| {
+            ensure!(stage.screen_id.max(stage.version) <= MAX_COUNT, "its numbers are out of range");
+            stage.key.clear();
+            Ok(())
+        }),
+        HTML => record.rewrite(1, |Html(html)| {
+            // A byte of a file that is not UTF-8 becomes three.
+            ensure!(html.len() <= 3 * MAX_HTML_BYTES, "it is larger than a screen");
+            Ok(())
+        }),
+        _ => record.rewrite(clicks::KEPT_CLICKS, |event: &mut clicks::ClickEvent| record.check_id(event.seq)),
+    }
+}
+
 /// Shows the newest of the HTML files that have appeared or changed since the last look.
 async fn follow_folder(workspace: &Workspace) -> Result<()> {
     let entries = match files::entries(workspace, SCREEN_DIR, MAX_FILES).await {
@@ -145,7 +164,8 @@ async fn follow_folder(workspace: &Workspace) -> Result<()> {
     if seen == before {
         return Ok(());
     }
-    let changed = seen.iter().filter(|(name, stamp)| before.get(*name) != Some(stamp));
+    let changed =
+        seen.iter().filter(|(name, stamp)| !before.get(*name).is_some_and(|old| files::is_unchanged(old, stamp)));
     let newest = match changed.max_by_key(|(_, (_, modified))| *modified) {
         Some((name, _)) => {
             Some((name.clone(), files::read_text(workspace, &format!("{SCREEN_DIR}/{name}"), MAX_HTML_BYTES).await))

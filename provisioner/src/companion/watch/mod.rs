@@ -9,15 +9,17 @@ use serde::{Deserialize, Serialize};
 
 pub use scan::Target;
 
-use super::files::Stamp;
+use super::files::{Stamp, is_unchanged};
+use super::transfer::Record;
 use super::{bounded, change, read};
 use crate::Workspace;
 use crate::clock::now_ms;
-use crate::store::{Document, Documents};
+use crate::store::{Document, Documents, StoredDocument};
 
 const WATCHERS: &str = "watchers";
 const SNAPSHOTS: &str = "watch-snapshots";
 const CHANGES: &str = "watch-changes";
+pub const SHELVES: [&str; 3] = [WATCHERS, SNAPSHOTS, CHANGES];
 const MAX_WATCHERS: u32 = 20;
 const KEPT_CHANGES: u32 = 1000;
 const PAGE: u32 = 200;
@@ -124,6 +126,21 @@ pub async fn latest_changes(workspace: &Workspace) -> Result<Vec<Change>> {
     read(workspace, |documents| documents.latest(CHANGES, PAGE))
 }
 
+/// A record as it travels in an export. A watcher looks only when it is asked to.
+pub fn admit(record: &Record<'_>) -> Result<StoredDocument> {
+    match record.shelf {
+        WATCHERS => record.rewrite(MAX_WATCHERS, |watcher: &mut Watcher| {
+            record.narrow(&mut watcher.target.projects);
+            record.check_id(watcher.id)
+        }),
+        SNAPSHOTS => record.rewrite(MAX_WATCHERS, |snapshot: &mut Snapshot| {
+            snapshot.revision = 0;
+            Ok(())
+        }),
+        _ => record.rewrite(KEPT_CHANGES, |change: &mut Change| record.check_id(change.seq)),
+    }
+}
+
 async fn compare_all(workspace: &Workspace) -> Result<()> {
     for mut watcher in list(workspace)? {
         let id = watcher.id;
@@ -162,7 +179,7 @@ fn record_differences(
     let deleted = before.keys().filter(|path| !now.contains_key(*path)).map(|path| (path, "deleted"));
     let present = now.iter().filter_map(|(path, stamp)| match before.get(path) {
         None => Some((path, "added")),
-        Some(old) => (old != stamp).then_some((path, "modified")),
+        Some(old) => (!is_unchanged(old, stamp)).then_some((path, "modified")),
     });
     let noticed_ms = now_ms();
     for (path, event) in deleted.chain(present) {

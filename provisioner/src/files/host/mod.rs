@@ -17,6 +17,7 @@ use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
 use cap_std::fs::{Dir, Metadata, PermissionsExt};
+use napbox_shared::atomic;
 use rustix::fs::OFlags;
 
 pub use offloads::Offloads;
@@ -103,9 +104,9 @@ impl HostFiles {
         let _no_move_meanwhile =
             self.spec.private_dir.exists().then(|| Stage::lock(&self.spec.private_dir, "uploads")).transpose()?;
         let _no_offload_meanwhile = if place.is_in(super::OWN_FOLDER) { Offloads::lock_if_any(self)? } else { None };
-        let removed = self
-            .open_parent(&place, false)
-            .and_then(|(folder, name)| walk::remove(&folder, name).map_err(failure("delete", &place)));
+        let removed = self.open_parent(&place, false).and_then(|(folder, name)| {
+            walk::remove(&folder, name).and_then(|()| atomic::sync_folder(&folder)).map_err(failure("delete", &place))
+        });
         Ok(unless_missing(removed)?.map(|()| place))
     }
 

@@ -1,6 +1,6 @@
 //! Writes beneath `<workdir>/.napbox`, clearing away whatever a command put in the way.
 //!
-//! A kill can cut any write short. So an append is first noted in the lock file, which the sandbox cannot reach, and
+//! A kill or a power cut can cut any write short. So an append is first noted in the lock file, which the sandbox cannot reach, and
 //! whoever takes the lock and finds such a note takes back the part that was written.
 
 use std::ffi::OsStr;
@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use cap_std::fs::Dir;
+use napbox_shared::atomic;
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
@@ -77,12 +78,17 @@ impl<'a> Offloads<'a> {
         outcome.and(settled).with_context(|| format!("cannot append to {}", path.display()))
     }
 
-    /// Whether the file at `path` has exactly this `content`; `None` if nothing is there.
+    /// Whether the file at `path` has exactly this `content`, and on disk; `None` if nothing is there.
     pub fn holds(&self, path: &Path, content: &[u8]) -> Result<Option<bool>> {
         let (folder, name) = self.make_parent(path).with_context(|| format!("cannot write {}", path.display()))?;
         Ok(match open_file(&folder, name, OFlags::RDONLY) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            opened => Some(opened.and_then(|file| has_content(file, content)).unwrap_or(false)),
+            Ok(file) if has_content(&file, content).unwrap_or(false) => {
+                // A command may have written it, or a process that was killed before its sync.
+                file.sync_data().and_then(|()| atomic::sync_folder(&folder))?;
+                Some(true)
+            }
+            _ => Some(false),
         })
     }
 
@@ -110,8 +116,11 @@ impl<'a> Offloads<'a> {
         let (start, end) = (found.len(), found.len() + (line_end.len() + lines.len()) as u64);
         let note = AppendNote { format: NOTE_FORMAT, path: path.into(), inode: found.ino(), start, end };
         self.stage.lock.write_all_at(&serde_json::to_vec(&note)?, 0)?;
+        self.stage.lock.sync_data()?;
         file.write_all(line_end)?;
         file.write_all(lines)?;
+        file.sync_data()?;
+        atomic::sync_folder(&folder)?;
         self.stage.lock.set_len(0)
     }
 
@@ -161,7 +170,7 @@ fn clear(folder: &Dir, name: &OsStr) -> io::Result<()> {
     remove(folder, name).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
-fn has_content(mut file: File, content: &[u8]) -> io::Result<bool> {
+fn has_content(mut file: &File, content: &[u8]) -> io::Result<bool> {
     if file.metadata()?.len() != content.len() as u64 {
         return Ok(false);
     }

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use cap_std::ambient_authority;
 use cap_std::fs::{Dir, Metadata};
+use napbox_shared::atomic;
 use napbox_shared::names::sha256_hex;
 use rustix::fs::{AtFlags, CWD, OFlags, Timespec, Timestamps, UTIME_NOW, futimens, linkat};
 
@@ -66,7 +67,8 @@ impl Stage {
             if let Some(mode) = mode {
                 file.set_permissions(Permissions::from_mode(mode))?;
             }
-            via.rename(&self.passing_name, folder, name)?;
+            file.sync_all()?;
+            atomic::rename_at(via, &self.passing_name, folder, name)?;
             // It is new from now, however long ago its last byte came.
             let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
             futimens(file, &Timestamps { last_access: now, last_modification: now }).ok();

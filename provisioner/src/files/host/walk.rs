@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use cap_std::fs::{Dir, Permissions, PermissionsExt};
+use napbox_shared::atomic;
 use napbox_shared::paths::{MAX_LINKS, OPEN_WARILY};
 use rustix::fs::{Mode, OFlags, openat};
 use rustix::io::Errno;
@@ -76,10 +77,11 @@ pub fn open_folder(parent: &Dir, name: &OsStr) -> io::Result<Dir> {
     Ok(Dir::from_std_file(openat(parent, name, flags, Mode::empty())?.into()))
 }
 
+/// It is on disk afterwards, even if a command had just made it.
 pub fn make_folder(parent: &Dir, name: &OsStr) -> io::Result<Dir> {
     match parent.create_dir(name) {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
-        _ => open_folder(parent, name),
+        _ => atomic::sync_folder(parent).and_then(|()| open_folder(parent, name)),
     }
 }
 

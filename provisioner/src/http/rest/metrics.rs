@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::openapi::Operation;
 use super::output::{Output, Reply, reply};
 use super::route::{Answer, Call};
-use crate::Error;
+use crate::{Error, ErrorKind};
 
 /// The server is up.
 #[derive(Serialize, JsonSchema)]
@@ -17,7 +17,12 @@ pub struct Health {
     status: &'static str,
 }
 
-pub async fn get_health(_: Call, (): ()) -> Reply<Health> {
+pub async fn get_health(call: Call, (): ()) -> Reply<Health> {
+    // Whatever restarts unhealthy servers is the remedy. The cause has a path of the host, which is not for anyone.
+    if call.app.provisioner.store().check_present().is_err() {
+        let why = "the state directory was deleted or replaced; restart napbox";
+        return Err(ErrorKind::Unavailable.error(why).into());
+    }
     reply(Health { status: "ok" })
 }
 

@@ -3,7 +3,7 @@
 //! It is read for each request, so that a login or logout in another process counts at once.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -119,10 +119,7 @@ impl LoginFile {
 impl Locked<'_> {
     pub fn write(&self, login: &Login) -> Result<()> {
         let stored = RawObject::default().with("format", &FORMAT).with("login", login);
-        replace_file(&self.file.path, |file| {
-            file.write_all(&serde_json::to_vec(&stored)?)?;
-            Ok(file.as_file().sync_all()?)
-        })
+        replace_file(&self.file.path, &serde_json::to_vec(&stored)?)
     }
 
     pub fn remove(&self) -> Result<()> {

@@ -8,6 +8,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use napbox_shared::atomic;
 use rustix::fs::{CWD, renameat};
 use serde_json::{Value, json};
 
@@ -143,12 +144,13 @@ fn put_in_place(project: &Project, ecosystem: Ecosystem, made: &Folder, staging:
     quota::admit(project, quota::bytes_in(&folder)?.saturating_sub(old).saturating_add(quota::bytes_in(made)?))?;
     // npm makes no folder for no packages.
     let has_packages = optional(made.folder(installed))?.is_some();
+    atomic::sync_tree(staging.path())?;
     if folder.stat(installed)?.is_some() {
         renameat(&folder.0, installed, CWD, staging.path().join(".replaced"))
             .with_context(|| format!("cannot replace {installed}"))?;
     }
     for name in has_packages.then_some(installed).into_iter().chain([ecosystem.lock_file(), ecosystem.manifest()]) {
-        renameat(&made.0, name, &folder.0, name)
+        atomic::rename_at(&made.0, name, &folder.0, name)
             .with_context(|| format!("cannot put {name} in place; install again"))?;
     }
     Ok(())

@@ -1,9 +1,9 @@
 //! An owner's published tools: for each a record of its versions, and their snapshots under their digests.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use napbox_shared::atomic;
 use serde::{Deserialize, Serialize};
 
 use super::manifest::Manifest;
@@ -159,8 +159,10 @@ impl Slot {
                 );
             }
             if !slot.snapshot(&version).exists() {
-                crate::store::create_private_dir(&slot.folder)?;
-                fs::rename(snapshot, slot.snapshot(&version)).context("cannot store the snapshot")?;
+                atomic::create_dir_all(&slot.folder)
+                    .and_then(|()| atomic::sync_tree(&snapshot))
+                    .and_then(|()| atomic::rename(&snapshot, &slot.snapshot(&version)))
+                    .context("cannot store the snapshot")?;
             }
             version.version = tool.versions.last().map_or(1, |last| last.version + 1);
             match tool.versions.iter_mut().find(|same| same.digest == version.digest) {
