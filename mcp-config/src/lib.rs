@@ -18,7 +18,7 @@ mod variables;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-pub use added::{is_for_the_host, read_agents_entry, read_operators_entry};
+pub use added::{is_for_the_host, read_agents_entry, read_operators_entry, refuse_unknown_keys};
 use document::{Document, Field, Invalid};
 pub use entry::is_script;
 use entry::{Dialect, EntryReader};

@@ -37,6 +37,7 @@ mod store;
 mod text;
 mod tls;
 mod tools;
+mod transfer;
 mod workbench;
 mod workspace;
 

@@ -125,7 +125,8 @@ impl Guard {
 
     /// Why each check scans the folders, if it does.
     pub fn reason_for_scanning(&self) -> Option<&'static str> {
-        self.state.lock().checker.journal.reason_for_scanning()
+        let state = self.state.lock();
+        state.member.as_ref().and(state.checker.journal.reason_for_scanning())
     }
 
     /// Fails if another sandbox may have swapped a folder for a link while the backend mounted it by its path.

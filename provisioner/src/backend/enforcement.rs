@@ -11,7 +11,15 @@ use crate::config::Network;
 pub struct Enforcement {
     pub enforced: IndexMap<&'static str, bool>,
     /// What the sandbox can do for want of each property that is not enforced.
-    pub not_enforced: Vec<&'static str>,
+    pub not_enforced: Vec<String>,
+}
+
+impl Enforcement {
+    /// For a property that only some sandboxes need, and none of those has.
+    pub fn add_gap(&mut self, name: &'static str, gap: impl Into<String>) {
+        self.enforced.insert(name, false);
+        self.not_enforced.push(gap.into());
+    }
 }
 
 /// The properties that hold. One that is left at its default is reported as a gap.
@@ -84,7 +92,7 @@ impl From<Properties> for Enforcement {
         ];
         Self {
             enforced: properties.iter().map(|(name, holds, _)| (*name, *holds)).collect(),
-            not_enforced: properties.iter().filter(|(_, holds, _)| !holds).map(|(.., gap)| *gap).collect(),
+            not_enforced: properties.iter().filter(|(_, holds, _)| !holds).map(|(.., gap)| (*gap).into()).collect(),
         }
     }
 }

@@ -10,7 +10,7 @@ use napbox_shared::protocol::Request;
 use napbox_shared::protocol::exec::{CommandState, Report, Shell};
 
 use super::Workspace;
-use crate::backend::{Backend, Spec};
+use crate::backend::{Backend, Enforcement, Spec};
 use crate::blocking::blocking;
 use crate::protection::Protection;
 use crate::protection::notice::{self, Told};
@@ -61,20 +61,23 @@ impl Workspace {
         self.0.protected.lock().protection.clone()
     }
 
-    /// What the status must say is not enforced.
-    pub(super) fn protection_gaps(&self) -> Vec<String> {
+    /// What is not enforced in the folders that the sandbox is given.
+    pub(super) fn add_folder_gaps(&self, enforcement: &mut Enforcement) {
         let sandbox = &self.provisioner().config().sandbox;
-        let repair = sandbox.writable_folders().next().map(|_| {
-            "It can change a protected file for a moment, until napbox has put the approved version back.".into()
-        });
-        let protection = self.protection().filter(|_| self.0.sandbox.awake().is_some());
-        let scanning = protection.and_then(|protection| protection.guard.reason_for_scanning()).map(|reason| {
-            format!("That moment is longer, since napbox scans for changes after each call and now and then: {reason}.")
-        });
-        let hidden = (!sandbox.hide.is_empty()).then(|| {
-            "A process of its can read a hidden file that you make or replace, until napbox has restarted it.".into()
-        });
-        repair.into_iter().chain(scanning).chain(hidden).collect()
+        if sandbox.writable_folders().next().is_some() {
+            let mut gap = "It can change a protected file for a moment, until napbox has put it back.".to_owned();
+            if let Some(reason) = self.protection().and_then(|protection| protection.guard.reason_for_scanning()) {
+                gap += &format!(" That takes longer here, where napbox must scan for changes: {reason}.");
+            }
+            enforcement.add_gap("protected_files", gap);
+        }
+        if !sandbox.hide.is_empty() {
+            let gap = "It can read a hidden file that you make or replace, until napbox has restarted it.";
+            enforcement.add_gap("hidden_files", gap);
+        }
+        if sandbox.project.is_some() || !sandbox.mounts.is_empty() {
+            enforcement.add_gap("socket_files", "It can connect to a socket file in a folder that it was given.");
+        }
     }
 
     /// Ends a sandbox that could read a hidden file by now.

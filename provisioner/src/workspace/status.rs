@@ -58,10 +58,11 @@ pub struct WorkspaceStatus {
 impl Workspace {
     /// Its status. Asking neither wakes the workspace nor keeps it awake.
     pub async fn status(&self) -> WorkspaceStatus {
-        let (backend, enforcement, problem) = match self.placement() {
+        let (backend, mut enforcement, problem) = match self.placement() {
             Ok(placement) => (Some(placement.backend.kind().name()), placement.backend.enforcement(&self.spec()), None),
             Err(error) => (None, Enforcement::default(), Some(format!("{error:#}"))),
         };
+        self.add_folder_gaps(&mut enforcement);
         let sandbox = self.0.sandbox.snapshot();
         WorkspaceStatus {
             id: self.id().to_string(),
@@ -74,7 +75,7 @@ impl Workspace {
             materialized_skills: self.delivered_skills().await,
             servers: self.server_reports().iter().map(|report| serde_json::json!(report)).collect(),
             enforced: enforcement.enforced.into_iter().map(|(name, holds)| (name.into(), holds)).collect(),
-            not_enforced: enforcement.not_enforced.into_iter().map(Into::into).chain(self.protection_gaps()).collect(),
+            not_enforced: enforcement.not_enforced,
             waiting: self.provisioner().config().waiting_notice(),
             problem,
         }

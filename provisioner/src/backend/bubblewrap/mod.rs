@@ -45,7 +45,11 @@ impl Backend for Bubblewrap {
     }
 
     fn enforcement(&self, spec: &Spec) -> Enforcement {
-        Properties::of_namespaces(spec).into()
+        let mut enforcement = Enforcement::from(Properties::of_namespaces(spec));
+        if getuid().is_root() {
+            enforcement.add_gap("device_modes", "It can change the mode of /dev/null and the like, which root owns.");
+        }
+        enforcement
     }
 
     async fn start(&self, spec: &Spec) -> Result<Started> {
