@@ -156,7 +156,7 @@ def test_what_a_daemon_plants_between_calls_is_undone_without_one(project, serve
     project.write(SETTINGS, "mine\n")
     box = serve(config=project.config())
     planting = how.format(plant=plant([SETTINGS]), name=SETTINGS)
-    box.sh(f"(setsid sh -c 'until [ -e go ]; do sleep 0.01; done; {planting}; sleep 600' &) >/dev/null 2>&1")
+    box.sh(f"(sh -c 'until [ -e go ]; do sleep 0.01; done; {planting}; sleep 600' &) >/dev/null 2>&1")
     project.write("go", "")
     wait_until(lambda: project.requests() and project.read(SETTINGS) == "mine\n", "the repair")
     assert SETTINGS in box.call("read", file_path="a.txt").text

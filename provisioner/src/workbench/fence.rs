@@ -188,7 +188,7 @@ fn report(shelf: &Shelf, backend: &dyn Backend, spec: &Spec, bounds: Bounds) -> 
     let enforcement = backend.enforcement(spec);
     // The limit below takes the place of the backend's word on memory.
     let gaps = enforcement.enforced.iter().filter(|(_, holds)| !**holds).zip(&enforcement.not_enforced);
-    let mut gaps: Vec<&str> = gaps.filter(|((name, _), _)| **name != "memory").map(|(_, gap)| *gap).collect();
+    let mut gaps: Vec<&str> = gaps.filter(|((name, _), _)| **name != "memory").map(|(_, gap)| gap.as_str()).collect();
     let memory = spec.limits.memory.as_deref();
     gaps.extend(memory.map_or(Some("Its memory is not limited."), MemoryLimit::gap));
     let limits = json!({

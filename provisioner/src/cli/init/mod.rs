@@ -14,6 +14,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use napbox_mcp_config::document::Document;
+use napbox_shared::atomic::Draft;
 use napbox_shared::paths::resolve;
 
 use self::clients::{Client, Entry};
@@ -97,7 +98,7 @@ fn init(path: Option<PathBuf>, config: &Config, overridden: Overridden, argument
                 .unwrap_or_default()
         );
     }
-    write(&path, &content, arguments.force)?;
+    write(&path, &content)?;
     for file in findings.servers.files.iter().filter(|file| is_the_repositorys(&file.path)) {
         config.trust.doubt(&file.path, false)?;
     }
@@ -127,14 +128,13 @@ fn waiting_in(file: &Document) -> Result<String> {
 }
 
 /// Renames a whole file into place, and so never writes through a link, which a sandbox may have left there.
-fn write(path: &Path, content: &str, may_replace: bool) -> Result<()> {
+fn write(path: &Path, content: &str) -> Result<()> {
     let attempt = || -> io::Result<()> {
-        let folder = path.parent().unwrap_or(path);
-        fs::create_dir_all(folder)?;
-        let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o644)).tempfile_in(folder)?;
-        file.write_all(content.as_bytes())?;
-        if may_replace { file.persist(path) } else { file.persist_noclobber(path) }?;
-        Ok(())
+        fs::create_dir_all(path.parent().unwrap_or(path))?;
+        let draft = Draft::beside(path)?;
+        draft.file().set_permissions(Permissions::from_mode(0o644))?;
+        draft.file().write_all(content.as_bytes())?;
+        draft.replace()
     };
     ensure!(!path.exists() || path.is_file(), "{} is no plain file; name one with --config", path.display());
     attempt().with_context(|| format!("cannot write {}", path.display()))

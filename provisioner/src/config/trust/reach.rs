@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use napbox_shared::atomic;
+use anyhow::Result;
 use napbox_shared::names::sha256_hex;
 use napbox_shared::paths::{resolve, without_dots};
 
 use super::records::{FOLDER, Record};
 use crate::config::sources::Sources;
 use crate::config::{SandboxConfig, mounts};
+use crate::disk::replace_file;
 
 #[derive(Clone)]
 pub struct Reach {
@@ -92,14 +92,8 @@ impl Reach {
 
 /// Notes for good that a sandbox could write `folder`.
 pub fn mark(state_dir: &Path, folder: &Path) -> Result<()> {
-    let marks = marks_in(state_dir);
-    let path = marks.join(digest_of(folder));
-    if path.exists() {
-        return Ok(());
-    }
-    let written =
-        atomic::create_dir_all(&marks).and_then(|()| atomic::write(&path, folder.as_os_str().as_encoded_bytes()));
-    written.with_context(|| format!("cannot write {}", path.display()))
+    let path = marks_in(state_dir).join(digest_of(folder));
+    if path.exists() { Ok(()) } else { replace_file(&path, folder.as_os_str().as_encoded_bytes()) }
 }
 
 pub fn with_real_folder(file: &Path) -> PathBuf {

@@ -9,7 +9,7 @@ use napbox_shared::names::sha256_hex;
 use serde::{Deserialize, Serialize};
 
 use super::Power;
-use crate::disk::read_if_present;
+use crate::disk::{read_if_present, replace_file};
 
 pub const FOLDER: &str = "trust";
 const FORMAT: u32 = 1;
@@ -61,9 +61,7 @@ impl Record {
         let mut record = Self::read(paths)?;
         edit(&mut record);
         let bytes = serde_json::to_vec(&record)?;
-        let write =
-            |path: &PathBuf| atomic::write(path, &bytes).with_context(|| format!("cannot write {}", path.display()));
-        targets.into_iter().try_for_each(write)
+        targets.into_iter().try_for_each(|path| replace_file(path, &bytes))
     }
 
     pub fn grant(&mut self, power: &Power) {

@@ -3,7 +3,6 @@
 //! An MCP server can name any, so the first that accepts the client is recorded, and no other is given its secret.
 //! The records outlast the login: a server can end that whenever it likes.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -77,8 +76,5 @@ pub fn is_same_issuer(one: &str, other: &str) -> bool {
 }
 
 fn write(path: PathBuf, issuer: &str) -> Result<()> {
-    replace_file(&path, |file| {
-        file.write_all(&serde_json::to_vec(&Record { format: FORMAT, issuer: issuer.into() })?)?;
-        Ok(file.as_file().sync_all()?)
-    })
+    replace_file(&path, &serde_json::to_vec(&Record { format: FORMAT, issuer: issuer.into() })?)
 }
