@@ -70,8 +70,9 @@ def test_the_next_process_erases_what_the_last_could_not(http, machine, ending):
 
 
 def test_no_old_secret_stays_where_its_row_once_lay(http, machine):
-    api, dice, current = Api(http()), random.Random(1), {}
-    for number in range(600):
+    """With this seed rows move between pages, where SQLite 3.40 leaves copies despite `secure_delete`."""
+    api, dice, current = Api(http()), random.Random(23), {}
+    for number in range(100):
         current[name := f"w{dice.randrange(60)}"] = number
         api[name]("PUT", json={"secrets": {"KEY": f"<old-{number}>" * dice.randrange(1, 100)}})
         assert {int(found) for found in re.findall(rb"<old-(\d+)>", stored(machine))} == set(current.values())

@@ -77,21 +77,11 @@ impl Store {
             let mut record = before.clone();
             let outcome = edit(&mut record);
             if outcome.is_ok() && record != before {
-                let [labels, env, secrets] =
-                    [&record.labels, &record.env, &record.secrets].map(|map| json!(map).to_string());
-                // The schema says why there is padding.
+                let [labels, env, secrets] = [&record.labels, &record.env, &record.secrets].map(|map| json!(map).to_string());
                 database.execute(
-                    "INSERT OR REPLACE INTO workspace_settings
-                     VALUES (?1, ?2, ?3, ?4, zeroblob(iif(?5 || ?6 || ?7 = '{}{}[]', 0, 4096)), ?5, ?6, ?7)",
-                    (
-                        id.as_str(),
-                        random_token(),
-                        &record.owner,
-                        labels,
-                        env,
-                        secrets,
-                        json!(record.servers).to_string(),
-                    ),
+                    "INSERT OR REPLACE INTO workspace_settings (workspace, revision, owner, labels, env, secrets, servers)
+                     VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
+                    (id.as_str(), random_token(), &record.owner, labels, env, secrets, json!(record.servers).to_string()),
                 )?;
             }
             Ok(outcome)
