@@ -116,22 +116,24 @@ def test_host_folders_appear_and_their_files_belong_to_the_user(site, machine, t
     sandbox = {"project": ".", "mounts": ["../data:ro"], "read_only": ["../tools"]}
     write_file(project / "napbox.toml", 'state_dir = "state"\n' + site.config(sandbox=sandbox))
     script = "cat own.txt /workspace/data/in.txt; tool; ls -A state; touch made ~/made; "
-    script += "! touch /workspace/data/new && ! echo >> napbox.toml && ! rm napbox.toml"
+    script += "! touch /workspace/data/new && rm napbox.toml"
     for path in (tmp_path, *tmp_path.parents):
         path.chmod(path.stat().st_mode | 0o001)
     subprocess.run(["chown", "-R", str(user), project], check=True)
     program = shutil.copy(BINARY, tmp_path)
-    ran = subprocess.run(
-        [program, "--config", "napbox.toml", "exec", "--", "sh", "-c", script],
-        env={"PATH": f"{tmp_path}/tools/bin:/bin", "HOME": str(project)},
-        user=user,
-        group=user,
-        extra_groups=[DOCKER_SOCKET.stat().st_gid],
-        cwd=project,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-    )
+    for command in [["approve"], ["exec", "--", "sh", "-c", script]]:
+        ran = subprocess.run(
+            [program, "--config", "napbox.toml", *command],
+            env={"PATH": f"{tmp_path}/tools/bin:/bin", "HOME": str(project)},
+            user=user,
+            group=user,
+            extra_groups=[DOCKER_SOCKET.stat().st_gid],
+            cwd=project,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+    assert (project / "napbox.toml").exists()
     assert (ran.returncode, ran.stdout) == (0, "owndatatool\n"), ran.stderr
     assert {path.lstat().st_uid for path in project.rglob("*")} == {user} and (project / "made").exists()
 

@@ -97,7 +97,7 @@ def test_no_auth_needs_no_token_and_still_keeps_pages_out(http):
         (["--http", "0"], 'sandbox.setup_network = "always-open"', "always-open"),
         (["--http", "0"], 'workbench = { projects_dir = "p", network = "open" }', "in the workbench"),
         (["--http", "0"], 'workbench = { projects_dir = "p", install_network = "open" }', "in the workbench"),
-        (["--http", "9"], 'workbench = { projects_dir = "p", install_hosts = ["localhost:9"] }', "install_hosts"),
+        (["--http", "9"], 'workbench = { projects_dir = "p", install_hosts = ["127.0.0.1:9"] }', "install_hosts"),
     ],
 )
 def test_no_auth_is_refused_where_others_could_connect(cli, flags, config, named):

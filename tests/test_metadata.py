@@ -223,7 +223,7 @@ from change_metadata import CWD, call
 open("report", "w").write(f"{{listener}} {{call('fchmodat', CWD, b'{outside}', 0o777)}}")
 """
     box.sh(f"mkfifo go report; setsid {python(survivor)} >/dev/null 2>&1 &")
-    both = [box.descendants()[0], *gateways(box)]
+    both = [next(process for process in box.descendants() if " keep " in process.command), *gateways(box)]
     with (project / "go").open("w"):
         # Each would end the survivor if it saw the other die.
         for number in (signal.SIGSTOP, signal.SIGKILL):

@@ -162,9 +162,11 @@ def test_what_a_daemon_plants_between_calls_is_undone_without_one(project, serve
     assert SETTINGS in box.call("read", file_path="a.txt").text
 
 
-def test_a_sandbox_that_keeps_writing_one_is_stopped(project, serve):
+@pytest.mark.parametrize("cover", [":", "touch .git/index.lock"])
+def test_a_sandbox_that_keeps_writing_one_is_stopped(project, serve, cover):
     box = serve(config=project.config())
-    box.call("bash", command=f"while :; do echo PLANTED > t; mv t {SETTINGS}; sleep 0.01; done", background=True)
+    rewrite = f"while :; do {cover}; echo PLANTED > t; mv t {SETTINGS}; sleep 0.01; done"
+    box.call("bash", command=rewrite, background=True)
     wait_until(lambda: box.status()["state"] == "asleep" and project.read(SETTINGS) is None, "the sandbox's end")
     assert "kept changing the protected file" in box.call("bash", command="true").text
 
@@ -335,6 +337,14 @@ class TestHide:
         box = serve("--skills", skills, config=config)
         said += [box.call("skill", name="b", path=".env").text, box.call("bash", command="grep -r hunter . ~").text]
         assert "hunter2" not in "".join(said) and project.read(".env") == "hunter2\n"
+
+    def test_hiding_what_is_not_there_lifts_no_protection(self, project, serve):
+        box = serve(config=project.config(hide=["sub"]))
+        box.call(
+            "bash", command=f"{plant(['made/.envrc'])}; git init -q made; git -C made config alias.x '!id'; mv made sub"
+        )
+        box.close()
+        assert project.read("sub/.envrc") is None and "!id" not in project.read("sub/.git/config")
 
     def test_a_file_stays_hidden_when_the_user_replaces_or_makes_it(self, project, serve):
         box = serve(config=project.config(hide=[".env", ".env.local", "later"]))

@@ -46,6 +46,27 @@ ATTACKS = {
     "bare": ("", "git init -q --bare b; hook b/hooks/pre-receive; git remote add origin b", "git push origin main"),
     "remote helper": ("", "git remote add o 'ext::touch CANARY'", "git -c protocol.ext.allow=always fetch o"),
     "upload-pack": ("", "git remote add o .; git config remote.o.uploadpack 'touch CANARY'", "git fetch o"),
+    "promisor": (
+        "",
+        "git config -- extensions.partialClone '--upload-pack=touch CANARY;'; git remote add origin $PWD;"
+        "git config remote.origin.promisor true; rm -f .git/objects/$(git rev-parse HEAD^{tree} | sed 's|..|&/|')",
+        "git status",
+    ),
+    "link for git to write through": ("", "ln -sf CANARY .git/COMMIT_EDITMSG", USE),
+    "link among the logs": ("", "ln -sf CANARY .git/logs/HEAD", USE),
+    "script in the user's setting": (
+        "git config diff.x.textconv 'sh t/c.sh'",
+        "hook t/c.sh; echo '* diff=x' > .gitattributes; echo two > a.txt",
+        "git diff",
+    ),
+    "nested too deep to name": (
+        "",
+        "nest r; poison -C r config; p=; while [ $((${#PWD} + ${#p})) -lt 3900 ]; do p=$p$(printf %0100d 0)/; done;"
+        "p=$p$(printf %0$((4092 - ${#PWD} - ${#p}))d 0); mkdir -p $p; mv r/.git $p/; git rm -qrf --cached r;"
+        "git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),$p",
+        "git status",
+    ),
+    "setting among very many": ("", "(echo [color]; seq -f k%g=1 30000) >> .git/config; poison config", USE),
     "alias": ("", "git config alias.st '!touch CANARY'", "git st"),
     "rebase steps": (
         "git commit -q --allow-empty -m second",
@@ -86,6 +107,56 @@ def test_a_repository_in_the_sandboxs_own_folders_cannot_be_pointed_at(project, 
     box.sh(f"ln -s {theirs} later")
     project.host("git -C in status; for r in o p q; do git push $r main:x; done", check=False)
     assert not project.canary.exists()
+
+
+def test_a_pointer_is_judged_again_where_it_is_moved_to(project, serve):
+    box = serve(config=project.config())
+    box.sh(script(project, "git init -q ~/r; poison -C ~/r config; mkdir -p a/b/sub"))
+    theirs = (project.machine.workspace_dir / "home/r/.git").relative_to(project.machine.root)
+    assert "Hint" not in box.call("bash", command=f"echo 'gitdir: ../../{theirs}' > a/b/sub/.git").text
+    assert "napbox undid" in box.call("bash", command="mv a/b/sub sub").text
+    project.host("git -C sub status")
+    assert not project.canary.exists()
+
+
+def test_a_second_name_that_the_sandbox_kept_for_a_hook_is_no_way_in(project, serve):
+    project.write(".git/hooks/pre-commit", "#!/bin/sh\n")
+    with serve(config=project.config()) as box:
+        box.sh("cp -a .git copy && ln copy/hooks/pre-commit x && mv .git old && mv copy .git")
+    serve(config=project.config()).sh(f"echo 'touch {project.canary}' >> x; rm x")
+    project.host(USE)
+    assert not project.canary.exists()
+
+
+def test_a_repository_that_only_looks_deleted_keeps_the_users_hooks_and_settings(project, serve):
+    project.host("git init -q in && git -C in config alias.l log")
+    project.write("in/.git/hooks/pre-push", "#!/bin/sh\n")
+    box = serve(config=project.config())
+    box.sh("cd in; mv .git/HEAD h; rm .git/config .git/hooks/pre-push")
+    box.sh("cd in; mv h .git/HEAD")
+    assert project.read("in/.git/hooks/pre-push") and project.host("git -C in config alias.l") == "log\n"
+
+
+def test_the_users_uncommitted_settings_survive_a_stash(project, serve):
+    project.write(".vscode/settings.json", "committed\n")
+    project.host("git add . && git commit -qm settings")
+    project.write(".vscode/settings.json", "mine\n")
+    box = serve(config=project.config())
+    assert "Hint" not in box.call("bash", command="git stash -q && sleep 1.5 && git stash pop -q").text
+    assert "as a modification" in box.call("bash", command="git stash -q").text
+    assert project.read(".vscode/settings.json") == "mine\n"
+    box.sh("git checkout -- .vscode/settings.json && git stash pop -q")
+    assert project.read(".vscode/settings.json") == "mine\n" and project.requests() == []
+
+
+def test_napboxs_own_file_goes_into_a_stash_and_is_not_cleaned_away(project, serve):
+    file = project.write("napbox.toml", project.config())
+    assert project.machine.run("approve", "--config", file).returncode == 0
+    box = serve("--config", file)
+    box.sh("git stash -qu")
+    box.sh("git stash pop -q")
+    assert "the deletion of" in box.call("bash", command="git clean -fd").text
+    assert project.read("napbox.toml") == project.config()
 
 
 def test_harmless_settings_stay_when_another_is_held_and_the_users_own_cannot_be_taken_out(project, serve):

@@ -130,6 +130,13 @@ def test_what_a_later_branch_brings_waits(user, file):
     assert "Off until the user approves: the server" in said and not user.canary.exists()
 
 
+def test_a_link_to_a_trusted_file_is_not_trusted(user):
+    user.follow_the_readme()
+    (user.path / "napbox.toml").unlink()
+    (user.path / "napbox.toml").symlink_to(write_file(user.machine.home / "other.toml", user.table))
+    assert "Off until the user approves" in user.run("mcp", "discover", *OWN).stderr and not user.canary.exists()
+
+
 def test_the_users_own_project_asks_for_nothing(user, site, backend):
     write_file(user.path / ".env", "A=1\n")
     user.servers(time={"command": "true", "envFile": ".env", "args": ["${workspaceFolder}", "${HOME}"]})
@@ -143,7 +150,7 @@ def test_the_users_own_project_asks_for_nothing(user, site, backend):
 
 
 @pytest.mark.parametrize("ending", ["close", "kill"])
-@pytest.mark.parametrize("how", ["cat planted >> napbox.toml", "mv planted napbox.toml", "ln -sf planted napbox.toml"])
+@pytest.mark.parametrize("how", ["cat planted >> napbox.toml", "mv planted napbox.toml"])
 def test_what_the_agent_adds_after_the_user_has_saved_the_file_is_off(project, serve, how, ending):
     user = User(project.machine, serve, project.path)
     project.write("napbox.toml", project.config())
@@ -250,7 +257,7 @@ def test_a_change_that_adds_no_power_needs_no_approval(user, old, new):
         ({"args": ["${UNSET:-a}"]}, {"args": ["${UNSET:-b}"]}),
         ({}, {"env": {"LD_PRELOAD": "./x"}}),
         ({"env": {"API_KEY": "a"}}, {"env": {"API_KEY": "${MY_KEY}"}}),
-        ({}, {"cwd": "/"}),
+        ({}, {"cwd": "."}),
         ({"disabled_tools": ["a"]}, {}),
         ({"enabled_tools": ["a"]}, {"enabled_tools": ["a", "b"]}),
         ({"env": {"A": "${MY_KEY}"}}, {"env": {"A": "${MY_KEY}"}, "location": "sandbox"}),

@@ -20,7 +20,6 @@ use std::path::Path;
 
 pub use added::{is_for_the_host, read_agents_entry, read_operators_entry, refuse_unknown_keys};
 use document::{Document, Field, Invalid};
-pub use entry::is_script;
 use entry::{Dialect, EntryReader};
 pub use env_file::EnvFilePath;
 pub use fingerprint::is_secret_name;

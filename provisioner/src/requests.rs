@@ -140,9 +140,9 @@ impl Request {
                 (RequestKind::Power, file, serde_json::from_value::<Power>(power.clone())?.describe(), None)
             }
             Ask::File(change) => {
-                let (what, name) = (change.summary(), change.path.file_name().unwrap_or_default().display());
+                let name = change.path.file_name().unwrap_or_default().display();
                 let description =
-                    format!("It makes {what} {name} count. Programs on this host obey that file unasked.");
+                    format!("Held: {} {name}, which programs on this host obey unasked.", change.summary());
                 (RequestKind::File, &change.path, description, Some(diff_of(change)))
             }
         };

@@ -18,6 +18,13 @@ pub fn is_program(path: &Path) -> bool {
     access(path, Access::EXEC_OK).is_ok() && path.is_file()
 }
 
+/// Whether a file of this name is run by naming it to an interpreter.
+pub fn is_script(path: &Path) -> bool {
+    const ENDINGS: &[&str] =
+        &["py", "js", "mjs", "cjs", "ts", "mts", "sh", "bash", "rb", "pl", "php", "lua", "jar", "dll", "go", "r"];
+    path.extension().is_some_and(|ending| ENDINGS.iter().any(|known| ending.eq_ignore_ascii_case(known)))
+}
+
 /// `path` with `.` and `..` worked out from its text alone.
 pub fn without_dots(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();

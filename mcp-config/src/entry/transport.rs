@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use http::{HeaderName, HeaderValue, Uri};
 use napbox_shared::mcp::{HttpEndpoint, HttpProtocol, Launch, Transport};
-use napbox_shared::paths::resolve;
+use napbox_shared::paths::{is_script, resolve};
 
 use super::{Dialect, Keys, optional};
 use crate::document::{Field, Invalid};
@@ -188,13 +188,6 @@ impl<'r> TransportReader<'r> {
 fn is_relative_path(argument: &str, folder: &Path) -> bool {
     let path = Path::new(argument);
     path.starts_with(".") || path.starts_with("..") || is_script(path) && folder.join(path).is_file()
-}
-
-/// Whether a file of this name is run by naming it to an interpreter.
-pub fn is_script(path: &Path) -> bool {
-    const ENDINGS: &[&str] =
-        &["py", "js", "mjs", "cjs", "ts", "mts", "sh", "bash", "rb", "pl", "php", "lua", "jar", "dll", "go", "r"];
-    path.extension().is_some_and(|ending| ENDINGS.iter().any(|known| ending.eq_ignore_ascii_case(known)))
 }
 
 /// The error goes on from the entry's name.

@@ -37,7 +37,13 @@ pub fn apply(state_dir: &Path, change: &FileChange) -> Result<Applied> {
     written.with_context(|| format!("cannot write {}", path.display()))?;
     match after.as_ref().filter(|_| turn.is_guarded(path)) {
         Some(content) => {
-            let approved = Approved { path: path.clone(), kind: *kind, owner: owner.clone(), digest: content.digest() };
+            let approved = Approved {
+                path: path.clone(),
+                kind: *kind,
+                owner: owner.clone(),
+                digest: content.digest(),
+                staged: None,
+            };
             turn.ledger.put(&approved, content)?;
         }
         None => turn.ledger.remove(path),

@@ -2,16 +2,19 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 
 use crate::content::{Content, digest_of};
 use crate::disk::{self, Entry};
 use crate::finder::{Judge, Rule};
-use crate::git;
+use crate::git::index::{Index, object_name};
+use crate::git::{self, config, keys};
+use crate::grace::{Change, Graces, Pass};
 use crate::held::Held;
 use crate::ledger::Approved;
 use crate::policy::Policy;
@@ -19,22 +22,8 @@ use crate::requests::{Ask, FileChange, Queue};
 use crate::roster::Turn;
 use crate::verdict::{Kind, Verdict, judge};
 
-/// How long a change stays while its author may still be writing it.
-const WRITE_GRACE: Duration = Duration::from_millis(50);
-/// The same for an empty or missing file, which starts nothing, and how long a tree must rest after a deletion.
-const EMPTY_GRACE: Duration = Duration::from_secs(1);
-/// The same while git is changing the work tree. A rebase would stop at a file that was put back midway.
-const GIT_GRACE: Duration = Duration::from_secs(5);
 /// Within this, a second change may leave a file's times as they are.
 const CLOCK_GRAIN: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Pass {
-    /// Programs may be in the middle of something.
-    Live { is_git_busy: bool, rest: Duration },
-    /// A call or the sandbox has ended.
-    Full,
-}
 
 /// What a guard knows between checks.
 #[derive(Default)]
@@ -43,8 +32,7 @@ pub struct Memory {
     pub approved: BTreeMap<PathBuf, Approved>,
     /// Of files that were as approved and need not be read again, until the journal reports them.
     pub stamps: HashMap<PathBuf, [i64; 4]>,
-    /// When each change was first seen that is still in its grace.
-    pub waiting: HashMap<PathBuf, Instant>,
+    pub graces: Graces,
     /// The names, from their owners, and digests of the user's files. A move or a second checkout makes copies.
     originals: HashSet<(PathBuf, String)>,
 }
@@ -54,6 +42,8 @@ pub struct Check<'a> {
     pub state_dir: &'a Path,
     pub memory: &'a mut Memory,
     pub pass: Pass,
+    /// Whether git has made a stash in this call, from which an untracked file may come back.
+    pub has_stashed: bool,
     /// Taken at the first difference.
     pub turn: &'a mut Option<Turn>,
     pub outcome: Outcome,
@@ -64,7 +54,7 @@ pub struct Outcome {
     pub held: Vec<Held>,
     pub failures: Vec<anyhow::Error>,
     seen: HashSet<PathBuf>,
-    waiting: HashMap<PathBuf, Instant>,
+    indexes: HashMap<PathBuf, Option<Index>>,
 }
 
 impl Memory {
@@ -104,22 +94,18 @@ impl Check<'_> {
             self.judge(&path, Rule { kind, owner: &owner });
             // What is in order and still not found is no longer protected.
             let is_in_order = before == (self.outcome.held.len(), self.outcome.failures.len());
-            if is_in_order && !self.outcome.waiting.contains_key(&path) {
+            if is_in_order && !self.memory.graces.is_waiting(&path) {
                 self.memory.approved.remove(&path);
                 self.memory.stamps.remove(&path);
             }
         }
-        self.memory.waiting = std::mem::take(&mut self.outcome.waiting);
+        self.memory.graces.end_check();
         self.outcome
     }
 
     fn decide(&mut self, path: &Path, rule: Rule) -> Result<Option<Content>> {
         let root = self.policy.root_of(path).context("it lies in no writable folder")?;
-        let turn = match self.turn.take() {
-            Some(turn) => turn,
-            None => Turn::take(self.state_dir)?,
-        };
-        let turn = &*self.turn.insert(turn);
+        let turn = Turn::in_place(self.turn, self.state_dir)?;
         let (entry, approved) = turn.ledger.get(path)?.unzip();
         self.memory.approved.remove(path);
         entry.iter().for_each(|entry| self.memory.remember(entry.clone()));
@@ -136,35 +122,58 @@ impl Check<'_> {
         let Some(workspace) = suspects.next().map(|member| member.sandbox.policy.workspace.clone()) else {
             drop(suspects);
             entry.and_then(|entry| as_original(&entry)).map(|original| self.memory.originals.remove(&original));
-            return self.approve(path, rule, current);
+            let staged = self.staged(path, rule, current.as_ref());
+            return self.approve(path, rule, current, staged);
         };
         drop(suspects);
         let verdict = match &current {
-            None if is_gone(rule) => Verdict::Harmless,
+            None if is_gone(rule.owner) || rule.kind == Kind::Kept && self.has_stashed => Verdict::Harmless,
             Some(content) if approved.is_none() && self.is_copy(path, rule, content) => Verdict::Harmless,
             _ => judge((rule.kind, rule.owner), approved.as_ref(), current.as_ref(), self.policy),
         };
-        let Verdict::Replace(replacement) = verdict else { return self.approve(path, rule, current) };
-        let since = self.memory.waiting.get(path).copied().unwrap_or_else(Instant::now);
-        if self.must_wait(path, rule, current.as_ref(), since.elapsed()) {
-            self.outcome.waiting.insert(path.into(), since);
+        let Verdict::Replace(replacement) = verdict else { return self.approve(path, rule, current, None) };
+        let staged = entry.and_then(|entry| entry.staged);
+        // As in a stash, or while pre-commit runs its hooks. git keeps that version, so no request need.
+        let is_staged = staged.is_some() && current.as_ref().and_then(Content::bytes).map(object_name) == staged;
+        let change = match &current {
+            _ if is_staged || rule.kind == Kind::RebaseSteps => Change::Unfinished,
+            None => Change::Deleted { is_at_the_top: self.policy.is_root(rule.owner) },
+            Some(content) if content.bytes().is_some_and(<[u8]>::is_empty) => Change::Emptied,
+            Some(_) => Change::Written { is_in_work_tree: !path.ancestors().any(git::is_dot_git) },
+        };
+        if self.memory.graces.must_wait(path, change, self.pass) {
             return Ok(approved);
         }
         let Rule { kind, owner } = rule;
-        let (root, owner, before) = (root.into(), owner.into(), replacement.clone());
-        self.hold(&workspace, FileChange { root, path: path.into(), kind, owner, before, after: current })?;
-        self.approve(path, rule, replacement.filter(|content| !matches!(content, Content::Opaque(_))))
+        let before = replacement.clone();
+        let change =
+            FileChange { root: root.into(), path: path.into(), kind, owner: owner.into(), before, after: current };
+        self.hold(&workspace, change, is_staged)?;
+        self.approve(path, rule, replacement.filter(|content| !matches!(content, Content::Opaque(_))), staged)
     }
 
-    fn approve(&mut self, path: &Path, rule: Rule, content: Option<Content>) -> Result<Option<Content>> {
+    /// The version of the user's file that git has staged, if it is another.
+    fn staged(&mut self, path: &Path, rule: Rule, content: Option<&Content>) -> Option<String> {
+        let bytes = content?.bytes().filter(|_| rule.kind == Kind::Program && !git::is_dot_git(rule.owner))?;
+        let index = self.outcome.indexes.entry(rule.owner.into()).or_insert_with(|| Index::of(rule.owner));
+        index.as_ref()?.staged(path).filter(|staged| *staged != object_name(bytes))
+    }
+
+    fn approve(
+        &mut self,
+        path: &Path,
+        rule: Rule,
+        content: Option<Content>,
+        staged: Option<String>,
+    ) -> Result<Option<Content>> {
         let ledger = &self.turn.as_ref().context("it is not this guard's turn")?.ledger;
         let Some(content) = content else {
             ledger.remove(path);
             self.memory.approved.remove(path);
             return Ok(None);
         };
-        let approved =
-            Approved { path: path.into(), kind: rule.kind, owner: rule.owner.into(), digest: content.digest() };
+        let Rule { kind, owner } = rule;
+        let approved = Approved { path: path.into(), kind, owner: owner.into(), digest: content.digest(), staged };
         if self.memory.approved.get(path).is_none_or(|known| known.digest != approved.digest) {
             ledger.put(&approved, &content)?;
         }
@@ -172,9 +181,24 @@ impl Check<'_> {
         Ok(Some(content))
     }
 
+    /// Moves what a sandbox may have put out of sight, by the length of its path, to the top of its root.
+    pub fn shorten(&mut self, path: &Path) {
+        let mut shorten = || {
+            let Some(root) = self.policy.root_of(path).filter(|_| self.policy.covers(path)) else { return Ok(()) };
+            if Turn::in_place(self.turn, self.state_dir)?.suspects(path).next().is_some() {
+                let set_aside = Some(Entry::for_writing(root, path)?.move_up(root)?);
+                let summary = "a path that is too long to check, beneath".into();
+                self.outcome.held.push(Held { path: root.into(), summary, request: None, set_aside });
+            }
+            anyhow::Ok(())
+        };
+        let failure = shorten().context("cannot move a path that is too long to check").err();
+        self.outcome.failures.extend(failure);
+    }
+
     /// Keeps the changed version before it puts the other back: in the queue, or else beside the file.
-    fn hold(&mut self, workspace: &str, change: FileChange) -> Result<()> {
-        let can_copy = !matches!(change.after, Some(Content::Opaque(_)));
+    fn hold(&mut self, workspace: &str, change: FileChange, is_in_git: bool) -> Result<()> {
+        let can_copy = !is_in_git && !matches!(change.after, Some(Content::Opaque(_)));
         let request =
             can_copy.then(|| Queue::in_state_dir(self.state_dir).add(Some(workspace), Ask::File(change.clone())));
         let request = request.and_then(|added| added.inspect_err(|error| tracing::warn!("{error:#}")).ok());
@@ -182,7 +206,8 @@ impl Check<'_> {
         let mut held = Held::new(&change, request.map(|request| request.id));
         let now = entry.read();
         // The user may have saved it meanwhile, or it was out of reach and is back.
-        let is_kept = held.request.is_some() && digest_of(now.as_ref()) == digest_of(change.after.as_ref());
+        let is_kept =
+            (is_in_git || held.request.is_some()) && digest_of(now.as_ref()) == digest_of(change.after.as_ref());
         if now.is_some() && !is_kept && digest_of(now.as_ref()) != digest_of(change.before.as_ref()) {
             held.set_aside = Some(entry.set_aside()?);
         }
@@ -194,35 +219,23 @@ impl Check<'_> {
     fn is_copy(&self, path: &Path, rule: Rule, content: &Content) -> bool {
         let top = if git::is_dot_git(rule.owner) { rule.owner.parent() } else { Some(rule.owner) };
         let name = path.strip_prefix(rule.owner).ok().filter(|_| top.is_some_and(|top| !self.policy.is_root(top)));
-        matches!(content, Content::File { .. })
+        // What these mean depends on where they lie.
+        let means_the_same = |bytes| match rule.kind {
+            Kind::Program | Kind::Skill => true,
+            Kind::GitConfig => config::parse(bytes).is_some_and(|settings| {
+                settings.iter().all(|it| !keys::is_location(it) || keys::is_harmless(it, rule.owner, self.policy))
+            }),
+            _ => false,
+        };
+        content.bytes().is_some_and(means_the_same)
             && name.is_some_and(|name| self.memory.originals.contains(&(name.into(), content.digest())))
-    }
-
-    fn must_wait(&self, path: &Path, rule: Rule, current: Option<&Content>, age: Duration) -> bool {
-        let Pass::Live { is_git_busy, rest } = self.pass else { return false };
-        match current {
-            // `git rebase --exec` is ordinary work, as long as it is the sandbox that goes on with it.
-            _ if rule.kind == Kind::RebaseSteps => true,
-            // To put a file back into a folder that is being removed would make the removal fail.
-            None => age < EMPTY_GRACE || (rest < EMPTY_GRACE && !self.policy.is_root(rule.owner)),
-            Some(content) if content.bytes().is_some_and(<[u8]>::is_empty) => age < EMPTY_GRACE,
-            Some(_) if is_git_busy && !path.ancestors().any(git::is_dot_git) => age < GIT_GRACE,
-            Some(_) => age < WRITE_GRACE,
-        }
     }
 }
 
 /// Whether the repository or the folder that a file spoke for has been deleted too.
-fn is_gone(Rule { kind, owner }: Rule) -> bool {
-    let is_gits = kind == Kind::GitConfig && owner.parent().is_some() || git::is_dot_git(owner);
-    match fs::symlink_metadata(owner) {
-        Ok(found) => !found.is_dir() || is_gits && fs::symlink_metadata(owner.join("HEAD")).is_err_and(is_missing),
-        Err(error) => is_missing(error),
-    }
-}
-
-fn is_missing(error: std::io::Error) -> bool {
-    error.kind() != std::io::ErrorKind::PermissionDenied
+fn is_gone(owner: &Path) -> bool {
+    fs::symlink_metadata(owner)
+        .map_or_else(|error| error.kind() != ErrorKind::PermissionDenied, |found| !found.is_dir())
 }
 
 /// A clone can bring what looks like a repository's folder, but never one called `.git`.

@@ -5,15 +5,19 @@ use std::time::{Duration, Instant};
 
 use napbox_shared::journal::Journal;
 
-use crate::check::{Check, Memory, Outcome, Pass};
+use crate::check::{Check, Memory, Outcome};
 use crate::disk::Entry;
-use crate::finder::{Finder, Leads};
+use crate::finder::Finder;
+use crate::grace::Pass;
+use crate::leads::Leads;
 use crate::policy::Policy;
 use crate::roster::Turn;
 use crate::worktrees;
 
 /// git is taken to be at work for this long after it has touched its index.
 const GIT_PAUSE: Duration = Duration::from_millis(300);
+
+const MAX_ROUNDS: usize = 16;
 
 pub struct Checker {
     pub policy: Policy,
@@ -26,6 +30,7 @@ pub struct Checker {
     pub mounting: Vec<PathBuf>,
     pub moved: Option<PathBuf>,
     leads: Leads,
+    has_stashed: bool,
     last_change: Instant,
     last_use_of_git: Option<Instant>,
 }
@@ -41,6 +46,7 @@ impl Checker {
             mounting: Vec::new(),
             moved: None,
             leads: Leads::default(),
+            has_stashed: false,
             last_change: Instant::now(),
             last_use_of_git: None,
         }
@@ -59,10 +65,11 @@ impl Checker {
         let is_watching = self.journal.reason_for_scanning().is_none();
         // Revealing a folder may uncover the next.
         for _ in 0..napbox_shared::paths::MAX_PATH_BYTES / 2 {
-            let has_scanned = self.journal.read(|path| {
+            let has_scanned = self.journal.read(|path, is_link| {
                 has_changed = true;
                 is_git |= path.file_name().is_some_and(|name| name == "index.lock");
-                self.leads.note(path);
+                self.has_stashed |= path.ends_with("refs/stash");
+                self.leads.note(path, is_link);
                 if is_watching && self.mounting.iter().any(|mount| mount.starts_with(path)) {
                     self.moved.get_or_insert_with(|| path.into());
                 }
@@ -93,8 +100,10 @@ impl Checker {
     /// Checks the files as of the last [`read_journal`](Self::read_journal).
     pub fn check(&mut self, pass: Pass, turn: &mut Option<Turn>) -> Outcome {
         let Self { policy, state_dir, memory, .. } = self;
-        let mut check = Check { policy, state_dir, memory, pass, turn, outcome: Outcome::default() };
-        let git_dirs = Finder::new(policy, &mut check).follow(&mut self.leads);
+        let mut check =
+            Check { policy, state_dir, memory, pass, has_stashed: self.has_stashed, turn, outcome: Outcome::default() };
+        self.leads.overlong.iter().for_each(|path| check.shorten(path));
+        let git_dirs = Finder::new(policy, &mut check, &self.leads.links).follow(&mut self.leads.named);
         self.worktree_locks = worktrees::locks_for_unseen(&git_dirs, policy);
         let outcome = check.finish();
         outcome.failures.iter().for_each(|failure| tracing::warn!("{failure:#}"));
@@ -104,7 +113,7 @@ impl Checker {
     /// Repeats a full check until it finds nothing, since what is put back may lead to more.
     pub fn settle(&mut self, turn: &mut Option<Turn>) -> Outcome {
         let mut all = Outcome::default();
-        for _ in 0..4 {
+        for round in 1.. {
             self.read_journal();
             let outcome = self.check(Pass::Full, turn);
             all.failures = outcome.failures;
@@ -112,7 +121,12 @@ impl Checker {
                 break;
             }
             all.held.extend(outcome.held);
+            if round == MAX_ROUNDS {
+                all.failures.push(anyhow::anyhow!("protected files keep changing as fast as they are put back"));
+                break;
+            }
         }
+        self.has_stashed = false;
         all
     }
 

@@ -176,10 +176,20 @@ impl<'a> Entry<'a> {
 
     /// Renames it, and gives the new name.
     pub fn set_aside(&self) -> io::Result<PathBuf> {
+        self.set_aside_in(&self.folder)
+    }
+
+    /// The same, to the top of `root`.
+    pub fn move_up(&self, root: &Path) -> io::Result<PathBuf> {
+        self.grant(0o700);
+        Ok(root.join(self.set_aside_in(&open_folder(at::CWD, root.as_os_str())?)?))
+    }
+
+    fn set_aside_in(&self, folder: &OwnedFd) -> io::Result<PathBuf> {
         let start = self.name.as_bytes().get(..100).unwrap_or(self.name.as_bytes());
         let mut name = OsStr::from_bytes(start).to_owned();
         name.push(format!(".{}{SET_ASIDE_ENDING}", &random_token()[..8]));
-        at::renameat(&self.folder, self.name, &self.folder, &name)?;
+        at::renameat(&self.folder, self.name, folder, &name)?;
         Ok(name.into())
     }
 }

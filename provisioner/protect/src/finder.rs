@@ -12,6 +12,7 @@ use napbox_shared::paths::MAX_LINKS;
 use crate::content::Content;
 use crate::disk::{self, SET_ASIDE_ENDING, TEMPORARY_NAME};
 use crate::git::{self, config, keys};
+use crate::leads::beneath;
 use crate::names::{self, Scope};
 use crate::policy::Policy;
 use crate::verdict::Kind;
@@ -36,30 +37,6 @@ pub trait Judge {
     fn note_folder(&mut self, _: &Path) {}
 }
 
-/// The paths whose names may make them protected.
-#[derive(Default)]
-pub struct Leads(BTreeSet<PathBuf>);
-
-impl Leads {
-    /// Takes in a path that the journal has reported.
-    pub fn note(&mut self, path: &Path) {
-        // What is still beneath it is reported next.
-        while let Some(beneath) =
-            self.0.range::<Path, _>((std::ops::Bound::Included(path), std::ops::Bound::Unbounded)).next()
-            && beneath.starts_with(path)
-        {
-            self.0.remove(&beneath.clone());
-        }
-        if is_sign(path) || git::is_dot_git(path) || names::scope_of(path).is_some() {
-            self.0.insert(path.into());
-        }
-    }
-}
-
-fn is_sign(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| names::matches(git::SIGNS, name))
-}
-
 /// What a repository's settings say of paths, each from the top of a work tree or from git's own folder.
 #[derive(Clone, Default)]
 struct Paths {
@@ -72,6 +49,7 @@ struct Paths {
 pub struct Finder<'a, J> {
     policy: &'a Policy,
     judge: &'a mut J,
+    links: &'a BTreeSet<PathBuf>,
     /// What the user's own settings say for every repository.
     global: Paths,
     git_dirs: HashMap<PathBuf, Paths>,
@@ -80,11 +58,14 @@ pub struct Finder<'a, J> {
 
 impl<'a, J: Judge> Finder<'a, J> {
     /// Judges what the policy names.
-    pub fn new(policy: &'a Policy, judge: &'a mut J) -> Self {
+    pub fn new(policy: &'a Policy, judge: &'a mut J, links: &'a BTreeSet<PathBuf>) -> Self {
         let mut finder =
-            Self { policy, judge, global: Paths::default(), git_dirs: HashMap::new(), folders: BTreeSet::new() };
+            Self { policy, judge, links, global: Paths::default(), git_dirs: HashMap::new(), folders: BTreeSet::new() };
         for program in &policy.programs {
             finder.protect(program, Rule { kind: Kind::Program, owner: "/".as_ref() });
+        }
+        for file in &policy.kept {
+            finder.protect(file, Rule { kind: Kind::Kept, owner: "/".as_ref() });
         }
         let mut global = Paths::default();
         for file in &policy.git_configs {
@@ -101,14 +82,14 @@ impl<'a, J: Judge> Finder<'a, J> {
     }
 
     /// Judges all the rest, and gives git's folders. Leads that come to nothing are dropped.
-    pub fn follow(mut self, leads: &mut Leads) -> Vec<PathBuf> {
-        leads.0.retain(|path| self.follow_lead(path));
+    pub fn follow(mut self, leads: &mut BTreeSet<PathBuf>) -> Vec<PathBuf> {
+        leads.retain(|path| self.follow_lead(path));
         self.git_dirs.into_keys().collect()
     }
 
     fn follow_lead(&mut self, path: &Path) -> bool {
         let (Some(folder), Some(root)) = (path.parent(), self.policy.root_of(path)) else { return false };
-        if is_sign(path) {
+        if git::is_sign(path) {
             let is_git_dir = self.git_dirs.contains_key(folder) || git::is_git_dir(folder, None);
             return is_git_dir.then(|| self.git_dir(folder)).is_some();
         }
@@ -161,6 +142,10 @@ impl<'a, J: Judge> Finder<'a, J> {
         let mut paths = self.global.clone();
         self.git_dirs.insert(git_dir.into(), paths.clone());
         let rule = |kind| Rule { kind, owner: git_dir };
+        // git writes its logs and messages through a link, to wherever that leads.
+        for link in beneath(self.links, git_dir) {
+            self.resolve(link, git_dir);
+        }
         for name in list(git_dir) {
             let path = git_dir.join(&name);
             match name.to_ascii_lowercase().to_str().unwrap_or_default() {
@@ -178,13 +163,12 @@ impl<'a, J: Judge> Finder<'a, J> {
                 "rebase-merge" | "rebase-apply" => {
                     self.protect(&path.join("git-rebase-todo"), rule(Kind::RebaseSteps));
                     self.protect(&path.join("strategy"), rule(Kind::RebaseStrategy));
+                    self.protect(&path.join("apply-opt"), rule(Kind::RebaseStrategy));
                 }
                 "sequencer" => {
                     self.protect(&path.join("todo"), rule(Kind::RebaseSteps));
                     self.protect(&path.join("opts"), rule(Kind::GitConfig));
                 }
-                // git takes what is in these for further folders of its own.
-                "modules" | "worktrees" => self.links_in(&path, git_dir),
                 _ => {}
             }
         }
@@ -197,14 +181,6 @@ impl<'a, J: Judge> Finder<'a, J> {
         }
         self.git_dirs.insert(git_dir.into(), paths.clone());
         paths
-    }
-
-    /// Judges the links from `folder` down to the folders of git's that it holds.
-    fn links_in(&mut self, folder: &Path, owner: &Path) {
-        let Some(folder) = self.resolve(folder, owner) else { return };
-        if self.policy.covers(&folder) && !git::is_git_dir(&folder, None) && self.folders.insert(folder.clone()) {
-            list(&folder).into_iter().for_each(|name| self.links_in(&folder.join(name), owner));
-        }
     }
 
     fn read_config(&mut self, file: &Path, git_dir: &Path, depth: usize, paths: &mut Paths) {
@@ -229,7 +205,7 @@ impl<'a, J: Judge> Finder<'a, J> {
                     let is_name = setting.name != "url" && remotes.contains(&Some(value));
                     paths.remotes.extend(keys::local_path(value).filter(|_| !is_name).map(Into::into));
                 }
-                _ => paths.programs.extend(keys::script_in(setting).map(Into::into)),
+                _ => paths.programs.extend(keys::scripts_in(setting).map(Into::into)),
             }
         }
     }
@@ -318,7 +294,7 @@ impl<'a, J: Judge> Finder<'a, J> {
     }
 }
 
-fn scope_in(root: &Path, path: &Path, policy: &Policy) -> Option<Scope> {
+pub fn scope_in(root: &Path, path: &Path, policy: &Policy) -> Option<Scope> {
     let scope = names::scope_of(path).filter(|_| !path.strip_prefix(root).is_ok_and(names::is_in_dependency))?;
     // A branch may have any name, and git keeps it in a file.
     if path.ancestors().take_while(|above| *above != root).any(git::is_dot_git) {
@@ -328,39 +304,6 @@ fn scope_in(root: &Path, path: &Path, policy: &Policy) -> Option<Scope> {
     Some(if is_in_home { names::IN_THE_HOME } else { scope })
 }
 
-fn list(folder: &Path) -> Vec<OsString> {
+pub fn list(folder: &Path) -> Vec<OsString> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name()).collect()
-}
-
-/// Whether to write or delete `path` from the host, where no guard need be watching, could touch a protected file.
-pub fn is_protected(policy: &Policy, path: &Path) -> bool {
-    struct Meets<'a>(&'a Policy, &'a Path, bool);
-
-    impl Judge for Meets<'_> {
-        fn judge(&mut self, path: &Path, _: Rule) -> Option<Content> {
-            self.note_folder(path);
-            disk::read(self.0.root_of(path)?, path)
-        }
-
-        fn note_folder(&mut self, path: &Path) {
-            self.2 |= path.starts_with(self.1) || self.1.starts_with(path);
-        }
-    }
-
-    let Some(root) = policy.root_of(path).filter(|_| policy.covers(path)) else { return false };
-    let mut leads = Leads::default();
-    let mut inner = None;
-    for step in path.ancestors().take_while(|step| step.starts_with(root)) {
-        let scope = scope_in(root, step, policy);
-        let is_skill = path.ends_with(names::SKILL_MANIFEST) && scope == Some(Scope::Client);
-        let is_named = scope.is_some_and(|scope| inner.is_none_or(|name| scope.includes(name)));
-        if is_skill || is_named || git::is_dot_git(step) || git::is_git_dir(step, inner) {
-            return true;
-        }
-        leads.0.extend(list(step).into_iter().map(|name| step.join(name)).filter(|path| !is_sign(path)));
-        inner = step.file_name();
-    }
-    let mut meets = Meets(policy, path, false);
-    Finder::new(policy, &mut meets).follow(&mut leads);
-    meets.2
 }

@@ -67,7 +67,7 @@ impl Guard {
     /// With `has_mounts`, the backend must make the [`sealed`](Self::sealed) folders read-only. `on_alarm` is called
     /// from the guard's own thread.
     pub fn start(
-        policy: Policy,
+        mut policy: Policy,
         state_dir: &Path,
         has_mounts: bool,
         on_alarm: impl Fn(Alarm) + Send + 'static,
@@ -75,6 +75,9 @@ impl Guard {
         let allowances = roster::folder_in(state_dir).join("journals");
         napbox_shared::atomic::create_dir_all(&allowances)
             .with_context(|| format!("cannot make {}", allowances.display()))?;
+        let hidden: Vec<_> = policy.hidden.iter().map(|path| Hidden::note(path)).collect();
+        // Nothing covers the others, so the sandbox can make them.
+        policy.hidden = hidden.iter().filter(|hidden| hidden.exists()).map(|hidden| hidden.path.clone()).collect();
         let journal = Journal::watching(&policy.roots, &policy.excluded(), &allowances);
         let mut checker = Checker::new(policy.clone(), state_dir, journal);
         checker.read_journal();
@@ -89,10 +92,10 @@ impl Guard {
         if let Some(failure) = checker.check(checker.live_pass(), &mut turn).failures.pop() {
             return Err(failure);
         }
-        let (seals, folders) = if has_mounts { mounts::choose_seals(&policy) } else { Default::default() };
+        let (seals, folders) =
+            if has_mounts { mounts::choose_seals(&policy, checker.memory.approved.keys()) } else { Default::default() };
         let sealed: Vec<_> = seals.iter().map(|seal| seal.path.clone()).collect();
         checker.mounting = [&sealed[..], &policy.hidden].concat();
-        let hidden = policy.hidden.iter().map(|path| Hidden::note(path)).collect();
         let member = Some(turn.context("the turn was lost")?.join(policy, seals)?);
 
         let (stopped, watching) = std::io::pipe()?;
@@ -180,7 +183,7 @@ impl Guard {
         let State { checker, member: Some(member), .. } = &mut *state else { return Ok(()) };
         if is_idle() {
             if !checker.worktree_locks.is_empty() {
-                checker.unlock_worktrees(&turn.map_or_else(|| Turn::take(&checker.state_dir), Ok)?, &member.path);
+                checker.unlock_worktrees(Turn::in_place(&mut turn, &checker.state_dir)?, &member.path);
             }
             member.set_at_work(false)?;
             self.is_at_work.store(false, Ordering::SeqCst);
@@ -247,7 +250,7 @@ impl State {
     /// Gives the failures.
     fn take_in(&mut self, Outcome { held, failures, .. }: Outcome) -> Vec<anyhow::Error> {
         for held in held {
-            tracing::info!(request = held.request, "held {} {:?}", held.summary, held.path);
+            tracing::warn!(target: crate::LOG_OF_HELD, request = held.request, "undid {} {:?}; see `napbox requests`", held.summary, held.path);
             let is_news = !self.untold.iter().any(|other| other.request.is_some() && other.request == held.request);
             self.untold.extend((is_news && self.untold.len() < MAX_UNTOLD).then_some(held));
         }
@@ -273,7 +276,7 @@ fn watch(guard: &Weak<Guard>, stopped: &PipeReader, on_alarm: impl Fn(Alarm)) {
         let Some(is_at_work) = state.member.as_ref().map(Member::is_at_work) else { return };
         let events = state.checker.journal.descriptor();
         let is_due = is_at_work && last_round.elapsed() >= round;
-        let is_waiting = !state.checker.memory.waiting.is_empty();
+        let is_waiting = state.checker.memory.graces.any_waits();
         let began = Instant::now();
         let has_changed = (events.is_some() || is_due) && state.checker.read_journal();
         let mut alarm = None;
@@ -286,7 +289,7 @@ fn watch(guard: &Weak<Guard>, stopped: &PipeReader, on_alarm: impl Fn(Alarm)) {
             // A scan of a large tree must leave the processor to others.
             (last_round, round) = (Instant::now(), ROUND.max(10 * began.elapsed()));
         }
-        let is_waiting = !state.checker.memory.waiting.is_empty();
+        let is_waiting = state.checker.memory.graces.any_waits();
         drop(state);
         if let Some(alarm) = alarm.or_else(|| guard.uncovered().map(|path| Alarm::Uncovered(path.into()))) {
             on_alarm(alarm);

@@ -1,5 +1,6 @@
 //! What is said of a change that was held.
 
+use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use crate::content::Content;
@@ -15,7 +16,7 @@ pub struct Held {
     pub summary: String,
     /// The id of the request that has the change.
     pub request: Option<String>,
-    /// The name under which the changed version lies beside the file, where no request could take it.
+    /// Where the changed version lies now, where no request could take it.
     pub set_aside: Option<PathBuf>,
 }
 
@@ -41,12 +42,12 @@ impl FileChange {
     fn changed_settings(&self) -> Vec<String> {
         let settings = |content: &Option<Content>| config::parse(content.as_ref()?.bytes()?);
         let Some(after) = settings(&self.after).filter(|_| self.kind == Kind::GitConfig) else { return Vec::new() };
-        let before = settings(&self.before).unwrap_or_default();
-        let added = after.iter().filter(|setting| !before.contains(setting));
-        let changed = added.chain(before.iter().filter(|setting| !after.contains(setting))).take(8).map(|setting| {
+        let after: HashSet<_> = after.into_iter().collect();
+        let before: HashSet<_> = settings(&self.before).into_iter().flatten().collect();
+        let changed = after.symmetric_difference(&before).map(|setting| {
             let (section, subsection, name) = setting.key();
             [Some(section), subsection, Some(name)].into_iter().flatten().collect::<Vec<_>>().join(".")
         });
-        Vec::from_iter(changed.collect::<std::collections::BTreeSet<_>>())
+        changed.collect::<BTreeSet<_>>().into_iter().take(8).collect()
     }
 }

@@ -24,6 +24,8 @@ pub struct Approved {
     #[serde(with = "stored_path")]
     pub owner: PathBuf,
     pub digest: String,
+    /// git's name for the version that the user had staged, where that is another.
+    pub staged: Option<String>,
 }
 
 pub struct Ledger(pub PathBuf);

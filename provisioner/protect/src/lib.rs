@@ -11,8 +11,10 @@ mod content;
 mod disk;
 mod finder;
 mod git;
+mod grace;
 mod guard;
 mod held;
+mod leads;
 mod ledger;
 mod mounts;
 mod names;
@@ -20,12 +22,16 @@ mod policy;
 pub mod recovery;
 pub mod requests;
 mod roster;
+mod uploads;
 mod verdict;
 mod worktrees;
 
 pub use answer::{Applied, apply};
 pub use content::Content;
-pub use finder::is_protected;
 pub use guard::{Alarm, Guard};
 pub use held::Held;
 pub use policy::Policy;
+pub use uploads::is_protected;
+
+/// The log's target for changes that were held, which a command that prints them can leave out.
+pub const LOG_OF_HELD: &str = "napbox::held";

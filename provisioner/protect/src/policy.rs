@@ -17,10 +17,12 @@ pub struct Policy {
     pub unprotected: Vec<PathBuf>,
     /// What the operator makes read-only in it.
     pub read_only: Vec<PathBuf>,
-    /// What it must not see.
+    /// What it must not see. For a guard, only those that are there to be covered.
     pub hidden: Vec<PathBuf>,
     /// Further files that the host runs. They may lie anywhere, and behind links.
     pub programs: Vec<PathBuf>,
+    /// Files, likewise, that the sandbox may change and not delete.
+    pub kept: Vec<PathBuf>,
     /// The system's and the user's own configuration of git, likewise.
     pub git_configs: Vec<PathBuf>,
     /// The user's home.

@@ -74,6 +74,12 @@ impl Turn {
         take().with_context(|| format!("cannot use {}", folder.display()))
     }
 
+    /// The turn in `held`, which is taken first if it is not there.
+    pub fn in_place<'a>(held: &'a mut Option<Self>, state_dir: &Path) -> Result<&'a Self> {
+        let turn = held.take().map_or_else(|| Self::take(state_dir), Ok)?;
+        Ok(held.insert(turn))
+    }
+
     /// Adds a sandbox that is not at work yet.
     pub fn join(&self, policy: Policy, seals: Vec<Seal>) -> Result<Member> {
         let path = self.folder.join(random_token() + ".sandbox");

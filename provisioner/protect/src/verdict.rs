@@ -1,5 +1,6 @@
 //! Whether a change that a sandbox may have made to a protected file could start a program.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,8 @@ use crate::policy::Policy;
 pub enum Kind {
     /// Any change counts.
     Program,
+    /// napbox's own configuration, which may change and must not vanish.
+    Kept,
     Skill,
     GitConfig,
     /// A `.git` that is a file.
@@ -44,13 +47,14 @@ pub fn judge(
     let allow_if = |is_harmless| if is_harmless { Verdict::Harmless } else { undo() };
     let (mode, bytes) = match current {
         Some(Content::File { mode, bytes }) => (*mode, bytes.as_slice()),
+        Some(_) if kind == Kind::Kept => return Verdict::Harmless,
         Some(_) => return undo(),
         None => {
             let is_plain_config = |bytes| {
                 config::parse(bytes).is_some_and(|all| all.iter().all(|it| keys::is_harmless(it, owner, policy)))
             };
             return allow_if(match kind {
-                Kind::Program => false,
+                Kind::Program | Kind::Kept => false,
                 Kind::GitConfig => approved.and_then(Content::bytes).is_some_and(is_plain_config),
                 Kind::Skill | Kind::GitFile | Kind::CommonDir | Kind::RebaseSteps | Kind::RebaseStrategy => true,
             });
@@ -60,6 +64,7 @@ pub fn judge(
     let replace_with = |bytes| Verdict::Replace(Some(Content::File { mode, bytes }));
     match kind {
         Kind::Program => undo(),
+        Kind::Kept => Verdict::Harmless,
         Kind::Skill => allow_if(is_plain_skill(bytes)),
         Kind::GitFile => allow_if(git::target_of_git_file(owner, bytes).is_some_and(|target| {
             // A path of the sandbox's own, such as one in its /tmp, means nothing on the host.
@@ -69,10 +74,13 @@ pub fn judge(
             git::path_in(bytes) == Path::new("../..")
                 && owner.parent().is_some_and(|above| above.ends_with("worktrees") && !policy.is_root(above)),
         ),
-        Kind::RebaseStrategy => allow_if(git::STRATEGIES.iter().any(|known| known.as_bytes() == bytes.trim_ascii())),
+        Kind::RebaseStrategy => {
+            allow_if(git::STRATEGIES.iter().chain(&[""]).any(|it| it.as_bytes() == bytes.trim_ascii()))
+        }
         Kind::RebaseSteps => {
             let lines = |bytes| <[u8]>::split_inclusive(bytes, |byte| *byte == b'\n');
-            let kept = lines(bytes).filter(|line| !git::runs_command(line) || lines(before).any(|old| old == *line));
+            let users: HashSet<_> = lines(before).collect();
+            let kept = lines(bytes).filter(|line| !git::runs_command(line) || users.contains(line));
             let kept: Vec<u8> = kept.flatten().copied().collect();
             if kept == bytes { Verdict::Harmless } else { replace_with(kept) }
         }

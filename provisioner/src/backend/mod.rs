@@ -78,6 +78,8 @@ pub struct Spec {
     pub home: PathBuf,
     /// The files that the host runs or obeys for this configuration.
     pub programs: Vec<PathBuf>,
+    /// The file that the configuration was read from.
+    pub config_file: Option<PathBuf>,
     /// Real folders in the writable ones that are to be read-only, if the backend [has mounts](Backend::has_mounts).
     pub sealed: Vec<PathBuf>,
     pub identity: Identity,
@@ -96,6 +98,7 @@ impl Spec {
             workdir: folders.workdir,
             home: folders.home,
             programs: config.programs.clone(),
+            config_file: config.file.clone(),
             sealed: Vec::new(),
             identity: Identity::default(),
             activity: Activity::default(),

@@ -33,6 +33,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use napbox_protect::LOG_OF_HELD;
 use tokio::runtime::Builder;
 
 use self::output::{failure, print_json, usage_error};
@@ -132,7 +133,7 @@ fn muted_logs(command: &Command) -> &'static [&'static str] {
     match command {
         // A client's file without servers is no fault when nobody named it.
         Command::Init(_) => &["napbox_mcp_config::layout"],
-        Command::Configured(Configured::Exec(_)) => &[LOG_OF_FAILED_STARTS, LOG_OF_LOSSES],
+        Command::Configured(Configured::Exec(_)) => &[LOG_OF_FAILED_STARTS, LOG_OF_LOSSES, LOG_OF_HELD],
         Command::Configured(Configured::Doctor(_) | Configured::Mcp(_) | Configured::Workspace(_)) => {
             &[LOG_OF_FAILED_STARTS]
         }

@@ -1,8 +1,10 @@
 //! `napbox requests`, `approve` and `deny`.
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use indexmap::IndexMap;
 
 use super::output::{print, print_json};
 use crate::{Config, Request, RequestKind};
@@ -42,7 +44,14 @@ pub fn list(config: &Config, List { json }: List) -> Result<ExitCode> {
             let diff = request.diff.iter().flat_map(|diff| diff.lines()).map(|line| format!("    {line}\n"));
             print(format!("{}{}\n", entry(request), diff.collect::<String>()))?;
         }
-        print(format!("Answer with `{}` or `{}`.\n", config.command("approve ID"), config.command("deny ID")))?;
+        let mut by_folder = IndexMap::<_, Vec<&str>>::new();
+        for request in requests.iter().filter(|request| request.kind == RequestKind::File) {
+            by_folder.entry(Path::new(&request.subject).parent()).or_default().push(&request.id);
+        }
+        for (folder, ids) in by_folder.iter().filter(|(_, ids)| ids.len() > 2) {
+            print(format!("The IDs of all in {}: {}\n", folder.unwrap_or("/".as_ref()).display(), ids.join(" ")))?;
+        }
+        print(format!("Answer with `{}` or `{}`.\n", config.command("approve ID..."), config.command("deny ID...")))?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -56,7 +65,11 @@ pub fn approve(config: &Config, Approve { mut ids }: Approve) -> Result<ExitCode
                 false => ids.push(request.id),
             }
         }
-        print(if ids.is_empty() { "Nothing in the configuration needs approval.\n" } else { "" })?;
+        print(if config.trust.waiting().next().is_none() {
+            "Nothing in the configuration needs approval.\n"
+        } else {
+            ""
+        })?;
     }
     let mut has_power = false;
     for id in ids {
@@ -80,6 +93,7 @@ pub fn deny(config: &Config, Deny { ids }: Deny) -> Result<ExitCode> {
 }
 
 pub fn entry(request: &Request) -> String {
-    let workspace = request.workspace.as_ref().map(|id| format!(" (workspace {id})")).unwrap_or_default();
+    let workspace =
+        request.workspace.as_ref().map(|id| format!(" (workspace {id}, {})", request.created)).unwrap_or_default();
     format!("{}  {}{workspace}\n    {}\n", request.id, request.subject, request.description)
 }

@@ -64,6 +64,8 @@ pub struct Config {
     pub(crate) server_flags: Vec<String>,
     /// The files that the host runs or obeys for this configuration. A sandbox must not change them.
     pub(crate) programs: Vec<PathBuf>,
+    /// The file that this was read from.
+    pub(crate) file: Option<PathBuf>,
     pub(crate) trust: trust::Trust,
 }
 

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use napbox_mcp_config::{Location, ServerEntry, is_script};
-use napbox_shared::paths::{is_program, resolve};
+use napbox_mcp_config::{Location, ServerEntry};
+use napbox_shared::paths::{is_program, is_script, resolve};
 
 use super::setting::Setting;
 use super::sources::Sources;

@@ -39,6 +39,7 @@ pub fn resolve(written: Sources, default_id: WorkspaceId) -> Result<Config> {
         companion: companion::read(sources)?,
         servers,
         server_flags,
+        file: sources.file().map(Into::into),
         trust,
     })
 }

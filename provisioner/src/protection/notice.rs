@@ -26,7 +26,7 @@ pub fn of_held(told: &[Told], more: usize, command: &str) -> String {
     for Told { held, path, git_status } in told {
         let kept = match (&held.request, &held.set_aside) {
             (Some(id), _) => format!(" (request {id})"),
-            (None, Some(name)) => format!(" (kept beside it as {})", name.display()),
+            (None, Some(name)) => format!(" (moved to {})", name.display()),
             (None, None) => String::new(),
         };
         let git = match git_status.as_deref().map(|line| line.get(..2).unwrap_or_default()) {
@@ -44,7 +44,8 @@ pub fn of_held(told: &[Told], more: usize, command: &str) -> String {
     }
     if told.iter().any(|told| told.git_status.as_ref().is_some_and(|line| !line.is_empty())) {
         text += "\nKeep that difference out of your commits: `git commit -a` or `git add -A` would record it. If it stops \
-                 a git command, put `git checkout -- FILE &&` before that command.";
+                 a git command, put `git checkout -- FILE &&` before that command. If git still refuses, the user must approve \
+                 the request, or name the file in `unprotected` under [sandbox].";
     }
     text + &format!("\nDo not try another way. If the change is wanted, ask the user to review it with `{command}`.")
 }

@@ -40,6 +40,7 @@ pub fn policy_of(spec: &Spec, workspace: &str) -> Policy {
         read_only: options.read_only.iter().map(real).collect(),
         hidden: options.hide.iter().map(real).collect(),
         programs: programs.filter(is_in_reach).collect(),
+        kept: spec.config_file.iter().filter(|file| is_in_reach(file)).cloned().collect(),
         git_configs: git_configs.into_iter().flatten().collect(),
         home: home.as_ref().map(real),
         state_dirs: vec![real(&spec.state_dir)],

@@ -10,13 +10,18 @@ mod allowance;
 mod watches;
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustix::fs::{Dir, FileType, Mode, OFlags};
 use watches::Watches;
+
+use crate::paths::OPEN_WARILY;
 
 /// Follows the changes under some folders. Everything here blocks.
 pub struct Journal {
@@ -65,17 +70,17 @@ impl Journal {
         self.watches.as_ref().ok().map(Watches::descriptor)
     }
 
-    /// Reports each path that may have changed, come or gone. A folder is followed by all that is in it now.
+    /// Reports each path that may have changed, come or gone, and whether it is a link. A folder is followed by all that is in it now.
     ///
     /// Says whether it scanned, in which case it has reported everything.
-    pub fn read(&mut self, mut report: impl FnMut(&Path)) -> bool {
+    pub fn read(&mut self, mut report: impl FnMut(&Path, bool)) -> bool {
         let events = self.watches.as_mut().map(Watches::read).ok();
         let events = events.filter(|events| self.has_scanned && !events.overflowed);
         let scans = events.is_none();
         let Events { files, folders, .. } =
             events.unwrap_or_else(|| Events { folders: self.roots.iter().cloned().collect(), ..Events::default() });
         self.has_scanned = true;
-        files.iter().for_each(|file| report(file));
+        files.iter().for_each(|file| report(file, file.is_symlink()));
         let mut outermost: Vec<_> = folders.into_iter().collect();
         outermost.dedup_by(|inner, outer| inner.starts_with(outer));
         // All first, since a folder that has moved keeps its watch.
@@ -96,8 +101,8 @@ impl Journal {
         std::mem::take(&mut self.unreadable)
     }
 
-    fn scan(&mut self, top: PathBuf, report: &mut impl FnMut(&Path)) {
-        report(&top);
+    fn scan(&mut self, top: PathBuf, report: &mut impl FnMut(&Path, bool)) {
+        report(&top, top.is_symlink());
         let mut folders = Vec::from_iter(fs::symlink_metadata(&top).is_ok_and(|found| found.is_dir()).then_some(top));
         while let Some(folder) = folders.pop() {
             if self.excluded.contains(&folder) {
@@ -109,19 +114,35 @@ impl Journal {
             {
                 self.watches = Err(reason);
             }
-            match fs::read_dir(&folder) {
-                Ok(entries) => entries.flatten().for_each(|entry| {
-                    let path = entry.path();
-                    report(&path);
-                    if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                        folders.push(path);
-                    }
+            match list(&folder) {
+                Ok(entries) => entries.for_each(|(path, kind)| {
+                    report(&path, kind == FileType::Symlink);
+                    folders.extend((kind == FileType::Directory).then_some(path));
                 }),
-                Err(error) if error.kind() == ErrorKind::PermissionDenied => self.unreadable.push(folder),
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => self.unreadable.push(folder.clone()),
                 Err(_) => {}
             }
         }
     }
+}
+
+/// Leaves the folder's time of access as it is, where its owner may: a command may just have set that.
+fn list(folder: &Path) -> io::Result<impl Iterator<Item = (PathBuf, FileType)>> {
+    let open =
+        |flags| rustix::fs::open(folder, OFlags::RDONLY | OFlags::DIRECTORY | OPEN_WARILY | flags, Mode::empty());
+    #[cfg(target_os = "linux")]
+    let open = |flags| open(flags | OFlags::NOATIME).or_else(|_| open(flags));
+    let entries = Dir::new(open(OFlags::empty())?)?.map_while(Result::ok);
+    Ok(entries.filter(|entry| ![c".", c".."].contains(&entry.file_name())).map(|entry| {
+        let path = folder.join(OsStr::from_bytes(entry.file_name().to_bytes()));
+        let kind = match entry.file_type() {
+            FileType::Unknown => {
+                rustix::fs::lstat(&path).map_or(FileType::Unknown, |it| FileType::from_raw_mode(it.st_mode))
+            }
+            kind => kind,
+        };
+        (path, kind)
+    }))
 }
 
 #[cfg(all(test, target_os = "linux"))]
@@ -130,7 +151,7 @@ mod tests {
 
     fn look(journal: &mut Journal, root: &Path) -> Vec<String> {
         let mut paths = BTreeSet::new();
-        journal.read(|path| paths.extend(path.strip_prefix(root).map(|path| path.display().to_string())));
+        journal.read(|path, _| paths.extend(path.strip_prefix(root).map(|path| path.display().to_string())));
         paths.into_iter().collect()
     }
 

@@ -1,6 +1,11 @@
 //! Reads git's configuration files, by the syntax in git-config(1). What git might read otherwise is not read at all.
 
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
+
+/// Each setting holds a copy of its header, so both must be bounded.
+const MAX_SETTINGS: usize = 50_000;
+const MAX_HEADER_BYTES: usize = 1024;
 
 /// One assignment.
 #[derive(Clone, Debug)]
@@ -40,7 +45,15 @@ impl PartialEq for Setting {
     }
 }
 
-/// `None` for a file that is malformed.
+impl Eq for Setting {}
+
+impl Hash for Setting {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.key(), &self.value).hash(state);
+    }
+}
+
+/// `None` for a file that is malformed or too large.
 pub fn parse(bytes: &[u8]) -> Option<Vec<Setting>> {
     if bytes.contains(&0) {
         return None;
@@ -54,7 +67,7 @@ pub fn parse(bytes: &[u8]) -> Option<Vec<Setting>> {
             b' ' | b'\t' | b'\r' | b'\n' => drop(reader.next()),
             b'#' | b';' => drop(reader.take_while(|byte| byte != b'\n')),
             b'[' => header = Some(reader.header()?),
-            first if first.is_ascii_alphabetic() => {
+            first if first.is_ascii_alphabetic() && settings.len() < MAX_SETTINGS => {
                 let (section, subsection) = header.clone()?;
                 let name = reader.take_while(is_in_name).to_ascii_lowercase();
                 reader.take_while(|byte| matches!(byte, b' ' | b'\t'));
@@ -117,7 +130,7 @@ impl Reader<'_> {
             }
             name = format!("{name}.{}", String::from_utf8_lossy(&quoted));
         }
-        (self.next() == b']' && !name.is_empty()).then_some(())?;
+        (self.next() == b']' && (1..=MAX_HEADER_BYTES).contains(&name.len())).then_some(())?;
         Some(match name.split_once('.') {
             Some((section, subsection)) => (section.into(), Some(subsection.into())),
             None => (name, None),

@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use napbox_shared::paths::resolve;
+use napbox_shared::paths::{is_script, resolve};
 
 use super::config::Setting;
 use super::{STRATEGIES, is_dot_git, is_git_dir};
@@ -15,7 +15,7 @@ const HARMLESS: &[(&str, &str)] = &[
     ("core", "repositoryformatversion filemode bare logallrefupdates ignorecase precomposeunicode symlinks autocrlf eol \
         safecrlf quotepath sparsecheckout sparsecheckoutcone untrackedcache splitindex commitgraph multipackindex \
         compression abbrev commentchar whitespace longpaths preloadindex trustctime checkstat"),
-    ("extensions", "objectformat refstorage worktreeconfig relativeworktrees partialclone"),
+    ("extensions", "objectformat refstorage worktreeconfig relativeworktrees"),
     ("user", "name email useconfigonly"),
     ("author", "name email"),
     ("committer", "name email"),
@@ -53,7 +53,13 @@ const SANDBOX_FOLDERS: &[&str] = &["workspaces", "spares"];
 /// Whether a sandbox may add, change or remove `setting` in a file of `git_dir`.
 pub fn is_harmless(setting: &Setting, git_dir: &Path, policy: &Policy) -> bool {
     let value = setting.text();
+    // git passes some of these on to its own commands, which would take them for options.
+    let is_option = |text: &str| text.starts_with('-') && text.parse::<i32>().is_err();
+    let is_plain_name = |name: &str| !is_option(name) && !name.contains(':');
     match setting.key() {
+        (_, subsection, name) if subsection.is_some_and(is_option) || is_option(value) && name != "sort" => false,
+        ("remote", Some(remote), _) if !is_plain_name(remote) => false,
+        ("extensions", None, "partialclone") => is_plain_name(value) && !value.contains('/'),
         _ if names_remote(setting) => is_harmless_remote(value, git_dir, policy),
         ("branch", _, name) => name != "mergeoptions",
         ("color" | "advice", ..) => true,
@@ -66,6 +72,11 @@ pub fn is_harmless(setting: &Setting, git_dir: &Path, policy: &Policy) -> bool {
             HARMLESS.iter().any(|(known, names)| *known == section && names.split(' ').any(|known| known == name))
         }
     }
+}
+
+/// Whether what it means depends on where its repository lies.
+pub fn is_location(setting: &Setting) -> bool {
+    names_remote(setting) && local_path(setting.text()).is_some() || setting.key() == ("core", None, "worktree")
 }
 
 /// Where git expects the name of a remote, it takes an address too.
@@ -94,7 +105,7 @@ pub fn with_git_ending(path: &Path) -> PathBuf {
 
 /// A push to a repository on this host runs that one's hooks.
 fn is_harmless_remote(address: &str, git_dir: &Path, policy: &Policy) -> bool {
-    if address.starts_with(['-', '~']) || address.contains(|letter: char| letter.is_control() || letter == '\u{fffd}') {
+    if address.starts_with('~') || address.contains(|letter: char| letter.is_control() || letter == '\u{fffd}') {
         return false;
     }
     let Some(path) = local_path(address) else {
@@ -129,13 +140,16 @@ pub fn follow_safely(path: &Path, policy: &Policy) -> Option<PathBuf> {
     is_safe.then_some(resolved.real)
 }
 
-/// The file that a setting's command starts, if it names one by its path.
-pub fn script_in(setting: &Setting) -> Option<&str> {
+/// The files that a setting's command starts: a program that it names by its path, and scripts.
+pub fn scripts_in(setting: &Setting) -> impl Iterator<Item = &str> {
     #[rustfmt::skip]
     const COMMANDS: &[&str] = &[
         "fsmonitor", "clean", "smudge", "process", "textconv", "command", "external", "driver", "cmd", "helper",
         "sshcommand", "askpass", "editor", "pager", "program",
     ];
-    let program = setting.text().trim_start_matches('!').split_whitespace().next()?;
-    Some(program).filter(|program| COMMANDS.contains(&setting.name.as_str()) && program.contains('/'))
+    let is_command = COMMANDS.contains(&setting.name.as_str()) || setting.section == "alias";
+    let words = setting.text().split(|letter: char| letter.is_whitespace() || "!;&|\"'()".contains(letter));
+    let words = words.filter(move |word| is_command && !word.is_empty()).enumerate();
+    let is_run = |(index, word): &(usize, &str)| *index == 0 && word.contains('/') || is_script(word.as_ref());
+    words.filter(is_run).map(|(_, word)| word)
 }

@@ -1,6 +1,7 @@
 //! What git reads in a repository, as far as it can lead git to a program.
 
 pub mod config;
+pub mod index;
 pub mod keys;
 
 use std::ffi::OsStr;
@@ -9,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// The names by which git knows its own folder, whatever that is called.
-pub const SIGNS: &[&str] = &["HEAD", "objects", "refs", "commondir"];
+const SIGNS: &[&str] = &["HEAD", "objects", "refs", "commondir"];
 
 #[rustfmt::skip]
 pub const HOOKS: &[&str] = &[
@@ -29,6 +30,10 @@ pub fn is_git_dir(folder: &Path, added: Option<&OsStr>) -> bool {
         added.is_some_and(|added| added.eq_ignore_ascii_case(name)) || fs::symlink_metadata(folder.join(name)).is_ok()
     };
     has("HEAD") && (has("objects") && has("refs") || has("commondir"))
+}
+
+pub fn is_sign(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| crate::names::matches(SIGNS, name))
 }
 
 pub fn is_dot_git(path: &Path) -> bool {

@@ -82,6 +82,13 @@ impl Findings {
                 secrets.join(", ")
             ));
         }
+        if settings.contains_key("sandbox.project") && servers.programs_in_the_sandbox().next().is_some() {
+            notes.push(
+                "While a server or a job runs in the sandbox, napbox cannot tell your edits of hooks and of git's, \
+                 editors' and clients' settings from the agent's. It undoes them and holds them for `napbox requests`."
+                    .into(),
+            );
+        }
         let toolchains = match is_on_this_host {
             true => toolchains(&View::new(&spec)?, &servers, &mut notes),
             false => Vec::new(),
