@@ -190,6 +190,16 @@ def test_a_remote_workspace_has_one_holder_and_tells_of_lost_files(site, http, c
 
 
 @pytest.mark.parametrize("site", ["docker-volume"], indirect=True)
+def test_a_staged_upload_is_deleted_although_the_sandbox_cannot_wake(site, http, cli):
+    assert cli("exec", "--", "true", config=site.config()).returncode == 0
+    with http(config=site.config(sandbox={"gateway": "/bin/false"})) as broken:
+        chat = Api(broken)["test"]
+        chat("PUT", "files/large", content="x")
+        assert chat.send("DELETE", "files/large").status_code == 503
+    assert cli("exec", "--", "ls", config=site.config()).stdout == ""
+
+
+@pytest.mark.parametrize("site", ["docker-volume"], indirect=True)
 def test_the_mirror_takes_nothing_that_leads_out_or_is_too_large(site, serve, skills, tmp_path):
     (tmp_path / "secret").write_text("hush")
     config = site.config(skills=skills, toolsets=["core", "manage"], workspace={"context_files": ["MEMORY.md"]})

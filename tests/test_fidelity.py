@@ -140,6 +140,14 @@ def test_a_broken_response_fails_that_call_alone(start, era):
     assert text_of(talk.response(bystander)["result"]) == "ok"
 
 
+@pytest.mark.parametrize("odd", [7, "text", None, ["nested"]])
+def test_a_notice_is_added_beside_a_malformed_block_and_costs_no_other(talk, odd):
+    blocks = [{"type": "text", "text": "kept"}, odd]
+    # Structured content that the handshake's era cannot carry is appended as text.
+    result = run(talk, f"reply({{'content': {blocks!r}, 'structuredContent': [1]}})")
+    assert result["content"] == [*blocks, {"type": "text", "text": "[1]"}]
+
+
 def test_a_server_gets_answers_to_its_own_requests(start, era):
     talk = start(era)
 

@@ -3,7 +3,8 @@
 import pytest
 
 from harness import wait_until
-from harness.companion import COMPANION, Agent, Operator
+from harness.companion import COMPANION, MISSIONS, Agent, Operator
+from harness.rest import Api
 
 
 @pytest.fixture
@@ -88,6 +89,17 @@ def test_a_long_step_is_stopped_from_another_process_or_found_interrupted(serve,
     agent.box.kill()
     plan = other.plan("get", id=1, wait_seconds=50)
     assert (plan["state"], plan["last_run"]["state"], statuses(plan)) == ("interrupted", "interrupted", ["failed"])
+
+
+def test_a_step_in_the_background_leaves_the_notice_of_a_loss_to_the_model(http):
+    server = http(config=MISSIONS)
+    agent, operator = Agent(server.connect()), Operator(server)
+    agent.box.sh("true")
+    agent.mission("create", goal="Go", steps=agent.project("p", work="true"))
+    Api(server)["test"]("POST", "close")
+    operator.act("run", id=1)
+    wait_until(lambda: ("call", "code_project_run", "ok") in operator.timeline())
+    assert "was put to sleep" in agent.box.call("bash", command="true").text
 
 
 def test_bad_input_is_explained_and_changes_nothing(agent):

@@ -213,7 +213,7 @@ def test_a_script_that_a_server_on_the_host_runs_is_protected(project, serve):
 def test_a_napbox_in_the_project_is_not_replaced_by_the_agents_file(machine):
     project = Project(SITES["local"](machine))
     program, *arguments = machine.command("serve", config=project.config())
-    with Box(machine, [shutil.copy(program, project.path), *arguments]) as box:
+    with Box(machine, [shutil.copy(program, project.path / "napbox"), *arguments]) as box:
         assert "napbox undid" in box.call("bash", command="echo '#!/bin/sh' > t; chmod +x t; mv t napbox").text
     assert not (project.path / "napbox").exists()
 

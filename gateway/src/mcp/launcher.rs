@@ -28,11 +28,12 @@ impl Launcher for Supervised {
         let command = [&launch.command].into_iter().chain(&launch.args).map(Into::into);
         let argv = self.keeper.iter().cloned().chain(command).collect();
         let spawned = process::spawn(&Program { argv, env: &env, cwd: &cwd, pipe_stdin: true });
-        let Spawned { tree, stdin, stdout, stderr } = spawned.map_err(|error| {
-            Ending::because(match error.kind() {
-                ErrorKind::NotFound => format!("its command `{}` was not found", launch.command),
-                _ => format!("its command `{}` cannot be started: {error}", launch.command),
-            })
+        let Spawned { tree, stdin, stdout, stderr } = spawned.map_err(|error| match error.kind() {
+            ErrorKind::NotFound => Ending {
+                is_missing: true,
+                ..Ending::because(format!("its command `{}` was not found", launch.command))
+            },
+            _ => Ending::because(format!("its command `{}` cannot be started: {error}", launch.command)),
         })?;
         Ok(ServerProcess {
             stdin: Box::new(stdin.expect("it is piped")),

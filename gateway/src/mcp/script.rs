@@ -38,8 +38,7 @@ pub async fn call(tool: &str, arguments: &str, text_only: bool) -> Result<ExitCo
         .context(r#"the arguments must be one JSON object, such as '{"path": "notes.txt"}'"#)?;
     let result = ask(method::CALL_TOOL, RawObject::default().with("name", tool).with("arguments", &arguments)).await?;
     if text_only {
-        let blocks: Vec<RawObject> = result.get("content").unwrap_or_default();
-        blocks.iter().filter_map(|block| block.get::<String>("text")).try_for_each(|text| print(&text))?;
+        result.objects("content").filter_map(|block| block.get::<String>("text")).try_for_each(|text| print(&text))?;
     } else {
         print(&serde_json::to_string(&result)?)?;
     }

@@ -1,6 +1,6 @@
 //! The instructions and tools for a program that calls the model itself. They are those that an MCP client gets.
 
-use napbox_shared::mcp::front::for_era;
+use napbox_shared::mcp::front::{Handler, for_era};
 use napbox_shared::mcp::rpc::{RawObject, RpcError};
 use napbox_shared::mcp::{Call, Client, method};
 use rmcp::schemars::{self, JsonSchema};
@@ -8,6 +8,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::WorkspaceHandler;
+use crate::workspace::calls::Reader;
 use crate::{Error, ErrorKind, Workspace};
 
 /// A tool to offer to a model. As JSON it is an entry of MCP's `tools/list`.
@@ -61,8 +63,8 @@ impl Workspace {
 
     /// The built-in tools and those of its servers. Only a sandbox server that was never listed needs a wake.
     pub async fn list_tools(&self) -> Result<Vec<ToolDefinition>, Error> {
-        let listed = self.answer_in_process("tools/list", RawObject::default()).await?;
-        let entries: Vec<RawObject> = listed.get("tools").unwrap_or_default();
+        let listed = self.answer_in_process(Reader::Model, "tools/list", RawObject::default()).await?;
+        let entries: Vec<_> = listed.objects("tools").collect();
         // One server's odd entry must not cost the others theirs.
         let read = |entry| typed(entry).inspect_err(|error| tracing::warn!("a tool is left out: {error}")).ok();
         Ok(entries.iter().filter_map(read).collect())
@@ -73,9 +75,18 @@ impl Workspace {
     /// A tool that fails gives a result with [`is_error`](ToolResult::is_error), for the model to read. An error means
     /// that the call was refused: there is no such tool, or its server rejected the request.
     pub async fn call_tool(&self, name: &str, arguments: Value) -> Result<ToolResult, Error> {
+        self.call_tool_for(Reader::Model, name, arguments).await
+    }
+
+    pub(crate) async fn call_tool_for(
+        &self,
+        reader: Reader,
+        name: &str,
+        arguments: Value,
+    ) -> Result<ToolResult, Error> {
         let arguments = if arguments.is_null() { Map::new().into() } else { arguments };
         let params = RawObject::default().with("name", name).with("arguments", &arguments);
-        let mut result = self.answer_in_process(method::CALL_TOOL, params).await?;
+        let mut result = self.answer_in_process(reader, method::CALL_TOOL, params).await?;
         // Some servers write `null` for what they leave out.
         for key in ["content", "isError"] {
             if result.raw(key).is_none() {
@@ -85,8 +96,8 @@ impl Workspace {
         typed(&result).map_err(|error| ErrorKind::Other.error(format!("`{name}` gave no valid result: {error}")))
     }
 
-    async fn answer_in_process(&self, method: &str, params: RawObject) -> Result<RawObject, Error> {
-        let outcome = self.mcp_handler().answer(Call::new(method, params, &Client::bare())).await;
+    async fn answer_in_process(&self, reader: Reader, method: &str, params: RawObject) -> Result<RawObject, Error> {
+        let outcome = WorkspaceHandler(self.clone(), reader).answer(Call::new(method, params, &Client::bare())).await;
         // The modern form allows whatever a server may send.
         let mut result = for_era(true, method, outcome).map_err(|error| {
             let kind = if error.code == RpcError::INVALID_PARAMS { ErrorKind::Invalid } else { ErrorKind::Other };

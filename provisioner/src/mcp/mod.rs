@@ -21,14 +21,15 @@ use serde_json::json;
 pub use tools::own_names as own_tool_names;
 
 use crate::Workspace;
+use crate::workspace::calls::Reader;
 use crate::workspace::operation::Purpose;
 
-struct WorkspaceHandler(Workspace);
+struct WorkspaceHandler(Workspace, Reader);
 
 impl Workspace {
     /// What the stdio and HTTP edges serve.
     pub(crate) fn mcp_handler(&self) -> Arc<dyn Handler> {
-        Arc::new(WorkspaceHandler(self.clone()))
+        Arc::new(WorkspaceHandler(self.clone(), Reader::Model))
     }
 }
 
@@ -89,7 +90,7 @@ impl WorkspaceHandler {
         let name = call.params.get::<String>("name").filter(|name| name != "workspace_status");
         let arguments = call.params.raw("arguments").map_or("{}", |arguments| arguments.get());
         let event = name.map(|name| self.0.begin_call(&name, arguments));
-        let outcome = tools::call(&self.0, call).await;
+        let outcome = tools::call(&self.0, call, self.1).await;
         if let Some(event) = event {
             event.finish(outcome.as_ref().is_ok_and(|result| result.get("isError") != Some(true)));
         }

@@ -14,6 +14,7 @@ use crate::config::Toolset;
 use crate::servers::Roster;
 use crate::text::first_chars;
 use crate::tools::{Arguments, ToolOutput};
+use crate::workspace::calls::Reader;
 
 pub const LIST: &str = "mcp_tools";
 pub const CALL: &str = "mcp_call";
@@ -143,7 +144,7 @@ fn entry_within(room: &mut usize, name: &str, route: &Route) -> Value {
     json!({ "name": name, "server": server, "description": description, "inputSchema": entry.get::<Value>("inputSchema") })
 }
 
-pub async fn call(workspace: &Workspace, mut call: Call) -> Outcome {
+pub async fn call(workspace: &Workspace, mut call: Call, reader: Reader) -> Outcome {
     let (name, arguments) = unwrap_call(&call).map_err(|error| CallError::Failed(format!("{error:#}")))?;
     let unknown = || CallError::Failed(format!("no MCP server has a tool `{name}`; {LIST} gives the names"));
     let route = match find(workspace, &call.client, &name).await {
@@ -152,7 +153,7 @@ pub async fn call(workspace: &Workspace, mut call: Call) -> Outcome {
         Err(failure) => return Err(failure),
     };
     call.params.set("arguments", &arguments);
-    forward(workspace, &route, call).await
+    forward(workspace, &route, call, reader).await
 }
 
 /// The inner tool and its arguments, which stay raw so that no digit is lost.

@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use super::{server_tools, spill};
 use crate::progress::with_progress;
 use crate::tools::{self, Arguments, Tool};
+use crate::workspace::calls::Reader;
 use crate::{Workspace, workbench};
 
 /// The name of every tool of napbox's own, switched on or not.
@@ -54,20 +55,20 @@ fn named(name: &str, mut entry: Value) -> RawObject {
     RawObject::of(&entry)
 }
 
-pub async fn call(workspace: &Workspace, call: Call) -> Outcome {
+pub async fn call(workspace: &Workspace, call: Call, reader: Reader) -> Outcome {
     let name = call.required_text("name")?;
     let spelled = legal_name(&name);
     if let Some(tool) = enabled(workspace).into_iter().find(|tool| tool.name() == spelled) {
-        return call_built_in(workspace, tool, arguments_of(tool.name(), &call)?, call).await;
+        return call_built_in(workspace, tool, arguments_of(tool.name(), &call)?, call, reader).await;
     }
     if workbench::is_published(workspace, &spelled) && !is_served(workspace, &call.client, &spelled) {
         let (tool, arguments) = workbench::call_of_published(&spelled, arguments_of("a published tool", &call)?);
-        return call_built_in(workspace, tool, arguments, call).await;
+        return call_built_in(workspace, tool, arguments, call, reader).await;
     }
     match spelled.as_str() {
         server_tools::LIST => server_tools::list(workspace, &call).await,
-        server_tools::CALL => server_tools::call(workspace, call).await,
-        _ => forward(workspace, &find(workspace, &call.client, &name).await?, call).await,
+        server_tools::CALL => server_tools::call(workspace, call, reader).await,
+        _ => forward(workspace, &find(workspace, &call.client, &name).await?, call, reader).await,
     }
 }
 
@@ -82,9 +83,15 @@ pub fn arguments_of(tool: &'static str, call: &Call) -> Result<Arguments, CallEr
     Ok(Arguments::new(tool, fields))
 }
 
-async fn call_built_in(workspace: &Workspace, tool: &dyn Tool, arguments: Arguments, call: Call) -> Outcome {
+async fn call_built_in(
+    workspace: &Workspace,
+    tool: &dyn Tool,
+    arguments: Arguments,
+    call: Call,
+    reader: Reader,
+) -> Outcome {
     drop(call.params);
-    let working = |progress| async move { workspace.call_built_in(tool, arguments, &progress).await };
+    let working = |progress| async move { workspace.call_built_in(tool, arguments, &progress, reader).await };
     Ok(RawObject::of(&with_progress(call.audience.as_deref(), working).await))
 }
 
@@ -102,18 +109,15 @@ pub async fn find(workspace: &Workspace, client: &Client, name: &str) -> Result<
     })
 }
 
-pub async fn forward(workspace: &Workspace, route: &Route, call: Call) -> Outcome {
+pub async fn forward(workspace: &Workspace, route: &Route, call: Call, reader: Reader) -> Outcome {
     let outcome = workspace.servers().router.call_tool(route, call).await;
-    // What would be said has no place in such an answer, and waits for the next.
-    if !outcome.as_ref().is_ok_and(|result| result.raw("content").is_some())
-        && let Some(awake) = workspace.sandbox().awake()
-    {
-        awake.settle().await.ok();
+    if !outcome.as_ref().is_ok_and(|result| result.raw("content").is_some()) {
+        workspace.check_protected_files().await;
     }
     let mut result = outcome?;
     spill::fit(workspace, route, &mut result).await;
     if result.raw("content").is_some() {
-        for notice in workspace.take_notices().await.into_iter().chain(workspace.take_proxy_hints()) {
+        for notice in workspace.take_notices(reader).await.into_iter().chain(workspace.take_proxy_hints()) {
             append_text(&mut result, &notice);
         }
     }

@@ -32,7 +32,7 @@ impl HostCopy {
     /// Afterwards every folder above a mirrored path is a real one, whatever an import had put there.
     pub fn collect_staged(&self) -> Result<Vec<PathBuf>> {
         let WorkspaceFolders { root, workdir, home } = &self.folders;
-        let mut batches = self.batches();
+        let mut batches = batches(&self.folders);
         let has_home = fs::read_dir(home).is_ok_and(|mut entries| entries.next().is_some());
         if !has_home && self.staged_in("".as_ref())?.is_empty() {
             return Ok(batches);
@@ -51,23 +51,6 @@ impl HostCopy {
         }
         batches.push(batch);
         Ok(batches)
-    }
-
-    /// Takes `path` out of the batches that are unsent. Says whether any had it.
-    pub fn unstage(&self, path: &Path) -> bool {
-        let workdirs = self
-            .batches()
-            .into_iter()
-            .filter_map(|batch| Dir::open_ambient_dir(batch.join("workdir"), ambient_authority()).ok());
-        workdirs.filter(|workdir| workdir.remove_file(path).or_else(|_| workdir.remove_dir_all(path)).is_ok()).count()
-            > 0
-    }
-
-    fn batches(&self) -> Vec<PathBuf> {
-        let entries = fs::read_dir(self.folders.root.join(OUTGOING)).into_iter().flatten().flatten();
-        let mut batches: Vec<_> = entries.map(|entry| entry.path()).collect();
-        batches.sort();
-        batches
     }
 
     /// Each mirrored path that is there.
@@ -126,4 +109,18 @@ impl HostCopy {
         }
         Ok(staged)
     }
+}
+
+/// Takes `path` out of the batches that are unsent. Says whether any had it.
+pub fn unstage(folders: &WorkspaceFolders, path: &Path) -> bool {
+    let open = |batch: PathBuf| Dir::open_ambient_dir(batch.join("workdir"), ambient_authority()).ok();
+    let had_it = |workdir: &Dir| workdir.remove_file(path).or_else(|_| workdir.remove_dir_all(path)).is_ok();
+    batches(folders).into_iter().filter_map(open).filter(had_it).count() > 0
+}
+
+fn batches(folders: &WorkspaceFolders) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folders.root.join(OUTGOING)).into_iter().flatten().flatten();
+    let mut batches: Vec<_> = entries.map(|entry| entry.path()).collect();
+    batches.sort();
+    batches
 }

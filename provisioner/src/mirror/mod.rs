@@ -8,11 +8,13 @@
 
 mod copy;
 mod scope;
+mod stall;
 mod trees;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result};
 use napbox_shared::names::WorkspaceId;
@@ -21,7 +23,7 @@ use napbox_shared::protocol::{Failure, Request};
 use napbox_shared::tree::{Digest, Limits};
 use parking_lot::Mutex;
 
-pub use copy::OUTGOING;
+pub use copy::{OUTGOING, unstage};
 pub use scope::{LIMITS, Scope, reset_folders};
 pub use trees::Fetched;
 
@@ -74,7 +76,8 @@ impl Mirror {
 
     /// Once begun it runs to its end, even if the caller leaves.
     pub async fn sync(self: &Arc<Self>, direction: Direction) -> Result<()> {
-        let (mirror, patience) = (self.clone(), self.provisioner.config().sandbox.timeout);
+        let (mirror, timeout) = (self.clone(), self.provisioner.config().sandbox.timeout);
+        let transfers = self.awake.transfers.clone();
         let syncing = async move {
             let _turn = mirror.turn.lock().await;
             mirror.refusal.lock().take();
@@ -83,7 +86,7 @@ impl Mirror {
             let agreements = mirror.push(&on_host).await?;
             if direction == Direction::Both { mirror.pull(on_host, agreements).await } else { Ok(()) }
         };
-        let outcome = tokio::spawn(tokio::time::timeout(patience, syncing)).await?;
+        let outcome = tokio::spawn(async move { stall::unless_stalled(&transfers, timeout, syncing).await }).await?;
         outcome
             .context("the sandbox did not answer within `timeout`")
             .flatten()
@@ -114,7 +117,7 @@ impl Mirror {
     /// Deletes `path` of the workdir, be it in the sandbox or on its way. Says whether there was anything.
     pub async fn delete(self: &Arc<Self>, path: PathBuf) -> Result<bool> {
         let (_turn, whole) = (self.turn.lock().await, self.in_sandbox(&path.to_string_lossy()));
-        let was_staged = self.blocking(move |copy| Ok(copy.unstage(&path))).await?;
+        let was_staged = self.blocking(move |copy| Ok(unstage(&copy.folders, &path))).await?;
         Ok(self.awake.remove_tree(whole).await? || was_staged)
     }
 
@@ -255,6 +258,7 @@ impl Mirror {
     }
 
     fn record(&self, path: &str, agreement: &Agreement) -> Result<()> {
+        self.awake.transfers.fetch_add(1, Ordering::Relaxed);
         self.provisioner.store().record_agreement(&self.id, path, agreement)
     }
 

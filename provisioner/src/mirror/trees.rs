@@ -7,6 +7,7 @@ use napbox_shared::protocol::trees::{Old, TOP, TreeRequest};
 use napbox_shared::protocol::{Reply, Request};
 use napbox_shared::tree::{Limits, Packer, open_parent};
 
+use super::stall::Counted;
 use crate::archive::unpack_trees;
 use crate::sandbox::Awake;
 use crate::store::Scratch;
@@ -29,7 +30,9 @@ impl Awake {
     /// Copies `source` on this host to `path`.
     pub async fn send_tree(&self, source: PathBuf, path: String, old: Old) -> Result<()> {
         let mut channel = self.open(&Request::Tree(TreeRequest::Unpack { path, old })).await?;
+        let transfers = self.transfers.clone();
         let sending = channel.send_bulk(move |output| {
+            let output = Counted(output, transfers);
             let (mut packer, (parent, name)) = (Packer::new(output, Limits::OF_A_WORKSPACE), open_parent(&source)?);
             packer.add_tree(&parent, name, TOP.as_ref(), &[])?;
             packer.finish().map(drop)
@@ -48,9 +51,10 @@ impl Awake {
     ) -> Result<Fetched> {
         let mut channel = self.open(&Request::Tree(TreeRequest::Pack { path: path.into(), except, limits })).await?;
         let state_dir = state_dir.to_owned();
+        let transfers = self.transfers.clone();
         let receiving = channel.receive_bulk(move |input| {
             let scratch = Scratch::new(&state_dir)?;
-            unpack_trees(input, scratch.path(), limits).map(|()| Fetched(scratch))
+            unpack_trees(&mut Counted(input, transfers), scratch.path(), limits).map(|()| Fetched(scratch))
         });
         receiving.await.map_err(anyhow::Error::from).flatten().with_context(|| format!("cannot read {path}"))
     }

@@ -1,12 +1,14 @@
 //! The handle on a running sandbox.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use anyhow::Result;
 use napbox_shared::link::{Channel, Incoming, Link};
 use napbox_shared::protocol::{Reply, Request};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use tokio::task::JoinHandle;
 
 use super::{Callbacks, Connections, openings};
 use crate::network::Refusals;
@@ -19,6 +21,10 @@ pub struct Awake {
     callbacks: Mutex<Option<Callbacks>>,
     connections: Mutex<Option<Connections>>,
     pub refusals: Refusals,
+    /// The offer of tools to scripts, until somebody has seen it end.
+    pub offer_of_tools: tokio::sync::Mutex<Option<JoinHandle<Result<()>>>>,
+    /// Grows as whole files and folders cross the link.
+    pub transfers: Arc<AtomicU64>,
     protection: Option<Arc<Protection>>,
 }
 
@@ -33,7 +39,16 @@ impl Awake {
         }
         let (callbacks, connections) = openings::sort(incoming);
         let (callbacks, connections) = (Mutex::new(Some(callbacks)), Mutex::new(Some(connections)));
-        Self { sandbox_id, link, callbacks, connections, refusals: Refusals::default(), protection }
+        Self {
+            sandbox_id,
+            link,
+            callbacks,
+            connections,
+            refusals: Refusals::default(),
+            offer_of_tools: Default::default(),
+            transfers: Arc::default(),
+            protection,
+        }
     }
 
     /// Differs for each start.

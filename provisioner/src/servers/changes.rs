@@ -51,10 +51,10 @@ impl Workspace {
         }
         let (prefix, fingerprint) = (prefix_of_added(&name), server.fingerprint.clone());
         let _operation = self.operation().await?;
-        self.change_settings(|record| {
-            self.check_rights(rights, record, &name)?;
+        self.change_settings(move |workspace, record| {
+            workspace.check_rights(rights, record, &name)?;
             if rights == Rights::Agent {
-                let configured = &self.provisioner().config().servers;
+                let configured = &workspace.provisioner().config().servers;
                 may_stand(&server, configured, &Roster::new(configured, record).entries).map_err(cannot_add)?;
             }
             let others = record.servers.iter().filter(|change| change.entry.is_some() && change.name != name);
@@ -74,9 +74,9 @@ impl Workspace {
         let (name, author) = (parse_name(name)?, author_with(rights)?);
         let prefix = prefix_of_added(&name);
         let _operation = self.operation().await?;
-        let removing = self.change_settings(|record| {
-            self.check_rights(rights, record, &name)?;
-            let configured = &self.provisioner().config().servers;
+        let removing = self.change_settings(move |workspace, record| {
+            workspace.check_rights(rights, record, &name)?;
+            let configured = &workspace.provisioner().config().servers;
             let was_there = Roster::new(configured, record).entry(name.as_str()).is_some();
             if configured.iter().any(|entry| *entry.name() == name) {
                 put(record, ServerChange { name, entry: None, author });

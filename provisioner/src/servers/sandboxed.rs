@@ -102,7 +102,7 @@ fn with_hints(mut ending: Ending, workspace: &Workspace, definition: &ServerDefi
     if ending.intended {
         return ending;
     }
-    if let Some(launch) = definition.launch().filter(|_| ending.cause.ends_with("was not found")) {
+    if let Some(launch) = definition.launch().filter(|_| ending.is_missing) {
         let backend = workspace.placement().map_or("", |placement| placement.backend.kind().name());
         let hint = workspace.hint_for_missing_program(&launch.command).unwrap_or_else(|| {
             "Install it there with `extra_pip` or `setup` or, if it is on the host, name its folder and its \

@@ -1,7 +1,10 @@
 //! Tells the gateway which tools a script in the sandbox may call. Servers on the host are never among them.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use futures::StreamExt;
+use futures::future::OptionFuture;
 use napbox_mcp_config::Location;
 use napbox_shared::link::{Channel, LinkError};
 use napbox_shared::mcp::Client;
@@ -20,14 +23,19 @@ const MAX_CONCURRENT_CALLBACKS: usize = 8;
 
 impl Workspace {
     /// Has the gateway answer `napbox-gateway call`, once for each sandbox, if there is anything to call.
-    pub(crate) async fn offer_tools_to_scripts(&self, awake: &Awake) -> Result<()> {
+    pub(crate) async fn offer_tools_to_scripts(&self, awake: &Arc<Awake>) -> Result<()> {
+        let mut offer = awake.offer_of_tools.lock().await;
         if self.roster().usable().any(|server| server.location == Location::Sandbox)
             && let Some(incoming) = awake.take_callbacks()
         {
             tokio::spawn(answer_callbacks(self.downgrade(), incoming));
-            awake.ask::<()>(&Request::OfferTools).await?;
+            // There is no second offer, so this one goes on even if the caller leaves.
+            let offering = awake.clone();
+            *offer = Some(tokio::spawn(async move { offering.ask(&Request::OfferTools).await }));
         }
-        Ok(())
+        let outcome = OptionFuture::from(offer.as_mut()).await;
+        *offer = None;
+        outcome.map_or(Ok(()), |outcome| outcome?)
     }
 
     async fn answer_callback(&self, callback: Callback, mut channel: Channel) -> Result<(), LinkError> {

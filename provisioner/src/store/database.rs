@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use napbox_shared::atomic;
 use parking_lot::Mutex;
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 use rustix::fs::{Access, access};
 
 use super::{create_private_dir, scratch};
@@ -27,6 +27,8 @@ pub struct Database {
     path: PathBuf,
     pub log_path: PathBuf,
     pub connection: Mutex<Option<Connection>>,
+    /// For reads while the other is in use, as when it waits for another process. It is opened on first need.
+    reader: Mutex<Option<Connection>>,
     opened: OnceLock<Opened>,
     /// Whether a thread is waiting for its chance to empty the log.
     pub is_waiting_to_erase: AtomicBool,
@@ -45,6 +47,7 @@ impl Database {
             log_path: root.join("napbox.db-wal"),
             root,
             connection: Mutex::default(),
+            reader: Mutex::default(),
             opened: OnceLock::new(),
             is_waiting_to_erase: AtomicBool::new(false),
         })
@@ -72,6 +75,30 @@ impl Database {
         // Afterwards, since a change to files that have lost their names succeeds.
         self.check_present()?;
         outcome.with_context(context)
+    }
+
+    /// As [`with`](Self::with), but it waits for no write: a log lets readers go on beside one.
+    pub fn read<T>(self: &Arc<Self>, query: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        if self.opened.get().is_none() {
+            return self.with(|connection| query(connection));
+        }
+        let outcome = match self.connection.try_lock().as_deref() {
+            Some(Some(connection)) => query(connection),
+            _ => match &mut *self.reader.lock() {
+                Some(reader) => query(reader),
+                unopened => {
+                    self.check_present()?;
+                    self.open_reader().and_then(|reader| query(unopened.insert(reader)))
+                }
+            },
+        };
+        self.check_present()?;
+        outcome.with_context(|| format!("cannot use the database {}", self.path.display()))
+    }
+
+    fn open_reader(&self) -> rusqlite::Result<Connection> {
+        let reader = Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        reader.busy_timeout(BUSY_TIMEOUT).map(|()| reader)
     }
 
     /// Puts every commit so far on disk, as `synchronous = FULL` would, but other users of the connection go on.

@@ -110,7 +110,7 @@ impl Store {
         if self.database.is_unmade() {
             return Ok(T::default());
         }
-        self.database.with(|database| query(database))
+        self.database.read(query)
     }
 
     /// Runs `change` in one transaction, which is on disk afterwards.

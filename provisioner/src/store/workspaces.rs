@@ -88,8 +88,13 @@ impl Store {
     /// Counting reads the whole table, so one count serves for a share of the room that it found, or until another
     /// process writes.
     pub fn take_room_for_workspace(&self, most: usize) -> Result<bool> {
-        let ask =
-            |select| self.read(|database| database.prepare_cached(select)?.query_row([], |row| row.get::<_, i64>(0)));
+        if self.database.is_unmade() {
+            return Ok(true);
+        }
+        // Each connection counts its own `data_version`, and only the writing one leaves this process's changes out.
+        let ask = |select| {
+            self.database.with(|database| database.prepare_cached(select)?.query_row([], |row| row.get::<_, i64>(0)))
+        };
         let (room, counted_at) = &mut *self.room_for_workspaces.lock();
         let version = ask("PRAGMA data_version")?;
         if *room == 0 || *counted_at != version {

@@ -10,9 +10,23 @@ use crate::tools::{Arguments, Tool, ToolOutput};
 const FILES_KEPT: &str = "Files in the workdir, the home, the project and mounts were kept.";
 const FILES_LOST: &str = "The files in its workdir and home are gone, but for skills, context files and offloads.";
 
+/// Who reads a call's result.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reader {
+    Model,
+    /// A plan's step, which must leave to the model what is said only once.
+    Background,
+}
+
 impl Workspace {
     /// Calls `tool`. A failure is an output too, for the model to read.
-    pub(crate) async fn call_built_in(&self, tool: &dyn Tool, arguments: Arguments, progress: &Progress) -> ToolOutput {
+    pub(crate) async fn call_built_in(
+        &self,
+        tool: &dyn Tool,
+        arguments: Arguments,
+        progress: &Progress,
+        reader: Reader,
+    ) -> ToolOutput {
         let output = match tool.call(self, arguments, progress).await {
             Ok(output) => output,
             Err(error) if error.chain().any(is_closed_link) => {
@@ -26,12 +40,16 @@ impl Workspace {
         if tool.name() == "workspace_status" {
             return output;
         }
-        let notices = self.take_notices().await;
+        let notices = self.take_notices(reader).await;
         if notices.is_empty() { output } else { output.with_notice(&notices.join("\n")) }
     }
 
     /// For the end of a call: checks the protected files, and gives all that the model must be told.
-    pub(crate) async fn take_notices(&self) -> Vec<String> {
+    pub(crate) async fn take_notices(&self, reader: Reader) -> Vec<String> {
+        if reader == Reader::Background {
+            self.check_protected_files().await;
+            return Vec::new();
+        }
         let held = self.settle_protected_files().await;
         self.take_loss_notice().into_iter().chain(held).collect()
     }

@@ -102,7 +102,7 @@ impl Workspace {
         if let Some(sandbox_id) = sandbox_id {
             tracing::info!(workspace = %self.id(), sandbox_id, reason, "going to sleep");
             self.begin_event(EventKind::Sleep, reason).finish(true);
-            self.note_sleep();
+            self.note_sleep().await;
         }
         stopping.await;
     }

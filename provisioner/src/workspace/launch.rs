@@ -5,6 +5,7 @@ use tokio::task::spawn_blocking;
 
 use super::{Workspace, setup};
 use crate::backend::{Backend, Limits, Spec, Started};
+use crate::blocking::blocking;
 use crate::network::add_proxy;
 use crate::protection::Handover;
 use crate::sandbox::{Launch, hook};
@@ -56,7 +57,7 @@ impl Workspace {
         launch.held.push(Box::new(handover));
         // Only a start that worked ties the workspace to its backend.
         let workspace = self.clone();
-        launch.on_ready.push(hook(move |_| async move { workspace.keep_backend(backend) }));
+        launch.on_ready.push(hook(move |_| blocking(move || workspace.keep_backend(backend))));
         match remote {
             Some(files) => {
                 self.add_mirror(&mut launch, files);

@@ -64,7 +64,9 @@ impl Workspace {
     /// Tells whether it did. An unfinished erasure is finished in any case.
     pub(crate) async fn destroy_if(&self, unused: Unused) -> Result<bool> {
         let Some(exclusive) = self.take_if_unused()? else { return Ok(false) };
-        let is_condemned = self.provisioner().store().condemn_if(self.id(), unused)?;
+        let workspace = self.clone();
+        let condemning = spawn_blocking(move || workspace.provisioner().store().condemn_if(workspace.id(), unused));
+        let is_condemned = condemning.await??;
         self.finish_erasure_under(exclusive).await?;
         Ok(is_condemned)
     }

@@ -54,6 +54,7 @@ struct Shared {
     servers: OnceLock<Box<Servers>>,
     /// Whether the store already knows that an agent has had its way in the present sandbox.
     noted_agent_code: AtomicBool,
+    is_recording_use: AtomicBool,
     skills_due: Arc<Mutex<crate::skills::Due>>,
     placement: Mutex<Option<placement::Placement>>,
     /// That of the present sandbox, if its files are not on this host.
@@ -79,6 +80,7 @@ impl Workspace {
             gate: gate::Gate::default(),
             servers: OnceLock::new(),
             noted_agent_code: AtomicBool::new(false),
+            is_recording_use: AtomicBool::new(false),
             skills_due: memory.skills_due,
             placement: Mutex::default(),
             mirror: Mutex::default(),

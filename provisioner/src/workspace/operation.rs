@@ -1,5 +1,6 @@
 //! The guards that every use of a workspace holds.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -17,6 +18,9 @@ use crate::{Error, ErrorKind};
 pub(super) const AWAKE_PATIENCE: Duration = Duration::from_millis(500);
 /// How long to wait for another process's change.
 const CHANGE_PATIENCE: Duration = Duration::from_secs(60);
+
+/// How long a call waits for its use to be recorded. Another process may hold the database for much longer.
+const RECORDING_TIMEOUT: Duration = Duration::from_millis(20);
 
 tokio::task_local! {
     static IS_ONLOOKER: ();
@@ -147,57 +151,67 @@ impl Workspace {
         if is_onlooker() {
             return Ok(Operation { workspace: self.clone(), pass, purpose: Purpose::Status });
         }
-        let last_use = self.provisioner().store().last_use(self.id());
+        let mut last_use = self.provisioner().store().last_use(self.id());
         match last_use {
             Ok(Some(_)) => {}
-            Ok(None) => self.refuse_one_too_many()?,
+            Ok(None) if self.provisioner().records_every_use() => self.blocking(Self::refuse_one_too_many).await?,
+            Ok(None) => {}
             Err(_) => self.provisioner().store().check_present()?,
         }
         let operation = Operation { workspace: self.clone(), pass, purpose };
-        if self.note_use_after(last_use) {
+        if matches!(last_use, Ok(Some(LastUse { is_being_erased: true, .. }))) {
             self.finish_erasure().await?;
-            self.note_use_after(self.provisioner().store().last_use(self.id()));
+            last_use = self.provisioner().store().last_use(self.id());
+        }
+        // What needs the database will say so itself, and the rest works without it.
+        if let Err(error) = self.note_use_after(last_use).await {
+            tracing::warn!("cannot record the use of `{}`: {error:#}", self.id());
         }
         Ok(operation)
     }
 
     /// A server's clients can name any number of workspaces. A command or a stdio conversation has one.
-    fn refuse_one_too_many(&self) -> Result<(), Error> {
+    fn refuse_one_too_many(&self) -> Result<()> {
         let (store, most) = (self.provisioner().store(), self.provisioner().config().pool.max_workspaces);
-        if self.provisioner().records_every_use() && !store.take_room_for_workspace(most).unwrap_or(true) {
-            return Err(ErrorKind::TooLarge.error(format!(
-                "cannot make the workspace `{}`: there are {most} already; destroy or prune some, or raise \
+        if !store.take_room_for_workspace(most).unwrap_or(true) {
+            return Err(ErrorKind::TooLarge
+                .error(format!(
+                    "cannot make the workspace `{}`: there are {most} already; destroy or prune some, or raise \
                  `max_workspaces` under [pool]",
-                self.id()
-            )));
+                    self.id()
+                ))
+                .into());
         }
         Ok(())
     }
 
     /// A workspace was in use for as long as it was awake.
-    pub(super) fn note_sleep(&self) {
-        if let Err(error) = self.provisioner().store().record_sleep(self.id()) {
+    pub(super) async fn note_sleep(&self) {
+        let workspace = self.clone();
+        if let Err(error) = blocking(move || workspace.provisioner().store().record_sleep(workspace.id())).await {
             tracing::warn!("cannot record the use of `{}`: {error:#}", self.id());
         }
     }
 
-    /// Brings the record up to date, if it lags. Tells whether an erasure must be finished first.
-    fn note_use_after(&self, last_use: Result<Option<LastUse>>) -> bool {
-        let (provisioner, id) = (self.provisioner(), self.id());
-        let note = || {
-            let longest_lag = recording_lag(provisioner.config().workspace.delete_after);
-            let is_due = match last_use? {
-                Some(last) if last.is_being_erased => return Ok(true),
-                Some(last) => !(last.had_same_retention && last.time.elapsed().is_ok_and(|lag| lag < longest_lag)),
-                None => provisioner.records_every_use() || self.folders().root.exists(),
-            };
-            if is_due {
-                provisioner.store().record_use(id)?;
-            }
-            anyhow::Ok(false)
+    /// Makes the record, or brings it up to date if it lags.
+    async fn note_use_after(&self, last_use: Result<Option<LastUse>>) -> Result<()> {
+        let provisioner = self.provisioner();
+        let record = |workspace: &Self| workspace.provisioner().store().record_use(workspace.id());
+        let Some(last) = last_use? else {
+            let is_due = provisioner.records_every_use() || self.folders().root.exists();
+            return if is_due { self.blocking(record).await } else { Ok(()) };
         };
-        // What needs the database will say so itself, and the rest works without it.
-        note().inspect_err(|error| tracing::warn!("cannot record the use of `{id}`: {error:#}")).unwrap_or(false)
+        let longest_lag = recording_lag(provisioner.config().workspace.delete_after);
+        let is_current = last.had_same_retention && last.time.elapsed().is_ok_and(|lag| lag < longest_lag);
+        if is_current || last.is_being_erased || self.0.is_recording_use.swap(true, Ordering::Relaxed) {
+            return Ok(());
+        }
+        let recording = self.blocking(move |workspace| {
+            let recorded = record(workspace);
+            workspace.0.is_recording_use.store(false, Ordering::Relaxed);
+            recorded
+        });
+        tokio::time::timeout(RECORDING_TIMEOUT, recording).await.unwrap_or(Ok(()))
     }
 }
 

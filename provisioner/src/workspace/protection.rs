@@ -96,6 +96,13 @@ impl Workspace {
         Some(())
     }
 
+    /// For a call whose result cannot carry a notice, which then waits for the next.
+    pub(crate) async fn check_protected_files(&self) {
+        if let Some(awake) = self.0.sandbox.awake() {
+            awake.settle().await.ok();
+        }
+    }
+
     /// Checks the protected files, as the end of each call must, and gives what the model has not been told.
     pub(crate) async fn settle_protected_files(&self) -> Vec<String> {
         let Some(protection) = self.protection() else { return Vec::new() };

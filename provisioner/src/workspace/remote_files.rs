@@ -12,7 +12,7 @@ use super::Workspace;
 use super::operation::is_onlooker;
 use crate::ErrorKind;
 use crate::files::{Download, FileContent, FileInfo, FileKind, FileList, FileQuery, OWN_FOLDER, Place};
-use crate::mirror::{Direction, Fetched, Mirror};
+use crate::mirror::{Direction, Fetched, Mirror, unstage};
 use crate::skills::SKILLS_FOLDER;
 
 impl Workspace {
@@ -88,7 +88,14 @@ impl Workspace {
     }
 
     pub(super) async fn delete_remote(&self, place: &Place) -> Result<bool> {
-        self.wake_and_sync().await?.delete(place.path.clone()).await
+        // Before the wake, which would send it first, and may be failing for that very reason.
+        let staged = place.clone();
+        let unstaging = self.with_files(move |workspace, files| {
+            let is_sleeping = workspace.0.sandbox.is_asleep();
+            Ok(is_sleeping && (files.delete(&staged)?.is_some() | unstage(&workspace.folders(), &staged.path)))
+        });
+        let was_staged = unstaging.await?;
+        Ok(self.wake_and_sync().await?.delete(place.path.clone()).await? || was_staged)
     }
 }
 

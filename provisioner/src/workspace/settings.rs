@@ -8,7 +8,6 @@ use rmcp::schemars::{self, JsonSchema};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Workspace;
-use crate::blocking::blocking;
 use crate::store::{Records, SettingsRecord};
 use crate::{Error, ErrorKind};
 
@@ -192,7 +191,7 @@ impl Workspace {
     /// The next command and the next call use the new values, while those in flight finish with the old ones.
     pub async fn configure(&self, settings: WorkspaceSettings) -> Result<(), Error> {
         let _operation = self.operation().await?;
-        self.change_settings(|record| settings.apply_to(record)).await
+        self.change_settings(move |_, record| settings.apply_to(record)).await
     }
 
     /// Its owner, labels and variables, and the names of its secrets.
@@ -207,13 +206,16 @@ impl Workspace {
     }
 
     /// Stores a change and applies it. If the caller leaves in between, the next request applies it.
-    pub(crate) async fn change_settings<T>(
+    pub(crate) async fn change_settings<T: Send + 'static>(
         &self,
-        edit: impl FnOnce(&mut SettingsRecord) -> Result<T, Error>,
+        edit: impl FnOnce(&Self, &mut SettingsRecord) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let outcome = self.provisioner().store().edit_settings(self.id(), edit)?;
-        let provisioner = self.provisioner().clone();
-        blocking(move || provisioner.store().settle()).await?;
+        let storing = self.blocking(|workspace| {
+            let store = workspace.provisioner().store();
+            let outcome = store.edit_settings(workspace.id(), |record| edit(workspace, record))?;
+            store.settle().map(|()| outcome)
+        });
+        let outcome = storing.await?;
         self.apply_stored_settings().await?;
         Ok(outcome)
     }

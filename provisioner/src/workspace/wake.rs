@@ -24,7 +24,7 @@ impl Workspace {
     pub(crate) async fn wake_for(&self, reason: &str, mentions: &[&str], progress: &Progress) -> Result<Arc<Awake>> {
         let awake = self.wake_and_deliver(reason, mentions, progress).await?;
         if !self.0.noted_agent_code.load(Ordering::Relaxed) {
-            self.provisioner().store().note_agent_code(self.id())?;
+            self.blocking(|workspace| workspace.provisioner().store().note_agent_code(workspace.id())).await?;
             self.0.noted_agent_code.store(true, Ordering::Relaxed);
         }
         self.offer_tools_to_scripts(&awake).await?;

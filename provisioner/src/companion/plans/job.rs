@@ -10,6 +10,7 @@ use super::runs::{ACTIVE, ActiveRun, Attempt, RunState, shelf_of};
 use super::{Action, Desk, Status};
 use crate::companion::lease::Lease;
 use crate::companion::projects::Projects;
+use crate::workspace::calls::Reader;
 use crate::{Error, ToolResult, Workspace, companion};
 
 /// Without a timeout a command would go on as a job, and have no exit code to be judged by.
@@ -102,7 +103,7 @@ async fn call(workspace: &Workspace, action: &Action) -> Result<ToolResult, Erro
         let timeout = timeouts.find(|given| !given.is_null() && *given != 0);
         arguments.insert("timeout_ms".into(), timeout.unwrap_or(DEFAULT_COMMAND_TIMEOUT_MS.into()));
     }
-    workspace.call_tool(&action.tool, arguments.into()).await
+    workspace.call_tool_for(Reader::Background, &action.tool, arguments.into()).await
 }
 
 impl Desk<'_> {

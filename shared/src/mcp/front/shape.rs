@@ -1,6 +1,6 @@
 //! Gives an outcome the form of the client's era, and changes nothing else.
 
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use crate::mcp::router::Kind;
@@ -59,7 +59,7 @@ fn make_legacy(result: &mut RawObject, method: &str, cacheable: bool) {
         keep_as_text(result, &structured);
     }
     if Kind::listed_by(method) == Some(Kind::Tools) {
-        let mut tools: Vec<RawObject> = result.get("tools").unwrap_or_default();
+        let mut tools: Vec<_> = result.objects("tools").collect();
         for tool in &mut tools {
             let kind = tool.get::<RawObject>("outputSchema").and_then(|schema| schema.get::<String>("type"));
             if kind.as_deref() != Some("object") {
@@ -72,16 +72,15 @@ fn make_legacy(result: &mut RawObject, method: &str, cacheable: bool) {
 
 fn keep_as_text(result: &mut RawObject, structured: &RawValue) {
     let same = |text: &str| serde_json::from_str::<Value>(text).ok() == serde_json::from_str(structured.get()).ok();
-    let content: Vec<RawObject> = result.get("content").unwrap_or_default();
-    if !content.iter().any(|block| block.get::<String>("text").is_some_and(|text| same(&text))) {
+    if !result.objects("content").any(|block| block.get::<String>("text").is_some_and(|text| same(&text))) {
         append_text(result, structured.get());
     }
 }
 
 /// Adds a block of text to the end of a tool's result.
 pub fn append_text(result: &mut RawObject, text: &str) {
-    let mut content: Vec<RawObject> = result.get("content").unwrap_or_default();
-    content.push(RawObject::of(&text_block(text)));
+    let mut content = result.items("content");
+    content.extend(to_raw_value(&text_block(text)));
     result.set("content", &content);
 }
 

@@ -120,7 +120,7 @@ pub(super) async fn fetch(connection: &Connection, client: &Client, kind: Kind) 
         if bytes > MAX_LIST_BYTES {
             break;
         }
-        let entries: Vec<Box<serde_json::value::RawValue>> = page.get(kind.field()).unwrap_or_default();
+        let entries = page.items(kind.field());
         items.extend(
             entries.iter().filter_map(|entry| item(entry.get(), kind)).filter(|item| keys.insert(item.key.clone())),
         );

@@ -25,7 +25,12 @@ impl<R: AsyncRead + Unpin> MessageReader<R> {
     /// The next line, for the caller to take; `None` at the end of the input. Cancel-safe.
     pub async fn next_line(&mut self) -> Option<&mut MessageBuffer> {
         while !self.ended {
-            let available = self.input.fill_buf().await.unwrap_or_default();
+            let available = match self.input.fill_buf().await {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                read => {
+                    read.inspect_err(|error| tracing::warn!("cannot read any more messages: {error}")).unwrap_or(&[])
+                }
+            };
             let line_end = memchr::memchr(b'\n', available);
             self.ended = available.is_empty();
             self.line.push(&available[..line_end.unwrap_or(available.len())]);

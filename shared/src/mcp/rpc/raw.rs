@@ -26,9 +26,20 @@ impl PartialEq for RawObject {
 }
 
 impl RawObject {
-    /// `value` as an object; empty if it is none.
+    /// `value`, which is one of napbox's own and so an object.
     pub fn of(value: &impl Serialize) -> Self {
-        serde_json::to_vec(value).and_then(|json| serde_json::from_slice(&json)).unwrap_or_default()
+        let object = serde_json::to_vec(value).and_then(|json| serde_json::from_slice(&json));
+        object.inspect_err(|error| tracing::error!("a message was left empty: {error}")).unwrap_or_default()
+    }
+
+    /// The items of the list `key` as they arrived. What is there in place of a list counts as its one item.
+    pub fn items(&self, key: &str) -> Vec<Box<RawValue>> {
+        self.get(key).unwrap_or_else(|| self.raw(key).map(ToOwned::to_owned).into_iter().collect())
+    }
+
+    /// Those of the [`items`](Self::items) that are objects.
+    pub fn objects(&self, key: &str) -> impl Iterator<Item = Self> + use<> {
+        self.items(key).into_iter().filter_map(|item| serde_json::from_str(item.get()).ok())
     }
 
     /// The field `key`, if it is there and is a `T`.

@@ -141,6 +141,9 @@ pub struct Ending {
     pub intended: bool,
     /// It will serve once the user has logged in.
     pub needs_login: bool,
+    /// There is no such program.
+    #[serde(default)]
+    pub is_missing: bool,
 }
 
 impl Ending {

@@ -1,0 +1,49 @@
+"""What is stopped or locked elsewhere holds up only the calls that need it."""
+
+import os
+import signal
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+from harness import wait_until, write_skill
+from harness.rest import Api
+from harness.sandboxes import UNCONFINED, gateways
+from harness.servers import scripted_server, toml
+
+
+def test_calls_go_on_while_another_process_holds_the_databases_write_lock(http, machine):
+    skills = write_skill(machine.root / "skills", "greet").parent
+    # So short a period has each call record its use.
+    server = http("--skills", skills, config='workspace.delete_after = "1s"')
+    box, api = server.connect(), Api(server)
+    # To deliver a skill is a write.
+    box.call("skill", name="greet")
+    box.sh("true")
+    with closing(sqlite3.connect(machine.state_dir / "napbox.db", isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with ThreadPoolExecutor(8) as threads:
+            change = {"labels": {"a": "b"}}
+            waiting = [threads.submit(api[f"w{number}"].send, "PUT", json=change) for number in range(8)]
+            for _ in range(20):
+                assert box.sh("sleep 0.02; echo warm") == "warm\n" and "Follow" in box.call("skill", name="greet").text
+                assert api.client.get("/healthz").is_success
+            # They would have been given up, had the calls above waited for the lock's timeout.
+            assert not any(write.done() for write in waiting)
+            other.execute("ROLLBACK")
+            assert all(write.result().is_success for write in waiting)
+
+
+def test_scripts_get_their_tools_although_the_first_call_was_cancelled(serve):
+    box = serve("--prewarm", config=toml({"mcp": {"s": scripted_server(discovery="deferred")}}) + UNCONFINED)
+    wait_until(lambda: box.status()["state"] == "awake")
+    [gateway] = gateways(box)
+    os.kill(gateway.pid, signal.SIGSTOP)
+    first = box.start("bash", command="true")
+    # Each round trip lets the host get further with the call, up to where it waits for the gateway.
+    for _ in range(50):
+        box.status()
+    first.cancel()
+    box.status()
+    os.kill(gateway.pid, signal.SIGCONT)
+    assert box.sh("napbox-gateway tools").strip().startswith("[")
