@@ -13,7 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 const NAME: &str = "napbox-hold";
 /// The engine may start the gateway before the first process has got as far as listening.
-const LISTENING_PATIENCE: Duration = Duration::from_secs(5);
+const LISTENING_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Ends also if no gateway has taken hold within `patience`.
 pub async fn hold(patience: Duration) -> Result<ExitCode> {
@@ -38,7 +38,7 @@ pub fn take_hold() -> Result<UnixStream> {
     let (address, began) = (SocketAddr::from_abstract_name(NAME)?, Instant::now());
     loop {
         match UnixStream::connect_addr(&address) {
-            Err(_) if began.elapsed() < LISTENING_PATIENCE => std::thread::sleep(Duration::from_millis(5)),
+            Err(_) if began.elapsed() < LISTENING_TIMEOUT => std::thread::sleep(Duration::from_millis(5)),
             outcome => return outcome.context("the container's first process is not `napbox-gateway hold`"),
         }
     }

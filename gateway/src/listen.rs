@@ -18,7 +18,7 @@ use crate::serve;
 
 /// What those who have not yet shown the secret can take up.
 const MAX_STRANGERS: usize = 64;
-const GREETING_PATIENCE: Duration = Duration::from_secs(5);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
 type Connection = (WebSocketStream<TcpStream>, Greeting);
@@ -68,7 +68,7 @@ fn hosts(listener: TcpListener, digest: String) -> impl Stream<Item = Connection
             }
         }
     });
-    let admitted = accepted.map(move |stream| timeout(GREETING_PATIENCE, admit(stream, digest.clone())));
+    let admitted = accepted.map(move |stream| timeout(GREETING_TIMEOUT, admit(stream, digest.clone())));
     admitted.buffer_unordered(MAX_STRANGERS).filter_map(|outcome| std::future::ready(outcome.ok().flatten()))
 }
 

@@ -15,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::process;
 
-const EVICTION_PATIENCE: Duration = Duration::from_secs(10);
+const EVICTION_TIMEOUT: Duration = Duration::from_secs(10);
 const LOCK_RETRY: Duration = Duration::from_millis(20);
 
 /// Runs this program with `arguments`, in place of any other tenant of `lock`.
@@ -41,7 +41,7 @@ pub fn end_with_parent() -> Result<()> {
 async fn evict(path: &Path) -> Result<File> {
     let (file, began) = (File::options().create(true).truncate(false).write(true).open(path)?, Instant::now());
     while file.try_lock().is_err() {
-        ensure!(began.elapsed() < EVICTION_PATIENCE, "an earlier gateway does not end");
+        ensure!(began.elapsed() < EVICTION_TIMEOUT, "an earlier gateway does not end");
         if let Some(tenant) = std::fs::read_to_string(path)?.trim().parse().ok().and_then(Pid::from_raw) {
             kill_process(tenant, Signal::TERM).ok();
             kill_process(tenant, Signal::CONT).ok();

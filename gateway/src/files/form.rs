@@ -27,7 +27,7 @@ impl Form {
 
     /// The text without its mark, and in UTF-8 if it was UTF-16.
     pub fn decode(self, mut stored: Vec<u8>) -> Result<Vec<u8>> {
-        const DAMAGED: &str = "it looks like UTF-16 but is not valid; mend it with iconv first";
+        const DAMAGED: &str = "it looks like UTF-16 but is not valid; fix it with iconv first";
         stored.drain(..self.mark.len());
         if self.encoding == TextEncoding::Utf8 {
             return Ok(stored);

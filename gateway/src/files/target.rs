@@ -16,7 +16,7 @@ use rustix::fs::{Access, AtFlags, CWD};
 
 use crate::blocking::Stop;
 
-const LOCK_PATIENCE: Duration = Duration::from_secs(20);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(20);
 /// Always the same, so that the next change in a folder clears away what a kill at the wrong instant left.
 const STAGING_NAME: &str = ".napbox-replacement";
 
@@ -131,7 +131,7 @@ fn follow_links(path: &Path) -> io::Result<PathBuf> {
 fn lock_folder(path: &Path, stop: &Stop) -> Result<Option<File>> {
     let Ok(folder) = super::open(path) else { return Ok(None) };
     let start = Instant::now();
-    while start.elapsed() < LOCK_PATIENCE {
+    while start.elapsed() < LOCK_TIMEOUT {
         match folder.try_lock() {
             Ok(()) => return Ok(Some(folder)),
             Err(TryLockError::Error(_)) => return Ok(None),

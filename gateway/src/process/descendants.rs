@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, getpid, kill_process, kill_process_group};
 
 /// How long to wait for killed processes. One that is stuck in the kernel dies when it comes out.
-const PATIENCE: Duration = Duration::from_secs(2);
+const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(25);
 
 /// A process as /proc shows it.
@@ -52,7 +52,7 @@ pub fn end(selection: &impl Selection, grace: Duration) {
 }
 
 fn kill(selection: &impl Selection) {
-    repeat_for(PATIENCE, || signal(selection, Signal::KILL));
+    repeat_for(KILL_TIMEOUT, || signal(selection, Signal::KILL));
 }
 
 /// Signals parents before their children, so that no shell moves on to its next command. Says whether it found any.

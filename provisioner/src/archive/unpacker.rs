@@ -106,7 +106,7 @@ impl Unpacker {
                 made => made.with_context(|| cannot_write(&name)),
             },
             Kind::Link(target) if target.is_empty() || target.len() > MAX_PATH_BYTES || target.contains(&0) => {
-                Err(invalid(&name, "is a link whose target no file can have; mend or remove it"))
+                Err(invalid(&name, "is a link whose target no file can have; fix or remove it"))
             }
             Kind::Link(target) => match symlinkat(&target[..], folder, last) {
                 Err(Errno::EXIST) if readlinkat(folder, last, []).is_ok_and(|old| old.as_bytes() == target) => Ok(()),

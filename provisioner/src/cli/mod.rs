@@ -78,7 +78,7 @@ enum Command {
 enum Configured {
     /// Serve a workspace to an MCP client
     Serve(serve::Arguments),
-    /// Try each backend, and say how to mend those that do not work
+    /// Try each backend, and say how to fix those that do not work
     Doctor(doctor::Arguments),
     /// List what waits for you: powers that a configuration file asks for, and changes to protected files
     Requests(requests::List),

@@ -22,7 +22,7 @@ pub const SHELVES: [&str; 2] = [ATTENDANTS, ORDERS];
 const KEPT_ORDERS: u32 = 20;
 const ROUND: Duration = Duration::from_millis(500);
 /// An attendant that has not even taken an order by then is stuck, or was suspended.
-const PATIENCE: Duration = Duration::from_secs(15);
+const ORDER_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -145,7 +145,8 @@ async fn order(workspace: &Workspace, attendant: &Attendant, command: Command) -
         match read(workspace, |documents| documents.get::<Order>(ORDERS, number))? {
             Some(Order { outcome: Some(outcome), .. }) => break outcome,
             Some(order)
-                if Lease::is_held(workspace, &attendant.lease) && (order.is_taken || began.elapsed() < PATIENCE) => {}
+                if Lease::is_held(workspace, &attendant.lease)
+                    && (order.is_taken || began.elapsed() < ORDER_TIMEOUT) => {}
             _ => break Err(format!("the napbox process that serves `{}` did not answer; try again", workspace.id())),
         }
     };

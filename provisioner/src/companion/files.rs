@@ -38,7 +38,7 @@ impl Entry {
 
 /// One page of the folder at `path`.
 pub async fn list(workspace: &Workspace, path: &str, after: Option<String>) -> Result<FileList, Error> {
-    workspace.as_onlooker(workspace.list_files(path, FileQuery { after, ..FileQuery::default() })).await
+    workspace.without_waking(workspace.list_files(path, FileQuery { after, ..FileQuery::default() })).await
 }
 
 /// The files and folders at `path`, which end soon after `limit`. A file is its own only entry.
@@ -71,7 +71,7 @@ pub async fn make_folder(workspace: &Workspace, path: &str) -> Result<(), Error>
 
 /// `None` for a folder.
 async fn open(workspace: &Workspace, path: &str) -> Result<Option<Box<FileContent>>, Error> {
-    Ok(match workspace.as_onlooker(workspace.download(path)).await? {
+    Ok(match workspace.without_waking(workspace.download(path)).await? {
         Download::File(file) => Some(file),
         Download::Folder => None,
     })

@@ -111,7 +111,7 @@ pub const KEYS: &[Key] = &[
     key("sandbox.pids", Count(16, 4_000_000), "The most processes in it"),
     key("sandbox.user", Text, "Its user, such as \"1000:1000\""),
     key("sandbox.labels", Table, "Labels for the container or the hosted sandbox"),
-    key("sandbox.lease", Time, "How long a distant sandbox outlives a silent napbox"),
+    key("sandbox.lease", Time, "How long a remote sandbox outlives a silent napbox"),
 
     key("sandbox.docker.host", Text, "The engine, in place of DOCKER_HOST"),
     key("sandbox.docker.storage", Choice("auto bind volume"), "Where the workdir and the home lie"),

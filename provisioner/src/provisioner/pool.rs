@@ -20,7 +20,7 @@ const OTHER_FILES: u64 = 128;
 /// How often the head of the queue looks for a sandbox that has become idle.
 const LOOK_AGAIN: Duration = Duration::from_millis(25);
 /// How long it waits for one sandbox to stop before it tries another.
-const STOP_PATIENCE: Duration = Duration::from_secs(1);
+const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 pub const SHUT_DOWN: &str = "napbox is shutting down; call again once it is back";
 
 pub struct Pool {
@@ -95,7 +95,7 @@ impl Waiter {
                 if let Ok(place) = pool.places.clone().try_acquire_owned() {
                     return Ok(place);
                 }
-                let pause = if self.0.make_room().await { STOP_PATIENCE } else { LOOK_AGAIN };
+                let pause = if self.0.make_room().await { STOP_TIMEOUT } else { LOOK_AGAIN };
                 tokio::select! {
                     place = pool.places.clone().acquire_owned() => return place.context(SHUT_DOWN),
                     () = sleep(pause) => {}

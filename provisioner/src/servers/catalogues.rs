@@ -60,8 +60,8 @@ impl StoredCatalogues {
             store.save_catalogue(id, is_shared, &key, &serde_json::to_string(catalogue)?)
         };
         // An agent can replace a server in its sandbox, and must not write other workspaces' tool descriptions.
-        let is_pristine =
-            !self.roster.has_shaped(server) && (server.location == Location::Host || !store.has_run_agent_code(id)?);
+        let is_pristine = !self.roster.differs_from_config(server)
+            && (server.location == Location::Host || !store.has_run_agent_code(id)?);
         if server.secret_names.is_empty() {
             return save(is_pristine, capabilities, catalogue);
         }

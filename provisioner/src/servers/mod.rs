@@ -73,14 +73,14 @@ impl Servers {
     }
 }
 
-fn connector(workspace: &Workspace, server: &ServerConfig, is_shaped: bool) -> Box<dyn Connector> {
+fn connector(workspace: &Workspace, server: &ServerConfig, differs_from_config: bool) -> Box<dyn Connector> {
     let (definition, config) = (&server.definition, workspace.provisioner().config());
     #[cfg(target_os = "linux")]
     let launcher = || Arc::new(host_process::HostProcesses { state_dir: config.state_dir.clone() });
     #[cfg(not(target_os = "linux"))]
     let launcher = || Arc::new(process_group::ProcessGroups);
     match (server.location, &definition.transport) {
-        (Location::Sandbox, _) => Box::new(Sandboxed::new(workspace, definition, is_shaped)),
+        (Location::Sandbox, _) => Box::new(Sandboxed::new(workspace, definition, differs_from_config)),
         (Location::Host, Transport::Stdio(launch)) => Box::new(StdioConnector::new(launch.clone(), launcher())),
         (Location::Host, Transport::Http { endpoint, .. }) => {
             let client: Arc<dyn HttpClient> = match Account::of(server, config) {

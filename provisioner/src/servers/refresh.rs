@@ -16,7 +16,7 @@ use super::{Roster, Servers, connector};
 use crate::Workspace;
 
 /// A sandbox that hangs holds a change up no longer than this.
-const FORGET_PATIENCE: Duration = Duration::from_secs(10);
+const FORGET_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What the router has now.
 #[derive(Default)]
@@ -57,13 +57,13 @@ impl Servers {
 
         let is_new = |server: &&ServerConfig| {
             let name = &server.definition.name;
-            let origin = |roster: &Roster| (roster.is_added(name), roster.has_shaped(server));
+            let origin = |roster: &Roster| (roster.is_added(name), roster.differs_from_config(server));
             before.roster.server(name) != Some(server) || origin(&before.roster) != origin(&roster)
         };
         let newcomers = roster.usable().filter(is_new).map(|server| newcomer(workspace, &roster, server));
         let names: Vec<_> = roster.usable().map(|server| &server.definition.name).collect();
         for retired in self.router.set_servers(&names, newcomers.collect()) {
-            tokio::spawn(workspace.clone().see_off(retired));
+            tokio::spawn(workspace.clone().drain_and_stop(retired));
         }
         if before.revision.is_some() && listed(&before.roster) != listed(&roster) {
             tokio::spawn(workspace.clone().announce_new_lists());
@@ -75,7 +75,7 @@ impl Servers {
 fn newcomer(workspace: &Workspace, roster: &Arc<Roster>, server: &ServerConfig) -> Newcomer {
     Newcomer {
         definition: server.definition.clone(),
-        connector: connector(workspace, server, roster.has_shaped(server)),
+        connector: connector(workspace, server, roster.differs_from_config(server)),
         deferred: server.discovery == Discovery::Deferred,
         store: Some(Arc::new(StoredCatalogues::new(workspace, roster, &server.definition.name))),
     }
@@ -105,7 +105,7 @@ impl Workspace {
     }
 
     /// A server that was replaced finishes its calls in flight. One that was removed does not.
-    async fn see_off(self, retired: Retired) {
+    async fn drain_and_stop(self, retired: Retired) {
         if self.is_removed(retired.server()) {
             self.end_server(retired.server()).await;
         }
@@ -130,7 +130,7 @@ impl Workspace {
             let request = ForgetServer { definition: definition.clone(), at_once: self.is_removed(server) };
             let request = Request::ForgetServer(request.into());
             // If this fails the sandbox has ended, and its servers with it.
-            tokio::time::timeout(FORGET_PATIENCE, awake.ask::<()>(&request)).await.ok();
+            tokio::time::timeout(FORGET_TIMEOUT, awake.ask::<()>(&request)).await.ok();
         }
     }
 

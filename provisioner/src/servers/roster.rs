@@ -71,7 +71,7 @@ impl Roster {
     }
 
     /// Whether anyone but the configuration's author has had a say in what this server runs.
-    pub fn has_shaped(&self, server: &ServerConfig) -> bool {
+    pub fn differs_from_config(&self, server: &ServerConfig) -> bool {
         self.is_added(&server.definition.name) || (server.location == Location::Sandbox && !self.env.is_empty())
     }
 }

@@ -17,19 +17,19 @@ pub struct Sandboxed {
     workspace: WeakWorkspace,
     definition: Arc<ServerDefinition>,
     /// It is not as the configuration has it, so starting it counts as running an agent's code.
-    is_shaped: bool,
+    differs_from_config: bool,
 }
 
 impl Sandboxed {
-    pub fn new(workspace: &Workspace, definition: &Arc<ServerDefinition>, is_shaped: bool) -> Self {
-        Self { workspace: workspace.downgrade(), definition: definition.clone(), is_shaped }
+    pub fn new(workspace: &Workspace, definition: &Arc<ServerDefinition>, differs_from_config: bool) -> Self {
+        Self { workspace: workspace.downgrade(), definition: definition.clone(), differs_from_config }
     }
 
     async fn open(&self, client: &Client) -> anyhow::Result<Wire> {
         let workspace = self.workspace.upgrade()?;
         let reason = format!("discovery of {}", self.definition.name);
         let mentions = mentions_of(&self.definition);
-        let awake = if self.is_shaped {
+        let awake = if self.differs_from_config {
             workspace.wake_for(&reason, &mentions, &Progress::default()).await?
         } else {
             workspace.wake_to_discover(&reason, &mentions).await?
@@ -97,7 +97,7 @@ fn collect_texts(value: Value, texts: &mut Vec<String>) {
     }
 }
 
-/// Says which sandbox a server failed in, and which setting would mend that.
+/// Says which sandbox a server failed in, and which setting would fix that.
 fn with_hints(mut ending: Ending, workspace: &Workspace, definition: &ServerDefinition) -> Ending {
     if ending.intended {
         return ending;

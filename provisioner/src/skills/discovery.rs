@@ -185,7 +185,7 @@ impl Search<'_> {
                     Ok(resolved) if resolved.is_dir() => queue.push_back(Place { resolved, ..child }),
                     Ok(_) => {}
                     Err(error) if error.kind() == ErrorKind::NotFound => {
-                        self.skip(&child.path, "it is a link to something that does not exist; mend or remove it");
+                        self.skip(&child.path, "it is a link to something that does not exist; fix or remove it");
                     }
                     Err(error) => self.skip(&child.path, error.to_string()),
                 }

@@ -28,7 +28,7 @@ pub fn unpacked(path: &Path, archive: &File, state_dir: &Path) -> Result<PathBuf
     let unpack_if_missing = || if folder.exists() { Ok(()) } else { unpack(archive, &versions, &folder, state_dir) };
     let refusal = REFUSALS.get(archive, |_| match unpack_if_missing().map_err(Error::from) {
         Ok(()) => Ok(None),
-        // A full disk may be mended.
+        // A full disk may be fixed.
         Err(error) if error.kind() == ErrorKind::Other => Err(std::io::Error::other(error)),
         Err(refusal) => Ok(Some(refusal.to_string())),
     })?;

@@ -256,7 +256,7 @@ impl<'a> View<'a> {
         Ok(Node::Folder(names.into_iter().collect()))
     }
 
-    /// Why folders in the workspace were not loaded, which the model can mend.
+    /// Why folders in the workspace were not loaded, which the model can fix.
     pub fn skipped_copies(&self, listing: &Listing) -> impl Iterator<Item = String> {
         listing.skipped.iter().filter_map(|skipped| {
             let path = self.copies.workdir.join(skipped.path.strip_prefix(&self.copies.host_workdir).ok()?);

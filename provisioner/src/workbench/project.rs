@@ -12,7 +12,7 @@ use super::shelf::Shelf;
 use crate::workspace::locks::{Lock, Mode};
 
 /// Long enough for a run that was just cancelled to end.
-const PATIENCE: Duration = Duration::from_secs(3);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Project {
@@ -41,7 +41,7 @@ impl Project {
 
     /// Held while dependencies are replaced or the project is removed. It comes before [`Self::lock_for_change`].
     pub async fn lock_out_runs(&self) -> Result<Lock> {
-        match tokio::time::timeout(PATIENCE, self.lock("use", Mode::Alone)).await {
+        match tokio::time::timeout(LOCK_TIMEOUT, self.lock("use", Mode::Alone)).await {
             Ok(lock) => lock,
             Err(_) => {
                 refuse!(Busy, "the project `{}` is running or installing; try again once that has ended", self.name)

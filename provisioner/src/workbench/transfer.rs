@@ -78,7 +78,7 @@ pub async fn import(
             if page.incomplete {
                 refuse!(
                     InvalidArgument,
-                    "not all of {source:?} can be listed; mend its names and modes, or name a part"
+                    "not all of {source:?} can be listed; fix its names and modes, or name a part"
                 );
             }
             for entry in page.entries {

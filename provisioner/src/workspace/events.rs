@@ -39,7 +39,7 @@ impl EventKind {
 }
 
 /// Something that has begun. It is recorded when it is dropped, as `unfinished` unless it was finished.
-pub struct Happening {
+pub struct EventGuard {
     provisioner: Provisioner,
     kind: EventKind,
     workspace: String,
@@ -61,8 +61,8 @@ pub struct EventBatch {
 
 impl Workspace {
     /// `subject` is a tool's name or a reason. It is stored and shown, so it must hold no argument.
-    pub(crate) fn begin_event(&self, kind: EventKind, subject: &str) -> Happening {
-        Happening {
+    pub(crate) fn begin_event(&self, kind: EventKind, subject: &str) -> EventGuard {
+        EventGuard {
             provisioner: self.provisioner().clone(),
             kind,
             workspace: self.id().to_string(),
@@ -75,7 +75,7 @@ impl Workspace {
     }
 
     /// The audit log has the call before it runs, so that a crash cannot hide it.
-    pub(crate) fn begin_call(&self, tool: &str, arguments: &str) -> Happening {
+    pub(crate) fn begin_call(&self, tool: &str, arguments: &str) -> EventGuard {
         let mut call = self.begin_event(EventKind::Call, tool);
         if call.audit.is_on() {
             // Without knowing the secrets, nothing of the arguments can be shown.
@@ -87,13 +87,13 @@ impl Workspace {
     }
 }
 
-impl Happening {
+impl EventGuard {
     pub fn finish(mut self, has_succeeded: bool) {
         self.outcome = if has_succeeded { "ok" } else { "failed" };
     }
 }
 
-impl Drop for Happening {
+impl Drop for EventGuard {
     fn drop(&mut self) {
         if self.audit.is_on() {
             let details = json!({ "id": self.audit_id, "ms": (now_us() - self.began_us).max(0) / 1000 });

@@ -12,7 +12,7 @@ const STAND_BACK: Duration = Duration::from_millis(500);
 /// How long calls have to finish before a change interrupts them, and then to notice. A parked call never does.
 const CALLS_GRACE: Duration = Duration::from_secs(1);
 /// How long a change waits for operations, which cannot be interrupted.
-const OPERATIONS_PATIENCE: Duration = Duration::from_secs(10);
+const OPERATIONS_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Gate(Arc<watch::Sender<State>>);
@@ -83,7 +83,7 @@ impl Gate {
             self.0.send_modify(|state| (state.calls, state.round) = (0, state.round + 1));
         }
         let alone = self.when(|state| state.operations == 0, |state| state.change = Some(Stage::Alone));
-        timeout(OPERATIONS_PATIENCE, alone).await.ok().map(|()| claim)
+        timeout(OPERATIONS_TIMEOUT, alone).await.ok().map(|()| claim)
     }
 
     pub fn is_unused(&self) -> bool {

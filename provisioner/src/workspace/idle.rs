@@ -17,7 +17,7 @@ use super::events::EventKind;
 use super::gate::Claim;
 
 /// A gateway that takes longer to list its jobs counts as busy.
-const JOBS_PATIENCE: Duration = Duration::from_secs(2);
+const JOBS_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a server's failure is kept in mind, so that a stateless client's next requests do not repeat the attempt.
 const FAILURE_MEMORY: Duration = Duration::from_secs(60);
 
@@ -117,7 +117,7 @@ impl Workspace {
 
     async fn has_running_job(&self) -> bool {
         let Some(awake) = self.0.sandbox.awake() else { return false };
-        match timeout(JOBS_PATIENCE, awake.ask::<Vec<JobSummary>>(&Request::ListJobs)).await {
+        match timeout(JOBS_TIMEOUT, awake.ask::<Vec<JobSummary>>(&Request::ListJobs)).await {
             Ok(jobs) => jobs.is_ok_and(|jobs| jobs.iter().any(|job| job.state == CommandState::Running)),
             Err(_) => true,
         }

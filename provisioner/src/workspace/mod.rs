@@ -52,7 +52,7 @@ struct Shared {
     idleness: idle::Idleness,
     gate: gate::Gate,
     servers: OnceLock<Box<Servers>>,
-    /// Whether the store already knows that an agent has had its way in the present sandbox.
+    /// Whether the store already knows that agent code has run in this sandbox.
     noted_agent_code: AtomicBool,
     is_recording_use: AtomicBool,
     skills_due: Arc<Mutex<crate::skills::Due>>,

@@ -14,21 +14,21 @@ use crate::provisioner::SHUT_DOWN;
 use crate::store::{LastUse, recording_lag};
 use crate::{Error, ErrorKind};
 
-/// How long another process's sandbox may take to turn out to be stopping, or its lock to be only a look.
-pub(super) const AWAKE_PATIENCE: Duration = Duration::from_millis(500);
+/// How long to wait for another process to release the lock.
+pub(super) const AWAKE_TIMEOUT: Duration = Duration::from_millis(500);
 /// How long to wait for another process's change.
-const CHANGE_PATIENCE: Duration = Duration::from_secs(60);
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How long a call waits for its use to be recorded. Another process may hold the database for much longer.
 const RECORDING_TIMEOUT: Duration = Duration::from_millis(20);
 
 tokio::task_local! {
-    static IS_ONLOOKER: ();
+    static MUST_NOT_WAKE: ();
 }
 
-/// Whether this task is within [`Workspace::as_onlooker`].
-pub(super) fn is_onlooker() -> bool {
-    IS_ONLOOKER.try_with(|()| ()).is_ok()
+/// Whether this task is within [`Workspace::without_waking`].
+pub(super) fn must_not_wake() -> bool {
+    MUST_NOT_WAKE.try_with(|()| ()).is_ok()
 }
 
 /// A use of a workspace. While one is held the workspace neither falls asleep nor is reset, destroyed or replaced.
@@ -58,8 +58,8 @@ impl Workspace {
     }
 
     /// Runs `work` for somebody who only watches: it neither wakes the sandbox, keeps it awake nor counts as a use.
-    pub(crate) async fn as_onlooker<T>(&self, work: impl Future<Output = T>) -> T {
-        IS_ONLOOKER.scope((), work).await
+    pub(crate) async fn without_waking<T>(&self, work: impl Future<Output = T>) -> T {
+        MUST_NOT_WAKE.scope((), work).await
     }
 
     /// Runs `work`, which may take any time, as a use that a change interrupts. The caller holds no [`Operation`].
@@ -102,10 +102,10 @@ impl Workspace {
         // What is going to be refused must not first end this process's work.
         let began = Instant::now();
         while !locks::awake_elsewhere(&root).is_empty() {
-            if began.elapsed() > AWAKE_PATIENCE {
+            if began.elapsed() > AWAKE_TIMEOUT {
                 return Err(self.refusal_while_awake(verb));
             }
-            sleep(AWAKE_PATIENCE / 5).await;
+            sleep(AWAKE_TIMEOUT / 5).await;
         }
         let conflict = |cause| {
             ErrorKind::Conflict.error(format!("cannot {verb} the workspace `{id}` while {cause}; try again after that"))
@@ -117,10 +117,10 @@ impl Workspace {
             if let Some(lock) = Lock::try_take(&root, locks::AWAKE, Mode::Alone)? {
                 return Ok(Exclusive { _lock: lock, _claim: claim });
             }
-            if began.elapsed() > AWAKE_PATIENCE && locks::is_awake(&root) {
+            if began.elapsed() > AWAKE_TIMEOUT && locks::is_awake(&root) {
                 return Err(self.refusal_while_awake(verb));
             }
-            if began.elapsed() > CHANGE_PATIENCE {
+            if began.elapsed() > CHANGE_TIMEOUT {
                 return Err(conflict("another napbox process is changing it"));
             }
             sleep(locks::RETRY).await;
@@ -148,7 +148,7 @@ impl Workspace {
         if self.provisioner().pool().is_closed() {
             return Err(ErrorKind::Unavailable.error(SHUT_DOWN));
         }
-        if is_onlooker() {
+        if must_not_wake() {
             return Ok(Operation { workspace: self.clone(), pass, purpose: Purpose::Status });
         }
         let mut last_use = self.provisioner().store().last_use(self.id());

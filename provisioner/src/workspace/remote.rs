@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::Workspace;
 use super::calls::is_closed_link;
 use super::locks::{self, Lock, Mode};
-use super::operation::{AWAKE_PATIENCE, is_onlooker};
+use super::operation::{AWAKE_TIMEOUT, must_not_wake};
 use crate::backend::{self, Backend, Identity, RemoteFiles, Spec};
 use crate::mirror::{Direction, Mirror};
 use crate::sandbox::{Awake, Launch, hook};
@@ -48,7 +48,7 @@ impl Workspace {
             }
         }
         self.0.sandbox.finish_stopping().await;
-        if is_unsynced()? && !is_onlooker() {
+        if is_unsynced()? && !must_not_wake() {
             self.wake("reconcile").await?;
         }
         Ok(())
@@ -74,7 +74,7 @@ impl Workspace {
                 return Ok(lock);
             }
             // Until a start has ended, it may yet turn out to keep the files on this host, where two can share them.
-            if began.elapsed() > AWAKE_PATIENCE && self.keeps_files_remotely() {
+            if began.elapsed() > AWAKE_TIMEOUT && self.keeps_files_remotely() {
                 bail!(self.refusal_while_awake("use"));
             }
             sleep(locks::RETRY).await;

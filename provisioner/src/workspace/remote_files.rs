@@ -9,7 +9,7 @@ use napbox_shared::tree::Limits;
 use rustix::fs::FileType;
 
 use super::Workspace;
-use super::operation::is_onlooker;
+use super::operation::must_not_wake;
 use crate::ErrorKind;
 use crate::files::{Download, FileContent, FileInfo, FileKind, FileList, FileQuery, OWN_FOLDER, Place};
 use crate::mirror::{Direction, Fetched, Mirror, unstage};
@@ -23,7 +23,7 @@ impl Workspace {
     }
 
     async fn wake_and_sync(&self) -> Result<Arc<Mirror>> {
-        if is_onlooker() && self.0.sandbox.awake().is_none() {
+        if must_not_wake() && self.0.sandbox.awake().is_none() {
             bail!(ErrorKind::Unavailable.error("its files are in its sandbox, which is asleep; wake it to see them"));
         }
         self.wake("files").await?;

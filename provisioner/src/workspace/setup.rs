@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::Workspace;
 use super::launch::Occupant;
 use super::locks::{self, Lock, Mode};
-use super::operation::AWAKE_PATIENCE;
+use super::operation::AWAKE_TIMEOUT;
 use crate::backend::Spec;
 use crate::config::{Network, SetupNetwork};
 use crate::sandbox::{Awake, CLOSED_MEANWHILE, Sandbox, Start};
@@ -71,7 +71,7 @@ impl Workspace {
             if let Some(alone) = Lock::try_take(&root, locks::AWAKE, Mode::Alone)? {
                 let _alone = self.finish_erasure_under(alone).await?;
                 self.set_up(stop).await?;
-            } else if waited < AWAKE_PATIENCE {
+            } else if waited < AWAKE_TIMEOUT {
                 tokio::time::sleep(locks::RETRY).await;
                 waited += locks::RETRY;
             } else {

@@ -94,7 +94,7 @@ impl Dialler {
         outcome
     }
 
-    /// A vendor that cannot be asked may be behind the same broken network, which may mend.
+    /// A vendor that cannot be asked may be behind the same broken network, which may recover.
     async fn refuse_if_not_running(&self) -> Result<()> {
         let (vendor, id) = (self.vendor.terms().kind.name(), &self.id);
         match presence::state(&*self.vendor, id).await {

@@ -30,7 +30,7 @@ use crate::sandbox::RENEWALS_PER_TERM;
 /// For the daemon of a running sandbox to answer, and for a started gateway.
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 /// For the gateway to end. One that is frozen first is ended at the next wake.
-const PARTING_PATIENCE: Duration = Duration::from_secs(5);
+const PARTING_TIMEOUT: Duration = Duration::from_secs(5);
 const PAUSE_AFTER_FAILED_RENEWAL: Duration = Duration::from_secs(5);
 
 pub struct Stay {
@@ -70,7 +70,7 @@ impl Instance for Stay {
 
     async fn stop(self: Box<Self>) -> String {
         self.stopping.cancel();
-        let last_words = timeout(PARTING_PATIENCE, self.link).await;
+        let last_words = timeout(PARTING_TIMEOUT, self.link).await;
         self.departure.run().await;
         last_words.unwrap_or_else(|_| "its gateway fell silent".into())
     }

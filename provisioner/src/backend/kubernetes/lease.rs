@@ -16,7 +16,7 @@ use crate::backend::owner::{self, Labels};
 
 const POD_ANNOTATION: &str = "napbox.pod";
 /// For the pod of an owner that has just died to show it.
-const ENDING_PATIENCE: Duration = Duration::from_secs(3);
+const ENDING_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub fn name_for(workspace: &str) -> String {
     format!("napbox-{}", label_of(workspace))
@@ -38,7 +38,7 @@ pub async fn take(cluster: &Cluster, workspace: &str, pod: &str, labels: &Labels
         if release_if_abandoned(cluster, &held).await? {
             continue;
         }
-        if began.elapsed() > ENDING_PATIENCE {
+        if began.elapsed() > ENDING_TIMEOUT {
             let (holder, pod) = (text_at(&held, "/spec/holderIdentity"), pod_of(&held));
             let refusal = format!(
                 "the workspace `{workspace}` is held by napbox's {holder}, in the pod {pod}; use it through that \

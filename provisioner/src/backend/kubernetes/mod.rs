@@ -134,7 +134,7 @@ impl Backend for Kubernetes {
 }
 
 /// Gives the pod, its claim and the running gateway. `unused_claim` is set to remove a claim that is new, since one
-/// that cannot be bound would outlast a mended setting.
+/// that cannot be bound would outlast a fixed setting.
 async fn make(
     cluster: &Cluster,
     spec: &Spec,

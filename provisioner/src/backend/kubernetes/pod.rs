@@ -28,7 +28,7 @@ use crate::backend::{Identity, Instance, Spec, new_sandbox_id, owner};
 
 const BUFFER_BYTES: usize = 256 << 10;
 /// For the kubelet to report why a container ended unasked.
-const REPORT_PATIENCE: Duration = Duration::from_secs(3);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Dropping it deletes the pod in the background.
 pub struct Pod {
@@ -171,7 +171,7 @@ impl Instance for Running {
         let is_unasked = futures::future::FusedFuture::is_terminated(&exit) || exit.now_or_never().is_some();
         drop(gateway);
         let ending =
-            timeout(if is_unasked { REPORT_PATIENCE } else { Duration::ZERO }, wait_for_ending(&cluster, &name)).await;
+            timeout(if is_unasked { REPORT_TIMEOUT } else { Duration::ZERO }, wait_for_ending(&cluster, &name)).await;
         removal.run().await;
         let ending = ending.ok().flatten().unwrap_or_else(|| "stopped answering".into());
         match stderr.finish(Duration::ZERO).await.trim() {

@@ -36,7 +36,7 @@ impl FoundServers {
             let file = match load_in(path, surroundings) {
                 Ok(servers) => ServerFile { path: path.clone(), readers, entries: servers.entries },
                 Err(fault) => {
-                    notes.push(format!("Left out until it is mended: {fault}"));
+                    notes.push(format!("Left out until it is fixed: {fault}"));
                     continue;
                 }
             };

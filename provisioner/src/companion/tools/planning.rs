@@ -12,7 +12,7 @@ use crate::companion::wait_for;
 use crate::progress::Progress;
 use crate::tools::Arguments;
 
-const STOP_PATIENCE: Duration = Duration::from_secs(10);
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_HISTORY: u32 = 5;
 
 /// The input schema of a tool with these `actions`, whose steps have `run`, and with its `own` arguments.
@@ -78,7 +78,7 @@ pub async fn act(
         "stop" => {
             arguments.finish()?;
             plans::change(workspace, |desk| desk.stop(id))?;
-            wait_while(&["running"], workspace, id, STOP_PATIENCE).await
+            wait_while(&["running"], workspace, id, STOP_TIMEOUT).await
         }
         "delete" => {
             arguments.finish()?;

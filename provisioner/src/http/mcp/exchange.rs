@@ -21,7 +21,7 @@ use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::session::Visit;
-use super::{PATIENCE, events};
+use super::{SLOW_READER_TIMEOUT, events};
 use crate::http::refusal::json_response;
 
 /// A JSON-RPC request and the HTTP request that brought it.
@@ -68,7 +68,7 @@ impl Exchanges {
     /// What the handler says, and the future that runs it and gives any answer of rmcp's. Dropping that cancels it.
     fn work(&self, session: Arc<Session>, incoming: Incoming) -> (mpsc::Receiver<Box<Message>>, Work) {
         let Incoming { parts, id, method, params } = incoming;
-        let (outlet, messages) = Outlet::new(Some(PATIENCE));
+        let (outlet, messages) = Outlet::new(Some(SLOW_READER_TIMEOUT));
         let request = session.request(id.clone(), method, params, outlet);
         let mut handling: Work = match self.precedents.rule_on(request, terms_of(&parts.headers)) {
             Ruling::Accepted(request) => request.answer().map(|()| None).boxed(),

@@ -33,7 +33,7 @@ use session::{HttpSession, Visit};
 use sessions::Sessions;
 
 /// How long a client that does not read may hold up a server, which it shares with others.
-const PATIENCE: Duration = Duration::from_secs(2);
+const SLOW_READER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A workspace, and a caller who may use it.
 pub struct Party {

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{PATIENCE, Party};
+use super::{Party, SLOW_READER_TIMEOUT};
 use crate::http::Caller;
 
 /// It owns no process, so one that is abandoned costs only a little memory.
@@ -46,7 +46,7 @@ pub enum Use {
 
 impl HttpSession {
     pub fn new(Party { workspace, caller }: &Party) -> Arc<Self> {
-        let (outlet, messages) = Outlet::new(Some(PATIENCE));
+        let (outlet, messages) = Outlet::new(Some(SLOW_READER_TIMEOUT));
         outlet.set_reader_away(true);
         Arc::new(Self {
             id: random_token(),

@@ -68,7 +68,7 @@ async fn tab(workspace: &Workspace, TabQuery { tab, item, limit }: TabQuery) -> 
     Ok(match tab.as_str() {
         "timeline" => json!({ "events": workspace.provisioner().store().events(workspace.id())? }),
         "skills" => {
-            json!({ "skills": workspace.as_onlooker(workspace.with_skills(|skills| skills.standings())).await? })
+            json!({ "skills": workspace.without_waking(workspace.with_skills(|skills| skills.standings())).await? })
         }
         "files" => json!(files::list(workspace, &item, None).await?),
         "plans" | "missions" => plans::look(workspace, |desk| {

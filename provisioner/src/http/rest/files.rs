@@ -54,8 +54,8 @@ fn parse_time(text: &str) -> Option<SystemTime> {
         return UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(seconds).ok()?);
     }
     // An offset's `+` that was not escaped arrives as a space.
-    let mended = text.rsplit_once(' ').map(|(time, offset)| format!("{time}+{offset}"));
-    [text].into_iter().chain(mended.as_deref()).find_map(|text| DateTime::parse_from_rfc3339(text).ok()).map(Into::into)
+    let fixed = text.rsplit_once(' ').map(|(time, offset)| format!("{time}+{offset}"));
+    [text].into_iter().chain(fixed.as_deref()).find_map(|text| DateTime::parse_from_rfc3339(text).ok()).map(Into::into)
 }
 
 pub async fn list_files(call: Call, Query(query): Query<ListingQuery>) -> Reply<FileList> {

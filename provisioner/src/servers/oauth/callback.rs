@@ -17,9 +17,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 const PATH: &str = "/callback";
-const USER_PATIENCE: Duration = Duration::from_secs(600);
+const USER_TIMEOUT: Duration = Duration::from_secs(600);
 /// How long the browser has to fetch its last page.
-const PAGE_PATIENCE: Duration = Duration::from_secs(1);
+const PAGE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Callback {
     pub url: String,
@@ -63,10 +63,10 @@ impl Callback {
             .with_graceful_shutdown(done.clone().cancelled_owned());
         let serving = AbortOnDropHandle::new(tokio::spawn(serving.into_future()));
 
-        let answer = timeout(USER_PATIENCE, answered.recv()).await.ok().flatten();
-        let answer = answer.with_context(|| format!("no answer came within {USER_PATIENCE:?}"))?;
+        let answer = timeout(USER_TIMEOUT, answered.recv()).await.ok().flatten();
+        let answer = answer.with_context(|| format!("no answer came within {USER_TIMEOUT:?}"))?;
         done.cancel();
-        timeout(PAGE_PATIENCE, serving).await.ok();
+        timeout(PAGE_TIMEOUT, serving).await.ok();
         if let Some(error) = parameter(&answer, "error") {
             let description = parameter(&answer, "error_description").unwrap_or_default();
             bail!("the authorization server refused: {}", format!("{error} {description}").trim().escape_debug());

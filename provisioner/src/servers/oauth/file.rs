@@ -20,7 +20,7 @@ use crate::disk::{read_if_present, replace_file};
 use crate::store::create_private_dir;
 
 const FORMAT: u32 = 1;
-const LOCK_PATIENCE: Duration = Duration::from_secs(60);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 /// A token is renewed this long before it expires, or halfway through a shorter life.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(60);
 
@@ -86,7 +86,7 @@ impl LoginFile {
         &self.folder
     }
 
-    /// One that is damaged reads as none, so that logging in mends it.
+    /// One that is damaged reads as none, so that logging in fixes it.
     pub fn read(&self) -> Result<Option<Login>> {
         let Some(json) = read_if_present(&self.path)? else { return Ok(None) };
         let stored: RawObject = serde_json::from_slice(&json).unwrap_or_default();
@@ -106,13 +106,13 @@ impl LoginFile {
         let path = self.path.with_extension("lock");
         let context = || format!("cannot lock {}", path.display());
         let lock = File::options().create(true).append(true).mode(0o600).open(&path);
-        let (lock, deadline) = (lock.with_context(context)?, Instant::now() + LOCK_PATIENCE);
+        let (lock, deadline) = (lock.with_context(context)?, Instant::now() + LOCK_TIMEOUT);
         loop {
             match lock.try_lock() {
                 Ok(()) => return Ok(Locked { file: self, _lock: lock }),
                 Err(TryLockError::Error(error)) => return Err(error).with_context(context),
                 Err(TryLockError::WouldBlock) if Instant::now() > deadline => {
-                    bail!("its login has been in renewal for {LOCK_PATIENCE:?}; try again")
+                    bail!("its login has been in renewal for {LOCK_TIMEOUT:?}; try again")
                 }
                 Err(TryLockError::WouldBlock) => sleep(Duration::from_millis(20)).await,
             }

@@ -73,7 +73,7 @@ pub async fn compile_bytecode(fence: &Fence) -> Result<()> {
 
 pub async fn version(fence: &Fence, ecosystem: Ecosystem) -> Result<String> {
     let said =
-        succeed(fence, &[ecosystem.manager(), "--version"], Code::Unavailable, "ask the operator to mend it").await?;
+        succeed(fence, &[ecosystem.manager(), "--version"], Code::Unavailable, "ask the operator to fix it").await?;
     let number = said.split_whitespace().find(|word| word.starts_with(|first: char| first.is_ascii_digit()));
     Ok(format!("{} {}", ecosystem.manager(), number.unwrap_or_default()))
 }

@@ -27,7 +27,7 @@ pub enum Ruling {
     Referred(StandIn),
 }
 
-/// Terms that become a precedent if rmcp accepts them.
+/// Request metadata that is cached as valid if rmcp accepts it.
 pub(super) struct Case {
     precedents: Precedents,
     terms: Vec<u8>,

@@ -17,9 +17,9 @@ use crate::names::ServerName;
 /// Kinds of client whose catalogues are held in memory.
 const MAX_SHELVES: usize = 16;
 /// How long a list request waits for a running server that has given no sign of a change.
-const POLL_PATIENCE: Duration = Duration::from_secs(1);
+const POLL_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long the other lists may hold up a server's tools.
-const STRAGGLER_PATIENCE: Duration = Duration::from_secs(2);
+const STRAGGLER_TIMEOUT: Duration = Duration::from_secs(2);
 /// After a failed discovery, list requests leave the server alone for this long. A call tries at once.
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 
@@ -104,7 +104,7 @@ impl Entry {
             let Some(inquiry) = self.inquiry_for_listing(&shelf, client, kind, fetched) else {
                 break;
             };
-            let patience = if inquiry.is_poll { patience.min(POLL_PATIENCE) } else { patience };
+            let patience = if inquiry.is_poll { patience.min(POLL_TIMEOUT) } else { patience };
             if timeout_at(inquiry.began + patience, inquiry.done).await.is_err() {
                 shelf.state.lock().outrun = true;
                 return;
@@ -231,7 +231,7 @@ impl Entry {
         let limit = self.server.definition().startup_timeout;
         let fetch_one = async |&kind: &Kind| {
             let revision = connection.list_revision(kind.feature());
-            let limit = if kind != Kind::Tools && kinds.contains(&Kind::Tools) { STRAGGLER_PATIENCE } else { limit };
+            let limit = if kind != Kind::Tools && kinds.contains(&Kind::Tools) { STRAGGLER_TIMEOUT } else { limit };
             let items = timeout(limit, fetch(connection, client, kind)).await.ok();
             Fetched { kind, revision, items }
         };

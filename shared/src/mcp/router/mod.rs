@@ -29,7 +29,7 @@ use super::{Call, CallError, Client, LogLevel, Logs, ServerDefinition, method};
 use crate::names::ServerName;
 
 /// How long a handshake waits for the instructions of servers that can be asked without a wake.
-const INTRODUCTION_PATIENCE: Duration = Duration::from_secs(2);
+const INTRODUCTION_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How a router behaves.
 #[derive(Clone)]
@@ -147,7 +147,7 @@ impl Router {
             unknown.map(|(entry, _)| entry).filter(|entry| !entry.server.connector().would_wake()).collect();
         let asking =
             join_all(askable.iter().map(|entry| entry.settle(client, Kind::Tools, self.options.discovery_timeout)));
-        tokio::time::timeout(INTRODUCTION_PATIENCE, asking).await.ok();
+        tokio::time::timeout(INTRODUCTION_TIMEOUT, asking).await.ok();
 
         let sections = self.sources(client).into_iter().filter_map(|(entry, catalogue)| {
             let text = catalogue?.instructions.clone().filter(|text| !text.trim().is_empty())?;

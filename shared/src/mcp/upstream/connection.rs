@@ -19,7 +19,7 @@ use crate::mcp::{Call, CallError, Client, LogLevel, Logs, Outcome, meta, method}
 /// The gateway keeps the start-up deadline and knows why it was missed, so the host waits a little longer.
 const RELAY_MARGIN: Duration = Duration::from_secs(5);
 /// A server that declares logging and ignores `logging/setLevel` holds a call up no longer than this.
-const SET_LEVEL_PATIENCE: Duration = Duration::from_secs(2);
+const SET_LEVEL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A server that has shaken hands. Dropping this stops it.
 pub struct Connection {
@@ -96,7 +96,7 @@ impl Connection {
         {
             let params = RawObject::default().with("level", &level);
             let setting = self.peer.request(Call::new(method::SET_LOG_LEVEL, params, &call.client));
-            tokio::time::timeout(SET_LEVEL_PATIENCE, setting).await.ok();
+            tokio::time::timeout(SET_LEVEL_TIMEOUT, setting).await.ok();
         }
         if call.method == method::SET_LOG_LEVEL {
             return Ok(RawObject::default());

@@ -13,7 +13,7 @@ use crate::mcp::rpc::{RawObject, RpcError};
 use crate::mcp::{Call, CallError, Client, LEGACY_VERSION, MODERN_VERSION, Outcome, meta, method};
 
 /// Some servers never answer a method that they do not know, so after this long the other era is offered as well.
-const PATIENCE: Duration = Duration::from_secs(3);
+const FIRST_ERA_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What a server said of itself.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -43,7 +43,7 @@ impl Introduction {
 /// Opens with the era `modern`, and falls back on the other.
 pub async fn shake_hands(peer: &Peer, client: &Client, modern: bool) -> Result<Introduction, CallError> {
     let mut first = pin!(open(peer, client, modern));
-    let (modern, answer) = match tokio::time::timeout(PATIENCE, &mut first).await {
+    let (modern, answer) = match tokio::time::timeout(FIRST_ERA_TIMEOUT, &mut first).await {
         Ok(Ok(answer)) => (modern, answer),
         Ok(Err(refusal)) => (!modern, open(peer, client, !modern).await.map_err(|second| worse(refusal, second))?),
         // Every server answers `initialize`, so this one is only slow.

@@ -17,7 +17,7 @@ use crate::mcp::{Call, CallError, Client, ServerDefinition, method};
 /// A server with a handshake learns a client's capabilities once, so each kind of client needs a connection.
 const MAX_CONNECTIONS: usize = 8;
 /// How long a restart waits for its subscriptions to be renewed.
-const RENEWAL_PATIENCE: Duration = Duration::from_secs(5);
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Start = Shared<BoxFuture<'static, Result<Arc<Connection>, Ending>>>;
 
@@ -120,7 +120,7 @@ impl Server {
         if let Ok(connection) = &outcome {
             let uris = self.adopt(connection, &client);
             let renewals = uris.iter().map(|uri| connection.call(about_resource(method::SUBSCRIBE, uri, &client)));
-            tokio::time::timeout(RENEWAL_PATIENCE, join_all(renewals)).await.ok();
+            tokio::time::timeout(RENEWAL_TIMEOUT, join_all(renewals)).await.ok();
         }
         let mut state = self.state.lock();
         state.starting = None;

@@ -14,7 +14,7 @@ use crate::mcp::rpc::RawObject;
 use crate::mcp::{Audience, Call, CallError, Client, method};
 
 /// How long to wait for the acknowledgement. A server that sends none may still send the notifications.
-const PATIENCE: Duration = Duration::from_secs(2);
+const SUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// An open `subscriptions/listen` request, which is cancelled when this is dropped.
 pub struct Listening {
@@ -31,7 +31,7 @@ pub async fn listen(peer: &Peer, client: &Client, filter: &Value) -> Result<List
     let request = AbortOnDropHandle::new(tokio::spawn(async move {
         verdicts.try_send(request.await.map(drop)).ok();
     }));
-    if let Ok(Some(Err(refusal))) = tokio::time::timeout(PATIENCE, verdict.recv()).await {
+    if let Ok(Some(Err(refusal))) = tokio::time::timeout(SUBSCRIBE_TIMEOUT, verdict.recv()).await {
         return Err(refusal);
     }
     Ok(Listening { _request: request })

@@ -18,7 +18,7 @@ use crate::mcp::upstream::{Ending, Launcher, ServerProcess};
 use crate::tail::Tail;
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(25);
-const PROBE_PATIENCE: Duration = Duration::from_secs(1);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Starts the process when it is not running. Dropping this stops it.
 pub struct Listener {
@@ -103,7 +103,7 @@ impl Listener {
 /// Asks with a request, since a forwarded port takes connections before anything stands behind it.
 async fn answers(target: &Target) -> Result<bool, Ending> {
     let probe = target.send(Method::OPTIONS, HeaderMap::new(), Bytes::new());
-    match timeout(PROBE_PATIENCE, probe).await {
+    match timeout(PROBE_TIMEOUT, probe).await {
         Ok(Err(HttpError::Unusable(ending))) => Err(ending),
         Ok(Err(HttpError::Unreachable(_) | HttpError::Broken(_))) => Ok(false),
         _ => Ok(true),

@@ -13,7 +13,7 @@ use crate::mcp::rpc::{Message, MessageBuffer, RpcError};
 use crate::mcp::upstream::Ending;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
-const BODY_PATIENCE: Duration = Duration::from_secs(5);
+const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_QUOTED_CHARACTERS: usize = 300;
 /// The errors that only a modern server gives.
 const MODERN_CODES: RangeInclusive<i64> = -32022..=-32020;
@@ -94,7 +94,7 @@ async fn first_error(mut body: Body) -> Option<(Option<u64>, RpcError)> {
             buffer.push(&piece);
         }
     };
-    timeout(BODY_PATIENCE, reading).await.ok();
+    timeout(BODY_TIMEOUT, reading).await.ok();
     buffer.take_all().into_iter().find_map(|read| match read {
         Ok(Message::Response { id, outcome: Err(error) }) => Some((id.as_ours(), error)),
         _ => None,

@@ -20,13 +20,13 @@ use crate::mcp::upstream::{Ending, Incoming, Outgoing, Related, Wire, WireEnd};
 use crate::mcp::{CallError, HttpProtocol, MODERN_VERSION, headers, method};
 
 /// How long a server may take to accept a notification or an answer.
-const NOTICE_PATIENCE: Duration = Duration::from_secs(30);
+const NOTICE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Notifications and answers on their way. A server that takes no more does not get the next.
 const MAX_NOTICES: usize = 256;
 /// How long requests wait for a server that is slow to accept `notifications/initialized`.
-const INITIALIZED_PATIENCE: Duration = Duration::from_secs(5);
+const INITIALIZED_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long closing waits for the last cancellations, and again for the server to end the session.
-const FAREWELL_PATIENCE: Duration = Duration::from_millis(750);
+const FAREWELL_TIMEOUT: Duration = Duration::from_millis(750);
 
 pub struct Session {
     pub target: Arc<Target>,
@@ -102,12 +102,12 @@ impl Session {
         tasks.requests.abort_all();
         tasks.dispensable.abort_all();
         let last_notices = async { while tasks.notices.join_next().await.is_some() {} };
-        timeout(FAREWELL_PATIENCE, last_notices).await.ok();
+        timeout(FAREWELL_TIMEOUT, last_notices).await.ok();
         self.closed.cancel();
         if self.id.get().is_some() && self.why_spent().is_none() {
             let headers = self.headers(tasks.version.as_deref());
             let farewell = self.target.send(Method::DELETE, headers, Bytes::new());
-            timeout(FAREWELL_PATIENCE, farewell).await.ok();
+            timeout(FAREWELL_TIMEOUT, farewell).await.ok();
         }
     }
 
@@ -160,7 +160,7 @@ impl Session {
 
     async fn send_notice(&self, message: Message, version: Option<&str>) {
         let posting = self.post(self.headers(version), body_of(&message));
-        let fault = match timeout(NOTICE_PATIENCE, posting).await {
+        let fault = match timeout(NOTICE_TIMEOUT, posting).await {
             Ok(Ok(response)) if response.status().is_success() => return,
             Ok(Ok(response)) => response.status().to_string(),
             Ok(Err(error)) => error.to_string(),
@@ -204,7 +204,7 @@ impl Tasks {
                 session.held.send_replace(true);
                 self.notices.spawn(async move {
                     let notice = session.send_notice(outgoing.message, version.as_deref());
-                    let notice = timeout(INITIALIZED_PATIENCE, notice);
+                    let notice = timeout(INITIALIZED_TIMEOUT, notice);
                     let ((), _) = tokio::join!(session.open_standing_stream(version.clone()), notice);
                     session.held.send_replace(false);
                 });

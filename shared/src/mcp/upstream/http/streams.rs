@@ -17,7 +17,7 @@ use super::session::Session;
 use crate::mcp::upstream::{Ending, Related};
 
 /// How long requests wait for the standing stream. Some servers send its head only with its first event.
-const OPENING_PATIENCE: Duration = Duration::from_millis(500);
+const OPENING_TIMEOUT: Duration = Duration::from_millis(500);
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 const MAX_ATTEMPTS: u32 = 6;
 /// A stream that lasted this long was no failure, even if it said nothing.
@@ -128,7 +128,7 @@ impl Session {
                 session.keep_listening(events, version).await;
             }
         });
-        timeout(OPENING_PATIENCE, settled).await.ok();
+        timeout(OPENING_TIMEOUT, settled).await.ok();
     }
 
     async fn keep_listening(&self, mut events: Events, version: Option<&str>) {

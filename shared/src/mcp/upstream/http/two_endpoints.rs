@@ -16,7 +16,7 @@ use crate::mcp::HttpProtocol;
 use crate::mcp::upstream::{Ending, Related};
 
 /// How long a server that is only suspected of HTTP+SSE has to prove it.
-const GUESS_PATIENCE: Duration = Duration::from_secs(10);
+const GUESS_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Session {
     /// Opens the stream, and directs later messages to the endpoint that it names.
@@ -32,7 +32,7 @@ impl Session {
         };
         let opened = match self.protocol {
             HttpProtocol::Sse => opening.await?,
-            HttpProtocol::Streamable => timeout(GUESS_PATIENCE, opening).await.unwrap_or(Ok(None))?,
+            HttpProtocol::Streamable => timeout(GUESS_TIMEOUT, opening).await.unwrap_or(Ok(None))?,
         };
         let (mut events, reference) =
             opened.ok_or_else(|| Fault::Refused(Refusal::without_answer(StatusCode::OK, &self.target)))?;
