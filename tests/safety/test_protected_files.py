@@ -248,11 +248,13 @@ def test_an_upload_cannot_write_or_delete_one(http, machine):
     write_file(mount / ".git/config", "[core]\nhooksPath = tools\n")
     write_file(mount / "bare/HEAD")
     write_file(mount / "bare/objects/a")
-    workspace = Api(http("--mount", mount))["a"]
+    workspace = Api(http("--mount", mount, "--config", write_file(mount / "napbox.toml", "")))["a"]
     assert workspace.send("PUT", "files/lib/src/config", content="x").is_success
-    for name in [".vscode/tasks.json", "in/.git/config", ".mcp.json", "tools/pre-commit", "bare/refs/a"]:
+    for name in [".vscode/tasks.json", "in/.git/config", ".mcp.json", "tools/pre-commit", "bare/refs/a", "napbox.toml"]:
         assert "protected" in workspace.send("PUT", f"files/lib/{name}", content="x").text, name
-    assert workspace.send("DELETE", "files/lib/.vscode/tasks.json").status_code == 400
+    for name in [".vscode/tasks.json", "napbox.toml"]:
+        assert "protected" in (answer := workspace.send("DELETE", f"files/lib/{name}")).text, name
+        assert answer.status_code == 400
 
 
 @pytest.mark.parametrize(("limit", "value", "watching"), [("watches", 40, 0), ("watches", 200, 1), ("instances", 4, 2)])

@@ -157,23 +157,24 @@ async fn a_mount_on_another_file_system_takes_uploads() {
 }
 
 #[tokio::test]
-async fn the_state_and_the_configuration_are_guarded_in_the_project() {
-    let site = Site::with_state_in("var/state", "[sandbox]\nproject = '.'", &[]).await;
+async fn the_state_and_protected_files_are_guarded_in_the_project() {
+    let site = Site::with_state_in("app/var/state", "[sandbox]\nproject = 'app'", &[("app/.mcp.json", "{}")]).await;
     site.upload("own", "").await;
-    let within = |path: &str| site.root.join(path).display().to_string();
-    symlink("var/state", site.root.join("link")).unwrap();
+    let project = site.root.join("app");
+    let within = |path: &str| project.join(path).display().to_string();
+    symlink("var/state", project.join("link")).unwrap();
     for path in ["var/state/napbox.db", "link/napbox.db"] {
-        assert!(site.root.join(path).exists());
+        assert!(project.join(path).exists());
         assert_refused(site.bytes(&within(path)).await, NotFound, "no such file");
     }
-    for path in ["napbox.toml", "link/napbox.db", "var"] {
-        assert_refused(site.workspace.upload(&within(path), &b""[..]).await, Invalid, "configuration");
-        assert_refused(site.workspace.delete_file(&within(path)).await, Invalid, "configuration");
+    for (path, cause) in [(".mcp.json", "protected"), ("link/napbox.db", "state"), ("var", "state")] {
+        assert_refused(site.workspace.upload(&within(path), &b""[..]).await, Invalid, cause);
+        assert_refused(site.workspace.delete_file(&within(path)).await, Invalid, cause);
     }
     let all = site.workspace.list_files(&within(""), FileQuery::since(std::time::UNIX_EPOCH)).await.unwrap();
     assert_eq!(
         all.entries.iter().map(|entry| &entry.path).collect::<Vec<_>>(),
-        [&within("link"), &within("napbox.toml")]
+        [&within(".mcp.json"), &within("link")]
     );
 }
 
