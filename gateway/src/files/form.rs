@@ -1,6 +1,6 @@
 //! How a text file is stored, which a change to its text must keep.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use napbox_shared::view::{Kind, SNIFFED_BYTES, TextEncoding};
 
 #[derive(Clone, Copy)]
@@ -13,10 +13,7 @@ pub struct Form {
 impl Form {
     /// Anything that is not UTF-16 counts as UTF-8, whose bytes pass through untouched.
     pub fn of(stored: &[u8]) -> Self {
-        let encoding = match Kind::of(&stored[..stored.len().min(SNIFFED_BYTES as usize)]) {
-            Kind::Text(encoding) => encoding,
-            Kind::Image(_) | Kind::Binary(_) => TextEncoding::Utf8,
-        };
+        let encoding = Kind::of(&stored[..stored.len().min(SNIFFED_BYTES as usize)]).encoding();
         let mark: &[u8] = match encoding {
             TextEncoding::Utf8 => b"\xef\xbb\xbf",
             TextEncoding::Utf16Le => b"\xff\xfe",
@@ -27,13 +24,13 @@ impl Form {
 
     /// The text without its mark, and in UTF-8 if it was UTF-16.
     pub fn decode(self, mut stored: Vec<u8>) -> Result<Vec<u8>> {
-        const DAMAGED: &str = "it looks like UTF-16 but is not valid; fix it with iconv first";
         stored.drain(..self.mark.len());
         if self.encoding == TextEncoding::Utf8 {
             return Ok(stored);
         }
-        ensure!(stored.len().is_multiple_of(2), DAMAGED);
-        Ok(String::from_utf16(&self.utf16_units(&stored)).context(DAMAGED)?.into_bytes())
+        let (text, is_damaged) = self.encoding.decode(&stored);
+        ensure!(!is_damaged, "it looks like UTF-16 but is not valid; fix it with iconv first");
+        Ok(text.into_owned().into_bytes())
     }
 
     pub fn encode(self, mut text: Vec<u8>) -> Result<Vec<u8>> {
@@ -48,12 +45,6 @@ impl Form {
         let units = str::from_utf8(&text)?.encode_utf16();
         Ok(self.mark.iter().copied().chain(units.flat_map(to_bytes)).collect())
     }
-
-    fn utf16_units(self, stored: &[u8]) -> Vec<u16> {
-        let is_little = self.encoding == TextEncoding::Utf16Le;
-        let from_bytes = if is_little { u16::from_le_bytes } else { u16::from_be_bytes };
-        stored.as_chunks().0.iter().copied().map(from_bytes).collect()
-    }
 }
 
 /// Gives `text` the form of the file that begins with `start`, and names what that changed.
@@ -65,10 +56,7 @@ pub fn conform(mut text: Vec<u8>, start: &[u8]) -> Result<(Vec<u8>, Vec<&'static
         return Ok((text, kept));
     }
     let form = Form::of(start);
-    let old_text = match form.encoding {
-        TextEncoding::Utf8 => String::from_utf8_lossy(start),
-        _ => String::from_utf16_lossy(&form.utf16_units(start)).into(),
-    };
+    let (old_text, _) = form.encoding.decode(start);
     let crlf_count = old_text.matches("\r\n").count();
     let is_all_crlf = crlf_count > 0 && crlf_count == old_text.matches('\n').count();
     if is_all_crlf && text.contains(&b'\n') && !text.contains(&b'\r') {

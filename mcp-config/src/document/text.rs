@@ -5,6 +5,8 @@ use std::io::{ErrorKind, Read};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
+use napbox_shared::view::Kind;
+
 use super::Invalid;
 
 /// Roomy, because `~/.claude.json` holds a history beside its servers.
@@ -31,30 +33,17 @@ pub fn read_text_and_real_path(path: &Path) -> Result<(String, PathBuf), Invalid
     if bytes.len() as u64 > limit {
         return Err(Invalid::in_file(path, format!("is over {MAX_FILE_MIB} MiB; move the settings to a smaller file")));
     }
-    let text = decode_text(bytes)
+    let text = decode_text(&bytes)
         .map_err(|line| Invalid::at_line(path, line, "this is not Unicode text; save the file as UTF-8"))?;
     Ok((text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"), real_path))
 }
 
 /// Reads UTF-8 or UTF-16, and keeps a byte order mark. The error is the line of the first bad byte.
-pub fn decode_text(bytes: Vec<u8>) -> Result<String, usize> {
-    // Without a mark, UTF-16 shows in the zero byte of its first letter, which is ASCII in every format read here.
-    let unit = match bytes[..] {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => u16::from_be_bytes,
-        _ => {
-            return String::from_utf8(bytes)
-                .map_err(|error| line_after(&error.as_bytes()[..error.utf8_error().valid_up_to()]));
-        }
-    };
-    let (pairs, odd_byte) = bytes.as_chunks();
-    let mut text = String::new();
-    for letter in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(letter.ok().filter(|letter| *letter != '\0').ok_or_else(|| line_after(text.as_bytes()))?);
+pub fn decode_text(bytes: &[u8]) -> Result<String, usize> {
+    let (text, is_damaged) = Kind::of_document(bytes).encoding().decode(bytes);
+    // UTF-32 decodes without damage, and shows in its zero bytes.
+    match text.find(if is_damaged { char::REPLACEMENT_CHARACTER } else { '\0' }) {
+        Some(bad) => Err(text[..bad].split('\n').count()),
+        None => Ok(text.into_owned()),
     }
-    if odd_byte.is_empty() { Ok(text) } else { Err(line_after(text.as_bytes())) }
-}
-
-fn line_after(bytes: &[u8]) -> usize {
-    bytes.split(|byte| *byte == b'\n').count()
 }

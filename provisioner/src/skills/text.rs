@@ -8,9 +8,6 @@ use napbox_shared::view::Kind;
 
 use super::folder::read_start;
 
-/// Enough to tell UTF-16 by, and in a manifest nearly always ASCII.
-const SNIFFED_BYTES: usize = 8;
-
 pub struct Text {
     /// Without a byte order mark, and with `\n` for each line end.
     pub content: String,
@@ -22,10 +19,7 @@ impl Text {
     /// The first `bytes` of `file`, which has at least that many.
     pub fn read(file: &File, bytes: u64) -> io::Result<Self> {
         let stored = read_start(file, bytes)?;
-        let utf16 = match Kind::of(&stored[..stored.len().min(SNIFFED_BYTES)]) {
-            Kind::Text(encoding) => encoding.utf16(),
-            _ => None,
-        };
+        let utf16 = Kind::of_document(&stored).encoding().utf16();
         // A letter that is cut in two at the very end is no sign of another encoding.
         let is_guess = utf16.is_none() && str::from_utf8(&stored).is_err_and(|error| error.error_len().is_some());
         let is_legacy = is_guess && stored.utf8_chunks().all(|chunk| chunk.valid().is_ascii());

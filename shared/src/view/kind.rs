@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::TextEncoding;
+
 /// How much of a file's start [`Kind::of`] should be given.
 pub const SNIFFED_BYTES: u64 = 8 << 10;
 
@@ -44,17 +46,6 @@ pub enum Kind {
     Binary(&'static str),
 }
 
-/// How a text is stored, with or without a byte order mark.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TextEncoding {
-    /// UTF-8, or anything else that agrees with ASCII.
-    Utf8,
-    /// UTF-16, low byte first.
-    Utf16Le,
-    /// UTF-16, high byte first.
-    Utf16Be,
-}
-
 /// The formats that models can see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs)]
@@ -94,16 +85,16 @@ impl Kind {
             _ => Self::Text(TextEncoding::Utf8),
         }
     }
-}
 
-impl TextEncoding {
-    /// Its decoder, if it is UTF-16.
-    pub fn utf16(self) -> Option<&'static encoding_rs::Encoding> {
-        match self {
-            Self::Utf8 => None,
-            Self::Utf16Le => Some(encoding_rs::UTF_16LE),
-            Self::Utf16Be => Some(encoding_rs::UTF_16BE),
-        }
+    /// Judges settings or a manifest, which begin in ASCII whatever language follows.
+    pub fn of_document(stored: &[u8]) -> Self {
+        const TWO_UTF16_LETTERS: usize = 4;
+        Self::of(&stored[..stored.len().min(TWO_UTF16_LETTERS)])
+    }
+
+    /// What is not UTF-16 counts as UTF-8.
+    pub fn encoding(self) -> TextEncoding {
+        if let Self::Text(encoding) = self { encoding } else { TextEncoding::Utf8 }
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! The gateway uses this for the sandbox's files, and the host for skills' files while the sandbox sleeps.
 
+mod encoding;
 mod kind;
 mod page;
 
@@ -12,7 +13,8 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::{Deserialize, Serialize};
 
-pub use kind::{ImageFormat, Kind, SNIFFED_BYTES, TextEncoding};
+pub use encoding::TextEncoding;
+pub use kind::{ImageFormat, Kind, SNIFFED_BYTES};
 pub use page::{Page, Window};
 
 /// As base64 this is 5 MiB, the most that models commonly take.

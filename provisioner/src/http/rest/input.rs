@@ -92,12 +92,12 @@ impl<T: DeserializeOwned + JsonSchema + Send + 'static, const MIB: u64> Input fo
             let why = format!("the body is over this route's limit of {MIB} MiB");
             return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, why));
         }
-        let parsed = blocking(|| Ok(parse(bytes))).await.map_err(Error::from)?;
+        let parsed = blocking(move || Ok(parse(&bytes))).await.map_err(Error::from)?;
         parsed.map(Self).map_err(Failure::invalid)
     }
 }
 
-fn parse<T: DeserializeOwned>(bytes: Vec<u8>) -> Result<T, String> {
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     let text = decode_text(bytes).map_err(|line| format!("line {line} of the body is not Unicode; send UTF-8"))?;
     let text = match text.trim_start_matches('\u{feff}') {
         blank if blank.trim().is_empty() => "{}",
