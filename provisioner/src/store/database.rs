@@ -27,8 +27,6 @@ pub struct Database {
     path: PathBuf,
     pub log_path: PathBuf,
     pub connection: Mutex<Option<Connection>>,
-    /// For reads while the other is in use, as when it waits for another process. It is opened on first need.
-    reader: Mutex<Option<Connection>>,
     opened: OnceLock<Opened>,
     /// Whether a thread is waiting for its chance to empty the log.
     pub is_waiting_to_erase: AtomicBool,
@@ -38,6 +36,8 @@ pub struct Database {
 struct Opened {
     identities: [Option<(u64, u64)>; 2],
     log: File,
+    /// For reads while the main connection is in use, as when it waits for another process.
+    reader: Mutex<Connection>,
 }
 
 impl Database {
@@ -47,7 +47,6 @@ impl Database {
             log_path: root.join("napbox.db-wal"),
             root,
             connection: Mutex::default(),
-            reader: Mutex::default(),
             opened: OnceLock::new(),
             is_waiting_to_erase: AtomicBool::new(false),
         })
@@ -79,26 +78,20 @@ impl Database {
 
     /// As [`with`](Self::with), but it waits for no write: a log lets readers go on beside one.
     pub fn read<T>(self: &Arc<Self>, query: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
-        if self.opened.get().is_none() {
-            return self.with(|connection| query(connection));
-        }
+        let Some(opened) = self.opened.get() else { return self.with(|connection| query(connection)) };
         let outcome = match self.connection.try_lock().as_deref() {
             Some(Some(connection)) => query(connection),
-            _ => match &mut *self.reader.lock() {
-                Some(reader) => query(reader),
-                unopened => {
-                    self.check_present()?;
-                    self.open_reader().and_then(|reader| query(unopened.insert(reader)))
-                }
-            },
+            _ => query(&opened.reader.lock()),
         };
         self.check_present()?;
         outcome.with_context(|| format!("cannot use the database {}", self.path.display()))
     }
 
-    fn open_reader(&self) -> rusqlite::Result<Connection> {
+    fn open_reader(&self) -> Result<Connection> {
         let reader = Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-        reader.busy_timeout(BUSY_TIMEOUT).map(|()| reader)
+        reader.busy_timeout(BUSY_TIMEOUT)?;
+        // The first read opens the log, for which a busy server may have no descriptor left.
+        format_of(&reader).map(|_| reader)
     }
 
     /// Puts every commit so far on disk, as `synchronous = FULL` would, but other users of the connection go on.
@@ -149,7 +142,8 @@ impl Database {
         // SQLite keeps no lock on the log. It lies beside the file that a link leads to.
         let log = File::open(format!("{}-wal", connection.path().unwrap_or_default()))
             .or_else(|_| File::open(&self.log_path))?;
-        self.opened.get_or_init(|| Opened { identities: self.identities(), log });
+        let reader = Mutex::new(self.open_reader()?);
+        self.opened.get_or_init(|| Opened { identities: self.identities(), log, reader });
         Ok(connection)
     }
 }

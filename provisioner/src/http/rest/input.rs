@@ -75,7 +75,7 @@ pub struct Json<T, const MIB: u64 = 1>(pub T);
 
 impl<T: DeserializeOwned + JsonSchema + Send + 'static, const MIB: u64> Input for Json<T, MIB> {
     fn describe(operation: &mut Operation<'_>) {
-        operation.takes_json::<T>(parse::<T>(Vec::new()).is_err());
+        operation.takes_json::<T>(parse::<T>(b"").is_err());
     }
 
     async fn read(request: Request<Body>) -> Answer<Self> {
