@@ -1,5 +1,6 @@
 """A configuration file that a sandbox or a repository could have written has only the powers that are approved."""
 
+import hashlib
 import json
 import re
 import threading
@@ -180,6 +181,15 @@ def test_a_file_that_the_sandbox_made_is_known_by_its_folder(user, serve, backen
 def test_a_file_outside_the_sandboxs_reach_needs_no_approval(user, cli):
     assert cli("mcp", "discover", config=f'sandbox.project = "cwd"\nsandbox.network = "open"\n{user.table}')
     assert user.canary.exists() and cli("requests").stdout == "No request waits.\n"
+
+
+def test_a_file_that_release_0_1_knew_a_sandbox_could_change_waits(user):
+    file = write_file(user.machine.user_config, user.table)
+    write_file(user.machine.state_dir / "approvals" / hashlib.sha256(bytes(file)).hexdigest())
+    assert "Off until the user approves" in user.machine.run("mcp", "discover").stderr and not user.canary.exists()
+    assert user.machine.run("approve").returncode == 0
+    user.machine.run("mcp", "discover")
+    assert user.canary.exists()
 
 
 def test_a_server_on_the_host_does_not_start_among_the_agents_files(user):
