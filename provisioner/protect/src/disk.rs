@@ -35,7 +35,7 @@ pub struct Entry<'a> {
 
 /// What lies at `path`, which is nothing if that is a folder or cannot be reached.
 pub fn read(root: &Path, path: &Path) -> Option<Content> {
-    Entry::find(open_folder(at::CWD, root.as_os_str()).ok()?, path.strip_prefix(root).ok()?).ok()?.read()
+    Entry::at(root, path).ok()?.read()
 }
 
 /// The device and the inode of what is open.

@@ -52,24 +52,21 @@ impl Drop for Handover {
 }
 
 impl Protection {
-    /// `None` if the sandbox gets none of the user's folders to write, and nothing is hidden from it. This blocks.
+    /// This blocks.
     pub fn start(
         spec: &Spec,
         backend: &dyn Backend,
         workspace: &str,
         on_alarm: impl Fn(Alarm) + Send + 'static,
-    ) -> Result<Option<Arc<Self>>> {
+    ) -> Result<Arc<Self>> {
         let mut policy = policy_of(spec, workspace);
-        if policy.roots.is_empty() && policy.hidden.is_empty() {
-            return Ok(None);
-        }
         if !backend.has_mounts() {
             policy.shown = policy.roots.clone();
         }
         // A ready sandbox has its mounts already.
         let guard = Guard::start(policy, &spec.state_dir, backend.has_mounts() && !spec.options.is_pooled, on_alarm)?;
         let keeper = Mutex::new(GuardKeeper::start(&spec.state_dir, &guard)?);
-        Ok(Some(Arc::new(Self { guard, keeper, operations: Mutex::default(), all_ended: Notify::new() })))
+        Ok(Arc::new(Self { guard, keeper, operations: Mutex::default(), all_ended: Notify::new() }))
     }
 
     /// Tells the keeper which process's end is the sandbox's.

@@ -37,7 +37,8 @@ pub fn of_held(told: &[Told], more: usize, command: &str) -> String {
             Some("??") => " git now sees the approved version as untracked.",
             Some(_) => " git tracks it, and now sees the approved version as a modification in the work tree.",
         };
-        text += &printable(&format!("- {} {path}{kept}.{git}", held.summary)).replacen('-', "\n-", 1);
+        text += "\n";
+        text += &printable(&format!("- {} {path}{kept}.{git}", held.summary));
     }
     if more > 0 {
         text += &format!("\n- and {more} more.");

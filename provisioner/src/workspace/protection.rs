@@ -29,6 +29,8 @@ pub struct Protected {
 
 impl Workspace {
     /// To be called before `backend` starts a sandbox from `spec`, to which it adds what the kernel is to guard.
+    ///
+    /// `None` if the sandbox gets none of the user's folders to write, and nothing is hidden from it.
     pub(super) async fn protect(
         &self,
         backend: &'static dyn Backend,
@@ -47,14 +49,14 @@ impl Workspace {
             let config = workspace.provisioner().config();
             config.trust.remember(config.sandbox.writable_folders(), &config.state_dir)?;
             let protection = Protection::start(&own_spec, backend, workspace.id().as_str(), on_alarm)?;
-            let earlier = std::mem::replace(&mut workspace.0.protected.lock().protection, protection.clone());
+            let earlier = workspace.0.protected.lock().protection.replace(protection.clone());
             let untold = earlier.map(|earlier| earlier.guard.take_held()).unwrap_or_default();
             workspace.0.protected.lock().untold.extend(untold);
             Ok(protection)
         })
         .await?;
-        spec.sealed = protection.iter().flat_map(|protection| protection.guard.sealed()).cloned().collect();
-        Ok(protection)
+        spec.sealed = protection.guard.sealed().to_vec();
+        Ok(Some(protection))
     }
 
     pub(crate) fn protection(&self) -> Option<Arc<Protection>> {

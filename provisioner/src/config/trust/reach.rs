@@ -3,10 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use napbox_shared::names::sha256_hex;
 use napbox_shared::paths::{resolve, without_dots};
 
-use super::records::{FOLDER, Record};
+use super::records::{FOLDER, Record, digest_of};
 use crate::config::sources::Sources;
 use crate::config::{SandboxConfig, mounts};
 use crate::disk::replace_file;
@@ -102,8 +101,4 @@ pub fn with_real_folder(file: &Path) -> PathBuf {
 
 fn marks_in(state_dir: &Path) -> PathBuf {
     state_dir.join(FOLDER).join("folders")
-}
-
-fn digest_of(path: &Path) -> String {
-    sha256_hex(path.as_os_str().as_encoded_bytes())
 }

@@ -26,7 +26,7 @@ pub struct Record {
 impl Record {
     /// Where the record of `file` may be.
     pub fn paths_of(file: &Path, state_dirs: &[PathBuf]) -> Vec<PathBuf> {
-        let name = sha256_hex(file.as_os_str().as_encoded_bytes()) + ".json";
+        let name = digest_of(file) + ".json";
         state_dirs.iter().map(|dir| dir.join(FOLDER).join(&name)).collect()
     }
 
@@ -70,4 +70,9 @@ impl Record {
             self.powers.push(power.clone());
         }
     }
+}
+
+/// What is stored about `path` is named by this.
+pub fn digest_of(path: &Path) -> String {
+    sha256_hex(path.as_os_str().as_encoded_bytes())
 }
