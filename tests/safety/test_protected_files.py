@@ -270,7 +270,8 @@ def test_half_of_inotify_is_left_to_other_programs_and_a_scan_does_the_rest(mach
         with Box(machine, enter) as second, Box(machine, enter) as third:
             gaps = []
             for box in [first, second, third]:
-                assert "napbox undid" in box.call("bash", command=plant(["src/50/new/.envrc"])).text
+                # The pause lets a server that watches undo it first, under the request that is there already.
+                assert "napbox undid" in box.call("bash", command=plant(["src/50/new/.envrc"]) + "; sleep 0.4").text
                 assert project.read("src/50/new/.envrc") is None
                 gaps.append(" ".join(box.status()["not_enforced"]))
     assert [f"max_user_{limit}" not in gap for gap in gaps] == [True] * watching + [False] * (3 - watching)

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use napbox_shared::journal::Journal;
@@ -56,8 +56,8 @@ struct State {
     /// The sealed folders, and the pipe whose closing ends the watching thread.
     held_open: Vec<OwnedFd>,
     untold: Vec<Held>,
-    /// The names in the queue that have been looked at.
-    known_requests: HashSet<String>,
+    /// The queue as it was last looked at.
+    known_requests: HashSet<(String, SystemTime)>,
     repairs: HashMap<PathBuf, Vec<Instant>>,
 }
 
@@ -81,7 +81,7 @@ impl Guard {
         let journal = Journal::watching(&policy.roots, &policy.excluded(), &allowances);
         let mut checker = Checker::new(policy.clone(), state_dir, journal);
         checker.read_journal();
-        let known_requests = Queue::in_state_dir(state_dir).names().into_iter().collect();
+        let known_requests = Queue::in_state_dir(state_dir).last_asked();
 
         let mut turn = Some(Turn::take(state_dir)?);
         let abandoned = turn.iter().flat_map(|turn| &turn.members).filter(|member| member.is_abandoned());
@@ -195,8 +195,8 @@ impl Guard {
     pub fn take_held(&self) -> Vec<Held> {
         let State { checker, untold, known_requests, .. } = &mut *self.state.lock();
         let queue = Queue::in_state_dir(&checker.state_dir);
-        let names: HashSet<_> = queue.names().into_iter().collect();
-        for request in names.difference(known_requests).filter_map(|name| queue.by_name(name).ok()?) {
+        let asked = queue.last_asked();
+        for request in asked.difference(known_requests).filter_map(|(name, _)| queue.by_name(name).ok()?) {
             if let Ask::File(change) = &request.ask
                 && checker.policy.covers(&change.path)
                 && untold.iter().all(|held| held.request.as_ref() != Some(&request.id))
@@ -204,7 +204,7 @@ impl Guard {
                 untold.push(Held::new(change, Some(request.id.clone())));
             }
         }
-        *known_requests = names;
+        *known_requests = asked;
         std::mem::take(untold)
     }
 

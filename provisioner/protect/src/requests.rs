@@ -1,8 +1,9 @@
 //! The queue of all that waits for the operator, shared by the processes that use one state directory.
 //!
-//! A request is one file, named by the digest of what it asks, so asking again changes nothing. Its id is random, and
+//! A request is one file, named by the digest of what it asks, so asking again adds none. Its id is random, and
 //! so never comes to stand for anything else.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -87,6 +88,10 @@ impl Queue {
         let turn = File::open(&self.0)?;
         turn.lock()?;
         if let Some(earlier) = read(&path)? {
+            if matches!(ask, Ask::File(_)) {
+                // The sandbox that wrote it again may be another guard's, which learns of that by this time.
+                File::open(&path)?.set_modified(SystemTime::now())?;
+            }
             return Ok(earlier);
         }
         let sizes: Vec<_> = fs::read_dir(&self.0)?.flatten().filter_map(|it| Some(it.metadata().ok()?.len())).collect();
@@ -138,7 +143,16 @@ impl Queue {
         }
     }
 
-    pub(crate) fn names(&self) -> Vec<String> {
+    /// The names of the requests for files, each with when it was last asked.
+    pub(crate) fn last_asked(&self) -> HashSet<(String, SystemTime)> {
+        let with_time = |name: String| {
+            let time = fs::metadata(self.0.join(&name)).ok()?.modified().ok()?;
+            Some((name, time))
+        };
+        self.names().into_iter().filter(|name| !name.starts_with(POWER)).filter_map(with_time).collect()
+    }
+
+    fn names(&self) -> Vec<String> {
         let names = fs::read_dir(&self.0).into_iter().flatten().flatten().flat_map(|it| it.file_name().into_string());
         names.filter(|name| name.ends_with(".json")).collect()
     }
