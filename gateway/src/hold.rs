@@ -35,7 +35,8 @@ pub async fn hold(patience: Duration) -> Result<ExitCode> {
 
 /// Holds for as long as the result is kept.
 pub fn take_hold() -> Result<UnixStream> {
-    let (address, began) = (SocketAddr::from_abstract_name(NAME)?, Instant::now());
+    let address = SocketAddr::from_abstract_name(NAME)?;
+    let began = Instant::now();
     loop {
         match UnixStream::connect_addr(&address) {
             Err(_) if began.elapsed() < LISTENING_TIMEOUT => std::thread::sleep(Duration::from_millis(5)),

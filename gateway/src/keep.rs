@@ -37,7 +37,8 @@ struct Options<'a> {
 
 impl<'a> Options<'a> {
     fn parse(arguments: &'a [OsString]) -> Option<Self> {
-        let (mut options, mut words) = (Self::default(), arguments.iter());
+        let mut options = Self::default();
+        let mut words = arguments.iter();
         loop {
             match words.next()?.to_str()? {
                 "--parent" => options.parent = words.next()?.to_str()?.parse().ok(),

@@ -36,7 +36,8 @@ pub async fn serve_port(port: u16, digest: &str, lease: Duration) -> Result<Exit
 
 /// The newest connection wins, since the host may have given up on one that still looks open here.
 async fn carry(mut session: Session, hosts: impl Stream<Item = Connection>) {
-    let (mut hosts, mut newer) = (pin!(hosts), None);
+    let mut hosts = pin!(hosts);
+    let mut newer = None;
     loop {
         let next = if newer.is_some() { newer.take() } else { hosts.next().await };
         let Some((mut socket, greeting)) = next else { return };

@@ -15,6 +15,7 @@ mod metadata;
 mod network;
 mod paths;
 mod process;
+mod reply;
 mod search;
 mod serve;
 mod standard_streams;

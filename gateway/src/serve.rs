@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use anyhow::Context;
 use napbox_shared::allocator;
-use napbox_shared::link::{self, ByteStream, Channel, End, Link, LinkError};
-use napbox_shared::protocol::{Failure, Ready, Reply, Request, Settings};
+use napbox_shared::link::{self, ByteStream, Channel, End, Link, LinkError, Reply};
+use napbox_shared::protocol::{Ready, Request, Settings};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use serde::Serialize;
 use tokio::io::BufReader;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::exec::{self, Commands};
 use crate::lease::Lease;
+use crate::reply::reply;
 use crate::{files, image_env, mcp, network, process, search, standard_streams, trees};
 
 /// What every operation shares.
@@ -38,7 +38,8 @@ pub async fn serve(stream: impl ByteStream, lease: Option<Duration>) -> anyhow::
     // Otherwise a command could open the link, or read servers' secrets, through /proc.
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     allocator::release_large_buffers_promptly();
-    let (mut stream, lease) = (BufReader::new(stream), Lease::new(lease));
+    let mut stream = BufReader::new(stream);
+    let lease = Lease::new(lease);
     lease.wait_for_hello(&mut stream).await?;
     let mut settings: Settings = link::receive_hello(&mut stream).await?;
     if settings.keeps_image_env {
@@ -55,7 +56,8 @@ pub async fn serve(stream: impl ByteStream, lease: Option<Duration>) -> anyhow::
     link::send_hello(&mut stream, &Reply::Ok(Ready {})).await?;
 
     let (link, mut incoming) = Link::start(stream, End::Gateway);
-    let (commands, servers) = (Commands::new(&settings), Arc::new(mcp::Servers::new(&settings)));
+    let commands = Commands::new(&settings);
+    let servers = Arc::new(mcp::Servers::new(&settings));
     let gateway = Arc::new(Gateway { settings, commands, servers, link, lease, working: CancellationToken::new() });
     let mut lease_end = pin!(gateway.lease.run_out());
     while let Some(channel) = tokio::select! {
@@ -137,17 +139,4 @@ impl Gateway {
         // This blocks the only thread, so nothing new can start meanwhile.
         process::kill_descendants();
     }
-}
-
-/// Sends the outcome of `work` as the one reply. If the host drops the channel first, `work` is dropped.
-pub async fn reply<T: Serialize>(
-    mut channel: Channel,
-    work: impl Future<Output = anyhow::Result<T>>,
-) -> Result<(), LinkError> {
-    let outcome = tokio::select! {
-        biased;
-        () = channel.closed() => return Ok(()),
-        outcome = work => outcome,
-    };
-    channel.send(&outcome.map_err(Failure::because)).await
 }

@@ -39,7 +39,8 @@ pub fn end_with_parent() -> Result<()> {
 
 /// The id in the file is believed only while the file is locked, since ids begin anew when a sandbox restarts.
 async fn evict(path: &Path) -> Result<File> {
-    let (file, began) = (File::options().create(true).truncate(false).write(true).open(path)?, Instant::now());
+    let file = File::options().create(true).truncate(false).write(true).open(path)?;
+    let began = Instant::now();
     while file.try_lock().is_err() {
         ensure!(began.elapsed() < EVICTION_TIMEOUT, "an earlier gateway does not end");
         if let Some(tenant) = std::fs::read_to_string(path)?.trim().parse().ok().and_then(Pid::from_raw) {

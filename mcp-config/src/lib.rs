@@ -5,10 +5,12 @@
 
 mod added;
 pub mod document;
+mod endpoint;
 mod entry;
 mod env_file;
 mod fingerprint;
 mod layout;
+mod location;
 mod own_entry;
 mod power;
 mod secrets;
@@ -20,12 +22,14 @@ use std::path::Path;
 
 pub use added::{is_for_the_host, read_agents_entry, read_operators_entry, refuse_unknown_keys};
 use document::{Document, Field, Invalid};
+pub use endpoint::OAuthClient;
 use entry::{Dialect, EntryReader};
 pub use env_file::EnvFilePath;
 pub use fingerprint::is_secret_name;
+pub use location::Location;
 pub use power::HostUse;
 pub use secrets::is_valid_secret_name;
-pub use server::{Discovery, Location, OAuthClient, ServerConfig, ServerEntry, Servers};
+pub use server::{Discovery, ServerConfig, ServerEntry, Servers};
 pub use variables::{Surroundings, Variables, is_variable_name};
 
 /// The servers of one file, for a program that runs them all where it runs itself, and has no secrets.

@@ -1,11 +1,17 @@
 //! What reading gives: each server's definition, or why it is disabled.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use napbox_shared::mcp::ServerDefinition;
+use napbox_shared::mcp::{ServerDefinition, Transport};
 use napbox_shared::names::ServerName;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::HostUse;
+use crate::endpoint::check_endpoint;
+use crate::secrets::{MARK, edit_texts};
+use crate::{HostUse, Location, OAuthClient};
+
+/// All that has a meaning in any part of a URL.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// What a file defines.
 #[derive(Default)]
@@ -46,6 +52,19 @@ impl ServerEntry {
             Self::Disabled { .. } => None,
         }
     }
+
+    /// This entry as a workspace with these secrets has it. It is disabled if one that it needs is missing.
+    pub fn with_secrets(&self, secrets: &BTreeMap<String, String>) -> Self {
+        match self {
+            Self::Usable(server) if !server.secret_names.is_empty() => match fill_in(server, secrets) {
+                Ok(definition) => {
+                    Self::Usable(ServerConfig { definition: definition.into(), ..*server.clone() }.into())
+                }
+                Err(reason) => Self::Disabled { name: self.name().clone(), reason },
+            },
+            _ => self.clone(),
+        }
+    }
 }
 
 /// A server, and how napbox is to treat it.
@@ -65,15 +84,6 @@ pub struct ServerConfig {
     pub oauth: OAuthClient,
 }
 
-/// Where a server runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Location {
-    /// In the sandbox, on the same files as the shell.
-    Sandbox,
-    /// On the host, where calling it wakes nothing.
-    Host,
-}
-
 /// When a server's catalogue is first asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Discovery {
@@ -83,17 +93,29 @@ pub enum Discovery {
     Deferred,
 }
 
-/// An OAuth client that the operator registered.
-#[derive(Clone, Default, PartialEq)]
-pub struct OAuthClient {
-    /// Its id.
-    pub client_id: Option<String>,
-    /// Its secret, if it has one.
-    pub client_secret: Option<String>,
-    /// The authorization server that it is registered with.
-    pub issuer: Option<String>,
-    /// The scopes to ask for.
-    pub scopes: Vec<String>,
-    /// The loopback port of its registered redirect address.
-    pub callback_port: Option<u16>,
+fn fill_in(server: &ServerConfig, secrets: &BTreeMap<String, String>) -> Result<ServerDefinition, String> {
+    let mut definition = ServerDefinition::clone(&server.definition);
+    for name in &server.secret_names {
+        let value = secrets.get(name).ok_or_else(|| {
+            format!("it needs the secret {name}, which this workspace lacks; set it among the workspace's `secrets`")
+        })?;
+        definition.secrets.insert(name.clone(), value.clone());
+    }
+    edit_texts(&mut definition.transport, |text, is_url| {
+        let mut filled = String::new();
+        for (index, piece) in text.split(MARK).enumerate() {
+            match secrets.get(piece).filter(|_| index % 2 == 1) {
+                // Only a secret that opens a URL may shape it.
+                Some(value) if is_url && !filled.is_empty() => filled.extend(utf8_percent_encode(value, ESCAPED)),
+                Some(value) => filled += value,
+                None => filled += piece,
+            }
+        }
+        *text = filled;
+    });
+    if let Transport::Http { endpoint, .. } = &definition.transport {
+        let names = Vec::from_iter(server.secret_names.iter().cloned()).join(", ");
+        check_endpoint(endpoint).map_err(|fault| format!("with the secrets filled in ({names}), it {fault}"))?;
+    }
+    Ok(definition)
 }

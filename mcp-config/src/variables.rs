@@ -82,7 +82,8 @@ pub(crate) enum Expansion {
 impl<'a> Variables<'a> {
     /// For a file whose relative paths start at `folder`.
     pub fn new(surroundings: &'a Surroundings, folder: &Path) -> Self {
-        let (folder, inputs) = (folder.to_owned(), BTreeMap::new());
+        let folder = folder.to_owned();
+        let inputs = BTreeMap::new();
         Self { surroundings, folder, inputs, expansion: Expansion::On, takes_secrets: false, named: None }
     }
 

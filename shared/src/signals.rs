@@ -3,10 +3,20 @@
 use std::io;
 use std::mem::MaybeUninit;
 
+use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
-use crate::protocol::exec::Signal;
+/// The signals that are passed on, with their usual numbers.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Signal {
+    /// SIGHUP.
+    Hangup = 1,
+    /// SIGINT.
+    Interrupt = 2,
+    /// SIGTERM.
+    Terminate = 15,
+}
 
 /// Takes them over at once, less those that this process was started ignoring, as under `nohup`.
 pub fn listen_for_signals() -> io::Result<mpsc::UnboundedReceiver<Signal>> {

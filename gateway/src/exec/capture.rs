@@ -78,7 +78,8 @@ impl Excerpt {
         let head = without_partial_end(&kept[..room / 2]);
         let tail = without_partial_start(&shown[kept.len() - room / 2..]);
         let left_out = length - (head.len() + tail.len() + held_back) as u64;
-        let (head, tail) = (String::from_utf8_lossy(head), String::from_utf8_lossy(tail));
+        let head = String::from_utf8_lossy(head);
+        let tail = String::from_utf8_lossy(tail);
         let line_end = if head.ends_with('\n') { "" } else { "\n" };
         format!("{head}{line_end}[... {left_out} bytes left out ...]\n{tail}")
     }

@@ -5,9 +5,10 @@ use std::io;
 use std::os::unix::ffi::OsStringExt;
 
 use bytes::{Buf, Bytes};
-use napbox_shared::link::{Channel, LinkError};
-use napbox_shared::protocol::exec::{Exec, FromProgram, Signal, Stream, ToProgram};
-use napbox_shared::protocol::{Failure, Reply, Settings};
+use napbox_shared::link::{Channel, Failure, LinkError, Reply};
+use napbox_shared::protocol::Settings;
+use napbox_shared::protocol::exec::{Exec, FromProgram, Stream, ToProgram};
+use napbox_shared::signals::Signal;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 

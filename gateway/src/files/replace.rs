@@ -20,7 +20,8 @@ pub struct Edited {
 ///
 /// An `old` that spells out a CR and occurs just so is an edit of line ends, and is taken literally.
 pub fn replace(text: &[u8], edit: &EditFile) -> Result<Edited> {
-    let (old, new) = (edit.old.as_bytes(), edit.new.as_bytes());
+    let old = edit.old.as_bytes();
+    let new = edit.new.as_bytes();
     let is_literal = !text.contains(&b'\r') && !old.contains(&b'\r') || old.contains(&b'\r') && has(text, old);
     let (searched, old): (Cow<[u8]>, Cow<[u8]>) = match is_literal {
         true => (text.into(), old.into()),
@@ -37,7 +38,8 @@ pub fn replace(text: &[u8], edit: &EditFile) -> Result<Edited> {
 
     let new_with_crlf = with_crlf(new);
     let mut edited = Vec::with_capacity(text.len());
-    let (mut done, mut searched_done) = (0, 0);
+    let mut done = 0;
+    let mut searched_done = 0;
     let last_line_end = memrchr(b'\n', text).unwrap_or(0);
     let mut line_end = 0;
     let advance = |from: usize, distance: usize| match is_literal {
@@ -83,7 +85,8 @@ mod tests {
             ("a\r\nb\r\n", "\r\n", "\n", "a\nb\n"),
             ("a\r\r\nb\rc", "b", "d", "a\r\r\nd\rc"),
         ] {
-            let (old, new) = (old.into(), new.into());
+            let old = old.into();
+            let new = new.into();
             let edit = EditFile { path: String::new(), old, new, replace_all: true };
             assert_eq!(replace(text.as_bytes(), &edit).unwrap().text, expected.as_bytes(), "{text:?}");
         }

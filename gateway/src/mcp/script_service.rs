@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use futures::StreamExt;
-use napbox_shared::link::Link;
+use napbox_shared::link::{Link, Reply};
 use napbox_shared::mcp::rpc::{Message, MessageReader, RawObject, RpcError};
 use napbox_shared::mcp::{Call, method};
+use napbox_shared::protocol::Opening;
 use napbox_shared::protocol::mcp::{Callback, FoundTool};
-use napbox_shared::protocol::{Opening, Reply};
 use serde::de::DeserializeOwned;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;

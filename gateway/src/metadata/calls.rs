@@ -67,7 +67,8 @@ pub fn is_fchmod_or_fchown(call: &Notification) -> bool {
 /// Arguments that are narrower than a register are cut as the kernel cuts them.
 pub fn decode(call: &Notification, caller: &Caller) -> Result<(Target, Change)> {
     let [a, b, c, d, e, f] = call.arguments;
-    let (read, open_file) = (Reader(caller), Target::OpenFile(a as i32));
+    let read = Reader(caller);
+    let open_file = Target::OpenFile(a as i32);
     let path = |flags| read.target(AT_FDCWD, a, flags);
     let path_at = |flags: u64| read.target(a as i32, b, flags as i32);
     let owner = |user: u64, group: u64| Change::Owner(user as u32, group as u32);
@@ -181,7 +182,8 @@ impl Reader<'_> {
         if request == ENABLE_VERITY {
             // Where the lengths and addresses of its salt and its signature lie.
             for (length, pointer) in [(12, 16), (24, 32)] {
-                let (address, length) = (number(&argument[pointer..][..8]), number(&argument[length..][..4]));
+                let address = number(&argument[pointer..][..8]);
+                let length = number(&argument[length..][..4]);
                 buffers.push((pointer, self.value(address, length)?));
             }
         }

@@ -16,7 +16,8 @@ const ARCHITECTURE: u32 = if cfg!(target_arch = "x86_64") {
 };
 
 pub fn program() -> Vec<sock_filter> {
-    let (allow, notify) = (give(libc::SECCOMP_RET_ALLOW), give(libc::SECCOMP_RET_USER_NOTIF));
+    let allow = give(libc::SECCOMP_RET_ALLOW);
+    let notify = give(libc::SECCOMP_RET_USER_NOTIF);
     // Its lower half, which is all that the kernel reads of a request or of flags.
     let second_argument = load(offset_of!(seccomp_data, args) + size_of::<u64>());
 

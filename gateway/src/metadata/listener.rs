@@ -96,7 +96,8 @@ impl Listener {
             let returned = unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call) };
             match checked(returned.into()) {
                 Ok(_) => {
-                    let (number, arguments) = (call.data.nr.into(), call.data.args);
+                    let number = call.data.nr.into();
+                    let arguments = call.data.args;
                     return Ok(Notification { id: call.id, thread: call.pid, number, arguments });
                 }
                 // A signal has reached this thread or the caller.

@@ -45,8 +45,10 @@ pub fn find(caller: &Caller, at: &PathAt) -> Result<OwnedFd> {
 
 /// Goes name by name. Also gives the folder that the file was found in, if the last step was into one of its entries.
 pub fn walk(caller: &Caller, at: &PathAt) -> Result<(OwnedFd, Option<OwnedFd>)> {
-    let (mut here, mut folder) = (at.start(caller)?, None);
-    let (mut ahead, mut links) = (names_last_first(&at.path), 0);
+    let mut here = at.start(caller)?;
+    let mut folder = None;
+    let mut ahead = names_last_first(&at.path);
+    let mut links = 0;
     let mut wants_folder = at.path.ends_with(b"/");
     while let Some(name) = ahead.pop() {
         let entry = openat(&here, &name[..], OFlags::PATH | OFlags::NOFOLLOW, Mode::empty())?;

@@ -40,7 +40,8 @@ impl OwnFiles {
 
     /// Fails with `NAMETOOLONG` for a file that lies too deep for the kernel to give its place.
     pub fn includes(&self, file: &OwnedFd) -> Result<bool> {
-        let (place, facts) = (place_of(file)?, facts_of(file)?);
+        let place = place_of(file)?;
+        let facts = facts_of(file)?;
         let is_at = |start: &str| place.as_os_str().as_bytes().starts_with(start.as_bytes());
         Ok(self.writable.iter().any(|root| root.holds(&place, &facts))
             || is_at("pipe:[")
@@ -98,7 +99,8 @@ impl Root {
     }
 
     fn facts_at(&self, inner: &Path) -> Result<Statx> {
-        let (flags, scope) = (OFlags::PATH | OFlags::NOFOLLOW, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
+        let flags = OFlags::PATH | OFlags::NOFOLLOW;
+        let scope = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
         facts_of(&fs::openat2(&self.file, Path::new(".").join(inner), flags, Mode::empty(), scope)?)
     }
 }

@@ -59,12 +59,14 @@ pub fn launch(program: &Program, streams: [OwnedFd; 3]) -> io::Result<Pid> {
     let argv = argv.collect::<Result<Vec<_>, _>>()?;
     let env = program.env.iter().map(|(name, value)| CString::new(format!("{name}={value}")));
     let env = env.collect::<Result<Vec<_>, _>>()?;
-    let (argv_pointers, env_pointers) = (null_terminated(&argv), null_terminated(&env));
+    let argv_pointers = null_terminated(&argv);
+    let env_pointers = null_terminated(&env);
     let flags = libc::POSIX_SPAWN_SETSID as c_int | libc::POSIX_SPAWN_SETSIGDEF | libc::POSIX_SPAWN_SETSIGMASK;
 
     let mut actions = MaybeUninit::uninit();
     let mut attributes = MaybeUninit::uninit();
-    let (actions, attributes) = (actions.as_mut_ptr(), attributes.as_mut_ptr());
+    let actions = actions.as_mut_ptr();
+    let attributes = attributes.as_mut_ptr();
     let no_signals = MaybeUninit::<libc::sigset_t>::zeroed();
     let mut all_signals = MaybeUninit::<libc::sigset_t>::uninit();
     let mut pid = 0;
@@ -83,7 +85,8 @@ pub fn launch(program: &Program, streams: [OwnedFd; 3]) -> io::Result<Pid> {
                 check(libc::posix_spawn_file_actions_adddup2(actions, stream.as_raw_fd(), number))?;
             }
             check(libc::posix_spawn_file_actions_addchdir_np(actions, cwd.as_ptr()))?;
-            let (argv, env) = (argv_pointers.as_ptr(), env_pointers.as_ptr());
+            let argv = argv_pointers.as_ptr();
+            let env = env_pointers.as_ptr();
             check(libc::posix_spawn(&mut pid, path.as_ptr(), actions, attributes, argv, env))
         })();
         libc::posix_spawn_file_actions_destroy(actions);

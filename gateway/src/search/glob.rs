@@ -6,7 +6,7 @@ use ignore::DirEntry;
 use napbox_shared::protocol::Settings;
 use napbox_shared::protocol::search::Glob;
 
-use super::listing::{Listing, Place};
+use super::listing::{Listing, PagePosition};
 use super::walk::Walk;
 use crate::blocking::{self, Stop};
 use crate::paths;
@@ -40,7 +40,7 @@ pub async fn glob(settings: &Settings, Glob { pattern, scope }: Glob) -> Result<
         };
         let walk = Walk { root: &root, max_depth, scope: &scope, stop };
         for path in walk.rank(&mut listing, |_, _| true, || count)?.into_keys() {
-            if listing.place_next() == Place::Within {
+            if listing.place_next() == PagePosition::Within {
                 listing.push_line(&listing.name(&path));
             }
         }

@@ -16,7 +16,7 @@ use napbox_shared::protocol::Settings;
 use napbox_shared::protocol::search::{Grep, GrepOutput};
 
 use super::lines::LinePrinter;
-use super::listing::{Listing, Place};
+use super::listing::{Listing, PagePosition};
 use super::walk::Walk;
 use crate::blocking::{self, Stop};
 use crate::{files, paths};
@@ -55,7 +55,8 @@ fn search(root: &Path, request: &Grep, mut listing: Listing, stop: &Stop) -> Res
         GrepOutput::Lines(_) => listing.results_needed(),
     };
     let new_counter = || {
-        let (mut searcher, matcher) = (searchers.build(), matcher.clone());
+        let mut searcher = searchers.build();
+        let matcher = matcher.clone();
         move |entry: &DirEntry| match entry.file_type().is_some_and(|kind| kind.is_file()) {
             true => count(&mut searcher, &matcher, entry.path(), enough),
             false => Ok(0),
@@ -78,7 +79,7 @@ fn search(root: &Path, request: &Grep, mut listing: Listing, stop: &Stop) -> Res
                 let printer = LinePrinter::new(&mut listing, &name, &matcher, style);
                 searcher.search_reader(&matcher, stop.guard(file), printer)
             }),
-            _ if listing.place_next() != Place::Within => continue,
+            _ if listing.place_next() != PagePosition::Within => continue,
             GrepOutput::Counts => count(&mut searcher, &matcher, &path, u64::MAX)
                 .map(|matches| listing.push_line(&format!("{name}:{matches}"))),
             GrepOutput::Files => {

@@ -7,7 +7,7 @@ use grep_regex::RegexMatcher;
 use grep_searcher::{Searcher, Sink, SinkContext, SinkContextKind, SinkMatch};
 use napbox_shared::protocol::search::LineStyle;
 
-use super::listing::{Listing, Place};
+use super::listing::{Listing, PagePosition};
 
 const MAX_LINE_BYTES: usize = 500;
 /// How much of a long line is shown before its match.
@@ -62,9 +62,9 @@ impl Sink for LinePrinter<'_> {
     fn matched(&mut self, _: &Searcher, found: &SinkMatch<'_>) -> io::Result<bool> {
         let leading = std::mem::take(&mut self.leading);
         match self.listing.place_next() {
-            Place::Before => return Ok(true),
-            Place::After => return Ok(false),
-            Place::Within => {}
+            PagePosition::Before => return Ok(true),
+            PagePosition::After => return Ok(false),
+            PagePosition::Within => {}
         }
         for (number, text) in leading {
             self.print(number, '-', &text);
@@ -81,7 +81,8 @@ impl Sink for LinePrinter<'_> {
     }
 
     fn context(&mut self, _: &Searcher, context: &SinkContext<'_>) -> io::Result<bool> {
-        let (number, text) = (context.line_number().unwrap_or(1), self.shorten(context.bytes()));
+        let number = context.line_number().unwrap_or(1);
+        let text = self.shorten(context.bytes());
         if *context.kind() != SinkContextKind::After {
             self.leading.push((number, text));
         } else if self.last_printed.is_some() && !self.listing.is_full() {

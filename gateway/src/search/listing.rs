@@ -24,7 +24,7 @@ pub struct Listing {
 
 /// Where a result lies in relation to the page.
 #[derive(PartialEq)]
-pub enum Place {
+pub enum PagePosition {
     Before,
     Within,
     After,
@@ -58,16 +58,16 @@ impl Listing {
     }
 
     /// Counts the next result.
-    pub fn place_next(&mut self) -> Place {
+    pub fn place_next(&mut self) -> PagePosition {
         if self.skip(1) {
-            return Place::Before;
+            return PagePosition::Before;
         }
         self.has_more |= self.seen - self.offset >= self.limit || self.is_full();
         if self.has_more {
-            return Place::After;
+            return PagePosition::After;
         }
         self.seen += 1;
-        Place::Within
+        PagePosition::Within
     }
 
     pub fn has_more(&self) -> bool {

@@ -44,7 +44,9 @@ impl Walk<'_> {
             is_ordinary(entry) && admits(entry.path(), is_folder(entry)) && !ranked.lock().is_too_late(entry.path())
         });
         builder.build_parallel().run(|| {
-            let (mut count, ranking, note) = (new_counter(), &ranking, &note);
+            let mut count = new_counter();
+            let ranking = &ranking;
+            let note = &note;
             Box::new(move |entry| {
                 match entry {
                     _ if self.stop.is_raised() => return WalkState::Quit,

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
-use napbox_shared::protocol::trees::{Entry, List, Listing};
+use napbox_shared::protocol::trees::{FileStat, List, Listing};
 use napbox_shared::tree::{Limits, open_parent, walk};
 use rustix::fs::{FileType, Stat};
 use rustix::io::Errno;
@@ -17,7 +17,7 @@ use crate::blocking::Stop;
 const LIMITS: Limits = Limits { entries: 1_000_000, bytes: u64::MAX, depth: 200 };
 const MAX_LISTED_DEPTH: usize = 64;
 
-pub fn inspect(path: &Path) -> Result<Option<Entry>> {
+pub fn inspect(path: &Path) -> Result<Option<FileStat>> {
     match rustix::fs::stat(path) {
         Err(Errno::NOENT | Errno::NOTDIR) => Ok(None),
         found => Ok(Some(entry_of(&found.with_context(|| format!("cannot reach {}", path.display()))?))),
@@ -59,9 +59,9 @@ pub fn list(path: &Path, list: &List, stop: &Stop) -> Result<Listing> {
     Ok(listing)
 }
 
-fn entry_of(stat: &Stat) -> Entry {
+fn entry_of(stat: &Stat) -> FileStat {
     let size = if FileType::from_raw_mode(stat.st_mode).is_file() { stat.st_size.unsigned_abs() } else { 0 };
-    Entry { mode: stat.st_mode, size, modified: time(stat.st_mtime, stat.st_mtime_nsec) }
+    FileStat { mode: stat.st_mode, size, modified: time(stat.st_mtime, stat.st_mtime_nsec) }
 }
 
 fn time(seconds: impl TryInto<u64>, nanoseconds: impl TryInto<u32>) -> SystemTime {

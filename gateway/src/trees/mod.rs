@@ -16,7 +16,7 @@ use napbox_shared::protocol::trees::{Digests, TOP, TreeRequest};
 use napbox_shared::tree::{Digester, Limits, Packer, open_parent};
 use parking_lot::Mutex;
 
-use crate::serve::reply;
+use crate::reply::reply;
 use crate::{blocking, paths};
 
 static DIGESTER: LazyLock<Mutex<Digester>> = LazyLock::new(Mutex::default);

@@ -15,7 +15,6 @@ use crate::variables::{Expansion, Variables};
 use crate::{Discovery, HostUse, Location, OAuthClient, ServerConfig, ServerEntry, env_file, fingerprint, secrets};
 pub use keys::{Keys, URL_KEYS};
 use transport::TransportReader;
-pub use transport::check_endpoint;
 
 /// Whose file an entry is in, where that changes its meaning.
 #[derive(Clone, Copy, PartialEq)]

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use http::{HeaderName, HeaderValue, Uri};
 use napbox_shared::mcp::{HttpEndpoint, HttpProtocol, Launch, Transport};
 use napbox_shared::paths::{is_script, resolve};
 
 use super::{Dialect, Keys, optional};
 use crate::document::{Field, Invalid};
+use crate::endpoint::{check_headers, is_http_url};
 use crate::secrets::holds_reference;
 use crate::variables::Expansion;
 use crate::{Location, Variables};
@@ -188,31 +188,6 @@ impl<'r> TransportReader<'r> {
 fn is_relative_path(argument: &str, folder: &Path) -> bool {
     let path = Path::new(argument);
     path.starts_with(".") || path.starts_with("..") || is_script(path) && folder.join(path).is_file()
-}
-
-/// The error goes on from the entry's name.
-pub fn check_endpoint(endpoint: &HttpEndpoint) -> Result<(), String> {
-    if !is_http_url(&endpoint.url) {
-        return Err("has a `url` that is no http:// or https:// URL; correct it".into());
-    }
-    check_headers(endpoint)
-}
-
-fn is_http_url(url: &str) -> bool {
-    let uri = url.parse::<Uri>().ok().filter(|uri| uri.host().is_some_and(|host| !host.is_empty()));
-    uri.is_some_and(|uri| matches!(uri.scheme_str(), Some("http" | "https")))
-}
-
-fn check_headers(endpoint: &HttpEndpoint) -> Result<(), String> {
-    for (name, value) in &endpoint.headers {
-        if HeaderName::try_from(name).is_err() {
-            return Err("has a header whose name is not valid; use letters, digits and `-`".into());
-        }
-        if !holds_reference(value) && HeaderValue::try_from(value).is_err() {
-            return Err(format!("has a header {name} that is not printable ASCII; retype it"));
-        }
-    }
-    Ok(())
 }
 
 /// The items of a list, or the words of a string as a shell would split it.

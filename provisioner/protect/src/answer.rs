@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use napbox_shared::paths::resolve;
 
 use crate::content::{Content, digest_of};
-use crate::disk::{self, Entry};
+use crate::disk::{self, NameInFolder};
 use crate::ledger::Approved;
 use crate::requests::FileChange;
 use crate::roster::Turn;
@@ -33,7 +33,7 @@ pub fn apply(state_dir: &Path, change: &FileChange) -> Result<Applied> {
     if ![before, after].iter().any(|version| digest_of(version.as_ref()) == digest_of(current.as_ref())) {
         return Ok(Applied::Outdated(current));
     }
-    let written = Entry::for_writing(root, path).and_then(|entry| entry.replace(after.as_ref()));
+    let written = NameInFolder::for_writing(root, path).and_then(|entry| entry.replace(after.as_ref()));
     written.with_context(|| format!("cannot write {}", path.display()))?;
     match after.as_ref().filter(|_| turn.is_guarded(path)) {
         Some(content) => {

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 
 use crate::content::{Content, digest_of};
-use crate::disk::{self, Entry};
+use crate::disk::{self, NameInFolder};
 use crate::finder::{Judge, Rule};
 use crate::git::index::{Index, object_name};
 use crate::git::{self, config, keys};
@@ -186,7 +186,7 @@ impl Check<'_> {
         let mut shorten = || {
             let Some(root) = self.policy.root_of(path).filter(|_| self.policy.covers(path)) else { return Ok(()) };
             if Turn::in_place(self.turn, self.state_dir)?.suspects(path).next().is_some() {
-                let set_aside = Some(Entry::for_writing(root, path)?.move_up(root)?);
+                let set_aside = Some(NameInFolder::for_writing(root, path)?.move_up(root)?);
                 let summary = "a path that is too long to check, beneath".into();
                 self.outcome.held.push(Held { path: root.into(), summary, request: None, set_aside });
             }
@@ -202,7 +202,7 @@ impl Check<'_> {
         let request =
             can_copy.then(|| Queue::in_state_dir(self.state_dir).add(Some(workspace), Ask::File(change.clone())));
         let request = request.and_then(|added| added.inspect_err(|error| tracing::warn!("{error:#}")).ok());
-        let entry = Entry::for_writing(&change.root, &change.path)?;
+        let entry = NameInFolder::for_writing(&change.root, &change.path)?;
         let mut held = Held::new(&change, request.map(|request| request.id));
         let now = entry.read();
         // The user may have saved it meanwhile, or it was out of reach and is back.

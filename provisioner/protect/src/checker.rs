@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use napbox_shared::journal::Journal;
 
 use crate::check::{Check, Memory, Outcome};
-use crate::disk::Entry;
+use crate::disk::NameInFolder;
 use crate::finder::Finder;
 use crate::grace::Pass;
 use crate::leads::Leads;
@@ -82,7 +82,7 @@ impl Checker {
             }
             let reveal = |folder: &PathBuf| {
                 let root = self.policy.root_of(folder).filter(|_| self.policy.covers(folder));
-                root.and_then(|root| Entry::at(root, folder).ok()).is_some_and(|entry| entry.reveal())
+                root.and_then(|root| NameInFolder::at(root, folder).ok()).is_some_and(|entry| entry.reveal())
             };
             if self.journal.take_unreadable().into_iter().filter(reveal).count() == 0 {
                 break;

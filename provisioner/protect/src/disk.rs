@@ -28,14 +28,14 @@ const PASS_THROUGH: OFlags = OFlags::PATH;
 const PASS_THROUGH: OFlags = OFlags::RDONLY;
 
 /// One name in one open folder.
-pub struct Entry<'a> {
+pub struct NameInFolder<'a> {
     folder: OwnedFd,
     name: &'a OsStr,
 }
 
 /// What lies at `path`, which is nothing if that is a folder or cannot be reached.
 pub fn read(root: &Path, path: &Path) -> Option<Content> {
-    Entry::at(root, path).ok()?.read()
+    NameInFolder::at(root, path).ok()?.read()
 }
 
 /// The device and the inode of what is open.
@@ -52,7 +52,7 @@ fn open_folder(parent: impl std::os::fd::AsFd, name: &OsStr) -> Result<OwnedFd, 
     at::openat(parent, name, PASS_THROUGH | OFlags::DIRECTORY | OPEN_WARILY, Mode::empty())
 }
 
-impl<'a> Entry<'a> {
+impl<'a> NameInFolder<'a> {
     pub fn find(top: OwnedFd, relative: &'a Path) -> io::Result<Self> {
         let mut names = relative.iter();
         let name = names.next_back().ok_or(Errno::ISDIR)?;
@@ -67,9 +67,10 @@ impl<'a> Entry<'a> {
     pub fn for_writing(root: &Path, path: &'a Path) -> io::Result<Self> {
         let mut names = path.strip_prefix(root).map_err(io::Error::other)?.iter();
         let name = names.next_back().ok_or(Errno::ISDIR)?;
-        let mut folder = Entry { folder: open_folder(at::CWD, "/".as_ref())?, name: root.as_os_str() }.enter()?;
+        let mut folder =
+            NameInFolder { folder: open_folder(at::CWD, "/".as_ref())?, name: root.as_os_str() }.enter()?;
         for name in names {
-            let step = Entry { folder, name };
+            let step = NameInFolder { folder, name };
             match step.kind() {
                 Some(FileType::Directory) => {}
                 other => {
@@ -138,7 +139,7 @@ impl<'a> Entry<'a> {
 
     /// Puts `content` here in one step, or leaves nothing for what cannot be copied.
     pub fn replace(&self, content: Option<&Content>) -> io::Result<()> {
-        let temporary = Entry { folder: self.folder.try_clone()?, name: TEMPORARY_NAME.as_ref() };
+        let temporary = NameInFolder { folder: self.folder.try_clone()?, name: TEMPORARY_NAME.as_ref() };
         temporary.clear()?;
         let made = match content {
             Some(Content::File { mode, bytes }) => temporary.create(*mode, bytes).and_then(|file| file.sync_all()),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::content::{Content, digest_of};
-use crate::disk::{self, Entry};
+use crate::disk::{self, NameInFolder};
 use crate::git::index::Index;
 use crate::names::{self, Scope};
 use crate::policy::Policy;
@@ -26,7 +26,7 @@ impl Seal {
         let Ok(folder) = disk::pin(&self.path) else { return false };
         !has_other_names(path)
             && disk::identity(&folder).is_ok_and(|identity| identity == self.identity)
-            && digest_of(Entry::find(folder.into(), relative).ok().and_then(|entry| entry.read()).as_ref())
+            && digest_of(NameInFolder::find(folder.into(), relative).ok().and_then(|entry| entry.read()).as_ref())
                 == digest_of(content)
     }
 }

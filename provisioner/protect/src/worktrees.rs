@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use napbox_shared::paths::resolve;
 
 use crate::content::Content;
-use crate::disk::{self, Entry};
+use crate::disk::{self, NameInFolder};
 use crate::git;
 use crate::policy::Policy;
 
@@ -32,14 +32,14 @@ pub fn locks_for_unseen(git_dirs: &[PathBuf], policy: &Policy) -> Vec<PathBuf> {
 
 /// A lock that is there already stays as it is.
 pub fn lock(path: &Path, policy: &Policy) {
-    if let Some(Ok(entry)) = policy.root_of(path).map(|root| Entry::at(root, path)) {
+    if let Some(Ok(entry)) = policy.root_of(path).map(|root| NameInFolder::at(root, path)) {
         entry.create(0o644, REASON).ok();
     }
 }
 
 /// The user's own lock stays.
 pub fn unlock(path: &Path, policy: &Policy) {
-    if let Some(Ok(entry)) = policy.root_of(path).map(|root| Entry::at(root, path))
+    if let Some(Ok(entry)) = policy.root_of(path).map(|root| NameInFolder::at(root, path))
         && entry.read().as_ref().and_then(Content::bytes) == Some(REASON)
     {
         entry.clear().ok();

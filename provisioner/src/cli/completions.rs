@@ -5,10 +5,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Arg, CommandFactory, ValueHint};
 use clap_complete::Shell;
+use napbox_config::BackendKind;
 
 use super::CommandLine;
 use super::output::print;
-use crate::config::BackendKind;
 
 #[derive(clap::Args)]
 #[command(after_help = examples![

@@ -3,11 +3,13 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use napbox_config::Config;
+use napbox_http::{Access, Address, Scope, Server};
+use napbox_workspace::{Owner, Provisioner};
 
 use super::output::usage_error;
 use super::serve_http;
-use crate::http::{Access, Address, Scope, Server};
-use crate::{Config, Provisioner};
+use crate::EXTENSIONS;
 
 #[derive(clap::Args)]
 #[command(after_help = examples!["napbox dashboard", "napbox dashboard --http 8080 --config napbox.toml"])]
@@ -23,7 +25,7 @@ pub async fn run(config: Config, arguments: Arguments) -> Result<ExitCode> {
         Err(error) => return Ok(usage_error(&error)),
     };
     let id = config.workspace.id.clone();
-    let provisioner = Provisioner::new(config);
+    let provisioner = Provisioner::new(config, Owner::Tenant, EXTENSIONS);
     let served = serve_http::run(server, &provisioner.workspace(id)).await;
     provisioner.shutdown().await;
     served.map(|()| ExitCode::SUCCESS)

@@ -4,17 +4,16 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use napbox_base::remove_if_present;
+use napbox_sandbox::backend::{self, Backend, Enforcement, Identity, Spec};
+use napbox_sandbox::{Launch, Sandbox, Start};
 use napbox_shared::protocol::Request;
 use napbox_shared::protocol::exec::{CommandState, Report, Shell};
+use napbox_workspace::{Workspace, spares};
 use serde::Serialize;
 
 use super::output::{print, print_json};
 use super::progress_bar;
-use crate::Workspace;
-use crate::backend::{self, Backend, Enforcement, Identity, Spec};
-use crate::provisioner::spare;
-use crate::sandbox::{Launch, Sandbox, Start};
-use crate::store::remove_if_present;
 
 /// A healthy start takes milliseconds, and whoever runs this is waiting.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
@@ -49,14 +48,14 @@ struct Finding {
 
 /// Succeeds if the workspace's own backend works.
 pub async fn run(workspace: &Workspace, arguments: Arguments) -> Result<ExitCode> {
-    let placement = workspace.placement();
+    let placement = workspace.site().placement().await;
     let mut findings = Findings {
         selected: placement.as_ref().ok().map(|placement| placement.backend.kind().name()),
         problem: placement.err().map(|error| format!("{error:#}")),
         backends: Vec::new(),
     };
     for backend in backend::ALL {
-        let spec = workspace.spec();
+        let spec = workspace.site().spec();
         // An image may have to be pulled or paid for, so only the workspace's own backend is given one.
         let tried = !backend.runs_an_image() || findings.selected == Some(backend.kind().name());
         let outcome = match backend::refuse_special_settings(*backend, &spec) {
@@ -81,12 +80,12 @@ async fn try_out(backend: &'static dyn Backend, spec: &Spec) -> Result<()> {
     let identity = Identity::new(None);
     let root = match backend.runs_an_image() {
         // If this is interrupted, `prune` then finds what the backend keeps.
-        true => spare::folder(&spec.state_dir, backend, &identity),
+        true => spares::folder(&spec.state_dir, backend, &identity),
         false => spec.state_dir.join(format!("doctor-{}", std::process::id())),
     };
     let spec =
         Spec { workdir: root.join("workdir"), home: root.join("home"), private_dir: root, identity, ..spec.clone() };
-    let _lock = spare::occupy(&spec)?;
+    let _lock = spares::occupy(&spec)?;
     let sandbox = Sandbox::default();
     let outcome = run_a_command(&sandbox, backend, &spec).await;
     sandbox.sleep(false).await;
@@ -101,16 +100,7 @@ async fn run_a_command(sandbox: &Sandbox, backend: &'static dyn Backend, spec: &
         Ok(Start::new(wait, async move { backend.start(&spec).await.map(Launch::from) }))
     };
     let awake = sandbox.wake("doctor", start).await?;
-    let command = "echo > \"$TMPDIR/doctor\"".into();
-    let shell = Shell {
-        command,
-        cwd: None,
-        env: Default::default(),
-        stdin: None,
-        timeout: Some(wait),
-        background: false,
-        job_after: wait,
-    };
+    let shell = Shell::with_timeout("echo > \"$TMPDIR/doctor\"".into(), wait);
     let report: Report = awake.ask(&Request::Shell(shell)).await?;
     ensure!(report.state == CommandState::Exited(0), "a command failed in the sandbox: {}", report.stderr.trim());
     Ok(())

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
+use napbox_sandbox::backend::Gateways;
 use napbox_shared::atomic::Draft;
 
 use super::output::print;
-use crate::backend::Gateways;
 
 #[derive(clap::Args)]
 #[command(after_help = examples!["napbox gateway --output ./napbox-gateway"])]

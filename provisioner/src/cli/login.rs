@@ -6,11 +6,10 @@ use std::process::{Command, ExitCode, Stdio};
 use anyhow::{Context, Result, bail};
 use napbox_mcp_config::ServerEntry;
 use napbox_shared::names::ServerName;
+use napbox_workspace::{Account, Workspace};
 
 use super::mcp::no_such_server;
 use super::output::print;
-use crate::Workspace;
-use crate::servers::Account;
 
 pub async fn log_in(workspace: &Workspace, name: &ServerName) -> Result<ExitCode> {
     let send_user = |address: &str, warning: Option<String>| {
@@ -22,23 +21,23 @@ pub async fn log_in(workspace: &Workspace, name: &ServerName) -> Result<ExitCode
         open_browser(address);
         Ok(())
     };
-    let account = account(workspace, name)?;
+    let account = account(workspace, name).await?;
     account.log_in(send_user).await.with_context(|| format!("cannot log in to `{name}`"))?;
     print(format!("Logged in to {name}.\n"))?;
     Ok(ExitCode::SUCCESS)
 }
 
 pub async fn log_out(workspace: &Workspace, name: &ServerName) -> Result<ExitCode> {
-    print(match account(workspace, name)?.log_out().await? {
+    print(match account(workspace, name).await?.log_out().await? {
         true => format!("Logged out of {name}.\n"),
         false => format!("There was no login to {name}.\n"),
     })?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn account(workspace: &Workspace, name: &ServerName) -> Result<Account> {
-    match workspace.roster().entry(name.as_str()) {
-        Some(ServerEntry::Usable(server)) => Account::of(server, workspace.provisioner().config()),
+async fn account(workspace: &Workspace, name: &ServerName) -> Result<Account> {
+    match workspace.servers().refresh().await.entry(name.as_str()) {
+        Some(ServerEntry::Usable(server)) => Account::of(server, workspace.config()),
         Some(ServerEntry::Disabled { reason, .. }) => bail!("`{name}` is disabled: {reason}"),
         None => Err(no_such_server(name)),
     }

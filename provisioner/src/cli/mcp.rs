@@ -6,12 +6,11 @@ use anyhow::{Error, Result, anyhow};
 use futures::future::join_all;
 use napbox_mcp_config::ServerEntry;
 use napbox_shared::names::ServerName;
+use napbox_workspace::{Rights, ServerReport, Workspace};
 
-use super::mcp_entry::Entry;
+use super::mcp_entry::ServerFlags;
 use super::output::{print, print_json};
 use super::{login, progress_bar};
-use crate::Workspace;
-use crate::servers::ServerReport;
 
 #[derive(clap::Subcommand)]
 #[command(after_help = examples!["napbox mcp list --mcp-config .mcp.json", "napbox mcp add time -- mcp-server-time"])]
@@ -32,7 +31,7 @@ pub enum Command {
         /// What to call it
         name: ServerName,
         #[command(flatten)]
-        entry: Box<Entry>,
+        entry: Box<ServerFlags>,
     },
     /// Remove a server from the workspace, whether it was added or configured
     #[command(after_help = examples!["napbox mcp remove time"])]
@@ -62,7 +61,7 @@ pub enum Command {
 
 pub async fn run(workspace: &Workspace, command: Command) -> Result<ExitCode> {
     let outcome = match command {
-        Command::List { json } => list(workspace, json),
+        Command::List { json } => list(workspace, json).await,
         Command::Add { name, entry } => add(workspace, &name, *entry).await,
         Command::Remove { name } => remove(workspace, &name).await,
         Command::Discover { names } => discover(workspace, &names).await,
@@ -73,8 +72,8 @@ pub async fn run(workspace: &Workspace, command: Command) -> Result<ExitCode> {
     outcome
 }
 
-fn list(workspace: &Workspace, json: bool) -> Result<ExitCode> {
-    let reports = workspace.server_reports();
+async fn list(workspace: &Workspace, json: bool) -> Result<ExitCode> {
+    let reports = workspace.servers().reports().await;
     if json {
         print_json(&reports)?;
     } else if reports.is_empty() {
@@ -85,10 +84,10 @@ fn list(workspace: &Workspace, json: bool) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn add(workspace: &Workspace, name: &ServerName, entry: Entry) -> Result<ExitCode> {
-    workspace.add_mcp(name.as_str(), entry.into_json()?).await?;
+async fn add(workspace: &Workspace, name: &ServerName, entry: ServerFlags) -> Result<ExitCode> {
+    workspace.servers().add(&workspace.context(Rights::Operator), name.as_str(), &entry.into_json()?).await?;
     print(format!("Added the MCP server `{name}` to the workspace `{}`.\n", workspace.id()))?;
-    if let Some(ServerEntry::Disabled { reason, .. }) = workspace.roster().entry(name.as_str()) {
+    if let Some(ServerEntry::Disabled { reason, .. }) = workspace.servers().refresh().await.entry(name.as_str()) {
         print(format!("For now it is disabled: {reason}.\n"))?;
     }
     Ok(ExitCode::SUCCESS)
@@ -96,7 +95,7 @@ async fn add(workspace: &Workspace, name: &ServerName, entry: Entry) -> Result<E
 
 async fn remove(workspace: &Workspace, name: &ServerName) -> Result<ExitCode> {
     let id = workspace.id();
-    print(if workspace.remove_mcp(name.as_str()).await? {
+    print(if workspace.servers().remove(&workspace.context(Rights::Operator), name.as_str()).await? {
         format!("Removed the MCP server `{name}` from the workspace `{id}`.\n")
     } else {
         format!("The workspace `{id}` has no MCP server `{name}`, so nothing was removed.\n")
@@ -105,21 +104,21 @@ async fn remove(workspace: &Workspace, name: &ServerName) -> Result<ExitCode> {
 }
 
 async fn discover(workspace: &Workspace, names: &[ServerName]) -> Result<ExitCode> {
-    let entries = &workspace.roster().entries;
+    let entries = &workspace.servers().refresh().await.entries;
     if let Some(unknown) = names.iter().find(|name| entries.iter().all(|entry| entry.name() != *name)) {
         return Err(no_such_server(unknown));
     }
     if entries.is_empty() {
-        return list(workspace, false);
+        return list(workspace, false).await;
     }
     let is_wanted = |name: &str| names.is_empty() || names.iter().any(|wanted| wanted.as_str() == name);
     let usable =
         entries.iter().filter(|entry| matches!(entry, ServerEntry::Usable(_)) && is_wanted(entry.name().as_str()));
-    let discover = async |entry: &ServerEntry| (entry.name().clone(), workspace.discover_server(entry.name()).await);
+    let discover = async |entry: &ServerEntry| (entry.name().clone(), workspace.servers().discover(entry.name()).await);
     let outcomes =
-        progress_bar::during(workspace.activity(), "Discovering tools", join_all(usable.map(discover))).await;
+        progress_bar::during(&workspace.site().activity, "Discovering tools", join_all(usable.map(discover))).await;
 
-    let mut reports = workspace.server_reports();
+    let mut reports = workspace.servers().reports().await;
     reports.retain(|report| is_wanted(&report.name));
     for (name, outcome) in outcomes {
         if let (Some(report), Err(error)) = (reports.iter_mut().find(|report| report.name == name.as_str()), outcome)
@@ -138,7 +137,7 @@ pub fn no_such_server(name: &ServerName) -> Error {
 
 fn table(reports: &[ServerReport]) -> String {
     let width = reports.iter().map(|report| report.name.chars().count()).max().unwrap_or_default();
-    let row = |ServerReport { name, location, state, tools, error }: &ServerReport| {
+    let row = |ServerReport { name, location, state, tools, error, .. }: &ServerReport| {
         let summary = match (error, tools) {
             (Some(error), _) => format!("{state}: {}", error.replace('\n', "\n    ")),
             (None, Some(1)) => "1 tool".into(),

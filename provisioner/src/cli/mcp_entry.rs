@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").args(["command", "url"]).required(true).multiple(true))]
-pub struct Entry {
+pub struct ServerFlags {
     /// The program and its arguments, after `--`; no shell reads them
     #[arg(last = true)]
     command: Vec<String>,
@@ -35,7 +35,7 @@ pub struct Entry {
     discovery: Option<String>,
 }
 
-impl Entry {
+impl ServerFlags {
     pub fn into_json(self) -> Result<Value> {
         let Self { command, url, env, header, cwd, location, transport, prefix, discovery } = self;
         ensure!(url.is_some() || header.is_empty(), "--header is for a server with a --url");

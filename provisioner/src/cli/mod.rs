@@ -33,13 +33,14 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use napbox_config::{Config, json_schema};
 use napbox_protect::LOG_OF_HELD;
+use napbox_sandbox::{LOG_OF_FAILED_STARTS, LOG_OF_LOSSES};
+use napbox_workspace::{Owner, Provisioner, Workspace};
 use tokio::runtime::Builder;
 
 use self::output::{failure, print_json, usage_error};
-use crate::config::json_schema;
-use crate::sandbox::{LOG_OF_FAILED_STARTS, LOG_OF_LOSSES};
-use crate::{Config, Provisioner, Workspace};
+use crate::EXTENSIONS;
 
 const AFTER_HELP: &str = concat!(
     examples![
@@ -178,5 +179,5 @@ fn run(command: Configured, config: Config) -> Result<ExitCode> {
 /// The workspace that the configuration names.
 fn own_workspace(config: Config) -> Workspace {
     let id = config.workspace.id.clone();
-    Provisioner::for_one_client(config).workspace(id)
+    Provisioner::new(config, Owner::Operator, EXTENSIONS).workspace(id)
 }

@@ -1,6 +1,6 @@
 //! The flags that become the configuration. `config` checks their values, as it does the file's.
 
-use crate::config::Flags;
+use napbox_config::Flags;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Configuration")]

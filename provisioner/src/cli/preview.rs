@@ -4,9 +4,9 @@ use std::num::NonZeroU16;
 use std::str::FromStr;
 
 use anyhow::Result;
+use napbox_workspace::{Preview, Workspace};
 
 use super::output::remark;
-use crate::{Preview, Workspace};
 
 #[derive(clap::Args)]
 pub struct Previews {
@@ -38,7 +38,7 @@ impl Previews {
     pub async fn open(&self, workspace: &Workspace) -> Result<Vec<Preview>> {
         let mut previews = Vec::new();
         for Ports { on_host, in_sandbox } in &self.preview {
-            let preview = workspace.preview(in_sandbox.get(), *on_host).await?;
+            let preview = workspace.previews().open(in_sandbox.get(), *on_host).await?;
             remark(format_args!("the sandbox's port {in_sandbox} is at http://{}", preview.address()));
             previews.push(preview);
         }

@@ -5,13 +5,11 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
+use napbox_base::{Activity, Doing, one_line};
 use parking_lot::Mutex;
 use tokio::io::AsyncRead;
 use tokio::time::sleep;
 use tokio_util::io::InspectReader;
-
-use crate::progress::{Activity, Doing};
-use crate::text::one_line;
 
 /// What ends sooner shows nothing.
 const DELAY: Duration = Duration::from_millis(400);
@@ -38,7 +36,8 @@ pub async fn while_reading<T>(
     work: impl AsyncFnOnce(&mut (dyn AsyncRead + Unpin)) -> T,
 ) -> T {
     let activity = Activity::default();
-    let (reading, mut done) = (activity.begin(verb.into()), 0);
+    let reading = activity.begin(verb.into());
+    let mut done = 0;
     let mut input = InspectReader::new(input, |bytes| {
         done += bytes.len() as u64;
         let text = format!("{verb}: {} MB", done / 1_000_000);
@@ -84,7 +83,8 @@ pub struct AboveTheBar;
 
 impl Write for AboveTheBar {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let (shown, write) = (SHOWN.lock().clone(), || io::stderr().write_all(line));
+        let shown = SHOWN.lock().clone();
+        let write = || io::stderr().write_all(line);
         shown.map_or_else(write, |bar| bar.suspend(write)).map(|()| line.len())
     }
 

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use indexmap::IndexMap;
+use napbox_config::{Config, Request, RequestKind};
 
 use super::output::{print, print_json};
-use crate::{Config, Request, RequestKind};
 
 #[derive(clap::Args)]
 #[command(after_help = examples!["napbox requests --config napbox.toml"])]

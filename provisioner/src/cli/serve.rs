@@ -1,16 +1,20 @@
 //! `napbox serve`.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::Result;
+use napbox_config::Config;
+use napbox_http::{Access, Address, Server};
 use napbox_mcp_config::ServerEntry;
 use napbox_shared::mcp::front;
+use napbox_workspace::mcp::McpServer;
+use napbox_workspace::{Owner, Provisioner};
 
 use super::output::usage_error;
 use super::preview::Previews;
 use super::serve_http;
-use crate::http::{Access, Address, Server};
-use crate::{Config, Provisioner, companion};
+use crate::EXTENSIONS;
 
 #[derive(clap::Args)]
 #[command(after_help = examples![
@@ -54,32 +58,25 @@ pub async fn run(config: Config, arguments: Arguments) -> Result<ExitCode> {
             tracing::warn!("MCP server `{name}` is disabled: {reason}");
         }
     }
-    let (id, prewarm) = (config.workspace.id.clone(), config.workspace.prewarm);
-    let has_companion = companion::is_on(&config);
-    let provisioner = if server.is_some() { Provisioner::new(config) } else { Provisioner::for_one_client(config) };
+    let id = config.workspace.id.clone();
+    let prewarm = config.workspace.prewarm;
+    let owner = if server.is_some() { Owner::Tenant } else { Owner::Operator };
+    let provisioner = Provisioner::new(config, owner, EXTENSIONS);
     let workspace = provisioner.workspace(id);
     let _previews = arguments.previews.open(&workspace).await?;
     tokio::spawn(provisioner.clone().prune_regularly());
-    provisioner.fill_pool();
-    if has_companion {
-        // A stdio server's settings, such as its project, are for its own workspace alone.
-        let own = server.is_none().then(|| workspace.id().clone());
-        if own.is_some() {
-            companion::enrol(&workspace)?;
-            tokio::spawn(companion::attendant::attend(workspace.clone()));
-        }
-        tokio::spawn(companion::plans::keep_schedules(provisioner.clone(), own));
-    }
+    provisioner.host().spares.fill();
+    napbox_companion::start(&workspace).await?;
     if prewarm {
-        workspace.prewarm();
+        workspace.lifecycle().prewarm();
     }
     let served = match server {
         Some(server) => {
             // A request that needs the database will say what is wrong with it.
-            provisioner.store().open_if_present().ok();
+            provisioner.store().open_if_present().await.ok();
             serve_http::run(server, &workspace).await
         }
-        None => front::serve_stdio(workspace.mcp_handler()).await.map_err(Into::into),
+        None => front::serve_stdio(Arc::new(McpServer::new(&workspace))).await.map_err(Into::into),
     };
     provisioner.shutdown().await;
     served?;

@@ -7,12 +7,11 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::FutureExt;
 use futures::future::FusedFuture;
+use napbox_http::Server;
 use napbox_shared::signals::listen_for_signals;
+use napbox_workspace::Workspace;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-
-use crate::Workspace;
-use crate::http::Server;
 
 /// Half of what Docker allows before it kills, which leaves time to stop the sandbox.
 const CALLS_GRACE: Duration = Duration::from_secs(5);
@@ -24,7 +23,8 @@ pub async fn run(server: Server, workspace: &Workspace) -> Result<()> {
     // With the standard error closed there is nobody to tell.
     server.announce(io::stderr()).ok();
     let stopping = CancellationToken::new();
-    let mut serving = pin!(server.serve(workspace.provisioner().clone(), stopping.clone()).fuse());
+    let (routes, _registration) = napbox_companion::web::register(&server, workspace.provisioner());
+    let mut serving = pin!(server.serve(workspace.provisioner().clone(), routes, stopping.clone()).fuse());
     let stop = async {
         if signals.recv().await.is_none() {
             // Started with all of them ignored.

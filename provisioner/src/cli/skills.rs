@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use napbox_base::{one_line, shorten};
+use napbox_skills::{AddedSkill, Listing, Reach, Skill, Skipped, View};
+use napbox_workspace::Workspace;
 use serde::Serialize;
 
 use super::output::{print, print_json, remark};
 use super::progress_bar;
-use crate::skills::{Listing, Reach, Skill, Skipped, View};
-use crate::text::{one_line, shorten};
-use crate::{AddedSkill, Workspace};
 
 const SHOWN_DESCRIPTION_BYTES: usize = 100;
 
@@ -51,12 +51,12 @@ struct Report {
 }
 
 pub async fn run(workspace: &Workspace, command: Command) -> Result<ExitCode> {
-    workspace.provisioner().skill_sources().stop_logging();
+    workspace.provisioner().host().skill_sources.stop_logging();
     match command {
         Command::List { json } => list(workspace, json).await?,
         Command::Check => return check(workspace).await,
         Command::Add { source } => add(workspace, &source).await?,
-        Command::Remove { name } => print(match workspace.remove_skill(&name).await? {
+        Command::Remove { name } => print(match workspace.skills().remove(&name).await? {
             true => format!("Removed {name}.\n"),
             false => format!("There is no skill {name:?}, so nothing was removed.\n"),
         })?,
@@ -65,13 +65,13 @@ pub async fn run(workspace: &Workspace, command: Command) -> Result<ExitCode> {
 }
 
 async fn list(workspace: &Workspace, json: bool) -> Result<()> {
-    let (reports, skipped) = workspace.with_skills(inspect).await?;
+    let (reports, skipped) = workspace.skills().read(inspect).await?;
     skipped.iter().for_each(remark);
     if json { print_json(&reports) } else { print(table(&reports)) }
 }
 
 async fn check(workspace: &Workspace) -> Result<ExitCode> {
-    let (reports, skipped) = workspace.with_skills(inspect).await?;
+    let (reports, skipped) = workspace.skills().read(inspect).await?;
     let mut output = String::new();
     for report in &reports {
         output.extend(report.warnings.iter().map(|warning| format!("warning: {}: {warning}\n", report.path)));
@@ -87,11 +87,11 @@ async fn add(workspace: &Workspace, source: &Path) -> Result<()> {
     let added = match source.to_str() {
         Some("-") => {
             progress_bar::while_reading("Adding skills", tokio::io::stdin(), None, async |input| {
-                workspace.add_skill_archive(input).await
+                workspace.skills().add_archive(input).await
             })
             .await?
         }
-        _ => progress_bar::during(workspace.activity(), "Adding skills", workspace.add_skill(source)).await?,
+        _ => progress_bar::during(&workspace.site().activity, "Adding skills", workspace.skills().add(source)).await?,
     };
     for AddedSkill { name, changed, warnings, .. } in added {
         warnings.iter().for_each(|warning| remark(format_args!("warning: {name}: {warning}")));

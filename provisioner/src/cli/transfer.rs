@@ -5,12 +5,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use napbox_shared::atomic::Draft;
+use napbox_workspace::{Rights, ServerReport, Workspace};
 use tokio::fs::File;
 use tokio::io::AsyncRead;
 
 use super::output::{print, remark};
 use super::progress_bar;
-use crate::{ServerReport, Workspace};
 
 /// The file appears only once it is whole.
 pub async fn export(workspace: &Workspace, path: &Path) -> Result<()> {
@@ -25,7 +25,7 @@ pub async fn export(workspace: &Workspace, path: &Path) -> Result<()> {
     }
     let draft = Draft::beside(path).with_context(cannot_write)?;
     let file = File::from_std(draft.file().try_clone().with_context(cannot_write)?);
-    progress_bar::during(workspace.activity(), "Exporting", workspace.export(file)).await?;
+    progress_bar::during(&workspace.site().activity, "Exporting", workspace.export(file)).await?;
     draft.replace().with_context(cannot_write)?;
     print(format!("Exported {} to {}.\n", workspace.id(), path.display()))
 }
@@ -37,8 +37,11 @@ pub async fn import(workspace: &Workspace, path: &Path) -> Result<()> {
         let file = File::open(path).await.with_context(|| format!("cannot read {}", path.display()))?;
         (Box::new(file), path.metadata().ok().filter(|found| found.is_file()).map(|found| found.len()))
     };
-    progress_bar::while_reading("Importing", input, size, async |input| workspace.import(input).await).await?;
-    for ServerReport { name, state, error, .. } in workspace.list_mcps().await? {
+    progress_bar::while_reading("Importing", input, size, async |input| {
+        workspace.import(&workspace.context(Rights::Operator), input).await
+    })
+    .await?;
+    for ServerReport { name, state, error, .. } in workspace.servers().list().await? {
         if state == "disabled" {
             remark(format_args!("the MCP server `{name}` is disabled: {}", error.unwrap_or_default()));
         }

@@ -3,9 +3,9 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use napbox_config::Config;
 
 use super::output::{print, print_json};
-use crate::{Config, workbench};
 
 #[derive(clap::Subcommand)]
 #[command(after_help = examples!["napbox workbench pending --config napbox.toml"])]
@@ -27,13 +27,13 @@ pub enum Command {
 
 pub async fn run(config: &Config, command: Command) -> Result<ExitCode> {
     match command {
-        Command::Pending { json: true } => print_json(&workbench::pending_tools(config)?)?,
-        Command::Pending { json: false } => match workbench::pending_tools(config)?.as_slice() {
+        Command::Pending { json: true } => print_json(&napbox_workbench::pending_tools(config)?)?,
+        Command::Pending { json: false } => match napbox_workbench::pending_tools(config)?.as_slice() {
             [] => print("No tool waits for approval.\n")?,
             pending => print(pending.iter().map(|tool| format!("{tool}\n")).collect::<String>())?,
         },
         Command::Approve { id } => {
-            let tool = workbench::approve_tool(config, &id).await?;
+            let tool = napbox_workbench::approve_tool(config, &id).await?;
             print(format!("Approved {} version {} of {}\n", tool.tool, tool.version, tool.owner))?;
         }
     }

@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use napbox_workspace::{Provisioner, Rights, Workspace, WorkspaceFilter, WorkspaceSummary};
 use serde_json::json;
 
 use super::output::{failure, print, print_json};
 use super::transfer::{export, import};
-use crate::{Provisioner, Workspace, WorkspaceFilter, WorkspaceSummary};
 
 #[derive(clap::Subcommand)]
 #[command(after_help = examples!["napbox workspace list", "napbox workspace export app.tar.gz --workspace app"])]
@@ -55,7 +55,8 @@ pub enum Command {
 }
 
 pub async fn run(workspace: &Workspace, command: Command) -> Result<ExitCode> {
-    let (id, provisioner) = (workspace.id(), workspace.provisioner());
+    let id = workspace.id();
+    let provisioner = workspace.provisioner();
     match command {
         Command::List { json } => list(provisioner, json).await?,
         Command::Status { .. } => {
@@ -64,11 +65,11 @@ pub async fn run(workspace: &Workspace, command: Command) -> Result<ExitCode> {
             print_json(&status)?;
         }
         Command::Reset | Command::Destroy if provisioner.find_workspace(id.clone()).await?.is_none() => {
-            workspace.finish_erasure().await?;
+            workspace.lifecycle().finish_erasure().await?;
             print(format!("Nothing is kept of the workspace {id}; `napbox workspace list` gives the ids.\n"))?;
         }
         Command::Reset => {
-            workspace.reset().await?;
+            workspace.reset(&workspace.context(Rights::Operator)).await?;
             print(format!("Reset {id}.\n"))?;
         }
         Command::Destroy => {
@@ -89,12 +90,13 @@ pub async fn run(workspace: &Workspace, command: Command) -> Result<ExitCode> {
 }
 
 async fn list(provisioner: &Provisioner, json: bool) -> Result<()> {
-    let (mut workspaces, mut after) = (Vec::new(), None);
+    let mut workspaces = Vec::new();
+    let mut filter = WorkspaceFilter::default();
     loop {
-        let page = provisioner.list_workspaces(WorkspaceFilter { after, ..Default::default() }).await?;
+        let page = provisioner.list_workspaces(filter.clone()).await?;
         workspaces.extend(page.workspaces);
-        after = page.next;
-        if after.is_none() {
+        filter.after = page.next;
+        if filter.after.is_none() {
             break;
         }
     }
@@ -106,7 +108,8 @@ async fn list(provisioner: &Provisioner, json: bool) -> Result<()> {
     }
     let width = workspaces.iter().map(|workspace| workspace.id.as_str().len()).max().unwrap_or_default();
     let row = |WorkspaceSummary { id, state, backend, last_used_at, .. }: &WorkspaceSummary| {
-        let (state, backend) = (json!(state), backend.as_deref().unwrap_or("-"));
+        let state = json!(state);
+        let backend = backend.as_deref().unwrap_or("-");
         format!("{id:width$}  {:6}  {backend:10}  last used {last_used_at}\n", state.as_str().unwrap_or_default())
     };
     print(workspaces.iter().map(row).collect::<String>())

@@ -157,7 +157,8 @@ mod tests {
 
     #[test]
     fn it_reports_what_changed_and_follows_folders_that_move() {
-        let (scratch, allowances) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let scratch = tempfile::tempdir().unwrap();
+        let allowances = tempfile::tempdir().unwrap();
         let root = scratch.path();
         fs::create_dir_all(root.join("z/b")).unwrap();
         fs::create_dir_all(root.join("state/in")).unwrap();
@@ -177,7 +178,8 @@ mod tests {
 
     #[test]
     fn it_scans_after_the_queue_has_overflowed() {
-        let (scratch, allowances) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let scratch = tempfile::tempdir().unwrap();
+        let allowances = tempfile::tempdir().unwrap();
         let root = scratch.path();
         let mut journal = Journal::watching(&[root.into()], &[], allowances.path());
         look(&mut journal, root);

@@ -7,7 +7,7 @@ use futures::stream;
 
 use super::{Channel, LinkError};
 use crate::bridge::{read_blocking, write_blocking};
-use crate::protocol::{Failure, Reply};
+use crate::link::{Failure, Reply};
 
 impl Channel {
     /// Sends what `work` writes on a thread that may block. If that fails, the other end gets its error.

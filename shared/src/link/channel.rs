@@ -13,8 +13,9 @@ use tokio_util::codec::{Framed, LengthDelimitedCodec, LengthDelimitedCodecError}
 
 use super::LinkError;
 use super::stream::LinkStream;
-use crate::mcp::MAX_MESSAGE_BYTES;
 
+/// The largest JSON-RPC message that is relayed, in either direction.
+pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// The largest frame: a whole MCP message and the request around it.
 pub const MAX_FRAME_BYTES: usize = MAX_MESSAGE_BYTES + (1 << 20);
 

@@ -30,7 +30,8 @@ pub async fn receive_hello<T: DeserializeOwned>(stream: &mut impl ByteStream) ->
     stream.read_exact(&mut header).await.map_err(|_| LinkError::Closed)?;
     let [magic @ .., version_high, version_low, _, _, _, _] = header;
     let [_, _, _, _, _, _, _, _, length @ ..] = header;
-    let (version, length) = (u16::from_be_bytes([version_high, version_low]), u32::from_be_bytes(length));
+    let version = u16::from_be_bytes([version_high, version_low]);
+    let length = u32::from_be_bytes(length);
     if &magic != MAGIC {
         let start = String::from_utf8_lossy(&header);
         return Err(LinkError::Malformed(format!("it began with {start:?}, so it is not napbox")));

@@ -6,6 +6,7 @@
 mod bulk;
 mod channel;
 mod hello;
+mod reply;
 pub mod resumable;
 mod splice;
 mod stream;
@@ -21,8 +22,9 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio_util::compat::TokioAsyncReadCompatExt;
 use tokio_util::sync::CancellationToken;
 
-pub use channel::{Channel, MAX_FRAME_BYTES};
+pub use channel::{Channel, MAX_FRAME_BYTES, MAX_MESSAGE_BYTES};
 pub use hello::{KEEP_WAITING, receive_hello, send_hello};
+pub use reply::{Failure, Reply};
 
 /// Channels that one end may hold open; further ones wait their turn.
 const MAX_OPEN_CHANNELS: usize = 256;

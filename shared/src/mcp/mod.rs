@@ -17,9 +17,6 @@ pub use call::{Audience, Call, CallError, Outcome};
 pub use client::{Client, LogLevel, Logs};
 pub use definition::{HttpEndpoint, HttpProtocol, Launch, ServerDefinition, ToolFilter, Transport};
 
-/// The largest JSON-RPC message that is relayed, in either direction.
-pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
-
 /// The first revision without a handshake.
 pub const MODERN_VERSION: &str = "2026-07-28";
 /// The last revision with one.

@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::rpc::{Message, Questions, RawObject, RpcError};
-use super::upstream::{Audiences, CallContext, Connection, Ending, Incoming, Outgoing, Related, Server, Wire, WireEnd};
+use super::upstream::{Audiences, CallExtras, Connection, Ending, Incoming, Outgoing, Related, Server, Wire, WireEnd};
 use super::{Audience, Call, CallError, Client, method};
 use crate::link::{Channel, LinkError};
 
@@ -120,7 +120,7 @@ struct Calls {
 impl Calls {
     fn take(&mut self, Outgoing { message, context, .. }: Outgoing, host: &Arc<Host>) {
         match (message, context) {
-            (Message::Request { id, method, params }, Some(CallContext { client, logs, tool_schema })) => {
+            (Message::Request { id, method, params }, Some(CallExtras { client, logs, tool_schema })) => {
                 let Some(number) = id.as_ours() else { return };
                 let audience = Arc::new(ToHost { host: host.clone(), related: Related::Call(number) });
                 let call = Call { method, params, client, logs, tool_schema, audience: Some(audience) };

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::signals::Signal;
+
 /// Runs a shell command. The reply is a [`Report`]; dropping the channel before it kills the command.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Shell {
@@ -22,6 +24,14 @@ pub struct Shell {
     pub background: bool,
     /// When it becomes a job, if it has no timeout.
     pub job_after: Duration,
+}
+
+impl Shell {
+    /// A command of napbox's own, which never becomes a job.
+    pub fn with_timeout(command: String, timeout: Duration) -> Self {
+        let (cwd, env, stdin) = Default::default();
+        Self { command, cwd, env, stdin, timeout: Some(timeout), background: false, job_after: timeout }
+    }
 }
 
 /// Does something with a job. The reply is a [`Report`].
@@ -141,15 +151,4 @@ pub enum Stream {
     Stdout = 0,
     /// Its standard error.
     Stderr = 1,
-}
-
-/// The signals that are passed on, with their usual numbers.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Signal {
-    /// SIGHUP.
-    Hangup = 1,
-    /// SIGINT.
-    Interrupt = 2,
-    /// SIGTERM.
-    Terminate = 15,
 }

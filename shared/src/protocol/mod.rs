@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 /// How the gateway is to run things. It travels on the link so that no secret is on a command line.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Settings {
     /// Where commands and relative paths start.
     pub start_dir: String,
@@ -116,22 +116,4 @@ pub enum Opening {
     Script(mcp::Callback),
     /// A connection to the proxy. The rest of the channel is spliced.
     Proxy,
-}
-
-/// The outcome of an operation in the sandbox.
-pub type Reply<T> = Result<T, Failure>;
-
-/// An operation that the gateway could not carry out, in words that name the object, the cause and the fix.
-#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
-#[error("{message}")]
-pub struct Failure {
-    /// The text for the model or the operator.
-    pub message: String,
-}
-
-impl Failure {
-    /// From an error and all its causes.
-    pub fn because(error: impl std::fmt::Display) -> Self {
-        Self { message: format!("{error:#}") }
-    }
 }

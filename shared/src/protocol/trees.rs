@@ -44,7 +44,7 @@ pub enum TreeRequest {
     },
     /// Removes what is at this path, and no link's target. The reply says whether there was anything.
     Remove(String),
-    /// The reply is the path's [`Entry`], if there is one.
+    /// The reply is the path's [`FileStat`], if there is one.
     Inspect(String),
     /// The reply is a [`Listing`].
     List(List),
@@ -83,7 +83,7 @@ pub struct List {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Listing {
     /// By their paths from the folder.
-    pub entries: BTreeMap<String, Entry>,
+    pub entries: BTreeMap<String, FileStat>,
     /// Whether something could not be listed.
     pub incomplete: bool,
     /// When the listing began, by the clock that stamps the sandbox's files.
@@ -92,7 +92,7 @@ pub struct Listing {
 
 /// What a path leads to.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Entry {
+pub struct FileStat {
     /// Its type and permissions, as `stat` gives them.
     pub mode: u32,
     /// In bytes; 0 for anything but a file.

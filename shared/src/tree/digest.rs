@@ -33,7 +33,9 @@ pub struct Digester(HashMap<[i128; 4], [u8; 32]>);
 impl Digester {
     /// `None` if there is no `name` in `parent`.
     pub fn digest(&mut self, parent: &File, name: &OsStr, mut limits: Limits) -> io::Result<Option<Digest>> {
-        let (mut hasher, mut bytes, mut exists) = (Sha256::new(), 0, false);
+        let mut hasher = Sha256::new();
+        let mut bytes = 0;
+        let mut exists = false;
         walk(parent, name, &mut limits, &mut |found| {
             let (kind, content) = match found.kind() {
                 FileType::Directory => (b'd', Vec::new()),

@@ -60,7 +60,8 @@ fn append(builder: &mut Builder<impl Write>, found: &Found<'_>, path: &Path) -> 
     match found.kind() {
         FileType::Directory => append_as_is(builder, header_of(EntryType::Directory, 0), path, io::empty()),
         FileType::Symlink => {
-            let (mut header, target) = (header_of(EntryType::Symlink, 0), found.link_target()?);
+            let mut header = header_of(EntryType::Symlink, 0);
+            let target = found.link_target()?;
             put_name(builder, &mut header.as_old_mut().linkname, EntryType::GNULongLink, &target)?;
             append_as_is(builder, header, path, io::empty())
         }

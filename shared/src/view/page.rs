@@ -39,7 +39,8 @@ impl Page {
         let first = window.offset.max(1);
         let limit = if window.limit == 0 { DEFAULT_LINES } else { window.limit };
         let mut last = skip_lines(&mut text, first - 1)?;
-        let (mut numbered_lines, mut has_invalid_bytes) = (String::new(), false);
+        let mut numbered_lines = String::new();
+        let mut has_invalid_bytes = false;
         let mut line = Vec::new();
         while last < (first - 1).saturating_add(limit)
             && numbered_lines.len() < MAX_PAGE_BYTES

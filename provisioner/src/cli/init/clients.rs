@@ -5,13 +5,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use napbox_base::{host_path, path_text};
+use napbox_shared::paths::resolve;
 use serde_json::{Value, json};
 use toml_writer::ToTomlKey;
 
 use super::file::toml_string;
 use super::findings::Findings;
-use crate::backend::environment::{host_path, text};
-use crate::backend::view::resolve;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Client {
@@ -27,19 +27,23 @@ const CLAUDE_CODE_TOOLS: &[&str] =
     &["Read", "Edit", "Write", "NotebookEdit", "Glob", "Grep", "Bash", "PowerShell", "Monitor"];
 
 /// How a client starts napbox.
-pub struct Entry<'a> {
+pub struct LaunchCommand<'a> {
     command: String,
     args: [&'a str; 3],
     findings: &'a Findings,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> LaunchCommand<'a> {
     pub fn new(file: &'a Path, findings: &'a Findings) -> Result<Self> {
         let program = env::current_exe().context("cannot find napbox's own path")?;
         // A link on PATH outlasts an upgrade.
         let mut on_path = host_path().into_iter().map(|folder| folder.join("napbox"));
         let link = on_path.find(|path| resolve(path).real == program && !findings.is_writable(path));
-        Ok(Self { command: text(&link.unwrap_or(program))?.into(), args: ["serve", "--config", text(file)?], findings })
+        Ok(Self {
+            command: path_text(&link.unwrap_or(program))?.into(),
+            args: ["serve", "--config", path_text(file)?],
+            findings,
+        })
     }
 
     /// For `clients`, or for all if that is empty.
@@ -114,7 +118,8 @@ impl<'a> Entry<'a> {
     }
 
     fn codex(&self, servers: &[&str]) -> Result<Vec<String>> {
-        let (command, args) = (toml_string(&self.command), self.args.map(toml_string).join(", "));
+        let command = toml_string(&self.command);
+        let args = self.args.map(toml_string).join(", ");
         let mut settings =
             format!("[features]\nshell_tool = false\n\n[mcp_servers.napbox]\ncommand = {command}\nargs = [{args}]");
         let tables = servers.iter().map(|name| format!("mcp_servers.{}", name.to_toml_key()));

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use anyhow::Result;
+use napbox_base::path_text;
+use napbox_config::KEYS;
 use toml_writer::{ToTomlValue, TomlStringBuilder};
 
 use super::findings::Findings;
-use crate::backend::environment::text;
-use crate::config::KEYS;
 
 const HEADING: &str = "\
 # napbox reads this file when it is named: napbox serve --config FILE. Relative paths start here.
@@ -38,7 +38,8 @@ const ENDING: &str = r#"
 
 /// For the file at `path`.
 pub fn compose(findings: &Findings, path: &Path) -> Result<String> {
-    let (mut file, mut current_table) = (String::from(HEADING), "");
+    let mut file = String::from(HEADING);
+    let mut current_table = "";
     for key in KEYS {
         let (table, name) = key.name.rsplit_once('.').unwrap_or(("", key.name));
         let line = match (findings.settings.get(key.name), SUGGESTIONS.iter().find(|(it, _)| *it == key.name)) {
@@ -70,8 +71,8 @@ fn portable(path: &Path, file: &Path, findings: &Findings) -> Result<String> {
     let in_home = || findings.home.as_ref().and_then(|home| path.strip_prefix(home).ok()).map(|rest| ("~", rest));
     Ok(match beside.or_else(in_home) {
         Some((start, rest)) if rest.as_os_str().is_empty() => start.into(),
-        Some((start, rest)) => format!("{start}/{}", text(rest)?),
-        None => text(path)?.into(),
+        Some((start, rest)) => format!("{start}/{}", path_text(rest)?),
+        None => path_text(path)?.into(),
     })
 }
 

@@ -5,19 +5,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use indexmap::IndexSet;
+use napbox_base::{WorkspaceFolders, one_line, path_text};
+use napbox_config::{BackendKind, Config, Overridden, workspace_id_of};
 use napbox_mcp_config::Surroundings;
+use napbox_sandbox::backend::view::View;
+use napbox_sandbox::backend::{Spec, choose};
+use napbox_shared::paths::resolve;
+use napbox_skills::MANIFEST;
+use napbox_workspace::toolchain::hidden_folders;
 
 use super::secrets::ignored_secrets;
 use super::servers::FoundServers;
-use crate::Config;
-use crate::backend::environment::text;
-use crate::backend::view::{View, resolve};
-use crate::backend::{Spec, choose};
-use crate::config::{BackendKind, Overridden, workspace_id_of};
-use crate::hints::toolchain::hidden_folders;
-use crate::skills::MANIFEST;
-use crate::store::WorkspaceFolders;
-use crate::text::one_line;
 
 /// Where clients keep skills, in a project and in the home.
 const SKILL_FOLDERS: &[&str] =
@@ -49,7 +47,8 @@ impl Findings {
         let mut surroundings = Surroundings::of_this_process()?;
         let folder = config.sandbox.project.clone().unwrap_or(surroundings.current_dir.clone());
         surroundings.project = folder.clone();
-        let (home, mut notes) = (surroundings.home.clone(), Vec::new());
+        let home = surroundings.home.clone();
+        let mut notes = Vec::new();
 
         let mut spec = Spec::new(config, WorkspaceFolders::at(config.state_dir.clone()));
         let is_on_this_host = match config.sandbox.backend {
@@ -62,7 +61,7 @@ impl Findings {
                 notes.push("There is no project, since this folder holds your home. Name one with --project.".into());
             } else {
                 spec.options.project_as_named = Some(folder.clone());
-                settings.insert("sandbox.project", vec![text(&folder)?.into()]);
+                settings.insert("sandbox.project", vec![path_text(&folder)?.into()]);
             }
         }
         settings.entry("workspace.id").or_insert(vec![workspace_id_of(&folder)?.to_string()]);
@@ -101,7 +100,7 @@ impl Findings {
         for (key, paths) in found {
             let mut all: IndexSet<_> = settings.remove(key).unwrap_or_default().into_iter().collect();
             for path in &paths {
-                all.insert(text(path)?.into());
+                all.insert(path_text(path)?.into());
             }
             settings.extend((!all.is_empty()).then(|| (key, all.into_iter().collect())));
         }

@@ -13,17 +13,16 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
+use napbox_config::{Config, Overridden, is_json};
 use napbox_mcp_config::document::Document;
 use napbox_shared::atomic::Draft;
 use napbox_shared::paths::resolve;
 
-use self::clients::{Client, Entry};
+use self::clients::{Client, LaunchCommand};
 use self::findings::Findings;
 use super::options::Options;
 use super::output::{print, usage_error};
 use super::requests;
-use crate::Config;
-use crate::config::{Overridden, is_json};
 
 const FILE_NAME: &str = "napbox.toml";
 
@@ -80,7 +79,8 @@ fn init(path: Option<PathBuf>, config: &Config, overridden: Overridden, argument
         "--config names the TOML file to write, not {}; give another tool's MCP servers with --mcp-config",
         path.display()
     );
-    let (content, entry) = (file::compose(&findings, &path)?, Entry::new(&path, &findings)?);
+    let content = file::compose(&findings, &path)?;
+    let entry = LaunchCommand::new(&path, &findings)?;
     if arguments.dry_run {
         print(format!("This would be {}:\n\n{content}\n{}", path.display(), findings.summary()))?;
         return print(entry.instructions(&arguments.client)?);

@@ -3,11 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use indexmap::{IndexMap, IndexSet};
+use napbox_config::{Config, Network, settings_folder};
 use napbox_mcp_config::{Location, ServerConfig, ServerEntry, Surroundings, is_secret_name, load_in};
 
 use super::clients::Client;
-use crate::Config;
-use crate::config::{Network, settings_folder};
 
 /// Programs that download the server which they start.
 const DOWNLOADERS: &[&str] = &["npx", "uvx", "bunx", "pipx"];
@@ -92,7 +91,8 @@ impl ServerFile {
 
 /// What changes for a server once it runs in the sandbox.
 fn notes_on(server: &ServerConfig, is_offline: bool) -> Vec<String> {
-    let (name, mut notes) = (&server.definition.name, Vec::new());
+    let name = &server.definition.name;
+    let mut notes = Vec::new();
     let Some(launch) = server.definition.launch().filter(|_| server.location == Location::Sandbox) else {
         return notes;
     };
@@ -115,7 +115,8 @@ fn notes_on(server: &ServerConfig, is_offline: bool) -> Vec<String> {
 
 /// The project's come first, as they do in each client.
 fn usual_files(surroundings: &Surroundings) -> Vec<(PathBuf, &'static [Client])> {
-    let (project, home) = (Some(surroundings.project.clone()), &surroundings.home);
+    let project = Some(surroundings.project.clone());
+    let home = &surroundings.home;
     let settings = settings_folder(surroundings);
     let codex = surroundings.variable("CODEX_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
     let codex = codex.or_else(|| Some(home.as_ref()?.join(".codex")));

@@ -75,7 +75,8 @@ pub(super) async fn receive(
             Some(Ok(_)) => return Err(foreign()),
         }
     };
-    let (number, received) = (payload.get_u8(), payload.get_u64());
+    let number = payload.get_u8();
+    let received = payload.get_u64();
     let kind = [Kind::Greeting, Kind::Data, Kind::End].into_iter().find(|kind| *kind as u8 == number);
     Ok(Message { kind: kind.ok_or_else(foreign)?, received, payload })
 }

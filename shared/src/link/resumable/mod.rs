@@ -91,7 +91,8 @@ impl Session {
     /// Carries the stream over `socket`, on which both ends have greeted. Cancel-safe.
     pub async fn carry(&mut self, socket: &mut WebSocketStream<impl ByteStream>, other: &Greeting) -> Parting {
         let Self { outgoing, incoming, ledger, heartbeat } = self;
-        let (ledger, heartbeat) = (&*ledger, *heartbeat);
+        let ledger = &*ledger;
+        let heartbeat = *heartbeat;
         let (written, mut arrived) = {
             let ledger = ledger.lock();
             (ledger.written(), ledger.received)
@@ -100,7 +101,9 @@ impl Session {
             return Parting::Cut;
         }
         let (mut sink, mut frames) = socket.split();
-        let (sent, changed, mut told) = (Mutex::new(other.received), Notify::new(), arrived);
+        let sent = Mutex::new(other.received);
+        let changed = Notify::new();
+        let mut told = arrived;
         // Receiving never waits for this end's reader, or acknowledgements would queue behind data.
         let (inbox, mut undelivered) = mpsc::unbounded_channel::<Option<Bytes>>();
 
@@ -138,7 +141,8 @@ impl Session {
             let (mut buffer, mut next_heartbeat) = (vec![0; MAX_PAYLOAD_BYTES], Instant::now() + heartbeat);
             loop {
                 let (frame, room) = {
-                    let (ledger, mut sent) = (ledger.lock(), sent.lock());
+                    let ledger = ledger.lock();
+                    let mut sent = sent.lock();
                     let payload = ledger.payload_at(*sent);
                     let is_due = ledger.received - told >= ACKNOWLEDGE_AFTER_BYTES || Instant::now() >= next_heartbeat;
                     let frame = (is_due || !payload.is_empty()).then(|| {

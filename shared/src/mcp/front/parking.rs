@@ -101,7 +101,8 @@ impl Parking {
             requests.with(key, &RawObject::of(&json!({ "method": question.method })).with("params", &question.params))
         });
         let state = random_token();
-        let (all, expired) = (Arc::downgrade(&self.0), state.clone());
+        let all = Arc::downgrade(&self.0);
+        let expired = state.clone();
         let expiry = tokio::spawn(async move {
             tokio::time::sleep(EXPIRY).await;
             drop(all.upgrade().map(|all| all.lock().remove(&expired)));

@@ -30,7 +30,8 @@ pub async fn serve_stdio(handler: Arc<dyn Handler>) -> io::Result<()> {
     let (input, output) = rmcp::transport::io::stdio_pipes();
     let (outlet, mut messages) = Outlet::new(None);
     let mut writing = tokio::spawn(async move { write_messages(output, &mut messages, |message| *message).await });
-    let (session, accepted) = (Session::new(handler, outlet.clone()), Accepted::default());
+    let session = Session::new(handler, outlet.clone());
+    let accepted = Accepted::default();
     let serving = async move {
         let _cancel_all = accepted.called_off.clone().drop_guard();
         let reader = MessageReader::new(input);
@@ -109,7 +110,8 @@ impl<R> Stdio<R> {
     /// rmcp may drop `receive` at any await, so this does not wait.
     fn refuse(&self, id: Option<Id>, error: RpcError) -> Option<ClientJsonRpcMessage> {
         if self.accepted.tasks.len() < MAX_WAITING_REFUSALS {
-            let (outlet, id) = (self.outlet.clone(), id.unwrap_or_else(Id::null));
+            let outlet = self.outlet.clone();
+            let id = id.unwrap_or_else(Id::null);
             self.accepted.tasks.spawn(async move { outlet.send(Message::Response { id, outcome: Err(error) }).await });
         }
         None

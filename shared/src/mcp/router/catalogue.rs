@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use crate::mcp::rpc::{RawObject, RpcError};
@@ -87,12 +88,13 @@ impl Catalogue {
 }
 
 /// Keeps one server's catalogues beyond the life of a process, so that listing starts nothing.
+#[async_trait]
 pub trait CatalogueStore: Send + Sync {
     /// The last one that was saved for this kind of client.
-    fn load(&self, client: &Client) -> Option<Arc<Catalogue>>;
+    async fn load(&self, client: &Client) -> Option<Arc<Catalogue>>;
 
     /// Saves one that the server has just given.
-    fn save(&self, client: &Client, catalogue: &Arc<Catalogue>);
+    async fn save(&self, client: &Client, catalogue: &Arc<Catalogue>);
 }
 
 /// Asks for every page of a list.
@@ -101,8 +103,11 @@ pub(super) async fn fetch(connection: &Connection, client: &Client, kind: Kind) 
     if kind != Kind::Tools && !connection.introduction().offers(kind.feature()) {
         return Ok(Arc::default());
     }
-    let (mut items, mut keys, mut cursors) = (Vec::new(), HashSet::new(), HashSet::new());
-    let (mut params, mut bytes) = (RawObject::default(), 0);
+    let mut items = Vec::new();
+    let mut keys = HashSet::new();
+    let mut cursors = HashSet::new();
+    let mut params = RawObject::default();
+    let mut bytes = 0;
     for _ in 0..MAX_PAGES {
         let page = match connection.call(Call::new(kind.method(), params, client)).await {
             Err(CallError::Rpc(error)) if error.code == RpcError::METHOD_NOT_FOUND => {

@@ -10,12 +10,12 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::Kind;
-use super::entry::Entry;
+use super::member::Member;
 use crate::mcp::rpc::{RawObject, RpcError};
 use crate::mcp::upstream::Connection;
 use crate::mcp::{Audience, Call, CallError, Outcome, headers, meta, method};
 
-impl Entry {
+impl Member {
     /// Sends `call`, whose names are the server's own.
     pub async fn forward(self: &Arc<Self>, call: Call) -> Outcome {
         let _in_flight = self.in_flight.token();
@@ -37,7 +37,8 @@ impl Entry {
 
     /// A stored schema may mark other arguments for headers than the server does by now.
     async fn with_changed_schema(self: &Arc<Self>, mut call: Call) -> Option<Call> {
-        let (used, name) = (call.tool_schema.take()?, call.params.get::<String>("name")?);
+        let used = call.tool_schema.take()?;
+        let name = call.params.get::<String>("name")?;
         let catalogue = self.discover(&call.client).await.ok()?;
         let tool = catalogue.list(Kind::Tools).iter().find(|tool| tool.key == name)?;
         let current = tool.entry.raw("inputSchema").filter(|schema| schema.get() != used.get())?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 
-use super::entry::Entry;
+use super::member::Member;
 use super::{CatalogueStore, Router};
 use crate::mcp::ServerDefinition;
 use crate::mcp::upstream::{Connector, Server};
@@ -23,7 +23,7 @@ pub struct Newcomer {
 }
 
 /// A server that has left a router, and gets no new calls.
-pub struct Retired(Arc<Entry>);
+pub struct Retired(Arc<Member>);
 
 impl Retired {
     /// The server, which is still running if it was.
@@ -75,12 +75,12 @@ impl Router {
         self.retired.lock().iter().filter_map(std::sync::Weak::upgrade).collect()
     }
 
-    fn admit(&self, Newcomer { definition, connector, deferred, store }: Newcomer) -> Arc<Entry> {
+    fn admit(&self, Newcomer { definition, connector, deferred, store }: Newcomer) -> Arc<Member> {
         let server = Server::new(definition, connector, self.audiences.clone());
-        Arc::new(Entry::new(server, deferred, store, self.audiences.clone()))
+        Arc::new(Member::new(server, deferred, store, self.audiences.clone()))
     }
 
-    fn change_entries(&self, change: impl FnOnce(&mut Vec<Arc<Entry>>)) -> Vec<Retired> {
+    fn change_entries(&self, change: impl FnOnce(&mut Vec<Arc<Member>>)) -> Vec<Retired> {
         // Held throughout, so that no table of the old servers is kept after the change.
         let mut tool_names = self.tool_names.lock();
         let mut entries = self.entries.lock();

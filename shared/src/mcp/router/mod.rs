@@ -1,8 +1,8 @@
 //! Merges servers into one catalogue, and takes each request to the server that it is for.
 
 mod catalogue;
-mod entry;
 mod forward;
+mod member;
 mod membership;
 mod naming;
 mod requests;
@@ -15,8 +15,8 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 
 pub use catalogue::{Catalogue, CatalogueStore, Item, Kind};
-use entry::Entry;
 pub use forward::no_completions;
+use member::Member;
 pub use membership::{Newcomer, Retired};
 pub use naming::legal as legal_name;
 pub use requests::list_result;
@@ -39,19 +39,19 @@ pub struct RouterOptions {
     /// How long a list request waits for servers. Some clients give up after five seconds.
     pub discovery_timeout: Duration,
     /// Names that no server's tool may take.
-    pub reserved_tools: &'static [&'static str],
+    pub reserved_tools: Arc<[&'static str]>,
 }
 
 impl Default for RouterOptions {
     fn default() -> Self {
-        Self { max_name_length: 40, discovery_timeout: Duration::from_secs(4), reserved_tools: &[] }
+        Self { max_name_length: 40, discovery_timeout: Duration::from_secs(4), reserved_tools: Arc::default() }
     }
 }
 
 /// Any number of servers behind one set of names. It starts none until one is needed.
 pub struct Router {
     options: RouterOptions,
-    entries: Mutex<Vec<Arc<Entry>>>,
+    entries: Mutex<Vec<Arc<Member>>>,
     retired: Mutex<Vec<Weak<Server>>>,
     audiences: Arc<Audiences>,
     /// The table that the last tool call used.
@@ -93,15 +93,22 @@ impl Router {
         &self.audiences
     }
 
+    /// Tells the clients that any list may have changed.
+    pub async fn announce_new_lists(&self) {
+        for feature in ["tools", "prompts", "resources"] {
+            self.audiences.announce_new_list(feature).await;
+        }
+    }
+
     /// One merged list. Servers are asked in parallel, and one that is late or broken is left out.
     pub async fn list(&self, client: &Client, kind: Kind) -> Vec<RawObject> {
         self.settle(client, kind).await;
         match kind {
             Kind::Tools | Kind::Prompts => {
-                let names = self.build_names(&self.sources(client), kind);
+                let names = self.build_names(&self.sources(client).await, kind);
                 names.iter().map(|(name, route)| route.listed_as(name)).collect()
             }
-            Kind::Resources | Kind::Templates => view::merge_by_uri(&self.sources(client), kind),
+            Kind::Resources | Kind::Templates => view::merge_by_uri(&self.sources(client).await, kind),
         }
     }
 
@@ -112,9 +119,9 @@ impl Router {
     }
 
     /// The names of the tools that are known now. Asks nobody.
-    pub fn tool_names(&self, client: &Client) -> Arc<Names> {
+    pub async fn tool_names(&self, client: &Client) -> Arc<Names> {
+        let sources = self.sources(client).await;
         let mut cached = self.tool_names.lock();
-        let sources = self.sources(client);
         cached.take_if(|names| !names.is_built_from(&sources));
         cached.get_or_insert_with(|| Arc::new(self.build_names(&sources, Kind::Tools))).clone()
     }
@@ -127,29 +134,31 @@ impl Router {
 
     /// The catalogue of the server `name`, which is started only if that is not known.
     pub async fn catalogue(&self, name: &ServerName, client: &Client) -> Result<Arc<Catalogue>, CallError> {
-        if let Some(entry) = self.entry(name).filter(|entry| entry.known(client).is_some()) {
+        if let Some(entry) = self.entry(name)
+            && entry.known(client).await.is_some()
+        {
             entry.settle(client, Kind::Tools, self.options.discovery_timeout).await;
-            return Ok(entry.known(client).unwrap_or_default());
+            return Ok(entry.known(client).await.unwrap_or_default());
         }
         self.discover(name, client).await
     }
 
     /// Whether a server is known to list resources with the scheme of `uri`.
-    pub fn lists_scheme_of(&self, client: &Client, uri: &str) -> bool {
-        let mut catalogues = self.sources(client).into_iter().filter_map(|(_, catalogue)| catalogue);
+    pub async fn lists_scheme_of(&self, client: &Client, uri: &str) -> bool {
+        let mut catalogues = self.sources(client).await.into_iter().filter_map(|(_, catalogue)| catalogue);
         catalogues.any(|catalogue| view::lists_scheme_of(&catalogue, uri))
     }
 
     /// The servers' instructions, each under its name. Wakes nothing.
     pub async fn instructions(&self, client: &Client) -> String {
-        let unknown = self.sources(client).into_iter().filter(|(_, catalogue)| catalogue.is_none());
+        let unknown = self.sources(client).await.into_iter().filter(|(_, catalogue)| catalogue.is_none());
         let askable: Vec<_> =
             unknown.map(|(entry, _)| entry).filter(|entry| !entry.server.connector().would_wake()).collect();
         let asking =
             join_all(askable.iter().map(|entry| entry.settle(client, Kind::Tools, self.options.discovery_timeout)));
         tokio::time::timeout(INTRODUCTION_TIMEOUT, asking).await.ok();
 
-        let sections = self.sources(client).into_iter().filter_map(|(entry, catalogue)| {
+        let sections = self.sources(client).await.into_iter().filter_map(|(entry, catalogue)| {
             let text = catalogue?.instructions.clone().filter(|text| !text.trim().is_empty())?;
             let ServerDefinition { name, prefix, .. } = entry.server.definition();
             let tools = if prefix.is_empty() { String::new() } else { format!(" (tools {}__*)", legal_name(prefix)) };
@@ -173,9 +182,9 @@ impl Router {
     }
 
     /// How the server `name` is doing.
-    pub fn status(&self, name: &ServerName) -> Option<ServerStatus> {
+    pub async fn status(&self, name: &ServerName) -> Option<ServerStatus> {
         let entry = self.entry(name)?;
-        let (catalogue, failure) = entry.latest();
+        let (catalogue, failure) = entry.latest().await;
         let state = match (entry.server.state(), failure, &catalogue) {
             (ServerState::Running, Some(failure), None) => ServerState::Failed(Ending::because(failure.to_string())),
             (state, ..) => state,
@@ -192,20 +201,20 @@ impl Router {
         Some(ServerStatus { state, tools })
     }
 
-    fn entries(&self) -> Vec<Arc<Entry>> {
+    fn entries(&self) -> Vec<Arc<Member>> {
         self.entries.lock().clone()
     }
 
-    fn entry(&self, name: &ServerName) -> Option<Arc<Entry>> {
+    fn entry(&self, name: &ServerName) -> Option<Arc<Member>> {
         self.entries.lock().iter().find(|entry| entry.name() == name).cloned()
     }
 
-    fn sources(&self, client: &Client) -> Sources {
-        self.entries().into_iter().map(|entry| (entry.clone(), entry.known(client))).collect()
+    async fn sources(&self, client: &Client) -> Sources {
+        join_all(self.entries().into_iter().map(async |entry| (entry.clone(), entry.known(client).await))).await
     }
 
     fn build_names(&self, sources: &Sources, kind: Kind) -> Names {
-        let reserved: &[&str] = if kind == Kind::Tools { self.options.reserved_tools } else { &[] };
+        let reserved: &[&str] = if kind == Kind::Tools { &self.options.reserved_tools } else { &[] };
         Names::new(sources, kind, self.options.max_name_length, reserved)
     }
 }

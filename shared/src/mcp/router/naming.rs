@@ -37,7 +37,8 @@ pub fn choose(server: &ServerDefinition, name: &str, limit: usize, taken: impl F
 
 /// Whether `exposed` could be one of the server's names, judging by its start alone.
 pub fn may_own(server: &ServerDefinition, exposed: &str) -> bool {
-    let (prefix, exposed) = (legal(&server.prefix), legal(exposed));
+    let prefix = legal(&server.prefix);
+    let exposed = legal(exposed);
     let starts_with = |label: &str| exposed.strip_prefix(label).is_some_and(|rest| rest.starts_with(SEPARATOR));
     let has_digest = exposed.rsplit_once('_').is_some_and(|(_, digest)| digest.len() == DIGEST_LENGTH);
     let has_cut_prefix = || exposed.split_once(SEPARATOR).is_some_and(|(start, _)| prefix.starts_with(start));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
-use super::entry::Entry;
+use super::member::Member;
 use super::{Kind, Route, Router, naming, no_completions, view};
 use crate::mcp::rpc::{RawObject, RpcError};
 use crate::mcp::upstream::Subscription;
@@ -61,28 +61,28 @@ impl Router {
 
     /// Where a tool's or prompt's name leads. For one that is not known, the servers that it may belong to are asked.
     pub async fn find(&self, client: &Client, kind: Kind, name: &str) -> Result<Route, CallError> {
-        let look_up = || match kind {
-            Kind::Tools => self.tool_names(client).get(name).cloned(),
-            _ => self.build_names(&self.sources(client), kind).get(name).cloned(),
+        let look_up = async || match kind {
+            Kind::Tools => self.tool_names(client).await.get(name).cloned(),
+            _ => self.build_names(&self.sources(client).await, kind).get(name).cloned(),
         };
-        if let Some(route) = look_up() {
+        if let Some(route) = look_up().await {
             return Ok(route);
         }
-        let mut inquiries: FuturesUnordered<_> = (self.entries().into_iter())
-            .filter(|entry| naming::may_own(entry.server.definition(), name))
-            .filter(|entry| entry.known(client).is_none() || entry.server.running(client).is_some())
-            .map(|entry| async move { entry.discover(client).await.map_err(|error| entry.blame(error)) })
+        let mut inquiries: FuturesUnordered<_> = (self.sources(client).await.into_iter())
+            .filter(|(entry, _)| naming::may_own(entry.server.definition(), name))
+            .filter(|(entry, known)| known.is_none() || entry.server.running(client).is_some())
+            .map(|(entry, _)| async move { entry.discover(client).await.map_err(|error| entry.blame(error)) })
             .collect();
         let mut failure = None;
         while let Some(outcome) = inquiries.next().await {
-            if let Some(route) = look_up() {
+            if let Some(route) = look_up().await {
                 return Ok(route);
             }
             failure = failure.or(outcome.err());
         }
         let (noun, list) = if kind == Kind::Tools { ("tool", "tools") } else { ("prompt", "prompts") };
         // Skills and servers' own instructions name tools without the prefix.
-        let names = (kind == Kind::Tools).then(|| self.tool_names(client));
+        let names = Some(self.tool_names(client).await).filter(|_| kind == Kind::Tools);
         let meant = names.iter().flat_map(|names| names.iter()).find(|(_, route)| route.item().key == name);
         let guess = meant.map(|(prefixed, _)| format!(" Did you mean {prefixed}?")).unwrap_or_default();
         let unknown = format!("Unknown {noun}: {name}.{guess} {list}/list gives the names.");
@@ -91,7 +91,7 @@ impl Router {
 
     /// Subscribes to `uri` at the server that has it, until the result is dropped.
     pub async fn subscribe(&self, client: &Client, uri: &str) -> Result<Subscription, CallError> {
-        let subscribe = |entry: Arc<Entry>| async move {
+        let subscribe = |entry: Arc<Member>| async move {
             entry.server.subscribe(uri, client).await.map_err(|error| entry.blame(error))
         };
         self.with_holder(client, uri, subscribe).await
@@ -102,7 +102,7 @@ impl Router {
         &self,
         client: &Client,
         uri: &str,
-        attempt: impl Fn(Arc<Entry>) -> F,
+        attempt: impl Fn(Arc<Member>) -> F,
     ) -> Result<T, CallError> {
         let mut first_error = None;
         for entry in self.holders_of(client, uri).await {
@@ -115,14 +115,15 @@ impl Router {
             .unwrap_or_else(|| RpcError::resource_not_found(uri, format!("Resource not found: {uri}")).into()))
     }
 
-    async fn holders_of(&self, client: &Client, uri: &str) -> Vec<Arc<Entry>> {
-        let look_up = || view::holders_of(&self.sources(client), uri, |entry| entry.server.running(client).is_some());
-        let holders = look_up();
+    async fn holders_of(&self, client: &Client, uri: &str) -> Vec<Arc<Member>> {
+        let look_up =
+            async || view::holders_of(&self.sources(client).await, uri, |entry| entry.server.running(client).is_some());
+        let holders = look_up().await;
         if !holders.is_empty() {
             return holders;
         }
         self.settle(client, Kind::Resources).await;
-        look_up()
+        look_up().await
     }
 
     async fn complete(&self, mut call: Call) -> Outcome {

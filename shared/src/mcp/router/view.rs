@@ -6,18 +6,18 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::catalogue::{Catalogue, Item, Kind};
-use super::entry::Entry;
+use super::member::Member;
 use super::naming;
 use crate::mcp::rpc::RawObject;
 use crate::mcp::{ServerDefinition, Transport};
 
 /// Each server with its catalogue, if that is known. An earlier server wins a clash.
-pub(super) type Sources = Vec<(Arc<Entry>, Option<Arc<Catalogue>>)>;
+pub(super) type Sources = Vec<(Arc<Member>, Option<Arc<Catalogue>>)>;
 
 /// Where an exposed name leads.
 #[derive(Clone)]
 pub struct Route {
-    pub(super) entry: Arc<Entry>,
+    pub(super) entry: Arc<Member>,
     list: Arc<[Item]>,
     index: usize,
 }
@@ -53,7 +53,8 @@ pub struct Names {
 
 impl Names {
     pub(super) fn new(sources: &Sources, kind: Kind, limit: usize, reserved: &[&str]) -> Self {
-        let (mut listed, mut aliases) = (IndexMap::new(), HashMap::new());
+        let mut listed = IndexMap::new();
+        let mut aliases = HashMap::new();
         for (entry, catalogue) in sources {
             let Some(list) = catalogue.as_ref().map(|catalogue| &catalogue.lists[kind as usize]) else {
                 continue;
@@ -112,8 +113,8 @@ pub(super) fn merge_by_uri(sources: &Sources, kind: Kind) -> Vec<RawObject> {
 }
 
 /// The servers that may have `uri`, the likeliest first.
-pub(super) fn holders_of(sources: &Sources, uri: &str, is_running: impl Fn(&Entry) -> bool) -> Vec<Arc<Entry>> {
-    let rank = |entry: &Entry, catalogue: &Catalogue| {
+pub(super) fn holders_of(sources: &Sources, uri: &str, is_running: impl Fn(&Member) -> bool) -> Vec<Arc<Member>> {
+    let rank = |entry: &Member, catalogue: &Catalogue| {
         let keys = |kind| catalogue.list(kind).iter().map(|item: &Item| item.key.as_str());
         let app_of = |tool: &Item| tool.entry.meta().get::<RawObject>("ui")?.get::<String>("resourceUri");
         if keys(Kind::Resources).chain(keys(Kind::Templates)).any(|key| key == uri)

@@ -5,7 +5,7 @@ use std::mem;
 use serde_json::value::RawValue;
 
 use super::{Id, Message, RpcError, Unreadable};
-use crate::mcp::MAX_MESSAGE_BYTES;
+use crate::link::MAX_MESSAGE_BYTES;
 
 /// The bytes of one line, body or event. Past the limit it keeps only the id, so memory stays bounded.
 #[derive(Default)]

@@ -43,7 +43,8 @@ impl Connection {
         bystanders: Bystanders,
     ) -> Result<Self, Ending> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let (relayed, bystanders) = (wire.relayed, Arc::new(bystanders));
+        let relayed = wire.relayed;
+        let bystanders = Arc::new(bystanders);
         let peer = Peer::start(wire, bystanders.clone());
         let greeting = async {
             if !relayed {

@@ -18,4 +18,4 @@ pub use connection::Connection;
 pub use handshake::Introduction;
 pub use server::{Server, ServerState, Subscription};
 pub use stdio::{Launcher, ProcessControl, ServerProcess, StdioConnector, inherited_environment};
-pub use wire::{CallContext, Connector, Ending, Incoming, Outgoing, Related, Wire, WireEnd};
+pub use wire::{CallExtras, Connector, Ending, Incoming, Outgoing, Related, Wire, WireEnd};

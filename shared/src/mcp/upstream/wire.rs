@@ -78,12 +78,12 @@ pub struct Outgoing {
     /// The revision in force; `None` during the handshake.
     pub version: Option<String>,
     /// Present on every request.
-    pub context: Option<CallContext>,
+    pub context: Option<CallExtras>,
 }
 
 /// The parts of a [`Call`] that are not in its message.
 #[derive(Serialize, Deserialize)]
-pub struct CallContext {
+pub struct CallExtras {
     /// See [`Call::client`].
     pub client: Client,
     /// See [`Call::logs`].

@@ -69,7 +69,7 @@ impl Events {
 
 #[derive(Default)]
 struct Parser {
-    place: Place,
+    part: LinePart,
     after_carriage_return: bool,
     name: Vec<u8>,
     value: Vec<u8>,
@@ -81,7 +81,7 @@ struct Parser {
 }
 
 #[derive(Default, PartialEq)]
-enum Place {
+enum LinePart {
     #[default]
     Name,
     AfterColon,
@@ -100,7 +100,7 @@ impl Parser {
             self.extend_line(&input.split_to(length));
             if input.has_remaining() {
                 self.after_carriage_return = input.get_u8() == b'\r';
-                if self.place == Place::Name && self.name.is_empty() {
+                if self.part == LinePart::Name && self.name.is_empty() {
                     return Some(self.end_event());
                 }
                 self.end_line();
@@ -110,15 +110,15 @@ impl Parser {
     }
 
     fn extend_line(&mut self, mut piece: &[u8]) {
-        if self.place == Place::Name {
+        if self.part == LinePart::Name {
             let Some(colon) = memchr::memchr(b':', piece) else {
                 return extend_within_limit(&mut self.name, piece);
             };
             extend_within_limit(&mut self.name, &piece[..colon]);
-            (self.place, piece) = (Place::AfterColon, &piece[colon + 1..]);
+            (self.part, piece) = (LinePart::AfterColon, &piece[colon + 1..]);
         }
-        if self.place == Place::AfterColon && !piece.is_empty() {
-            (self.place, piece) = (Place::Value, piece.strip_prefix(b" ").unwrap_or(piece));
+        if self.part == LinePart::AfterColon && !piece.is_empty() {
+            (self.part, piece) = (LinePart::Value, piece.strip_prefix(b" ").unwrap_or(piece));
         }
         if self.field() == b"data" {
             self.data.push(piece);
@@ -145,14 +145,15 @@ impl Parser {
             _ => {}
         }
         self.name.clear();
-        self.place = Place::Name;
+        self.part = LinePart::Name;
     }
 
     fn end_event(&mut self) -> Event {
         if let Some(id) = self.id.take() {
             self.position.last_id = Some(id).filter(|id| !id.is_empty());
         }
-        let (mut data, start) = (mem::take(&mut self.data), mem::take(&mut self.start_of_data));
+        let mut data = mem::take(&mut self.data);
+        let start = mem::take(&mut self.start_of_data);
         if mem::take(&mut self.is_endpoint) {
             return Event::Endpoint(String::from_utf8_lossy(&start).into());
         }
@@ -182,7 +183,8 @@ mod tests {
         for line_end in ["\n", "\r", "\r\n"] {
             let stream = stream.replace('\n', line_end);
             for size in 1..=stream.len() {
-                let (mut parser, mut events) = (Parser::default(), Vec::new());
+                let mut parser = Parser::default();
+                let mut events = Vec::new();
                 for mut piece in stream.as_bytes().chunks(size).map(Bytes::copy_from_slice) {
                     events.extend(std::iter::from_fn(|| parser.read(&mut piece)));
                 }

@@ -15,9 +15,10 @@ use super::refusal::Refusal;
 use super::session::{Session, body_of};
 use super::streams::Attempts;
 use super::{Body, HttpError};
+use crate::link::MAX_MESSAGE_BYTES;
 use crate::mcp::rpc::{Message, MessageBuffer, RawObject, RpcError, Unreadable};
 use crate::mcp::upstream::{Ending, Incoming, Outgoing, Related};
-use crate::mcp::{CallError, HttpProtocol, MAX_MESSAGE_BYTES, MODERN_VERSION, headers, method};
+use crate::mcp::{CallError, HttpProtocol, MODERN_VERSION, headers, method};
 
 /// How long a stream has to end after its response, so that its connection can be used again.
 const LINGER: Duration = Duration::from_secs(1);
@@ -52,7 +53,9 @@ impl Exchange {
             Some(MODERN_VERSION) => headers::mirror(method, params, tool_schema.as_deref()),
             _ => HeaderMap::new(),
         };
-        let (id, method, body) = (id.as_ours()?, method.clone(), body_of(&message));
+        let id = id.as_ours()?;
+        let method = method.clone();
+        let body = body_of(&message);
         Some(Self { id, session, method, version, mirrored, body })
     }
 
@@ -165,7 +168,9 @@ impl Exchange {
 
     async fn read_body(&self, response: Response<Body>) -> Result<(), Fault> {
         let status = response.status();
-        let (mut body, mut buffer, mut size) = (response.into_body(), MessageBuffer::default(), 0);
+        let mut body = response.into_body();
+        let mut buffer = MessageBuffer::default();
+        let mut size = 0;
         let mut failure = None;
         // A body that is whole counts even if its connection ends badly, as TLS does without its closing alert.
         while let Some(piece) = body.next().await.and_then(|piece| piece.map_err(|error| failure = Some(error)).ok()) {

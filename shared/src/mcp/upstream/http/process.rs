@@ -128,7 +128,8 @@ async fn wait_until_free(target: &Target) -> Result<(), Ending> {
 async fn watch(process: ServerProcess, launch: Launch, stop: CancellationToken) -> Ending {
     // Its input stays open, since some servers take the end of it for the order to leave.
     let ServerProcess { stdin, stdout, stderr, mut control } = process;
-    let (_stdout, stderr) = (Tail::follow(stdout), Tail::follow(stderr));
+    let _stdout = Tail::follow(stdout);
+    let stderr = Tail::follow(stderr);
     let exit = stop.run_until_cancelled(control.wait()).await;
     drop(stdin);
     if exit.is_none() {

@@ -85,7 +85,8 @@ impl Refusal {
 }
 
 async fn first_error(mut body: Body) -> Option<(Option<u64>, RpcError)> {
-    let (mut buffer, mut size) = (MessageBuffer::default(), 0);
+    let mut buffer = MessageBuffer::default();
+    let mut size = 0;
     let reading = async {
         while size < MAX_BODY_BYTES
             && let Some(Ok(piece)) = body.next().await

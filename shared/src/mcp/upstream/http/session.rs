@@ -189,7 +189,8 @@ struct Tasks {
 impl Tasks {
     fn start(&mut self, session: &Arc<Session>, outgoing: Outgoing) {
         self.version.clone_from(&outgoing.version);
-        let (session, version) = (session.clone(), outgoing.version.clone());
+        let session = session.clone();
+        let version = outgoing.version.clone();
         match &outgoing.message {
             Message::Request { method, .. } => {
                 let set = match method.as_str() {

@@ -111,10 +111,12 @@ impl Session {
         if self.message_url.get().is_some() {
             return;
         }
-        let (session, (opening, settled)) = (self.clone(), oneshot::channel::<()>());
+        let session = self.clone();
+        let (opening, settled) = oneshot::channel::<()>();
         self.spawn(async move {
             let version = version.as_deref();
-            let (start, mut attempts) = (Position::default(), Attempts::new());
+            let start = Position::default();
+            let mut attempts = Attempts::new();
             let first = session.get(&start, version).await;
             session.has_standing_stream.store(first.is_ok(), Ordering::Relaxed);
             drop(opening);

@@ -1,0 +1,13 @@
+//! Keeps work that blocks off the runtime's threads.
+
+use anyhow::Result;
+
+/// Runs `work` on a thread that may block. Once begun, it ends even if the caller leaves.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+/// Waits for `future` within [`blocking`] work. It panics on a runtime's own thread, which must never wait.
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    tokio::runtime::Handle::current().block_on(future)
+}

@@ -1,0 +1,42 @@
+//! Small jobs on files that only this user can change. Everything here blocks.
+
+use std::fs::{self, DirBuilder};
+use std::io::ErrorKind;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::str::FromStr;
+
+use anyhow::{Context, Result};
+use napbox_shared::atomic;
+
+pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        read => read.map(Some).with_context(|| format!("cannot read {}", path.display())),
+    }
+}
+
+/// Puts `content` at `path` in one step and on disk, with any folders that are missing, for this user alone.
+pub fn replace_file(path: &Path, content: &[u8]) -> Result<()> {
+    atomic::create_dir_all(path.parent().unwrap_or(path))
+        .and_then(|()| atomic::write(path, content))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// The sorted names of the folders in one that need not exist, less those that are no `T`.
+pub fn folder_names<T: FromStr + Ord>(folder: &Path) -> Vec<T> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    let mut names: Vec<T> = folders.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    names.sort();
+    names
+}
+
+/// Creates `path` and its missing parents for this user alone, without waiting for the disk.
+pub fn create_private_dir(path: &Path) -> Result<()> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .with_context(|| format!("cannot create {}; name a folder that you can write with --state-dir", path.display()))
+}

@@ -1,0 +1,39 @@
+//! Where a workspace's files lie on this host.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use napbox_shared::atomic;
+use napbox_shared::names::WorkspaceId;
+
+/// In the state directory.
+pub const WORKSPACES_FOLDER: &str = "workspaces";
+/// The folder in the workdir that holds the skills.
+pub const SKILLS_FOLDER: &str = "skills";
+/// The folder in the workdir that napbox fills. No mount and no upload can have its name.
+pub const OWN_FOLDER: &str = ".napbox";
+
+/// The sandbox can write to `workdir` and `home` alone.
+#[derive(Clone)]
+pub struct WorkspaceFolders {
+    pub root: PathBuf,
+    pub workdir: PathBuf,
+    pub home: PathBuf,
+}
+
+impl WorkspaceFolders {
+    pub fn of(state_dir: &Path, id: &WorkspaceId) -> Self {
+        Self::at(state_dir.join(WORKSPACES_FOLDER).join(id.as_str()))
+    }
+
+    pub fn at(root: PathBuf) -> Self {
+        Self { workdir: root.join("workdir"), home: root.join("home"), root }
+    }
+
+    /// Puts the folder on disk, with the names in it. A wake makes them without waiting for that. This blocks.
+    pub fn sync(&self) -> Result<()> {
+        let Some(state_dir) = self.root.ancestors().nth(2).filter(|_| self.root.exists()) else { return Ok(()) };
+        let synced = atomic::sync_way(state_dir, &self.workdir);
+        synced.with_context(|| format!("cannot write {} to the disk", self.root.display()))
+    }
+}

@@ -1,0 +1,105 @@
+//! The file locks by which processes on one workspace keep out of each other's way. They end with their process.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::fs::{major, minor};
+
+use crate::disk::create_private_dir;
+
+/// Shared by each process whose sandbox is up, and held alone by one that changes the workspace.
+pub const AWAKE: &str = "awake.lock";
+/// Held, under a shared [`AWAKE`], by the process that runs the setup.
+pub const SETUP: &str = "setup.lock";
+/// Held by the one process whose sandbox has the files of a remote workspace.
+pub const REMOTE: &str = "remote.lock";
+/// How often a lock is tried. Waiting in the kernel could not be cancelled.
+pub const RETRY: Duration = Duration::from_millis(10);
+/// How long to wait for another process to release a lock.
+pub const RELEASE_TIMEOUT: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Shared,
+    Alone,
+}
+
+pub struct Lock {
+    file: File,
+    /// The workspace's folder, if this is [`AWAKE`] held alone.
+    owned_root: Option<PathBuf>,
+}
+
+impl Lock {
+    /// Makes the workspace's folder `root` if need be. `None` if somebody else is in the way.
+    pub fn try_take(root: &Path, name: &str, mode: Mode) -> Result<Option<Self>> {
+        let path = root.join(name);
+        loop {
+            let created = create_private_dir(root);
+            let file = match File::options().append(true).create(true).open(&path) {
+                // Whoever held it alone has removed the folder meanwhile.
+                Err(error) if error.kind() == io::ErrorKind::NotFound && created.is_ok() => continue,
+                Err(error) => {
+                    return created.and(Err(error).with_context(|| format!("cannot open {}", path.display())));
+                }
+                Ok(file) => file,
+            };
+            match if mode == Mode::Shared { file.try_lock_shared() } else { file.try_lock() } {
+                Err(TryLockError::WouldBlock) => return Ok(None),
+                locked => locked.with_context(|| format!("cannot lock {}", path.display()))?,
+            }
+            let inode = file.metadata()?.ino();
+            if fs::metadata(&path).is_ok_and(|present| present.ino() == inode) {
+                let owned_root = (name == AWAKE && mode == Mode::Alone).then(|| root.to_owned());
+                return Ok(Some(Self { file, owned_root }));
+            }
+        }
+    }
+
+    pub async fn take(root: &Path, name: &str, mode: Mode) -> Result<Self> {
+        loop {
+            match Self::try_take(root, name, mode)? {
+                Some(lock) => return Ok(lock),
+                None => tokio::time::sleep(RETRY).await,
+            }
+        }
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // A workspace without files has no folder.
+        if let Some(root) = &self.owned_root
+            && fs::read_dir(root).is_ok_and(|entries| entries.flatten().all(|entry| entry.file_name() == AWAKE))
+        {
+            fs::remove_file(root.join(AWAKE)).and_then(|()| fs::remove_dir(root)).ok();
+        }
+        // Closing is not enough while a child that is being started has a copy of the descriptor.
+        self.file.unlock().ok();
+    }
+}
+
+/// Whether any process has the workspace in `root` awake. This creates nothing.
+pub fn is_awake(root: &Path) -> bool {
+    File::open(root.join(AWAKE)).is_ok_and(|file| {
+        let is_shared = file.try_lock().is_err() && file.try_lock_shared().is_ok();
+        file.unlock().ok();
+        is_shared
+    })
+}
+
+/// The other processes that have it awake, as far as the system tells.
+pub fn awake_elsewhere(root: &Path) -> Vec<u32> {
+    let Some(file) = fs::metadata(root.join(AWAKE)).ok().filter(|_| is_awake(root)) else { return Vec::new() };
+    let identity = format!("{:02x}:{:02x}:{}", major(file.dev() as _), minor(file.dev() as _), file.ino());
+    let holder = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, "FLOCK", _, "READ", process, locked, ..] if locked == identity => process.parse().ok(),
+        _ => None,
+    };
+    let locks = fs::read_to_string("/proc/locks").unwrap_or_default();
+    locks.lines().filter_map(holder).filter(|process| *process != std::process::id()).collect()
+}

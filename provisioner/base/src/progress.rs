@@ -1,0 +1,107 @@
+//! Tells whoever is waiting for a slow operation that it is still going.
+
+use std::fmt::{self, Display};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use napbox_shared::mcp::rpc::RawObject;
+use napbox_shared::mcp::{Audience, method};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::mpsc;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+/// Where progress goes. The default goes nowhere.
+#[derive(Clone, Default)]
+pub struct Progress(Option<Arc<dyn Fn(String) + Send + Sync>>);
+
+impl Progress {
+    pub fn new(report: impl Fn(String) + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(report)))
+    }
+
+    /// Runs `work`, and reports `activity` each second that it takes.
+    pub async fn during<T>(&self, activity: impl Display, work: impl Future<Output = T>) -> T {
+        let Some(report) = &self.0 else { return work.await };
+        let mut work = pin!(work);
+        let mut seconds = 0;
+        loop {
+            if let Ok(outcome) = tokio::time::timeout(INTERVAL, &mut work).await {
+                return outcome;
+            }
+            seconds += 1;
+            report(format!("{activity} ({seconds} s)"));
+        }
+    }
+}
+
+/// What a start is waiting for, which all who share that start may report.
+#[derive(Clone, Default)]
+pub struct Activity(Arc<Mutex<Option<Doing>>>);
+
+#[derive(Clone)]
+pub struct Doing {
+    pub text: String,
+    /// From 0 to 1, where that is known.
+    pub share_done: Option<f64>,
+}
+
+/// One part of a start. It lasts until this is dropped.
+pub struct Step<'a>(&'a Activity);
+
+impl Activity {
+    pub fn begin(&self, text: String) -> Step<'_> {
+        let step = Step(self);
+        step.say(text);
+        step
+    }
+
+    /// Shows the activity of the moment, or else `usual`.
+    pub fn or(&self, usual: &str) -> impl Display {
+        fmt::from_fn(move |formatter| formatter.write_str(self.0.lock().as_ref().map_or(usual, |doing| &doing.text)))
+    }
+
+    pub fn now(&self) -> Option<Doing> {
+        self.0.lock().clone()
+    }
+}
+
+impl Step<'_> {
+    pub fn say(&self, text: String) {
+        *self.0.0.lock() = Some(Doing { text, share_done: None });
+    }
+
+    pub fn say_how_far(&self, text: String, share_done: f64) {
+        *self.0.0.lock() = Some(Doing { text, share_done: Some(share_done) });
+    }
+}
+
+impl Drop for Step<'_> {
+    fn drop(&mut self) {
+        self.0.0.lock().take();
+    }
+}
+
+/// Runs `work`, and passes what it reports on to `audience`.
+pub async fn with_progress<F: Future>(audience: Option<&dyn Audience>, work: impl FnOnce(Progress) -> F) -> F::Output {
+    let (reports, mut reported) = mpsc::channel(1);
+    let mut working = pin!(work(Progress::new(move |message| drop(reports.try_send(message)))));
+    let relaying = async {
+        let mut count = 0;
+        while let Some(message) = reported.recv().await {
+            count += 1;
+            if let Some(audience) = audience {
+                audience
+                    .notify(method::PROGRESS, RawObject::of(&json!({ "progress": count, "message": message })))
+                    .await;
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        output = &mut working => output,
+        () = relaying => working.await,
+    }
+}

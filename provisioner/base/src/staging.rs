@@ -1,0 +1,102 @@
+//! Where files and folders are made before they are renamed into place, so that a failure or a kill leaves nothing.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
+use napbox_shared::names::random_token;
+
+use crate::disk::create_private_dir;
+use crate::remove_tree::{remove_if_present, remove_tree};
+
+const PREFIX: &str = "scratch-";
+
+/// A folder that goes with all in it when this is dropped or, after a kill, when the next one is made beside it.
+pub struct Staging {
+    path: PathBuf,
+    _lock: Option<File>,
+}
+
+impl Staging {
+    /// `parent` is out of the sandbox's reach, and on the file system that the files are meant for.
+    pub fn new(parent: &Path) -> Result<Self> {
+        create_private_dir(parent)?;
+        sweep_staging(parent);
+        let path = parent.join(format!("{PREFIX}{}", random_token()));
+        let create = || {
+            // Keeps a sweep from finding the folder before it is locked.
+            let parent = File::open(parent)?;
+            parent.lock_shared()?;
+            fs::create_dir(&path)?;
+            let lock = File::open(&path)?;
+            lock.lock().map(|()| lock)
+        };
+        let lock = create().with_context(|| format!("cannot create {}", path.display()))?;
+        Ok(Self { path, _lock: Some(lock) })
+    }
+
+    /// For a caller whose own lock keeps all others from `path`.
+    pub fn at(path: PathBuf) -> Result<Self> {
+        remove_if_present(&path)?;
+        fs::create_dir(&path)?;
+        Ok(Self { path, _lock: None })
+    }
+
+    /// A single file needs no folder: it has no name until it is linked or copied into place.
+    pub fn file(parent: &Path) -> Result<File> {
+        create_private_dir(parent)?;
+        let file = Dir::open_ambient_dir(parent, ambient_authority()).and_then(|parent| nameless_file(&parent));
+        // This one can never be linked, so it will be copied.
+        let file = file.or_else(|_| tempfile::tempfile_in(parent));
+        file.with_context(|| format!("cannot write in {}", parent.display()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Takes `path` from its place in one step, to be removed with the rest. It need not exist.
+    pub fn discard(&self, path: &Path) -> io::Result<()> {
+        fs::rename(path, self.path.join(random_token()))
+            .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        if let Err(error) = remove_tree(&self.path) {
+            tracing::warn!("cannot remove {}: {error}", self.path.display());
+        }
+    }
+}
+
+/// Removes the folders whose process has died.
+pub fn sweep_staging(parent: &Path) {
+    let entries = fs::read_dir(parent).into_iter().flatten().flatten();
+    for entry in entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())) {
+        drop(adopt(parent, entry.path()));
+    }
+}
+
+fn adopt(parent: &Path, path: PathBuf) -> Option<Staging> {
+    let parent = File::open(parent).ok()?;
+    parent.lock().ok()?;
+    let lock = File::open(&path).ok()?;
+    // Its owner may have just removed it.
+    (lock.try_lock().is_ok() && path.exists()).then(|| Staging { path, _lock: Some(lock) })
+}
+
+/// Not every file system has these.
+#[cfg(target_os = "linux")]
+pub fn nameless_file(folder: &Dir) -> io::Result<File> {
+    use rustix::fs::{Mode, OFlags, openat};
+    Ok(openat(folder, ".", OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC, Mode::from_raw_mode(0o666))?.into())
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn nameless_file(_: &Dir) -> io::Result<File> {
+    Err(io::ErrorKind::Unsupported.into())
+}

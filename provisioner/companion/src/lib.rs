@@ -1,0 +1,115 @@
+//! The companion: plans, missions, watchers and screens for the agent, and what the dashboard shows the operator.
+//!
+//! The agent reasons; this keeps the record and the evidence. All of it lies in the database, so every process that
+//! shares the state directory sees the same. `web` adds its routes to the HTTP edge.
+
+#![allow(missing_docs, reason = "only the crate `napbox` is public")]
+
+mod attendant;
+mod export;
+mod exported;
+mod files;
+mod lease;
+mod overview;
+pub mod plans;
+mod projects;
+mod screen;
+mod tools;
+mod watch;
+pub mod web;
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use async_trait::async_trait;
+use napbox_base::ErrorKind;
+use napbox_config::{Config, Toolset};
+use napbox_workspace::{DocumentFilter, Extension, Owner, Tool, Workspace};
+use tokio::time::{Instant, sleep};
+
+/// Another process may make the change that is waited for, so waiting is polling.
+const POLL: Duration = Duration::from_millis(100);
+
+pub static EXTENSION: &dyn Extension = &Companion;
+
+struct Companion;
+
+#[async_trait]
+impl Extension for Companion {
+    fn tools(&self) -> &[Tool] {
+        &tools::TOOLS
+    }
+
+    fn is_on(&self, config: &Config) -> bool {
+        is_on(config)
+    }
+
+    fn document_filter(&self, owner: Owner) -> Option<DocumentFilter> {
+        Some(export::filter(owner))
+    }
+
+    async fn after_import(&self, workspace: &Workspace) {
+        if let Err(error) = screen::rewrite_events(workspace).await {
+            tracing::warn!("cannot write the imported clicks of `{}`: {error:#}", workspace.id());
+        }
+    }
+}
+
+/// Begins a server's work in the background, if the toolset is on. `workspace` is the server's own.
+pub async fn start(workspace: &Workspace) -> Result<()> {
+    if !is_on(workspace.config()) {
+        return Ok(());
+    }
+    // A stdio server's settings, such as its project, are for its own workspace alone.
+    let only = (workspace.provisioner().owner() == Owner::Operator).then(|| workspace.id().clone());
+    if only.is_some() {
+        ensure_record(workspace).await?;
+        tokio::spawn(attendant::attend(workspace.clone()));
+    }
+    tokio::spawn(plans::keep_schedules(workspace.provisioner().clone(), only));
+    Ok(())
+}
+
+fn is_on(config: &Config) -> bool {
+    config.toolsets.contains(&Toolset::Companion)
+}
+
+/// A stdio server's workspace has no record until it has something to keep.
+async fn ensure_record(workspace: &Workspace) -> Result<()> {
+    if workspace.store().record().await?.is_some() { Ok(()) } else { workspace.store().record_use().await }
+}
+
+/// Repeats `look` until it gives what `is_awaited`, or for `patience`, and gives its last answer.
+async fn wait_for<T, F: Future<Output = Result<T>>>(
+    patience: Duration,
+    look: impl Fn() -> F,
+    is_awaited: impl Fn(&T) -> bool,
+) -> Result<T> {
+    let deadline = Instant::now() + patience;
+    loop {
+        let began = Instant::now();
+        let seen = look().await?;
+        let left = deadline.saturating_duration_since(Instant::now());
+        if is_awaited(&seen) || left.is_zero() {
+            return Ok(seen);
+        }
+        // A look at a large folder must not take up a whole core.
+        sleep(POLL.max(began.elapsed() * 4).min(left)).await;
+    }
+}
+
+fn invalid(why: impl std::fmt::Display) -> anyhow::Error {
+    ErrorKind::Invalid.error(why).into()
+}
+
+fn conflict(why: impl std::fmt::Display) -> anyhow::Error {
+    ErrorKind::Conflict.error(why).into()
+}
+
+/// `text` without the space around it, unless that is empty or longer than `max_bytes`.
+fn bounded(what: &str, text: &str, max_bytes: usize) -> Result<String> {
+    let (text, bytes) = (text.trim(), text.trim().len());
+    ensure!(bytes > 0, invalid(format!("{what} is empty; write something in it")));
+    ensure!(bytes <= max_bytes, invalid(format!("{what} has {bytes} bytes and may have {max_bytes}; shorten it")));
+    Ok(text.into())
+}

@@ -1,0 +1,102 @@
+//! The workspaces as the dashboard shows them. Nothing here wakes one, or counts as a use of it.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use anyhow::Result;
+use napbox_base::{blocking, milliseconds, now_ms};
+use napbox_sandbox::WorkspaceState;
+use napbox_store::{ListedWorkspace, WorkspaceQuery, WorkspaceRecord};
+use napbox_workspace::{EventKind, Provisioner, Workspace};
+use serde_json::{Value, json};
+
+use crate::{attendant, plans, screen, watch};
+
+const RECENT_EVENTS: u32 = 200;
+const SHOWN_APPROVALS: usize = 20;
+
+/// Counts all workspaces, and lists up to `limit` of them: the awake first, then the most recently used.
+///
+/// `search` is a part of an id or an owner. `only` asks for the asleep, or for all others.
+pub async fn of_all(
+    provisioner: &Provisioner,
+    search: &str,
+    only: Option<WorkspaceState>,
+    limit: usize,
+) -> Result<Value> {
+    let store = provisioner.store();
+    let listed = store.workspaces(&WorkspaceQuery::default(), i32::MAX as usize).await?;
+    let this = provisioner.clone();
+    let mut rows: Vec<_> =
+        blocking(move || Ok(listed.into_iter().map(|it| (state_of(&this, &it.record), it)).collect())).await?;
+    let is_asleep = |state: WorkspaceState| state == WorkspaceState::Asleep;
+    let total = rows.len();
+    let asleep = rows.iter().filter(|(state, _)| is_asleep(*state)).count();
+
+    let search = search.trim().to_lowercase();
+    let holds_search = |text: &str| text.to_lowercase().contains(&search);
+    rows.retain(|(state, ListedWorkspace { record, owner, .. })| {
+        only.is_none_or(|only| is_asleep(only) == is_asleep(*state))
+            && (holds_search(record.id.as_str()) || owner.as_deref().is_some_and(holds_search))
+    });
+    rows.sort_by_key(|(state, listed)| (is_asleep(*state), Reverse(listed.record.last_used)));
+
+    let waiting = plans::awaiting_approval(provisioner).await?;
+    let is_waiting: HashSet<_> = waiting.iter().map(|(id, _)| id).collect();
+    let mut workspaces = Vec::new();
+    for (state, ListedWorkspace { record, owner, .. }) in rows.iter().take(limit) {
+        workspaces.push(json!({
+            "id": record.id,
+            "state": state,
+            "owner": owner,
+            "last_used_ms": milliseconds(record.last_used),
+            "last_wake": store.of(&record.id).last_event(EventKind::Wake.name()).await?,
+            "awaits_approval": is_waiting.contains(&record.id),
+        }));
+    }
+    let mut approvals = Vec::new();
+    for &(ref id, number) in waiting.iter().take(SHOWN_APPROVALS) {
+        let summary =
+            plans::read(&provisioner.workspace(id.clone()), move |plans| plans.summary(&plans.plan(number)?)).await;
+        approvals.extend(summary.ok().map(|summary| json!({ "workspace": id, "plan": summary })));
+    }
+    Ok(json!({
+        "now_ms": now_ms(),
+        "has_companion": crate::is_on(provisioner.config()),
+        "counts": { "total": total, "asleep": asleep, "awake": total - asleep, "approvals": waiting.len() },
+        "matching": rows.len(),
+        "workspaces": workspaces,
+        "approvals": approvals,
+        "events": store.latest_events(RECENT_EVENTS).await?,
+    }))
+}
+
+/// One that has never woken has no lock to look at.
+fn state_of(provisioner: &Provisioner, record: &WorkspaceRecord) -> WorkspaceState {
+    if record.backend.is_none() && !provisioner.is_held(&record.id) {
+        return WorkspaceState::Asleep;
+    }
+    provisioner.state_anywhere(&record.id)
+}
+
+/// What heads a workspace's page, whichever tab is open.
+pub async fn of_one(workspace: &Workspace) -> Result<Value> {
+    let store = workspace.store();
+    let settings = store.settings().await?;
+    let record = store.record().await?;
+    Ok(json!({
+        "id": workspace.id(),
+        "state": workspace.provisioner().state_anywhere(workspace.id()),
+        "owner": settings.owner,
+        "labels": settings.labels,
+        "backend": record.as_ref().and_then(|record| record.backend.as_ref()),
+        "created_ms": record.as_ref().map(|record| milliseconds(record.created)),
+        "problem": workspace.site().placement().await.err().map(|error| format!("{error:#}")),
+        "last_wake": store.last_event(EventKind::Wake.name()).await?,
+        "last_sleep": store.last_event(EventKind::Sleep.name()).await?,
+        "servers": attendant::server_reports(workspace).await?,
+        "plans": plans::read(workspace, move |plans| plans.summaries(None)).await?,
+        "watchers": watch::count(workspace).await?,
+        "has_screen": screen::was_shown(workspace).await?,
+    }))
+}

@@ -1,0 +1,79 @@
+//! Plans and missions, which share one record. A mission is a plan whose steps run by themselves, in order.
+
+mod edit;
+mod job;
+mod record;
+mod runs;
+mod schedule;
+mod steps;
+mod transfer;
+mod view;
+
+use anyhow::{Result, bail};
+use napbox_base::{ErrorKind, now_ms};
+use napbox_shared::names::WorkspaceId;
+use napbox_store::Documents;
+use napbox_workspace::{Provisioner, Workspace};
+
+pub use edit::Changes;
+pub use job::Job;
+pub use record::{Author, Kind, Plan, Status};
+pub use runs::{ACTIVE, Trigger};
+pub use schedule::{keep_schedules, parse_interval, take_due_jobs};
+pub use steps::{Action, StepDraft};
+pub use transfer::{admit, is_own_shelf};
+
+const PLANS: &str = "plans";
+
+/// One workspace's plans, within one transaction.
+pub struct Plans<'a> {
+    workspace: &'a Workspace,
+    documents: &'a Documents<'a>,
+}
+
+pub async fn read<T: Send + 'static>(
+    workspace: &Workspace,
+    work: impl FnOnce(&Plans<'_>) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    runs::end_abandoned(workspace).await?;
+    let own = workspace.clone();
+    workspace.store().read_documents(move |documents| work(&Plans { workspace: &own, documents })).await
+}
+
+pub async fn change<T: Send + 'static>(
+    workspace: &Workspace,
+    work: impl FnOnce(&Plans<'_>) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    runs::end_abandoned(workspace).await?;
+    let own = workspace.clone();
+    workspace.store().change_documents(move |documents| work(&Plans { workspace: &own, documents })).await
+}
+
+/// In every workspace, those that have waited longest first.
+pub async fn awaiting_approval(provisioner: &Provisioner) -> Result<Vec<(WorkspaceId, u32)>> {
+    provisioner.store().due_documents(PLANS, i64::MAX, None).await
+}
+
+impl Plans<'_> {
+    pub fn plan(&self, id: u32) -> Result<Plan> {
+        let Some(plan) = self.documents.get(PLANS, id)? else {
+            bail!(ErrorKind::NotFound.error(format!("there is no plan or mission {id}; `list` gives their ids")));
+        };
+        Ok(self.under_policy(plan))
+    }
+
+    fn plans(&self) -> Result<Vec<Plan>> {
+        Ok(self.documents.all(PLANS)?.into_iter().map(|plan| self.under_policy(plan)).collect())
+    }
+
+    /// The setting also holds for plans that are older than it.
+    fn under_policy(&self, mut plan: Plan) -> Plan {
+        plan.needs_approval |= self.workspace.config().companion.require_approval;
+        plan
+    }
+
+    fn save(&self, plan: &mut Plan) -> Result<()> {
+        plan.updated_ms = now_ms();
+        self.documents.put(PLANS, plan.id, plan)
+    }
+}

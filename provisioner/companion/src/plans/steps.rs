@@ -1,0 +1,154 @@
+//! Steps as the agent writes them, and what they may run.
+
+use anyhow::{Context, Result, bail, ensure};
+use napbox_config::{Config, Toolset};
+use napbox_shared::mcp::router::legal_name;
+use napbox_workspace::Workspace;
+use napbox_workspace::tool::Arguments;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::record::Step;
+use super::{Kind, Plan, Status};
+use crate::{bounded, conflict};
+
+const MISSION_TOOLS: &[&str] = &["code_project_run", "tool_foundry_call"];
+const MAX_TITLE_BYTES: usize = 300;
+const MAX_ARGUMENTS_BYTES: usize = 16 << 10;
+
+/// A call of a tool whose result has an exit code.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Action {
+    pub tool: String,
+    pub arguments: Map<String, Value>,
+}
+
+pub struct StepDraft {
+    title: String,
+    run: Option<Action>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct GivenAction {
+    #[schemars(extend("aliases" = ["name"]))]
+    tool: String,
+    #[serde(default)]
+    #[schemars(extend("aliases" = ["args"]))]
+    arguments: Map<String, Value>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct GivenStep {
+    #[schemars(extend("aliases" = ["name"]))]
+    title: String,
+    #[schemars(extend("aliases" = ["command"]))]
+    run: Option<Value>,
+}
+
+impl Action {
+    /// `run` is `{tool, arguments}` or a command.
+    pub fn read(run: Option<Value>, kind: Kind, workspace: &Workspace) -> Result<Option<Self>> {
+        let (tool, arguments) = match run {
+            None => return Ok(None),
+            Some(Value::Object(fields)) => {
+                let GivenAction { tool, arguments } = Arguments::new("`run`", fields).parse()?;
+                (legal_name(&tool), arguments)
+            }
+            Some(command @ Value::String(_)) => ("bash".into(), Map::from_iter([("command".into(), command)])),
+            Some(_) => bail!("`run` must be a shell command, or an object with `tool` and `arguments`"),
+        };
+        let action = Self { tool, arguments };
+        action.check(kind, workspace.config()).map(|()| Some(action))
+    }
+
+    fn check(&self, kind: Kind, config: &Config) -> Result<()> {
+        self.check_form(kind)?;
+        match self.tool.as_str() {
+            "bash" => {
+                ensure!(config.toolsets.contains(&Toolset::Core), "there is no `bash` without the toolset \"core\"")
+            }
+            tool => ensure!(
+                config.workbench.is_some(),
+                "there is no `{tool}`; the operator must turn on the workbench toolset"
+            ),
+        }
+        Ok(())
+    }
+
+    /// What holds under any configuration.
+    pub(super) fn check_form(&self, kind: Kind) -> Result<()> {
+        let Self { tool, arguments } = self;
+        let is_command = tool == "bash";
+        if kind == Kind::Mission && is_command {
+            bail!("a mission runs `{}`, and no shell command; use a plan for that", MISSION_TOOLS.join("` or `"));
+        }
+        ensure!(
+            is_command || MISSION_TOOLS.contains(&tool.as_str()),
+            "a step cannot run `{tool}`; it can run `{}` or, in a plan, `bash`",
+            MISSION_TOOLS.join("`, `")
+        );
+        ensure!(
+            !["background", "run_in_background"].iter().any(|name| arguments.get(*name) == Some(&Value::Bool(true))),
+            "a step is judged by its exit code, so it cannot run in the background"
+        );
+        let bytes = serde_json::to_string(arguments)?.len();
+        ensure!(
+            bytes <= MAX_ARGUMENTS_BYTES,
+            "its arguments have {bytes} bytes and may have {MAX_ARGUMENTS_BYTES}; put long input in a file"
+        );
+        Ok(())
+    }
+}
+
+/// Refuses a process that lacks the tools that missions run.
+pub fn check_toolsets(config: &Config) -> Result<()> {
+    let why = "missions need the toolset \"companion\" and the workbench; give the --config that the server has";
+    ensure!(crate::is_on(config) && config.workbench.is_some(), conflict(why));
+    Ok(())
+}
+
+impl StepDraft {
+    pub fn read_all(steps: Vec<Value>, kind: Kind, workspace: &Workspace) -> Result<Vec<Self>> {
+        let read = |(step, number)| Self::read(step, kind, workspace).with_context(|| format!("step {number}"));
+        steps.into_iter().zip(1..).map(read).collect()
+    }
+
+    fn read(step: Value, kind: Kind, workspace: &Workspace) -> Result<Self> {
+        let mut fields = match step {
+            Value::Object(fields) => fields,
+            title @ Value::String(_) => Map::from_iter([("title".into(), title)]),
+            _ => bail!("it must be a title, or an object with `title` and `run`"),
+        };
+        // Models send back the steps that they were given.
+        fields.retain(|name, _| !["id", "status", "evidence"].contains(&name.as_str()));
+        let GivenStep { title, run } = Arguments::new("a step", fields).parse()?;
+        let title = bounded("its title", &title, MAX_TITLE_BYTES)?;
+        let run = Action::read(run, kind, workspace)?;
+        ensure!(kind == Kind::Plan || run.is_some(), "a mission's step needs `run`, with `tool` and `arguments`");
+        Ok(Self { title, run })
+    }
+}
+
+impl Plan {
+    /// A step with the same title and action as before keeps its id, its status and its evidence.
+    pub(super) fn replace_steps(&mut self, drafts: Vec<StepDraft>) {
+        let mut old = std::mem::take(&mut self.steps);
+        for StepDraft { title, run } in drafts {
+            let step = match old.iter().position(|step| step.title == title && step.run == run) {
+                Some(index) => old.remove(index),
+                None => {
+                    self.last_step_id += 1;
+                    Step { id: self.last_step_id, title, status: Status::Pending, run, evidence: None }
+                }
+            };
+            self.steps.push(step);
+        }
+    }
+
+    pub(super) fn step_mut(&mut self, id: u32) -> Result<&mut Step> {
+        let ids: Vec<_> = self.steps.iter().map(|step| step.id).collect();
+        let missing = format!("{self} has no step {id}; the ids of its steps are {ids:?}");
+        self.steps.iter_mut().find(|step| step.id == id).context(missing)
+    }
+}

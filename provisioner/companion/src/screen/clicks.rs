@@ -1,0 +1,131 @@
+//! What was clicked. A screen's own script can make these up, so none of them is ever an approval.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use napbox_base::{create_private_dir, now_ms, replace_file, shorten};
+use napbox_store::{Document, Documents};
+use napbox_workspace::Workspace;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{ONLY, SCREEN, Screen};
+use crate::{conflict, invalid};
+
+pub(super) const CLICKS: &str = "screen-clicks";
+pub(super) const KEPT_CLICKS: u32 = 1000;
+const EVENTS: &str = "events";
+const PAGE: u32 = 100;
+const MAX_TEXT_BYTES: usize = 200;
+const MAX_SELECTED: usize = 50;
+
+/// As the browser reports it.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Click {
+    screen_id: u32,
+    choice: String,
+    text: String,
+    id: Option<String>,
+    /// False where the click took the choice back.
+    selected: bool,
+    /// All that is chosen after it.
+    selection: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ClickEvent {
+    #[serde(rename = "type")]
+    kind: String,
+    pub seq: u32,
+    #[serde(flatten)]
+    click: Click,
+    /// In milliseconds since 1970.
+    timestamp: i64,
+}
+
+impl Document for ClickEvent {}
+
+/// On this host and out of the sandbox's reach. Its file `events` has a line of JSON for each click.
+pub fn state_dir(workspace: &Workspace) -> PathBuf {
+    workspace.site().folders().root.join("screen")
+}
+
+pub async fn click(workspace: &Workspace, mut click: Click) -> Result<()> {
+    let longest = click.selection.iter().chain([&click.choice]).chain(&click.id).map(String::len).max();
+    ensure!(
+        click.selection.len() <= MAX_SELECTED && longest <= Some(MAX_TEXT_BYTES),
+        invalid(format!("a choice may have {MAX_TEXT_BYTES} bytes, and {MAX_SELECTED} may be selected"))
+    );
+    click.text = shorten(&click.text, MAX_TEXT_BYTES).into();
+    let folder = state_dir(workspace);
+    workspace
+        .store()
+        .change_documents(move |documents| {
+            let screen = Screen::of(documents)?;
+            let is_on_show = screen.screen_id > 0 && click.screen_id == screen.screen_id;
+            ensure!(is_on_show, conflict("that screen has been replaced; choose on the new one"));
+            documents.put(SCREEN, ONLY, &Screen { selection: click.selection.clone(), ..screen })?;
+            let make = |seq| ClickEvent { kind: "click".into(), seq, click, timestamp: now_ms() };
+            let event = documents.append(CLICKS, KEPT_CLICKS, make)?;
+            write_line(&folder, documents, event).context("cannot write the click to `state_dir`")
+        })
+        .await
+}
+
+/// A page of the clicks after `cursor`, or without one of those on the present screen, and the cursor after them.
+pub async fn clicks_after(workspace: &Workspace, cursor: Option<u32>) -> Result<(Vec<ClickEvent>, u32)> {
+    workspace
+        .store()
+        .read_documents(move |documents| {
+            let last = documents.last_number(CLICKS)?;
+            let screen_id = Screen::of(documents)?.screen_id;
+            let Some(cursor) = cursor else {
+                let mut events: Vec<ClickEvent> = documents.after(CLICKS, last.saturating_sub(PAGE), PAGE)?;
+                events.retain(|event| event.click.screen_id == screen_id);
+                return Ok((events, last));
+            };
+            ensure!(cursor <= last, "the cursor {cursor} is past the last click, {last}; leave it out");
+            let events: Vec<ClickEvent> = documents.after(CLICKS, cursor, PAGE)?;
+            let cursor = events.last().map_or(cursor, |event| event.seq);
+            Ok((events, cursor))
+        })
+        .await
+}
+
+/// The newest first.
+pub async fn latest_clicks(workspace: &Workspace, count: u32) -> Result<Vec<ClickEvent>> {
+    workspace.store().read_documents(move |documents| documents.latest(CLICKS, count)).await
+}
+
+/// Makes the file `events` agree with the records, after those were replaced.
+pub async fn rewrite_events(workspace: &Workspace) -> Result<()> {
+    let folder = state_dir(workspace);
+    workspace
+        .store()
+        .change_documents(move |documents| {
+            let is_needed = documents.count(CLICKS)? > 0 || folder.exists();
+            if is_needed { write_all_lines(&folder, documents) } else { Ok(()) }
+        })
+        .await
+}
+
+/// The transaction keeps the lines of several processes in order. Now and then the oldest are dropped.
+fn write_line(folder: &Path, documents: &Documents<'_>, event: ClickEvent) -> Result<()> {
+    if event.seq.is_multiple_of(KEPT_CLICKS) {
+        return write_all_lines(folder, documents);
+    }
+    create_private_dir(folder)?;
+    Ok(File::options().append(true).create(true).open(folder.join(EVENTS))?.write_all(line_of(&event)?.as_bytes())?)
+}
+
+fn write_all_lines(folder: &Path, documents: &Documents<'_>) -> Result<()> {
+    let lines = documents.all(CLICKS)?.iter().map(line_of).collect::<Result<String>>()?;
+    replace_file(&folder.join(EVENTS), lines.as_bytes())
+}
+
+fn line_of(event: &ClickEvent) -> Result<String> {
+    Ok(serde_json::to_string(event)? + "\n")
+}

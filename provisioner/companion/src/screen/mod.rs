@@ -1,0 +1,202 @@
+//! Screens: HTML that the agent shows in the user's browser, and the clicks that come back.
+
+mod clicks;
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use napbox_base::{ErrorKind, is_same_secret, now_ms};
+use napbox_shared::names::random_token;
+use napbox_store::{Document, Documents, StoredDocument};
+use napbox_workspace::Workspace;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::exported::{MAX_COUNT, Record};
+use crate::files::{self, Stamp};
+pub use clicks::{Click, click, clicks_after, latest_clicks, rewrite_events, state_dir};
+
+/// In the workdir.
+const SCREEN_DIR: &str = ".screens";
+const MAX_FILES: usize = 1000;
+const MAX_HTML_BYTES: usize = 2 << 20;
+/// Each of these shelves has one document.
+const SCREEN: &str = "screen";
+const HTML: &str = "screen-html";
+const ONLY: u32 = 1;
+pub const SHELVES: [&str; 3] = [SCREEN, HTML, clicks::CLICKS];
+
+/// All of the present screen but its HTML.
+#[derive(Default, Serialize, Deserialize)]
+struct Screen {
+    /// Opens this workspace's screen and nothing else, so the agent may have it.
+    key: String,
+    /// 0 until a screen is shown.
+    screen_id: u32,
+    /// Also counts the edits of a screen's file.
+    version: u32,
+    title: Option<String>,
+    file: Option<String>,
+    selection: Vec<String>,
+    shown_ms: i64,
+    /// The size and time of each file in `SCREEN_DIR`, as last seen.
+    seen: BTreeMap<String, Stamp>,
+    /// Why the newest file is not shown.
+    problem: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Html(String);
+
+impl Document for Screen {}
+impl Document for Html {}
+
+impl Screen {
+    fn of(documents: &Documents<'_>) -> Result<Self> {
+        Ok(documents.get(SCREEN, ONLY)?.unwrap_or_default())
+    }
+
+    /// An edit of the file that is on show stays the same screen.
+    fn present(&mut self, documents: &Documents<'_>, html: String, file: Option<String>) -> Result<()> {
+        if file.is_none() || file != self.file {
+            self.screen_id += 1;
+            self.selection.clear();
+        }
+        (self.version, self.shown_ms, self.problem) = (self.version + 1, now_ms(), None);
+        (self.title, self.file) = (file.clone(), file);
+        documents.put(HTML, ONLY, &Html(html))
+    }
+}
+
+/// As the agent's tools and commands reach it.
+pub async fn screen_dir(workspace: &Workspace) -> String {
+    format!("{}/{SCREEN_DIR}", workspace.site().workdir().await.unwrap_or_else(|| ".".into()))
+}
+
+pub async fn make_screen_dir(workspace: &Workspace) -> Result<()> {
+    Ok(files::make_folder(workspace, SCREEN_DIR).await?)
+}
+
+/// Makes the key if there is none.
+pub async fn key(workspace: &Workspace) -> Result<String> {
+    match workspace.store().read_documents(Screen::of).await?.key {
+        key if !key.is_empty() => Ok(key),
+        _ => {
+            workspace
+                .store()
+                .change_documents(move |documents| {
+                    let mut screen = Screen::of(documents)?;
+                    if screen.key.is_empty() {
+                        screen.key = random_token();
+                    }
+                    documents.put(SCREEN, ONLY, &screen).map(|()| screen.key)
+                })
+                .await
+        }
+    }
+}
+
+pub async fn is_key(workspace: &Workspace, presented: &str) -> bool {
+    workspace
+        .store()
+        .read_documents(Screen::of)
+        .await
+        .is_ok_and(|screen| !screen.key.is_empty() && is_same_secret(presented, &screen.key))
+}
+
+pub async fn was_shown(workspace: &Workspace) -> Result<bool> {
+    Ok(workspace.store().read_documents(Screen::of).await?.screen_id > 0)
+}
+
+pub async fn show(workspace: &Workspace, html: String, title: Option<String>) -> Result<()> {
+    let bytes = html.len();
+    ensure!(bytes <= MAX_HTML_BYTES, "`html` has {bytes} bytes and may have {MAX_HTML_BYTES}; shrink its images");
+    // A file that was written earlier must not take this screen's place later.
+    follow_folder(workspace).await?;
+    workspace
+        .store()
+        .change_documents(move |documents| {
+            let mut screen = Screen::of(documents)?;
+            screen.present(documents, html, None)?;
+            documents.put(SCREEN, ONLY, &Screen { title, ..screen })
+        })
+        .await
+}
+
+/// The present screen. It comes with its HTML if `known_version` is given and is out of date.
+pub async fn current(workspace: &Workspace, known_version: Option<u32>) -> Result<Value> {
+    follow_folder(workspace).await?;
+    workspace
+        .store()
+        .read_documents(move |documents| {
+            let Screen { screen_id, version, title, selection, shown_ms, problem, .. } = Screen::of(documents)?;
+            let is_wanted = known_version.is_some_and(|known| known != version);
+            let html: Option<Html> = if is_wanted { documents.get(HTML, ONLY)? } else { None };
+            Ok(json!({
+                "screen_id": screen_id,
+                "version": version,
+                "title": title,
+                "selection": selection,
+                "shown_ms": shown_ms,
+                "problem": problem,
+                "html": html,
+            }))
+        })
+        .await
+}
+
+/// A record as it travels in an export. The key is a token, so the copy gets its own.
+pub fn admit(record: &Record<'_>) -> Result<StoredDocument> {
+    match record.shelf {
+        SCREEN => record.rewrite(1, |screen: &mut Screen| {
+            ensure!(screen.screen_id.max(screen.version) <= MAX_COUNT, "its numbers are out of range");
+            screen.key.clear();
+            Ok(())
+        }),
+        HTML => record.rewrite(1, |Html(html)| {
+            // A byte of a file that is not UTF-8 becomes three.
+            ensure!(html.len() <= 3 * MAX_HTML_BYTES, "it is larger than a screen");
+            Ok(())
+        }),
+        _ => record.rewrite(clicks::KEPT_CLICKS, |event: &mut clicks::ClickEvent| record.check_id(event.seq)),
+    }
+}
+
+/// Shows the newest of the HTML files that have appeared or changed since the last look.
+async fn follow_folder(workspace: &Workspace) -> Result<()> {
+    let entries = match files::entries(workspace, SCREEN_DIR, MAX_FILES).await {
+        Ok(entries) => entries,
+        Err(error) if error.kind() == ErrorKind::Other => return Err(error.into()),
+        Err(_) => return Ok(()),
+    };
+    let is_screen = |name: &str| [".html", ".htm"].iter().any(|ending| name.to_lowercase().ends_with(ending));
+    let screens = entries.into_iter().filter(|entry| !entry.is_folder && is_screen(&entry.name));
+    let seen: BTreeMap<_, _> = screens.map(|entry| (entry.name, entry.stamp)).collect();
+    let before = workspace.store().read_documents(Screen::of).await?.seen;
+    if seen == before {
+        return Ok(());
+    }
+    let changed =
+        seen.iter().filter(|(name, stamp)| !before.get(*name).is_some_and(|old| files::is_unchanged(old, stamp)));
+    let newest = match changed.max_by_key(|(_, (_, modified))| *modified) {
+        Some((name, _)) => {
+            Some((name.clone(), files::read_text(workspace, &format!("{SCREEN_DIR}/{name}"), MAX_HTML_BYTES).await))
+        }
+        None => None,
+    };
+    workspace
+        .store()
+        .change_documents(move |documents| {
+            let mut screen = Screen::of(documents)?;
+            if screen.seen != before {
+                return Ok(());
+            }
+            match newest {
+                Some((name, Ok(html))) => screen.present(documents, html, Some(name))?,
+                Some((_, Err(error))) => screen.problem = Some(error.to_string()),
+                None => {}
+            }
+            documents.put(SCREEN, ONLY, &Screen { seen, ..screen })
+        })
+        .await
+}

@@ -1,0 +1,89 @@
+//! The `mission` tool.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use napbox_workspace::Call;
+use napbox_workspace::tool::{Arguments, ToolOutput, listed_schema};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::planning::{self, Limit, change_and_show};
+use super::{Id, Wait, begin};
+use crate::plans::{self, Author, Kind, Trigger, parse_interval};
+
+#[rustfmt::skip]
+const ACTIONS: &[&str] = &[
+    "create", "list", "get", "revise", "run", "resume", "stop", "history", "lineage", "activity", "schedule", "pause",
+    "unschedule", "reflect", "delete",
+];
+const DEFAULT_ACTIVITY: u32 = 20;
+const SCHEDULE_NOTE: &str = "A schedule fires only while a napbox server runs or cron calls `napbox tick`, and it \
+    cannot wake you: read its results with `history`.";
+const DESCRIPTION: &str = "Keep a mission: steps that each run a workbench project or a Foundry tool. `run` goes \
+    through them and stops at the first failure; `resume` goes on from there. `schedule` repeats it, never two at \
+    once, and pauses after repeated failures; without `every` it ends a pause. `history` has one mission's runs, \
+    `activity` those of all, and `lineage` its family.";
+
+#[derive(Deserialize, JsonSchema)]
+struct Interval {
+    /// For schedule: an interval, such as 30m or 1d
+    #[schemars(extend("aliases" = ["interval"]))]
+    every: Option<String>,
+    #[schemars(extend("hidden" = true))]
+    every_minutes: Option<u32>,
+}
+
+pub fn schema() -> Value {
+    let run = json!({
+        "type": "object",
+        "properties": {
+            "tool": { "type": "string", "enum": ["code_project_run", "tool_foundry_call"] },
+            "arguments": { "type": "object" },
+        },
+        "required": ["tool", "arguments"],
+    });
+    planning::schema(DESCRIPTION, ACTIONS, run, &[listed_schema::<Interval>()])
+}
+
+pub async fn call(call: Call, mut arguments: Arguments) -> Result<ToolOutput> {
+    let workspace = &call.workspace;
+    Ok(ToolOutput::json(match begin(&call, &mut arguments, ACTIONS).await? {
+        action @ ("run" | "resume") => {
+            let id = arguments.take::<Id>()?.get()?;
+            let wait = arguments.parse::<Wait>()?.get()?;
+            let trigger = if action == "run" { Trigger::Run } else { Trigger::Resume };
+            planning::follow(plans::change(workspace, move |plans| plans.start(id, trigger)).await?, wait, &call)
+                .await?
+        }
+        "schedule" => {
+            let id = arguments.take::<Id>()?.get()?;
+            let every = interval(arguments.parse()?)?;
+            let mut detail =
+                change_and_show(workspace, id, move |plans| plans.schedule(id, every, Author::Agent)).await?;
+            detail["note"] = SCHEDULE_NOTE.into();
+            detail
+        }
+        action @ ("pause" | "unschedule" | "lineage") => {
+            let id = arguments.parse::<Id>()?.get()?;
+            match action {
+                "pause" => change_and_show(workspace, id, move |plans| plans.pause(id, Author::Agent)).await?,
+                "unschedule" => {
+                    change_and_show(workspace, id, move |plans| plans.unschedule(id, Author::Agent)).await?
+                }
+                _ => plans::read(workspace, move |plans| plans.lineage(id)).await?,
+            }
+        }
+        "activity" => {
+            let limit = arguments.parse::<Limit>()?.limit.unwrap_or(DEFAULT_ACTIVITY);
+            json!({ "runs": plans::read(workspace, move |plans| plans.activity(limit)).await? })
+        }
+        shared => planning::act(Kind::Mission, shared, &call, arguments).await?,
+    }))
+}
+
+fn interval(Interval { every, every_minutes: minutes }: Interval) -> Result<Option<Duration>> {
+    ensure!(every.is_none() || minutes.is_none(), "give `every` or `every_minutes`, and not both");
+    every.or(minutes.map(|minutes| format!("{minutes}m"))).as_deref().map(parse_interval).transpose()
+}

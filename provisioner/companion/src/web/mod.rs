@@ -1,0 +1,56 @@
+//! The dashboard and the screens over HTTP. A process that serves no HTTP listens for its screens from the first on.
+
+mod pages;
+mod routes;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Error, Result};
+use napbox_http::{Access, Routes, Scope, Server, rest};
+use napbox_shared::names::random_token;
+use napbox_workspace::Provisioner;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+/// Where a browser finds the screens. By state directory, since a program may have several provisioners.
+static ORIGINS: Mutex<BTreeMap<PathBuf, String>> = Mutex::new(BTreeMap::new());
+
+/// Has screens' links lead to a server, for as long as it is held.
+pub struct Registration(PathBuf);
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        ORIGINS.lock().remove(&self.0);
+    }
+}
+
+/// The routes that `server` is to add.
+pub fn register(server: &Server, provisioner: &Provisioner) -> (Routes, Registration) {
+    let config = provisioner.config();
+    let mut origin = server.origin();
+    let mut routes = rest::router(routes::screen_routes()).merge(pages::screens());
+    if server.scope != Scope::Screens {
+        origin = config.companion.public_url.clone().unwrap_or(origin);
+        routes = routes.merge(rest::router(routes::routes())).merge(pages::dashboard());
+    }
+    ORIGINS.lock().insert(config.state_dir.clone(), origin);
+    (routes, Registration(config.state_dir.clone()))
+}
+
+pub(crate) async fn origin_of_screens(provisioner: &Provisioner) -> Result<String> {
+    if let Some(origin) = ORIGINS.lock().get(&provisioner.config().state_dir) {
+        return Ok(origin.clone());
+    }
+    // No route of this scope takes the token, and nobody is told it.
+    let access = Access::Bearer { token: random_token(), is_generated: false };
+    let server = Server::bind("127.0.0.1:0".parse().map_err(Error::msg)?, access).await?.only(Scope::Screens);
+    let origin = server.origin();
+    let (routes, registration) = register(&server, provisioner);
+    let serving = server.serve(provisioner.clone(), routes, CancellationToken::new());
+    tokio::spawn(async move {
+        let _registration = registration;
+        serving.await;
+    });
+    Ok(origin)
+}

@@ -1,0 +1,71 @@
+//! The `[http]` table.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use http::uri::Authority;
+use url::Url;
+
+use crate::setting::Setting;
+use crate::sources::Sources;
+
+const DEFAULT_MAX_CONNECTIONS: usize = 4096;
+/// More than there can be connections, so that a full table always has a session to spare.
+const DEFAULT_MAX_SESSIONS: usize = 10_000;
+const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+const DEFAULT_READ_TIMEOUT: Duration = Duration::from_secs(30);
+const LARGEST_COUNT: usize = 1_000_000;
+
+#[derive(Clone)]
+pub struct HttpConfig {
+    /// In lower case and without a port; `*.` at the start stands for any subdomain.
+    pub allowed_hosts: Vec<String>,
+    /// As a browser writes them.
+    pub allowed_origins: Vec<String>,
+    pub max_connections: usize,
+    pub max_sessions: usize,
+    pub session_timeout: Duration,
+    /// For a request's headers, and for each pause in its body.
+    pub read_timeout: Duration,
+}
+
+pub fn read(sources: &Sources) -> Result<HttpConfig> {
+    let count = |setting: &Setting| setting.count(1..=LARGEST_COUNT);
+    Ok(HttpConfig {
+        allowed_hosts: sources.read_each("http.allowed_hosts", host)?,
+        allowed_origins: sources.read_each("http.allowed_origins", origin)?,
+        max_connections: sources.read("http.max_connections", count)?.unwrap_or(DEFAULT_MAX_CONNECTIONS),
+        max_sessions: sources.read("http.max_sessions", count)?.unwrap_or(DEFAULT_MAX_SESSIONS),
+        session_timeout: sources.read("http.session_timeout", Setting::duration)?.unwrap_or(DEFAULT_SESSION_TIMEOUT),
+        read_timeout: sources.read("http.read_timeout", Setting::duration)?.unwrap_or(DEFAULT_READ_TIMEOUT),
+    })
+}
+
+fn host(setting: &Setting) -> Result<String> {
+    let text = setting.text()?.trim().to_ascii_lowercase();
+    let (wildcard, name) = text.strip_prefix("*.").map_or(("", &*text), |name| ("*.", name));
+    match name.parse::<Authority>() {
+        Ok(parsed) if !name.contains(['*', '@']) && !parsed.host().is_empty() => {
+            Ok(format!("{wildcard}{}", parsed.host().trim_end_matches('.')))
+        }
+        _ => {
+            Err(setting
+                .error(format!("has {text:?}, which is no host; write \"mcp.example.com\" or \"*.example.com\"")))
+        }
+    }
+}
+
+fn origin(setting: &Setting) -> Result<String> {
+    let text = setting.text()?.trim().to_ascii_lowercase();
+    // `Url` drops a default port, as browsers do. Its own `origin` would lose the schemes of extensions and editors.
+    let origin = Url::parse(&text).ok().filter(|url| matches!(url.path(), "" | "/")).and_then(|url| {
+        let host = url.host_str().filter(|host| !host.contains('*'))?;
+        let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+        Some(format!("{}://{host}{port}", url.scheme()))
+    });
+    origin.ok_or_else(|| {
+        setting.error(format!(
+            "has {text:?}, which is no origin; write each site in full and without a path, as \"https://app.example.com\""
+        ))
+    })
+}

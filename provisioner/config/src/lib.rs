@@ -1,0 +1,101 @@
+//! The checked configuration, and the requests that wait for the operator. Paths are absolute and every default is filled in.
+
+#![allow(missing_docs, reason = "only the crate `napbox` is public")]
+
+pub mod allow_list;
+mod audit_log;
+mod companion;
+mod defaults;
+pub mod destination;
+mod http;
+mod keys;
+mod known_keys;
+mod load;
+mod requests;
+mod resolve;
+mod runtime;
+mod sandbox;
+mod schema;
+mod servers;
+mod setting;
+mod sources;
+mod trust;
+mod workbench;
+mod workspace;
+
+use std::path::PathBuf;
+
+use napbox_mcp_config::ServerEntry;
+
+pub use companion::CompanionConfig;
+pub use defaults::{settings_folder, workspace_id_of};
+pub use http::HttpConfig;
+pub use keys::KEYS;
+pub use load::{Overridden, is_json};
+pub use requests::{Request, RequestKind};
+pub use runtime::Runtime;
+pub use sandbox::containers::{ContainerConfig, DockerStorage, user_numbers};
+pub use sandbox::hosted::{DaytonaConfig, E2bConfig, OpenSandboxConfig, VendorConfig};
+pub use sandbox::lifecycle::{PoolConfig, SetupConfig, SetupNetwork};
+pub use sandbox::{BackendKind, Network, SandboxConfig};
+pub use schema::json_schema;
+pub use servers::{command_line, how_to_approve};
+pub use sources::Flags;
+pub use trust::{Power, Record};
+pub use workbench::WorkbenchConfig;
+pub use workspace::WorkspaceConfig;
+
+/// Everything that the operator can set.
+#[derive(Clone)]
+pub struct Config {
+    pub state_dir: PathBuf,
+    pub audit_log: Option<PathBuf>,
+    pub toolsets: Vec<Toolset>,
+    pub workspace: WorkspaceConfig,
+    pub skills: SkillsConfig,
+    pub sandbox: SandboxConfig,
+    pub setup: SetupConfig,
+    pub pool: PoolConfig,
+    pub http: HttpConfig,
+    pub workbench: Option<WorkbenchConfig>,
+    pub companion: CompanionConfig,
+    pub servers: Vec<ServerEntry>,
+    /// The flags with which a command in the user's own shell finds the same servers and the same state.
+    pub server_flags: Vec<String>,
+    /// The files that the host runs or obeys for this configuration. A sandbox must not change them.
+    pub programs: Vec<PathBuf>,
+    /// The file that this was read from.
+    pub file: Option<PathBuf>,
+    pub trust: trust::Trust,
+}
+
+/// A group of built-in tools.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Toolset {
+    Core,
+    Manage,
+    Workbench,
+    Companion,
+}
+
+#[derive(Clone)]
+pub struct SkillsConfig {
+    /// Each is a skill, a folder of skills or an archive. An earlier one wins a clash of names.
+    pub paths: Vec<PathBuf>,
+    pub materialize: Materialize,
+}
+
+/// Which skills a sandbox receives.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Materialize {
+    OnDemand,
+    All,
+}
+
+impl Config {
+    /// Every variable that it gives to a sandbox, for masking those that are secrets.
+    pub fn sandbox_variables(&self) -> impl Iterator<Item = (&String, &String)> {
+        let of_projects = self.workbench.iter().flat_map(|posture| posture.env.iter().chain(&posture.install_env));
+        self.sandbox.env.iter().chain(of_projects)
+    }
+}

@@ -1,0 +1,147 @@
+//! The ways to a [`Config`].
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use napbox_base::path_text;
+use napbox_mcp_config::document::{Document, Node};
+use napbox_mcp_config::{Surroundings, Variables};
+use napbox_shared::names::random_token;
+
+use crate::keys::KEYS;
+use crate::resolve::resolve;
+use crate::setting::Setting;
+use crate::sources::{Flags, Sources, overrides};
+use crate::{Config, defaults};
+
+/// What flags and variables set, by key, with absolute paths.
+pub type Overridden = BTreeMap<&'static str, Vec<String>>;
+
+impl Config {
+    /// Neither the user's own file nor any `NAPBOX_*` variable is read.
+    pub fn for_library(file: Option<&Path>) -> Result<Self> {
+        let surroundings = Surroundings::of_this_process()?;
+        let file = file.map(|file| surroundings.current_dir.join(file));
+        let document = file.as_deref().map(Document::read_toml).transpose()?;
+        let no_overrides = BTreeMap::new();
+        let sources = Sources::new(&surroundings, &no_overrides, document.as_ref())?;
+        Ok(resolve(sources, random_token().parse()?)?.with_requests())
+    }
+
+    /// `file` is the value of `--config`. A file in the current directory is never read unasked, since it could start
+    /// programs on the host and anyone's repository may hold one.
+    pub fn for_command_line(file: Option<String>, flags: Flags) -> Result<Self> {
+        let surroundings = Surroundings::of_this_process()?;
+        let file =
+            named_file(file, &surroundings, |setting| setting.file())?.or_else(|| defaults::config_file(&surroundings));
+        let document = file.as_deref().filter(|file| file.symlink_metadata().is_ok());
+        let document = document.map(read_own_file).transpose()?;
+        let overrides = overrides(flags, &surroundings)?;
+        let sources = Sources::new(&surroundings, &overrides, document.as_ref())?;
+        let mut config = resolve(sources, defaults::workspace_id_of(&surroundings.current_dir)?)?;
+        // The client starts it again, and it may be installed in the project.
+        config.programs.extend(std::env::current_exe());
+        Ok(config.with_requests())
+    }
+
+    /// For a command that is about to write the file: where that goes if it is named, and what the flags and the
+    /// variables say without it.
+    pub fn before_the_file(file: Option<String>, flags: Flags) -> Result<(Option<PathBuf>, Self, Overridden)> {
+        let surroundings = Surroundings::of_this_process()?;
+        let overrides = overrides(flags, &surroundings)?;
+        let sources = Sources::new(&surroundings, &overrides, None)?;
+        let mut overridden = Overridden::new();
+        for key in KEYS.iter().filter(|key| sources.is_overridden(key.name)) {
+            let text = |setting: &Setting| match key.holds_paths() {
+                true => Ok(path_text(&setting.path()?)?.to_owned()),
+                false => setting.word(),
+            };
+            overridden.insert(key.name, sources.read_each(key.name, text)?);
+        }
+        let config = resolve(sources, defaults::workspace_id_of(&surroundings.current_dir)?)?;
+        Ok((named_file(file, &surroundings, |setting| setting.path())?, config, overridden))
+    }
+
+    /// As a client's napbox will read it, with no flag and no variable of napbox's. It asks for nothing yet.
+    pub fn for_a_client(document: &Document) -> Result<Self> {
+        let surroundings = Surroundings::of_this_process()?;
+        resolve(Sources::new(&surroundings, &BTreeMap::new(), Some(document))?, random_token().parse()?)
+    }
+
+    /// Puts the powers that are off into the queue. Without that they are off all the same.
+    pub fn with_requests(self) -> Self {
+        if let Err(error) = self.trust.update_queue(&self.queue()) {
+            tracing::warn!("cannot update the requests: {error:#}");
+        }
+        self
+    }
+}
+
+/// The file that `--config`, whose value is `flag`, or else its variable names.
+fn named_file(
+    flag: Option<String>,
+    surroundings: &Surroundings,
+    read: impl FnOnce(&Setting) -> Result<PathBuf>,
+) -> Result<Option<PathBuf>> {
+    let from_variable = || Some(("NAPBOX_CONFIG", surroundings.variable("NAPBOX_CONFIG")?.to_owned()));
+    let Some((name, file)) = flag.map(|file| ("--config", file)).or_else(from_variable) else { return Ok(None) };
+    let variables = Variables::new(surroundings, &surroundings.current_dir).literal();
+    read(&Setting { field: Node::text(file).named(name), variables }).map(Some)
+}
+
+/// Such a file after `--config` is a slip for `--mcp-config`.
+pub fn is_json(file: &Path) -> bool {
+    file.extension().is_some_and(|it| it.eq_ignore_ascii_case("json") || it.eq_ignore_ascii_case("jsonc"))
+}
+
+fn read_own_file(file: &Path) -> Result<Document> {
+    Document::read_toml(file).map_err(|error| match is_json(file) {
+        true => anyhow!("{error}. --config takes napbox's own file; give another tool's MCP servers with --mcp-config"),
+        false => error.into(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use napbox_mcp_config::ServerEntry;
+
+    use super::*;
+
+    #[test]
+    fn the_library_makes_up_a_workspace_id_unless_the_file_has_one() {
+        assert_ne!(Config::for_library(None).unwrap().workspace.id, Config::for_library(None).unwrap().workspace.id);
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("napbox.toml");
+        fs::write(&file, "state_dir = 'state'\nworkspace.id = 'named'").unwrap();
+        let config = Config::for_library(Some(&file)).unwrap();
+        assert_eq!(config.workspace.id.as_str(), "named");
+        assert_eq!(config.state_dir, folder.path().join("state"));
+    }
+
+    #[test]
+    fn the_first_server_of_a_name_wins() {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |name: &str, text: &str| {
+            fs::write(folder.path().join(name), text).unwrap();
+            folder.path().join(name).display().to_string()
+        };
+        let one = write("one.json", r#"{"a": {"command": "one"}, "b": {"command": "one"}}"#);
+        let two = write("two.json", r#"{"b": {"command": "two"}, "c": {"command": "two"}}"#);
+        let own = write("own.toml", "mcp_configs = ['one.json', 'two.json']\nmcp.a.command = 'own'\nmcp.d.url = 4");
+        let read = |flags: Vec<String>| {
+            let config = Config::for_command_line(Some(own.clone()), [("mcp-config", flags)].into()).unwrap();
+            let servers = config.servers.iter().map(|entry| match entry {
+                ServerEntry::Usable(server) => {
+                    format!("{}={}", entry.name(), server.definition.launch().unwrap().command)
+                }
+                ServerEntry::Disabled { name, .. } => format!("{name}=disabled"),
+            });
+            servers.collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(read(Vec::new()), "a=own d=disabled b=one c=two");
+        assert_eq!(read(vec![two, one]), "b=two c=two a=one d=disabled");
+    }
+}

@@ -1,0 +1,78 @@
+//! Turns the settings into the checked configuration.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use napbox_shared::names::WorkspaceId;
+
+use crate::sandbox::{self, lifecycle, protected};
+use crate::setting::{Setting, without_repeats};
+use crate::sources::Sources;
+use crate::trust::Trust;
+use crate::{
+    Config, Materialize, SkillsConfig, Toolset, audit_log, companion, defaults, http, servers, workbench, workspace,
+};
+
+/// `written` has the file's settings before they are held to what is approved.
+pub fn resolve(written: Sources, default_id: WorkspaceId) -> Result<Config> {
+    let (mut trust, replacements) = Trust::review_settings(&written)?;
+    let sources = &written.with_replacements(&replacements);
+    let pool = lifecycle::pool(sources)?;
+    let toolsets = toolsets(sources)?;
+    let sandbox = sandbox::read(sources, &pool)?;
+    let state_dir =
+        sources.read("state_dir", state_dir)?.map_or_else(|| defaults::state_dir(sources.surroundings), Ok)?;
+    trust.settle_on(&sandbox, &state_dir);
+    let server_flags = servers::flags(sources)?;
+    let servers = servers::read(sources, &sandbox, &mut trust)?;
+    Ok(Config {
+        programs: protected::host_programs(&servers).into_iter().chain(trust.folders()).collect(),
+        workbench: workbench::read(sources, &sandbox, &state_dir, &toolsets)?,
+        audit_log: sources.read("audit_log", |setting| audit_log::read(setting, &sandbox, &state_dir))?,
+        state_dir,
+        toolsets,
+        workspace: workspace::read(sources, default_id)?,
+        skills: skills(sources)?,
+        setup: lifecycle::setup(sources, &sandbox)?,
+        pool,
+        sandbox,
+        http: http::read(sources)?,
+        companion: companion::read(sources)?,
+        servers,
+        server_flags,
+        file: sources.file().map(Into::into),
+        trust,
+    })
+}
+
+/// It is made when it is first needed.
+fn state_dir(setting: &Setting) -> Result<PathBuf> {
+    let path = setting.path()?;
+    if let Some(existing) = path.ancestors().find(|folder| folder.exists()) {
+        setting.real_folder(existing)?;
+    }
+    Ok(path)
+}
+
+fn toolsets(sources: &Sources) -> Result<Vec<Toolset>> {
+    if sources.get("toolsets").is_none() {
+        return Ok(vec![Toolset::Core]);
+    }
+    let names = [
+        ("core", Toolset::Core),
+        ("manage", Toolset::Manage),
+        ("workbench", Toolset::Workbench),
+        ("companion", Toolset::Companion),
+    ];
+    sources.read_each("toolsets", |setting| setting.choice(&names))
+}
+
+fn skills(sources: &Sources) -> Result<SkillsConfig> {
+    let modes = [("on-demand", Materialize::OnDemand), ("all", Materialize::All)];
+    Ok(SkillsConfig {
+        paths: without_repeats(sources.read_each("skills.paths", Setting::unresolved_path)?),
+        materialize: sources
+            .read("skills.materialize", |setting| setting.choice(&modes))?
+            .unwrap_or(Materialize::OnDemand),
+    })
+}

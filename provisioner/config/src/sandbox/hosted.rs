@@ -1,0 +1,199 @@
+//! The settings of the hosted backends. What the file leaves out comes from each vendor's usual variables.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::sandbox::containers::labels;
+use crate::setting::Setting;
+use crate::sources::Sources;
+
+const DEFAULT_GATEWAY_PORT: u16 = 5600;
+/// OpenSandbox listens on it, inside the range that the vendors' proxies serve.
+const TAKEN_PORT: usize = 8080;
+const MINUTE: Duration = Duration::from_secs(60);
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+/// The shortest lifetime and the usual one, where expiry keeps the files.
+const SUSPENDING: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(5 * 60));
+
+#[derive(Clone, Default)]
+pub struct HostedConfig {
+    pub gateway_port: u16,
+    pub e2b: E2bConfig,
+    pub daytona: DaytonaConfig,
+    pub opensandbox: OpenSandboxConfig,
+}
+
+/// What each vendor's table has.
+#[derive(Clone, Default)]
+pub struct VendorConfig {
+    pub api_key: Option<String>,
+    pub api_url: Option<String>,
+    /// How long the vendor lets a sandbox live after its last renewal.
+    pub lifetime: Duration,
+    pub workdir: Option<String>,
+    pub os_user: Option<String>,
+    pub metadata: BTreeMap<String, String>,
+    /// What the vendor lets through a closed network.
+    pub allow_out: Vec<String>,
+}
+
+#[derive(Clone, Default)]
+pub struct E2bConfig {
+    pub common: VendorConfig,
+    pub domain: String,
+    /// One address for all sandboxes, in place of a host name for each.
+    pub sandbox_url: Option<String>,
+    pub template: String,
+    pub deny_out: Vec<String>,
+}
+
+#[derive(Clone, Default)]
+pub struct DaytonaConfig {
+    pub common: VendorConfig,
+    pub target: Option<String>,
+    pub snapshot: Option<String>,
+    /// In bytes.
+    pub disk: Option<u64>,
+}
+
+#[derive(Clone, Default)]
+pub struct OpenSandboxConfig {
+    pub common: VendorConfig,
+    pub use_server_proxy: bool,
+    pub secure_access: bool,
+    pub deny_out: Vec<String>,
+    /// Whether the agent or the setup has a closed network, which a sandbox must be made ready for.
+    pub is_ever_closed: bool,
+    /// As the server takes them.
+    pub volumes: Vec<Value>,
+}
+
+/// One vendor's table.
+struct Table<'a> {
+    sources: &'a Sources<'a>,
+    vendor: &'static str,
+}
+
+impl Table<'_> {
+    fn read<T>(&self, name: &str, read: impl FnOnce(&Setting) -> Result<T>) -> Result<Option<T>> {
+        self.sources.read(&format!("sandbox.{}.{name}", self.vendor), read)
+    }
+
+    fn list<T>(&self, name: &str, read: impl FnMut(&Setting) -> Result<T>) -> Result<Vec<T>> {
+        self.sources.read_each(&format!("sandbox.{}.{name}", self.vendor), read)
+    }
+
+    fn word(&self, name: &str, variables: &[&str]) -> Result<Option<String>> {
+        let from_variable = || variables.iter().find_map(|name| self.sources.surroundings.variable(name));
+        let word = self.read(name, |setting| setting.word())?;
+        Ok(word.or_else(|| Some(from_variable()?.trim().to_owned())).filter(|word| !word.is_empty()))
+    }
+
+    fn flag(&self, name: &str) -> Result<Option<bool>> {
+        self.read(name, |setting| setting.flag())
+    }
+
+    fn common(&self, key: &str, urls: &[&str], (shortest, usual): (Duration, Duration)) -> Result<VendorConfig> {
+        let lifetime = |setting: &Setting| match setting.duration()? {
+            lifetime if (shortest..=365 * DAY).contains(&lifetime) => Ok(lifetime),
+            _ => Err(setting.error(format!("must be from {} seconds to 365 days", shortest.as_secs()))),
+        };
+        Ok(VendorConfig {
+            api_key: self.word("api_key", &[key])?,
+            api_url: self.word("api_url", urls)?,
+            lifetime: self.read("timeout", lifetime)?.unwrap_or(usual),
+            workdir: self.read("workdir", sandbox_path)?,
+            os_user: self.word("os_user", &[])?,
+            metadata: self.read("sandbox_metadata", labels)?.unwrap_or_default(),
+            allow_out: self.list("allow_out", destination)?,
+        })
+    }
+}
+
+pub fn read(sources: &Sources) -> Result<HostedConfig> {
+    let port = |setting: &Setting| match setting.count(3000..=9999)? {
+        TAKEN_PORT => Err(setting.error("is a port that OpenSandbox uses; choose another")),
+        port => Ok(port as u16),
+    };
+    Ok(HostedConfig {
+        gateway_port: sources.read("sandbox.gateway_port", port)?.unwrap_or(DEFAULT_GATEWAY_PORT),
+        e2b: e2b(&Table { sources, vendor: "e2b" })?,
+        daytona: daytona(&Table { sources, vendor: "daytona" })?,
+        opensandbox: opensandbox(&Table { sources, vendor: "opensandbox" })?,
+    })
+}
+
+fn e2b(table: &Table) -> Result<E2bConfig> {
+    Ok(E2bConfig {
+        common: table.common("E2B_API_KEY", &["E2B_API_URL"], SUSPENDING)?,
+        domain: table.word("domain", &["E2B_DOMAIN"])?.unwrap_or_else(|| "e2b.app".into()),
+        sandbox_url: table.word("sandbox_url", &["E2B_SANDBOX_URL"])?,
+        template: table.word("template", &[])?.unwrap_or_else(|| "base".into()),
+        deny_out: table.list("deny_out", destination)?,
+    })
+}
+
+fn daytona(table: &Table) -> Result<DaytonaConfig> {
+    Ok(DaytonaConfig {
+        common: table.common("DAYTONA_API_KEY", &["DAYTONA_V0_API_URL", "DAYTONA_API_URL"], SUSPENDING)?,
+        target: table.word("target", &["DAYTONA_TARGET"])?,
+        snapshot: table.word("snapshot", &[])?,
+        disk: table.read("disk", |setting| setting.size(1 << 20))?,
+    })
+}
+
+fn opensandbox(table: &Table) -> Result<OpenSandboxConfig> {
+    // It counts only where the server demands one. Expiry then deletes the files, so the usual lifetime is long.
+    let mut common = table.common("OPEN_SANDBOX_API_KEY", &[], (MINUTE, DAY))?;
+    let domain = table.word("domain", &["OPEN_SANDBOX_DOMAIN"])?;
+    common.api_url = common.api_url.or(domain.map(|it| if it.contains("://") { it } else { format!("http://{it}") }));
+    let is_closed = |key| table.sources.read(key, |setting| Ok(setting.word()?.eq_ignore_ascii_case("none")));
+    Ok(OpenSandboxConfig {
+        common,
+        use_server_proxy: table.flag("use_server_proxy")?.unwrap_or(true),
+        secure_access: table.flag("secure_access")?.unwrap_or(false),
+        deny_out: table.list("deny_out", destination)?,
+        is_ever_closed: is_closed("sandbox.network")? != Some(false)
+            || is_closed("sandbox.setup_network")? == Some(true),
+        volumes: table.list("volumes", volume)?,
+    })
+}
+
+fn sandbox_path(setting: &Setting) -> Result<String> {
+    let path = setting.word()?.trim_end_matches('/').to_owned();
+    let is_plain = path.starts_with('/') && !path.contains(char::is_control) && !path.contains(':');
+    is_plain.then_some(path).ok_or_else(|| setting.error("must be a folder in the sandbox, such as \"/workspace\""))
+}
+
+fn destination(setting: &Setting) -> Result<String> {
+    let destination = setting.word()?;
+    let is_plain = destination.chars().all(|letter| letter.is_ascii_alphanumeric() || "*.-_:/".contains(letter));
+    is_plain.then_some(destination).ok_or_else(|| setting.error("must be one address, CIDR block or domain"))
+}
+
+fn volume(setting: &Setting) -> Result<Value> {
+    let mut volume = json!({});
+    for (name, member) in setting.members()? {
+        match name {
+            "name" => volume["name"] = member.word()?.into(),
+            "mount_path" => volume["mountPath"] = sandbox_path(&member)?.into(),
+            "sub_path" => volume["subPath"] = member.word()?.into(),
+            "read_only" => volume["readOnly"] = member.flag()?.into(),
+            "host" => volume["host"] = json!({ "path": member.word()? }),
+            "pvc" => volume["pvc"] = json!({ "claimName": member.word()? }),
+            "ossfs" => volume["ossfs"] = serde_json::to_value(member.table()?)?,
+            _ => {
+                let known = "name, mount_path, sub_path, read_only, host, pvc and ossfs";
+                return Err(member.error(format!("is not a known key; the keys here are {known}")));
+            }
+        }
+    }
+    let count = |names: &[&str]| names.iter().filter(|name| volume.get(name).is_some()).count();
+    if count(&["name", "mountPath"]) != 2 || count(&["host", "pvc", "ossfs"]) != 1 {
+        return Err(setting.error("must have `name`, `mount_path` and one of `host`, `pvc` and `ossfs`"));
+    }
+    Ok(volume)
+}

@@ -1,0 +1,73 @@
+//! The settings of the pool and of a workspace's setup.
+
+use anyhow::Result;
+use napbox_shared::names::sha256_hex;
+use serde_json::json;
+
+use crate::setting::Setting;
+use crate::sources::Sources;
+use crate::{Network, SandboxConfig};
+
+#[derive(Clone)]
+pub struct PoolConfig {
+    /// How many sandboxes are kept ready for new workspaces.
+    pub size: usize,
+    pub max_awake: usize,
+    pub max_queued: usize,
+    /// In the state directory, asleep or awake.
+    pub max_workspaces: usize,
+}
+
+#[derive(Clone)]
+pub struct SetupConfig {
+    pub commands: Vec<String>,
+    pub extra_pip: Vec<String>,
+    pub network: SetupNetwork,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum SetupNetwork {
+    None,
+    /// The agent's allow-list.
+    Listed,
+    /// Except where that could lend the network to an agent that has none.
+    Open,
+    AlwaysOpen,
+}
+
+impl SetupConfig {
+    /// Stands for what is run; `None` if that is nothing. It is stored, so it must not change.
+    pub fn digest(&self) -> Option<String> {
+        let is_empty = self.commands.is_empty() && self.extra_pip.is_empty();
+        (!is_empty).then(|| sha256_hex(json!([self.extra_pip, self.commands]).to_string()))
+    }
+}
+
+pub fn pool(sources: &Sources) -> Result<PoolConfig> {
+    Ok(PoolConfig {
+        size: sources.read("pool.size", |setting| setting.count(0..=1000))?.unwrap_or(0),
+        max_awake: sources.read("pool.max_awake", |setting| setting.count(1..=100_000))?.unwrap_or(64),
+        max_queued: sources.read("pool.max_queued", |setting| setting.count(1..=100_000))?.unwrap_or(256),
+        max_workspaces: sources.read("pool.max_workspaces", |it| it.count(1..=100_000_000))?.unwrap_or(100_000),
+    })
+}
+
+pub fn setup(sources: &Sources, sandbox: &SandboxConfig) -> Result<SetupConfig> {
+    // A `${NAME}` in a command is for the sandbox's shell, and must not bring in the host's variable.
+    let verbatim = |setting: &Setting| match setting.field.text()? {
+        text if text.trim().is_empty() => Err(setting.error("is empty; remove it")),
+        text => Ok(text.to_owned()),
+    };
+    let networks =
+        [("none", SetupNetwork::None), ("open", SetupNetwork::Open), ("always-open", SetupNetwork::AlwaysOpen)];
+    let inherited = match sandbox.network {
+        Network::Open => SetupNetwork::Open,
+        Network::None if sandbox.allow_hosts.is_empty() => SetupNetwork::None,
+        Network::None => SetupNetwork::Listed,
+    };
+    Ok(SetupConfig {
+        commands: sources.read_each("sandbox.setup", verbatim)?,
+        extra_pip: sources.read_each("sandbox.extra_pip", verbatim)?,
+        network: sources.read("sandbox.setup_network", |setting| setting.choice(&networks))?.unwrap_or(inherited),
+    })
+}

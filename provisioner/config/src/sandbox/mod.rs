@@ -1,0 +1,149 @@
+//! The `[sandbox]` table.
+
+pub mod containers;
+pub mod hosted;
+pub mod lifecycle;
+pub mod mounts;
+pub mod network;
+pub mod protected;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use mounts::MountConfig;
+
+use crate::allow_list::AllowList;
+use crate::setting::{Setting, without_repeats};
+use crate::sources::Sources;
+use crate::{ContainerConfig, PoolConfig};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+
+#[derive(Clone)]
+pub struct SandboxConfig {
+    /// `None` is `auto`.
+    pub backend: Option<BackendKind>,
+    pub project: Option<PathBuf>,
+    /// The project's path with its symlinks still in it.
+    pub project_as_named: Option<PathBuf>,
+    pub mounts: Vec<MountConfig>,
+    pub read_only: Vec<PathBuf>,
+    /// Absolute, with their links. They need not exist, nor need `unprotected`.
+    pub hide: Vec<PathBuf>,
+    pub unprotected: Vec<PathBuf>,
+    pub env: BTreeMap<String, String>,
+    pub network: Network,
+    /// What it reaches through the host, if `network` is none.
+    pub allow_hosts: AllowList,
+    /// In PEM: the authorities that it trusts on the way, besides its system's.
+    pub certificates: Option<Arc<str>>,
+    /// For each start or stop.
+    pub timeout: Duration,
+    /// A gateway to use in place of the embedded one.
+    pub gateway: Option<PathBuf>,
+    /// `[sandbox.local] confine`.
+    pub confine_local: bool,
+    /// `[sandbox.local] ptys`.
+    pub local_ptys: bool,
+    pub container: ContainerConfig,
+    /// Whether `pool.size` asks for ready sandboxes.
+    pub is_pooled: bool,
+}
+
+impl SandboxConfig {
+    /// The host's folders that the sandbox can write, besides its own. They have no symlinks in them.
+    pub fn writable_folders(&self) -> impl Iterator<Item = &PathBuf> {
+        self.mounts.iter().filter(|mount| mount.writable).map(|mount| &mount.source).chain(&self.project)
+    }
+
+    /// The settings that are in use, of those that only some backends can honour.
+    pub fn special_settings(&self) -> impl Iterator<Item = &'static str> + use<> {
+        let container = &self.container;
+        let settings = [
+            ("project", self.project.is_some()),
+            ("mounts", !self.mounts.is_empty()),
+            ("read_only", !self.read_only.is_empty()),
+            ("hide", !self.hide.is_empty()),
+            ("allow_hosts", !self.allow_hosts.is_empty()),
+            ("image", container.image.is_some()),
+            ("memory", container.memory.is_some()),
+            ("cpus", container.cpus.is_some()),
+            ("pids", container.pids.is_some()),
+            ("user", container.user.is_some()),
+            ("labels", !container.labels.is_empty()),
+            ("pool.size", self.is_pooled),
+        ];
+        settings.into_iter().filter_map(|(name, is_used)| is_used.then_some(name))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BackendKind {
+    Bubblewrap,
+    Local,
+    Docker,
+    Kubernetes,
+    E2b,
+    Daytona,
+    OpenSandbox,
+}
+
+impl BackendKind {
+    pub const ALL: &[Self] =
+        &[Self::Bubblewrap, Self::Local, Self::Docker, Self::Kubernetes, Self::E2b, Self::Daytona, Self::OpenSandbox];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bubblewrap => "bubblewrap",
+            Self::Local => "local",
+            Self::Docker => "docker",
+            Self::Kubernetes => "kubernetes",
+            Self::E2b => "e2b",
+            Self::Daytona => "daytona",
+            Self::OpenSandbox => "opensandbox",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Network {
+    None,
+    Open,
+}
+
+impl Network {
+    pub(crate) const NAMES: &[(&str, Self)] = &[("none", Self::None), ("open", Self::Open)];
+}
+
+pub fn read(sources: &Sources, pool: &PoolConfig) -> Result<SandboxConfig> {
+    let backends = BackendKind::ALL.iter().map(|kind| (kind.name(), Some(*kind)));
+    let backends: Vec<_> = [("auto", None)].into_iter().chain(backends).collect();
+    let network = sources.read("sandbox.network", |setting| setting.choice(Network::NAMES))?.unwrap_or(Network::None);
+    let project = sources.read("sandbox.project", |setting| setting.real_folder(&setting.path()?))?;
+    let mounts = mounts::read(sources)?;
+    let folders: Vec<_> = project.iter().chain(mounts.iter().map(|mount| &mount.source)).collect();
+    let hide = without_repeats(protected::paths(sources, "sandbox.hide", &folders)?);
+    protected::check_hidden(sources, &hide, &folders, pool.size > 0)?;
+    Ok(SandboxConfig {
+        hide,
+        unprotected: protected::paths(sources, "sandbox.unprotected", &folders)?,
+        backend: sources.read("sandbox.backend", |setting| setting.choice(&backends))?.flatten(),
+        project,
+        project_as_named: sources.read("sandbox.project", Setting::path)?,
+        mounts,
+        read_only: without_repeats(sources.read_each("sandbox.read_only", Setting::existing_path)?),
+        env: sources.read("sandbox.env", Setting::table)?.unwrap_or_default(),
+        network,
+        allow_hosts: network::allow_list(sources, "sandbox.allow_hosts", network)?,
+        certificates: sources.read("sandbox.ca_file", network::certificates)?,
+        timeout: sources.read("sandbox.timeout", Setting::duration)?.unwrap_or(DEFAULT_TIMEOUT),
+        gateway: sources.read("sandbox.gateway", Setting::file)?,
+        container: containers::read(sources)?,
+        is_pooled: pool.size > 0,
+        local_ptys: sources.read("sandbox.local.ptys", Setting::flag)?.unwrap_or(false),
+        confine_local: sources.read("sandbox.local.confine", Setting::flag)?.unwrap_or(true),
+    })
+}

@@ -1,0 +1,79 @@
+//! `sandbox.mounts`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::setting::Setting;
+use crate::sources::Sources;
+
+/// The folders of the workdir that napbox fills itself.
+const RESERVED_MOUNT_NAMES: &[&str] = &["skills", napbox_base::OWN_FOLDER];
+
+/// A host folder that appears as `<workdir>/<name>`.
+#[derive(Clone)]
+pub struct MountConfig {
+    pub source: PathBuf,
+    /// The source's path with its symlinks still in it.
+    pub as_named: PathBuf,
+    pub name: String,
+    pub writable: bool,
+}
+
+pub fn read(sources: &Sources) -> Result<Vec<MountConfig>> {
+    let mut mounts: Vec<MountConfig> = Vec::new();
+    sources.read_each("sandbox.mounts", |setting| {
+        let mount = mount(setting)?;
+        match mounts.iter().find(|other| other.name == mount.name) {
+            None => mounts.push(mount),
+            Some(other) if other.source != mount.source => {
+                return Err(setting.error(format!(
+                    "names both {} and {}, which would each be <workdir>/{}; mount a link with another name to one of them",
+                    other.source.display(),
+                    mount.source.display(),
+                    mount.name
+                )));
+            }
+            Some(other) if other.writable != mount.writable => {
+                return Err(setting.error(format!("names {} with and without `:ro`; keep one", mount.source.display())));
+            }
+            Some(_) => {}
+        }
+        Ok(())
+    })?;
+    Ok(mounts)
+}
+
+/// The path in `PATH`, `PATH:ro` or `PATH:rw`, and whether it is writable.
+pub fn path(setting: &Setting) -> Result<(PathBuf, bool)> {
+    let text = setting.field.text()?;
+    let (text, writable) = match text.rsplit_once(':') {
+        Some((path, mode)) if mode.eq_ignore_ascii_case("ro") => (path, false),
+        Some((path, mode)) if mode.eq_ignore_ascii_case("rw") => (path, true),
+        _ => (text, true),
+    };
+    Ok((setting.path_from(text)?, writable))
+}
+
+fn mount(setting: &Setting) -> Result<MountConfig> {
+    let (path, writable) = path(setting)?;
+    if !path.exists() && path.to_string_lossy().contains(':') {
+        return Err(setting.error(format!(
+            "names {}, which does not exist; write PATH or PATH:ro, and it appears under its own name in the workdir",
+            path.display()
+        )));
+    }
+    let source = setting.real_folder(&path)?;
+    let Some(name) = path.file_name().and_then(|name| name.to_str()) else {
+        return Err(
+            setting.error(format!("names {}, which has no name to appear under; name a folder in it", path.display()))
+        );
+    };
+    if RESERVED_MOUNT_NAMES.contains(&name) {
+        return Err(setting.error(format!(
+            "names {}, but <workdir>/{name} is napbox's own; mount a link with another name, or give skills with --skills",
+            path.display()
+        )));
+    }
+    Ok(MountConfig { source, name: name.to_owned(), as_named: path, writable })
+}

@@ -1,0 +1,130 @@
+//! Finds each setting in the first place that has it: the flags, the `NAPBOX_*` variables, the file.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::Result;
+use napbox_mcp_config::document::{Document, Field, Node};
+use napbox_mcp_config::{Surroundings, Variables};
+
+use crate::keys::KEYS;
+use crate::known_keys::settings_in;
+use crate::setting::Setting;
+
+/// What is read in place of a setting in the file. `None` leaves it unset.
+pub type Replacements = BTreeMap<&'static str, Option<Node>>;
+
+/// The values given on the command line, by the name of the flag without its dashes.
+pub type Flags = BTreeMap<&'static str, Vec<String>>;
+
+/// A value from a flag or a variable, under the name that the operator used.
+pub struct Override {
+    name: String,
+    value: Node,
+}
+
+/// What the flags and the variables set, by key.
+pub fn overrides(mut flags: Flags, surroundings: &Surroundings) -> Result<BTreeMap<&'static str, Override>> {
+    let mut overrides = BTreeMap::new();
+    for key in KEYS {
+        let (Some(flag), Some(variable)) = (key.flag, key.variable()) else { continue };
+        let (name, mut values) = match (flags.remove(flag), surroundings.variable(&variable)) {
+            (Some(values), _) if !values.is_empty() => (format!("--{flag}"), values),
+            // A host's port follows a colon.
+            (_, Some(value)) if flag == "allow-host" => (variable, value.split(',').map(String::from).collect()),
+            (_, Some(value)) if key.is_list() => (variable, split_list(value)),
+            (_, Some(value)) => (variable, vec![value.to_owned()]),
+            (_, None) => continue,
+        };
+        let mut value = if key.is_list() { Node::list(values) } else { Node::text(values.pop().unwrap_or_default()) };
+        // The one flag that is a switch for a key that is a choice.
+        if flag == "prewarm" {
+            value = Node::text(if value.named(&name).flag()? { "prewarm" } else { "lazy" }.to_owned());
+        }
+        overrides.insert(key.name, Override { name, value });
+    }
+    Ok(overrides)
+}
+
+/// Splits at colons, as in `PATH`, but not at the one before a mount's mode.
+fn split_list(text: &str) -> Vec<String> {
+    let mut items: Vec<String> = Vec::new();
+    for part in text.split(':').filter(|part| !part.is_empty()) {
+        match items.last_mut() {
+            Some(path) if part == "ro" || part == "rw" => *path += &format!(":{part}"),
+            _ => items.push(part.to_owned()),
+        }
+    }
+    items
+}
+
+pub struct Sources<'a> {
+    pub surroundings: &'a Surroundings,
+    overrides: &'a BTreeMap<&'static str, Override>,
+    in_file: Vec<Field<'a>>,
+    file: Option<&'a Document>,
+    /// For the settings in the file that are not in force as they are written.
+    replacements: Option<&'a Replacements>,
+}
+
+impl<'a> Sources<'a> {
+    /// Refuses keys that are unknown.
+    pub fn new(
+        surroundings: &'a Surroundings,
+        overrides: &'a BTreeMap<&'static str, Override>,
+        file: Option<&'a Document>,
+    ) -> Result<Self> {
+        let in_file = file.map(|file| settings_in(&file.root())).transpose()?.unwrap_or_default();
+        Ok(Self { surroundings, overrides, in_file, file, replacements: None })
+    }
+
+    pub fn with_replacements(self, replacements: &'a Replacements) -> Self {
+        Self { replacements: Some(replacements), ..self }
+    }
+
+    pub fn file(&self) -> Option<&'a Path> {
+        self.file.map(Document::path)
+    }
+
+    pub fn file_variables(&self) -> Variables<'a> {
+        Variables::new(self.surroundings, self.file.map_or("".as_ref(), Document::folder))
+    }
+
+    /// The items that a flag gives and those in the file too, less any that are malformed.
+    pub fn each_as_written(&self, key: &str) -> Vec<Setting<'a>> {
+        let in_file = self.in_file.iter().find(|field| field.key() == key);
+        let in_file = in_file.map(|field| Setting { field: field.clone(), variables: self.file_variables() });
+        let items = |Setting { field, variables }: Setting<'a>| {
+            let fields = field.items().unwrap_or_default().into_iter();
+            fields.map(move |field| Setting { field, variables: variables.clone() })
+        };
+        self.get(key).filter(|_| self.is_overridden(key)).into_iter().chain(in_file).flat_map(items).collect()
+    }
+
+    pub fn is_overridden(&self, key: &str) -> bool {
+        self.overrides.contains_key(key)
+    }
+
+    pub fn get(&self, key: &str) -> Option<Setting<'a>> {
+        debug_assert!(KEYS.iter().any(|known| known.name == key), "{key} needs a row in keys.rs");
+        if let Some(Override { name, value }) = self.overrides.get(key) {
+            let variables = Variables::new(self.surroundings, &self.surroundings.current_dir).literal();
+            return Some(Setting { field: value.named(name), variables });
+        }
+        let field = match self.replacements.and_then(|replacements| replacements.get(key)) {
+            Some(replacement) => replacement.as_ref()?.named(key),
+            None => self.in_file.iter().find(|field| field.key() == key)?.clone(),
+        };
+        Some(Setting { field, variables: self.file_variables() })
+    }
+
+    pub fn read<T>(&self, key: &str, read: impl FnOnce(&Setting<'a>) -> Result<T>) -> Result<Option<T>> {
+        self.get(key).as_ref().map(read).transpose()
+    }
+
+    /// Reads each item of a list, which is empty if it is not set.
+    pub fn read_each<T>(&self, key: &str, mut read: impl FnMut(&Setting<'a>) -> Result<T>) -> Result<Vec<T>> {
+        let Some(Setting { field, variables }) = self.get(key) else { return Ok(Vec::new()) };
+        field.items()?.into_iter().map(|field| read(&Setting { field, variables: variables.clone() })).collect()
+    }
+}

@@ -1,0 +1,100 @@
+//! Which settings are powers. One that is not named here is, so a new key is safe until somebody says otherwise.
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rule {
+    /// It reaches nothing outside the sandbox, unless it reads a variable.
+    Free,
+    /// It gives something, and may be taken out.
+    Grant,
+    /// A list of restrictions, which may grow.
+    Restriction,
+    /// A limit, which may be set or lowered.
+    Ceiling,
+    /// Any change may weaken something, and so may its removal.
+    Fixed,
+}
+
+#[rustfmt::skip]
+const RULES: &[(Rule, &[&str])] = &[
+    (Rule::Free, &[
+        "workspace.start", "workspace.idle_timeout", "workspace.job_after", "workspace.discovery_timeout",
+        "workspace.max_tool_name_length", "workspace.instructions", "workspace.context_files",
+        "workspace.max_upload_size", "workspace.max_result_size", "skills.materialize", "sandbox.env", "sandbox.setup",
+        "sandbox.extra_pip", "sandbox.timeout", "sandbox.lease", "pool.max_awake", "pool.max_queued",
+        "pool.max_workspaces", "http.max_connections", "http.max_sessions", "http.session_timeout", "http.read_timeout",
+        "companion.min_interval", "companion.max_failures",
+    ]),
+    (Rule::Grant, &[
+        "mcp_configs", "toolsets", "workspace.id", "workspace.delete_after", "skills.paths", "sandbox.project",
+        "sandbox.mounts", "sandbox.read_only", "sandbox.unprotected", "sandbox.network", "sandbox.allow_hosts",
+        "sandbox.ca_file", "sandbox.setup_network", "sandbox.gateway", "sandbox.labels", "sandbox.local.confine",
+        "sandbox.local.ptys", "sandbox.docker.cap_add", "sandbox.docker.no_new_privileges", "sandbox.e2b.allow_out",
+        "sandbox.daytona.allow_out", "sandbox.opensandbox.allow_out", "pool.size", "http.allowed_hosts",
+        "http.allowed_origins", "workbench.projects_dir", "workbench.devices", "companion.public_url",
+    ]),
+    (Rule::Restriction, &["sandbox.hide", "sandbox.e2b.deny_out", "sandbox.opensandbox.deny_out"]),
+    (Rule::Ceiling, &["sandbox.memory", "sandbox.cpus", "sandbox.pids"]),
+];
+
+/// Values that allow no more than any other.
+#[rustfmt::skip]
+const STRICTEST: &[(&str, &[&str])] = &[
+    ("toolsets", &["core", "manage", "companion"]), ("workspace.delete_after", &["never"]),
+    ("sandbox.network", &["none"]), ("sandbox.setup_network", &["none"]), ("sandbox.local.confine", &["true"]),
+    ("sandbox.local.ptys", &["false"]), ("sandbox.docker.no_new_privileges", &["true"]), ("pool.size", &["0"]),
+    ("workbench.network", &["none"]), ("workbench.install_network", &["none"]),
+    ("workbench.install_scripts", &["false"]), ("workbench.approval", &["true"]),
+    ("companion.require_approval", &["true"]),
+];
+
+/// Values of [`Rule::Fixed`] settings that allow no more than leaving the setting out.
+#[rustfmt::skip]
+const AS_GOOD_AS_UNSET: &[(&str, &[&str])] = &[
+    ("sandbox.backend", &["auto", "bubblewrap"]), ("workbench.backend", &["auto", "bubblewrap"]),
+    ("workbench.approval", &["false"]), ("companion.require_approval", &["false"]),
+];
+
+/// Values of such settings whose removal allows nothing more.
+#[rustfmt::skip]
+const LOOSEST: &[(&str, &[&str])] = &[
+    ("sandbox.backend", &["auto", "local"]), ("workbench.backend", &["auto", "local"]), ("workbench.network", &["open"]),
+    ("workbench.install_network", &["open"]), ("workbench.install_scripts", &["true"]),
+    ("workbench.approval", &["false"]), ("companion.require_approval", &["false"]),
+];
+
+/// Those in which `${NAME}` is plain text.
+pub const VERBATIM: &[&str] = &["workspace.instructions", "sandbox.setup", "sandbox.extra_pip"];
+
+pub fn rule_of(key: &str) -> Rule {
+    RULES.iter().find(|(_, keys)| keys.contains(&key)).map_or(Rule::Fixed, |(rule, _)| *rule)
+}
+
+pub fn is_strictest(key: &str, value: &str) -> bool {
+    is_in(STRICTEST, key, value)
+}
+
+pub fn is_as_good_as_unset(key: &str, value: &str) -> bool {
+    is_in(AS_GOOD_AS_UNSET, key, value)
+}
+
+pub fn is_loosest(key: &str, value: &str) -> bool {
+    is_in(LOOSEST, key, value)
+}
+
+fn is_in(table: &[(&str, &[&str])], key: &str, value: &str) -> bool {
+    table.iter().any(|(known, values)| *known == key && values.contains(&value))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::KEYS;
+
+    #[test]
+    fn every_rule_is_for_a_key_that_exists() {
+        let values = [STRICTEST, AS_GOOD_AS_UNSET, LOOSEST].concat().into_iter().map(|(key, _)| key);
+        for name in RULES.iter().flat_map(|(_, keys)| *keys).chain(VERBATIM).copied().chain(values) {
+            assert!(KEYS.iter().any(|key| key.name == name), "{name}");
+        }
+    }
+}

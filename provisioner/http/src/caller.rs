@@ -1,0 +1,67 @@
+//! Who sent a request, and which workspaces they may use.
+
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, StatusCode};
+use napbox_base::is_same_secret;
+use napbox_shared::names::WorkspaceId;
+use napbox_workspace::Provisioner;
+use napbox_workspace::tokens::{self, PREFIX};
+
+use crate::{Access, Failure};
+
+const NO_TOKEN: &str = r#"Bearer realm="napbox""#;
+const WRONG_TOKEN: &str = r#"Bearer realm="napbox", error="invalid_token""#;
+
+#[derive(Clone, PartialEq)]
+pub enum Caller {
+    /// Has the server's token, or needs none.
+    Operator,
+    /// Has a token for one workspace.
+    Agent { workspace: WorkspaceId, token_id: String },
+}
+
+impl Caller {
+    /// A workspace's token confines its holder even where none is needed, so that an app behaves the same there.
+    pub async fn identify(headers: &HeaderMap, access: &Access, provisioner: &Provisioner) -> Result<Self, Failure> {
+        let advice = "send `Authorization: Bearer TOKEN` with the server's NAPBOX_TOKEN, \
+            or the token that it printed at its start";
+        match (access, presented(headers)) {
+            (Access::Bearer { token, .. }, Some(presented)) if is_same_secret(presented, token) => Ok(Self::Operator),
+            (_, Some(presented)) if presented.starts_with(PREFIX) => {
+                match tokens::find(provisioner.store(), presented).await? {
+                    Some((workspace, token_id)) => Ok(Self::Agent { workspace, token_id }),
+                    None => Err(Failure::unauthorized(
+                        WRONG_TOKEN,
+                        "this workspace token is wrong or was revoked; get another with POST /v1/workspaces/{id}/token",
+                    )),
+                }
+            }
+            (Access::Anyone, _) => Ok(Self::Operator),
+            (_, Some(_)) => Err(Failure::unauthorized(WRONG_TOKEN, format!("the token is wrong; {advice}"))),
+            (_, None) => Err(Failure::unauthorized(NO_TOKEN, format!("the request has no bearer token; {advice}"))),
+        }
+    }
+
+    /// The refusal is the same whether or not the workspace exists.
+    pub fn may_use(&self, id: &WorkspaceId) -> Result<(), Failure> {
+        match self {
+            Self::Agent { workspace, .. } if workspace != id => {
+                let why = format!("this token is for the workspace `{workspace}` alone, and not for `{id}`");
+                Err(Failure::new(StatusCode::FORBIDDEN, why))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn token_id(&self) -> Option<&String> {
+        match self {
+            Self::Operator => None,
+            Self::Agent { token_id, .. } => Some(token_id),
+        }
+    }
+}
+
+fn presented(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}

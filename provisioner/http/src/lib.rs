@@ -1,0 +1,97 @@
+//! The HTTP edge.
+//!
+//! A request passes [`connections`] (how many, how slow), [`sites`] (from where) and [`caller`] (from whom) before it
+//! reaches a route. No workspace is tied to a connection or a session.
+
+#![allow(missing_docs, reason = "only the crate `napbox` is public")]
+
+mod address;
+mod app;
+mod caller;
+mod connections;
+mod failure;
+mod log;
+mod mcp;
+mod refusal;
+pub mod rest;
+mod routes;
+mod sites;
+mod token;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::middleware::{from_fn, from_fn_with_state};
+use napbox_workspace::Provisioner;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+pub use address::Address;
+use app::Parameters;
+pub use app::{App, Routes, Scope};
+use caller::Caller;
+pub use failure::Failure;
+use refusal::Refusal;
+use sites::Sites;
+pub use token::Access;
+
+/// A socket that is listening, and who may use it.
+pub struct Server {
+    listener: TcpListener,
+    address: Address,
+    bound: SocketAddr,
+    access: Access,
+    pub scope: Scope,
+}
+
+impl Server {
+    pub async fn bind(address: Address, access: Access) -> anyhow::Result<Self> {
+        let listener = address.listen().await?;
+        Ok(Self { bound: listener.local_addr()?, listener, address, access, scope: Scope::Everything })
+    }
+
+    pub fn only(self, scope: Scope) -> Self {
+        Self { scope, ..self }
+    }
+
+    /// Where a browser on this machine finds it.
+    pub fn origin(&self) -> String {
+        match self.bound.ip().is_unspecified() {
+            true => format!("http://localhost:{}", self.bound.port()),
+            false => format!("http://{}", self.bound),
+        }
+    }
+
+    /// Tells the operator where to connect. This is no log message, so `NAPBOX_LOG` cannot hide it.
+    pub fn announce(&self, mut output: impl io::Write) -> io::Result<()> {
+        let path = if self.scope == Scope::Everything { "/mcp" } else { "" };
+        let mut text = format!("napbox: listening on http://{}{path}\n", self.bound);
+        let mut dashboard = format!("{}/", self.origin());
+        if let Some(token) = self.access.generated_token() {
+            text += &format!("napbox: token: {token}\n");
+            // A browser sends this part to no server.
+            if self.scope == Scope::Dashboard {
+                dashboard += &format!("#token={token}");
+            }
+        }
+        text += &format!("napbox: dashboard: {dashboard}\n");
+        // One write, so that a script which has seen the address has the token too.
+        output.write_all(text.as_bytes())
+    }
+
+    /// Serves every workspace, and the `extra` routes, until `stopping`. From then on it only ends what has begun.
+    pub async fn serve(self, provisioner: Provisioner, extra: Routes, stopping: CancellationToken) {
+        let config = provisioner.config().http.clone();
+        let app =
+            Arc::new(App { provisioner, access: self.access, mcp: mcp::Endpoint::new(&config, stopping.clone()) });
+        let sites = Arc::new(Sites::new(&config, &self.address, self.bound));
+        let routes = routes::all(&app, self.scope, extra)
+            .layer(from_fn_with_state(sites, sites::check))
+            .layer(from_fn(log::note));
+        tokio::select! {
+            () = connections::serve(self.listener, routes, &config, stopping) => {}
+            () = app.mcp.expire_sessions() => {}
+        }
+    }
+}

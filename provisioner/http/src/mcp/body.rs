@@ -1,0 +1,90 @@
+//! Reads the one message of a POST, in bounded time and memory.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use futures::StreamExt;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, EXPECT};
+use http::{HeaderMap, StatusCode};
+use napbox_shared::link::MAX_MESSAGE_BYTES;
+use napbox_shared::mcp::front::Session;
+use napbox_shared::mcp::rpc::{Message, MessageBuffer, RpcError};
+use tokio::time::timeout;
+
+use crate::Refusal;
+
+/// If the body is an answer to one of `session`'s questions and cannot be read, that question fails.
+pub async fn read(
+    headers: &HeaderMap,
+    body: Body,
+    patience: Duration,
+    session: Option<Arc<Session>>,
+) -> Result<Message, Refusal> {
+    check_type(headers)?;
+    let mut collected = Collected { buffer: MessageBuffer::default(), length: 0, session };
+    let is_too_large = |length: u64| length > MAX_MESSAGE_BYTES as u64;
+    let announced = body.size_hint().lower();
+    let mut pieces = body.into_data_stream();
+    while !is_too_large(announced.max(collected.length)) {
+        match timeout(patience, pieces.next()).await {
+            Ok(Some(Ok(piece))) => collected.push(&piece),
+            Ok(None) => return collected.into_message(),
+            Ok(Some(Err(error))) => {
+                let why = format!("the body broke off: {error}");
+                return Err(Refusal::new(StatusCode::BAD_REQUEST, why));
+            }
+            Err(_) => {
+                let why = format!("no more of the body came for {patience:?}");
+                return Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, why));
+            }
+        }
+    }
+    // Most clients read nothing until they have sent everything, and would see a broken connection and no refusal.
+    if collected.length > 0 || !headers.contains_key(EXPECT) {
+        tokio::spawn(timeout(patience, async move {
+            while let Some(Ok(piece)) = pieces.next().await {
+                collected.push(&piece);
+            }
+            collected.into_message().ok();
+        }));
+    }
+    let why = format!("the message is over the limit of {} MiB", MAX_MESSAGE_BYTES >> 20);
+    Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why))
+}
+
+fn check_type(headers: &HeaderMap) -> Result<(), Refusal> {
+    let kind = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
+    let why = if !kind.is_some_and(|kind| kind.trim().eq_ignore_ascii_case("application/json")) {
+        "send the message with `Content-Type: application/json`"
+    } else if headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+        "send the message without compression"
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, why))
+}
+
+struct Collected {
+    buffer: MessageBuffer,
+    length: u64,
+    session: Option<Arc<Session>>,
+}
+
+impl Collected {
+    fn push(&mut self, piece: &[u8]) {
+        self.length += piece.len() as u64;
+        self.buffer.push(piece);
+    }
+
+    fn into_message(mut self) -> Result<Message, Refusal> {
+        let refusal = |error| Refusal::with_error(StatusCode::BAD_REQUEST, error);
+        let empty = || refusal(RpcError::new(RpcError::PARSE_ERROR, "the body is empty"));
+        self.buffer.take_one().ok_or_else(empty)?.map_err(|unreadable| {
+            if let Some(session) = self.session {
+                session.fail_question(&unreadable);
+            }
+            refusal(unreadable.error).of(unreadable.id)
+        })
+    }
+}

@@ -1,0 +1,91 @@
+//! What an app puts in its prompt: instructions, tools, skills and MCP servers.
+
+use napbox_mcp_config::refuse_unknown_keys;
+use napbox_skills::{AddedSkill, SkillInfo};
+use napbox_workspace::mcp::McpServer;
+use napbox_workspace::{ServerReport, ToolDefinition};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::body::Body;
+use super::input::Json;
+use super::output::{Removal, Reply, reply};
+use super::route::Call;
+use crate::Failure;
+
+/// The text for the model's system prompt.
+#[derive(Serialize, JsonSchema)]
+pub struct Instructions {
+    instructions: String,
+}
+
+pub async fn get_instructions(call: Call, (): ()) -> Reply<Instructions> {
+    reply(Instructions { instructions: McpServer::new(&call.workspace()).get_instructions().await? })
+}
+
+/// The built-in tools and those of the workspace's servers.
+#[derive(Serialize, JsonSchema)]
+pub struct Tools {
+    tools: Vec<ToolDefinition>,
+}
+
+pub async fn list_tools(call: Call, (): ()) -> Reply<Tools> {
+    reply(Tools { tools: McpServer::new(&call.workspace()).list_tools().await? })
+}
+
+/// All the workspace's skills.
+#[derive(Serialize, JsonSchema)]
+pub struct Skills {
+    skills: Vec<SkillInfo>,
+}
+
+pub async fn list_skills(call: Call, (): ()) -> Reply<Skills> {
+    reply(Skills { skills: call.workspace().skills().list().await? })
+}
+
+/// The skills that the archive held.
+#[derive(Serialize, JsonSchema)]
+pub struct AddedSkills {
+    skills: Vec<AddedSkill>,
+}
+
+pub async fn add_skills(call: Call, archive: Body) -> Reply<AddedSkills> {
+    reply(AddedSkills { skills: call.receiving_workspace().await?.skills().add_archive(archive).await? })
+}
+
+pub async fn remove_skill(call: Call, (): ()) -> Reply<Removal> {
+    reply(Removal { removed: call.workspace().skills().remove(call.parameter("name")).await? })
+}
+
+/// All the workspace's MCP servers.
+#[derive(Serialize, JsonSchema)]
+pub struct Servers {
+    mcps: Vec<ServerReport>,
+}
+
+pub async fn list_mcps(call: Call, (): ()) -> Reply<Servers> {
+    reply(Servers { mcps: call.workspace().servers().list().await? })
+}
+
+/// One entry of an `mcpServers` object. A key that napbox does not know is refused. With a workspace's token it must
+/// be for a server in the sandbox.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(example = serde_json::json!({ "command": "mcp-server-time", "args": [] }))]
+pub struct ServerEntry(Map<String, Value>);
+
+pub async fn add_mcp(call: Call, Json(entry): Json<ServerEntry>) -> Reply<Servers> {
+    let name = call.parameter("name");
+    let entry = Value::from(entry.0);
+    // A whole file in the place of an entry has a refusal of its own.
+    if entry.get("mcpServers").is_none() {
+        refuse_unknown_keys(name, &entry.to_string())
+            .map_err(|fault| Failure::invalid(format!("cannot add the MCP server: {fault}")))?;
+    }
+    call.workspace().servers().add(&call.context, name, &entry).await?;
+    list_mcps(call, ()).await
+}
+
+pub async fn remove_mcp(call: Call, (): ()) -> Reply<Removal> {
+    reply(Removal { removed: call.workspace().servers().remove(&call.context, call.parameter("name")).await? })
+}

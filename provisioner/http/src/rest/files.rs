@@ -1,0 +1,180 @@
+//! A workspace's files and offloads.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use axum::response::{IntoResponse, Response};
+use chrono::DateTime;
+use http::StatusCode;
+use http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE};
+use napbox_workspace::{Download, FileContent, FileInfo, FileList, FileQuery};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use tokio_util::io::ReaderStream;
+
+use super::body::Body;
+use super::input::{Json, Query};
+use super::openapi::Operation;
+use super::output::{Output, Removal, Reply, reply};
+use super::route::{Answer, Call};
+use crate::Failure;
+
+pub const CHUNK_BYTES: usize = 128 << 10;
+const MAX_OFFLOAD_MIB: u64 = 64;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct ListingQuery {
+    /// List instead the files, at any depth, that changed at this time or later: RFC 3339, or seconds since 1970.
+    #[schemars(example = &"2026-01-31T12:00:00Z")]
+    since: Option<String>,
+    /// The `next_cursor` of the page before.
+    cursor: Option<String>,
+    /// The most entries on a page; 1,000 by default.
+    #[schemars(range(min = 1, max = 10_000))]
+    limit: Option<usize>,
+}
+
+impl ListingQuery {
+    fn check(self) -> Answer<FileQuery> {
+        let since = self.since.map(|text| {
+            let why = format!("since={text:?} is no time; write 2026-01-31T12:00:00Z, or the seconds since 1970");
+            parse_time(&text).ok_or_else(|| Failure::invalid(why))
+        });
+        let mut query = FileQuery::default();
+        query.since = since.transpose()?;
+        query.after = self.cursor;
+        query.limit = self.limit;
+        query.checked_limit()?;
+        Ok(query)
+    }
+}
+
+fn parse_time(text: &str) -> Option<SystemTime> {
+    if let Ok(seconds) = text.parse() {
+        // Past the year 5000 it is surely JavaScript's milliseconds.
+        let seconds = if seconds < 1e11 { seconds } else { seconds / 1000.0 };
+        return UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(seconds).ok()?);
+    }
+    // An offset's `+` that was not escaped arrives as a space.
+    let fixed = text.rsplit_once(' ').map(|(time, offset)| format!("{time}+{offset}"));
+    [text].into_iter().chain(fixed.as_deref()).find_map(|text| DateTime::parse_from_rfc3339(text).ok()).map(Into::into)
+}
+
+pub async fn list_files(call: Call, Query(query): Query<ListingQuery>) -> Reply<FileList> {
+    let query = query.check()?;
+    reply(call.existing_workspace().await?.files().list(&call.context, call.parameter("path"), query).await?)
+}
+
+pub enum FileOrListing {
+    File(Box<FileContent>),
+    Listing(axum::Json<FileList>),
+}
+
+pub async fn download(call: Call, Query(query): Query<ListingQuery>) -> Answer<FileOrListing> {
+    let query = query.check()?;
+    let path = call.parameter("path");
+    let workspace = call.existing_workspace().await?;
+    Ok(match workspace.files().download(&call.context, path).await? {
+        Download::File(file) => FileOrListing::File(file),
+        Download::Folder => {
+            FileOrListing::Listing(axum::Json(workspace.files().list(&call.context, path, query).await?))
+        }
+    })
+}
+
+impl Output for FileOrListing {
+    /// A file may be of any type, JSON too, so no schema holds for all answers.
+    fn describe(operation: &mut Operation<'_>) {
+        operation.gives_bytes("*/*");
+    }
+}
+
+impl IntoResponse for FileOrListing {
+    fn into_response(self) -> Response {
+        let file = match self {
+            Self::File(file) => file,
+            Self::Listing(listing) => return listing.into_response(),
+        };
+        let FileInfo { path, size, .. } = file.info();
+        let media_type = file.media_type();
+        let charset = if media_type.starts_with("text/") { "; charset=utf-8" } else { "" };
+        let headers = [
+            (CONTENT_TYPE, format!("{media_type}{charset}")),
+            (CONTENT_LENGTH, size.to_string()),
+            (CONTENT_DISPOSITION, disposition("inline", path.rsplit('/').next().unwrap_or(path))),
+        ];
+        (headers, axum::body::Body::from_stream(ReaderStream::with_capacity(file, CHUNK_BYTES))).into_response()
+    }
+}
+
+/// The name twice: plain for curl, which reads no other form, and exact.
+pub fn disposition(kind: &str, name: &str) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+    let plain = name.replace(|letter: char| !letter.is_ascii_alphanumeric() && !".-_ ".contains(letter), "_");
+    format!("{kind}; filename=\"{plain}\"; filename*=UTF-8''{}", utf8_percent_encode(name, ESCAPED))
+}
+
+pub async fn upload(call: Call, content: Body) -> Reply<FileInfo> {
+    let limit = call.app.provisioner.config().workspace.max_upload_size;
+    if content.announced > limit {
+        let why =
+            format!("the file is over the limit of {limit} bytes for an upload; raise `workspace.max_upload_size`");
+        return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, why));
+    }
+    reply(call.receiving_workspace().await?.files().upload(call.parameter("path"), content).await?)
+}
+
+pub async fn delete_file(call: Call, (): ()) -> Reply<Removal> {
+    let Some(workspace) = call.find_workspace().await? else { return reply(Removal { removed: false }) };
+    reply(Removal { removed: workspace.files().delete(call.parameter("path")).await? })
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Context {
+    /// Each becomes one line of JSON. Base64 content in them moves to files.
+    #[schemars(with = "Vec<serde_json::Value>")]
+    messages: Vec<Box<RawValue>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ToolResult {
+    /// The id of the tool call.
+    #[schemars(length(min = 1, max = 1024))]
+    id: String,
+    /// A string or a list of content blocks is stored as text, and anything else as JSON.
+    #[schemars(with = "serde_json::Value")]
+    content: Box<RawValue>,
+}
+
+/// Where an offload lies.
+#[derive(Serialize, JsonSchema)]
+pub struct Offload {
+    /// As the model's tools and commands reach it.
+    path: String,
+}
+
+pub async fn offload_context(call: Call, Json(context): Json<Context, MAX_OFFLOAD_MIB>) -> Reply<Offload> {
+    reply(Offload {
+        path: call
+            .receiving_workspace()
+            .await?
+            .files()
+            .offload_context(call.parameter("session"), &context.messages)
+            .await?,
+    })
+}
+
+pub async fn offload_tool_result(call: Call, Json(result): Json<ToolResult, MAX_OFFLOAD_MIB>) -> Reply<Offload> {
+    let session = call.parameter("session");
+    reply(Offload {
+        path: call
+            .receiving_workspace()
+            .await?
+            .files()
+            .offload_tool_result(session, &result.id, &result.content)
+            .await?,
+    })
+}

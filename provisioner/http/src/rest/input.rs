@@ -1,0 +1,120 @@
+//! What a route takes. No body needs a `Content-Type`, since curl and most libraries send a wrong one or none.
+
+use std::io::ErrorKind;
+
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use http::{Request, StatusCode};
+use napbox_base::{Error, blocking};
+use napbox_mcp_config::document::decode_text;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio::io::AsyncReadExt;
+
+use super::body::Body;
+use super::openapi::Operation;
+use super::route::Answer;
+use crate::Failure;
+
+pub trait Input: Sized + Send + 'static {
+    fn describe(operation: &mut Operation<'_>);
+    fn read(request: Request<Body>) -> impl Future<Output = Answer<Self>> + Send;
+}
+
+/// A field that a route does not know may be a restriction, which must not be dropped.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NoFields {}
+
+/// No body, or an empty object.
+impl Input for () {
+    fn describe(_: &mut Operation<'_>) {}
+
+    async fn read(request: Request<Body>) -> Answer<Self> {
+        if request.body().has_ended() { Ok(()) } else { Json::<NoFields>::read(request).await.map(drop) }
+    }
+}
+
+/// The bytes of a file or an archive. The library bounds them.
+impl Input for Body {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.takes_bytes();
+    }
+
+    async fn read(request: Request<Body>) -> Answer<Self> {
+        let header = |name| request.headers().get(name).map(|value| value.as_bytes().to_ascii_lowercase());
+        let why = if header(CONTENT_TYPE).is_some_and(|kind| kind.starts_with(b"multipart/form-data")) {
+            "send the bytes themselves and not a form: `--data-binary @FILE` with curl, `content=` with httpx"
+        } else if header(CONTENT_ENCODING).is_some_and(|encoding| encoding != b"identity") {
+            "send the body without a Content-Encoding"
+        } else {
+            return Ok(request.into_body());
+        };
+        Err(Failure::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, why))
+    }
+}
+
+/// The query string, a parameter for each field.
+pub struct Query<T>(pub T);
+
+impl<T: DeserializeOwned + JsonSchema + Send + 'static> Input for Query<T> {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.takes_query::<T>();
+    }
+
+    async fn read(request: Request<Body>) -> Answer<Self> {
+        let query = axum::extract::Query::try_from_uri(request.uri());
+        let query = query.map_err(|rejection| Failure::invalid(rejection.body_text()))?;
+        <()>::read(request).await.map(|()| Self(query.0))
+    }
+}
+
+/// A JSON object of at most `MIB` MiB. An empty body stands for `{}`.
+pub struct Json<T, const MIB: u64 = 1>(pub T);
+
+impl<T: DeserializeOwned + JsonSchema + Send + 'static, const MIB: u64> Input for Json<T, MIB> {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.takes_json::<T>(parse::<T>(b"").is_err());
+    }
+
+    async fn read(request: Request<Body>) -> Answer<Self> {
+        let body = <Body as Input>::read(request).await?;
+        let limit = MIB << 20;
+        let mut bytes = Vec::new();
+        let announced = body.announced;
+        if announced <= limit {
+            body.take(limit + 1).read_to_end(&mut bytes).await.map_err(|error| {
+                let is_slow = error.kind() == ErrorKind::TimedOut;
+                let status = if is_slow { StatusCode::REQUEST_TIMEOUT } else { StatusCode::BAD_REQUEST };
+                Failure::new(status, format!("the body broke off: {error}; send it again"))
+            })?;
+        }
+        if announced.max(bytes.len() as u64) > limit {
+            let why = format!("the body is over this route's limit of {MIB} MiB");
+            return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, why));
+        }
+        let parsed = blocking(move || Ok(parse(&bytes))).await.map_err(Error::from)?;
+        parsed.map(Self).map_err(Failure::invalid)
+    }
+}
+
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    let text = decode_text(bytes).map_err(|line| format!("line {line} of the body is not Unicode; send UTF-8"))?;
+    let text = match text.trim_start_matches('\u{feff}') {
+        blank if blank.trim().is_empty() => "{}",
+        text if text.trim_start().starts_with('{') => text,
+        _ => return Err("the body must be a JSON object, in {braces}".into()),
+    };
+    let mut json = serde_json::Deserializer::from_str(text);
+    let parsed = serde_path_to_error::deserialize(&mut json).map_err(|error| {
+        let message = error.inner().to_string();
+        // serde would repeat the value, which may be a secret.
+        match message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid ")) {
+            Some((_, expected)) => format!("`{}` in the body must be {expected}", error.path()),
+            None if message.starts_with("unknown field ") => format!("the body has an {message}; leave it out"),
+            None if error.inner().is_data() => format!("the body is wrong: {message}"),
+            None => format!("the body is not JSON: {message}"),
+        }
+    })?;
+    json.end().map(|()| parsed).map_err(|error| format!("the body is not JSON: {error}"))
+}

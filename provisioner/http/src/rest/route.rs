@@ -1,0 +1,136 @@
+//! A row of the table: who may call it, and a handler whose types say what it takes and gives.
+
+use std::sync::Arc;
+
+use axum::extract::Request;
+use axum::response::{IntoResponse, Response};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTIONS};
+use http::{Method, StatusCode};
+use napbox_shared::names::WorkspaceId;
+use napbox_workspace::{CallContext, Rights, Workspace};
+
+use super::body::Body;
+use super::input::Input;
+use super::openapi::Operation;
+use super::output::Output;
+use crate::{App, Caller, Failure, Parameters};
+
+/// A browser that is shown a download gives it no origin, runs none of its scripts and fetches nothing for it.
+const POLICY: &str = "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'";
+
+pub type Answer<T> = Result<T, Failure>;
+type Handler = dyn Fn(Call, http::Request<Body>) -> BoxFuture<'static, Answer<Response>> + Send + Sync;
+
+/// The least that a caller must be.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Who {
+    Anyone,
+    Agent,
+    Operator,
+}
+
+pub struct Route {
+    pub method: Method,
+    pub path: String,
+    pub who: Who,
+    /// For generated clients, which name a function after it.
+    pub name: &'static str,
+    pub summary: &'static str,
+    pub describe: fn(&mut Operation<'_>),
+    handler: Box<Handler>,
+}
+
+impl Route {
+    pub fn new<I: Input, O: Output, F: Future<Output = Answer<O>> + Send + 'static>(
+        (method, path, who): (Method, String, Who),
+        name: &'static str,
+        handler: fn(Call, I) -> F,
+        summary: &'static str,
+    ) -> Self {
+        let handler = Box::new(move |call, request| {
+            async move { Ok(handler(call, I::read(request).await?).await?.into_response()) }.boxed()
+        });
+        let describe = |operation: &mut Operation<'_>| {
+            I::describe(operation);
+            O::describe(operation);
+        };
+        Self { method, path, who, name, summary, describe, handler }
+    }
+
+    pub async fn answer(&self, app: Arc<App>, request: Request) -> Response {
+        let headers =
+            [(X_CONTENT_TYPE_OPTIONS, "nosniff"), (CONTENT_SECURITY_POLICY, POLICY), (CACHE_CONTROL, "no-store")];
+        (headers, self.admit_and_handle(app, request).await).into_response()
+    }
+
+    async fn admit_and_handle(&self, app: Arc<App>, mut request: Request) -> Answer<Response> {
+        let parameters = Parameters::of(&mut request).await;
+        let (parts, body) = request.into_parts();
+        let body = Body::new(&parts.headers, body, app.provisioner.config().http.read_timeout);
+        let caller = match self.who {
+            Who::Anyone => None,
+            Who::Agent | Who::Operator => Some(app.identify(&parts.headers).await?),
+        };
+        let rights = if caller == Some(Caller::Operator) { Rights::Operator } else { Rights::Agent };
+        if self.who == Who::Operator && rights != Rights::Operator {
+            let Self { method, path, .. } = self;
+            let why = format!("a workspace's token cannot {method} {path}; that takes the server's token");
+            return Err(Failure::new(StatusCode::FORBIDDEN, why));
+        }
+        let parameters = parameters?;
+        let workspace = caller.as_ref().map(|caller| parameters.workspace(&app, caller)).transpose()?;
+        if self.method != Method::GET && parts.uri.query().is_some_and(|query| !query.is_empty()) {
+            let Self { method, path, .. } = self;
+            return Err(Failure::invalid(format!("{method} {path} takes no query; leave out all from the `?`")));
+        }
+        let call = Call { context: CallContext::new(rights, app.provisioner.owner()), app, workspace, parameters };
+        (self.handler)(call, http::Request::from_parts(parts, body)).await
+    }
+}
+
+/// A request whose caller may use its route and its workspace.
+pub struct Call {
+    pub app: Arc<App>,
+    pub context: CallContext,
+    workspace: Option<WorkspaceId>,
+    parameters: Parameters,
+}
+
+impl Call {
+    /// Empty where the route's path has no such part.
+    pub fn parameter(&self, name: &str) -> &str {
+        self.parameters.get(name).unwrap_or_default()
+    }
+
+    pub fn id(&self) -> &WorkspaceId {
+        self.workspace.as_ref().expect("a route that is open to anyone uses no workspace")
+    }
+
+    /// The workspace, which exists from its first use.
+    pub fn workspace(&self) -> Workspace {
+        self.app.provisioner.workspace(self.id().clone())
+    }
+
+    /// The workspace, for a route that puts the caller's files in it.
+    pub async fn receiving_workspace(&self) -> Answer<Workspace> {
+        let workspace = self.workspace();
+        if self.context.rights == Rights::Agent {
+            workspace.lifecycle().expect_agents_files().await.map_err(napbox_base::Error::from)?;
+        }
+        Ok(workspace)
+    }
+
+    /// The workspace, for a route that is not to create it.
+    pub async fn find_workspace(&self) -> Answer<Option<Workspace>> {
+        Ok(self.app.provisioner.find_workspace(self.id().clone()).await?)
+    }
+
+    pub async fn existing_workspace(&self) -> Answer<Workspace> {
+        self.find_workspace().await?.ok_or_else(|| {
+            let why = format!("there is no workspace `{}`; it exists from its first use, or from a PUT", self.id());
+            Failure::new(StatusCode::NOT_FOUND, why)
+        })
+    }
+}

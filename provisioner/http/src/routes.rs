@@ -1,0 +1,40 @@
+//! Which path leads where.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::any;
+use http::{StatusCode, Uri};
+
+use crate::{App, Failure, Parameters, Refusal, Routes, Scope, mcp, rest};
+
+pub fn all(app: &Arc<App>, scope: Scope, extra: Routes) -> Router {
+    let routes = if scope == Scope::Screens { extra } else { rest::api().merge(extra) };
+    if scope != Scope::Everything {
+        return routes.with_state(app.clone());
+    }
+    let paths = ["/mcp", "/mcp/", "/workspaces/{id}/mcp", "/workspaces/{id}/mcp/"];
+    let routes = paths.into_iter().fold(routes, |routes, path| routes.route(path, any(serve_mcp)));
+    routes.fallback(no_such_path).with_state(app.clone())
+}
+
+async fn serve_mcp(State(app): State<Arc<App>>, mut request: Request) -> Response {
+    let admitted = async {
+        let caller = app.identify(request.headers()).await?;
+        let id = Parameters::of(&mut request).await?.workspace(&app, &caller)?;
+        Ok::<_, Failure>(mcp::Party { workspace: app.provisioner.workspace(id), caller })
+    };
+    match admitted.await {
+        Ok(party) => app.mcp.answer(&party, request).await,
+        Err(failure) => failure.into_mcp_response(),
+    }
+}
+
+async fn no_such_path(uri: Uri) -> Response {
+    match uri.path().starts_with("/v1") {
+        true => Failure::new(StatusCode::NOT_FOUND, "no such path; /openapi.json lists them").into_response(),
+        false => Refusal::new(StatusCode::NOT_FOUND, "no such path; MCP is at /mcp").into_response(),
+    }
+}

@@ -1,0 +1,76 @@
+//! The small files of the sandbox's /etc. They are copies in one folder, since each bind slows the start.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use napbox_base::create_private_dir;
+use napbox_config::Network;
+use rustix::process::{getgid, getuid};
+
+use crate::backend::Spec;
+use crate::backend::layout::{HOSTNAME, Layout};
+use crate::backend::view::{Grant, Origin, View};
+
+const COPIES_DIR: &str = "/.napbox/etc";
+/// Past this a bind is quicker.
+const LARGEST_COPY_BYTES: u64 = 256 << 10;
+
+/// Adds the files to `layout`, and takes those that it copies out of `view`.
+pub fn add(layout: &mut Layout, view: &mut View, spec: &Spec, user: &str, home: &Path) -> Result<()> {
+    let mut files = identity_files(spec, user, home);
+    for Grant { source, .. } in view.grants.extract_if(.., |grant| is_worth_copying(grant)) {
+        // One that this user cannot read is of no use to the sandbox either.
+        files.extend(fs::read(&source).map(|content| (source, content)));
+    }
+    // Shared by the sandboxes that get the very same files, so that a new workspace has none to write.
+    let folder = spec.state_dir.join("etc").join(name_of(&files));
+    create_private_dir(&folder)?;
+    layout.bind(&folder, COPIES_DIR.as_ref(), false);
+    for (path, content) in files.iter().filter(|(path, _)| !view.shows(path)) {
+        let name = write_once(&folder, content)
+            .with_context(|| format!("cannot write the sandbox's {} in {}", path.display(), folder.display()))?;
+        layout.link(path, &Path::new(COPIES_DIR).join(name));
+    }
+    Ok(())
+}
+
+fn is_worth_copying(grant: &Grant) -> bool {
+    let is_small = |file: fs::Metadata| file.is_file() && file.len() <= LARGEST_COPY_BYTES;
+    // The resolver's settings change while a sandbox runs.
+    grant.origin == Origin::System
+        && !grant.source.ends_with("resolv.conf")
+        && fs::metadata(&grant.source).is_ok_and(is_small)
+}
+
+/// The files that name the sandbox's one user and its host.
+fn identity_files(spec: &Spec, user: &str, home: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+    let uid = getuid().as_raw();
+    let gid = getgid().as_raw();
+    let home = home.display();
+    let passwd = format!("{user}:x:{uid}:{gid}::{home}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n");
+    let group = format!("{user}:x:{gid}:\nnogroup:x:65534:\n");
+    let mut hosts = format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n").into_bytes();
+    if spec.options.network == Network::Open {
+        hosts.extend(fs::read("/etc/hosts").unwrap_or_default());
+    }
+    vec![("/etc/passwd".into(), passwd.into()), ("/etc/group".into(), group.into()), ("/etc/hosts".into(), hosts)]
+}
+
+/// Names the file by its content, so that nothing changes under another process's sandbox.
+fn write_once(folder: &Path, content: &[u8]) -> std::io::Result<String> {
+    let name = name_of(content);
+    let path = folder.join(&name);
+    if !fs::metadata(&path).is_ok_and(|file| file.len() == content.len() as u64) {
+        fs::File::options().write(true).create(true).truncate(false).open(path)?.write_all(content)?;
+    }
+    Ok(name)
+}
+
+fn name_of(content: impl Hash) -> String {
+    let mut hasher = DefaultHasher::new();
+    content.hash(&mut hasher);
+    format!("{:016x}", hasher.finish())
+}

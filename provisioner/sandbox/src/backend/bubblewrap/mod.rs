@@ -1,0 +1,151 @@
+//! The `bubblewrap` backend: one long-lived sandbox in namespaces of its own.
+
+mod diagnosis;
+mod etc;
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use napbox_config::{BackendKind, Network};
+use napbox_shared::protocol::Settings;
+use rustix::process::getuid;
+use tokio::process::Command;
+
+use super::enforcement::Properties;
+use super::environment::{self, SandboxPaths};
+use super::keeper::{Keeper, KeptSandbox};
+use super::layout::{GATEWAY, GATEWAY_DIR, HOME, HOSTNAME, Layout, Step, WORKDIR, place};
+use super::view::View;
+use super::{Backend, Enforcement, Gateways, Spec, Started, gateway_file, limits, mount_point, new_sandbox_id};
+
+pub struct Bubblewrap;
+
+#[async_trait]
+impl Backend for Bubblewrap {
+    fn kind(&self) -> BackendKind {
+        BackendKind::Bubblewrap
+    }
+
+    fn special_settings(&self) -> &'static [&'static str] {
+        &["project", "mounts", "read_only", "hide", "allow_hosts", "memory", "pids"]
+    }
+
+    fn check_limits(&self, spec: &Spec) -> Result<()> {
+        limits::check(self.kind(), &spec.options.container, limits::namespace_counts_processes())
+    }
+
+    fn check(&self, spec: &Spec) -> Result<()> {
+        diagnosis::check_namespaces(&diagnosis::find_bwrap(spec)?)
+    }
+
+    fn workdir(&self, spec: &Spec) -> Option<String> {
+        Some(place(&View::without_system(spec).ok()?, WORKDIR).display().to_string())
+    }
+
+    fn enforcement(&self, spec: &Spec) -> Enforcement {
+        let mut enforcement = Enforcement::from(Properties::of_namespaces(spec));
+        if getuid().is_root() {
+            enforcement.add_gap("device_modes", "It can change the mode of /dev/null and the like, which root owns.");
+        }
+        enforcement
+    }
+
+    async fn start(&self, spec: &Spec) -> Result<Started> {
+        let spec = spec.clone();
+        let (command, settings) = tokio::task::spawn_blocking(move || prepare(&spec)).await??;
+        let (sandbox, stream) = KeptSandbox::spawn(command, leave_session_keyring, diagnosis::advise)?;
+        Ok(Started {
+            sandbox_id: new_sandbox_id(),
+            stream,
+            settings,
+            instance: Box::new(sandbox),
+            remote: None,
+            lease: None,
+        })
+    }
+}
+
+fn prepare(spec: &Spec) -> Result<(Command, Settings)> {
+    let bwrap = diagnosis::find_bwrap(spec)?;
+    let mut view = View::new(spec)?;
+    // The workdir is named before the wake, and looking through the system's files would slow every handshake.
+    let workdir = place(&View::without_system(spec)?, WORKDIR);
+    let home = place(&view, HOME);
+    let temporary = view.temporary_folder();
+    let gateway = Path::new(GATEWAY);
+    let user = if getuid().is_root() { "root" } else { "agent" };
+
+    let mut layout = Layout::default();
+    layout.make(Step::Processes, "/proc");
+    if getuid().is_root() {
+        // Root needs no capability to write the kernel's settings, and bwrap leaves /proc/sys open.
+        layout.seal("/proc");
+    }
+    layout.make(Step::Devices, "/dev");
+    spec.limits.devices.iter().for_each(|device| layout.make(Step::Device, device));
+    layout.make(Step::Empty, temporary);
+    layout.make(Step::Empty, "/var/tmp");
+    layout.bind(&spec.workdir, &workdir, true);
+    layout.bind(&spec.home, &home, true);
+    layout.bind(&gateway_file::install(&spec.state_dir, Gateways::of(spec)?.preferred())?, gateway, false);
+    etc::add(&mut layout, &mut view, spec, user, &home)?;
+    for mount in &spec.options.mounts {
+        mount_point::make_bindable(&spec.workdir, &mount.name)?;
+    }
+    layout.show(&view, &workdir, spec)?;
+
+    let mut command = Keeper::install(&spec.state_dir)?.command(bwrap);
+    spec.limits.impose_on(&mut command);
+    command.args(["--unshare-all", "--as-pid-1", "--new-session", "--die-with-parent"]);
+    // Started by root without this, the sandbox could make a read-only bind writable.
+    command.args(["--cap-drop", "ALL", "--hostname", HOSTNAME]);
+    if spec.options.network == Network::Open {
+        command.arg("--share-net");
+    }
+    let max_processes = spec.options.container.pids.filter(|_| limits::namespace_counts_processes());
+    // Otherwise a setuid bwrap may go without the namespace that does the counting.
+    command.args(max_processes.map(|_| "--unshare-user"));
+    command.args(arguments_for(layout)).arg("--").arg(gateway).arg("link");
+
+    let paths = SandboxPaths {
+        workdir: &workdir,
+        home: &home,
+        temporary: temporary.as_ref(),
+        gateway_dir: GATEWAY_DIR.as_ref(),
+    };
+    let path = environment::toolchain_path(&view);
+    let defaults = [("USER", user), ("LOGNAME", user)];
+    let settings = environment::settings(spec, &view, &paths, &path, &defaults)?;
+    Ok((command, Settings { max_processes: max_processes.map(|most| most as u64), ..settings }))
+}
+
+fn arguments_for(layout: Layout) -> Vec<OsString> {
+    let (steps, sealed) = layout.into_steps();
+    let mut arguments = Vec::new();
+    for (destination, step) in steps {
+        let (option, source) = match step {
+            Step::Bind { source, writable } => (if writable { "--bind" } else { "--ro-bind" }, Some(source)),
+            Step::Link(target) => ("--symlink", Some(target)),
+            Step::Empty => ("--tmpfs", None),
+            Step::Processes => ("--proc", None),
+            Step::Devices => ("--dev", None),
+            Step::Device => ("--dev-bind", Some(destination.clone())),
+        };
+        arguments.push(option.into());
+        arguments.extend(source.into_iter().chain([destination]).map(OsString::from));
+    }
+    for destination in sealed.into_iter().chain(["/".into()]) {
+        arguments.extend(["--remount-ro".into(), destination.into()]);
+    }
+    arguments
+}
+
+/// No namespace covers the session keyring, which may hold the user's credentials.
+#[allow(unsafe_code)]
+fn leave_session_keyring() -> Result<()> {
+    // SAFETY: a null name asks for a new, empty keyring. Where the call is refused, the sandbox's are too.
+    unsafe { libc::syscall(libc::SYS_keyctl, libc::KEYCTL_JOIN_SESSION_KEYRING, std::ptr::null::<u8>()) };
+    Ok(())
+}

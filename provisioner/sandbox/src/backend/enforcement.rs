@@ -1,0 +1,99 @@
+//! What a sandbox is and is not kept from doing.
+
+use indexmap::IndexMap;
+use napbox_config::Network;
+use serde::Serialize;
+
+use super::Spec;
+
+/// Every backend answers for the same properties, under the same names.
+#[derive(Default, Serialize)]
+pub struct Enforcement {
+    pub enforced: IndexMap<&'static str, bool>,
+    /// What the sandbox can do for want of each property that is not enforced.
+    pub not_enforced: Vec<String>,
+}
+
+impl Enforcement {
+    /// For a property that only some sandboxes need, and none of those has.
+    pub fn add_gap(&mut self, name: &'static str, gap: impl Into<String>) {
+        self.enforced.insert(name, false);
+        self.not_enforced.push(gap.into());
+    }
+}
+
+/// The properties that hold. One that is left at its default is reported as a gap.
+#[derive(Default)]
+pub struct Properties {
+    pub files: bool,
+    pub file_metadata: bool,
+    pub file_lookup: bool,
+    pub truncation: bool,
+    pub environment: bool,
+    pub network: bool,
+    pub unix_sockets: bool,
+    pub signals: bool,
+    pub process_list: bool,
+    pub terminals: bool,
+    pub shared_memory: bool,
+    pub memory: bool,
+    pub cpu: bool,
+    pub processes: bool,
+    /// Said in place of the usual gap, where others decide whether the network is closed.
+    pub network_caveat: Option<&'static str>,
+    /// Likewise, where this host lacks what guarding metadata takes.
+    pub file_metadata_caveat: Option<&'static str>,
+}
+
+impl Properties {
+    /// What holds in namespaces of its own, with the limits of `spec`, which the backend has not refused.
+    pub fn of_namespaces(spec: &Spec) -> Self {
+        let limits = &spec.options.container;
+        let has_own_network = spec.options.network == Network::None;
+        Self {
+            files: true,
+            file_metadata: true,
+            file_lookup: true,
+            truncation: true,
+            environment: true,
+            network: has_own_network,
+            unix_sockets: has_own_network,
+            signals: true,
+            process_list: true,
+            terminals: true,
+            shared_memory: true,
+            memory: limits.memory.is_some(),
+            cpu: limits.cpus.is_some(),
+            processes: limits.pids.is_some(),
+            network_caveat: None,
+            file_metadata_caveat: None,
+        }
+    }
+}
+
+impl From<Properties> for Enforcement {
+    fn from(holds: Properties) -> Self {
+        #[rustfmt::skip]
+        let properties = [
+            ("files", holds.files, "It can read and write every file that you can."),
+            ("file_metadata", holds.file_metadata, holds.file_metadata_caveat.unwrap_or("It can change the mode, owner, times and attributes of your outside files.")),
+            ("file_lookup", holds.file_lookup, "It can stat outside paths whose names it knows, and read their link targets and extended attributes."),
+            ("truncation", holds.truncation, "It can empty your files in read-only paths."),
+            ("environment", holds.environment, "It can read the environment of your other processes."),
+            ("network", holds.network, holds.network_caveat.unwrap_or("It can reach the network, and services on this host.")),
+            ("unix_sockets", holds.unix_sockets, "It can connect to this host's abstract Unix sockets."),
+            ("signals", holds.signals, "It can signal your other processes, and so kill its keeper and outlive napbox."),
+            ("process_list", holds.process_list, "It can list this host's processes with their command lines, and lower the priority of yours."),
+            ("terminals", holds.terminals, "It can read from and write to your other terminals in /dev/pts."),
+            ("shared_memory", holds.shared_memory, "It can use your files in /dev/shm whose names it knows, and leave files there."),
+            ("memory", holds.memory, "Its memory is not limited."),
+            ("cpu", holds.cpu, "Its processor time is not limited."),
+            ("processes", holds.processes, "Its number of processes is not limited."),
+            ("disk", false, "It can fill the disk that holds its files."),
+        ];
+        Self {
+            enforced: properties.iter().map(|(name, holds, _)| (*name, *holds)).collect(),
+            not_enforced: properties.iter().filter(|(_, holds, _)| !holds).map(|(.., gap)| (*gap).into()).collect(),
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! Runs a program on this host under `napbox-gateway keep`, so that nothing it starts outlives it or napbox.
+//!
+//! The keeper watches this process, not the thread that spawned it, so any thread may spawn one.
+
+use std::ffi::OsStr;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use async_trait::async_trait;
+use napbox_shared::link::ByteStream;
+use napbox_shared::mcp::upstream::ProcessControl;
+use napbox_shared::tail::Tail;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+
+use super::{Instance, host_gateway};
+
+/// How long a gateway has to end by itself once its link has closed.
+const GATEWAY_GRACE: Duration = Duration::from_millis(500);
+
+/// The keeper's program on this host.
+pub struct Keeper(PathBuf);
+
+impl Keeper {
+    /// Writes the program into the state directory, unless it is there.
+    pub fn install(state_dir: &Path) -> Result<Self> {
+        host_gateway(state_dir).map(Self)
+    }
+
+    /// A command for [`Kept::spawn`], to which arguments, environment and folder are added as for `program` itself.
+    ///
+    /// The environment starts empty. A program that cannot be started gives exit code 127, and the cause on stderr.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        self.command_with(&[], program.as_ref())
+    }
+
+    /// As [`Keeper::command`], with the program in a Landlock domain from which it cannot signal the keeper.
+    ///
+    /// Unless `own` is empty, it can change the metadata only of those, and of its new files in `shared_memory`.
+    pub(super) fn shielded_command(&self, program: &Path, own: &[&Path], shared_memory: Option<&Path>) -> Command {
+        let own = own.iter().map(|path| ("--own", *path));
+        let paths = own.chain(shared_memory.map(|path| ("--shared-memory", path)));
+        let paths = paths.flat_map(|(flag, path)| [flag.as_ref(), path.as_os_str()]);
+        self.command_with(&paths.chain(["--shield".as_ref()]).collect::<Vec<_>>(), program.as_ref())
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.0
+    }
+
+    fn command_with(&self, flags: &[&OsStr], program: &OsStr) -> Command {
+        let mut command = Command::new(&self.0);
+        command.args(["keep", "--parent", &std::process::id().to_string()]).args(flags);
+        command.arg("--").arg(program).env_clear();
+        command
+    }
+}
+
+/// A program and all that it started. Dropping it kills them in the background.
+pub struct Kept(Child);
+
+/// This end of a kept program's standard streams.
+pub struct Streams {
+    pub stdin: ChildStdin,
+    pub stdout: ChildStdout,
+    pub stderr: ChildStderr,
+}
+
+impl Kept {
+    /// Starts a command that a [`Keeper`] made.
+    pub fn spawn(command: &mut Command) -> io::Result<(Self, Streams)> {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        napbox_base::open_files::restore_for(command);
+        let mut child = command.spawn()?;
+        let streams = Streams {
+            stdin: child.stdin.take().expect("it is piped"),
+            stdout: child.stdout.take().expect("it is piped"),
+            stderr: child.stderr.take().expect("it is piped"),
+        };
+        Ok((Self(child), streams))
+    }
+
+    /// Waits until the program has ended and all that it started is gone. Cancel-safe.
+    ///
+    /// The exit code is the program's, or 128 plus the signal that ended it.
+    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
+        self.0.wait().await
+    }
+
+    /// Gives the program `grace` to end by itself, then kills everything, and waits until it is gone.
+    pub async fn stop(&mut self, grace: Duration) -> io::Result<ExitStatus> {
+        if tokio::time::timeout(grace, self.wait()).await.is_err() {
+            self.send_sigterm();
+        }
+        self.wait().await
+    }
+
+    /// Has the keeper send the program SIGTERM.
+    pub fn ask_to_leave(&self) {
+        self.signal_keeper(Signal::USR1);
+    }
+
+    fn send_sigterm(&self) {
+        self.signal_keeper(Signal::TERM);
+    }
+
+    fn signal_keeper(&self, signal: Signal) {
+        // There is no id once the keeper has been reaped, so this never reaches a stranger.
+        if let Some(keeper) = self.0.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+            kill_process(keeper, signal).ok();
+            kill_process(keeper, Signal::CONT).ok();
+        }
+    }
+}
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        self.send_sigterm();
+    }
+}
+
+/// A sandbox that is a kept process on this host.
+pub(super) struct KeptSandbox {
+    kept: Kept,
+    stderr_tail: Tail,
+    /// Turns the standard error of a sandbox that ended into advice.
+    advise: fn(&str) -> &'static str,
+}
+
+impl KeptSandbox {
+    /// Spawns `command` from a thread of its own, after `confine` has taken from that thread what the sandbox must
+    /// not inherit. Landlock, seccomp, capabilities and keyrings all belong to a thread, so this needs no fork.
+    pub fn spawn(
+        mut command: Command,
+        confine: impl FnOnce() -> Result<()> + Send,
+        advise: fn(&str) -> &'static str,
+    ) -> Result<(Self, Box<dyn ByteStream>)> {
+        let runtime = tokio::runtime::Handle::current();
+        let spawn = || {
+            let _runtime = runtime.enter();
+            confine()?;
+            Kept::spawn(command.current_dir("/")).with_context(|| {
+                let keeper = command.as_std().get_program().display();
+                format!("cannot run {keeper}; if its file system is mounted noexec, name another --state-dir")
+            })
+        };
+        let (kept, streams) = std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().spawn_scoped(scope, spawn)?;
+            thread.join().map_err(|_| anyhow!("the spawning thread panicked"))?
+        })?;
+        let sandbox = Self { kept, stderr_tail: Tail::follow(streams.stderr), advise };
+        Ok((sandbox, Box::new(tokio::io::join(streams.stdout, streams.stdin))))
+    }
+}
+
+#[async_trait]
+impl Instance for KeptSandbox {
+    async fn ended(&mut self) {
+        self.kept.wait().await.ok();
+    }
+
+    async fn first_process(&mut self) -> Option<u32> {
+        self.kept.0.id()
+    }
+
+    async fn stop(mut self: Box<Self>) -> String {
+        let status = self.kept.stop(GATEWAY_GRACE).await;
+        let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
+        // Had the keeper been killed, the gateway would hold this open until it had ended the rest.
+        let said = self.stderr_tail.finish(10 * GATEWAY_GRACE).await;
+        let advice = (self.advise)(&said);
+        match said.trim() {
+            "" => format!("it ended ({status}). {advice}"),
+            said => format!("it ended ({status}) and said {said:?}. {advice}"),
+        }
+    }
+}
+
+#[async_trait]
+impl ProcessControl for Kept {
+    async fn wait(&mut self) -> ExitStatus {
+        Kept::wait(self).await.unwrap_or_default()
+    }
+
+    async fn terminate(&mut self) {
+        self.ask_to_leave();
+    }
+}

@@ -1,0 +1,133 @@
+//! Waits for a pod's container to run, and says in the cluster's words why it does not.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::cluster::{Cluster, EVENTS, PODS, Pace, text_at};
+use crate::backend::Spec;
+
+/// Why a container waits, where waiting longer would not help.
+#[rustfmt::skip]
+const HOPELESS: &[&str] = &[
+    "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError",
+    "CreateContainerError", "RunContainerError",
+];
+/// Events that say that a node or a volume is on its way.
+const PROMISING: &[&str] = &["TriggeredScaleUp", "Nominated", "Provisioning", "ExternalProvisioning"];
+/// Events that are no warnings, and yet explain a wait.
+const TELLING: &[&str] = &["FailedBinding", "NotTriggerScaleUp"];
+
+pub struct Waiting<'a> {
+    pub cluster: &'a Cluster,
+    pub spec: &'a Spec,
+    pub pod: &'a str,
+    pub claim: Option<&'a str>,
+    /// Just before the whole start would be given up without a word from the cluster.
+    pub deadline: Instant,
+}
+
+impl Waiting<'_> {
+    pub async fn until_running(&self, container: &str) -> Result<()> {
+        let name = self.pod;
+        let began = Instant::now();
+        let mut pace = Pace::default();
+        let activity = self.spec.activity.begin(format!("Starting the pod {name}"));
+        loop {
+            let pod = self.cluster.get(PODS, name).await?.with_context(|| format!("its pod {name} was deleted"))?;
+            if let Some(ending) = ending_of(&pod) {
+                bail!("its pod {name} {ending}");
+            }
+            for status in container_statuses(&pod) {
+                if status["name"] == container && status["state"]["running"].is_object() {
+                    return Ok(());
+                }
+                let reason = text_at(status, "/state/waiting/reason");
+                let message = text_at(status, "/state/waiting/message");
+                if HOPELESS.contains(&reason) {
+                    bail!("its pod {name} cannot start: {reason}: {message}");
+                }
+            }
+            let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
+            let is_slow = began.elapsed() > self.spec.options.container.kubernetes.schedule_timeout;
+            if let Some(refusal) = conditions.find(|condition| condition["reason"] == "Unschedulable") {
+                let why = text_at(refusal, "/message");
+                activity.say(format!("Waiting for a node for the pod {name}: {why}"));
+                if is_slow {
+                    let events = self.events().await;
+                    let has =
+                        |reasons: &[&str]| events.iter().any(|event| reasons.contains(&text_at(event, "/reason")));
+                    if !has(PROMISING) || has(&["ProvisioningFailed"]) {
+                        bail!("its pod {name} is unschedulable: {why}{}", explanations(&events));
+                    }
+                }
+            } else if is_slow {
+                // A node may be failing to make the pod's sandbox or to mount its volume, and would go on trying.
+                let events = self.events().await;
+                if events
+                    .iter()
+                    .any(|event| event["reason"] == "FailedCreatePodSandBox" && event["count"].as_u64() > Some(2))
+                {
+                    bail!("its pod {name} cannot start.{}", explanations(&events));
+                }
+                activity.say(format!("Starting the pod {name}.{}", explanations(&events)));
+            }
+            if Instant::now() > self.deadline {
+                bail!("its pod {name} did not start within `timeout`.{}", explanations(&self.events().await));
+            }
+            pace.pause().await;
+        }
+    }
+
+    /// None if napbox may not read them.
+    async fn events(&self) -> Vec<Value> {
+        let mut events = Vec::new();
+        for name in [self.pod].into_iter().chain(self.claim) {
+            events.extend(
+                self.cluster.list(EVENTS, "field", &format!("involvedObject.name={name}")).await.unwrap_or_default(),
+            );
+        }
+        events
+    }
+}
+
+/// How the pod ended, if it has. It goes on from "its pod".
+pub fn ending_of(pod: &Value) -> Option<String> {
+    let reason = text_at(pod, "/status/reason");
+    let message = text_at(pod, "/status/message");
+    if !reason.is_empty() && pod["status"]["phase"] == "Failed" {
+        return Some(format!("ended: {reason}: {message}"));
+    }
+    let mut endings = container_statuses(pod).map(|status| &status["state"]["terminated"]);
+    match endings.find(|ending| ending["exitCode"].as_i64().is_some_and(|code| code != 0)) {
+        Some(ending) => {
+            let reason = text_at(ending, "/reason");
+            let message = text_at(ending, "/message").trim();
+            Some(format!("ended: {reason}, exit code {} {message}", ending["exitCode"]).trim_end().into())
+        }
+        None => (pod["status"]["phase"] == "Succeeded").then(|| "ended".into()),
+    }
+}
+
+/// Leaves the wait a little of the start's time to say why it failed.
+pub fn deadline(timeout: Duration) -> Instant {
+    Instant::now() + timeout - (timeout / 5).min(Duration::from_secs(5))
+}
+
+fn container_statuses(pod: &Value) -> impl Iterator<Item = &Value> {
+    ["initContainerStatuses", "containerStatuses"]
+        .into_iter()
+        .filter_map(|list| pod["status"][list].as_array())
+        .flatten()
+}
+
+fn explanations(events: &[Value]) -> String {
+    let is_telling = |event: &&Value| match text_at(event, "/reason") {
+        "FailedScheduling" => false,
+        reason => event["type"] == "Warning" || TELLING.contains(&reason),
+    };
+    let told = events.iter().filter(is_telling).take(5);
+    told.map(|event| format!(" {}: {}.", text_at(event, "/reason"), text_at(event, "/message"))).collect()
+}

@@ -1,0 +1,223 @@
+//! The `local` backend: processes on this host, confined by Landlock and seccomp. It needs nothing installed.
+
+mod files;
+mod supervision;
+mod system_calls;
+mod temporary;
+
+use anyhow::{Context, Result, ensure};
+use async_trait::async_trait;
+use landlock::{ABI, RulesetCreated, RulesetStatus};
+use napbox_base::host_path;
+use napbox_config::{BackendKind, Network};
+use napbox_shared::protocol::Settings;
+use rustix::thread::{CapabilitySet, CapabilitySets};
+use seccompiler::BpfProgram;
+use tokio::process::Command;
+
+use super::enforcement::Properties;
+use super::environment::{self, SandboxPaths};
+use super::keeper::{Keeper, KeptSandbox};
+use super::view::{Origin, View, resolve};
+use super::{
+    Backend, Enforcement, Gateways, Instance, Spec, Started, gateway_file, limits, mount_point, new_sandbox_id,
+};
+use temporary::TemporaryDir;
+
+pub struct Local;
+
+#[async_trait]
+impl Backend for Local {
+    fn kind(&self) -> BackendKind {
+        BackendKind::Local
+    }
+
+    fn special_settings(&self) -> &'static [&'static str] {
+        &["project", "mounts", "read_only", "memory", "pids"]
+    }
+
+    fn check_limits(&self, spec: &Spec) -> Result<()> {
+        let wanted = &spec.options.container;
+        ensure!(
+            spec.options.confine_local || (wanted.memory.is_none() && wanted.pids.is_none()),
+            "an unconfined sandbox could lift `memory` and `pids`; remove those, or `confine = false`"
+        );
+        limits::check(self.kind(), wanted, false)
+    }
+
+    fn check(&self, spec: &Spec) -> Result<()> {
+        ensure!(
+            !spec.options.confine_local || landlock_abi() != ABI::Unsupported,
+            "this kernel has no Landlock, or a container forbids it. Boot Linux 5.13 or later with `landlock` in its \
+             `lsm=` list, or use `--backend bubblewrap`. To run commands with no isolation at all, set \
+             `confine = false` under [sandbox.local]."
+        );
+        Ok(())
+    }
+
+    fn workdir(&self, spec: &Spec) -> Option<String> {
+        resolve(&spec.workdir).real.into_os_string().into_string().ok()
+    }
+
+    fn enforcement(&self, spec: &Spec) -> Enforcement {
+        let abi = landlock_abi();
+        if !spec.options.confine_local || abi == ABI::Unsupported {
+            return Properties::default().into();
+        }
+        Enforcement::from(Properties {
+            files: true,
+            file_metadata: supervision::gap().is_none(),
+            file_metadata_caveat: supervision::gap(),
+            truncation: abi >= ABI::V3,
+            environment: true,
+            network: spec.options.network == Network::None,
+            unix_sockets: true,
+            signals: abi >= ABI::V6,
+            terminals: !spec.options.local_ptys,
+            memory: spec.options.container.memory.is_some(),
+            processes: spec.options.container.pids.is_some(),
+            ..Properties::default()
+        })
+    }
+
+    async fn start(&self, spec: &Spec) -> Result<Started> {
+        self.check(spec)?;
+        let spec = spec.clone();
+        let sandbox_id = new_sandbox_id();
+        let id = sandbox_id.clone();
+        let Prepared { command, confinement, temporary, settings } =
+            tokio::task::spawn_blocking(move || prepare(&spec, &id)).await??;
+        let confine = || confinement.map_or(Ok(()), Confinement::apply_to_this_thread);
+        let advise = |_: &str| "Run `napbox doctor` to try `local` and the other backends.";
+        let (sandbox, stream) = KeptSandbox::spawn(command, confine, advise)?;
+        let instance = Box::new(LocalSandbox { sandbox: Box::new(sandbox), temporary });
+        Ok(Started { sandbox_id, stream, settings, instance, remote: None, lease: None })
+    }
+}
+
+struct Prepared {
+    command: Command,
+    confinement: Option<Confinement>,
+    temporary: TemporaryDir,
+    settings: Settings,
+}
+
+fn prepare(spec: &Spec, sandbox_id: &str) -> Result<Prepared> {
+    let view = View::new(spec)?;
+    let keeper = Keeper::install(&spec.state_dir)?;
+    let gateway = gateway_file::install(&spec.state_dir, Gateways::of(spec)?.preferred())?;
+    let gateway_dir = gateway.parent().unwrap_or(&gateway);
+    let temporary = TemporaryDir::create(&resolve(&spec.private_dir).real.join("tmp"), sandbox_id)?;
+    let workdir = resolve(&spec.workdir).real;
+    let home = resolve(&spec.home).real;
+
+    let (mut command, confinement, path) = if spec.options.confine_local {
+        let abi = landlock_abi();
+        let own = [&workdir, &home, temporary.path()];
+        let files = files::ruleset(abi, &view, &own, &[keeper.path(), gateway_dir], spec.options.local_ptys)?;
+        let files = files::with_devices(files, abi, &spec.limits.devices)?;
+        let mut filters = system_calls::filters(abi, spec.options.network)?;
+        if spec.limits.has_cgroup() {
+            filters.push(system_calls::stay_in_cgroup()?);
+        }
+        let confinement = Confinement { files, filters };
+        let supervised = if supervision::gap().is_none() { files::writable(&view, &own) } else { Vec::new() };
+        let command = keeper.shielded_command(&gateway, &supervised, files::shared_memory(&view));
+        (command, Some(confinement), environment::toolchain_path(&view))
+    } else {
+        (keeper.command(&gateway), None, host_path())
+    };
+    command.arg("link");
+    spec.limits.impose_on(&mut command);
+    for grant in &view.grants {
+        if let Origin::Mount(name) = &grant.origin {
+            mount_point::make_link(&workdir, name, &grant.source)?;
+        }
+    }
+
+    let paths = SandboxPaths { workdir: &workdir, home: &home, temporary: temporary.path(), gateway_dir };
+    // Git gives up on a system configuration that it can see and cannot read.
+    let settings = environment::settings(spec, &view, &paths, &path, &[("GIT_CONFIG_NOSYSTEM", "1")])?;
+    Ok(Prepared { command, confinement, temporary, settings })
+}
+
+struct Confinement {
+    files: RulesetCreated,
+    filters: Vec<BpfProgram>,
+}
+
+impl Confinement {
+    fn apply_to_this_thread(self) -> Result<()> {
+        // This also sets no_new_privs, without which root would get its capabilities back with the next program.
+        let status = self.files.restrict_self().context("cannot apply Landlock")?;
+        ensure!(
+            status.ruleset != RulesetStatus::NotEnforced && status.no_new_privs,
+            "the kernel did not apply Landlock"
+        );
+        let none = CapabilitySet::empty();
+        rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
+            .context("cannot drop capabilities")?;
+        for filter in &self.filters {
+            seccompiler::apply_filter(filter).context("cannot apply a seccomp filter; use `--backend bubblewrap`")?;
+        }
+        Ok(())
+    }
+}
+
+struct LocalSandbox {
+    sandbox: Box<KeptSandbox>,
+    temporary: TemporaryDir,
+}
+
+#[async_trait]
+impl Instance for LocalSandbox {
+    async fn ended(&mut self) {
+        self.sandbox.ended().await;
+    }
+
+    async fn first_process(&mut self) -> Option<u32> {
+        self.sandbox.first_process().await
+    }
+
+    async fn stop(self: Box<Self>) -> String {
+        let Self { sandbox, temporary } = *self;
+        let last_words = sandbox.stop().await;
+        tokio::task::spawn_blocking(|| temporary.remove()).await.ok();
+        last_words
+    }
+}
+
+#[allow(unsafe_code)]
+fn landlock_abi() -> ABI {
+    const ASK_FOR_VERSION: libc::c_uint = 1;
+    // SAFETY: with this flag the call reads no memory and creates nothing.
+    let version =
+        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, std::ptr::null::<u8>(), 0_usize, ASK_FOR_VERSION) };
+    ABI::from(version as i32)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
+
+    use super::*;
+
+    /// The tests of the whole program meet only this machine's kernel, which may leave this to Landlock.
+    #[test]
+    fn seccomp_keeps_outside_sockets_from_kernels_whose_landlock_cannot() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("socket");
+        let _listener = UnixListener::bind(&path).unwrap();
+        let attempts = |abi| {
+            let attempt = || {
+                for filter in system_calls::filters(abi, Network::Open).unwrap() {
+                    seccompiler::apply_filter(&filter).unwrap();
+                }
+                [UnixStream::connect(&path).is_ok(), UnixDatagram::pair().is_ok(), UnixStream::pair().is_ok()]
+            };
+            std::thread::scope(|scope| scope.spawn(attempt).join().unwrap())
+        };
+        assert_eq!(attempts(ABI::V8), [false, false, true]);
+        assert_eq!(attempts(ABI::V9), [true, true, true]);
+    }
+}

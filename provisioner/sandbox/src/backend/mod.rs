@@ -1,0 +1,281 @@
+//! Backends: each makes a sandbox from a [`Spec`], starts the gateway in it and returns one byte stream.
+//!
+//! Everything else goes over that stream, so a backend knows no workspace, skill or tool.
+
+#[cfg(target_os = "linux")]
+mod bubblewrap;
+mod cgroup;
+mod cleanup;
+#[cfg(feature = "docker")]
+mod docker;
+mod enforcement;
+pub mod environment;
+mod gateway_file;
+mod gateways;
+#[cfg(feature = "hosted")]
+mod hosted;
+mod identity;
+#[cfg(target_os = "linux")]
+pub mod keeper;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
+pub mod layout;
+mod limits;
+#[cfg(target_os = "linux")]
+mod local;
+mod missing;
+mod mount_point;
+mod owner;
+pub mod view;
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
+use napbox_base::{Activity, WorkspaceFolders, create_private_dir};
+use napbox_config::{BackendKind, Config, SandboxConfig};
+use napbox_shared::link::ByteStream;
+use napbox_shared::protocol::Settings;
+
+pub use enforcement::Enforcement;
+pub use gateways::Gateways;
+pub use identity::Identity;
+pub use limits::{Limits, MemoryLimit};
+
+/// The backend where the condition holds, and otherwise one that says why it is missing.
+macro_rules! built_if {
+    ($condition:meta, $kind:ident, $backend:expr) => {{
+        let _backend = &missing::Missing(BackendKind::$kind);
+        #[cfg($condition)]
+        let _backend = &$backend;
+        _backend
+    }};
+}
+
+/// Every backend, in the order in which `auto` prefers them.
+pub static ALL: &[&dyn Backend] = &[
+    built_if!(target_os = "linux", Bubblewrap, bubblewrap::Bubblewrap),
+    built_if!(target_os = "linux", Local, local::Local),
+    built_if!(feature = "docker", Docker, docker::Docker),
+    built_if!(feature = "kubernetes", Kubernetes, kubernetes::Kubernetes),
+    built_if!(feature = "hosted", E2b, hosted::Hosted::E2b),
+    built_if!(feature = "hosted", Daytona, hosted::Hosted::Daytona),
+    built_if!(feature = "hosted", OpenSandbox, hosted::Hosted::OpenSandbox),
+];
+/// Those that `auto` chooses among. A sandbox elsewhere is only made on request.
+const AUTOMATIC: usize = 3;
+/// How often a lease is renewed, so that two renewals can be late.
+pub const RENEWALS_PER_TERM: u32 = 3;
+
+/// What a sandbox is built from.
+#[derive(Clone)]
+pub struct Spec {
+    pub options: SandboxConfig,
+    /// Never shown to the sandbox. The gateway is cached in it.
+    pub state_dir: PathBuf,
+    /// A host folder for the backend's own files.
+    pub private_dir: PathBuf,
+    /// The host folder behind the workdir.
+    pub workdir: PathBuf,
+    /// The host folder behind the home.
+    pub home: PathBuf,
+    /// The files that the host runs or obeys for this configuration.
+    pub programs: Vec<PathBuf>,
+    /// The file that the configuration was read from.
+    pub config_file: Option<PathBuf>,
+    /// Real folders in the writable ones that are to be read-only, if the backend [has mounts](Backend::has_mounts).
+    pub sealed: Vec<PathBuf>,
+    pub identity: Identity,
+    /// Where a slow start says what it is waiting for.
+    pub activity: Activity,
+    pub limits: Limits,
+}
+
+impl Spec {
+    /// It has no identity yet.
+    pub fn new(config: &Config, folders: WorkspaceFolders) -> Self {
+        Self {
+            options: config.sandbox.clone(),
+            state_dir: config.state_dir.clone(),
+            private_dir: folders.root,
+            workdir: folders.workdir,
+            home: folders.home,
+            programs: config.programs.clone(),
+            config_file: config.file.clone(),
+            sealed: Vec::new(),
+            identity: Identity::default(),
+            activity: Activity::default(),
+            limits: Limits::default(),
+        }
+    }
+
+    pub fn make_folders(&self) -> Result<()> {
+        for folder in [&self.workdir, &self.home] {
+            create_private_dir(folder)?;
+            // A command may have taken its own rights away.
+            fs::set_permissions(folder, Permissions::from_mode(0o700)).ok();
+        }
+        Ok(())
+    }
+}
+
+/// What is not asynchronous spawns nothing, creates nothing and calls nobody.
+#[async_trait]
+pub trait Backend: Send + Sync {
+    fn kind(&self) -> BackendKind;
+
+    /// Those of [`SandboxConfig::special_settings`] that it honours.
+    fn special_settings(&self) -> &'static [&'static str];
+
+    /// Fails if this build lacks it, which a refusal then names before any setting.
+    fn check_built_in(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Fails where this machine cannot hold the whole sandbox to a limit that the backend honours elsewhere.
+    fn check_limits(&self, _: &Spec) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether it runs an image, and so may keep the files away from this host, under an [`Identity`].
+    fn runs_an_image(&self) -> bool {
+        false
+    }
+
+    /// Whether it shows this host's folders through mounts, so that a part of one can be read-only or hidden.
+    fn has_mounts(&self) -> bool {
+        self.special_settings().contains(&"hide")
+    }
+
+    /// Whether what a sandbox does to its system's own files survives sleep too.
+    fn keeps_system(&self) -> bool {
+        false
+    }
+
+    /// Whether the workdir and the home survive sleep.
+    fn keeps_files(&self, _: &Spec) -> bool {
+        true
+    }
+
+    /// Fails, with the cause and the fix, where it can be foreseen that this machine cannot run the backend.
+    fn check(&self, spec: &Spec) -> Result<()>;
+
+    /// The workdir as commands will see it, if that can be known without starting.
+    fn workdir(&self, spec: &Spec) -> Option<String>;
+
+    fn enforcement(&self, spec: &Spec) -> Enforcement;
+
+    /// Starts a sandbox with the gateway in it. Dropping the future, or the result, leaves nothing running.
+    async fn start(&self, spec: &Spec) -> Result<Started>;
+
+    /// Removes all that it keeps under the identity, whose sandbox has ended. It can be repeated.
+    async fn destroy(&self, _: &Spec) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A sandbox whose gateway is waiting for its hello.
+pub struct Started {
+    pub sandbox_id: String,
+    pub stream: Box<dyn ByteStream>,
+    pub settings: Settings,
+    pub instance: Box<dyn Instance>,
+    /// Set where the workdir and the home are not the host folders of the [`Spec`].
+    pub remote: Option<RemoteFiles>,
+    /// Set where the gateway ends unless it hears from the host this often.
+    pub lease: Option<Duration>,
+}
+
+/// Files that the host cannot see.
+#[derive(Clone)]
+pub struct RemoteFiles {
+    /// Differs if they were lost and begun anew. The next start gets it as [`Identity::storage`].
+    pub storage: String,
+    /// As commands see it.
+    pub workdir: String,
+}
+
+/// What a backend holds of a running sandbox. Dropping it ends the sandbox in the background.
+#[async_trait]
+pub trait Instance: Send {
+    /// Waits until the backend sees the sandbox end, which the link need not show. Cancel-safe.
+    async fn ended(&mut self);
+
+    /// The process on this host that outlives all the sandbox's others, if there is one.
+    async fn first_process(&mut self) -> Option<u32> {
+        None
+    }
+
+    /// Gives a sandbox that was started for nobody to `workspace`. Says false if that has files here already.
+    async fn assign(&mut self, _workspace: &str) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Ends the sandbox, whose stream has been closed, and returns when its processes are gone.
+    ///
+    /// The text says how it ended, with the cause and the fix where it could not start.
+    async fn stop(self: Box<Self>) -> String;
+}
+
+/// The backend that `spec` names or, for `auto`, the first that takes its settings and passes its check.
+pub fn choose(spec: &Spec) -> Result<&'static dyn Backend> {
+    // A check can only foresee. What the operator named is really tried.
+    if let Some(kind) = spec.options.backend {
+        return named(kind.name());
+    }
+    first_able(&ALL[..AUTOMATIC], spec).or_else(|refusals| bail!("no backend works on this machine:{refusals}"))
+}
+
+/// The first that takes the settings of `spec` and passes its check, or else a line for each that says why not.
+pub fn first_able<'b>(
+    backends: impl IntoIterator<Item = &'b &'static dyn Backend>,
+    spec: &Spec,
+) -> Result<&'static dyn Backend, String> {
+    let mut refusals = String::new();
+    for backend in backends {
+        match refuse_special_settings(*backend, spec).and_then(|()| backend.check(spec)) {
+            Ok(()) => return Ok(*backend),
+            Err(error) => refusals += &format!("\n- {}: {error:#}", backend.kind().name()),
+        }
+    }
+    Err(refusals)
+}
+
+/// The backend whose name was stored.
+pub fn named(name: &str) -> Result<&'static dyn Backend> {
+    let found = ALL.iter().copied().find(|backend| backend.kind().name() == name);
+    found.with_context(|| format!("this napbox lacks the backend `{name}`; upgrade napbox"))
+}
+
+/// [`Backend::destroy`], within the spec's time limit.
+pub async fn destroy_in_time(backend: &dyn Backend, spec: &Spec) -> Result<()> {
+    let destroying = tokio::time::timeout(spec.options.timeout, backend.destroy(spec)).await;
+    let outcome = destroying.context("it took longer than `timeout`").flatten();
+    outcome.with_context(|| format!("cannot remove what the backend `{}` keeps", backend.kind().name()))
+}
+
+/// To pass over a limit or an image would leave the operator with another sandbox than the one they asked for.
+pub fn refuse_special_settings(backend: &dyn Backend, spec: &Spec) -> Result<()> {
+    backend.check_built_in()?;
+    let is_foreign = |setting: &&str| !backend.special_settings().contains(setting);
+    let Some(setting) = spec.options.special_settings().find(is_foreign) else { return backend.check_limits(spec) };
+    let able = ALL.iter().filter(|other| other.special_settings().contains(&setting));
+    let able: Vec<_> = able.map(|other| other.kind().name()).collect();
+    bail!(
+        "the backend `{}` cannot honour `{setting}`; remove that setting, or use {}",
+        backend.kind().name(),
+        able.join(" or ")
+    )
+}
+
+/// The gateway that runs on this host as a keeper. It is written into the state directory, unless it is there.
+pub fn host_gateway(state_dir: &Path) -> Result<PathBuf> {
+    gateway_file::install(state_dir, Gateways::embedded().preferred())
+}
+
+fn new_sandbox_id() -> String {
+    napbox_shared::names::random_token()[..12].to_owned()
+}

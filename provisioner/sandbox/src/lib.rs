@@ -1,0 +1,22 @@
+//! Backends, the life of one sandbox, its proxy and its protected files. It knows no workspace, skill or store.
+
+#![allow(missing_docs, reason = "only the crate `napbox` is public")]
+// Some helpers serve only the backends that need Linux, or that a feature leaves out.
+#![cfg_attr(
+    not(all(target_os = "linux", feature = "docker", feature = "kubernetes", feature = "hosted")),
+    allow(dead_code)
+)]
+
+pub mod backend;
+#[cfg(any(test, feature = "fake"))]
+pub mod fake;
+pub mod http_client;
+pub mod network;
+pub mod protection;
+mod sandbox;
+mod tls;
+
+pub use sandbox::{
+    Awake, CLOSED_MEANWHILE, Callbacks, Fetched, LOG_OF_FAILED_STARTS, LOG_OF_LOSSES, Launch, Loss, Sandbox, Start,
+    WorkspaceState, hook,
+};

@@ -1,0 +1,164 @@
+//! Answers one sandbox's connections to its proxy. Each request on a connection is decided by itself.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CONNECTION, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::{Either, Full};
+use hyper::body::Incoming;
+use hyper::ext::ReasonPhrase;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use napbox_base::Audit;
+use napbox_config::allow_list::AllowList;
+use napbox_config::destination::Destination;
+use napbox_shared::link::{ByteStream, Channel};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::io::{DuplexStream, copy_bidirectional, duplex};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::dial::{Denial, Dialler};
+use crate::sandbox::{Connections, Refusals};
+
+/// Half the gateway's channels, so that scripts can still call tools.
+const MAX_CONNECTIONS: usize = 128;
+const MAX_HEADER_BYTES: usize = 64 << 10;
+const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
+/// For the last bytes of a client that has left to reach their server.
+const LINGER: Duration = Duration::from_secs(1);
+/// Between two lines of the audit log, so that a flood can neither hide a decision nor quickly fill the disk.
+const AUDIT_PACE: Duration = Duration::from_millis(2);
+const HOP_BY_HOP: [&str; 7] =
+    ["connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "upgrade"];
+
+type Answer = Response<Either<Incoming, Full<Bytes>>>;
+/// The client's end, once hyper has let go of it, and the server's.
+type Tunnel = (OnUpgrade, Box<dyn ByteStream>);
+
+pub struct Proxy {
+    dialler: Dialler,
+    refusals: Refusals,
+    audit: Audit,
+    audit_turn: tokio::sync::Mutex<()>,
+    paths: Semaphore,
+}
+
+impl Proxy {
+    pub fn new(allowed: AllowList, refusals: Refusals, audit: Audit) -> Arc<Self> {
+        let dialler = Dialler::new(allowed);
+        let paths = Semaphore::new(MAX_CONNECTIONS);
+        Arc::new(Self { dialler, refusals, audit, audit_turn: Default::default(), paths })
+    }
+
+    /// Returns when the link has closed, which ends every connection.
+    pub async fn serve(self: Arc<Self>, mut connections: Connections) {
+        while let Some(channel) = connections.recv().await {
+            tokio::spawn(self.clone().carry(channel));
+        }
+    }
+
+    async fn carry(self: Arc<Self>, channel: Channel) {
+        let place = self.paths.try_acquire();
+        let (near, far) = duplex(MAX_HEADER_BYTES);
+        let conversing = AbortOnDropHandle::new(tokio::spawn(self.clone().converse(near, place.is_ok())));
+        channel.splice(far).await;
+        timeout(LINGER, conversing).await.ok();
+    }
+
+    async fn converse(self: Arc<Self>, client: DuplexStream, has_place: bool) {
+        let tunnel = Mutex::new(None);
+        let proxy = &*self;
+        let slot = &tunnel;
+        let service =
+            service_fn(move |request| async move { Ok::<_, Infallible>(proxy.answer(request, has_place, slot).await) });
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
+        builder.serve_connection(TokioIo::new(client), service).with_upgrades().await.ok();
+        if let Some((upgrade, mut server)) = tunnel.into_inner()
+            && let Ok(client) = upgrade.await
+        {
+            copy_bidirectional(&mut TokioIo::new(client), &mut server).await.ok();
+        }
+    }
+
+    async fn answer(&self, request: Request<Incoming>, has_place: bool, tunnel: &Mutex<Option<Tunnel>>) -> Answer {
+        if !has_place {
+            let text = format!("the sandbox has {MAX_CONNECTIONS} connections open, which is its limit; close some");
+            self.refusals.note(&text);
+            return own_answer(StatusCode::SERVICE_UNAVAILABLE, &text);
+        }
+        let to = match Destination::of_request(request.method(), request.uri()) {
+            Ok(to) => to,
+            Err(fault) => return own_answer(StatusCode::BAD_REQUEST, fault),
+        };
+        self.pass_on(&to, request, tunnel).await.unwrap_or_else(|denial| {
+            let (status, text) = match denial {
+                Denial::Refused(text) => (StatusCode::FORBIDDEN, text),
+                Denial::Failed(text) => (StatusCode::BAD_GATEWAY, text),
+            };
+            if self.refusals.note(&text) {
+                tracing::warn!("{text}");
+            }
+            own_answer(status, &text)
+        })
+    }
+
+    async fn pass_on(
+        &self,
+        to: &Destination,
+        mut request: Request<Incoming>,
+        tunnel: &Mutex<Option<Tunnel>>,
+    ) -> Result<Answer, Denial> {
+        let is_tunnel = request.method() == Method::CONNECT;
+        let route = self.dialler.route(to, is_tunnel).await;
+        self.record(to, is_tunnel, route.as_ref().err()).await;
+        if is_tunnel {
+            let server = route?.tunnel(to).await?;
+            *tunnel.lock() = Some((hyper::upgrade::on(&mut request), server));
+            return Ok(Response::new(Either::Right(Full::default())));
+        }
+        remove_hop_by_hop(request.headers_mut());
+        let mut response = route?.forward(to, request).await?;
+        remove_hop_by_hop(response.headers_mut());
+        Ok(response.map(Either::Left))
+    }
+
+    /// No path and no header is recorded, since either may hold a secret.
+    async fn record(&self, to: &Destination, is_tunnel: bool, denial: Option<&Denial>) {
+        if !self.audit.is_on() {
+            return;
+        }
+        let (outcome, reason) = match denial {
+            None => ("allowed", None),
+            Some(Denial::Refused(reason)) => ("refused", Some(reason)),
+            Some(Denial::Failed(reason)) => ("failed", Some(reason)),
+        };
+        let _turn = self.audit_turn.lock().await;
+        self.audit.record("network", &to.to_string(), outcome, json!({ "tunnel": is_tunnel, "reason": reason }));
+        sleep(AUDIT_PACE).await;
+    }
+}
+
+fn remove_hop_by_hop(headers: &mut HeaderMap) {
+    HOP_BY_HOP.iter().for_each(|name| drop(headers.remove(*name)));
+}
+
+/// The text is in the status line too, which is all that most programs show of a refused tunnel.
+fn own_answer(status: StatusCode, text: &str) -> Answer {
+    let mut answer = Response::new(Either::Right(Full::from(format!("napbox: {text}\n"))));
+    *answer.status_mut() = status;
+    answer.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    answer.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    if let Ok(reason) = ReasonPhrase::try_from(text.as_bytes()) {
+        answer.extensions_mut().insert(reason);
+    }
+    answer
+}

@@ -1,0 +1,97 @@
+//! The handle on a running sandbox.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use anyhow::Result;
+use napbox_shared::link::{Channel, Incoming, Link, Reply};
+use napbox_shared::protocol::Request;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tokio::task::JoinHandle;
+
+use super::{Callbacks, Connections, Refusals, openings};
+use crate::protection::Protection;
+
+/// One sandbox, from its start to its end. After that every operation fails with a closed link.
+pub struct Awake {
+    sandbox_id: String,
+    pub(super) link: Link,
+    callbacks: Mutex<Option<Callbacks>>,
+    connections: Mutex<Option<Connections>>,
+    pub refusals: Refusals,
+    /// The offer of tools to scripts, until somebody has seen it end.
+    pub offer_of_tools: tokio::sync::Mutex<Option<JoinHandle<Result<()>>>>,
+    /// Grows as whole files and folders cross the link.
+    pub transfers: Arc<AtomicU64>,
+    protection: Option<Arc<Protection>>,
+}
+
+impl Awake {
+    pub(super) fn new(
+        sandbox_id: String,
+        (link, incoming): (Link, Incoming),
+        protection: Option<Arc<Protection>>,
+    ) -> Self {
+        if let Some(protection) = protection.clone() {
+            tokio::spawn(protection.settle_when_idle(link.clone()));
+        }
+        let (callbacks, connections) = openings::sort(incoming);
+        let callbacks = Mutex::new(Some(callbacks));
+        let connections = Mutex::new(Some(connections));
+        Self {
+            sandbox_id,
+            link,
+            callbacks,
+            connections,
+            refusals: Refusals::default(),
+            offer_of_tools: Default::default(),
+            transfers: Arc::default(),
+            protection,
+        }
+    }
+
+    /// Differs for each start.
+    pub fn sandbox_id(&self) -> &str {
+        &self.sandbox_id
+    }
+
+    /// Whether this sandbox was put to sleep or lost.
+    pub fn is_gone(&self) -> bool {
+        self.link.is_closed()
+    }
+
+    /// For the first who asks.
+    pub fn take_callbacks(&self) -> Option<Callbacks> {
+        self.callbacks.lock().take()
+    }
+
+    /// For the first who asks.
+    pub fn take_connections(&self) -> Option<Connections> {
+        self.connections.lock().take()
+    }
+
+    /// Begins an operation that has more to say than one reply. Dropping the channel cancels it.
+    pub async fn open(&self, request: &Request) -> Result<Channel> {
+        let operation = match self.protection.as_ref().filter(|_| request.can_change_files()) {
+            Some(protection) => Some(protection.begin().await?),
+            None => None,
+        };
+        let mut channel = self.link.open(request).await?;
+        operation.into_iter().for_each(|operation| channel.hold(operation));
+        Ok(channel)
+    }
+
+    /// Checks the protected files now.
+    pub async fn settle(&self) -> Result<()> {
+        match &self.protection {
+            Some(protection) => protection.settle(&self.link).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Carries out an operation that has one reply.
+    pub async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        Ok(self.open(request).await?.receive::<Reply<T>>().await??)
+    }
+}

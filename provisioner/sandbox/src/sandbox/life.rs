@@ -1,0 +1,262 @@
+//! The task that runs one sandbox: it starts it, watches it and sees it gone.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Error, Result, anyhow};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use napbox_base::blocking;
+use napbox_shared::link::{self, ByteStream, End, Link, LinkError, Reply};
+use napbox_shared::protocol::{Ready, Settings};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::{Awake, Life, Loss, Outcome, Phase, State};
+use crate::backend::{Instance, Started};
+use crate::protection::Protection;
+
+pub const CLOSED_MEANWHILE: &str = "the workspace was closed meanwhile";
+const CANNOT_START: &str = "cannot start the sandbox: ";
+/// How long a stop lets a launch go on. One that is dropped ends in the background, where nobody can wait for it.
+const LAUNCH_GRACE: Duration = Duration::from_secs(1);
+/// A gateway may be silent for this long, however short the timeout.
+const LEAST_SILENCE: Duration = Duration::from_secs(5);
+
+type Launching = BoxFuture<'static, Result<Launch>>;
+
+/// How to make the sandbox, when the lifecycle finds that one is needed.
+pub struct Start {
+    preparation: Box<dyn FnOnce(CancellationToken) -> BoxFuture<'static, Result<Launching>> + Send>,
+    /// For the launch, and for the stop.
+    timeout: Duration,
+}
+
+impl Start {
+    pub fn new(timeout: Duration, launching: impl Future<Output = Result<Launch>> + Send + 'static) -> Self {
+        Self::after(timeout, |_| async { Ok(launching) })
+    }
+
+    /// The launch is what `prepare` gives. That has no time limit and is never dropped: it must heed its token.
+    pub fn after<P, L>(timeout: Duration, prepare: impl FnOnce(CancellationToken) -> P + Send + 'static) -> Self
+    where
+        P: Future<Output = Result<L>> + Send + 'static,
+        L: Future<Output = Result<Launch>> + Send + 'static,
+    {
+        Self { preparation: Box::new(|stop| prepare(stop).map(|prepared| prepared.map(L::boxed)).boxed()), timeout }
+    }
+}
+
+/// A sandbox that a backend has started, with its owner's part in its life.
+pub struct Launch {
+    pub started: Started,
+    /// Run in turn once the gateway has answered, and before any operation. They keep their own time limits.
+    pub on_ready: Vec<Hook>,
+    /// Run while the link is still open, when the sandbox is asked to stop.
+    pub before_stop: Option<Hook>,
+    pub protection: Option<Arc<Protection>>,
+    /// Dropped when the sandbox's processes are gone.
+    pub held: Vec<Box<dyn Send>>,
+}
+
+pub type Hook = Box<dyn FnOnce(Arc<Awake>) -> BoxFuture<'static, Result<()>> + Send>;
+
+pub fn hook<F: Future<Output = Result<()>> + Send + 'static>(
+    work: impl FnOnce(Arc<Awake>) -> F + Send + 'static,
+) -> Hook {
+    Box::new(|awake| work(awake).boxed())
+}
+
+impl From<Started> for Launch {
+    fn from(started: Started) -> Self {
+        Self { started, on_ready: Vec::new(), before_stop: None, protection: None, held: Vec::new() }
+    }
+}
+
+/// What must be ended, however far the start got.
+struct Running {
+    instance: Box<dyn Instance>,
+    on_ready: Vec<Hook>,
+    before_stop: Option<Hook>,
+    protection: Option<Arc<Protection>>,
+    _held: Vec<Box<dyn Send>>,
+}
+
+enum StartFailure {
+    /// The gateway ended without a word, so only the backend can say why.
+    Silent,
+    Other(Error),
+}
+
+/// Returns the sandbox to `Asleep` however its task ends, and only then tells those who wait.
+struct Ending {
+    state: Arc<Mutex<State>>,
+    outcome: watch::Sender<Option<Outcome>>,
+    failure: Option<String>,
+}
+
+impl Drop for Ending {
+    fn drop(&mut self) {
+        self.state.lock().phase = Phase::Asleep;
+        if let Some(failure) = self.failure.take() {
+            self.outcome.send_replace(Some(Err(failure)));
+        }
+    }
+}
+
+pub(super) fn spawn(state: Arc<Mutex<State>>, plan: Start) -> Life {
+    let (outcome, watching) = watch::channel(None);
+    let life = Life { stop: CancellationToken::new(), outcome: watching };
+    let stop = life.stop.clone();
+    tokio::spawn(async move {
+        run(Ending { state, outcome, failure: None }, plan, stop).await;
+    });
+    life
+}
+
+async fn run(mut ending: Ending, Start { preparation, timeout }: Start, stop: CancellationToken) {
+    let mut running = None;
+    let mut started = match preparation(stop.clone()).await {
+        Ok(launching) => {
+            tokio::time::timeout(timeout, start(launching, &mut running, timeout, &stop)).await.unwrap_or_else(|_| {
+                Err(StartFailure::Other(anyhow!(
+                    "it was not ready within {}; run `napbox doctor`, or raise `timeout` under [sandbox]",
+                    humantime::format_duration(timeout)
+                )))
+            })
+        }
+        Err(error) => Err(StartFailure::Other(error)),
+    };
+    if let (Ok(awake), Some(running)) = (&started, &mut running) {
+        let awake = awake.clone();
+        match prepare(&awake, running, &stop).await {
+            Ok(()) => serve(&ending, &awake, running, timeout, &stop).await,
+            Err(failure) => started = Err(failure),
+        }
+        awake.link.close();
+        ending.state.lock().notice_loss();
+    }
+    let last_words = match running {
+        Some(running) => end(running, timeout).await,
+        None => String::new(),
+    };
+    let cause = match started {
+        Ok(_) => {
+            if let Some(Loss::Died(cause @ None)) = &mut ending.state.lock().unreported_loss {
+                tracing::warn!(target: super::LOG_OF_LOSSES, "the sandbox was lost: {last_words}");
+                *cause = Some(last_words);
+            }
+            return;
+        }
+        Err(StartFailure::Silent) => last_words,
+        Err(StartFailure::Other(error)) => format!("{error:#}"),
+    };
+    // A setup's own sandbox has said this already.
+    let failure = format!("{CANNOT_START}{}", cause.trim_start_matches(CANNOT_START));
+    if !stop.is_cancelled() {
+        tracing::warn!(target: super::LOG_OF_FAILED_STARTS, "{failure}");
+    }
+    ending.failure = Some(failure);
+}
+
+async fn start(
+    launching: Launching,
+    running: &mut Option<Running>,
+    timeout: Duration,
+    stop: &CancellationToken,
+) -> Result<Arc<Awake>, StartFailure> {
+    let closed = || StartFailure::Other(anyhow!(CLOSED_MEANWHILE));
+    let Launch { started, on_ready, before_stop, protection, held } = tokio::select! {
+        launch = launching => launch.map_err(StartFailure::Other)?,
+        () = stop.cancelled().then(|()| tokio::time::sleep(LAUNCH_GRACE)) => return Err(closed()),
+    };
+    let Started { sandbox_id, mut stream, settings, instance, lease, .. } = started;
+    let running = running.insert(Running { instance, on_ready, before_stop, protection, _held: held });
+    tokio::select! {
+        biased;
+        () = stop.cancelled() => return Err(closed()),
+        greeted = greet(&mut stream, &settings) => greeted?,
+        () = running.instance.ended() => return Err(StartFailure::Silent),
+    }
+    if let Some(protection) = running.protection.clone() {
+        if let Some(pid) = running.instance.first_process().await {
+            protection.note_first_process(pid);
+        }
+        blocking(move || protection.guard.confirm_mounts()).await.map_err(StartFailure::Other)?;
+    }
+    let awake = Awake::new(sandbox_id, Link::start(stream, End::Host), running.protection.clone());
+    // A gateway that needs no lease is asked all the same, so that one which stalls is given up.
+    let term = lease.unwrap_or(timeout.max(LEAST_SILENCE));
+    super::lease::keep(&awake.link, term).await.map_err(|_| StartFailure::Silent)?;
+    Ok(Arc::new(awake))
+}
+
+async fn greet(stream: &mut impl ByteStream, settings: &Settings) -> Result<(), StartFailure> {
+    let exchange = async {
+        link::send_hello(stream, settings).await?;
+        link::receive_hello::<Reply<Ready>>(stream).await
+    };
+    match exchange.await {
+        Ok(Ok(_)) => Ok(()),
+        Ok(Err(refusal)) => Err(StartFailure::Other(refusal.into())),
+        Err(LinkError::Closed) => Err(StartFailure::Silent),
+        Err(error) => Err(StartFailure::Other(error.into())),
+    }
+}
+
+async fn prepare(awake: &Arc<Awake>, running: &mut Running, stop: &CancellationToken) -> Result<(), StartFailure> {
+    for hook in std::mem::take(&mut running.on_ready) {
+        tokio::select! {
+            biased;
+            () = stop.cancelled() => return Err(StartFailure::Other(anyhow!(CLOSED_MEANWHILE))),
+            outcome = hook(awake.clone()) => outcome.map_err(StartFailure::Other)?,
+            () = running.instance.ended() => return Err(StartFailure::Silent),
+        }
+    }
+    Ok(())
+}
+
+/// Hands the sandbox to callers, and returns when it is to stop or is lost.
+async fn serve(
+    ending: &Ending,
+    awake: &Arc<Awake>,
+    running: &mut Running,
+    timeout: Duration,
+    stop: &CancellationToken,
+) {
+    {
+        let mut state = ending.state.lock();
+        if let Phase::Waking(life) = &state.phase {
+            state.phase = Phase::Awake(life.clone(), awake.clone());
+        }
+    }
+    ending.outcome.send_replace(Some(Ok(awake.clone())));
+    let last_work = async {
+        stop.cancelled().await;
+        if let Some(hook) = running.before_stop.take()
+            && let Err(error) =
+                tokio::time::timeout(timeout, hook(awake.clone())).await.unwrap_or_else(|late| Err(late.into()))
+        {
+            tracing::warn!("the sandbox did not end cleanly: {error:#}");
+        }
+    };
+    tokio::select! {
+        biased;
+        () = awake.link.closed() => {}
+        () = running.instance.ended() => {}
+        () = last_work => {}
+    }
+}
+
+async fn end(running: Running, timeout: Duration) -> String {
+    let last_words = tokio::time::timeout(timeout, running.instance.stop()).await.unwrap_or_else(|_| {
+        let timeout = humantime::format_duration(timeout);
+        tracing::warn!("the sandbox's processes had not ended after {timeout}");
+        "its gateway did not answer; run `napbox doctor`".into()
+    });
+    if let Some(protection) = running.protection {
+        tokio::task::spawn_blocking(move || protection.finish()).await.ok();
+    }
+    last_words
+}

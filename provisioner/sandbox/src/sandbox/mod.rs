@@ -1,0 +1,244 @@
+//! A sandbox's life: asleep, waking, awake, asleep.
+//!
+//! [`Sandbox`] owns the one [`Phase`]. Each start runs in a task of its own (see [`life`]), which callers only
+//! watch, so none of them can abort it for the others.
+
+mod awake;
+mod lease;
+mod life;
+mod openings;
+mod refusals;
+#[cfg(test)]
+mod tests;
+mod trees;
+
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use parking_lot::{Mutex, MutexGuard};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+pub use awake::Awake;
+pub use life::{CLOSED_MEANWHILE, Launch, Start, hook};
+pub use openings::{Callbacks, Connections};
+pub use refusals::Refusals;
+pub use trees::Fetched;
+
+/// Log targets for what callers are told as well, so that a command which prints that can leave them out.
+pub const LOG_OF_FAILED_STARTS: &str = "napbox::failed_start";
+pub const LOG_OF_LOSSES: &str = "napbox::loss";
+
+/// Whether a workspace has a sandbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum WorkspaceState {
+    /// It has none.
+    Asleep,
+    /// Its sandbox is waiting for a slot, being set up or starting.
+    Waking,
+    /// Its sandbox is ready.
+    Awake,
+}
+
+/// Dropping it stops the sandbox in the background.
+#[derive(Default)]
+pub struct Sandbox(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    phase: Phase,
+    wakes: u64,
+    last_wake_reason: Option<String>,
+    /// What the model has not been told.
+    unreported_loss: Option<Loss>,
+}
+
+/// Why a sandbox's processes are gone.
+pub enum Loss {
+    /// It ended unasked. The backend says how, once it has seen it gone.
+    Died(Option<String>),
+    Slept,
+    /// It has woken without its files.
+    Files,
+}
+
+#[derive(Default)]
+enum Phase {
+    #[default]
+    Asleep,
+    Waking(Life),
+    Awake(Life, Arc<Awake>),
+    /// Its processes are ending. The next start waits, so that it never meets them.
+    Stopping(Life),
+}
+
+/// How a start went. The error is text because all who waited get it.
+type Outcome = Result<Arc<Awake>, String>;
+
+/// A hold on the task that runs one sandbox from its start to its end.
+#[derive(Clone)]
+struct Life {
+    stop: CancellationToken,
+    /// Closes when the task is done.
+    outcome: watch::Receiver<Option<Outcome>>,
+}
+
+/// A sandbox as `workspace_status` shows it.
+pub struct Snapshot {
+    pub state: WorkspaceState,
+    pub sandbox_id: Option<String>,
+    pub wakes: u64,
+    pub last_wake_reason: Option<String>,
+}
+
+impl Sandbox {
+    /// The only way up. `start` is called only if this call is the one that starts the sandbox.
+    pub async fn wake(&self, reason: &str, start: impl Fn() -> Result<Start>) -> Result<Arc<Awake>> {
+        loop {
+            let (life, is_stopping) = {
+                let state = self.begin(reason, &start)?;
+                match &state.phase {
+                    Phase::Awake(_, awake) => return Ok(awake.clone()),
+                    Phase::Waking(life) => (life.clone(), false),
+                    Phase::Stopping(life) => (life.clone(), true),
+                    Phase::Asleep => continue,
+                }
+            };
+            if !is_stopping {
+                return life.started().await;
+            }
+            life.ended().await;
+        }
+    }
+
+    /// Begins a wake if the sandbox sleeps, and does not wait for it.
+    pub fn wake_in_background(&self, reason: &str, start: impl Fn() -> Result<Start>) {
+        if let Err(error) = self.begin(reason, &start) {
+            tracing::warn!("{error:#}");
+        }
+    }
+
+    /// The running sandbox, if there is one. This never wakes it.
+    pub fn awake(&self) -> Option<Arc<Awake>> {
+        match &self.state().phase {
+            Phase::Awake(_, awake) => Some(awake.clone()),
+            _ => None,
+        }
+    }
+
+    /// Whether it has no processes, not even ones that are ending.
+    pub fn is_asleep(&self) -> bool {
+        matches!(self.state().phase, Phase::Asleep)
+    }
+
+    /// Stops the sandbox, or its start, at once. The future is ready when its processes are gone.
+    pub fn sleep(&self, is_a_loss: bool) -> impl Future<Output = ()> + use<> {
+        let mut state = self.state();
+        if is_a_loss && matches!(state.phase, Phase::Awake(..)) {
+            state.unreported_loss.get_or_insert(Loss::Slept);
+        }
+        let life = state.stop();
+        async {
+            if let Some(life) = life {
+                life.ended().await;
+            }
+        }
+    }
+
+    /// Why a sandbox's processes ended since this was last called, if they did.
+    pub fn take_loss(&self) -> Option<Loss> {
+        self.state().unreported_loss.take()
+    }
+
+    /// The next result is to say that the files are gone too.
+    pub fn note_lost_files(&self) {
+        self.state().unreported_loss = Some(Loss::Files);
+    }
+
+    /// Returns once a stop that is under way has ended.
+    pub async fn finish_stopping(&self) {
+        let stopping = match &self.state().phase {
+            Phase::Stopping(life) => life.clone(),
+            _ => return,
+        };
+        stopping.ended().await;
+    }
+
+    /// Makes a sleeping sandbox like one that never woke.
+    pub fn forget_history(&self) {
+        let mut state = self.state();
+        if matches!(state.phase, Phase::Asleep) {
+            *state = State::default();
+        }
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let state = self.state();
+        let (name, sandbox_id) = match &state.phase {
+            Phase::Asleep | Phase::Stopping(_) => (WorkspaceState::Asleep, None),
+            Phase::Waking(_) => (WorkspaceState::Waking, None),
+            Phase::Awake(_, awake) => (WorkspaceState::Awake, Some(awake.sandbox_id().to_owned())),
+        };
+        let last_wake_reason = state.last_wake_reason.clone();
+        Snapshot { state: name, sandbox_id, wakes: state.wakes, last_wake_reason }
+    }
+
+    fn begin(&self, reason: &str, start: &impl Fn() -> Result<Start>) -> Result<MutexGuard<'_, State>> {
+        let mut state = self.state();
+        if matches!(state.phase, Phase::Asleep) {
+            state.phase = Phase::Waking(life::spawn(self.0.clone(), start()?));
+            state.wakes += 1;
+            state.last_wake_reason = Some(reason.to_owned());
+        }
+        Ok(state)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        let mut state = self.0.lock();
+        // A caller may see the link close before the sandbox's task does.
+        state.notice_loss();
+        state
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        self.state().stop();
+    }
+}
+
+impl State {
+    fn notice_loss(&mut self) {
+        if matches!(&self.phase, Phase::Awake(_, awake) if awake.is_gone()) {
+            self.unreported_loss = Some(Loss::Died(None));
+            self.stop();
+        }
+    }
+
+    fn stop(&mut self) -> Option<Life> {
+        let life = match &self.phase {
+            Phase::Asleep => return None,
+            Phase::Waking(life) | Phase::Awake(life, _) | Phase::Stopping(life) => life.clone(),
+        };
+        life.stop.cancel();
+        self.phase = Phase::Stopping(life.clone());
+        Some(life)
+    }
+}
+
+impl Life {
+    async fn started(mut self) -> Result<Arc<Awake>> {
+        match self.outcome.wait_for(Option::is_some).await.as_deref() {
+            Ok(Some(outcome)) => outcome.clone().map_err(|failure| anyhow!(failure)),
+            _ => Err(anyhow!("the sandbox's start was cut short; call again")),
+        }
+    }
+
+    async fn ended(mut self) {
+        while self.outcome.changed().await.is_ok() {}
+    }
+}

@@ -1,0 +1,106 @@
+//! Follows the operator's links to skills, but none that the sandbox could have made to reach the rest of the host.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
+use napbox_shared::paths::MAX_LINKS;
+
+use crate::folder::{OPEN_FLAGS, Origin, SkillFolder, open_beneath};
+
+pub struct HostPaths {
+    /// The project and the writable mounts, without links, outermost first.
+    writable: Vec<PathBuf>,
+    /// Without links. Sandboxes write to their own folders in it, and see no others even within a writable folder.
+    state_dir: Option<PathBuf>,
+    /// Without links. No skill may hold one of these, or lie in one.
+    hidden: Vec<PathBuf>,
+}
+
+impl HostPaths {
+    pub fn new(writable: &[PathBuf], state_dir: Option<&Path>) -> Self {
+        let mut writable: Vec<_> = writable.iter().map(|path| without_links(path)).collect();
+        writable.sort();
+        Self { writable, state_dir: state_dir.map(without_links), hidden: Vec::new() }
+    }
+
+    pub fn hiding(self, hidden: &[PathBuf]) -> Self {
+        Self { hidden: hidden.iter().map(|path| without_links(path)).collect(), ..self }
+    }
+
+    /// `path` without links.
+    pub fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
+        let mut pending: Vec<OsString> = std::path::absolute(path)?.iter().rev().map(Into::into).collect();
+        let mut resolved = PathBuf::new();
+        let mut links = 0;
+        let mut passed_writable_link = false;
+        while let Some(name) = pending.pop() {
+            if name == ".." {
+                resolved.pop();
+            } else if name != "." {
+                resolved.push(name);
+                if fs::symlink_metadata(&resolved)?.is_symlink() {
+                    links += 1;
+                    if links > MAX_LINKS {
+                        return Err(io::Error::other("its links form a loop"));
+                    }
+                    passed_writable_link |= self.split(&resolved).is_some() || self.is_state(&resolved);
+                    pending.extend(fs::read_link(&resolved)?.iter().rev().map(Into::into));
+                    resolved.pop();
+                }
+            }
+        }
+        if passed_writable_link && (self.split(&resolved).is_none() || self.is_state(&resolved)) {
+            return Err(io::Error::other(format!(
+                "it is a link out of a folder that the sandbox can write; if you trust {}, name it with --skills",
+                resolved.display()
+            )));
+        }
+        Ok(resolved)
+    }
+
+    /// The skill at a resolved path, or `None` if that folder has no manifest.
+    pub fn open_skill(&self, resolved: &Path) -> io::Result<Option<SkillFolder>> {
+        let follow = |name: &_| self.open(&self.resolve(&resolved.join(name))?);
+        let skill = SkillFolder::new(Dir::from_std_file(self.open(resolved)?), Origin::Source, follow)?;
+        match self.hidden.iter().find(|hidden| skill.is_some() && hidden.starts_with(resolved)) {
+            Some(hidden) => Err(is_hidden(hidden)),
+            None => Ok(skill),
+        }
+    }
+
+    /// Stays beneath a writable folder, where a link may have appeared since the path was resolved.
+    pub fn open(&self, resolved: &Path) -> io::Result<File> {
+        if let Some(hidden) = self.hidden.iter().find(|hidden| resolved.starts_with(hidden)) {
+            return Err(is_hidden(hidden));
+        }
+        match self.split(resolved) {
+            Some((root, rest)) => {
+                open_beneath(&Dir::open_ambient_dir(root, ambient_authority())?, &Path::new(".").join(rest))
+            }
+            None => File::options().read(true).custom_flags(OPEN_FLAGS).open(resolved),
+        }
+    }
+
+    fn is_state(&self, path: &Path) -> bool {
+        self.state_dir.as_ref().is_some_and(|state_dir| path.starts_with(state_dir))
+    }
+
+    fn split<'a>(&self, path: &'a Path) -> Option<(&Path, &'a Path)> {
+        self.writable.iter().find_map(|root| Some((root.as_path(), path.strip_prefix(root).ok()?)))
+    }
+}
+
+fn is_hidden(path: &Path) -> io::Error {
+    io::Error::other(format!("it would show {}, which is in `hide`; keep the two apart", path.display()))
+}
+
+/// The end of `path` need not exist yet.
+fn without_links(path: &Path) -> PathBuf {
+    let resolved = |start: &Path| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?));
+    path.ancestors().find_map(resolved).unwrap_or_else(|| path.into())
+}

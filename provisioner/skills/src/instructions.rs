@@ -1,0 +1,89 @@
+//! The text that the model gets when a skill is opened.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use napbox_base::{SKILLS_FOLDER, shorten};
+
+use crate::OpenSkill;
+use crate::colours::without_colours;
+use crate::folder::MANIFEST;
+use crate::front_matter::Document;
+use crate::text::Text;
+
+/// Clients cut or refuse a tool result of much more than this.
+const MAX_BODY_BYTES: usize = 64 << 10;
+const MAX_READ_BYTES: u64 = 512 << 10;
+/// How other clients let a skill name its own folder.
+const BASE_PLACEHOLDERS: [&str; 8] = [
+    "${CLAUDE_SKILL_DIR}",
+    "$CLAUDE_SKILL_DIR",
+    "${CLAUDE_PLUGIN_ROOT}",
+    "$CLAUDE_PLUGIN_ROOT",
+    "{{baseDir}}",
+    "${baseDir}",
+    "{baseDir}",
+    "{skillDir}",
+];
+const ARGUMENTS: &str = "$ARGUMENTS";
+
+/// Where the skill lies, its body and its files.
+pub fn render(open: &OpenSkill, arguments: Option<&str>) -> Result<String> {
+    let manifest = open.files.manifest();
+    let context = || format!("cannot read {}", open.base.join(MANIFEST).display());
+    let text = Text::read(manifest, manifest.metadata()?.len().min(MAX_READ_BYTES)).with_context(context)?.content;
+    let text = without_colours(&text);
+    let body = Document::parse(&text).map_err(|reason| anyhow!(reason)).with_context(context)?.body;
+    let mut shown = shorten(body, MAX_BODY_BYTES);
+    let mut way_on = String::new();
+    if shown.len() < body.len() {
+        shown = shown.rfind('\n').map_or(shown, |end| &shown[..=end]);
+        let line = text[..text.len() - body.len() + shown.len()].matches('\n').count() + 1;
+        way_on =
+            format!("\n\n[The instructions go on: read {} with offset {line}.]", open.base.join(MANIFEST).display());
+    }
+    let mut body = fill_placeholders(shown.trim_start_matches('\n').trim_end(), &open.base);
+    if let Some(arguments) = arguments {
+        body = fill_arguments(&body, arguments.trim());
+    }
+    Ok(format!(
+        "Skill: {}\nBase folder: {}\nRelative paths below start there, and it stands for any other place where the skill \
+         expects to be installed. Run its scripts by their full path.\n\n{body}{way_on}\n\n{}",
+        open.skill.name,
+        open.base.display(),
+        open.file_list()
+    ))
+}
+
+fn fill_placeholders(body: &str, base: &Path) -> String {
+    let skills = base.parent().unwrap_or(base).display();
+    let base = base.to_string_lossy();
+    let may_have_one = memchr::memchr2(b'$', b'{', body.as_bytes()).is_some();
+    let used = BASE_PLACEHOLDERS.iter().filter(|placeholder| may_have_one && body.contains(**placeholder));
+    used.fold(body.to_owned(), |body, placeholder| {
+        // In a plugin, the skills lie side by side under its root.
+        let body = if placeholder.contains("PLUGIN") {
+            body.replace(&format!("{placeholder}/{SKILLS_FOLDER}/"), &format!("{skills}/"))
+        } else {
+            body
+        };
+        body.replace(placeholder, &base)
+    })
+}
+
+/// `$ARGUMENTS` is all of them and `$ARGUMENTS[n]` one word. Where neither is used, they follow the body.
+fn fill_arguments(body: &str, arguments: &str) -> String {
+    let uses = body.matches(ARGUMENTS).count();
+    if uses == 0 || uses.saturating_mul(arguments.len()) > MAX_READ_BYTES as usize {
+        return if arguments.is_empty() { body.into() } else { format!("{body}\n\nARGUMENTS: {arguments}") };
+    }
+    let mut parts = body.split(ARGUMENTS);
+    let mut filled = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let indexed = part.strip_prefix('[').and_then(|rest| rest.split_once(']')).and_then(|(index, rest)| {
+            Some([arguments.split_whitespace().nth(index.parse().ok()?).unwrap_or_default(), rest])
+        });
+        filled.extend(indexed.unwrap_or([arguments, part]));
+    }
+    filled
+}

@@ -1,0 +1,71 @@
+//! Skills: finding and reading them on the host, and handing them to a sandbox on need.
+//!
+//! The operator's [`Sources`] are shared by all workspaces and never written to. A [`View`] joins them with one
+//! workspace's added skills, delivery records and copies, and `state` alone decides which version is the truth.
+//! Everything here blocks, and checks the disk on each request; caches only save reading a file twice.
+
+#![allow(missing_docs, reason = "only the crate `napbox` is public")]
+
+pub mod catalogue;
+mod changes;
+mod colours;
+mod contents;
+mod copies;
+mod delivery;
+mod discovery;
+mod due;
+pub mod extension;
+mod file_cache;
+mod folder;
+mod front_matter;
+mod header;
+mod host_paths;
+mod incoming;
+mod info;
+pub mod instructions;
+mod mentions;
+mod overlay;
+mod packed;
+pub mod search;
+mod skill;
+mod sources;
+mod standing;
+mod state;
+mod text;
+mod view;
+mod yaml;
+
+use std::fmt;
+use std::path::PathBuf;
+
+pub use changes::AddedSkill;
+pub use contents::Reach;
+pub use discovery::searched_root;
+pub use due::Due;
+pub use folder::{MANIFEST, MAX_FOLDER_ENTRIES, MAX_SKILL_BYTES, Node};
+pub use incoming::Incoming;
+pub use info::SkillInfo;
+pub use mentions::Mentions;
+pub use overlay::{ADDED_FOLDER, Access};
+pub use skill::{OpenSkill, Skill};
+pub use sources::Sources;
+pub use text::Text;
+pub use view::{Listing, View};
+
+/// Something that looks like a skill and was not loaded.
+#[derive(Clone, PartialEq)]
+pub struct Skipped {
+    pub path: PathBuf,
+    pub reason: String,
+}
+
+impl fmt::Display for Skipped {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "skipped {}: {}", self.path.display(), self.reason)
+    }
+}
+
+/// A request names a skill, a file or a page that does not exist. The message says what does.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NotFound(pub String);

@@ -1,0 +1,134 @@
+//! The operator's skills, shared by all workspaces.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use crate::discovery::{Found, SourceSkill, discover};
+use crate::file_cache::Stamp;
+use crate::folder::SkillFolder;
+use crate::header::Header;
+use crate::host_paths::HostPaths;
+
+/// How many problems one search logs. A client that never reads our stderr must not block us.
+const MAX_LOGGED: usize = 20;
+
+pub struct Sources {
+    paths: Vec<PathBuf>,
+    state_dir: PathBuf,
+    writable: Vec<PathBuf>,
+    hidden: Vec<PathBuf>,
+    host: OnceLock<HostPaths>,
+    last_search: Mutex<Option<LastSearch>>,
+    generation: AtomicU64,
+    logs_problems: AtomicBool,
+}
+
+struct LastSearch {
+    found: Arc<Found>,
+    roots: Option<Vec<Option<Stamp>>>,
+}
+
+impl Sources {
+    /// Reads nothing yet. `writable` and `hidden` are what a sandbox can change, and what it must not get.
+    pub fn new(paths: Vec<PathBuf>, state_dir: PathBuf, writable: Vec<PathBuf>, hidden: Vec<PathBuf>) -> Self {
+        Self {
+            paths,
+            state_dir,
+            writable,
+            hidden,
+            host: OnceLock::new(),
+            last_search: Mutex::new(None),
+            generation: AtomicU64::new(0),
+            logs_problems: AtomicBool::new(true),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.paths.is_empty()
+    }
+
+    /// For a caller that reports the problems itself.
+    pub fn stop_logging(&self) {
+        self.logs_problems.store(false, Ordering::Relaxed);
+    }
+
+    /// Grows whenever a search finds something other than the last one did.
+    pub(crate) fn generation(&self) -> u64 {
+        self.generation.load(Ordering::Relaxed)
+    }
+
+    /// The skills as they are now.
+    pub(crate) fn search(&self) -> Arc<Found> {
+        let mut last = self.last_search.lock();
+        let roots = self.root_stamps();
+        let found = Arc::new(discover(&self.paths, &self.state_dir, self.host()));
+        let previous = last.as_ref().map(|last| &*last.found);
+        if previous != Some(&found) {
+            self.generation.fetch_add(1, Ordering::Relaxed);
+            if self.logs_problems.load(Ordering::Relaxed) {
+                log_new_problems(&found, previous);
+            }
+        }
+        *last = Some(LastSearch { found: found.clone(), roots });
+        found
+    }
+
+    /// The last search, unless a folder has since come to or gone from one of the operator's paths.
+    pub(crate) fn recent(&self) -> Arc<Found> {
+        let roots = self.root_stamps();
+        let last = self.last_search.lock();
+        let found = last.as_ref().filter(|last| roots.is_some() && last.roots == roots).map(|last| last.found.clone());
+        drop(last);
+        found.unwrap_or_else(|| self.search())
+    }
+
+    /// The skill that is delivered in `folder`, as it is now. If it has not changed, no other is looked at.
+    pub(crate) fn open(&self, folder: &str) -> Option<(Arc<SourceSkill>, SkillFolder)> {
+        let unchanged = self.recent().skills.get(folder).and_then(|skill| {
+            let files = self.files_of(skill)?;
+            let is_same = Header::read(&files).ok()? == skill.header
+                && (skill.is_unpacked || self.host().resolve(&skill.path).ok()? == skill.resolved);
+            is_same.then(|| (skill.clone(), files))
+        });
+        unchanged.or_else(|| {
+            let skill = self.search().skills.get(folder)?.clone();
+            self.files_of(&skill).map(|files| (skill, files))
+        })
+    }
+
+    pub(crate) fn files_of(&self, skill: &SourceSkill) -> Option<SkillFolder> {
+        self.host().open_skill(&skill.resolved).ok()?
+    }
+
+    pub(crate) fn host(&self) -> &HostPaths {
+        self.host.get_or_init(|| HostPaths::new(&self.writable, Some(&self.state_dir)).hiding(&self.hidden))
+    }
+
+    /// `None` if one changed too recently to tell. A missing path has no stamp.
+    fn root_stamps(&self) -> Option<Vec<Option<Stamp>>> {
+        let stamp = |path: &PathBuf| path.metadata().map_or(Some(None), |metadata| Stamp::of(&metadata).map(Some));
+        self.paths.iter().map(stamp).collect()
+    }
+}
+
+fn log_new_problems(found: &Found, previous: Option<&Found>) {
+    let known: HashSet<_> = previous.into_iter().flat_map(problems).collect();
+    let mut new = problems(found).filter(|problem| !known.contains(problem));
+    for problem in new.by_ref().take(MAX_LOGGED) {
+        tracing::warn!("{problem}");
+    }
+    if new.next().is_some() {
+        tracing::warn!("more skills have problems; `napbox skills check` lists them all");
+    }
+}
+
+fn problems(found: &Found) -> impl Iterator<Item = String> {
+    let warnings = found.skills.values().flat_map(|skill| {
+        skill.header.warnings.iter().map(|warning| format!("skill {}: {warning}", skill.path.display()))
+    });
+    found.skipped.iter().map(ToString::to_string).chain(warnings)
+}

@@ -1,0 +1,34 @@
+//! Reads a text in whatever encoding it was saved.
+
+use std::fs::File;
+use std::io;
+
+use encoding_rs::{UTF_8, WINDOWS_1252};
+use napbox_shared::view::Kind;
+
+use crate::folder::read_start;
+
+pub struct Text {
+    /// Without a byte order mark, and with `\n` for each line end.
+    pub content: String,
+    /// It is neither UTF-8 nor UTF-16, so some letters may be wrong.
+    pub is_guess: bool,
+}
+
+impl Text {
+    /// The first `bytes` of `file`, which has at least that many.
+    pub fn read(file: &File, bytes: u64) -> io::Result<Self> {
+        let stored = read_start(file, bytes)?;
+        let utf16 = Kind::of_document(&stored).encoding().utf16();
+        // A letter that is cut in two at the very end is no sign of another encoding.
+        let is_guess = utf16.is_none() && str::from_utf8(&stored).is_err_and(|error| error.error_len().is_some());
+        let is_legacy = is_guess && stored.utf8_chunks().all(|chunk| chunk.valid().is_ascii());
+        let (text, ..) = utf16.unwrap_or(if is_legacy { WINDOWS_1252 } else { UTF_8 }).decode(&stored);
+        let content = if memchr::memchr(b'\r', text.as_bytes()).is_some() {
+            text.replace("\r\n", "\n").replace('\r', "\n")
+        } else {
+            text.into()
+        };
+        Ok(Self { content, is_guess })
+    }
+}

@@ -1,8 +1,0 @@
-//! Keeps work that blocks off the runtime's threads.
-
-use anyhow::Result;
-
-/// Runs `work` on a thread that may block. Once begun, it ends even if the caller leaves.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await?
-}

@@ -1,0 +1,54 @@
+//! The provisioner as the library offers it.
+
+use std::time::Duration;
+
+use napbox_workspace::Owner;
+
+use crate::{Config, EXTENSIONS, Error, Pruned, Workspace, WorkspaceFilter, WorkspaceId, WorkspacePage};
+
+/// Hands out workspaces that share one configuration and one state directory. Clones are cheap.
+#[derive(Clone)]
+pub struct Provisioner(napbox_workspace::Provisioner);
+
+impl Provisioner {
+    /// Starts nothing and writes nothing.
+    pub fn new(config: Config) -> Self {
+        Self(napbox_workspace::Provisioner::new(config.0, Owner::Tenant, EXTENSIONS))
+    }
+
+    /// The workspace with this id, which exists from its first use. All handles on it share one sandbox.
+    pub fn workspace(&self, id: WorkspaceId) -> Workspace {
+        Workspace(self.0.workspace(id))
+    }
+
+    /// The workspace with this id, unless it was never used or has been destroyed.
+    pub async fn find_workspace(&self, id: WorkspaceId) -> Result<Option<Workspace>, Error> {
+        Ok(self.0.find_workspace(id).await?.map(Workspace))
+    }
+
+    /// One page of the workspaces that exist. This wakes none of them.
+    pub async fn list_workspaces(&self, filter: WorkspaceFilter) -> Result<WorkspacePage, Error> {
+        self.0.list_workspaces(filter).await
+    }
+
+    /// Destroys the workspaces that were last used longer ago than `older_than`, and removes what crashes left behind.
+    /// A workspace that is awake or in use stays.
+    ///
+    /// With `None` it destroys those that are past both this configuration's `delete_after` and that of the
+    /// configuration under which they were last used. If either has none, the workspace stays.
+    pub async fn prune(&self, older_than: Option<Duration>) -> Result<Pruned, Error> {
+        self.0.prune(older_than).await
+    }
+
+    /// Begins to keep `pool.size` sandboxes ready for new workspaces, until [`shutdown`](Self::shutdown).
+    pub fn fill_pool(&self) {
+        self.0.host().spares.fill();
+    }
+
+    /// Closes every workspace, and refuses all later use.
+    ///
+    /// Without this, a workspace whose handles are dropped stays awake until it is idle or this process ends.
+    pub async fn shutdown(&self) {
+        self.0.shutdown().await;
+    }
+}

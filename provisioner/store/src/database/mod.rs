@@ -1,0 +1,224 @@
+//! The connections to `napbox.db`, which notice when that is no longer the file that they opened. Queries here block.
+
+mod log;
+mod revisions;
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use napbox_base::{ErrorKind, create_private_dir, sweep_staging};
+use napbox_shared::atomic;
+use parking_lot::Mutex;
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};
+use rustix::fs::{Access, access};
+
+use revisions::Revisions;
+pub use revisions::{Outdates, Revision};
+
+/// Step `n` turns format `n` into format `n + 1`. A released step never changes.
+const MIGRATIONS: &[&str] = &[include_str!("format-1.sql"), include_str!("format-2.sql")];
+/// How long to wait for another process that shares the database.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Database {
+    root: PathBuf,
+    path: PathBuf,
+    log_path: PathBuf,
+    connection: Mutex<Option<Connection>>,
+    opened: OnceLock<Opened>,
+    /// Whether a thread is waiting for its chance to empty the log.
+    is_waiting_to_erase: AtomicBool,
+}
+
+/// The files of the connection. While they are open, no other file can get their numbers.
+struct Opened {
+    identities: [Option<(u64, u64)>; 2],
+    log: File,
+    /// For reads while the main connection is in use, as when it waits for another process.
+    reader: Mutex<Connection>,
+    revisions: Revisions,
+}
+
+impl Database {
+    pub fn new(root: PathBuf) -> Arc<Self> {
+        Arc::new(Self {
+            path: root.join("napbox.db"),
+            log_path: root.join("napbox.db-wal"),
+            root,
+            connection: Mutex::default(),
+            opened: OnceLock::new(),
+            is_waiting_to_erase: AtomicBool::new(false),
+        })
+    }
+
+    /// Whether nothing was ever stored.
+    pub fn is_unmade(&self) -> bool {
+        self.opened.get().is_none() && !self.path.exists()
+    }
+
+    /// Opens or makes it if need be.
+    pub fn with<T>(self: &Arc<Self>, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
+        let context = || format!("cannot use the database {}", self.path.display());
+        let mut connection = self.connection.lock();
+        let connection = match &mut *connection {
+            Some(connection) => connection,
+            unopened => {
+                let connection = unopened.insert(self.open().with_context(context)?);
+                // The process that dropped a secret may have ended before it could erase it.
+                self.erase_dropped_secrets(connection);
+                connection
+            }
+        };
+        let outcome = work(connection);
+        // Afterwards, since a change to files that have lost their names succeeds.
+        self.check_present()?;
+        outcome.with_context(context)
+    }
+
+    /// As [`with`](Self::with), but it waits for no write: a log lets readers go on beside one.
+    pub fn read<T>(self: &Arc<Self>, query: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        let Some(opened) = self.opened.get() else { return self.with(|connection| query(connection)) };
+        let outcome = match self.connection.try_lock().as_deref() {
+            Some(Some(connection)) => query(connection),
+            _ => query(&opened.reader.lock()),
+        };
+        self.check_present()?;
+        outcome.with_context(|| format!("cannot use the database {}", self.path.display()))
+    }
+
+    /// Runs `change` in one transaction, and tells whether it changed a row.
+    pub fn write<T>(
+        self: &Arc<Self>,
+        outdates: &Outdates,
+        change: impl FnOnce(&mut Transaction<'_>) -> rusqlite::Result<T>,
+    ) -> Result<(T, bool)> {
+        // Only other connections' commits change it.
+        let data_version = |connection: &Connection| {
+            connection.prepare_cached("PRAGMA data_version")?.query_row([], |row| row.get::<_, i64>(0))
+        };
+        self.with(|connection| {
+            let changes = connection.total_changes();
+            let mut transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let version = data_version(&transaction)?;
+            // With the write lock held, this takes in all that others have committed.
+            self.revision_of("");
+            let outcome = change(&mut transaction)?;
+            transaction.commit()?;
+            if let Some(opened) = self.opened.get() {
+                opened.revisions.note_commit(outdates, || data_version(connection).is_ok_and(|now| now == version));
+            }
+            Ok((outcome, connection.total_changes() != changes))
+        })
+    }
+
+    /// `None` until it is open. This makes no query.
+    pub fn revision_of(&self, scope: &str) -> Option<Revision> {
+        Some(self.opened.get()?.revisions.of(scope))
+    }
+
+    fn open_reader(&self) -> Result<Connection> {
+        let reader = Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        reader.busy_timeout(BUSY_TIMEOUT)?;
+        // The first read opens the log, for which a busy server may have no descriptor left.
+        format_of(&reader).map(|_| reader)
+    }
+
+    /// Puts every commit so far on disk, as `synchronous = FULL` would, but other users of the connection go on.
+    pub fn sync(&self) -> Result<()> {
+        let Some(opened) = self.opened.get() else { return Ok(()) };
+        opened.log.sync_data().with_context(|| format!("cannot write {} to the disk", self.log_path.display()))?;
+        self.check_present()
+    }
+
+    /// Going on with the new files would mix them with sandboxes, locks and memories of the old ones.
+    pub fn check_present(&self) -> Result<()> {
+        if self.opened.get().is_some_and(|opened| opened.identities != self.identities()) {
+            bail!(ErrorKind::Unavailable.error(format!(
+                "the state directory {} or its database was deleted or replaced while napbox ran, so nothing more \
+                 can be kept; restart napbox",
+                self.root.display()
+            )));
+        }
+        Ok(())
+    }
+
+    fn identities(&self) -> [Option<(u64, u64)>; 2] {
+        [&self.path, &self.log_path].map(|path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino())))
+    }
+
+    fn open(&self) -> Result<Connection> {
+        create_private_dir(&self.root)?;
+        sweep_staging(&self.root);
+        // It holds secrets, and SQLite gives its log the same mode. One that exists must not be opened here, since
+        // closing it would drop this process's locks on it.
+        File::options().write(true).create_new(true).mode(0o600).open(&self.path).ok();
+        let mut connection = Connection::open(&self.path)?;
+        connection.busy_timeout(BUSY_TIMEOUT)?;
+        // A secret that was replaced must not linger in a free page.
+        connection.pragma_update(None, "secure_delete", "ON")?;
+        // A power cut may lose the commits since the last `sync`, and damages nothing.
+        connection.pragma_update(None, "synchronous", "NORMAL")?;
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        let format = format_of(&connection)?;
+        if format == 0 {
+            sync_way_to(&self.root)?;
+        }
+        use_log(&connection)?;
+        // Only a read after the change of mode makes the log.
+        if format_of(&connection)? != MIGRATIONS.len() {
+            migrate(&mut connection)?;
+        }
+        // SQLite keeps no lock on the log. It lies beside the file that a link leads to.
+        let path = connection.path().map_or_else(|| self.path.clone(), PathBuf::from).into_os_string();
+        let beside = |ending: &str| [path.as_os_str(), ending.as_ref()].into_iter().collect::<OsString>();
+        let log = File::open(beside("-wal"))?;
+        let revisions = Revisions::open(beside("-shm").as_ref())?;
+        let reader = Mutex::new(self.open_reader()?);
+        self.opened.get_or_init(|| Opened { identities: self.identities(), log, reader, revisions });
+        Ok(connection)
+    }
+}
+
+/// Of the folders above it, napbox may have made those that this user can write in.
+fn sync_way_to(root: &Path) -> std::io::Result<()> {
+    let may_be_new = |folder: &&Path| folder.parent().is_some_and(|parent| access(parent, Access::WRITE_OK).is_ok());
+    root.ancestors().take_while(may_be_new).try_for_each(atomic::sync_parent)
+}
+
+fn format_of(connection: &Connection) -> Result<usize> {
+    let format: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    if format as usize > MIGRATIONS.len() {
+        bail!("it has format {format} and this napbox knows up to {}; upgrade napbox", MIGRATIONS.len());
+    }
+    Ok(format as usize)
+}
+
+/// A database that was restored from a backup may lack one too.
+fn use_log(connection: &Connection) -> Result<()> {
+    // SQLite does not apply the busy timeout to a change of journal mode.
+    let deadline = Instant::now() + BUSY_TIMEOUT;
+    while let Err(error) = connection.pragma_update(None, "journal_mode", "WAL") {
+        if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || Instant::now() > deadline {
+            return Err(error.into());
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    Ok(())
+}
+
+fn migrate(connection: &mut Connection) -> Result<()> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    // Read again: another process may have migrated since.
+    for step in &MIGRATIONS[format_of(&transaction)?..] {
+        transaction.execute_batch(step)?;
+    }
+    transaction.pragma_update(None, "user_version", u32::try_from(MIGRATIONS.len())?)?;
+    Ok(transaction.commit()?)
+}

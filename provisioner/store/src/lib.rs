@@ -1,0 +1,25 @@
+//! The records of a state directory, behind an asynchronous interface. No other crate knows SQL.
+//!
+//! Threads of its own read, write and sync, so no runtime thread waits and no read waits for a write. Nothing is created
+//! until something must be kept, so a workspace that only talked leaves no trace.
+
+#![allow(missing_docs, reason = "only the crate `napbox` is public")]
+
+mod cache;
+mod database;
+mod store;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod worker;
+
+pub use store::events::Event;
+pub use store::{Store, WorkspaceStore};
+pub use tables::deliveries::Delivery;
+pub use tables::documents::{Document, Documents, StoredDocument};
+pub use tables::export::ExportedRecords;
+pub use tables::remotes::{Agreement, RemoteRecord, Version};
+pub use tables::retention::{Unused, recording_lag};
+pub use tables::settings::{Author, ServerChange, SettingsRecord};
+pub use tables::skill_changes::{SkillChange, SkillChanges};
+pub use tables::workspaces::{Erasure, ListedWorkspace, WorkspaceQuery, WorkspaceRecord};

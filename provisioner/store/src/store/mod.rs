@@ -1,0 +1,197 @@
+//! The handles on the store, and how a query reaches its thread.
+
+pub mod events;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use napbox_base::WorkspaceFolders;
+use napbox_shared::names::WorkspaceId;
+use parking_lot::Mutex;
+use rusqlite::{Connection, Transaction};
+
+use crate::cache::Cache;
+use crate::database::{Database, Outdates, Revision};
+use crate::worker::Worker;
+
+/// The records of all workspaces. Clones are cheap.
+#[derive(Clone)]
+pub struct Store(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    state_dir: PathBuf,
+    pub database: Arc<Database>,
+    /// This process's `delete_after`, which is recorded with each use of a workspace.
+    pub delete_after_ms: Option<i64>,
+    /// With the `data_version` at which it was counted.
+    pub room_for_workspaces: Arc<Mutex<(usize, i64)>>,
+    pub tokens: Cache,
+    unstored_events: Arc<Mutex<Vec<events::Event>>>,
+    reader: Worker,
+    pub writer: Worker,
+    syncer: Worker,
+}
+
+/// One workspace's records. It keeps what it has read for as long as no process changes them.
+pub struct WorkspaceStore {
+    pub(crate) store: Store,
+    pub(crate) id: WorkspaceId,
+    pub(crate) cache: Cache,
+}
+
+impl Store {
+    pub fn new(state_dir: PathBuf, delete_after: Option<Duration>) -> Self {
+        Self(Arc::new(Shared {
+            database: Database::new(state_dir.clone()),
+            state_dir,
+            delete_after_ms: delete_after.map(|age| age.as_millis().try_into().unwrap_or(i64::MAX)),
+            room_for_workspaces: Arc::default(),
+            tokens: Cache::default(),
+            unstored_events: Arc::default(),
+            reader: Worker::new("store-reader"),
+            writer: Worker::new("store-writer"),
+            syncer: Worker::new("store-syncer"),
+        }))
+    }
+
+    pub fn of(&self, id: &WorkspaceId) -> WorkspaceStore {
+        WorkspaceStore { store: self.clone(), id: id.clone(), cache: Cache::default() }
+    }
+
+    /// Puts every commit so far on disk.
+    pub async fn sync(&self) -> Result<()> {
+        let database = self.0.database.clone();
+        self.0.syncer.run(move || database.sync()).await
+    }
+
+    /// As [`sync`](Self::sync), and erases the secrets that those commits dropped.
+    pub async fn sync_and_erase_secrets(&self) -> Result<()> {
+        let database = self.0.database.clone();
+        let erase = move || {
+            database.erase_secrets_if_open();
+            Ok(())
+        };
+        self.0.writer.run(erase).await?;
+        self.sync().await
+    }
+
+    /// Fails if the state directory was deleted or replaced since this process first used its database.
+    pub fn check_present(&self) -> Result<()> {
+        self.0.database.check_present()
+    }
+
+    /// Opens the database if there is one, which finishes what an earlier process left undone.
+    pub async fn open_if_present(&self) -> Result<()> {
+        self.read(|_| Ok(())).await
+    }
+
+    /// For the end of a process: stores the last events, and leaves a short log to the next.
+    pub async fn close(&self) {
+        self.store_events().await;
+        let database = self.0.database.clone();
+        let shorten = move || {
+            database.shorten_log();
+            Ok(())
+        };
+        self.0.writer.run(shorten).await.ok();
+    }
+
+    /// Runs a query, or gives the default if nothing was ever stored.
+    pub(crate) async fn read<T: Default + Send + 'static>(
+        &self,
+        query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if self.0.database.is_unmade() {
+            return Ok(T::default());
+        }
+        let store = self.clone();
+        self.0.reader.run(move || store.0.database.read(query)).await
+    }
+
+    /// `None` until the database is open. It fails as a query would if the database is gone.
+    pub(crate) fn revision_of(&self, scope: &str) -> Result<Option<Revision>> {
+        self.check_present().map(|()| self.0.database.revision_of(scope))
+    }
+
+    /// Runs `change` in one transaction, which is on disk afterwards if it `is_durable`.
+    pub(crate) async fn write<T: Send + 'static>(
+        &self,
+        outdates: Outdates,
+        is_durable: bool,
+        change: impl FnOnce(&mut Transaction<'_>) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        // `change` may hold the last other handle, whose drop needs the connection.
+        let store = self.clone();
+        let (outcome, has_changed) = self.0.writer.run(move || store.0.database.write(&outdates, change)).await?;
+        if has_changed && is_durable {
+            self.sync().await?;
+        }
+        Ok(outcome)
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        events::store_batch(&self.database, &self.unstored_events);
+        self.database.shorten_log();
+    }
+}
+
+/// Each query is given the workspace's id.
+impl WorkspaceStore {
+    pub fn id(&self) -> &WorkspaceId {
+        &self.id
+    }
+
+    pub fn folders(&self) -> WorkspaceFolders {
+        WorkspaceFolders::of(&self.store.0.state_dir, &self.id)
+    }
+
+    pub(crate) async fn read<T: Default + Send + 'static>(
+        &self,
+        query: impl FnOnce(&Connection, &str) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let id = self.id.clone();
+        self.store.read(move |database| query(database, id.as_str())).await
+    }
+
+    /// As [`read`](Self::read), unless the answer under `key` still holds.
+    pub(crate) async fn read_cached<T: Clone + Default + Send + 'static>(
+        &self,
+        key: (&'static str, &str),
+        query: impl FnOnce(&Connection, &str) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let Some(revision) = self.store.revision_of(self.id.as_str())? else { return self.read(query).await };
+        if let Some(answer) = self.cache.get(revision, key) {
+            return Ok(answer);
+        }
+        self.read(query).await.inspect(|answer| self.cache.put(revision, key, answer.clone()))
+    }
+
+    /// Runs `change` in one transaction, which is on disk afterwards.
+    pub(crate) async fn write<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&Connection, &str) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.transact(true, change).await
+    }
+
+    /// As [`write`](Self::write), for what a power cut may lose, or what the caller syncs.
+    pub(crate) async fn write_unsynced<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&Connection, &str) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.transact(false, change).await
+    }
+
+    async fn transact<T: Send + 'static>(
+        &self,
+        is_durable: bool,
+        change: impl FnOnce(&Connection, &str) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let id = self.id.to_string();
+        self.store.write(Outdates::Scope(id.clone()), is_durable, move |database| change(database, &id)).await
+    }
+}

@@ -1,0 +1,53 @@
+//! What MCP servers offered when they were last asked, so that listing starts nothing.
+
+use anyhow::Result;
+use rusqlite::OptionalExtension;
+
+use crate::database::Outdates;
+use crate::store::WorkspaceStore;
+
+/// The `workspace` of a catalogue that every workspace may use.
+const SHARED: &str = "";
+
+impl WorkspaceStore {
+    /// The JSON of its own catalogue under `key`, else of the shared one.
+    pub async fn catalogue(&self, key: String) -> Result<Option<String>> {
+        // Whoever finds one keeps it, so only its absence is worth caching.
+        let revision = self.store.revision_of(self.id.as_str())?;
+        if revision.is_some_and(|revision| self.cache.get(revision, ("no catalogue", &key)) == Some(())) {
+            return Ok(None);
+        }
+        let select =
+            "SELECT catalogue FROM catalogues WHERE workspace IN (?1, ?2) AND key = ?3 ORDER BY workspace DESC";
+        let wanted = key.clone();
+        let reading = self.read(move |database, id| {
+            database.prepare_cached(select)?.query_row([id, SHARED, &wanted], |row| row.get(0)).optional()
+        });
+        let found = reading.await?;
+        if let (None, Some(revision)) = (&found, revision) {
+            self.cache.put(revision, ("no catalogue", &key), ());
+        }
+        Ok(found)
+    }
+
+    /// Drops its own catalogues whose keys start with `prefix`, but not those that go on with `kept`.
+    pub async fn forget_catalogues_under(&self, prefix: String, kept: Option<String>) -> Result<()> {
+        let delete =
+            "DELETE FROM catalogues WHERE workspace = ?1 AND instr(key, ?2) = 1 AND instr(key, ?2 || ?3) IS NOT 1";
+        self.write_unsynced(|database, id| database.execute(delete, (id, prefix, kept)).map(drop)).await
+    }
+
+    /// Saves a catalogue for this workspace alone, or for all.
+    pub async fn save_catalogue(&self, is_shared: bool, key: String, json: String) -> Result<()> {
+        let id = self.id.to_string();
+        let outdates = if is_shared { Outdates::Everything } else { Outdates::Scope(id.clone()) };
+        let saving = self.store.write(outdates, false, move |database| {
+            database.execute("DELETE FROM catalogues WHERE workspace = ?1 AND key = ?2", [&id, &key])?;
+            // A workspace needs no copy of what is shared already.
+            let upsert = "INSERT OR REPLACE INTO catalogues (workspace, key, catalogue) SELECT ?1, ?2, ?3
+                          WHERE NOT EXISTS (SELECT 1 FROM catalogues WHERE workspace = ?4 AND key = ?2 AND catalogue = ?3)";
+            database.execute(upsert, [if is_shared { SHARED } else { &id }, &key, &json, SHARED]).map(drop)
+        });
+        saving.await
+    }
+}

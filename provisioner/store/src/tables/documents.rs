@@ -1,0 +1,196 @@
+//! Numbered JSON documents that the layers above a workspace keep with it. They go when it is destroyed.
+
+use anyhow::{Context, Result, ensure};
+use napbox_base::{Error, ErrorKind};
+use napbox_shared::names::WorkspaceId;
+use rusqlite::{Connection, OptionalExtension, Row};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::workspaces::id_from;
+use crate::database::Outdates;
+use crate::store::{Store, WorkspaceStore};
+
+/// Its JSON is part of the database's format.
+pub trait Document: Serialize + DeserializeOwned {
+    /// From when it needs somebody's attention, in milliseconds since 1970.
+    fn due_ms(&self) -> Option<i64> {
+        None
+    }
+}
+
+/// A row of any shelf. The one with the number 0 is the shelf's last number.
+#[derive(Serialize, Deserialize)]
+pub struct StoredDocument {
+    pub shelf: String,
+    pub number: u32,
+    pub body: Box<RawValue>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub due_ms: Option<i64>,
+}
+
+/// One workspace's documents, within one transaction. Numbers start at 1 on each shelf.
+pub struct Documents<'a> {
+    database: &'a Connection,
+    workspace: &'a str,
+}
+
+impl Store {
+    /// The documents on `shelf` that are due by `now_ms`, in one workspace or in all, the longest due first.
+    pub async fn due_documents(
+        &self,
+        shelf: &'static str,
+        now_ms: i64,
+        id: Option<&WorkspaceId>,
+    ) -> Result<Vec<(WorkspaceId, u32)>> {
+        let select = "SELECT workspace AS id, number FROM documents
+                      WHERE shelf = ?1 AND due_ms <= ?2 AND workspace = coalesce(?3, workspace) ORDER BY due_ms";
+        let values = (shelf, now_ms, id.map(WorkspaceId::to_string));
+        let read = |row: &Row<'_>| Ok((id_from(row)?, row.get(1)?));
+        self.read(move |database| database.prepare_cached(select)?.query_map(values, read)?.collect()).await
+    }
+}
+
+/// `work` runs on the store's own thread, so it must not use the store in any other way.
+impl WorkspaceStore {
+    pub async fn read_documents<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Documents<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let reading = self.read(|database, id| with_documents(&*database.unchecked_transaction()?, id, work));
+        reading.await?.ok_or_else(|| self.missing())?
+    }
+
+    /// No other process changes them meanwhile, and an error undoes all of `work`.
+    pub async fn change_documents<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Documents<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        ensure!(!self.store.0.database.is_unmade(), self.missing());
+        let id = self.id.clone();
+        let changing = self.store.write(Outdates::Nothing, true, move |transaction| {
+            let savepoint = transaction.savepoint()?;
+            let outcome = with_documents(&savepoint, id.as_str(), work)?;
+            if let Some(Ok(_)) = outcome {
+                savepoint.commit()?;
+            }
+            Ok(outcome)
+        });
+        changing.await?.ok_or_else(|| self.missing())?
+    }
+
+    fn missing(&self) -> Error {
+        ErrorKind::NotFound.error(format!("there is no workspace `{}`; it exists from its first use", self.id))
+    }
+}
+
+/// `None` if there is no such workspace.
+fn with_documents<T>(
+    database: &Connection,
+    workspace: &str,
+    work: impl FnOnce(&Documents<'_>) -> T,
+) -> rusqlite::Result<Option<T>> {
+    let exists = database.prepare_cached("SELECT 1 FROM workspaces WHERE id = ?1")?.exists([workspace])?;
+    Ok(exists.then(|| work(&Documents { database, workspace })))
+}
+
+impl Documents<'_> {
+    pub fn get<T: Document>(&self, shelf: &str, number: u32) -> Result<Option<T>> {
+        let select = "SELECT body FROM documents WHERE workspace = ?1 AND shelf = ?2 AND number = ?3 AND number > 0";
+        let mut select = self.database.prepare_cached(select)?;
+        let body = select.query_row((self.workspace, shelf, number), |row| row.get(0)).optional()?;
+        body.map(|body| parse(shelf, body)).transpose()
+    }
+
+    pub fn all<T: Document>(&self, shelf: &str) -> Result<Vec<T>> {
+        self.after(shelf, 0, u32::MAX)
+    }
+
+    /// Up to `limit` with a higher number, the lowest first.
+    pub fn after<T: Document>(&self, shelf: &str, number: u32, limit: u32) -> Result<Vec<T>> {
+        let select = "SELECT body FROM documents WHERE workspace = ?1 AND shelf = ?2 AND number > ?3
+                      ORDER BY number LIMIT ?4";
+        let mut select = self.database.prepare_cached(select)?;
+        let bodies = select.query_map((self.workspace, shelf, number, limit), |row| row.get(0))?;
+        bodies.map(|body| parse(shelf, body?)).collect()
+    }
+
+    /// Those that are left of the last `count` numbers, the highest first.
+    pub fn latest<T: Document>(&self, shelf: &str, count: u32) -> Result<Vec<T>> {
+        let mut latest = self.after(shelf, self.last_number(shelf)?.saturating_sub(count), count)?;
+        latest.reverse();
+        Ok(latest)
+    }
+
+    pub fn count(&self, shelf: &str) -> Result<u32> {
+        let select = "SELECT count(*) FROM documents WHERE workspace = ?1 AND shelf = ?2 AND number > 0";
+        Ok(self.database.prepare_cached(select)?.query_row([self.workspace, shelf], |row| row.get(0))?)
+    }
+
+    pub fn last_number(&self, shelf: &str) -> Result<u32> {
+        let select = "SELECT CAST(body AS INTEGER) FROM documents WHERE workspace = ?1 AND shelf = ?2 AND number = 0";
+        let mut select = self.database.prepare_cached(select)?;
+        Ok(select.query_row([self.workspace, shelf], |row| row.get(0)).optional()?.unwrap_or(0))
+    }
+
+    /// A number that `shelf` has never had.
+    pub fn new_number(&self, shelf: &str) -> Result<u32> {
+        let number = self.last_number(shelf)?.checked_add(1).context("the numbers have run out")?;
+        self.put_row(shelf, 0, number.to_string(), None).map(|()| number)
+    }
+
+    pub fn put(&self, shelf: &str, number: u32, document: &impl Document) -> Result<()> {
+        self.put_row(shelf, number, serde_json::to_string(document)?, document.due_ms())
+    }
+
+    /// Adds what `make` makes of a new number, and keeps only the last `kept` numbers.
+    pub fn append<T: Document>(&self, shelf: &str, kept: u32, make: impl FnOnce(u32) -> T) -> Result<T> {
+        let number = self.new_number(shelf)?;
+        let document = make(number);
+        self.put(shelf, number, &document)?;
+        self.remove_range(shelf, 1, number.saturating_sub(kept)).map(|()| document)
+    }
+
+    pub fn remove(&self, shelf: &str, number: u32) -> Result<()> {
+        self.remove_range(shelf, number.max(1), number)
+    }
+
+    pub fn remove_shelf(&self, shelf: &str) -> Result<()> {
+        self.remove_range(shelf, 0, u32::MAX)
+    }
+
+    /// Visits the rows of all shelves, by shelf and number.
+    pub fn each_row(&self, mut visit: impl FnMut(StoredDocument) -> Result<()>) -> Result<()> {
+        let select = "SELECT shelf, number, body, due_ms FROM documents WHERE workspace = ?1 ORDER BY shelf, number";
+        for row in self.database.prepare(select)?.query_map([self.workspace], |row| row.try_into())? {
+            let (shelf, number, body, due_ms) = row?;
+            visit(StoredDocument { shelf, number, body: RawValue::from_string(body)?, due_ms })?;
+        }
+        Ok(())
+    }
+
+    /// Puts `rows` in the place of all shelves.
+    pub fn replace_rows(&self, mut rows: impl Iterator<Item = Result<StoredDocument>>) -> Result<()> {
+        self.database.execute("DELETE FROM documents WHERE workspace = ?1", [self.workspace])?;
+        rows.try_for_each(|row| {
+            row.and_then(|row| self.put_row(&row.shelf, row.number, row.body.get().into(), row.due_ms))
+        })
+    }
+
+    fn remove_range(&self, shelf: &str, first: u32, last: u32) -> Result<()> {
+        let delete = "DELETE FROM documents WHERE workspace = ?1 AND shelf = ?2 AND number BETWEEN ?3 AND ?4";
+        self.database.prepare_cached(delete)?.execute((self.workspace, shelf, first, last))?;
+        Ok(())
+    }
+
+    fn put_row(&self, shelf: &str, number: u32, body: String, due_ms: Option<i64>) -> Result<()> {
+        let upsert = "INSERT OR REPLACE INTO documents VALUES (?1, ?2, ?3, ?4, ?5)";
+        self.database.prepare_cached(upsert)?.execute((self.workspace, shelf, number, body, due_ms))?;
+        Ok(())
+    }
+}
+
+fn parse<T: Document>(shelf: &str, body: String) -> Result<T> {
+    serde_json::from_str(&body).with_context(|| format!("a record of `{shelf}` in the database is damaged"))
+}

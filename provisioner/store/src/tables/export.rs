@@ -1,0 +1,81 @@
+//! The records that travel with a workspace's files.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use napbox_shared::names::ServerName;
+use serde::{Deserialize, Serialize};
+
+use super::delete_rows;
+use super::deliveries::{Delivery, insert_delivery};
+use super::settings::{Author, ServerChange, SettingsRecord};
+use super::skill_changes::{SkillChanges, insert_skill_change};
+use crate::store::WorkspaceStore;
+
+/// Part of the format of an export. It has no secret, no token and no server that runs or is dialled on the host.
+#[derive(Serialize, Deserialize)]
+pub struct ExportedRecords {
+    pub owner: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub env: BTreeMap<String, String>,
+    /// Each with its entry as JSON text, or `None` where it was removed.
+    pub servers: Vec<(ServerName, Option<String>)>,
+    pub skill_changes: SkillChanges,
+    pub skill_deliveries: BTreeMap<String, Delivery>,
+    pub uploads: Vec<String>,
+}
+
+impl WorkspaceStore {
+    pub async fn export_records(&self) -> Result<ExportedRecords> {
+        let SettingsRecord { owner, labels, env, servers, .. } = Arc::unwrap_or_clone(self.settings().await?);
+        let servers = servers.into_iter().filter(|change| !change.is_on_host());
+        let select = "SELECT path FROM uploads WHERE workspace = ?1 AND path NOT LIKE '/%'";
+        Ok(ExportedRecords {
+            owner,
+            labels,
+            env,
+            servers: servers.map(|change| (change.name, change.entry)).collect(),
+            skill_changes: self.skill_changes().await?,
+            skill_deliveries: self.deliveries().await?,
+            uploads: self
+                .read(|database, id| database.prepare(select)?.query_map([id], |row| row.get(0))?.collect())
+                .await?,
+        })
+    }
+
+    /// It can be repeated. Anyone may have written `records`, so their servers get an agent's rights.
+    pub async fn import_records(&self, records: ExportedRecords) -> Result<()> {
+        let editing = self.edit_settings(|settings| {
+            settings.owner = settings.owner.take().or(records.owner);
+            for (own, imported) in [(&mut settings.labels, records.labels), (&mut settings.env, records.env)] {
+                if own.is_empty() {
+                    *own = imported;
+                }
+            }
+            settings.servers.retain(ServerChange::is_on_host);
+            for (name, entry) in records.servers {
+                if settings.servers.iter().all(|known| known.name != name) {
+                    settings.servers.push(ServerChange { name, entry, author: Author::Agent });
+                }
+            }
+            Ok(())
+        });
+        editing.await?;
+        let writing = self.write(move |database, id| {
+            delete_rows(database, ["skill_deliveries", "skill_changes", "uploads", "catalogues"], id)?;
+            for (folder, change) in &records.skill_changes {
+                insert_skill_change(database, id, folder, change)?;
+            }
+            for (folder, delivery) in &records.skill_deliveries {
+                insert_delivery(database, id, folder, delivery)?;
+            }
+            for path in &records.uploads {
+                database.execute("INSERT OR IGNORE INTO uploads VALUES (?1, ?2)", [id, path])?;
+            }
+            let update = "UPDATE workspaces SET has_run_agent_code = 1, setup = NULL WHERE id = ?1";
+            database.execute(update, [id]).map(drop)
+        });
+        writing.await
+    }
+}

@@ -1,0 +1,22 @@
+//! The queries, a module for each kind of record.
+
+mod catalogues;
+pub mod deliveries;
+pub mod documents;
+pub mod export;
+pub mod remotes;
+pub mod retention;
+pub mod settings;
+pub mod skill_changes;
+mod tokens;
+mod uploads;
+pub mod workspaces;
+
+use std::fmt::Display;
+
+use rusqlite::Connection;
+
+fn delete_rows(database: &Connection, tables: impl IntoIterator<Item: Display>, id: &str) -> rusqlite::Result<()> {
+    let delete = |table| database.execute(&format!("DELETE FROM {table} WHERE workspace = ?1"), [id]).map(drop);
+    tables.into_iter().try_for_each(delete)
+}

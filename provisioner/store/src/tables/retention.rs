@@ -1,0 +1,57 @@
+//! Which workspaces have been unused for long enough to be destroyed.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::Result;
+use napbox_base::{milliseconds, now_ms};
+use napbox_shared::names::WorkspaceId;
+
+use super::workspaces::id_from;
+use crate::store::{Store, WorkspaceStore};
+
+/// The most by which a workspace's recorded use lags, so that a busy one does not write on every call.
+const LONGEST_LAG: Duration = Duration::from_secs(60);
+/// Takes the [`values`](Unused::values). The sum adds the [`recording_lag`] of the process that used the workspace.
+const IS_UNUSED: &str =
+    "last_used_ms < ?1 AND (?2 IS NULL OR last_used_ms + delete_after_ms + min(delete_after_ms / 10, ?3) < ?2)";
+
+#[derive(Clone, Copy)]
+pub enum Unused {
+    /// For this long, under whichever configuration.
+    For(Duration),
+    /// For this `delete_after`, and also for the one under which it was last used, which there must be.
+    PastDeleteAfter(Option<Duration>),
+}
+
+/// How old a workspace's recorded use may grow before it is written again.
+pub fn recording_lag(delete_after: Option<Duration>) -> Duration {
+    delete_after.map_or(LONGEST_LAG, |age| LONGEST_LAG.min(age / 10))
+}
+
+impl Unused {
+    fn values(self) -> (i64, Option<i64>, i64) {
+        let (age, now) = match self {
+            Self::For(age) => (Some(age), None),
+            Self::PastDeleteAfter(set) => (set.map(|age| age.saturating_add(recording_lag(set))), Some(now_ms())),
+        };
+        let cutoff = age.and_then(|age| SystemTime::now().checked_sub(age)).unwrap_or(UNIX_EPOCH);
+        (milliseconds(cutoff), now, LONGEST_LAG.as_millis() as i64)
+    }
+}
+
+impl Store {
+    /// Those that are `unused`, and those with an unfinished erasure.
+    pub async fn workspaces_to_prune(&self, unused: Unused) -> Result<Vec<WorkspaceId>> {
+        let select = format!("SELECT id FROM workspaces WHERE ({IS_UNUSED}) OR erasure IS NOT NULL");
+        self.read(move |database| database.prepare(&select)?.query_map(unused.values(), id_from)?.collect()).await
+    }
+}
+
+impl WorkspaceStore {
+    /// Records that it is to be destroyed, if it is still `unused`. Tells whether it did.
+    pub async fn mark_for_destruction_if(&self, unused: Unused) -> Result<bool> {
+        let update = format!("UPDATE workspaces SET erasure = 'destroy' WHERE id = ?4 AND {IS_UNUSED}");
+        let (cutoff, now, lag) = unused.values();
+        self.write(move |database, id| Ok(database.execute(&update, (cutoff, now, lag, id))? == 1)).await
+    }
+}

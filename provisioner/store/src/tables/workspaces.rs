@@ -1,0 +1,260 @@
+//! The record of each workspace.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::Result;
+use napbox_base::now_ms;
+use napbox_shared::names::WorkspaceId;
+use rusqlite::types::{Type, ValueRef};
+use rusqlite::{Connection, OptionalExtension, Row};
+
+use super::settings::{noting_dropped_secrets, parse_column};
+use crate::database::Outdates;
+use crate::store::{Store, WorkspaceStore};
+
+#[derive(Clone)]
+pub struct WorkspaceRecord {
+    pub id: WorkspaceId,
+    /// The name of the backend that it first woke on.
+    pub backend: Option<String>,
+    pub created: SystemTime,
+    pub last_used: SystemTime,
+    /// The `delete_after` under which it was last used.
+    delete_after_ms: Option<i64>,
+    /// Whether its files may be an agent's doing.
+    pub has_run_agent_code: bool,
+    /// The digest of the setup that last ran to its end.
+    pub setup: Option<String>,
+    /// What has begun, and must be finished before the workspace is used again.
+    pub erasure: Option<Erasure>,
+}
+
+pub struct ListedWorkspace {
+    pub record: WorkspaceRecord,
+    pub owner: Option<String>,
+    pub labels: BTreeMap<String, String>,
+}
+
+/// Which workspaces to list.
+#[derive(Clone, Default)]
+pub struct WorkspaceQuery {
+    pub owner: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub after: Option<WorkspaceId>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Erasure {
+    Reset,
+    /// It leaves the operator's changes to servers on the host.
+    AgentReset,
+    /// What lies in `incoming` takes the place of the workspace.
+    Import,
+    Destroy,
+}
+
+impl Erasure {
+    const ALL: [Self; 4] = [Self::Reset, Self::AgentReset, Self::Import, Self::Destroy];
+
+    pub fn removes_files(self) -> bool {
+        matches!(self, Self::Import | Self::Destroy)
+    }
+
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::Reset | Self::AgentReset => "reset",
+            Self::Import => "replace",
+            Self::Destroy => "destroy",
+        }
+    }
+
+    fn stored_name(self) -> &'static str {
+        match self {
+            Self::Reset => "reset",
+            Self::AgentReset => "agent-reset",
+            Self::Import => "import",
+            Self::Destroy => "destroy",
+        }
+    }
+}
+
+impl Store {
+    /// Whether one more workspace may be made, where there may be `most`.
+    ///
+    /// Counting reads the whole table, so one count serves for a share of the room that it found, or until another
+    /// process writes.
+    pub async fn take_room_for_workspace(&self, most: usize) -> Result<bool> {
+        let database = self.0.database.clone();
+        if database.is_unmade() {
+            return Ok(true);
+        }
+        let room = self.0.room_for_workspaces.clone();
+        // Each connection counts its own `data_version`, and only the writing one leaves this process's changes out.
+        let taking = self.0.writer.run(move || {
+            let ask = |select| database.with(|it| it.prepare_cached(select)?.query_row([], |row| row.get::<_, i64>(0)));
+            let (room, counted_at) = &mut *room.lock();
+            let version = ask("PRAGMA data_version")?;
+            if *room == 0 || *counted_at != version {
+                *room = most.saturating_sub(ask("SELECT count(*) FROM workspaces")? as usize).div_ceil(16);
+                *counted_at = version;
+            }
+            Ok(room.checked_sub(1).map(|left| *room = left).is_some())
+        });
+        taking.await
+    }
+
+    /// Up to `limit`, by id.
+    pub async fn workspaces(&self, query: &WorkspaceQuery, limit: usize) -> Result<Vec<ListedWorkspace>> {
+        let select = "SELECT workspaces.*, owner, labels FROM workspaces LEFT JOIN workspace_settings ON workspace = id
+                      WHERE id > ?1 AND erasure IS NOT 'destroy' AND (?3 IS NULL OR owner = ?3)
+                      AND NOT EXISTS (SELECT key, value FROM json_each(?4) EXCEPT SELECT key, value FROM json_each(labels))
+                      ORDER BY id LIMIT ?2";
+        let after = query.after.as_ref().map(WorkspaceId::to_string).unwrap_or_default();
+        let values = (after, limit as i64, query.owner.clone(), serde_json::to_string(&query.labels)?);
+        let read = |row: &Row<'_>| {
+            let labels = row.as_ref().column_index("labels")?;
+            let labels =
+                if row.get_ref(labels)? == ValueRef::Null { BTreeMap::new() } else { parse_column(row, labels)? };
+            Ok(ListedWorkspace { record: record_from(row)?, owner: row.get("owner")?, labels })
+        };
+        self.read(move |database| database.prepare_cached(select)?.query_map(values, read)?.collect()).await
+    }
+
+    /// How many there are, and how many of them have woken.
+    pub async fn count_workspaces(&self) -> Result<(u32, u32)> {
+        let select = "SELECT count(*), count(backend) FROM workspaces";
+        self.read(|database| database.query_row(select, [], |row| row.try_into())).await
+    }
+
+    /// Whether `record` was last used under the `delete_after` that this process has.
+    pub fn has_same_retention(&self, record: &WorkspaceRecord) -> bool {
+        record.delete_after_ms == self.0.delete_after_ms
+    }
+}
+
+impl WorkspaceStore {
+    pub async fn record(&self) -> Result<Option<WorkspaceRecord>> {
+        let select = "SELECT * FROM workspaces WHERE id = ?1";
+        self.read_cached(("record", ""), |database, id| {
+            database.prepare_cached(select)?.query_row([id], record_from).optional()
+        })
+        .await
+    }
+
+    /// Makes the record if there is none, and puts the workspace under this process's `delete_after`.
+    pub async fn record_use(&self) -> Result<()> {
+        let retention = self.store.0.delete_after_ms;
+        self.write_unsynced(move |database, id| record_use(database, id, retention)).await
+    }
+
+    /// Moves its last use to now. Another process may have made that, so its `delete_after` stays.
+    pub async fn record_sleep(&self) -> Result<()> {
+        let retention = self.store.0.delete_after_ms;
+        self.write_unsynced(move |database, id| touch(database, id, retention)).await
+    }
+
+    /// Makes the record of a folder that has none, with no `delete_after`.
+    pub async fn record_found(&self) -> Result<()> {
+        self.write_unsynced(|database, id| touch(database, id, None)).await
+    }
+
+    /// Records its first wake. Returns the backend on record, which another process may have set.
+    pub async fn record_backend(&self, backend: &'static str) -> Result<String> {
+        let update = "UPDATE workspaces SET backend = coalesce(backend, ?2) WHERE id = ?1 RETURNING backend";
+        let retention = self.store.0.delete_after_ms;
+        let writing = self.write_unsynced(move |database, id| {
+            record_use(database, id, retention)?;
+            database.query_row(update, [id, backend], |row| row.get(0))
+        });
+        writing.await
+    }
+
+    /// Records that its files may from now on be an agent's doing. Only the first time waits for the disk.
+    pub async fn note_agent_code(&self) -> Result<()> {
+        if self.has_run_agent_code().await? {
+            self.record_use().await
+        } else {
+            self.update("has_run_agent_code", true).await
+        }
+    }
+
+    pub async fn has_run_agent_code(&self) -> Result<bool> {
+        Ok(self.record().await?.is_some_and(|record| record.has_run_agent_code))
+    }
+
+    pub async fn record_setup(&self, digest: Option<String>) -> Result<()> {
+        self.update("setup", digest).await
+    }
+
+    pub async fn record_erasure(&self, erasure: Option<Erasure>) -> Result<()> {
+        let Some(erasure) = erasure else {
+            // Whoever finishes it may only be cleaning up, which must not count as a use.
+            let update = "UPDATE workspaces SET erasure = NULL WHERE id = ?1";
+            return self.write(|database, id| database.execute(update, [id]).map(drop)).await;
+        };
+        self.update("erasure", erasure.stored_name()).await
+    }
+
+    /// Deletes the record, and its rows in every table that has a column `workspace`.
+    pub async fn forget(&self) -> Result<()> {
+        let tables = "SELECT t.name FROM sqlite_schema t, pragma_table_info(t.name) c
+                      WHERE t.type = 'table' AND c.name = 'workspace'";
+        let id = self.id.to_string();
+        // Its tokens go too, which are cached apart.
+        let forgetting = self.store.write(Outdates::Everything, false, move |database| {
+            let tables: Vec<String> =
+                database.prepare_cached(tables)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
+            noting_dropped_secrets(database, &id, || super::delete_rows(database, tables, &id))?;
+            database.execute("DELETE FROM workspaces WHERE id = ?1", [id]).map(drop)
+        });
+        forgetting.await
+    }
+
+    async fn update(&self, column: &'static str, value: impl rusqlite::ToSql + Send + 'static) -> Result<()> {
+        let retention = self.store.0.delete_after_ms;
+        let writing = self.write(move |database, id| {
+            record_use(database, id, retention)?;
+            let update = format!("UPDATE workspaces SET {column} = ?2 WHERE id = ?1");
+            database.prepare_cached(&update)?.execute((id, value)).map(drop)
+        });
+        writing.await
+    }
+}
+
+fn record_use(database: &Connection, id: &str, delete_after_ms: Option<i64>) -> rusqlite::Result<()> {
+    let upsert = "INSERT INTO workspaces (id, created_ms, last_used_ms, delete_after_ms) VALUES (?1, ?2, ?2, ?3)
+                  ON CONFLICT DO UPDATE SET last_used_ms = ?2, delete_after_ms = ?3";
+    database.prepare_cached(upsert)?.execute((id, now_ms(), delete_after_ms)).map(drop)
+}
+
+/// As [`record_use`], but `delete_after_ms` is only for a new record.
+fn touch(database: &Connection, id: &str, delete_after_ms: Option<i64>) -> rusqlite::Result<()> {
+    let upsert = "INSERT INTO workspaces (id, created_ms, last_used_ms, delete_after_ms) VALUES (?1, ?2, ?2, ?3)
+                  ON CONFLICT DO UPDATE SET last_used_ms = ?2";
+    database.prepare_cached(upsert)?.execute((id, now_ms(), delete_after_ms)).map(drop)
+}
+
+fn time_from(milliseconds: i64) -> SystemTime {
+    UNIX_EPOCH + Duration::from_millis(milliseconds.unsigned_abs())
+}
+
+pub(crate) fn id_from(row: &Row<'_>) -> rusqlite::Result<WorkspaceId> {
+    let id = WorkspaceId::try_from(row.get::<_, String>("id")?);
+    id.map_err(|error| rusqlite::Error::FromSqlConversionFailure(0, Type::Text, error.into()))
+}
+
+fn record_from(row: &Row<'_>) -> rusqlite::Result<WorkspaceRecord> {
+    let time = |column| row.get(column).map(time_from);
+    let erasure: Option<String> = row.get("erasure")?;
+    Ok(WorkspaceRecord {
+        id: id_from(row)?,
+        backend: row.get("backend")?,
+        created: time("created_ms")?,
+        last_used: time("last_used_ms")?,
+        delete_after_ms: row.get("delete_after_ms")?,
+        has_run_agent_code: row.get("has_run_agent_code")?,
+        setup: row.get("setup")?,
+        erasure: Erasure::ALL.into_iter().find(|kind| erasure.as_deref() == Some(kind.stored_name())),
+    })
+}

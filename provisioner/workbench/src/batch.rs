@@ -1,0 +1,106 @@
+//! Files on their way into a project. All are written aside and checked before the first takes its place.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use napbox_base::{Staging, blocking};
+use napbox_shared::atomic;
+use rustix::fs::{CWD, FileType};
+
+use crate::folder::{Folder, kind, symlink_refusal};
+use crate::names::InnerPath;
+use crate::project::Project;
+use crate::quota;
+use crate::refusal::refuse;
+
+/// Its methods block, but for the `async` ones.
+pub struct Batch {
+    project: Project,
+    staging: Staging,
+    /// With their sizes.
+    files: std::collections::BTreeMap<InnerPath, u64>,
+}
+
+impl Batch {
+    pub fn new(project: &Project) -> Result<Self> {
+        let batch = Self { project: project.clone(), staging: project.workbench.staging()?, files: Default::default() };
+        fs::create_dir(batch.tree())?;
+        Ok(batch)
+    }
+
+    fn tree(&self) -> PathBuf {
+        self.staging.path().join("tree")
+    }
+
+    /// The file to which the `size` bytes of `path` are to be written.
+    pub fn add(&mut self, path: &InnerPath, size: u64) -> Result<File> {
+        if self.files.insert(path.clone(), size).is_some() {
+            refuse!(InvalidArgument, "the file `{path}` is given twice; keep one");
+        }
+        let place = self.tree().join(path);
+        let made = fs::create_dir_all(place.parent().unwrap_or(&place)).and_then(|()| File::create(&place));
+        made.with_context(|| format!("cannot write `{path}`; no name can be both a file and a folder"))
+    }
+
+    /// Makes the project of these files or, with `overwrite`, merges them into the one that exists.
+    pub async fn create(self, overwrite: bool) -> Result<()> {
+        let project = self.project.clone();
+        let lock = project.workbench.lock().await?;
+        if project.path.symlink_metadata().is_ok() {
+            drop(lock);
+            if !overwrite {
+                refuse!(AlreadyExists, "the project `{}` exists; pass `overwrite` to merge into it", project.name);
+            }
+            return self.merge().await;
+        }
+        blocking(move || {
+            let _lock = lock;
+            project.workbench.refuse_another_project()?;
+            quota::admit(&project, self.files.values().sum())?;
+            // The receipts of a namesake that was deleted by hand.
+            napbox_base::remove_if_present(&project.records)?;
+            let placed = fs::create_dir_all(&project.workbench.folder)
+                .and_then(|()| atomic::sync_tree(&self.tree()))
+                .and_then(|()| atomic::rename(&self.tree(), &project.path));
+            placed.with_context(|| format!("cannot create {}", project.path.display()))
+        })
+        .await
+    }
+
+    /// Each file takes its place in one step.
+    pub async fn merge(self) -> Result<()> {
+        let lock = self.project.lock_for_change().await?;
+        blocking(move || {
+            let _lock = lock;
+            let folder = self.project.open()?;
+            let replaced = self.files.keys().map(|path| self.prepare(&folder, path.as_ref())).sum::<Result<u64>>()?;
+            let added: u64 = self.files.values().sum();
+            // A project that is over its quota can still shrink.
+            if added > replaced || replaced == 0 {
+                quota::admit(&self.project, quota::bytes_in(&folder)?.saturating_add(added - replaced))?;
+            }
+            atomic::sync_tree(&self.tree())?;
+            self.files.keys().try_for_each(|path| {
+                let (parent, name) = folder.parent_of(path.as_ref(), true)?;
+                atomic::rename_at(CWD, self.tree().join(path), parent, name)
+                    .with_context(|| format!("cannot write `{path}`"))
+            })
+        })
+        .await
+    }
+
+    /// Gives the size of the file that `path` replaces, whose mode it takes on.
+    fn prepare(&self, folder: &Folder, path: &Path) -> Result<u64> {
+        let Some(stat) = folder.stat(path)? else { return Ok(0) };
+        match kind(&stat) {
+            FileType::RegularFile => {
+                fs::set_permissions(self.tree().join(path), Permissions::from_mode((stat.st_mode & 0o777) as _))?;
+                Ok(stat.st_size.unsigned_abs())
+            }
+            FileType::Symlink => Err(symlink_refusal(path)),
+            _ => refuse!(InvalidArgument, "`{}` exists and is no file; remove it or name another", path.display()),
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Runs a snapshot: for a test, or for a call of a published tool.
+
+use std::path::Path;
+
+use anyhow::Result;
+use napbox_base::{Staging, blocking};
+use serde_json::{Map, Value, json};
+
+use super::catalogue::Slot;
+use super::snapshot;
+use crate::deps::{LockMode, runtime_in};
+use crate::fence::{Fence, Turn};
+use crate::names::ToolName;
+use crate::refusal::refuse;
+use crate::run::{Job, Ready};
+use crate::workbench::Workbench;
+
+/// Calls the tool's current version, or the one with this number.
+pub async fn call(
+    workbench: &Workbench,
+    name: &ToolName,
+    number: Option<u32>,
+    arguments: Map<String, Value>,
+) -> Result<Value> {
+    let slot = Slot::new(&workbench.records, name);
+    let _in_use = slot.lock_for_use().await?;
+    let version = slot.existing()?.callable(number)?.clone();
+    let job = version.manifest.job_for(workbench.posture(), arguments)?;
+    let judge_runtime = |present: &str| match version.runtime.as_deref().filter(|tested| *tested != present) {
+        None => Ok(None),
+        Some(tested) if version.manifest.run.lock_mode == Some(LockMode::Strict) => {
+            refuse!(LockMismatch, "the tool was tested on {tested} and would run on {present}; publish it again")
+        }
+        Some(tested) => Ok(Some(format!("Warning: the tool was tested on {tested} and ran on {present}."))),
+    };
+    let subject =
+        json!({ "project": version.project, "tool": name, "version": version.version, "digest": version.digest });
+    run(workbench, &slot.snapshot(&version), &job, subject, judge_runtime).await
+}
+
+/// Runs `job` with the snapshot read-only, in a folder that is thrown away. The record names the runtime.
+pub async fn run(
+    workbench: &Workbench,
+    snapshot: &Path,
+    job: &Job,
+    mut subject: Value,
+    judge_runtime: impl FnOnce(&str) -> Result<Option<String>>,
+) -> Result<Value> {
+    let state_dir = workbench.config().state_dir.clone();
+    let code = snapshot.to_owned();
+    let artifacts = job.artifacts.clone();
+    let (scratch, start) = blocking(move || {
+        let scratch = Staging::new(&state_dir)?;
+        let start = scratch.path().join("tool");
+        snapshot::mirror(&code, &start, &artifacts).map(|()| (scratch, start))
+    })
+    .await?;
+    let (mut plan, program) = job.prepare(snapshot, &start)?;
+    plan.read_only.push(snapshot.into());
+    let mut fence = Fence::raise(workbench, Turn::wait(workbench).await?, plan).await?;
+    fence.report["enforced"]["dependencies_read_only"] = true.into();
+    let mut notes = Vec::new();
+    if let Some(ecosystem) = job.ecosystem() {
+        let runtime = runtime_in(&fence, ecosystem, snapshot).await?;
+        notes.extend(judge_runtime(&runtime)?);
+        subject["runtime"] = runtime.into();
+    }
+    let record = Ready { workbench, job, fence, program, start: &start, subject, notes }.run(None).await;
+    tokio::task::spawn_blocking(move || drop(scratch)).await?;
+    record
+}

@@ -1,0 +1,212 @@
+//! An owner's published tools: for each a record of its versions, and their snapshots under their digests.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use napbox_base::locks::{Lock, Mode};
+use napbox_base::{blocking, folder_names, remove_if_present};
+use napbox_shared::atomic;
+use serde::{Deserialize, Serialize};
+
+use super::manifest::Manifest;
+use crate::names::{ProjectName, ToolName};
+use crate::record;
+use crate::refusal::refuse;
+use crate::workbench::Workbench;
+
+const RECORD_FILE: &str = "tool.json";
+const MAX_TOOLS: usize = 100;
+const KEPT_VERSIONS: usize = 10;
+
+#[derive(Serialize, Deserialize)]
+pub struct Tool {
+    pub name: ToolName,
+    pub owner: String,
+    /// The version that calls get; `None` until one is approved.
+    pub current: Option<u32>,
+    /// The oldest first.
+    pub versions: Vec<Version>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Version {
+    pub version: u32,
+    pub digest: String,
+    pub project: ProjectName,
+    pub published_at: String,
+    pub is_approved: bool,
+    /// What it was tested on, for Python and Node.
+    pub runtime: Option<String>,
+    pub manifest: Manifest,
+}
+
+impl Tool {
+    /// The version with this number, else the current one.
+    pub fn callable(&self, number: Option<u32>) -> Result<&Version> {
+        let name = &self.name;
+        let number = number.or(self.current);
+        match self.versions.iter().find(|version| number.is_none_or(|number| number == version.version)) {
+            Some(version) if version.is_approved => Ok(version),
+            Some(Version { version, .. }) => {
+                refuse!(Posture, "version {version} of the tool `{name}` awaits the operator's approval")
+            }
+            None => {
+                refuse!(NotFound, "the tool `{name}` has no such version; tool_foundry_list shows those that it has")
+            }
+        }
+    }
+}
+
+/// The place of one tool, which need not exist.
+#[derive(Clone)]
+pub struct Slot {
+    name: ToolName,
+    folder: PathBuf,
+}
+
+/// Each tool among a workbench's `records`. One that cannot be read costs the others nothing.
+pub fn all(records: &Path) -> Vec<(Slot, Tool)> {
+    let slots = folder_names(&records.join("tools")).into_iter().map(|name| Slot::new(records, &name));
+    let read = |slot: &Slot| slot.read().inspect_err(|error| tracing::warn!("a tool is left out: {error:#}")).ok()?;
+    slots.filter_map(|slot| read(&slot).map(|tool| (slot, tool))).collect()
+}
+
+impl Slot {
+    pub fn new(records: &Path, name: &ToolName) -> Self {
+        Self { name: name.clone(), folder: records.join("tools").join(name) }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.folder.join(RECORD_FILE).exists()
+    }
+
+    fn read(&self) -> Result<Option<Tool>> {
+        record::read(&self.folder.join(RECORD_FILE))
+    }
+
+    pub fn existing(&self) -> Result<Tool> {
+        self.read()?.ok_or_else(|| self.missing())
+    }
+
+    fn missing(&self) -> anyhow::Error {
+        crate::refusal::Code::NotFound.error(format!("there is no tool `{}`; see tool_foundry_list", self.name))
+    }
+
+    pub fn snapshot(&self, version: &Version) -> PathBuf {
+        self.folder.join(&version.digest)
+    }
+
+    /// Keeps its snapshots from being deleted.
+    pub async fn lock_for_use(&self) -> Result<Lock> {
+        if !self.exists() {
+            return Err(self.missing());
+        }
+        Lock::take(&self.folder, "use.lock", Mode::Shared).await
+    }
+
+    /// Stores what `edit` makes of the record, and deletes the owner's snapshots that no record names.
+    async fn change<T: Send + 'static>(
+        &self,
+        edit: impl FnOnce(&Self) -> Result<(Option<Tool>, T)> + Send + 'static,
+    ) -> Result<T> {
+        let tools = self.folder.parent().unwrap_or(&self.folder).to_owned();
+        let lock = Lock::take(&tools, "change.lock", Mode::Alone).await?;
+        let slot = self.clone();
+        blocking(move || {
+            let _lock = lock;
+            let (tool, outcome) = edit(&slot)?;
+            let file = slot.folder.join(RECORD_FILE);
+            tool.as_ref().map_or_else(|| remove_if_present(&file), |tool| record::write(&file, tool))?;
+            // The others too, since a tool that was removed during a call has no later change of its own.
+            for name in folder_names::<ToolName>(&tools) {
+                let each = Self { folder: tools.join(&name), name };
+                if let Err(error) = each.delete_unnamed() {
+                    tracing::warn!("old snapshots of the tool `{}` are left: {error:#}", each.name);
+                }
+            }
+            Ok(outcome)
+        })
+        .await
+    }
+
+    /// While a call is going on, they are left for a later change.
+    fn delete_unnamed(&self) -> Result<()> {
+        let Some(_unused) = Lock::try_take(&self.folder, "use.lock", Mode::Alone)? else { return Ok(()) };
+        let Some(tool) = self.read()? else { return remove_if_present(&self.folder) };
+        let digests: Vec<String> = folder_names(&self.folder);
+        let mut unnamed = digests.iter().filter(|digest| tool.versions.iter().all(|kept| kept.digest != **digest));
+        unnamed.try_for_each(|digest| remove_if_present(&self.folder.join(digest)))
+    }
+
+    /// Numbers `version` and moves its `snapshot` into place. The same content keeps the number that it has.
+    pub async fn add(&self, workbench: &Workbench, mut version: Version, snapshot: PathBuf) -> Result<Version> {
+        let owner = workbench.owner.clone();
+        let records = workbench.records.clone();
+        self.change(move |slot| {
+            if !slot.exists() && all(&records).len() >= MAX_TOOLS {
+                refuse!(
+                    QuotaExceeded,
+                    "there are {MAX_TOOLS} tools, which is the limit; remove one with tool_foundry_remove"
+                );
+            }
+            let name = slot.name.clone();
+            let mut tool = slot.read()?.unwrap_or(Tool { name, owner, current: None, versions: Vec::new() });
+            if let Some(Version { project, .. }) = tool.versions.iter().find(|other| other.project != version.project) {
+                refuse!(
+                    AlreadyExists,
+                    "the tool `{}` comes from the project `{project}`; choose another name, or remove it",
+                    slot.name
+                );
+            }
+            if !slot.snapshot(&version).exists() {
+                atomic::create_dir_all(&slot.folder)
+                    .and_then(|()| atomic::sync_tree(&snapshot))
+                    .and_then(|()| atomic::rename(&snapshot, &slot.snapshot(&version)))
+                    .context("cannot store the snapshot")?;
+            }
+            version.version = tool.versions.last().map_or(1, |last| last.version + 1);
+            match tool.versions.iter_mut().find(|same| same.digest == version.digest) {
+                Some(same) => {
+                    (same.is_approved, same.runtime) = (same.is_approved || version.is_approved, version.runtime);
+                    version = same.clone();
+                }
+                None => tool.versions.push(version.clone()),
+            }
+            tool.current = version.is_approved.then_some(version.version).or(tool.current);
+            if tool.versions.len() > KEPT_VERSIONS {
+                tool.versions.remove(usize::from(tool.current == Some(tool.versions[0].version)));
+            }
+            Ok((Some(tool), version))
+        })
+        .await
+    }
+
+    /// Makes an earlier version current: the one with this number, else the last before the current one.
+    pub async fn roll_back(&self, number: Option<u32>) -> Result<u32> {
+        self.change(move |slot| {
+            let mut tool = slot.existing()?;
+            let earlier = tool.versions.iter().rfind(|it| it.is_approved && Some(it.version) < tool.current);
+            let Some(number) = number.or(earlier.map(|earlier| earlier.version)) else {
+                refuse!(NotFound, "the tool `{}` has no earlier version; tool_foundry_remove withdraws it", slot.name);
+            };
+            tool.current = Some(tool.callable(Some(number))?.version);
+            Ok((Some(tool), number))
+        })
+        .await
+    }
+
+    pub async fn approve(&self, digest: String) -> Result<()> {
+        self.change(move |slot| {
+            let mut tool = slot.existing()?;
+            let version =
+                tool.versions.iter_mut().find(|version| version.digest == digest).ok_or_else(|| slot.missing())?;
+            (version.is_approved, tool.current) = (true, Some(version.version));
+            Ok((Some(tool), ()))
+        })
+        .await
+    }
+
+    pub async fn remove(&self) -> Result<()> {
+        self.change(|slot| if slot.exists() { Ok((None, ())) } else { Err(slot.missing()) }).await
+    }
+}

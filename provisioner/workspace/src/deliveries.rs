@@ -1,0 +1,64 @@
+//! A workspace's skills as the host has them, and their delivery to its sandbox. Nothing here wakes that.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use napbox_base::block_on;
+use napbox_config::Materialize;
+use napbox_skills::{ADDED_FOLDER, Access, Due, Mentions, View};
+use parking_lot::Mutex;
+
+use crate::mirror::Direction;
+use crate::remote::Remote;
+use crate::site::Site;
+
+pub struct Deliveries {
+    site: Arc<Site>,
+    remote: Arc<Remote>,
+    pub due: Arc<Mutex<Due>>,
+}
+
+impl Deliveries {
+    pub fn new(site: Arc<Site>, remote: Arc<Remote>, due: Arc<Mutex<Due>>) -> Self {
+        Self { site, remote, due }
+    }
+
+    /// This blocks.
+    pub fn view(&self, access: Access) -> Result<View<'_>> {
+        let Self { site, due, .. } = self;
+        View::new(&site.host.skill_sources, site.store(), due, block_on(site.workdir()), access)
+    }
+
+    /// Runs `work` on a thread that may block.
+    pub async fn with_view<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&View<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let this = self.clone();
+        self.site.blocking(move || work(&this.view(Access::Read)?)).await
+    }
+
+    /// Gives the sandbox the skills that an operation with these `mentions` may use, and all else that is staged.
+    pub async fn deliver(self: &Arc<Self>, mentions: &[&str]) -> Result<()> {
+        let sources = &self.site.host.skill_sources;
+        let mentions = Mentions::in_operation(mentions);
+        let is_nothing_due = || self.due.try_lock().is_some_and(|due| due.is_nothing(sources));
+        let needs_no_seed = sources.is_empty() || (mentions.is_empty() && is_nothing_due());
+        // Another process may have added a skill.
+        if needs_no_seed && !self.site.folders().root.join(ADDED_FOLDER).exists() {
+            return self.remote.sync_if_awake(Direction::ToSandbox).await;
+        }
+        // A copy that was edited in the sandbox must not be taken for an untouched one.
+        self.remote.sync_if_awake(Direction::Both).await?;
+        let always_all = self.site.config().skills.materialize == Materialize::All;
+        self.with_view(move |skills| skills.deliver(&mentions, always_all)).await?;
+        self.remote.sync_if_awake(Direction::ToSandbox).await
+    }
+
+    /// The folders under `<workdir>/skills` that napbox delivered and that are still there, sorted.
+    pub async fn delivered(self: &Arc<Self>) -> Vec<String> {
+        self.remote.sync_if_awake(Direction::Both).await.ok();
+        let delivered = self.with_view(|skills| skills.delivered()).await;
+        delivered.inspect_err(|error| tracing::warn!("cannot list the delivered skills: {error:#}")).unwrap_or_default()
+    }
+}

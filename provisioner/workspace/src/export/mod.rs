@@ -1,0 +1,101 @@
+//! The format of an export: a whole workspace as one tar.gz. Everything here blocks.
+
+mod documents;
+mod manifest;
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{BufWriter, Read, Seek};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use napbox_base::archive::unpack_trees;
+use napbox_base::{Staging, block_on, remove_if_present};
+use napbox_sandbox::Fetched;
+use napbox_shared::atomic;
+use napbox_shared::tree::{Limits, Packer, open_parent};
+use napbox_skills::ADDED_FOLDER;
+use napbox_store::{Delivery, WorkspaceStore};
+
+use crate::host_files::HostFiles;
+use crate::mirror::OUTGOING;
+pub use documents::DocumentFilter;
+use manifest::{Manifest, require_real_folder};
+
+/// In an export, and in a workspace's root folder.
+const FOLDERS: [&str; 3] = ["workdir", "home", ADDED_FOLDER];
+/// In a workspace's root folder: a checked export that is about to take its place.
+pub const INCOMING: &str = "incoming";
+pub const LIMITS: Limits = Limits::OF_A_WORKSPACE;
+
+/// The steps of an import that has been recorded. Each can be repeated.
+pub fn adopt_incoming(store: &WorkspaceStore) -> Result<()> {
+    let root = store.folders().root;
+    let incoming = root.join(INCOMING);
+    for folder in FOLDERS.iter().filter(|folder| incoming.join(folder).exists()) {
+        remove_if_present(&root.join(folder))?;
+        atomic::rename(&incoming.join(folder), &root.join(folder))?;
+    }
+    remove_if_present(&root.join(OUTGOING))?;
+    let manifest = Manifest::read(&incoming)?;
+    if manifest.covers_documents() {
+        let top = incoming.clone();
+        block_on(store.change_documents(move |stored| stored.replace_rows(documents::read(&top)?)))?;
+    }
+    block_on(store.import_records(manifest.records))?;
+    block_on(store.record_erasure(None))?;
+    remove_if_present(&incoming)
+}
+
+/// `fetched` are the first of [`FOLDERS`], where the host lacks them, and `deliveries` the records from before that.
+pub fn pack(
+    store: &WorkspaceStore,
+    files: &HostFiles,
+    fetched: &[Fetched],
+    deliveries: BTreeMap<String, Delivery>,
+    filter: DocumentFilter,
+) -> Result<File> {
+    let root = store.folders().root;
+    let mut manifest = Manifest::of(block_on(store.export_records())?, &root);
+    if !fetched.is_empty() {
+        manifest.records.skill_deliveries = deliveries;
+    }
+    manifest.check(&root)?;
+    let mut packer = Packer::new(GzEncoder::new(BufWriter::new(files.stage_file()?), Compression::fast()), LIMITS);
+    let json = manifest.to_json()?;
+    let lines = files.stage_file()?;
+    packer.add_file(manifest::NAME, json.len() as u64, &json[..])?;
+    if let size @ 1.. = documents::export(store, &lines, filter)? {
+        packer.add_file(documents::NAME, size, lines)?;
+    }
+    for (index, folder) in FOLDERS.into_iter().enumerate() {
+        let path = fetched.get(index).map_or_else(|| root.join(folder), Fetched::path);
+        if let Ok((parent, name)) = open_parent(&path) {
+            packer.add_tree(&parent, name, folder.as_ref(), &[]).with_context(|| format!("in its {folder}"))?;
+        }
+    }
+    let mut packed = packer.finish()?.finish()?.into_inner()?;
+    packed.rewind()?;
+    Ok(packed)
+}
+
+/// Gives a staging folder in which [`INCOMING`] is on disk, and has the manifest and all of [`FOLDERS`].
+pub fn unpack(input: &mut dyn Read, state_dir: &Path, filter: DocumentFilter) -> Result<Staging> {
+    let staging = Staging::new(state_dir)?;
+    let top = staging.path().join(INCOMING);
+    fs::create_dir(&top)?;
+    unpack_trees(input, &top, LIMITS)?;
+    let manifest = Manifest::read(&top)?;
+    for folder in FOLDERS {
+        fs::create_dir(top.join(folder)).ok();
+        require_real_folder(&top, folder)?;
+    }
+    manifest.check(&top)?;
+    if manifest.covers_documents() {
+        documents::check(&top, filter)?;
+    }
+    atomic::sync_tree(&top).context("cannot write it to the disk")?;
+    Ok(staging)
+}

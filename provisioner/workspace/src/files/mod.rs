@@ -1,0 +1,212 @@
+//! Moves files into and out of a workspace. That wakes the sandbox only for files that it alone has.
+
+mod offload;
+mod remote;
+
+use std::io::Read;
+use std::pin::pin;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use napbox_base::{Error, ErrorKind, OWN_FOLDER, SKILLS_FOLDER, block_on};
+use napbox_shared::view::{View, Window};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+
+use crate::context::{CallContext, WakePolicy};
+use crate::host_files::{Download, FileContent, FileInfo, FileList, FileQuery, HostFiles, Layout, WorkspacePath};
+use crate::lifecycle::{Lifecycle, Purpose};
+use crate::mirror::Scope;
+use crate::site::Site;
+
+const CHUNK_BYTES: usize = 256 << 10;
+/// A command can make a file of any size in an instant, and the host would read through it to find a line.
+const MIN_READABLE_BYTES: u64 = 1 << 30;
+
+pub struct Files {
+    site: Arc<Site>,
+    lifecycle: Arc<Lifecycle>,
+}
+
+impl Files {
+    pub(crate) fn new(lifecycle: Arc<Lifecycle>) -> Self {
+        Self { site: lifecycle.site.clone(), lifecycle }
+    }
+
+    pub async fn upload(&self, path: &str, content: impl AsyncRead) -> Result<FileInfo, Error> {
+        let named = self.layout().await.parse(path)?;
+        if path.ends_with('/') {
+            return Err(ErrorKind::Invalid.error(format!("the path {path:?} ends in `/`; name a file")));
+        }
+        let foreseen = named.clone();
+        let staged =
+            self.on_host(move |_, files| files.destination(&foreseen).and_then(|_| files.stage_file())).await?;
+        // A slow sender holds nothing up: until its end, the upload is no part of the workspace.
+        receive(content, &staged, path, self.site.config().workspace.max_upload_size).await?;
+        self.change(move |site, files| {
+            let located = files.destination(&named)?;
+            block_on(site.store().record_upload(located.name()))?;
+            let installed = files.install(&staged, &located)?;
+            if is_context_file(site, &located) {
+                block_on(site.store().record_due(located.name()))?;
+            }
+            Ok(installed)
+        })
+        .await
+    }
+
+    pub async fn download(&self, context: &CallContext, path: &str) -> Result<Download, Error> {
+        let located = self.prepare_to_read(context.wake, path).await?;
+        let staged = located.clone();
+        let opened = self.operate(context.wake, move |_, files| files.open(&staged)).await;
+        // What is still staged is newer than anything in the sandbox, and a mirrored file is current by now.
+        let is_known = matches!(opened, Ok(Some(_)))
+            || (is_context_file(&self.site, &located)
+                && opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound));
+        if !is_known && self.is_in_sandbox_alone(&located).await {
+            return Ok(self
+                .lifecycle
+                .interruptible(context.wake.into(), self.download_remote(context.wake, &located))
+                .await??);
+        }
+        Ok(opened?.map_or(Download::Folder, |(info, file)| Download::File(Box::new(FileContent::new(info, file)))))
+    }
+
+    pub async fn list(&self, context: &CallContext, path: &str, query: FileQuery) -> Result<FileList, Error> {
+        let located = self.prepare_to_read(context.wake, path).await?;
+        if self.is_in_sandbox_alone(&located).await {
+            let listing = self.list_remote(context.wake, &located, query);
+            return Ok(self.lifecycle.interruptible(context.wake.into(), listing).await??);
+        }
+        self.operate(context.wake, move |_, files| files.list(&located, &query)).await
+    }
+
+    /// Says whether there was anything.
+    pub async fn delete(&self, path: &str) -> Result<bool, Error> {
+        let located = self.layout().await.parse(path)?;
+        if self.is_in_sandbox_alone(&located).await {
+            self.host_files().await.refuse_deletion(&located)?;
+            return Ok(self.lifecycle.interruptible(Purpose::Work, self.delete_remote(&located)).await??);
+        }
+        self.change(move |site, files| {
+            let Some(deleted) = files.delete(&located)? else { return Ok(false) };
+            block_on(site.store().forget_uploads_at(deleted.name())).map(|()| true)
+        })
+        .await
+    }
+
+    /// Reads an upload or an offload as it is now. `None` for any other path, and for what only the sandbox can read.
+    pub(crate) async fn read_staged(&self, path: &str, window: Window) -> Result<Option<View>> {
+        let remote = &self.lifecycle.remote;
+        let located = self.layout().await.locate_for_tool(path.as_ref()).filter(|_| remote.mirror().is_none());
+        let Some(located) = located else { return Ok(None) };
+        if !located.is_offload()
+            && (!self.site.store().is_upload(&located.name()).await? || remote.is_unsynced().await?)
+        {
+            return Ok(None);
+        }
+        let readable = self.largest_readable_file();
+        self.on_host(move |_, files| {
+            let opened = files.open(&located).ok().flatten().filter(|(info, _)| info.size <= readable);
+            let Some((FileInfo { sandbox_path, size, .. }, file)) = opened else { return Ok(None) };
+            let view = View::of(file.take(size), &sandbox_path, size, window);
+            view.map(Some).with_context(|| format!("cannot read {sandbox_path}"))
+        })
+        .await
+    }
+
+    /// Runs `work` on a thread that may block.
+    pub(crate) async fn on_host<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Site, &HostFiles) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let site = self.site.clone();
+        let files = self.host_files().await;
+        self.site.blocking(move || work(&site, &files)).await
+    }
+
+    /// As [`on_host`](Self::on_host), as one operation that lasts as long as `work`, even if the caller leaves.
+    pub(crate) async fn operate<T: Send + 'static>(
+        &self,
+        wake: WakePolicy,
+        work: impl FnOnce(&Site, &HostFiles) -> Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        let operation = self.lifecycle.operation(wake).await?;
+        let working = self.on_host(move |site, files| {
+            let _operation = operation;
+            work(site, files)
+        });
+        Ok(working.await?)
+    }
+
+    /// As [`operate`](Self::operate), for a change that is to be on disk, and seen by running commands.
+    async fn change<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Site, &HostFiles) -> Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        let durably = |site: &Site, files: &HostFiles| {
+            let outcome = work(site, files)?;
+            site.folders().sync()?;
+            block_on(site.host.store.sync()).map(|()| outcome)
+        };
+        let outcome = self.operate(WakePolicy::AsNeeded, durably).await?;
+        self.lifecycle.remote.pass_on_changes().await;
+        Ok(outcome)
+    }
+
+    fn largest_readable_file(&self) -> u64 {
+        self.site.config().workspace.max_upload_size.max(MIN_READABLE_BYTES)
+    }
+
+    /// Whether the host has no mirror of `located`.
+    pub(crate) async fn is_in_sandbox_alone(&self, located: &WorkspacePath) -> bool {
+        located.is_in("")
+            && !located.is_in(SKILLS_FOLDER)
+            && !located.is_in(OWN_FOLDER)
+            && self.lifecycle.remote.has_files().await
+    }
+
+    async fn host_files(&self) -> HostFiles {
+        HostFiles::new(self.site.spec(), self.site.workdir().await)
+    }
+
+    pub(crate) async fn layout(&self) -> Layout {
+        Layout::new(&self.site.config().sandbox, self.site.workdir().await)
+    }
+
+    /// A path in a skill brings that skill into the workdir, as it would for a command.
+    async fn prepare_to_read(&self, wake: WakePolicy, path: &str) -> Result<WorkspacePath, Error> {
+        let located = self.layout().await.parse(path)?;
+        if located.is_in(SKILLS_FOLDER) || is_context_file(&self.site, &located) {
+            self.lifecycle.interruptible(wake.into(), self.lifecycle.refresh_mirror(wake)).await??;
+        }
+        if located.is_in(SKILLS_FOLDER) && located.path.iter().count() > 1 {
+            let _operation = self.lifecycle.operation(wake).await?;
+            self.lifecycle.deliveries.deliver(&[&located.name()]).await?;
+        }
+        Ok(located)
+    }
+}
+
+fn is_context_file(site: &Site, located: &WorkspacePath) -> bool {
+    Scope::new(site.config()).is_context_file(&located.path)
+}
+
+async fn receive(content: impl AsyncRead, staged: &std::fs::File, path: &str, limit: u64) -> Result<(), Error> {
+    let unwritable = |error| ErrorKind::Other.error(format!("cannot store {path:?}: {error}"));
+    let broken = |error| ErrorKind::Invalid.error(format!("the upload of {path:?} broke off: {error}; send it again"));
+    let mut file = tokio::fs::File::from_std(staged.try_clone().map_err(unwritable)?);
+    let (mut content, mut chunk, mut size) = (pin!(content), vec![0; CHUNK_BYTES], 0);
+    loop {
+        let count = content.read(&mut chunk).await.map_err(broken)?;
+        size += count as u64;
+        if size > limit {
+            return Err(ErrorKind::TooLarge.error(format!(
+                "{path:?} is over the limit of {limit} bytes for an upload; raise `workspace.max_upload_size`"
+            )));
+        }
+        if count == 0 {
+            return file.flush().await.map_err(unwritable);
+        }
+        file.write_all(&chunk[..count]).await.map_err(unwritable)?;
+    }
+}

@@ -1,0 +1,131 @@
+//! Downloads, lists and deletes the files that only the sandbox has. All of this wakes it.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use napbox_base::{ErrorKind, OWN_FOLDER, SKILLS_FOLDER};
+use napbox_sandbox::Fetched;
+use napbox_shared::protocol::Request;
+use napbox_shared::protocol::trees::{FileStat, List, Listing, TreeRequest};
+use napbox_shared::tree::Limits;
+use rustix::fs::FileType;
+
+use super::Files;
+use crate::context::WakePolicy;
+use crate::host_files::{Download, FileContent, FileInfo, FileKind, FileList, FileQuery, WorkspacePath};
+use crate::mirror::{Direction, Mirror, unstage};
+
+impl Files {
+    /// The mirror of the sandbox, which has all that was staged.
+    pub(crate) async fn wake_for_files(&self, wake: WakePolicy) -> Result<Arc<Mirror>> {
+        let mirror = self.wake_and_sync(wake).await?;
+        mirror.refusal().map_or(Ok(mirror), |refusal| Err(ErrorKind::Conflict.error(refusal).into()))
+    }
+
+    async fn wake_and_sync(&self, wake: WakePolicy) -> Result<Arc<Mirror>> {
+        if wake == WakePolicy::Never && self.lifecycle.sandbox.awake().is_none() {
+            bail!(ErrorKind::Unavailable.error("its files are in its sandbox, which is asleep; wake it to see them"));
+        }
+        self.lifecycle.wake("files").await?;
+        let mirror = self
+            .lifecycle
+            .remote
+            .mirror()
+            .ok_or_else(|| ErrorKind::Unavailable.error("the sandbox has just ended; try again"))?;
+        mirror.sync(Direction::ToSandbox).await.map(|()| mirror)
+    }
+
+    /// A copy of the file or folder at `path`, as commands see it, less any mounts.
+    pub(crate) async fn fetch_remote(&self, mirror: &Mirror, path: &str, limits: Limits) -> Result<Fetched> {
+        let config = self.site.config();
+        let mounts = config.sandbox.mounts.iter().filter(|_| path == mirror.workdir).map(|mount| mount.name.clone());
+        mirror.awake.fetch_tree(path, mounts.collect(), limits, &config.state_dir).await
+    }
+
+    pub(super) async fn download_remote(&self, wake: WakePolicy, located: &WorkspacePath) -> Result<Download> {
+        let mirror = self.wake_for_files(wake).await?;
+        let info = inspect(&mirror, located).await?;
+        let irregular =
+            || ErrorKind::Invalid.error(format!("cannot read {:?}: it is not a regular file", located.name()));
+        match info.kind {
+            FileKind::Folder => return Ok(Download::Folder),
+            FileKind::File => {}
+            _ => bail!(irregular()),
+        }
+        let limits = Limits { entries: 1, bytes: self.largest_readable_file(), depth: 1 };
+        let fetched = self.fetch_remote(&mirror, &info.sandbox_path, limits).await?;
+        let size = fetched.path().symlink_metadata().ok().filter(|found| found.is_file()).ok_or_else(irregular)?.len();
+        Ok(Download::File(Box::new(FileContent::new(FileInfo { size, ..info }, std::fs::File::open(fetched.path())?))))
+    }
+
+    pub(super) async fn list_remote(
+        &self,
+        wake: WakePolicy,
+        located: &WorkspacePath,
+        query: FileQuery,
+    ) -> Result<FileList> {
+        let limit = query.checked_limit()?;
+        let mirror = self.wake_for_files(wake).await?;
+        let folder = inspect(&mirror, located).await?;
+        if folder.kind != FileKind::Folder {
+            bail!(ErrorKind::Invalid.error(format!("cannot list {:?}: it is not a folder", located.name())));
+        }
+        let prefix = if located.is_top() { String::new() } else { format!("{}/", located.name()) };
+        // Deliveries and offloads are not the agent's doing.
+        let noise = [SKILLS_FOLDER, OWN_FOLDER].into_iter().filter(|_| located.is_top() && query.since.is_some());
+        let after = query.after.map(|after| after.strip_prefix(&prefix).unwrap_or(&after).to_owned());
+        let list = List {
+            path: folder.sandbox_path,
+            except: noise.map(Into::into).collect(),
+            since: query.since,
+            after,
+            limit: limit + 1,
+        };
+        let Listing { entries, incomplete, as_of } = mirror.awake.ask(&Request::Tree(TreeRequest::List(list))).await?;
+        let has_more = entries.len() > limit;
+        let entries: Vec<_> = entries
+            .into_iter()
+            .take(limit)
+            .map(|(path, entry)| info_of(&mirror, format!("{prefix}{path}"), entry))
+            .collect();
+        Ok(FileList {
+            next: entries.last().filter(|_| has_more).map(|last| last.path.clone()),
+            entries,
+            incomplete,
+            as_of,
+        })
+    }
+
+    pub(super) async fn delete_remote(&self, located: &WorkspacePath) -> Result<bool> {
+        // Before the wake, which would send it first, and may be failing for that very reason.
+        let staged = located.clone();
+        let sandbox = self.lifecycle.sandbox.clone();
+        let unstaging = self.on_host(move |site, files| {
+            let is_sleeping = sandbox.is_asleep();
+            Ok(is_sleeping && (files.delete(&staged)?.is_some() | unstage(&site.folders(), &staged.path)))
+        });
+        let was_staged = unstaging.await?;
+        Ok(self.wake_and_sync(WakePolicy::AsNeeded).await?.delete(located.path.clone()).await? || was_staged)
+    }
+}
+
+async fn inspect(mirror: &Mirror, located: &WorkspacePath) -> Result<FileInfo> {
+    let entry: Option<FileStat> =
+        mirror.awake.ask(&Request::Tree(TreeRequest::Inspect(mirror.in_sandbox(&located.name())))).await?;
+    let missing = || ErrorKind::NotFound.error("there is no such file or folder");
+    Ok(info_of(
+        mirror,
+        located.name(),
+        entry.ok_or_else(missing).with_context(|| format!("cannot read {:?}", located.name()))?,
+    ))
+}
+
+fn info_of(mirror: &Mirror, path: String, FileStat { mode, size, modified }: FileStat) -> FileInfo {
+    let kind = match FileType::from_raw_mode(mode as _) {
+        FileType::RegularFile => FileKind::File,
+        FileType::Directory => FileKind::Folder,
+        FileType::Symlink => FileKind::Link,
+        _ => FileKind::Other,
+    };
+    FileInfo { sandbox_path: mirror.in_sandbox(&path), path, kind, size, modified }
+}

@@ -1,0 +1,182 @@
+//! Hints for a program that failed because of the sandbox, each with the setting that would help.
+//!
+//! They are guessed from the program's output, which is untrusted: it can prompt a hint, and nothing more.
+
+mod hidden;
+mod host;
+mod protected;
+pub mod toolchain;
+
+use std::sync::Arc;
+
+use napbox_config::{BackendKind, Network};
+use napbox_sandbox::Sandbox;
+use napbox_sandbox::backend::view::View;
+
+use crate::lifecycle::Lifecycle;
+use crate::protected::ProtectedFiles;
+use crate::site::{Placement, Site};
+
+/// A failure is at the end of the output.
+const EXAMINED_LINES: usize = 40;
+
+/// How resolvers, libraries and package managers say that there is no network, in lower case.
+#[rustfmt::skip]
+const NETWORK_FAILURES: &[&str] = &[
+    "network is unreachable", "could not resolve", "couldn't resolve", "unable to resolve host", "failure resolving",
+    "failure in name resolution", "name or service not known", "failed to lookup address", "eai_again", "enotfound",
+    "enetunreach", "unknownhostexception", "dial tcp", "couldn't connect to server", "could not connect to server",
+    // A sandbox without a network has no certificates either, and Debian's pip misses those first.
+    "suitable tls ca certificate bundle",
+];
+
+pub struct Hints {
+    site: Arc<Site>,
+    sandbox: Arc<Sandbox>,
+    protected: Arc<ProtectedFiles>,
+    pub placement: Option<Placement>,
+}
+
+impl Hints {
+    pub async fn of(Lifecycle { site, sandbox, protected, .. }: &Lifecycle) -> Self {
+        Self {
+            site: site.clone(),
+            sandbox: sandbox.clone(),
+            protected: protected.clone(),
+            placement: site.placement().await.ok(),
+        }
+    }
+
+    /// Hints for a command or a server that failed and wrote `outputs`.
+    pub fn for_failure(&self, outputs: &[&str]) -> Vec<String> {
+        let lines: Vec<&str> = outputs.iter().flat_map(|text| text.lines().rev().take(EXAMINED_LINES)).collect();
+        let mut missing = lines.iter().filter_map(|line| missing_program(line));
+        let toolchain = missing.find_map(|program| self.for_missing_program(program));
+        let cause = (self.protection_hint(&lines))
+            .or(toolchain)
+            .or_else(|| self.system_package_hint(&lines))
+            .or_else(|| self.temporary_hint(&lines))
+            .or_else(|| self.hidden_path_hint(&lines));
+        cause
+            .into_iter()
+            .chain(self.network_hint(&lines))
+            .chain(self.git_hint(&lines))
+            .chain(self.skills_hint(&lines))
+            .collect()
+    }
+
+    /// What the proxy has refused since this was last asked. These are not guessed.
+    pub fn take_proxy_refusals(&self) -> Vec<String> {
+        self.sandbox.awake().map(|awake| awake.refusals.take_hints()).unwrap_or_default()
+    }
+
+    /// A hint if `program`, a name or a path, is one that the host has and the sandbox cannot see.
+    pub fn for_missing_program(&self, program: &str) -> Option<String> {
+        self.confining_backend()?;
+        if self.placement.as_ref()?.backend.runs_an_image() {
+            let image = self.site.config().sandbox.container.image();
+            return Some(format!(
+                "Hint: the image {image} lacks `{program:.80}`. The user can name another with `--image`."
+            ));
+        }
+        toolchain::hint(program, &View::new(&self.site.spec()).ok()?)
+    }
+
+    /// A hint for a command that SIGKILL ended.
+    pub fn for_kill(&self) -> Option<String> {
+        let megabytes = self.site.config().sandbox.container.memory? >> 20;
+        Some(format!(
+            "Hint: unless something else killed it, it ran out of memory: the sandbox has {megabytes} MiB. The user can \
+             raise `memory` under [sandbox]."
+        ))
+    }
+
+    fn network_hint(&self, lines: &[&str]) -> Option<String> {
+        let is_failure = |line: &&str| {
+            let line = line.to_ascii_lowercase();
+            // Only at the start of a word, since Python's ModuleNotFoundError holds ENOTFOUND.
+            let mut found = NETWORK_FAILURES.iter().flat_map(|phrase| line.match_indices(phrase));
+            found.any(|(start, _)| !line[..start].ends_with(char::is_alphabetic))
+        };
+        if self.site.config().sandbox.network != Network::None || !lines.iter().any(is_failure) {
+            return None;
+        }
+        if !self.site.config().sandbox.allow_hosts.is_empty() {
+            return Some(
+                "Hint: the sandbox reaches other hosts only through the proxy in $HTTPS_PROXY. Have the program use it."
+                    .into(),
+            );
+        }
+        let loopback = if self.confining_backend()? == BackendKind::Local { ", not even loopback" } else { "" };
+        Some(format!(
+            "Hint: the sandbox has no network{loopback}. The user can name the hosts that it needs in `allow_hosts` or \
+             set `network = \"open\"` under [sandbox] in napbox's configuration, or pass `--allow-host HOST` or \
+             `--network open`, and restart napbox."
+        ))
+    }
+
+    fn skills_hint(&self, lines: &[&str]) -> Option<String> {
+        let project = self.site.config().sandbox.project.as_ref()?;
+        let is_miss = |line: &&str| {
+            // Python names the file by its absolute path.
+            line.contains("No such file")
+                && (line.contains(&format!("{}/skills/", project.display()))
+                    || line.split([' ', '\'', '"']).any(|word| word.starts_with("skills/")))
+        };
+        (lines.iter().any(is_miss) && !project.join("skills").exists()).then_some(())?;
+        Some(format!(
+            "Hint: relative paths start in the project, and skills lie in {}/skills.",
+            self.placement.as_ref()?.workdir.as_ref()?
+        ))
+    }
+
+    fn temporary_hint(&self, lines: &[&str]) -> Option<String> {
+        let is_refusal = |line: &&str| {
+            line.contains("Permission denied")
+                && line.split([' ', '\'', '"', '‘', '’', ':']).any(|word| {
+                    // Deeper paths are more likely someone's files than an attempt at a scratch file.
+                    word.strip_prefix("/tmp/").is_some_and(|name| !name.contains('/'))
+                })
+        };
+        (lines.iter().any(is_refusal) && self.confining_backend()? == BackendKind::Local)
+            .then(|| "Hint: /tmp is closed in this sandbox. Put temporary files in $TMPDIR.".into())
+    }
+
+    fn confining_backend(&self) -> Option<BackendKind> {
+        let kind = self.placement.as_ref()?.backend.kind();
+        (kind != BackendKind::Local || self.site.config().sandbox.confine_local).then_some(kind)
+    }
+}
+
+/// The program in a line such as `bash: line 1: node: command not found`.
+fn missing_program(line: &str) -> Option<&str> {
+    const ENDINGS: &[&str] =
+        &[": command not found", ": not found", ": No such file or directory", ": Permission denied"];
+    let before = ENDINGS.iter().find_map(|ending| line.trim_end().strip_suffix(ending))?;
+    let (speaker, program) = before.trim_end_matches(": bad interpreter").rsplit_once(": ")?;
+    // Any program can say that a file is missing. These say it of programs.
+    let speaker = speaker.split([':', '[']).next()?;
+    let runs_programs =
+        line.contains("not found") || ["sh", "env", "make", "xargs"].iter().any(|name| speaker.ends_with(name));
+    runs_programs.then(|| program.trim_matches(['\'', '"', '‘', '’']))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::missing_program;
+
+    #[test]
+    fn the_missing_program_is_read_from_each_wording() {
+        for (line, program) in [
+            ("bash: line 1: node: command not found", Some("node")),
+            ("sh: 1: uv: not found", Some("uv")),
+            ("/usr/bin/env: ‘node’: No such file or directory", Some("node")),
+            ("make[1]: cargo: No such file or directory", Some("cargo")),
+            ("bash: ./x: /opt/bin/ruby: bad interpreter: Permission denied", Some("/opt/bin/ruby")),
+            ("cat: node: No such file or directory", None),
+            (": not found", None),
+        ] {
+            assert_eq!(missing_program(line), program, "{line}");
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! What all the workspaces of one process share.
+
+use std::sync::Arc;
+
+use napbox_config::Config;
+use napbox_skills::Sources;
+use napbox_store::Store;
+
+use crate::context::Owner;
+use crate::metrics::Counters;
+use crate::pool::Pool;
+use crate::spares::Spares;
+
+pub struct Host {
+    pub config: Arc<Config>,
+    /// Whose things its callers get. The operator's own workspace has no record until it has something to keep.
+    pub owner: Owner,
+    pub store: Store,
+    pub skill_sources: Sources,
+    pub pool: Arc<Pool>,
+    pub spares: Arc<Spares>,
+    pub counters: Counters,
+}
+
+impl Host {
+    /// Starts nothing and writes nothing.
+    pub fn new(config: Config, owner: Owner) -> Self {
+        let config = Arc::new(config);
+        let Config { state_dir, skills, sandbox, workspace, .. } = &*config;
+        let store = Store::new(state_dir.clone(), workspace.delete_after);
+        let writable = sandbox.writable_folders().cloned().collect();
+        Self {
+            skill_sources: Sources::new(skills.paths.clone(), state_dir.clone(), writable, sandbox.hide.clone()),
+            pool: Pool::new(config.as_ref().into()),
+            spares: Spares::new(config.clone(), store.clone()),
+            counters: Counters::default(),
+            owner,
+            store,
+            config,
+        }
+    }
+}

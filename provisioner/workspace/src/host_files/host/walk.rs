@@ -1,0 +1,112 @@
+//! Walks a path one name at a time. The system is never left to follow a link, nor to wait on a pipe.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use cap_std::fs::{Dir, Permissions, PermissionsExt};
+use napbox_base::{ErrorKind, empty_folder};
+use napbox_shared::atomic;
+use napbox_shared::paths::{MAX_LINKS, OPEN_WARILY};
+use rustix::fs::{Mode, OFlags, openat};
+use rustix::io::Errno;
+
+use super::{HostFiles, failure, unless_missing};
+use crate::host_files::layout::WorkspacePath;
+
+/// On Linux, passing through a folder needs no right to list it.
+#[cfg(target_os = "linux")]
+const PASS_THROUGH: OFlags = OFlags::PATH;
+#[cfg(not(target_os = "linux"))]
+const PASS_THROUGH: OFlags = OFlags::RDONLY;
+
+impl HostFiles {
+    /// `located` without links. Its last names need not exist.
+    pub(super) fn resolve(&self, located: &WorkspacePath) -> Result<WorkspacePath> {
+        self.follow_links(located, 0)
+    }
+
+    /// As [`resolve`](Self::resolve), but the last name stays even if it is a link.
+    pub(super) fn resolve_parent(&self, located: &WorkspacePath) -> Result<WorkspacePath> {
+        self.follow_links(located, 1)
+    }
+
+    fn follow_links(&self, named: &WorkspacePath, kept_names: usize) -> Result<WorkspacePath> {
+        let refusal = |cause| ErrorKind::Invalid.error(format!("the path {:?} {cause}", named.name()));
+        let mut located = named.clone();
+        for _ in 0..MAX_LINKS {
+            let Some(path) = self.past_first_link(&located, kept_names)? else { return Ok(located) };
+            let outside = || refusal("leads through a link out of the workspace; copy the file into the workdir");
+            located = self.layout.locate(&path).ok_or_else(outside)?;
+        }
+        bail!(refusal("leads through links that form a loop"))
+    }
+
+    /// The path of `located` with the target of its first link in that link's stead.
+    fn past_first_link(&self, located: &WorkspacePath, kept_names: usize) -> Result<Option<PathBuf>> {
+        let Some(mut folder) = unless_missing(self.open_top(located))? else { return Ok(None) };
+        let names: Vec<_> = located.inner.iter().collect();
+        for (index, name) in names.iter().enumerate().take(names.len().saturating_sub(kept_names)) {
+            if let Ok(next) = open_folder(&folder, name) {
+                folder = next;
+                continue;
+            }
+            let Ok(target) = folder.read_link_contents(name) else { break };
+            let mut path = located.path.ancestors().nth(names.len() - index).unwrap_or(&located.path).join(target);
+            path.extend(&names[index + 1..]);
+            return Ok(Some(path));
+        }
+        Ok(None)
+    }
+
+    /// The folder that holds a resolved `located`, and its name in there, which is `.` for the top of an area.
+    pub(super) fn open_parent<'a>(&self, located: &'a WorkspacePath, create: bool) -> Result<(Dir, &'a OsStr)> {
+        let mut names = located.inner.iter();
+        let last = names.next_back().unwrap_or(".".as_ref());
+        let step = |folder: Dir, name| if create { make_folder(&folder, name) } else { open_folder(&folder, name) };
+        let folder = names.try_fold(self.open_top(located)?, step);
+        Ok((folder.map_err(failure(if create { "write" } else { "reach" }, located))?, last))
+    }
+}
+
+pub fn open_folder(parent: &Dir, name: &OsStr) -> io::Result<Dir> {
+    let flags = PASS_THROUGH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(Dir::from_std_file(openat(parent, name, flags, Mode::empty())?.into()))
+}
+
+/// It is on disk afterwards, even if a command had just made it.
+pub fn make_folder(parent: &Dir, name: &OsStr) -> io::Result<Dir> {
+    match parent.create_dir(name) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+        _ => atomic::sync_folder(parent).and_then(|()| open_folder(parent, name)),
+    }
+}
+
+/// Opens `name` if it is a regular file.
+pub fn open_file(folder: &Dir, name: &OsStr, access: OFlags) -> io::Result<File> {
+    let irregular = || io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file");
+    let flags = access | OPEN_WARILY;
+    let file = match openat(folder, name, flags, Mode::from_raw_mode(0o666)) {
+        Err(Errno::LOOP | Errno::NXIO) => return Err(irregular()),
+        opened => File::from(opened?),
+    };
+    if file.metadata()?.is_file() { Ok(file) } else { Err(irregular()) }
+}
+
+/// Gives the owner of `name` the `rights` that a command took away.
+pub fn restore_rights(folder: &Dir, name: &OsStr, rights: u32) -> io::Result<()> {
+    let mode = folder.symlink_metadata(name)?.permissions().mode();
+    if mode & rights == rights { Ok(()) } else { folder.set_permissions(name, Permissions::from_mode(mode | rights)) }
+}
+
+/// Removes `name`, whatever it is.
+pub fn remove(parent: &Dir, name: &OsStr) -> io::Result<()> {
+    if !parent.symlink_metadata(name)?.is_dir() {
+        return parent.remove_file(name);
+    }
+    restore_rights(parent, name, 0o700)?;
+    empty_folder(&open_folder(parent, name)?)?;
+    parent.remove_dir(name)
+}

@@ -1,0 +1,118 @@
+//! Resets, destroys or replaces what is kept of a workspace.
+//!
+//! An erasure is recorded before it begins, and whoever next uses the workspace finishes one that a crash cut short.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use anyhow::{Context, Result};
+use napbox_base::locks::{self, Lock, Mode};
+use napbox_base::{SKILLS_FOLDER, block_on, remove_if_present};
+use napbox_shared::atomic;
+use napbox_skills::{ADDED_FOLDER, Due};
+use napbox_store::Erasure;
+use tokio::task::spawn_blocking;
+
+use super::Lifecycle;
+use crate::context::Rights;
+use crate::export;
+use crate::host_files::{HostFiles, Offloads};
+use crate::mirror::reset_folders;
+use crate::roster::changes;
+
+impl Lifecycle {
+    /// Returns when no erasure is under way, here or in another process.
+    pub async fn finish_erasure(self: &Arc<Self>) -> Result<()> {
+        while self.unfinished_erasure().await?.is_some() {
+            match Lock::try_take(&self.site.folders().root, locks::AWAKE, Mode::Alone)? {
+                Some(lock) => drop(self.finish_erasure_under(lock).await?),
+                None => tokio::time::sleep(locks::RETRY).await,
+            }
+        }
+        Ok(())
+    }
+
+    /// `guard` includes the lock, and is kept to the end even if the caller leaves.
+    pub(crate) async fn finish_erasure_under<G: Send + 'static>(self: &Arc<Self>, guard: G) -> Result<G> {
+        let Some(erasure) = self.unfinished_erasure().await? else { return Ok(guard) };
+        if erasure.removes_files() {
+            self.remote.destroy().await?;
+        }
+        let this = self.clone();
+        let workspace = self.site.keep_alive();
+        let erased = spawn_blocking(move || this.erase(erasure).map(|()| (guard, workspace))).await?;
+        let (guard, _) =
+            erased.with_context(|| format!("cannot {} the workspace `{}`", erasure.verb(), self.site.id()))?;
+        tracing::info!(workspace = %self.site.id(), operation = erasure.verb(), "erased");
+        Ok(guard)
+    }
+
+    pub(super) async fn unfinished_erasure(&self) -> Result<Option<Erasure>> {
+        Ok(self.site.store().record().await?.and_then(|record| record.erasure))
+    }
+
+    pub(crate) async fn begin_erasure(self: &Arc<Self>, erasure: Erasure, guard: impl Send + 'static) -> Result<()> {
+        self.site.store().record_erasure(Some(erasure)).await?;
+        if erasure.removes_files()
+            && let Err(error) = self.remote.destroy().await
+        {
+            // What was refused must not be carried out later, unasked.
+            self.site.store().record_erasure(None).await?;
+            remove_if_present(&self.site.folders().root.join(export::INCOMING))?;
+            return Err(error.context(format!("cannot {} the workspace `{}`", erasure.verb(), self.site.id())));
+        }
+        self.finish_erasure_under(guard).await.map(drop)
+    }
+
+    /// Every step can be repeated, and the last one clears the record of the erasure. This blocks.
+    fn erase(&self, erasure: Erasure) -> Result<()> {
+        // A command may have taken its own rights away.
+        fs::set_permissions(self.site.folders().workdir, Permissions::from_mode(0o700)).ok();
+        // The records go before the copies, so that no skill looks deleted to a reader in another process.
+        block_on(self.site.store().forget_skills())?;
+        *self.deliveries.due.lock() = Due::default();
+        match erasure {
+            Erasure::Reset => self.drop_changes(Rights::Operator),
+            Erasure::AgentReset => self.drop_changes(Rights::Agent),
+            Erasure::Import => export::adopt_incoming(self.site.store()),
+            Erasure::Destroy => self.drop_everything(),
+        }?;
+        block_on(self.site.host.store.sync_and_erase_secrets())
+    }
+
+    fn drop_changes(&self, rights: Rights) -> Result<()> {
+        let store = self.site.store();
+        let folders = store.folders();
+        remove_if_present(&folders.workdir.join(SKILLS_FOLDER))?;
+        remove_if_present(&folders.root.join(ADDED_FOLDER))?;
+        Offloads::remove_all(&HostFiles::new(self.site.spec(), block_on(self.site.workdir())))?;
+        block_on(store.record_remote_reset(true, reset_folders()))?;
+        let config = self.site.host.config.clone();
+        for change in block_on(store.edit_settings(move |record| Ok(changes::forget(rights, &config.servers, record))))?
+        {
+            block_on(store.forget_catalogues_under(changes::prefix_of_added(&change.name), None))?;
+        }
+        folders.sync()?;
+        if folders.workdir.exists() {
+            atomic::sync_parent(&folders.workdir.join(SKILLS_FOLDER))?;
+        }
+        block_on(store.record_erasure(None))
+    }
+
+    fn drop_everything(&self) -> Result<()> {
+        let folders = self.site.folders();
+        for entry in fs::read_dir(&folders.root)? {
+            let entry = entry?;
+            if entry.file_name() != locks::AWAKE {
+                remove_if_present(&entry.path())?;
+            }
+        }
+        folders.sync()?;
+        self.sandbox.forget_history();
+        self.noted_agent_code.store(false, Ordering::Relaxed);
+        self.site.forget_placement();
+        block_on(self.site.store().forget())
+    }
+}

@@ -1,0 +1,88 @@
+//! Gets a workspace a sandbox from its backend, or from those that are kept ready.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use napbox_base::{blocking, locks};
+use napbox_sandbox::backend::{Backend, Limits, Spec, Started};
+use napbox_sandbox::network::add_proxy;
+use napbox_sandbox::protection::Handover;
+use napbox_sandbox::{Launch, hook};
+
+use super::{Lifecycle, setup};
+use crate::host_files::{HostFiles, Offloads};
+use crate::site::Placement;
+
+/// Who a sandbox is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occupant {
+    Agent,
+    /// It has another network than the agent's, and so than a ready one's.
+    Setup,
+}
+
+impl Lifecycle {
+    /// The caller holds [`locks::AWAKE`].
+    pub(super) async fn launch(self: &Arc<Self>, mut spec: Spec, occupant: Occupant) -> Result<Launch> {
+        let Placement { backend, workdir, .. } = self.site.choose_placement().await?;
+        let own_spec = self.site.spec();
+        blocking(move || own_spec.make_folders().and_then(|()| Offloads::recover(&HostFiles::new(own_spec, workdir))))
+            .await?;
+        let protection = self.protected.protect(backend, &mut spec).await?;
+        // If the start fails, nothing else would end the guard.
+        let handover = protection.clone().map(Handover);
+        let mut remote_lock = None;
+        let mut has_tried_before = false;
+        let mut launch = if backend.runs_an_image() {
+            remote_lock = Some(self.remote.lock().await?);
+            has_tried_before = self.site.store().remote().await?.is_some();
+            match self.take_ready(backend, occupant).await? {
+                Some(started) => Launch::from(started),
+                None => {
+                    spec.identity = self.remote.identity_on(backend).await?;
+                    backend.start(&spec).await?.into()
+                }
+            }
+        } else {
+            spec.limits = Limits::of_a_workspace(&spec.options.container)?;
+            Launch { held: vec![Box::new(spec.limits.clone())], ..backend.start(&spec).await?.into() }
+        };
+        add_proxy(&mut launch, &spec.options, self.site.audit());
+
+        let config = self.site.config();
+        let remote = launch.started.remote.clone();
+        if !config.setup.extra_pip.is_empty() {
+            let workdir = remote.as_ref().map(|remote| remote.workdir.clone()).or_else(|| backend.workdir(&spec));
+            setup::put_venv_on_path(&mut launch.started.settings, &workdir.context("the workdir is unknown")?);
+        }
+        launch.protection = protection;
+        launch.held.push(Box::new(handover));
+        // Only a start that worked ties the workspace to its backend.
+        let site = self.site.clone();
+        launch.on_ready.push(hook(move |_| async move { site.keep_backend(backend).await }));
+        match remote {
+            Some(files) => {
+                self.remote.add_mirror(&mut launch, files);
+                launch.held.push(Box::new(remote_lock));
+            }
+            // A start that failed may have made storage.
+            None if has_tried_before => self.remote.destroy().await?,
+            None if backend.runs_an_image() => self.site.store().forget_remote().await?,
+            None => {}
+        }
+        Ok(launch)
+    }
+
+    async fn take_ready(&self, backend: &dyn Backend, occupant: Occupant) -> Result<Option<Started>> {
+        let has_woken = self.site.store().record().await?.is_some_and(|record| record.backend.is_some());
+        // A ready sandbox brings its own folders, so it is no use to a workspace whose folders are in use.
+        if occupant != Occupant::Agent
+            || has_woken
+            || self.site.store().remote().await?.is_some()
+            || !locks::awake_elsewhere(&self.site.folders().root).is_empty()
+        {
+            return Ok(None);
+        }
+        self.site.host.spares.take(backend, self.site.id()).await
+    }
+}

@@ -1,0 +1,79 @@
+//! A workspace's life: each use of it, its wakes and its sleep, and its erasure.
+
+mod erasure;
+mod launch;
+mod notices;
+mod operation;
+mod setup;
+mod wake;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use napbox_sandbox::Sandbox;
+use napbox_skills::Due;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::deliveries::Deliveries;
+use crate::events::{EventGuard, EventKind};
+use crate::gate::Claim;
+use crate::protected::ProtectedFiles;
+use crate::remote::Remote;
+use crate::site::Site;
+pub use notices::outcome_unknown;
+pub use operation::{Exclusive, Purpose};
+
+pub struct Lifecycle {
+    pub(crate) site: Arc<Site>,
+    pub sandbox: Arc<Sandbox>,
+    pub(crate) remote: Arc<Remote>,
+    pub(crate) deliveries: Arc<Deliveries>,
+    pub protected: Arc<ProtectedFiles>,
+    last_use: Mutex<Instant>,
+    /// Whether the store already knows that agent code has run in this sandbox.
+    noted_agent_code: AtomicBool,
+    is_recording_use: AtomicBool,
+}
+
+impl Lifecycle {
+    pub(crate) fn new(site: Arc<Site>, sandbox: Arc<Sandbox>, skills_due: Arc<Mutex<Due>>) -> Self {
+        let remote = Arc::new(Remote::new(site.clone(), sandbox.clone()));
+        Self {
+            deliveries: Deliveries::new(site.clone(), remote.clone(), skills_due).into(),
+            protected: ProtectedFiles::new(site.clone(), sandbox.clone()).into(),
+            last_use: Mutex::new(Instant::now()),
+            noted_agent_code: AtomicBool::new(false),
+            is_recording_use: AtomicBool::new(false),
+            site,
+            sandbox,
+            remote,
+        }
+    }
+
+    pub(crate) fn last_use(&self) -> Instant {
+        *self.last_use.lock()
+    }
+
+    pub(crate) fn restart_idle_clock(&self) {
+        *self.last_use.lock() = Instant::now();
+    }
+
+    /// Stops the sandbox. `claim` is held until no use can get the one that is stopping.
+    pub(crate) async fn sleep(&self, claim: Option<Claim>, reason: &str) {
+        let id = self.site.id();
+        let sandbox_id = self.sandbox.snapshot().sandbox_id;
+        // Only a model that has used this sandbox can miss anything in it.
+        let stopping = self.sandbox.sleep(self.noted_agent_code.load(Ordering::Relaxed));
+        drop(claim);
+        if let Some(sandbox_id) = sandbox_id {
+            tracing::info!(workspace = %id, sandbox_id, reason, "going to sleep");
+            EventGuard::begin(&self.site, EventKind::Sleep, reason).finish(true);
+            // A workspace was in use for as long as it was awake.
+            if let Err(error) = self.site.store().record_sleep().await {
+                tracing::warn!("cannot record the use of `{id}`: {error:#}");
+            }
+        }
+        stopping.await;
+    }
+}

@@ -1,0 +1,51 @@
+//! What the model is told after a call: of a lost sandbox, and of protected files.
+
+use napbox_sandbox::Loss;
+
+use super::Lifecycle;
+use crate::context::Reader;
+
+const FILES_KEPT: &str = "Files in the workdir, the home, the project and mounts were kept.";
+const FILES_LOST: &str = "The files in its workdir and home are gone, but for skills, context files and offloads.";
+
+impl Lifecycle {
+    /// For the end of a call: checks the protected files, and gives all that the model must be told.
+    pub(crate) async fn take_notices(&self, reader: Reader) -> Vec<String> {
+        if reader == Reader::Background {
+            self.protected.check().await;
+            return Vec::new();
+        }
+        let held = self.protected.settle().await;
+        self.take_loss_notice().await.into_iter().chain(held).collect()
+    }
+
+    /// What the next result must tell the model, if a sandbox was lost or put to sleep, or lacks a file. Each loss is told once.
+    async fn take_loss_notice(&self) -> Option<String> {
+        let Some(loss) = self.sandbox.take_loss() else {
+            return Some(format!("Note: {}.", self.remote.mirror()?.refusal()?));
+        };
+        let files = if self.site.keeps_files().await { FILES_KEPT } else { FILES_LOST };
+        Some(match loss {
+            Loss::Slept => format!(
+                "Note: the sandbox was put to sleep since the last result, so its processes and jobs ended and its \
+                 temporary files (/tmp, $TMPDIR) are gone. {files}"
+            ),
+            Loss::Died(cause) => format!(
+                "Note: the sandbox was lost since the last result{}. Its processes and jobs are gone, and so are its \
+                 temporary files (/tmp, $TMPDIR). {files}",
+                cause.map(|cause| format!(" ({})", cause.trim_end_matches(['.', ' ']))).unwrap_or_default()
+            ),
+            Loss::Files => {
+                format!("Note: the sandbox was lost together with its storage, and this is a new one. {FILES_LOST}")
+            }
+        })
+    }
+}
+
+/// The failure of a call that was in flight when its sandbox ended.
+pub fn outcome_unknown(call: &str) -> String {
+    format!(
+        "The sandbox ended before `{call}` had answered, so the outcome is unknown: it may have done all, part or \
+         none of its work, and it was not repeated. The next call starts a new sandbox; check before you try again."
+    )
+}

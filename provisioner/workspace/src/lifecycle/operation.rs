@@ -1,0 +1,192 @@
+//! The guards that every use of a workspace holds.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::Result;
+use napbox_base::locks::{self, Lock, Mode};
+use napbox_base::{Error, ErrorKind};
+use napbox_store::{WorkspaceRecord, recording_lag};
+use tokio::time::{Instant, sleep};
+
+use super::Lifecycle;
+use crate::context::{Owner, WakePolicy};
+use crate::gate::{Claim, Pass};
+use crate::pool::{Member, SHUT_DOWN};
+
+/// How long to wait for another process's change.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// How long a call waits for its use to be recorded. Another process may hold the database for much longer.
+const RECORDING_TIMEOUT: Duration = Duration::from_millis(20);
+
+/// A use of a workspace. While one is held the workspace neither falls asleep nor is reset, destroyed or replaced.
+pub struct Operation {
+    lifecycle: Arc<Lifecycle>,
+    pass: Pass,
+    purpose: Purpose,
+    workspace: Option<Arc<dyn Member>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Work,
+    /// Programs poll the status, which must not keep a sandbox awake.
+    Status,
+    /// As `Status`, and it is not recorded as a use.
+    Watching,
+}
+
+impl From<WakePolicy> for Purpose {
+    fn from(wake: WakePolicy) -> Self {
+        if wake == WakePolicy::Never { Self::Watching } else { Self::Work }
+    }
+}
+
+/// A workspace that is asleep in every process, and that nothing else in this one uses.
+pub struct Exclusive {
+    _lock: Lock,
+    _claim: Claim,
+    _workspace: Option<Arc<dyn Member>>,
+}
+
+impl Lifecycle {
+    /// Begins a use that a change waits for. It may be taken during another use, but not under an [`Exclusive`].
+    pub async fn operation(self: &Arc<Self>, wake: WakePolicy) -> Result<Operation, Error> {
+        self.begin(self.site.gate.admit_operation().await, wake.into()).await
+    }
+
+    /// Runs `work`, which may take any time, as a use that a change interrupts. The caller holds no [`Operation`].
+    pub(crate) async fn interruptible<T>(
+        self: &Arc<Self>,
+        purpose: Purpose,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Error> {
+        let operation = self.begin(self.site.gate.admit_call().await, purpose).await?;
+        tokio::select! {
+            biased;
+            () = operation.pass.interrupted() => Err(ErrorKind::Conflict.error(format!(
+                "The call was interrupted so that the workspace `{}` could be reset, destroyed or replaced. Its \
+                 outcome is unknown: it may have done all, part or none of its work, and it was not repeated.",
+                self.site.id()
+            ))),
+            outcome = work => Ok(outcome),
+        }
+    }
+
+    /// Interrupts the calls in flight, waits for other operations and then for `stopping`, which ends the processes, in
+    /// order to `verb` the workspace. The caller must hold no [`Operation`].
+    pub(crate) async fn take_alone(&self, verb: &str, stopping: impl Future<Output = ()>) -> Result<Exclusive, Error> {
+        let id = self.site.id();
+        let root = self.site.folders().root;
+        // What is going to be refused must not first end this process's work.
+        let began = Instant::now();
+        while !locks::awake_elsewhere(&root).is_empty() {
+            if began.elapsed() > locks::RELEASE_TIMEOUT {
+                return Err(self.site.refusal_while_awake(verb));
+            }
+            sleep(locks::RELEASE_TIMEOUT / 5).await;
+        }
+        let conflict = |cause| {
+            ErrorKind::Conflict.error(format!("cannot {verb} the workspace `{id}` while {cause}; try again after that"))
+        };
+        let claim = self.site.gate.claim().await.ok_or_else(|| conflict("a transfer to or from it is under way"))?;
+        stopping.await;
+        let began = Instant::now();
+        loop {
+            if let Some(lock) = Lock::try_take(&root, locks::AWAKE, Mode::Alone)? {
+                return Ok(Exclusive { _lock: lock, _claim: claim, _workspace: self.site.keep_alive() });
+            }
+            if began.elapsed() > locks::RELEASE_TIMEOUT && locks::is_awake(&root) {
+                return Err(self.site.refusal_while_awake(verb));
+            }
+            if began.elapsed() > CHANGE_TIMEOUT {
+                return Err(conflict("another napbox process is changing it"));
+            }
+            sleep(locks::RETRY).await;
+        }
+    }
+
+    /// The workspace alone, if that disturbs nobody.
+    pub(crate) fn take_if_unused(&self, has_processes: impl FnOnce() -> bool) -> Result<Option<Exclusive>> {
+        let Some(claim) = self.site.gate.claim_if_unused().filter(|_| !has_processes()) else { return Ok(None) };
+        let lock = Lock::try_take(&self.site.folders().root, locks::AWAKE, Mode::Alone)?;
+        Ok(lock.map(|lock| Exclusive { _lock: lock, _claim: claim, _workspace: self.site.keep_alive() }))
+    }
+
+    async fn begin(self: &Arc<Self>, pass: Pass, purpose: Purpose) -> Result<Operation, Error> {
+        let Self { site, .. } = &**self;
+        if site.host.pool.is_closed() {
+            return Err(ErrorKind::Unavailable.error(SHUT_DOWN));
+        }
+        let operation = || Operation { lifecycle: self.clone(), pass, purpose, workspace: site.keep_alive() };
+        if purpose == Purpose::Watching {
+            return Ok(operation());
+        }
+        let mut record = site.store().record().await;
+        match record {
+            Ok(None) if site.host.owner == Owner::Tenant => self.refuse_one_too_many().await?,
+            Ok(_) => {}
+            Err(_) => site.host.store.check_present()?,
+        }
+        let operation = operation();
+        if matches!(record, Ok(Some(WorkspaceRecord { erasure: Some(_), .. }))) {
+            self.finish_erasure().await?;
+            record = site.store().record().await;
+        }
+        // What needs the database will say so itself, and the rest works without it.
+        if let Err(error) = self.record_use(record).await {
+            tracing::warn!("cannot record the use of `{}`: {error:#}", site.id());
+        }
+        Ok(operation)
+    }
+
+    /// A server's clients can name any number of workspaces. A command or a stdio conversation has one.
+    async fn refuse_one_too_many(&self) -> Result<(), Error> {
+        let most = self.site.config().pool.max_workspaces;
+        if !self.site.host.store.take_room_for_workspace(most).await.unwrap_or(true) {
+            return Err(ErrorKind::TooLarge.error(format!(
+                "cannot make the workspace `{}`: there are {most} already; destroy or prune some, or raise \
+                 `max_workspaces` under [pool]",
+                self.site.id()
+            )));
+        }
+        Ok(())
+    }
+
+    /// Makes the record, or brings it up to date if it lags.
+    async fn record_use(self: &Arc<Self>, record: Result<Option<WorkspaceRecord>>) -> Result<()> {
+        let Self { site, .. } = &**self;
+        let Some(record) = record? else {
+            let is_due = site.host.owner == Owner::Tenant || site.folders().root.exists();
+            return if is_due { site.store().record_use().await } else { Ok(()) };
+        };
+        let longest_lag = recording_lag(site.config().workspace.delete_after);
+        let is_current = site.host.store.has_same_retention(&record)
+            && record.last_used.elapsed().is_ok_and(|lag| lag < longest_lag);
+        if is_current || record.erasure.is_some() || self.is_recording_use.swap(true, Ordering::Relaxed) {
+            return Ok(());
+        }
+        let this = self.clone();
+        let guards = (site.gate.extend(), site.keep_alive());
+        let recording = tokio::spawn(async move {
+            let _guards = guards;
+            let recorded = this.site.store().record_use().await;
+            this.is_recording_use.store(false, Ordering::Relaxed);
+            recorded
+        });
+        tokio::time::timeout(RECORDING_TIMEOUT, recording).await.unwrap_or(Ok(Ok(())))?
+    }
+}
+
+impl Drop for Operation {
+    fn drop(&mut self) {
+        if self.purpose == Purpose::Work {
+            self.lifecycle.restart_idle_clock();
+        }
+        if let Some(workspace) = self.workspace.as_ref().filter(|workspace| workspace.is_worth_keeping()) {
+            self.lifecycle.site.host.pool.keep_while_running(workspace);
+        }
+    }
+}

@@ -1,0 +1,261 @@
+//! Runs `extra_pip` and `setup`, each time that they have changed.
+//!
+//! With the agent's own network they run in the agent's sandbox, and otherwise in sandboxes that end with them.
+//! The setup may have a network that the agent lacks, while it runs among files that the agent can write. So once an
+//! agent has been at work, pip starts from nothing and sees none of them, and the commands, which could read any, lose
+//! that network.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use napbox_base::locks::{self, Lock, Mode};
+use napbox_base::shell_quoted;
+use napbox_config::{Network, SetupNetwork};
+use napbox_sandbox::backend::Spec;
+use napbox_sandbox::{Awake, CLOSED_MEANWHILE, Sandbox, Start};
+use napbox_shared::protocol::exec::{CommandState, Report, Shell};
+use napbox_shared::protocol::{Request, Settings};
+use tokio_util::sync::CancellationToken;
+
+use super::Lifecycle;
+use super::launch::Occupant;
+
+/// In the workdir.
+const VENV: &str = ".napbox-venv";
+const NETWORK_WITHHELD: &str = "It ran without the network, because an agent has worked in this workspace and the \
+    command could run files that it left. Use a new workspace or, to accept that, set `setup_network = \"always-open\"`";
+
+/// Steps that run in one sandbox.
+struct Phase {
+    spec: Spec,
+    /// Whether the home and the workdir are kept out of `HOME` and `PATH`.
+    avoids_agent_files: bool,
+    steps: Vec<Step>,
+    advice: &'static str,
+}
+
+struct Step {
+    name: String,
+    command: String,
+}
+
+impl Lifecycle {
+    pub(super) async fn is_setup_due(&self) -> Result<bool> {
+        let Some(wanted) = self.site.config().setup.digest() else { return Ok(false) };
+        Ok(self.site.store().record().await?.and_then(|record| record.setup) != Some(wanted))
+    }
+
+    /// Runs the setup if it is due, and gives the lock that says that the workspace is awake.
+    pub(super) async fn lock_once_set_up(self: &Arc<Self>, stop: &CancellationToken) -> Result<Lock> {
+        let root = self.site.folders().root;
+        let mut waited = std::time::Duration::ZERO;
+        loop {
+            let awake = stop.run_until_cancelled(self.lock_awake()).await.context(CLOSED_MEANWHILE)??;
+            if !self.setup_runs_apart() || !self.is_setup_due().await? {
+                return Ok(awake);
+            }
+            ensure!(
+                self.site.keeps_files().await,
+                "the setup has a network of its own, so it runs in another sandbox, whose ephemeral files would be lost; \
+                 give `storage` a size, or remove `setup_network`"
+            );
+            if !self.setup_widens_network() {
+                let turn = stop.run_until_cancelled(Lock::take(&root, locks::SETUP, Mode::Alone));
+                let _turn = turn.await.context(CLOSED_MEANWHILE)??;
+                return self.set_up(stop).await.map(|()| awake);
+            }
+            // No agent may be at work beside it, in another process's sandbox.
+            drop(awake);
+            if let Some(alone) = Lock::try_take(&root, locks::AWAKE, Mode::Alone)? {
+                let _alone = self.finish_erasure_under(alone).await?;
+                self.set_up(stop).await?;
+            } else if waited < locks::RELEASE_TIMEOUT {
+                tokio::time::sleep(locks::RETRY).await;
+                waited += locks::RETRY;
+            } else {
+                bail!(self.site.refusal_while_awake("set up"));
+            }
+        }
+    }
+
+    /// Runs the setup in the agent's sandbox, if it is due.
+    pub(super) async fn set_up_in(self: &Arc<Self>, awake: &Awake) -> Result<()> {
+        if !self.is_setup_due().await? {
+            return Ok(());
+        }
+        ensure!(!self.setup_runs_apart(), "its files were lost, so its setup must run again; repeat the call");
+        let _turn = Lock::take(&self.site.folders().root, locks::SETUP, Mode::Alone).await?;
+        self.run_phases(|phase| async move { self.run_steps(&phase, awake).await }).await?;
+        // Later wakes would be without them.
+        awake.ask(&Request::KillAll).await
+    }
+
+    /// To be called before an agent's file arrives other than through the sandbox. It waits for a setup that is using
+    /// the network, and keeps the network from a later one.
+    pub async fn expect_agents_files(&self) -> Result<()> {
+        let store = self.site.store();
+        if self.site.config().setup.digest().is_none() || !self.setup_widens_network() {
+            return store.note_agent_code().await;
+        }
+        let _no_setup = Lock::take(&self.site.folders().root, locks::AWAKE, Mode::Shared).await?;
+        store.note_agent_code().await
+    }
+
+    fn setup_runs_apart(&self) -> bool {
+        let config = self.site.config();
+        match config.setup.network {
+            SetupNetwork::Listed => false,
+            SetupNetwork::None => config.sandbox.network == Network::Open || !config.sandbox.allow_hosts.is_empty(),
+            SetupNetwork::Open | SetupNetwork::AlwaysOpen => config.sandbox.network == Network::None,
+        }
+    }
+
+    fn setup_widens_network(&self) -> bool {
+        let config = self.site.config();
+        config.sandbox.network == Network::None
+            && matches!(config.setup.network, SetupNetwork::Open | SetupNetwork::AlwaysOpen)
+    }
+
+    async fn set_up(self: &Arc<Self>, stop: &CancellationToken) -> Result<()> {
+        self.run_phases(|phase| async move {
+            let sandbox = Sandbox::default();
+            let outcome = stop
+                .run_until_cancelled(async { self.run_steps(&phase, &*self.start_for(&sandbox, &phase).await?).await })
+                .await;
+            sandbox.sleep(false).await;
+            outcome.context(CLOSED_MEANWHILE)?
+        })
+        .await
+    }
+
+    async fn run_phases<F: Future<Output = Result<()>>>(&self, run: impl Fn(Phase) -> F) -> Result<()> {
+        // Another process may have done it while this one waited for its turn.
+        if !self.is_setup_due().await? {
+            return Ok(());
+        }
+        let store = self.site.store();
+        let setup = &self.site.config().setup;
+        store.record_setup(None).await?;
+        for phase in self.phases().await?.into_iter().filter(|phase| !phase.steps.is_empty()) {
+            run(phase).await?;
+        }
+        tracing::info!(workspace = %self.site.id(), "set up");
+        store.record_setup(setup.digest()).await
+    }
+
+    async fn phases(&self) -> Result<[Phase; 2]> {
+        let setup = &self.site.config().setup;
+        let mut avoids_agent_files = setup.network == SetupNetwork::Open
+            && self.setup_widens_network()
+            && self.site.store().has_run_agent_code().await?;
+        let mut spec = self.site.spec();
+        let mut advice = "Correct it under [sandbox]; the next call tries again";
+        spec.options.network = if setup.network == SetupNetwork::Listed { Network::None } else { Network::Open };
+        if setup.network == SetupNetwork::None {
+            (spec.options.network, spec.options.allow_hosts) = (Network::None, Default::default());
+            advice = "It ran without a network; if it needs one, set `setup_network = \"open\"` under [sandbox]";
+        }
+        // pip cannot be kept from an agent's files where those may include the shell and Python.
+        if avoids_agent_files && self.site.placement().await?.backend.keeps_system() {
+            (spec.options.network, advice, avoids_agent_files) = (Network::None, NETWORK_WITHHELD, false);
+        }
+        let pip = (!setup.extra_pip.is_empty())
+            .then(|| Step { name: "`extra_pip`".into(), command: pip_command(&setup.extra_pip, avoids_agent_files) });
+        let pip = Phase { spec: spec.clone(), avoids_agent_files, steps: Vec::from_iter(pip), advice };
+        if avoids_agent_files {
+            (spec.options.network, advice) = (Network::None, NETWORK_WITHHELD);
+        }
+        let step = |(index, command): (usize, &String)| Step {
+            name: format!("command {} of `setup`", index + 1),
+            command: command.clone(),
+        };
+        Ok([
+            pip,
+            Phase {
+                spec,
+                avoids_agent_files: false,
+                steps: setup.commands.iter().enumerate().map(step).collect(),
+                advice,
+            },
+        ])
+    }
+
+    async fn start_for(self: &Arc<Self>, sandbox: &Sandbox, phase: &Phase) -> Result<Arc<Awake>> {
+        let timeout = phase.spec.options.timeout;
+        let start = || {
+            let this = self.clone();
+            let spec = phase.spec.clone();
+            let avoids_agent_files = phase.avoids_agent_files;
+            Ok(Start::new(timeout, async move {
+                let mut launch = this.launch(spec.clone(), Occupant::Setup).await?;
+                if avoids_agent_files {
+                    avoid_agent_files(
+                        &mut launch.started.settings,
+                        &spec,
+                        &this.site.workdir().await.unwrap_or_default(),
+                    );
+                }
+                Ok(launch)
+            }))
+        };
+        sandbox.wake("setup", start).await
+    }
+
+    async fn run_steps(self: &Arc<Self>, phase: &Phase, awake: &Awake) -> Result<()> {
+        let setup = &self.site.config().setup;
+        let timeout = phase.spec.options.timeout;
+        let mentions: Vec<&str> = setup.extra_pip.iter().chain(&setup.commands).map(String::as_str).collect();
+        self.deliveries.deliver(&mentions).await?;
+        let running = self.site.activity.begin("Setting up the sandbox".into());
+        for (done, Step { name, command }) in phase.steps.iter().enumerate() {
+            running.say_how_far(format!("Setting up the sandbox: {name}"), done as f64 / phase.steps.len() as f64);
+            let shell = Shell::with_timeout(command.clone(), timeout);
+            let report: Report =
+                awake.ask(&Request::Shell(shell)).await.with_context(|| format!("cannot run {name}"))?;
+            let failure = match report.state {
+                CommandState::Exited(0) => continue,
+                CommandState::Exited(code) => format!("failed with exit code {code}. {}", phase.advice),
+                _ => format!(
+                    "did not end within {}. Raise `timeout` under [sandbox]",
+                    humantime::format_duration(timeout)
+                ),
+            };
+            let output = [report.stdout.trim_end(), report.stderr.trim_end(), &awake.refusals.take_hints().join("\n")]
+                .join("\n");
+            bail!("{name} {failure}. Its output:\n{}", if output.trim().is_empty() { "(none)" } else { output.trim() });
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn put_venv_on_path(settings: &mut Settings, workdir: &str) {
+    let venv = format!("{workdir}/{VENV}");
+    settings.env.entry("PATH".into()).or_default().insert_str(0, &format!("{venv}/bin:"));
+    settings.env.insert("VIRTUAL_ENV".into(), venv);
+}
+
+/// Leaves no way from the environment or the current folder to a file that an agent can have written.
+fn avoid_agent_files(settings: &mut Settings, spec: &Spec, workdir: &str) {
+    let temporary = settings.scratch_dir.rsplit_once('/').map_or("/tmp", |(parent, _)| parent).to_owned();
+    let home = settings.env.insert("HOME".into(), temporary.clone()).unwrap_or_default();
+    let mounts = spec.options.mounts.iter().map(|mount| &mount.source);
+    let shared = spec.options.project.iter().chain(mounts).map(|path| path.as_path());
+    let writable: Vec<&Path> = shared.chain([Path::new(&home), Path::new(workdir)]).collect();
+    let is_safe =
+        |folder: &&str| folder.starts_with('/') && !writable.iter().any(|path| Path::new(folder).starts_with(path));
+    let path = settings.env.entry("PATH".into()).or_default();
+    *path = path.split(':').filter(is_safe).collect::<Vec<_>>().join(":");
+    settings.start_dir = temporary;
+}
+
+fn pip_command(packages: &[String], from_nothing: bool) -> String {
+    let packages: Vec<_> = packages.iter().map(|package| shell_quoted(package)).collect();
+    // A venv that an earlier run left half made has no pip.
+    let is_usable = if from_nothing { "false" } else { r#"test -x "$VIRTUAL_ENV/bin/pip""# };
+    format!(
+        r#"{is_usable} || {{ rm -rf "$VIRTUAL_ENV" && python3 -I -m venv "$VIRTUAL_ENV"; }} &&
+        "$VIRTUAL_ENV/bin/python" -I -m pip install --no-input --disable-pip-version-check {}"#,
+        packages.join(" ")
+    )
+}

@@ -1,0 +1,185 @@
+//! Makes the sandbox ready for an operation.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result};
+use napbox_base::locks::{self, Lock, Mode};
+use napbox_base::{ErrorKind, Progress};
+use napbox_sandbox::{Awake, CLOSED_MEANWHILE, Start, hook};
+use tokio::task::spawn_blocking;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::launch::Occupant;
+use super::{Lifecycle, Purpose};
+use crate::context::WakePolicy;
+use crate::events::{EventGuard, EventKind};
+use crate::host::Host;
+use crate::mirror::Direction;
+
+impl Lifecycle {
+    /// Wakes the sandbox if it sleeps, and delivers what an operation needs.
+    ///
+    /// `mentions` are the operation's command, paths, folder and arguments, in which skills may be named.
+    pub(crate) async fn wake_for(
+        self: &Arc<Self>,
+        reason: &str,
+        mentions: &[&str],
+        progress: &Progress,
+    ) -> Result<Arc<Awake>> {
+        let awake = self.wake_and_deliver(reason, mentions, progress).await?;
+        if !self.noted_agent_code.load(Ordering::Relaxed) {
+            self.site.store().note_agent_code().await?;
+            self.noted_agent_code.store(true, Ordering::Relaxed);
+        }
+        Ok(awake)
+    }
+
+    /// As [`wake_for`](Self::wake_for), for starting a configured server, which runs nothing of an agent's choosing.
+    pub(crate) async fn wake_to_discover(self: &Arc<Self>, reason: &str, mentions: &[&str]) -> Result<Arc<Awake>> {
+        // A start goes on after the request that asked for it has been answered.
+        self.interruptible(Purpose::Work, self.wake_and_deliver(reason, mentions, &Progress::default())).await?
+    }
+
+    pub(crate) async fn wake_and_deliver(
+        self: &Arc<Self>,
+        reason: &str,
+        mentions: &[&str],
+        progress: &Progress,
+    ) -> Result<Arc<Awake>> {
+        let activity = self.cause_of_slow_wake().await.unwrap_or("Starting the sandbox");
+        let awake = progress.during(self.site.activity.or(activity), self.wake(reason)).await?;
+        progress.during("Delivering skills", self.deliveries.deliver(mentions)).await?;
+        Ok(awake)
+    }
+
+    pub(crate) async fn wake(self: &Arc<Self>, reason: &str) -> Result<Arc<Awake>> {
+        self.protected.keep_hidden().await;
+        let waking = self.sandbox.wake(reason, || self.start(reason));
+        Ok(waking.await.map_err(|error| ErrorKind::Unavailable.error(error))?)
+    }
+
+    /// Makes the host's skills and context files current. That takes a wake only if a sandbox ended uncleanly.
+    pub(crate) async fn refresh_mirror(self: &Arc<Self>, wake: WakePolicy) -> Result<()> {
+        if !self.remote.is_unsynced().await? {
+            return Ok(());
+        }
+        if self.sandbox.awake().is_some() {
+            self.remote.sync_if_awake(Direction::Both).await?;
+            if self.sandbox.awake().is_some() {
+                return Ok(());
+            }
+        }
+        self.sandbox.finish_stopping().await;
+        if self.remote.is_unsynced().await? && wake == WakePolicy::AsNeeded {
+            self.wake("reconcile").await?;
+        }
+        Ok(())
+    }
+
+    /// What a wake would have to wait for now, beyond the start itself.
+    pub(crate) async fn cause_of_slow_wake(&self) -> Option<&'static str> {
+        if self.sandbox.awake().is_some() {
+            None
+        } else if self.site.host.pool.free_slots() == 0 {
+            Some("Waiting for a free sandbox")
+        } else if self.is_setup_due().await.unwrap_or(false) {
+            Some("Setting up the sandbox")
+        } else {
+            self.site
+                .placement()
+                .await
+                .is_ok_and(|placement| placement.backend.runs_an_image())
+                .then_some("Starting the sandbox")
+        }
+    }
+
+    /// Starts the sandbox in the background. A failure is logged, and the next operation tries afresh.
+    pub fn prewarm(self: &Arc<Self>) {
+        self.sandbox.wake_in_background("prewarm", || self.start("prewarm"));
+    }
+
+    /// The steps of one start. This runs under the sandbox's lock.
+    fn start(self: &Arc<Self>, reason: &str) -> Result<Start> {
+        let slot = self.site.host.pool.ask_for_slot().context("cannot start the sandbox")?;
+        let this = self.clone();
+        let reason = reason.to_owned();
+        let member = self.site.keep_alive();
+        Ok(Start::after(self.site.config().sandbox.timeout, move |stop| async move {
+            member.inspect(|member| this.site.host.pool.keep_while_running(member));
+            let waking = EventGuard::begin(&this.site, EventKind::Wake, &reason);
+            let slot = stop.run_until_cancelled(slot).await.context(CLOSED_MEANWHILE)??;
+            let attempt = Attempt::begin(&this.site.host, &reason, &stop);
+            let lock = this.lock_once_set_up(&stop).await?;
+            // Another process may have reset or destroyed the workspace while it slept here.
+            this.noted_agent_code.store(false, Ordering::Relaxed);
+            let recheck = this.clone();
+            spawn_blocking(move || recheck.deliveries.due.lock().compare_again()).await?;
+            Ok(async move {
+                let mut launch = this.launch(this.site.spec(), Occupant::Agent).await?;
+                let setting_up = this.clone();
+                let ready = attempt.clone();
+                launch.on_ready.push(hook(|awake| async move { setting_up.set_up_in(&awake).await }));
+                launch.on_ready.push(hook(|awake| async move {
+                    let sandbox_id = awake.sandbox_id();
+                    let ms = ready.succeed();
+                    waking.finish(true);
+                    this.restart_idle_clock();
+                    tracing::info!(workspace = %this.site.id(), sandbox_id, reason, ms, "awake");
+                    Ok(())
+                }));
+                launch.held.push(Box::new((lock, attempt, slot)));
+                Ok(launch)
+            })
+        }))
+    }
+
+    /// Takes the lock that says that the workspace is awake, once no erasure is under way.
+    pub(super) async fn lock_awake(self: &Arc<Self>) -> Result<Lock> {
+        loop {
+            let lock = Lock::take(&self.site.folders().root, locks::AWAKE, Mode::Shared).await?;
+            if self.unfinished_erasure().await?.is_none() {
+                return Ok(lock);
+            }
+            drop(lock);
+            self.finish_erasure().await?;
+        }
+    }
+}
+
+/// Counts one start, and counts it as failed if it is dropped neither ready nor called off.
+struct Attempt {
+    host: Arc<Host>,
+    began: Instant,
+    stop: CancellationToken,
+    is_ready: AtomicBool,
+}
+
+impl Attempt {
+    fn begin(host: &Arc<Host>, reason: &str, stop: &CancellationToken) -> Arc<Self> {
+        host.counters.count_wake(reason);
+        Arc::new(Self {
+            host: host.clone(),
+            began: Instant::now(),
+            stop: stop.clone(),
+            is_ready: AtomicBool::new(false),
+        })
+    }
+
+    /// Gives the milliseconds that it took.
+    fn succeed(&self) -> u64 {
+        let took = self.began.elapsed();
+        self.is_ready.store(true, Ordering::Relaxed);
+        self.host.counters.count_ready(took);
+        took.as_millis() as u64
+    }
+}
+
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        if !*self.is_ready.get_mut() && !self.stop.is_cancelled() {
+            self.host.counters.count_failure();
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The instructions that a client puts in the model's prompt. Writing them wakes nothing.
+
+use napbox_config::Network;
+use napbox_shared::mcp::Client;
+
+use crate::site::Site;
+use crate::workspace::Workspace;
+
+/// Some clients cut instructions near 2 KB.
+const BUDGET_BYTES: usize = 2000;
+/// What the skills get even beside long instructions. The `skill` tool's description lists them as well.
+const MIN_SKILL_BYTES: usize = 700;
+const MAX_NAMED_HOSTS: usize = 10;
+const SKILLS_HEADING: &str =
+    "## Skills\nWhen a task fits one of these, first open it with the `skill` tool and follow its instructions.\n";
+
+pub async fn write(workspace: &Workspace, client: &Client) -> String {
+    let waiting = workspace.config().waiting_notice();
+    let introduction = [introduction(workspace.site()).await].into_iter().chain(waiting).collect::<Vec<_>>().join("\n");
+    let servers = workspace.servers().router.instructions(client).await;
+    let taken = introduction.len() + SKILLS_HEADING.len() + servers.len() + 2 * "\n\n".len();
+    let catalogue = workspace.skills().catalogue(BUDGET_BYTES.saturating_sub(taken).max(MIN_SKILL_BYTES)).await;
+    let skills = if catalogue.is_empty() { catalogue } else { format!("{SKILLS_HEADING}{}", catalogue.trim_end()) };
+    let sections = [introduction, skills, servers].into_iter().filter(|section| !section.is_empty());
+    // Last, and beyond the budget: a client that cuts must not lose the skills for them. Listing the
+    // skills has brought any mirror up to date.
+    sections.chain(super::context_files::sections(workspace).await).collect::<Vec<_>>().join("\n\n")
+}
+
+async fn introduction(site: &Site) -> String {
+    let config = site.config();
+    let workdir = site.workdir().await.unwrap_or_else(|| ".".into());
+    if let Some(template) = &config.workspace.instructions {
+        let backend = site.placement().await.map_or("auto", |placement| placement.backend.kind().name());
+        return template.replace("{backend}", backend).replace("{workdir}", &workdir);
+    }
+    let kept = if site.keeps_files().await { "are kept" } else { "last only until the sandbox goes to sleep" };
+    let mut text = format!("You have a Linux sandbox for commands and files. Files in {workdir} {kept}.");
+    if let Some(project) = &config.sandbox.project {
+        text += &format!(" Commands and relative paths start in the user's project, {}.", project.display());
+    }
+    for mount in &config.sandbox.mounts {
+        let access = if mount.writable { "" } else { ", read-only" };
+        text += &format!(" {workdir}/{} is a folder of the user's{access}.", mount.name);
+    }
+    let hosts = config.sandbox.allow_hosts.entries();
+    if !hosts.is_empty() {
+        let more = if hosts.len() > MAX_NAMED_HOSTS { " and a few more" } else { "" };
+        let named = hosts[..hosts.len().min(MAX_NAMED_HOSTS)].join(", ");
+        text += &format!(" Through $HTTPS_PROXY it reaches only {named}{more}.");
+    } else if config.sandbox.network == Network::None {
+        text += " It has no network.";
+    }
+    text
+}

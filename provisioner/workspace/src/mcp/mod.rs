@@ -1,0 +1,123 @@
+//! A workspace as an MCP server: its own tools and skills, merged with those of its servers.
+
+mod context_files;
+mod instructions;
+pub mod library;
+mod server_tools;
+mod skills;
+mod spill;
+mod tools;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use futures::future::OptionFuture;
+use napbox_shared::mcp::front::{self, Handler, Parking, Welcome};
+use napbox_shared::mcp::router::{Kind, Router, legal_name};
+use napbox_shared::mcp::rpc::RpcError;
+use napbox_shared::mcp::upstream::Subscription;
+use napbox_shared::mcp::{Call, CallError, Client, Outcome, method};
+use serde_json::json;
+
+use crate::context::{CallContext, Rights};
+use crate::lifecycle::Purpose;
+use crate::workspace::Workspace;
+
+/// A workspace as one caller gets it. The stdio and HTTP edges serve it, and the library calls it.
+pub struct McpServer {
+    workspace: Workspace,
+    context: CallContext,
+}
+
+impl McpServer {
+    /// For a model, which has an agent's rights.
+    pub fn new(workspace: &Workspace) -> Self {
+        Self::with_context(workspace, workspace.context(Rights::Agent))
+    }
+
+    pub fn with_context(workspace: &Workspace, context: CallContext) -> Self {
+        Self { workspace: workspace.clone(), context }
+    }
+}
+
+#[async_trait]
+impl Handler for McpServer {
+    fn router(&self) -> &Router {
+        &self.workspace.servers().router
+    }
+
+    fn parking(&self) -> &Parking {
+        &self.workspace.servers().parking
+    }
+
+    async fn welcome(&self, client: &Client) -> Welcome {
+        self.workspace.servers().refresh().await;
+        let mut capabilities = front::relayed_capabilities();
+        capabilities["extensions"] = json!({ "io.modelcontextprotocol/skills": { "directoryRead": true } });
+        let instructions =
+            self.workspace.lifecycle().interruptible(Purpose::Work, instructions::write(&self.workspace, client)).await;
+        Welcome { name: "napbox", instructions: instructions.unwrap_or_else(|error| error.to_string()), capabilities }
+    }
+
+    async fn answer(&self, call: Call) -> Outcome {
+        self.workspace.servers().refresh().await;
+        let tool = call.params.get::<String>("name").filter(|_| call.method == method::CALL_TOOL);
+        match tool.map(|tool| legal_name(&tool)).as_deref() {
+            // It would wait for itself.
+            Some("workspace_reset") => self.dispatch(call).await,
+            Some("workspace_status") => self.guarded(Purpose::Status, self.dispatch(call)).await,
+            _ => self.guarded(Purpose::Work, self.dispatch(call)).await,
+        }
+    }
+
+    async fn subscribe(&self, client: &Client, uri: &str) -> Result<Subscription, CallError> {
+        self.guarded(Purpose::Work, self.subscribe_at_server(client, uri)).await
+    }
+}
+
+impl McpServer {
+    async fn guarded<T>(
+        &self,
+        purpose: Purpose,
+        work: impl Future<Output = Result<T, CallError>>,
+    ) -> Result<T, CallError> {
+        self.workspace
+            .lifecycle()
+            .interruptible(purpose, Box::pin(work))
+            .await
+            .map_err(|error| CallError::Failed(error.to_string()))?
+    }
+
+    async fn dispatch(&self, call: Call) -> Outcome {
+        self.workspace.servers().note_client(&call.client);
+        match call.method.as_str() {
+            method::CALL_TOOL => self.call_on_record(call).await,
+            other if Kind::listed_by(other) == Some(Kind::Tools) => {
+                tools::list(&self.workspace, &self.context, &call).await
+            }
+            _ => skills::answer(&self.workspace, call).await,
+        }
+    }
+
+    async fn call_on_record(&self, call: Call) -> Outcome {
+        // Programs poll the status, and would crowd out the rest.
+        let name = call.params.get::<String>("name").filter(|name| name != "workspace_status");
+        let arguments = call.params.raw("arguments").map_or("{}", |arguments| arguments.get());
+        let event = OptionFuture::from(name.as_ref().map(|name| self.workspace.begin_call(name, arguments))).await;
+        let outcome = tools::call(&self.workspace, &self.context, call).await;
+        if let Some(event) = event {
+            event.finish(outcome.as_ref().is_ok_and(|result| result.get("isError") != Some(true)));
+        }
+        outcome
+    }
+
+    async fn subscribe_at_server(&self, client: &Client, uri: &str) -> Result<Subscription, CallError> {
+        if skills::is_served_here(&self.workspace, uri).await {
+            return Err(RpcError::invalid_params(format!(
+                "{uri} sends no updates; each read gives its present content"
+            ))
+            .into());
+        }
+        self.workspace.servers().refresh().await;
+        self.router().subscribe(client, uri).await
+    }
+}

@@ -1,0 +1,68 @@
+//! Puts a server's result that is over `max_result_size` into a file, and gives the model its start and its path.
+
+use anyhow::Result;
+use napbox_base::shorten;
+use napbox_shared::mcp::router::Route;
+use napbox_shared::mcp::rpc::RawObject;
+use napbox_shared::names::sha256_hex;
+use serde_json::json;
+use serde_json::value::to_raw_value;
+
+use super::server_tools::is_for_the_model;
+use crate::offload::Session;
+use crate::workspace::Workspace;
+
+const SESSION: &str = "mcp";
+const MAX_START_BYTES: usize = 8 << 10;
+/// The member of a result, its file's extension, and its name for the model.
+const PARTS: [(&str, &str, &str); 2] =
+    [("content", "txt", "Its text"), ("structuredContent", "json", "Its structured content")];
+
+/// Strict clients refuse a result that lacks what the tool's `outputSchema` promises, so none is promised.
+pub fn withdraw_output_schemas(workspace: &Workspace, tools: &mut [RawObject]) {
+    if workspace.config().workspace.max_result_size.is_some() {
+        tools.iter_mut().for_each(|tool| drop(tool.remove("outputSchema")));
+    }
+}
+
+/// A result that cannot be stored is passed on whole, since the call cannot be repeated.
+pub async fn fit(workspace: &Workspace, route: &Route, result: &mut RawObject) {
+    let Some(limit) = workspace.config().workspace.max_result_size else { return };
+    let size: usize = PARTS.iter().filter_map(|(member, ..)| result.raw(member)).map(|part| part.get().len()).sum();
+    if size as u64 <= limit || !is_for_the_model(route) {
+        return;
+    }
+    match spill(workspace, result, size, limit as usize).await {
+        Ok(text) => {
+            result.remove("structuredContent");
+            result.set("content", &json!([{ "type": "text", "text": text }]));
+        }
+        Err(error) => tracing::warn!("cannot spill a result of MCP server `{}`: {error:#}", route.server().name),
+    }
+}
+
+async fn spill(workspace: &Workspace, result: &RawObject, size: usize, limit: usize) -> Result<String> {
+    let mut notice = format!("[The result has {size} bytes, over the limit of {limit}, so only its start is shown.");
+    let mut start = String::new();
+    for (member, extension, name) in PARTS {
+        let Some(part) = result.raw(member).filter(|part| part.get() != "[]") else { continue };
+        let paths = Session::new(SESSION)?.result(&sha256_hex(part.get())[..16], extension)?;
+        // A string is stored as it is, even where its JSON looks like blocks of content.
+        let content = if extension == "json" { to_raw_value(part.get())? } else { part.to_owned() };
+        let stored = workspace.files().store_result(paths, content).await?;
+        notice += &format!(" {name} ({} bytes) is in {} .", stored.text.len(), stored.path);
+        if start.is_empty() {
+            start = shorten(&stored.text, MAX_START_BYTES).into();
+        }
+    }
+    notice += " Use `read` or `grep` on that.]";
+    let mut shown = start.len().min(limit.saturating_sub(notice.len()));
+    loop {
+        let text = format!("{}\n\n{notice}", shorten(&start, shown));
+        // Escapes count too.
+        if shown == 0 || json!([{ "type": "text", "text": text }]).to_string().len() <= limit {
+            return Ok(text);
+        }
+        shown = shown * 7 / 8;
+    }
+}

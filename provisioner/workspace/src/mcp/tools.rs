@@ -1,0 +1,119 @@
+//! `tools/list` and `tools/call`.
+
+use anyhow::Result;
+use futures::future::join_all;
+use napbox_base::with_progress;
+use napbox_mcp_config::ServerEntry;
+use napbox_shared::mcp::front::append_text;
+use napbox_shared::mcp::router::{Kind, Route, legal_name, list_result};
+use napbox_shared::mcp::rpc::{RawObject, RpcError};
+use napbox_shared::mcp::{Call, CallError, Client, Outcome};
+use serde_json::Map;
+
+use super::{server_tools, spill};
+use crate::context::{CallContext, Reader};
+use crate::tool::Arguments;
+use crate::workspace::{Extension, Tool, Workspace};
+
+fn enabled(workspace: &Workspace) -> impl Iterator<Item = &'static dyn Extension> {
+    workspace.provisioner().extensions().iter().copied().filter(|extension| extension.is_on(workspace.config()))
+}
+
+/// A tool that an agent published never takes the place of a server's.
+async fn is_served(workspace: &Workspace, client: &Client, name: &str) -> bool {
+    workspace.servers().router.tool_names(client).await.get(name).is_some()
+}
+
+pub async fn list(workspace: &Workspace, context: &CallContext, call: &Call) -> Outcome {
+    let extensions: Vec<_> = enabled(workspace).collect();
+    let tools: Vec<_> = extensions.iter().flat_map(|extension| extension.tools()).collect();
+    let built_in = join_all(tools.iter().map(|tool| tool.entry(workspace)));
+    let (mut entries, mut served) = tokio::join!(built_in, workspace.servers().router.list(&call.client, Kind::Tools));
+    if server_tools::are_listed(workspace) {
+        entries.extend(server_tools::describe(workspace));
+    }
+    for extension in extensions {
+        for (name, entry) in extension.published_tools(workspace, context).await {
+            entries.extend((!is_served(workspace, &call.client, &name).await).then_some(entry));
+        }
+    }
+    spill::withdraw_output_schemas(workspace, &mut served);
+    list_result(call, Kind::Tools, &entries.iter().map(RawObject::of).chain(served).collect::<Vec<_>>())
+}
+
+pub async fn call(workspace: &Workspace, context: &CallContext, call: Call) -> Outcome {
+    let name = call.required_text("name")?;
+    let spelled = legal_name(&name);
+    let built_in = enabled(workspace).flat_map(|extension| extension.tools()).find(|tool| tool.name == spelled);
+    if let Some(tool) = built_in {
+        return call_built_in(workspace, context, tool, arguments_of(tool.name, &call)?, call).await;
+    }
+    for extension in workspace.provisioner().extensions() {
+        if let Some(tool) = extension.caller_of(workspace, context, &spelled).await
+            && !is_served(workspace, &call.client, &spelled).await
+        {
+            let own = arguments_of("a published tool", &call)?.into_rest();
+            let fields = Map::from_iter([("name".into(), spelled.into()), ("arguments".into(), own.into())]);
+            return call_built_in(workspace, context, tool, Arguments::new(tool.name, fields), call).await;
+        }
+    }
+    match spelled.as_str() {
+        server_tools::LIST => server_tools::list(workspace, &call).await,
+        server_tools::CALL => server_tools::call(workspace, call, context.reader).await,
+        _ => forward(workspace, &find(workspace, &call.client, &name).await?, call, context.reader).await,
+    }
+}
+
+/// The arguments of a tool of napbox's own.
+pub fn arguments_of(tool: &'static str, call: &Call) -> Result<Arguments, CallError> {
+    let given = call.params.raw("arguments").map_or("{}", |arguments| arguments.get());
+    if !given.starts_with('{') {
+        return Err(RpcError::invalid_params(format!("the `arguments` of {tool} must be an object")).into());
+    }
+    let fields = serde_json::from_str::<Map<_, _>>(given);
+    let fields = fields.map_err(|error| CallError::Failed(format!("{tool}: cannot read the arguments: {error}")))?;
+    Ok(Arguments::new(tool, fields))
+}
+
+async fn call_built_in(
+    workspace: &Workspace,
+    context: &CallContext,
+    tool: &Tool,
+    arguments: Arguments,
+    call: Call,
+) -> Outcome {
+    drop(call.params);
+    let working = |progress| tool.call(workspace, CallContext { progress, ..context.clone() }, arguments);
+    Ok(RawObject::of(&with_progress(call.audience.as_deref(), working).await))
+}
+
+/// The server's tool with this name. One that would be a disabled server's gets the reason.
+pub async fn find(workspace: &Workspace, client: &Client, name: &str) -> Result<Route, CallError> {
+    let found = workspace.servers().router.find(client, Kind::Tools, name).await;
+    found.map_err(|error| {
+        let disabled = workspace.servers().roster().entries.iter().find_map(|entry| match entry {
+            ServerEntry::Disabled { name: server, reason } if name.starts_with(&legal_name(&format!("{server}__"))) => {
+                Some(CallError::Failed(format!("MCP server `{server}` is disabled: {reason}")))
+            }
+            _ => None,
+        });
+        disabled.unwrap_or(error)
+    })
+}
+
+pub async fn forward(workspace: &Workspace, route: &Route, call: Call, reader: Reader) -> Outcome {
+    let outcome = workspace.servers().router.call_tool(route, call).await;
+    if !outcome.as_ref().is_ok_and(|result| result.raw("content").is_some()) {
+        workspace.lifecycle().protected.check().await;
+    }
+    let mut result = outcome?;
+    spill::fit(workspace, route, &mut result).await;
+    if result.raw("content").is_some() {
+        let notices = workspace.lifecycle().take_notices(reader).await;
+        let refusals = workspace.lifecycle().sandbox.awake().map(|awake| awake.refusals.take_hints());
+        for notice in notices.into_iter().chain(refusals.into_iter().flatten()) {
+            append_text(&mut result, &notice);
+        }
+    }
+    Ok(result)
+}

@@ -1,0 +1,99 @@
+//! What a provisioner counts, in Prometheus's text format.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::Result;
+use napbox_store::Store;
+use parking_lot::Mutex;
+
+use crate::pool::Pool;
+use crate::spares::Spares;
+
+/// The upper bounds of the histogram of wake times, in seconds.
+const WAKE_BUCKETS: [f64; 12] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 300.0];
+
+#[derive(Default)]
+pub struct Counters(Mutex<Counts>);
+
+#[derive(Clone, Default)]
+struct Counts {
+    wakes: BTreeMap<String, u64>,
+    failures: u64,
+    ready: u64,
+    ready_within: [u64; WAKE_BUCKETS.len()],
+    seconds_to_ready: f64,
+}
+
+impl Counters {
+    pub fn count_wake(&self, reason: &str) {
+        // Only napbox's own reasons are single words. The others hold names of servers and tools, which have no end.
+        let class = match reason.split_once(' ') {
+            None => reason,
+            Some(("discovery", _)) => "discovery",
+            Some(_) => "server",
+        };
+        *self.0.lock().wakes.entry(class.to_owned()).or_default() += 1;
+    }
+
+    pub fn count_ready(&self, after: Duration) {
+        let mut counts = self.0.lock();
+        let seconds = after.as_secs_f64();
+        counts.ready += 1;
+        counts.seconds_to_ready += seconds;
+        for (count, bound) in counts.ready_within.iter_mut().zip(WAKE_BUCKETS) {
+            *count += u64::from(seconds <= bound);
+        }
+    }
+
+    pub fn count_failure(&self) {
+        self.0.lock().failures += 1;
+    }
+
+    /// The body of `/metrics`, whose type is `text/plain; version=0.0.4`.
+    pub async fn render(&self, store: &Store, pool: &Pool, spares: &Spares) -> Result<String> {
+        let (workspaces, woken) = store.count_workspaces().await?;
+        let counts = self.0.lock().clone();
+
+        let wakes = counts.wakes.iter().map(|(reason, count)| format!("{{reason=\"{reason}\"}} {count}"));
+        let buckets = WAKE_BUCKETS.iter().zip(counts.ready_within);
+        let times = buckets.map(|(bound, count)| format!("_bucket{{le=\"{bound}\"}} {count}")).chain([
+            format!("_bucket{{le=\"+Inf\"}} {}", counts.ready),
+            format!("_sum {}", counts.seconds_to_ready),
+            format!("_count {}", counts.ready),
+        ]);
+        let one = |value: u64| vec![format!(" {value}")];
+        let families = [
+            ("wakes_total", "counter", "Sandbox starts, by what asked for them.", wakes.collect()),
+            ("wake_duration_seconds", "histogram", "From leaving the queue to being ready.", times.collect()),
+            ("wake_failures_total", "counter", "Starts that failed.", one(counts.failures)),
+            (
+                "wake_refusals_total",
+                "counter",
+                "Starts that found no place in the pool.",
+                one(pool.refusals.load(Ordering::Relaxed)),
+            ),
+            (
+                "sandboxes_awake",
+                "gauge",
+                "Sandboxes that are starting, awake or stopping.",
+                one(pool.taken_slots() as u64),
+            ),
+            (
+                "sandboxes_ready",
+                "gauge",
+                "Sandboxes that are kept ready for new workspaces.",
+                one(spares.ready() as u64),
+            ),
+            ("wakes_queued", "gauge", "Starts that wait for a place.", one(pool.queued() as u64)),
+            ("workspaces", "gauge", "Workspaces in the state directory.", one(workspaces.into())),
+            ("workspaces_never_woken", "gauge", "Those that never woke.", one((workspaces - woken).into())),
+        ];
+        let render = |(name, kind, help, samples): (&str, &str, &str, Vec<String>)| {
+            let samples: String = samples.iter().map(|sample| format!("napbox_{name}{sample}\n")).collect();
+            format!("# HELP napbox_{name} {help}\n# TYPE napbox_{name} {kind}\n{samples}")
+        };
+        Ok(families.map(render).concat())
+    }
+}

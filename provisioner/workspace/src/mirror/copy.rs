@@ -1,0 +1,132 @@
+//! The host's side of the mirror. Everything here blocks.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
+use napbox_base::{SKILLS_FOLDER, WorkspaceFolders, remove_if_present};
+use napbox_sandbox::Fetched;
+use napbox_shared::atomic;
+use napbox_shared::tree::{Digest, Digester, Limits, open_parent, walk};
+use napbox_store::Version;
+use parking_lot::Mutex;
+
+use super::scope::{Scope, offload_folders};
+use crate::host_files::lock_out_changes;
+
+/// In the workspace's root folder: numbered batches of staged files that are on their way.
+pub const OUTGOING: &str = "outgoing";
+
+pub struct HostCopy {
+    pub folders: WorkspaceFolders,
+    pub scope: Scope,
+    pub digester: Mutex<Digester>,
+}
+
+impl HostCopy {
+    /// Moves all that is staged and not mirrored to a new batch. Gives the batches that are unsent, the oldest first.
+    ///
+    /// Afterwards every folder above a mirrored path is a real one, whatever an import had put there.
+    pub fn collect_staged(&self) -> Result<Vec<PathBuf>> {
+        let WorkspaceFolders { root, workdir, home } = &self.folders;
+        let mut batches = batches(&self.folders);
+        let has_home = fs::read_dir(home).is_ok_and(|mut entries| entries.next().is_some());
+        if !has_home && self.staged_in("".as_ref())?.is_empty() {
+            return Ok(batches);
+        }
+        let _unchanging = lock_out_changes(root)?;
+        let last = batches.last().and_then(|batch| batch.file_name()?.to_str()?.parse::<u64>().ok());
+        let batch = root.join(OUTGOING).join(format!("{:020}", last.map_or(0, |number| number + 1)));
+        atomic::create_dir_all(&batch)?;
+        for path in self.staged_in("".as_ref())? {
+            let destination = batch.join("workdir").join(&path);
+            destination.parent().map(atomic::create_dir_all).transpose()?;
+            atomic::rename(&workdir.join(path), &destination)?;
+        }
+        if has_home {
+            atomic::rename(home, &batch.join("home"))?;
+        }
+        batches.push(batch);
+        Ok(batches)
+    }
+
+    /// Each mirrored path that is there.
+    pub fn digests(&self) -> Result<BTreeMap<String, Digest>> {
+        let skills = fs::read_dir(self.folders.workdir.join(SKILLS_FOLDER)).into_iter().flatten().flatten();
+        let skills = skills.filter_map(|entry| Some(format!("{SKILLS_FOLDER}/{}", entry.file_name().to_str()?)));
+        let mut paths: Vec<String> = skills.chain(self.scope.context_files.clone()).collect();
+        for folder in offload_folders() {
+            let whole = self.folders.workdir.join(&folder);
+            let Ok((parent, name)) = open_parent(&whole) else { continue };
+            walk(&parent, name, &mut { Limits::OF_A_WORKSPACE }, &mut |found| {
+                paths.extend(
+                    found.path.to_str().filter(|_| found.kind().is_file()).map(|path| format!("{folder}/{path}")),
+                );
+                Ok(true)
+            })?;
+        }
+        let digest = |path: String| {
+            self.digest(&self.folders.workdir.join(&path)).map(|digest| Some((path, digest?))).transpose()
+        };
+        paths.into_iter().filter_map(digest).collect()
+    }
+
+    pub fn digest(&self, path: &Path) -> Result<Option<Digest>> {
+        let Ok((parent, name)) = open_parent(path) else { return Ok(None) };
+        Ok(self.digester.lock().digest(&parent, name, Limits { bytes: u64::MAX, ..Limits::OF_A_WORKSPACE })?)
+    }
+
+    /// Puts `new`, or nothing, in the place of `path`. Says false if that no longer has the digest `expected`.
+    pub fn replace(&self, path: &str, expected: &Version, new: Option<&Fetched>) -> Result<bool> {
+        let _unchanging = lock_out_changes(&self.folders.root)?;
+        let place = self.folders.workdir.join(path);
+        if version_of(self.digest(&place)?.as_ref()) != *expected {
+            return Ok(false);
+        }
+        match new.filter(|new| new.path().symlink_metadata().is_ok()) {
+            Some(new) => {
+                place.parent().map(atomic::create_dir_all).transpose()?;
+                atomic::sync_tree(&new.path())?;
+                atomic::swap_in(&new.path(), &place, &new.staging().path().join("replaced"))?;
+            }
+            None => remove_if_present(&place)?,
+        }
+        Ok(true)
+    }
+
+    fn staged_in(&self, folder: &Path) -> Result<Vec<PathBuf>> {
+        let mut staged = Vec::new();
+        for entry in fs::read_dir(self.folders.workdir.join(folder)).into_iter().flatten() {
+            let entry = entry?;
+            let path = folder.join(entry.file_name());
+            let is_folder = entry.file_type()?.is_dir();
+            if is_folder && self.scope.is_above_mirrored(&path) {
+                staged.extend(self.staged_in(&path)?);
+            } else if !self.scope.is_mirrored_top(&path, is_folder) {
+                staged.push(path);
+            }
+        }
+        Ok(staged)
+    }
+}
+
+/// Takes `path` out of the batches that are unsent. Says whether any had it.
+pub fn unstage(folders: &WorkspaceFolders, path: &Path) -> bool {
+    let open = |batch: PathBuf| Dir::open_ambient_dir(batch.join("workdir"), ambient_authority()).ok();
+    let had_it = |workdir: &Dir| workdir.remove_file(path).or_else(|_| workdir.remove_dir_all(path)).is_ok();
+    batches(folders).into_iter().filter_map(open).filter(had_it).count() > 0
+}
+
+pub fn version_of(digest: Option<&Digest>) -> Version {
+    digest.map_or(Version::Absent, |digest| Version::Digest(digest.sha256.clone()))
+}
+
+fn batches(folders: &WorkspaceFolders) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folders.root.join(OUTGOING)).into_iter().flatten().flatten();
+    let mut batches: Vec<_> = entries.map(|entry| entry.path()).collect();
+    batches.sort();
+    batches
+}

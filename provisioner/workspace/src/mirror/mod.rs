@@ -1,0 +1,266 @@
+//! Keeps a workspace's host folder in step with a sandbox whose files are elsewhere.
+//!
+//! The host folder is then a mirror of the skills, the context files and the offloads, so that all the code that reads
+//! those works as it does for any workspace. Whatever else is staged there moves to the sandbox.
+//!
+//! The store has the digest that each path had on both sides when they last agreed. A side that differs from that has
+//! changed. If both have, the host's wins: it only changes what it has just seen untouched, or is told to replace.
+
+mod copy;
+mod scope;
+mod stall;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use anyhow::{Context, Result};
+use napbox_base::{Error, SKILLS_FOLDER, block_on, blocking, remove_if_present};
+use napbox_sandbox::{Awake, Fetched};
+use napbox_shared::link::Failure;
+use napbox_shared::protocol::Request;
+use napbox_shared::protocol::trees::{Digests, Old, TreeRequest};
+use napbox_shared::tree::{Digest, Limits};
+use napbox_store::{Agreement, Version};
+use parking_lot::Mutex;
+
+use crate::site::Site;
+use copy::{HostCopy, version_of};
+pub use copy::{OUTGOING, unstage};
+pub use scope::{LIMITS, Scope, reset_folders};
+
+/// What the host keeps of one sandbox's skills and context files.
+const MAX_MIRRORED_BYTES: u64 = 1 << 30;
+const MAX_MIRRORED_PATHS: usize = 5000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    /// It costs no round trip unless the host has changed something.
+    ToSandbox,
+    Both,
+}
+
+/// The mirror of one running sandbox.
+pub struct Mirror {
+    pub awake: Arc<Awake>,
+    /// As commands see it.
+    pub workdir: String,
+    site: Arc<Site>,
+    copy: HostCopy,
+    turn: tokio::sync::Mutex<()>,
+    /// Why the sandbox did not take something, as of the last sync. That stays due, and all else goes on, so that a command
+    /// can make room.
+    refusal: Mutex<Option<String>>,
+}
+
+impl Mirror {
+    pub fn new(site: Arc<Site>, awake: Arc<Awake>, workdir: String) -> Arc<Self> {
+        let copy = HostCopy { folders: site.folders(), scope: Scope::new(site.config()), digester: Default::default() };
+        Arc::new(Self { awake, workdir, site, copy, turn: Default::default(), refusal: Mutex::default() })
+    }
+
+    /// Once begun it runs to its end, even if the caller leaves.
+    pub async fn sync(self: &Arc<Self>, direction: Direction) -> Result<()> {
+        let mirror = self.clone();
+        let timeout = self.site.config().sandbox.timeout;
+        let transfers = self.awake.transfers.clone();
+        let syncing = async move {
+            let _turn = mirror.turn.lock().await;
+            mirror.refusal.lock().take();
+            mirror.send_staged().await?;
+            let on_host = mirror.blocking(HostCopy::digests).await?;
+            let agreements = mirror.push(&on_host).await?;
+            if direction == Direction::Both { mirror.pull(on_host, agreements).await } else { Ok(()) }
+        };
+        let outcome = tokio::spawn(async move { stall::unless_stalled(&transfers, timeout, syncing).await }).await?;
+        outcome
+            .context("the sandbox did not answer within `timeout`")
+            .flatten()
+            .context("cannot exchange files with the sandbox")
+    }
+
+    /// Removes from the sandbox what a reset has removed from the host.
+    pub async fn finish_reset(&self) -> Result<()> {
+        for folder in reset_folders() {
+            self.awake.remove_tree(self.in_sandbox(&folder)).await?;
+        }
+        self.site.store().record_remote_reset(false, reset_folders()).await
+    }
+
+    pub fn in_sandbox(&self, path: &str) -> String {
+        format!("{}/{path}", self.workdir)
+    }
+
+    /// Says that the sandbox lacks something that it should have, if it does.
+    pub fn refusal(&self) -> Option<String> {
+        let cause = self.refusal.lock().clone()?;
+        Some(format!(
+            "the sandbox did not take an upload, an offload or a skill ({cause:.300}). It is kept, and sent again with each \
+             call; make room for it, or delete the upload"
+        ))
+    }
+
+    /// Deletes `path` of the workdir, be it in the sandbox or on its way. Says whether there was anything.
+    pub async fn delete(self: &Arc<Self>, path: PathBuf) -> Result<bool> {
+        let _turn = self.turn.lock().await;
+        let whole = self.in_sandbox(&path.to_string_lossy());
+        let was_staged = self.blocking(move |copy| Ok(unstage(&copy.folders, &path))).await?;
+        Ok(self.awake.remove_tree(whole).await? || was_staged)
+    }
+
+    async fn send_staged(self: &Arc<Self>) -> Result<()> {
+        for batch in self.blocking(HostCopy::collect_staged).await? {
+            for (area, path) in [("workdir", self.workdir.as_str()), ("home", "~")] {
+                // A later batch waits, since it may have a newer version of the same file.
+                if batch.join(area).exists() && !self.send(batch.join(area), path.into(), Old::Merged).await? {
+                    return Ok(());
+                }
+            }
+            self.blocking(move |_| remove_if_present(&batch)).await?;
+        }
+        Ok(())
+    }
+
+    /// Says whether the sandbox took it.
+    async fn send(&self, source: PathBuf, path: String, old: Old) -> Result<bool> {
+        match self.awake.send_tree(source, path, old).await.map_err(anyhow::Error::downcast::<Failure>) {
+            Ok(()) => Ok(true),
+            Err(Ok(refusal)) => {
+                *self.refusal.lock() = Some(refusal.message);
+                Ok(false)
+            }
+            Err(Err(error)) => Err(error),
+        }
+    }
+
+    async fn push(&self, on_host: &BTreeMap<String, Digest>) -> Result<BTreeMap<String, Agreement>> {
+        let mut agreements = self.site.store().agreements().await?;
+        // A context file that is no longer configured has just been sent as a staged one, and must stay.
+        let is_mirrored = |path: &String| {
+            self.copy.scope.goes_both_ways(path)
+                || scope::offload_folders().iter().any(|folder| path.starts_with(folder))
+        };
+        let paths: BTreeSet<String> = on_host.keys().chain(agreements.keys()).cloned().collect();
+        for path in paths {
+            let present = version_of(on_host.get(&path));
+            let agreement = agreements.entry(path.clone()).or_default();
+            if !is_mirrored(&path) {
+                *agreement = Agreement::default();
+            } else if agreement.intended.as_ref() == Some(&present) {
+                *agreement = in_step(present);
+            } else if agreement.on_host == present {
+                continue;
+            } else if present == Version::Absent {
+                self.awake.remove_tree(self.in_sandbox(&path)).await?;
+                *agreement = Agreement::default();
+            } else {
+                // An offload that this host has never sent may meet one that another host made.
+                let is_first_offload =
+                    agreement.in_sandbox == Version::Absent && !self.copy.scope.goes_both_ways(&path);
+                let old = if is_first_offload { Old::Displaced } else { Old::Replaced };
+                if !self.send(self.copy.folders.workdir.join(&path), self.in_sandbox(&path), old).await? {
+                    continue;
+                }
+                *agreement = in_step(present);
+            }
+            self.record(&path, agreement.clone()).await?;
+        }
+        Ok(agreements)
+    }
+
+    async fn pull(
+        self: &Arc<Self>,
+        mut on_host: BTreeMap<String, Digest>,
+        agreements: BTreeMap<String, Agreement>,
+    ) -> Result<()> {
+        let scope = &self.copy.scope;
+        let base = self.workdir.clone();
+        let paths = scope.context_files.clone();
+        let each_in = SKILLS_FOLDER.into();
+        let request = TreeRequest::Digest { base, paths, each_in, limits: scope::LIMITS };
+        let in_sandbox: Digests = self.awake.ask(&Request::Tree(request)).await?;
+        on_host.retain(|path, _| scope.goes_both_ways(path));
+        let paths: BTreeSet<&String> = agreements.keys().chain(in_sandbox.keys().take(MAX_MIRRORED_PATHS)).collect();
+        for path in paths.into_iter().filter(|path| scope.goes_both_ways(path)) {
+            let agreement = agreements.get(path).cloned().unwrap_or_default();
+            let own = on_host.remove(path);
+            let room = MAX_MIRRORED_BYTES.saturating_sub(on_host.values().map(|digest| digest.bytes).sum());
+            let present = match in_sandbox.get(path) {
+                None => Version::Absent,
+                Some(Ok(digest)) if digest.bytes <= room && on_host.len() < MAX_MIRRORED_PATHS => {
+                    version_of(Some(digest))
+                }
+                Some(Ok(_)) => Version::Failed("the host keeps no more of this sandbox's skills".into()),
+                Some(Err(fault)) => Version::Failed(format!("{fault:.200}")),
+            };
+            let kept = if agreement.in_sandbox == present {
+                own
+            } else {
+                let fetched = match &present {
+                    Version::Digest(_) => self.fetch(path, room).await?.map(Some),
+                    Version::Failed(fault) => Err(fault.clone()),
+                    Version::Absent | Version::Due => Ok(None),
+                };
+                // What cannot be mirrored is better missing than stale, and is not tried again until that may differ.
+                let unmirrored = fetched.as_ref().err().map(|fault| {
+                    tracing::warn!("{path:?} of the workspace `{}` is not served: {fault:.200}", self.site.id());
+                    present
+                });
+                self.install(path, agreement, fetched.ok().flatten(), unmirrored).await?
+            };
+            on_host.extend(kept.map(|digest| (path.clone(), digest)));
+        }
+        Ok(())
+    }
+
+    /// The inner error says that the host does not take such a tree.
+    async fn fetch(&self, path: &str, room: u64) -> Result<Result<Fetched, String>> {
+        let limits = Limits { bytes: room.min(scope::LIMITS.bytes), ..scope::LIMITS };
+        match self.awake.fetch_tree(&self.in_sandbox(path), Vec::new(), limits, &self.site.config().state_dir).await {
+            Err(error) if error.chain().any(|cause| cause.is::<Error>()) => Ok(Err(format!("{error:#}"))),
+            fetched => fetched.map(Ok),
+        }
+    }
+
+    /// Gives the digest of what the host has now.
+    async fn install(
+        self: &Arc<Self>,
+        path: &str,
+        before: Agreement,
+        new: Option<Fetched>,
+        unmirrored: Option<Version>,
+    ) -> Result<Option<Digest>> {
+        let mirror = self.clone();
+        let path = path.to_owned();
+        self.blocking(move |copy| {
+            let digest = new.as_ref().map(|new| copy.digest(&new.path())).transpose()?.flatten();
+            let on_host = version_of(digest.as_ref());
+            block_on(mirror.record(&path, Agreement { intended: Some(on_host.clone()), ..before.clone() }))?;
+            let after =
+                Agreement { in_sandbox: unmirrored.unwrap_or_else(|| on_host.clone()), on_host, intended: None };
+            let is_replaced = copy.replace(&path, &before.on_host, new.as_ref())?;
+            block_on(mirror.record(&path, if is_replaced { after } else { before })).map(|()| digest)
+        })
+        .await
+    }
+
+    async fn record(&self, path: &str, agreement: Agreement) -> Result<()> {
+        self.awake.transfers.fetch_add(1, Ordering::Relaxed);
+        self.site.store().record_agreement(path.into(), agreement).await
+    }
+
+    async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&HostCopy) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let mirror = self.clone();
+        blocking(move || work(&mirror.copy)).await
+    }
+}
+
+fn in_step(version: Version) -> Agreement {
+    Agreement { on_host: version.clone(), in_sandbox: version, intended: None }
+}

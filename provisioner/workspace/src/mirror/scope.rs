@@ -1,0 +1,63 @@
+//! Which paths of the workdir are mirrored.
+
+use std::path::{Component, Path, PathBuf};
+
+use napbox_base::{OWN_FOLDER, SKILLS_FOLDER};
+use napbox_config::Config;
+use napbox_shared::tree::Limits;
+use napbox_skills::{MAX_FOLDER_ENTRIES, MAX_SKILL_BYTES};
+
+use crate::host_files::{DATA_FOLDER, SESSIONS_FOLDER};
+
+/// For each skill or context file that the host takes from a sandbox.
+pub const LIMITS: Limits = Limits { entries: MAX_FOLDER_ENTRIES as u64, bytes: MAX_SKILL_BYTES, depth: 64 };
+
+/// Each entry of `skills` and each context file goes both ways. Offloads only go to the sandbox.
+pub struct Scope {
+    pub context_files: Vec<String>,
+}
+
+impl Scope {
+    pub fn new(config: &Config) -> Self {
+        let plain = |path: &PathBuf| path.components().filter(|part| *part != Component::CurDir).collect::<PathBuf>();
+        let paths: Vec<PathBuf> = config.workspace.context_files.iter().map(plain).collect();
+        let mounts = config.sandbox.mounts.iter().map(|mount| mount.name.as_str());
+        let taken: Vec<_> = mounts.chain([SKILLS_FOLDER, OWN_FOLDER]).collect();
+        // One beneath another could be written through a link that the sandbox put in the other's place.
+        let stands_alone = |path: &&PathBuf| {
+            !taken.iter().any(|folder| path.starts_with(folder))
+                && !paths.iter().any(|other| other != *path && path.starts_with(other))
+        };
+        Self { context_files: paths.iter().filter(stands_alone).map(|path| path.display().to_string()).collect() }
+    }
+
+    /// Whether the host takes the sandbox's version of exactly this path, which the sandbox may have made up.
+    pub fn goes_both_ways(&self, path: &str) -> bool {
+        let skill = path.strip_prefix(SKILLS_FOLDER).and_then(|rest| rest.strip_prefix('/'));
+        skill.is_some_and(|name| {
+            Path::new(name).file_name() == Some(name.as_ref()) && name.len() < 256 && !name.contains('\0')
+        }) || self.is_context_file(path.as_ref())
+    }
+
+    pub fn is_context_file(&self, path: &Path) -> bool {
+        self.context_files.iter().any(|file| path.as_os_str() == file.as_str())
+    }
+
+    pub(super) fn is_mirrored_top(&self, path: &Path, is_folder: bool) -> bool {
+        self.is_context_file(path) || (is_folder && reset_folders().iter().any(|folder| path == Path::new(folder)))
+    }
+
+    pub(super) fn is_above_mirrored(&self, path: &Path) -> bool {
+        let mut mirrored = self.context_files.iter().cloned().chain(offload_folders());
+        mirrored.any(|inner| Path::new(&inner) != path && Path::new(&inner).starts_with(path))
+    }
+}
+
+pub fn offload_folders() -> [String; 2] {
+    [SESSIONS_FOLDER, DATA_FOLDER].map(|folder| format!("{OWN_FOLDER}/{folder}"))
+}
+
+/// What a reset removes.
+pub fn reset_folders() -> Vec<String> {
+    offload_folders().into_iter().chain([SKILLS_FOLDER.into()]).collect()
+}

@@ -1,0 +1,91 @@
+//! Holds the workspaces that have processes, and puts them to sleep when they are idle or in the way.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use napbox_shared::names::WorkspaceId;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{Limits, Pool};
+
+const LONGEST_TICK: Duration = Duration::from_secs(1);
+
+/// A workspace as the pool sees it.
+#[async_trait]
+pub trait Member: Send + Sync {
+    fn id(&self) -> &WorkspaceId;
+
+    fn last_use(&self) -> Instant;
+
+    /// Whether something would be lost if nobody held it.
+    fn is_worth_keeping(&self) -> bool;
+
+    /// Whether servers run for it on the host while its sandbox sleeps.
+    fn has_servers_alone(&self) -> bool;
+
+    /// Stops the sandbox and the servers, unless they are at work. A server on the host that is at work stays alone.
+    async fn sleep_if_idle(self: Arc<Self>);
+
+    /// Begins to stop the sandbox for the sake of another, unless it is at work. Tells whether it did.
+    async fn give_way(self: Arc<Self>) -> bool;
+}
+
+/// It is `Some` while the task that tends them runs.
+#[derive(Default)]
+pub struct Running(Mutex<Option<HashMap<WorkspaceId, Arc<dyn Member>>>>);
+
+impl Pool {
+    /// Keeps `workspace` in memory for as long as it has processes.
+    pub fn keep_while_running(self: &Arc<Self>, workspace: &Arc<dyn Member>) {
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let mut running = self.running.0.lock();
+        let running = running.get_or_insert_with(|| {
+            runtime.spawn(self.clone().tend());
+            HashMap::new()
+        });
+        if !running.contains_key(workspace.id()) {
+            running.insert(workspace.id().clone(), workspace.clone());
+        }
+    }
+
+    /// Begins to stop the sandbox that has been idle for longest. Tells whether there was one.
+    pub(super) async fn make_room(&self) -> bool {
+        for workspace in self.most_recently_used().into_iter().rev() {
+            if workspace.give_way().await {
+                return true;
+            }
+        }
+        false
+    }
+
+    async fn tend(self: Arc<Self>) {
+        let Limits { max_awake, idle_timeout, .. } = self.limits;
+        loop {
+            tokio::time::sleep(idle_timeout.map_or(LONGEST_TICK, |idle| LONGEST_TICK.min(idle / 4))).await;
+            let mut with_servers_alone = 0;
+            for workspace in self.most_recently_used() {
+                let has_servers_alone = workspace.has_servers_alone();
+                with_servers_alone += usize::from(has_servers_alone);
+                let is_surplus = has_servers_alone && with_servers_alone > max_awake;
+                if is_surplus || idle_timeout.is_some_and(|idle| workspace.last_use().elapsed() >= idle) {
+                    tokio::spawn(workspace.sleep_if_idle());
+                }
+            }
+            let mut running = self.running.0.lock();
+            running.iter_mut().for_each(|running| running.retain(|_, workspace| workspace.is_worth_keeping()));
+            if running.take_if(|running| running.is_empty()).is_some() {
+                return;
+            }
+        }
+    }
+
+    fn most_recently_used(&self) -> Vec<Arc<dyn Member>> {
+        let mut workspaces: Vec<_> = self.running.0.lock().iter().flat_map(HashMap::values).cloned().collect();
+        workspaces.sort_by_cached_key(|workspace| Reverse(workspace.last_use()));
+        workspaces
+    }
+}

@@ -1,0 +1,176 @@
+//! Gives a workspace's sandbox its [`Protection`], and tells the model what that has held.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use napbox_base::{blocking, shell_quoted};
+use napbox_protect::{Alarm, Held};
+use napbox_sandbox::backend::{Backend, Enforcement, Spec};
+use napbox_sandbox::protection::Protection;
+use napbox_sandbox::protection::notice::{self, Told};
+use napbox_sandbox::{Awake, Sandbox};
+use napbox_shared::protocol::Request;
+use napbox_shared::protocol::exec::{CommandState, Report, Shell};
+use parking_lot::Mutex;
+
+use crate::site::Site;
+
+const GIT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// It outlasts the sandbox, whose last check comes after the last result.
+pub struct ProtectedFiles {
+    site: Arc<Site>,
+    sandbox: Arc<Sandbox>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    protection: Option<Arc<Protection>>,
+    untold: Vec<Held>,
+    alarm: Option<Alarm>,
+}
+
+impl ProtectedFiles {
+    pub fn new(site: Arc<Site>, sandbox: Arc<Sandbox>) -> Self {
+        Self { site, sandbox, state: Mutex::default() }
+    }
+
+    /// To be called before `backend` starts a sandbox from `spec`, to which it adds what the kernel is to guard.
+    ///
+    /// `None` if the sandbox gets none of the user's folders to write, and nothing is hidden from it.
+    pub async fn protect(
+        self: &Arc<Self>,
+        backend: &'static dyn Backend,
+        spec: &mut Spec,
+    ) -> Result<Option<Arc<Protection>>> {
+        if spec.options.writable_folders().next().is_none() && spec.options.hide.is_empty() {
+            return Ok(None);
+        }
+        let weak = Arc::downgrade(self);
+        let runtime = tokio::runtime::Handle::current();
+        let on_alarm = move |alarm| {
+            let weak = weak.clone();
+            runtime.spawn(async move { weak.upgrade()?.stop_for(alarm).await });
+        };
+        let this = self.clone();
+        let own_spec = spec.clone();
+        let protection = blocking(move || {
+            let config = this.site.config();
+            config.trust.remember(config.sandbox.writable_folders(), &config.state_dir)?;
+            let protection = Protection::start(&own_spec, backend, this.site.id().as_str(), on_alarm)?;
+            let earlier = this.state.lock().protection.replace(protection.clone());
+            let untold = earlier.map(|earlier| earlier.guard.take_held()).unwrap_or_default();
+            this.state.lock().untold.extend(untold);
+            Ok(protection)
+        })
+        .await?;
+        spec.sealed = protection.guard.sealed().to_vec();
+        Ok(Some(protection))
+    }
+
+    pub fn protection(&self) -> Option<Arc<Protection>> {
+        self.state.lock().protection.clone()
+    }
+
+    /// What is not enforced in the folders that the sandbox is given.
+    pub fn add_folder_gaps(&self, enforcement: &mut Enforcement) {
+        let sandbox = &self.site.config().sandbox;
+        if sandbox.writable_folders().next().is_some() {
+            let mut gap = "It can change a protected file for a moment, until napbox has put it back.".to_owned();
+            if let Some(reason) = self.protection().and_then(|protection| protection.guard.reason_for_scanning()) {
+                gap += &format!(" That takes longer here, where napbox must scan for changes: {reason}.");
+            }
+            enforcement.add_gap("protected_files", gap);
+        }
+        if !sandbox.hide.is_empty() {
+            let gap = "It can read a hidden file that you make or replace, until napbox has restarted it.";
+            enforcement.add_gap("hidden_files", gap);
+        }
+        if sandbox.project.is_some() || !sandbox.mounts.is_empty() {
+            enforcement.add_gap("socket_files", "It can connect to a socket file in a folder that it was given.");
+        }
+    }
+
+    /// Ends a sandbox that could read a hidden file by now.
+    pub async fn keep_hidden(&self) {
+        let uncovered = self.protection().and_then(|protection| protection.guard.uncovered().map(Into::into));
+        if let Some(path) = uncovered {
+            self.stop_for(Alarm::Uncovered(path)).await;
+        }
+    }
+
+    async fn stop_for(&self, alarm: Alarm) -> Option<()> {
+        self.sandbox.awake()?;
+        tracing::warn!(workspace = %self.site.id(), "{}", notice::of_alarm(&alarm));
+        self.state.lock().alarm = Some(alarm);
+        self.sandbox.sleep(true).await;
+        Some(())
+    }
+
+    /// For a call whose result cannot carry a notice, which then waits for the next.
+    pub async fn check(&self) {
+        if let Some(awake) = self.sandbox.awake() {
+            awake.settle().await.ok();
+        }
+    }
+
+    /// Checks the protected files, as the end of each call must, and gives what the model has not been told.
+    pub async fn settle(&self) -> Vec<String> {
+        let Some(protection) = self.protection() else { return Vec::new() };
+        let awake = self.sandbox.awake();
+        let settled = match &awake {
+            Some(awake) => awake.settle().await,
+            None => Ok(()),
+        };
+        let failure = settled.err().map(|error| format!("Note: {error:#}. Tell the user."));
+        let taken = protection.take_held().await;
+        let (mut held, alarm) = {
+            let mut protected = self.state.lock();
+            (std::mem::take(&mut protected.untold), protected.alarm.take())
+        };
+        held.extend(taken);
+        let more = held.len().saturating_sub(notice::MAX_NAMED);
+        let mut told = Vec::new();
+        for held in held.into_iter().take(notice::MAX_NAMED) {
+            let path = self.path_in_sandbox(&held.path).await;
+            let git_status = match &awake {
+                Some(awake) if !held.path.iter().any(|name| name == ".git") => git_status(awake, &path).await,
+                _ => None,
+            };
+            told.push(Told { held, path, git_status });
+        }
+        if let Some(awake) = awake.filter(|_| !told.is_empty()) {
+            // Asking git was work too.
+            awake.settle().await.ok();
+        }
+        let command = || self.site.config().command("requests");
+        let held = (!told.is_empty()).then(|| notice::of_held(&told, more, &command()));
+        alarm.as_ref().map(notice::of_alarm).into_iter().chain(held).chain(failure).collect()
+    }
+
+    async fn path_in_sandbox(&self, path: &Path) -> String {
+        let workdir = self.site.workdir().await;
+        let sandbox = &self.site.config().sandbox;
+        let in_mount = sandbox.mounts.iter().find_map(|mount| {
+            Some(Path::new(workdir.as_ref()?).join(&mount.name).join(path.strip_prefix(&mount.source).ok()?))
+        });
+        let is_in_project = sandbox.project.as_ref().is_some_and(|project| path.starts_with(project));
+        in_mount.filter(|_| !is_in_project).as_deref().unwrap_or(path).display().to_string()
+    }
+}
+
+/// Asked of the sandbox's own git, since none may run on the host. `None` unless it tracks the file or just has.
+async fn git_status(awake: &Awake, path: &str) -> Option<String> {
+    let command = format!(
+        "f={}; d=$f; until [ -d \"$d\" ]; do d=$(dirname \"$d\"); done; cd \"$d\" || exit; \
+         export GIT_OPTIONAL_LOCKS=0 GIT_LITERAL_PATHSPECS=1; f=.${{f#\"$d\"}}; \
+         {{ git ls-files --error-unmatch -- \"$f\" || git cat-file -e \"ORIG_HEAD:$f\" || git cat-file -e \"HEAD@{{1}}:$f\"; }} \
+         >/dev/null 2>&1 && git status --porcelain -- \"$f\"",
+        shell_quoted(path)
+    );
+    let report: Report = awake.ask(&Request::Shell(Shell::with_timeout(command, GIT_TIMEOUT))).await.ok()?;
+    (report.state == CommandState::Exited(0)).then_some(report.stdout)
+}

@@ -1,0 +1,156 @@
+//! The files that a backend keeps for a workspace: how they are found again, mirrored and destroyed.
+
+use std::sync::{Arc, Weak};
+
+use anyhow::{Result, bail};
+use napbox_base::locks::{self, Lock, Mode};
+use napbox_sandbox::backend::{self, Backend, Identity, RemoteFiles, Spec};
+use napbox_sandbox::{Awake, Launch, Sandbox, hook};
+use napbox_shared::link::LinkError;
+use napbox_shared::protocol::Request;
+use napbox_store::RemoteRecord;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+use crate::mirror::{Direction, Mirror};
+use crate::site::Site;
+
+pub struct Remote {
+    site: Arc<Site>,
+    sandbox: Arc<Sandbox>,
+    /// That of the present sandbox, if its files are not on this host.
+    mirror: Mutex<Weak<Mirror>>,
+}
+
+impl Remote {
+    pub fn new(site: Arc<Site>, sandbox: Arc<Sandbox>) -> Self {
+        Self { site, sandbox, mirror: Mutex::default() }
+    }
+
+    /// Whether reaching its files, other than skills, context files and offloads, takes a wake.
+    pub async fn has_files(&self) -> bool {
+        self.site.store().remote().await.is_ok_and(|record| record.is_some_and(|record| record.storage.is_some()))
+    }
+
+    /// Whether a sandbox may have changes that the mirror lacks.
+    pub async fn is_unsynced(&self) -> Result<bool> {
+        Ok(self.site.store().remote().await?.is_some_and(|record| record.is_unsynced))
+    }
+
+    /// The mirror of the sandbox that is running, if it has one.
+    pub fn mirror(&self) -> Option<Arc<Mirror>> {
+        self.mirror.lock().upgrade().filter(|mirror| !mirror.awake.is_gone())
+    }
+
+    /// Gives a running sandbox what the host has changed or staged. A sleeping one gets that when it wakes.
+    pub async fn sync_if_awake(&self, direction: Direction) -> Result<()> {
+        let Some(mirror) = self.mirror() else { return Ok(()) };
+        match mirror.sync(direction).await {
+            Err(error) if error.chain().any(is_closed_link) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// The changes stand even if this fails, and the next operation tries again.
+    pub async fn pass_on_changes(&self) {
+        if let Err(error) = self.sync_if_awake(Direction::ToSandbox).await {
+            tracing::warn!("{error:#}");
+        }
+    }
+
+    /// What `backend` is to keep the files under, which is stored before it has made anything.
+    pub async fn identity_on(&self, backend: &dyn Backend) -> Result<Identity> {
+        let name = backend.kind().name();
+        // A first start that failed does not tie the workspace to its backend.
+        if self.site.store().remote().await?.is_some_and(|record| record.backend != name) {
+            self.destroy().await?;
+        }
+        let fresh = Identity::new(Some(self.site.id().to_string()));
+        self.site.store().record_remote(name, fresh.key.clone()).await?;
+        Ok(self.site.store().remote().await?.map_or(fresh, |record| self.identity_in(record)))
+    }
+
+    /// Keeps out other processes, which would each have a mirror of their own in one folder.
+    pub async fn lock(&self) -> Result<Lock> {
+        let began = Instant::now();
+        loop {
+            if let Some(lock) = Lock::try_take(&self.site.folders().root, locks::REMOTE, Mode::Alone)? {
+                return Ok(lock);
+            }
+            // Until a start has ended, it may yet turn out to keep the files on this host, where two can share them.
+            if began.elapsed() > locks::RELEASE_TIMEOUT && self.has_files().await {
+                bail!(self.site.refusal_while_awake("use"));
+            }
+            sleep(locks::RETRY).await;
+        }
+    }
+
+    /// Has the sandbox of `launch` mirrored from its start to its end.
+    pub fn add_mirror(self: &Arc<Self>, launch: &mut Launch, files: RemoteFiles) {
+        // The launch holds the mirror, so that it goes with the sandbox.
+        let slot = Arc::new(std::sync::OnceLock::new());
+        let starting = self.clone();
+        let filled = slot.clone();
+        launch.on_ready.push(hook(|awake| async move {
+            let mirror = filled.get_or_init(|| Mirror::new(starting.site.clone(), awake, files.workdir.clone()));
+            starting.attach(mirror, &files).await
+        }));
+        let stopping = self.clone();
+        let filled = slot.clone();
+        launch.before_stop = Some(hook(|awake: Arc<Awake>| async move {
+            // A process could otherwise change a skill after the last look.
+            awake.ask::<()>(&Request::Settle).await?;
+            let Some(mirror) = filled.get() else { return Ok(()) };
+            mirror.sync(Direction::Both).await?;
+            *stopping.mirror.lock() = Default::default();
+            stopping.site.store().record_synced().await
+        }));
+        launch.held.push(Box::new(slot));
+    }
+
+    async fn attach(&self, mirror: &Arc<Mirror>, files: &RemoteFiles) -> Result<()> {
+        let store = self.site.store();
+        let before = store.remote().await?;
+        let earlier = before.as_ref().and_then(|before| before.storage.as_deref());
+        let is_lost = earlier.is_some_and(|earlier| !Identity::is_same_storage(earlier, &files.storage));
+        if is_lost {
+            store.record_setup(None).await?;
+            if self.site.keeps_files().await {
+                tracing::warn!(workspace = %self.site.id(), "its files were not found, so it begins anew");
+                self.sandbox.note_lost_files();
+            }
+        }
+        store.record_remote_start(files.storage.clone(), files.workdir.clone(), is_lost).await?;
+        self.site.forget_placement();
+        if before.is_some_and(|before| before.is_reset) {
+            mirror.finish_reset().await?;
+        }
+        mirror.sync(Direction::Both).await?;
+        *self.mirror.lock() = Arc::downgrade(mirror);
+        Ok(())
+    }
+
+    /// Removes what a backend keeps for it. The workspace is asleep in every process here.
+    pub async fn destroy(&self) -> Result<()> {
+        let Some(record) = self.site.store().remote().await? else { return Ok(()) };
+        let backend = backend::named(&record.backend)?;
+        let has_files = record.storage.is_some();
+        let spec = Spec { identity: self.identity_in(record), ..self.site.spec() };
+        match backend::destroy_in_time(backend, &spec).await {
+            Err(error) if has_files => return Err(error),
+            // No start ever worked, perhaps because the backend could never be reached.
+            Err(error) => tracing::warn!("{error:#}"),
+            Ok(()) => {}
+        }
+        self.site.store().forget_remote().await
+    }
+
+    fn identity_in(&self, record: RemoteRecord) -> Identity {
+        Identity { key: record.key, workspace: Some(self.site.id().to_string()), storage: record.storage }
+    }
+}
+
+pub fn is_closed_link(cause: &(dyn std::error::Error + 'static)) -> bool {
+    let wrapped = || cause.downcast_ref::<std::io::Error>()?.get_ref()?.downcast_ref();
+    matches!(cause.downcast_ref().or_else(wrapped), Some(LinkError::Closed))
+}

@@ -1,0 +1,101 @@
+//! The servers that a workspace has: those of the configuration, with its changes, variables and secrets.
+
+pub mod changes;
+mod rights;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use napbox_mcp_config::document::Invalid;
+use napbox_mcp_config::{Location, ServerConfig, ServerEntry, read_agents_entry, read_operators_entry};
+use napbox_shared::mcp::Transport;
+use napbox_shared::names::ServerName;
+use napbox_store::{Author, ServerChange, SettingsRecord};
+
+use rights::{check_names, is_guarded};
+
+/// Workspaces without changes, variables and secrets share one.
+#[derive(Default)]
+pub struct Roster {
+    /// An earlier one wins a clash of names, so an agent's come last.
+    pub entries: Vec<ServerEntry>,
+    added: BTreeSet<ServerName>,
+    /// The workspace's own variables.
+    pub env: BTreeMap<String, String>,
+}
+
+impl Roster {
+    pub fn new(configured: &[ServerEntry], record: &SettingsRecord) -> Self {
+        // The configuration may have taken a name for the host since an agent used it.
+        let is_in_force =
+            |change: &&ServerChange| change.author != Author::Agent || !is_guarded(configured, &[], &change.name);
+        let changes: Vec<_> = record.servers.iter().filter(is_in_force).collect();
+        let unchanged = configured.iter().filter(|entry| changes.iter().all(|change| change.name != *entry.name()));
+        let mut entries: Vec<_> = unchanged.cloned().collect();
+        let (agents, operators): (Vec<&ServerChange>, _) =
+            changes.iter().partition(|change| change.author == Author::Agent);
+        let mut added = BTreeSet::new();
+        for change in operators.into_iter().chain(agents) {
+            let Some(json) = &change.entry else { continue };
+            let disabled = |reason| ServerEntry::Disabled { name: change.name.clone(), reason };
+            entries.push(match read_added(&change.name, json, &change.author) {
+                Ok(server) if change.author == Author::Agent => check_names(&server, configured, &entries)
+                    .map_or_else(disabled, |()| ServerEntry::Usable(server.into())),
+                Ok(server) => ServerEntry::Usable(server.into()),
+                Err(fault) => disabled(fault.to_string()),
+            });
+            added.insert(change.name.clone());
+        }
+        let entries = entries.iter().map(|entry| with_env(entry.with_secrets(&record.secrets), &record.env));
+        Self { entries: entries.collect(), added, env: record.env.clone() }
+    }
+
+    /// For a workspace whose changes cannot be read, and may have removed any of these.
+    pub fn unknown(configured: &[ServerEntry], reason: &str) -> Self {
+        let disable = |entry: &ServerEntry| ServerEntry::Disabled { name: entry.name().clone(), reason: reason.into() };
+        Self { entries: configured.iter().map(disable).collect(), ..Self::default() }
+    }
+
+    pub fn entry(&self, name: &str) -> Option<&ServerEntry> {
+        self.entries.iter().find(|entry| entry.name().as_str() == name)
+    }
+
+    pub fn usable(&self) -> impl Iterator<Item = &ServerConfig> {
+        self.entries.iter().filter_map(ServerEntry::usable)
+    }
+
+    pub fn server(&self, name: &ServerName) -> Option<&ServerConfig> {
+        self.entry(name.as_str())?.usable()
+    }
+
+    pub fn is_added(&self, name: &ServerName) -> bool {
+        self.added.contains(name)
+    }
+
+    /// Whether anyone but the configuration's author has had a say in what this server runs.
+    pub fn differs_from_config(&self, server: &ServerConfig) -> bool {
+        self.is_added(&server.definition.name) || (server.location == Location::Sandbox && !self.env.is_empty())
+    }
+}
+
+pub fn read_added(name: &ServerName, json: &str, author: &Author) -> Result<ServerConfig, Invalid> {
+    match author {
+        Author::Agent => read_agents_entry(name.as_str(), json),
+        Author::Operator { folder, .. } => read_operators_entry(name.as_str(), json, Path::new(folder)),
+    }
+}
+
+/// Puts the workspace's variables beneath a sandbox server's own, so that changing one restarts it.
+fn with_env(mut entry: ServerEntry, env: &BTreeMap<String, String>) -> ServerEntry {
+    if let ServerEntry::Usable(server) = &mut entry
+        && server.location == Location::Sandbox
+        && !env.is_empty()
+        && let Transport::Stdio(launch) | Transport::Http { launch: Some(launch), .. } =
+            &mut Arc::make_mut(&mut server.definition).transport
+    {
+        launch.env = env.clone().into_iter().chain(std::mem::take(&mut launch.env)).collect();
+    }
+    entry
+}

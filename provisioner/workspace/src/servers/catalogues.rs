@@ -1,0 +1,142 @@
+//! Decides under which key a catalogue is stored, and who may use it.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use napbox_config::Config;
+use napbox_mcp_config::{Discovery, Location, ServerConfig};
+use napbox_shared::mcp::Client;
+use napbox_shared::mcp::router::{Catalogue, CatalogueStore};
+use napbox_shared::names::{ServerName, sha256_hex};
+use parking_lot::Mutex;
+use serde_json::json;
+
+use super::{Common, Servers};
+use crate::lifecycle::Lifecycle;
+use crate::roster::Roster;
+use crate::roster::changes::prefix_of_added;
+
+/// In place of a client's capabilities, for what `napbox mcp discover` found.
+const ANY_CLIENT: &str = "*";
+
+/// The catalogues in memory, by their JSON, so that workspaces with the same one hold it once.
+#[derive(Default)]
+pub struct LoadedCatalogues(Mutex<HashMap<String, Weak<Catalogue>>>);
+
+impl LoadedCatalogues {
+    fn intern(&self, json: &str) -> Option<Arc<Catalogue>> {
+        let mut loaded = self.0.lock();
+        if let Some(catalogue) = loaded.get(json).and_then(Weak::upgrade) {
+            return Some(catalogue);
+        }
+        let catalogue = Arc::new(serde_json::from_str(json).ok()?);
+        loaded.retain(|_, catalogue| catalogue.strong_count() > 0);
+        loaded.insert(json.into(), Arc::downgrade(&catalogue));
+        Some(catalogue)
+    }
+}
+
+/// The stored catalogues of one server, as one workspace had it when the router took it in.
+pub struct StoredCatalogues {
+    lifecycle: Arc<Lifecycle>,
+    common: Arc<Common>,
+    roster: Arc<Roster>,
+    name: ServerName,
+}
+
+impl StoredCatalogues {
+    pub fn new(servers: &Servers, roster: &Arc<Roster>, name: &ServerName) -> Self {
+        Self {
+            lifecycle: servers.lifecycle.clone(),
+            common: servers.common.clone(),
+            roster: roster.clone(),
+            name: name.clone(),
+        }
+    }
+
+    pub async fn save_for_any_client(&self, catalogue: &Catalogue) -> Result<()> {
+        self.save_as(ANY_CLIENT, catalogue).await
+    }
+
+    async fn save_as(&self, capabilities: &str, catalogue: &Catalogue) -> Result<()> {
+        let server = self.roster.server(&self.name).context("the server was removed")?;
+        let store = self.lifecycle.site.store();
+        let save = |is_shared, capabilities: &str, json| {
+            store.save_catalogue(is_shared, self.key_of(server, capabilities), json)
+        };
+        // An agent can replace a server in its sandbox, and must not write other workspaces' tool descriptions.
+        let is_pristine = !self.roster.differs_from_config(server)
+            && (server.location == Location::Host || !store.has_run_agent_code().await?);
+        if server.secret_names.is_empty() {
+            return save(is_pristine, capabilities, serde_json::to_string(catalogue)?).await;
+        }
+        // What was fetched with a user's key is that user's. Its tools alone are lent, and only to spare a wake.
+        if is_pristine && server.location == Location::Sandbox && server.definition.launch().is_some() {
+            save(true, &lent(capabilities), serde_json::to_string(&catalogue.tools_alone())?).await?;
+        }
+        save(false, capabilities, serde_json::to_string(catalogue)?).await
+    }
+
+    /// Covers all that decides what a server lists: its definition, the files that it sees, and the client.
+    fn key_of(&self, server: &ServerConfig, capabilities: &str) -> String {
+        let Config { sandbox, setup, .. } = self.lifecycle.site.config();
+        let surroundings = match server.location {
+            Location::Host => json!(null),
+            Location::Sandbox => {
+                let sources = sandbox.mounts.iter().map(|mount| &mount.source);
+                let paths = sandbox.project.iter().chain(sources).chain(&sandbox.read_only);
+                json!([
+                    paths.map(|path| path.display().to_string()).collect::<Vec<_>>(),
+                    sandbox.env.keys().collect::<Vec<_>>(),
+                    setup.digest(),
+                ])
+            }
+        };
+
+        let key = sha256_hex(json!([server.fingerprint, server.secret_names, surroundings, capabilities]).to_string());
+        if self.roster.is_added(&self.name) {
+            return format!("{}{}{key}", prefix_of_added(&self.name), server.fingerprint);
+        }
+        key
+    }
+}
+
+#[async_trait]
+impl CatalogueStore for StoredCatalogues {
+    async fn load(&self, client: &Client) -> Option<Arc<Catalogue>> {
+        let server = self.roster.server(&self.name)?;
+        let capabilities = client.capabilities().to_string();
+        let mut wanted = vec![capabilities.clone()];
+        // Another client's catalogue is a guess, which is worth making to save a wake or a deferred server's start.
+        if server.discovery == Discovery::Deferred
+            || (server.location == Location::Sandbox && self.lifecycle.sandbox.awake().is_none())
+        {
+            wanted.push(ANY_CLIENT.into());
+            wanted.extend(
+                [lent(&capabilities), lent(ANY_CLIENT)].into_iter().filter(|_| !server.secret_names.is_empty()),
+            );
+        }
+        for capabilities in wanted {
+            let stored = self.lifecycle.site.store().catalogue(self.key_of(server, &capabilities)).await;
+            let stored =
+                stored.inspect_err(|error| tracing::warn!("cannot load the catalogue of `{}`: {error:#}", self.name));
+            if let Some(catalogue) = stored.ok().flatten().and_then(|json| self.common.catalogues.intern(&json)) {
+                return Some(catalogue);
+            }
+        }
+        None
+    }
+
+    async fn save(&self, client: &Client, catalogue: &Arc<Catalogue>) {
+        if let Err(error) = self.save_as(&client.capabilities().to_string(), catalogue).await {
+            tracing::warn!("cannot keep the catalogue of `{}`, so the next run will ask again: {error:#}", self.name);
+        }
+    }
+}
+
+/// In place of a client's capabilities, for the tools that were listed with another workspace's key.
+fn lent(capabilities: &str) -> String {
+    format!("lent {capabilities}")
+}

@@ -1,0 +1,54 @@
+//! Changes a workspace's stored settings, its servers among them, and applies them.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use napbox_base::{Error, block_on};
+use napbox_mcp_config::ServerEntry;
+use napbox_store::SettingsRecord;
+use serde_json::Value;
+
+use super::Servers;
+use crate::context::CallContext;
+use crate::roster::changes::{self, Addition, prefix_of_added};
+
+impl Servers {
+    /// `entry` is one member of an `mcpServers` object.
+    pub async fn add(self: &Arc<Self>, context: &CallContext, name: &str, entry: &Value) -> Result<(), Error> {
+        let addition = Addition::read(context.rights, name, entry)?;
+        let prefix = prefix_of_added(&addition.server.definition.name);
+        let fingerprint = addition.server.fingerprint.clone();
+        let _operation = self.lifecycle.operation(context.wake).await?;
+        self.change_settings(|configured, record| addition.apply(configured, record)).await?;
+        Ok(self.site.store().forget_catalogues_under(prefix, Some(fingerprint)).await?)
+    }
+
+    /// Ends the server's processes too. Says whether there was one.
+    pub async fn remove(self: &Arc<Self>, context: &CallContext, name: &str) -> Result<bool, Error> {
+        let name = changes::parse_name(name)?;
+        let prefix = prefix_of_added(&name);
+        let rights = context.rights;
+        let _operation = self.lifecycle.operation(context.wake).await?;
+        let was_there =
+            self.change_settings(move |configured, record| changes::remove(rights, name, configured, record)).await?;
+        self.site.store().forget_catalogues_under(prefix, None).await?;
+        Ok(was_there)
+    }
+
+    /// Stores a change and applies it. If the caller leaves in between, the next request applies it.
+    pub(crate) async fn change_settings<T: Send + 'static>(
+        self: &Arc<Self>,
+        edit: impl FnOnce(&[ServerEntry], &mut SettingsRecord) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let site = self.site.clone();
+        // In one piece, so that a dropped secret is erased even if the caller leaves.
+        let storing = self.site.blocking(move || {
+            let config = site.host.config.clone();
+            let outcome = block_on(site.store().edit_settings(move |record| edit(&config.servers, record)))?;
+            block_on(site.host.store.sync_and_erase_secrets()).map(|()| outcome)
+        });
+        let outcome = storing.await?;
+        self.apply_stored_settings().await?;
+        Ok(outcome)
+    }
+}

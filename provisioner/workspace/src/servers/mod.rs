@@ -1,0 +1,124 @@
+//! A workspace's MCP servers: the host's router, and how it reaches each of them.
+
+mod catalogues;
+mod changes;
+mod host_http;
+#[cfg(target_os = "linux")]
+mod host_process;
+mod oauth;
+#[cfg(any(test, not(target_os = "linux")))]
+mod process_group;
+mod refresh;
+mod sandboxed;
+mod scripts;
+mod status;
+
+use std::sync::Arc;
+
+use napbox_config::Config;
+use napbox_mcp_config::{Location, ServerConfig};
+use napbox_shared::mcp::front::Parking;
+use napbox_shared::mcp::router::{Router, RouterOptions};
+use napbox_shared::mcp::upstream::http::{HttpClient, HttpConnector};
+use napbox_shared::mcp::upstream::{Connector, Server, StdioConnector};
+use napbox_shared::mcp::{Client, Transport};
+use napbox_shared::names::ServerName;
+use parking_lot::Mutex;
+
+use crate::lifecycle::Lifecycle;
+use crate::roster::Roster;
+use crate::site::Site;
+use catalogues::{LoadedCatalogues, StoredCatalogues};
+use host_http::HostHttp;
+pub use oauth::Account;
+use oauth::Bearer;
+use sandboxed::Sandboxed;
+pub use status::ServerReport;
+
+/// What the servers of all workspaces share.
+pub struct Common {
+    /// That of a workspace without changes, variables and secrets.
+    plain_roster: Arc<Roster>,
+    catalogues: LoadedCatalogues,
+    options: RouterOptions,
+}
+
+pub struct Servers {
+    pub router: Arc<Router>,
+    pub(crate) parking: Parking,
+    site: Arc<Site>,
+    lifecycle: Arc<Lifecycle>,
+    common: Arc<Common>,
+    /// What the router has now.
+    roster: Mutex<Arc<Roster>>,
+    /// Of the settings behind that, or `None` until they were read. Its lock keeps refreshes in order.
+    revision: tokio::sync::Mutex<Option<Option<String>>>,
+    /// The kind of client that was last answered. Scripts share its server processes.
+    last_client: Mutex<Option<Client>>,
+}
+
+impl Common {
+    /// `own_tools` are napbox's, switched on or not, so that a toolset renames no server's tool.
+    pub fn new(config: &Config, own_tools: Arc<[&'static str]>) -> Self {
+        let options = RouterOptions {
+            max_name_length: config.workspace.max_tool_name_length,
+            discovery_timeout: config.workspace.discovery_timeout,
+            reserved_tools: own_tools,
+        };
+        let plain_roster = Roster::new(&config.servers, &Default::default()).into();
+        Self { plain_roster, catalogues: LoadedCatalogues::default(), options }
+    }
+}
+
+impl Servers {
+    /// It has none until the first [refresh](Self::refresh), and starts none until one is needed.
+    pub(crate) fn new(lifecycle: Arc<Lifecycle>, common: Arc<Common>) -> Self {
+        let (parking, roster, revision, last_client) = Default::default();
+        let router = Router::new(common.options.clone()).into();
+        Self { router, parking, site: lifecycle.site.clone(), lifecycle, common, roster, revision, last_client }
+    }
+
+    /// Its servers, usable or not, as of the last [refresh](Self::refresh).
+    pub(crate) fn roster(&self) -> Arc<Roster> {
+        self.roster.lock().clone()
+    }
+
+    pub(crate) fn note_client(&self, client: &Client) {
+        *self.last_client.lock() = Some(client.clone());
+    }
+
+    /// Those at `location`, or anywhere, that may have been started.
+    pub(crate) fn started(&self, location: Option<Location>) -> Vec<Arc<Server>> {
+        let mut servers = self.router.servers();
+        if let Some(location) = location {
+            servers.retain(|server| server.connector().is_relayed() == (location == Location::Sandbox));
+        }
+        servers
+    }
+
+    /// Asks a server for its catalogue now, and keeps that for any client that has none of its own yet.
+    pub async fn discover(self: &Arc<Self>, name: &ServerName) -> anyhow::Result<()> {
+        let stored = StoredCatalogues::new(self, &self.refresh().await, name);
+        stored.save_for_any_client(&*self.router.discover(name, &Client::bare()).await?).await
+    }
+
+    fn connector(self: &Arc<Self>, server: &ServerConfig, differs_from_config: bool) -> Box<dyn Connector> {
+        let definition = &server.definition;
+        let config = self.site.config();
+        #[cfg(target_os = "linux")]
+        let launcher = || Arc::new(host_process::HostProcesses { state_dir: config.state_dir.clone() });
+        #[cfg(not(target_os = "linux"))]
+        let launcher = || Arc::new(process_group::ProcessGroups);
+        match (server.location, &definition.transport) {
+            (Location::Sandbox, _) => Box::new(Sandboxed::new(self, definition, differs_from_config)),
+            (Location::Host, Transport::Stdio(launch)) => Box::new(StdioConnector::new(launch.clone(), launcher())),
+            (Location::Host, Transport::Http { endpoint, .. }) => {
+                let client: Arc<dyn HttpClient> = match Account::of(server, config) {
+                    Ok(account) => Arc::new(Bearer(account.into())),
+                    Err(_) => Arc::new(HostHttp),
+                };
+                Box::new(HttpConnector::new(definition, endpoint, client, launcher()))
+            }
+        }
+    }
+}

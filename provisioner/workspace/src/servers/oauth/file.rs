@@ -1,0 +1,135 @@
+//! One server's login, in a file of the state directory that is named after the server's URL.
+//!
+//! It is read for each request, so that a login or logout in another process counts at once.
+
+use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, bail, ensure};
+use napbox_base::{create_private_dir, read_if_present, replace_file, since_epoch};
+use napbox_shared::mcp::rpc::RawObject;
+use napbox_shared::names::sha256_hex;
+use rmcp::transport::auth::StoredCredentials;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
+
+const FORMAT: u32 = 1;
+const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
+/// A token is renewed this long before it expires, or halfway through a shorter life.
+const RENEWAL_MARGIN: Duration = Duration::from_secs(60);
+
+/// This is a stored format.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Login {
+    /// `None` while the server wants a login and has none.
+    pub grant: Option<Grant>,
+    /// Scopes that a call lacked, which the next login asks for.
+    pub wanted_scopes: Vec<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Grant {
+    pub credentials: StoredCredentials,
+    /// The secret that came with a dynamic registration. A configured one is not copied here.
+    pub client_secret: Option<String>,
+    /// The server's `WWW-Authenticate`, which leads to its authorization server.
+    pub challenge: Option<String>,
+}
+
+impl Grant {
+    fn field<T: serde::de::DeserializeOwned>(&self, name: &str) -> Option<T> {
+        RawObject::of(&self.credentials.token_response).get(name)
+    }
+
+    pub fn access_token(&self) -> String {
+        self.field("access_token").unwrap_or_default()
+    }
+
+    pub fn is_renewable(&self) -> bool {
+        self.field::<String>("refresh_token").is_some()
+    }
+
+    pub fn expires_soon(&self) -> bool {
+        let (Some(received), Some(life)) = (self.credentials.token_received_at, self.field("expires_in")) else {
+            return false;
+        };
+        let received = Duration::from_secs(received);
+        let life = Duration::from_secs(life);
+        since_epoch(SystemTime::now()).saturating_sub(received) >= life - RENEWAL_MARGIN.min(life / 2)
+    }
+}
+
+#[derive(Clone)]
+pub struct LoginFile {
+    folder: PathBuf,
+    path: PathBuf,
+}
+
+/// The right to change a login. A refresh token may be good for one use, so only its holder may spend one.
+pub struct Locked<'f> {
+    file: &'f LoginFile,
+    _lock: File,
+}
+
+impl LoginFile {
+    pub fn new(state_dir: &Path, url: &str) -> Self {
+        let folder = state_dir.join("logins");
+        Self { path: folder.join(format!("{}.json", sha256_hex(url))), folder }
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// One that is damaged reads as none, so that logging in fixes it.
+    pub fn read(&self) -> Result<Option<Login>> {
+        let Some(json) = read_if_present(&self.path)? else { return Ok(None) };
+        let stored: RawObject = serde_json::from_slice(&json).unwrap_or_default();
+        ensure!(
+            stored.get("format").unwrap_or(FORMAT) <= FORMAT,
+            "its login was stored by a newer napbox; upgrade, or log out and in again"
+        );
+        Ok(stored.get("login"))
+    }
+
+    pub fn grant(&self) -> Result<Option<Grant>> {
+        Ok(self.read()?.and_then(|login| login.grant))
+    }
+
+    pub async fn lock(&self) -> Result<Locked<'_>> {
+        create_private_dir(&self.folder)?;
+        let path = self.path.with_extension("lock");
+        let context = || format!("cannot lock {}", path.display());
+        let lock = File::options().create(true).append(true).mode(0o600).open(&path);
+        let lock = lock.with_context(context)?;
+        let deadline = Instant::now() + LOCK_TIMEOUT;
+        loop {
+            match lock.try_lock() {
+                Ok(()) => return Ok(Locked { file: self, _lock: lock }),
+                Err(TryLockError::Error(error)) => return Err(error).with_context(context),
+                Err(TryLockError::WouldBlock) if Instant::now() > deadline => {
+                    bail!("its login has been in renewal for {LOCK_TIMEOUT:?}; try again")
+                }
+                Err(TryLockError::WouldBlock) => sleep(Duration::from_millis(20)).await,
+            }
+        }
+    }
+}
+
+impl Locked<'_> {
+    pub fn write(&self, login: &Login) -> Result<()> {
+        let stored = RawObject::default().with("format", &FORMAT).with("login", login);
+        replace_file(&self.file.path, &serde_json::to_vec(&stored)?)
+    }
+
+    pub fn remove(&self) -> Result<()> {
+        let path = &self.file.path;
+        match fs::remove_file(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed.with_context(|| format!("cannot remove {}", path.display())),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Which authorization server a configured client belongs to.
+//!
+//! An MCP server can name any, so the first that accepts the client is recorded, and no other is given its secret.
+//! The records outlast the login: a server can end that whenever it likes.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use napbox_base::{read_if_present, replace_file};
+use napbox_shared::names::sha256_hex;
+use serde::{Deserialize, Serialize};
+
+use super::Account;
+use super::file::Grant;
+
+const FORMAT: u32 = 1;
+
+/// This is a stored format.
+#[derive(Serialize, Deserialize)]
+struct Record {
+    format: u32,
+    issuer: String,
+}
+
+impl Account {
+    /// `None` without a configured client, and before its first login unless `oauth.issuer` is set.
+    pub(super) fn own_issuer(&self) -> Result<Option<String>> {
+        if self.client.client_id.is_some() && self.client.issuer.is_some() {
+            return Ok(self.client.issuer.clone());
+        }
+        for path in self.issuer_records() {
+            let Some(json) = read_if_present(&path)? else { continue };
+            let record = serde_json::from_slice(&json).ok().filter(|record: &Record| record.format <= FORMAT);
+            let record = record.with_context(|| {
+                format!("{} is damaged or from a newer napbox; set the server's `oauth.issuer`", path.display())
+            })?;
+            return Ok(Some(record.issuer));
+        }
+        Ok(self.stored_issuer())
+    }
+
+    /// Whether `grant` was issued to the configured client, and not to one that napbox registered or had earlier.
+    pub(super) fn is_configured_clients(&self, grant: &Grant) -> bool {
+        grant.client_secret.is_none() && self.client.client_id.as_ref() == Some(&grant.credentials.client_id)
+    }
+
+    /// For a login that has succeeded. The caller holds the lock.
+    pub(super) fn record_issuer(&self, issuer: &str) -> Result<()> {
+        self.issuer_records().into_iter().try_for_each(|path| write(path, issuer))
+    }
+
+    /// To be called with the lock before a grant is dropped, since it may be older than the secret or the records.
+    pub(super) fn keep_issuer(&self) -> Result<()> {
+        let Some(issuer) = self.stored_issuer() else { return Ok(()) };
+        self.issuer_records().into_iter().filter(|path| !path.exists()).try_for_each(|path| write(path, &issuer))
+    }
+
+    fn stored_issuer(&self) -> Option<String> {
+        self.file.grant().ok()?.filter(|grant| self.is_configured_clients(grant))?.credentials.issuer
+    }
+
+    /// One follows the secret to another URL, and one follows the client to a new secret.
+    fn issuer_records(&self) -> Vec<PathBuf> {
+        let Some(id) = &self.client.client_id else { return Vec::new() };
+        let by_secret = self.client.client_secret.iter().map(|secret| format!("secret\n{secret}"));
+        let keys = by_secret.chain([format!("client\n{}\n{id}", self.resource)]);
+        keys.map(|key| self.file.folder().join(format!("{}.issuer", sha256_hex(&key)))).collect()
+    }
+}
+
+/// As rmcp compares them: a trailing slash counts unless there is no path.
+pub fn is_same_issuer(one: &str, other: &str) -> bool {
+    let is_bare = |issuer: &str| issuer.matches('/').count() == 2;
+    let lacks_slash = |short: &str, long: &str| is_bare(short) && long.strip_suffix('/') == Some(short);
+    one == other || lacks_slash(one, other) || lacks_slash(other, one)
+}
+
+fn write(path: PathBuf, issuer: &str) -> Result<()> {
+    replace_file(&path, &serde_json::to_vec(&Record { format: FORMAT, issuer: issuer.into() })?)
+}

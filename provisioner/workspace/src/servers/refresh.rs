@@ -1,0 +1,120 @@
+//! Keeps the router in step with the stored settings, which this process or another may change at any time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::future::join_all;
+use napbox_mcp_config::{Discovery, ServerConfig};
+use napbox_shared::mcp::router::{Newcomer, Retired};
+use napbox_shared::mcp::upstream::Server;
+use napbox_shared::protocol::Request;
+use napbox_shared::protocol::mcp::ForgetServer;
+
+use super::Servers;
+use super::catalogues::StoredCatalogues;
+use crate::roster::Roster;
+
+/// A sandbox that hangs holds a change up no longer than this.
+const FORGET_TIMEOUT: Duration = Duration::from_secs(10);
+
+impl Servers {
+    /// Takes in what was stored since the last request. If that cannot be read, the servers stay as they are.
+    pub async fn refresh(self: &Arc<Self>) -> Arc<Roster> {
+        if let Err(error) = self.try_refresh().await {
+            tracing::warn!("cannot read the settings of the workspace `{}`: {error:#}", self.site.id());
+        }
+        self.roster()
+    }
+
+    /// Servers that are no longer wanted end in the background.
+    pub(super) async fn try_refresh(self: &Arc<Self>) -> Result<()> {
+        let configured = &self.site.config().servers;
+        let mut revision = self.revision.lock().await;
+        let record = self.site.store().settings().await.inspect_err(|error| {
+            if revision.is_none() {
+                *self.roster.lock() = Roster::unknown(configured, &format!("{error:#}")).into();
+            }
+        })?;
+        if revision.as_ref() == Some(&record.revision) {
+            return Ok(());
+        }
+        let roster = if record.servers.is_empty() && record.env.is_empty() && record.secrets.is_empty() {
+            self.common.plain_roster.clone()
+        } else {
+            Arc::new(Roster::new(configured, &record))
+        };
+        let before = std::mem::replace(&mut *self.roster.lock(), roster.clone());
+
+        let is_new = |server: &&ServerConfig| {
+            let name = &server.definition.name;
+            let origin = |roster: &Roster| (roster.is_added(name), roster.differs_from_config(server));
+            before.server(name) != Some(server) || origin(&before) != origin(&roster)
+        };
+        let newcomers = roster.usable().filter(is_new).map(|server| self.newcomer(&roster, server));
+        let names: Vec<_> = roster.usable().map(|server| &server.definition.name).collect();
+        for retired in self.router.set_servers(&names, newcomers.collect()) {
+            tokio::spawn(self.clone().drain_and_stop(retired));
+        }
+        if revision.replace(record.revision.clone()).is_some() && listed(&before) != listed(&roster) {
+            let router = self.router.clone();
+            tokio::spawn(async move { router.announce_new_lists().await });
+        }
+        Ok(())
+    }
+
+    fn newcomer(self: &Arc<Self>, roster: &Arc<Roster>, server: &ServerConfig) -> Newcomer {
+        Newcomer {
+            definition: server.definition.clone(),
+            connector: self.connector(server, roster.differs_from_config(server)),
+            deferred: server.discovery == Discovery::Deferred,
+            store: Some(Arc::new(StoredCatalogues::new(self, roster, &server.definition.name))),
+        }
+    }
+
+    /// Applies a change that was just stored, and waits for the end of the servers that it took away.
+    pub(crate) async fn apply_stored_settings(self: &Arc<Self>) -> Result<()> {
+        self.try_refresh().await?;
+        let mut removed = self.router.retired();
+        removed.retain(|server| self.is_removed(server));
+        join_all(removed.iter().map(|server| self.end_server(server))).await;
+        Ok(())
+    }
+
+    /// A server that was replaced finishes its calls in flight. One that was removed does not.
+    async fn drain_and_stop(self: Arc<Self>, retired: Retired) {
+        let _workspace = self.site.keep_alive();
+        if self.is_removed(retired.server()) {
+            self.end_server(retired.server()).await;
+        }
+        // Also after a removal, since a call that was waiting for the sandbox may yet start it.
+        retired.drained().await;
+        self.end_server(retired.server()).await;
+    }
+
+    fn is_removed(&self, server: &Server) -> bool {
+        self.roster().server(&server.definition().name).is_none()
+    }
+
+    async fn end_server(&self, server: &Server) {
+        server.stop().await;
+        let definition = server.definition();
+        // The gateway knows a server by its definition, and that may have come back.
+        let is_back = self.roster().usable().any(|present| *present.definition == *definition);
+        if server.connector().is_relayed()
+            && !is_back
+            && let Some(awake) = self.lifecycle.sandbox.awake()
+        {
+            let request = ForgetServer { definition: definition.clone(), at_once: self.is_removed(server) };
+            let request = Request::ForgetServer(request.into());
+            // If this fails the sandbox has ended, and its servers with it.
+            tokio::time::timeout(FORGET_TIMEOUT, awake.ask::<()>(&request)).await.ok();
+        }
+    }
+}
+
+/// What the lists depend on. A rotated key is no part of it.
+fn listed(roster: &Roster) -> Vec<(&str, Option<&str>)> {
+    let entries = roster.entries.iter();
+    entries.map(|entry| (entry.name().as_str(), entry.usable().map(|server| server.fingerprint.as_str()))).collect()
+}

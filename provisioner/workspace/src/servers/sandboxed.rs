@@ -1,0 +1,123 @@
+//! Reaches a server in the sandbox: wakes it, delivers the skills that are named, and opens the relay.
+
+use std::sync::{Arc, Weak};
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use napbox_base::{Progress, with_progress};
+use napbox_shared::mcp::upstream::{Connector, Ending, Wire};
+use napbox_shared::mcp::{Call, Client, ServerDefinition, relay};
+use napbox_shared::protocol::Request;
+use napbox_shared::protocol::mcp::UseServer;
+use serde_json::Value;
+
+use super::Servers;
+use crate::hints::Hints;
+
+pub struct Sandboxed {
+    /// Weak, since their router holds this.
+    servers: Weak<Servers>,
+    definition: Arc<ServerDefinition>,
+    /// It is not as the configuration has it, so starting it counts as running an agent's code.
+    differs_from_config: bool,
+}
+
+impl Sandboxed {
+    pub fn new(servers: &Arc<Servers>, definition: &Arc<ServerDefinition>, differs_from_config: bool) -> Self {
+        Self { servers: Arc::downgrade(servers), definition: definition.clone(), differs_from_config }
+    }
+
+    fn servers(&self) -> anyhow::Result<Arc<Servers>> {
+        self.servers.upgrade().context("the workspace was closed")
+    }
+
+    async fn open(&self, client: &Client) -> anyhow::Result<Wire> {
+        let servers = self.servers()?;
+        let reason = format!("discovery of {}", self.definition.name);
+        let mentions = mentions_of(&self.definition);
+        let awake = if self.differs_from_config {
+            servers.wake_for(&reason, &mentions, &Progress::default()).await?
+        } else {
+            servers.lifecycle.wake_to_discover(&reason, &mentions).await?
+        };
+        let request = UseServer { definition: ServerDefinition::clone(&self.definition), client: client.clone() };
+        let channel = awake.open(&Request::UseServer(request.into())).await?;
+        let hints = Hints::of(&servers.lifecycle).await;
+        let definition = self.definition.clone();
+        Ok(relay::wire_over(channel, move |ending| with_hints(ending, &hints, &definition)))
+    }
+}
+
+#[async_trait]
+impl Connector for Sandboxed {
+    async fn connect(&self, client: &Client) -> Result<Wire, Ending> {
+        self.open(client).await.map_err(to_ending)
+    }
+
+    async fn prepare(&self, call: &Call) -> Result<(), Ending> {
+        let mut texts = Vec::new();
+        // Most calls name no skill, and need not be parsed to tell.
+        for (_, value) in call.params.iter().filter(|(_, value)| value.get().contains("skills")) {
+            collect_texts(serde_json::from_str(value.get()).unwrap_or_default(), &mut texts);
+        }
+        let mentions: Vec<&str> = texts.iter().map(String::as_str).collect();
+        let subject = call.params.get::<String>("name").unwrap_or_else(|| call.method.clone());
+        let reason = format!("{subject} of {}", self.definition.name);
+        let servers = self.servers().map_err(to_ending)?;
+        // Progress must rise, so napbox's own would shift the server's. Only a long wait is worth that.
+        let audience = servers.lifecycle.cause_of_slow_wake().await.and(call.audience.as_deref());
+        let waking = |progress| async move { servers.wake_for(&reason, &mentions, &progress).await };
+        with_progress(audience, waking).await.map(drop).map_err(to_ending)
+    }
+
+    fn is_relayed(&self) -> bool {
+        true
+    }
+
+    fn would_wake(&self) -> bool {
+        self.servers().is_ok_and(|servers| servers.lifecycle.sandbox.awake().is_none())
+    }
+}
+
+fn to_ending(error: anyhow::Error) -> Ending {
+    Ending::because(format!("{error:#}"))
+}
+
+/// Where a starting server may name a skill.
+pub fn mentions_of(definition: &ServerDefinition) -> Vec<&str> {
+    let launch = definition.launch().into_iter();
+    let texts = launch.flat_map(|launch| {
+        [&launch.command].into_iter().chain(&launch.args).chain(&launch.cwd).chain(launch.env.values())
+    });
+    texts.map(String::as_str).collect()
+}
+
+fn collect_texts(value: Value, texts: &mut Vec<String>) {
+    match value {
+        Value::String(text) => texts.push(text),
+        Value::Array(items) => items.into_iter().for_each(|item| collect_texts(item, texts)),
+        Value::Object(fields) => fields.into_iter().for_each(|(_, field)| collect_texts(field, texts)),
+        _ => {}
+    }
+}
+
+/// Says which sandbox a server failed in, and which setting would fix that.
+fn with_hints(mut ending: Ending, hints: &Hints, definition: &ServerDefinition) -> Ending {
+    if ending.intended {
+        return ending;
+    }
+    if let Some(launch) = definition.launch().filter(|_| ending.is_missing) {
+        let backend = hints.placement.as_ref().map_or("", |placement| placement.backend.kind().name());
+        let hint = hints.for_missing_program(&launch.command).unwrap_or_else(|| {
+            "Install it there with `extra_pip` or `setup` or, if it is on the host, name its folder and its \
+             interpreter's in `read_only`, or the project that holds it with `--project`."
+                .into()
+        });
+        ending.cause = format!("{} in the {backend} sandbox. {hint}", ending.cause);
+    }
+    let script = hints.for_relative_script(definition, &ending.stderr);
+    for hint in script.into_iter().chain(hints.for_failure(&[&ending.stderr])) {
+        ending.cause = format!("{}. {hint}", ending.cause.trim_end_matches('.'));
+    }
+    ending
+}

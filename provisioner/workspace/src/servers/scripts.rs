@@ -1,0 +1,106 @@
+//! Tells the gateway which tools a script in the sandbox may call. Servers on the host are never among them.
+
+use std::sync::{Arc, Weak};
+
+use anyhow::{Result, ensure};
+use futures::StreamExt;
+use futures::future::OptionFuture;
+use napbox_base::Progress;
+use napbox_mcp_config::Location;
+use napbox_sandbox::{Awake, Callbacks};
+use napbox_shared::link::{Channel, Failure, LinkError};
+use napbox_shared::mcp::Client;
+use napbox_shared::mcp::router::{Kind, Route};
+use napbox_shared::mcp::rpc::RawObject;
+use napbox_shared::protocol::Request;
+use napbox_shared::protocol::mcp::{Callback, FoundTool, UseServer};
+
+use super::Servers;
+use super::sandboxed::mentions_of;
+
+/// The sandbox is untrusted, so it gets the host's attention for this many questions at a time.
+const MAX_CONCURRENT_CALLBACKS: usize = 8;
+
+impl Servers {
+    /// Wakes the sandbox if it sleeps, and gives it all that an operation with these `mentions` needs.
+    pub async fn wake_for(
+        self: &Arc<Self>,
+        reason: &str,
+        mentions: &[&str],
+        progress: &Progress,
+    ) -> Result<Arc<Awake>> {
+        let awake = self.lifecycle.wake_for(reason, mentions, progress).await?;
+        self.offer_tools_to_scripts(&awake).await.map(|()| awake)
+    }
+
+    /// Has the gateway answer `napbox-gateway call`, once for each sandbox, if there is anything to call.
+    async fn offer_tools_to_scripts(self: &Arc<Self>, awake: &Arc<Awake>) -> Result<()> {
+        let mut offer = awake.offer_of_tools.lock().await;
+        if self.roster().usable().any(|server| server.location == Location::Sandbox)
+            && let Some(incoming) = awake.take_callbacks()
+        {
+            tokio::spawn(answer_callbacks(Arc::downgrade(self), incoming));
+            // There is no second offer, so this one goes on even if the caller leaves.
+            let offering = awake.clone();
+            *offer = Some(tokio::spawn(async move { offering.ask(&Request::OfferTools).await }));
+        }
+        let outcome = OptionFuture::from(offer.as_mut()).await;
+        *offer = None;
+        outcome.map_or(Ok(()), |outcome| outcome?)
+    }
+
+    async fn answer_callback(self: &Arc<Self>, callback: Callback, mut channel: Channel) -> Result<(), LinkError> {
+        let client = self.last_client.lock().clone().unwrap_or_else(Client::bare);
+        self.refresh().await;
+        match callback {
+            Callback::ListTools => channel.send(&Ok::<_, Failure>(self.tools_for_scripts(&client).await)).await,
+            Callback::FindTool(name) => {
+                let found = self.find_for_script(&name, client).await;
+                channel.send(&found.map_err(Failure::because)).await
+            }
+        }
+    }
+
+    async fn tools_for_scripts(&self, client: &Client) -> Vec<RawObject> {
+        let router = &self.router;
+        router.settle(client, Kind::Tools).await;
+        let names = router.tool_names(client).await;
+        names.iter().filter(|(_, route)| self.is_in_sandbox(route)).map(|(name, route)| route.listed_as(name)).collect()
+    }
+
+    async fn find_for_script(&self, name: &str, client: Client) -> Result<FoundTool> {
+        let route = self.router.find(&client, Kind::Tools, name).await.map_err(|error| match error {
+            napbox_shared::mcp::CallError::Rpc(_) => {
+                anyhow::anyhow!("there is no tool `{name}`; `napbox-gateway tools` lists them")
+            }
+            failure => failure.into(),
+        })?;
+        ensure!(
+            self.is_in_sandbox(&route),
+            "`{name}` runs on the host, and a script can call only the sandbox's own tools"
+        );
+        self.lifecycle.deliveries.deliver(&mentions_of(route.server())).await?;
+        Ok(FoundTool {
+            server: UseServer { definition: route.server().clone(), client },
+            name: route.item().key.clone(),
+            schema: route.item().entry.raw("inputSchema").map(ToOwned::to_owned),
+        })
+    }
+
+    fn is_in_sandbox(&self, route: &Route) -> bool {
+        // By the whole definition, since a server on the host may just have had this name.
+        self.roster()
+            .usable()
+            .any(|server| server.location == Location::Sandbox && *server.definition == *route.server())
+    }
+}
+
+async fn answer_callbacks(servers: Weak<Servers>, mut incoming: Callbacks) {
+    let answer = async |(callback, channel)| {
+        if let Some(servers) = servers.upgrade() {
+            servers.answer_callback(callback, channel).await.ok();
+        }
+    };
+    let channels = futures::stream::poll_fn(|context| incoming.poll_recv(context));
+    channels.for_each_concurrent(MAX_CONCURRENT_CALLBACKS, answer).await;
+}

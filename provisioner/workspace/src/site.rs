@@ -1,0 +1,154 @@
+//! Where one workspace lives: its records, its folders and its backend. Every other part is built on it.
+
+use std::sync::{Arc, Weak};
+
+use anyhow::{Result, ensure};
+use napbox_base::{Activity, Audit, Error, ErrorKind, WorkspaceFolders, blocking, locks};
+use napbox_config::Config;
+use napbox_sandbox::backend::{self, Backend, Spec};
+use napbox_shared::names::WorkspaceId;
+use napbox_store::WorkspaceStore;
+use parking_lot::Mutex;
+
+use crate::gate::Gate;
+use crate::host::Host;
+use crate::pool::Member;
+
+pub struct Site {
+    pub host: Arc<Host>,
+    pub gate: Gate,
+    /// What a start is waiting for.
+    pub activity: Activity,
+    store: WorkspaceStore,
+    placement: Mutex<Option<Placement>>,
+    workspace: Weak<dyn Member>,
+}
+
+/// Which backend a workspace runs on: the one that it first woke on, else the one that is configured.
+#[derive(Clone)]
+pub struct Placement {
+    pub backend: &'static dyn Backend,
+    /// As commands see it, if that can be known without waking.
+    pub workdir: Option<String>,
+    /// Whether the workdir and the home survive sleep.
+    pub keeps_files: bool,
+}
+
+impl Site {
+    pub(crate) fn new(host: Arc<Host>, id: &WorkspaceId, workspace: Weak<dyn Member>) -> Self {
+        let (gate, activity, placement) = Default::default();
+        Self { store: host.store.of(id), host, gate, activity, placement, workspace }
+    }
+
+    pub fn id(&self) -> &WorkspaceId {
+        self.store.id()
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.host.config
+    }
+
+    pub fn store(&self) -> &WorkspaceStore {
+        &self.store
+    }
+
+    pub fn folders(&self) -> WorkspaceFolders {
+        self.store.folders()
+    }
+
+    pub fn audit(&self) -> Audit {
+        Audit::new(self.config().audit_log.as_deref(), self.id())
+    }
+
+    pub fn spec(&self) -> Spec {
+        Spec { activity: self.activity.clone(), ..Spec::new(self.config(), self.folders()) }
+    }
+
+    /// Work that may outlast its caller holds this, so that the next caller meets the same [`Gate`].
+    pub(crate) fn keep_alive(&self) -> Option<Arc<dyn Member>> {
+        self.workspace.upgrade()
+    }
+
+    /// Runs `work` on a thread that may block. A reset or an import waits for it, even if the caller has left.
+    pub(crate) async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let guards = (self.gate.extend(), self.keep_alive());
+        blocking(move || {
+            let _guards = guards;
+            work()
+        })
+        .await
+    }
+
+    pub(crate) fn refusal_while_awake(&self, verb: &str) -> Error {
+        let processes: Vec<_> = locks::awake_elsewhere(&self.folders().root).iter().map(u32::to_string).collect();
+        let named = if processes.is_empty() { String::new() } else { format!(" (pid {})", processes.join(", ")) };
+        ErrorKind::Conflict.error(format!(
+            "cannot {verb} the workspace `{}`: another napbox process{named} has it awake; close it there, or wait \
+             until it falls asleep",
+            self.id()
+        ))
+    }
+
+    pub async fn workdir(&self) -> Option<String> {
+        self.placement().await.ok()?.workdir
+    }
+
+    pub async fn keeps_files(&self) -> bool {
+        self.placement().await.map_or(true, |placement| placement.keeps_files)
+    }
+
+    /// Where the sandbox runs or would run, as last worked out. This spawns nothing and creates nothing.
+    pub async fn placement(&self) -> Result<Placement> {
+        if let Some(known) = &*self.placement.lock() {
+            return Ok(known.clone());
+        }
+        self.choose_placement().await
+    }
+
+    pub(crate) fn forget_placement(&self) {
+        self.placement.lock().take();
+    }
+
+    /// Works the placement out afresh, since the machine or the record may have changed.
+    pub(crate) async fn choose_placement(&self) -> Result<Placement> {
+        let spec = self.spec();
+        let backend = match self.store.record().await?.and_then(|record| record.backend) {
+            Some(recorded) => {
+                let kept = backend::named(&recorded)?;
+                // With `auto`, a setting such as an image may ask for another just as a name does.
+                if (spec.options.backend.is_some() || backend::refuse_special_settings(kept, &spec).is_err())
+                    && let Ok(asked) = backend::choose(&spec)
+                {
+                    self.refuse_move(&recorded, asked.kind().name())?;
+                }
+                kept
+            }
+            None => backend::choose(&spec)?,
+        };
+        backend::refuse_special_settings(backend, &spec)?;
+        let workdir = match backend.workdir(&spec) {
+            None => self.store.remote().await.ok().flatten().and_then(|remote| remote.workdir),
+            known => known,
+        };
+        let placement = Placement { backend, workdir, keeps_files: backend.keeps_files(&spec) };
+        Ok(self.placement.lock().insert(placement).clone())
+    }
+
+    pub(crate) async fn keep_backend(&self, backend: &dyn Backend) -> Result<()> {
+        let name = backend.kind().name();
+        self.refuse_move(&self.store.record_backend(name).await?, name)
+    }
+
+    fn refuse_move(&self, recorded: &str, asked: &str) -> Result<()> {
+        ensure!(
+            recorded == asked,
+            "the workspace `{}` first woke on the backend `{recorded}` and keeps it, since its files may name that \
+             backend's paths. Use `--backend {recorded}` or, to run on `{asked}`, a new workspace: `--workspace ID`.",
+            self.id()
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,117 @@
+//! Keeps sandboxes ready for new workspaces. Each is used once, and replaced in the background.
+
+mod spare;
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Once};
+use std::time::Duration;
+
+use anyhow::Result;
+use napbox_config::Config;
+use napbox_sandbox::backend::{Backend, Started};
+use napbox_shared::names::WorkspaceId;
+use napbox_store::Store;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use spare::Spare;
+pub use spare::{folder, occupy};
+
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+
+/// Asks the task that keeps a spare to hand it over.
+type Offer = oneshot::Sender<oneshot::Sender<Spare>>;
+
+pub struct Spares {
+    config: Arc<Config>,
+    store: Store,
+    offers: Mutex<VecDeque<Offer>>,
+    filling: Once,
+    closing: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Spares {
+    pub fn new(config: Arc<Config>, store: Store) -> Arc<Self> {
+        let (offers, closing, tasks) = Default::default();
+        Arc::new(Self { config, store, offers, filling: Once::new(), closing, tasks })
+    }
+
+    /// Removes what is left of those whose process was killed.
+    pub async fn sweep(self: Arc<Self>) {
+        Spare::sweep(&self.config, &self.store).await;
+    }
+
+    pub fn ready(&self) -> usize {
+        self.offers.lock().iter().filter(|offer| !offer.is_closed()).count()
+    }
+
+    /// Returns when they are gone.
+    pub async fn close(&self) {
+        self.closing.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    /// Begins to keep `pool.size` sandboxes ready for new workspaces, until it is closed.
+    pub fn fill(self: &Arc<Self>) {
+        let size = self.config.pool.size;
+        self.filling.call_once(|| {
+            if size > 0 {
+                self.tasks.spawn(self.clone().sweep());
+            }
+            (0..size).for_each(|_| drop(self.tasks.spawn(self.clone().keep_one_ready())));
+        });
+    }
+
+    /// A ready sandbox on `backend`, which from now on is that of the workspace `id`.
+    pub async fn take(&self, backend: &dyn Backend, id: &WorkspaceId) -> Result<Option<Started>> {
+        loop {
+            let Some(offer) = self.offers.lock().pop_front() else { return Ok(None) };
+            let (wanted, handed) = oneshot::channel();
+            offer.send(wanted).ok();
+            if let Ok(spare) = handed.await {
+                // In a task of its own, so that it is either given or removed.
+                return self.tasks.spawn(spare.give_to(backend.kind(), id.clone())).await?;
+            }
+        }
+    }
+
+    async fn keep_one_ready(self: Arc<Self>) {
+        let mut pause = FIRST_PAUSE;
+        while !self.closing.is_cancelled() {
+            let failure = match Spare::start(&self.config, &self.store, &self.closing).await {
+                Ok(spare) => self.offer(spare).await,
+                Err(error) => Some(format!("{error:#}")),
+            };
+            let Some(failure) = failure.filter(|_| !self.closing.is_cancelled()) else {
+                pause = FIRST_PAUSE;
+                continue;
+            };
+            tracing::warn!("cannot keep a sandbox ready: {failure}");
+            self.closing.run_until_cancelled(sleep(pause)).await;
+            pause = LONGEST_PAUSE.min(2 * pause);
+        }
+    }
+
+    /// Says how it ended, unless it was handed over.
+    async fn offer(&self, mut spare: Spare) -> Option<String> {
+        let (offer, asked) = oneshot::channel();
+        self.offers.lock().retain(|offer| !offer.is_closed());
+        self.offers.lock().push_back(offer);
+        let wanted = tokio::select! {
+            biased;
+            () = self.closing.cancelled() => None,
+            () = spare.keep_alive() => None,
+            wanted = asked => wanted.ok(),
+        };
+        match wanted {
+            Some(wanted) => Some(wanted.send(spare).err()?.remove().await),
+            None => Some(spare.remove().await),
+        }
+    }
+}

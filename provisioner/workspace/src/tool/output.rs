@@ -1,0 +1,74 @@
+//! What a tool returns.
+
+use napbox_shared::view::View;
+use serde::Serialize;
+use serde_json::Value;
+
+/// The result of `tools/call`.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ToolOutput {
+    pub content: Vec<Content>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub structured_content: Option<Value>,
+    pub is_error: bool,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Content {
+    Text { text: String },
+    Image { data: String, mime_type: &'static str },
+}
+
+impl ToolOutput {
+    pub fn text(text: impl Into<String>) -> Self {
+        Self { content: vec![Content::Text { text: text.into() }], structured_content: None, is_error: false }
+    }
+
+    /// The same JSON as text and as structured content.
+    pub fn json(data: Value) -> Self {
+        Self::text(data.to_string()).with_structured(data)
+    }
+
+    pub fn failure(error: &anyhow::Error) -> Self {
+        Self { is_error: true, ..Self::text(format!("{error:#}")) }
+    }
+
+    /// Puts `notice` ahead of the text, and in the structured result for clients that show that alone.
+    pub fn with_notice(mut self, notice: &str) -> Self {
+        match self.content.first_mut() {
+            Some(Content::Text { text }) => *text = format!("{notice}\n\n{text}"),
+            _ => self.content.push(Content::Text { text: notice.into() }),
+        }
+        if let Some(Value::Object(structured)) = &mut self.structured_content {
+            structured.insert("notice".into(), notice.into());
+        }
+        self
+    }
+
+    /// Ends the text with `hint`, on a line of its own.
+    pub fn with_hint(mut self, hint: Option<String>) -> Self {
+        if let (Some(Content::Text { text }), Some(hint)) = (self.content.last_mut(), hint) {
+            *text = format!("{text}\n{hint}");
+        }
+        self
+    }
+
+    pub fn with_structured(self, structured: Value) -> Self {
+        Self { structured_content: Some(structured), ..self }
+    }
+}
+
+impl From<View> for ToolOutput {
+    fn from(view: View) -> Self {
+        match view {
+            View::Text(text) => Self::text(text),
+            View::Image { format, base64 } => Self {
+                content: vec![Content::Image { data: base64, mime_type: format.mime_type() }],
+                structured_content: None,
+                is_error: false,
+            },
+        }
+    }
+}

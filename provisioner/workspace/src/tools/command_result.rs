@@ -1,0 +1,128 @@
+//! Renders a command's report for `bash` and `job`.
+//!
+//! Some clients show the model only the text and others only the structured content, so each says everything.
+
+use napbox_shared::protocol::exec::{CommandState, Report};
+use serde_json::{Value, json};
+
+use crate::hints::Hints;
+use crate::tool::ToolOutput;
+
+pub fn schema() -> Value {
+    json!({
+        "type": "object",
+        "properties": {
+            "exit_code": { "type": ["integer", "null"], "description": "Null unless it ran to its end" },
+            "stdout": { "type": "string" },
+            "stderr": { "type": "string" },
+            "running": { "type": "boolean" },
+            "timed_out": { "type": "boolean" },
+            "truncated": { "type": "boolean" },
+            "output_file": { "type": ["string", "null"] },
+            "job_id": { "type": ["string", "null"] },
+            "notes": { "type": "array", "items": { "type": "string" } },
+        },
+    })
+}
+
+pub fn render(hints: &Hints, report: &Report) -> ToolOutput {
+    let mut notes = notes(report);
+    // `node -v | tail` succeeds, so the standard error counts whatever the exit code.
+    let stdout = if exit_code(report.state) == Some(0) { "" } else { &report.stdout };
+    notes.extend(hints.take_proxy_refusals());
+    notes.extend(hints.for_failure(&[&report.stderr, stdout]));
+    notes.extend(hints.for_kill().filter(|_| exit_code(report.state).and_then(signal_name) == Some("SIGKILL")));
+    let mut text = report.stdout.clone();
+    if !report.stderr.is_empty() {
+        push_line(&mut text, "[stderr]\n");
+        text.push_str(&report.stderr);
+    }
+    let job = report.job_id.as_ref().map(|id| format!("job {id}: ")).unwrap_or_default();
+    push_line(&mut text, &format!("[{job}{}]", describe_state(report.state)));
+    for note in &notes {
+        push_line(&mut text, note);
+    }
+    let mut structured = json!({
+        "exit_code": exit_code(report.state),
+        "stdout": report.stdout,
+        "stderr": report.stderr,
+        "running": report.state == CommandState::Running,
+        "timed_out": report.state == CommandState::TimedOut,
+        "truncated": report.truncated,
+        "output_file": report.output_file,
+        "job_id": report.job_id,
+    });
+    if !notes.is_empty() {
+        structured["notes"] = notes.into();
+    }
+    ToolOutput::text(text).with_structured(structured)
+}
+
+/// What the model should know beyond the output and the exit code.
+fn notes(report: &Report) -> Vec<String> {
+    let mut notes = Vec::new();
+    match report.state {
+        CommandState::Running => {
+            notes.push("It has not finished. Follow it with the `job` tool.".into());
+        }
+        CommandState::TimedOut => notes.push(
+            "It was killed at its timeout, with all that it started. Raise `timeout_ms` (it counts \
+             milliseconds) or leave it out."
+                .into(),
+        ),
+        CommandState::Cancelled => notes.push("It was killed when its call was cancelled.".into()),
+        CommandState::Exited(_) => {}
+    }
+    if report.truncated {
+        let fault = report.output_file_fault.as_deref();
+        notes.push(match (&report.output_file, fault) {
+            (Some(file), None) => format!("The whole output is in {file}"),
+            (Some(file), Some(fault)) => format!("Only the output's start is in {file}: {fault}"),
+            (None, _) => format!("The whole output was not kept: {}", fault.unwrap_or("no file")),
+        });
+    }
+    notes
+}
+
+pub fn exit_code(state: CommandState) -> Option<i32> {
+    match state {
+        CommandState::Exited(code) => Some(code),
+        CommandState::Running | CommandState::TimedOut | CommandState::Cancelled => None,
+    }
+}
+
+pub fn describe_state(state: CommandState) -> String {
+    match state {
+        CommandState::Running => "running".into(),
+        CommandState::TimedOut => "timed out".into(),
+        CommandState::Cancelled => "cancelled".into(),
+        CommandState::Exited(code) => match signal_name(code) {
+            Some(signal) => format!("exit code {code}, as after {signal}"),
+            None => format!("exit code {code}"),
+        },
+    }
+}
+
+/// The signal behind a shell's exit code. The numbers are Linux's, whatever the host.
+fn signal_name(exit_code: i32) -> Option<&'static str> {
+    Some(match exit_code {
+        129 => "SIGHUP",
+        130 => "SIGINT",
+        132 => "SIGILL",
+        134 => "SIGABRT",
+        135 => "SIGBUS",
+        136 => "SIGFPE",
+        137 => "SIGKILL",
+        139 => "SIGSEGV",
+        141 => "SIGPIPE",
+        143 => "SIGTERM",
+        _ => return None,
+    })
+}
+
+fn push_line(text: &mut String, line: &str) {
+    if !text.is_empty() && !text.ends_with('\n') {
+        text.push('\n');
+    }
+    text.push_str(line);
+}

@@ -1,0 +1,79 @@
+//! The toolsets `core` and `manage`.
+
+mod bash;
+mod command_result;
+mod files;
+mod job;
+mod manage;
+mod search;
+mod skill;
+
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use napbox_config::{Config, Toolset};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::tool::Effect::{Changes, Reads, Replaces, RunsCode};
+use crate::tool::ToolOutput;
+use crate::workspace::{Call, Extension, Tool};
+
+pub static CORE: BuiltIn = BuiltIn(
+    Toolset::Core,
+    LazyLock::new(|| {
+        vec![
+            Tool::new("skill", Reads, skill::skill).described_by(skill::describe),
+            Tool::new("bash", RunsCode, bash::bash)
+                .described_by(bash::describe)
+                .with_output_schema(command_result::schema),
+            Tool::new("job", RunsCode, job::job).with_output_schema(job::output_schema),
+            Tool::new("read", Reads, files::read),
+            Tool::new("write", Replaces, files::write),
+            Tool::new("edit", Changes, files::edit),
+            Tool::new("glob", Reads, search::glob),
+            Tool::new("grep", Reads, search::grep),
+            Tool::new("workspace_status", Reads, status),
+        ]
+    }),
+);
+
+pub static MANAGE: BuiltIn = BuiltIn(
+    Toolset::Manage,
+    LazyLock::new(|| {
+        vec![
+            Tool::new("add_skill", Replaces, manage::add_skill),
+            Tool::new("remove_skill", Replaces, manage::remove_skill),
+            Tool::with_own_parsing("add_mcp", Replaces, manage::add_mcp_schema, manage::add_mcp),
+            Tool::new("remove_mcp", Replaces, manage::remove_mcp),
+            Tool::new("workspace_reset", Replaces, manage::reset),
+        ]
+    }),
+);
+
+pub struct BuiltIn(Toolset, LazyLock<Vec<Tool>>);
+
+impl Extension for BuiltIn {
+    fn tools(&self) -> &[Tool] {
+        &self.1
+    }
+
+    fn is_on(&self, config: &Config) -> bool {
+        config.toolsets.contains(&self.0)
+    }
+}
+
+/// Show whether the sandbox is asleep or awake, its backend and workdir, what it enforces, and the skills and MCP
+/// servers in it. Does not wake it.
+#[derive(Deserialize, JsonSchema)]
+struct Status {}
+
+async fn status(call: Call, Status {}: Status) -> Result<ToolOutput> {
+    Ok(ToolOutput::json(json!(call.workspace.status().await)))
+}
+
+/// Models send blanks for what they leave out.
+fn unless_blank(text: Option<String>) -> Option<String> {
+    text.filter(|text| !text.trim().is_empty())
+}

@@ -1,0 +1,117 @@
+//! When a workspace's processes may be ended unasked, and ending them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::join_all;
+use napbox_mcp_config::Location;
+use napbox_sandbox::WorkspaceState;
+use napbox_shared::mcp::upstream::{Server, ServerState};
+use napbox_shared::names::WorkspaceId;
+use napbox_shared::protocol::Request;
+use napbox_shared::protocol::exec::{CommandState, JobSummary};
+use tokio::time::{Instant, timeout};
+
+use super::Parts;
+use crate::gate::Claim;
+use crate::pool::Member;
+
+/// A gateway that takes longer to list its jobs counts as busy.
+const JOBS_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a server's failure is kept in mind, so that a stateless client's next requests do not repeat the attempt.
+const FAILURE_MEMORY: Duration = Duration::from_secs(60);
+
+#[async_trait]
+impl Member for Parts {
+    fn id(&self) -> &WorkspaceId {
+        self.site.id()
+    }
+
+    fn last_use(&self) -> Instant {
+        self.lifecycle.last_use()
+    }
+
+    fn has_servers_alone(&self) -> bool {
+        self.lifecycle.sandbox.is_asleep() && self.has_running_servers()
+    }
+
+    fn is_worth_keeping(&self) -> bool {
+        self.has_processes()
+            || (self.last_use().elapsed() < FAILURE_MEMORY
+                && self.has_server(None, |server| matches!(server.state(), ServerState::Failed(_))))
+    }
+
+    async fn sleep_if_idle(self: Arc<Self>) {
+        let Ok(mut had_job) = self.had_job.try_lock() else { return };
+        let since = self.last_use();
+        if !self.site.gate.is_unused() || !self.has_processes() {
+            return;
+        }
+        let has_job = self.has_running_job().await;
+        if std::mem::replace(&mut *had_job, has_job) && !has_job {
+            // The model gets the whole timeout to fetch the job's output.
+            return self.lifecycle.restart_idle_clock();
+        }
+        if !has_job && let Some(claim) = self.claim_if_idle(since) {
+            let servers = self.servers.started(None).into_iter().filter(|server| !is_at_work(server)).collect();
+            self.stop(servers, Some(claim), "idle").await;
+        }
+    }
+
+    async fn give_way(self: Arc<Self>) -> bool {
+        let since = self.last_use();
+        if !self.site.gate.is_unused() || self.lifecycle.sandbox.awake().is_none() || self.has_running_job().await {
+            return false;
+        }
+        let Some(claim) = self.claim_if_idle(since) else { return false };
+        let servers = self.servers.started(Some(Location::Sandbox));
+        tokio::spawn(async move { self.stop(servers, Some(claim), "pool").await });
+        true
+    }
+}
+
+impl Parts {
+    fn has_running_servers(&self) -> bool {
+        self.has_server(None, |server| matches!(server.state(), ServerState::Starting | ServerState::Running))
+    }
+
+    pub(super) fn has_processes(&self) -> bool {
+        !self.lifecycle.sandbox.is_asleep() || self.has_running_servers()
+    }
+
+    /// Stops the servers and the sandbox, whatever they are doing.
+    pub(super) async fn stop_processes(&self, reason: &str) {
+        self.stop(self.servers.started(None), None, reason).await;
+    }
+
+    /// Servers go first, so that they can save their work and are not taken to have failed.
+    async fn stop(&self, servers: Vec<Arc<Server>>, claim: Option<Claim>, reason: &str) {
+        join_all(servers.iter().map(|server| server.stop())).await;
+        self.lifecycle.sleep(claim, reason).await;
+    }
+
+    /// `since` is the last use as it was before the jobs were looked at; a later one may have started another.
+    fn claim_if_idle(&self, since: Instant) -> Option<Claim> {
+        let claim = self.site.gate.claim_if_unused()?;
+        let is_waking = self.lifecycle.sandbox.snapshot().state == WorkspaceState::Waking;
+        (self.last_use() == since && !is_waking && !self.has_server(Some(Location::Sandbox), is_at_work))
+            .then_some(claim)
+    }
+
+    async fn has_running_job(&self) -> bool {
+        let Some(awake) = self.lifecycle.sandbox.awake() else { return false };
+        match timeout(JOBS_TIMEOUT, awake.ask::<Vec<JobSummary>>(&Request::ListJobs)).await {
+            Ok(jobs) => jobs.is_ok_and(|jobs| jobs.iter().any(|job| job.state == CommandState::Running)),
+            Err(_) => true,
+        }
+    }
+
+    fn has_server(&self, location: Option<Location>, is_such: impl Fn(&Server) -> bool) -> bool {
+        self.servers.started(location).iter().any(|server| is_such(server))
+    }
+}
+
+fn is_at_work(server: &Server) -> bool {
+    matches!(server.state(), ServerState::Starting) || server.has_subscribers()
+}

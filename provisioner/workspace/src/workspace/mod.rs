@@ -1,0 +1,180 @@
+//! A workspace as a thin face over its parts, and the provisioner that hands workspaces out.
+
+mod idle;
+mod listing;
+mod provisioner;
+mod registry;
+mod retention;
+mod status;
+mod toolset;
+mod transfer;
+
+use std::sync::{Arc, Weak};
+
+use anyhow::Result;
+use napbox_base::{Error, Progress};
+use napbox_config::Config;
+use napbox_shared::names::WorkspaceId;
+use napbox_store::{Erasure, WorkspaceStore};
+
+use crate::context::{CallContext, Rights, WakePolicy};
+use crate::events::{EventGuard, EventKind};
+use crate::files::Files;
+use crate::lifecycle::{Exclusive, Lifecycle, Purpose};
+use crate::masking::Masker;
+use crate::preview::Previews;
+use crate::servers::Servers;
+use crate::settings::{CurrentSettings, WorkspaceSettings};
+use crate::site::Site;
+use crate::skills::Skills;
+pub use listing::{WorkspaceFilter, WorkspacePage, WorkspaceSummary};
+pub use provisioner::Provisioner;
+use registry::Memory;
+pub use retention::Pruned;
+pub use status::WorkspaceStatus;
+pub use toolset::{Call, Extension, Tool};
+
+/// The unit of isolation. It is tied to no connection, and clones share one sandbox.
+#[derive(Clone)]
+pub struct Workspace(Arc<Parts>);
+
+pub(crate) struct Parts {
+    provisioner: Provisioner,
+    site: Arc<Site>,
+    lifecycle: Arc<Lifecycle>,
+    files: Files,
+    skills: Skills,
+    servers: Arc<Servers>,
+    previews: Previews,
+    /// Whether the last check for idleness found a job. It is locked during each check.
+    had_job: tokio::sync::Mutex<bool>,
+}
+
+impl Drop for Parts {
+    fn drop(&mut self) {
+        self.provisioner.registry().release(self.site.id());
+    }
+}
+
+impl Workspace {
+    fn new(provisioner: Provisioner, id: &WorkspaceId, memory: Memory) -> Self {
+        Self(Arc::new_cyclic(|this: &Weak<Parts>| {
+            let site = Arc::new(Site::new(provisioner.host().clone(), id, this.clone()));
+            let lifecycle = Arc::new(Lifecycle::new(site.clone(), memory.sandbox, memory.skills_due));
+            let servers = Arc::new(Servers::new(lifecycle.clone(), provisioner.common_to_servers().clone()));
+            Parts {
+                files: Files::new(lifecycle.clone()),
+                skills: Skills::new(lifecycle.clone(), servers.router.clone()),
+                previews: Previews::new(lifecycle.clone()),
+                had_job: Default::default(),
+                provisioner,
+                site,
+                lifecycle,
+                servers,
+            }
+        }))
+    }
+
+    pub fn id(&self) -> &WorkspaceId {
+        self.0.site.id()
+    }
+
+    pub fn config(&self) -> &Config {
+        self.0.site.config()
+    }
+
+    pub fn store(&self) -> &WorkspaceStore {
+        self.0.site.store()
+    }
+
+    pub fn provisioner(&self) -> &Provisioner {
+        &self.0.provisioner
+    }
+
+    pub fn site(&self) -> &Site {
+        &self.0.site
+    }
+
+    pub fn lifecycle(&self) -> &Arc<Lifecycle> {
+        &self.0.lifecycle
+    }
+
+    pub fn files(&self) -> &Files {
+        &self.0.files
+    }
+
+    pub fn skills(&self) -> &Skills {
+        &self.0.skills
+    }
+
+    pub fn servers(&self) -> &Arc<Servers> {
+        &self.0.servers
+    }
+
+    pub fn previews(&self) -> &Previews {
+        &self.0.previews
+    }
+
+    /// For a caller of this process who has these `rights`.
+    pub fn context(&self, rights: Rights) -> CallContext {
+        CallContext::new(rights, self.provisioner().owner())
+    }
+
+    pub async fn initialize(&self) -> Result<(), Error> {
+        let progress = Progress::default();
+        let waking = self.lifecycle().wake_and_deliver("initialize", &[], &progress);
+        Ok(self.lifecycle().interruptible(Purpose::Work, waking).await?.map(drop)?)
+    }
+
+    pub async fn close(&self) {
+        self.0.stop_processes("close").await;
+    }
+
+    pub async fn reset(&self, context: &CallContext) -> Result<(), Error> {
+        let (erasure, author) = match context.rights {
+            Rights::Agent => (Erasure::AgentReset, "agent"),
+            Rights::Operator => (Erasure::Reset, "operator"),
+        };
+        let exclusive = self.lifecycle().finish_erasure_under(self.take_alone("reset").await?).await?;
+        EventGuard::begin(self.site(), EventKind::Reset, author).finish(true);
+        self.erase(erasure, exclusive).await
+    }
+
+    pub async fn destroy(&self) -> Result<(), Error> {
+        self.erase(Erasure::Destroy, self.take_alone("destroy").await?).await
+    }
+
+    pub async fn configure(&self, settings: WorkspaceSettings) -> Result<(), Error> {
+        let _operation = self.lifecycle().operation(WakePolicy::AsNeeded).await?;
+        self.servers().change_settings(|_, record| settings.apply_to(record)).await
+    }
+
+    pub async fn settings(&self) -> Result<CurrentSettings, Error> {
+        Ok(self.store().settings().await?.as_ref().into())
+    }
+
+    /// Notes a call for the timeline and the audit log. `arguments` are JSON.
+    pub async fn begin_call(&self, tool: &str, arguments: &str) -> EventGuard {
+        let mut call = EventGuard::begin(self.site(), EventKind::Call, tool);
+        if self.config().audit_log.is_some() {
+            let roster = self.servers().refresh().await;
+            // Without knowing the secrets, nothing of the arguments can be shown.
+            let settings = self.store().settings().await.ok();
+            call.audit_start(
+                settings.map(|settings| Masker::new(self.config(), &settings, &roster).arguments(arguments)),
+            );
+        }
+        call
+    }
+
+    async fn take_alone(&self, verb: &str) -> Result<Exclusive, Error> {
+        self.lifecycle().take_alone(verb, self.0.stop_processes(verb)).await
+    }
+
+    async fn erase(&self, erasure: Erasure, exclusive: Exclusive) -> Result<(), Error> {
+        self.lifecycle().begin_erasure(erasure, exclusive).await?;
+        self.servers().apply_stored_settings().await?;
+        self.servers().router.announce_new_lists().await;
+        Ok(())
+    }
+}

@@ -1,0 +1,101 @@
+//! Hands out workspaces that share one configuration and one state directory.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures::future::join_all;
+use napbox_base::Error;
+use napbox_config::Config;
+use napbox_shared::names::WorkspaceId;
+use napbox_store::{Erasure, Store};
+
+use super::registry::Registry;
+use super::{Extension, Workspace};
+use crate::context::Owner;
+use crate::host::Host;
+use crate::servers::Common;
+use crate::tool::SERVER_TOOLS;
+
+/// Clones are cheap.
+#[derive(Clone)]
+pub struct Provisioner(Arc<Shared>);
+
+struct Shared {
+    host: Arc<Host>,
+    common_to_servers: Arc<Common>,
+    registry: Registry,
+    extensions: &'static [&'static dyn Extension],
+}
+
+impl Provisioner {
+    /// Starts nothing and writes nothing. Tools are listed in the order of their `extensions`.
+    pub fn new(config: Config, owner: Owner, extensions: &'static [&'static dyn Extension]) -> Self {
+        let own_tools = extensions.iter().flat_map(|extension| extension.tools()).map(|tool| tool.name);
+        let common_to_servers = Common::new(&config, own_tools.chain(SERVER_TOOLS).collect()).into();
+        let host = Host::new(config, owner).into();
+        Self(Arc::new(Shared { host, common_to_servers, registry: Registry::default(), extensions }))
+    }
+
+    pub fn workspace(&self, id: WorkspaceId) -> Workspace {
+        self.0.registry.get_or_make(id, |id, memory| Workspace::new(self.clone(), id, memory))
+    }
+
+    pub async fn find_workspace(&self, id: WorkspaceId) -> Result<Option<Workspace>, Error> {
+        let workspace = self.workspace(id);
+        let exists = match workspace.store().record().await? {
+            Some(record) => record.erasure != Some(Erasure::Destroy),
+            None => workspace.site().folders().workdir.exists(),
+        };
+        Ok(exists.then_some(workspace))
+    }
+
+    /// The workspaces that somebody holds.
+    pub fn held_workspaces(&self) -> Vec<Workspace> {
+        self.0.registry.all_held()
+    }
+
+    pub fn is_held(&self, id: &WorkspaceId) -> bool {
+        self.0.registry.held(id).is_some()
+    }
+
+    pub async fn shutdown(&self) {
+        let Host { pool, spares, store, .. } = &*self.0.host;
+        pool.close();
+        let workspaces = self.held_workspaces();
+        tokio::join!(join_all(workspaces.iter().map(Workspace::close)), spares.close());
+        store.close().await;
+    }
+
+    pub async fn metrics(&self) -> anyhow::Result<String> {
+        let Host { counters, store, pool, spares, .. } = &*self.0.host;
+        counters.render(store, pool, spares).await
+    }
+
+    pub fn host(&self) -> &Arc<Host> {
+        &self.0.host
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.0.host.config
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.0.host.store
+    }
+
+    pub fn owner(&self) -> Owner {
+        self.0.host.owner
+    }
+
+    pub(crate) fn extensions(&self) -> &'static [&'static dyn Extension] {
+        self.0.extensions
+    }
+
+    pub(super) fn registry(&self) -> &Registry {
+        &self.0.registry
+    }
+
+    pub(super) fn common_to_servers(&self) -> &Arc<Common> {
+        &self.0.common_to_servers
+    }
+}

@@ -1,0 +1,70 @@
+//! One [`Workspace`] for each id that is in use, and for the others only what a returning client would miss.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use napbox_sandbox::Sandbox;
+use napbox_shared::names::WorkspaceId;
+use napbox_skills::Due;
+use parking_lot::Mutex;
+
+use super::{Parts, Workspace};
+
+/// No workspace may be dropped under its lock, since that calls [`Registry::release`].
+#[derive(Default)]
+pub struct Registry(Mutex<HashMap<WorkspaceId, Known>>);
+
+#[derive(Default)]
+struct Known {
+    handle: Weak<Parts>,
+    memory: Memory,
+}
+
+/// What a workspace remembers while nobody holds it.
+#[derive(Clone, Default)]
+pub struct Memory {
+    pub sandbox: Arc<Sandbox>,
+    pub skills_due: Arc<Mutex<Due>>,
+}
+
+impl Registry {
+    pub fn get_or_make(&self, id: WorkspaceId, make: impl FnOnce(&WorkspaceId, Memory) -> Workspace) -> Workspace {
+        let mut known = self.0.lock();
+        let one = known.entry(id.clone()).or_default();
+        one.workspace().unwrap_or_else(|| {
+            let workspace = make(&id, one.memory.clone());
+            one.handle = Arc::downgrade(&workspace.0);
+            workspace
+        })
+    }
+
+    /// The workspace, if somebody holds it.
+    pub fn held(&self, id: &WorkspaceId) -> Option<Workspace> {
+        self.0.lock().get(id)?.workspace()
+    }
+
+    pub fn all_held(&self) -> Vec<Workspace> {
+        self.0.lock().values().filter_map(Known::workspace).collect()
+    }
+
+    /// The last handle on a workspace is gone, though a new one may have been made since.
+    pub fn release(&self, id: &WorkspaceId) {
+        let mut known = self.0.lock();
+        let Some(one) = known.get_mut(id) else { return };
+        if one.handle.strong_count() > 0 {
+            return;
+        }
+        // Even a weak handle keeps the allocation.
+        one.handle = Weak::new();
+        let Memory { sandbox, skills_due } = &one.memory;
+        if sandbox.snapshot().wakes == 0 && !skills_due.lock().has_opened() {
+            known.remove(id);
+        }
+    }
+}
+
+impl Known {
+    fn workspace(&self) -> Option<Workspace> {
+        self.handle.upgrade().map(Workspace)
+    }
+}

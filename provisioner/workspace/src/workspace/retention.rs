@@ -1,0 +1,100 @@
+//! Destroys the workspaces that nobody uses any more, and clears up after crashes.
+
+use std::fs;
+use std::time::Duration;
+
+use anyhow::Result;
+use napbox_base::{
+    Error, ErrorKind, WORKSPACES_FOLDER, block_on, blocking, folder_names, remove_if_present, remove_tree,
+};
+use napbox_shared::names::WorkspaceId;
+use napbox_store::Unused;
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
+
+use super::{Provisioner, Workspace};
+
+const SHORTEST_SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+const LONGEST_SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
+
+/// What `Provisioner::prune` did.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Pruned {
+    /// The workspaces that it destroyed.
+    pub destroyed: Vec<WorkspaceId>,
+    /// Why it could not destroy or clear up others.
+    pub failures: Vec<Error>,
+}
+
+impl Provisioner {
+    pub async fn prune(&self, older_than: Option<Duration>) -> Result<Pruned, Error> {
+        let unused = older_than.map_or(Unused::PastDeleteAfter(self.config().workspace.delete_after), Unused::For);
+        self.host().spares.clone().sweep().await;
+        let this = self.clone();
+        let failures = blocking(move || Ok(this.remove_leftovers())).await?;
+        let mut pruned = Pruned { destroyed: Vec::new(), failures };
+        for id in self.store().workspaces_to_prune(unused).await? {
+            match destroy_if(&self.workspace(id.clone()), unused).await {
+                Ok(true) => pruned.destroyed.push(id),
+                Ok(false) => {}
+                Err(error) => pruned.failures.push(error.into()),
+            }
+        }
+        Ok(pruned)
+    }
+
+    /// Prunes now and then, if `delete_after` is set.
+    pub async fn prune_regularly(self) {
+        let Some(delete_after) = self.config().workspace.delete_after else { return };
+        loop {
+            for failure in self.prune(None).await.map_or_else(|error| vec![error], |pruned| pruned.failures) {
+                tracing::warn!("{failure}");
+            }
+            tokio::time::sleep((delete_after / 4).clamp(SHORTEST_SWEEP_INTERVAL, LONGEST_SWEEP_INTERVAL)).await;
+        }
+    }
+
+    fn remove_leftovers(&self) -> Vec<Error> {
+        let state_dir = &self.config().state_dir;
+        let trials =
+            folder_names::<String>(state_dir).into_iter().filter(|name| is_abandoned_trial(name)).map(|name| {
+                let path = state_dir.join(name);
+                remove_tree(&path)
+                    .map_err(|error| ErrorKind::Other.error(format!("cannot remove {}: {error}", path.display())))
+            });
+        let ids = folder_names(&state_dir.join(WORKSPACES_FOLDER)).into_iter();
+        let workspaces = ids.map(|id| Ok(remove_leftovers(&self.workspace(id))?));
+        trials.chain(workspaces).filter_map(Result::err).collect()
+    }
+}
+
+/// Whether this is the folder of a `napbox doctor` that was killed.
+fn is_abandoned_trial(name: &str) -> bool {
+    let process = name.strip_prefix("doctor-").and_then(|id| id.parse::<i32>().ok()).filter(|id| *id > 0);
+    process.and_then(Pid::from_raw).is_some_and(|process| test_kill_process(process) == Err(Errno::SRCH))
+}
+
+/// Tells whether it did. An unfinished erasure is finished in any case.
+async fn destroy_if(workspace: &Workspace, unused: Unused) -> Result<bool> {
+    let lifecycle = workspace.lifecycle();
+    let Some(exclusive) = lifecycle.take_if_unused(|| workspace.0.has_processes())? else { return Ok(false) };
+    let is_marked = workspace.store().mark_for_destruction_if(unused).await?;
+    lifecycle.finish_erasure_under(exclusive).await.map(|_| is_marked)
+}
+
+/// Removes the temporary files of sandboxes that were killed, and records a folder that has no record. It blocks.
+fn remove_leftovers(workspace: &Workspace) -> Result<()> {
+    let store = workspace.store();
+    let folders = store.folders();
+    let temporary = folders.root.join("tmp");
+    let is_recorded = || block_on(store.record()).map(|record| record.is_some());
+    if is_recorded()? && !fs::read_dir(&temporary).is_ok_and(|mut entries| entries.next().is_some()) {
+        return Ok(());
+    }
+    let Some(exclusive) = workspace.lifecycle().take_if_unused(|| workspace.0.has_processes())? else { return Ok(()) };
+    remove_if_present(&temporary)?;
+    // This removes a folder that is empty. Files are somebody's work, under a configuration that is not known.
+    drop(exclusive);
+    if !is_recorded()? && folders.root.exists() { block_on(store.record_found()) } else { Ok(()) }
+}

@@ -1,0 +1,72 @@
+//! A workspace's status. Reading it wakes nothing and creates nothing.
+
+use std::collections::BTreeMap;
+
+use napbox_sandbox::WorkspaceState;
+use napbox_sandbox::backend::Enforcement;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Workspace;
+
+/// A workspace as this process sees it.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct WorkspaceStatus {
+    /// Its id.
+    pub id: String,
+    /// Whether it has a sandbox.
+    pub state: WorkspaceState,
+    /// Where its sandbox runs, or would.
+    pub backend: Option<String>,
+    /// The id of the sandbox that is awake, which differs for each start.
+    pub sandbox_id: Option<String>,
+    /// The workdir as commands see it, if that is known.
+    pub workdir: Option<String>,
+    /// The starts that this process made for it.
+    pub wakes: u64,
+    /// What asked for the last of them.
+    pub last_wake_reason: Option<String>,
+    /// The skills that were copied into the workdir.
+    pub materialized_skills: Vec<String>,
+    /// Its MCP servers.
+    pub servers: Vec<serde_json::Value>,
+    /// Which kinds of isolation hold.
+    pub enforced: BTreeMap<String, bool>,
+    /// What the sandbox can do for want of those that do not.
+    pub not_enforced: Vec<String>,
+    /// What in its configuration is off until the operator approves it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<String>,
+    /// Why it cannot wake, where that can be foreseen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+}
+
+impl Workspace {
+    pub async fn status(&self) -> WorkspaceStatus {
+        let (backend, mut enforcement, problem) = match self.site().placement().await {
+            Ok(placement) => {
+                (Some(placement.backend.kind().name()), placement.backend.enforcement(&self.site().spec()), None)
+            }
+            Err(error) => (None, Enforcement::default(), Some(format!("{error:#}"))),
+        };
+        self.lifecycle().protected.add_folder_gaps(&mut enforcement);
+        let sandbox = self.lifecycle().sandbox.snapshot();
+        WorkspaceStatus {
+            id: self.site().id().to_string(),
+            state: sandbox.state,
+            backend: backend.map(Into::into),
+            sandbox_id: sandbox.sandbox_id,
+            workdir: self.site().workdir().await,
+            wakes: sandbox.wakes,
+            last_wake_reason: sandbox.last_wake_reason,
+            materialized_skills: self.lifecycle().deliveries.delivered().await,
+            servers: self.servers().reports().await.iter().map(|report| serde_json::json!(report)).collect(),
+            enforced: enforcement.enforced.into_iter().map(|(name, holds)| (name.into(), holds)).collect(),
+            not_enforced: enforcement.not_enforced,
+            waiting: self.site().config().waiting_notice(),
+            problem,
+        }
+    }
+}

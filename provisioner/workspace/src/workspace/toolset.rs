@@ -1,0 +1,145 @@
+//! Tools, and how a toolset registers itself.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use napbox_config::Config;
+use napbox_sandbox::Awake;
+use serde_json::{Value, json};
+
+use super::Workspace;
+use crate::context::{CallContext, Owner};
+use crate::export::DocumentFilter;
+use crate::hints::Hints;
+use crate::lifecycle::outcome_unknown;
+use crate::remote::is_closed_link;
+use crate::tool::{Arguments, Effect, Parameters, ToolOutput, listed_schema};
+
+type Handler = dyn Fn(Call, Arguments) -> BoxFuture<'static, Result<ToolOutput>> + Send + Sync;
+
+/// A toolset, with whatever else it adds to a workspace.
+#[async_trait]
+pub trait Extension: Sync {
+    /// In the order in which they are listed.
+    fn tools(&self) -> &[Tool];
+
+    fn is_on(&self, config: &Config) -> bool;
+
+    /// The name and the entry in `tools/list` of each tool that an agent has made with it.
+    async fn published_tools(&self, _: &Workspace, _: &CallContext) -> Vec<(String, Value)> {
+        Vec::new()
+    }
+
+    /// If `name` is one of those, the tool that calls it when given `name` and `arguments`.
+    async fn caller_of(&self, _: &Workspace, _: &CallContext, _name: &str) -> Option<&Tool> {
+        None
+    }
+
+    /// For the one that keeps documents in the store: how they travel, for a caller with this `owner`.
+    fn document_filter(&self, _owner: Owner) -> Option<DocumentFilter> {
+        None
+    }
+
+    async fn after_import(&self, _: &Workspace) {}
+}
+
+pub struct Tool {
+    pub name: &'static str,
+    effect: Effect,
+    input_schema: fn() -> Value,
+    output_schema: Option<fn() -> Value>,
+    describe: Option<for<'w> fn(&'w Workspace) -> BoxFuture<'w, String>>,
+    handler: Box<Handler>,
+}
+
+/// One call of a tool.
+pub struct Call {
+    pub tool: &'static str,
+    pub workspace: Workspace,
+    pub context: CallContext,
+}
+
+impl Tool {
+    /// Dropping the handler's future cancels the call.
+    pub fn new<P: Parameters, F>(name: &'static str, effect: Effect, handler: fn(Call, P) -> F) -> Self
+    where
+        F: Future<Output = Result<ToolOutput>> + Send + 'static,
+    {
+        let parsing = move |call, arguments: Arguments| async move { handler(call, arguments.parse()?).await };
+        Self::with_own_parsing(name, effect, listed_schema::<P>, parsing)
+    }
+
+    /// For a handler that parses its arguments in steps, or words its own failures.
+    pub fn with_own_parsing<F: Future<Output = Result<ToolOutput>> + Send + 'static>(
+        name: &'static str,
+        effect: Effect,
+        input_schema: fn() -> Value,
+        handler: impl Fn(Call, Arguments) -> F + Send + Sync + 'static,
+    ) -> Self {
+        let handler = Box::new(move |call, arguments| handler(call, arguments).boxed());
+        Self { name, effect, input_schema, output_schema: None, describe: None, handler }
+    }
+
+    pub(crate) fn with_output_schema(self, schema: fn() -> Value) -> Self {
+        Self { output_schema: Some(schema), ..self }
+    }
+
+    /// For a description that depends on the workspace. `describe` must not wake it.
+    pub(crate) fn described_by(self, describe: for<'w> fn(&'w Workspace) -> BoxFuture<'w, String>) -> Self {
+        Self { describe: Some(describe), ..self }
+    }
+
+    /// Its entry in `tools/list`.
+    pub(crate) async fn entry(&self, workspace: &Workspace) -> Value {
+        let mut schema = (self.input_schema)();
+        let mut description = schema.as_object_mut().and_then(|schema| schema.shift_remove("description"));
+        if let Some(describe) = self.describe {
+            description = Some(describe(workspace).await.into());
+        }
+        let mut entry = json!({ "name": self.name, "description": description });
+        entry["inputSchema"] = schema;
+        if let Some(output_schema) = self.output_schema {
+            entry["outputSchema"] = output_schema();
+        }
+        entry["annotations"] = self.effect.annotations();
+        entry
+    }
+
+    /// The one path by which a built-in tool is called. A failure is an output too, for the model to read.
+    pub(crate) async fn call(&self, workspace: &Workspace, context: CallContext, arguments: Arguments) -> ToolOutput {
+        let reader = context.reader;
+        let lifecycle = workspace.lifecycle();
+        let output =
+            match (self.handler)(Call { tool: self.name, workspace: workspace.clone(), context }, arguments).await {
+                Ok(output) => output,
+                Err(error) if error.chain().any(is_closed_link) => {
+                    // Then the caller finds the protected files checked, as after any call.
+                    lifecycle.sandbox.finish_stopping().await;
+                    return ToolOutput::failure(&anyhow::anyhow!(outcome_unknown(self.name)));
+                }
+                Err(error) => ToolOutput::failure(&error)
+                    .with_hint(Hints::of(lifecycle).await.for_tool_error(&format!("{error:#}"))),
+            };
+        // Programs poll the status, and would take the notice from the model.
+        if self.name == "workspace_status" {
+            return output;
+        }
+        let notices = lifecycle.take_notices(reader).await;
+        if notices.is_empty() { output } else { output.with_notice(&notices.join("\n")) }
+    }
+}
+
+impl Call {
+    /// `mentions` are the call's command, paths, folder and arguments, in which skills may be named.
+    pub async fn wake(&self, mentions: &[&str]) -> Result<Arc<Awake>> {
+        self.workspace.servers().wake_for(self.tool, mentions, &self.context.progress).await
+    }
+
+    /// Runs `work`, and reports `activity` each second that it takes.
+    pub async fn during<T>(&self, activity: &str, work: impl Future<Output = T>) -> T {
+        self.context.progress.during(activity, work).await
+    }
+}

@@ -1,0 +1,21 @@
+//! The answer to an operation.
+
+use serde::{Deserialize, Serialize};
+
+/// The outcome of an operation in the sandbox.
+pub type Reply<T> = Result<T, Failure>;
+
+/// An operation that the gateway could not carry out, in words that name the object, the cause and the fix.
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    /// The text for the model or the operator.
+    pub message: String,
+}
+
+impl Failure {
+    /// From an error and all its causes.
+    pub fn because(error: impl std::fmt::Display) -> Self {
+        Self { message: format!("{error:#}") }
+    }
+}

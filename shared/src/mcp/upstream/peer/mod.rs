@@ -1,0 +1,313 @@
+//! The bookkeeping of JSON-RPC with one server: ids, progress tokens, cancellation, and who hears what.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use serde_json::value::RawValue;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{CallExtras, Ending, Incoming, Outgoing, Related, Wire};
+use crate::mcp::rpc::{Id, Message, RawObject, RpcError};
+use crate::mcp::{Audience, Call, CallError, Logs, Outcome, meta, method};
+use crate::names::random_token;
+
+/// Requests of one server that may wait for a client's answer at once.
+const MAX_OPEN_QUESTIONS: usize = 256;
+
+/// One end of a JSON-RPC conversation. Dropping it stops the transport.
+pub struct Peer(Arc<Shared>);
+
+struct Shared {
+    outgoing: Mutex<Option<mpsc::Sender<Outgoing>>>,
+    /// The transport takes no new requests, though it sees the open ones through.
+    spent: AtomicBool,
+    version: Mutex<Option<String>>,
+    next_id: AtomicU64,
+    calls: Mutex<BTreeMap<u64, OpenCall>>,
+    /// The server's own requests, by the JSON of their ids.
+    questions: Mutex<HashMap<String, OpenQuestion>>,
+    bystanders: Arc<dyn Audience>,
+    ending: OnceLock<Ending>,
+    ended: CancellationToken,
+}
+
+struct OpenCall {
+    reply: oneshot::Sender<Outcome>,
+    audience: Option<Arc<dyn Audience>>,
+    /// The caller's own progress token; the server's is the call's id.
+    progress_token: Option<Box<RawValue>>,
+    interactive: bool,
+    logs: Logs,
+    /// Cloned by each of the server's questions that waits for this call's client.
+    asked: Arc<()>,
+}
+
+struct OpenQuestion {
+    _asking: AbortOnDropHandle<()>,
+    /// The token that the client was given, which is unique among servers, and the server's own.
+    progress_tokens: Option<(String, Box<RawValue>)>,
+}
+
+impl Peer {
+    /// `bystanders` hear what belongs to no call.
+    pub fn start(wire: Wire, bystanders: Arc<dyn Audience>) -> Self {
+        let shared = Arc::new(Shared {
+            outgoing: Mutex::new(Some(wire.outgoing)),
+            spent: AtomicBool::new(false),
+            version: Mutex::default(),
+            next_id: AtomicU64::new(1),
+            calls: Mutex::default(),
+            questions: Mutex::default(),
+            bystanders,
+            ending: OnceLock::new(),
+            ended: CancellationToken::new(),
+        });
+        tokio::spawn(shared.clone().listen(wire.incoming));
+        Self(shared)
+    }
+
+    pub fn set_version(&self, version: Option<&str>) {
+        *self.0.version.lock() = version.map(Into::into);
+    }
+
+    /// Sends a request and waits for its response. Dropping the future cancels it.
+    pub fn request(&self, call: Call) -> impl Future<Output = Outcome> + Send + use<> {
+        self.0.clone().request(call)
+    }
+
+    /// Passes on a client's notification, unless it is progress on another server's request.
+    pub fn notify(&self, method: &str, mut params: RawObject) {
+        if method == method::PROGRESS {
+            let given = params.get::<String>(meta::PROGRESS_TOKEN);
+            let questions = self.0.questions.lock();
+            let mut tokens = questions.values().filter_map(|question| question.progress_tokens.as_ref());
+            let Some((_, own)) = tokens.find(|(ours, _)| Some(ours) == given.as_ref()) else {
+                return;
+            };
+            params.set(meta::PROGRESS_TOKEN, own);
+        }
+        self.0.send_now(Message::notification(method, params));
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.0.calls.lock().values().any(|call| call.interactive)
+    }
+
+    pub fn stop(&self) {
+        self.0.outgoing.lock().take();
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.0.outgoing.lock().is_some() && !self.0.spent.load(Ordering::Relaxed)
+    }
+
+    pub fn ending(&self) -> Option<&Ending> {
+        self.0.ending.get()
+    }
+
+    pub async fn ended(&self) -> Ending {
+        self.0.ended.cancelled().await;
+        self.ending().cloned().unwrap_or_default()
+    }
+}
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+impl Shared {
+    async fn request(self: Arc<Self>, call: Call) -> Outcome {
+        let Call { method, mut params, client, logs, tool_schema, audience } = call;
+        let not_delivered = || {
+            let ending = self.ending.get();
+            CallError::NotDelivered(ending.map_or_else(|| "it is stopping; call again".into(), Ending::to_string))
+        };
+        let outgoing = self.outgoing.lock().clone().ok_or_else(not_delivered)?;
+        let slot = outgoing.reserve_owned().await.map_err(|_| not_delivered())?;
+
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        let progress_token = params.meta().raw(meta::PROGRESS_TOKEN).map(ToOwned::to_owned);
+        match &progress_token {
+            Some(token) if token.get().starts_with('"') => {
+                params.edit_meta(|meta| meta.set(meta::PROGRESS_TOKEN, &id.to_string()));
+            }
+            Some(_) => params.edit_meta(|meta| meta.set(meta::PROGRESS_TOKEN, &id)),
+            None => {}
+        }
+        let (reply, response) = oneshot::channel();
+        let interactive = method::is_interactive(&method);
+        self.calls
+            .lock()
+            .insert(id, OpenCall { reply, audience, progress_token, interactive, logs, asked: Arc::default() });
+        let _cancel =
+            CancelOnDrop { peer: &self, id, tell_server: !matches!(&*method, method::INITIALIZE | method::DISCOVER) };
+        // Checked after the call is on the list: whatever ends the connection later finds it there.
+        if self.ending.get().is_some() {
+            return Err(not_delivered());
+        }
+        drop(slot.send(Outgoing {
+            message: Message::Request { id: id.into(), method, params },
+            version: self.version.lock().clone(),
+            context: Some(CallExtras { client, logs, tool_schema }),
+        }));
+        response.await.unwrap_or_else(|_| Err(CallError::Failed("its connection was dropped".into())))
+    }
+
+    /// Sends without waiting. A server that has stopped reading does not get it.
+    fn send_now(&self, message: Message) {
+        if let Some(outgoing) = &*self.outgoing.lock() {
+            outgoing.try_send(Outgoing { message, version: self.version.lock().clone(), context: None }).ok();
+        }
+    }
+
+    async fn listen(self: Arc<Self>, mut incoming: mpsc::Receiver<Incoming>) {
+        let ending = loop {
+            match incoming.recv().await {
+                Some(Incoming::Message(Message::Response { id, outcome }, related)) => {
+                    let related = if let Related::Call(id) = related { Some(id) } else { None };
+                    self.finish(id.as_ours().or(related), outcome.map_err(CallError::Rpc));
+                }
+                Some(Incoming::Message(Message::Request { id, method, params }, related)) => {
+                    self.on_question(id, method, params, related);
+                }
+                Some(Incoming::Message(Message::Notification { method, params }, related)) => {
+                    self.on_notification(&method, params, related).await;
+                }
+                Some(Incoming::Failed(id, error)) => {
+                    let is_spent = matches!(error, CallError::NotDelivered(_));
+                    self.spent.fetch_or(is_spent, Ordering::Relaxed);
+                    self.finish(Some(id), Err(error));
+                }
+                Some(Incoming::Closed(ending)) => break ending,
+                None => break Ending::because("its connection closed"),
+            }
+        };
+        let cause = format!(
+            "{}. The outcome of this call is unknown; the next one starts it again.",
+            ending.cause.trim_end_matches('.')
+        );
+        let failure = CallError::Failed(Ending { cause, ..ending.clone() }.to_string());
+        self.ending.get_or_init(|| ending);
+        self.outgoing.lock().take();
+        self.questions.lock().clear();
+        for call in std::mem::take(&mut *self.calls.lock()).into_values() {
+            call.reply.send(Err(failure.clone())).ok();
+        }
+        self.ended.cancel();
+    }
+
+    fn finish(&self, id: Option<u64>, outcome: Outcome) {
+        if let Some(call) = id.and_then(|id| self.calls.lock().remove(&id)) {
+            call.reply.send(outcome).ok();
+        }
+    }
+
+    async fn on_notification(&self, method: &str, mut params: RawObject, related: Related) {
+        let audience = match method {
+            method::CANCELLED => {
+                params.get::<Id>("requestId").and_then(|id| self.questions.lock().remove(id.as_json()));
+                None
+            }
+            // Progress that comes late, or that nobody asked for, goes nowhere.
+            method::PROGRESS => params.get::<Id>(meta::PROGRESS_TOKEN).and_then(|token| {
+                let calls = self.calls.lock();
+                let call = calls.get(&token.as_ours()?)?;
+                params.set(meta::PROGRESS_TOKEN, call.progress_token.as_ref()?);
+                call.audience.clone()
+            }),
+            method::ACKNOWLEDGED => (params.meta().get::<Id>(meta::SUBSCRIPTION))
+                .and_then(|id| self.calls.lock().get(&id.as_ours()?)?.audience.clone()),
+            method::LOG => Some(self.audience_of(related, |call| call.logs != Logs::Off)),
+            _ if method == method::RESOURCE_UPDATED || method.ends_with("/list_changed") => {
+                params.edit_meta(|meta| drop(meta.remove(meta::SUBSCRIPTION)));
+                Some(self.bystanders.clone())
+            }
+            _ => Some(self.audience_of(related, |_| true)),
+        };
+        if let Some(audience) = audience {
+            audience.notify(method, params).await;
+        }
+    }
+
+    fn on_question(self: &Arc<Self>, id: Id, method: String, mut params: RawObject, related: Related) {
+        let mut questions = self.questions.lock();
+        if method == method::PING {
+            return self.send_now(Message::Response { id, outcome: Ok(RawObject::default()) });
+        }
+        if questions.len() >= MAX_OPEN_QUESTIONS {
+            let why = format!("{MAX_OPEN_QUESTIONS} requests are already waiting for the client");
+            return self.send_now(Message::Response { id, outcome: Err(RpcError::new(RpcError::INTERNAL, why)) });
+        }
+        let progress_tokens = params.meta().raw(meta::PROGRESS_TOKEN).map(|own| (random_token(), own.to_owned()));
+        if let Some((ours, _)) = &progress_tokens {
+            params.edit_meta(|meta| meta.set(meta::PROGRESS_TOKEN, ours));
+        }
+        let peer = self.clone();
+        let key = id.as_json().to_owned();
+        let asking = tokio::spawn(async move {
+            let outcome = peer.ask(&method, params, related).await;
+            let _answered = peer.questions.lock().remove(id.as_json());
+            peer.send_now(Message::Response { id, outcome });
+        });
+        questions.insert(key, OpenQuestion { _asking: AbortOnDropHandle::new(asking), progress_tokens });
+    }
+
+    /// Puts a server's question to a client.
+    ///
+    /// Where the transport cannot tell which call it belongs to, it may go out with the wrong one. So a call that is
+    /// not waiting for its client already is preferred, and if that call ends first, another takes the question over.
+    async fn ask(&self, method: &str, params: RawObject, related: Related) -> Result<RawObject, RpcError> {
+        while matches!(related, Related::Unknown)
+            && let Some((id, audience, _asked)) = self.least_asked_call()
+        {
+            match audience.ask(method, params.clone()).await {
+                Err(error) if error.code == RpcError::METHOD_NOT_FOUND && !self.calls.lock().contains_key(&id) => {}
+                answer => return answer,
+            }
+        }
+        self.audience_of(related, |_| true).ask(method, params).await
+    }
+
+    fn least_asked_call(&self) -> Option<(u64, Arc<dyn Audience>, Arc<()>)> {
+        let calls = self.calls.lock();
+        let newest_first = calls.iter().rev().filter(|(_, call)| call.interactive);
+        let (id, call) = newest_first.min_by_key(|(_, call)| Arc::strong_count(&call.asked))?;
+        Some((*id, call.audience.clone()?, call.asked.clone()))
+    }
+
+    /// Who hears a message. Where the transport cannot tell, the newest call that `suits` is the best guess.
+    fn audience_of(&self, related: Related, suits: impl Fn(&OpenCall) -> bool) -> Arc<dyn Audience> {
+        let calls = self.calls.lock();
+        let call = match related {
+            Related::Call(id) => calls.get(&id),
+            Related::Unknown => calls.values().rev().find(|call| call.interactive && suits(call)),
+            Related::Nothing => None,
+        };
+        call.and_then(|call| call.audience.clone()).unwrap_or_else(|| self.bystanders.clone())
+    }
+}
+
+struct CancelOnDrop<'a> {
+    peer: &'a Shared,
+    id: u64,
+    tell_server: bool,
+}
+
+impl Drop for CancelOnDrop<'_> {
+    fn drop(&mut self) {
+        let abandoned = self.peer.calls.lock().remove(&self.id);
+        if abandoned.is_some() && self.tell_server {
+            let params = RawObject::default().with("requestId", &self.id);
+            self.peer.send_now(Message::notification(method::CANCELLED, params));
+        }
+    }
+}
