@@ -15,7 +15,7 @@ const FORMAT: u32 = 1;
 /// So that a full disk is reported once, and not for every line.
 static IS_FAILING: AtomicBool = AtomicBool::new(false);
 
-/// One workspace's way to the log. Without a log it does nothing.
+/// Writes one workspace's audit records. Does nothing if no log is configured.
 #[derive(Clone)]
 pub struct Audit(Option<(PathBuf, String)>);
 
@@ -28,7 +28,7 @@ impl Audit {
         self.0.is_some()
     }
 
-    /// The line is with the kernel on return, so it survives a kill. `details` must hold no secret.
+    /// The write is unbuffered, so the line survives a kill. `details` must hold no secret.
     pub fn record(&self, event: &str, subject: &str, outcome: &str, details: Value) {
         let Some((path, workspace)) = &self.0 else { return };
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();

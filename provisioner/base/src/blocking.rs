@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-/// Runs `work` on a thread that may block. Once begun, it ends even if the caller leaves.
+/// Runs `work` on the blocking pool. Once started, it finishes even if the caller is cancelled.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await?
 }

@@ -1,4 +1,4 @@
-//! The forms in which the time of day is stored and shown.
+//! Timestamp formats.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -7,7 +7,7 @@ pub fn since_epoch(time: SystemTime) -> Duration {
     time.duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
-/// Since 1970, as the database and the dashboard count.
+/// Since the Unix epoch, as the database and the dashboard expect.
 pub fn milliseconds(time: SystemTime) -> i64 {
     since_epoch(time).as_millis() as i64
 }

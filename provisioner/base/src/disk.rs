@@ -1,4 +1,4 @@
-//! Small jobs on files that only this user can change. Everything here blocks.
+//! Blocking helpers for files that only this user can change.
 
 use std::fs::{self, DirBuilder};
 use std::io::ErrorKind;
@@ -16,14 +16,14 @@ pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
     }
 }
 
-/// Puts `content` at `path` in one step and on disk, with any folders that are missing, for this user alone.
+/// Writes a private file atomically and durably, creating any missing folders.
 pub fn replace_file(path: &Path, content: &[u8]) -> Result<()> {
     atomic::create_dir_all(path.parent().unwrap_or(path))
         .and_then(|()| atomic::write(path, content))
         .with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// The sorted names of the folders in one that need not exist, less those that are no `T`.
+/// The names of the subfolders that parse as `T`, sorted. Empty if `folder` is missing.
 pub fn folder_names<T: FromStr + Ord>(folder: &Path) -> Vec<T> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
@@ -32,11 +32,9 @@ pub fn folder_names<T: FromStr + Ord>(folder: &Path) -> Vec<T> {
     names
 }
 
-/// Creates `path` and its missing parents for this user alone, without waiting for the disk.
+/// Creates `path` and its missing parents with mode 0700, without an fsync.
 pub fn create_private_dir(path: &Path) -> Result<()> {
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(path)
-        .with_context(|| format!("cannot create {}; name a folder that you can write with --state-dir", path.display()))
+    let advice = "name a folder that you can write with --state-dir";
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    created.with_context(|| format!("cannot create {}; {advice}", path.display()))
 }

@@ -30,7 +30,7 @@ impl WorkspaceFolders {
         Self { workdir: root.join("workdir"), home: root.join("home"), root }
     }
 
-    /// Puts the folder on disk, with the names in it. A wake makes them without waiting for that. This blocks.
+    /// Fsyncs the workspace's folders, which a wake creates without syncing. This blocks.
     pub fn sync(&self) -> Result<()> {
         let Some(state_dir) = self.root.ancestors().nth(2).filter(|_| self.root.exists()) else { return Ok(()) };
         let synced = atomic::sync_way(state_dir, &self.workdir);

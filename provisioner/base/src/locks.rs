@@ -1,4 +1,4 @@
-//! The file locks by which processes on one workspace keep out of each other's way. They end with their process.
+//! File locks that coordinate the processes that use one workspace. A lock is released when its process exits.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -11,13 +11,13 @@ use rustix::fs::{major, minor};
 
 use crate::disk::create_private_dir;
 
-/// Shared by each process whose sandbox is up, and held alone by one that changes the workspace.
+/// Held shared by each process whose sandbox is up, and exclusively by one that changes the workspace.
 pub const AWAKE: &str = "awake.lock";
 /// Held, under a shared [`AWAKE`], by the process that runs the setup.
 pub const SETUP: &str = "setup.lock";
 /// Held by the one process whose sandbox has the files of a remote workspace.
 pub const REMOTE: &str = "remote.lock";
-/// How often a lock is tried. Waiting in the kernel could not be cancelled.
+/// The polling interval. A blocking `flock` could not be cancelled.
 pub const RETRY: Duration = Duration::from_millis(10);
 /// How long to wait for another process to release a lock.
 pub const RELEASE_TIMEOUT: Duration = Duration::from_millis(500);
@@ -30,18 +30,18 @@ pub enum Mode {
 
 pub struct Lock {
     file: File,
-    /// The workspace's folder, if this is [`AWAKE`] held alone.
+    /// The workspace's folder, if this is [`AWAKE`] held exclusively.
     owned_root: Option<PathBuf>,
 }
 
 impl Lock {
-    /// Makes the workspace's folder `root` if need be. `None` if somebody else is in the way.
+    /// Creates the workspace's folder `root` if needed. `None` if a conflicting lock is held.
     pub fn try_take(root: &Path, name: &str, mode: Mode) -> Result<Option<Self>> {
         let path = root.join(name);
         loop {
             let created = create_private_dir(root);
             let file = match File::options().append(true).create(true).open(&path) {
-                // Whoever held it alone has removed the folder meanwhile.
+                // The exclusive holder has just removed the folder.
                 Err(error) if error.kind() == io::ErrorKind::NotFound && created.is_ok() => continue,
                 Err(error) => {
                     return created.and(Err(error).with_context(|| format!("cannot open {}", path.display())));
@@ -92,7 +92,7 @@ pub fn is_awake(root: &Path) -> bool {
     })
 }
 
-/// The other processes that have it awake, as far as the system tells.
+/// The pids of other processes that have the workspace awake, according to `/proc/locks`.
 pub fn awake_elsewhere(root: &Path) -> Vec<u32> {
     let Some(file) = fs::metadata(root.join(AWAKE)).ok().filter(|_| is_awake(root)) else { return Vec::new() };
     let identity = format!("{:02x}:{:02x}:{}", major(file.dev() as _), minor(file.dev() as _), file.ino());

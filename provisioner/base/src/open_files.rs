@@ -10,7 +10,7 @@ static RESERVED: Mutex<u64> = Mutex::new(0);
 /// Set if the limit was raised.
 static ORIGINAL: OnceLock<Rlimit> = OnceLock::new();
 
-/// Raises the limit, as far as it goes, for `count` more files. Gives the limit.
+/// Raises the soft limit by `count` files, up to the hard limit. Returns the resulting limit.
 pub fn reserve(count: u64) -> u64 {
     let mut reserved = RESERVED.lock();
     *reserved += count;

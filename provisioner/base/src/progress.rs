@@ -1,4 +1,4 @@
-//! Tells whoever is waiting for a slow operation that it is still going.
+//! Progress reports for slow operations.
 
 use std::fmt::{self, Display};
 use std::pin::pin;
@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
-/// Where progress goes. The default goes nowhere.
+/// A sink for progress messages. The default discards them.
 #[derive(Clone, Default)]
 pub struct Progress(Option<Arc<dyn Fn(String) + Send + Sync>>);
 
@@ -37,7 +37,7 @@ impl Progress {
     }
 }
 
-/// What a start is waiting for, which all who share that start may report.
+/// What a sandbox start is doing now. Shared by every caller that waits for that start.
 #[derive(Clone, Default)]
 pub struct Activity(Arc<Mutex<Option<Doing>>>);
 
@@ -48,7 +48,7 @@ pub struct Doing {
     pub share_done: Option<f64>,
 }
 
-/// One part of a start. It lasts until this is dropped.
+/// One step of a start. Dropping it clears the activity.
 pub struct Step<'a>(&'a Activity);
 
 impl Activity {
@@ -58,7 +58,7 @@ impl Activity {
         step
     }
 
-    /// Shows the activity of the moment, or else `usual`.
+    /// Displays the current step, or `usual` if there is none.
     pub fn or(&self, usual: &str) -> impl Display {
         fmt::from_fn(move |formatter| formatter.write_str(self.0.lock().as_ref().map_or(usual, |doing| &doing.text)))
     }
@@ -93,9 +93,8 @@ pub async fn with_progress<F: Future>(audience: Option<&dyn Audience>, work: imp
         while let Some(message) = reported.recv().await {
             count += 1;
             if let Some(audience) = audience {
-                audience
-                    .notify(method::PROGRESS, RawObject::of(&json!({ "progress": count, "message": message })))
-                    .await;
+                let params = RawObject::of(&json!({ "progress": count, "message": message }));
+                audience.notify(method::PROGRESS, params).await;
             }
         }
     };

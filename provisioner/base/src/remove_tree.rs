@@ -7,12 +7,14 @@ use std::path::Path;
 
 use anyhow::Context;
 use cap_std::ambient_authority;
-use cap_std::fs::{Dir, Permissions};
+use cap_std::fs::{Dir, Permissions, PermissionsExt as _};
 use napbox_shared::names::random_token;
+
+const OWNER_ONLY: u32 = 0o700;
 
 /// Removes `path`, whatever its depth and its folders' modes, and follows no symlink out of it.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
-    fs::set_permissions(path, owner_only())?;
+    fs::set_permissions(path, fs::Permissions::from_mode(OWNER_ONLY))?;
     empty_folder(&Dir::open_ambient_dir(path, ambient_authority())?)?;
     fs::remove_dir(path)
 }
@@ -32,10 +34,10 @@ pub fn empty_folder(top: &Dir) -> io::Result<()> {
         let folder = top.open_dir(&name)?;
         for entry in folder.entries()?.collect::<io::Result<Vec<_>>>()? {
             if entry.file_type()?.is_dir() {
-                let lifted = random_token();
-                folder.set_permissions(entry.file_name(), Permissions::from_std(owner_only()))?;
-                folder.rename(entry.file_name(), top, &lifted)?;
-                folders.push(lifted);
+                let moved = random_token();
+                folder.set_permissions(entry.file_name(), Permissions::from_mode(OWNER_ONLY))?;
+                folder.rename(entry.file_name(), top, &moved)?;
+                folders.push(moved);
             } else {
                 entry.remove_file()?;
             }
@@ -45,8 +47,4 @@ pub fn empty_folder(top: &Dir) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-fn owner_only() -> fs::Permissions {
-    fs::Permissions::from_mode(0o700)
 }

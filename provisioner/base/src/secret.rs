@@ -1,4 +1,4 @@
-//! Compares what a caller presents with a token or a key.
+//! Constant-time comparison of tokens and keys.
 
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;

@@ -14,7 +14,7 @@ use crate::remove_tree::{remove_if_present, remove_tree};
 
 const PREFIX: &str = "scratch-";
 
-/// A folder that goes with all in it when this is dropped or, after a kill, when the next one is made beside it.
+/// A temporary folder, removed on drop. One left by a killed process is removed when a sibling is created.
 pub struct Staging {
     path: PathBuf,
     _lock: Option<File>,
@@ -38,7 +38,7 @@ impl Staging {
         Ok(Self { path, _lock: Some(lock) })
     }
 
-    /// For a caller whose own lock keeps all others from `path`.
+    /// For a caller that already holds a lock on `path`.
     pub fn at(path: PathBuf) -> Result<Self> {
         remove_if_present(&path)?;
         fs::create_dir(&path)?;
@@ -49,7 +49,7 @@ impl Staging {
     pub fn file(parent: &Path) -> Result<File> {
         create_private_dir(parent)?;
         let file = Dir::open_ambient_dir(parent, ambient_authority()).and_then(|parent| nameless_file(&parent));
-        // This one can never be linked, so it will be copied.
+        // The fallback cannot be linked into place, so it will be copied.
         let file = file.or_else(|_| tempfile::tempfile_in(parent));
         file.with_context(|| format!("cannot write in {}", parent.display()))
     }
@@ -58,7 +58,7 @@ impl Staging {
         &self.path
     }
 
-    /// Takes `path` from its place in one step, to be removed with the rest. It need not exist.
+    /// Atomically moves `path` into this folder, to be removed with it. `path` need not exist.
     pub fn discard(&self, path: &Path) -> io::Result<()> {
         fs::rename(path, self.path.join(random_token()))
             .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
@@ -89,7 +89,7 @@ fn adopt(parent: &Path, path: PathBuf) -> Option<Staging> {
     (lock.try_lock().is_ok() && path.exists()).then(|| Staging { path, _lock: Some(lock) })
 }
 
-/// Not every file system has these.
+/// Opens an `O_TMPFILE`, which not every file system supports.
 #[cfg(target_os = "linux")]
 pub fn nameless_file(folder: &Dir) -> io::Result<File> {
     use rustix::fs::{Mode, OFlags, openat};

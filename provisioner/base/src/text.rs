@@ -1,7 +1,7 @@
-//! Fits a text to where it goes: a limit, a line or a command.
+//! Truncating, flattening and escaping text.
 
 pub fn first_chars(text: &str, count: usize) -> String {
-    text[..text.char_indices().nth(count).map_or(text.len(), |(end, _)| end)].to_owned()
+    text.chars().take(count).collect()
 }
 
 /// The longest start of `text` that fits in `bytes`.
@@ -11,7 +11,7 @@ pub fn shorten(text: &str, bytes: usize) -> &str {
 
 /// `text` with one space for each run of blanks and control characters.
 pub fn one_line(text: &str) -> String {
-    // Nearly every skill's description is one already, and each is looked at whenever a client connects.
+    // Fast path: this runs on every skill's description whenever a client connects, and most are one line.
     if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) && !text.contains("  ") {
         return text.trim().into();
     }

@@ -13,7 +13,7 @@ pub struct AllowList(pub Vec<Rule>);
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
     host: Host,
-    /// It stands for the names beneath `host`, and not for that itself.
+    /// Matches the subdomains of `host`, but not `host` itself.
     is_wildcard: bool,
     port: Option<u16>,
 }
@@ -27,7 +27,7 @@ impl AllowList {
         self.0.iter().any(|rule| rule.covers(&destination.host) && rule.port.is_none_or(|it| it == destination.port))
     }
 
-    /// Whether an allowed name may lead to `address`. Whoever owns a name chooses where it leads.
+    /// Whether an allowed name may resolve to `address`. Its owner could point it at a private address.
     pub fn allows_resolved(&self, address: IpAddr, port: u16) -> bool {
         let address = address.to_canonical();
         is_public(address) || self.allows(&Destination { host: Host::Address(address), port })

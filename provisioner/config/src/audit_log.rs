@@ -1,4 +1,4 @@
-//! Where the audit log may lie.
+//! Validates the `audit_log` setting.
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +8,7 @@ use napbox_shared::paths::resolve;
 use crate::SandboxConfig;
 use crate::setting::Setting;
 
-/// It is opened at once, so that a napbox which cannot keep its log does not start.
+/// Opens the log now, so that napbox fails at startup if it cannot write it.
 pub fn read(setting: &Setting, sandbox: &SandboxConfig, state_dir: &Path) -> Result<PathBuf> {
     let path = setting.path()?;
     let resolved = resolve(&path);

@@ -1,4 +1,4 @@
-//! Where things are when the operator does not say.
+//! Default paths and the default workspace id.
 
 use std::path::{Path, PathBuf};
 
@@ -29,8 +29,8 @@ fn user_folder(surroundings: &Surroundings, variable: &str, in_home: &str) -> Op
     named.or_else(|| Some(surroundings.home.as_ref()?.join(in_home)))
 }
 
-/// The folder's name for people, and a digest of its path to tell it from its namesakes. Workspaces are found again by
-/// this, so it must never change.
+/// The folder's name for readability, plus a digest of its path for uniqueness. Existing workspaces are looked up by
+/// this id, so the algorithm must never change.
 pub fn workspace_id_of(folder: &Path) -> Result<WorkspaceId> {
     let name = folder.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     let words = name.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());

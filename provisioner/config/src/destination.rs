@@ -1,4 +1,4 @@
-//! Where a request to the proxy wants to go.
+//! The host and port of a proxy request.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -8,7 +8,7 @@ use http::{Method, Uri};
 const MAX_NAME_BYTES: usize = 253;
 const MAX_LABEL_BYTES: usize = 63;
 
-/// A host in its one spelling, so that what is compared is what is dialled.
+/// A host in canonical form, so that the host that is checked is the host that is dialled.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Host {
     /// In lower case, without a last dot.
@@ -67,7 +67,7 @@ impl Destination {
             (false, Some("http")) => Some(80),
             _ => return Err("this is a proxy: send CONNECT HOST:PORT, or a request for a whole http:// URL"),
         };
-        // Credentials before the host are the client's to turn into a header.
+        // Ignores any userinfo: turning that into a header is the client's job.
         let authority = target.authority().and_then(|authority| authority.as_str().rsplit('@').next());
         let (host, port) = authority
             .and_then(Host::parse_with_port)

@@ -10,11 +10,11 @@ use crate::setting::Setting;
 use crate::sources::Sources;
 
 const DEFAULT_MAX_CONNECTIONS: usize = 4096;
-/// More than there can be connections, so that a full table always has a session to spare.
+/// Above the connection limit, so that a full table always has a session to evict.
 const DEFAULT_MAX_SESSIONS: usize = 10_000;
 const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 const DEFAULT_READ_TIMEOUT: Duration = Duration::from_secs(30);
-const LARGEST_COUNT: usize = 1_000_000;
+const MAX_COUNT: usize = 1_000_000;
 
 #[derive(Clone)]
 pub struct HttpConfig {
@@ -30,7 +30,7 @@ pub struct HttpConfig {
 }
 
 pub fn read(sources: &Sources) -> Result<HttpConfig> {
-    let count = |setting: &Setting| setting.count(1..=LARGEST_COUNT);
+    let count = |setting: &Setting| setting.count(1..=MAX_COUNT);
     Ok(HttpConfig {
         allowed_hosts: sources.read_each("http.allowed_hosts", host)?,
         allowed_origins: sources.read_each("http.allowed_origins", origin)?,
@@ -44,14 +44,12 @@ pub fn read(sources: &Sources) -> Result<HttpConfig> {
 fn host(setting: &Setting) -> Result<String> {
     let text = setting.text()?.trim().to_ascii_lowercase();
     let (wildcard, name) = text.strip_prefix("*.").map_or(("", &*text), |name| ("*.", name));
+    let advice = "write \"mcp.example.com\" or \"*.example.com\"";
     match name.parse::<Authority>() {
         Ok(parsed) if !name.contains(['*', '@']) && !parsed.host().is_empty() => {
             Ok(format!("{wildcard}{}", parsed.host().trim_end_matches('.')))
         }
-        _ => {
-            Err(setting
-                .error(format!("has {text:?}, which is no host; write \"mcp.example.com\" or \"*.example.com\"")))
-        }
+        _ => Err(setting.error(format!("has {text:?}, which is no host; {advice}"))),
     }
 }
 
@@ -63,9 +61,6 @@ fn origin(setting: &Setting) -> Result<String> {
         let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
         Some(format!("{}://{host}{port}", url.scheme()))
     });
-    origin.ok_or_else(|| {
-        setting.error(format!(
-            "has {text:?}, which is no origin; write each site in full and without a path, as \"https://app.example.com\""
-        ))
-    })
+    let advice = "write each site in full and without a path, as \"https://app.example.com\"";
+    origin.ok_or_else(|| setting.error(format!("has {text:?}, which is no origin; {advice}")))
 }

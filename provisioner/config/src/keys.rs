@@ -1,8 +1,8 @@
 //! Every key of the file: its shape and meaning, and the flag and variable that stand for it.
 //!
 //! To add a setting, give it a row here, read it in its table's module and, if it has a flag, declare that in
-//! `cli/options.rs`. Say in `trust/rules.rs` if it is no power.
-//! Then write `docs/napbox.schema.json` anew with `napbox schema`.
+//! `cli/options.rs`. If it needs no approval, list it in `trust/rules.rs`.
+//! Then regenerate `docs/napbox.schema.json` with `napbox schema`.
 
 use Shape::*;
 
@@ -15,27 +15,36 @@ pub struct Key {
     pub flag: Option<&'static str>,
 }
 
-/// What a value looks like, for the schema. Its reader has the last word.
+/// A value's type, for the schema. The code that reads the key does the real validation.
 #[derive(Clone, Copy)]
 pub enum Shape {
     Text,
     Path,
     Switch,
     Number,
-    /// The least and the greatest.
+    /// The minimum and the maximum.
     Count(u32, u32),
     Time,
     Size,
     /// Names and their values.
     Table,
-    /// Names parted by spaces.
+    /// Space-separated names.
     Choice(&'static str),
     List(&'static Shape),
-    /// As the schema's definitions have it under this name.
+    /// A reference to the schema definition of this name.
     Defined(&'static str),
 }
 
 impl Key {
+    pub(crate) fn find(name: &str) -> Option<&'static Self> {
+        KEYS.iter().find(|key| key.name == name)
+    }
+
+    /// The key's table, which is empty at the top level, and its name in that table.
+    pub fn split(&self) -> (&'static str, &'static str) {
+        self.name.rsplit_once('.').unwrap_or(("", self.name))
+    }
+
     pub fn variable(&self) -> Option<String> {
         Some(format!("NAPBOX_{}", self.flag?.replace('-', "_").to_ascii_uppercase()))
     }

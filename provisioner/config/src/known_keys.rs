@@ -1,4 +1,4 @@
-//! Finds the settings in a file, and says what a key that is unknown may have meant.
+//! Collects the settings in a file, and suggests a correction for an unknown key.
 
 use napbox_mcp_config::document::{Field, Invalid, nearest};
 
@@ -10,7 +10,7 @@ pub fn settings_in<'a>(table: &Field<'a>) -> Result<Vec<Field<'a>>, Invalid> {
     for (name, member) in table.members()? {
         // A quoted key with a dot in it could set a second value for one that is set in its table.
         let is_plain = !name.contains('.') && !name.is_empty();
-        if is_plain && KEYS.iter().any(|key| key.name == member.key()) {
+        if is_plain && Key::find(member.key()).is_some() {
             settings.push(member);
         } else if is_plain && names_in(member.key()).next().is_some() {
             settings.extend(settings_in(&member)?);
@@ -30,14 +30,12 @@ fn names_in(table: &str) -> impl Iterator<Item = &'static str> {
 }
 
 fn advice(table: &str, name: &str) -> String {
-    let place = |key: &Key| key.name.rsplit_once('.').unwrap_or(("", key.name));
     let elsewhere = |name: &str| {
-        let (home, name) = KEYS.iter().map(place).find(|(home, leaf)| *leaf == name && *home != table)?;
-        Some(match home {
-            "" => {
-                format!("did you mean `{name}`, at the top of the file, above the first [table]?")
-            }
-            _ => format!("did you mean `{name}` under [{home}]?"),
+        let (other_table, name) =
+            KEYS.iter().map(Key::split).find(|(other_table, leaf)| *leaf == name && *other_table != table)?;
+        Some(match other_table {
+            "" => format!("did you mean `{name}`, at the top of the file, above the first [table]?"),
+            _ => format!("did you mean `{name}` under [{other_table}]?"),
         })
     };
     if nearest(name, ["mcp_servers", "servers"]).is_some() {
@@ -45,7 +43,7 @@ fn advice(table: &str, name: &str) -> String {
     }
     elsewhere(name)
         .or_else(|| nearest(name, names_in(table)).map(|meant| format!("did you mean `{meant}`?")))
-        .or_else(|| elsewhere(nearest(name, KEYS.iter().map(|key| place(key).1))?))
+        .or_else(|| elsewhere(nearest(name, KEYS.iter().map(|key| key.split().1))?))
         .unwrap_or_else(|| {
             let mut names: Vec<_> = names_in(table).collect();
             names.dedup();

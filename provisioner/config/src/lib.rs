@@ -62,7 +62,7 @@ pub struct Config {
     pub servers: Vec<ServerEntry>,
     /// The flags with which a command in the user's own shell finds the same servers and the same state.
     pub server_flags: Vec<String>,
-    /// The files that the host runs or obeys for this configuration. A sandbox must not change them.
+    /// The files that the host executes or trusts for this configuration. A sandbox must not change them.
     pub programs: Vec<PathBuf>,
     /// The file that this was read from.
     pub file: Option<PathBuf>,
@@ -95,7 +95,8 @@ pub enum Materialize {
 impl Config {
     /// Every variable that it gives to a sandbox, for masking those that are secrets.
     pub fn sandbox_variables(&self) -> impl Iterator<Item = (&String, &String)> {
-        let of_projects = self.workbench.iter().flat_map(|posture| posture.env.iter().chain(&posture.install_env));
+        let of_projects =
+            self.workbench.iter().flat_map(|workbench| workbench.env.iter().chain(&workbench.install_env));
         self.sandbox.env.iter().chain(of_projects)
     }
 }

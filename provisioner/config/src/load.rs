@@ -1,4 +1,4 @@
-//! The ways to a [`Config`].
+//! Loads a [`Config`].
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -45,9 +45,9 @@ impl Config {
         Ok(config.with_requests())
     }
 
-    /// For a command that is about to write the file: where that goes if it is named, and what the flags and the
-    /// variables say without it.
-    pub fn before_the_file(file: Option<String>, flags: Flags) -> Result<(Option<PathBuf>, Self, Overridden)> {
+    /// For `napbox init`, which has no file yet. Returns the path to write (if one is named), the configuration from
+    /// flags and variables alone, and the values that those set.
+    pub fn for_init(file: Option<String>, flags: Flags) -> Result<(Option<PathBuf>, Self, Overridden)> {
         let surroundings = Surroundings::of_this_process()?;
         let overrides = overrides(flags, &surroundings)?;
         let sources = Sources::new(&surroundings, &overrides, None)?;
@@ -63,13 +63,13 @@ impl Config {
         Ok((named_file(file, &surroundings, |setting| setting.path())?, config, overridden))
     }
 
-    /// As a client's napbox will read it, with no flag and no variable of napbox's. It asks for nothing yet.
-    pub fn for_a_client(document: &Document) -> Result<Self> {
+    /// Loads the file as a napbox started by an MCP client will: without flags or `NAPBOX_*` variables. Queues nothing.
+    pub fn for_client(document: &Document) -> Result<Self> {
         let surroundings = Surroundings::of_this_process()?;
         resolve(Sources::new(&surroundings, &BTreeMap::new(), Some(document))?, random_token().parse()?)
     }
 
-    /// Puts the powers that are off into the queue. Without that they are off all the same.
+    /// Queues a request for each unapproved power. They stay off even if this fails.
     pub fn with_requests(self) -> Self {
         if let Err(error) = self.trust.update_queue(&self.queue()) {
             tracing::warn!("cannot update the requests: {error:#}");
@@ -78,7 +78,7 @@ impl Config {
     }
 }
 
-/// The file that `--config`, whose value is `flag`, or else its variable names.
+/// The file named by `--config` (`flag`), or else by `NAPBOX_CONFIG`.
 fn named_file(
     flag: Option<String>,
     surroundings: &Surroundings,
@@ -90,7 +90,7 @@ fn named_file(
     read(&Setting { field: Node::text(file).named(name), variables }).map(Some)
 }
 
-/// Such a file after `--config` is a slip for `--mcp-config`.
+/// A JSON file after `--config` was probably meant for `--mcp-config`.
 pub fn is_json(file: &Path) -> bool {
     file.extension().is_some_and(|it| it.eq_ignore_ascii_case("json") || it.eq_ignore_ascii_case("jsonc"))
 }

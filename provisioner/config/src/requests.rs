@@ -1,4 +1,4 @@
-//! What waits for the operator, in words, and the operator's answers.
+//! Lists, describes, approves and denies the requests that wait for the operator.
 
 use std::path::Path;
 
@@ -67,16 +67,15 @@ impl Config {
         requests.map(|request| request.and_then(|it| Ok((Request::describe(&it)?, it.is_denied)))).collect()
     }
 
-    /// What is off in this configuration, with no value in it, and how the operator answers. `None` if nothing is.
+    /// Names the unapproved powers, without their values, and says how to approve them. `None` if there are none.
     pub fn waiting_notice(&self) -> Option<String> {
         const MAX_NAMED: usize = 6;
-        let subjects = self
-            .trust
-            .waiting()
-            .map(|(file, power)| format!("{} in {}", power.subject(), file.file_name().unwrap_or_default().display()));
-        let subjects: Vec<_> = subjects.collect::<indexmap::IndexSet<_>>().into_iter().collect();
+        let subject = |(file, power): (&Path, &Power)| {
+            format!("{} in {}", power.subject(), file.file_name().unwrap_or_default().display())
+        };
+        let subjects = Vec::from_iter(self.trust.waiting().map(subject).collect::<indexmap::IndexSet<_>>());
         let more = if subjects.len() > MAX_NAMED { " and more" } else { "" };
-        let named = printable(&subjects.get(..subjects.len().min(MAX_NAMED)).filter(|it| !it.is_empty())?.join(", "));
+        let named = printable(&subjects.chunks(MAX_NAMED).next()?.join(", "));
         Some(format!("Off until the user approves: {named}{more}. {}.", how_to_approve(&self.server_flags)))
     }
 
@@ -94,9 +93,8 @@ impl Config {
         found.ok_or_else(|| {
             let state_dir = self.state_dir.display();
             let list = self.command("requests");
-            ErrorKind::NotFound
-                .error(format!("no request {id:.40?} waits in {state_dir}; `{list}` lists those that do"))
-                .into()
+            let message = format!("no request {id:.40?} waits in {state_dir}; `{list}` lists those that do");
+            ErrorKind::NotFound.error(message).into()
         })
     }
 
@@ -111,13 +109,13 @@ impl Config {
                     let mut change = change.clone();
                     change.before = before;
                     let path = printable(&change.path.to_string_lossy());
-                    let anew = self.queue().add(request.workspace.as_deref(), Ask::File(change))?;
+                    let new_request = self.queue().add(request.workspace.as_deref(), Ask::File(change))?;
                     self.queue().remove(request)?;
                     bail!(ErrorKind::Conflict.error(format!(
                         "{path} has changed since the request {} was made, and is left as it is. The request {} shows \
                          the held version against today's; read it with `{}`",
                         request.id,
-                        anew.id,
+                        new_request.id,
                         self.command("requests")
                     )));
                 }
@@ -129,7 +127,7 @@ impl Config {
 }
 
 impl Request {
-    /// Nothing in it can move a terminal's cursor or reorder a line, by which a part could be hidden.
+    /// Escapes control and bidirectional characters, which could hide part of the request in a terminal.
     fn describe(stored: &Stored) -> Result<Self> {
         let (kind, subject, description, diff) = match &stored.ask {
             Ask::Power { file, power, .. } => {
@@ -161,19 +159,18 @@ fn diff_of(change: &FileChange) -> String {
         Some(Content::Opaque(_)) => "(not a file that can be shown)\n".into(),
         Some(Content::File { bytes, .. }) => String::from_utf8_lossy(bytes).into_owned(),
     };
-    let label = |content: &Option<Content>, path: &Path| match content {
+    let path = &change.path;
+    let label = |content: &Option<Content>| match content {
         None => "/dev/null".into(),
         Some(Content::File { mode, .. }) if mode & 0o100 != 0 => format!("{path:?}\t(executable)"),
         Some(_) => format!("{path:?}"),
     };
     let before = text(&change.before);
     let after = text(&change.after);
-    let lines = |text| str::split_inclusive(text, '\n').collect::<Vec<_>>();
-    let before = lines(&before);
-    let after = lines(&after);
+    let before: Vec<_> = before.split_inclusive('\n').collect();
+    let after: Vec<_> = after.split_inclusive('\n').collect();
     let diff = similar::TextDiff::configure().timeout(std::time::Duration::from_secs(1)).diff_slices(&before, &after);
-    let mut shown =
-        format!("--- {}\n+++ {}\n", label(&change.before, &change.path), label(&change.after, &change.path));
+    let mut shown = format!("--- {}\n+++ {}\n", label(&change.before), label(&change.after));
     for hunk in diff.unified_diff().iter_hunks() {
         shown += &format!("{}\n", hunk.header());
         for line in hunk.iter_changes() {

@@ -13,16 +13,16 @@ use crate::{
     Config, Materialize, SkillsConfig, Toolset, audit_log, companion, defaults, http, servers, workbench, workspace,
 };
 
-/// `written` has the file's settings before they are held to what is approved.
-pub fn resolve(written: Sources, default_id: WorkspaceId) -> Result<Config> {
-    let (mut trust, replacements) = Trust::review_settings(&written)?;
-    let sources = &written.with_replacements(&replacements);
+/// `unreviewed` has the file's settings as written, including those that are not approved.
+pub fn resolve(unreviewed: Sources, default_id: WorkspaceId) -> Result<Config> {
+    let (mut trust, replacements) = Trust::review_settings(&unreviewed)?;
+    let sources = &unreviewed.with_replacements(&replacements);
     let pool = lifecycle::pool(sources)?;
     let toolsets = toolsets(sources)?;
     let sandbox = sandbox::read(sources, &pool)?;
     let state_dir =
         sources.read("state_dir", state_dir)?.map_or_else(|| defaults::state_dir(sources.surroundings), Ok)?;
-    trust.settle_on(&sandbox, &state_dir);
+    trust.set_sandbox(&sandbox, &state_dir);
     let server_flags = servers::flags(sources)?;
     let servers = servers::read(sources, &sandbox, &mut trust)?;
     Ok(Config {
@@ -45,7 +45,7 @@ pub fn resolve(written: Sources, default_id: WorkspaceId) -> Result<Config> {
     })
 }
 
-/// It is made when it is first needed.
+/// The folder need not exist yet.
 fn state_dir(setting: &Setting) -> Result<PathBuf> {
     let path = setting.path()?;
     if let Some(existing) = path.ancestors().find(|folder| folder.exists()) {
@@ -69,10 +69,7 @@ fn toolsets(sources: &Sources) -> Result<Vec<Toolset>> {
 
 fn skills(sources: &Sources) -> Result<SkillsConfig> {
     let modes = [("on-demand", Materialize::OnDemand), ("all", Materialize::All)];
-    Ok(SkillsConfig {
-        paths: without_repeats(sources.read_each("skills.paths", Setting::unresolved_path)?),
-        materialize: sources
-            .read("skills.materialize", |setting| setting.choice(&modes))?
-            .unwrap_or(Materialize::OnDemand),
-    })
+    let paths = without_repeats(sources.read_each("skills.paths", Setting::unresolved_path)?);
+    let materialize = sources.read("skills.materialize", |setting| setting.choice(&modes))?;
+    Ok(SkillsConfig { paths, materialize: materialize.unwrap_or(Materialize::OnDemand) })
 }

@@ -1,4 +1,4 @@
-//! The file's JSON Schema, made from the table of keys. It has each value's usual spelling; napbox reads more.
+//! The file's JSON Schema, generated from [`KEYS`]. It gives each value's usual form; napbox accepts more.
 
 use serde_json::{Value, json};
 
@@ -12,7 +12,7 @@ pub fn json_schema() -> Value {
         "additionalProperties": false,
     });
     for key in KEYS {
-        let (tables, name) = key.name.rsplit_once('.').unwrap_or(("", key.name));
+        let (tables, name) = key.split();
         let table = tables.split_terminator('.').fold(&mut schema, |outer, name| {
             let inner = &mut outer["properties"][name];
             if inner.is_null() {
@@ -28,7 +28,7 @@ pub fn json_schema() -> Value {
 
 fn described(shape: Shape, meaning: &str) -> Value {
     let mut schema = match shape {
-        // Whatever stands beside a reference is ignored.
+        // Draft 7 ignores the siblings of a `$ref`.
         Shape::Defined(_) => json!({ "allOf": [schema_of(shape)] }),
         _ => schema_of(shape),
     };

@@ -28,7 +28,9 @@ pub fn read(sources: &Sources, sandbox: &SandboxConfig, trust: &mut Trust) -> Re
     let mut entries = IndexMap::new();
     let mut waiting = HashSet::new();
     for (file, group) in groups {
-        trust.note_file(file)?;
+        if let ServerFile::Other(path) = file {
+            trust.register_file(path)?;
+        }
         for (name, host_use) in &group.host_use {
             let is_used = !entries.contains_key(name);
             if !trust.review_server(file, name, host_use, is_used)? && is_used {
@@ -48,26 +50,22 @@ pub fn read(sources: &Sources, sandbox: &SandboxConfig, trust: &mut Trust) -> Re
     }
     let flags = flags(sources)?;
     let reason = || format!("it waits for the user's approval. {}", how_to_approve(&flags));
-    let in_force =
+    let effective =
         |(name, entry)| if waiting.contains(&name) { ServerEntry::Disabled { name, reason: reason() } } else { entry };
-    Ok(entries.into_iter().map(in_force).collect())
+    Ok(entries.into_iter().map(effective).collect())
 }
 
-/// The file, and what flags and variables have said about the servers and the state, as flags with absolute paths.
+/// The flags, with absolute paths, that make another command find the same file, servers and state.
 pub fn flags(sources: &Sources) -> Result<Vec<String>> {
     let mut flags = Vec::new();
     let mut add = |flag: &str, path: PathBuf| flags.extend([flag.into(), path.display().to_string()]);
     sources.file().into_iter().for_each(|file| add("--config", file.into()));
     if sources.is_overridden("mcp_configs") {
-        for file in sources.read_each("mcp_configs", Setting::file)? {
-            add("--mcp-config", file);
-        }
+        sources.read_each("mcp_configs", Setting::file)?.into_iter().for_each(|file| add("--mcp-config", file));
     }
     for (key, flag) in [("sandbox.project", "--project"), ("state_dir", "--state-dir")] {
-        if sources.is_overridden(key)
-            && let Some(path) = sources.read(key, Setting::path)?
-        {
-            add(flag, path);
+        if let Some(setting) = sources.get_override(key) {
+            add(flag, setting.path()?);
         }
     }
     Ok(flags)

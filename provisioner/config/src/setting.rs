@@ -1,7 +1,7 @@
 //! One value from the file, a variable or a flag, and the types that it can be read as.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
+use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ pub struct Setting<'a> {
 }
 
 impl<'a> Setting<'a> {
-    /// `predicate` goes on from the setting's name: "must be …".
+    /// `predicate` follows the setting's name in the message: "must be …".
     pub fn error(&self, predicate: impl std::fmt::Display) -> Error {
         self.field.invalid(predicate).into()
     }
@@ -26,7 +26,7 @@ impl<'a> Setting<'a> {
         Ok(self.variables.text(&self.field)?)
     }
 
-    /// Text without the space around it, which is not empty.
+    /// Trimmed text, which must not be empty.
     pub fn word(&self) -> Result<String> {
         match self.text()?.trim() {
             "" => Err(self.error("is empty; remove it")),
@@ -43,7 +43,10 @@ impl<'a> Setting<'a> {
         Ok(self.field.flag()?)
     }
 
-    /// The members of a table, by name.
+    pub fn items(&self) -> Result<Vec<Self>> {
+        Ok(self.field.items()?.into_iter().map(|field| Self { field, variables: self.variables.clone() }).collect())
+    }
+
     pub fn members(&self) -> Result<Vec<(&'a str, Self)>> {
         let members = self.field.members()?.into_iter();
         Ok(members.map(|(name, field)| (name, Self { field, variables: self.variables.clone() })).collect())
@@ -121,7 +124,7 @@ impl<'a> Setting<'a> {
         Ok(path)
     }
 
-    /// As [`existing_path`](Self::existing_path), but a link before a `..` is left for the reader to judge.
+    /// As [`existing_path`](Self::existing_path), but keeps a symlink before a `..` for the caller to check.
     pub fn unresolved_path(&self) -> Result<PathBuf> {
         let path = self.existing_path()?;
         let as_named = self.variables.path(&self.field, self.field.text()?)?;
@@ -131,14 +134,11 @@ impl<'a> Setting<'a> {
 
     /// `path`, which must exist, without symbolic links.
     pub fn real_path(&self, path: &Path) -> Result<PathBuf> {
-        path.canonicalize().map_err(|error| {
-            self.error(match error.kind() {
-                ErrorKind::NotFound => {
-                    format!("names {}, which does not exist; create it or correct the path", path.display())
-                }
-                _ => format!("names {}, which cannot be reached: {error}", path.display()),
-            })
-        })
+        let cause = |error: io::Error| match error.kind() {
+            io::ErrorKind::NotFound => "does not exist; create it or correct the path".into(),
+            _ => format!("cannot be reached: {error}"),
+        };
+        path.canonicalize().map_err(|error| self.error(format!("names {}, which {}", path.display(), cause(error))))
     }
 
     /// `path`, which must be a folder, without symbolic links.

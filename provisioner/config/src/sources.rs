@@ -7,11 +7,11 @@ use anyhow::Result;
 use napbox_mcp_config::document::{Document, Field, Node};
 use napbox_mcp_config::{Surroundings, Variables};
 
-use crate::keys::KEYS;
+use crate::keys::{KEYS, Key};
 use crate::known_keys::settings_in;
 use crate::setting::Setting;
 
-/// What is read in place of a setting in the file. `None` leaves it unset.
+/// Values that replace unapproved settings in the file. `None` leaves the key unset.
 pub type Replacements = BTreeMap<&'static str, Option<Node>>;
 
 /// The values given on the command line, by the name of the flag without its dashes.
@@ -63,7 +63,6 @@ pub struct Sources<'a> {
     overrides: &'a BTreeMap<&'static str, Override>,
     in_file: Vec<Field<'a>>,
     file: Option<&'a Document>,
-    /// For the settings in the file that are not in force as they are written.
     replacements: Option<&'a Replacements>,
 }
 
@@ -90,26 +89,28 @@ impl<'a> Sources<'a> {
         Variables::new(self.surroundings, self.file.map_or("".as_ref(), Document::folder))
     }
 
-    /// The items that a flag gives and those in the file too, less any that are malformed.
+    /// A list's items from both the flag and the file, skipping malformed values.
     pub fn each_as_written(&self, key: &str) -> Vec<Setting<'a>> {
         let in_file = self.in_file.iter().find(|field| field.key() == key);
         let in_file = in_file.map(|field| Setting { field: field.clone(), variables: self.file_variables() });
-        let items = |Setting { field, variables }: Setting<'a>| {
-            let fields = field.items().unwrap_or_default().into_iter();
-            fields.map(move |field| Setting { field, variables: variables.clone() })
-        };
-        self.get(key).filter(|_| self.is_overridden(key)).into_iter().chain(in_file).flat_map(items).collect()
+        self.get_override(key).into_iter().chain(in_file).flat_map(|it| it.items().unwrap_or_default()).collect()
     }
 
     pub fn is_overridden(&self, key: &str) -> bool {
         self.overrides.contains_key(key)
     }
 
+    /// The setting as a flag or a variable gives it.
+    pub fn get_override(&self, key: &str) -> Option<Setting<'a>> {
+        let Override { name, value } = self.overrides.get(key)?;
+        let variables = Variables::new(self.surroundings, &self.surroundings.current_dir).literal();
+        Some(Setting { field: value.named(name), variables })
+    }
+
     pub fn get(&self, key: &str) -> Option<Setting<'a>> {
-        debug_assert!(KEYS.iter().any(|known| known.name == key), "{key} needs a row in keys.rs");
-        if let Some(Override { name, value }) = self.overrides.get(key) {
-            let variables = Variables::new(self.surroundings, &self.surroundings.current_dir).literal();
-            return Some(Setting { field: value.named(name), variables });
+        debug_assert!(Key::find(key).is_some(), "{key} needs a row in keys.rs");
+        if self.is_overridden(key) {
+            return self.get_override(key);
         }
         let field = match self.replacements.and_then(|replacements| replacements.get(key)) {
             Some(replacement) => replacement.as_ref()?.named(key),
@@ -123,8 +124,7 @@ impl<'a> Sources<'a> {
     }
 
     /// Reads each item of a list, which is empty if it is not set.
-    pub fn read_each<T>(&self, key: &str, mut read: impl FnMut(&Setting<'a>) -> Result<T>) -> Result<Vec<T>> {
-        let Some(Setting { field, variables }) = self.get(key) else { return Ok(Vec::new()) };
-        field.items()?.into_iter().map(|field| read(&Setting { field, variables: variables.clone() })).collect()
+    pub fn read_each<T>(&self, key: &str, read: impl FnMut(&Setting<'a>) -> Result<T>) -> Result<Vec<T>> {
+        self.read(key, Setting::items)?.iter().flatten().map(read).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! `[workbench]`: where projects lie, and the posture under which they run.
+//! The `[workbench]` table.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::FileTypeExt;
@@ -42,7 +42,7 @@ pub struct WorkbenchConfig {
     pub max_projects: usize,
     pub keep_runs: usize,
     pub max_tool_size: u64,
-    /// Fences at once, among all processes on the state directory.
+    /// Concurrent runs, across all processes that share the state directory.
     pub max_running: usize,
     pub devices: Vec<PathBuf>,
     pub read_only: Vec<PathBuf>,
@@ -73,6 +73,7 @@ pub fn read(
     let flag = |key| sources.read(key, Setting::flag);
     let size = |key| sources.read(key, |setting| setting.size(1));
     let count = |key| sources.read(key, |setting| setting.count(1..=100_000));
+    let duration = |key| sources.read(key, Setting::duration);
     let env = |key| sources.read(key, Setting::table);
     let run_network = network("workbench.network")?.unwrap_or(Network::None);
     let install_network = network("workbench.install_network")?;
@@ -91,10 +92,8 @@ pub fn read(
             Some(_) => sources.read_each("workbench.runtimes", |setting| setting.choice(&Runtime::spellings()))?,
             None => Runtime::ALL.into(),
         },
-        timeout: sources.read("workbench.timeout", Setting::duration)?.unwrap_or(Duration::from_secs(300)),
-        install_timeout: sources
-            .read("workbench.install_timeout", Setting::duration)?
-            .unwrap_or(Duration::from_secs(600)),
+        timeout: duration("workbench.timeout")?.unwrap_or(Duration::from_secs(300)),
+        install_timeout: duration("workbench.install_timeout")?.unwrap_or(Duration::from_secs(600)),
         memory: sources.read("workbench.memory", memory)?.unwrap_or(Some(4 << 30)),
         max_output: sources.read("workbench.max_output", max_output)?.unwrap_or(100 << 10),
         quota: size("workbench.quota")?.unwrap_or(20 << 30),
@@ -123,7 +122,7 @@ fn projects_dir(setting: &Setting, sandbox: &SandboxConfig, state_dir: &Path) ->
     if state_dir.starts_with(&folder) {
         return Err(setting.error(format!("holds the state directory {}; name another folder", state_dir.display())));
     }
-    // A sandbox that could swap a project for a symlink would choose what the fence is given.
+    // A sandbox that could swap a project for a symlink could choose which folder a run can access.
     match sandbox.writable_folders().find(|other| folder.starts_with(other) || other.starts_with(&folder)) {
         None => Ok(folder),
         Some(other) => Err(setting.error(format!(

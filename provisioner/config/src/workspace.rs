@@ -14,7 +14,7 @@ const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// Within the minute after which many clients give up on a call.
 const DEFAULT_JOB_AFTER: Duration = Duration::from_secs(50);
 const DEFAULT_MAX_UPLOAD_SIZE: u64 = 1 << 30;
-/// Room for the notice that takes a result's place.
+/// Room for the notice that replaces an offloaded result.
 const MIN_RESULT_SIZE: u64 = 1000;
 
 #[derive(Clone)]
@@ -44,27 +44,23 @@ pub fn read(sources: &Sources, default_id: WorkspaceId) -> Result<WorkspaceConfi
     };
     let router = RouterOptions::default();
     let starts = [("lazy", false), ("prewarm", true)];
+    let duration = |key| sources.read(key, Setting::duration);
+    let duration_or_never = |key| sources.read(key, Setting::duration_or_never);
+    let size = |key, least| sources.read(key, |setting| setting.size(least));
+    let count = |key, range| sources.read(key, |setting| setting.count(range));
     Ok(WorkspaceConfig {
         id: sources.read("workspace.id", id)?.unwrap_or(default_id),
         prewarm: sources.read("workspace.start", |setting| setting.choice(&starts))?.unwrap_or(false),
-        idle_timeout: sources
-            .read("workspace.idle_timeout", Setting::duration_or_never)?
-            .unwrap_or(Some(DEFAULT_IDLE_TIMEOUT)),
-        delete_after: sources.read("workspace.delete_after", Setting::duration_or_never)?.flatten(),
-        job_after: sources.read("workspace.job_after", Setting::duration)?.unwrap_or(DEFAULT_JOB_AFTER),
-        discovery_timeout: sources
-            .read("workspace.discovery_timeout", Setting::duration)?
-            .unwrap_or(router.discovery_timeout),
-        max_tool_name_length: sources
-            .read("workspace.max_tool_name_length", |setting| setting.count(16..=128))?
-            .unwrap_or(router.max_name_length),
-        // Prose for the model, in which `${HOME}` is meant as it stands.
+        idle_timeout: duration_or_never("workspace.idle_timeout")?.unwrap_or(Some(DEFAULT_IDLE_TIMEOUT)),
+        delete_after: duration_or_never("workspace.delete_after")?.flatten(),
+        job_after: duration("workspace.job_after")?.unwrap_or(DEFAULT_JOB_AFTER),
+        discovery_timeout: duration("workspace.discovery_timeout")?.unwrap_or(router.discovery_timeout),
+        max_tool_name_length: count("workspace.max_tool_name_length", 16..=128)?.unwrap_or(router.max_name_length),
+        // Text for the model, so `${HOME}` is not expanded.
         instructions: sources.read("workspace.instructions", |setting| Ok(setting.field.text()?.to_owned()))?,
         context_files: sources.read_each("workspace.context_files", context_file)?,
-        max_upload_size: sources
-            .read("workspace.max_upload_size", |setting| setting.size(1))?
-            .unwrap_or(DEFAULT_MAX_UPLOAD_SIZE),
-        max_result_size: sources.read("workspace.max_result_size", |setting| setting.size(MIN_RESULT_SIZE))?,
+        max_upload_size: size("workspace.max_upload_size", 1)?.unwrap_or(DEFAULT_MAX_UPLOAD_SIZE),
+        max_result_size: size("workspace.max_result_size", MIN_RESULT_SIZE)?,
     })
 }
 
@@ -73,9 +69,8 @@ fn context_file(setting: &Setting) -> Result<PathBuf> {
     let path = PathBuf::from(setting.text()?);
     let is_inside = path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
     if !is_inside || path.file_name().is_none() || path.starts_with("~") {
-        return Err(
-            setting.error("must name a file from the project or the workdir, without `..`, as in \"MEMORY.md\"")
-        );
+        let advice = "must name a file from the project or the workdir, without `..`, as in \"MEMORY.md\"";
+        return Err(setting.error(advice));
     }
     Ok(path)
 }

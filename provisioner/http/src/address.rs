@@ -41,10 +41,6 @@ impl FromStr for Address {
 }
 
 impl Address {
-    pub(crate) fn is_loopback(&self) -> bool {
-        is_loopback(&self.host)
-    }
-
     pub(crate) async fn listen(&self) -> Result<TcpListener> {
         self.resolve().await.and_then(listen_at).map_err(|error| {
             let advice = match error.kind() {
@@ -74,7 +70,7 @@ fn listen_at(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-/// A URL's host, if it is no name.
+/// A URL's host, if it is an IP address.
 pub(crate) fn ip_address(host: &str) -> Option<IpAddr> {
     host.trim_start_matches('[').trim_end_matches(']').parse().ok()
 }

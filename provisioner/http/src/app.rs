@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use axum::extract::{RawPathParams, Request};
 use axum::{RequestExt, Router};
-use http::HeaderMap;
 use napbox_shared::names::WorkspaceId;
 use napbox_workspace::Provisioner;
 
@@ -25,12 +24,6 @@ pub enum Scope {
     /// With the REST API.
     Dashboard,
     Everything,
-}
-
-impl App {
-    pub async fn identify(&self, headers: &HeaderMap) -> Result<Caller, Failure> {
-        Caller::identify(headers, &self.access, &self.provisioner).await
-    }
 }
 
 /// The values of the `{names}` in a route's path.

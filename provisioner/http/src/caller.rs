@@ -21,11 +21,11 @@ pub enum Caller {
 }
 
 impl Caller {
-    /// A workspace's token confines its holder even where none is needed, so that an app behaves the same there.
+    /// A workspace's token is enforced even under `--no-auth`, so that an app behaves the same in both modes.
     pub async fn identify(headers: &HeaderMap, access: &Access, provisioner: &Provisioner) -> Result<Self, Failure> {
         let advice = "send `Authorization: Bearer TOKEN` with the server's NAPBOX_TOKEN, \
             or the token that it printed at its start";
-        match (access, presented(headers)) {
+        match (access, bearer_token(headers)) {
             (Access::Bearer { token, .. }, Some(presented)) if is_same_secret(presented, token) => Ok(Self::Operator),
             (_, Some(presented)) if presented.starts_with(PREFIX) => {
                 match tokens::find(provisioner.store(), presented).await? {
@@ -52,16 +52,9 @@ impl Caller {
             _ => Ok(()),
         }
     }
-
-    pub fn token_id(&self) -> Option<&String> {
-        match self {
-            Self::Operator => None,
-            Self::Agent { token_id, .. } => Some(token_id),
-        }
-    }
 }
 
-fn presented(headers: &HeaderMap) -> Option<&str> {
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }

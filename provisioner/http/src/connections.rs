@@ -1,4 +1,4 @@
-//! Accepts connections, a bounded number at a time. Those that do nothing give way to new ones.
+//! Accepts a bounded number of connections. When all slots are taken, idle connections are closed for new ones.
 
 use std::convert::Infallible;
 use std::pin::pin;
@@ -23,20 +23,20 @@ use tokio_util::task::TaskTracker;
 
 use crate::Refusal;
 
-/// Connections that are accepted and wait for a place. Any more wait in the system's backlog.
+/// Accepted connections that wait for a slot. Any more wait in the kernel's backlog.
 const MAX_WAITING: usize = 128;
-/// A connection that was opened or used more recently than this is not asked to give way.
-const IN_USE: Duration = Duration::from_secs(1);
-/// A newcomer asks the others to give way this many times, with `IN_USE` between.
-const ATTEMPTS: usize = 3;
+/// A connection that was opened or used more recently than this is not evicted.
+const MIN_IDLE: Duration = Duration::from_secs(1);
+/// How many times a new connection tries to evict others, [`MIN_IDLE`] apart.
+const EVICTION_ATTEMPTS: usize = 3;
 const MAX_HEADER_BYTES: usize = 64 << 10;
 
 struct Connections {
     routes: Router,
     protocol: http1::Builder,
     limit: usize,
-    places: Semaphore,
-    crowded: Notify,
+    slots: Semaphore,
+    slot_wanted: Notify,
     stopping: CancellationToken,
 }
 
@@ -46,16 +46,15 @@ pub async fn serve(listener: TcpListener, routes: Router, config: &HttpConfig, s
     // The timeout also closes a connection that is idle between requests.
     protocol.timer(TokioTimer::new()).header_read_timeout(config.read_timeout);
     protocol.max_header_size(MAX_HEADER_BYTES);
-    let limit = within_open_files(config.max_connections);
-    let places = Semaphore::new(limit);
-    let crowded = Notify::new();
-    let all = Arc::new(Connections { routes, protocol, limit, places, crowded, stopping });
+    let limit = connection_limit(config.max_connections);
+    let slots = Semaphore::new(limit);
+    let connections = Arc::new(Connections { routes, protocol, limit, slots, slot_wanted: Notify::new(), stopping });
     let tasks = TaskTracker::new();
     let queue = Arc::new(Semaphore::new(MAX_WAITING));
     let accepting = async {
         while let Ok(waiting) = queue.clone().acquire_owned().await {
             match listener.accept().await {
-                Ok((stream, _)) => drop(tasks.spawn(all.clone().admit(stream, waiting))),
+                Ok((stream, _)) => drop(tasks.spawn(connections.clone().admit(stream, waiting))),
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
                     sleep(Duration::from_millis(100)).await;
@@ -63,7 +62,7 @@ pub async fn serve(listener: TcpListener, routes: Router, config: &HttpConfig, s
             }
         }
     };
-    all.stopping.run_until_cancelled(accepting).await;
+    connections.stopping.run_until_cancelled(accepting).await;
     drop(listener);
     tasks.close();
     tasks.wait().await;
@@ -72,32 +71,32 @@ pub async fn serve(listener: TcpListener, routes: Router, config: &HttpConfig, s
 impl Connections {
     async fn admit(self: Arc<Self>, stream: TcpStream, waiting: OwnedSemaphorePermit) {
         stream.set_nodelay(true).ok();
-        // Frees the place of a client that has vanished, or that has taken nothing for two minutes.
+        // Frees the slot of a client that has vanished, or has read nothing for two minutes.
         #[cfg(target_os = "linux")]
         rustix::net::sockopt::set_tcp_user_timeout(&stream, 120_000).ok();
-        match self.find_place().await {
-            Some(_place) => {
+        match self.acquire_slot().await {
+            Some(_slot) => {
                 drop(waiting);
-                self.converse(stream).await;
+                self.serve_connection(stream).await;
             }
-            None => self.turn_away(stream).await,
+            None => self.reject(stream).await,
         }
     }
 
-    async fn find_place(&self) -> Option<SemaphorePermit<'_>> {
-        let mut place = pin!(self.places.acquire());
-        for _ in 0..ATTEMPTS {
-            if self.places.available_permits() == 0 {
-                self.crowded.notify_waiters();
+    async fn acquire_slot(&self) -> Option<SemaphorePermit<'_>> {
+        let mut slot = pin!(self.slots.acquire());
+        for _ in 0..EVICTION_ATTEMPTS {
+            if self.slots.available_permits() == 0 {
+                self.slot_wanted.notify_waiters();
             }
-            if let Ok(place) = timeout(IN_USE, &mut place).await {
-                return place.ok();
+            if let Ok(slot) = timeout(MIN_IDLE, &mut slot).await {
+                return slot.ok();
             }
         }
         None
     }
 
-    async fn converse(&self, stream: TcpStream) {
+    async fn serve_connection(&self, stream: TcpStream) {
         let opened = Instant::now();
         let last_request = Mutex::new(None);
         let routes = TowerToHyperService::new(self.routes.clone());
@@ -106,16 +105,16 @@ impl Connections {
             routes.call(request)
         });
         let mut connection = pin!(self.protocol.serve_connection(TokioIo::new(stream), service));
-        let asked_to_give_way = async {
-            self.crowded.notified().await;
-            while last_request.lock().unwrap_or(opened).elapsed() < IN_USE {
-                self.crowded.notified().await;
+        let evicted = async {
+            self.slot_wanted.notified().await;
+            while last_request.lock().unwrap_or(opened).elapsed() < MIN_IDLE {
+                self.slot_wanted.notified().await;
             }
         };
         tokio::select! {
             biased;
             _ = &mut connection => return,
-            () = asked_to_give_way => {}
+            () = evicted => {}
             () = self.stopping.cancelled() => {}
         }
         // hyper closes an idle connection now and a busy one after its response, but would wait for the rest of a
@@ -126,7 +125,7 @@ impl Connections {
         }
     }
 
-    async fn turn_away(&self, stream: TcpStream) {
+    async fn reject(&self, stream: TcpStream) {
         let why =
             format!("all {} connections are in use; try again, or raise `max_connections` under [http]", self.limit);
         tracing::warn!("{why}");
@@ -135,12 +134,12 @@ impl Connections {
             Ok::<_, Infallible>(([(RETRY_AFTER, "1")], refusal).into_response())
         });
         let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-        timeout(IN_USE, connection).await.ok();
+        timeout(MIN_IDLE, connection).await.ok();
     }
 }
 
 /// Raises the limit on open files as far as `wanted` connections need, and leaves half of it for everything else.
-fn within_open_files(wanted: usize) -> usize {
+fn connection_limit(wanted: usize) -> usize {
     let needed = (wanted + MAX_WAITING) as u64 * 2;
     let allowed = napbox_base::open_files::reserve(needed).min(needed);
     (allowed as usize / 2).saturating_sub(MAX_WAITING).max(1)

@@ -1,6 +1,6 @@
-//! The HTTP edge.
+//! The HTTP server.
 //!
-//! A request passes [`connections`] (how many, how slow), [`sites`] (from where) and [`caller`] (from whom) before it
+//! A request passes [`connections`] (limits), [`origin`] (`Host` and `Origin`) and [`caller`] (the token) before it
 //! reaches a route. No workspace is tied to a connection or a session.
 
 #![allow(missing_docs, reason = "only the crate `napbox` is public")]
@@ -12,10 +12,10 @@ mod connections;
 mod failure;
 mod log;
 mod mcp;
+mod origin;
 mod refusal;
 pub mod rest;
 mod routes;
-mod sites;
 mod token;
 
 use std::io;
@@ -32,8 +32,8 @@ use app::Parameters;
 pub use app::{App, Routes, Scope};
 use caller::Caller;
 pub use failure::Failure;
+use origin::OriginPolicy;
 use refusal::Refusal;
-use sites::Sites;
 pub use token::Access;
 
 /// A socket that is listening, and who may use it.
@@ -68,9 +68,9 @@ impl Server {
         let path = if self.scope == Scope::Everything { "/mcp" } else { "" };
         let mut text = format!("napbox: listening on http://{}{path}\n", self.bound);
         let mut dashboard = format!("{}/", self.origin());
-        if let Some(token) = self.access.generated_token() {
+        if let Access::Bearer { token, is_generated: true } = &self.access {
             text += &format!("napbox: token: {token}\n");
-            // A browser sends this part to no server.
+            // A browser never sends the fragment to a server.
             if self.scope == Scope::Dashboard {
                 dashboard += &format!("#token={token}");
             }
@@ -80,18 +80,18 @@ impl Server {
         output.write_all(text.as_bytes())
     }
 
-    /// Serves every workspace, and the `extra` routes, until `stopping`. From then on it only ends what has begun.
+    /// Serves every workspace, and the `extra` routes, until `stopping`. Then it finishes the requests in flight.
     pub async fn serve(self, provisioner: Provisioner, extra: Routes, stopping: CancellationToken) {
         let config = provisioner.config().http.clone();
         let app =
             Arc::new(App { provisioner, access: self.access, mcp: mcp::Endpoint::new(&config, stopping.clone()) });
-        let sites = Arc::new(Sites::new(&config, &self.address, self.bound));
+        let policy = Arc::new(OriginPolicy::new(&config, &self.address, self.bound));
         let routes = routes::all(&app, self.scope, extra)
-            .layer(from_fn_with_state(sites, sites::check))
-            .layer(from_fn(log::note));
+            .layer(from_fn_with_state(policy, origin::check))
+            .layer(from_fn(log::log_request));
         tokio::select! {
             () = connections::serve(self.listener, routes, &config, stopping) => {}
-            () = app.mcp.expire_sessions() => {}
+            () = app.mcp.sessions.expire() => {}
         }
     }
 }

@@ -9,8 +9,8 @@ use axum::response::Response;
 use napbox_shared::names::WorkspaceId;
 use tracing::Level;
 
-/// It names the route rather than the path, since only a workspace's id is known to hold no secret.
-pub async fn note(mut request: Request, next: Next) -> Response {
+/// Logs the route pattern and not the path, since any parameter but the workspace id could hold a secret.
+pub async fn log_request(mut request: Request, next: Next) -> Response {
     if !tracing::enabled!(Level::INFO) {
         return next.run(request).await;
     }

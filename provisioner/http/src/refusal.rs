@@ -1,4 +1,4 @@
-//! The answer to a request that is not served.
+//! Error responses for MCP clients.
 
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
@@ -21,8 +21,8 @@ impl Refusal {
         Self { status, id: None, error }
     }
 
-    /// Names the request, where it could be read.
-    pub fn of(self, id: Option<Id>) -> Self {
+    /// Sets the request's id, if it could be parsed.
+    pub fn with_id(self, id: Option<Id>) -> Self {
         Self { id, ..self }
     }
 }

@@ -1,4 +1,4 @@
-//! Which path leads where.
+//! Builds the router.
 
 use std::sync::Arc;
 
@@ -8,10 +8,10 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::any;
 use http::{StatusCode, Uri};
 
-use crate::{App, Failure, Parameters, Refusal, Routes, Scope, mcp, rest};
+use crate::{App, Caller, Failure, Parameters, Refusal, Routes, Scope, mcp, rest};
 
 pub fn all(app: &Arc<App>, scope: Scope, extra: Routes) -> Router {
-    let routes = if scope == Scope::Screens { extra } else { rest::api().merge(extra) };
+    let routes = if scope == Scope::Screens { extra } else { rest::router(rest::table::routes()).merge(extra) };
     if scope != Scope::Everything {
         return routes.with_state(app.clone());
     }
@@ -22,12 +22,12 @@ pub fn all(app: &Arc<App>, scope: Scope, extra: Routes) -> Router {
 
 async fn serve_mcp(State(app): State<Arc<App>>, mut request: Request) -> Response {
     let admitted = async {
-        let caller = app.identify(request.headers()).await?;
+        let caller = Caller::identify(request.headers(), &app.access, &app.provisioner).await?;
         let id = Parameters::of(&mut request).await?.workspace(&app, &caller)?;
-        Ok::<_, Failure>(mcp::Party { workspace: app.provisioner.workspace(id), caller })
+        Ok::<_, Failure>(mcp::Authorized { workspace: app.provisioner.workspace(id), caller })
     };
     match admitted.await {
-        Ok(party) => app.mcp.answer(&party, request).await,
+        Ok(authorized) => app.mcp.answer(&authorized, request).await,
         Err(failure) => failure.into_mcp_response(),
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use napbox_config::{BackendKind, Config, Network, SetupNetwork};
 use napbox_shared::names::random_token;
 
-use crate::Address;
+use crate::address::{Address, is_loopback};
 
 /// Who may use the server.
 pub enum Access {
@@ -15,7 +15,7 @@ pub enum Access {
 }
 
 impl Access {
-    /// For those who know `NAPBOX_TOKEN`, or else a new token.
+    /// Requires `NAPBOX_TOKEN`, or a generated token if that is unset.
     pub fn by_token() -> Result<Self> {
         let given = env::var_os("NAPBOX_TOKEN").unwrap_or_default();
         let given = given.to_string_lossy();
@@ -29,11 +29,11 @@ impl Access {
         Ok(Self::Bearer { token, is_generated })
     }
 
-    /// For every program on this machine, so long as the sandbox is not one of them.
+    /// Admits every local program. Fails if code in a sandbox could reach the server too.
     pub fn without_token(address: &Address, config: &Config) -> Result<Self> {
         let sandbox = &config.sandbox;
         ensure!(
-            address.is_loopback(),
+            is_loopback(&address.host),
             "--no-auth is for a loopback address only, and {} is none; \
              listen on 127.0.0.1, or drop --no-auth and set NAPBOX_TOKEN",
             address.host
@@ -60,12 +60,5 @@ impl Access {
             );
         }
         Ok(Self::Anyone)
-    }
-
-    pub(crate) fn generated_token(&self) -> Option<&str> {
-        match self {
-            Self::Bearer { token, is_generated: true } => Some(token),
-            _ => None,
-        }
     }
 }

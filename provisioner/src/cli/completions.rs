@@ -1,7 +1,5 @@
 //! `napbox completions`.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 use clap::{Arg, CommandFactory, ValueHint};
 use clap_complete::Shell;
@@ -21,11 +19,10 @@ pub struct Arguments {
     shell: Shell,
 }
 
-pub fn run(Arguments { shell }: Arguments) -> Result<ExitCode> {
+pub fn run(Arguments { shell }: Arguments) -> Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut CommandLine::command().mut_args(with_values), "napbox", &mut script);
-    print(script)?;
-    Ok(ExitCode::SUCCESS)
+    print(script)
 }
 
 /// The configuration checks these flags' values, so clap does not know them.

@@ -16,7 +16,7 @@ use super::output::{print, print_json};
 use super::progress_bar;
 
 /// A healthy start takes milliseconds, and whoever runs this is waiting.
-const LONGEST_WAIT: Duration = Duration::from_secs(30);
+const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[command(after_help = examples!["napbox doctor", "napbox doctor --backend docker --json"])]
@@ -30,7 +30,7 @@ pub struct Arguments {
 struct Findings {
     /// The backend that the workspace would wake on.
     selected: Option<&'static str>,
-    /// Why it has none.
+    /// Why no backend could be selected.
     problem: Option<String>,
     backends: Vec<Finding>,
 }
@@ -61,7 +61,7 @@ pub async fn run(workspace: &Workspace, arguments: Arguments) -> Result<ExitCode
         let outcome = match backend::refuse_special_settings(*backend, &spec) {
             Ok(()) if tried => {
                 let trying = format!("Trying {}", backend.kind().name());
-                progress_bar::during(&spec.activity, &trying, try_out(*backend, &spec)).await
+                progress_bar::during(&spec.activity, &trying, probe(*backend, &spec)).await
             }
             outcome => outcome.and_then(|()| backend.check(&spec)),
         };
@@ -76,7 +76,7 @@ pub async fn run(workspace: &Workspace, arguments: Arguments) -> Result<ExitCode
 }
 
 /// Uses folders of its own, so that no workspace is made or changed.
-async fn try_out(backend: &'static dyn Backend, spec: &Spec) -> Result<()> {
+async fn probe(backend: &'static dyn Backend, spec: &Spec) -> Result<()> {
     let identity = Identity::new(None);
     let root = match backend.runs_an_image() {
         // If this is interrupted, `prune` then finds what the backend keeps.
@@ -87,14 +87,14 @@ async fn try_out(backend: &'static dyn Backend, spec: &Spec) -> Result<()> {
         Spec { workdir: root.join("workdir"), home: root.join("home"), private_dir: root, identity, ..spec.clone() };
     let _lock = spares::occupy(&spec)?;
     let sandbox = Sandbox::default();
-    let outcome = run_a_command(&sandbox, backend, &spec).await;
+    let outcome = run_test_command(&sandbox, backend, &spec).await;
     sandbox.sleep(false).await;
     let destroyed = backend::destroy_in_time(backend, &spec).await;
     outcome.and(destroyed.and_then(|()| remove_if_present(&spec.private_dir)))
 }
 
-async fn run_a_command(sandbox: &Sandbox, backend: &'static dyn Backend, spec: &Spec) -> Result<()> {
-    let wait = if backend.runs_an_image() { spec.options.timeout } else { spec.options.timeout.min(LONGEST_WAIT) };
+async fn run_test_command(sandbox: &Sandbox, backend: &'static dyn Backend, spec: &Spec) -> Result<()> {
+    let wait = if backend.runs_an_image() { spec.options.timeout } else { spec.options.timeout.min(START_TIMEOUT) };
     let start = || {
         let spec = spec.clone();
         Ok(Start::new(wait, async move { backend.start(&spec).await.map(Launch::from) }))

@@ -16,14 +16,14 @@ use napbox_shared::signals::{Signal, listen_for_signals};
 use napbox_workspace::{WakePolicy, Workspace};
 use tokio::sync::mpsc;
 
-use super::output::remark;
+use super::output::print_notice;
 use super::preview::Previews;
 use super::progress_bar;
 use super::streams::{read_input, write};
 
-/// How long the command may take over SIGTERM or SIGHUP, whose sender may not be there to send another.
+/// How long the command gets to exit after SIGTERM or SIGHUP, since a second signal may never come.
 const STOP_GRACE: Duration = Duration::from_secs(5);
-/// As a shell has it.
+/// The exit code that shells use.
 const COMMAND_NOT_FOUND: u8 = 127;
 
 #[derive(clap::Args)]
@@ -51,11 +51,11 @@ pub async fn run(workspace: &Workspace, Arguments { previews, command }: Argumen
     workspace.close().await;
     // What the command left running may have changed more.
     notices.extend(workspace.lifecycle().protected.settle().await);
-    notices.into_iter().for_each(remark);
+    notices.into_iter().for_each(print_notice);
     let code = outcome.map_err(|error| with_cause_of_loss(error, workspace))?;
     if code == COMMAND_NOT_FOUND && command.first().is_some_and(is_for_a_shell) {
         let quoted = shlex::try_quote(&line)?;
-        remark(format_args!(
+        print_notice(format_args!(
             "no shell reads the command. Give each word apart, or write `napbox exec -- sh -c {quoted}`"
         ));
     }
@@ -80,13 +80,13 @@ async fn run_in(workspace: &Workspace, command: &[OsString]) -> Result<u8> {
         channel = start(workspace, command) => channel?,
         Some(signal) = signals.recv() => return Ok(128 + signal as u8),
     };
-    let (pass_on, passed_on) = mpsc::unbounded_channel();
+    let (forward, forwarded) = mpsc::unbounded_channel();
     tokio::select! {
-        code = relay(&mut channel, passed_on) => code.map_err(|error| match error.is::<LinkError>() {
+        code = relay(&mut channel, forwarded) => code.map_err(|error| match error.is::<LinkError>() {
             true => error.context("the sandbox was lost, so the command's outcome is unknown"),
             false => error,
         }),
-        Some(signal) = pass_on_first_signal(signals, &pass_on) => Ok(128 + signal as u8),
+        Some(signal) = forward_first_signal(signals, &forward) => Ok(128 + signal as u8),
     }
 }
 
@@ -103,12 +103,12 @@ async fn start(workspace: &Workspace, command: &[OsString]) -> Result<Channel> {
 }
 
 /// Lets the command deal with one signal. Returns the signal at which to stop waiting for it.
-async fn pass_on_first_signal(
+async fn forward_first_signal(
     mut signals: mpsc::UnboundedReceiver<Signal>,
-    pass_on: &mpsc::UnboundedSender<Signal>,
+    forward: &mpsc::UnboundedSender<Signal>,
 ) -> Option<Signal> {
     let first = signals.recv().await?;
-    pass_on.send(first).ok()?;
+    forward.send(first).ok()?;
     match first {
         Signal::Interrupt => signals.recv().await,
         _ => tokio::time::timeout(STOP_GRACE, signals.recv()).await.unwrap_or(Some(first)),

@@ -1,16 +1,12 @@
 //! `napbox gateway`.
 
-use std::fs::{self, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
 use napbox_sandbox::backend::Gateways;
-use napbox_shared::atomic::Draft;
 
-use super::output::print;
+use super::output::{print, write_atomically};
 
 #[derive(clap::Args)]
 #[command(after_help = examples!["napbox gateway --output ./napbox-gateway"])]
@@ -23,7 +19,7 @@ pub struct Arguments {
     processor: Option<String>,
 }
 
-pub fn run(Arguments { output, processor }: Arguments) -> Result<ExitCode> {
+pub fn run(Arguments { output, processor }: Arguments) -> Result<()> {
     let gateways = Gateways::embedded();
     let Some(gateway) = processor.as_ref().map_or(Some(gateways.preferred()), |name| gateways.find(name)) else {
         bail!(
@@ -32,18 +28,14 @@ pub fn run(Arguments { output, processor }: Arguments) -> Result<ExitCode> {
         );
     };
     if output == Path::new("-") {
-        print(&gateway.content)?;
-    } else if output.is_dir() {
-        bail!(
-            "--output names the folder {}; name a file, such as {}",
-            output.display(),
-            output.join("napbox-gateway").display()
-        );
-    } else {
-        write_program(&output, &gateway.content)
-            .with_context(|| format!("cannot write the gateway to {}", output.display()))?;
+        return print(&gateway.content);
     }
-    Ok(ExitCode::SUCCESS)
+    if output.is_dir() {
+        let example = output.join("napbox-gateway");
+        bail!("--output names the folder {}; name a file, such as {}", output.display(), example.display());
+    }
+    write_program(&output, &gateway.content)
+        .with_context(|| format!("cannot write the gateway to {}", output.display()))
 }
 
 /// Renames a new file into place, so that a gateway that is running can be replaced and none is ever half written.
@@ -51,11 +43,5 @@ fn write_program(path: &Path, content: &[u8]) -> io::Result<()> {
     if path.exists() && !path.is_file() {
         return fs::write(path, content);
     }
-    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    let folder = path.parent().unwrap_or(&path);
-    fs::create_dir_all(folder)?;
-    let draft = Draft::beside(&path)?;
-    draft.file().write_all(content)?;
-    draft.file().set_permissions(Permissions::from_mode(0o755))?;
-    draft.replace()
+    write_atomically(&path.canonicalize().or_else(|_| std::path::absolute(path))?, content, 0o755)
 }

@@ -14,7 +14,7 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
-use super::progress_bar::AboveTheBar;
+use super::progress_bar::LogWriter;
 
 /// `muted` are targets to leave out.
 pub fn start(muted: &[&str]) -> Result<()> {
@@ -28,7 +28,7 @@ pub fn start(muted: &[&str]) -> Result<()> {
     let filter = Targets::new().with_default(level.min(LevelFilter::WARN)).with_target("napbox", level);
     let filter = filter.with_targets(muted.iter().map(|target| (*target, LevelFilter::OFF)));
     let lines = tracing_subscriber::fmt::layer()
-        .with_writer(|| AboveTheBar)
+        .with_writer(|| LogWriter)
         .without_time()
         .with_target(false)
         // Reporting that the standard error is closed would panic.

@@ -1,7 +1,7 @@
 //! `napbox mcp login` and `logout`.
 
 use std::env;
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
 use napbox_mcp_config::ServerEntry;
@@ -11,8 +11,8 @@ use napbox_workspace::{Account, Workspace};
 use super::mcp::no_such_server;
 use super::output::print;
 
-pub async fn log_in(workspace: &Workspace, name: &ServerName) -> Result<ExitCode> {
-    let send_user = |address: &str, warning: Option<String>| {
+pub async fn log_in(workspace: &Workspace, name: &ServerName) -> Result<()> {
+    let show_login_url = |address: &str, warning: Option<String>| {
         warning.map_or(Ok(()), |warning| print(format!("{warning}\n\n")))?;
         print(format!(
             "To log in to {name}, open this address:\n\n{address}\n\nIf your browser is on another machine, it will \
@@ -22,17 +22,15 @@ pub async fn log_in(workspace: &Workspace, name: &ServerName) -> Result<ExitCode
         Ok(())
     };
     let account = account(workspace, name).await?;
-    account.log_in(send_user).await.with_context(|| format!("cannot log in to `{name}`"))?;
-    print(format!("Logged in to {name}.\n"))?;
-    Ok(ExitCode::SUCCESS)
+    account.log_in(show_login_url).await.with_context(|| format!("cannot log in to `{name}`"))?;
+    print(format!("Logged in to {name}.\n"))
 }
 
-pub async fn log_out(workspace: &Workspace, name: &ServerName) -> Result<ExitCode> {
+pub async fn log_out(workspace: &Workspace, name: &ServerName) -> Result<()> {
     print(match account(workspace, name).await?.log_out().await? {
         true => format!("Logged out of {name}.\n"),
         false => format!("There was no login to {name}.\n"),
-    })?;
-    Ok(ExitCode::SUCCESS)
+    })
 }
 
 async fn account(workspace: &Workspace, name: &ServerName) -> Result<Account> {

@@ -60,47 +60,46 @@ pub enum Command {
 }
 
 pub async fn run(workspace: &Workspace, command: Command) -> Result<ExitCode> {
+    let success = |()| ExitCode::SUCCESS;
     let outcome = match command {
-        Command::List { json } => list(workspace, json).await,
-        Command::Add { name, entry } => add(workspace, &name, *entry).await,
-        Command::Remove { name } => remove(workspace, &name).await,
+        Command::List { json } => list(workspace, json).await.map(success),
+        Command::Add { name, entry } => add(workspace, &name, *entry).await.map(success),
+        Command::Remove { name } => remove(workspace, &name).await.map(success),
         Command::Discover { names } => discover(workspace, &names).await,
-        Command::Login { name } => login::log_in(workspace, &name).await,
-        Command::Logout { name } => login::log_out(workspace, &name).await,
+        Command::Login { name } => login::log_in(workspace, &name).await.map(success),
+        Command::Logout { name } => login::log_out(workspace, &name).await.map(success),
     };
     workspace.close().await;
     outcome
 }
 
-async fn list(workspace: &Workspace, json: bool) -> Result<ExitCode> {
+async fn list(workspace: &Workspace, json: bool) -> Result<()> {
     let reports = workspace.servers().reports().await;
     if json {
-        print_json(&reports)?;
+        print_json(&reports)
     } else if reports.is_empty() {
-        print("No MCP servers are configured. Run `napbox mcp add`, or name a file with --mcp-config.\n")?;
+        print("No MCP servers are configured. Run `napbox mcp add`, or name a file with --mcp-config.\n")
     } else {
-        print(table(&reports))?;
+        print(table(&reports))
     }
-    Ok(ExitCode::SUCCESS)
 }
 
-async fn add(workspace: &Workspace, name: &ServerName, entry: ServerFlags) -> Result<ExitCode> {
+async fn add(workspace: &Workspace, name: &ServerName, entry: ServerFlags) -> Result<()> {
     workspace.servers().add(&workspace.context(Rights::Operator), name.as_str(), &entry.into_json()?).await?;
     print(format!("Added the MCP server `{name}` to the workspace `{}`.\n", workspace.id()))?;
     if let Some(ServerEntry::Disabled { reason, .. }) = workspace.servers().refresh().await.entry(name.as_str()) {
         print(format!("For now it is disabled: {reason}.\n"))?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
-async fn remove(workspace: &Workspace, name: &ServerName) -> Result<ExitCode> {
+async fn remove(workspace: &Workspace, name: &ServerName) -> Result<()> {
     let id = workspace.id();
     print(if workspace.servers().remove(&workspace.context(Rights::Operator), name.as_str()).await? {
         format!("Removed the MCP server `{name}` from the workspace `{id}`.\n")
     } else {
         format!("The workspace `{id}` has no MCP server `{name}`, so nothing was removed.\n")
-    })?;
-    Ok(ExitCode::SUCCESS)
+    })
 }
 
 async fn discover(workspace: &Workspace, names: &[ServerName]) -> Result<ExitCode> {
@@ -109,11 +108,10 @@ async fn discover(workspace: &Workspace, names: &[ServerName]) -> Result<ExitCod
         return Err(no_such_server(unknown));
     }
     if entries.is_empty() {
-        return list(workspace, false).await;
+        return list(workspace, false).await.map(|()| ExitCode::SUCCESS);
     }
     let is_wanted = |name: &str| names.is_empty() || names.iter().any(|wanted| wanted.as_str() == name);
-    let usable =
-        entries.iter().filter(|entry| matches!(entry, ServerEntry::Usable(_)) && is_wanted(entry.name().as_str()));
+    let usable = entries.iter().filter(|entry| entry.usable().is_some() && is_wanted(entry.name().as_str()));
     let discover = async |entry: &ServerEntry| (entry.name().clone(), workspace.servers().discover(entry.name()).await);
     let outcomes =
         progress_bar::during(&workspace.site().activity, "Discovering tools", join_all(usable.map(discover))).await;
@@ -124,7 +122,8 @@ async fn discover(workspace: &Workspace, names: &[ServerName]) -> Result<ExitCod
         if let (Some(report), Err(error)) = (reports.iter_mut().find(|report| report.name == name.as_str()), outcome)
             && report.error.is_none()
         {
-            (report.state, report.error) = ("failed", Some(format!("{error:#}")));
+            report.state = "failed";
+            report.error = Some(format!("{error:#}"));
         }
     }
     print(table(&reports))?;

@@ -119,7 +119,7 @@ pub fn main() -> ExitCode {
     }
     let outcome = match command {
         Command::Init(arguments) => init::run(options, arguments),
-        Command::Completions(arguments) => completions::run(arguments),
+        Command::Completions(arguments) => completions::run(arguments).map(|()| ExitCode::SUCCESS),
         Command::Schema => print_json(&json_schema()).map(|()| ExitCode::SUCCESS),
         Command::Configured(command) => match Config::for_command_line(options.config.clone(), options.into_flags()) {
             Ok(config) => run(command, config),
@@ -132,7 +132,7 @@ pub fn main() -> ExitCode {
 /// The log's targets that would only repeat or clutter what a command prints.
 fn muted_logs(command: &Command) -> &'static [&'static str] {
     match command {
-        // A client's file without servers is no fault when nobody named it.
+        // A client's file that has no servers deserves no warning when `init` found it by itself.
         Command::Init(_) => &["napbox_mcp_config::layout"],
         Command::Configured(Configured::Exec(_)) => &[LOG_OF_FAILED_STARTS, LOG_OF_LOSSES, LOG_OF_HELD],
         Command::Configured(Configured::Doctor(_) | Configured::Mcp(_) | Configured::Workspace(_)) => {
@@ -150,25 +150,26 @@ fn run(command: Configured, config: Config) -> Result<ExitCode> {
     }
     // One thread starts sooner and is enough for one client. Among many, one's large message would delay the rest.
     let mut runtime = match &command {
-        Configured::Serve(arguments) if arguments.is_http() => Builder::new_multi_thread(),
+        Configured::Serve(arguments) if arguments.http.is_some() => Builder::new_multi_thread(),
         _ => Builder::new_current_thread(),
     };
     let runtime = runtime.enable_all().build()?;
+    let success = |()| ExitCode::SUCCESS;
     let outcome = runtime.block_on(async {
         match command {
             Configured::Serve(arguments) => serve::run(config, arguments).await,
             Configured::Doctor(arguments) => doctor::run(&own_workspace(config), arguments).await,
-            Configured::Requests(arguments) => requests::list(&config, arguments),
-            Configured::Approve(arguments) => requests::approve(&config, arguments),
-            Configured::Deny(arguments) => requests::deny(&config, arguments),
+            Configured::Requests(arguments) => requests::list(&config, arguments).map(success),
+            Configured::Approve(arguments) => requests::approve(&config, arguments).map(success),
+            Configured::Deny(arguments) => requests::deny(&config, arguments).map(success),
             Configured::Exec(arguments) => exec::run(&own_workspace(config), arguments).await,
             Configured::Skills(command) => skills::run(&own_workspace(config), command).await,
             Configured::Mcp(command) => mcp::run(&own_workspace(config), command).await,
             Configured::Workspace(command) => workspace::run(&own_workspace(config), command).await,
-            Configured::Workbench(command) => workbench::run(&config, command).await,
+            Configured::Workbench(command) => workbench::run(&config, command).await.map(success),
             Configured::Dashboard(arguments) => dashboard::run(config, arguments).await,
             Configured::Tick => tick::run(config).await,
-            Configured::Gateway(arguments) => gateway::run(arguments),
+            Configured::Gateway(arguments) => gateway::run(arguments).map(success),
         }
     });
     // A read of the standard input may be pending, and cannot be interrupted.

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use anyhow::Result;
 use napbox_workspace::{Preview, Workspace};
 
-use super::output::remark;
+use super::output::print_notice;
 
 #[derive(clap::Args)]
 pub struct Previews {
@@ -34,12 +34,12 @@ impl FromStr for Ports {
 }
 
 impl Previews {
-    /// They last as long as the result.
+    /// The previews close when the result is dropped.
     pub async fn open(&self, workspace: &Workspace) -> Result<Vec<Preview>> {
         let mut previews = Vec::new();
         for Ports { on_host, in_sandbox } in &self.preview {
             let preview = workspace.previews().open(in_sandbox.get(), *on_host).await?;
-            remark(format_args!("the sandbox's port {in_sandbox} is at http://{}", preview.address()));
+            print_notice(format_args!("the sandbox's port {in_sandbox} is at http://{}", preview.address()));
             previews.push(preview);
         }
         Ok(previews)

@@ -11,7 +11,7 @@ use tokio::io::AsyncRead;
 use tokio::time::sleep;
 use tokio_util::io::InspectReader;
 
-/// What ends sooner shows nothing.
+/// Work that finishes sooner shows no bar.
 const DELAY: Duration = Duration::from_millis(400);
 const FRAME: Duration = Duration::from_millis(100);
 const WITH_A_BAR: &str = "{spinner} {wide_msg} [{bar:20}] {percent:>3}% {elapsed:>3}";
@@ -19,7 +19,7 @@ const WITHOUT_A_BAR: &str = "{spinner} {wide_msg} {elapsed:>3}";
 
 static SHOWN: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
-/// Runs `work` and shows the activity of the moment, or else `usual`. The line is gone when it returns.
+/// Runs `work` and shows the current step, or else `usual`. The line is cleared on return.
 pub async fn during<T>(activity: &Activity, usual: &str, work: impl Future<Output = T>) -> T {
     tokio::select! {
         biased;
@@ -51,7 +51,7 @@ pub async fn while_reading<T>(
 
 async fn draw(activity: &Activity, usual: &str) -> anyhow::Result<Infallible> {
     sleep(DELAY).await;
-    let line = Line::show();
+    let line = Line(SHOWN.lock().insert(ProgressBar::new(100).with_elapsed(DELAY)).clone());
     loop {
         let Doing { text, share_done } = activity.now().unwrap_or(Doing { text: usual.into(), share_done: None });
         let template = if share_done.is_some() { WITH_A_BAR } else { WITHOUT_A_BAR };
@@ -65,12 +65,6 @@ async fn draw(activity: &Activity, usual: &str) -> anyhow::Result<Infallible> {
 /// Dropping it clears the line.
 struct Line(ProgressBar);
 
-impl Line {
-    fn show() -> Self {
-        Self(SHOWN.lock().insert(ProgressBar::new(100).with_elapsed(DELAY)).clone())
-    }
-}
-
 impl Drop for Line {
     fn drop(&mut self) {
         SHOWN.lock().take();
@@ -79,9 +73,9 @@ impl Drop for Line {
 }
 
 /// The standard error, for whole lines that may come while a bar is shown.
-pub struct AboveTheBar;
+pub struct LogWriter;
 
-impl Write for AboveTheBar {
+impl Write for LogWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let shown = SHOWN.lock().clone();
         let write = || io::stderr().write_all(line);

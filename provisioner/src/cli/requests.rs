@@ -1,7 +1,6 @@
 //! `napbox requests`, `approve` and `deny`.
 
 use std::path::Path;
-use std::process::ExitCode;
 
 use anyhow::Result;
 use indexmap::IndexMap;
@@ -33,30 +32,29 @@ pub struct Deny {
     ids: Vec<String>,
 }
 
-pub fn list(config: &Config, List { json }: List) -> Result<ExitCode> {
+pub fn list(config: &Config, List { json }: List) -> Result<()> {
     let requests = config.requests()?;
     if json {
-        print_json(&requests)?;
-    } else if requests.is_empty() {
-        print("No request waits.\n")?;
-    } else {
-        for request in &requests {
-            let diff = request.diff.iter().flat_map(|diff| diff.lines()).map(|line| format!("    {line}\n"));
-            print(format!("{}{}\n", entry(request), diff.collect::<String>()))?;
-        }
-        let mut by_folder = IndexMap::<_, Vec<&str>>::new();
-        for request in requests.iter().filter(|request| request.kind == RequestKind::File) {
-            by_folder.entry(Path::new(&request.subject).parent()).or_default().push(&request.id);
-        }
-        for (folder, ids) in by_folder.iter().filter(|(_, ids)| ids.len() > 2) {
-            print(format!("The IDs of all in {}: {}\n", folder.unwrap_or("/".as_ref()).display(), ids.join(" ")))?;
-        }
-        print(format!("Answer with `{}` or `{}`.\n", config.command("approve ID..."), config.command("deny ID...")))?;
+        return print_json(&requests);
     }
-    Ok(ExitCode::SUCCESS)
+    if requests.is_empty() {
+        return print("No request waits.\n");
+    }
+    for request in &requests {
+        let diff = request.diff.iter().flat_map(|diff| diff.lines()).map(|line| format!("    {line}\n"));
+        print(format!("{}{}\n", entry(request), diff.collect::<String>()))?;
+    }
+    let mut by_folder = IndexMap::<_, Vec<&str>>::new();
+    for request in requests.iter().filter(|request| request.kind == RequestKind::File) {
+        by_folder.entry(Path::new(&request.subject).parent()).or_default().push(&request.id);
+    }
+    for (folder, ids) in by_folder.iter().filter(|(_, ids)| ids.len() > 2) {
+        print(format!("The IDs of all in {}: {}\n", folder.unwrap_or("/".as_ref()).display(), ids.join(" ")))?;
+    }
+    print(format!("Answer with `{}` or `{}`.\n", config.command("approve ID..."), config.command("deny ID...")))
 }
 
-pub fn approve(config: &Config, Approve { mut ids }: Approve) -> Result<ExitCode> {
+pub fn approve(config: &Config, Approve { mut ids }: Approve) -> Result<()> {
     let is_bare = ids.is_empty();
     if is_bare {
         for (request, is_denied) in config.own_requests()? {
@@ -65,11 +63,9 @@ pub fn approve(config: &Config, Approve { mut ids }: Approve) -> Result<ExitCode
                 false => ids.push(request.id),
             }
         }
-        print(if config.trust.waiting().next().is_none() {
-            "Nothing in the configuration needs approval.\n"
-        } else {
-            ""
-        })?;
+        if config.trust.waiting().next().is_none() {
+            print("Nothing in the configuration needs approval.\n")?;
+        }
     }
     let mut has_power = false;
     for id in ids {
@@ -81,15 +77,15 @@ pub fn approve(config: &Config, Approve { mut ids }: Approve) -> Result<ExitCode
     if is_bare && !config.requests()?.is_empty() {
         print(format!("Other requests wait, each for its own answer; `{}` lists them.\n", config.command("requests")))?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
-pub fn deny(config: &Config, Deny { ids }: Deny) -> Result<ExitCode> {
+pub fn deny(config: &Config, Deny { ids }: Deny) -> Result<()> {
     for id in ids {
         let request = config.deny(&id)?;
         print(format!("Denied {}  {}\n", request.id, request.subject))?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 pub fn entry(request: &Request) -> String {

@@ -26,7 +26,7 @@ use crate::EXTENSIONS;
 pub struct Arguments {
     /// Serve Streamable HTTP at /mcp, on PORT of this machine alone or on HOST:PORT [default: stdio]
     #[arg(long, value_name = "ADDR")]
-    http: Option<Address>,
+    pub http: Option<Address>,
     /// Ask for no bearer token (NAPBOX_TOKEN); only on loopback, and for a sandbox without a network
     #[arg(long, requires = "http")]
     no_auth: bool,
@@ -35,10 +35,6 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn is_http(&self) -> bool {
-        self.http.is_some()
-    }
-
     /// Where to listen and for whom; `None` is stdio.
     fn check(&self, config: &Config) -> Result<Option<(Address, Access)>> {
         let Some(address) = self.http.clone() else { return Ok(None) };
@@ -79,6 +75,5 @@ pub async fn run(config: Config, arguments: Arguments) -> Result<ExitCode> {
         None => front::serve_stdio(Arc::new(McpServer::new(&workspace))).await.map_err(Into::into),
     };
     provisioner.shutdown().await;
-    served?;
-    Ok(ExitCode::SUCCESS)
+    served.map(|()| ExitCode::SUCCESS)
 }

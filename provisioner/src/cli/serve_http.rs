@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 /// Half of what Docker allows before it kills, which leaves time to stop the sandbox.
 const CALLS_GRACE: Duration = Duration::from_secs(5);
 /// For the calls that were cut short to tell their clients.
-const LAST_WRITES: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub async fn run(server: Server, workspace: &Workspace) -> Result<()> {
     let mut signals = listen_for_signals()?;
@@ -27,7 +27,7 @@ pub async fn run(server: Server, workspace: &Workspace) -> Result<()> {
     let mut serving = pin!(server.serve(workspace.provisioner().clone(), routes, stopping.clone()).fuse());
     let stop = async {
         if signals.recv().await.is_none() {
-            // Started with all of them ignored.
+            // The process was started with all stop signals ignored.
             std::future::pending::<()>().await;
         }
         stopping.cancel();
@@ -42,7 +42,7 @@ pub async fn run(server: Server, workspace: &Workspace) -> Result<()> {
     }
     if !serving.is_terminated() {
         workspace.provisioner().shutdown().await;
-        timeout(LAST_WRITES, serving).await.ok();
+        timeout(FLUSH_TIMEOUT, serving).await.ok();
     }
     Ok(())
 }

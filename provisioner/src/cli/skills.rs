@@ -8,8 +8,9 @@ use napbox_base::{one_line, shorten};
 use napbox_skills::{AddedSkill, Listing, Reach, Skill, Skipped, View};
 use napbox_workspace::Workspace;
 use serde::Serialize;
+use tokio::io::AsyncRead;
 
-use super::output::{print, print_json, remark};
+use super::output::{print, print_json, print_notice};
 use super::progress_bar;
 
 const SHOWN_DESCRIPTION_BYTES: usize = 100;
@@ -66,7 +67,7 @@ pub async fn run(workspace: &Workspace, command: Command) -> Result<ExitCode> {
 
 async fn list(workspace: &Workspace, json: bool) -> Result<()> {
     let (reports, skipped) = workspace.skills().read(inspect).await?;
-    skipped.iter().for_each(remark);
+    skipped.iter().for_each(print_notice);
     if json { print_json(&reports) } else { print(table(&reports)) }
 }
 
@@ -86,15 +87,13 @@ async fn check(workspace: &Workspace) -> Result<ExitCode> {
 async fn add(workspace: &Workspace, source: &Path) -> Result<()> {
     let added = match source.to_str() {
         Some("-") => {
-            progress_bar::while_reading("Adding skills", tokio::io::stdin(), None, async |input| {
-                workspace.skills().add_archive(input).await
-            })
-            .await?
+            let add = async |input: &mut (dyn AsyncRead + Unpin)| workspace.skills().add_archive(input).await;
+            progress_bar::while_reading("Adding skills", tokio::io::stdin(), None, add).await?
         }
         _ => progress_bar::during(&workspace.site().activity, "Adding skills", workspace.skills().add(source)).await?,
     };
     for AddedSkill { name, changed, warnings, .. } in added {
-        warnings.iter().for_each(|warning| remark(format_args!("warning: {name}: {warning}")));
+        warnings.iter().for_each(|warning| print_notice(format_args!("warning: {name}: {warning}")));
         print(if changed { format!("Added {name}.\n") } else { format!("{name} is added already.\n") })?;
     }
     Ok(())

@@ -9,7 +9,7 @@ use napbox_workspace::{Rights, ServerReport, Workspace};
 use tokio::fs::File;
 use tokio::io::AsyncRead;
 
-use super::output::{print, remark};
+use super::output::{print, print_notice};
 use super::progress_bar;
 
 /// The file appears only once it is whole.
@@ -43,7 +43,7 @@ pub async fn import(workspace: &Workspace, path: &Path) -> Result<()> {
     .await?;
     for ServerReport { name, state, error, .. } in workspace.servers().list().await? {
         if state == "disabled" {
-            remark(format_args!("the MCP server `{name}` is disabled: {}", error.unwrap_or_default()));
+            print_notice(format_args!("the MCP server `{name}` is disabled: {}", error.unwrap_or_default()));
         }
     }
     print(format!("Imported {}.\n", workspace.id()))

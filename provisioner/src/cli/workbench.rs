@@ -1,7 +1,5 @@
 //! `napbox workbench`.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 use napbox_config::Config;
 
@@ -25,17 +23,16 @@ pub enum Command {
     },
 }
 
-pub async fn run(config: &Config, command: Command) -> Result<ExitCode> {
+pub async fn run(config: &Config, command: Command) -> Result<()> {
     match command {
-        Command::Pending { json: true } => print_json(&napbox_workbench::pending_tools(config)?)?,
+        Command::Pending { json: true } => print_json(&napbox_workbench::pending_tools(config)?),
         Command::Pending { json: false } => match napbox_workbench::pending_tools(config)?.as_slice() {
-            [] => print("No tool waits for approval.\n")?,
-            pending => print(pending.iter().map(|tool| format!("{tool}\n")).collect::<String>())?,
+            [] => print("No tool waits for approval.\n"),
+            pending => print(pending.iter().map(|tool| format!("{tool}\n")).collect::<String>()),
         },
         Command::Approve { id } => {
             let tool = napbox_workbench::approve_tool(config, &id).await?;
-            print(format!("Approved {} version {} of {}\n", tool.tool, tool.version, tool.owner))?;
+            print(format!("Approved {} version {} of {}\n", tool.tool, tool.version, tool.owner))
         }
     }
-    Ok(ExitCode::SUCCESS)
 }

@@ -20,7 +20,7 @@ const OTHER_FORMATS: [(&[u8], &str); 7] = [
     (b"\x1f\x9d", "compress"),
 ];
 
-/// An archive from its first byte, without any gzip around it.
+/// The whole archive, with any gzip layer removed.
 pub enum Format<'a> {
     Zip(Box<dyn Read + 'a>),
     Tar(Box<dyn Read + 'a>),
@@ -37,7 +37,7 @@ impl<'a> Format<'a> {
         } else if [b"PK\x03\x04", b"PK\x05\x06"].iter().any(|magic| head.starts_with(*magic)) {
             Ok(Self::Zip(whole))
         } else {
-            Err(ErrorKind::Invalid.error(why_unknown(&head)).into())
+            Err(ErrorKind::Invalid.error(unknown_format_message(&head)).into())
         }
     }
 }
@@ -60,7 +60,7 @@ fn is_tar(head: &[u8]) -> bool {
     }
 }
 
-fn why_unknown(head: &[u8]) -> String {
+fn unknown_format_message(head: &[u8]) -> String {
     if let Some((_, name)) = OTHER_FORMATS.iter().find(|(magic, _)| head.starts_with(magic)) {
         return format!("it is in the {name} format, which napbox does not read; pack it again as zip or tar.gz");
     }

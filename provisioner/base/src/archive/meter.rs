@@ -1,4 +1,4 @@
-//! Bounds what a library may read, since the zip and tar readers keep an archive's metadata in memory at any size.
+//! Limits how much the zip and tar libraries read, since they keep metadata of any size in memory.
 
 use std::cell::Cell;
 use std::io::{self, Read, Seek, SeekFrom};

@@ -1,9 +1,8 @@
-//! Reads archives that nobody vouches for.
+//! Reads untrusted archives.
 //!
-//! A reader turns its format into [`ArchiveEntry`]s, and an [`Unpacker`] alone decides what reaches the disk. Everything here
-//! blocks, and keeps no file's content in memory.
+//! A reader turns its format into [`ArchiveEntry`]s, and only the [`Unpacker`] writes to disk. Unpacking blocks, and
+//! never holds a whole file in memory.
 
-mod bridge;
 mod format;
 mod meter;
 mod skills;
@@ -16,10 +15,13 @@ use std::io::Read;
 use std::path::Path;
 use std::time::SystemTime;
 
+use anyhow::Result;
+use napbox_shared::bridge::{self, CHUNK_BYTES};
 use napbox_shared::paths::MAX_NAME_BYTES;
 use napbox_shared::tree::Limits;
+use tokio::io::AsyncRead;
+use tokio_util::io::ReaderStream;
 
-pub use bridge::read_blocking;
 pub use skills::{MAX_ARCHIVE_BYTES, unpack_skills};
 use unpacker::Unpacker;
 
@@ -28,7 +30,7 @@ use crate::ErrorKind;
 const MAX_SHOWN_NAME_CHARS: usize = 200;
 
 pub struct ArchiveEntry<'a> {
-    /// As the archive spells it.
+    /// The raw name, not yet checked.
     pub name: Vec<u8>,
     pub kind: Kind<'a>,
     pub mode: u32,
@@ -37,7 +39,7 @@ pub struct ArchiveEntry<'a> {
 
 pub enum Kind<'a> {
     Folder,
-    /// `declared_size` may be a lie, so it can only be a reason to refuse.
+    /// `declared_size` is untrusted: use it to reject early, never to accept.
     File {
         content: &'a mut dyn Read,
         declared_size: u64,
@@ -45,12 +47,21 @@ pub enum Kind<'a> {
     Link(Vec<u8>),
     /// Another name for an earlier entry.
     HardLink(Vec<u8>),
-    /// It says something about the archive, and is no file.
+    /// Metadata about the archive, not a file.
     Comment,
 }
 
+/// Runs blocking `work` on an async stream. A read error counts as invalid input.
+pub async fn read_blocking<T: Send + 'static>(
+    input: impl AsyncRead,
+    work: impl FnOnce(&mut dyn Read) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let reading = bridge::read_blocking(ReaderStream::with_capacity(input, CHUNK_BYTES), work);
+    reading.await.map_err(|error| ErrorKind::Invalid.error(format!("cannot read it: {error}")))?
+}
+
 /// Unpacks a tar or tar.gz of whole trees into `root`, which is empty. Its links may lead anywhere.
-pub fn unpack_trees(input: &mut dyn Read, root: &Path, limits: Limits) -> anyhow::Result<()> {
+pub fn unpack_trees(input: &mut dyn Read, root: &Path, limits: Limits) -> Result<()> {
     let format::Format::Tar(input) = format::Format::of(input)? else {
         return Err(ErrorKind::Invalid.error("it is a zip, and must be a tar or tar.gz").into());
     };

@@ -1,4 +1,4 @@
-//! Unpacks an archive of skills, as any system's tools write one.
+//! Unpacks an archive of skills, tolerating the quirks of macOS and Windows tools.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -21,19 +21,19 @@ use crate::ErrorKind;
 pub const MAX_ARCHIVE_BYTES: u64 = 256 << 20;
 const LIMITS: Limits = Limits { entries: 20_000, bytes: MAX_ARCHIVE_BYTES, depth: 40 };
 /// What Finder and Explorer add, besides names that start with `._`.
-const LITTER: [&str; 4] = ["__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini"];
+const JUNK_NAMES: [&str; 4] = ["__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini"];
 
-/// Gives the new folder in `scratch` that holds the archive's files. No link in it leads out.
-pub fn unpack_skills(input: &mut dyn Read, scratch: &Path) -> Result<PathBuf> {
+/// Returns the new folder in `staging` that holds the archive's files. No link in it leads outside.
+pub fn unpack_skills(input: &mut dyn Read, staging: &Path) -> Result<PathBuf> {
     let format = Format::of(input)?;
-    let root = scratch.join("unpacked");
+    let root = staging.join("unpacked");
     fs::create_dir(&root)?;
     let mut unpacker = Unpacker::new(&root, LIMITS, MAX_PATH_BYTES)?;
     let mut links = Vec::new();
     let visit = |entry: ArchiveEntry<'_>| unpack(&mut unpacker, entry, &mut links);
     match format {
         Format::Tar(input) => read_tar(input, visit)?,
-        Format::Zip(input) => read_zip(&spool(input, scratch)?, LIMITS, visit)?,
+        Format::Zip(input) => read_zip(&copy_to_file(input, staging)?, LIMITS, visit)?,
     }
     // Only now can a chain of links be followed to its end.
     let dir = Dir::open_ambient_dir(&root, ambient_authority())?;
@@ -47,8 +47,8 @@ pub fn unpack_skills(input: &mut dyn Read, scratch: &Path) -> Result<PathBuf> {
     Ok(root)
 }
 
-fn spool(input: impl Read, scratch: &Path) -> Result<File> {
-    let mut file = tempfile::tempfile_in(scratch)?;
+fn copy_to_file(input: impl Read, staging: &Path) -> Result<File> {
+    let mut file = tempfile::tempfile_in(staging)?;
     let size = io::copy(&mut input.take(MAX_ARCHIVE_BYTES + 1), &mut file).context("cannot store it")?;
     if size > MAX_ARCHIVE_BYTES {
         return Err(ErrorKind::TooLarge.error(format!("it is over {} MiB; pack less", MAX_ARCHIVE_BYTES >> 20)).into());
@@ -59,19 +59,19 @@ fn spool(input: impl Read, scratch: &Path) -> Result<File> {
 fn unpack(unpacker: &mut Unpacker, mut entry: ArchiveEntry<'_>, links: &mut Vec<PathBuf>) -> Result<()> {
     // GNU tar gives its comments an absolute name.
     if matches!(entry.kind, Kind::Comment) {
-        return unpacker.pass_over(entry);
+        return unpacker.skip(entry);
     }
-    let spelled = entry.name.clone();
+    let raw_name = entry.name.clone();
     use_slashes(&mut entry.name);
     if entry.name.ends_with(b"/") && matches!(entry.kind, Kind::File { declared_size: 0, .. }) {
         entry.kind = Kind::Folder;
     }
     if matches!(entry.name[..], [drive, b':', b'/', ..] if drive.is_ascii_alphabetic()) {
-        return Err(invalid(&spelled, "leads out of the archive; pack it with a relative path"));
+        return Err(invalid(&raw_name, "leads out of the archive; pack it with a relative path"));
     }
     let path = unpacker.checked_path(&entry.name)?;
-    if path.iter().any(|name| name.as_bytes().starts_with(b"._") || LITTER.iter().any(|litter| name == *litter)) {
-        return unpacker.pass_over(entry);
+    if path.iter().any(|name| name.as_bytes().starts_with(b"._") || JUNK_NAMES.iter().any(|junk| name == *junk)) {
+        return unpacker.skip(entry);
     }
     match &mut entry.kind {
         Kind::HardLink(target) => use_slashes(target),
@@ -80,7 +80,7 @@ fn unpack(unpacker: &mut Unpacker, mut entry: ArchiveEntry<'_>, links: &mut Vec<
             let end = without_dots(&path.with_file_name("").join(OsStr::from_bytes(target)));
             if end.is_absolute() || end.starts_with("..") {
                 let reason = format!("is a link out of the archive, to {}; pack a copy", quoted(target));
-                return Err(invalid(&spelled, reason));
+                return Err(invalid(&raw_name, reason));
             }
             links.push(path);
         }

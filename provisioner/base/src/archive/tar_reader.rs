@@ -9,7 +9,7 @@ use tar::{Archive, EntryType};
 use super::meter::{Meter, Metered};
 use super::{ArchiveEntry, Kind, damaged, invalid, quoted, special_file};
 
-/// Each entry may have this much of headers beside its name, which `visit` bounds, and save up what it does not use.
+/// The header budget that each entry adds, besides its name (which `visit` limits). Unused budget carries over.
 const HEADER_BYTES: u64 = 16 << 10;
 const MAX_SAVED_HEADER_BYTES: u64 = 1 << 20;
 

@@ -17,7 +17,7 @@ use crate::ErrorKind;
 const BUFFER_BYTES: usize = 64 << 10;
 pub const CLASH: &str = "clashes with an earlier entry of that name; keep one of them";
 
-/// Folders that only a path implies count too.
+/// `entries` includes parent folders that have no entry of their own.
 pub(super) fn check_entries(limits: Limits, name: &[u8], entries: u64) -> Result<()> {
     if entries > limits.entries {
         let reason = format!("is one too many: an archive may hold {} entries; pack fewer files", limits.entries);
@@ -40,7 +40,7 @@ pub struct Unpacker {
     max_path_bytes: usize,
     entries: u64,
     bytes: u64,
-    /// The folder of the last entry, which is most likely that of the next.
+    /// Caches the last entry's folder, since the next entry usually shares it.
     parent: (PathBuf, File),
     buffer: Vec<u8>,
 }
@@ -75,8 +75,8 @@ impl Unpacker {
         Ok(path)
     }
 
-    /// Counts an entry that is not wanted.
-    pub fn pass_over(&mut self, ArchiveEntry { name, kind, .. }: ArchiveEntry<'_>) -> Result<()> {
+    /// Does not write the entry, but counts it against the limits.
+    pub fn skip(&mut self, ArchiveEntry { name, kind, .. }: ArchiveEntry<'_>) -> Result<()> {
         self.count_entry(&name)?;
         match kind {
             Kind::File { content, declared_size } => self.read(&name, content, declared_size, |_| Ok(())),
@@ -89,7 +89,7 @@ impl Unpacker {
         let path = self.checked_path(&entry.name)?;
         let (Some(parent), Some(last)) = (path.parent(), path.file_name()) else {
             return match entry.kind {
-                Kind::Folder | Kind::Comment => self.pass_over(entry),
+                Kind::Folder | Kind::Comment => self.skip(entry),
                 _ => Err(invalid(&entry.name, "has no name; pack it again")),
             };
         };

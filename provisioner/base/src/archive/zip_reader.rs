@@ -58,7 +58,7 @@ pub fn read_zip(file: &File, limits: Limits, mut visit: impl FnMut(ArchiveEntry<
     Ok(())
 }
 
-/// The entry's name in UTF-8, unless its content cannot be read.
+/// The entry's name in UTF-8. Fails if its content cannot be read.
 fn readable_name(entry: &ZipFile<'_, impl Read>) -> Result<Vec<u8>> {
     // Finder and many other programs write UTF-8 without saying so.
     let name = str::from_utf8(entry.name_raw()).unwrap_or(entry.name()).as_bytes();
@@ -71,7 +71,7 @@ fn readable_name(entry: &ZipFile<'_, impl Read>) -> Result<Vec<u8>> {
     }
 }
 
-/// Reads the directory's own records, because of several with one name the library shows only the last.
+/// Parses the central directory itself, because the library hides all but the last of entries with the same name.
 fn check_directory(file: &File, start: u64, limits: Limits) -> Result<()> {
     let mut directory = BufReader::new(file);
     directory.seek(SeekFrom::Start(start))?;

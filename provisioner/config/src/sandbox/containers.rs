@@ -12,10 +12,10 @@ use crate::setting::Setting;
 use crate::sources::Sources;
 
 const DEFAULT_IMAGE: &str = "python:3.12-bookworm";
-/// Docker's own least, which the gateway and a shell also need.
+/// Docker's own minimum, which the gateway and a shell also need.
 const MIN_MEMORY: u64 = 6 << 20;
 const DEFAULT_LEASE: Duration = Duration::from_secs(60);
-const SHORTEST_LEASE: Duration = Duration::from_secs(3);
+const MIN_LEASE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Default)]
 pub struct ContainerConfig {
@@ -26,7 +26,7 @@ pub struct ContainerConfig {
     pub pids: Option<usize>,
     pub user: Option<String>,
     pub labels: BTreeMap<String, String>,
-    /// How long a sandbox on another machine outlives a host that has fallen silent.
+    /// How long a remote sandbox keeps running after it last heard from the host.
     pub lease: Duration,
     pub docker: DockerConfig,
     pub kubernetes: KubernetesConfig,
@@ -93,7 +93,7 @@ pub fn read(sources: &Sources) -> Result<ContainerConfig> {
         number.ok_or_else(|| setting.error("must be a number of processors from 0.01, such as 0.5 or 2"))
     };
     let lease = |setting: &Setting| match setting.duration()? {
-        lease if lease < SHORTEST_LEASE => Err(setting.error("must be at least 3 seconds")),
+        lease if lease < MIN_LEASE => Err(setting.error("must be at least 3 seconds")),
         lease => Ok(lease),
     };
     Ok(ContainerConfig {
@@ -166,7 +166,7 @@ fn resources(setting: &Setting) -> Result<Map<String, Value>> {
     setting.members()?.into_iter().map(part).collect()
 }
 
-/// The cluster would pass over a key that it does not know.
+/// Rejects unknown keys, which the cluster would silently ignore.
 fn toleration(setting: &Setting) -> Result<Value> {
     let member = |(name, value): (String, String)| match name.as_str() {
         "key" | "operator" | "value" | "effect" => Ok((name, value.into())),

@@ -15,8 +15,8 @@ const DEFAULT_GATEWAY_PORT: u16 = 5600;
 const TAKEN_PORT: usize = 8080;
 const MINUTE: Duration = Duration::from_secs(60);
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-/// The shortest lifetime and the usual one, where expiry keeps the files.
-const SUSPENDING: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(5 * 60));
+/// The minimum and the default lifetime, for vendors that keep the files of an expired sandbox.
+const SUSPEND_LIFETIMES: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(5 * 60));
 
 #[derive(Clone, Default)]
 pub struct HostedConfig {
@@ -26,7 +26,7 @@ pub struct HostedConfig {
     pub opensandbox: OpenSandboxConfig,
 }
 
-/// What each vendor's table has.
+/// The settings that all vendors share.
 #[derive(Clone, Default)]
 pub struct VendorConfig {
     pub api_key: Option<String>,
@@ -92,11 +92,7 @@ impl Table<'_> {
         Ok(word.or_else(|| Some(from_variable()?.trim().to_owned())).filter(|word| !word.is_empty()))
     }
 
-    fn flag(&self, name: &str) -> Result<Option<bool>> {
-        self.read(name, |setting| setting.flag())
-    }
-
-    fn common(&self, key: &str, urls: &[&str], (shortest, usual): (Duration, Duration)) -> Result<VendorConfig> {
+    fn common(&self, key: &str, urls: &[&str], (shortest, default): (Duration, Duration)) -> Result<VendorConfig> {
         let lifetime = |setting: &Setting| match setting.duration()? {
             lifetime if (shortest..=365 * DAY).contains(&lifetime) => Ok(lifetime),
             _ => Err(setting.error(format!("must be from {} seconds to 365 days", shortest.as_secs()))),
@@ -104,7 +100,7 @@ impl Table<'_> {
         Ok(VendorConfig {
             api_key: self.word("api_key", &[key])?,
             api_url: self.word("api_url", urls)?,
-            lifetime: self.read("timeout", lifetime)?.unwrap_or(usual),
+            lifetime: self.read("timeout", lifetime)?.unwrap_or(default),
             workdir: self.read("workdir", sandbox_path)?,
             os_user: self.word("os_user", &[])?,
             metadata: self.read("sandbox_metadata", labels)?.unwrap_or_default(),
@@ -128,7 +124,7 @@ pub fn read(sources: &Sources) -> Result<HostedConfig> {
 
 fn e2b(table: &Table) -> Result<E2bConfig> {
     Ok(E2bConfig {
-        common: table.common("E2B_API_KEY", &["E2B_API_URL"], SUSPENDING)?,
+        common: table.common("E2B_API_KEY", &["E2B_API_URL"], SUSPEND_LIFETIMES)?,
         domain: table.word("domain", &["E2B_DOMAIN"])?.unwrap_or_else(|| "e2b.app".into()),
         sandbox_url: table.word("sandbox_url", &["E2B_SANDBOX_URL"])?,
         template: table.word("template", &[])?.unwrap_or_else(|| "base".into()),
@@ -138,7 +134,7 @@ fn e2b(table: &Table) -> Result<E2bConfig> {
 
 fn daytona(table: &Table) -> Result<DaytonaConfig> {
     Ok(DaytonaConfig {
-        common: table.common("DAYTONA_API_KEY", &["DAYTONA_V0_API_URL", "DAYTONA_API_URL"], SUSPENDING)?,
+        common: table.common("DAYTONA_API_KEY", &["DAYTONA_V0_API_URL", "DAYTONA_API_URL"], SUSPEND_LIFETIMES)?,
         target: table.word("target", &["DAYTONA_TARGET"])?,
         snapshot: table.word("snapshot", &[])?,
         disk: table.read("disk", |setting| setting.size(1 << 20))?,
@@ -146,15 +142,15 @@ fn daytona(table: &Table) -> Result<DaytonaConfig> {
 }
 
 fn opensandbox(table: &Table) -> Result<OpenSandboxConfig> {
-    // It counts only where the server demands one. Expiry then deletes the files, so the usual lifetime is long.
+    // The lifetime applies only if the server requires one. Expiry then deletes the files, so the default is long.
     let mut common = table.common("OPEN_SANDBOX_API_KEY", &[], (MINUTE, DAY))?;
     let domain = table.word("domain", &["OPEN_SANDBOX_DOMAIN"])?;
     common.api_url = common.api_url.or(domain.map(|it| if it.contains("://") { it } else { format!("http://{it}") }));
     let is_closed = |key| table.sources.read(key, |setting| Ok(setting.word()?.eq_ignore_ascii_case("none")));
     Ok(OpenSandboxConfig {
         common,
-        use_server_proxy: table.flag("use_server_proxy")?.unwrap_or(true),
-        secure_access: table.flag("secure_access")?.unwrap_or(false),
+        use_server_proxy: table.read("use_server_proxy", |setting| setting.flag())?.unwrap_or(true),
+        secure_access: table.read("secure_access", |setting| setting.flag())?.unwrap_or(false),
         deny_out: table.list("deny_out", destination)?,
         is_ever_closed: is_closed("sandbox.network")? != Some(false)
             || is_closed("sandbox.setup_network")? == Some(true),

@@ -30,13 +30,13 @@ pub enum SetupNetwork {
     None,
     /// The agent's allow-list.
     Listed,
-    /// Except where that could lend the network to an agent that has none.
+    /// Open, unless that could give network access to an agent that has none.
     Open,
     AlwaysOpen,
 }
 
 impl SetupConfig {
-    /// Stands for what is run; `None` if that is nothing. It is stored, so it must not change.
+    /// A digest of the setup's steps, or `None` if there are none. It is stored, so it must not change.
     pub fn digest(&self) -> Option<String> {
         let is_empty = self.commands.is_empty() && self.extra_pip.is_empty();
         (!is_empty).then(|| sha256_hex(json!([self.extra_pip, self.commands]).to_string()))

@@ -31,14 +31,14 @@ pub struct SandboxConfig {
     pub project_as_named: Option<PathBuf>,
     pub mounts: Vec<MountConfig>,
     pub read_only: Vec<PathBuf>,
-    /// Absolute, with their links. They need not exist, nor need `unprotected`.
+    /// Absolute, with symlinks unresolved. These and the `unprotected` paths need not exist.
     pub hide: Vec<PathBuf>,
     pub unprotected: Vec<PathBuf>,
     pub env: BTreeMap<String, String>,
     pub network: Network,
     /// What it reaches through the host, if `network` is none.
     pub allow_hosts: AllowList,
-    /// In PEM: the authorities that it trusts on the way, besides its system's.
+    /// Extra CA certificates for those hosts, in PEM.
     pub certificates: Option<Arc<str>>,
     /// For each start or stop.
     pub timeout: Duration,
@@ -59,7 +59,7 @@ impl SandboxConfig {
         self.mounts.iter().filter(|mount| mount.writable).map(|mount| &mount.source).chain(&self.project)
     }
 
-    /// The settings that are in use, of those that only some backends can honour.
+    /// The settings in use that only some backends support.
     pub fn special_settings(&self) -> impl Iterator<Item = &'static str> + use<> {
         let container = &self.container;
         let settings = [

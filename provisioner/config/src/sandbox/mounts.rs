@@ -57,23 +57,17 @@ pub fn path(setting: &Setting) -> Result<(PathBuf, bool)> {
 
 fn mount(setting: &Setting) -> Result<MountConfig> {
     let (path, writable) = path(setting)?;
+    let invalid = |reason: &str| setting.error(format!("names {}, {reason}", path.display()));
     if !path.exists() && path.to_string_lossy().contains(':') {
-        return Err(setting.error(format!(
-            "names {}, which does not exist; write PATH or PATH:ro, and it appears under its own name in the workdir",
-            path.display()
-        )));
+        let advice = "write PATH or PATH:ro, and it appears under its own name in the workdir";
+        return Err(invalid(&format!("which does not exist; {advice}")));
     }
     let source = setting.real_folder(&path)?;
-    let Some(name) = path.file_name().and_then(|name| name.to_str()) else {
-        return Err(
-            setting.error(format!("names {}, which has no name to appear under; name a folder in it", path.display()))
-        );
-    };
+    let name = path.file_name().and_then(|name| name.to_str());
+    let name = name.ok_or_else(|| invalid("which has no name to appear under; name a folder in it"))?;
     if RESERVED_MOUNT_NAMES.contains(&name) {
-        return Err(setting.error(format!(
-            "names {}, but <workdir>/{name} is napbox's own; mount a link with another name, or give skills with --skills",
-            path.display()
-        )));
+        let advice = "mount a link with another name, or give skills with --skills";
+        return Err(invalid(&format!("but <workdir>/{name} is napbox's own; {advice}")));
     }
     Ok(MountConfig { source, name: name.to_owned(), as_named: path, writable })
 }

@@ -1,4 +1,4 @@
-//! The hosts that a sandbox reaches, and the authorities that it trusts on the way.
+//! The sandbox's host allow-list and extra CA certificates.
 
 use std::fs::File;
 use std::io::Read;
@@ -26,7 +26,7 @@ pub fn allow_list(sources: &Sources, key: &str, network: Network) -> Result<Allo
     Ok(AllowList(rules))
 }
 
-/// The certificates in a PEM file, without the keys that may lie beside them.
+/// The certificates in a PEM file, without any private keys in it.
 pub fn certificates(setting: &Setting) -> Result<Arc<str>> {
     let path = setting.file()?;
     let mut content = Vec::new();

@@ -10,7 +10,7 @@ use napbox_shared::paths::{is_program, is_script, resolve};
 use crate::setting::Setting;
 use crate::sources::Sources;
 
-/// A relative path is one in each of `folders`. It need not exist.
+/// A relative path is resolved against each of `folders`. It need not exist.
 pub fn paths(sources: &Sources, key: &str, folders: &[&PathBuf]) -> Result<Vec<PathBuf>> {
     let read = |setting: &Setting| {
         let alone = setting.path_within("".as_ref())?;
@@ -30,7 +30,7 @@ pub fn paths(sources: &Sources, key: &str, folders: &[&PathBuf]) -> Result<Vec<P
     Ok(sources.read_each(key, read)?.concat())
 }
 
-/// Fails if hiding would leave nothing, or could not be kept up.
+/// Fails if a whole folder would be hidden, or if the pool is on.
 pub fn check_hidden(sources: &Sources, hidden: &[PathBuf], folders: &[&PathBuf], is_pooled: bool) -> Result<()> {
     let Some(setting) = sources.get("sandbox.hide").filter(|_| !hidden.is_empty()) else { return Ok(()) };
     if is_pooled {
@@ -44,7 +44,7 @@ pub fn check_hidden(sources: &Sources, hidden: &[PathBuf], folders: &[&PathBuf],
     }
 }
 
-/// The files that the commands of the servers on the host name. Most lie where no sandbox reaches them.
+/// The programs and scripts that MCP servers on the host run. Most are out of any sandbox's reach.
 pub fn host_programs(servers: &[ServerEntry]) -> Vec<PathBuf> {
     let on_host = servers.iter().filter_map(ServerEntry::usable).filter(|server| server.location == Location::Host);
     let mut programs = Vec::new();
@@ -53,7 +53,7 @@ pub fn host_programs(servers: &[ServerEntry]) -> Vec<PathBuf> {
         if launch.command.contains('/') {
             programs.push(folder.join(&launch.command));
         } else {
-            // Also where one could be put that would be found sooner.
+            // Includes the earlier `PATH` entries, where a planted program would shadow the real one.
             let own_path = launch.env.get("PATH").map(|path| std::env::split_paths(path).collect());
             for candidate in own_path.unwrap_or_else(host_path).iter().map(|it| folder.join(it).join(&launch.command)) {
                 programs.push(candidate.clone());

@@ -1,4 +1,4 @@
-//! Trust that follows content: a file that a sandbox or a repository could have written has only the powers that the
+//! A file that a sandbox or a repository could have written is untrusted: it has only the powers that the
 //! operator has approved. The others are off and wait as requests, and the rest of the file works.
 
 mod power;
@@ -20,7 +20,7 @@ use napbox_shared::paths::resolve;
 use crate::sources::{Replacements, Sources};
 use crate::{SandboxConfig, defaults};
 pub use power::Power;
-use reach::Reach;
+use reach::SandboxReach;
 pub use records::Record;
 
 /// The outcome of reviewing one configuration's files.
@@ -28,8 +28,8 @@ pub use records::Record;
 pub struct Trust {
     /// The state directories that no file can move: the one that a flag names, and the default one.
     fixed_dirs: Vec<PathBuf>,
-    reach: Reach,
-    /// That of napbox's own file, if it is not trusted as it stands.
+    reach: SandboxReach,
+    /// The review of napbox's own file, if that is untrusted.
     own: Option<Review>,
     others: Vec<Review>,
     is_remembered: Arc<AtomicBool>,
@@ -41,11 +41,11 @@ struct Review {
     file: PathBuf,
     /// Where its record is.
     records: Vec<PathBuf>,
-    /// Whether all of the file is in doubt, and not only a file of variables that it names.
+    /// Whether the file itself is untrusted, rather than only an env file that it names.
     is_whole: bool,
     approved: Vec<Power>,
     /// What the record is to hold once a sandbox can change the file.
-    in_force: Vec<Power>,
+    effective: Vec<Power>,
     waiting: Vec<Power>,
 }
 
@@ -53,90 +53,70 @@ impl Review {
     fn new(file: PathBuf, state_dirs: &[PathBuf], is_whole: bool) -> Result<Self> {
         let records = Record::paths_of(&file, state_dirs);
         let approved = Record::read(&records)?.powers;
-        Ok(Self { file, records, is_whole, approved, in_force: Vec::new(), waiting: Vec::new() })
+        Ok(Self { file, records, is_whole, approved, effective: Vec::new(), waiting: Vec::new() })
     }
 
     fn asks(&self) -> impl Iterator<Item = Result<Ask>> {
-        self.waiting.iter().map(|power| {
-            Ok(Ask::Power {
-                file: self.file.clone(),
-                records: self.records.clone(),
-                power: serde_json::to_value(power)?,
-            })
-        })
+        let ask = |power| Ask::Power { file: self.file.clone(), records: self.records.clone(), power };
+        self.waiting.iter().map(move |power| Ok(ask(serde_json::to_value(power)?)))
     }
 }
 
 impl Trust {
-    /// Reviews the settings in napbox's own file, and gives what must stand in for those that are not in force.
-    pub fn review_settings(written: &Sources) -> Result<(Self, Replacements)> {
-        let from_flag = written.get("state_dir").filter(|_| written.is_overridden("state_dir"));
-        let from_flag = from_flag.and_then(|setting| setting.path().ok());
-        let mut fixed_dirs: Vec<_> = from_flag.into_iter().chain(defaults::state_dir(written.surroundings)).collect();
+    /// Reviews the settings in napbox's own file, and returns replacements for those that are not approved.
+    pub fn review_settings(unreviewed: &Sources) -> Result<(Self, Replacements)> {
+        let from_flag = unreviewed.get_override("state_dir").and_then(|setting| setting.path().ok());
+        let mut fixed_dirs: Vec<_> =
+            from_flag.into_iter().chain(defaults::state_dir(unreviewed.surroundings)).collect();
         fixed_dirs.dedup();
-        let reach = Reach::as_written(written, &fixed_dirs);
+        let reach = SandboxReach::as_written(unreviewed, &fixed_dirs);
         let mut trust = Self { fixed_dirs, reach, own: None, others: Vec::new(), is_remembered: Arc::default() };
-        let Some(file) = written.file().and_then(|file| trust.reach.name_if_in_doubt(file)) else {
+        let Some(file) = unreviewed.file().and_then(|file| trust.reach.untrusted_name(file)) else {
             return Ok((trust, Replacements::new()));
         };
         let mut review = Review::new(file, &trust.fixed_dirs, true)?;
-        let replacements = settings::review(written, &mut review)?;
+        let replacements = settings::review(unreviewed, &mut review)?;
         trust.own = Some(review);
         Ok((trust, replacements))
     }
 
-    /// To be called with the settings that are in force, before any server is reviewed.
-    pub fn settle_on(&mut self, sandbox: &SandboxConfig, state_dir: &Path) {
+    /// Call this with the effective settings, before any server is reviewed.
+    pub fn set_sandbox(&mut self, sandbox: &SandboxConfig, state_dir: &Path) {
         let own_folder = self.own.as_ref().and_then(|own| own.file.parent());
         self.reach.extend(sandbox, state_dir, own_folder);
     }
 
-    /// A file that asks for nothing is reviewed too, so that what was approved for it lapses.
-    pub fn note_file(&mut self, file: ServerFile) -> Result<()> {
-        match file {
-            ServerFile::Other(path) => {
-                self.reach.name_if_in_doubt(path).map_or(Ok(()), |name| self.review_of(true, name).map(drop))
-            }
-            ServerFile::Own(_) => Ok(()),
-        }
+    /// Registers another tool's file even if it asks for nothing, so that its old approvals lapse.
+    pub fn register_file(&mut self, file: &Path) -> Result<()> {
+        self.reach.untrusted_name(file).map_or(Ok(()), |name| self.review_of(true, name).map(drop))
     }
 
-    /// Says whether a server of `file` may run. One that is not `is_used` is not asked for.
-    pub fn review_server(
-        &mut self,
-        file: ServerFile,
-        name: &ServerName,
-        host: &HostUse,
-        is_used: bool,
-    ) -> Result<bool> {
+    /// Whether a server of `file` may run. No approval is requested for one that is not `used`.
+    pub fn review_server(&mut self, file: ServerFile, name: &ServerName, host: &HostUse, used: bool) -> Result<bool> {
         let (ServerFile::Own(path) | ServerFile::Other(path)) = file;
-        let doubted = match file {
+        let untrusted = match file {
             ServerFile::Own(_) => self.own.as_ref().map(|own| own.file.clone()),
-            ServerFile::Other(_) => self.reach.name_if_in_doubt(path),
+            ServerFile::Other(_) => self.reach.untrusted_name(path),
         };
         let env_file = host.env_file.as_ref();
-        let reads_beyond = env_file.filter(|file| !self.reach.is_visible(&file.real)).map(|file| file.real.clone());
-        let needs_approval = match doubted {
-            Some(_) => {
-                host.digest.is_some()
-                    || reads_beyond.is_some()
-                    || !host.variables.is_empty()
-                    || !host.secrets.is_empty()
-            }
+        let outside_env_file = env_file.filter(|file| !self.reach.is_visible(&file.real)).map(|file| file.real.clone());
+        let reads_host_values = !host.variables.is_empty() || !host.secrets.is_empty();
+        let needs_approval = match untrusted {
+            Some(_) => host.digest.is_some() || outside_env_file.is_some() || reads_host_values,
             // Variables such as NODE_OPTIONS choose what a program runs, and a link chooses which file is read.
             None => {
-                (host.program.is_some() || reads_beyond.is_some())
-                    && env_file.is_some_and(|file| self.reach.name_if_in_doubt(&file.as_named).is_some())
+                (host.program.is_some() || outside_env_file.is_some())
+                    && env_file.is_some_and(|file| self.reach.untrusted_name(&file.as_named).is_some())
             }
         };
         if !needs_approval {
             return Ok(true);
         }
-        let power = Power::of_server(name, host, reads_beyond);
-        let review = self.review_of(doubted.is_some(), doubted.unwrap_or_else(|| resolve(path).real))?;
+        let power = Power::of_server(name, host, outside_env_file);
+        let review = self.review_of(untrusted.is_some(), untrusted.unwrap_or_else(|| resolve(path).real))?;
         let is_approved = review.approved.iter().any(|approved| approved.covers(&power));
-        match (is_approved, is_used) {
-            (true, _) => review.in_force.push(power),
+        match (is_approved, used) {
+            (true, _) => review.effective.push(power),
             (false, true) => review.waiting.push(power),
             (false, false) => {}
         }
@@ -160,12 +140,12 @@ impl Trust {
         self.reviews().flat_map(|review| review.waiting.iter().map(|power| (review.file.as_path(), power)))
     }
 
-    /// What is to be asked of the operator for [`waiting`](Self::waiting).
+    /// The requests to queue for [`waiting`](Self::waiting).
     pub fn asks(&self) -> Result<Vec<Ask>> {
         self.reviews().flat_map(Review::asks).collect()
     }
 
-    /// Makes the queue ask for what waits now, and for nothing else in these files.
+    /// Queues the powers that are waiting, and removes these files' stale requests.
     pub fn update_queue(&self, queue: &Queue) -> Result<()> {
         if self.reviews().next().is_none() {
             return Ok(());
@@ -181,10 +161,10 @@ impl Trust {
         self.asks()?.into_iter().try_for_each(|ask| queue.add(None, ask).map(drop))
     }
 
-    /// To be called before a sandbox can write `folders`. From then on no file there is trusted as it stands, no
-    /// limit can be taken out of one unasked, and no power that the user took out can be put back.
+    /// Call this before a sandbox can write `folders`. From then on every file there is untrusted, removing a limit
+    /// from one needs approval, and so does restoring a power that the user removed.
     pub fn remember<'a>(&self, folders: impl Iterator<Item = &'a PathBuf>, state_dir: &Path) -> Result<()> {
-        // Looked for there even by a napbox whose file no longer names the state directory.
+        // Also mark a fixed state directory, which is checked even if the file stops naming this one.
         let fixed = self.fixed_dirs.first().filter(|_| self.own.is_some());
         for folder in folders {
             fixed.map(PathBuf::as_path).into_iter().chain([state_dir]).try_for_each(|dir| reach::mark(dir, folder))?;
@@ -192,22 +172,22 @@ impl Trust {
         if self.is_remembered.load(Ordering::Relaxed) {
             return Ok(());
         }
-        for review in self.reviews().filter(|review| review.in_force != review.approved) {
-            // Only this process's own findings, since the operator may have approved more by now.
+        for review in self.reviews().filter(|review| review.effective != review.approved) {
+            // Apply only this process's changes, since the operator may have approved more meanwhile.
             Record::change(&review.records, |record| {
                 record.is_whole |= review.is_whole;
-                record.powers.retain(|power| !review.approved.contains(power) || review.in_force.contains(power));
-                record.powers.extend(review.in_force.iter().filter(|it| !review.approved.contains(it)).cloned());
+                record.powers.retain(|power| !review.approved.contains(power) || review.effective.contains(power));
+                record.powers.extend(review.effective.iter().filter(|it| !review.approved.contains(it)).cloned());
             })?;
         }
         self.is_remembered.store(true, Ordering::Relaxed);
         Ok(())
     }
 
-    /// From now on `file` has only the powers that are approved, wherever it lies. With `forget`, none are.
-    pub fn doubt(&self, file: &Path, forget: bool) -> Result<()> {
-        let name = self.reach.name_if_in_doubt(file).unwrap_or_else(|| reach::with_real_folder(file));
-        // The default one first, where a client's napbox looks, which has none of this one's flags.
+    /// Marks `file` as untrusted wherever it is. `forget` also drops its approvals.
+    pub fn distrust(&self, file: &Path, forget: bool) -> Result<()> {
+        let name = self.reach.untrusted_name(file).unwrap_or_else(|| reach::with_real_folder(file));
+        // The default state directory comes first: a napbox started by a client has none of this one's flags.
         let state_dirs: Vec<_> = self.fixed_dirs.iter().rev().cloned().collect();
         Record::change(&Record::paths_of(&name, &state_dirs), |record| {
             record.is_whole = true;
@@ -215,15 +195,15 @@ impl Trust {
         })
     }
 
-    pub fn is_in_doubt(&self, file: &Path) -> bool {
-        self.reach.name_if_in_doubt(file).is_some()
+    pub fn is_untrusted(&self, file: &Path) -> bool {
+        self.reach.untrusted_name(file).is_some()
     }
 
     /// Approves all that napbox's own file asks for.
     pub fn approve_own_file(&self) -> Result<()> {
         let Some(own) = &self.own else { return Ok(()) };
         Record::change(&own.records, |record| {
-            own.in_force.iter().chain(&own.waiting).for_each(|power| record.grant(power));
+            own.effective.iter().chain(&own.waiting).for_each(|power| record.grant(power));
         })
     }
 

@@ -1,4 +1,4 @@
-//! One thing that a configuration file asks of the host, and how it is put to the operator.
+//! A power is one thing that a configuration file asks of the host. This compares and describes them.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -9,18 +9,18 @@ use napbox_shared::names::ServerName;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::KEYS;
+use crate::keys::Key;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Power {
     Server(Server),
     Setting(Item),
-    /// To do without a setting that was in force.
+    /// The removal of a setting that was in effect.
     Lift(Item),
 }
 
-/// As [`HostUse`] has it.
+/// The stored form of a [`HostUse`].
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Server {
     name: String,
@@ -29,7 +29,7 @@ pub struct Server {
     digest: Option<String>,
     variables: BTreeSet<String>,
     secrets: BTreeSet<String>,
-    /// Only one that the sandbox could not read anyway.
+    /// Set only if the sandbox could not read the file anyway.
     env_file: Option<PathBuf>,
     /// Only for a server on the host.
     tools: ToolFilter,
@@ -72,8 +72,7 @@ impl Power {
         match (self, earlier) {
             (Self::Server(this), Self::Server(earlier)) => this.name == earlier.name,
             (Self::Setting(this), Self::Setting(earlier)) => {
-                this == earlier
-                    || this.key == earlier.key && !KEYS.iter().any(|key| key.name == this.key && key.has_items())
+                this == earlier || this.key == earlier.key && !Key::find(&this.key).is_some_and(Key::has_items)
             }
             (Self::Lift(this), Self::Setting(earlier)) => this == earlier,
             _ => false,
@@ -150,7 +149,7 @@ impl Item {
 
     fn describe(&self) -> String {
         let path = self.path.as_ref().map(|path| path.display().to_string()).unwrap_or_default();
-        let meaning = KEYS.iter().find(|key| key.name == self.key).map_or("", |key| key.meaning);
+        let meaning = Key::find(&self.key).map_or("", |key| key.meaning);
         let effect = match self.key.as_str() {
             _ if self.is_read_only_mount() => format!("The sandbox can read {path}"),
             "sandbox.project" | "sandbox.mounts" => format!("The sandbox can read and write {path}"),

@@ -12,20 +12,20 @@ use crate::sandbox::mounts;
 use crate::sources::Sources;
 
 #[derive(Clone)]
-pub struct Reach {
-    /// Those that this configuration gives a sandbox, or asks to.
+pub struct SandboxReach {
+    /// The writable folders that this configuration gives a sandbox, or asks to.
     folders: Vec<PathBuf>,
-    /// They remember the folders that earlier sandboxes had, which a file could simply stop naming.
+    /// These record the folders that earlier sandboxes could write, since a file could simply stop naming one.
     state_dirs: Vec<PathBuf>,
     project: Option<PathBuf>,
     hidden: Vec<PathBuf>,
 }
 
-impl Reach {
-    /// By settings that have not been checked yet.
-    pub fn as_written(written: &Sources, state_dirs: &[PathBuf]) -> Self {
-        let project = written.each_as_written("sandbox.project").into_iter().filter_map(|it| it.path().ok());
-        let mounts = written.each_as_written("sandbox.mounts").into_iter().filter_map(|it| mounts::path(&it).ok());
+impl SandboxReach {
+    /// Built from settings that are not yet validated or approved.
+    pub fn as_written(unreviewed: &Sources, state_dirs: &[PathBuf]) -> Self {
+        let project = unreviewed.each_as_written("sandbox.project").into_iter().filter_map(|it| it.path().ok());
+        let mounts = unreviewed.each_as_written("sandbox.mounts").into_iter().filter_map(|it| mounts::path(&it).ok());
         let writable = project.chain(mounts.filter_map(|(path, is_writable)| is_writable.then_some(path)));
         let folders = writable.map(|path| resolve(&path).real).collect();
         let mut reach = Self { folders, state_dirs: Vec::new(), project: None, hidden: Vec::new() };
@@ -33,7 +33,7 @@ impl Reach {
         reach
     }
 
-    /// What lies beside a file that is in doubt came the same way.
+    /// `own_folder` counts as writable: whoever wrote an untrusted file could have written its neighbours.
     pub fn extend(&mut self, sandbox: &SandboxConfig, state_dir: &Path, own_folder: Option<&Path>) {
         self.folders.extend(sandbox.writable_folders().cloned().chain(own_folder.map(Into::into)));
         self.add_state_dir(state_dir);
@@ -58,15 +58,15 @@ impl Reach {
             && !self.hidden.iter().chain(&self.state_dirs).any(|hidden| path.starts_with(resolve(hidden).real))
     }
 
-    /// The name under which `file`'s approvals are kept, unless it is trusted as it stands.
+    /// The path under which `file`'s approvals are stored, or `None` if the file is trusted.
     ///
     /// No link that a sandbox can change is followed for it, so a sandbox cannot give the file another's approvals.
-    pub fn name_if_in_doubt(&self, file: &Path) -> Option<PathBuf> {
+    pub fn untrusted_name(&self, file: &Path) -> Option<PathBuf> {
         let mut from_the_top: Vec<_> = file.ancestors().skip(1).collect();
         from_the_top.reverse();
         let beneath = from_the_top.into_iter().find_map(|folder| {
             let real = resolve(folder).real;
-            self.holds(&real).then(|| without_dots(&real.join(file.strip_prefix(folder).unwrap_or(file))))
+            self.is_writable(&real).then(|| without_dots(&real.join(file.strip_prefix(folder).unwrap_or(file))))
         });
         let name = with_real_folder(file);
         // Earlier releases kept a record here while a sandbox could change the file, and after it had.
@@ -76,21 +76,17 @@ impl Reach {
                 || self.state_dirs.iter().any(was_changed)
         };
         beneath
-            .or_else(|| resolve(file).route().find(|step| self.holds(step)).cloned())
+            .or_else(|| resolve(file).route().find(|step| self.is_writable(step)).cloned())
             .or_else(|| is_recorded().then(|| name.clone()))
     }
 
-    fn holds(&self, real: &Path) -> bool {
-        self.folders.iter().any(|folder| real.starts_with(folder))
-            || self
-                .state_dirs
-                .iter()
-                .filter(|dir| marks_in(dir).exists())
-                .any(|dir| real.ancestors().any(|folder| marks_in(dir).join(digest_of(folder)).exists()))
+    fn is_writable(&self, real: &Path) -> bool {
+        let is_marked = |dir: PathBuf| dir.exists() && real.ancestors().any(|it| dir.join(digest_of(it)).exists());
+        self.folders.iter().any(|it| real.starts_with(it)) || self.state_dirs.iter().any(|dir| is_marked(marks_in(dir)))
     }
 }
 
-/// Notes for good that a sandbox could write `folder`.
+/// Permanently records that a sandbox could write `folder`.
 pub fn mark(state_dir: &Path, folder: &Path) -> Result<()> {
     let path = marks_in(state_dir).join(digest_of(folder));
     if path.exists() { Ok(()) } else { replace_file(&path, folder.as_os_str().as_encoded_bytes()) }

@@ -17,9 +17,9 @@ const FORMAT: u32 = 1;
 #[derive(Serialize, Deserialize)]
 pub struct Record {
     format: u32,
-    /// Whether the file is in doubt wherever it lies.
+    /// Whether the whole file is untrusted, wherever it is.
     pub is_whole: bool,
-    /// With the limits that must stay.
+    /// Includes the limits whose removal needs approval.
     pub powers: Vec<Power>,
 }
 
@@ -30,7 +30,7 @@ impl Record {
         state_dirs.iter().map(|dir| dir.join(FOLDER).join(&name)).collect()
     }
 
-    /// All that any of them says.
+    /// Merges the records at `paths`.
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
         let mut all = Self { format: FORMAT, is_whole: false, powers: Vec::new() };
         // A state directory that is not in use may well be closed to this user.
@@ -53,11 +53,11 @@ impl Record {
         targets.extend(paths.first().filter(|_| targets.is_empty()));
         let folder = targets.first().and_then(|path| path.parent());
         let folder = folder.context("there is no home folder to keep approvals in; set HOME or give --state-dir")?;
-        let take_turn = || {
+        let take_lock = || {
             atomic::create_dir_all(folder)?;
-            File::open(folder).and_then(|turn| turn.lock().map(|()| turn))
+            File::open(folder).and_then(|file| file.lock().map(|()| file))
         };
-        let _turn = take_turn().with_context(|| format!("cannot keep approvals in {}", folder.display()))?;
+        let _lock = take_lock().with_context(|| format!("cannot keep approvals in {}", folder.display()))?;
         let mut record = Self::read(paths)?;
         edit(&mut record);
         let bytes = serde_json::to_vec(&record)?;
@@ -72,7 +72,7 @@ impl Record {
     }
 }
 
-/// What is stored about `path` is named by this.
+/// The file name for anything stored about `path`.
 pub fn digest_of(path: &Path) -> String {
     sha256_hex(path.as_os_str().as_encoded_bytes())
 }

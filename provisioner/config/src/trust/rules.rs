@@ -1,10 +1,10 @@
-//! Which settings are powers. One that is not named here is, so a new key is safe until somebody says otherwise.
+//! Which settings need approval. An unlisted key does, so a new key is safe by default.
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rule {
     /// It reaches nothing outside the sandbox, unless it reads a variable.
     Free,
-    /// It gives something, and may be taken out.
+    /// It grants access: adding it needs approval, and removing it does not.
     Grant,
     /// A list of restrictions, which may grow.
     Restriction,
@@ -38,7 +38,7 @@ const RULES: &[(Rule, &[&str])] = &[
 
 /// Values that allow no more than any other.
 #[rustfmt::skip]
-const STRICTEST: &[(&str, &[&str])] = &[
+pub const STRICTEST: &[(&str, &[&str])] = &[
     ("toolsets", &["core", "manage", "companion"]), ("workspace.delete_after", &["never"]),
     ("sandbox.network", &["none"]), ("sandbox.setup_network", &["none"]), ("sandbox.local.confine", &["true"]),
     ("sandbox.local.ptys", &["false"]), ("sandbox.docker.no_new_privileges", &["true"]), ("pool.size", &["0"]),
@@ -49,39 +49,27 @@ const STRICTEST: &[(&str, &[&str])] = &[
 
 /// Values of [`Rule::Fixed`] settings that allow no more than leaving the setting out.
 #[rustfmt::skip]
-const AS_GOOD_AS_UNSET: &[(&str, &[&str])] = &[
+pub const AS_GOOD_AS_UNSET: &[(&str, &[&str])] = &[
     ("sandbox.backend", &["auto", "bubblewrap"]), ("workbench.backend", &["auto", "bubblewrap"]),
     ("workbench.approval", &["false"]), ("companion.require_approval", &["false"]),
 ];
 
 /// Values of such settings whose removal allows nothing more.
 #[rustfmt::skip]
-const LOOSEST: &[(&str, &[&str])] = &[
+pub const LOOSEST: &[(&str, &[&str])] = &[
     ("sandbox.backend", &["auto", "local"]), ("workbench.backend", &["auto", "local"]), ("workbench.network", &["open"]),
     ("workbench.install_network", &["open"]), ("workbench.install_scripts", &["true"]),
     ("workbench.approval", &["false"]), ("companion.require_approval", &["false"]),
 ];
 
-/// Those in which `${NAME}` is plain text.
+/// Keys in which `${NAME}` is not expanded.
 pub const VERBATIM: &[&str] = &["workspace.instructions", "sandbox.setup", "sandbox.extra_pip"];
 
 pub fn rule_of(key: &str) -> Rule {
     RULES.iter().find(|(_, keys)| keys.contains(&key)).map_or(Rule::Fixed, |(rule, _)| *rule)
 }
 
-pub fn is_strictest(key: &str, value: &str) -> bool {
-    is_in(STRICTEST, key, value)
-}
-
-pub fn is_as_good_as_unset(key: &str, value: &str) -> bool {
-    is_in(AS_GOOD_AS_UNSET, key, value)
-}
-
-pub fn is_loosest(key: &str, value: &str) -> bool {
-    is_in(LOOSEST, key, value)
-}
-
-fn is_in(table: &[(&str, &[&str])], key: &str, value: &str) -> bool {
+pub fn is_listed(table: &[(&str, &[&str])], key: &str, value: &str) -> bool {
     table.iter().any(|(known, values)| *known == key && values.contains(&value))
 }
 

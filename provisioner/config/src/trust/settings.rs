@@ -1,4 +1,4 @@
-//! Holds the settings in napbox's own file to what is approved.
+//! Restricts the settings in napbox's own file to those that are approved.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Review;
 use super::power::{Item, Power};
-use super::rules::{self, Rule, rule_of};
+use super::rules::{AS_GOOD_AS_UNSET, LOOSEST, Rule, STRICTEST, VERBATIM, is_listed, rule_of};
 use crate::keys::{KEYS, Key, Shape};
 use crate::sandbox::mounts;
 use crate::setting::Setting;
@@ -19,26 +19,26 @@ use crate::workspace_id_of;
 
 const PROJECT: &str = "sandbox.project";
 const HIDE: &str = "sandbox.hide";
+const READ_ONLY: &str = "sandbox.read_only";
 const WORKBENCH: &str = "workbench.projects_dir";
-/// The judgement of others depends on these.
+/// Reviewed first, since the review of other keys depends on them.
 const FIRST: [&str; 3] = [PROJECT, HIDE, WORKBENCH];
 
 struct Reviewer<'a> {
-    written: &'a Sources<'a>,
+    unreviewed: &'a Sources<'a>,
     own_folder: PathBuf,
-    /// As they are in force.
+    /// The effective values, here and in `hidden`.
     project: Option<PathBuf>,
     hidden: Vec<PathBuf>,
 }
 
-pub fn review(written: &Sources, review: &mut Review) -> Result<Replacements> {
+pub fn review(unreviewed: &Sources, review: &mut Review) -> Result<Replacements> {
     let own_folder = review.file.parent().unwrap_or(&review.file).to_owned();
-    let from_flag = written.get(PROJECT).filter(|_| written.is_overridden(PROJECT));
-    let project = from_flag.and_then(|setting| Some(resolve(&setting.path().ok()?).real));
-    let mut reviewer = Reviewer { written, own_folder, project, hidden: Vec::new() };
+    let project = unreviewed.get_override(PROJECT).and_then(|setting| Some(resolve(&setting.path().ok()?).real));
+    let mut reviewer = Reviewer { unreviewed, own_folder, project, hidden: Vec::new() };
     let mut replacements = Replacements::new();
     let mut has_workbench = false;
-    let first = FIRST.iter().filter_map(|name| KEYS.iter().find(|key| key.name == *name));
+    let first = FIRST.into_iter().filter_map(Key::find);
     for key in first.chain(KEYS.iter().filter(|key| !FIRST.contains(&key.name) && key.name != "mcp")) {
         let approved = review.approved.iter().filter_map(|power| match power {
             Power::Setting(item) if item.key == key.name => Some(item.clone()),
@@ -46,110 +46,107 @@ pub fn review(written: &Sources, review: &mut Review) -> Result<Replacements> {
         });
         let approved: Vec<_> = approved.collect();
         let asked = reviewer.items_of(key)?;
-        let is_idle = key.name.starts_with("workbench.") && written.get(WORKBENCH).is_none();
-        if written.is_overridden(key.name) || is_idle && asked.is_empty() {
-            review.in_force.extend(approved.into_iter().map(Power::Setting));
+        let is_idle = key.name.starts_with("workbench.") && unreviewed.get(WORKBENCH).is_none();
+        if unreviewed.is_overridden(key.name) || is_idle && asked.is_empty() {
+            review.effective.extend(approved.into_iter().map(Power::Setting));
             continue;
         }
-        let mut in_force = reviewer.decide(key, &asked, &approved, &mut review.waiting);
+        let mut effective = reviewer.decide(key, &asked, &approved, &mut review.waiting);
         let is_kept = |item: &&Item| approved.contains(item) || reviewer.must_stay(item);
-        review.in_force.extend(in_force.iter().filter(is_kept).cloned().map(Power::Setting));
+        review.effective.extend(effective.iter().filter(is_kept).cloned().map(Power::Setting));
         match key.name {
-            PROJECT => reviewer.project = in_force.first().and_then(|item| item.path.clone()),
-            HIDE => reviewer.hidden = in_force.iter().filter_map(|item| reviewer.in_project(item)).collect(),
-            WORKBENCH => has_workbench = !in_force.is_empty(),
+            PROJECT => reviewer.project = effective.first().and_then(|item| item.path.clone()),
+            HIDE => reviewer.hidden = effective.iter().filter_map(|item| reviewer.resolve_in_project(item)).collect(),
+            WORKBENCH => has_workbench = !effective.is_empty(),
             _ => {}
         }
         // Without its folder, the workbench's other settings would be an error.
-        if !has_workbench && written.get(WORKBENCH).is_some() {
-            in_force.retain(|item| {
+        if !has_workbench && unreviewed.get(WORKBENCH).is_some() {
+            effective.retain(|item| {
                 !key.name.starts_with("workbench.") && (key.name, item.text()) != ("toolsets", "workbench")
             });
         }
-        if in_force != asked {
+        if effective != asked {
             replacements
-                .insert(key.name, value_of(key, in_force).map(|it| Node::from_json(&it.to_string())).transpose()?);
+                .insert(key.name, value_of(key, effective).map(|it| Node::from_json(&it.to_string())).transpose()?);
         }
     }
     Ok(replacements)
 }
 
 impl Reviewer<'_> {
-    /// Gives what is in force of one setting.
+    /// Returns a setting's effective items, and adds those that need approval to `waiting`.
     fn decide(&self, key: &Key, asked: &[Item], approved: &[Item], waiting: &mut Vec<Power>) -> Vec<Item> {
-        let (mut in_force, refused): (Vec<_>, Vec<_>) =
+        let (mut effective, refused): (Vec<_>, Vec<_>) =
             asked.iter().cloned().partition(|item| approved.contains(item) || self.is_harmless(item, approved));
         for earlier in approved.iter().filter(|item| !asked.contains(item)) {
             let is_replaced = !key.has_items() && !asked.is_empty();
-            let stays = if is_replaced { in_force.is_empty() } else { self.must_stay(earlier) };
+            let stays = if is_replaced { effective.is_empty() } else { self.must_stay(earlier) };
             if stays && !is_replaced {
                 waiting.push(Power::Lift(earlier.clone()));
             }
             // Its text must still mean what was approved, and a path must still be there.
-            let means_the_same = || self.item(key, earlier.value.clone()).is_ok_and(|item| item == *earlier);
-            let is_usable = || key.name != "sandbox.read_only" || earlier.path.as_deref().is_some_and(Path::exists);
-            in_force.extend((stays && means_the_same() && is_usable()).then(|| earlier.clone()));
+            let is_unchanged = || self.item(key, earlier.value.clone()).is_ok_and(|item| item == *earlier);
+            let is_usable = || key.name != READ_ONLY || earlier.path.as_deref().is_some_and(Path::exists);
+            effective.extend((stays && is_unchanged() && is_usable()).then(|| earlier.clone()));
         }
         waiting.extend(refused.into_iter().map(Power::Setting));
-        in_force
+        effective
     }
 
     fn is_harmless(&self, item: &Item, approved: &[Item]) -> bool {
         let key = item.key.as_str();
         let text = item.text();
-        let is_shown = |path: &PathBuf| {
-            self.project.as_ref().is_some_and(|project| path.starts_with(project))
-                && !self.hidden.iter().any(|hidden| path.starts_with(hidden))
-        };
+        let is_visible =
+            |path: &PathBuf| self.is_in_project(path) && !self.hidden.iter().any(|it| path.starts_with(it));
         let is_beside = |path: &PathBuf| path.starts_with(&self.own_folder) && self.project.is_none();
         match rule_of(key) {
             _ if !item.variables.is_empty() => false,
-            _ if rules::is_strictest(key, text) => true,
+            _ if is_listed(STRICTEST, key, text) => true,
             Rule::Free | Rule::Restriction => true,
             Rule::Ceiling => approved.iter().all(|earlier| self.amount(item) <= self.amount(earlier)),
-            Rule::Fixed => rules::is_as_good_as_unset(key, text) && !approved.iter().any(|it| self.must_stay(it)),
+            Rule::Fixed => is_listed(AS_GOOD_AS_UNSET, key, text) && !approved.iter().any(|it| self.must_stay(it)),
             Rule::Grant => match key {
                 // Whoever could write the file could write the folder.
                 PROJECT => item.path.as_ref() == Some(&self.own_folder),
                 "workspace.id" => workspace_id_of(&self.own_folder).is_ok_and(|id| id.as_str() == text),
-                // Such a file is reviewed in its turn.
-                "mcp_configs" => item.path.as_ref().is_some_and(|path| is_shown(path) || is_beside(path)),
-                "skills.paths" | "sandbox.read_only" => item.path.as_ref().is_some_and(is_shown),
+                // That file gets a review of its own.
+                "mcp_configs" => item.path.as_ref().is_some_and(|path| is_visible(path) || is_beside(path)),
+                "skills.paths" | READ_ONLY => item.path.as_ref().is_some_and(is_visible),
                 _ if item.is_read_only_mount() => {
-                    item.path.as_ref().is_some_and(is_shown) || approved.iter().any(|it| it.path == item.path)
+                    item.path.as_ref().is_some_and(is_visible) || approved.iter().any(|it| it.path == item.path)
                 }
                 _ => false,
             },
         }
     }
 
-    /// Whether to take it out of the file would allow more.
+    /// Whether removing it from the file would allow more.
     fn must_stay(&self, item: &Item) -> bool {
         match rule_of(&item.key) {
             Rule::Restriction | Rule::Ceiling => true,
-            Rule::Fixed => !rules::is_loosest(&item.key, item.text()),
+            Rule::Fixed => !is_listed(LOOSEST, &item.key, item.text()),
             Rule::Free => false,
-            Rule::Grant => {
-                let guards_part =
-                    |path: &PathBuf| self.project.as_ref().is_some_and(|project| path.starts_with(project));
-                item.key == "sandbox.read_only" && item.path.as_ref().is_some_and(guards_part)
-            }
+            Rule::Grant => item.key == READ_ONLY && item.path.as_ref().is_some_and(|it| self.is_in_project(it)),
         }
     }
 
+    fn is_in_project(&self, path: &Path) -> bool {
+        self.project.as_ref().is_some_and(|project| path.starts_with(project))
+    }
+
     fn items_of(&self, key: &Key) -> Result<Vec<Item>> {
-        let Some(Setting { field, variables }) = self.written.get(key.name) else { return Ok(Vec::new()) };
-        let fields = match key.shape {
+        let Some(setting) = self.unreviewed.get(key.name) else { return Ok(Vec::new()) };
+        let settings = match key.shape {
             Shape::Table => {
-                let members = field.members()?.into_iter();
+                let members = setting.field.members()?.into_iter();
                 return members.map(|(name, member)| self.item(key, json!({ name: member.to_json() }))).collect();
             }
-            Shape::List(_) => field.items()?,
-            _ => vec![field],
+            Shape::List(_) => setting.items()?,
+            _ => vec![setting],
         };
-        let item = |field| {
-            // One spelling for each choice. A wrong one is an error, not a request.
-            let setting = Setting { field, variables: variables.clone() };
+        let item = |setting: Setting| {
+            // Normalizes a choice's spelling. An invalid one is an error, not a request.
             let is_plain = setting.field.text().map_or(true, |text| !text.contains("${"));
             let value = match (key.shape, is_plain) {
                 (Shape::Switch, _) => setting.flag()?.into(),
@@ -160,7 +157,7 @@ impl Reviewer<'_> {
             };
             self.item(key, value)
         };
-        fields.into_iter().map(item).collect()
+        settings.into_iter().map(item).collect()
     }
 
     fn item(&self, key: &Key, value: Value) -> Result<Item> {
@@ -170,15 +167,15 @@ impl Reviewer<'_> {
         });
         let path = path.filter(|_| key.holds_paths()).map(|path| resolve(&path).real);
         let mut variables = BTreeSet::new();
-        if !rules::VERBATIM.contains(&key.name) {
-            visit_texts(&value, &mut |text| variables.extend(self.written.file_variables().names_in(text)));
+        if !VERBATIM.contains(&key.name) {
+            visit_texts(&value, &mut |text| variables.extend(self.unreviewed.file_variables().names_in(text)));
         }
         Ok(Item { key: key.name.into(), value, path, variables })
     }
 
     fn read<T>(&self, key: &str, value: &Value, read: impl FnOnce(&Setting) -> Result<T>) -> Option<T> {
         let node = Node::text(value.as_str()?.into());
-        read(&Setting { field: node.named(key), variables: self.written.file_variables() }).ok()
+        read(&Setting { field: node.named(key), variables: self.unreviewed.file_variables() }).ok()
     }
 
     fn amount(&self, item: &Item) -> Option<f64> {
@@ -187,11 +184,9 @@ impl Reviewer<'_> {
         self.read(&item.key, &item.value, amount)
     }
 
-    fn in_project(&self, item: &Item) -> Option<PathBuf> {
-        let path = self.read(&item.key, &item.value, |setting| {
-            setting.path_within(self.project.as_deref().unwrap_or(&self.own_folder))
-        });
-        path.map(|path| resolve(&path).real)
+    fn resolve_in_project(&self, item: &Item) -> Option<PathBuf> {
+        let folder = self.project.as_deref().unwrap_or(&self.own_folder);
+        self.read(&item.key, &item.value, |setting| setting.path_within(folder)).map(|path| resolve(&path).real)
     }
 }
 

@@ -14,37 +14,32 @@ use tokio::time::timeout;
 
 use crate::Refusal;
 
-/// If the body is an answer to one of `session`'s questions and cannot be read, that question fails.
+/// If an unreadable body answers a request that `session` sent to the client, that request fails.
 pub async fn read(
     headers: &HeaderMap,
     body: Body,
-    patience: Duration,
+    read_timeout: Duration,
     session: Option<Arc<Session>>,
 ) -> Result<Message, Refusal> {
     check_type(headers)?;
     let mut collected = Collected { buffer: MessageBuffer::default(), length: 0, session };
     let is_too_large = |length: u64| length > MAX_MESSAGE_BYTES as u64;
     let announced = body.size_hint().lower();
-    let mut pieces = body.into_data_stream();
+    let mut chunks = body.into_data_stream();
+    let stalled =
+        |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("no more of the body came for {read_timeout:?}"));
+    let broken = |error| Refusal::new(StatusCode::BAD_REQUEST, format!("the body broke off: {error}"));
     while !is_too_large(announced.max(collected.length)) {
-        match timeout(patience, pieces.next()).await {
-            Ok(Some(Ok(piece))) => collected.push(&piece),
-            Ok(None) => return collected.into_message(),
-            Ok(Some(Err(error))) => {
-                let why = format!("the body broke off: {error}");
-                return Err(Refusal::new(StatusCode::BAD_REQUEST, why));
-            }
-            Err(_) => {
-                let why = format!("no more of the body came for {patience:?}");
-                return Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, why));
-            }
+        match timeout(read_timeout, chunks.next()).await.map_err(stalled)? {
+            Some(chunk) => collected.push(&chunk.map_err(broken)?),
+            None => return collected.into_message(),
         }
     }
-    // Most clients read nothing until they have sent everything, and would see a broken connection and no refusal.
+    // Drain the body: most clients read only after sending it all, and would see a reset instead of the error.
     if collected.length > 0 || !headers.contains_key(EXPECT) {
-        tokio::spawn(timeout(patience, async move {
-            while let Some(Ok(piece)) = pieces.next().await {
-                collected.push(&piece);
+        tokio::spawn(timeout(read_timeout, async move {
+            while let Some(Ok(chunk)) = chunks.next().await {
+                collected.push(&chunk);
             }
             collected.into_message().ok();
         }));
@@ -72,9 +67,9 @@ struct Collected {
 }
 
 impl Collected {
-    fn push(&mut self, piece: &[u8]) {
-        self.length += piece.len() as u64;
-        self.buffer.push(piece);
+    fn push(&mut self, chunk: &[u8]) {
+        self.length += chunk.len() as u64;
+        self.buffer.push(chunk);
     }
 
     fn into_message(mut self) -> Result<Message, Refusal> {
@@ -84,7 +79,7 @@ impl Collected {
             if let Some(session) = self.session {
                 session.fail_question(&unreadable);
             }
-            refusal(unreadable.error).of(unreadable.id)
+            refusal(unreadable.error).with_id(unreadable.id)
         })
     }
 }

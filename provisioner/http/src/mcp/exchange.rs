@@ -1,4 +1,4 @@
-//! One request, from rmcp's verdict on its stand-in to the last byte of the response.
+//! One MCP request, from its validation by rmcp to the last byte of the response.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::session::Visit;
+use super::session::SessionGuard;
 use super::{SLOW_READER_TIMEOUT, events};
 use crate::refusal::json_response;
 
@@ -32,7 +32,6 @@ pub struct Incoming {
     pub params: RawObject,
 }
 
-/// Starts exchanges.
 pub struct Exchanges {
     rmcp: Arc<StreamableHttpService<Lifecycle, NeverSessionManager>>,
     precedents: Precedents,
@@ -50,27 +49,27 @@ impl Exchanges {
         Self { rmcp: Arc::new(rmcp), precedents: Precedents::default(), stopping }
     }
 
-    /// A modern request, which is cancelled if its client hangs up.
-    pub fn alone(&self, session: Arc<Session>, incoming: Incoming) -> Exchange {
+    /// Starts a stateless request, which is cancelled if its client disconnects.
+    pub fn start_stateless(&self, session: Arc<Session>, incoming: Incoming) -> Exchange {
         let cancel = CancellationToken::new();
         let (messages, work) = self.work(session, incoming);
-        let tie = Tie::Connection(cancel.clone().drop_guard());
-        Exchange::new(messages, tokio::spawn(cancel.run_until_cancelled_owned(work)), tie)
+        let lifetime = Lifetime::Connection(cancel.clone().drop_guard());
+        Exchange::new(messages, tokio::spawn(cancel.run_until_cancelled_owned(work)), lifetime)
     }
 
-    /// A request of a session, which runs on if its client hangs up.
-    pub fn within(&self, visit: Visit, incoming: Incoming) -> Exchange {
+    /// Starts a request in a session, which keeps running if its client disconnects.
+    pub fn start_in_session(&self, guard: SessionGuard, incoming: Incoming) -> Exchange {
         let id = incoming.id.clone();
-        let (messages, work) = self.work(visit.front().clone(), incoming);
-        Exchange::new(messages, tokio::spawn(visit.run(&id, work)), Tie::Session { _visit: visit })
+        let (messages, work) = self.work(guard.front().clone(), incoming);
+        Exchange::new(messages, tokio::spawn(guard.run(&id, work)), Lifetime::Session { _guard: guard })
     }
 
-    /// What the handler says, and the future that runs it and gives any answer of rmcp's. Dropping that cancels it.
+    /// Returns the handler's messages, and a future that runs it and yields rmcp's reply, if any. Drop it to cancel.
     fn work(&self, session: Arc<Session>, incoming: Incoming) -> (mpsc::Receiver<Box<Message>>, Work) {
         let Incoming { parts, id, method, params } = incoming;
         let (outlet, messages) = Outlet::new(Some(SLOW_READER_TIMEOUT));
         let request = session.request(id.clone(), method, params, outlet);
-        let mut handling: Work = match self.precedents.rule_on(request, terms_of(&parts.headers)) {
+        let mut handling: Work = match self.precedents.rule_on(request, cache_key(&parts.headers)) {
             Ruling::Accepted(request) => request.answer().map(|()| None).boxed(),
             Ruling::Referred(referred) => {
                 let rmcp = self.rmcp.clone();
@@ -83,7 +82,7 @@ impl Exchanges {
             if let Some(reply) = stopping.run_until_cancelled(&mut handling).await {
                 return reply;
             }
-            // No answer to a question can arrive now, and a subscription would never end by itself.
+            // The client can no longer answer server requests, and a subscription would never end by itself.
             session.end();
             handling.await
         };
@@ -93,29 +92,27 @@ impl Exchanges {
 
 type Work = BoxFuture<'static, Option<Reply>>;
 
-/// Of the other headers rmcp only notices whether they are there, or there twice.
-fn terms_of(headers: &HeaderMap) -> Vec<u8> {
-    let mut terms = Vec::with_capacity(512);
+/// The cache key for rmcp's validation. For most headers rmcp checks only presence and repeats, not the value.
+fn cache_key(headers: &HeaderMap) -> Vec<u8> {
+    let mut key = Vec::with_capacity(512);
     for (name, value) in headers {
         let is_read = [ACCEPT, CONTENT_TYPE, HOST, ORIGIN].contains(name) || name == headers::VERSION;
         for part in [name.as_ref(), if is_read { value.as_bytes() } else { &[] }] {
-            terms.extend_from_slice(part);
-            terms.push(b'\n');
+            key.extend_from_slice(part);
+            key.push(b'\n');
         }
     }
-    terms
+    key
 }
 
 fn stand_in(mut parts: Parts, StandIn { message, arrival }: StandIn) -> Request<Body> {
     if message["method"] == STAND_IN_METHOD {
-        let method = HeaderValue::from_static(STAND_IN_METHOD);
-        parts.headers.insert(headers::METHOD, method);
+        parts.headers.insert(headers::METHOD, HeaderValue::from_static(STAND_IN_METHOD));
     }
     // rmcp wants both types spelled out, which curl's default does not do.
     let accepted = parts.headers.get(ACCEPT).and_then(|accepted| accepted.to_str().ok());
     if accepted.is_none_or(|accepted| accepted.contains("*/*")) {
-        let both = HeaderValue::from_static("application/json, text/event-stream");
-        parts.headers.insert(ACCEPT, both);
+        parts.headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
     }
     parts.extensions.insert(arrival);
     Request::from_parts(parts, message.to_string().into())
@@ -128,7 +125,7 @@ struct Reply {
 }
 
 impl Reply {
-    /// rmcp refuses some requests in plain text, and knows a request only by the id of its stand-in.
+    /// rmcp refuses some requests in plain text, and replies with the placeholder request's id instead of the real one.
     async fn from_rmcp(id: Id, response: Response) -> Self {
         let status = response.status();
         let body = response.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
@@ -151,33 +148,35 @@ pub struct Exchange {
     /// Gives `None` if the request was cancelled.
     work: Option<JoinHandle<Option<Option<Reply>>>>,
     rmcp_reply: Option<Reply>,
-    /// Until the response.
-    tie: Option<Tie>,
+    /// `None` once the response has been produced.
+    lifetime: Option<Lifetime>,
 }
 
-enum Tie {
+enum Lifetime {
     Connection(DropGuard),
-    Session { _visit: Visit },
+    Session { _guard: SessionGuard },
 }
 
 impl Exchange {
-    fn new(messages: mpsc::Receiver<Box<Message>>, work: JoinHandle<Option<Option<Reply>>>, tie: Tie) -> Self {
-        Self { messages, work: Some(work), rmcp_reply: None, tie: Some(tie) }
+    fn new(
+        messages: mpsc::Receiver<Box<Message>>,
+        work: JoinHandle<Option<Option<Reply>>>,
+        lifetime: Lifetime,
+    ) -> Self {
+        Self { messages, work: Some(work), rmcp_reply: None, lifetime: Some(lifetime) }
     }
 
     /// Plain JSON if the response comes first and soon, and otherwise a stream of events.
     pub async fn into_response(mut self) -> Response {
         let first = match timeout(events::KEEP_ALIVE, self.next()).await.ok().flatten() {
-            Some(reply) if reply.is_response() => {
-                return json_response(reply.status, &reply.message);
-            }
+            Some(reply) if reply.is_response() => return json_response(reply.status, &reply.message),
             first => first.map(|reply| reply.message),
         };
         let rest = stream::unfold(self, |mut exchange| async { Some((exchange.next().await?.message, exchange)) });
         events::stream(stream::iter(first).chain(rest))
     }
 
-    /// For a request that nothing precedes the response to: `Ok` if that is a result.
+    /// For a request whose first message is its response. `Ok` if that is a result, and `Err` otherwise.
     pub async fn into_whole_response(mut self) -> Result<Response, Response> {
         let Some(Reply { status, message }) = self.next().await else {
             return Err(events::stream(stream::empty()));
@@ -191,22 +190,22 @@ impl Exchange {
 
     /// Ends after the response, or without one if the request is cancelled. Cancel-safe.
     async fn next(&mut self) -> Option<Reply> {
-        let is_modern = matches!(self.tie.as_ref()?, Tie::Connection(_));
-        // The handler has said everything before rmcp answers, so rmcp's answer counts only where it said nothing.
-        let reply = match self.next_of_handler().await {
+        let is_modern = matches!(self.lifetime.as_ref()?, Lifetime::Connection(_));
+        // The handler finishes before rmcp replies, so rmcp's reply is used only if the handler sent no response.
+        let reply = match self.next_from_handler().await {
             Some(message) if is_modern => Reply { status: modern_status(&message), message },
             Some(message) => Reply { status: StatusCode::OK, message },
             None => self.rmcp_reply.take()?,
         };
         if reply.is_response()
-            && let Some(Tie::Connection(cancel_on_drop)) = self.tie.take()
+            && let Some(Lifetime::Connection(cancel_on_drop)) = self.lifetime.take()
         {
             cancel_on_drop.disarm();
         }
         Some(reply)
     }
 
-    async fn next_of_handler(&mut self) -> Option<Message> {
+    async fn next_from_handler(&mut self) -> Option<Message> {
         if let Some(work) = &mut self.work {
             tokio::select! {
                 biased;

@@ -1,4 +1,4 @@
-//! One session of the handshake era: its running requests, its own stream, and whether anyone still uses it.
+//! One MCP session: its running requests, its GET stream, and whether anyone still uses it.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{Party, SLOW_READER_TIMEOUT};
+use super::{Authorized, SLOW_READER_TIMEOUT};
 use crate::Caller;
 
 /// It owns no process, so one that is abandoned costs only a little memory.
@@ -21,7 +21,7 @@ pub struct HttpSession {
     pub workspace: WorkspaceId,
     pub caller: Caller,
     front: Arc<Session>,
-    /// What belongs to no request, and waits here for the GET stream.
+    /// Messages that belong to no request, queued for the GET stream.
     outlet: Outlet,
     messages: tokio::sync::Mutex<mpsc::Receiver<Box<Message>>>,
     running: RunningRequests,
@@ -30,23 +30,23 @@ pub struct HttpSession {
 }
 
 struct State {
-    visits: usize,
+    guards: usize,
     /// Ends the newest GET stream.
     stream: CancellationToken,
     last_used: Instant,
 }
 
-/// How much a client would miss its session, from least to most.
+/// Ordered for eviction: the least is evicted first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Use {
+pub enum Usage {
     IdleSince(Instant),
     /// A request is running, but its client has hung up.
-    Unattended(Instant),
+    Disconnected(Instant),
     Connected,
 }
 
 impl HttpSession {
-    pub fn new(Party { workspace, caller }: &Party) -> Arc<Self> {
+    pub fn new(Authorized { workspace, caller }: &Authorized) -> Arc<Self> {
         let (outlet, messages) = Outlet::new(Some(SLOW_READER_TIMEOUT));
         outlet.set_reader_away(true);
         Arc::new(Self {
@@ -58,21 +58,21 @@ impl HttpSession {
             messages: messages.into(),
             running: RunningRequests::default(),
             ended: CancellationToken::new(),
-            state: Mutex::new(State { visits: 0, stream: CancellationToken::new(), last_used: Instant::now() }),
+            state: Mutex::new(State { guards: 0, stream: CancellationToken::new(), last_used: Instant::now() }),
         })
     }
 
-    pub fn visit(self: &Arc<Self>) -> Visit {
-        self.state.lock().visits += 1;
-        Visit(self.clone())
+    pub fn attach(self: &Arc<Self>) -> SessionGuard {
+        self.state.lock().guards += 1;
+        SessionGuard(self.clone())
     }
 
-    pub fn current_use(&self) -> Use {
+    pub fn usage(&self) -> Usage {
         let state = self.state.lock();
-        match (state.visits, self.running.is_empty()) {
-            (0, true) => Use::IdleSince(state.last_used),
-            (0, false) => Use::Unattended(state.last_used),
-            _ => Use::Connected,
+        match (state.guards, self.running.is_empty()) {
+            (0, true) => Usage::IdleSince(state.last_used),
+            (0, false) => Usage::Disconnected(state.last_used),
+            _ => Usage::Connected,
         }
     }
 
@@ -83,10 +83,10 @@ impl HttpSession {
     }
 }
 
-/// An HTTP request of a session, for as long as its client is connected.
-pub struct Visit(Arc<HttpSession>);
+/// Counts a client as connected to the session until this is dropped.
+pub struct SessionGuard(Arc<HttpSession>);
 
-impl Visit {
+impl SessionGuard {
     pub fn id(&self) -> &str {
         &self.0.id
     }
@@ -95,10 +95,10 @@ impl Visit {
         &self.0.front
     }
 
-    /// Takes in a notification or a response.
+    /// Handles a notification or a response from the client.
     pub fn take_in(&self, message: Message) {
         self.0.running.heed(&message);
-        // rmcp keeps nothing between requests here, so it has no use for what it would be shown.
+        // rmcp keeps no state between requests here, so nothing is forwarded to it.
         self.0.front.take_in(message);
     }
 
@@ -121,36 +121,36 @@ impl Visit {
             std::mem::replace(&mut state.stream, replaced.clone()).cancel();
             self.0.outlet.set_reader_away(false);
         }
-        stream::unfold(Reader { visit: self, replaced, stopping }, |reader| async {
+        stream::unfold(Reader { guard: self, replaced, stopping }, |reader| async {
             let message = tokio::select! {
                 biased;
                 () = reader.replaced.cancelled() => None,
                 () = reader.stopping.cancelled() => None,
-                message = async { reader.visit.0.messages.lock().await.recv().await } => message,
+                message = async { reader.guard.0.messages.lock().await.recv().await } => message,
             };
             Some((*message?, reader))
         })
     }
 }
 
-impl Drop for Visit {
+impl Drop for SessionGuard {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
-        state.visits -= 1;
+        state.guards -= 1;
         state.last_used = Instant::now();
     }
 }
 
 struct Reader {
-    visit: Visit,
+    guard: SessionGuard,
     replaced: CancellationToken,
     stopping: CancellationToken,
 }
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        let session = &self.visit.0;
-        // Held so that no new stream opens between the look and the change.
+        let session = &self.guard.0;
+        // Held so that no new stream opens between the check and the update.
         let _state = session.state.lock();
         if !self.replaced.is_cancelled() {
             session.outlet.set_reader_away(true);

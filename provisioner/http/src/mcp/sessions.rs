@@ -8,12 +8,12 @@ use http::StatusCode;
 use napbox_config::HttpConfig;
 use parking_lot::Mutex;
 
-use super::Party;
-use super::session::{HttpSession, Use, Visit};
+use super::Authorized;
+use super::session::{HttpSession, SessionGuard, Usage};
 use crate::{Caller, Refusal};
 
-const LONGEST_BETWEEN_SWEEPS: Duration = Duration::from_secs(60);
-/// In a full table, a workspace's tokens that have this many sessions displace their own and no others.
+const MAX_SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+/// When the table is full, a workspace whose tokens have this many sessions evicts only its own.
 const FAIR_SHARE: usize = 32;
 
 pub struct Sessions {
@@ -27,16 +27,17 @@ impl Sessions {
         Self { by_id: Mutex::default(), limit: config.max_sessions, timeout: config.session_timeout }
     }
 
-    /// Gives the session's id. In a full table it takes the place of the one that would be missed least.
+    /// Returns the session's id. If the table is full, evicts the least used session.
     pub fn insert(&self, session: Arc<HttpSession>) -> Result<String, Refusal> {
         let mut by_id = self.by_id.lock();
         if by_id.len() >= self.limit {
             let is_peer =
                 |other: &&Arc<HttpSession>| other.workspace == session.workspace && other.caller != Caller::Operator;
-            let is_greedy = session.caller != Caller::Operator && by_id.values().filter(is_peer).count() >= FAIR_SHARE;
-            let candidates = by_id.values().filter(|other| !is_greedy || is_peer(other));
-            let uses = candidates.map(|session| (session.current_use(), &session.id));
-            let Some((Use::IdleSince(_) | Use::Unattended(_), id)) = uses.min() else {
+            let is_over_share =
+                session.caller != Caller::Operator && by_id.values().filter(is_peer).count() >= FAIR_SHARE;
+            let candidates = by_id.values().filter(|other| !is_over_share || is_peer(other));
+            let uses = candidates.map(|session| (session.usage(), &session.id));
+            let Some((Usage::IdleSince(_) | Usage::Disconnected(_), id)) = uses.min() else {
                 let why = format!(
                     "all {} sessions have a client connected; try again, or raise `max_sessions` under [http]",
                     self.limit
@@ -52,10 +53,10 @@ impl Sessions {
     }
 
     /// A session is known only at the workspace where it began, and to the token that began it.
-    pub fn visit(&self, id: &str, Party { workspace, caller }: &Party) -> Option<Visit> {
+    pub fn attach(&self, id: &str, Authorized { workspace, caller }: &Authorized) -> Option<SessionGuard> {
         let by_id = self.by_id.lock();
         let session = by_id.get(id).filter(|session| session.workspace == *workspace.id() && session.caller == *caller);
-        session.map(HttpSession::visit)
+        session.map(HttpSession::attach)
     }
 
     pub fn remove(&self, id: &str) {
@@ -66,17 +67,17 @@ impl Sessions {
         self.by_id.lock().extract_if(|_, session| is_over(session)).for_each(|(_, session)| session.end());
     }
 
-    /// Ends sessions that have been idle for too long, for ever.
+    /// Ends sessions that have been idle for too long. Never returns.
     pub async fn expire(&self) {
-        let has_expired = |session: &HttpSession| match session.current_use() {
-            Use::IdleSince(since) if since.elapsed() >= self.timeout => {
+        let has_expired = |session: &HttpSession| match session.usage() {
+            Usage::IdleSince(since) if since.elapsed() >= self.timeout => {
                 tracing::debug!("a session of the workspace {} has expired", session.workspace);
                 true
             }
             _ => false,
         };
         loop {
-            tokio::time::sleep((self.timeout / 4).min(LONGEST_BETWEEN_SWEEPS)).await;
+            tokio::time::sleep((self.timeout / 4).min(MAX_SWEEP_INTERVAL)).await;
             self.end_where(has_expired);
         }
     }

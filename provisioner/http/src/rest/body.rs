@@ -1,4 +1,4 @@
-//! A request's body as a stream of bytes, with a bound on each pause in it.
+//! A request's body as an `AsyncRead`, with a timeout between chunks.
 
 use std::io;
 use std::pin::Pin;
@@ -17,48 +17,48 @@ use tokio::time::{Sleep, sleep, timeout};
 pub struct Body {
     /// The length that the client announced, or 0.
     pub announced: u64,
-    /// `None` once it has ended, well or badly.
-    pieces: Option<BodyDataStream>,
+    /// `None` once the body has ended or failed.
+    chunks: Option<BodyDataStream>,
     unread: Bytes,
     /// A client that said `Expect: 100-continue` sends nothing until the first read.
     is_being_sent: bool,
-    patience: Duration,
+    read_timeout: Duration,
     pause: Option<Pin<Box<Sleep>>>,
 }
 
 impl Body {
-    pub fn new(headers: &HeaderMap, body: axum::body::Body, patience: Duration) -> Self {
+    pub fn new(headers: &HeaderMap, body: axum::body::Body, read_timeout: Duration) -> Self {
         Self {
             announced: body.size_hint().lower(),
-            pieces: (!body.is_end_stream()).then(|| body.into_data_stream()),
+            chunks: (!body.is_end_stream()).then(|| body.into_data_stream()),
             unread: Bytes::new(),
             is_being_sent: !headers.contains_key(EXPECT),
-            patience,
+            read_timeout,
             pause: None,
         }
     }
 
-    /// From the start, for a request without a body.
+    /// True from the start if the request has no body.
     pub fn has_ended(&self) -> bool {
-        self.pieces.is_none()
+        self.chunks.is_none()
     }
 
-    fn poll_piece(&mut self, context: &mut Context<'_>) -> Poll<Option<io::Result<Bytes>>> {
-        let Some(pieces) = &mut self.pieces else { return Poll::Ready(None) };
+    fn poll_chunk(&mut self, context: &mut Context<'_>) -> Poll<Option<io::Result<Bytes>>> {
+        let Some(chunks) = &mut self.chunks else { return Poll::Ready(None) };
         self.is_being_sent = true;
-        let piece = match pieces.poll_next_unpin(context) {
-            Poll::Ready(piece) => piece.map(|piece| piece.map_err(io::Error::other)),
+        let chunk = match chunks.poll_next_unpin(context) {
+            Poll::Ready(chunk) => chunk.map(|chunk| chunk.map_err(io::Error::other)),
             Poll::Pending => {
-                let patience = self.patience;
-                ready!(self.pause.get_or_insert_with(|| Box::pin(sleep(patience))).poll_unpin(context));
-                Some(Err(io::Error::new(io::ErrorKind::TimedOut, format!("no more of it came for {patience:?}"))))
+                ready!(self.pause.get_or_insert_with(|| Box::pin(sleep(self.read_timeout))).poll_unpin(context));
+                let why = format!("no more of it came for {:?}", self.read_timeout);
+                Some(Err(io::Error::new(io::ErrorKind::TimedOut, why)))
             }
         };
         self.pause = None;
-        if !matches!(piece, Some(Ok(_))) {
-            self.pieces = None;
+        if !matches!(chunk, Some(Ok(_))) {
+            self.chunks = None;
         }
-        Poll::Ready(piece)
+        Poll::Ready(chunk)
     }
 }
 
@@ -69,8 +69,8 @@ impl AsyncRead for Body {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         while self.unread.is_empty() {
-            let Some(piece) = ready!(self.poll_piece(context)) else { break };
-            self.unread = piece?;
+            let Some(chunk) = ready!(self.poll_chunk(context)) else { break };
+            self.unread = chunk?;
         }
         let count = buffer.remaining().min(self.unread.len());
         buffer.put_slice(&self.unread[..count]);
@@ -80,10 +80,10 @@ impl AsyncRead for Body {
 }
 
 impl Drop for Body {
-    /// Most clients read nothing until they have sent everything, and would see a broken connection and no refusal.
+    /// Drains the body: most clients read only after sending it all, and would see a reset instead of the error.
     fn drop(&mut self) {
-        if let (Some(mut pieces), true, Ok(runtime)) = (self.pieces.take(), self.is_being_sent, Handle::try_current()) {
-            runtime.spawn(timeout(self.patience, async move { while let Some(Ok(_)) = pieces.next().await {} }));
+        if let (Some(mut chunks), true, Ok(runtime)) = (self.chunks.take(), self.is_being_sent, Handle::try_current()) {
+            runtime.spawn(timeout(self.read_timeout, async move { while let Some(Ok(_)) = chunks.next().await {} }));
         }
     }
 }

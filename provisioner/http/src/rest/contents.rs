@@ -77,7 +77,7 @@ pub struct ServerEntry(Map<String, Value>);
 pub async fn add_mcp(call: Call, Json(entry): Json<ServerEntry>) -> Reply<Servers> {
     let name = call.parameter("name");
     let entry = Value::from(entry.0);
-    // A whole file in the place of an entry has a refusal of its own.
+    // A whole file sent instead of one entry gets a more specific error from `add`.
     if entry.get("mcpServers").is_none() {
         refuse_unknown_keys(name, &entry.to_string())
             .map_err(|fault| Failure::invalid(format!("cannot add the MCP server: {fault}")))?;

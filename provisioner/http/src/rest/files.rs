@@ -68,7 +68,7 @@ pub async fn list_files(call: Call, Query(query): Query<ListingQuery>) -> Reply<
 
 pub enum FileOrListing {
     File(Box<FileContent>),
-    Listing(axum::Json<FileList>),
+    Listing(FileList),
 }
 
 pub async fn download(call: Call, Query(query): Query<ListingQuery>) -> Answer<FileOrListing> {
@@ -77,9 +77,7 @@ pub async fn download(call: Call, Query(query): Query<ListingQuery>) -> Answer<F
     let workspace = call.existing_workspace().await?;
     Ok(match workspace.files().download(&call.context, path).await? {
         Download::File(file) => FileOrListing::File(file),
-        Download::Folder => {
-            FileOrListing::Listing(axum::Json(workspace.files().list(&call.context, path, query).await?))
-        }
+        Download::Folder => FileOrListing::Listing(workspace.files().list(&call.context, path, query).await?),
     })
 }
 
@@ -94,7 +92,7 @@ impl IntoResponse for FileOrListing {
     fn into_response(self) -> Response {
         let file = match self {
             Self::File(file) => file,
-            Self::Listing(listing) => return listing.into_response(),
+            Self::Listing(listing) => return axum::Json(listing).into_response(),
         };
         let FileInfo { path, size, .. } = file.info();
         let media_type = file.media_type();
@@ -108,7 +106,7 @@ impl IntoResponse for FileOrListing {
     }
 }
 
-/// The name twice: plain for curl, which reads no other form, and exact.
+/// Gives the name twice: in ASCII for curl, which reads no other form, and exactly in `filename*`.
 pub fn disposition(kind: &str, name: &str) -> String {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
     let plain = name.replace(|letter: char| !letter.is_ascii_alphanumeric() && !".-_ ".contains(letter), "_");
@@ -157,24 +155,12 @@ pub struct Offload {
 }
 
 pub async fn offload_context(call: Call, Json(context): Json<Context, MAX_OFFLOAD_MIB>) -> Reply<Offload> {
-    reply(Offload {
-        path: call
-            .receiving_workspace()
-            .await?
-            .files()
-            .offload_context(call.parameter("session"), &context.messages)
-            .await?,
-    })
+    let workspace = call.receiving_workspace().await?;
+    reply(Offload { path: workspace.files().offload_context(call.parameter("session"), &context.messages).await? })
 }
 
 pub async fn offload_tool_result(call: Call, Json(result): Json<ToolResult, MAX_OFFLOAD_MIB>) -> Reply<Offload> {
     let session = call.parameter("session");
-    reply(Offload {
-        path: call
-            .receiving_workspace()
-            .await?
-            .files()
-            .offload_tool_result(session, &result.id, &result.content)
-            .await?,
-    })
+    let workspace = call.receiving_workspace().await?;
+    reply(Offload { path: workspace.files().offload_tool_result(session, &result.id, &result.content).await? })
 }

@@ -18,7 +18,7 @@ pub struct Health {
 }
 
 pub async fn get_health(call: Call, (): ()) -> Reply<Health> {
-    // Whatever restarts unhealthy servers is the remedy. The cause has a path of the host, which is not for anyone.
+    // Only a restart fixes this. The cause is withheld: it has a host path, and this route needs no token.
     if call.app.provisioner.store().check_present().is_err() {
         let why = "the state directory was deleted or replaced; restart napbox";
         return Err(ErrorKind::Unavailable.error(why).into());

@@ -8,7 +8,7 @@ mod metrics;
 mod openapi;
 pub mod output;
 pub mod route;
-mod table;
+pub(crate) mod table;
 mod tokens;
 mod transfer;
 mod workspaces;
@@ -22,10 +22,6 @@ use http::{Method, StatusCode};
 
 use crate::{Failure, Routes};
 use route::Route;
-
-pub(crate) fn api() -> Routes {
-    router(table::routes())
-}
 
 pub fn router(routes: Vec<Route>) -> Routes {
     let mut router = Router::new();

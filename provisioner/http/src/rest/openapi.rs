@@ -18,10 +18,10 @@ pub async fn get_openapi(_: Call, (): ()) -> Reply<&'static Value> {
     reply(&*DOCUMENT)
 }
 
-/// A type may take more than it gives, such as a field that has a default, so each direction has its own schemas.
+/// Requests and responses have separate schemas, since a field with a default is optional only in a request.
 struct Schemas {
-    taken: SchemaGenerator,
-    given: SchemaGenerator,
+    requests: SchemaGenerator,
+    responses: SchemaGenerator,
 }
 
 /// One method of one path, as its handler's types describe it.
@@ -34,7 +34,7 @@ pub struct Operation<'a> {
 
 impl Operation<'_> {
     pub fn takes_query<T: JsonSchema>(&mut self) {
-        let schema = self.schemas.taken.subschema_for::<T>().to_value();
+        let schema = self.schemas.requests.subschema_for::<T>().to_value();
         for (name, field) in schema["properties"].as_object().into_iter().flatten() {
             let mut field = field.as_object().cloned().unwrap_or_default();
             // An optional parameter is left out, and is never null.
@@ -50,7 +50,7 @@ impl Operation<'_> {
     }
 
     pub fn takes_json<T: JsonSchema>(&mut self, is_required: bool) {
-        let schema = self.schemas.taken.subschema_for::<T>();
+        let schema = self.schemas.requests.subschema_for::<T>();
         self.body = Some(json!({ "required": is_required, "content": { JSON: { "schema": schema } } }));
     }
 
@@ -59,7 +59,7 @@ impl Operation<'_> {
     }
 
     pub fn gives_json<T: JsonSchema>(&mut self) {
-        self.content.insert(JSON.into(), json!({ "schema": self.schemas.given.subschema_for::<T>() }));
+        self.content.insert(JSON.into(), json!({ "schema": self.schemas.responses.subschema_for::<T>() }));
     }
 
     pub fn gives_bytes(&mut self, media_type: &str) {
@@ -74,13 +74,13 @@ fn bytes() -> Value {
 fn document() -> Value {
     let settings =
         SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = "/components/schemas".into());
-    let taken = settings.clone().for_deserialize().with(|settings| settings.inline_subschemas = true);
-    let mut schemas = Schemas { taken: taken.into(), given: settings.for_serialize().into() };
+    let requests = settings.clone().for_deserialize().with(|settings| settings.inline_subschemas = true);
+    let mut schemas = Schemas { requests: requests.into(), responses: settings.for_serialize().into() };
     let mut paths = json!({});
     for route in table::routes() {
         paths[&route.path][route.method.as_str().to_ascii_lowercase()] = describe(&route, &mut schemas);
     }
-    let failure = json!({ JSON: { "schema": schemas.given.subschema_for::<Failure>() } });
+    let failure = json!({ JSON: { "schema": schemas.responses.subschema_for::<Failure>() } });
     let failures =
         FAILURES.iter().map(|(status, why)| (status.to_string(), json!({ "description": why, "content": failure })));
     json!({
@@ -93,7 +93,7 @@ fn document() -> Value {
         },
         "paths": paths,
         "components": {
-            "schemas": schemas.given.take_definitions(true),
+            "schemas": schemas.responses.take_definitions(true),
             "responses": failures.collect::<Map<_, _>>(),
             "securitySchemes": {
                 "server": { "type": "http", "scheme": "bearer", "description": "NAPBOX_TOKEN." },

@@ -23,7 +23,7 @@ const POLICY: &str = "sandbox; default-src 'none'; img-src data:; style-src 'uns
 pub type Answer<T> = Result<T, Failure>;
 type Handler = dyn Fn(Call, http::Request<Body>) -> BoxFuture<'static, Answer<Response>> + Send + Sync;
 
-/// The least that a caller must be.
+/// The minimum role that a route requires.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Who {
     Anyone,
@@ -66,23 +66,22 @@ impl Route {
     }
 
     async fn admit_and_handle(&self, app: Arc<App>, mut request: Request) -> Answer<Response> {
+        let Self { method, path, .. } = self;
         let parameters = Parameters::of(&mut request).await;
         let (parts, body) = request.into_parts();
         let body = Body::new(&parts.headers, body, app.provisioner.config().http.read_timeout);
         let caller = match self.who {
             Who::Anyone => None,
-            Who::Agent | Who::Operator => Some(app.identify(&parts.headers).await?),
+            Who::Agent | Who::Operator => Some(Caller::identify(&parts.headers, &app.access, &app.provisioner).await?),
         };
         let rights = if caller == Some(Caller::Operator) { Rights::Operator } else { Rights::Agent };
         if self.who == Who::Operator && rights != Rights::Operator {
-            let Self { method, path, .. } = self;
             let why = format!("a workspace's token cannot {method} {path}; that takes the server's token");
             return Err(Failure::new(StatusCode::FORBIDDEN, why));
         }
         let parameters = parameters?;
         let workspace = caller.as_ref().map(|caller| parameters.workspace(&app, caller)).transpose()?;
         if self.method != Method::GET && parts.uri.query().is_some_and(|query| !query.is_empty()) {
-            let Self { method, path, .. } = self;
             return Err(Failure::invalid(format!("{method} {path} takes no query; leave out all from the `?`")));
         }
         let call = Call { context: CallContext::new(rights, app.provisioner.owner()), app, workspace, parameters };

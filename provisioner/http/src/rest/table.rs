@@ -9,7 +9,7 @@ use super::{contents, files, metrics, openapi, tokens, transfer, workspaces};
 /// Each row is `METHOD path, who may => handler, summary;`. A path without a slash at its start is a workspace's.
 macro_rules! routes {
     ($($method:ident $path:literal, $who:ident => $module:ident::$handler:ident, $summary:literal;)*) => {
-        vec![$(Route::new((Method::$method, whole($path), $who), stringify!($handler), $module::$handler, $summary)),*]
+        vec![$(Route::new((Method::$method, full_path($path), $who), stringify!($handler), $module::$handler, $summary)),*]
     };
 }
 
@@ -52,7 +52,7 @@ pub fn routes() -> Vec<Route> {
     }
 }
 
-fn whole(path: &str) -> String {
+fn full_path(path: &str) -> String {
     match path {
         "" => "/v1/workspaces/{id}".into(),
         path if path.starts_with('/') => path.into(),

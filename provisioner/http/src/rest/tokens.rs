@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::output::{Removal, Reply, reply};
 use super::route::Call;
+use crate::Caller;
 
 /// A token for one workspace.
 #[derive(Serialize, JsonSchema)]
@@ -40,6 +41,7 @@ async fn revoke(call: &Call, token_id: Option<String>) -> Reply<Removal> {
 
 fn end_sessions(call: &Call, token_ids: &[String]) {
     if !token_ids.is_empty() {
-        call.app.mcp.end_sessions(call.id(), |caller| caller.token_id().is_some_and(|id| token_ids.contains(id)));
+        let is_revoked = |it: &Caller| matches!(it, Caller::Agent { token_id, .. } if token_ids.contains(token_id));
+        call.app.mcp.end_sessions(call.id(), is_revoked);
     }
 }

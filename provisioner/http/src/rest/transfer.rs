@@ -42,8 +42,8 @@ pub async fn export_workspace(call: Call, (): ()) -> Answer<Export> {
     let (writer, reader) = tokio::io::duplex(CHUNK_BYTES);
     let exporting = AbortOnDropHandle::new(tokio::spawn(async move { workspace.export(writer).await }));
     let outcome = async { exporting.await.map_err(|error| Error::from(anyhow::Error::from(error)))? };
-    let mut pieces = ReaderStream::with_capacity(reader, CHUNK_BYTES);
-    let content = match pieces.next().await {
+    let mut chunks = ReaderStream::with_capacity(reader, CHUNK_BYTES);
+    let content = match chunks.next().await {
         None => outcome.await.map(|_| axum::body::Body::empty())?,
         first => {
             let failure = stream::once(outcome).filter_map(async |outcome| {
@@ -51,7 +51,7 @@ pub async fn export_workspace(call: Call, (): ()) -> Answer<Export> {
                 tracing::warn!("{error}");
                 Some(Err(io::Error::other(error)))
             });
-            axum::body::Body::from_stream(stream::iter(first).chain(pieces).chain(failure))
+            axum::body::Body::from_stream(stream::iter(first).chain(chunks).chain(failure))
         }
     };
     Ok(Export { name: format!("{}.tar.gz", call.id()), content })

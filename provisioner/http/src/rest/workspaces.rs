@@ -1,4 +1,4 @@
-//! A workspace's life and settings, and the list of them all.
+//! Listing workspaces, and their lifecycle and settings.
 
 use std::collections::BTreeMap;
 
@@ -91,7 +91,7 @@ pub async fn reset(call: Call, (): ()) -> Reply<WorkspaceStatus> {
 
 pub async fn destroy(call: Call, (): ()) -> Reply<Removal> {
     let removed = call.find_workspace().await?.is_some();
-    // Even one that looks gone, since a crash may have cut its destruction short.
+    // Destroy it even if it was not found, since a crash may have interrupted an earlier attempt.
     call.workspace().destroy().await?;
     call.app.mcp.end_sessions(call.id(), |_| true);
     reply(Removal { removed })

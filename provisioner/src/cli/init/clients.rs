@@ -92,7 +92,7 @@ impl<'a> LaunchCommand<'a> {
         let entry = json!({ "mcpServers": { "napbox": entry } });
         let advice = "Move them to a file of their own, and name that in `mcp_configs`";
         let steps = [json_step("Add to claude_desktop_config.json (Settings, Developer, Edit Config)", &entry)];
-        Ok(steps.into_iter().chain(by_hand(servers, advice)).collect())
+        Ok(steps.into_iter().chain(manual_step(servers, advice)).collect())
     }
 
     fn cursor(&self, servers: &[&str]) -> Vec<String> {
@@ -102,7 +102,7 @@ impl<'a> LaunchCommand<'a> {
             json_step("Add to .cursor/mcp.json", &json!({ "mcpServers": { "napbox": self.json() } })),
             json_step("To refuse its own shell, add to .cursor/hooks.json", &json!({ "version": 1, "hooks": hooks })),
         ];
-        steps.into_iter().chain(by_hand(servers, "Switch them off in the MCP list of Cursor's settings")).collect()
+        steps.into_iter().chain(manual_step(servers, "Switch them off in the MCP list of Cursor's settings")).collect()
     }
 
     fn vscode(&self, servers: &[&str]) -> Vec<String> {
@@ -114,7 +114,7 @@ impl<'a> LaunchCommand<'a> {
                 agent,
             ),
         ];
-        steps.into_iter().chain(by_hand(servers, "Run \"MCP: List Servers\" and choose Disable for each")).collect()
+        steps.into_iter().chain(manual_step(servers, "Run \"MCP: List Servers\" and choose Disable for each")).collect()
     }
 
     fn codex(&self, servers: &[&str]) -> Result<Vec<String>> {
@@ -153,7 +153,7 @@ fn json_step(what: &str, block: &Value) -> String {
 }
 
 /// For a client that has no setting in a file with which to turn a server off.
-fn by_hand(servers: &[&str], advice: &str) -> Option<String> {
+fn manual_step(servers: &[&str], advice: &str) -> Option<String> {
     let names = servers.join(", ");
     (!servers.is_empty()).then(|| format!("No file setting stops it from running these too: {names}. {advice}."))
 }

@@ -41,7 +41,7 @@ pub fn compose(findings: &Findings, path: &Path) -> Result<String> {
     let mut file = String::from(HEADING);
     let mut current_table = "";
     for key in KEYS {
-        let (table, name) = key.name.rsplit_once('.').unwrap_or(("", key.name));
+        let (table, name) = key.split();
         let line = match (findings.settings.get(key.name), SUGGESTIONS.iter().find(|(it, _)| *it == key.name)) {
             (Some(values), _) => {
                 let value = |value: &String| match key.holds_paths() {
@@ -65,7 +65,7 @@ pub fn compose(findings: &Findings, path: &Path) -> Result<String> {
     Ok(file + ENDING)
 }
 
-/// From the file where it lies beneath that, else from the home, so that the project can move.
+/// Makes `path` relative to the file, or else to the home folder, so that the project can move.
 fn portable(path: &Path, file: &Path, findings: &Findings) -> Result<String> {
     let beside = file.parent().and_then(|folder| path.strip_prefix(folder).ok()).map(|rest| (".", rest));
     let in_home = || findings.home.as_ref().and_then(|home| path.strip_prefix(home).ok()).map(|rest| ("~", rest));
@@ -76,7 +76,7 @@ fn portable(path: &Path, file: &Path, findings: &Findings) -> Result<String> {
     })
 }
 
-/// A string in which napbox finds no variable.
+/// A TOML string with `${` escaped, so that napbox does not expand it.
 fn literal(text: &str) -> String {
     toml_string(&text.replace("${", "$${"))
 }

@@ -33,7 +33,7 @@ pub struct Findings {
     /// By key, with absolute paths.
     pub settings: Overridden,
     pub servers: FoundServers,
-    /// From the project: what it may be better to hide.
+    /// Files that probably hold secrets, relative to the project.
     pub secrets: Vec<String>,
     /// The project and the mounts that the sandbox can write.
     writable: Vec<PathBuf>,
@@ -134,7 +134,7 @@ impl Findings {
     }
 }
 
-/// The project, or else the current directory. `None` for one that holds the home, and so is no repository's.
+/// The project, or else the current directory. `None` if it contains the home folder, and so is no repository.
 pub fn project_folder(config: &Config) -> Result<Option<PathBuf>> {
     let Surroundings { current_dir, home, .. } = Surroundings::of_this_process()?;
     let folder = config.sandbox.project.clone().unwrap_or(current_dir);

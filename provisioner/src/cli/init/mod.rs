@@ -6,22 +6,18 @@ mod findings;
 mod secrets;
 mod servers;
 
-use std::fs::{self, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use napbox_config::{Config, Overridden, is_json};
 use napbox_mcp_config::document::Document;
-use napbox_shared::atomic::Draft;
 use napbox_shared::paths::resolve;
 
 use self::clients::{Client, LaunchCommand};
 use self::findings::Findings;
 use super::options::Options;
-use super::output::{print, usage_error};
+use super::output::{print, usage_error, write_atomically};
 use super::requests;
 
 const FILE_NAME: &str = "napbox.toml";
@@ -52,30 +48,29 @@ pub struct Arguments {
 }
 
 pub fn run(options: Options, arguments: Arguments) -> Result<ExitCode> {
-    match Config::before_the_file(options.config.clone(), options.into_flags()) {
+    match Config::for_init(options.config.clone(), options.into_flags()) {
         Ok((file, config, overridden)) => init(file, &config, overridden, &arguments).map(|()| ExitCode::SUCCESS),
         Err(error) => Ok(usage_error(&error)),
     }
 }
 
 fn init(path: Option<PathBuf>, config: &Config, overridden: Overridden, arguments: &Arguments) -> Result<()> {
-    // First, since the README's next command names that file whatever becomes of this one.
+    // Distrust an existing file first: the README's next command loads it even if this one fails.
     let repository = findings::project_folder(config)?;
-    let is_the_repositorys = |file: &Path| {
+    let is_in_repository = |file: &Path| {
         let real = resolve(file.parent().unwrap_or(file)).real;
         repository.as_ref().is_some_and(|folder| real.starts_with(folder))
     };
     let found = path.iter().cloned().chain(repository.as_ref().map(|folder| folder.join(FILE_NAME)));
-    for file in found.filter(|file| !arguments.dry_run && is_the_repositorys(file) && file.is_file() && !is_json(file))
-    {
-        config.trust.doubt(&file, false)?;
+    for file in found.filter(|file| !arguments.dry_run && is_in_repository(file) && file.is_file() && !is_json(file)) {
+        config.trust.distrust(&file, false)?;
     }
     let findings = Findings::gather(config, overridden)?;
     let path = path.unwrap_or_else(|| findings.folder.join(FILE_NAME));
     ensure!(!path.is_dir(), "{} is a folder; name a file with --config", path.display());
-    // Not even --force means that: `--config .mcp.json` is a slip for `--mcp-config`.
+    // Refused even with --force: `--config .mcp.json` was probably meant as `--mcp-config`.
     ensure!(
-        !is_json(&path) && !findings.servers.is_in(&path),
+        !is_json(&path) && !findings.servers.candidates.contains(&path),
         "--config names the TOML file to write, not {}; give another tool's MCP servers with --mcp-config",
         path.display()
     );
@@ -87,34 +82,32 @@ fn init(path: Option<PathBuf>, config: &Config, overridden: Overridden, argument
     }
     if !arguments.force && path.symlink_metadata().is_ok() {
         let asked = Document::read_toml(&path).ok().filter(|_| path.is_file());
+        let waiting = asked.and_then(|asked| waiting_in(&asked).ok()).filter(|it| !it.is_empty());
         bail!(
             "{} exists, and is left as it is. Replace it with --force, name another with --config, or see what would be \
              written, and the clients' entries, with --dry-run{}",
             path.display(),
-            asked
-                .and_then(|asked| waiting_in(&asked).ok())
-                .filter(|it| !it.is_empty())
-                .map(|it| format!("\n{it}"))
-                .unwrap_or_default()
+            waiting.map(|it| format!("\n{it}")).unwrap_or_default()
         );
     }
-    write(&path, &content)?;
-    for file in findings.servers.files.iter().filter(|file| is_the_repositorys(&file.path)) {
-        config.trust.doubt(&file.path, false)?;
+    ensure!(!path.exists() || path.is_file(), "{} is no plain file; name one with --config", path.display());
+    write_atomically(&path, content.as_bytes(), 0o644).with_context(|| format!("cannot write {}", path.display()))?;
+    for file in findings.servers.files.iter().filter(|file| is_in_repository(&file.path)) {
+        config.trust.distrust(&file.path, false)?;
     }
     // From the text, since a sandbox that is awake may have changed the file already.
     let written = Document::from_toml(&path, &content)?;
-    if is_the_repositorys(&path) || config.trust.is_in_doubt(&path) {
-        config.trust.doubt(&path, true)?;
-        Config::for_a_client(&written)?.trust.approve_own_file()?;
+    if is_in_repository(&path) || config.trust.is_untrusted(&path) {
+        config.trust.distrust(&path, true)?;
+        Config::for_client(&written)?.trust.approve_own_file()?;
     }
     print(format!("Wrote {}.\n\n{}{}", path.display(), findings.summary(), waiting_in(&written)?))?;
     print(entry.instructions(&arguments.client)?)
 }
 
-/// What a file and those that it names ask for and are not approved for, as a paragraph. It goes into the queue.
+/// Queues the unapproved powers of a file and the files that it names, and describes them in a paragraph.
 fn waiting_in(file: &Document) -> Result<String> {
-    let config = Config::for_a_client(file)?.with_requests();
+    let config = Config::for_client(file)?.with_requests();
     let requests = config.own_requests()?.into_iter().filter(|(_, is_denied)| !is_denied);
     let entries: String = requests.map(|(request, _)| requests::entry(&request)).collect();
     if entries.is_empty() {
@@ -125,17 +118,4 @@ fn waiting_in(file: &Document) -> Result<String> {
          If you trust all of that, run `{}`. To allow a part, give its ID too.\n",
         config.command("approve")
     ))
-}
-
-/// Renames a whole file into place, and so never writes through a link, which a sandbox may have left there.
-fn write(path: &Path, content: &str) -> Result<()> {
-    let attempt = || -> io::Result<()> {
-        fs::create_dir_all(path.parent().unwrap_or(path))?;
-        let draft = Draft::beside(path)?;
-        draft.file().set_permissions(Permissions::from_mode(0o644))?;
-        draft.file().write_all(content.as_bytes())?;
-        draft.replace()
-    };
-    ensure!(!path.exists() || path.is_file(), "{} is no plain file; name one with --config", path.display());
-    attempt().with_context(|| format!("cannot write {}", path.display()))
 }

@@ -12,7 +12,7 @@ const NAMES: &[&str] =
 const ENDINGS: &[&str] = &[".env", ".pem", ".key", ".p12", ".pfx", ".jks", ".keystore", ".tfvars", ".tfstate"];
 const STARTS: &[&str] = &[".env.", "secret", ".secret", "service-account", "client_secret"];
 
-/// From the project, sorted. git itself is not asked, since it would obey the repository's configuration.
+/// Sorted, and relative to the project. git is not run, since it would obey the repository's configuration.
 pub fn ignored_secrets(project: &Path) -> Vec<String> {
     let mut walk = WalkBuilder::new(project);
     walk.hidden(false).ignore(false).max_depth(Some(MAX_DEPTH)).filter_entry(|entry| entry.file_name() != ".git");

@@ -12,10 +12,10 @@ use super::clients::Client;
 const DOWNLOADERS: &[&str] = &["npx", "uvx", "bunx", "pipx"];
 
 pub struct FoundServers {
-    /// Those to use. The first of a name wins.
+    /// The files to use. Of servers with the same name, the first wins.
     pub files: Vec<ServerFile>,
     /// Every file that was looked at.
-    candidates: Vec<PathBuf>,
+    pub candidates: Vec<PathBuf>,
 }
 
 pub struct ServerFile {
@@ -51,11 +51,6 @@ impl FoundServers {
         found
     }
 
-    /// Whether `path` is one of the clients' files.
-    pub fn is_in(&self, path: &Path) -> bool {
-        self.candidates.iter().any(|candidate| candidate == path)
-    }
-
     /// The names of the servers that `client` would start beside napbox.
     pub fn also_run_by(&self, client: Client) -> IndexSet<&str> {
         let files = self.files.iter().filter(|file| file.readers.contains(&client));
@@ -64,11 +59,12 @@ impl FoundServers {
 
     /// Each server's name and command.
     pub fn programs_in_the_sandbox(&self) -> impl Iterator<Item = (&str, &str)> {
-        let servers = self.winners().filter_map(ServerEntry::usable).filter(|it| it.location == Location::Sandbox);
+        let servers =
+            self.effective_entries().filter_map(ServerEntry::usable).filter(|it| it.location == Location::Sandbox);
         servers.filter_map(|it| Some((it.definition.name.as_str(), it.definition.launch()?.command.as_str())))
     }
 
-    fn winners(&self) -> impl Iterator<Item = &ServerEntry> {
+    fn effective_entries(&self) -> impl Iterator<Item = &ServerEntry> {
         let mut seen = IndexSet::new();
         self.files.iter().flat_map(|file| &file.entries).filter(move |entry| seen.insert(entry.name()))
     }
@@ -79,7 +75,7 @@ impl FoundServers {
             ServerEntry::Disabled { name, reason } => vec![format!("The server `{name}` is disabled: {reason}")],
             ServerEntry::Usable(server) => notes_on(server, is_offline),
         };
-        self.winners().flat_map(notes).collect()
+        self.effective_entries().flat_map(notes).collect()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Keeps out web pages that the operator did not name.
 //!
-//! `Origin` gives away a page of another site. `Host` gives away one whose name was pointed at this server after it
+//! `Origin` reveals a cross-site page. `Host` reveals one whose name was pointed at this server after it
 //! loaded (DNS rebinding), which the browser takes for the same site.
 
 use std::net::SocketAddr;
@@ -17,13 +17,13 @@ use napbox_config::HttpConfig;
 use crate::address::{ip_address, is_loopback};
 use crate::{Address, Refusal};
 
-pub struct Sites {
+pub struct OriginPolicy {
     hosts: Vec<String>,
     origins: Vec<String>,
     bound: SocketAddr,
 }
 
-impl Sites {
+impl OriginPolicy {
     pub fn new(config: &HttpConfig, address: &Address, bound: SocketAddr) -> Self {
         let hosts = config.allowed_hosts.iter().chain([&address.host]).cloned().collect();
         let own = ["localhost", "127.0.0.1", "[::1]"].map(|host| format!("http://{host}:{}", bound.port()));
@@ -71,13 +71,12 @@ impl Sites {
 }
 
 fn values(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = String> {
-    let all = headers.get_all(name).into_iter();
-    all.map(|value| String::from_utf8_lossy(value.as_bytes()).to_ascii_lowercase())
+    headers.get_all(name).into_iter().map(|value| String::from_utf8_lossy(value.as_bytes()).to_ascii_lowercase())
 }
 
 /// Refuses other sites, and lets the pages of those that are allowed read the answer (CORS).
-pub async fn check(State(sites): State<Arc<Sites>>, request: Request, next: Next) -> Response {
-    if let Err(refusal) = sites.check(request.headers()) {
+pub async fn check(State(policy): State<Arc<OriginPolicy>>, request: Request, next: Next) -> Response {
+    if let Err(refusal) = policy.check(request.headers()) {
         return refusal.into_response();
     }
     let Some(origin) = request.headers().get(ORIGIN).cloned() else {
