@@ -1,4 +1,4 @@
-//! One check of all protected files: each is as approved, or is approved now, or is put back and held.
+//! One check of all protected files: each is unchanged, or gets approved, or is restored and its change held.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 
-use crate::content::{Content, digest_of};
+use crate::content::{Content, digest_of, is_same};
 use crate::disk::{self, NameInFolder};
 use crate::finder::{Judge, Rule};
 use crate::git::index::{Index, object_name};
@@ -18,34 +18,34 @@ use crate::grace::{Change, Graces, Pass};
 use crate::held::Held;
 use crate::ledger::Approved;
 use crate::policy::Policy;
+use crate::registry::Registry;
 use crate::requests::{Ask, FileChange, Queue};
-use crate::roster::Turn;
 use crate::verdict::{Kind, Verdict, judge};
 
-/// Within this, a second change may leave a file's times as they are.
-const CLOCK_GRAIN: Duration = Duration::from_secs(2);
+/// Two changes this close together may have the same timestamps.
+const CLOCK_RESOLUTION: Duration = Duration::from_secs(2);
 
 /// What a guard knows between checks.
 #[derive(Default)]
-pub struct Memory {
-    /// Its copy of the ledger, without contents.
+pub struct History {
+    /// A copy of the ledger, without file contents.
     pub approved: BTreeMap<PathBuf, Approved>,
-    /// Of files that were as approved and need not be read again, until the journal reports them.
+    /// The metadata of approved files, which need not be read again until the journal reports them.
     pub stamps: HashMap<PathBuf, [i64; 4]>,
     pub graces: Graces,
-    /// The names, from their owners, and digests of the user's files. A move or a second checkout makes copies.
+    /// The user's files, by path relative to their owner and by digest, to recognise moved or copied ones.
     originals: HashSet<(PathBuf, String)>,
 }
 
 pub struct Check<'a> {
     pub policy: &'a Policy,
     pub state_dir: &'a Path,
-    pub memory: &'a mut Memory,
+    pub history: &'a mut History,
     pub pass: Pass,
     /// Whether git has made a stash in this call, from which an untracked file may come back.
     pub has_stashed: bool,
-    /// Taken at the first difference.
-    pub turn: &'a mut Option<Turn>,
+    /// Locked when the first difference is found.
+    pub registry: &'a mut Option<Registry>,
     pub outcome: Outcome,
 }
 
@@ -57,7 +57,7 @@ pub struct Outcome {
     indexes: HashMap<PathBuf, Option<Index>>,
 }
 
-impl Memory {
+impl History {
     pub fn remember(&mut self, approved: Approved) {
         self.originals.extend(as_original(&approved));
         self.approved.insert(approved.path.clone(), approved);
@@ -68,12 +68,12 @@ impl Judge for Check<'_> {
     fn judge(&mut self, path: &Path, rule: Rule) -> Option<Content> {
         self.outcome.seen.insert(path.into());
         let stamp = stamp_of(path).filter(|_| matches!(rule.kind, Kind::Program | Kind::Skill));
-        if stamp.is_some() && self.memory.stamps.get(path) == stamp.as_ref() {
+        if stamp.is_some() && self.history.stamps.get(path) == stamp.as_ref() {
             return None;
         }
         let current = disk::read(self.policy.root_of(path)?, path);
-        if digest_of(current.as_ref()).as_ref() == self.memory.approved.get(path).map(|approved| &approved.digest) {
-            self.memory.stamps.extend(stamp.map(|stamp| (path.into(), stamp)));
+        if digest_of(current.as_ref()).as_ref() == self.history.approved.get(path).map(|approved| &approved.digest) {
+            self.history.stamps.extend(stamp.map(|stamp| (path.into(), stamp)));
             return current;
         }
         let decided = self.decide(path, rule).with_context(|| format!("cannot protect {}", path.display()));
@@ -87,45 +87,42 @@ impl Judge for Check<'_> {
 impl Check<'_> {
     /// Judges the approved files that were not found, which have mostly been deleted.
     pub fn finish(mut self) -> Outcome {
-        let missed = self.memory.approved.values().filter(|approved| !self.outcome.seen.contains(&approved.path));
+        let missed = self.history.approved.values().filter(|approved| !self.outcome.seen.contains(&approved.path));
         for Approved { path, kind, owner, .. } in missed.cloned().collect::<Vec<_>>() {
-            self.memory.stamps.remove(&path);
+            self.history.stamps.remove(&path);
             let before = (self.outcome.held.len(), self.outcome.failures.len());
             self.judge(&path, Rule { kind, owner: &owner });
-            // What is in order and still not found is no longer protected.
-            let is_in_order = before == (self.outcome.held.len(), self.outcome.failures.len());
-            if is_in_order && !self.memory.graces.is_waiting(&path) {
-                self.memory.approved.remove(&path);
-                self.memory.stamps.remove(&path);
+            // A file that is as approved and was not found is no longer protected.
+            let is_approved = before == (self.outcome.held.len(), self.outcome.failures.len());
+            if is_approved && !self.history.graces.is_waiting(&path) {
+                self.history.approved.remove(&path);
+                self.history.stamps.remove(&path);
             }
         }
-        self.memory.graces.end_check();
+        self.history.graces.end_check();
         self.outcome
     }
 
     fn decide(&mut self, path: &Path, rule: Rule) -> Result<Option<Content>> {
         let root = self.policy.root_of(path).context("it lies in no writable folder")?;
-        let turn = Turn::in_place(self.turn, self.state_dir)?;
-        let (entry, approved) = turn.ledger.get(path)?.unzip();
-        self.memory.approved.remove(path);
-        entry.iter().for_each(|entry| self.memory.remember(entry.clone()));
+        let registry = Registry::lock_once(self.registry, self.state_dir)?;
+        let (entry, approved) = registry.ledger.get(path)?.unzip();
+        self.history.approved.remove(path);
+        entry.iter().for_each(|entry| self.history.remember(entry.clone()));
         let current = disk::read(root, path);
-        if digest_of(current.as_ref()) == digest_of(approved.as_ref()) {
+        if is_same(current.as_ref(), approved.as_ref()) {
             return Ok(current);
         }
-        let mut suspects = turn.suspects(path).filter(|member| {
-            // A program that only this sandbox's settings name was not there for the others to protect.
-            let is_news = rule.owner.parent().is_none() && member.sandbox.policy.programs != self.policy.programs;
-            !(is_news && entry.is_none()
-                || member.sandbox.seals.iter().any(|it| it.vouches_for(path, current.as_ref())))
+        let suspect = registry.suspects(path).find(|member| {
+            // Other sandboxes are not suspected over a program that only this one's settings name.
+            let is_new = rule.owner.parent().is_none() && member.sandbox.policy.programs != self.policy.programs;
+            !(is_new && entry.is_none() || member.sandbox.seals.iter().any(|it| it.has_content(path, current.as_ref())))
         });
-        let Some(workspace) = suspects.next().map(|member| member.sandbox.policy.workspace.clone()) else {
-            drop(suspects);
-            entry.and_then(|entry| as_original(&entry)).map(|original| self.memory.originals.remove(&original));
+        let Some(workspace) = suspect.map(|member| member.sandbox.policy.workspace.clone()) else {
+            entry.and_then(|entry| as_original(&entry)).map(|original| self.history.originals.remove(&original));
             let staged = self.staged(path, rule, current.as_ref());
             return self.approve(path, rule, current, staged);
         };
-        drop(suspects);
         let verdict = match &current {
             None if is_gone(rule.owner) || rule.kind == Kind::Kept && self.has_stashed => Verdict::Harmless,
             Some(content) if approved.is_none() && self.is_copy(path, rule, content) => Verdict::Harmless,
@@ -133,7 +130,7 @@ impl Check<'_> {
         };
         let Verdict::Replace(replacement) = verdict else { return self.approve(path, rule, current, None) };
         let staged = entry.and_then(|entry| entry.staged);
-        // As in a stash, or while pre-commit runs its hooks. git keeps that version, so no request need.
+        // This happens in a stash, or while pre-commit runs. git has that version, so no request is needed.
         let is_staged = staged.is_some() && current.as_ref().and_then(Content::bytes).map(object_name) == staged;
         let change = match &current {
             _ if is_staged || rule.kind == Kind::RebaseSteps => Change::Unfinished,
@@ -141,7 +138,7 @@ impl Check<'_> {
             Some(content) if content.bytes().is_some_and(<[u8]>::is_empty) => Change::Emptied,
             Some(_) => Change::Written { is_in_work_tree: !path.ancestors().any(git::is_dot_git) },
         };
-        if self.memory.graces.must_wait(path, change, self.pass) {
+        if self.history.graces.must_wait(path, change, self.pass) {
             return Ok(approved);
         }
         let Rule { kind, owner } = rule;
@@ -152,7 +149,7 @@ impl Check<'_> {
         self.approve(path, rule, replacement.filter(|content| !matches!(content, Content::Opaque(_))), staged)
     }
 
-    /// The version of the user's file that git has staged, if it is another.
+    /// The object name of the staged version of the user's file, if it differs from `content`.
     fn staged(&mut self, path: &Path, rule: Rule, content: Option<&Content>) -> Option<String> {
         let bytes = content?.bytes().filter(|_| rule.kind == Kind::Program && !git::is_dot_git(rule.owner))?;
         let index = self.outcome.indexes.entry(rule.owner.into()).or_insert_with(|| Index::of(rule.owner));
@@ -166,26 +163,26 @@ impl Check<'_> {
         content: Option<Content>,
         staged: Option<String>,
     ) -> Result<Option<Content>> {
-        let ledger = &self.turn.as_ref().context("it is not this guard's turn")?.ledger;
+        let ledger = &self.registry.as_ref().context("it is not this guard's turn")?.ledger;
         let Some(content) = content else {
             ledger.remove(path);
-            self.memory.approved.remove(path);
+            self.history.approved.remove(path);
             return Ok(None);
         };
         let Rule { kind, owner } = rule;
         let approved = Approved { path: path.into(), kind, owner: owner.into(), digest: content.digest(), staged };
-        if self.memory.approved.get(path).is_none_or(|known| known.digest != approved.digest) {
+        if self.history.approved.get(path).is_none_or(|known| known.digest != approved.digest) {
             ledger.put(&approved, &content)?;
         }
-        self.memory.remember(approved);
+        self.history.remember(approved);
         Ok(Some(content))
     }
 
-    /// Moves what a sandbox may have put out of sight, by the length of its path, to the top of its root.
+    /// Moves a path that is too long to check to the top of its root, since a sandbox could hide files there.
     pub fn shorten(&mut self, path: &Path) {
         let mut shorten = || {
             let Some(root) = self.policy.root_of(path).filter(|_| self.policy.covers(path)) else { return Ok(()) };
-            if Turn::in_place(self.turn, self.state_dir)?.suspects(path).next().is_some() {
+            if Registry::lock_once(self.registry, self.state_dir)?.suspects(path).next().is_some() {
                 let set_aside = Some(NameInFolder::for_writing(root, path)?.move_up(root)?);
                 let summary = "a path that is too long to check, beneath".into();
                 self.outcome.held.push(Held { path: root.into(), summary, request: None, set_aside });
@@ -196,7 +193,7 @@ impl Check<'_> {
         self.outcome.failures.extend(failure);
     }
 
-    /// Keeps the changed version before it puts the other back: in the queue, or else beside the file.
+    /// Saves the changed version, in the queue or else beside the file, and then restores the approved one.
     fn hold(&mut self, workspace: &str, change: FileChange, is_in_git: bool) -> Result<()> {
         let can_copy = !is_in_git && !matches!(change.after, Some(Content::Opaque(_)));
         let request =
@@ -205,21 +202,20 @@ impl Check<'_> {
         let entry = NameInFolder::for_writing(&change.root, &change.path)?;
         let mut held = Held::new(&change, request.map(|request| request.id));
         let now = entry.read();
-        // The user may have saved it meanwhile, or it was out of reach and is back.
-        let is_kept =
-            (is_in_git || held.request.is_some()) && digest_of(now.as_ref()) == digest_of(change.after.as_ref());
-        if now.is_some() && !is_kept && digest_of(now.as_ref()) != digest_of(change.before.as_ref()) {
+        // The user may have saved the file meanwhile, or it may have become readable again.
+        let is_kept = (is_in_git || held.request.is_some()) && is_same(now.as_ref(), change.after.as_ref());
+        if now.is_some() && !is_kept && !is_same(now.as_ref(), change.before.as_ref()) {
             held.set_aside = Some(entry.set_aside()?);
         }
         self.outcome.held.push(held);
         Ok(entry.replace(change.before.as_ref())?)
     }
 
-    /// Whether it is the user's own file again, in a place where programs look for it no sooner.
+    /// Whether it is a copy of the user's own file, outside the top of a root, where programs look first.
     fn is_copy(&self, path: &Path, rule: Rule, content: &Content) -> bool {
         let top = if git::is_dot_git(rule.owner) { rule.owner.parent() } else { Some(rule.owner) };
         let name = path.strip_prefix(rule.owner).ok().filter(|_| top.is_some_and(|top| !self.policy.is_root(top)));
-        // What these mean depends on where they lie.
+        // Settings that name paths change their meaning when the file moves.
         let means_the_same = |bytes| match rule.kind {
             Kind::Program | Kind::Skill => true,
             Kind::GitConfig => config::parse(bytes).is_some_and(|settings| {
@@ -228,17 +224,17 @@ impl Check<'_> {
             _ => false,
         };
         content.bytes().is_some_and(means_the_same)
-            && name.is_some_and(|name| self.memory.originals.contains(&(name.into(), content.digest())))
+            && name.is_some_and(|name| self.history.originals.contains(&(name.into(), content.digest())))
     }
 }
 
-/// Whether the repository or the folder that a file spoke for has been deleted too.
+/// Whether the repository or folder that a file belongs to has been deleted too.
 fn is_gone(owner: &Path) -> bool {
     fs::symlink_metadata(owner)
         .map_or_else(|error| error.kind() != ErrorKind::PermissionDenied, |found| !found.is_dir())
 }
 
-/// A clone can bring what looks like a repository's folder, but never one called `.git`.
+/// A clone can contain what looks like a git directory, but never one called `.git`.
 fn as_original(approved: &Approved) -> Option<(PathBuf, String)> {
     let name = approved.path.strip_prefix(&approved.owner).ok()?;
     let is_gits_own = approved.owner.ancestors().any(git::is_dot_git);
@@ -246,10 +242,10 @@ fn as_original(approved: &Approved) -> Option<(PathBuf, String)> {
     (is_gits_own || is_in_work_tree).then(|| (name.into(), approved.digest.clone()))
 }
 
-/// `None` unless each later change must show in it or in the journal.
+/// `None` unless every later change is sure to show in the stamp or in the journal.
 fn stamp_of(path: &Path) -> Option<[i64; 4]> {
     let found = fs::symlink_metadata(path).ok().filter(|found| found.is_file() && found.nlink() == 1)?;
     let changed = SystemTime::UNIX_EPOCH + Duration::from_secs(found.ctime().try_into().ok()?);
     let stamp = [found.ino().cast_signed(), found.size().cast_signed(), found.ctime(), found.ctime_nsec()];
-    changed.elapsed().is_ok_and(|age| age > CLOCK_GRAIN).then_some(stamp)
+    changed.elapsed().is_ok_and(|age| age > CLOCK_RESOLUTION).then_some(stamp)
 }

@@ -1,4 +1,4 @@
-//! What lies at a protected path, and how that is stored.
+//! The content of a protected path, and its stored form.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -10,7 +10,7 @@ use napbox_shared::names::sha256_hex;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// One version of a protected file. A folder has none of its own.
+/// One version of a protected file. Folders have none.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Content {
@@ -18,18 +18,18 @@ pub enum Content {
     File {
         /// Its permissions.
         mode: u32,
-        /// What it holds.
+        /// Its content.
         #[serde(with = "stored_bytes")]
         bytes: Vec<u8>,
     },
-    /// A symbolic link to this.
+    /// A symbolic link with this target.
     Link(#[serde(with = "stored_path")] PathBuf),
-    /// What cannot be copied, since it is too large, unreadable or no file. The text changes whenever it does.
+    /// Too large, unreadable or a special file, so not copied. The text changes whenever the file does.
     Opaque(String),
 }
 
 impl Content {
-    /// Of the mode only the right to execute counts, since git writes files anew under another umask.
+    /// Only the mode's execute bit counts, since git rewrites files under another umask.
     pub(crate) fn digest(&self) -> String {
         match self {
             Self::File { mode, bytes } => format!("file {} {}", mode & 0o100, sha256_hex(bytes)),
@@ -48,6 +48,10 @@ impl Content {
 
 pub fn digest_of(content: Option<&Content>) -> Option<String> {
     content.map(Content::digest)
+}
+
+pub fn is_same(one: Option<&Content>, other: Option<&Content>) -> bool {
+    digest_of(one) == digest_of(other)
 }
 
 mod stored_bytes {

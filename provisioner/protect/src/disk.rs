@@ -17,9 +17,9 @@ use crate::content::Content;
 
 /// A larger file is not copied, so a change to it is set aside and cannot be undone.
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
-/// One name for all, so that the next repair removes what a killed one left. Repairs take turns.
+/// Fixed, so that the next repair removes what a killed one left. Repairs never overlap.
 pub const TEMPORARY_NAME: &str = ".napbox-repair";
-/// Ends the name of what was set aside, which no program then looks for.
+/// The suffix of files that were set aside, so that no program picks them up.
 pub const SET_ASIDE_ENDING: &str = ".napbox-held";
 
 #[cfg(target_os = "linux")]
@@ -33,17 +33,17 @@ pub struct NameInFolder<'a> {
     name: &'a OsStr,
 }
 
-/// What lies at `path`, which is nothing if that is a folder or cannot be reached.
+/// `None` for a folder, or a path that cannot be reached.
 pub fn read(root: &Path, path: &Path) -> Option<Content> {
     NameInFolder::at(root, path).ok()?.read()
 }
 
-/// The device and the inode of what is open.
+/// The device and inode numbers.
 pub fn identity(file: &File) -> io::Result<(u64, u64)> {
     file.metadata().map(|found| (found.dev(), found.ino()))
 }
 
-/// Holds on to what is at `path`, so that its inode's number is not given out again.
+/// Opens `path` so that its inode number cannot be reused.
 pub fn pin(path: &Path) -> io::Result<File> {
     Ok(at::open(path, PASS_THROUGH | OPEN_WARILY, Mode::empty())?.into())
 }
@@ -63,7 +63,7 @@ impl<'a> NameInFolder<'a> {
         Self::find(open_folder(at::CWD, root.as_os_str())?, path.strip_prefix(root).map_err(io::Error::other)?)
     }
 
-    /// Makes the way to `path` if it is gone, barred or blocked, and its folder writable.
+    /// Recreates the missing or replaced folders above `path`, and makes them writable.
     pub fn for_writing(root: &Path, path: &'a Path) -> io::Result<Self> {
         let mut names = path.strip_prefix(root).map_err(io::Error::other)?.iter();
         let name = names.next_back().ok_or(Errno::ISDIR)?;
@@ -83,18 +83,18 @@ impl<'a> NameInFolder<'a> {
         Ok(Self { folder, name })
     }
 
-    /// The sandbox may have taken the owner's rights away.
+    /// The sandbox may have removed the owner's permissions.
     fn enter(&self) -> io::Result<OwnedFd> {
         self.grant(0o700);
         Ok(open_folder(&self.folder, self.name)?)
     }
 
-    /// Makes a folder listable that can be passed through, since programs find their files in such a one by name.
-    pub fn reveal(&self) -> bool {
+    /// Adds read permission to an execute-only folder, since programs can still open its files by name.
+    pub fn make_listable(&self) -> bool {
         self.stat().is_some_and(|found| found.st_mode & 0o500 == 0o100) && self.grant(0o400)
     }
 
-    /// Gives the owner these rights, and says whether that changed anything.
+    /// Adds permissions for the owner, and returns whether that changed anything.
     #[allow(unsafe_code)]
     fn grant(&self, rights: libc::mode_t) -> bool {
         let Some(found) = self.stat().filter(|found| found.st_mode & rights != rights) else { return false };
@@ -137,7 +137,7 @@ impl<'a> NameInFolder<'a> {
         Ok(Content::File { mode: found.mode() & 0o777, bytes })
     }
 
-    /// Puts `content` here in one step, or leaves nothing for what cannot be copied.
+    /// Writes `content` atomically. For `None` or opaque content, removes what is here.
     pub fn replace(&self, content: Option<&Content>) -> io::Result<()> {
         let temporary = NameInFolder { folder: self.folder.try_clone()?, name: TEMPORARY_NAME.as_ref() };
         temporary.clear()?;
@@ -175,12 +175,12 @@ impl<'a> NameInFolder<'a> {
         }
     }
 
-    /// Renames it, and gives the new name.
+    /// Returns the new name.
     pub fn set_aside(&self) -> io::Result<PathBuf> {
         self.set_aside_in(&self.folder)
     }
 
-    /// The same, to the top of `root`.
+    /// Sets it aside at the top of `root`.
     pub fn move_up(&self, root: &Path) -> io::Result<PathBuf> {
         self.grant(0o700);
         Ok(root.join(self.set_aside_in(&open_folder(at::CWD, root.as_os_str())?)?))

@@ -1,4 +1,4 @@
-//! Finds the protected files: from the names that the journal has reported, along all that those lead to.
+//! Finds the protected files: the paths that the journal has reported, and all that they refer to.
 //!
 //! Each file is judged before it is followed. So a planted link or setting never makes others count as protected.
 
@@ -9,35 +9,35 @@ use std::path::{Component, Path, PathBuf};
 
 use napbox_shared::paths::MAX_LINKS;
 
+use crate::candidates::beneath;
 use crate::content::Content;
 use crate::disk::{self, SET_ASIDE_ENDING, TEMPORARY_NAME};
 use crate::git::{self, config, keys};
-use crate::leads::beneath;
 use crate::names::{self, Scope};
 use crate::policy::Policy;
 use crate::verdict::Kind;
 
-/// As git has it.
+/// git's own limit.
 const MAX_INCLUDE_DEPTH: usize = 10;
 
 /// Why a path is protected.
 #[derive(Clone, Copy)]
 pub struct Rule<'a> {
     pub kind: Kind,
-    /// The folder that it speaks for, and with which it may be deleted.
+    /// The folder that it configures, and with which it may be deleted.
     pub owner: &'a Path,
 }
 
 /// Decides which version of a protected file is in force.
 pub trait Judge {
-    /// Gives that version. For a plain file of [`Kind::Program`] or [`Kind::Skill`] it may give nothing.
+    /// Returns that version. It may return `None` for an unchanged file of [`Kind::Program`] or [`Kind::Skill`].
     fn judge(&mut self, path: &Path, rule: Rule) -> Option<Content>;
 
-    /// All that is or will be in this folder is protected.
+    /// Called for a folder whose present and future entries are all protected.
     fn note_folder(&mut self, _: &Path) {}
 }
 
-/// What a repository's settings say of paths, each from the top of a work tree or from git's own folder.
+/// The paths in a repository's settings, relative to the top of a work tree or to the git directory.
 #[derive(Clone, Default)]
 struct Paths {
     hooks: Vec<PathBuf>,
@@ -50,7 +50,7 @@ pub struct Finder<'a, J> {
     policy: &'a Policy,
     judge: &'a mut J,
     links: &'a BTreeSet<PathBuf>,
-    /// What the user's own settings say for every repository.
+    /// From the user's global settings, which apply to every repository.
     global: Paths,
     git_dirs: HashMap<PathBuf, Paths>,
     folders: BTreeSet<PathBuf>,
@@ -81,15 +81,15 @@ impl<'a, J: Judge> Finder<'a, J> {
         finder
     }
 
-    /// Judges all the rest, and gives git's folders. Leads that come to nothing are dropped.
-    pub fn follow(mut self, leads: &mut BTreeSet<PathBuf>) -> Vec<PathBuf> {
-        leads.retain(|path| self.follow_lead(path));
+    /// Judges the candidates, drops those that are not protected, and returns the git directories.
+    pub fn follow(mut self, candidates: &mut BTreeSet<PathBuf>) -> Vec<PathBuf> {
+        candidates.retain(|path| self.follow_candidate(path));
         self.git_dirs.into_keys().collect()
     }
 
-    fn follow_lead(&mut self, path: &Path) -> bool {
+    fn follow_candidate(&mut self, path: &Path) -> bool {
         let (Some(folder), Some(root)) = (path.parent(), self.policy.root_of(path)) else { return false };
-        if git::is_sign(path) {
+        if git::is_marker(path) {
             let is_git_dir = self.git_dirs.contains_key(folder) || git::is_git_dir(folder, None);
             return is_git_dir.then(|| self.git_dir(folder)).is_some();
         }
@@ -229,12 +229,12 @@ impl<'a, J: Judge> Finder<'a, J> {
         }
     }
 
-    /// What a file holds, which is judged first if the sandbox can write it.
+    /// Reads a file, after judging it if the sandbox can write it.
     fn read(&mut self, path: &Path, rule: Rule) -> Option<Vec<u8>> {
         let real = self.resolve(path, rule.owner)?;
         let content = match self.policy.covers(&real) {
             true => self.judge.judge(&real, rule),
-            // The sandbox may write what it likes there, and must not choose what is protected by that.
+            // The sandbox can write freely there, so the content must not decide what is protected.
             false if self.policy.is_open(&real) => None,
             false => disk::read(real.parent()?, &real),
         };
@@ -249,7 +249,7 @@ impl<'a, J: Judge> Finder<'a, J> {
             if !real.is_dir() {
                 self.judge.note_folder(&real);
                 self.judge.judge(&real, rule);
-            // The user's link to a folder above must not make all of the project a hook.
+            // A user's link to an ancestor folder must not turn the whole project into hooks.
             } else if !rule.owner.starts_with(&real) && !self.policy.is_root(&real) && self.folders.insert(real.clone())
             {
                 self.judge.note_folder(&real);
@@ -263,7 +263,7 @@ impl<'a, J: Judge> Finder<'a, J> {
         }
     }
 
-    /// `path` without links. Those that the sandbox can change are judged, and only what is in force is followed.
+    /// Resolves links. One that the sandbox can change is judged, and only its approved target is followed.
     fn resolve(&mut self, path: &Path, owner: &Path) -> Option<PathBuf> {
         let mut real = self.policy.root_of(path).unwrap_or("/".as_ref()).to_owned();
         let parts = |path: &Path| Vec::from_iter(path.components().rev().map(|part| part.as_os_str().to_owned()));

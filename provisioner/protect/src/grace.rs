@@ -1,4 +1,4 @@
-//! How long a change stays in place while programs may be in the middle of something.
+//! Grace periods: how long a change stays in place while a program may still be working on the file.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -6,23 +6,23 @@ use std::time::{Duration, Instant};
 
 /// While its author may still be writing it.
 const WRITE: Duration = Duration::from_millis(50);
-/// For an empty or missing file, which starts nothing, and how long a tree must rest after a deletion.
+/// For an empty or missing file, which starts nothing. Also how long a tree must be idle after a deletion.
 const EMPTY: Duration = Duration::from_secs(1);
 /// While git is changing the work tree. A rebase would stop at a file that was put back midway.
 const GIT: Duration = Duration::from_secs(5);
-/// A file must have been left alone for this long to get that time again.
-const GIT_AGAIN: Duration = Duration::from_secs(10);
+/// A file must be unchanged for this long before it gets git's grace period again.
+const GIT_COOLDOWN: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pass {
-    /// `rest` is the time since the last change of any file.
-    Live { is_git_busy: bool, rest: Duration },
+    /// `idle` is the time since the last change of any file.
+    Live { is_git_busy: bool, idle: Duration },
     /// A call or the sandbox has ended, so nothing waits.
     Full,
 }
 
 pub enum Change {
-    /// It belongs to work of git's that may take any time.
+    /// Part of a git operation that may take any length of time.
     Unfinished,
     Deleted {
         is_at_the_top: bool,
@@ -39,14 +39,14 @@ pub struct Graces(HashMap<PathBuf, Seen>);
 struct Seen {
     first: Instant,
     last: Instant,
-    /// `None` while the file is in order.
+    /// `None` while the file is as approved.
     since: Option<Instant>,
     is_in_this_check: bool,
 }
 
 impl Graces {
     pub fn must_wait(&mut self, path: &Path, change: Change, pass: Pass) -> bool {
-        let Pass::Live { is_git_busy, rest } = pass else {
+        let Pass::Live { is_git_busy, idle } = pass else {
             self.0.remove(path);
             return false;
         };
@@ -58,7 +58,7 @@ impl Graces {
         seen.is_in_this_check = match change {
             Change::Unfinished => true,
             // To put a file back into a folder that is being removed would make the removal fail.
-            Change::Deleted { is_at_the_top } => age < EMPTY || rest < EMPTY && !is_at_the_top,
+            Change::Deleted { is_at_the_top } => age < EMPTY || idle < EMPTY && !is_at_the_top,
             Change::Emptied => age < EMPTY,
             Change::Written { is_in_work_tree } => {
                 age < WRITE || is_in_work_tree && is_git_busy && now - seen.first < GIT
@@ -74,12 +74,12 @@ impl Graces {
     pub fn end_check(&mut self) {
         self.0.retain(|_, seen| {
             seen.since = seen.since.filter(|_| std::mem::take(&mut seen.is_in_this_check));
-            seen.last.elapsed() < GIT_AGAIN
+            seen.last.elapsed() < GIT_COOLDOWN
         });
     }
 
     /// As of the last check.
-    pub fn any_waits(&self) -> bool {
+    pub fn any_waiting(&self) -> bool {
         self.0.values().any(|seen| seen.since.is_some())
     }
 }

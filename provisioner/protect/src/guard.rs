@@ -19,18 +19,18 @@ use crate::checker::Checker;
 use crate::held::Held;
 use crate::mounts::{self, Hidden};
 use crate::policy::Policy;
+use crate::registry::{self, Member, Registry};
 use crate::requests::{Ask, Queue};
-use crate::roster::{self, Member, Turn};
 use crate::{recovery, worktrees};
 
-/// The least time between two looks, so that a build's thousands of changes cost few.
-const PAUSE: Duration = Duration::from_millis(25);
-/// How often the files are checked unprompted while the sandbox works, since a hard link raises no event.
-const ROUND: Duration = Duration::from_secs(1);
-/// A sandbox that writes a file again as fast as it is put back has its version in place for most of the time.
+/// The minimum time between two checks, so that a build's thousands of changes are batched.
+const MIN_INTERVAL: Duration = Duration::from_millis(25);
+/// How often an active sandbox's files are checked without an event, since writes through a hard link raise none.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// A sandbox that rewrites a file as fast as it is restored would keep its version in place, so it is stopped.
 const MAX_REPAIRS: usize = 20;
 const REPAIR_PERIOD: Duration = Duration::from_secs(10);
-const MAX_UNTOLD: usize = 1000;
+const MAX_UNREPORTED: usize = 1000;
 
 /// Why a sandbox must be stopped.
 pub enum Alarm {
@@ -43,8 +43,8 @@ pub enum Alarm {
 /// Keeps one sandbox's protected files as approved.
 pub struct Guard {
     state: Mutex<State>,
-    /// As its file in the roster says, for those who must not wait for a check to end.
-    is_at_work: AtomicBool,
+    /// A copy of the registry's flag, for callers that must not wait for a check to end.
+    is_active: AtomicBool,
     hidden: Vec<Hidden>,
     sealed: Vec<PathBuf>,
 }
@@ -55,14 +55,14 @@ struct State {
     member: Option<Member>,
     /// The sealed folders, and the pipe whose closing ends the watching thread.
     held_open: Vec<OwnedFd>,
-    untold: Vec<Held>,
-    /// The queue as it was last looked at.
+    unreported: Vec<Held>,
+    /// The queue's requests when it was last read.
     known_requests: HashSet<(String, SystemTime)>,
     repairs: HashMap<PathBuf, Vec<Instant>>,
 }
 
 impl Guard {
-    /// Takes the files as they are for approved, unless another sandbox is at work on them.
+    /// Approves the files as they are, unless another sandbox that can write them is active.
     ///
     /// With `has_mounts`, the backend must make the [`sealed`](Self::sealed) folders read-only. `on_alarm` is called
     /// from the guard's own thread.
@@ -72,54 +72,51 @@ impl Guard {
         has_mounts: bool,
         on_alarm: impl Fn(Alarm) + Send + 'static,
     ) -> Result<Arc<Self>> {
-        let allowances = roster::folder_in(state_dir).join("journals");
+        let allowances = registry::folder_in(state_dir).join("journals");
         napbox_shared::atomic::create_dir_all(&allowances)
             .with_context(|| format!("cannot make {}", allowances.display()))?;
         let hidden: Vec<_> = policy.hidden.iter().map(|path| Hidden::note(path)).collect();
-        // Nothing covers the others, so the sandbox can make them.
+        // No mount covers a missing path, so the sandbox could create it.
         policy.hidden = hidden.iter().filter(|hidden| hidden.exists()).map(|hidden| hidden.path.clone()).collect();
         let journal = Journal::watching(&policy.roots, &policy.excluded(), &allowances);
         let mut checker = Checker::new(policy.clone(), state_dir, journal);
         checker.read_journal();
         let known_requests = Queue::in_state_dir(state_dir).last_asked();
 
-        let mut turn = Some(Turn::take(state_dir)?);
-        let abandoned = turn.iter().flat_map(|turn| &turn.members).filter(|member| member.is_abandoned());
+        let mut registry = Some(Registry::lock(state_dir)?);
+        let abandoned = registry.iter().flat_map(|registry| &registry.members).filter(|member| member.is_abandoned());
         for member in abandoned.map(|member| member.path.clone()).collect::<Vec<_>>() {
-            recovery::recover(state_dir, &member, true, &mut turn);
+            recovery::recover(state_dir, &member, true, &mut registry);
         }
-        turn.iter().for_each(|turn| checker.load(turn));
-        if let Some(failure) = checker.check(checker.live_pass(), &mut turn).failures.pop() {
+        registry.iter().for_each(|registry| checker.load(registry));
+        if let Some(failure) = checker.check(checker.live_pass(), &mut registry).failures.pop() {
             return Err(failure);
         }
-        let (seals, folders) =
-            if has_mounts { mounts::choose_seals(&policy, checker.memory.approved.keys()) } else { Default::default() };
+        let (seals, folders) = if has_mounts {
+            mounts::choose_seals(&policy, checker.history.approved.keys())
+        } else {
+            Default::default()
+        };
         let sealed: Vec<_> = seals.iter().map(|seal| seal.path.clone()).collect();
         checker.mounting = [&sealed[..], &policy.hidden].concat();
-        let member = Some(turn.context("the turn was lost")?.join(policy, seals)?);
+        let member = Some(registry.context("the turn was lost")?.join(policy, seals)?);
 
         let (stopped, watching) = std::io::pipe()?;
         let held_open = folders.into_iter().map(OwnedFd::from).chain([watching.into()]).collect();
-        let state = Mutex::new(State {
-            checker,
-            member,
-            held_open,
-            untold: Vec::new(),
-            known_requests,
-            repairs: HashMap::new(),
-        });
-        let guard = Arc::new(Self { state, is_at_work: false.into(), hidden, sealed });
+        let state =
+            State { checker, member, held_open, unreported: Vec::new(), known_requests, repairs: HashMap::new() };
+        let guard = Arc::new(Self { state: state.into(), is_active: false.into(), hidden, sealed });
         let weak = Arc::downgrade(&guard);
         std::thread::Builder::new().name("guard".into()).spawn(move || watch(&weak, &stopped, on_alarm))?;
         Ok(guard)
     }
 
-    /// The folders that the kernel is to guard.
+    /// The folders to mount read-only.
     pub fn sealed(&self) -> &[PathBuf] {
         &self.sealed
     }
 
-    /// What the keeper needs: this sandbox's file in the roster, and a descriptor that keeps it locked.
+    /// This sandbox's file in the registry, and a descriptor that keeps it locked.
     pub fn for_keeper(&self) -> Result<(PathBuf, File)> {
         let state = self.state.lock();
         let member = state.member.as_ref().context("the sandbox has ended")?;
@@ -151,61 +148,61 @@ impl Guard {
     }
 
     /// Whether changes may be the sandbox's.
-    pub fn is_at_work(&self) -> bool {
-        self.is_at_work.load(Ordering::SeqCst)
+    pub fn is_active(&self) -> bool {
+        self.is_active.load(Ordering::SeqCst)
     }
 
-    /// From now on changes may be the sandbox's. Those made until now were the user's, unless it was at work already.
+    /// Marks the sandbox active. Earlier changes count as the user's, unless it was active already.
     pub fn begin_work(&self) -> Result<()> {
         let mut state = self.state.lock();
-        if state.member.as_ref().is_none_or(Member::is_at_work) {
+        if state.member.as_ref().is_none_or(Member::is_active) {
             return Ok(());
         }
         if state.checker.read_journal() {
             state.check_live();
         }
-        state.member.iter_mut().try_for_each(|member| member.set_at_work(true))?;
-        self.is_at_work.store(true, Ordering::SeqCst);
+        state.member.iter_mut().try_for_each(|member| member.set_active(true))?;
+        self.is_active.store(true, Ordering::SeqCst);
         state.lock_worktrees()
     }
 
-    /// Checks everything. If `is_idle` then says that nothing has run since before that, later changes are the user's.
+    /// Checks everything. If `is_idle` confirms that nothing ran meanwhile, later changes count as the user's.
     pub fn settle(&self, is_idle: impl FnOnce() -> bool) -> Result<()> {
         let mut state = self.state.lock();
-        if !state.member.as_ref().is_some_and(Member::is_at_work) {
+        if !state.member.as_ref().is_some_and(Member::is_active) {
             return Ok(());
         }
-        let mut turn = None;
-        let outcome = state.checker.settle(&mut turn);
-        if let Some(failure) = state.take_in(outcome).pop() {
+        let mut registry = None;
+        let outcome = state.checker.settle(&mut registry);
+        if let Some(failure) = state.record(outcome).pop() {
             return Err(failure);
         }
         let State { checker, member: Some(member), .. } = &mut *state else { return Ok(()) };
         if is_idle() {
             if !checker.worktree_locks.is_empty() {
-                checker.unlock_worktrees(Turn::in_place(&mut turn, &checker.state_dir)?, &member.path);
+                checker.unlock_worktrees(Registry::lock_once(&mut registry, &checker.state_dir)?, &member.path);
             }
-            member.set_at_work(false)?;
-            self.is_at_work.store(false, Ordering::SeqCst);
+            member.set_active(false)?;
+            self.is_active.store(false, Ordering::SeqCst);
         }
         Ok(())
     }
 
-    /// The changes in its folders that were held since this was last asked, by any guard.
+    /// The changes in its folders that any guard has held since the last call.
     pub fn take_held(&self) -> Vec<Held> {
-        let State { checker, untold, known_requests, .. } = &mut *self.state.lock();
+        let State { checker, unreported, known_requests, .. } = &mut *self.state.lock();
         let queue = Queue::in_state_dir(&checker.state_dir);
         let asked = queue.last_asked();
         for request in asked.difference(known_requests).filter_map(|(name, _)| queue.by_name(name).ok()?) {
             if let Ask::File(change) = &request.ask
                 && checker.policy.covers(&change.path)
-                && untold.iter().all(|held| held.request.as_ref() != Some(&request.id))
+                && unreported.iter().all(|held| held.request.as_ref() != Some(&request.id))
             {
-                untold.push(Held::new(change, Some(request.id.clone())));
+                unreported.push(Held::new(change, Some(request.id.clone())));
             }
         }
         *known_requests = asked;
-        std::mem::take(untold)
+        std::mem::take(unreported)
     }
 
     /// The last check, for when the sandbox's processes are gone. If it fails, the keeper or the next wake repeats it.
@@ -214,17 +211,17 @@ impl Guard {
             self.settle(|| true)?;
             let state = self.state.lock();
             let Some(member) = &state.member else { return Ok(()) };
-            Turn::take(&state.checker.state_dir).map(|mut turn| turn.leave(&member.path))
+            Registry::lock(&state.checker.state_dir).map(|mut registry| registry.leave(&member.path))
         };
         leave().inspect_err(|error| tracing::warn!("{error:#}")).ok();
         self.release();
     }
 
-    /// Stops watching, and keeps only what it has to tell. Without [`finish`](Self::finish), the last check is the keeper's.
+    /// Stops watching, but keeps unreported changes. Without [`finish`](Self::finish), the keeper does the last check.
     pub fn release(&self) {
         let state = &mut *self.state.lock();
         state.member = None;
-        self.is_at_work.store(false, Ordering::SeqCst);
+        self.is_active.store(false, Ordering::SeqCst);
         let Checker { policy, state_dir, .. } = &state.checker;
         state.checker = Checker::new(policy.clone(), state_dir, Journal::scanning(&[], &[]));
         state.held_open.clear();
@@ -242,41 +239,41 @@ impl State {
         for held in &outcome.held {
             self.repairs.entry(held.path.clone()).or_default().push(Instant::now());
         }
-        self.take_in(outcome);
+        self.record(outcome);
         let persistent = self.repairs.iter().find(|(_, times)| times.len() >= MAX_REPAIRS);
         persistent.map(|(path, _)| Alarm::Persistent(path.clone()))
     }
 
-    /// Gives the failures.
-    fn take_in(&mut self, Outcome { held, failures, .. }: Outcome) -> Vec<anyhow::Error> {
+    /// Logs and queues the held changes, and returns the failures.
+    fn record(&mut self, Outcome { held, failures, .. }: Outcome) -> Vec<anyhow::Error> {
         for held in held {
             tracing::warn!(target: crate::LOG_OF_HELD, request = held.request, "undid {} {:?}; see `napbox requests`", held.summary, held.path);
-            let is_news = !self.untold.iter().any(|other| other.request.is_some() && other.request == held.request);
-            self.untold.extend((is_news && self.untold.len() < MAX_UNTOLD).then_some(held));
+            let is_new = !self.unreported.iter().any(|other| other.request.is_some() && other.request == held.request);
+            self.unreported.extend((is_new && self.unreported.len() < MAX_UNREPORTED).then_some(held));
         }
         failures
     }
 
     fn lock_worktrees(&self) -> Result<()> {
         let Checker { worktree_locks, policy, state_dir, .. } = &self.checker;
-        if !worktree_locks.is_empty() && self.member.as_ref().is_some_and(Member::is_at_work) {
-            let _turn = Turn::take(state_dir)?;
+        if !worktree_locks.is_empty() && self.member.as_ref().is_some_and(Member::is_active) {
+            let _turn = Registry::lock(state_dir)?;
             worktree_locks.iter().for_each(|lock| worktrees::lock(lock, policy));
         }
         Ok(())
     }
 }
 
-/// Checks when the journal has news, when a grace ends, and each round.
+/// Checks on journal events, when a grace period ends, and at regular intervals.
 fn watch(guard: &Weak<Guard>, stopped: &PipeReader, on_alarm: impl Fn(Alarm)) {
-    let mut last_round = Instant::now();
-    let mut round = ROUND;
+    let mut last_check = Instant::now();
+    let mut interval = CHECK_INTERVAL;
     while let Some(guard) = guard.upgrade() {
         let mut state = guard.state.lock();
-        let Some(is_at_work) = state.member.as_ref().map(Member::is_at_work) else { return };
+        let Some(is_active) = state.member.as_ref().map(Member::is_active) else { return };
         let events = state.checker.journal.descriptor();
-        let is_due = is_at_work && last_round.elapsed() >= round;
-        let is_waiting = state.checker.memory.graces.any_waits();
+        let is_due = is_active && last_check.elapsed() >= interval;
+        let is_waiting = state.checker.history.graces.any_waiting();
         let began = Instant::now();
         let has_changed = (events.is_some() || is_due) && state.checker.read_journal();
         let mut alarm = None;
@@ -286,10 +283,11 @@ fn watch(guard: &Weak<Guard>, stopped: &PipeReader, on_alarm: impl Fn(Alarm)) {
             if locks != state.checker.worktree_locks {
                 state.lock_worktrees().ok();
             }
-            // A scan of a large tree must leave the processor to others.
-            (last_round, round) = (Instant::now(), ROUND.max(10 * began.elapsed()));
+            // Scanning a large tree must not hog the processor.
+            interval = CHECK_INTERVAL.max(10 * began.elapsed());
+            last_check = Instant::now();
         }
-        let is_waiting = state.checker.memory.graces.any_waits();
+        let is_waiting = state.checker.history.graces.any_waiting();
         drop(state);
         if let Some(alarm) = alarm.or_else(|| guard.uncovered().map(|path| Alarm::Uncovered(path.into()))) {
             on_alarm(alarm);
@@ -297,10 +295,10 @@ fn watch(guard: &Weak<Guard>, stopped: &PipeReader, on_alarm: impl Fn(Alarm)) {
         drop(guard);
 
         let mut awaited = vec![PollFd::new(stopped, PollFlags::IN)];
-        poll(&mut awaited, Timespec::try_from(PAUSE).ok().as_ref()).ok();
+        poll(&mut awaited, Timespec::try_from(MIN_INTERVAL).ok().as_ref()).ok();
         awaited.extend(events.as_ref().map(|events| PollFd::new(events, PollFlags::IN)));
         if !is_waiting {
-            poll(&mut awaited, Timespec::try_from(ROUND).ok().as_ref()).ok();
+            poll(&mut awaited, Timespec::try_from(CHECK_INTERVAL).ok().as_ref()).ok();
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What is said of a change that was held.
+//! Describes a change that was undone and held for approval.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
@@ -12,11 +12,11 @@ use crate::verdict::Kind;
 pub struct Held {
     /// The file.
     pub path: PathBuf,
-    /// As [`FileChange::summary`] has it.
+    /// See [`FileChange::summary`].
     pub summary: String,
     /// The id of the request that has the change.
     pub request: Option<String>,
-    /// Where the changed version lies now, where no request could take it.
+    /// Where the changed version was moved, if it could not be stored in a request.
     pub set_aside: Option<PathBuf>,
 }
 
@@ -27,7 +27,7 @@ impl Held {
 }
 
 impl FileChange {
-    /// What the change is, in words that the file's path completes: "a change to".
+    /// A phrase to put before the file's path, such as "a change to".
     pub fn summary(&self) -> String {
         match (&self.before, &self.after, self.changed_settings().as_slice()) {
             (_, _, keys @ [_, ..]) => format!("the setting {:.200} in", keys.join(", ")),

@@ -1,7 +1,7 @@
 //! The approved version of each protected file, for as long as a sandbox can reach it.
 //!
-//! All guards go by it, so two sandboxes in one project never undo each other's repairs. Only the holder of a
-//! [`Turn`](crate::roster::Turn) uses it. Nothing is synced, since it means nothing after a restart of the machine.
+//! All guards share it, so two sandboxes in one project never undo each other's repairs. It is only used under the
+//! [`Registry`](crate::registry::Registry)'s lock. Nothing is synced, since it is obsolete after a reboot.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, ErrorKind, Write};
@@ -24,7 +24,7 @@ pub struct Approved {
     #[serde(with = "stored_path")]
     pub owner: PathBuf,
     pub digest: String,
-    /// git's name for the version that the user had staged, where that is another.
+    /// The object name of the version that the user had staged, if that differs.
     pub staged: Option<String>,
 }
 
@@ -59,7 +59,7 @@ impl Ledger {
         fs::remove_file(self.file_of(path)).ok();
     }
 
-    /// Removes the entries that are not `wanted`, and gives the others.
+    /// Removes the entries that are not `wanted`, and returns the others.
     pub fn retain(&self, wanted: impl Fn(&Path) -> bool) -> Vec<Approved> {
         let files = fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.path());
         let keep = |file: PathBuf| {

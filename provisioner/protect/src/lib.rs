@@ -4,7 +4,8 @@
 //! and could start a program is undone, and waits in the [`requests`] queue for the operator. Nothing here knows a
 //! backend or a workspace, and everything blocks.
 
-mod answer;
+mod approval;
+mod candidates;
 mod check;
 mod checker;
 mod content;
@@ -14,19 +15,18 @@ mod git;
 mod grace;
 mod guard;
 mod held;
-mod leads;
 mod ledger;
 mod mounts;
 mod names;
 mod policy;
 pub mod recovery;
+mod registry;
 pub mod requests;
-mod roster;
 mod uploads;
 mod verdict;
 mod worktrees;
 
-pub use answer::{Applied, apply};
+pub use approval::{Applied, apply};
 pub use content::Content;
 pub use guard::{Alarm, Guard};
 pub use held::Held;

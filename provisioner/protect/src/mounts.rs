@@ -1,4 +1,4 @@
-//! What the kernel guards, where a backend has mounts: read-only folders, and hidden paths.
+//! Protection through mounts: read-only folders and hidden paths.
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::content::{Content, digest_of};
+use crate::content::{Content, is_same};
 use crate::disk::{self, NameInFolder};
+use crate::finder::list;
 use crate::git::index::Index;
 use crate::names::{self, Scope};
 use crate::policy::Policy;
 
-/// A protected folder that is read-only in a sandbox. What changes in it is not that sandbox's doing.
+/// A protected folder that is read-only in a sandbox, which therefore cannot have made changes in it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Seal {
     pub path: PathBuf,
@@ -21,24 +22,26 @@ pub struct Seal {
 
 impl Seal {
     /// Whether the sealed folder itself, wherever `path` leads now, has this content for `path`.
-    pub fn vouches_for(&self, path: &Path, content: Option<&Content>) -> bool {
+    pub fn has_content(&self, path: &Path, content: Option<&Content>) -> bool {
         let Ok(relative) = path.strip_prefix(&self.path) else { return false };
         let Ok(folder) = disk::pin(&self.path) else { return false };
-        !has_other_names(path)
+        !has_hard_links(path)
             && disk::identity(&folder).is_ok_and(|identity| identity == self.identity)
-            && digest_of(NameInFolder::find(folder.into(), relative).ok().and_then(|entry| entry.read()).as_ref())
-                == digest_of(content)
+            && is_same(
+                NameInFolder::find(folder.into(), relative).ok().and_then(|entry| entry.read()).as_ref(),
+                content,
+            )
     }
 }
 
-/// The folders at the top of the roots that can be read-only without getting in git's way, and a hold on each.
+/// The top-level folders that can be read-only without breaking git, and an open handle on each.
 ///
-/// One in which a file of `protected` has a second name would not be sealed tight.
+/// A folder is left out if one of its `protected` files has another hard link, which would stay writable.
 pub fn choose_seals<'a>(policy: &Policy, protected: impl Iterator<Item = &'a PathBuf>) -> (Vec<Seal>, Vec<File>) {
     let mut folders = policy.read_only.clone();
     for root in policy.roots.iter().filter(|root| Some(*root) != policy.home.as_ref()) {
         folders.extend((!root.join(".git").is_symlink()).then(|| root.join(".git/hooks")));
-        let entries = fs::read_dir(root).into_iter().flatten().flatten().map(|entry| entry.path());
+        let entries = list(root).into_iter().map(|name| root.join(name));
         let whole: Vec<_> = entries.filter(|path| is_protected_throughout(path)).collect();
         if !whole.is_empty()
             && let Some(index) = Index::of(root)
@@ -46,7 +49,7 @@ pub fn choose_seals<'a>(policy: &Policy, protected: impl Iterator<Item = &'a Pat
             folders.extend(whole.into_iter().filter(|folder| !index.tracks_files_in(folder)));
         }
     }
-    let linked: Vec<_> = protected.filter(|file| has_other_names(file)).collect();
+    let linked: Vec<_> = protected.filter(|file| has_hard_links(file)).collect();
     let is_free = |folder: &PathBuf| {
         let mut exempt =
             policy.unprotected.iter().chain(&policy.roots).chain(&policy.state_dirs).chain(linked.iter().copied());
@@ -59,13 +62,13 @@ pub fn choose_seals<'a>(policy: &Policy, protected: impl Iterator<Item = &'a Pat
     folders.into_iter().filter(is_free).filter_map(seal).unzip()
 }
 
-fn has_other_names(file: &Path) -> bool {
+fn has_hard_links(file: &Path) -> bool {
     fs::symlink_metadata(file).is_ok_and(|found| found.is_file() && found.nlink() > 1)
 }
 
 fn is_protected_throughout(folder: &Path) -> bool {
     let Some(scope @ (Scope::Whole | Scope::Client)) = names::scope_of(folder) else { return false };
-    let names: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name()).collect();
+    let names = list(folder);
     !names.is_empty() && names.iter().all(|name| scope.includes(name))
 }
 

@@ -12,7 +12,7 @@ use Scope::{Client, Only, Whole};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
     Whole,
-    /// An agent client's folder: all but [`PROSE`], and of its skills what starts programs.
+    /// An agent client's folder: all but [`DOCUMENTS`], and of its skills what starts programs.
     Client,
     Only(&'static [&'static str]),
 }
@@ -45,8 +45,8 @@ const PROTECTED: &[(Scope, &[&str])] = &[
     (Only(&["hooks"]), &[".clinerules"]),
 ];
 
-/// What a client's folder holds that is only read.
-const PROSE: &[&str] =
+/// Entries of a client's folder that are read but never run.
+const DOCUMENTS: &[&str] =
     &["*.md", "*.log", "*.lock", "rules", "plans", "specs", "steering", "memory", "agent-memory", "worktrees"];
 pub const SKILLS: &str = "skills";
 pub const SKILL_MANIFEST: &str = "SKILL.md";
@@ -84,7 +84,7 @@ impl Scope {
     pub fn includes(self, name: &OsStr) -> bool {
         match self {
             Whole => true,
-            Client => !matches(PROSE, name) && !name.eq_ignore_ascii_case(SKILLS),
+            Client => !matches(DOCUMENTS, name) && !name.eq_ignore_ascii_case(SKILLS),
             Only(patterns) => matches(patterns, name),
         }
     }

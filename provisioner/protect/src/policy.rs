@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 /// What a sandbox can write, and what is protected there. The paths are absolute, and have no links unless it says so.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Policy {
-    /// Whose sandbox it is.
+    /// The sandbox's workspace.
     pub workspace: String,
     /// The user's folders that the sandbox can write.
     pub roots: Vec<PathBuf>,
@@ -17,7 +17,7 @@ pub struct Policy {
     pub unprotected: Vec<PathBuf>,
     /// What the operator makes read-only in it.
     pub read_only: Vec<PathBuf>,
-    /// What it must not see. For a guard, only those that are there to be covered.
+    /// What it must not see. A guard keeps only those that exist.
     pub hidden: Vec<PathBuf>,
     /// Further files that the host runs. They may lie anywhere, and behind links.
     pub programs: Vec<PathBuf>,
@@ -32,7 +32,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// The outermost root that holds `path`. The sandbox cannot change the way to that one.
+    /// The outermost root that holds `path`. The sandbox cannot change that root's ancestors.
     pub(crate) fn root_of(&self, path: &Path) -> Option<&Path> {
         self.roots.iter().filter(|root| path.starts_with(root)).min().map(PathBuf::as_path)
     }
@@ -41,7 +41,7 @@ impl Policy {
         self.roots.iter().any(|root| root == folder)
     }
 
-    /// Whether a protected file at `path` is this sandbox's guard's concern.
+    /// Whether this sandbox's guard is responsible for a protected file at `path`.
     pub(crate) fn covers(&self, path: &Path) -> bool {
         let mut exempt = self.unprotected.iter().chain(&self.hidden).chain(&self.state_dirs);
         self.root_of(path).is_some() && !exempt.any(|exempt| path.starts_with(exempt))
@@ -53,7 +53,7 @@ impl Policy {
         system.chain(self.state_dirs.iter().map(PathBuf::as_path)).any(|folder| path.starts_with(folder))
     }
 
-    /// Whether a sandbox can write `path` with no guard's eye on it.
+    /// Whether a sandbox can write `path` without any guard checking it.
     pub(crate) fn is_open(&self, path: &Path) -> bool {
         self.is_unguarded(path) || self.unprotected.iter().any(|lifted| path.starts_with(lifted))
     }

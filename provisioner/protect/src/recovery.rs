@@ -9,14 +9,14 @@ use napbox_shared::journal::Journal;
 use rustix::process::{Pid, test_kill_process};
 
 use crate::checker::Checker;
-use crate::roster::Turn;
+use crate::registry::Registry;
 
 /// How long a sandbox may take to end once napbox has.
-const END_TIMEOUT: Duration = Duration::from_secs(10);
-/// What is assumed for that where its processes cannot be seen from here.
-const UNSEEN_END: Duration = Duration::from_secs(3);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Used where the sandbox's processes cannot be seen from here.
+const ASSUMED_EXIT_TIME: Duration = Duration::from_secs(3);
 
-/// The keeper's work. `input` may give the id of the process with which the sandbox ends, and closes with napbox.
+/// Runs the keeper. `input` may give the id of the sandbox's first process, and closes when napbox exits.
 pub fn keep(state_dir: &Path, member: &Path, input: impl BufRead) -> Result<()> {
     let mut first_process = None;
     for line in input.lines().map_while(Result::ok) {
@@ -26,14 +26,14 @@ pub fn keep(state_dir: &Path, member: &Path, input: impl BufRead) -> Result<()> 
         return Ok(());
     }
     let began = Instant::now();
-    let has_ended = || first_process.map_or(began.elapsed() > UNSEEN_END, |pid| !is_running(pid));
+    let has_ended = || first_process.map_or(began.elapsed() > ASSUMED_EXIT_TIME, |pid| !is_running(pid));
     loop {
         let is_last = has_ended();
-        let mut turn = Some(Turn::take(state_dir)?);
-        if recover(state_dir, member, is_last, &mut turn) || is_last || began.elapsed() > END_TIMEOUT {
+        let mut registry = Some(Registry::lock(state_dir)?);
+        if recover(state_dir, member, is_last, &mut registry) || is_last || began.elapsed() > EXIT_TIMEOUT {
             return Ok(());
         }
-        drop(turn);
+        drop(registry);
         let pause = Instant::now();
         while !has_ended() && pause.elapsed() < Duration::from_millis(200) {
             std::thread::sleep(Duration::from_millis(2));
@@ -41,25 +41,25 @@ pub fn keep(state_dir: &Path, member: &Path, input: impl BufRead) -> Result<()> 
     }
 }
 
-/// Checks a sandbox's files if it was at work. Says whether that was the end of it, and it has left the roster.
-pub(crate) fn recover(state_dir: &Path, member: &Path, has_ended: bool, turn: &mut Option<Turn>) -> bool {
-    let Some(held) = turn.as_ref() else { return false };
+/// Checks a sandbox's files if it was active. Returns whether it is finished, and so out of the registry.
+pub(crate) fn recover(state_dir: &Path, member: &Path, has_ended: bool, registry: &mut Option<Registry>) -> bool {
+    let Some(held) = registry.as_ref() else { return false };
     let Some(found) = held.members.iter().find(|found| found.path == member) else { return true };
-    if found.is_at_work() {
+    if found.is_active() {
         let policy = found.sandbox.policy.clone();
         let journal = Journal::scanning(&policy.roots, &policy.excluded());
         let mut checker = Checker::new(policy, state_dir, journal);
         checker.load(held);
-        if !checker.settle(turn).failures.is_empty() || !has_ended {
+        if !checker.settle(registry).failures.is_empty() || !has_ended {
             return false;
         }
-        turn.iter().for_each(|turn| checker.unlock_worktrees(turn, member));
+        registry.iter().for_each(|registry| checker.unlock_worktrees(registry, member));
     }
-    turn.iter_mut().for_each(|turn| turn.leave(member));
+    registry.iter_mut().for_each(|registry| registry.leave(member));
     true
 }
 
-/// Nobody may be left to reap it, and another user's cannot be signalled.
+/// Reads /proc first, since an unreaped zombie can still be signalled and another user's process cannot.
 fn is_running(pid: Pid) -> bool {
     match std::fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_pid())) {
         Ok(stat) => !stat.rsplit(')').next().is_some_and(|fields| fields.starts_with(" Z")),

@@ -1,4 +1,4 @@
-//! The queue of all that waits for the operator, shared by the processes that use one state directory.
+//! The queue of requests for the operator, shared by the processes that use one state directory.
 //!
 //! A request is one file, named by the digest of what it asks, so asking again adds none. Its id is random, and
 //! so never comes to stand for anything else.
@@ -26,9 +26,9 @@ const MAX_TOTAL_BYTES: u64 = 256 << 20;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Request {
     format: u32,
-    /// What the operator answers it by.
+    /// The id by which the operator approves or denies it.
     pub id: String,
-    /// Whose sandbox was at work, if it comes from one.
+    /// The workspace that it comes from, if any.
     pub workspace: Option<String>,
     /// When it was first asked.
     pub created: SystemTime,
@@ -48,7 +48,7 @@ pub enum Ask {
         file: PathBuf,
         /// The records that its approval goes into.
         records: Vec<PathBuf>,
-        /// As the configuration's reader has it.
+        /// The power, as the configuration crate serialises it.
         power: serde_json::Value,
     },
     /// A change to a protected file.
@@ -81,15 +81,15 @@ impl Queue {
         Self(state_dir.join("requests"))
     }
 
-    /// Gives the request for `ask`, which is on disk and may be an earlier one.
+    /// Stores a request for `ask`, or returns the existing one.
     pub fn add(&self, workspace: Option<&str>, ask: Ask) -> Result<Request> {
         let path = self.path_of(&ask)?;
         atomic::create_dir_all(&self.0).with_context(|| format!("cannot make {}", self.0.display()))?;
-        let turn = File::open(&self.0)?;
-        turn.lock()?;
+        let folder = File::open(&self.0)?;
+        folder.lock()?;
         if let Some(earlier) = read(&path)? {
             if matches!(ask, Ask::File(_)) {
-                // The sandbox that wrote it again may be another guard's, which learns of that by this time.
+                // Other guards learn from this timestamp that the change was made again.
                 File::open(&path)?.set_modified(SystemTime::now())?;
             }
             return Ok(earlier);
@@ -115,7 +115,7 @@ impl Queue {
         self.list_named("")
     }
 
-    /// Those for powers alone, which are small.
+    /// Only the requests for powers, which are small.
     pub fn list_powers(&self) -> Result<Vec<Request>> {
         self.list_named(POWER)
     }
@@ -128,13 +128,13 @@ impl Queue {
         Ok(requests)
     }
 
-    /// Keeps `request` as it is now.
+    /// Writes `request` to disk.
     pub fn save(&self, request: &Request) -> Result<()> {
         let path = self.path_of(&request.ask)?;
         atomic::write(&path, &serde_json::to_vec(request)?).with_context(|| format!("cannot write {}", path.display()))
     }
 
-    /// Takes `request` out, if it is still there.
+    /// Removes `request`, if it is still there.
     pub fn remove(&self, request: &Request) -> Result<()> {
         let path = self.path_of(&request.ask)?;
         match fs::remove_file(&path) {

@@ -29,14 +29,14 @@ pub enum Kind {
 
 pub enum Verdict {
     Harmless,
-    /// This is to take its place.
+    /// Replace the file with this.
     Replace(Option<Content>),
 }
 
 /// With these in its front matter, a skill starts programs or lets the client do so. An escape could spell any of them.
 const SKILL_POWERS: &[&str] = &["hooks", "mcpservers", "allowed-tools", "permissionmode", "\\"];
 
-/// `owner` is the folder that the file speaks for, and `approved` what it last held with the user's consent.
+/// `owner` is the folder that the file configures, and `approved` its last approved content.
 pub fn judge(
     (kind, owner): (Kind, &Path),
     approved: Option<&Content>,
@@ -100,9 +100,9 @@ fn is_plain_skill(bytes: &[u8]) -> bool {
     !runs_command && !header.into_iter().any(|line| SKILL_POWERS.iter().any(|power| line.contains(power)))
 }
 
-/// The harmless settings of `current` with the others of `approved`. `None` where `approved` itself is to serve.
+/// Merges the harmless settings of `current` with the others of `approved`. `None` means to restore `approved`.
 fn repair_config(approved: &[u8], current: &[u8], is_harmless: impl Fn(&Setting) -> bool) -> Option<Vec<u8>> {
-    let split = |bytes| {
+    let split = |bytes: &[u8]| {
         let (harmless, mut others): (Vec<_>, Vec<_>) = config::parse(bytes)?.into_iter().partition(&is_harmless);
         others.sort_by(|one, other| one.key().cmp(&other.key()));
         Some((harmless, others))
@@ -133,8 +133,6 @@ fn repair_config(approved: &[u8], current: &[u8], is_harmless: impl Fn(&Setting)
     repaired.extend(&current[copied..]);
     repaired.extend((!repaired.ends_with(b"\n")).then_some(b'\n'));
     repaired.extend(missing.iter().flat_map(|setting| setting.lines().into_bytes()));
-    let others = config::parse(&repaired)?.into_iter().filter(|setting| !is_harmless(setting));
-    let mut others: Vec<_> = others.collect();
-    others.sort_by(|one, other| one.key().cmp(&other.key()));
+    let (_, others) = split(&repaired)?;
     (others == old_others).then_some(repaired)
 }

@@ -13,7 +13,7 @@ use crate::policy::Policy;
 
 const REASON: &[u8] = b"napbox: a sandbox that cannot see this worktree is at work in its repository";
 
-/// Where the lock would be for each of `git_dirs` that belongs to such a worktree.
+/// The lock file of each of `git_dirs` whose worktree the sandbox cannot see.
 pub fn locks_for_unseen(git_dirs: &[PathBuf], policy: &Policy) -> Vec<PathBuf> {
     let is_unseen = |git_dir: &&PathBuf| {
         let link = policy.root_of(git_dir).and_then(|root| disk::read(root, &git_dir.join("gitdir")));
@@ -30,14 +30,14 @@ pub fn locks_for_unseen(git_dirs: &[PathBuf], policy: &Policy) -> Vec<PathBuf> {
     linked.filter(is_unseen).map(|git_dir| git_dir.join("locked")).collect()
 }
 
-/// A lock that is there already stays as it is.
+/// Leaves an existing lock alone.
 pub fn lock(path: &Path, policy: &Policy) {
     if let Some(Ok(entry)) = policy.root_of(path).map(|root| NameInFolder::at(root, path)) {
         entry.create(0o644, REASON).ok();
     }
 }
 
-/// The user's own lock stays.
+/// Leaves the user's own lock alone.
 pub fn unlock(path: &Path, policy: &Policy) {
     if let Some(Ok(entry)) = policy.root_of(path).map(|root| NameInFolder::at(root, path))
         && entry.read().as_ref().and_then(Content::bytes) == Some(REASON)

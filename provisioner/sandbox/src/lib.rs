@@ -1,4 +1,4 @@
-//! Backends, the life of one sandbox, its proxy and its protected files. It knows no workspace, skill or store.
+//! Backends, the lifecycle of one sandbox, its proxy and its protected files. It knows no workspace, skill or store.
 
 #![allow(missing_docs, reason = "only the crate `napbox` is public")]
 // Some helpers serve only the backends that need Linux, or that a feature leaves out.

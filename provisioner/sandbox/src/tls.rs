@@ -1,4 +1,4 @@
-//! The one choice of cryptography for every TLS client.
+//! Selects the cryptography provider for every TLS client.
 
 /// To be called before a client is made. A program that has chosen its own keeps that.
 pub fn choose_provider() {

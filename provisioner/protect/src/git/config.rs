@@ -1,4 +1,4 @@
-//! Reads git's configuration files, by the syntax in git-config(1). What git might read otherwise is not read at all.
+//! Parses git's configuration files, as in git-config(1). Anything that git might read differently is rejected.
 
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
@@ -29,7 +29,7 @@ impl Setting {
         self.value.as_deref().unwrap_or_default()
     }
 
-    /// Lines that say the same anywhere in a file.
+    /// The setting with its header, so that it can go anywhere in a file.
     pub fn lines(&self) -> String {
         let quoted =
             |text: &str| format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"));
@@ -104,7 +104,7 @@ impl Reader<'_> {
         byte
     }
 
-    /// `wanted` must not take a line end.
+    /// `wanted` must reject a line end.
     fn take_while(&mut self, wanted: impl Fn(u8) -> bool) -> String {
         let start = self.at.min(self.bytes.len());
         while wanted(self.peek()) {

@@ -18,7 +18,7 @@ pub struct Index {
 }
 
 impl Index {
-    /// That of the repository which holds `folder`, empty if there is none. `None` if it cannot be searched.
+    /// The index of the repository that holds `folder`, empty if there is none. `None` if it cannot be searched.
     pub fn of(folder: &Path) -> Option<Self> {
         let Some(top) = folder.ancestors().find(|above| above.join(".git").exists()) else {
             return Some(Self { top: folder.into(), bytes: Vec::new() });
@@ -33,7 +33,7 @@ impl Index {
         Some(Self { top: top.into(), bytes: bytes? })
     }
 
-    /// This errs towards saying that it does.
+    /// May give false positives.
     pub fn tracks_files_in(&self, folder: &Path) -> bool {
         memmem::find(&self.bytes, &[folder.file_name().unwrap_or_default().as_encoded_bytes(), b"/"].concat()).is_some()
     }
@@ -47,7 +47,7 @@ impl Index {
     }
 }
 
-/// git's name for a file with this content.
+/// git's object name for a blob with this content.
 pub fn object_name(content: &[u8]) -> String {
     hex(&Sha1::new().chain_update(format!("blob {}\0", content.len())).chain_update(content).finalize())
 }

@@ -1,4 +1,4 @@
-//! The settings of git that are known to start no program. Any other may, so this is a list of what is allowed.
+//! The allow-list of git settings that are known to start no program.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -41,13 +41,13 @@ const HARMLESS: &[(&str, &str)] = &[
     ("safe", "directory"),
     ("http", "postbuffer"),
     ("lfs", "repositoryformatversion locksverify access"),
-    // How a cherry-pick or a revert is to go on.
+    // The saved options of a cherry-pick or a revert.
     ("options", "no-commit edit allow-empty allow-empty-message keep-redundant-commits drop-redundant-commits signoff \
         record-origin allow-ff mainline strategy-option allow-rerere-auto default-msg-cleanup"),
 ];
-/// For any other, git starts a helper of that name.
+/// For any other scheme, git starts a helper program of that name.
 const SCHEMES: &[&str] = &["http", "https", "ssh", "git", "git+ssh", "ssh+git"];
-/// In a state directory, what holds the sandboxes' own folders.
+/// The folders of a state directory that hold the sandboxes' own files.
 const SANDBOX_FOLDERS: &[&str] = &["workspaces", "spares"];
 
 /// Whether a sandbox may add, change or remove `setting` in a file of `git_dir`.
@@ -74,7 +74,7 @@ pub fn is_harmless(setting: &Setting, git_dir: &Path, policy: &Policy) -> bool {
     }
 }
 
-/// Whether what it means depends on where its repository lies.
+/// Whether its meaning depends on where its repository is.
 pub fn is_location(setting: &Setting) -> bool {
     names_remote(setting) && local_path(setting.text()).is_some() || setting.key() == ("core", None, "worktree")
 }
@@ -132,7 +132,7 @@ fn is_submodule_folder(value: &str, git_dir: &Path, policy: &Policy) -> bool {
     is_own && !inner.any(|above| is_dot_git(above) || is_git_dir(above, None) || scope_of(above).is_some())
 }
 
-/// Where `path` leads, unless the sandbox can change that or has a folder of its own there.
+/// Resolves `path`. `None` if the sandbox can change a link on the way, or can write there unguarded.
 pub fn follow_safely(path: &Path, policy: &Policy) -> Option<PathBuf> {
     let resolved = resolve(path);
     let is_changeable = resolved.links.iter().any(|link| policy.root_of(&link.location).is_some());

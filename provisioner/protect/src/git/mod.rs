@@ -1,4 +1,4 @@
-//! What git reads in a repository, as far as it can lead git to a program.
+//! The parts of a repository that can make git run a program.
 
 pub mod config;
 pub mod index;
@@ -9,8 +9,8 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// The names by which git knows its own folder, whatever that is called.
-const SIGNS: &[&str] = &["HEAD", "objects", "refs", "commondir"];
+/// The entries by which git recognises a git directory, whatever it is called.
+const MARKERS: &[&str] = &["HEAD", "objects", "refs", "commondir"];
 
 #[rustfmt::skip]
 pub const HOOKS: &[&str] = &[
@@ -21,10 +21,10 @@ pub const HOOKS: &[&str] = &[
     "p4-post-changelist", "p4-pre-submit", "post-index-change",
 ];
 
-/// Any other name is that of a program.
+/// git runs any other merge strategy as a program.
 pub const STRATEGIES: &[&str] = &["ort", "recursive", "resolve", "octopus", "ours", "subtree"];
 
-/// Whether git would take `folder` for a repository's, were `added` in it too.
+/// Whether git would treat `folder` as a git directory if it also contained `added`.
 pub fn is_git_dir(folder: &Path, added: Option<&OsStr>) -> bool {
     let has = |name: &str| {
         added.is_some_and(|added| added.eq_ignore_ascii_case(name)) || fs::symlink_metadata(folder.join(name)).is_ok()
@@ -32,8 +32,8 @@ pub fn is_git_dir(folder: &Path, added: Option<&OsStr>) -> bool {
     has("HEAD") && (has("objects") && has("refs") || has("commondir"))
 }
 
-pub fn is_sign(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| crate::names::matches(SIGNS, name))
+pub fn is_marker(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| crate::names::matches(MARKERS, name))
 }
 
 pub fn is_dot_git(path: &Path) -> bool {
@@ -46,7 +46,7 @@ pub fn path_in(bytes: &[u8]) -> &Path {
     OsStr::from_bytes(&bytes[..end]).as_ref()
 }
 
-/// Where the file `.git` in `top` leads.
+/// The git directory that the file `.git` in `top` points to.
 pub fn target_of_git_file(top: &Path, bytes: &[u8]) -> Option<PathBuf> {
     Some(top.join(path_in(bytes.strip_prefix(b"gitdir: ")?))).filter(|_| !bytes.contains(&0))
 }

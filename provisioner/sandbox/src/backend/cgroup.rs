@@ -74,8 +74,8 @@ fn own_folder() -> io::Result<PathBuf> {
 }
 
 fn find_parent(own: &Path, controllers: &[&str]) -> io::Result<PathBuf> {
-    // A cgroup with processes cannot hand controllers down, so the place is mostly beside this process's own.
-    // That must not lift a limit which the own one sets.
+    // A cgroup with processes cannot delegate controllers, so the new one is usually a sibling of this process's.
+    // That is only allowed if it escapes no limit of this process's cgroup.
     let is_set = |file: &str| read(own, file).is_some_and(|limit| !limit.starts_with("max"));
     let beside = own.parent().filter(|_| !["memory.max", "memory.high", "cpu.max"].into_iter().any(is_set));
     let offers_all = |folder: &&Path| {

@@ -1,4 +1,4 @@
-//! Removes what a start has made, however that start or its sandbox ends.
+//! Removes what a start has created, however the start or its sandbox ends.
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -12,14 +12,14 @@ impl Cleanup {
         Self(Mutex::new(Some(work.boxed())))
     }
 
-    /// It goes on even if the caller leaves.
+    /// The work continues even if this future is dropped.
     pub async fn run(mut self) {
         if let Some(work) = self.0.get_mut().take() {
             tokio::spawn(work).await.ok();
         }
     }
 
-    pub fn call_off(mut self) {
+    pub fn cancel(mut self) {
         *self.0.get_mut() = None;
     }
 }

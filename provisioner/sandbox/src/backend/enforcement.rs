@@ -6,16 +6,16 @@ use serde::Serialize;
 
 use super::Spec;
 
-/// Every backend answers for the same properties, under the same names.
+/// Every backend reports the same properties, under the same names.
 #[derive(Default, Serialize)]
 pub struct Enforcement {
     pub enforced: IndexMap<&'static str, bool>,
-    /// What the sandbox can do for want of each property that is not enforced.
+    /// For each property that is not enforced, what the sandbox can do as a result.
     pub not_enforced: Vec<String>,
 }
 
 impl Enforcement {
-    /// For a property that only some sandboxes need, and none of those has.
+    /// For a property that is reported only where it is missing.
     pub fn add_gap(&mut self, name: &'static str, gap: impl Into<String>) {
         self.enforced.insert(name, false);
         self.not_enforced.push(gap.into());
@@ -39,14 +39,14 @@ pub struct Properties {
     pub memory: bool,
     pub cpu: bool,
     pub processes: bool,
-    /// Said in place of the usual gap, where others decide whether the network is closed.
+    /// Replaces the usual text where a vendor or cluster decides whether the network is closed.
     pub network_caveat: Option<&'static str>,
-    /// Likewise, where this host lacks what guarding metadata takes.
+    /// Replaces the usual text where this host cannot supervise metadata changes.
     pub file_metadata_caveat: Option<&'static str>,
 }
 
 impl Properties {
-    /// What holds in namespaces of its own, with the limits of `spec`, which the backend has not refused.
+    /// What holds for a sandbox in its own namespaces, given that the backend accepted the limits of `spec`.
     pub fn of_namespaces(spec: &Spec) -> Self {
         let limits = &spec.options.container;
         let has_own_network = spec.options.network == Network::None;

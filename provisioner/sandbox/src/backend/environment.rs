@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use napbox_base::{host_path, path_text};
-use napbox_shared::protocol::{IMAGE_PATH, SYSTEM_PATH, Settings};
+use napbox_shared::protocol::{IMAGE_PATH, Settings};
 
 use super::Spec;
 use super::view::{Origin, View, resolve};
@@ -18,6 +18,13 @@ pub struct SandboxPaths<'a> {
     pub gateway_dir: &'a Path,
 }
 
+impl<'a> SandboxPaths<'a> {
+    /// For a sandbox with its own root, where the gateway has a fixed path.
+    pub fn in_own_root(workdir: &'a Path, home: &'a Path, temporary: &'a str) -> Self {
+        Self { workdir, home, temporary: temporary.as_ref(), gateway_dir: super::layout::GATEWAY_DIR.as_ref() }
+    }
+}
+
 /// The folders on the host's `PATH` that lie in `read_only` paths.
 pub fn toolchain_path(view: &View) -> Vec<PathBuf> {
     let toolchains = || view.grants.iter().filter(|grant| grant.origin == Origin::ReadOnly);
@@ -25,27 +32,18 @@ pub fn toolchain_path(view: &View) -> Vec<PathBuf> {
     folders.filter(|folder| toolchains().any(|grant| folder.starts_with(&grant.source))).collect()
 }
 
-/// `kept_path` goes first on `PATH`, and `defaults` are the backend's own variables. The operator's `env` beats both.
+/// As [`settings`], on top of the variables of an image.
+pub fn settings_for_image(spec: &Spec, view: &View, paths: &SandboxPaths) -> Result<Settings> {
+    Ok(Settings { keeps_image_env: true, ..settings(spec, view, paths, &toolchain_path(view), IMAGE_PATH, &[])? })
+}
+
+/// `kept_path` goes first on `PATH`. `defaults` are the backend's variables. The operator's `env` overrides both.
 pub fn settings(
     spec: &Spec,
     view: &View,
     paths: &SandboxPaths,
     kept_path: &[PathBuf],
-    defaults: &[(&str, &str)],
-) -> Result<Settings> {
-    compose(spec, view, paths, (kept_path, SYSTEM_PATH), defaults)
-}
-
-/// As [`settings`], on top of the variables of an image.
-pub fn settings_for_image(spec: &Spec, view: &View, paths: &SandboxPaths) -> Result<Settings> {
-    Ok(Settings { keeps_image_env: true, ..compose(spec, view, paths, (&toolchain_path(view), IMAGE_PATH), &[])? })
-}
-
-fn compose(
-    spec: &Spec,
-    view: &View,
-    paths: &SandboxPaths,
-    (kept_path, system_path): (&[PathBuf], &str),
+    system_path: &str,
     defaults: &[(&str, &str)],
 ) -> Result<Settings> {
     let home = path_text(paths.home)?;
@@ -63,11 +61,5 @@ fn compose(
     *env.entry("PATH".into()).or_default() += &format!(":{}", path_text(paths.gateway_dir)?);
 
     let start_dir = path_text(spec.options.project.as_deref().unwrap_or(paths.workdir))?.into();
-    Ok(Settings {
-        start_dir,
-        scratch_dir: format!("{temporary}/napbox"),
-        env,
-        keeps_image_env: false,
-        max_processes: None,
-    })
+    Ok(Settings { start_dir, scratch_dir: format!("{temporary}/napbox"), env, ..Settings::default() })
 }

@@ -24,7 +24,7 @@ pub fn install(state_dir: &Path, Gateway { content, digest }: &Gateway) -> Resul
     let folder = gateways.join(&digest[..32]);
     let path = folder.join(FILE_NAME);
     let _installing = INSTALLING.lock();
-    // The length tells a file that a power cut left short, so that writing it needs no fsync.
+    // The length check catches a file truncated by a power cut, so the write needs no fsync.
     if fs::metadata(&path)
         .is_ok_and(|file| file.len() == content.len() as u64 && file.permissions().mode() & 0o777 == MODE)
     {

@@ -1,4 +1,4 @@
-//! The gateways at hand, and which of them a sandbox's processor can run.
+//! The available gateway binaries, and which of them a sandbox's processor can run.
 
 use std::fs;
 
@@ -47,12 +47,9 @@ pub struct Gateways(Vec<Gateway>);
 
 impl Gateways {
     pub fn embedded() -> Self {
-        Self(
-            EMBEDDED
-                .iter()
-                .map(|&(content, digest)| Gateway { content: content.into(), digest: digest.into() })
-                .collect(),
-        )
+        let gateway =
+            |&(content, digest): &(&'static [u8], &str)| Gateway { content: content.into(), digest: digest.into() };
+        Self(EMBEDDED.iter().map(gateway).collect())
     }
 
     /// The one that the operator named, or else the embedded ones.
@@ -77,20 +74,20 @@ impl Gateways {
         self.0.iter().find(|gateway| gateway.processor_names().is_some_and(|names| names.contains(&processor)))
     }
 
-    /// `place` is what has the `processor`.
-    pub fn for_processor(&self, place: &str, processor: &str) -> Result<&Gateway> {
-        let at_hand = self.architectures()?;
+    /// `location` names the machine in the error message.
+    pub fn for_processor(&self, location: &str, processor: &str) -> Result<&Gateway> {
+        let available = self.architectures()?;
         self.find(processor).with_context(|| {
             let known = PROCESSORS.iter().find(|(_, machine, _)| *machine == processor);
             let wanted = known.map_or(processor, |(architecture, ..)| architecture);
             format!(
-                "{place} has the processor {wanted}, and the gateway is built for {at_hand}. Run `napbox gateway \
+                "{location} has the processor {wanted}, and the gateway is built for {available}. Run `napbox gateway \
                  --output FILE` with a napbox for {wanted}, and name that file as `gateway` under [sandbox]"
             )
         })
     }
 
-    /// For people.
+    /// For messages.
     pub fn architectures(&self) -> Result<String> {
         Ok(self.0.iter().map(Gateway::architecture).collect::<Result<Vec<_>>>()?.join(" and "))
     }

@@ -1,13 +1,13 @@
-//! By what a backend finds a sandbox's files again, where it keeps them itself.
+//! How a backend that stores a sandbox's files itself finds them again.
 
 use anyhow::{Result, bail};
 use napbox_shared::names::{random_token, sha256_hex};
 
 #[derive(Clone, Default)]
 pub struct Identity {
-    /// Random, and stored before anything is made under it, so that no crash can leave something that nobody knows of.
+    /// Random, and stored before anything is created under it, so that a crash leaves nothing untracked.
     pub key: String,
-    /// `None` for a trial, and for a sandbox that is kept ready.
+    /// `None` for a trial run, and for a spare sandbox in the pool.
     pub workspace: Option<String>,
     /// [`RemoteFiles::storage`](super::RemoteFiles::storage) as of the last start.
     pub storage: Option<String>,
@@ -18,21 +18,21 @@ impl Identity {
         Self { key: random_token(), workspace, storage: None }
     }
 
-    /// The form of `storage`: where the files lie, and what tells them from others there.
-    pub(super) fn storage_at(place: &str, id: &str) -> String {
-        format!("{place} {id}")
+    /// The format of `storage`: where the files are, and their id there.
+    pub(super) fn storage_at(location: &str, id: &str) -> String {
+        format!("{location} {id}")
     }
 
-    /// One place may have several addresses.
+    /// Compares only the ids, since one location may have several addresses.
     pub fn is_same_storage(one: &str, other: &str) -> bool {
         one.rsplit(' ').next() == other.rsplit(' ').next()
     }
 
-    /// For files that were not found at `place`. They are not lost if they lie elsewhere.
-    pub(super) fn refuse_other_place(&self, place: &str) -> Result<()> {
+    /// For files that were not found at `location`: fails if they are stored elsewhere, and so are not lost.
+    pub(super) fn refuse_other_location(&self, location: &str) -> Result<()> {
         match self.storage.as_ref().and_then(|storage| storage.rsplit_once(' ')) {
-            Some((stored, _)) if stored != place => bail!(
-                "the workspace's files are on {stored}, and napbox is now set to use {place}; set it back, or use \
+            Some((stored, _)) if stored != location => bail!(
+                "the workspace's files are on {stored}, and napbox is now set to use {location}; set it back, or use \
                  another --workspace"
             ),
             _ => Ok(()),

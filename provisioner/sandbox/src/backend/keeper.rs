@@ -60,6 +60,8 @@ impl Keeper {
 }
 
 /// A program and all that it started. Dropping it kills them in the background.
+///
+/// The keeper exits when all are gone, with the program's exit code, or 128 plus the signal that ended it.
 pub struct Kept(Child);
 
 /// This end of a kept program's standard streams.
@@ -83,32 +85,8 @@ impl Kept {
         Ok((Self(child), streams))
     }
 
-    /// Waits until the program has ended and all that it started is gone. Cancel-safe.
-    ///
-    /// The exit code is the program's, or 128 plus the signal that ended it.
-    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
-        self.0.wait().await
-    }
-
-    /// Gives the program `grace` to end by itself, then kills everything, and waits until it is gone.
-    pub async fn stop(&mut self, grace: Duration) -> io::Result<ExitStatus> {
-        if tokio::time::timeout(grace, self.wait()).await.is_err() {
-            self.send_sigterm();
-        }
-        self.wait().await
-    }
-
-    /// Has the keeper send the program SIGTERM.
-    pub fn ask_to_leave(&self) {
-        self.signal_keeper(Signal::USR1);
-    }
-
-    fn send_sigterm(&self) {
-        self.signal_keeper(Signal::TERM);
-    }
-
     fn signal_keeper(&self, signal: Signal) {
-        // There is no id once the keeper has been reaped, so this never reaches a stranger.
+        // There is no id once the keeper has been reaped, so this never signals an unrelated process.
         if let Some(keeper) = self.0.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
             kill_process(keeper, signal).ok();
             kill_process(keeper, Signal::CONT).ok();
@@ -118,7 +96,7 @@ impl Kept {
 
 impl Drop for Kept {
     fn drop(&mut self) {
-        self.send_sigterm();
+        self.signal_keeper(Signal::TERM);
     }
 }
 
@@ -128,6 +106,8 @@ pub(super) struct KeptSandbox {
     stderr_tail: Tail,
     /// Turns the standard error of a sandbox that ended into advice.
     advise: fn(&str) -> &'static str,
+    /// Blocking work for when its processes are gone.
+    pub after_stop: Option<Box<dyn FnOnce() + Send>>,
 }
 
 impl KeptSandbox {
@@ -151,7 +131,7 @@ impl KeptSandbox {
             let thread = std::thread::Builder::new().spawn_scoped(scope, spawn)?;
             thread.join().map_err(|_| anyhow!("the spawning thread panicked"))?
         })?;
-        let sandbox = Self { kept, stderr_tail: Tail::follow(streams.stderr), advise };
+        let sandbox = Self { kept, stderr_tail: Tail::follow(streams.stderr), advise, after_stop: None };
         Ok((sandbox, Box::new(tokio::io::join(streams.stdout, streams.stdin))))
     }
 }
@@ -159,7 +139,7 @@ impl KeptSandbox {
 #[async_trait]
 impl Instance for KeptSandbox {
     async fn ended(&mut self) {
-        self.kept.wait().await.ok();
+        self.kept.0.wait().await.ok();
     }
 
     async fn first_process(&mut self) -> Option<u32> {
@@ -167,14 +147,19 @@ impl Instance for KeptSandbox {
     }
 
     async fn stop(mut self: Box<Self>) -> String {
-        let status = self.kept.stop(GATEWAY_GRACE).await;
-        let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
+        if tokio::time::timeout(GATEWAY_GRACE, self.kept.0.wait()).await.is_err() {
+            self.kept.signal_keeper(Signal::TERM);
+        }
+        let status = self.kept.0.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
         // Had the keeper been killed, the gateway would hold this open until it had ended the rest.
-        let said = self.stderr_tail.finish(10 * GATEWAY_GRACE).await;
-        let advice = (self.advise)(&said);
-        match said.trim() {
+        let stderr = self.stderr_tail.finish(10 * GATEWAY_GRACE).await;
+        if let Some(after_stop) = self.after_stop {
+            tokio::task::spawn_blocking(after_stop).await.ok();
+        }
+        let advice = (self.advise)(&stderr);
+        match stderr.trim() {
             "" => format!("it ended ({status}). {advice}"),
-            said => format!("it ended ({status}) and said {said:?}. {advice}"),
+            stderr => format!("it ended ({status}) and said {stderr:?}. {advice}"),
         }
     }
 }
@@ -182,10 +167,11 @@ impl Instance for KeptSandbox {
 #[async_trait]
 impl ProcessControl for Kept {
     async fn wait(&mut self) -> ExitStatus {
-        Kept::wait(self).await.unwrap_or_default()
+        self.0.wait().await.unwrap_or_default()
     }
 
     async fn terminate(&mut self) {
-        self.ask_to_leave();
+        // The keeper passes this on to the program as SIGTERM.
+        self.signal_keeper(Signal::USR1);
     }
 }

@@ -17,7 +17,7 @@ pub const GATEWAY: &str = "/.napbox/bin/napbox-gateway";
 pub const HOSTNAME: &str = "napbox";
 
 /// `preferred`, unless a host path that the sandbox sees lies in it or above it.
-pub fn place(view: &View, preferred: &str) -> PathBuf {
+pub fn free_path(view: &View, preferred: &str) -> PathBuf {
     let at_host_paths = view.grants.iter().filter(|grant| !matches!(grant.origin, Origin::Mount(_)));
     let mut taken = at_host_paths.map(|grant| &grant.source).chain(view.links.iter().map(|link| &link.location));
     let is_taken = taken.any(|path| path.starts_with(preferred) || Path::new(preferred).starts_with(path));
@@ -31,7 +31,7 @@ pub struct Layout {
     sealed: Vec<PathBuf>,
 }
 
-/// What lies at one path.
+/// What is mounted at one path.
 #[derive(PartialEq)]
 pub enum Step {
     Bind {
@@ -42,9 +42,9 @@ pub enum Step {
     /// An empty folder in memory.
     Empty,
     Processes,
-    /// The usual harmless ones.
+    /// The usual harmless devices.
     Devices,
-    /// The host's own at this path.
+    /// The host's device at this path.
     Device,
 }
 
@@ -127,7 +127,7 @@ impl Layout {
     }
 }
 
-/// What covers a hidden file. An empty one that could be read might be committed in the place of the real one.
+/// The file to mount over a hidden one. A readable empty file might be committed in place of the real one.
 fn unreadable_file(state_dir: &Path) -> Result<PathBuf> {
     let path = state_dir.join("unreadable");
     match File::options().write(true).create_new(true).mode(0o000).open(&path) {

@@ -36,16 +36,16 @@ impl Limits {
         self.whole.is_some() || self.memory.as_ref().is_some_and(|memory| memory.cgroup.is_some())
     }
 
-    /// Has `command`, and all that it starts, run within the limits. If they cannot be set, it does not start.
+    /// Applies the limits to `command` and all that it starts. If they cannot be set, it does not start.
     #[allow(unsafe_code)]
-    pub(super) fn impose_on(&self, command: &mut Command) {
+    pub(super) fn apply_to(&self, command: &mut Command) {
         let memory = self.memory.clone();
         let whole = self.whole.clone();
         let file_size = self.file_size;
         if memory.is_none() && whole.is_none() && file_size.is_none() {
             return;
         }
-        let impose = move || {
+        let apply = move || {
             file_size.map_or(Ok(()), |bytes| lower(Resource::Fsize, bytes))?;
             whole.as_deref().map_or(Ok(()), Cgroup::enter)?;
             match memory.as_deref() {
@@ -56,7 +56,7 @@ impl Limits {
             }
         };
         // SAFETY: the closure makes system calls alone, and neither allocates nor locks.
-        unsafe { command.pre_exec(impose) };
+        unsafe { command.pre_exec(apply) };
     }
 }
 

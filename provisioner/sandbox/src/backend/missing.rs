@@ -53,7 +53,7 @@ impl Backend for Missing {
         self.refuse()
     }
 
-    /// To succeed would forget files that are still there.
+    /// Success would make napbox forget files that still exist.
     async fn destroy(&self, _: &Spec) -> Result<()> {
         self.refuse()
     }

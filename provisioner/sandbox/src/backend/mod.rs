@@ -89,7 +89,7 @@ pub struct Spec {
     /// Real folders in the writable ones that are to be read-only, if the backend [has mounts](Backend::has_mounts).
     pub sealed: Vec<PathBuf>,
     pub identity: Identity,
-    /// Where a slow start says what it is waiting for.
+    /// Where a slow start reports its progress.
     pub activity: Activity,
     pub limits: Limits,
 }
@@ -115,14 +115,14 @@ impl Spec {
     pub fn make_folders(&self) -> Result<()> {
         for folder in [&self.workdir, &self.home] {
             create_private_dir(folder)?;
-            // A command may have taken its own rights away.
+            // A command may have removed the owner's permissions.
             fs::set_permissions(folder, Permissions::from_mode(0o700)).ok();
         }
         Ok(())
     }
 }
 
-/// What is not asynchronous spawns nothing, creates nothing and calls nobody.
+/// The synchronous methods spawn nothing, create nothing and send no requests.
 #[async_trait]
 pub trait Backend: Send + Sync {
     fn kind(&self) -> BackendKind;
@@ -130,12 +130,12 @@ pub trait Backend: Send + Sync {
     /// Those of [`SandboxConfig::special_settings`] that it honours.
     fn special_settings(&self) -> &'static [&'static str];
 
-    /// Fails if this build lacks it, which a refusal then names before any setting.
+    /// Fails if this build lacks the backend. Checked before any setting.
     fn check_built_in(&self) -> Result<()> {
         Ok(())
     }
 
-    /// Fails where this machine cannot hold the whole sandbox to a limit that the backend honours elsewhere.
+    /// Fails if this machine cannot enforce a limit on the sandbox as a whole.
     fn check_limits(&self, _: &Spec) -> Result<()> {
         Ok(())
     }
@@ -150,7 +150,7 @@ pub trait Backend: Send + Sync {
         self.special_settings().contains(&"hide")
     }
 
-    /// Whether what a sandbox does to its system's own files survives sleep too.
+    /// Whether changes to the sandbox's system files survive sleep too.
     fn keeps_system(&self) -> bool {
         false
     }
@@ -160,7 +160,7 @@ pub trait Backend: Send + Sync {
         true
     }
 
-    /// Fails, with the cause and the fix, where it can be foreseen that this machine cannot run the backend.
+    /// Fails, with the cause and the fix, if this machine is known to be unable to run the backend.
     fn check(&self, spec: &Spec) -> Result<()>;
 
     /// The workdir as commands will see it, if that can be known without starting.
@@ -171,7 +171,7 @@ pub trait Backend: Send + Sync {
     /// Starts a sandbox with the gateway in it. Dropping the future, or the result, leaves nothing running.
     async fn start(&self, spec: &Spec) -> Result<Started>;
 
-    /// Removes all that it keeps under the identity, whose sandbox has ended. It can be repeated.
+    /// Removes all that it stores under the identity, whose sandbox has ended. Idempotent.
     async fn destroy(&self, _: &Spec) -> Result<()> {
         Ok(())
     }
@@ -192,13 +192,13 @@ pub struct Started {
 /// Files that the host cannot see.
 #[derive(Clone)]
 pub struct RemoteFiles {
-    /// Differs if they were lost and begun anew. The next start gets it as [`Identity::storage`].
+    /// Changes if the files were lost and recreated. The next start gets it as [`Identity::storage`].
     pub storage: String,
     /// As commands see it.
     pub workdir: String,
 }
 
-/// What a backend holds of a running sandbox. Dropping it ends the sandbox in the background.
+/// A backend's handle on a running sandbox. Dropping it ends the sandbox in the background.
 #[async_trait]
 pub trait Instance: Send {
     /// Waits until the backend sees the sandbox end, which the link need not show. Cancel-safe.
@@ -209,7 +209,7 @@ pub trait Instance: Send {
         None
     }
 
-    /// Gives a sandbox that was started for nobody to `workspace`. Says false if that has files here already.
+    /// Assigns a spare sandbox to `workspace`. Returns false if that has files here already.
     async fn assign(&mut self, _workspace: &str) -> Result<bool> {
         Ok(true)
     }
@@ -222,7 +222,7 @@ pub trait Instance: Send {
 
 /// The backend that `spec` names or, for `auto`, the first that takes its settings and passes its check.
 pub fn choose(spec: &Spec) -> Result<&'static dyn Backend> {
-    // A check can only foresee. What the operator named is really tried.
+    // A check is only a prediction, so a backend that the operator named is always tried.
     if let Some(kind) = spec.options.backend {
         return named(kind.name());
     }
@@ -257,7 +257,7 @@ pub async fn destroy_in_time(backend: &dyn Backend, spec: &Spec) -> Result<()> {
     outcome.with_context(|| format!("cannot remove what the backend `{}` keeps", backend.kind().name()))
 }
 
-/// To pass over a limit or an image would leave the operator with another sandbox than the one they asked for.
+/// Ignoring a limit or an image would give the operator a different sandbox from the one they asked for.
 pub fn refuse_special_settings(backend: &dyn Backend, spec: &Spec) -> Result<()> {
     backend.check_built_in()?;
     let is_foreign = |setting: &&str| !backend.special_settings().contains(setting);

@@ -1,4 +1,4 @@
-//! Marks what this process makes in an engine or a cluster, so that another can tell when it has been abandoned.
+//! Labels what this process creates in an engine or a cluster, so that another can tell when it is abandoned.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -13,7 +13,7 @@ use super::identity::label_of;
 
 /// `<machine>.<process id>.<its start time>`. Only what has this label is ever swept.
 pub const OWNER: &str = "napbox.owner";
-/// When its start would have been given up, in seconds since 1970.
+/// The deadline of its start, in seconds since 1970.
 const START_BY: &str = "napbox.start-by";
 pub const KEY: &str = "napbox.key";
 pub const WORKSPACE: &str = "napbox.workspace";
@@ -22,14 +22,14 @@ const CLOCK_SKEW: Duration = Duration::from_secs(120);
 
 pub type Labels = BTreeMap<String, String>;
 
-/// The same for all processes whose ids mean the same: one boot, and one namespace of ids.
+/// Identifies the boot and the PID namespace, within which process ids can be compared.
 static MACHINE: LazyLock<String> = LazyLock::new(|| {
     let marks = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok().zip(fs::read_link("/proc/self/ns/pid").ok());
     marks.map_or_else(random_token, |(boot, namespace)| sha256_hex(format!("{boot}{}", namespace.display())))[..16]
         .into()
 });
 
-/// For what outlasts this process: the operator's labels, and those by which it is found again.
+/// For objects that outlive this process: the operator's labels, and those by which they are found again.
 pub fn storage_labels(spec: &Spec) -> Labels {
     let mut labels = spec.options.container.labels.clone();
     labels.insert(KEY.into(), spec.identity.key.clone());
@@ -37,7 +37,7 @@ pub fn storage_labels(spec: &Spec) -> Labels {
     labels
 }
 
-/// For what must not.
+/// For objects that must not outlive this process.
 pub fn sandbox_labels(spec: &Spec) -> Labels {
     let process = std::process::id().to_string();
     let mut labels = storage_labels(spec);
@@ -48,28 +48,22 @@ pub fn sandbox_labels(spec: &Spec) -> Labels {
 
 /// Whether the owner is known to be dead, which only its own machine can know.
 fn is_dead(owner: &str) -> bool {
-    match owner.split('.').collect::<Vec<_>>()[..] {
-        [machine, process, started] if machine == *MACHINE => {
-            match process.parse().ok().and_then(rustix::process::Pid::from_raw) {
-                // Another user's processes may be hidden in /proc.
-                Some(id) if rustix::process::test_kill_process(id) != Err(rustix::io::Errno::PERM) => {
-                    start_time(process).as_deref() != Some(started)
-                }
-                _ => false,
-            }
-        }
-        _ => false,
-    }
+    let [machine, process, started] = owner.split('.').collect::<Vec<_>>()[..] else { return false };
+    let Some(id) = process.parse().ok().and_then(rustix::process::Pid::from_raw) else { return false };
+    machine == *MACHINE
+        // Another user's processes may be hidden in /proc.
+        && rustix::process::test_kill_process(id) != Err(rustix::io::Errno::PERM)
+        && start_time(process).as_deref() != Some(started)
 }
 
-/// Whether nobody will come back for this. One that runs ends by itself if its owner on another machine is gone.
+/// Whether an object can be removed. A running one exits by itself if its owner on another machine is gone.
 pub fn is_abandoned<'a>(label: impl Fn(&str) -> Option<&'a str>, has_started: bool) -> bool {
     let start_by = label(START_BY).and_then(|seconds| seconds.parse::<u64>().ok());
     let is_overdue = start_by.is_some_and(|time| time < since_epoch(SystemTime::now() - CLOCK_SKEW).as_secs());
     label(OWNER).is_some_and(|owner| is_dead(owner) || (!has_started && is_overdue))
 }
 
-/// This process, for people.
+/// Describes this process in messages.
 pub fn description() -> String {
     format!("process {} on {}", std::process::id(), rustix::system::uname().nodename().to_string_lossy())
 }

@@ -58,10 +58,8 @@ pub enum Origin {
 impl View {
     /// For a sandbox that runs this host's own system.
     pub fn new(spec: &Spec) -> Result<Self> {
-        Self::with_system(
-            spec,
-            system_paths(spec.options.network == Network::Open || !spec.options.allow_hosts.is_empty()),
-        )
+        let has_network = spec.options.network == Network::Open || !spec.options.allow_hosts.is_empty();
+        Self::with_system(spec, system_paths(has_network))
     }
 
     /// For a sandbox whose system is an image's.
@@ -120,7 +118,7 @@ impl View {
         Ok(view)
     }
 
-    /// Where the sandbox's temporary files go. A project in /tmp lies on top of them; one that is /tmp would be littered.
+    /// Where the sandbox's temporary files go. If the project is /tmp itself, they must not litter it.
     pub fn temporary_folder(&self) -> &'static str {
         if self.shows("/tmp".as_ref()) { "/.napbox/tmp" } else { "/tmp" }
     }
@@ -135,14 +133,10 @@ impl View {
         self.grants.iter().find(|grant| grant.writable && path.starts_with(&grant.source))
     }
 
-    /// A symlink on the way to `resolved` that the sandbox can point elsewhere.
-    fn writable_link_of<'a>(&self, resolved: &'a Resolved) -> Option<&'a Symlink> {
-        resolved.links.iter().find(|link| self.writable_grant_of(&link.location).is_some())
-    }
-
     /// An earlier sandbox could have made such a link in order to be given its target.
     fn refuse_planted_link(&self, path: &Path, resolved: &Resolved) -> Result<()> {
-        let Some(link) = self.writable_link_of(resolved) else { return Ok(()) };
+        let writable = resolved.links.iter().find(|link| self.writable_grant_of(&link.location).is_some());
+        let Some(link) = writable else { return Ok(()) };
         bail!(
             "{} leads through the symlink {}, which the sandbox can change; if {} is what you mean, name that instead",
             path.display(),

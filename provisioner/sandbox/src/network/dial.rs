@@ -27,27 +27,29 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const TUNNEL_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Why there is no connection, in words for the model.
+type BoxError = Box<dyn Error + Send + Sync>;
+
+/// Why there is no connection, as a message for the model.
 pub enum Denial {
     Refused(String),
     Failed(String),
 }
 
-pub struct Dialler {
+pub struct Dialer {
     allowed: AllowList,
     /// `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY` of this process.
     operators_proxy: Matcher,
     lookups: Arc<Semaphore>,
 }
 
-/// A way that has been allowed.
+/// A route that the allow-list permits.
 pub enum Route {
     /// These very addresses were checked, so a second answer from the resolver cannot lead elsewhere.
     Direct(Vec<SocketAddr>),
     Through(Box<Intercept>, Arc<Semaphore>),
 }
 
-impl Dialler {
+impl Dialer {
     pub fn new(allowed: AllowList) -> Self {
         Self { allowed, operators_proxy: Matcher::from_env(), lookups: Semaphore::new(MAX_LOOKUPS).into() }
     }
@@ -83,33 +85,36 @@ impl Dialler {
 
 impl Route {
     /// Sends one plain HTTP request, whose hop-by-hop headers are gone.
-    pub async fn forward(self, to: &Destination, mut request: Request<Incoming>) -> Result<Response<Incoming>, Denial> {
+    pub async fn forward(
+        self,
+        to: &Destination,
+        mut request: Request<Incoming>,
+    ) -> Result<Response<Incoming>, BoxError> {
         let host = if to.port == 80 { to.host.to_string() } else { to.to_string() };
         let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
         let path = if path.starts_with('/') { path.to_owned() } else { format!("/{path}") };
         let target = if matches!(self, Self::Direct(_)) { path } else { format!("http://{host}{path}") };
-        *request.uri_mut() = target.parse().map_err(|cause| failed(to, cause))?;
+        *request.uri_mut() = target.parse()?;
         // Another name here could reach another site at the same address.
-        request.headers_mut().insert(HOST, HeaderValue::from_str(&host).map_err(|cause| failed(to, cause))?);
-        self.send(to, request).await
+        request.headers_mut().insert(HOST, HeaderValue::from_str(&host)?);
+        self.send(request).await
     }
 
-    pub async fn tunnel(self, to: &Destination) -> Result<Box<dyn ByteStream>, Denial> {
+    pub async fn tunnel(self, to: &Destination) -> Result<Box<dyn ByteStream>, BoxError> {
         if let Self::Direct(addresses) = &self {
-            return Ok(Box::new(connect(addresses).await.map_err(|cause| failed(to, cause))?));
+            return Ok(Box::new(connect(addresses).await?));
         }
-        let request = Request::connect(to.to_string()).header(HOST, to.to_string()).body(Empty::<Bytes>::new());
-        let sending = self.send(to, request.map_err(|cause| failed(to, cause))?);
-        let response = timeout(TUNNEL_TIMEOUT, sending).await.map_err(|cause| failed(to, cause))??;
+        let request = Request::connect(to.to_string()).header(HOST, to.to_string()).body(Empty::<Bytes>::new())?;
+        let response = timeout(TUNNEL_TIMEOUT, self.send(request)).await??;
         if !response.status().is_success() {
-            return Err(failed(to, format!("the user's own proxy answered {}", response.status())));
+            return Err(format!("the user's own proxy answered {}", response.status()).into());
         }
-        Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await.map_err(|cause| failed(to, cause))?)))
+        Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await?)))
     }
 
-    async fn send<B>(self, to: &Destination, mut request: Request<B>) -> Result<Response<Incoming>, Denial>
+    async fn send<B>(self, mut request: Request<B>) -> Result<Response<Incoming>, BoxError>
     where
-        B: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
+        B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
     {
         let stream = match self {
             Self::Direct(addresses) => connect(&addresses).await,
@@ -118,12 +123,11 @@ impl Route {
                 connect_to_proxy(proxy.uri(), &lookups).await.map_err(|cause| format!("the user's own proxy: {cause}"))
             }
         };
-        let stream = TokioIo::new(stream.map_err(|cause| failed(to, cause))?);
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(stream).await.map_err(|cause| failed(to, cause))?;
+        let stream = TokioIo::new(stream?);
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
         // It ends when the response has been read or dropped.
         tokio::spawn(connection.with_upgrades());
-        sender.send_request(request).await.map_err(|cause| failed(to, cause))
+        Ok(sender.send_request(request).await?)
     }
 }
 
@@ -133,9 +137,9 @@ async fn resolve(to: &Destination, lookups: &Arc<Semaphore>) -> Result<Vec<Socke
         Host::Name(name) => (name.clone(), to.port),
     };
     let looking = async {
-        let turn = lookups.clone().acquire_owned().await?;
+        let permit = lookups.clone().acquire_owned().await?;
         let found = spawn_blocking(move || {
-            let _turn = turn;
+            let _permit = permit;
             named.to_socket_addrs()
         });
         anyhow::Ok(found.await??.collect())
@@ -164,6 +168,6 @@ async fn connect(addresses: &[SocketAddr]) -> Result<TcpStream, String> {
     Err(cause)
 }
 
-fn failed(to: &Destination, cause: impl std::fmt::Display) -> Denial {
+pub fn failed(to: &Destination, cause: impl std::fmt::Display) -> Denial {
     Denial::Failed(format!("{to} is allowed, but napbox could not reach it: {cause}"))
 }

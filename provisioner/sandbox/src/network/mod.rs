@@ -50,7 +50,7 @@ pub fn add_proxy(launch: &mut Launch, options: &SandboxConfig, audit: Audit) {
     }));
 }
 
-/// The names that mean the sandbox itself. One that is on the list means the host.
+/// The loopback names that bypass the proxy. One that is on the allow-list refers to the host instead.
 fn own_loopback(allowed: &AllowList) -> String {
     let names = [
         ("localhost", Host::Name("localhost".into())),

@@ -25,37 +25,37 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::dial::{Denial, Dialler};
+use super::dial::{Denial, Dialer, failed};
 use crate::sandbox::{Connections, Refusals};
 
 /// Half the gateway's channels, so that scripts can still call tools.
 const MAX_CONNECTIONS: usize = 128;
 const MAX_HEADER_BYTES: usize = 64 << 10;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
-/// For the last bytes of a client that has left to reach their server.
+/// How long a closed client's last bytes have to reach their server.
 const LINGER: Duration = Duration::from_secs(1);
 /// Between two lines of the audit log, so that a flood can neither hide a decision nor quickly fill the disk.
-const AUDIT_PACE: Duration = Duration::from_millis(2);
+const AUDIT_INTERVAL: Duration = Duration::from_millis(2);
 const HOP_BY_HOP: [&str; 7] =
     ["connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "upgrade"];
 
 type Answer = Response<Either<Incoming, Full<Bytes>>>;
-/// The client's end, once hyper has let go of it, and the server's.
+/// The client's end, once hyper has upgraded it, and the server's.
 type Tunnel = (OnUpgrade, Box<dyn ByteStream>);
 
 pub struct Proxy {
-    dialler: Dialler,
+    dialer: Dialer,
     refusals: Refusals,
     audit: Audit,
-    audit_turn: tokio::sync::Mutex<()>,
-    paths: Semaphore,
+    audit_lock: tokio::sync::Mutex<()>,
+    permits: Semaphore,
 }
 
 impl Proxy {
     pub fn new(allowed: AllowList, refusals: Refusals, audit: Audit) -> Arc<Self> {
-        let dialler = Dialler::new(allowed);
-        let paths = Semaphore::new(MAX_CONNECTIONS);
-        Arc::new(Self { dialler, refusals, audit, audit_turn: Default::default(), paths })
+        let dialer = Dialer::new(allowed);
+        let permits = Semaphore::new(MAX_CONNECTIONS);
+        Arc::new(Self { dialer, refusals, audit, audit_lock: Default::default(), permits })
     }
 
     /// Returns when the link has closed, which ends every connection.
@@ -66,19 +66,21 @@ impl Proxy {
     }
 
     async fn carry(self: Arc<Self>, channel: Channel) {
-        let place = self.paths.try_acquire();
+        let permit = self.permits.try_acquire();
         let (near, far) = duplex(MAX_HEADER_BYTES);
-        let conversing = AbortOnDropHandle::new(tokio::spawn(self.clone().converse(near, place.is_ok())));
+        let serving = AbortOnDropHandle::new(tokio::spawn(self.clone().serve_http(near, permit.is_ok())));
         channel.splice(far).await;
-        timeout(LINGER, conversing).await.ok();
+        timeout(LINGER, serving).await.ok();
     }
 
-    async fn converse(self: Arc<Self>, client: DuplexStream, has_place: bool) {
+    async fn serve_http(self: Arc<Self>, client: DuplexStream, has_permit: bool) {
         let tunnel = Mutex::new(None);
         let proxy = &*self;
         let slot = &tunnel;
         let service =
-            service_fn(move |request| async move { Ok::<_, Infallible>(proxy.answer(request, has_place, slot).await) });
+            service_fn(
+                move |request| async move { Ok::<_, Infallible>(proxy.answer(request, has_permit, slot).await) },
+            );
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
         builder.serve_connection(TokioIo::new(client), service).with_upgrades().await.ok();
@@ -89,17 +91,17 @@ impl Proxy {
         }
     }
 
-    async fn answer(&self, request: Request<Incoming>, has_place: bool, tunnel: &Mutex<Option<Tunnel>>) -> Answer {
-        if !has_place {
+    async fn answer(&self, request: Request<Incoming>, has_permit: bool, tunnel: &Mutex<Option<Tunnel>>) -> Answer {
+        if !has_permit {
             let text = format!("the sandbox has {MAX_CONNECTIONS} connections open, which is its limit; close some");
             self.refusals.note(&text);
-            return own_answer(StatusCode::SERVICE_UNAVAILABLE, &text);
+            return error_response(StatusCode::SERVICE_UNAVAILABLE, &text);
         }
         let to = match Destination::of_request(request.method(), request.uri()) {
             Ok(to) => to,
-            Err(fault) => return own_answer(StatusCode::BAD_REQUEST, fault),
+            Err(fault) => return error_response(StatusCode::BAD_REQUEST, fault),
         };
-        self.pass_on(&to, request, tunnel).await.unwrap_or_else(|denial| {
+        self.forward(&to, request, tunnel).await.unwrap_or_else(|denial| {
             let (status, text) = match denial {
                 Denial::Refused(text) => (StatusCode::FORBIDDEN, text),
                 Denial::Failed(text) => (StatusCode::BAD_GATEWAY, text),
@@ -107,26 +109,26 @@ impl Proxy {
             if self.refusals.note(&text) {
                 tracing::warn!("{text}");
             }
-            own_answer(status, &text)
+            error_response(status, &text)
         })
     }
 
-    async fn pass_on(
+    async fn forward(
         &self,
         to: &Destination,
         mut request: Request<Incoming>,
         tunnel: &Mutex<Option<Tunnel>>,
     ) -> Result<Answer, Denial> {
         let is_tunnel = request.method() == Method::CONNECT;
-        let route = self.dialler.route(to, is_tunnel).await;
+        let route = self.dialer.route(to, is_tunnel).await;
         self.record(to, is_tunnel, route.as_ref().err()).await;
         if is_tunnel {
-            let server = route?.tunnel(to).await?;
+            let server = route?.tunnel(to).await.map_err(|cause| failed(to, cause))?;
             *tunnel.lock() = Some((hyper::upgrade::on(&mut request), server));
             return Ok(Response::new(Either::Right(Full::default())));
         }
         remove_hop_by_hop(request.headers_mut());
-        let mut response = route?.forward(to, request).await?;
+        let mut response = route?.forward(to, request).await.map_err(|cause| failed(to, cause))?;
         remove_hop_by_hop(response.headers_mut());
         Ok(response.map(Either::Left))
     }
@@ -141,9 +143,9 @@ impl Proxy {
             Some(Denial::Refused(reason)) => ("refused", Some(reason)),
             Some(Denial::Failed(reason)) => ("failed", Some(reason)),
         };
-        let _turn = self.audit_turn.lock().await;
+        let _lock = self.audit_lock.lock().await;
         self.audit.record("network", &to.to_string(), outcome, json!({ "tunnel": is_tunnel, "reason": reason }));
-        sleep(AUDIT_PACE).await;
+        sleep(AUDIT_INTERVAL).await;
     }
 }
 
@@ -152,7 +154,7 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
 }
 
 /// The text is in the status line too, which is all that most programs show of a refused tunnel.
-fn own_answer(status: StatusCode, text: &str) -> Answer {
+fn error_response(status: StatusCode, text: &str) -> Answer {
     let mut answer = Response::new(Either::Right(Full::from(format!("napbox: {text}\n"))));
     *answer.status_mut() = status;
     answer.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));

@@ -21,7 +21,7 @@ impl GuardKeeper {
         let (sandbox, lock) = guard.for_keeper()?;
         let mut command = Command::new(&program);
         command.arg("guard").arg(state_dir).arg(sandbox).env_clear().current_dir("/");
-        // Its input closes with this process. It never writes to its output, which is only there to be held.
+        // Its stdin closes when this process exits. Its stdout only holds the lock on the registry's file.
         let child = command.stdin(Stdio::piped()).stdout(lock).stderr(Stdio::null()).spawn().with_context(|| {
             format!("cannot run {}; if its file system is mounted noexec, name another --state-dir", program.display())
         })?;
@@ -34,8 +34,8 @@ impl GuardKeeper {
         }
     }
 
-    /// Lets it do what the guard has left undone, and waits for that.
-    pub fn dismiss(mut self) {
+    /// Closes its stdin, and waits for it to do any check that the guard left undone.
+    pub fn wait(mut self) {
         self.0.wait().ok();
     }
 }

@@ -1,4 +1,4 @@
-//! Ties a [`Guard`] to one sandbox: it learns when the sandbox is at work, and outlives napbox through a keeper.
+//! Ties a [`Guard`] to one sandbox: tells it when the sandbox is active, and starts a keeper in case napbox dies.
 
 mod keeper;
 pub mod notice;
@@ -19,7 +19,7 @@ use self::keeper::GuardKeeper;
 pub use self::policy::policy_of;
 use crate::backend::{Backend, Spec};
 
-/// Lets the end of a call make the check, which it then need not share with the background.
+/// Lets the check at the end of a call run first, so that it need not wait for the background one.
 const BACKGROUND_DELAY: Duration = Duration::from_millis(5);
 
 pub struct Protection {
@@ -29,7 +29,7 @@ pub struct Protection {
     all_ended: Notify,
 }
 
-/// Those that can start a program or change a file.
+/// Counts the operations that can start a program or change a file.
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Operations {
     begun: u64,
@@ -39,13 +39,13 @@ struct Operations {
 /// One such operation.
 pub struct Operation(Arc<Protection>);
 
-/// If this is dropped before [`Protection::finish`], the sandbox may still be ending, so the last check is the keeper's.
+/// If this is dropped before [`Protection::finish`], the sandbox may still run, so the keeper does the last check.
 pub struct Handover(pub Arc<Protection>);
 
 impl Drop for Handover {
     fn drop(&mut self) {
         if let Some(keeper) = self.0.keeper.lock().take() {
-            std::thread::Builder::new().spawn(|| keeper.dismiss()).ok();
+            std::thread::Builder::new().spawn(|| keeper.wait()).ok();
         }
         self.0.guard.release();
     }
@@ -63,13 +63,13 @@ impl Protection {
         if !backend.has_mounts() {
             policy.shown = policy.roots.clone();
         }
-        // A ready sandbox has its mounts already.
+        // A pooled sandbox has its mounts already.
         let guard = Guard::start(policy, &spec.state_dir, backend.has_mounts() && !spec.options.is_pooled, on_alarm)?;
         let keeper = Mutex::new(GuardKeeper::start(&spec.state_dir, &guard)?);
         Ok(Arc::new(Self { guard, keeper, operations: Mutex::default(), all_ended: Notify::new() }))
     }
 
-    /// Tells the keeper which process's end is the sandbox's.
+    /// Tells the keeper which process to watch for the sandbox's end.
     pub fn note_first_process(&self, pid: u32) {
         self.keeper.lock().iter_mut().for_each(|keeper| keeper.follow(pid));
     }
@@ -88,7 +88,7 @@ impl Protection {
     /// Checks the protected files. If nothing runs in the sandbox, what changes from now on is the user's.
     pub async fn settle(self: &Arc<Self>, link: &Link) -> Result<()> {
         let before = *self.operations.lock();
-        let is_idle = before.open == 0 && self.guard.is_at_work() && is_idle(link, false).await;
+        let is_idle = before.open == 0 && self.guard.is_active() && is_idle(link, false).await;
         let this = self.clone();
         blocking(move || this.guard.settle(|| is_idle && *this.operations.lock() == before)).await
     }
@@ -99,7 +99,7 @@ impl Protection {
             loop {
                 self.all_ended.notified().await;
                 tokio::time::sleep(BACKGROUND_DELAY).await;
-                while self.operations.lock().open == 0 && self.guard.is_at_work() && is_idle(&link, true).await {
+                while self.operations.lock().open == 0 && self.guard.is_active() && is_idle(&link, true).await {
                     if self.settle(&link).await.is_err() {
                         break;
                     }
@@ -120,7 +120,7 @@ impl Protection {
     /// For when the sandbox's processes are gone. This blocks.
     pub fn finish(&self) {
         self.guard.finish();
-        self.keeper.lock().take().into_iter().for_each(GuardKeeper::dismiss);
+        self.keeper.lock().take().into_iter().for_each(GuardKeeper::wait);
     }
 }
 

@@ -1,4 +1,4 @@
-//! What the model is told of changes that were held.
+//! The hints that tell the model about held changes.
 
 use std::path::Path;
 

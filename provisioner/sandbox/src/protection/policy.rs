@@ -35,7 +35,7 @@ pub fn policy_of(spec: &Spec, workspace: &str) -> Policy {
     Policy {
         workspace: workspace.into(),
         shown: options.project.iter().cloned().collect(),
-        // Links in them stay, since the sandbox could point one at what is not lifted.
+        // Not resolved, since the sandbox could point a link in them at a protected file.
         unprotected: options.unprotected.clone(),
         read_only: options.read_only.iter().map(real).collect(),
         hidden: options.hide.iter().map(real).collect(),

@@ -20,7 +20,7 @@ pub struct Awake {
     callbacks: Mutex<Option<Callbacks>>,
     connections: Mutex<Option<Connections>>,
     pub refusals: Refusals,
-    /// The offer of tools to scripts, until somebody has seen it end.
+    /// The task that offers tools to scripts, until its result has been taken.
     pub offer_of_tools: tokio::sync::Mutex<Option<JoinHandle<Result<()>>>>,
     /// Grows as whole files and folders cross the link.
     pub transfers: Arc<AtomicU64>,
@@ -37,13 +37,11 @@ impl Awake {
             tokio::spawn(protection.settle_when_idle(link.clone()));
         }
         let (callbacks, connections) = openings::sort(incoming);
-        let callbacks = Mutex::new(Some(callbacks));
-        let connections = Mutex::new(Some(connections));
         Self {
             sandbox_id,
             link,
-            callbacks,
-            connections,
+            callbacks: Mutex::new(Some(callbacks)),
+            connections: Mutex::new(Some(connections)),
             refusals: Refusals::default(),
             offer_of_tools: Default::default(),
             transfers: Arc::default(),
@@ -61,17 +59,17 @@ impl Awake {
         self.link.is_closed()
     }
 
-    /// For the first who asks.
+    /// Only the first caller gets them.
     pub fn take_callbacks(&self) -> Option<Callbacks> {
         self.callbacks.lock().take()
     }
 
-    /// For the first who asks.
+    /// Only the first caller gets them.
     pub fn take_connections(&self) -> Option<Connections> {
         self.connections.lock().take()
     }
 
-    /// Begins an operation that has more to say than one reply. Dropping the channel cancels it.
+    /// Begins an operation that streams its replies. Dropping the channel cancels it.
     pub async fn open(&self, request: &Request) -> Result<Channel> {
         let operation = match self.protection.as_ref().filter(|_| request.can_change_files()) {
             Some(protection) => Some(protection.begin().await?),

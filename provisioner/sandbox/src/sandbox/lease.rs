@@ -1,4 +1,4 @@
-//! Keeps a gateway's lease, and gives up on one that has fallen silent.
+//! Renews a gateway's lease, and closes the link if the gateway stops answering.
 
 use std::time::Duration;
 

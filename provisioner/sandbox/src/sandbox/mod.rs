@@ -1,13 +1,13 @@
-//! A sandbox's life: asleep, waking, awake, asleep.
+//! A sandbox's lifecycle: asleep, waking, awake, asleep.
 //!
-//! [`Sandbox`] owns the one [`Phase`]. Each start runs in a task of its own (see [`life`]), which callers only
+//! [`Sandbox`] owns the one [`Phase`]. Each start runs in a task of its own (see [`task`]), which callers only
 //! watch, so none of them can abort it for the others.
 
 mod awake;
 mod lease;
-mod life;
 mod openings;
 mod refusals;
+mod task;
 #[cfg(test)]
 mod tests;
 mod trees;
@@ -22,12 +22,12 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use awake::Awake;
-pub use life::{CLOSED_MEANWHILE, Launch, Start, hook};
 pub use openings::{Callbacks, Connections};
 pub use refusals::Refusals;
+pub use task::{CLOSED_MEANWHILE, Launch, Start, hook};
 pub use trees::Fetched;
 
-/// Log targets for what callers are told as well, so that a command which prints that can leave them out.
+/// Log targets for errors that callers get too, so that a command which prints those can leave them out.
 pub const LOG_OF_FAILED_STARTS: &str = "napbox::failed_start";
 pub const LOG_OF_LOSSES: &str = "napbox::loss";
 
@@ -59,7 +59,7 @@ struct State {
 
 /// Why a sandbox's processes are gone.
 pub enum Loss {
-    /// It ended unasked. The backend says how, once it has seen it gone.
+    /// It ended unexpectedly. The backend's reason follows once its processes are gone.
     Died(Option<String>),
     Slept,
     /// It has woken without its files.
@@ -70,18 +70,18 @@ pub enum Loss {
 enum Phase {
     #[default]
     Asleep,
-    Waking(Life),
-    Awake(Life, Arc<Awake>),
-    /// Its processes are ending. The next start waits, so that it never meets them.
-    Stopping(Life),
+    Waking(Task),
+    Awake(Task, Arc<Awake>),
+    /// Its processes are ending. The next start waits for them.
+    Stopping(Task),
 }
 
-/// How a start went. The error is text because all who waited get it.
+/// The result of a start. The error is text because every waiter gets a copy.
 type Outcome = Result<Arc<Awake>, String>;
 
-/// A hold on the task that runs one sandbox from its start to its end.
+/// A handle on the task that runs one sandbox from its start to its end.
 #[derive(Clone)]
-struct Life {
+struct Task {
     stop: CancellationToken,
     /// Closes when the task is done.
     outcome: watch::Receiver<Option<Outcome>>,
@@ -96,22 +96,22 @@ pub struct Snapshot {
 }
 
 impl Sandbox {
-    /// The only way up. `start` is called only if this call is the one that starts the sandbox.
+    /// Wakes the sandbox if needed. `start` is called only if this call is the one that starts it.
     pub async fn wake(&self, reason: &str, start: impl Fn() -> Result<Start>) -> Result<Arc<Awake>> {
         loop {
-            let (life, is_stopping) = {
+            let (task, is_stopping) = {
                 let state = self.begin(reason, &start)?;
                 match &state.phase {
                     Phase::Awake(_, awake) => return Ok(awake.clone()),
-                    Phase::Waking(life) => (life.clone(), false),
-                    Phase::Stopping(life) => (life.clone(), true),
+                    Phase::Waking(task) => (task.clone(), false),
+                    Phase::Stopping(task) => (task.clone(), true),
                     Phase::Asleep => continue,
                 }
             };
             if !is_stopping {
-                return life.started().await;
+                return task.started().await;
             }
-            life.ended().await;
+            task.ended().await;
         }
     }
 
@@ -141,10 +141,10 @@ impl Sandbox {
         if is_a_loss && matches!(state.phase, Phase::Awake(..)) {
             state.unreported_loss.get_or_insert(Loss::Slept);
         }
-        let life = state.stop();
+        let task = state.stop();
         async {
-            if let Some(life) = life {
-                life.ended().await;
+            if let Some(task) = task {
+                task.ended().await;
             }
         }
     }
@@ -154,7 +154,7 @@ impl Sandbox {
         self.state().unreported_loss.take()
     }
 
-    /// The next result is to say that the files are gone too.
+    /// Makes the next result report that the files are gone too.
     pub fn note_lost_files(&self) {
         self.state().unreported_loss = Some(Loss::Files);
     }
@@ -162,7 +162,7 @@ impl Sandbox {
     /// Returns once a stop that is under way has ended.
     pub async fn finish_stopping(&self) {
         let stopping = match &self.state().phase {
-            Phase::Stopping(life) => life.clone(),
+            Phase::Stopping(task) => task.clone(),
             _ => return,
         };
         stopping.ended().await;
@@ -190,7 +190,7 @@ impl Sandbox {
     fn begin(&self, reason: &str, start: &impl Fn() -> Result<Start>) -> Result<MutexGuard<'_, State>> {
         let mut state = self.state();
         if matches!(state.phase, Phase::Asleep) {
-            state.phase = Phase::Waking(life::spawn(self.0.clone(), start()?));
+            state.phase = Phase::Waking(task::spawn(self.0.clone(), start()?));
             state.wakes += 1;
             state.last_wake_reason = Some(reason.to_owned());
         }
@@ -200,7 +200,7 @@ impl Sandbox {
     fn state(&self) -> MutexGuard<'_, State> {
         let mut state = self.0.lock();
         // A caller may see the link close before the sandbox's task does.
-        state.notice_loss();
+        state.detect_loss();
         state
     }
 }
@@ -212,25 +212,25 @@ impl Drop for Sandbox {
 }
 
 impl State {
-    fn notice_loss(&mut self) {
+    fn detect_loss(&mut self) {
         if matches!(&self.phase, Phase::Awake(_, awake) if awake.is_gone()) {
             self.unreported_loss = Some(Loss::Died(None));
             self.stop();
         }
     }
 
-    fn stop(&mut self) -> Option<Life> {
-        let life = match &self.phase {
+    fn stop(&mut self) -> Option<Task> {
+        let task = match &self.phase {
             Phase::Asleep => return None,
-            Phase::Waking(life) | Phase::Awake(life, _) | Phase::Stopping(life) => life.clone(),
+            Phase::Waking(task) | Phase::Awake(task, _) | Phase::Stopping(task) => task.clone(),
         };
-        life.stop.cancel();
-        self.phase = Phase::Stopping(life.clone());
-        Some(life)
+        task.stop.cancel();
+        self.phase = Phase::Stopping(task.clone());
+        Some(task)
     }
 }
 
-impl Life {
+impl Task {
     async fn started(mut self) -> Result<Arc<Awake>> {
         match self.outcome.wait_for(Option::is_some).await.as_deref() {
             Ok(Some(outcome)) => outcome.clone().map_err(|failure| anyhow!(failure)),

@@ -5,19 +5,19 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use parking_lot::Mutex;
 
-const MAX_UNTOLD: usize = 8;
+const MAX_UNREPORTED: usize = 8;
 
 #[derive(Clone, Default)]
 pub struct Refusals(Arc<Mutex<IndexSet<String>>>);
 
 impl Refusals {
-    /// Tells whether it is news.
+    /// Returns whether it was newly added.
     pub(crate) fn note(&self, refusal: &str) -> bool {
-        let mut untold = self.0.lock();
-        untold.len() < MAX_UNTOLD && untold.insert(refusal.into())
+        let mut unreported = self.0.lock();
+        unreported.len() < MAX_UNREPORTED && unreported.insert(refusal.into())
     }
 
-    /// Each is given once.
+    /// Each is returned once.
     pub fn take_hints(&self) -> Vec<String> {
         self.0.lock().drain(..).map(|refusal| format!("Hint: {refusal}.")).collect()
     }

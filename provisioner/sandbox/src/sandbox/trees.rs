@@ -15,7 +15,7 @@ use napbox_shared::tree::{Limits, Packer, open_parent};
 
 use super::Awake;
 
-/// A copy of a sandbox's tree, which goes when this does. Its links may lead anywhere.
+/// A copy of a sandbox's tree, which is deleted on drop. Its links may point anywhere.
 pub struct Fetched(Staging);
 
 impl Fetched {
@@ -63,7 +63,7 @@ impl Awake {
         receiving.await.map_err(anyhow::Error::from).flatten().with_context(|| format!("cannot read {path}"))
     }
 
-    /// Says whether there was anything.
+    /// Returns whether the path existed.
     pub async fn remove_tree(&self, path: String) -> Result<bool> {
         self.ask(&Request::Tree(TreeRequest::Remove(path))).await
     }

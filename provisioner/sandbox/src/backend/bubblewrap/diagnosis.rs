@@ -1,4 +1,4 @@
-//! Why bubblewrap will not work here, or did not, and what to do about it.
+//! Explains why bubblewrap cannot run here, and how to fix it.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -71,8 +71,8 @@ fn is_unshare_filtered() -> bool {
 }
 
 /// The cause and the fix for what bwrap wrote to its standard error.
-pub fn advise(said: &str) -> &'static str {
-    let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
+pub fn advise(stderr: &str) -> &'static str {
+    let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| stderr.contains(phrase));
     if mentions(&["RTM_NEWADDR", "RTM_NEWLINK", "setting up uid map", "setting up gid map"]) {
         APPARMOR
     } else if mentions(&["new namespace"]) {

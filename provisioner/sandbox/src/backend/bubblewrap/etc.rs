@@ -15,8 +15,8 @@ use crate::backend::layout::{HOSTNAME, Layout};
 use crate::backend::view::{Grant, Origin, View};
 
 const COPIES_DIR: &str = "/.napbox/etc";
-/// Past this a bind is quicker.
-const LARGEST_COPY_BYTES: u64 = 256 << 10;
+/// A bind mount is quicker for larger files.
+const MAX_COPY_BYTES: u64 = 256 << 10;
 
 /// Adds the files to `layout`, and takes those that it copies out of `view`.
 pub fn add(layout: &mut Layout, view: &mut View, spec: &Spec, user: &str, home: &Path) -> Result<()> {
@@ -38,7 +38,7 @@ pub fn add(layout: &mut Layout, view: &mut View, spec: &Spec, user: &str, home: 
 }
 
 fn is_worth_copying(grant: &Grant) -> bool {
-    let is_small = |file: fs::Metadata| file.is_file() && file.len() <= LARGEST_COPY_BYTES;
+    let is_small = |file: fs::Metadata| file.is_file() && file.len() <= MAX_COPY_BYTES;
     // The resolver's settings change while a sandbox runs.
     grant.origin == Origin::System
         && !grant.source.ends_with("resolv.conf")

@@ -9,14 +9,14 @@ use std::path::Path;
 use anyhow::Result;
 use async_trait::async_trait;
 use napbox_config::{BackendKind, Network};
-use napbox_shared::protocol::Settings;
+use napbox_shared::protocol::{SYSTEM_PATH, Settings};
 use rustix::process::getuid;
 use tokio::process::Command;
 
 use super::enforcement::Properties;
 use super::environment::{self, SandboxPaths};
 use super::keeper::{Keeper, KeptSandbox};
-use super::layout::{GATEWAY, GATEWAY_DIR, HOME, HOSTNAME, Layout, Step, WORKDIR, place};
+use super::layout::{GATEWAY, HOME, HOSTNAME, Layout, Step, WORKDIR, free_path};
 use super::view::View;
 use super::{Backend, Enforcement, Gateways, Spec, Started, gateway_file, limits, mount_point, new_sandbox_id};
 
@@ -41,7 +41,7 @@ impl Backend for Bubblewrap {
     }
 
     fn workdir(&self, spec: &Spec) -> Option<String> {
-        Some(place(&View::without_system(spec).ok()?, WORKDIR).display().to_string())
+        Some(free_path(&View::without_system(spec).ok()?, WORKDIR).display().to_string())
     }
 
     fn enforcement(&self, spec: &Spec) -> Enforcement {
@@ -56,14 +56,8 @@ impl Backend for Bubblewrap {
         let spec = spec.clone();
         let (command, settings) = tokio::task::spawn_blocking(move || prepare(&spec)).await??;
         let (sandbox, stream) = KeptSandbox::spawn(command, leave_session_keyring, diagnosis::advise)?;
-        Ok(Started {
-            sandbox_id: new_sandbox_id(),
-            stream,
-            settings,
-            instance: Box::new(sandbox),
-            remote: None,
-            lease: None,
-        })
+        let instance = Box::new(sandbox);
+        Ok(Started { sandbox_id: new_sandbox_id(), stream, settings, instance, remote: None, lease: None })
     }
 }
 
@@ -71,8 +65,8 @@ fn prepare(spec: &Spec) -> Result<(Command, Settings)> {
     let bwrap = diagnosis::find_bwrap(spec)?;
     let mut view = View::new(spec)?;
     // The workdir is named before the wake, and looking through the system's files would slow every handshake.
-    let workdir = place(&View::without_system(spec)?, WORKDIR);
-    let home = place(&view, HOME);
+    let workdir = free_path(&View::without_system(spec)?, WORKDIR);
+    let home = free_path(&view, HOME);
     let temporary = view.temporary_folder();
     let gateway = Path::new(GATEWAY);
     let user = if getuid().is_root() { "root" } else { "agent" };
@@ -97,7 +91,7 @@ fn prepare(spec: &Spec) -> Result<(Command, Settings)> {
     layout.show(&view, &workdir, spec)?;
 
     let mut command = Keeper::install(&spec.state_dir)?.command(bwrap);
-    spec.limits.impose_on(&mut command);
+    spec.limits.apply_to(&mut command);
     command.args(["--unshare-all", "--as-pid-1", "--new-session", "--die-with-parent"]);
     // Started by root without this, the sandbox could make a read-only bind writable.
     command.args(["--cap-drop", "ALL", "--hostname", HOSTNAME]);
@@ -109,15 +103,10 @@ fn prepare(spec: &Spec) -> Result<(Command, Settings)> {
     command.args(max_processes.map(|_| "--unshare-user"));
     command.args(arguments_for(layout)).arg("--").arg(gateway).arg("link");
 
-    let paths = SandboxPaths {
-        workdir: &workdir,
-        home: &home,
-        temporary: temporary.as_ref(),
-        gateway_dir: GATEWAY_DIR.as_ref(),
-    };
+    let paths = SandboxPaths::in_own_root(&workdir, &home, temporary);
     let path = environment::toolchain_path(&view);
     let defaults = [("USER", user), ("LOGNAME", user)];
-    let settings = environment::settings(spec, &view, &paths, &path, &defaults)?;
+    let settings = environment::settings(spec, &view, &paths, &path, SYSTEM_PATH, &defaults)?;
     Ok((command, Settings { max_processes: max_processes.map(|most| most as u64), ..settings }))
 }
 

@@ -27,7 +27,7 @@ use crate::backend::{Instance, new_sandbox_id, owner};
 /// For the gateway to end its servers once the link has closed.
 const GATEWAY_GRACE: Duration = Duration::from_secs(2);
 const REMOVAL_POLL: Duration = Duration::from_millis(20);
-/// Its own name. A container of an image that was committed from a sandbox has that one's labels, and is not ours.
+/// Holds the container's name. One whose image was committed from a sandbox inherits the labels, and is not ours.
 const NAME_LABEL: &str = "napbox.container";
 const KILLED: i64 = 137;
 
@@ -52,11 +52,10 @@ impl Created {
         let name = format!("napbox-{}", new_sandbox_id());
         body.labels.get_or_insert_default().insert(NAME_LABEL.into(), name.clone());
         let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
-        let api = engine.api.clone();
         let engine = engine.clone();
-        // In a task of its own, so that a caller who leaves cannot remove it before it is there.
+        // In a separate task, so that a cancelled caller cannot try the removal before the container exists.
         let creating = tokio::spawn(async move {
-            api.create_container(Some(options), body).await?;
+            engine.api.create_container(Some(options), body).await?;
             let remover = engine.clone();
             let id = name.clone();
             Ok(Self { engine, name, removal: Cleanup::new(async move { remove(&remover, &id).await }) })
@@ -88,15 +87,15 @@ impl Created {
                 return Err(engine.failure("start the container")(error));
             }
         };
-        let (mut said, heard) = tokio::io::duplex(64 << 10);
+        let (mut stderr_writer, stderr) = tokio::io::duplex(64 << 10);
         let stdout = output.map_err(io::Error::other).map_ok(move |frame| match frame {
             LogOutput::StdErr { message } => {
-                said.write(&message).now_or_never();
+                stderr_writer.write(&message).now_or_never();
                 Default::default()
             }
             other => other.into_bytes(),
         });
-        let running = Running { engine, name, exit, stderr: Tail::follow(heard), removal, has_memory_limit };
+        let running = Running { engine, name, exit, stderr: Tail::follow(stderr), removal, has_memory_limit };
         Ok((Box::new(tokio::io::join(StreamReader::new(stdout), input)), Box::new(running)))
     }
 }
@@ -126,7 +125,7 @@ impl Instance for Running {
         };
         match self.stderr.finish(REMOVAL_POLL).await.trim() {
             "" => format!("its container {ending}"),
-            said => format!("its container {ending} and said {said:?}"),
+            stderr => format!("its container {ending} and said {stderr:?}"),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Finds the engine as the `docker` command does, and words its failures.
+//! Finds the engine as the `docker` command does, and explains its errors.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ const SYSTEM_SOCKET: &str = "/var/run/docker.sock";
 /// In the user's runtime folder: rootless Docker's, and Podman's.
 const USER_SOCKETS: [&str; 2] = ["docker.sock", "podman/podman.sock"];
 
-/// By address. Asking takes an engine longer than all the rest of a start's requests.
+/// Cached by address, since this request takes longer than all the others of a start.
 static FACTS: Mutex<BTreeMap<String, Facts>> = Mutex::new(BTreeMap::new());
 
 pub struct Endpoint {
@@ -40,7 +40,7 @@ pub struct Facts {
     pub is_rootless: bool,
     /// No user in a container is the user on the host.
     pub remaps_users: bool,
-    /// The settings that it would pass over with a warning.
+    /// The limits that it would ignore with only a warning.
     pub lacks: Vec<&'static str>,
 }
 
@@ -142,7 +142,7 @@ impl Engine {
         Ok(facts)
     }
 
-    /// `task` goes on from "the engine could not".
+    /// `task` completes "Docker could not".
     pub fn failure(&self, task: impl std::fmt::Display) -> impl Fn(ApiError) -> Error {
         move |error| match error {
             ApiError::DockerResponseServerError { message, .. } | ApiError::DockerStreamError { error: message } => {

@@ -32,11 +32,8 @@ async fn pull(engine: &Engine, spec: &Spec) -> Result<()> {
     let reference = if has_tag { image.into() } else { format!("{image}:latest") };
     tracing::info!(image, "pulling");
     let pulling = spec.activity.begin(format!("Pulling the image {image}"));
-    let mut reports = engine.api.create_image(
-        Some(CreateImageOptions { from_image: Some(reference), ..Default::default() }),
-        None,
-        None,
-    );
+    let options = CreateImageOptions { from_image: Some(reference), ..Default::default() };
+    let mut reports = engine.api.create_image(Some(options), None, None);
     let mut layers = BTreeMap::new();
     while let Some(report) = reports.try_next().await.map_err(engine.failure(format!("pull the image {image}")))? {
         let detail = report.progress_detail.and_then(|detail| detail.current.zip(detail.total));

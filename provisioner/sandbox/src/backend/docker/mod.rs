@@ -15,7 +15,7 @@ use napbox_config::{BackendKind, DockerStorage};
 
 use super::enforcement::Properties;
 use super::gateways::{Gateway, Gateways};
-use super::layout::{WORKDIR, place};
+use super::layout::{WORKDIR, free_path};
 use super::view::View;
 use super::{Backend, Enforcement, RemoteFiles, Spec, Started};
 use container::Created;
@@ -58,7 +58,7 @@ impl Backend for Docker {
     }
 
     fn workdir(&self, spec: &Spec) -> Option<String> {
-        Some(place(&View::without_system(spec).ok()?, WORKDIR).display().to_string())
+        Some(free_path(&View::without_system(spec).ok()?, WORKDIR).display().to_string())
     }
 
     fn enforcement(&self, spec: &Spec) -> Enforcement {
@@ -149,7 +149,7 @@ fn choose_gateway<'a>(
     native.or_else(|error| image.architecture.as_ref().and_then(|processor| gateways.find(processor)).ok_or(error))
 }
 
-/// `in_volumes` has their `storage`, and the gateway that must then be copied in.
+/// With volumes, `in_volumes` has their [`RemoteFiles::storage`] and the gateway to copy into the container.
 async fn launch(
     engine: &Engine,
     spec: &Spec,
@@ -162,7 +162,7 @@ async fn launch(
     let options = &spec.options.container;
     let mut remote = None;
     if let Some((storage, gateway)) = in_volumes {
-        if let Err(error) = volumes::furnish(engine, &sandbox_id, gateway, [&workdir, &home], &user).await {
+        if let Err(error) = volumes::populate(engine, &sandbox_id, gateway, [&workdir, &home], &user).await {
             created.removal.run().await;
             return Err(error);
         }

@@ -15,7 +15,7 @@ use super::engine::Facts;
 use super::volumes;
 use crate::backend::environment::{self, SandboxPaths};
 use crate::backend::gateways::Gateway;
-use crate::backend::layout::{GATEWAY, GATEWAY_DIR, HOME, HOSTNAME, Layout, Step, WORKDIR, place};
+use crate::backend::layout::{GATEWAY, HOME, HOSTNAME, Layout, Step, WORKDIR, free_path};
 use crate::backend::view::View;
 use crate::backend::{Spec, gateway_file, mount_point, owner};
 
@@ -38,8 +38,8 @@ pub fn plan(
 ) -> Result<Plan> {
     let view = View::without_system(spec)?;
     let options = &spec.options.container;
-    let workdir = place(&view, WORKDIR);
-    let home = place(&view, HOME);
+    let workdir = free_path(&view, WORKDIR);
+    let home = free_path(&view, HOME);
     let mut layout = Layout::default();
     let mut mounts = Vec::new();
     let mut command = vec![GATEWAY.to_owned(), "link".into()];
@@ -74,12 +74,7 @@ pub fn plan(
     }
 
     let temporary = view.temporary_folder();
-    let paths = SandboxPaths {
-        workdir: &workdir,
-        home: &home,
-        temporary: temporary.as_ref(),
-        gateway_dir: GATEWAY_DIR.as_ref(),
-    };
+    let paths = SandboxPaths::in_own_root(&workdir, &home, temporary);
     let body = json!({
         "Image": image.id,
         "Entrypoint": command,

@@ -15,7 +15,7 @@ use crate::backend::gateways::Gateway;
 use crate::backend::layout::GATEWAY;
 use crate::backend::{Identity, Spec, owner};
 
-/// Random, so that a volume that was removed and made again is told from the first.
+/// A random label that tells a recreated volume from the original.
 const GENERATION: &str = "napbox.generation";
 const MAX_PASSWD_PIECES: usize = 256;
 
@@ -23,13 +23,13 @@ pub fn names(identity: &Identity) -> [String; 2] {
     ["workdir", "home"].map(|part| format!("napbox-{}-{part}", identity.key))
 }
 
-/// Gives their `storage`.
+/// Returns their [`Identity::storage`].
 pub async fn find_or_create(engine: &Engine, spec: &Spec) -> Result<String> {
     let mut generations = Vec::new();
     for name in names(&spec.identity) {
         let volume = match engine.api.inspect_volume(&name).await {
             Err(error) if is_missing(&error) => {
-                spec.identity.refuse_other_place(&engine.address)?;
+                spec.identity.refuse_other_location(&engine.address)?;
                 let labels = owner::storage_labels(spec).into_iter().chain([(GENERATION.into(), random_token())]);
                 let request =
                     VolumeCreateRequest { name: Some(name), labels: Some(labels.collect()), ..Default::default() };
@@ -45,15 +45,15 @@ pub async fn find_or_create(engine: &Engine, spec: &Spec) -> Result<String> {
 pub async fn remove(engine: &Engine, identity: &Identity) -> Result<()> {
     for name in names(identity) {
         match engine.api.remove_volume(&name, None::<RemoveVolumeOptions>).await {
-            Err(error) if is_missing(&error) => identity.refuse_other_place(&engine.address)?,
+            Err(error) if is_missing(&error) => identity.refuse_other_location(&engine.address)?,
             removed => removed.map_err(engine.failure(format!("remove the volume {name}")))?,
         }
     }
     Ok(())
 }
 
-/// Puts the gateway into a container that has not started, and gives the `folders` to its `user`.
-pub async fn furnish(
+/// Copies the gateway into a container that has not started, and makes `user` the owner of `folders`.
+pub async fn populate(
     engine: &Engine,
     container: &str,
     gateway: &Gateway,

@@ -1,4 +1,4 @@
-//! One request to an [`Endpoint`], bounded in time and retried by the one policy.
+//! One request to an [`Endpoint`], with a timeout and retries.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use super::endpoint::{Endpoint, IsEnough};
 use super::retry::{self, FailureKind};
 use crate::http_client::client_for;
 
-const LONGEST_QUICK_REQUEST: Duration = Duration::from_secs(20);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 const QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
 pub struct Call<'a> {
@@ -29,16 +29,9 @@ pub struct Call<'a> {
 impl Endpoint {
     pub fn call(&self, method: Method, path: &str) -> Call<'_> {
         let url = format!("{}{path}", self.base);
-        let limit = LONGEST_QUICK_REQUEST.min(self.timeout / 4);
-        Call {
-            endpoint: self,
-            method,
-            url,
-            headers: self.headers.clone(),
-            body: Bytes::new(),
-            limit,
-            is_repeatable: true,
-        }
+        let limit = REQUEST_TIMEOUT.min(self.timeout / 4);
+        let headers = self.headers.clone();
+        Call { endpoint: self, method, url, headers, body: Bytes::new(), limit, is_repeatable: true }
     }
 }
 
@@ -58,7 +51,7 @@ impl Call<'_> {
         self.body("application/json", body.to_string())
     }
 
-    /// Parts that are files, each with its field's name and its media type.
+    /// A multipart body of files, each with its field name and media type.
     pub fn form(self, parts: &[(&str, &str, &[u8])]) -> Self {
         let boundary = random_token();
         let mut body = Vec::new();
@@ -71,12 +64,12 @@ impl Call<'_> {
         self.body(&format!("multipart/form-data; boundary={boundary}"), body).slow()
     }
 
-    /// For what moves an image, a snapshot or the gateway.
+    /// A longer timeout, for requests that transfer an image, a snapshot or the gateway.
     pub fn slow(self) -> Self {
         Self { limit: self.endpoint.timeout.mul_f32(0.8), ..self }
     }
 
-    /// For what must not be done twice.
+    /// For requests that are not idempotent.
     pub fn once(self) -> Self {
         Self { is_repeatable: false, ..self }
     }
@@ -91,21 +84,21 @@ impl Call<'_> {
         serde_json::from_slice(&body).map_err(|_| anyhow!("{origin} did not answer in JSON; check `api_url`"))
     }
 
-    /// The answer, up to its end or until it is enough.
+    /// Reads the response until it ends or `is_enough` accepts it.
     pub async fn read_until(self, is_enough: &IsEnough) -> Result<Vec<u8>> {
-        let attempt = || self.in_time(async { self.endpoint.read(self.response().await?, is_enough).await });
-        retry::persist(self.is_repeatable, attempt).await
+        let attempt = || self.with_timeout(async { self.endpoint.read(self.response().await?, is_enough).await });
+        retry::with_retries(self.is_repeatable, attempt).await
     }
 
-    /// One attempt to go on in another protocol, as `headers` ask, and to `begin` in that.
+    /// One attempt to upgrade to the protocol that `headers` ask for, and to run `begin` on the connection.
     pub async fn upgrade<T, F: Future<Output = Result<T>>>(
         mut self,
         headers: HeaderMap,
         begin: impl FnOnce(reqwest::Upgraded) -> F,
     ) -> Result<T> {
         self.headers.extend(headers);
-        self.in_time(async {
-            begin(self.response().await?.upgrade().await.map_err(|error| self.endpoint.broken(error))?).await
+        self.with_timeout(async {
+            begin(self.response().await?.upgrade().await.map_err(|error| self.endpoint.transport_error(error))?).await
         })
         .await
     }
@@ -117,13 +110,13 @@ impl Call<'_> {
             // Some load balancers refuse a POST without a length.
             request = request.header(header::CONTENT_LENGTH, self.body.len()).body(self.body.clone());
         }
-        match request.send().await.map_err(|error| self.endpoint.broken(error))? {
+        match request.send().await.map_err(|error| self.endpoint.transport_error(error))? {
             response if response.status().as_u16() < 300 => Ok(response),
-            response => Err(self.endpoint.refusal(response).await),
+            response => Err(self.endpoint.status_error(response).await),
         }
     }
 
-    async fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    async fn with_timeout<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::time::timeout(self.limit, work).await.unwrap_or_else(|_| {
             let what = format!("did not answer within {:.1} s", self.limit.as_secs_f32());
             Err(self.endpoint.failure(FailureKind::Unanswered, what, None))

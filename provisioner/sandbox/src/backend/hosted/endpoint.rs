@@ -1,4 +1,4 @@
-//! One of a vendor's addresses with its credentials, and its failures in words that say what to do.
+//! One of a vendor's URLs with its credentials, and the error messages for it.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use napbox_shared::mcp::upstream::http::origin;
 use serde_json::Value;
 
 use super::retry::{self, Failure, FailureKind};
-use super::vendor::Terms;
+use super::vendor::Params;
 use crate::http_client::root_cause;
 
 const MAX_ANSWER_BYTES: usize = 8 << 20;
@@ -20,21 +20,21 @@ pub struct Endpoint {
     vendor: &'static str,
     /// Without a slash at its end.
     pub(super) base: String,
-    /// For people. The rest of an address may hold a token.
+    /// For messages. The rest of the URL may hold a token.
     pub origin: String,
     pub(super) headers: HeaderMap,
-    /// That of a whole start, of which each request gets a share, so that its own failure is the one reported.
+    /// The timeout of a whole start. Each request gets only a share, so that its own error is the one reported.
     pub(super) timeout: Duration,
 }
 
 impl Endpoint {
-    pub fn new(terms: &Terms, base: &str) -> Result<Self> {
-        let vendor = terms.kind.name();
+    pub fn new(params: &Params, base: &str) -> Result<Self> {
+        let vendor = params.kind.name();
         let base = base.trim_end_matches('/').to_owned();
         let url = base.parse::<Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
         let url =
             url.with_context(|| format!("an address of {vendor} is no http or https URL; check [sandbox.{vendor}]"))?;
-        Ok(Self { vendor, base, origin: origin(&url), headers: HeaderMap::new(), timeout: terms.options.timeout })
+        Ok(Self { vendor, base, origin: origin(&url), headers: HeaderMap::new(), timeout: params.options.timeout })
     }
 
     pub fn header(mut self, name: &str, value: &str) -> Result<Self> {
@@ -62,7 +62,7 @@ impl Endpoint {
         Failure { kind, message, retry_after }.into()
     }
 
-    pub(super) fn broken(&self, error: reqwest::Error) -> Error {
+    pub(super) fn transport_error(&self, error: reqwest::Error) -> Error {
         let error = error.without_url();
         let cause = root_cause(&error);
         match error.is_connect() {
@@ -71,13 +71,13 @@ impl Endpoint {
         }
     }
 
-    pub(super) async fn refusal(&self, response: reqwest::Response) -> Error {
+    pub(super) async fn status_error(&self, response: reqwest::Response) -> Error {
         let status = response.status();
         let retry_after = retry::retry_after(response.headers());
         let body = self.read(response, &|_| false).await.unwrap_or_default();
         let parsed: Value = serde_json::from_slice(&body).unwrap_or_default();
-        let said = parsed["message"].as_str().map_or_else(|| String::from_utf8_lossy(&body), Into::into);
-        let said = first_chars(said.trim().trim_end_matches('.'), MAX_QUOTED_CHARS);
+        let message = parsed["message"].as_str().map_or_else(|| String::from_utf8_lossy(&body), Into::into);
+        let message = first_chars(message.trim().trim_end_matches('.'), MAX_QUOTED_CHARS);
         let advice = match (status.as_u16(), retry_after) {
             (401, _) => {
                 format!(". It refused the key; check `api_key` under [sandbox.{}], or its variable", self.vendor)
@@ -87,13 +87,13 @@ impl Endpoint {
             (429, None) => ". A quota or rate limit is used up; end other sandboxes, or have it raised".into(),
             _ => String::new(),
         };
-        self.failure(FailureKind::Status(status.as_u16()), format!("answered {status}: {said}{advice}"), retry_after)
+        self.failure(FailureKind::Status(status.as_u16()), format!("answered {status}: {message}{advice}"), retry_after)
     }
 
     pub(super) async fn read(&self, mut response: reqwest::Response, is_enough: &IsEnough) -> Result<Vec<u8>> {
         let mut body = Vec::new();
         while !is_enough(&body)
-            && let Some(chunk) = response.chunk().await.map_err(|error| self.broken(error))?
+            && let Some(chunk) = response.chunk().await.map_err(|error| self.transport_error(error))?
         {
             body.extend(chunk);
             ensure!(body.len() <= MAX_ANSWER_BYTES, "{} sent more than {} MiB", self.origin, MAX_ANSWER_BYTES >> 20);

@@ -5,14 +5,14 @@
 mod bootstrap;
 mod call;
 mod daytona;
-mod departure;
 mod e2b;
 mod endpoint;
+mod instance;
+mod lifecycle;
 mod opensandbox;
-mod presence;
 mod retry;
 mod socket;
-mod stay;
+mod teardown;
 mod vendor;
 
 use std::sync::Arc;
@@ -23,8 +23,8 @@ use napbox_config::{BackendKind, Network};
 
 use super::enforcement::Properties;
 use super::{Backend, Enforcement, Spec, Started};
-use stay::Stay;
-use vendor::{Terms, Vendor};
+use instance::HostedSandbox;
+use vendor::{Params, Vendor};
 
 pub enum Hosted {
     E2b,
@@ -33,19 +33,19 @@ pub enum Hosted {
 }
 
 impl Hosted {
-    fn terms(&self, spec: &Spec) -> Terms {
+    fn params(&self, spec: &Spec) -> Params {
         let hosted = &spec.options.container.hosted;
-        let own = match self {
+        let common = match self {
             Self::E2b => &hosted.e2b.common,
             Self::Daytona => &hosted.daytona.common,
             Self::OpenSandbox => &hosted.opensandbox.common,
         };
-        Terms::new(self.kind(), spec, own)
+        Params::new(self.kind(), spec, common)
     }
 
     /// Only E2B's API promises a closed network to every account.
     fn network_gap(&self, spec: &Spec) -> Option<&'static str> {
-        Some(match (self, self.terms(spec).own.allow_out.is_empty()) {
+        Some(match (self, self.params(spec).common.allow_out.is_empty()) {
             _ if spec.options.network == Network::Open => "It can reach the network.",
             (Self::E2b, true) => return None,
             (Self::E2b, false) => "It can reach what `allow_out` names.",
@@ -67,11 +67,11 @@ impl Hosted {
 
     /// Checks the settings, and sends nothing.
     fn vendor(&self, spec: &Spec) -> Result<Arc<dyn Vendor>> {
-        let terms = self.terms(spec);
+        let params = self.params(spec);
         Ok(match self {
-            Self::E2b => Arc::new(e2b::E2b::new(terms)?),
-            Self::Daytona => Arc::new(daytona::Daytona::new(terms)?),
-            Self::OpenSandbox => Arc::new(opensandbox::OpenSandbox::new(terms)?),
+            Self::E2b => Arc::new(e2b::E2b::new(params)?),
+            Self::Daytona => Arc::new(daytona::Daytona::new(params)?),
+            Self::OpenSandbox => Arc::new(opensandbox::OpenSandbox::new(params)?),
         })
     }
 }
@@ -109,7 +109,7 @@ impl Backend for Hosted {
     }
 
     fn workdir(&self, spec: &Spec) -> Option<String> {
-        self.terms(spec).own.workdir
+        self.params(spec).common.workdir
     }
 
     fn enforcement(&self, spec: &Spec) -> Enforcement {
@@ -126,13 +126,13 @@ impl Backend for Hosted {
     }
 
     async fn start(&self, spec: &Spec) -> Result<Started> {
-        Stay::begin(self.vendor(spec)?, spec).await
+        HostedSandbox::begin(self.vendor(spec)?, spec).await
     }
 
     async fn destroy(&self, spec: &Spec) -> Result<()> {
         let vendor = self.vendor(spec)?;
-        spec.identity.refuse_other_place(&presence::place(&*vendor))?;
-        let _turn = departure::take_turn(&spec.identity.key).await;
-        presence::delete_all(&*vendor, presence::stored_id(&spec.identity)).await
+        spec.identity.refuse_other_location(&lifecycle::location(&*vendor))?;
+        let _lock = teardown::lock_key(&spec.identity.key).await;
+        lifecycle::delete_all(&*vendor, lifecycle::stored_id(&spec.identity)).await
     }
 }

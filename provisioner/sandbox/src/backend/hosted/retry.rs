@@ -1,4 +1,4 @@
-//! The one policy for trying again.
+//! The retry policy for all vendors.
 
 use std::time::{Duration, SystemTime};
 
@@ -11,11 +11,10 @@ pub const CONFLICT: u16 = 409;
 
 pub const ATTEMPTS: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-/// A vendor that asks for more has run out of something, and the caller had better know.
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(20);
+const MAX_PAUSE: Duration = Duration::from_secs(2);
+/// A longer wait means that a quota is used up, which the caller should be told.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(20);
 
-/// A request that did not succeed.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {
@@ -42,35 +41,34 @@ pub fn has_status(error: &Error, status: u16) -> bool {
 }
 
 /// Whether the request certainly had no effect, and may have one later.
-fn was_turned_away(error: &Error) -> bool {
+fn had_no_effect(error: &Error) -> bool {
     matches!(kind_of(error), Some(FailureKind::Unreachable | FailureKind::Status(429)))
 }
 
-/// Whether nobody can say if the request was carried out.
-pub fn is_in_doubt(error: &Error) -> bool {
+pub fn is_outcome_unknown(error: &Error) -> bool {
     matches!(kind_of(error), Some(FailureKind::Unanswered | FailureKind::Status(408 | 500 | 502..=504)))
 }
 
-pub fn may_pass(error: &Error) -> bool {
-    was_turned_away(error) || is_in_doubt(error)
+pub fn is_transient(error: &Error) -> bool {
+    had_no_effect(error) || is_outcome_unknown(error)
 }
 
-/// `None` in place of the failure with this status.
-pub fn unless<T>(status: u16, outcome: Result<T>) -> Result<Option<T>> {
+/// Turns a failure with this status into `None`.
+pub fn ignore_status<T>(status: u16, outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(error) if has_status(&error, status) => Ok(None),
         outcome => outcome.map(Some),
     }
 }
 
-/// What is not `repeatable` is tried again only if it had no effect.
-pub async fn persist<T, F: Future<Output = Result<T>>>(is_repeatable: bool, attempt: impl Fn() -> F) -> Result<T> {
+/// Unless `is_repeatable`, a request is retried only if it had no effect.
+pub async fn with_retries<T, F: Future<Output = Result<T>>>(is_repeatable: bool, attempt: impl Fn() -> F) -> Result<T> {
     let mut backoff = Backoff::for_failures();
     for _ in 1..ATTEMPTS {
         match attempt().await {
-            Err(error) if was_turned_away(&error) || (is_repeatable && is_in_doubt(&error)) => {
+            Err(error) if had_no_effect(&error) || (is_repeatable && is_outcome_unknown(&error)) => {
                 match error.downcast_ref::<Failure>().and_then(|failure| failure.retry_after) {
-                    Some(asked) if asked > LONGEST_RETRY_AFTER => return Err(error),
+                    Some(asked) if asked > MAX_RETRY_AFTER => return Err(error),
                     asked => sleep(asked.unwrap_or_default()).await,
                 }
                 tracing::debug!("trying again: {error:#}");
@@ -94,7 +92,7 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     asked.filter_map(|(_, value)| wait(value.to_str().ok()?)).max()
 }
 
-/// Pauses that double, with jitter, so that many sandboxes do not ask in step.
+/// Exponential backoff, with jitter so that many sandboxes do not retry in step.
 pub struct Backoff(Duration);
 
 impl Backoff {
@@ -107,8 +105,8 @@ impl Backoff {
     }
 
     pub async fn pause(&mut self) {
-        let chance = f64::from(getrandom::u32().unwrap_or_default()) / f64::from(u32::MAX);
-        sleep(self.0.mul_f64(0.5 + chance / 2.0)).await;
-        self.0 = LONGEST_PAUSE.min(2 * self.0);
+        let jitter = f64::from(getrandom::u32().unwrap_or_default()) / f64::from(u32::MAX);
+        sleep(self.0.mul_f64(0.5 + jitter / 2.0)).await;
+        self.0 = MAX_PAUSE.min(2 * self.0);
     }
 }

@@ -15,18 +15,16 @@ use tokio_tungstenite::tungstenite::protocol::Role;
 use tokio_util::sync::CancellationToken;
 
 use super::bootstrap::Facts;
-use super::presence;
+use super::lifecycle;
 use super::retry::{Backoff, has_status};
 use super::vendor::{State, Vendor};
 
-/// A gateway that has just been started gets this many attempts before the vendor is asked what is wrong.
-const ATTEMPTS_ON_TRUST: u32 = 3;
 /// Keeps a proxy that drops every connection from being hammered.
 const PAUSE_AFTER_CUT: Duration = Duration::from_millis(50);
 
 pub type Connection = (WebSocketStream<reqwest::Upgraded>, Greeting);
 
-pub struct Dialler {
+pub struct Dialer {
     pub vendor: Arc<dyn Vendor>,
     pub id: String,
     pub facts: Facts,
@@ -34,13 +32,8 @@ pub struct Dialler {
     pub session: Session,
 }
 
-impl Dialler {
-    /// Tries until `deadline`, unless it learns that the gateway, the sandbox or the key is no more.
-    pub async fn connect(&self, deadline: Instant) -> Result<Connection> {
-        self.keep_dialing(deadline, ATTEMPTS_ON_TRUST).await
-    }
-
-    /// Carries the stream until it is closed or lost, and says which. Once `stopping`, a cut is the end.
+impl Dialer {
+    /// Relays the stream until it is closed or lost, and returns the reason. Once `stopping`, it does not reconnect.
     pub async fn carry(mut self, mut connection: Connection, stopping: CancellationToken) -> String {
         loop {
             let (mut socket, greeting) = connection;
@@ -53,9 +46,9 @@ impl Dialler {
             drop(socket);
             tracing::info!(sandbox = self.id, "the link was cut; reconnecting");
             sleep(PAUSE_AFTER_CUT).await;
-            let deadline = Instant::now() + self.vendor.terms().options.container.lease;
+            let deadline = Instant::now() + self.vendor.params().options.container.lease;
             // Asking E2B for a paused sandbox's port would resume it, so the state is asked first.
-            connection = match stopping.run_until_cancelled(self.keep_dialing(deadline, 0)).await {
+            connection = match stopping.run_until_cancelled(self.connect(deadline, 0)).await {
                 Some(Ok(connection)) => connection,
                 Some(Err(error)) => return format!("{error:#}"),
                 None => return "its link was cut, and did not come back within `lease`".into(),
@@ -63,21 +56,24 @@ impl Dialler {
         }
     }
 
-    async fn keep_dialing(&self, deadline: Instant, mut on_trust: u32) -> Result<Connection> {
-        let mut trouble = anyhow!("it sent no greeting");
+    /// Tries until `deadline`, unless the gateway has ended, the sandbox has stopped or the key is refused.
+    ///
+    /// The first `unchecked` attempts are made without asking the vendor for the sandbox's state.
+    pub async fn connect(&self, deadline: Instant, mut unchecked: u32) -> Result<Connection> {
+        let mut last_error = anyhow!("it sent no greeting");
         let mut log = String::new();
         let dialing = async {
             let mut backoff = Backoff::for_polling();
             loop {
-                if on_trust == 0 {
+                if unchecked == 0 {
                     self.refuse_if_not_running().await?;
                 }
                 match self.dial().await {
-                    Err(error) if !has_status(&error, 401) && !has_status(&error, 403) => trouble = error,
+                    Err(error) if !has_status(&error, 401) && !has_status(&error, 403) => last_error = error,
                     outcome => return outcome,
                 }
-                on_trust = on_trust.saturating_sub(1);
-                if on_trust == 0
+                unchecked = unchecked.saturating_sub(1);
+                if unchecked == 0
                     && let Ok((text, has_ended)) = self.log().await
                 {
                     if has_ended {
@@ -90,16 +86,16 @@ impl Dialler {
         };
         let Ok(outcome) = timeout_at(deadline, dialing).await else {
             let log = if log.is_empty() { "is empty".into() } else { format!("ends: {log}") };
-            bail!("its gateway does not answer on port {}: {trouble:#}. Its log {log}", self.vendor.terms().port());
+            bail!("its gateway does not answer on port {}: {last_error:#}. Its log {log}", self.vendor.params().port());
         };
         outcome
     }
 
     /// A vendor that cannot be asked may be behind the same broken network, which may recover.
     async fn refuse_if_not_running(&self) -> Result<()> {
-        let vendor = self.vendor.terms().kind.name();
+        let vendor = self.vendor.params().kind.name();
         let id = &self.id;
-        match presence::state(&*self.vendor, id).await {
+        match lifecycle::state(&*self.vendor, id).await {
             Ok(State::Gone) => bail!("the sandbox {id} has expired or was deleted at {vendor}"),
             Ok(State::Asleep) => bail!("{vendor} has paused or stopped the sandbox {id}"),
             Ok(State::Failed(reason)) => bail!("the sandbox {id} has failed: {reason}"),
@@ -122,8 +118,8 @@ impl Dialler {
         ]);
         let greet = |upgraded| async {
             let mut socket = WebSocketStream::from_raw_socket(upgraded, Role::Client, Some(socket_config())).await;
-            let own = self.session.greeting(self.secret.clone());
-            let greeting = async { own.send(&mut socket).await.and(Greeting::receive(&mut socket).await) }.await;
+            let hello = self.session.greeting(self.secret.clone());
+            let greeting = async { hello.send(&mut socket).await.and(Greeting::receive(&mut socket).await) }.await;
             Ok((socket, greeting.with_context(|| format!("no greeting came through {}", port.origin))?))
         };
         port.call(Method::GET, "/").upgrade(headers, greet).await

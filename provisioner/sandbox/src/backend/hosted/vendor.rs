@@ -13,11 +13,11 @@ use crate::backend::{Identity, Spec};
 /// Each method is one step, and waits for no change of state. A sandbox that is gone gives the status 404.
 #[async_trait]
 pub trait Vendor: Send + Sync {
-    fn terms(&self) -> &Terms;
+    fn params(&self) -> &Params;
 
     fn api(&self) -> &Endpoint;
 
-    /// Gives the id. A request that may have arrived is not repeated.
+    /// Returns the id. A request that may have arrived is not retried.
     async fn create(&self) -> Result<String>;
 
     /// The ids that are listed under the key, of which some may be gone.
@@ -27,7 +27,7 @@ pub trait Vendor: Send + Sync {
 
     async fn resume(&self, id: &str) -> Result<()>;
 
-    /// Gives a running sandbox the network of the terms, which may have changed since it was made.
+    /// Applies the configured network policy, which may have changed since the sandbox was created.
     async fn set_network(&self, id: &str) -> Result<()>;
 
     /// Addresses and tokens change with a resume, so these two are asked for afresh.
@@ -35,7 +35,7 @@ pub trait Vendor: Send + Sync {
 
     async fn gateway_port(&self, id: &str) -> Result<Endpoint>;
 
-    /// Starts its lifetime anew.
+    /// Restarts its lifetime.
     async fn renew(&self, id: &str) -> Result<()>;
 
     /// Pauses or stops it, with its files kept.
@@ -47,7 +47,7 @@ pub trait Vendor: Send + Sync {
 /// The vendor's own program in a sandbox, which is needed only to get the gateway going.
 #[async_trait]
 pub trait Daemon: Send + Sync {
-    /// Runs a short shell script, and gives all that it printed.
+    /// Runs a short shell script, and returns its output.
     async fn run(&self, script: &str) -> Result<String>;
 
     async fn upload(&self, path: &str, content: Bytes) -> Result<()>;
@@ -61,30 +61,30 @@ pub enum State {
     Running,
     /// [`Vendor::resume`] can bring it back.
     Asleep,
-    /// In the vendor's word.
+    /// With the vendor's name for the state.
     Changing(String),
     /// With the vendor's reason.
     Failed(String),
     Gone,
 }
 
-/// What is asked of the vendor.
-pub struct Terms {
+/// The settings for one sandbox at a vendor.
+pub struct Params {
     pub kind: BackendKind,
     pub options: SandboxConfig,
-    pub own: VendorConfig,
+    pub common: VendorConfig,
     pub identity: Identity,
     pub labels: Labels,
 }
 
-impl Terms {
-    pub fn new(kind: BackendKind, spec: &Spec, own: &VendorConfig) -> Self {
-        let labels = owner::storage_labels(spec).into_iter().chain(own.metadata.clone()).collect();
-        Self { kind, options: spec.options.clone(), own: own.clone(), identity: spec.identity.clone(), labels }
+impl Params {
+    pub fn new(kind: BackendKind, spec: &Spec, common: &VendorConfig) -> Self {
+        let labels = owner::storage_labels(spec).into_iter().chain(common.metadata.clone()).collect();
+        Self { kind, options: spec.options.clone(), common: common.clone(), identity: spec.identity.clone(), labels }
     }
 
     pub fn user(&self) -> Option<&str> {
-        self.own.os_user.as_deref().or(self.options.container.user.as_deref())
+        self.common.os_user.as_deref().or(self.options.container.user.as_deref())
     }
 
     pub fn is_closed(&self) -> bool {
@@ -97,7 +97,7 @@ impl Terms {
 
     pub fn api_key(&self, variable: &str) -> Result<&str> {
         let advice = || format!("no API key is set; set {variable}, or `api_key` under [sandbox.{}]", self.kind.name());
-        self.own.api_key.as_deref().with_context(advice)
+        self.common.api_key.as_deref().with_context(advice)
     }
 
     /// The ids in a search's result. What is found may be deleted, so the vendor's filter is not relied on.
@@ -118,7 +118,7 @@ pub fn id_in(answer: &Value, name: &str) -> Result<String> {
     Ok(Some(text_in(answer, name)?).filter(is_plain).context("the answer has a malformed id")?.into())
 }
 
-/// Vendors take no `null` for what is left out.
+/// Vendors reject `null` for an omitted field.
 pub fn without_nulls(mut request: Value) -> Value {
     if let Some(members) = request.as_object_mut() {
         members.retain(|_, member| !member.is_null());

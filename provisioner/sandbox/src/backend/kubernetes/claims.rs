@@ -18,7 +18,7 @@ pub async fn of(cluster: &Cluster, identity: &Identity) -> Result<Vec<Value>> {
     claims.retain(|claim| !is_being_deleted(claim));
     claims.sort_by_key(|claim| claim["metadata"]["creationTimestamp"].to_string());
     if claims.is_empty() {
-        identity.refuse_other_place(&cluster.place)?;
+        identity.refuse_other_location(&cluster.location)?;
     }
     Ok(claims)
 }
@@ -28,14 +28,13 @@ pub fn is_own(claim: &Value, identity: &Identity) -> bool {
     claim["metadata"]["labels"][owner::KEY] == identity.key
 }
 
-/// Says also whether it is new. `None` where the files are ephemeral.
+/// Also returns whether it is new. `None` if the files are ephemeral.
 pub async fn find_or_create(cluster: &Cluster, spec: &Spec) -> Result<Option<(Value, bool)>> {
     // A workspace that has files keeps them, whatever `storage` now says.
     if let Some(found) = of(cluster, &spec.identity).await?.into_iter().next() {
         if !is_own(&found, &spec.identity) {
-            cluster
-                .patch(CLAIMS, name_of(&found), &json!({ "metadata": { "labels": { owner::KEY: spec.identity.key } } }))
-                .await?;
+            let change = json!({ "metadata": { "labels": { owner::KEY: spec.identity.key } } });
+            cluster.patch(CLAIMS, name_of(&found), &change).await?;
         }
         return Ok(Some((found, false)));
     }

@@ -1,4 +1,4 @@
-//! One namespace of a cluster, with its objects as plain JSON and its refusals in its own words.
+//! A client for one namespace of a cluster, with objects as plain JSON.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::backend::Spec;
 
-/// Where its kind lives in the API, and its plural.
+/// The API path and the plural name of a kind of object.
 #[derive(Clone, Copy)]
 pub struct Kind(&'static str, &'static str);
 
@@ -28,8 +28,8 @@ const CONFLICT: u16 = 409;
 pub struct Cluster {
     pub client: Client,
     pub namespace: String,
-    /// The address and the namespace, for people.
-    pub place: String,
+    /// The address and the namespace, for messages and [`Identity::storage`](crate::backend::Identity::storage).
+    pub location: String,
 }
 
 impl Cluster {
@@ -48,8 +48,8 @@ impl Cluster {
             anyhow!("no cluster is configured ({error}); set KUBECONFIG, or `kubeconfig` under [sandbox.kubernetes]")
         })?;
         let namespace = options.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
-        let place = format!("{} in the namespace {namespace}", config.cluster_url);
-        Ok(Self { client: config.try_into()?, namespace, place })
+        let location = format!("{} in the namespace {namespace}", config.cluster_url);
+        Ok(Self { client: config.try_into()?, namespace, location })
     }
 
     pub async fn get(&self, kind: Kind, name: &str) -> Result<Option<Value>> {
@@ -81,14 +81,14 @@ impl Cluster {
     /// Returns when it is gone.
     pub async fn delete_and_wait(&self, kind: Kind, name: &str) -> Result<()> {
         self.delete(kind, name, None).await?;
-        let mut pace = Pace::default();
+        let mut backoff = Backoff::default();
         while self.get(kind, name).await?.is_some() {
-            pace.pause().await;
+            backoff.pause().await;
         }
         Ok(())
     }
 
-    /// `task` goes on from "refused to".
+    /// `task` completes "refused to".
     pub fn failure(&self, task: &str, error: kube::Error) -> Error {
         match error {
             kube::Error::Api(status) => {
@@ -101,11 +101,11 @@ impl Cluster {
                 };
                 anyhow!("the cluster refused to {task}: {}{advice}", status.message)
             }
-            other => anyhow!("cannot {task} at {}: {}", self.place, Error::new(other).root_cause()),
+            other => anyhow!("cannot {task} at {}: {}", self.location, Error::new(other).root_cause()),
         }
     }
 
-    /// Gives `None` for the statuses that are `expected`.
+    /// Returns `None` for the `expected` statuses.
     async fn send(
         &self,
         method: Method,
@@ -132,11 +132,11 @@ impl Cluster {
     }
 }
 
-/// Looks often at first, when a change is likely, and then spares the cluster.
+/// Polls often at first, when a change is likely, and then less often.
 #[derive(Default)]
-pub struct Pace(u32);
+pub struct Backoff(u32);
 
-impl Pace {
+impl Backoff {
     pub async fn pause(&mut self) {
         self.0 += 1;
         tokio::time::sleep(Duration::from_millis(50 + 10 * u64::from(self.0.min(200)))).await;

@@ -10,19 +10,19 @@ use napbox_base::ErrorKind;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::cluster::{Cluster, LEASES, PODS, Pace, is_being_deleted, name_of, text_at, uid_of};
+use super::cluster::{Backoff, Cluster, LEASES, PODS, is_being_deleted, name_of, text_at, uid_of};
 use crate::backend::identity::label_of;
 use crate::backend::owner::{self, Labels};
 
 const POD_ANNOTATION: &str = "napbox.pod";
-/// For the pod of an owner that has just died to show it.
-const ENDING_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long to wait for the pod of an owner that has just died to exit.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub fn name_for(workspace: &str) -> String {
     format!("napbox-{}", label_of(workspace))
 }
 
-/// Takes it for `pod`, which need not be there yet, and gives its uid. An earlier owner's pod is gone by then.
+/// Acquires it for `pod`, which need not exist yet, and returns its uid. An earlier owner's pod is gone by then.
 pub async fn take(cluster: &Cluster, workspace: &str, pod: &str, labels: &Labels) -> Result<String> {
     let name = name_for(workspace);
     let wanted = json!({
@@ -30,7 +30,7 @@ pub async fn take(cluster: &Cluster, workspace: &str, pod: &str, labels: &Labels
         "spec": { "holderIdentity": owner::description() },
     });
     let began = Instant::now();
-    let mut pace = Pace::default();
+    let mut backoff = Backoff::default();
     loop {
         if let Some(created) = cluster.create(LEASES, &wanted).await? {
             return Ok(uid_of(&created).into());
@@ -39,7 +39,7 @@ pub async fn take(cluster: &Cluster, workspace: &str, pod: &str, labels: &Labels
         if release_if_abandoned(cluster, &held).await? {
             continue;
         }
-        if began.elapsed() > ENDING_TIMEOUT {
+        if began.elapsed() > EXIT_TIMEOUT {
             let holder = text_at(&held, "/spec/holderIdentity");
             let pod = pod_of(&held);
             let refusal = format!(
@@ -48,7 +48,7 @@ pub async fn take(cluster: &Cluster, workspace: &str, pod: &str, labels: &Labels
             );
             return Err(ErrorKind::Conflict.error(refusal).into());
         }
-        pace.pause().await;
+        backoff.pause().await;
     }
 }
 
@@ -60,7 +60,7 @@ pub async fn sweep(cluster: &Cluster) -> Result<()> {
             cluster.delete(PODS, name_of(&pod), Some(uid_of(&pod))).await?;
         }
     }
-    // Any other goes with its pod.
+    // A lease with an owner reference is deleted with its pod.
     for lease in cluster.list(LEASES, "label", owner::OWNER).await? {
         if lease["metadata"]["ownerReferences"].is_null() && is_abandoned(&lease, false) {
             release_if_abandoned(cluster, &lease).await?;

@@ -16,12 +16,12 @@ use serde_json::{Value, json};
 use super::cleanup::Cleanup;
 use super::enforcement::Properties;
 use super::environment::{self, SandboxPaths};
-use super::layout::{GATEWAY_DIR, HOME, WORKDIR};
+use super::layout::{HOME, WORKDIR};
 use super::view::View;
 use super::{Backend, Enforcement, Identity, RemoteFiles, Spec, Started};
 use cluster::{CLAIMS, Cluster, PODS, POLICIES, name_of, owned_by, uid_of};
 use pod::Pod;
-use readiness::Waiting;
+use readiness::PodWait;
 
 pub struct Kubernetes;
 
@@ -71,19 +71,13 @@ impl Backend for Kubernetes {
     }
 
     async fn start(&self, spec: &Spec) -> Result<Started> {
-        let paths = SandboxPaths {
-            workdir: WORKDIR.as_ref(),
-            home: HOME.as_ref(),
-            temporary: "/tmp".as_ref(),
-            gateway_dir: GATEWAY_DIR.as_ref(),
-        };
+        let paths = SandboxPaths::in_own_root(WORKDIR.as_ref(), HOME.as_ref(), "/tmp");
         let settings = environment::settings_for_image(spec, &View::without_system(spec)?, &paths)?;
         let cluster = Cluster::connect(spec).await?;
         let pod = Pod::new(&cluster, spec);
         let mut unused_claim = None;
-        let leasing = spec.identity.workspace.as_deref().map(|workspace| pod.take_lease(workspace));
         let making = async {
-            futures::future::OptionFuture::from(leasing).await.transpose()?;
+            pod.take_lease(&spec.identity).await?;
             make(&cluster, spec, &pod.name, &mut unused_claim).await
         };
         let (made, swept) = tokio::join!(making, lease::sweep(&cluster));
@@ -96,8 +90,8 @@ impl Backend for Kubernetes {
                 return Err(error);
             }
         };
-        unused_claim.into_iter().for_each(Cleanup::call_off);
-        let storage = Identity::storage_at(&cluster.place, uid_of(claim.as_ref().unwrap_or(&object)));
+        unused_claim.into_iter().for_each(Cleanup::cancel);
+        let storage = Identity::storage_at(&cluster.location, uid_of(claim.as_ref().unwrap_or(&object)));
         let sandbox_id = pod.name.clone();
         let (stream, instance) = pod.run(object, claim.map(|claim| name_of(&claim).into()), gateway)?;
         Ok(Started {
@@ -121,9 +115,8 @@ impl Backend for Kubernetes {
             return Ok(());
         }
         let holder = Pod::new(&cluster, spec);
-        let leasing = spec.identity.workspace.as_deref().map(|workspace| holder.take_lease(workspace));
         let deleting = async {
-            futures::future::OptionFuture::from(leasing).await.transpose()?;
+            holder.take_lease(&spec.identity).await?;
             for claim in own_claims().await? {
                 cluster.delete(CLAIMS, name_of(&claim), Some(uid_of(&claim))).await?;
             }
@@ -135,8 +128,8 @@ impl Backend for Kubernetes {
     }
 }
 
-/// Gives the pod, its claim and the running gateway. `unused_claim` is set to remove a claim that is new, since one
-/// that cannot be bound would outlast a fixed setting.
+/// Returns the pod, its claim and the running gateway. `unused_claim` is set to remove a new claim, since one that
+/// cannot be bound would still be used after the setting was fixed.
 async fn make(
     cluster: &Cluster,
     spec: &Spec,
@@ -153,12 +146,10 @@ async fn make(
     }
     let claim = found.map(|(claim, _)| claim);
     let claim_name = claim.as_ref().map(name_of);
-    let pod = cluster
-        .create(PODS, &objects::pod(spec, name, claim_name, &gateway)?)
-        .await?
-        .context("the pod's name is taken")?;
+    let pod = objects::pod(spec, name, claim_name, &gateway)?;
+    let pod = cluster.create(PODS, &pod).await?.context("the pod's name is taken")?;
     match (&spec.identity.workspace, claim_name) {
-        (Some(workspace), _) => pod::tie_lease(cluster, workspace, &pod).await?,
+        (Some(workspace), _) => pod::bind_lease(cluster, workspace, &pod).await?,
         (None, Some(claim)) => {
             cluster.patch(CLAIMS, claim, &json!({ "metadata": { "ownerReferences": owned_by(&pod) } })).await?
         }
@@ -169,6 +160,6 @@ async fn make(
         cluster.create(POLICIES, &objects::no_network(&pod)).await?;
     }
     let gateway =
-        pod::start_gateway(&Waiting { cluster, spec, pod: name, claim: claim_name, deadline }, &gateway).await?;
+        pod::start_gateway(&PodWait { cluster, spec, pod: name, claim: claim_name, deadline }, &gateway).await?;
     Ok((pod, claim, gateway))
 }

@@ -28,16 +28,16 @@ pub fn choose_gateway(spec: &Spec) -> Result<Gateway> {
 /// It passes the "restricted" Pod Security level. Without a `claim` its files end with it.
 pub fn pod(spec: &Spec, name: &str, claim: Option<&str>, gateway: &Gateway) -> Result<Value> {
     let options = &spec.options.container;
-    let own = &spec.options.container.kubernetes;
+    let config = &spec.options.container.kubernetes;
     let (user, group) = match (&options.user, options.numeric_user()) {
         (None, _) => (DEFAULT_USER, None),
         (_, Some(numbers)) => numbers,
         (Some(user), None) => bail!("`user` is {user:?}, and a cluster takes only numbers; write it as \"1000:1000\""),
     };
     let group = group.unwrap_or(user);
-    let mut node_selector = own.node_selector.clone();
+    let mut node_selector = config.node_selector.clone();
     node_selector.insert(ARCHITECTURE.into(), gateway.architecture()?.into());
-    let mut resources = Value::Object(own.resources.clone());
+    let mut resources = Value::Object(config.resources.clone());
     let limits =
         [("memory", options.memory.map(|bytes| bytes.to_string())), ("cpu", options.cpus.map(|cpus| cpus.to_string()))];
     for (resource, limit) in limits.into_iter().filter(|(_, limit)| limit.is_some()) {
@@ -47,7 +47,7 @@ pub fn pod(spec: &Spec, name: &str, claim: Option<&str>, gateway: &Gateway) -> R
         json!({
             "name": name,
             "image": image,
-            "imagePullPolicy": own.pull_policy,
+            "imagePullPolicy": config.pull_policy,
             "command": command,
             "resources": resources,
             "securityContext": { "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } },
@@ -58,21 +58,22 @@ pub fn pod(spec: &Spec, name: &str, claim: Option<&str>, gateway: &Gateway) -> R
 
     // It makes the folders, which the kubelet would make as root, and gives up on a host that never sends anything.
     let size = gateway.content.len();
-    let patience = options.lease.as_secs();
+    let lease = options.lease.as_secs();
     let receive = format!(
-        "mkdir -p /files/workdir /files/home && timeout {patience} head -c {size} > {GATEWAY} && \
+        "mkdir -p /files/workdir /files/home && timeout {lease} head -c {size} > {GATEWAY} && \
          test $(wc -c < {GATEWAY}) -eq {size} && chmod 555 {GATEWAY}"
     );
     let mounts = json!([{ "name": "gateway", "mountPath": GATEWAY_DIR }, { "name": "files", "mountPath": "/files" }]);
-    let mut init = container(INIT_CONTAINER, own.init_image.as_str(), json!(["sh", "-c", receive]), mounts);
-    (init["stdin"], init["stdinOnce"]) = (true.into(), true.into());
+    let mut init = container(INIT_CONTAINER, config.init_image.as_str(), json!(["sh", "-c", receive]), mounts);
+    init["stdin"] = true.into();
+    init["stdinOnce"] = true.into();
     let mounts = json!([
         { "name": "gateway", "mountPath": GATEWAY_DIR, "readOnly": true },
         { "name": "files", "mountPath": WORKDIR, "subPath": "workdir" },
         { "name": "files", "mountPath": HOME, "subPath": "home" },
         { "name": "tmp", "mountPath": "/tmp" },
     ]);
-    let sandbox = container(CONTAINER, options.image(), json!([GATEWAY, "hold", patience.to_string()]), mounts);
+    let sandbox = container(CONTAINER, options.image(), json!([GATEWAY, "hold", lease.to_string()]), mounts);
     let files = match claim {
         Some(claim) => json!({ "name": "files", "persistentVolumeClaim": { "claimName": claim } }),
         None => json!({ "name": "files", "emptyDir": {} }),
@@ -87,11 +88,11 @@ pub fn pod(spec: &Spec, name: &str, claim: Option<&str>, gateway: &Gateway) -> R
             "hostname": HOSTNAME,
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
-            "serviceAccountName": own.service_account,
-            "runtimeClassName": own.runtime_class,
+            "serviceAccountName": config.service_account,
+            "runtimeClassName": config.runtime_class,
             "nodeSelector": node_selector,
-            "tolerations": own.tolerations,
-            "imagePullSecrets": own.pull_secrets.iter().map(|name| json!({ "name": name })).collect::<Vec<_>>(),
+            "tolerations": config.tolerations,
+            "imagePullSecrets": config.pull_secrets.iter().map(|name| json!({ "name": name })).collect::<Vec<_>>(),
             "securityContext": {
                 "runAsNonRoot": user != 0,
                 "runAsUser": user,

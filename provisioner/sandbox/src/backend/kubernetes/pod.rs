@@ -16,9 +16,9 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
-use super::cluster::{CLAIMS, Cluster, LEASES, PODS, POLICIES, Pace, is_being_deleted, owned_by};
+use super::cluster::{Backoff, CLAIMS, Cluster, LEASES, PODS, POLICIES, is_being_deleted, owned_by};
 use super::objects::{CONTAINER, INIT_CONTAINER, WORKSPACE_ANNOTATION};
-use super::readiness::{Waiting, ending_of};
+use super::readiness::{PodWait, exit_reason};
 use super::{claims, lease};
 use crate::backend::cleanup::Cleanup;
 use crate::backend::gateways::Gateway;
@@ -27,7 +27,7 @@ use crate::backend::layout::GATEWAY;
 use crate::backend::{Identity, Instance, Spec, new_sandbox_id, owner};
 
 const BUFFER_BYTES: usize = 256 << 10;
-/// For the kubelet to report why a container ended unasked.
+/// For the kubelet to report why a container exited unexpectedly.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Dropping it deletes the pod in the background.
@@ -59,7 +59,7 @@ impl Pod {
         let held = lease.clone();
         let remove = async move {
             remover.delete_and_wait(PODS, &pod).await?;
-            // The cluster would delete these too, in its own time. Without the right to, there is no policy.
+            // The cluster would delete these eventually. Without permission for policies, there is none to delete.
             remover.delete(POLICIES, &pod, None).await.ok();
             let Some((name, uid)) = held.lock().take() else { return Ok(()) };
             remover.delete(LEASES, &name, Some(&uid)).await
@@ -69,26 +69,17 @@ impl Pod {
                 tracing::debug!("left to the next sweep: {error:#}");
             }
         });
-        Self {
-            cluster: cluster.clone(),
-            name,
-            labels: owner::sandbox_labels(spec),
-            lease,
-            removal: Cleanup::new(removal),
-        }
+        let labels = owner::sandbox_labels(spec);
+        Self { cluster: cluster.clone(), name, labels, lease, removal: Cleanup::new(removal) }
     }
 
-    pub fn take_lease(&self, workspace: &str) -> impl Future<Output = Result<()>> + Send + use<> {
-        let cluster = self.cluster.clone();
-        let name = self.name.clone();
-        let labels = self.labels.clone();
-        let held = self.lease.clone();
-        let workspace = workspace.to_owned();
-        async move {
-            let uid = lease::take(&cluster, &workspace, &name, &labels).await?;
-            *held.lock() = Some((lease::name_for(&workspace), uid));
-            Ok(())
+    /// A sandbox without a workspace needs none.
+    pub async fn take_lease(&self, identity: &Identity) -> Result<()> {
+        if let Some(workspace) = &identity.workspace {
+            let uid = lease::take(&self.cluster, workspace, &self.name, &self.labels).await?;
+            *self.lease.lock() = Some((lease::name_for(workspace), uid));
         }
+        Ok(())
     }
 
     pub fn run(
@@ -100,23 +91,20 @@ impl Pod {
         let streams = gateway.stdout().zip(gateway.stdin()).zip(gateway.stderr()).zip(gateway.take_status());
         let (((stdout, stdin), stderr), status) = streams.context("the cluster gave no streams")?;
         let exit = status.map(drop).boxed().fuse();
-        Ok((
-            Box::new(tokio::io::join(stdout, stdin)),
-            Running { pod: self, object, claim, gateway, exit, stderr: Tail::follow(stderr) },
-        ))
+        let running = Running { pod: self, object, claim, gateway, exit, stderr: Tail::follow(stderr) };
+        Ok((Box::new(tokio::io::join(stdout, stdin)), running))
     }
 }
 
-/// Has the lease of `workspace` go with `pod`.
-pub async fn tie_lease(cluster: &Cluster, workspace: &str, pod: &Value) -> Result<()> {
-    cluster
-        .patch(LEASES, &lease::name_for(workspace), &json!({ "metadata": { "ownerReferences": owned_by(pod) } }))
-        .await
+/// Makes the cluster delete the lease of `workspace` with `pod`.
+pub async fn bind_lease(cluster: &Cluster, workspace: &str, pod: &Value) -> Result<()> {
+    let change = json!({ "metadata": { "ownerReferences": owned_by(pod) } });
+    cluster.patch(LEASES, &lease::name_for(workspace), &change).await
 }
 
 /// Hands the gateway to the init container, and starts it in the sandbox's.
-pub async fn start_gateway(waiting: &Waiting<'_>, gateway: &Gateway) -> Result<AttachedProcess> {
-    let Waiting { cluster, spec, pod, .. } = waiting;
+pub async fn start_gateway(waiting: &PodWait<'_>, gateway: &Gateway) -> Result<AttachedProcess> {
+    let PodWait { cluster, spec, pod, .. } = waiting;
     let pods = Api::<PodResource>::namespaced(cluster.client.clone(), &cluster.namespace);
     let streams = |container: &str| {
         let streams = AttachParams::default().container(container).stdin(true);
@@ -153,13 +141,13 @@ impl Instance for Running {
         if !claims::of(&cluster, &identity).await?.is_empty() {
             return Ok(false);
         }
-        self.pod.take_lease(workspace).await?;
+        self.pod.take_lease(&identity).await?;
         // Another owner may have come and gone meanwhile.
         anyhow::ensure!(
             claims::of(&cluster, &identity).await?.is_empty(),
             "another napbox has just made its files; call again"
         );
-        tie_lease(&cluster, workspace, &self.object).await?;
+        bind_lease(&cluster, workspace, &self.object).await?;
         let marks = json!({ "metadata": {
             "labels": { owner::WORKSPACE: label_of(workspace) },
             "annotations": { WORKSPACE_ANNOTATION: workspace },
@@ -173,28 +161,28 @@ impl Instance for Running {
 
     async fn stop(self: Box<Self>) -> String {
         let Self { pod: Pod { cluster, name, removal, .. }, gateway, exit, stderr, .. } = *self;
-        let is_unasked = futures::future::FusedFuture::is_terminated(&exit) || exit.now_or_never().is_some();
+        let is_unexpected = futures::future::FusedFuture::is_terminated(&exit) || exit.now_or_never().is_some();
         drop(gateway);
         let ending =
-            timeout(if is_unasked { REPORT_TIMEOUT } else { Duration::ZERO }, wait_for_ending(&cluster, &name)).await;
+            timeout(if is_unexpected { REPORT_TIMEOUT } else { Duration::ZERO }, wait_for_exit(&cluster, &name)).await;
         removal.run().await;
         let ending = ending.ok().flatten().unwrap_or_else(|| "stopped answering".into());
         match stderr.finish(Duration::ZERO).await.trim() {
             "" => format!("its pod {name} {ending}"),
-            said => format!("its pod {name} {ending} and said {said:?}"),
+            stderr => format!("its pod {name} {ending} and said {stderr:?}"),
         }
     }
 }
 
-async fn wait_for_ending(cluster: &Cluster, name: &str) -> Option<String> {
-    let mut pace = Pace::default();
+async fn wait_for_exit(cluster: &Cluster, name: &str) -> Option<String> {
+    let mut backoff = Backoff::default();
     loop {
         let Some(pod) = cluster.get(PODS, name).await.ok()?.filter(|pod| !is_being_deleted(pod)) else {
             return Some("was deleted".into());
         };
-        if let Some(ending) = ending_of(&pod) {
+        if let Some(ending) = exit_reason(&pod) {
             return Some(ending);
         }
-        pace.pause().await;
+        backoff.pause().await;
     }
 }

@@ -1,4 +1,4 @@
-//! Waits for a pod's container to run, and says in the cluster's words why it does not.
+//! Waits for a pod's container to run, and reports the cluster's reason if it does not.
 
 use std::time::Duration;
 
@@ -6,38 +6,38 @@ use anyhow::{Context, Result, bail};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::cluster::{Cluster, EVENTS, PODS, Pace, text_at};
+use super::cluster::{Backoff, Cluster, EVENTS, PODS, text_at};
 use crate::backend::Spec;
 
-/// Why a container waits, where waiting longer would not help.
+/// Reasons for which waiting longer would not help.
 #[rustfmt::skip]
-const HOPELESS: &[&str] = &[
+const FATAL_REASONS: &[&str] = &[
     "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError",
     "CreateContainerError", "RunContainerError",
 ];
 /// Events that say that a node or a volume is on its way.
-const PROMISING: &[&str] = &["TriggeredScaleUp", "Nominated", "Provisioning", "ExternalProvisioning"];
-/// Events that are no warnings, and yet explain a wait.
-const TELLING: &[&str] = &["FailedBinding", "NotTriggerScaleUp"];
+const PROGRESS_EVENTS: &[&str] = &["TriggeredScaleUp", "Nominated", "Provisioning", "ExternalProvisioning"];
+/// Events that explain a wait without being warnings.
+const EXPLANATORY_EVENTS: &[&str] = &["FailedBinding", "NotTriggerScaleUp"];
 
-pub struct Waiting<'a> {
+pub struct PodWait<'a> {
     pub cluster: &'a Cluster,
     pub spec: &'a Spec,
     pub pod: &'a str,
     pub claim: Option<&'a str>,
-    /// Just before the whole start would be given up without a word from the cluster.
+    /// Just before the start's own timeout, whose message lacks the cluster's reason.
     pub deadline: Instant,
 }
 
-impl Waiting<'_> {
+impl PodWait<'_> {
     pub async fn until_running(&self, container: &str) -> Result<()> {
         let name = self.pod;
         let began = Instant::now();
-        let mut pace = Pace::default();
+        let mut backoff = Backoff::default();
         let activity = self.spec.activity.begin(format!("Starting the pod {name}"));
         loop {
             let pod = self.cluster.get(PODS, name).await?.with_context(|| format!("its pod {name} was deleted"))?;
-            if let Some(ending) = ending_of(&pod) {
+            if let Some(ending) = exit_reason(&pod) {
                 bail!("its pod {name} {ending}");
             }
             for status in container_statuses(&pod) {
@@ -46,7 +46,7 @@ impl Waiting<'_> {
                 }
                 let reason = text_at(status, "/state/waiting/reason");
                 let message = text_at(status, "/state/waiting/message");
-                if HOPELESS.contains(&reason) {
+                if FATAL_REASONS.contains(&reason) {
                     bail!("its pod {name} cannot start: {reason}: {message}");
                 }
             }
@@ -59,7 +59,7 @@ impl Waiting<'_> {
                     let events = self.events().await;
                     let has =
                         |reasons: &[&str]| events.iter().any(|event| reasons.contains(&text_at(event, "/reason")));
-                    if !has(PROMISING) || has(&["ProvisioningFailed"]) {
+                    if !has(PROGRESS_EVENTS) || has(&["ProvisioningFailed"]) {
                         bail!("its pod {name} is unschedulable: {why}{}", explanations(&events));
                     }
                 }
@@ -77,11 +77,11 @@ impl Waiting<'_> {
             if Instant::now() > self.deadline {
                 bail!("its pod {name} did not start within `timeout`.{}", explanations(&self.events().await));
             }
-            pace.pause().await;
+            backoff.pause().await;
         }
     }
 
-    /// None if napbox may not read them.
+    /// Empty if napbox may not read them.
     async fn events(&self) -> Vec<Value> {
         let mut events = Vec::new();
         for name in [self.pod].into_iter().chain(self.claim) {
@@ -93,8 +93,8 @@ impl Waiting<'_> {
     }
 }
 
-/// How the pod ended, if it has. It goes on from "its pod".
-pub fn ending_of(pod: &Value) -> Option<String> {
+/// How the pod ended, if it has. The text completes "its pod".
+pub fn exit_reason(pod: &Value) -> Option<String> {
     let reason = text_at(pod, "/status/reason");
     let message = text_at(pod, "/status/message");
     if !reason.is_empty() && pod["status"]["phase"] == "Failed" {
@@ -111,23 +111,21 @@ pub fn ending_of(pod: &Value) -> Option<String> {
     }
 }
 
-/// Leaves the wait a little of the start's time to say why it failed.
+/// Leaves some of the start's time for reporting why it failed.
 pub fn deadline(timeout: Duration) -> Instant {
     Instant::now() + timeout - (timeout / 5).min(Duration::from_secs(5))
 }
 
 fn container_statuses(pod: &Value) -> impl Iterator<Item = &Value> {
-    ["initContainerStatuses", "containerStatuses"]
-        .into_iter()
-        .filter_map(|list| pod["status"][list].as_array())
-        .flatten()
+    let lists = ["initContainerStatuses", "containerStatuses"].map(|list| pod["status"][list].as_array());
+    lists.into_iter().flatten().flatten()
 }
 
 fn explanations(events: &[Value]) -> String {
-    let is_telling = |event: &&Value| match text_at(event, "/reason") {
+    let is_explanatory = |event: &&Value| match text_at(event, "/reason") {
         "FailedScheduling" => false,
-        reason => event["type"] == "Warning" || TELLING.contains(&reason),
+        reason => event["type"] == "Warning" || EXPLANATORY_EVENTS.contains(&reason),
     };
-    let told = events.iter().filter(is_telling).take(5);
-    told.map(|event| format!(" {}: {}.", text_at(event, "/reason"), text_at(event, "/message"))).collect()
+    let events = events.iter().filter(is_explanatory).take(5);
+    events.map(|event| format!(" {}: {}.", text_at(event, "/reason"), text_at(event, "/message"))).collect()
 }

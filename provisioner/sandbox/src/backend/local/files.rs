@@ -11,6 +11,7 @@ use landlock::{
     path_beneath_rules,
 };
 
+use crate::backend::Spec;
 use crate::backend::view::{NETWORK_FILES, View};
 
 /// Readable beyond the view, as the network's files always are: programs see that these exist, and some give up
@@ -29,7 +30,7 @@ const PTYS: &[&str] = &["/dev/ptmx", "/dev/pts"];
 const SHARED_MEMORY: &str = "/dev/shm";
 
 /// `own` are the sandbox's writable folders and `programs` its gateway; both lie in the state directory.
-pub fn ruleset(abi: ABI, view: &View, own: &[&Path], programs: &[&Path], ptys: bool) -> Result<RulesetCreated> {
+pub fn ruleset(abi: ABI, spec: &Spec, view: &View, own: &[&Path], programs: &[&Path]) -> Result<RulesetCreated> {
     refuse_what_cannot_be_enforced(view)?;
     let read_only = view.grants.iter().filter(|grant| !grant.writable);
     let read_only = read_only.flat_map(|grant| around(&grant.source, &view.state_dir));
@@ -41,6 +42,9 @@ pub fn ruleset(abi: ABI, view: &View, own: &[&Path], programs: &[&Path], ptys: b
     let use_device = make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate | IoctlDev}) & all;
     // Enough for semaphores and shared memory, and not for listing those of others.
     let use_memory = make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate | MakeReg | RemoveFile}) & all;
+    // The operator may name folders of devices too.
+    let use_named_device = make_bitflags!(AccessFs::{ReadFile | WriteFile | ReadDir | IoctlDev}) & all;
+    let ptys = spec.options.local_ptys;
     Ok(Ruleset::default()
         .handle_access(all)?
         .scope(Scope::Signal | Scope::AbstractUnixSocket)?
@@ -51,7 +55,8 @@ pub fn ruleset(abi: ABI, view: &View, own: &[&Path], programs: &[&Path], ptys: b
         .add_rules(path_beneath_rules(READABLE.iter().chain(NETWORK_FILES), read))?
         .add_rules(path_beneath_rules(python.map(|entry| entry.path()), read))?
         .add_rules(path_beneath_rules(DEVICES.iter().chain(PTYS.iter().filter(|_| ptys)), use_device))?
-        .add_rules(path_beneath_rules(shared_memory(view), use_memory))?)
+        .add_rules(path_beneath_rules(shared_memory(view), use_memory))?
+        .add_rules(path_beneath_rules(&spec.limits.devices, use_named_device))?)
 }
 
 /// The files and folders with which the sandbox may do anything.
@@ -62,12 +67,6 @@ pub fn writable<'a>(view: &'a View, own: &[&'a Path]) -> Vec<&'a Path> {
 
 pub fn shared_memory(view: &View) -> Option<&'static Path> {
     Some(Path::new(SHARED_MEMORY)).filter(|folder| !view.state_dir.starts_with(folder))
-}
-
-/// Adds the operator's devices, and folders of them, to `rules`.
-pub fn with_devices(rules: RulesetCreated, abi: ABI, devices: &[PathBuf]) -> Result<RulesetCreated> {
-    let access = make_bitflags!(AccessFs::{ReadFile | WriteFile | ReadDir | IoctlDev}) & AccessFs::from_all(abi);
-    Ok(rules.add_rules(path_beneath_rules(devices, access))?)
 }
 
 fn refuse_what_cannot_be_enforced(view: &View) -> Result<()> {

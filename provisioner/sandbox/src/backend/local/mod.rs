@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use landlock::{ABI, RulesetCreated, RulesetStatus};
 use napbox_base::host_path;
 use napbox_config::{BackendKind, Network};
-use napbox_shared::protocol::Settings;
+use napbox_shared::protocol::{SYSTEM_PATH, Settings};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 use seccompiler::BpfProgram;
 use tokio::process::Command;
@@ -19,9 +19,7 @@ use super::enforcement::Properties;
 use super::environment::{self, SandboxPaths};
 use super::keeper::{Keeper, KeptSandbox};
 use super::view::{Origin, View, resolve};
-use super::{
-    Backend, Enforcement, Gateways, Instance, Spec, Started, gateway_file, limits, mount_point, new_sandbox_id,
-};
+use super::{Backend, Enforcement, Gateways, Spec, Started, gateway_file, limits, mount_point, new_sandbox_id};
 use temporary::TemporaryDir;
 
 pub struct Local;
@@ -89,9 +87,9 @@ impl Backend for Local {
             tokio::task::spawn_blocking(move || prepare(&spec, &id)).await??;
         let confine = || confinement.map_or(Ok(()), Confinement::apply_to_this_thread);
         let advise = |_: &str| "Run `napbox doctor` to try `local` and the other backends.";
-        let (sandbox, stream) = KeptSandbox::spawn(command, confine, advise)?;
-        let instance = Box::new(LocalSandbox { sandbox: Box::new(sandbox), temporary });
-        Ok(Started { sandbox_id, stream, settings, instance, remote: None, lease: None })
+        let (mut sandbox, stream) = KeptSandbox::spawn(command, confine, advise)?;
+        sandbox.after_stop = Some(Box::new(|| temporary.remove()));
+        Ok(Started { sandbox_id, stream, settings, instance: Box::new(sandbox), remote: None, lease: None })
     }
 }
 
@@ -114,8 +112,7 @@ fn prepare(spec: &Spec, sandbox_id: &str) -> Result<Prepared> {
     let (mut command, confinement, path) = if spec.options.confine_local {
         let abi = landlock_abi();
         let own = [&workdir, &home, temporary.path()];
-        let files = files::ruleset(abi, &view, &own, &[keeper.path(), gateway_dir], spec.options.local_ptys)?;
-        let files = files::with_devices(files, abi, &spec.limits.devices)?;
+        let files = files::ruleset(abi, spec, &view, &own, &[keeper.path(), gateway_dir])?;
         let mut filters = system_calls::filters(abi, spec.options.network)?;
         if spec.limits.has_cgroup() {
             filters.push(system_calls::stay_in_cgroup()?);
@@ -128,7 +125,7 @@ fn prepare(spec: &Spec, sandbox_id: &str) -> Result<Prepared> {
         (keeper.command(&gateway), None, host_path())
     };
     command.arg("link");
-    spec.limits.impose_on(&mut command);
+    spec.limits.apply_to(&mut command);
     for grant in &view.grants {
         if let Origin::Mount(name) = &grant.origin {
             mount_point::make_link(&workdir, name, &grant.source)?;
@@ -137,7 +134,7 @@ fn prepare(spec: &Spec, sandbox_id: &str) -> Result<Prepared> {
 
     let paths = SandboxPaths { workdir: &workdir, home: &home, temporary: temporary.path(), gateway_dir };
     // Git gives up on a system configuration that it can see and cannot read.
-    let settings = environment::settings(spec, &view, &paths, &path, &[("GIT_CONFIG_NOSYSTEM", "1")])?;
+    let settings = environment::settings(spec, &view, &paths, &path, SYSTEM_PATH, &[("GIT_CONFIG_NOSYSTEM", "1")])?;
     Ok(Prepared { command, confinement, temporary, settings })
 }
 
@@ -161,29 +158,6 @@ impl Confinement {
             seccompiler::apply_filter(filter).context("cannot apply a seccomp filter; use `--backend bubblewrap`")?;
         }
         Ok(())
-    }
-}
-
-struct LocalSandbox {
-    sandbox: Box<KeptSandbox>,
-    temporary: TemporaryDir,
-}
-
-#[async_trait]
-impl Instance for LocalSandbox {
-    async fn ended(&mut self) {
-        self.sandbox.ended().await;
-    }
-
-    async fn first_process(&mut self) -> Option<u32> {
-        self.sandbox.first_process().await
-    }
-
-    async fn stop(self: Box<Self>) -> String {
-        let Self { sandbox, temporary } = *self;
-        let last_words = sandbox.stop().await;
-        tokio::task::spawn_blocking(|| temporary.remove()).await.ok();
-        last_words
     }
 }
 

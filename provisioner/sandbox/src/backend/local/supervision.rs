@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 const PTRACE_SCOPE: &str = "/proc/sys/kernel/yama/ptrace_scope";
 
-/// What the sandbox can do if it cannot, and why. Found once, so that the status and each start agree.
+/// What the sandbox can do without supervision, and why. Cached, so that the status and each start agree.
 pub fn gap() -> Option<&'static str> {
     static GAP: LazyLock<Option<&str>> = LazyLock::new(find_gap);
     *GAP

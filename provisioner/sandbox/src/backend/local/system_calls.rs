@@ -24,7 +24,7 @@ const SOCKET_TYPE_MASK: u64 = 0xf;
 const X32_BIT: i64 = 0x4000_0000;
 const X32_IOCTL: i64 = 514;
 
-/// For each call, the cases in which it is denied. With none it always is.
+/// For each call, the cases in which it is denied. An empty list denies it always.
 type Denials = BTreeMap<i64, Vec<SeccompRule>>;
 
 pub fn filters(abi: ABI, network: Network) -> Result<Vec<BpfProgram>> {
@@ -61,7 +61,7 @@ pub fn stay_in_cgroup() -> Result<BpfProgram> {
     compile([(libc::SYS_clone3, Vec::new())].into(), libc::ENOSYS)
 }
 
-/// Matches when each argument, by its index, compares so with its value.
+/// Matches when all conditions hold. Each is an argument's index, a comparison and a value.
 fn rule(conditions: &[(u8, SeccompCmpOp, i32)]) -> Result<SeccompRule> {
     let conditions = conditions.iter().map(|(index, comparison, value)| {
         SeccompCondition::new(*index, SeccompCmpArgLen::Dword, comparison.clone(), value.cast_unsigned().into())

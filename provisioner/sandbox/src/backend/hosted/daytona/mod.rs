@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 use super::call::Call;
 use super::endpoint::Endpoint;
-use super::retry::{NOT_FOUND, unless};
-use super::vendor::{Daemon, State, Terms, Vendor, id_in, text_in, without_nulls};
+use super::retry::{NOT_FOUND, ignore_status};
+use super::vendor::{Daemon, Params, State, Vendor, id_in, text_in, without_nulls};
 use crate::backend::owner;
 
 const DEFAULT_URL: &str = "https://app.daytona.io/api";
@@ -21,37 +21,37 @@ const GIB: u64 = 1 << 30;
 const NEVER: i8 = -1;
 
 pub struct Daytona {
-    terms: Terms,
-    own: DaytonaConfig,
+    params: Params,
+    config: DaytonaConfig,
     api: Endpoint,
     bearer: String,
 }
 
 impl Daytona {
-    pub fn new(terms: Terms) -> Result<Self> {
-        let bearer = format!("Bearer {}", terms.api_key("DAYTONA_API_KEY")?);
-        let api = Endpoint::new(&terms, terms.own.api_url.as_deref().unwrap_or(DEFAULT_URL))?;
+    pub fn new(params: Params) -> Result<Self> {
+        let bearer = format!("Bearer {}", params.api_key("DAYTONA_API_KEY")?);
+        let api = Endpoint::new(&params, params.common.api_url.as_deref().unwrap_or(DEFAULT_URL))?;
         let api = api.secret("authorization", Some(&bearer))?;
-        let own = terms.options.container.hosted.daytona.clone();
-        let daytona = Self { terms, own, api, bearer };
+        let config = params.options.container.hosted.daytona.clone();
+        let daytona = Self { params, config, api, bearer };
         ensure!(
-            daytona.own.snapshot.is_none() || !daytona.needs_image(),
+            daytona.config.snapshot.is_none() || !daytona.needs_image(),
             "a Daytona `snapshot` has its own software and size; remove it, or `image`, `cpus`, `memory` and `disk`"
         );
         // It goes into a Dockerfile.
-        let image = daytona.terms.options.container.image();
+        let image = daytona.params.options.container.image();
         ensure!(!image.contains(char::is_whitespace), "`image` has a space in it; give the name of one image");
         Ok(daytona)
     }
 
     fn needs_image(&self) -> bool {
-        let container = &self.terms.options.container;
-        container.image.is_some() || container.cpus.is_some() || container.memory.or(self.own.disk).is_some()
+        let container = &self.params.options.container;
+        container.image.is_some() || container.cpus.is_some() || container.memory.or(self.config.disk).is_some()
     }
 
     /// Names are unique, so a second create cannot succeed.
     fn name(&self) -> String {
-        format!("napbox-{}", self.terms.identity.key)
+        format!("napbox-{}", self.params.identity.key)
     }
 
     fn call(&self, method: Method, id: &str, action: &str) -> Call<'_> {
@@ -66,7 +66,7 @@ impl Daytona {
     fn network(&self) -> (bool, String, String) {
         let mut blocks = Vec::new();
         let mut domains = Vec::new();
-        for allowed in self.terms.own.allow_out.iter().filter(|_| self.terms.is_closed()) {
+        for allowed in self.params.common.allow_out.iter().filter(|_| self.params.is_closed()) {
             match allowed.parse() {
                 Ok(IpAddr::V4(address)) => blocks.push(format!("{address}/32")),
                 Ok(IpAddr::V6(address)) => blocks.push(format!("{address}/128")),
@@ -74,18 +74,18 @@ impl Daytona {
                 Err(_) => domains.push(allowed.clone()),
             }
         }
-        (self.terms.is_closed() && self.terms.own.allow_out.is_empty(), blocks.join(","), domains.join(","))
+        (self.params.is_closed() && self.params.common.allow_out.is_empty(), blocks.join(","), domains.join(","))
     }
 
     fn auto_stop_minutes(&self) -> u64 {
-        self.terms.own.lifetime.as_secs().div_ceil(60)
+        self.params.common.lifetime.as_secs().div_ceil(60)
     }
 }
 
 #[async_trait]
 impl Vendor for Daytona {
-    fn terms(&self) -> &Terms {
-        &self.terms
+    fn params(&self) -> &Params {
+        &self.params
     }
 
     fn api(&self) -> &Endpoint {
@@ -93,19 +93,19 @@ impl Vendor for Daytona {
     }
 
     async fn create(&self) -> Result<String> {
-        let container = &self.terms.options.container;
+        let container = &self.params.options.container;
         let (blocks_all, blocks, domains) = self.network();
         let request = without_nulls(json!({
             "name": self.name(),
-            "labels": self.terms.labels,
+            "labels": self.params.labels,
             "public": false,
-            "target": self.own.target,
-            "user": self.terms.user(),
-            "snapshot": self.own.snapshot,
+            "target": self.config.target,
+            "user": self.params.user(),
+            "snapshot": self.config.snapshot,
             "buildInfo": self.needs_image().then(|| json!({ "dockerfileContent": format!("FROM {}\n", container.image()) })),
             "cpu": container.cpus.map(|cpus| cpus.ceil() as u64),
             "memory": container.memory.map(|bytes| bytes.div_ceil(GIB)),
-            "disk": self.own.disk.map(|bytes| bytes.div_ceil(GIB)),
+            "disk": self.config.disk.map(|bytes| bytes.div_ceil(GIB)),
             "autoStopInterval": self.auto_stop_minutes(),
             "autoDeleteInterval": NEVER,
             "networkBlockAll": blocks_all.then_some(true),
@@ -117,12 +117,12 @@ impl Vendor for Daytona {
 
     /// The list lags, and a look-up by name does not.
     async fn search(&self) -> Result<Vec<String>> {
-        if let Some(named) = unless(NOT_FOUND, self.get(&self.name()).await)? {
-            return self.terms.ids_in(&json!([named]), "id", "labels");
+        if let Some(named) = ignore_status(NOT_FOUND, self.get(&self.name()).await)? {
+            return self.params.ids_in(&json!([named]), "id", "labels");
         }
-        let filter = json!({ owner::KEY: self.terms.identity.key }).to_string();
+        let filter = json!({ owner::KEY: self.params.identity.key }).to_string();
         let listed = self.api.call(Method::GET, "/sandbox").query("labels", &filter).value().await?;
-        self.terms.ids_in(&listed["items"], "id", "labels")
+        self.params.ids_in(&listed["items"], "id", "labels")
     }
 
     async fn state(&self, id: &str) -> Result<State> {
@@ -138,14 +138,16 @@ impl Vendor for Daytona {
             "started" => State::Running,
             "stopped" | "paused" | "archived" => State::Asleep,
             "error" if sandbox["recoverable"] == true => State::Asleep,
-            word @ ("error" | "build_failed") => State::Failed(sandbox["errorReason"].as_str().unwrap_or(word).into()),
+            status @ ("error" | "build_failed") => {
+                State::Failed(sandbox["errorReason"].as_str().unwrap_or(status).into())
+            }
             other => State::Changing(other.into()),
         })
     }
 
     async fn resume(&self, id: &str) -> Result<()> {
         let sandbox = self.get(id).await?;
-        // Renewals come at the pace of the present setting, which the sandbox may not have been made with.
+        // Renewals follow the current setting, which may differ from the one that the sandbox was created with.
         if sandbox["autoStopInterval"].as_f64() != Some(self.auto_stop_minutes() as f64) {
             self.call(Method::POST, id, &format!("/autostop/{}", self.auto_stop_minutes())).send().await?;
         }
@@ -171,12 +173,12 @@ impl Vendor for Daytona {
 
     async fn daemon(&self, id: &str) -> Result<Box<dyn Daemon>> {
         let url = format!("{}/{id}", text_in(&self.get(id).await?, "toolboxProxyUrl")?.trim_end_matches('/'));
-        Ok(Box::new(toolbox::Toolbox(Endpoint::new(&self.terms, &url)?.secret("authorization", Some(&self.bearer))?)))
+        Ok(Box::new(toolbox::Toolbox(Endpoint::new(&self.params, &url)?.secret("authorization", Some(&self.bearer))?)))
     }
 
     async fn gateway_port(&self, id: &str) -> Result<Endpoint> {
-        let preview = self.call(Method::GET, id, &format!("/ports/{}/preview-url", self.terms.port())).value().await?;
-        Endpoint::new(&self.terms, text_in(&preview, "url")?)?
+        let preview = self.call(Method::GET, id, &format!("/ports/{}/preview-url", self.params.port())).value().await?;
+        Endpoint::new(&self.params, text_in(&preview, "url")?)?
             .header("x-daytona-skip-preview-warning", "true")?
             .secret("x-daytona-preview-token", Some(text_in(&preview, "token")?))
     }

@@ -11,7 +11,7 @@ use napbox_shared::names::random_token;
 use serde_json::json;
 
 use crate::backend::hosted::endpoint::Endpoint;
-use crate::backend::hosted::retry::{CONFLICT, unless};
+use crate::backend::hosted::retry::{CONFLICT, ignore_status};
 use crate::backend::hosted::vendor::{Daemon, text_in};
 
 pub struct Toolbox(pub Endpoint);
@@ -34,8 +34,8 @@ impl Daemon for Toolbox {
     async fn spawn(&self, script: &str) -> Result<()> {
         let session = format!("napbox-{}", random_token());
         let creating = self.0.call(Method::POST, "/process/session").json(&json!({ "sessionId": session }));
-        // A repeated request finds it made.
-        unless(CONFLICT, creating.send().await)?;
+        // A retry finds that the session exists.
+        ignore_status(CONFLICT, creating.send().await)?;
         let request = json!({ "command": format!("sh -c {}", shell_quoted(script)), "runAsync": true });
         self.0.call(Method::POST, &format!("/process/session/{session}/exec")).json(&request).once().send().await
     }

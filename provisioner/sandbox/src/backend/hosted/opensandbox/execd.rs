@@ -1,15 +1,14 @@
 //! OpenSandbox's daemon.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use async_trait::async_trait;
 use bytes::Bytes;
 use http::Method;
 use napbox_base::shell_quoted;
-use napbox_config::user_numbers;
 use serde_json::{Value, json};
 
 use crate::backend::hosted::endpoint::Endpoint;
-use crate::backend::hosted::retry::may_pass;
+use crate::backend::hosted::retry::is_transient;
 use crate::backend::hosted::vendor::{Daemon, without_nulls};
 
 /// Octal digits, which the daemon takes as a decimal number.
@@ -17,22 +16,9 @@ const EXECUTABLE: u16 = 755;
 
 pub struct Execd {
     pub endpoint: Endpoint,
-    pub user: Option<User>,
+    /// The user id and the group id.
+    pub user: Option<(u32, Option<u32>)>,
     pub is_proxied: bool,
-}
-
-#[derive(Clone, Copy)]
-pub struct User {
-    id: u32,
-    group: Option<u32>,
-}
-
-impl User {
-    pub fn parse(text: &str) -> Result<Self> {
-        user_numbers(text)
-            .map(|(id, group)| Self { id, group })
-            .context("OpenSandbox takes a user as numbers; write it as \"1000\" or \"1000:1000\"")
-    }
 }
 
 impl Execd {
@@ -40,13 +26,13 @@ impl Execd {
         let request = without_nulls(json!({
             "command": format!("sh -c {} 2>&1", shell_quoted(script)),
             "background": background,
-            "uid": self.user.map(|user| user.id),
-            "gid": self.user.and_then(|user| user.group),
+            "uid": self.user.map(|(id, _)| id),
+            "gid": self.user.and_then(|(_, group)| group),
         }));
         let is_over =
             |stream: &[u8]| events(stream).any(|it| it["type"] == "execution_complete" || it["type"] == "error");
         match self.endpoint.call(Method::POST, "/command").json(&request).once().read_until(&is_over).await {
-            Err(error) if may_pass(&error) => Err(error.context(format!(
+            Err(error) if is_transient(&error) => Err(error.context(format!(
                 "its daemon ran no command (if that is down to the network, try `use_server_proxy = {}`)",
                 !self.is_proxied
             ))),

@@ -10,13 +10,13 @@ use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use http::Method;
 use napbox_base::rfc3339;
-use napbox_config::OpenSandboxConfig;
+use napbox_config::{OpenSandboxConfig, user_numbers};
 use serde_json::{Value, json};
 
 use super::call::Call;
 use super::endpoint::Endpoint;
 use super::retry::has_status;
-use super::vendor::{Daemon, State, Terms, Vendor, id_in, text_in, without_nulls};
+use super::vendor::{Daemon, Params, State, Vendor, id_in, text_in, without_nulls};
 use crate::backend::owner;
 
 const DEFAULT_URL: &str = "http://localhost:8080";
@@ -29,23 +29,24 @@ const TEN_YEARS: Duration = Duration::from_secs(3650 * 24 * 60 * 60);
 const FILTERED: &str = "napbox.filtered";
 
 pub struct OpenSandbox {
-    terms: Terms,
-    own: OpenSandboxConfig,
+    params: Params,
+    config: OpenSandboxConfig,
     api: Endpoint,
-    user: Option<execd::User>,
+    user: Option<(u32, Option<u32>)>,
 }
 
 impl OpenSandbox {
-    pub fn new(terms: Terms) -> Result<Self> {
-        let key = terms.own.api_key.as_deref();
-        // Nothing suggests that whatever listens on the usual port is such a server, unless there is a key for one.
-        let url = terms.own.api_url.as_deref().or(key.map(|_| DEFAULT_URL));
+    pub fn new(params: Params) -> Result<Self> {
+        let key = params.common.api_key.as_deref();
+        // Without a key, whatever listens on the default port may not be an OpenSandbox server.
+        let url = params.common.api_url.as_deref().or(key.map(|_| DEFAULT_URL));
         let url =
             url.context("no server is named; set OPEN_SANDBOX_DOMAIN, or `domain` under [sandbox.opensandbox]")?;
         let url = format!("{}/v1", url.trim_end_matches('/').trim_end_matches("/v1"));
-        let api = Endpoint::new(&terms, &url)?.secret(KEY_HEADER, key)?;
-        let user = terms.user().map(execd::User::parse).transpose()?;
-        Ok(Self { own: terms.options.container.hosted.opensandbox.clone(), terms, api, user })
+        let api = Endpoint::new(&params, &url)?.secret(KEY_HEADER, key)?;
+        let advice = "OpenSandbox takes a user as numbers; write it as \"1000\" or \"1000:1000\"";
+        let user = params.user().map(|user| user_numbers(user).context(advice)).transpose()?;
+        Ok(Self { config: params.options.container.hosted.opensandbox.clone(), params, api, user })
     }
 
     fn call(&self, method: Method, id: &str, action: &str) -> Call<'_> {
@@ -62,38 +63,38 @@ impl OpenSandbox {
     }
 
     fn restricts(&self) -> bool {
-        self.terms.is_closed() || !self.own.deny_out.is_empty()
+        self.params.is_closed() || !self.config.deny_out.is_empty()
     }
 
     fn policy(&self) -> Value {
-        let rules = [("allow", &self.terms.own.allow_out), ("deny", &self.own.deny_out)].into_iter();
+        let rules = [("allow", &self.params.common.allow_out), ("deny", &self.config.deny_out)].into_iter();
         let rules =
             rules.flat_map(|(action, all)| all.iter().map(move |one| json!({ "action": action, "target": one })));
-        let otherwise = if self.terms.is_closed() { "deny" } else { "allow" };
+        let otherwise = if self.params.is_closed() { "deny" } else { "allow" };
         json!({ "defaultAction": otherwise, "egress": rules.collect::<Vec<_>>() })
     }
 
     async fn port(&self, id: &str, port: u16) -> Result<Endpoint> {
-        let is_proxied = self.own.use_server_proxy;
+        let is_proxied = self.config.use_server_proxy;
         let call = self.call(Method::GET, id, &format!("/endpoints/{port}"));
         let answer = call.query("use_server_proxy", &is_proxied.to_string()).value().await?;
         let address = text_in(&answer, "endpoint")?;
         let scheme = self.api.origin.split(':').next().unwrap_or("http");
         let url = if address.contains("://") { address.into() } else { format!("{scheme}://{address}") };
-        let mut endpoint = Endpoint::new(&self.terms, &url)?;
+        let mut endpoint = Endpoint::new(&self.params, &url)?;
         for (name, value) in answer["headers"].as_object().into_iter().flatten() {
             endpoint = endpoint.secret(name, value.as_str())?;
         }
         // A direct endpoint is the sandbox itself, which must never see the key.
         let is_servers = is_proxied && url.trim_end_matches('/').ends_with(&format!("/sandboxes/{id}/proxy/{port}"));
-        endpoint.secret(KEY_HEADER, self.terms.own.api_key.as_deref().filter(|_| is_servers))
+        endpoint.secret(KEY_HEADER, self.params.common.api_key.as_deref().filter(|_| is_servers))
     }
 }
 
 #[async_trait]
 impl Vendor for OpenSandbox {
-    fn terms(&self) -> &Terms {
-        &self.terms
+    fn params(&self) -> &Params {
+        &self.params
     }
 
     fn api(&self) -> &Endpoint {
@@ -101,9 +102,9 @@ impl Vendor for OpenSandbox {
     }
 
     async fn create(&self) -> Result<String> {
-        let container = &self.terms.options.container;
-        let mut labels = self.terms.labels.clone();
-        let is_filtered = self.restricts() || self.own.is_ever_closed;
+        let container = &self.params.options.container;
+        let mut labels = self.params.labels.clone();
+        let is_filtered = self.restricts() || self.config.is_ever_closed;
         labels.extend(is_filtered.then(|| (FILTERED.into(), "true".into())));
         let millicpus = (container.cpus.unwrap_or(1.0) * 1000.0).round();
         let mebibytes = container.memory.unwrap_or(DEFAULT_MEMORY).div_ceil(1 << 20);
@@ -113,13 +114,13 @@ impl Vendor for OpenSandbox {
             "resourceLimits": { "cpu": format!("{millicpus}m"), "memory": format!("{mebibytes}Mi") },
             "metadata": labels,
             "networkPolicy": is_filtered.then(|| self.policy()),
-            "secureAccess": self.own.secure_access.then_some(true),
-            "volumes": Some(&self.own.volumes).filter(|volumes| !volumes.is_empty()),
+            "secureAccess": self.config.secure_access.then_some(true),
+            "volumes": Some(&self.config.volumes).filter(|volumes| !volumes.is_empty()),
         }));
         let mut created = self.submit(&request).await;
         // Some of the server's runtimes demand a lifetime.
         if created.as_ref().is_err_and(|error| is_refusal(error) && names_expiry(error)) {
-            request["timeout"] = self.terms.own.lifetime.as_secs().into();
+            request["timeout"] = self.params.common.lifetime.as_secs().into();
             created = self.submit(&request).await;
         }
         match created {
@@ -131,9 +132,9 @@ impl Vendor for OpenSandbox {
     }
 
     async fn search(&self) -> Result<Vec<String>> {
-        let filter = format!("{}={}", owner::KEY, self.terms.identity.key);
+        let filter = format!("{}={}", owner::KEY, self.params.identity.key);
         let listed = self.api.call(Method::GET, "/sandboxes").query("metadata", &filter).value().await?;
-        self.terms.ids_in(&listed["items"], "id", "metadata")
+        self.params.ids_in(&listed["items"], "id", "metadata")
     }
 
     async fn state(&self, id: &str) -> Result<State> {
@@ -165,12 +166,11 @@ impl Vendor for OpenSandbox {
 
     async fn daemon(&self, id: &str) -> Result<Box<dyn Daemon>> {
         let endpoint = self.port(id, EXECD_PORT).await?;
-        let is_proxied = self.own.use_server_proxy;
-        Ok(Box::new(execd::Execd { endpoint, user: self.user, is_proxied }))
+        Ok(Box::new(execd::Execd { endpoint, user: self.user, is_proxied: self.config.use_server_proxy }))
     }
 
     async fn gateway_port(&self, id: &str) -> Result<Endpoint> {
-        self.port(id, self.terms.port()).await
+        self.port(id, self.params.port()).await
     }
 
     async fn renew(&self, id: &str) -> Result<()> {
@@ -183,13 +183,13 @@ impl Vendor for OpenSandbox {
                     "the sandbox {id} will be deleted with its files once it has slept for `timeout` under \
                      [sandbox.opensandbox]; raise that, or export the workspace. The server allows no more: {error:#}"
                 );
-                self.expire_after(id, self.terms.own.lifetime).await
+                self.expire_after(id, self.params.common.lifetime).await
             }
             renewed => renewed,
         }
     }
 
-    /// One that has a lifetime gets a whole one first.
+    /// Renews it first, since a paused sandbox still expires.
     async fn suspend(&self, id: &str) -> Result<()> {
         let renewed = self.renew(id).await;
         self.call(Method::POST, id, "/pause").slow().send().await.and(renewed)
@@ -206,6 +206,6 @@ fn is_refusal(error: &anyhow::Error) -> bool {
 
 /// The server has no code for this cause.
 fn names_expiry(error: &anyhow::Error) -> bool {
-    let said = error.to_string().to_lowercase();
-    ["timeout", "expir", "manual cleanup"].iter().any(|word| said.contains(word))
+    let message = error.to_string().to_lowercase();
+    ["timeout", "expir", "manual cleanup"].iter().any(|word| message.contains(word))
 }

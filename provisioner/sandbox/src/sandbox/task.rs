@@ -1,4 +1,4 @@
-//! The task that runs one sandbox: it starts it, watches it and sees it gone.
+//! The task that starts, watches and stops one sandbox.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,16 +13,16 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{Awake, Life, Loss, Outcome, Phase, State};
+use super::{Awake, Loss, Outcome, Phase, State, Task};
 use crate::backend::{Instance, Started};
 use crate::protection::Protection;
 
 pub const CLOSED_MEANWHILE: &str = "the workspace was closed meanwhile";
 const CANNOT_START: &str = "cannot start the sandbox: ";
-/// How long a stop lets a launch go on. One that is dropped ends in the background, where nobody can wait for it.
+/// How long a stop waits for a launch. A dropped launch cleans up in the background, which cannot be awaited.
 const LAUNCH_GRACE: Duration = Duration::from_secs(1);
 /// A gateway may be silent for this long, however short the timeout.
-const LEAST_SILENCE: Duration = Duration::from_secs(5);
+const MIN_LEASE: Duration = Duration::from_secs(5);
 
 type Launching = BoxFuture<'static, Result<Launch>>;
 
@@ -38,7 +38,7 @@ impl Start {
         Self::after(timeout, |_| async { Ok(launching) })
     }
 
-    /// The launch is what `prepare` gives. That has no time limit and is never dropped: it must heed its token.
+    /// `prepare` returns the launch. It has no timeout and is never dropped, so it must watch its token.
     pub fn after<P, L>(timeout: Duration, prepare: impl FnOnce(CancellationToken) -> P + Send + 'static) -> Self
     where
         P: Future<Output = Result<L>> + Send + 'static,
@@ -48,7 +48,7 @@ impl Start {
     }
 }
 
-/// A sandbox that a backend has started, with its owner's part in its life.
+/// A sandbox that a backend has started, with its owner's hooks and resources.
 pub struct Launch {
     pub started: Started,
     /// Run in turn once the gateway has answered, and before any operation. They keep their own time limits.
@@ -84,19 +84,19 @@ struct Running {
 }
 
 enum StartFailure {
-    /// The gateway ended without a word, so only the backend can say why.
+    /// The gateway exited without a message, so only the backend can say why.
     Silent,
     Other(Error),
 }
 
-/// Returns the sandbox to `Asleep` however its task ends, and only then tells those who wait.
-struct Ending {
+/// Returns the sandbox to `Asleep` however its task ends, and only then notifies the waiters.
+struct ExitGuard {
     state: Arc<Mutex<State>>,
     outcome: watch::Sender<Option<Outcome>>,
     failure: Option<String>,
 }
 
-impl Drop for Ending {
+impl Drop for ExitGuard {
     fn drop(&mut self) {
         self.state.lock().phase = Phase::Asleep;
         if let Some(failure) = self.failure.take() {
@@ -105,17 +105,18 @@ impl Drop for Ending {
     }
 }
 
-pub(super) fn spawn(state: Arc<Mutex<State>>, plan: Start) -> Life {
+pub(super) fn spawn(state: Arc<Mutex<State>>, plan: Start) -> Task {
     let (outcome, watching) = watch::channel(None);
-    let life = Life { stop: CancellationToken::new(), outcome: watching };
-    let stop = life.stop.clone();
+    let task = Task { stop: CancellationToken::new(), outcome: watching };
+    let stop = task.stop.clone();
+    // The guard is made in the task, since dropping it takes the lock that the caller holds.
     tokio::spawn(async move {
-        run(Ending { state, outcome, failure: None }, plan, stop).await;
+        run(ExitGuard { state, outcome, failure: None }, plan, stop).await;
     });
-    life
+    task
 }
 
-async fn run(mut ending: Ending, Start { preparation, timeout }: Start, stop: CancellationToken) {
+async fn run(mut guard: ExitGuard, Start { preparation, timeout }: Start, stop: CancellationToken) {
     let mut running = None;
     let mut started = match preparation(stop.clone()).await {
         Ok(launching) => {
@@ -131,33 +132,33 @@ async fn run(mut ending: Ending, Start { preparation, timeout }: Start, stop: Ca
     if let (Ok(awake), Some(running)) = (&started, &mut running) {
         let awake = awake.clone();
         match prepare(&awake, running, &stop).await {
-            Ok(()) => serve(&ending, &awake, running, timeout, &stop).await,
+            Ok(()) => serve(&guard, &awake, running, timeout, &stop).await,
             Err(failure) => started = Err(failure),
         }
         awake.link.close();
-        ending.state.lock().notice_loss();
+        guard.state.lock().detect_loss();
     }
-    let last_words = match running {
+    let exit_reason = match running {
         Some(running) => end(running, timeout).await,
         None => String::new(),
     };
     let cause = match started {
         Ok(_) => {
-            if let Some(Loss::Died(cause @ None)) = &mut ending.state.lock().unreported_loss {
-                tracing::warn!(target: super::LOG_OF_LOSSES, "the sandbox was lost: {last_words}");
-                *cause = Some(last_words);
+            if let Some(Loss::Died(cause @ None)) = &mut guard.state.lock().unreported_loss {
+                tracing::warn!(target: super::LOG_OF_LOSSES, "the sandbox was lost: {exit_reason}");
+                *cause = Some(exit_reason);
             }
             return;
         }
-        Err(StartFailure::Silent) => last_words,
+        Err(StartFailure::Silent) => exit_reason,
         Err(StartFailure::Other(error)) => format!("{error:#}"),
     };
-    // A setup's own sandbox has said this already.
+    // The error of a setup's own sandbox has this prefix already.
     let failure = format!("{CANNOT_START}{}", cause.trim_start_matches(CANNOT_START));
     if !stop.is_cancelled() {
         tracing::warn!(target: super::LOG_OF_FAILED_STARTS, "{failure}");
     }
-    ending.failure = Some(failure);
+    guard.failure = Some(failure);
 }
 
 async fn start(
@@ -176,7 +177,7 @@ async fn start(
     tokio::select! {
         biased;
         () = stop.cancelled() => return Err(closed()),
-        greeted = greet(&mut stream, &settings) => greeted?,
+        greeted = handshake(&mut stream, &settings) => greeted?,
         () = running.instance.ended() => return Err(StartFailure::Silent),
     }
     if let Some(protection) = running.protection.clone() {
@@ -186,13 +187,13 @@ async fn start(
         blocking(move || protection.guard.confirm_mounts()).await.map_err(StartFailure::Other)?;
     }
     let awake = Awake::new(sandbox_id, Link::start(stream, End::Host), running.protection.clone());
-    // A gateway that needs no lease is asked all the same, so that one which stalls is given up.
-    let term = lease.unwrap_or(timeout.max(LEAST_SILENCE));
+    // A gateway that needs no lease gets one too, so that a stall is detected.
+    let term = lease.unwrap_or(timeout.max(MIN_LEASE));
     super::lease::keep(&awake.link, term).await.map_err(|_| StartFailure::Silent)?;
     Ok(Arc::new(awake))
 }
 
-async fn greet(stream: &mut impl ByteStream, settings: &Settings) -> Result<(), StartFailure> {
+async fn handshake(stream: &mut impl ByteStream, settings: &Settings) -> Result<(), StartFailure> {
     let exchange = async {
         link::send_hello(stream, settings).await?;
         link::receive_hello::<Reply<Ready>>(stream).await
@@ -219,20 +220,20 @@ async fn prepare(awake: &Arc<Awake>, running: &mut Running, stop: &CancellationT
 
 /// Hands the sandbox to callers, and returns when it is to stop or is lost.
 async fn serve(
-    ending: &Ending,
+    guard: &ExitGuard,
     awake: &Arc<Awake>,
     running: &mut Running,
     timeout: Duration,
     stop: &CancellationToken,
 ) {
     {
-        let mut state = ending.state.lock();
-        if let Phase::Waking(life) = &state.phase {
-            state.phase = Phase::Awake(life.clone(), awake.clone());
+        let mut state = guard.state.lock();
+        if let Phase::Waking(task) = &state.phase {
+            state.phase = Phase::Awake(task.clone(), awake.clone());
         }
     }
-    ending.outcome.send_replace(Some(Ok(awake.clone())));
-    let last_work = async {
+    guard.outcome.send_replace(Some(Ok(awake.clone())));
+    let stopping = async {
         stop.cancelled().await;
         if let Some(hook) = running.before_stop.take()
             && let Err(error) =
@@ -245,12 +246,12 @@ async fn serve(
         biased;
         () = awake.link.closed() => {}
         () = running.instance.ended() => {}
-        () = last_work => {}
+        () = stopping => {}
     }
 }
 
 async fn end(running: Running, timeout: Duration) -> String {
-    let last_words = tokio::time::timeout(timeout, running.instance.stop()).await.unwrap_or_else(|_| {
+    let exit_reason = tokio::time::timeout(timeout, running.instance.stop()).await.unwrap_or_else(|_| {
         let timeout = humantime::format_duration(timeout);
         tracing::warn!("the sandbox's processes had not ended after {timeout}");
         "its gateway did not answer; run `napbox doctor`".into()
@@ -258,5 +259,5 @@ async fn end(running: Running, timeout: Duration) -> String {
     if let Some(protection) = running.protection {
         tokio::task::spawn_blocking(move || protection.finish()).await.ok();
     }
-    last_words
+    exit_reason
 }

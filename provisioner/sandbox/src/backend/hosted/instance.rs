@@ -1,4 +1,4 @@
-//! One stay in a hosted sandbox, from the wake to the pause.
+//! A running hosted sandbox, from its wake to its pause.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,45 +17,47 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::bootstrap::Facts;
-use super::departure::{Duty, depart, take_turn};
-use super::presence;
-use super::retry::{Backoff, CONFLICT, NOT_FOUND, has_status, may_pass};
-use super::socket::Dialler;
+use super::lifecycle;
+use super::retry::{Backoff, CONFLICT, NOT_FOUND, has_status, is_transient};
+use super::socket::Dialer;
+use super::teardown::{Teardown, lock_key, tear_down};
 use super::vendor::{Daemon, Vendor};
 use crate::backend::cleanup::Cleanup;
 use crate::backend::gateways::Gateways;
 use crate::backend::{Instance, RENEWALS_PER_TERM, RemoteFiles, Spec, Started};
 
 /// For the daemon of a running sandbox to answer, and for a started gateway.
-const LONGEST_SILENCE: Duration = Duration::from_secs(60);
-/// For the gateway to end. One that is frozen first is ended at the next wake.
-const PARTING_TIMEOUT: Duration = Duration::from_secs(5);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(60);
+/// For the gateway to exit. One that is paused before then is killed at the next wake.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A gateway that has just been started gets this many attempts before the vendor is asked what is wrong.
+const UNCHECKED_DIALS: u32 = 3;
 const PAUSE_AFTER_FAILED_RENEWAL: Duration = Duration::from_secs(5);
 
-pub struct Stay {
-    /// Gives how the link ended.
+pub struct HostedSandbox {
+    /// Resolves to the reason why the link ended.
     link: Shared<BoxFuture<'static, String>>,
     stopping: CancellationToken,
-    departure: Cleanup,
+    teardown: Cleanup,
 }
 
-impl Stay {
+impl HostedSandbox {
     pub async fn begin(vendor: Arc<dyn Vendor>, spec: &Spec) -> Result<Started> {
-        let duty = Arc::new(Mutex::default());
-        let turn = take_turn(&spec.identity.key).await;
-        let departure = Cleanup::new(depart(vendor.clone(), duty.clone(), turn));
+        let action = Arc::new(Mutex::default());
+        let lock = lock_key(&spec.identity.key).await;
+        let teardown = Cleanup::new(tear_down(vendor.clone(), action.clone(), lock));
         let stopping = CancellationToken::new();
-        match arrive(vendor, spec, &duty, &stopping).await {
-            Ok(Arrival { id, link, stream, settings, files }) => Ok(Started {
+        match connect(vendor, spec, &action, &stopping).await {
+            Ok(Connected { id, link, stream, settings, files }) => Ok(Started {
                 sandbox_id: id,
                 stream: Box::new(stream),
                 settings,
-                instance: Box::new(Self { link: link.shared(), stopping, departure }),
+                instance: Box::new(Self { link: link.shared(), stopping, teardown }),
                 remote: Some(files),
                 lease: Some(spec.options.container.lease),
             }),
             Err(error) => {
-                departure.run().await;
+                teardown.run().await;
                 Err(error)
             }
         }
@@ -63,21 +65,21 @@ impl Stay {
 }
 
 #[async_trait]
-impl Instance for Stay {
+impl Instance for HostedSandbox {
     async fn ended(&mut self) {
         self.link.clone().await;
     }
 
     async fn stop(self: Box<Self>) -> String {
         self.stopping.cancel();
-        let last_words = timeout(PARTING_TIMEOUT, self.link).await;
-        self.departure.run().await;
-        last_words.unwrap_or_else(|_| "its gateway fell silent".into())
+        let exit_reason = timeout(EXIT_TIMEOUT, self.link).await;
+        self.teardown.run().await;
+        exit_reason.unwrap_or_else(|_| "its gateway fell silent".into())
     }
 }
 
 /// A gateway that has answered.
-struct Arrival {
+struct Connected {
     id: String,
     link: BoxFuture<'static, String>,
     stream: DuplexStream,
@@ -85,62 +87,62 @@ struct Arrival {
     files: RemoteFiles,
 }
 
-async fn arrive(
+async fn connect(
     vendor: Arc<dyn Vendor>,
     spec: &Spec,
-    duty: &Mutex<Duty>,
+    action: &Mutex<Teardown>,
     stopping: &CancellationToken,
-) -> Result<Arrival> {
+) -> Result<Connected> {
     let gateways = Gateways::of(spec)?;
     let lease = spec.options.container.lease;
-    // Ahead of the start's own limit, whose message cannot say what was being waited for.
+    // Earlier than the start's own timeout, whose message cannot say what was slow.
     let deadline = Instant::now() + spec.options.timeout.mul_f32(0.9);
-    let soon = || deadline.min(Instant::now() + LONGEST_SILENCE.min(spec.options.timeout / 2));
+    let soon = || deadline.min(Instant::now() + RESPONSE_TIMEOUT.min(spec.options.timeout / 2));
 
-    let stage = spec.activity.begin(format!("Waiting for {}", vendor.terms().kind.name()));
-    let found = presence::find(&*vendor).await?;
-    let (id, may_have_twin) = match &found {
+    let stage = spec.activity.begin(format!("Waiting for {}", vendor.params().kind.name()));
+    let found = lifecycle::find(&*vendor).await?;
+    let (id, may_have_duplicate) = match &found {
         Some(id) => (id.clone(), false),
         None => {
-            *duty.lock() = Duty::Delete(None);
-            let created = presence::create(&*vendor).await;
-            if created.as_ref().is_err_and(|error| !presence::may_have_created(error)) {
-                *duty.lock() = Duty::Nothing;
+            *action.lock() = Teardown::Delete(None);
+            let created = lifecycle::create(&*vendor).await;
+            if created.as_ref().is_err_and(|error| !lifecycle::may_have_created(error)) {
+                *action.lock() = Teardown::Nothing;
             }
             created?
         }
     };
     let has_files = found.is_some() && spec.identity.storage.is_some();
-    *duty.lock() = if has_files { Duty::Suspend(id.clone()) } else { Duty::Delete(Some(id.clone())) };
-    presence::wake(&*vendor, &id, deadline).await?;
+    *action.lock() = if has_files { Teardown::Suspend(id.clone()) } else { Teardown::Delete(Some(id.clone())) };
+    lifecycle::wake(&*vendor, &id, deadline).await?;
     let renewing = AbortOnDropHandle::new(tokio::spawn(keep_renewing(vendor.clone(), id.clone())));
     if found.is_some() {
         vendor.set_network(&id).await.with_context(|| format!("cannot set the network of the sandbox {id}"))?;
     }
-    let (daemon, facts) = reach(&*vendor, &id, &gateways, soon()).await?;
+    let (daemon, facts) = reach_daemon(&*vendor, &id, &gateways, soon()).await?;
     drop(stage);
 
     facts.install(&*daemon, spec, &gateways).await?;
     let secret = random_token();
     let settings = facts.settings(spec)?;
-    facts.launch(&*daemon, vendor.terms().port(), lease, &secret).await?;
+    facts.launch(&*daemon, vendor.params().port(), lease, &secret).await?;
     let files =
-        RemoteFiles { storage: presence::storage(&*vendor, &id, &facts.marker), workdir: facts.workdir.clone() };
+        RemoteFiles { storage: lifecycle::storage(&*vendor, &id, &facts.marker), workdir: facts.workdir.clone() };
     let (session, stream) = Session::new(lease);
-    let dialler = Dialler { vendor: vendor.clone(), id: id.clone(), facts, secret: secret.into(), session };
-    let connection = dialler.connect(soon()).await?;
-    let carrying = AbortOnDropHandle::new(tokio::spawn(dialler.carry(connection, stopping.clone())));
-    if may_have_twin && let Err(error) = presence::delete_all_but(&*vendor, Some(&id)).await {
+    let dialer = Dialer { vendor: vendor.clone(), id: id.clone(), facts, secret: secret.into(), session };
+    let connection = dialer.connect(soon(), UNCHECKED_DIALS).await?;
+    let carrying = AbortOnDropHandle::new(tokio::spawn(dialer.carry(connection, stopping.clone())));
+    if may_have_duplicate && let Err(error) = lifecycle::delete_all_but(&*vendor, Some(&id)).await {
         tracing::warn!("cannot look for a second sandbox that a failed request may have made: {error:#}");
     }
-    *duty.lock() = Duty::Suspend(id.clone());
+    *action.lock() = Teardown::Suspend(id.clone());
 
     let link = async { futures::future::select(carrying, renewing).await.factor_first().0.unwrap_or_default() };
-    Ok(Arrival { id, link: link.boxed(), stream, settings, files })
+    Ok(Connected { id, link: link.boxed(), stream, settings, files })
 }
 
 /// A proxy answers alike for a daemon that is not up yet and a sandbox that is paused or gone, so the vendor is asked.
-async fn reach(
+async fn reach_daemon(
     vendor: &dyn Vendor,
     id: &str,
     gateways: &Gateways,
@@ -149,23 +151,23 @@ async fn reach(
     let mut backoff = Backoff::for_polling();
     loop {
         let daemon = vendor.daemon(id).await?;
-        match Facts::prepare(&*daemon, vendor.terms(), gateways).await {
-            Err(error) if (may_pass(&error) || has_status(&error, CONFLICT)) && Instant::now() < deadline => {}
+        match Facts::prepare(&*daemon, vendor.params(), gateways).await {
+            Err(error) if (is_transient(&error) || has_status(&error, CONFLICT)) && Instant::now() < deadline => {}
             outcome => return Ok((daemon, outcome.with_context(|| format!("cannot use the sandbox {id}"))?)),
         }
         backoff.pause().await;
-        presence::wake(vendor, id, deadline).await?;
+        lifecycle::wake(vendor, id, deadline).await?;
     }
 }
 
 /// Returns only if the sandbox is gone.
 async fn keep_renewing(vendor: Arc<dyn Vendor>, id: String) -> String {
-    let period = vendor.terms().own.lifetime / RENEWALS_PER_TERM;
+    let period = vendor.params().common.lifetime / RENEWALS_PER_TERM;
     loop {
         match vendor.renew(&id).await {
             Ok(()) => sleep(period).await,
             Err(error) if has_status(&error, NOT_FOUND) => {
-                return format!("the sandbox {id} has expired or was deleted at {}", vendor.terms().kind.name());
+                return format!("the sandbox {id} has expired or was deleted at {}", vendor.params().kind.name());
             }
             Err(error) => {
                 tracing::warn!("cannot renew the lifetime of the sandbox {id}: {error:#}");

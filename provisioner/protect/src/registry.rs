@@ -1,8 +1,8 @@
-//! Which sandboxes can write which folders, in all processes, and whether each is at work.
+//! Which sandboxes can write which folders, across all processes, and whether each is active.
 //!
 //! A sandbox's file starts with a counter, which is odd from the start of a call until its processes are gone and its
 //! changes have been checked. A change is the user's if every counter was even throughout. The file is locked for as
-//! long as somebody answers for that check.
+//! long as a napbox or a keeper is responsible for that check.
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -18,7 +18,7 @@ use crate::ledger::Ledger;
 use crate::mounts::Seal;
 use crate::policy::Policy;
 
-/// With the version of all that is in it.
+/// The number is the version of the stored format.
 const FOLDER: &str = "protected/1";
 
 #[derive(Serialize, Deserialize)]
@@ -37,8 +37,8 @@ pub struct Member {
     counter: u64,
 }
 
-/// The right to judge and repair, which one thread of one process has at a time.
-pub struct Turn {
+/// The registry under its exclusive lock, which is needed to judge or repair a file.
+pub struct Registry {
     pub members: Vec<Member>,
     pub ledger: Ledger,
     folder: PathBuf,
@@ -49,10 +49,10 @@ pub fn folder_in(state_dir: &Path) -> PathBuf {
     state_dir.join(FOLDER)
 }
 
-impl Turn {
-    pub fn take(state_dir: &Path) -> Result<Self> {
+impl Registry {
+    pub fn lock(state_dir: &Path) -> Result<Self> {
         let folder = folder_in(state_dir);
-        let take = || {
+        let open = || {
             let ledger = Ledger(folder.join("approved"));
             atomic::create_dir_all(&ledger.0)?;
             let _lock = File::open(&folder)?;
@@ -64,23 +64,19 @@ impl Turn {
                 let member = Member::read(&path).filter(|member| member.sandbox.boot == boot);
                 member.or_else(|| fs::remove_file(&path).ok().and(None))
             };
-            std::io::Result::Ok(Self {
-                members: files.filter_map(read).collect(),
-                ledger,
-                folder: folder.clone(),
-                _lock,
-            })
+            let members = files.filter_map(read).collect();
+            std::io::Result::Ok(Self { members, ledger, folder: folder.clone(), _lock })
         };
-        take().with_context(|| format!("cannot use {}", folder.display()))
+        open().with_context(|| format!("cannot use {}", folder.display()))
     }
 
-    /// The turn in `held`, which is taken first if it is not there.
-    pub fn in_place<'a>(held: &'a mut Option<Self>, state_dir: &Path) -> Result<&'a Self> {
-        let turn = held.take().map_or_else(|| Self::take(state_dir), Ok)?;
-        Ok(held.insert(turn))
+    /// The registry in `held`, which is locked first if that is empty.
+    pub fn lock_once<'a>(held: &'a mut Option<Self>, state_dir: &Path) -> Result<&'a Self> {
+        let registry = held.take().map_or_else(|| Self::lock(state_dir), Ok)?;
+        Ok(held.insert(registry))
     }
 
-    /// Adds a sandbox that is not at work yet.
+    /// Adds a sandbox that is not active yet.
     pub fn join(&self, policy: Policy, seals: Vec<Seal>) -> Result<Member> {
         let path = self.folder.join(random_token() + ".sandbox");
         let sandbox = Sandbox { boot: boot_id(), policy, seals };
@@ -94,7 +90,7 @@ impl Turn {
         Ok(Member { path, file, sandbox, counter: 0 })
     }
 
-    /// Takes a sandbox out, with the approved versions that only it needed.
+    /// Removes a sandbox, with the approved versions that only it needed.
     pub fn leave(&mut self, path: &Path) {
         fs::remove_file(path).ok();
         self.members.retain(|member| member.path != path);
@@ -105,9 +101,9 @@ impl Turn {
         self.members.iter().any(|member| member.sandbox.policy.covers(path))
     }
 
-    /// The sandboxes that may have written `path` since this turn began, or before.
+    /// The sandboxes that cover `path`, and were active when the lock was taken or have been since.
     pub fn suspects(&self, path: &Path) -> impl Iterator<Item = &Member> {
-        let has_worked = |member: &&Member| member.is_at_work() || counter_in(&member.file) != Some(member.counter);
+        let has_worked = |member: &&Member| member.is_active() || counter_in(&member.file) != Some(member.counter);
         self.members.iter().filter(move |member| member.sandbox.policy.covers(path)).filter(has_worked)
     }
 }
@@ -122,17 +118,17 @@ impl Member {
         Some(Self { path: path.into(), file, sandbox, counter: u64::from_le_bytes(*counter) })
     }
 
-    pub fn is_at_work(&self) -> bool {
+    pub fn is_active(&self) -> bool {
         self.counter % 2 == 1
     }
 
-    /// Whether its napbox and its keeper are both gone. For a member that was read, not for one's own.
+    /// Whether its napbox and its keeper are both gone. Not valid for this process's own member.
     pub fn is_abandoned(&self) -> bool {
         self.file.try_lock_shared().is_ok()
     }
 
-    pub fn set_at_work(&mut self, is_at_work: bool) -> Result<()> {
-        if is_at_work != self.is_at_work() {
+    pub fn set_active(&mut self, is_active: bool) -> Result<()> {
+        if is_active != self.is_active() {
             let written = self.file.write_all_at(&(self.counter + 1).to_le_bytes(), 0);
             written.with_context(|| format!("cannot write {}", self.path.display()))?;
             self.counter += 1;

@@ -1,4 +1,4 @@
-//! What the journal has reported that may be protected, or lead to what is.
+//! The paths from the journal that may be protected, or refer to protected files.
 
 use std::collections::BTreeSet;
 use std::ops::Bound;
@@ -8,20 +8,20 @@ use napbox_shared::paths::MAX_PATH_BYTES;
 
 use crate::{git, names};
 
-/// Past this, the path of what lies in a folder may be too long to look at, though git gets there step by step.
+/// In a longer folder, paths may be too long to open, though git can still reach them with relative ones.
 const LONGEST_PATH: usize = MAX_PATH_BYTES - 600;
 
 #[derive(Default)]
-pub struct Leads {
-    /// Those whose names count.
+pub struct Candidates {
+    /// Paths with a protected name, or one that marks a git directory.
     pub named: BTreeSet<PathBuf>,
     pub links: BTreeSet<PathBuf>,
     pub overlong: BTreeSet<PathBuf>,
 }
 
-impl Leads {
+impl Candidates {
     pub fn note(&mut self, path: &Path, is_link: bool) {
-        // What is still beneath it is reported next.
+        // The journal reports next what still exists beneath it.
         for set in [&mut self.named, &mut self.links, &mut self.overlong] {
             for gone in beneath(set, path).cloned().collect::<Vec<_>>() {
                 set.remove(&gone);
@@ -33,13 +33,13 @@ impl Leads {
             return;
         }
         self.links.extend(is_link.then(|| path.into()));
-        if git::is_sign(path) || git::is_dot_git(path) || names::scope_of(path).is_some() {
+        if git::is_marker(path) || git::is_dot_git(path) || names::scope_of(path).is_some() {
             self.named.insert(path.into());
         }
     }
 }
 
-/// With `folder` itself.
+/// Includes `folder` itself.
 pub fn beneath<'a>(set: &'a BTreeSet<PathBuf>, folder: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
     set.range::<Path, _>((Bound::Included(folder), Bound::Unbounded)).take_while(move |path| path.starts_with(folder))
 }

@@ -1,22 +1,22 @@
-//! Finds, makes, wakes, suspends and deletes a vendor's sandbox, however its requests fail.
+//! Finds, creates, wakes, suspends and deletes a vendor's sandbox, coping with failed requests.
 
 use anyhow::{Context, Result, bail, ensure};
 use tokio::time::Instant;
 
-use super::retry::{ATTEMPTS, Backoff, CONFLICT, NOT_FOUND, has_status, is_in_doubt, unless};
+use super::retry::{ATTEMPTS, Backoff, CONFLICT, NOT_FOUND, has_status, ignore_status, is_outcome_unknown};
 use super::vendor::{State, Vendor};
 use crate::backend::Identity;
 
 /// A sandbox may be listed some time after it was made.
-const SEARCHES_AFTER_DOUBT: u32 = 3;
+const SEARCHES_AFTER_FAILURE: u32 = 3;
 
-pub fn place(vendor: &dyn Vendor) -> String {
-    format!("{} at {}", vendor.terms().kind.name(), vendor.api().origin)
+pub fn location(vendor: &dyn Vendor) -> String {
+    format!("{} at {}", vendor.params().kind.name(), vendor.api().origin)
 }
 
 /// A sandbox can lose its files and keep its id, so a `marker` among the files is part of it.
 pub fn storage(vendor: &dyn Vendor, id: &str, marker: &str) -> String {
-    Identity::storage_at(&place(vendor), &format!("{id}/{marker}"))
+    Identity::storage_at(&location(vendor), &format!("{id}/{marker}"))
 }
 
 pub fn stored_id(identity: &Identity) -> Option<String> {
@@ -24,13 +24,13 @@ pub fn stored_id(identity: &Identity) -> Option<String> {
 }
 
 pub async fn state(vendor: &dyn Vendor, id: &str) -> Result<State> {
-    Ok(unless(NOT_FOUND, vendor.state(id).await)?.unwrap_or(State::Gone))
+    Ok(ignore_status(NOT_FOUND, vendor.state(id).await)?.unwrap_or(State::Gone))
 }
 
 /// `None` only if the vendor has said that there is none.
 pub async fn find(vendor: &dyn Vendor) -> Result<Option<String>> {
-    let identity = &vendor.terms().identity;
-    identity.refuse_other_place(&place(vendor))?;
+    let identity = &vendor.params().identity;
+    identity.refuse_other_location(&location(vendor))?;
     if let Some(id) = stored_id(identity)
         && state(vendor, &id).await.with_context(|| format!("cannot look up the sandbox {id}"))? != State::Gone
     {
@@ -50,19 +50,19 @@ async fn search(vendor: &dyn Vendor) -> Result<Option<String>> {
 
 /// Whether a failed [`create`] may have left a sandbox.
 pub fn may_have_created(error: &anyhow::Error) -> bool {
-    is_in_doubt(error) || has_status(error, CONFLICT)
+    is_outcome_unknown(error) || has_status(error, CONFLICT)
 }
 
-/// Also says whether an earlier attempt may yet turn out to have made another.
+/// Returns the id, and whether an earlier attempt may have created a duplicate.
 pub async fn create(vendor: &dyn Vendor) -> Result<(String, bool)> {
     let mut attempts = 0;
-    let mut doubt = None::<anyhow::Error>;
+    let mut last_error = None::<anyhow::Error>;
     loop {
         attempts += 1;
         let error = match vendor.create().await {
             Err(error) if may_have_created(&error) && attempts < ATTEMPTS - 1 => error,
             // The refusal may be for a quota that the earlier attempt has filled.
-            Err(error) if let Some(earlier) = doubt.take() => {
+            Err(error) if let Some(earlier) = last_error.take() => {
                 return Err(
                     earlier.context(format!("cannot create a sandbox: {error:#}; an earlier attempt may have worked"))
                 );
@@ -70,7 +70,7 @@ pub async fn create(vendor: &dyn Vendor) -> Result<(String, bool)> {
             outcome => return Ok((outcome.context("cannot create a sandbox")?, attempts > 1)),
         };
         let mut backoff = Backoff::for_failures();
-        for _ in 0..SEARCHES_AFTER_DOUBT {
+        for _ in 0..SEARCHES_AFTER_FAILURE {
             backoff.pause().await;
             match search(vendor).await {
                 Ok(Some(id)) => return Ok((id, attempts > 1)),
@@ -78,42 +78,42 @@ pub async fn create(vendor: &dyn Vendor) -> Result<(String, bool)> {
                 Err(failure) => return Err(error.context(format!("{failure:#}; a create may have worked"))),
             }
         }
-        doubt = Some(error);
+        last_error = Some(error);
     }
 }
 
-/// Returns when it runs. One that will not is never replaced, since it holds the workspace's files.
+/// Returns once it is running. One that fails is never replaced, since it holds the workspace's files.
 pub async fn wake(vendor: &dyn Vendor, id: &str, deadline: Instant) -> Result<()> {
     let mut backoff = Backoff::for_polling();
     let mut resumes = 0;
-    let way_out = "try again later or, to begin anew without its files, delete it at the vendor";
+    let advice = "try again later or, to begin anew without its files, delete it at the vendor";
     loop {
-        let word = match state(vendor, id).await? {
+        let status = match state(vendor, id).await? {
             State::Running => return Ok(()),
             State::Gone => bail!("the sandbox {id} has expired or was deleted; the next call starts a new one"),
-            State::Failed(reason) => bail!("the sandbox {id} has failed: {reason}; {way_out}"),
-            State::Changing(word) => word,
+            State::Failed(reason) => bail!("the sandbox {id} has failed: {reason}; {advice}"),
+            State::Changing(status) => status,
             State::Asleep => {
-                ensure!(resumes < ATTEMPTS, "the sandbox {id} does not stay awake; {way_out}");
-                let resumed = unless(CONFLICT, vendor.resume(id).await);
-                let resumed = resumed.with_context(|| format!("cannot resume the sandbox {id} ({way_out})"))?;
+                ensure!(resumes < ATTEMPTS, "the sandbox {id} does not stay awake; {advice}");
+                let resumed = ignore_status(CONFLICT, vendor.resume(id).await);
+                let resumed = resumed.with_context(|| format!("cannot resume the sandbox {id} ({advice})"))?;
                 resumes += u32::from(resumed.is_some());
                 "asleep".into()
             }
         };
-        ensure!(Instant::now() < deadline, "the sandbox {id} is still {word}; raise `timeout` under [sandbox]");
+        ensure!(Instant::now() < deadline, "the sandbox {id} is still {status}; raise `timeout` under [sandbox]");
         backoff.pause().await;
     }
 }
 
-/// Returns when it runs no longer. The caller sets the time limit.
+/// Returns once it has stopped. The caller sets the timeout.
 pub async fn suspend(vendor: &dyn Vendor, id: &str) -> Result<()> {
     let mut backoff = Backoff::for_polling();
     let mut is_accepted = false;
     loop {
         match state(vendor, id).await? {
             State::Running if !is_accepted => {
-                is_accepted = unless(CONFLICT, vendor.suspend(id).await)?.is_some();
+                is_accepted = ignore_status(CONFLICT, vendor.suspend(id).await)?.is_some();
                 if is_accepted {
                     continue;
                 }
@@ -133,8 +133,8 @@ pub async fn delete_all(vendor: &dyn Vendor, known: Option<String>) -> Result<()
     delete_all_but(vendor, known.as_deref()).await
 }
 
-pub async fn delete_all_but(vendor: &dyn Vendor, spared: Option<&str>) -> Result<()> {
-    for id in vendor.search().await?.iter().filter(|id| Some(id.as_str()) != spared) {
+pub async fn delete_all_but(vendor: &dyn Vendor, kept: Option<&str>) -> Result<()> {
+    for id in vendor.search().await?.iter().filter(|id| Some(id.as_str()) != kept) {
         delete(vendor, id).await?;
     }
     Ok(())
@@ -143,7 +143,7 @@ pub async fn delete_all_but(vendor: &dyn Vendor, spared: Option<&str>) -> Result
 async fn delete(vendor: &dyn Vendor, id: &str) -> Result<()> {
     let mut backoff = Backoff::for_polling();
     // A conflict says only that it is changing, perhaps because it is being deleted already.
-    while unless(CONFLICT, unless(NOT_FOUND, vendor.delete(id).await))?.is_none()
+    while ignore_status(CONFLICT, ignore_status(NOT_FOUND, vendor.delete(id).await))?.is_none()
         && state(vendor, id).await? != State::Gone
     {
         backoff.pause().await;
