@@ -1,7 +1,7 @@
-//! Which of the companion's records travel in an export, and in which form.
+//! Filters the companion's records on export and import.
 //!
-//! Anyone may have written an archive. So a record arrives without anything that an operator granted, cannot run
-//! until one does, and is refused if napbox could not have made it.
+//! Archives are untrusted. So an imported record loses everything that an operator granted, cannot run until one
+//! approves it, and is refused if napbox could not have written it.
 
 use std::collections::HashMap;
 
@@ -10,24 +10,28 @@ use napbox_store::StoredDocument;
 use napbox_workspace::{DocumentFilter, Owner};
 use serde_json::value::to_raw_value;
 
-use crate::exported::{MAX_COUNT, Record, Tally};
-use crate::{attendant, plans, screen, watch};
+use crate::export_record::{MAX_COUNT, Record, ShelfTotals};
+use crate::{plans, remote_control, screen, watch};
 
-/// What comes in through a server reaches only the projects that the server's own agents do: those of `projects`.
+/// Imported records can reach only the projects of `projects`, like the importing server's own agents.
 pub fn filter(projects: Owner) -> DocumentFilter {
     let mut shelves = HashMap::new();
-    Box::new(move |row| admit(row, projects, &mut shelves))
+    Box::new(move |row| sanitize(row, projects, &mut shelves))
 }
 
-fn admit(row: StoredDocument, projects: Owner, shelves: &mut HashMap<String, Tally>) -> Result<Option<StoredDocument>> {
+fn sanitize(
+    row: StoredDocument,
+    projects: Owner,
+    shelves: &mut HashMap<String, ShelfTotals>,
+) -> Result<Option<StoredDocument>> {
     // These name processes of one machine.
-    if attendant::SHELVES.contains(&row.shelf.as_str()) || row.shelf == plans::ACTIVE {
+    if remote_control::SHELVES.contains(&row.shelf.as_str()) || row.shelf == plans::ACTIVE {
         return Ok(None);
     }
-    let admit = match row.shelf.as_str() {
-        shelf if plans::is_own_shelf(shelf) => plans::admit,
-        shelf if watch::SHELVES.contains(&shelf) => watch::admit,
-        shelf if screen::SHELVES.contains(&shelf) => screen::admit,
+    let sanitize = match row.shelf.as_str() {
+        shelf if plans::is_own_shelf(shelf) => plans::sanitize,
+        shelf if watch::SHELVES.contains(&shelf) => watch::sanitize,
+        shelf if screen::SHELVES.contains(&shelf) => screen::sanitize,
         _ => bail!("there is no such kind of record"),
     };
     ensure!(shelves.len() < 1000, "there are too many kinds of record");
@@ -39,5 +43,5 @@ fn admit(row: StoredDocument, projects: Owner, shelves: &mut HashMap<String, Tal
         return Ok(Some(StoredDocument { body: to_raw_value(&last_number)?, due_ms: None, ..row }));
     }
     seen.count += 1;
-    admit(&Record { shelf: &row.shelf, number: row.number, row: &row, seen, projects }).map(Some)
+    sanitize(&Record { shelf: &row.shelf, number: row.number, row: &row, seen, projects }).map(Some)
 }

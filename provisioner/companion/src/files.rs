@@ -1,4 +1,4 @@
-//! The companion's one way to a workspace's files. Looking at them wakes no sandbox and keeps none awake.
+//! All of the companion's access to a workspace's files. Reading neither wakes a sandbox nor keeps one awake.
 //!
 //! Files that only a sleeping sandbox has give [`ErrorKind::Unavailable`], and callers then keep what they last saw.
 
@@ -14,7 +14,7 @@ use tokio::io::AsyncReadExt;
 /// A file's size, and when it was modified in nanoseconds.
 pub type Stamp = (u64, u64);
 
-/// An import keeps times to the second, which is no change.
+/// An import truncates times to whole seconds, which does not count as a change.
 pub fn is_unchanged(before: &Stamp, now: &Stamp) -> bool {
     now == before || *now == (before.0, before.1 - before.1 % 1_000_000_000)
 }
@@ -43,10 +43,10 @@ impl FoundFile {
 pub async fn list(workspace: &Workspace, path: &str, after: Option<String>) -> Result<FileList, Error> {
     let mut query = FileQuery::default();
     query.after = after;
-    workspace.files().list(&watching(workspace), path, query).await
+    workspace.files().list(&context_without_waking(workspace), path, query).await
 }
 
-/// The files and folders at `path`, which end soon after `limit`. A file is its own only entry.
+/// The files and folders at `path`, stopping at the page that reaches `limit`. For a file, just that file.
 pub async fn entries(workspace: &Workspace, path: &str, limit: usize) -> Result<Vec<FoundFile>, Error> {
     let mut entries = Vec::new();
     let mut after = None;
@@ -75,13 +75,13 @@ pub async fn make_folder(workspace: &Workspace, path: &str) -> Result<(), Error>
     }
 }
 
-fn watching(workspace: &Workspace) -> CallContext {
+fn context_without_waking(workspace: &Workspace) -> CallContext {
     workspace.context(Rights::Operator).without_waking()
 }
 
 /// `None` for a folder.
 async fn open(workspace: &Workspace, path: &str) -> Result<Option<Box<FileContent>>, Error> {
-    Ok(match workspace.files().download(&watching(workspace), path).await? {
+    Ok(match workspace.files().download(&context_without_waking(workspace), path).await? {
         Download::File(file) => Some(file),
         Download::Folder => None,
     })

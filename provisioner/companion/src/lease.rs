@@ -1,4 +1,4 @@
-//! Tells other processes that some work is still in hand. It is a file lock, so it ends with its process.
+//! Tells other processes that some work is in progress. It is a file lock, so it ends with its process.
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
@@ -25,7 +25,7 @@ impl Lease {
         Ok(Self { _locked: locked.with_context(|| format!("cannot lock {}", path.display()))?, name, path })
     }
 
-    /// This removes the file of one whose process has died.
+    /// Also removes the lease's file if its process has died.
     pub fn is_held(workspace: &Workspace, name: &str) -> bool {
         let path = folder(workspace).join(name);
         match File::open(&path) {

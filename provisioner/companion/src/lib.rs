@@ -1,18 +1,18 @@
 //! The companion: plans, missions, watchers and screens for the agent, and what the dashboard shows the operator.
 //!
-//! The agent reasons; this keeps the record and the evidence. All of it lies in the database, so every process that
-//! shares the state directory sees the same. `web` adds its routes to the HTTP edge.
+//! All state is in the database, so every process that shares the state directory sees the same. `web` adds its routes
+//! to the HTTP server.
 
 #![allow(missing_docs, reason = "only the crate `napbox` is public")]
 
-mod attendant;
 mod export;
-mod exported;
+mod export_record;
 mod files;
 mod lease;
 mod overview;
 pub mod plans;
 mod projects;
+mod remote_control;
 mod screen;
 mod tools;
 mod watch;
@@ -64,9 +64,9 @@ pub async fn start(workspace: &Workspace) -> Result<()> {
     let only = (workspace.provisioner().owner() == Owner::Operator).then(|| workspace.id().clone());
     if only.is_some() {
         ensure_record(workspace).await?;
-        tokio::spawn(attendant::attend(workspace.clone()));
+        tokio::spawn(remote_control::serve(workspace.clone()));
     }
-    tokio::spawn(plans::keep_schedules(workspace.provisioner().clone(), only));
+    tokio::spawn(plans::run_scheduler(workspace.provisioner().clone(), only));
     Ok(())
 }
 
@@ -79,21 +79,21 @@ async fn ensure_record(workspace: &Workspace) -> Result<()> {
     if workspace.store().record().await?.is_some() { Ok(()) } else { workspace.store().record_use().await }
 }
 
-/// Repeats `look` until it gives what `is_awaited`, or for `patience`, and gives its last answer.
+/// Calls `poll` until `is_done` accepts its result or `timeout` has passed. Returns the last result.
 async fn wait_for<T, F: Future<Output = Result<T>>>(
-    patience: Duration,
-    look: impl Fn() -> F,
-    is_awaited: impl Fn(&T) -> bool,
+    timeout: Duration,
+    poll: impl Fn() -> F,
+    is_done: impl Fn(&T) -> bool,
 ) -> Result<T> {
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + timeout;
     loop {
         let began = Instant::now();
-        let seen = look().await?;
+        let seen = poll().await?;
         let left = deadline.saturating_duration_since(Instant::now());
-        if is_awaited(&seen) || left.is_zero() {
+        if is_done(&seen) || left.is_zero() {
             return Ok(seen);
         }
-        // A look at a large folder must not take up a whole core.
+        // Polling a large folder must not take up a whole core.
         sleep(POLL.max(began.elapsed() * 4).min(left)).await;
     }
 }
@@ -106,9 +106,10 @@ fn conflict(why: impl std::fmt::Display) -> anyhow::Error {
     ErrorKind::Conflict.error(why).into()
 }
 
-/// `text` without the space around it, unless that is empty or longer than `max_bytes`.
-fn bounded(what: &str, text: &str, max_bytes: usize) -> Result<String> {
-    let (text, bytes) = (text.trim(), text.trim().len());
+/// Trims `text`, and refuses it if it is then empty or longer than `max_bytes`.
+fn checked_text(what: &str, text: &str, max_bytes: usize) -> Result<String> {
+    let text = text.trim();
+    let bytes = text.len();
     ensure!(bytes > 0, invalid(format!("{what} is empty; write something in it")));
     ensure!(bytes <= max_bytes, invalid(format!("{what} has {bytes} bytes and may have {max_bytes}; shorten it")));
     Ok(text.into())

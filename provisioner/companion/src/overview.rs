@@ -10,14 +10,14 @@ use napbox_store::{ListedWorkspace, WorkspaceQuery, WorkspaceRecord};
 use napbox_workspace::{EventKind, Provisioner, Workspace};
 use serde_json::{Value, json};
 
-use crate::{attendant, plans, screen, watch};
+use crate::{plans, remote_control, screen, watch};
 
 const RECENT_EVENTS: u32 = 200;
 const SHOWN_APPROVALS: usize = 20;
 
 /// Counts all workspaces, and lists up to `limit` of them: the awake first, then the most recently used.
 ///
-/// `search` is a part of an id or an owner. `only` asks for the asleep, or for all others.
+/// `search` is a substring of an id or an owner. `only` selects either the sleeping workspaces or all others.
 pub async fn of_all(
     provisioner: &Provisioner,
     search: &str,
@@ -71,7 +71,7 @@ pub async fn of_all(
     }))
 }
 
-/// One that has never woken has no lock to look at.
+/// A workspace that has never woken has no lock to check.
 fn state_of(provisioner: &Provisioner, record: &WorkspaceRecord) -> WorkspaceState {
     if record.backend.is_none() && !provisioner.is_held(&record.id) {
         return WorkspaceState::Asleep;
@@ -79,7 +79,7 @@ fn state_of(provisioner: &Provisioner, record: &WorkspaceRecord) -> WorkspaceSta
     provisioner.state_anywhere(&record.id)
 }
 
-/// What heads a workspace's page, whichever tab is open.
+/// The header of a workspace's page, shared by all tabs.
 pub async fn of_one(workspace: &Workspace) -> Result<Value> {
     let store = workspace.store();
     let settings = store.settings().await?;
@@ -94,7 +94,7 @@ pub async fn of_one(workspace: &Workspace) -> Result<Value> {
         "problem": workspace.site().placement().await.err().map(|error| format!("{error:#}")),
         "last_wake": store.last_event(EventKind::Wake.name()).await?,
         "last_sleep": store.last_event(EventKind::Sleep.name()).await?,
-        "servers": attendant::server_reports(workspace).await?,
+        "servers": remote_control::server_reports(workspace).await?,
         "plans": plans::read(workspace, move |plans| plans.summaries(None)).await?,
         "watchers": watch::count(workspace).await?,
         "has_screen": screen::was_shown(workspace).await?,

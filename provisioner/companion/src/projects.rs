@@ -1,4 +1,4 @@
-//! The companion's way to the workbench's projects.
+//! Lists files in the workbench's projects.
 
 use std::io;
 use std::path::Path;
@@ -20,7 +20,7 @@ impl ProjectFolder {
         Ok(Self(Dir::open_ambient_dir(path, ambient_authority())?))
     }
 
-    /// Up to `limit` of the files and folders at `path`. A file is its own only entry. This blocks.
+    /// Up to `limit` of the files and folders at `path`. For a file, just that file. This blocks.
     pub fn entries(&self, path: &Path, limit: usize) -> Result<Vec<FoundFile>> {
         let entry = |name: &std::ffi::OsStr, found: Metadata| {
             let name = name.to_str()?;

@@ -1,7 +1,7 @@
 //! Adds skills to a workspace and removes them.
 //!
-//! A change takes effect in one transaction. Files are put in place before it and taken away after it, so a crash can
-//! only leave a folder that no record names, which the next change removes.
+//! A change takes effect in one transaction. Files are added before it and deleted after it, so a crash can only leave
+//! an unreferenced folder, which the next change removes.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
@@ -36,9 +36,9 @@ pub struct AddedSkill {
 impl View<'_> {
     pub fn add(&self, incoming: &Incoming) -> Result<Vec<AddedSkill>> {
         let found = self.sources.search();
-        let seeded = found.skills.iter().map(|(folder, skill)| (folder.clone(), skill.name.as_str()));
+        let shared = found.skills.iter().map(|(folder, skill)| (folder.clone(), skill.name.as_str()));
         let changed = self.sources.changes.iter().map(|(folder, change)| (folder.clone(), change.name.as_str()));
-        let mut names: BTreeMap<_, _> = seeded.chain(changed).collect();
+        let mut names: BTreeMap<_, _> = shared.chain(changed).collect();
         let folders: HashMap<_, _> = names.iter().map(|(folder, name)| (*name, folder.clone())).collect();
         let mut changes = SkillChanges::new();
         let mut added = Vec::new();
@@ -60,7 +60,7 @@ impl View<'_> {
         Ok(added)
     }
 
-    /// Whether this is both what was added and what the workspace shows.
+    /// Whether both the added skill and the version that the workspace sees have this fingerprint.
     fn has_added(&self, folder: &str, fingerprint: &str) -> bool {
         let source = self.sources.changes.contains_key(folder).then(|| self.sources.open(folder)).flatten();
         let mut both = [source.map(|(_, files)| files), self.open(folder).ok().map(|open| open.files)].into_iter();

@@ -53,13 +53,6 @@ impl Contents {
         let files = self.entries.iter().filter(|(_, kind)| matches!(kind, Kind::File | Kind::Link(_)));
         files.map(|(path, _)| path.as_path())
     }
-
-    fn complete(self) -> Result<Self> {
-        match self.excess {
-            Some(excess) => bail!(excess),
-            None => Ok(self),
-        }
-    }
 }
 
 impl SkillFolder {
@@ -91,6 +84,15 @@ impl SkillFolder {
             folders.extend(added.filter(|(_, kind)| matches!(kind, Kind::Folder)).map(|(path, _)| path.clone()));
         }
         contents
+    }
+
+    /// Fails if the skill is over the limits.
+    fn all_contents(&self) -> Result<Contents> {
+        let contents = self.contents(Reach::Everything);
+        match contents.excess {
+            Some(excess) => bail!(excess),
+            None => Ok(contents),
+        }
     }
 
     fn add_children(&self, parent: &Path, reach: Reach, contents: &mut Contents) -> io::Result<()> {
@@ -137,7 +139,7 @@ impl SkillFolder {
     pub fn fingerprint(&self) -> Result<String> {
         let mut hasher = Sha256::new();
         hasher.update(self.folder_mark(".".as_ref())?);
-        for (path, kind) in self.contents(Reach::Everything).complete()?.entries {
+        for (path, kind) in self.all_contents()?.entries {
             hasher.update(path.as_os_str().as_bytes());
             match kind {
                 Kind::Folder => hasher.update(self.folder_mark(&path)?),
@@ -161,7 +163,7 @@ impl SkillFolder {
 
     /// Copies the skill to `target`, which must not exist and which nobody else may write to.
     pub fn copy_to(&self, target: &Path) -> Result<()> {
-        self.copy_contents(&self.contents(Reach::Everything).complete()?, target)
+        self.copy_contents(&self.all_contents()?, target)
     }
 
     pub(crate) fn copy_contents(&self, contents: &Contents, target: &Path) -> Result<()> {

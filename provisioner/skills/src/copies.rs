@@ -56,7 +56,7 @@ impl Copies {
         }
     }
 
-    /// Gives back the rights that are needed to move `folder`, which a command may have taken away.
+    /// Restores the permissions needed to move `folder`, which a command may have removed.
     pub fn unlock(&self, folder: &str) {
         let Ok(root) = self.root() else { return };
         for path in [SKILLS_FOLDER.into(), path_of(folder)] {
@@ -71,7 +71,7 @@ impl Copies {
         self.host_workdir.join(path_of(folder))
     }
 
-    /// Opens `path`, which may be a link to another place in the workdir, spelled as commands see it.
+    /// Opens `path`. It may be an absolute link into the workdir, using the sandbox's path for it.
     fn follow(&self, path: &Path) -> io::Result<File> {
         let root = self.root()?;
         open_beneath(&root, path).or_else(|error| {

@@ -27,7 +27,7 @@ impl View<'_> {
         self.due.lock().opened.insert(open.skill.folder.clone());
     }
 
-    /// Fails only for a skill that `mentions` names; trouble with any other is logged.
+    /// Fails only for a skill that `mentions` names; errors for other skills are logged.
     pub fn deliver(&self, mentions: &Mentions, always_all: bool) -> Result<()> {
         // Held throughout, so that no other operation finds nothing due and runs ahead of the delivery.
         let mut due = self.due.lock();
@@ -105,7 +105,7 @@ impl View<'_> {
 /// Holds a workspace's delivery lock, which other processes respect too.
 pub(crate) struct Deliverer<'a> {
     view: &'a View<'a>,
-    /// Those above the skills, which once is enough for.
+    /// The parent folders need syncing only once.
     has_synced_folders: Cell<bool>,
     _lock: File,
 }
@@ -122,7 +122,7 @@ impl<'a> Deliverer<'a> {
     fn bring_up_to_date(&self, folder: &str) -> Result<()> {
         let View { store, copies, sources, .. } = self.view;
         let record = self.view.record(folder)?;
-        if !sources.answers_for(folder) || (record.is_none() && copies.has(folder)) {
+        if !sources.manages(folder) || (record.is_none() && copies.has(folder)) {
             return Ok(());
         }
         let is_superseded = record.as_ref().is_some_and(|record| record.is_superseded);

@@ -11,10 +11,10 @@ use napbox_base::one_line;
 use napbox_shared::names::sha256_hex;
 
 use crate::Skipped;
+use crate::archives::unpacked;
 use crate::folder::{MANIFEST, MAX_FOLDER_ENTRIES, SkillFolder};
 use crate::header::{Header, folder_name};
 use crate::host_paths::HostPaths;
-use crate::packed::unpacked;
 
 const MAX_DEPTH: usize = 8;
 /// How many folders that are not skills are searched under one path.
@@ -28,10 +28,10 @@ pub struct SourceSkill {
     pub header: Arc<Header>,
     /// Its folder, as reached from the operator's path.
     pub path: PathBuf,
-    /// The same without links.
+    /// `path` with symlinks resolved.
     pub resolved: PathBuf,
     /// The name of that folder.
-    pub home: String,
+    pub dir_name: String,
     /// Later skills of the same name.
     pub shadowed: Vec<PathBuf>,
     /// It came in an archive, so `path` is only for messages.
@@ -45,8 +45,8 @@ impl SourceSkill {
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        let renamed = (self.name != self.home)
-            .then(|| format!("the name {:?} differs from its folder's, {:?}", self.name, self.home));
+        let renamed = (self.name != self.dir_name)
+            .then(|| format!("the name {:?} differs from its folder's, {:?}", self.name, self.dir_name));
         let shadowed = self.shadowed.iter().map(|path| format!("{} has the same name and is skipped", path.display()));
         renamed.into_iter().chain(shadowed)
     }
@@ -61,7 +61,7 @@ pub struct Found {
 
 /// Of two skills with one name, the earlier path wins, then the shallower, then the first in the alphabet.
 ///
-/// `state_dir` is not searched, lest one workspace's skills become a source for all.
+/// `state_dir` is not searched, so that one workspace's skills cannot become a source for all.
 pub fn discover(paths: &[PathBuf], state_dir: &Path, host: &HostPaths) -> Found {
     let mut search = Search {
         host,
@@ -97,7 +97,7 @@ pub fn searched_root(path: &Path) -> &Path {
     path.parent().filter(|_| names_manifest).unwrap_or(path)
 }
 
-/// What stands for the folder's name of a skill at an archive's top.
+/// Serves as the folder name of a skill at an archive's root.
 pub fn archive_stem(archive: &Path) -> String {
     one_line(archive.file_stem().unwrap_or_default().to_string_lossy().trim_end_matches(".tar"))
 }
@@ -131,10 +131,9 @@ impl Search<'_> {
         while let Some(queued) = queue.pop_front() {
             if plain_folders > MAX_PLAIN_FOLDERS || self.skills.len() + self.skipped.len() >= MAX_SKILLS {
                 let limits = format!("{MAX_PLAIN_FOLDERS} folders that are not skills or {MAX_SKILLS} that are");
-                return self.skip(
-                    &queued.path,
-                    format!("the search of {} stopped here, after {limits}; name a narrower folder", root.display()),
-                );
+                let reason =
+                    format!("the search of {} stopped here, after {limits}; name a narrower folder", root.display());
+                return self.skip(&queued.path, reason);
             }
             if !self.visited.insert(queued.resolved.clone()) {
                 continue;
@@ -176,11 +175,8 @@ impl Search<'_> {
             if NEVER_ENTERED.iter().any(|never| name == *never) {
                 continue;
             }
-            let child = QueuedFolder {
-                path: parent.path.join(&name),
-                resolved: parent.resolved.join(&name),
-                depth: parent.depth + 1,
-            };
+            let resolved = parent.resolved.join(&name);
+            let child = QueuedFolder { path: parent.path.join(&name), resolved, depth: parent.depth + 1 };
             if kind.is_dir() {
                 queue.push_back(child);
             } else if kind.is_symlink() {
@@ -200,16 +196,14 @@ impl Search<'_> {
     fn add(&mut self, QueuedFolder { path, resolved, .. }: QueuedFolder, folder: &SkillFolder) {
         let header = match Header::read(folder) {
             Ok(header) => header,
-            Err(error) => {
-                return self.skip(&path.join(&folder.manifest_name), format!("{error:#}"));
-            }
+            Err(error) => return self.skip(&path.join(&folder.manifest_name), format!("{error:#}")),
         };
-        let home = if self.archive.as_ref() == Some(&path) {
+        let dir_name = if self.archive.as_ref() == Some(&path) {
             header.name.clone().unwrap_or_else(|| archive_stem(&path))
         } else {
             one_line(&path.file_name().or(resolved.file_name()).unwrap_or_default().to_string_lossy())
         };
-        let name = header.name.clone().unwrap_or_else(|| home.clone());
+        let name = header.name.clone().unwrap_or_else(|| dir_name.clone());
         if let Some(&winner) = self.by_name.get(&name) {
             let reason =
                 format!("the name {name:?} is taken by {}; rename one of them", self.skills[winner].path.display());
@@ -218,7 +212,7 @@ impl Search<'_> {
         }
         self.by_name.insert(name.clone(), self.skills.len());
         let is_unpacked = self.archive.is_some();
-        self.skills.push(SourceSkill { name, header, path, resolved, home, shadowed: Vec::new(), is_unpacked });
+        self.skills.push(SourceSkill { name, header, path, resolved, dir_name, shadowed: Vec::new(), is_unpacked });
     }
 
     fn skip(&mut self, path: &Path, reason: impl Into<String>) {

@@ -17,7 +17,7 @@ impl Due {
         !self.opened.is_empty()
     }
 
-    /// The copies may have changed behind this process's back.
+    /// Another process may have changed the copies.
     pub fn compare_again(&mut self) {
         self.compared_with = None;
     }

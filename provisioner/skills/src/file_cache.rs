@@ -1,4 +1,4 @@
-//! Remembers what was worked out from a file for as long as the file provably has not changed.
+//! Caches values computed from a file until the file changes.
 
 use std::collections::BTreeMap;
 use std::fs::{File, Metadata};

@@ -17,8 +17,8 @@ pub const MAX_SKILL_BYTES: u64 = 256 << 20;
 const MAX_SHOWN_NAMES: usize = 500;
 /// Never blocks on a pipe, nor adopts a terminal.
 pub const OPEN_FLAGS: i32 = libc::O_NONBLOCK | libc::O_NOCTTY;
-/// Left behind by running or browsing a skill. These are not delivered, and are no edit.
-const LITTER: [&str; 5] = ["__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"];
+/// Caches and the like. They are not delivered, and do not count as edits.
+const IGNORED_NAMES: [&str; 5] = ["__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Origin {
@@ -62,7 +62,7 @@ impl Node {
     }
 }
 
-/// A folder with a manifest. Whatever its letter case, and wherever it links to, that is presented as `SKILL.md`.
+/// A folder with a manifest, which is presented as `SKILL.md` whatever its letter case or link target.
 pub struct SkillFolder {
     pub(crate) dir: Dir,
     pub(crate) origin: Origin,
@@ -95,8 +95,8 @@ impl SkillFolder {
 
     /// Whether a file or folder with this name is no part of the skill.
     pub(crate) fn ignores(&self, name: &OsStr) -> bool {
-        // A source's repository may hold credentials; one that the sandbox made is its work.
-        LITTER.iter().any(|litter| name == *litter) || (name == ".git" && self.origin == Origin::Source)
+        // A source's `.git` may hold credentials. A `.git` in the workspace is the agent's work.
+        IGNORED_NAMES.iter().any(|ignored| name == *ignored) || (name == ".git" && self.origin == Origin::Source)
     }
 
     pub fn open_file(&self, path: &Path) -> io::Result<File> {

@@ -1,17 +1,17 @@
-//! Splits a SKILL.md into fields and body, forgiving the ways in which people get it wrong.
+//! Splits a SKILL.md into fields and body, tolerating common mistakes.
 
 use serde_json::Value;
 
 use crate::yaml::{self, Fields};
 
-/// How many lines of banner or title may come before the opening fence.
+/// How many lines of banner or title may come before the opening `---`.
 const MAX_PREAMBLE_LINES: usize = 30;
 pub const MAX_FRONT_MATTER_BYTES: usize = 64 << 10;
 
 pub struct Document<'a> {
     pub fields: Fields,
     pub body: &'a str,
-    /// What had to be forgiven. With none, any YAML reader finds the same fields.
+    /// The mistakes that were tolerated. With none, any YAML reader finds the same fields.
     pub repairs: Vec<String>,
     yaml: &'a str,
 }
@@ -19,9 +19,9 @@ pub struct Document<'a> {
 impl<'a> Document<'a> {
     /// `text` has `\n` for its line ends.
     pub fn parse(text: &'a str) -> Result<Self, String> {
-        let fences = lines(text).take(MAX_PREAMBLE_LINES).filter(|(_, line)| is_fence(line.trim_start()));
-        for (start, fence) in fences {
-            let mut document = Self::after_fence(&text[start + fence.len()..])?;
+        let delimiters = lines(text).take(MAX_PREAMBLE_LINES).filter(|(_, line)| is_delimiter(line.trim_start()));
+        for (start, delimiter) in delimiters {
+            let mut document = Self::after_delimiter(&text[start + delimiter.len()..])?;
             if start > 0 {
                 if document.field("name").or(document.field("description")).is_none() {
                     continue;
@@ -33,13 +33,13 @@ impl<'a> Document<'a> {
         Err("it has no front matter; begin it with `name:` and `description:` between two `---` lines".into())
     }
 
-    fn after_fence(rest: &'a str) -> Result<Self, String> {
+    fn after_delimiter(rest: &'a str) -> Result<Self, String> {
         let mut repairs = Vec::new();
         let end_at = |is_end: fn(&str) -> bool| {
             lines(rest).take_while(|(start, _)| *start <= MAX_FRONT_MATTER_BYTES).find(|(_, line)| is_end(line))
         };
-        let (yaml, body) = match end_at(|line| is_fence(line) || line.trim_end() == "...") {
-            Some((start, fence)) => (&rest[..start], &rest[start + fence.len()..]),
+        let (yaml, body) = match end_at(|line| is_delimiter(line) || line.trim_end() == "...") {
+            Some((start, delimiter)) => (&rest[..start], &rest[start + delimiter.len()..]),
             None => {
                 repairs.push("the front matter is never closed; add a `---` line after it".into());
                 let end = end_at(|line| line.trim().is_empty() || line.trim() == "---" || line.starts_with('#'));
@@ -65,7 +65,7 @@ impl<'a> Document<'a> {
         self.fields.get(key).or_else(respelled).filter(|value| !value.is_null())
     }
 
-    /// A field that is meant as text, as it was typed where YAML sees a number or a list.
+    /// A text field. Where YAML sees a number or a list, this is the text as typed.
     pub fn text(&self, key: &str) -> Option<String> {
         let text = match self.field(key)? {
             Value::String(text) => text.clone(),
@@ -87,7 +87,7 @@ fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     text.split_inclusive('\n').scan(0, |next, line| Some((std::mem::replace(next, *next + line.len()), line)))
 }
 
-fn is_fence(line: &str) -> bool {
+fn is_delimiter(line: &str) -> bool {
     line.starts_with("---") && line.trim_start_matches('-').trim().is_empty()
 }
 

@@ -1,4 +1,4 @@
-//! What a skill says about itself.
+//! A skill's metadata, from its front matter.
 
 use std::fs::File;
 use std::io;
@@ -8,11 +8,10 @@ use anyhow::{Context, Result, anyhow};
 use napbox_base::{first_chars, one_line, shorten};
 use serde_json::Value;
 
-use crate::colours::without_colours;
 use crate::file_cache::FileCache;
 use crate::folder::SkillFolder;
 use crate::front_matter::{Document, MAX_FRONT_MATTER_BYTES};
-use crate::text::Text;
+use crate::text::{Text, strip_ansi};
 use crate::yaml;
 
 pub const MAX_DESCRIPTION_CHARS: usize = 1024;
@@ -27,14 +26,10 @@ const POLICY_FILE: &str = "agents/openai.yaml";
 const POLICY_KEY: &str = "allow_implicit_invocation";
 
 static HEADERS: FileCache<Result<Arc<Header>, String>> = FileCache::new(|parsed| match parsed {
-    Ok(header) => header
-        .warnings
-        .iter()
-        .chain(&header.name)
-        .chain(&header.argument_hint)
-        .chain([&header.description])
-        .map(String::len)
-        .sum(),
+    Ok(header) => {
+        let others = header.warnings.iter().chain(&header.name).chain(&header.argument_hint);
+        header.description.len() + others.map(String::len).sum::<usize>()
+    }
     Err(reason) => reason.len(),
 });
 static HIDING_POLICIES: FileCache<bool> = FileCache::new(|_| 0);
@@ -64,7 +59,7 @@ impl Header {
     }
 
     fn parse(text: &Text) -> Result<Self, String> {
-        let plain = without_colours(&text.content);
+        let plain = strip_ansi(&text.content);
         let document = Document::parse(&plain)?;
         let description = document
             .text("description")

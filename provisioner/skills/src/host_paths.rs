@@ -13,23 +13,20 @@ use napbox_shared::paths::MAX_LINKS;
 use crate::folder::{OPEN_FLAGS, Origin, SkillFolder, open_beneath};
 
 pub struct HostPaths {
-    /// The project and the writable mounts, without links, outermost first.
+    /// The project and the writable mounts: canonical, outermost first.
     writable: Vec<PathBuf>,
-    /// Without links. Sandboxes write to their own folders in it, and see no others even within a writable folder.
+    /// Canonical. A sandbox can write only its own folders in it, even if it lies in a writable folder.
     state_dir: Option<PathBuf>,
-    /// Without links. No skill may hold one of these, or lie in one.
+    /// Canonical. No skill may contain one of these, or be inside one.
     hidden: Vec<PathBuf>,
 }
 
 impl HostPaths {
-    pub fn new(writable: &[PathBuf], state_dir: Option<&Path>) -> Self {
+    pub fn new(writable: &[PathBuf], state_dir: Option<&Path>, hidden: &[PathBuf]) -> Self {
         let mut writable: Vec<_> = writable.iter().map(|path| without_links(path)).collect();
         writable.sort();
-        Self { writable, state_dir: state_dir.map(without_links), hidden: Vec::new() }
-    }
-
-    pub fn hiding(self, hidden: &[PathBuf]) -> Self {
-        Self { hidden: hidden.iter().map(|path| without_links(path)).collect(), ..self }
+        let hidden = hidden.iter().map(|path| without_links(path)).collect();
+        Self { writable, state_dir: state_dir.map(without_links), hidden }
     }
 
     /// `path` without links.
@@ -68,7 +65,7 @@ impl HostPaths {
         let follow = |name: &_| self.open(&self.resolve(&resolved.join(name))?);
         let skill = SkillFolder::new(Dir::from_std_file(self.open(resolved)?), Origin::Source, follow)?;
         match self.hidden.iter().find(|hidden| skill.is_some() && hidden.starts_with(resolved)) {
-            Some(hidden) => Err(is_hidden(hidden)),
+            Some(hidden) => Err(hidden_error(hidden)),
             None => Ok(skill),
         }
     }
@@ -76,7 +73,7 @@ impl HostPaths {
     /// Stays beneath a writable folder, where a link may have appeared since the path was resolved.
     pub fn open(&self, resolved: &Path) -> io::Result<File> {
         if let Some(hidden) = self.hidden.iter().find(|hidden| resolved.starts_with(hidden)) {
-            return Err(is_hidden(hidden));
+            return Err(hidden_error(hidden));
         }
         match self.split(resolved) {
             Some((root, rest)) => {
@@ -95,7 +92,7 @@ impl HostPaths {
     }
 }
 
-fn is_hidden(path: &Path) -> io::Error {
+fn hidden_error(path: &Path) -> io::Error {
     io::Error::other(format!("it would show {}, which is in `hide`; keep the two apart", path.display()))
 }
 

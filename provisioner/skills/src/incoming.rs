@@ -1,4 +1,4 @@
-//! Skills on their way into a workspace: checked, and copied to where nobody can change them.
+//! Skills being added to a workspace: checked, and copied to a private staging folder.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
@@ -64,9 +64,9 @@ impl Incoming {
         let folder = folder.transpose().map_err(invalid)?.flatten();
         let folder = folder.ok_or_else(|| invalid("it is neither an archive nor a folder with a SKILL.md"))?;
         let header = Header::read(&folder).context(MANIFEST).map_err(invalid)?;
-        let home = || one_line(&path.file_name().unwrap_or_default().to_string_lossy());
+        let dir_name = || one_line(&path.file_name().unwrap_or_default().to_string_lossy());
         let mut incoming = Self::new(state_dir)?;
-        incoming.take(header.name.clone().unwrap_or_else(home), &folder, header.warnings.clone())?;
+        incoming.take(header.name.clone().unwrap_or_else(dir_name), &folder, header.warnings.clone())?;
         Ok(incoming)
     }
 
@@ -74,13 +74,13 @@ impl Incoming {
     pub fn from_archive(input: &mut dyn Read, path: Option<&Path>, state_dir: &Path) -> Result<Self> {
         let mut incoming = Self::new(state_dir)?;
         let root = unpack_skills(input, incoming.staging.path())?;
-        let host = HostPaths::new(slice::from_ref(&root), None);
+        let host = HostPaths::new(slice::from_ref(&root), None, &[]);
         let mut found = discover(slice::from_ref(&root), state_dir, &host);
         if let Some(top) = found.skills.values_mut().find(|skill| skill.path == root) {
             let name = top.header.name.clone().or(path.map(archive_stem));
             let name = name.ok_or_else(|| invalid("its SKILL.md has no name and no folder; add a `name:` line"))?;
             let top = Arc::make_mut(top);
-            (top.home, top.name) = (name.clone(), name);
+            (top.dir_name, top.name) = (name.clone(), name);
         }
         incoming.take_found(&found, &host, &root)?;
         Ok(incoming)
@@ -123,8 +123,7 @@ impl Incoming {
             return Err(invalid("it holds no SKILL.md within 8 folders of its top; a skill is a folder with one"));
         }
         for skill in found.skills.values() {
-            let warnings = skill.header.warnings.clone();
-            self.take(skill.name.clone(), &open(&skill.resolved)?, warnings)?;
+            self.take(skill.name.clone(), &open(&skill.resolved)?, skill.header.warnings.clone())?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Skills as an app sees them.
+//! Skills as the API and the dashboard show them.
 
 use anyhow::Result;
 use schemars::JsonSchema;
@@ -22,6 +22,26 @@ pub struct SkillInfo {
     pub warnings: Vec<String>,
 }
 
+#[derive(Serialize)]
+pub struct SkillStatus {
+    name: String,
+    description: String,
+    #[serde(rename = "standing")]
+    status: Status,
+    hidden: bool,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Status {
+    /// The host serves it, and the workspace has no copy.
+    InMemory,
+    Delivered,
+    Edited,
+    MadeInSandbox,
+}
+
 impl View<'_> {
     pub fn infos(&self) -> Result<Vec<SkillInfo>> {
         let info = |Skill { name, folder, header, .. }| SkillInfo {
@@ -32,5 +52,27 @@ impl View<'_> {
             warnings: header.warnings.clone(),
         };
         Ok(self.list()?.skills.into_iter().map(info).collect())
+    }
+
+    /// Unlike a listing, this reads every copy to its end.
+    pub fn statuses(&self) -> Result<Vec<SkillStatus>> {
+        let records = self.records()?;
+        let status = |folder: &str| match records.get(folder) {
+            _ if !self.copies.has(folder) => Status::InMemory,
+            None => Status::MadeInSandbox,
+            Some(record) if record.is_superseded => Status::InMemory,
+            Some(record) if self.copies.fingerprint(folder).is_some_and(|copy| record.covers(&copy)) => {
+                Status::Delivered
+            }
+            Some(_) => Status::Edited,
+        };
+        let describe = |Skill { name, folder, header, .. }| SkillStatus {
+            name,
+            description: header.description.trim().into(),
+            status: status(&folder),
+            hidden: header.hidden,
+            warnings: header.warnings.clone(),
+        };
+        Ok(self.list()?.skills.into_iter().map(describe).collect())
     }
 }

@@ -6,10 +6,9 @@ use anyhow::{Context, Result, anyhow};
 use napbox_base::{SKILLS_FOLDER, shorten};
 
 use crate::OpenSkill;
-use crate::colours::without_colours;
 use crate::folder::MANIFEST;
 use crate::front_matter::Document;
-use crate::text::Text;
+use crate::text::{Text, strip_ansi};
 
 /// Clients cut or refuse a tool result of much more than this.
 const MAX_BODY_BYTES: usize = 64 << 10;
@@ -30,17 +29,17 @@ const ARGUMENTS: &str = "$ARGUMENTS";
 /// Where the skill lies, its body and its files.
 pub fn render(open: &OpenSkill, arguments: Option<&str>) -> Result<String> {
     let manifest = open.files.manifest();
-    let context = || format!("cannot read {}", open.base.join(MANIFEST).display());
+    let path = open.base.join(MANIFEST);
+    let context = || format!("cannot read {}", path.display());
     let text = Text::read(manifest, manifest.metadata()?.len().min(MAX_READ_BYTES)).with_context(context)?.content;
-    let text = without_colours(&text);
+    let text = strip_ansi(&text);
     let body = Document::parse(&text).map_err(|reason| anyhow!(reason)).with_context(context)?.body;
     let mut shown = shorten(body, MAX_BODY_BYTES);
-    let mut way_on = String::new();
+    let mut continuation = String::new();
     if shown.len() < body.len() {
         shown = shown.rfind('\n').map_or(shown, |end| &shown[..=end]);
         let line = text[..text.len() - body.len() + shown.len()].matches('\n').count() + 1;
-        way_on =
-            format!("\n\n[The instructions go on: read {} with offset {line}.]", open.base.join(MANIFEST).display());
+        continuation = format!("\n\n[The instructions go on: read {} with offset {line}.]", path.display());
     }
     let mut body = fill_placeholders(shown.trim_start_matches('\n').trim_end(), &open.base);
     if let Some(arguments) = arguments {
@@ -48,7 +47,7 @@ pub fn render(open: &OpenSkill, arguments: Option<&str>) -> Result<String> {
     }
     Ok(format!(
         "Skill: {}\nBase folder: {}\nRelative paths below start there, and it stands for any other place where the skill \
-         expects to be installed. Run its scripts by their full path.\n\n{body}{way_on}\n\n{}",
+         expects to be installed. Run its scripts by their full path.\n\n{body}{continuation}\n\n{}",
         open.skill.name,
         open.base.display(),
         open.file_list()
@@ -60,15 +59,15 @@ fn fill_placeholders(body: &str, base: &Path) -> String {
     let base = base.to_string_lossy();
     let may_have_one = memchr::memchr2(b'$', b'{', body.as_bytes()).is_some();
     let used = BASE_PLACEHOLDERS.iter().filter(|placeholder| may_have_one && body.contains(**placeholder));
-    used.fold(body.to_owned(), |body, placeholder| {
+    let mut body = body.to_owned();
+    for placeholder in used {
         // In a plugin, the skills lie side by side under its root.
-        let body = if placeholder.contains("PLUGIN") {
-            body.replace(&format!("{placeholder}/{SKILLS_FOLDER}/"), &format!("{skills}/"))
-        } else {
-            body
-        };
-        body.replace(placeholder, &base)
-    })
+        if placeholder.contains("PLUGIN") {
+            body = body.replace(&format!("{placeholder}/{SKILLS_FOLDER}/"), &format!("{skills}/"));
+        }
+        body = body.replace(placeholder, &base);
+    }
+    body
 }
 
 /// `$ARGUMENTS` is all of them and `$ARGUMENTS[n]` one word. Where neither is used, they follow the body.

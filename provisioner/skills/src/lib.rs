@@ -1,14 +1,14 @@
-//! Skills: finding and reading them on the host, and handing them to a sandbox on need.
+//! Skills: finding and reading them on the host, and copying them into a sandbox on demand.
 //!
 //! The operator's [`Sources`] are shared by all workspaces and never written to. A [`View`] joins them with one
-//! workspace's added skills, delivery records and copies, and `state` alone decides which version is the truth.
-//! Everything here blocks, and checks the disk on each request; caches only save reading a file twice.
+//! workspace's added skills, delivery records and copies, and `state` alone decides which version applies. Everything
+//! here blocks, and checks the disk on each request; caches only save reading a file twice.
 
 #![allow(missing_docs, reason = "only the crate `napbox` is public")]
 
+mod archives;
 pub mod catalogue;
 mod changes;
-mod colours;
 mod contents;
 mod copies;
 mod delivery;
@@ -25,11 +25,9 @@ mod info;
 pub mod instructions;
 mod mentions;
 mod overlay;
-mod packed;
 pub mod search;
 mod skill;
 mod sources;
-mod standing;
 mod state;
 mod text;
 mod view;

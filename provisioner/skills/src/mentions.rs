@@ -84,10 +84,8 @@ pub fn references(skill: &SkillFolder) -> BTreeSet<String> {
                 names_after("..", &text, &mut names);
             }
             // A full stop may end the sentence.
-            let names = names
-                .iter()
-                .filter(|name| name.len() <= MAX_NAME_BYTES)
-                .map(|name| name.trim_end_matches('.').to_owned());
+            let names = names.iter().filter(|name| name.len() <= MAX_NAME_BYTES);
+            let names = names.map(|name| name.trim_end_matches('.').to_owned());
             io::Result::Ok(Arc::new(names.take(MAX_REFERENCES_PER_FILE).collect()))
         })
     };

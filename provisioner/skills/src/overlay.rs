@@ -16,18 +16,18 @@ use crate::folder::SkillFolder;
 use crate::header::Header;
 use crate::{Skipped, Sources};
 
-/// In a workspace's root folder, from its first change to its skills. It is also the lock on those changes.
+/// In a workspace's root folder, created by the first change to its skills. It is also the lock on such changes.
 pub const ADDED_FOLDER: &str = "added-skills";
 
-/// Differs whenever the sources may.
+/// Changes whenever the sources may have changed.
 pub type Generation = (u64, Option<u64>);
 
 /// Lives for one request.
 pub struct Overlay<'a> {
-    seeded: &'a Sources,
+    shared: &'a Sources,
     pub(crate) changes: SkillChanges,
     pub(crate) added_folder: PathBuf,
-    /// The last result of `over`, and what it was given.
+    /// The first input of `apply_to`, and its result.
     merged: OnceCell<(Arc<Found>, Arc<Found>)>,
     _lock: Option<File>,
 }
@@ -42,7 +42,7 @@ pub enum Access {
 
 impl<'a> Overlay<'a> {
     /// A workspace whose skills were never changed has no folder for it, and need not open the database.
-    pub fn new(seeded: &'a Sources, store: &WorkspaceStore, access: Access) -> Result<Self> {
+    pub fn new(shared: &'a Sources, store: &WorkspaceStore, access: Access) -> Result<Self> {
         let added_folder = store.folders().root.join(ADDED_FOLDER);
         let locked = File::open(&added_folder).and_then(|lock| match access {
             Access::Read => lock.lock_shared().map(|()| lock),
@@ -55,16 +55,16 @@ impl<'a> Overlay<'a> {
                 (block_on(store.skill_changes())?, Some(lock))
             }
         };
-        Ok(Self { seeded, changes, added_folder, merged: OnceCell::new(), _lock })
+        Ok(Self { shared, changes, added_folder, merged: OnceCell::new(), _lock })
     }
 
     pub fn is_empty(&self) -> bool {
-        self.seeded.is_empty() && self.changes.is_empty()
+        self.shared.is_empty() && self.changes.is_empty()
     }
 
     /// A process without skill paths, such as a bare `napbox exec`, must not withdraw what another delivered.
-    pub fn answers_for(&self, folder: &str) -> bool {
-        !self.seeded.is_empty() || self.changes.contains_key(folder)
+    pub fn manages(&self, folder: &str) -> bool {
+        !self.shared.is_empty() || self.changes.contains_key(folder)
     }
 
     pub fn generation(&self) -> Generation {
@@ -73,41 +73,41 @@ impl<'a> Overlay<'a> {
             self.changes.hash(&mut hasher);
             hasher.finish()
         });
-        (self.seeded.generation(), changes)
+        (self.shared.generation(), changes)
     }
 
     /// As [`Sources::search`].
     pub fn search(&self) -> Arc<Found> {
-        self.over(self.seeded.search())
+        self.apply_to(self.shared.search())
     }
 
     /// As [`Sources::recent`].
     pub fn recent(&self) -> Arc<Found> {
-        self.over(self.seeded.recent())
+        self.apply_to(self.shared.recent())
     }
 
     /// As [`Sources::open`].
     pub fn open(&self, folder: &str) -> Option<(Arc<SourceSkill>, SkillFolder)> {
         match self.changes.get(folder) {
             Some(change) => self.open_added(&change.name, change.files.as_ref()?).ok(),
-            None => self.seeded.open(folder),
+            None => self.shared.open(folder),
         }
     }
 
     pub fn files_of(&self, skill: &SourceSkill) -> Option<SkillFolder> {
-        self.seeded.files_of(skill)
+        self.shared.files_of(skill)
     }
 
-    fn over(&self, seeded: Arc<Found>) -> Arc<Found> {
+    fn apply_to(&self, shared: Arc<Found>) -> Arc<Found> {
         if self.changes.is_empty() {
-            return seeded;
+            return shared;
         }
-        let (given, merged) = self.merged.get_or_init(|| (seeded.clone(), self.merge(&seeded)));
-        if Arc::ptr_eq(given, &seeded) || *given == seeded { merged.clone() } else { self.merge(&seeded) }
+        let (given, merged) = self.merged.get_or_init(|| (shared.clone(), self.merge(&shared)));
+        if Arc::ptr_eq(given, &shared) || *given == shared { merged.clone() } else { self.merge(&shared) }
     }
 
-    fn merge(&self, seeded: &Found) -> Arc<Found> {
-        let mut found = seeded.clone();
+    fn merge(&self, shared: &Found) -> Arc<Found> {
+        let mut found = shared.clone();
         for (folder, change) in &self.changes {
             found.skills.remove(folder);
             let Some(files) = &change.files else { continue };
@@ -130,7 +130,7 @@ impl<'a> Overlay<'a> {
             header: Header::read(&files)?,
             resolved: path.clone(),
             path,
-            home: name.into(),
+            dir_name: name.into(),
             shadowed: Vec::new(),
             is_unpacked: false,
         };

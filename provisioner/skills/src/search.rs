@@ -28,7 +28,7 @@ pub fn rank<'a>(skills: &[&'a Skill], query: &str) -> Vec<&'a Skill> {
         let matches = strengths.iter().filter(|strength| **strength > 0.0).count();
         let rarity = (1.0 + skills.len() as f64 / matches.max(1) as f64).ln();
         for (score, strength) in scores.iter_mut().zip(strengths) {
-            // The root makes several matching words worth more than one strong one.
+            // The square root makes several matching words worth more than one strong one.
             *score += rarity * strength.sqrt();
         }
     }
@@ -85,11 +85,8 @@ pub fn suggest(skills: &[Skill], wanted: &str) -> String {
     let visible: Vec<_> = skills.iter().filter(|skill| !skill.header.hidden).collect();
     let wanted = shorten(wanted, 200).to_lowercase();
     let likeness = |skill: &Skill| {
-        if skill.folder == wanted {
-            1.0
-        } else {
-            strsim::normalized_damerau_levenshtein(&wanted, &skill.name.to_lowercase())
-        }
+        let name = skill.name.to_lowercase();
+        if skill.folder == wanted { 1.0 } else { strsim::normalized_damerau_levenshtein(&wanted, &name) }
     };
     let mut alike: Vec<_> =
         visible.iter().map(|skill| (likeness(skill), *skill)).filter(|(score, _)| *score >= 0.5).collect();
@@ -103,8 +100,6 @@ pub fn suggest(skills: &[Skill], wanted: &str) -> String {
         0 => "This workspace has no other skills.".into(),
         _ if !close.is_empty() => format!("Did you mean: {}?", names(&close)),
         1..=MAX_SUGGESTIONS => format!("The skills are: {}.", names(&visible)),
-        count => {
-            format!("Call `skill` with a `query`, or with nothing, to see the {count} skills.")
-        }
+        count => format!("Call `skill` with a `query`, or with nothing, to see the {count} skills."),
     }
 }

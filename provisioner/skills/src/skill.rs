@@ -36,12 +36,8 @@ pub struct OpenSkill {
 
 impl Skill {
     pub(crate) fn of_source(folder: &str, source: &Arc<SourceSkill>) -> Self {
-        Self {
-            name: source.name.clone(),
-            folder: folder.into(),
-            header: source.header.clone(),
-            source: Some(source.clone()),
-        }
+        let SourceSkill { name, header, .. } = &**source;
+        Self { name: name.clone(), folder: folder.into(), header: header.clone(), source: Some(source.clone()) }
     }
 
     pub(crate) fn of_copy(folder: &str, header: Arc<Header>, source: Option<&Arc<SourceSkill>>) -> Self {

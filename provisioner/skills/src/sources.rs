@@ -16,6 +16,7 @@ use crate::host_paths::HostPaths;
 /// How many problems one search logs. A client that never reads our stderr must not block us.
 const MAX_LOGGED: usize = 20;
 
+#[derive(Default)]
 pub struct Sources {
     paths: Vec<PathBuf>,
     state_dir: PathBuf,
@@ -24,7 +25,7 @@ pub struct Sources {
     host: OnceLock<HostPaths>,
     last_search: Mutex<Option<LastSearch>>,
     generation: AtomicU64,
-    logs_problems: AtomicBool,
+    is_quiet: AtomicBool,
 }
 
 struct LastSearch {
@@ -35,16 +36,7 @@ struct LastSearch {
 impl Sources {
     /// Reads nothing yet. `writable` and `hidden` are what a sandbox can change, and what it must not get.
     pub fn new(paths: Vec<PathBuf>, state_dir: PathBuf, writable: Vec<PathBuf>, hidden: Vec<PathBuf>) -> Self {
-        Self {
-            paths,
-            state_dir,
-            writable,
-            hidden,
-            host: OnceLock::new(),
-            last_search: Mutex::new(None),
-            generation: AtomicU64::new(0),
-            logs_problems: AtomicBool::new(true),
-        }
+        Self { paths, state_dir, writable, hidden, ..Self::default() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -53,7 +45,7 @@ impl Sources {
 
     /// For a caller that reports the problems itself.
     pub fn stop_logging(&self) {
-        self.logs_problems.store(false, Ordering::Relaxed);
+        self.is_quiet.store(true, Ordering::Relaxed);
     }
 
     /// Grows whenever a search finds something other than the last one did.
@@ -69,7 +61,7 @@ impl Sources {
         let previous = last.as_ref().map(|last| &*last.found);
         if previous != Some(&found) {
             self.generation.fetch_add(1, Ordering::Relaxed);
-            if self.logs_problems.load(Ordering::Relaxed) {
+            if !self.is_quiet.load(Ordering::Relaxed) {
                 log_new_problems(&found, previous);
             }
         }
@@ -77,7 +69,7 @@ impl Sources {
         found
     }
 
-    /// The last search, unless a folder has since come to or gone from one of the operator's paths.
+    /// The last search, unless an entry has since been added to or removed from one of the operator's paths.
     pub(crate) fn recent(&self) -> Arc<Found> {
         let roots = self.root_stamps();
         let last = self.last_search.lock();
@@ -105,7 +97,7 @@ impl Sources {
     }
 
     pub(crate) fn host(&self) -> &HostPaths {
-        self.host.get_or_init(|| HostPaths::new(&self.writable, Some(&self.state_dir)).hiding(&self.hidden))
+        self.host.get_or_init(|| HostPaths::new(&self.writable, Some(&self.state_dir), &self.hidden))
     }
 
     /// `None` if one changed too recently to tell. A missing path has no stamp.

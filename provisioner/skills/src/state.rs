@@ -1,14 +1,14 @@
-//! Which version of a skill is the truth in a workspace.
+//! Which version of a skill applies in a workspace: the source or the copy.
 
 use napbox_store::Delivery;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
-    /// The source is the truth, and the workspace has no copy.
+    /// The source applies, and the workspace has no copy.
     Undelivered,
-    /// The workspace's folder is the truth: up to date, edited, or made there.
+    /// The workspace's folder applies: up to date, edited, or made there.
     Copy,
-    /// The source is the truth. It changed or went away and nobody touched the copy, or it was added or removed.
+    /// The source applies. It changed or went away while the copy was unedited, or the skill was added or removed.
     Outdated,
     /// It was deleted in the sandbox, and stays so.
     Deleted,

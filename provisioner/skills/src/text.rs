@@ -1,5 +1,6 @@
 //! Reads a text in whatever encoding it was saved.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io;
 
@@ -31,4 +32,18 @@ impl Text {
         };
         Ok(Self { content, is_guess })
     }
+}
+
+/// Removes ANSI colour codes, which a file has if it was saved from a program's output.
+pub fn strip_ansi(text: &str) -> Cow<'_, str> {
+    const START: &str = "\x1b[";
+    let Some((first, rest)) = text.split_once(START) else { return text.into() };
+    let mut plain = first.to_owned();
+    for piece in rest.split(START) {
+        match piece.trim_start_matches(|letter| matches!(letter, '0'..='9' | ';' | ':')).strip_prefix(['m', 'K']) {
+            Some(after_code) => plain += after_code,
+            None => plain.extend([START, piece]),
+        }
+    }
+    plain.into()
 }

@@ -84,21 +84,21 @@ impl<'a> View<'a> {
                 (State::Copy | State::Deleted, _) => {}
             }
         }
-        self.settle_names(&mut listing);
+        self.resolve_name_conflicts(&mut listing);
         Ok(listing)
     }
 
-    /// A skill that was copied in the sandbox keeps the original's `name` at first, and goes by its folder's,
-    /// even once the original is removed.
-    fn settle_names(&self, listing: &mut Listing) {
+    /// A skill that was copied in the sandbox still has the original's `name`, so it is listed under its folder's name,
+    /// even after the original is removed.
+    fn resolve_name_conflicts(&self, listing: &mut Listing) {
         if listing.skills.iter().any(|skill| skill.source.is_none()) {
             listing.skills.sort_by_cached_key(|skill| (skill.folder != skill.name, skill.source.is_none()));
             let mut taken = HashSet::new();
             listing.skills.retain_mut(|skill| {
                 let mut changes = self.sources.changes.iter();
-                let is_reserved =
+                let mut is_reserved =
                     || changes.any(|(folder, change)| change.name == skill.name && *folder != skill.folder);
-                if taken.contains(&skill.name) || skill.source.is_none().then(is_reserved) == Some(true) {
+                if taken.contains(&skill.name) || (skill.source.is_none() && is_reserved()) {
                     skill.name = one_line(&skill.folder);
                 }
                 let is_free = taken.insert(skill.name.clone());
@@ -125,7 +125,9 @@ impl<'a> View<'a> {
         let found = first(&|skill| skill.name == name)
             .or_else(|| first(&|skill| skill.name.to_lowercase() == wanted))
             .or_else(|| {
-                first(&|skill| skill.source.as_ref().is_some_and(|source| skill.folder == name || source.home == name))
+                first(&|skill| {
+                    skill.source.as_ref().is_some_and(|source| skill.folder == name || source.dir_name == name)
+                })
             });
         if let Some(skill) = found {
             return Ok(OpenSkill { skill: skill.clone(), ..self.open(&skill.folder)? });
@@ -133,9 +135,7 @@ impl<'a> View<'a> {
         let is_it =
             |path: &Path| path.ends_with(&folder) || path.parent().is_some_and(|parent| parent.ends_with(&folder));
         let cause = match (listing.skipped.iter().find(|skipped| is_it(&skipped.path)), direct) {
-            (Some(skipped), _) => {
-                format!("the skill {folder:?} cannot be loaded: {}", skipped.reason)
-            }
+            (Some(skipped), _) => format!("the skill {folder:?} cannot be loaded: {}", skipped.reason),
             (None, Err(error)) if !error.is::<NotFound>() => return Err(error),
             (None, _) if self.record(&folder)?.is_some() && !self.copies.has(&folder) => {
                 format!("the skill {folder:?} was deleted in this workspace")
@@ -192,7 +192,7 @@ impl<'a> View<'a> {
         }
         let is_copy = match &open {
             Ok(open) => open.host_path == self.copies.host_path(folder),
-            // It is no skill now, but may be a folder or a file all the same.
+            // It is not a skill, but may still be a folder or a file.
             Err(_) => {
                 let source = LazyCell::new(|| self.sources.open(folder));
                 let source = || source.as_ref().map(|(_, files)| files);

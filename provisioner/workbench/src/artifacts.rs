@@ -1,4 +1,4 @@
-//! The files that a run is asked for, copied into its record.
+//! Artifacts: output files of a run, copied into its record.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -9,27 +9,27 @@ use globset::{GlobBuilder, GlobMatcher};
 use rustix::fs::FileType;
 use serde_json::{Value, json};
 
-use crate::files::{is_kept_by_tools, page};
+use crate::files::{is_git_or_dependencies, page};
 use crate::folder::Folder;
 use crate::names::InnerPath;
 use crate::refusal::{Code, refuse};
 
 const MAX_PATTERNS: usize = 50;
 const MAX_ARTIFACTS: usize = 20;
-/// For all of one run's.
+/// The total for one run.
 pub const MAX_BYTES: u64 = 64 << 20;
 const PREVIEW_BYTES: u64 = 4000;
 
-/// Globs from a project's top, in which `*` stays within one name.
+/// Globs relative to the project's root. `*` does not match `/`.
 #[derive(Clone)]
 pub struct Patterns(Vec<Pattern>);
 
 #[derive(Clone)]
 struct Pattern {
     matcher: GlobMatcher,
-    /// The names before the first with a wildcard.
+    /// The leading components that have no wildcard.
     fixed: PathBuf,
-    /// Of what it can match; `None` is any.
+    /// The most components that a match can have; `None` is unlimited.
     depth: Option<usize>,
 }
 
@@ -57,19 +57,20 @@ impl Patterns {
         self.0.iter().any(|pattern| pattern.matcher.is_match(path))
     }
 
-    /// Whether a match could lie in `folder`. This spares a run the walk through all of a large project.
-    pub fn reach_into(&self, folder: &Path) -> bool {
+    /// Whether `folder` can contain a match. This saves walking all of a large project.
+    pub fn may_match_in(&self, folder: &Path) -> bool {
         self.0.iter().any(|Pattern { fixed, depth, .. }| {
-            let is_on_the_way = fixed.starts_with(folder) || (folder.starts_with(fixed) && !is_kept_by_tools(folder));
+            let is_on_the_way =
+                fixed.starts_with(folder) || (folder.starts_with(fixed) && !is_git_or_dependencies(folder));
             is_on_the_way && depth.is_none_or(|depth| folder.iter().count() < depth)
         })
     }
 }
 
-/// Copies the matches in `source` to the run's `record`, and describes them. What is left out is said in `notes`.
+/// Copies the matches in `source` to the folder `record`, and describes them. Omissions go in `notes`.
 pub fn keep(source: &Path, patterns: &Patterns, record: &Path, notes: &mut Vec<String>) -> Vec<Value> {
     let mut kept = Vec::new();
-    let mut room = MAX_BYTES;
+    let mut bytes_left = MAX_BYTES;
     let mut collect = || -> Result<()> {
         let source = Folder::open(source)?;
         let mut paths = Vec::new();
@@ -77,7 +78,7 @@ pub fn keep(source: &Path, patterns: &Patterns, record: &Path, notes: &mut Vec<S
             if found.kind() == FileType::RegularFile && patterns.matches(found.path) {
                 paths.extend(found.path.to_str().map(|path| (path.to_owned(), found.size())));
             }
-            Ok(found.kind() == FileType::Directory && patterns.reach_into(found.path))
+            Ok(found.kind() == FileType::Directory && patterns.may_match_in(found.path))
         })?;
         if paths.is_empty() {
             notes.push("No file matches `artifacts`. A folder's files are named as in `out/**`.".into());
@@ -86,7 +87,7 @@ pub fn keep(source: &Path, patterns: &Patterns, record: &Path, notes: &mut Vec<S
             notes.push(format!("{} files match `artifacts`, and the first {MAX_ARTIFACTS} are kept.", paths.len()));
         }
         for (path, size) in paths.into_iter().take(MAX_ARTIFACTS) {
-            let Some(rest) = room.checked_sub(size) else {
+            let Some(rest) = bytes_left.checked_sub(size) else {
                 notes.push(format!("`{path}` is not kept as an artifact, since a run's may hold {MAX_BYTES} bytes."));
                 continue;
             };
@@ -97,7 +98,7 @@ pub fn keep(source: &Path, patterns: &Patterns, record: &Path, notes: &mut Vec<S
             kept.push(
                 json!({ "path": path, "bytes": preview["bytes"], "text": preview["text"], "truncated": truncated }),
             );
-            room = rest;
+            bytes_left = rest;
         }
         Ok(())
     };

@@ -1,4 +1,4 @@
-//! Files on their way into a project. All are written aside and checked before the first takes its place.
+//! Writes several files into a project. All are staged and checked before the first is moved in.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -15,11 +15,11 @@ use crate::project::Project;
 use crate::quota;
 use crate::refusal::refuse;
 
-/// Its methods block, but for the `async` ones.
+/// Methods that are not `async` block.
 pub struct Batch {
     project: Project,
     staging: Staging,
-    /// With their sizes.
+    /// Each file's size in bytes.
     files: std::collections::BTreeMap<InnerPath, u64>,
 }
 
@@ -39,8 +39,8 @@ impl Batch {
         if self.files.insert(path.clone(), size).is_some() {
             refuse!(InvalidArgument, "the file `{path}` is given twice; keep one");
         }
-        let place = self.tree().join(path);
-        let made = fs::create_dir_all(place.parent().unwrap_or(&place)).and_then(|()| File::create(&place));
+        let target = self.tree().join(path);
+        let made = fs::create_dir_all(target.parent().unwrap_or(&target)).and_then(|()| File::create(&target));
         made.with_context(|| format!("cannot write `{path}`; no name can be both a file and a folder"))
     }
 
@@ -57,9 +57,12 @@ impl Batch {
         }
         blocking(move || {
             let _lock = lock;
-            project.workbench.refuse_another_project()?;
-            quota::admit(&project, self.files.values().sum())?;
-            // The receipts of a namesake that was deleted by hand.
+            let max = project.workbench.posture().max_projects;
+            if project.workbench.project_names().len() >= max {
+                refuse!(QuotaExceeded, "there are {max} projects, which is `workbench.max_projects`; remove one");
+            }
+            quota::check_size(&project, self.files.values().sum())?;
+            // A project of this name that was deleted by hand may have left receipts.
             napbox_base::remove_if_present(&project.records)?;
             let placed = fs::create_dir_all(&project.workbench.folder)
                 .and_then(|()| atomic::sync_tree(&self.tree()))
@@ -69,7 +72,7 @@ impl Batch {
         .await
     }
 
-    /// Each file takes its place in one step.
+    /// Each file is replaced atomically.
     pub async fn merge(self) -> Result<()> {
         let lock = self.project.lock_for_change().await?;
         blocking(move || {
@@ -79,7 +82,7 @@ impl Batch {
             let added: u64 = self.files.values().sum();
             // A project that is over its quota can still shrink.
             if added > replaced || replaced == 0 {
-                quota::admit(&self.project, quota::bytes_in(&folder)?.saturating_add(added - replaced))?;
+                quota::check_size(&self.project, quota::bytes_in(&folder)?.saturating_add(added - replaced))?;
             }
             atomic::sync_tree(&self.tree())?;
             self.files.keys().try_for_each(|path| {
@@ -91,7 +94,7 @@ impl Batch {
         .await
     }
 
-    /// Gives the size of the file that `path` replaces, whose mode it takes on.
+    /// Copies the mode of the file that `path` replaces, and returns that file's size.
     fn prepare(&self, folder: &Folder, path: &Path) -> Result<u64> {
         let Some(stat) = folder.stat(path)? else { return Ok(0) };
         match kind(&stat) {

@@ -23,8 +23,8 @@ use crate::workbench::{RECORDS_FOLDER, Workbench};
 /// In the order of preference.
 const ON_THIS_HOST: [BackendKind; 2] = [BackendKind::Bubblewrap, BackendKind::Local];
 
-/// What a fence is built around. Every folder appears at its host path.
-pub struct Plan {
+/// A fence's folders, environment and limits. Every folder is mounted at its host path.
+pub struct Setup {
     pub bounds: Bounds,
     /// Writable, and where programs start.
     pub folder: PathBuf,
@@ -33,7 +33,7 @@ pub struct Plan {
     pub guarded: Vec<PathBuf>,
     /// A home that outlives the fence.
     pub home: Option<PathBuf>,
-    /// Go first on `PATH`.
+    /// Prepended to `PATH`.
     pub programs: Vec<PathBuf>,
     pub env: BTreeMap<String, String>,
     /// Whether it gets the posture's devices.
@@ -42,7 +42,7 @@ pub struct Plan {
     pub held: Box<dyn Send>,
 }
 
-impl Plan {
+impl Setup {
     pub fn new(folder: &Path, bounds: Bounds) -> Self {
         let (read_only, guarded, programs, env) = Default::default();
         let folder = folder.into();
@@ -56,17 +56,17 @@ pub struct Fence {
     awake: Arc<Awake>,
     bounds: Bounds,
     memory: Option<Arc<MemoryLimit>>,
-    scratch: Arc<Staging>,
+    staging: Arc<Staging>,
     /// `sandbox_action`, `enforced` and `not_enforced`, for results.
     pub report: Value,
-    /// Whether the plan's `guarded` folders are read-only.
+    /// Whether the `guarded` folders are read-only.
     pub guards: bool,
 }
 
-/// The right to have a fence up.
-pub struct Turn(#[allow(dead_code, reason = "it is only held")] Lock);
+/// One of the posture's `max_running` slots, shared by all processes.
+pub struct RunSlot(#[allow(dead_code, reason = "it is only held")] Lock);
 
-impl Turn {
+impl RunSlot {
     pub async fn wait(workbench: &Workbench) -> Result<Self> {
         let folder = workbench.config().state_dir.join(RECORDS_FOLDER);
         loop {
@@ -81,13 +81,19 @@ impl Turn {
 }
 
 impl Fence {
-    pub async fn raise(workbench: &Workbench, turn: Turn, plan: Plan) -> Result<Self> {
-        let Plan { bounds, folder, read_only, guarded, home, programs, env, has_devices, held } = plan;
+    /// Waits for a free slot first.
+    pub async fn start(workbench: &Workbench, setup: Setup) -> Result<Self> {
+        Self::start_in(RunSlot::wait(workbench).await?, workbench, setup).await
+    }
+
+    pub async fn start_in(slot: RunSlot, workbench: &Workbench, setup: Setup) -> Result<Self> {
+        let Setup { bounds, folder, read_only, guarded, home, programs, env, has_devices, held } = setup;
         let posture = workbench.posture();
         let state_dir = workbench.config().state_dir.clone();
-        let scratch = Arc::new(blocking(move || Staging::new(&state_dir)).await?);
-        let mut spec = spec(workbench, scratch.path(), bounds);
-        (spec.options.project, spec.options.project_as_named) = (Some(folder.clone()), Some(folder));
+        let staging = Arc::new(blocking(move || Staging::new(&state_dir)).await?);
+        let mut spec = spec(workbench, staging.path(), bounds);
+        spec.options.project = Some(folder.clone());
+        spec.options.project_as_named = Some(folder);
         spec.home = home.unwrap_or(spec.home);
         spec.options.env.extend(env);
         spec.limits = Limits {
@@ -106,7 +112,7 @@ impl Fence {
         let first_on_path: String = programs.iter().map(|folder| format!("{}:", folder.display())).collect();
         let timeout = spec.options.timeout;
         let audit = workbench.audit.clone();
-        let held = Box::new((held, turn, memory.clone(), scratch.clone()));
+        let held = Box::new((held, slot, memory.clone(), staging.clone()));
         let launching = Mutex::new(Some(async move {
             let mut started = backend.start(&spec).await?;
             started.settings.env.entry("PATH".into()).or_default().insert_str(0, &first_on_path);
@@ -119,7 +125,7 @@ impl Fence {
         let awake = sandbox.wake("workbench", start).await;
         let awake =
             awake.map_err(|error| Code::Unavailable.error(format!("nothing ran without its fence: {error:#}")))?;
-        Ok(Self { sandbox, awake, bounds, memory, scratch, report, guards })
+        Ok(Self { sandbox, awake, bounds, memory, staging, report, guards })
     }
 
     /// Runs a program without a shell, until it ends, its time is up or `stop` gives a reason.
@@ -132,17 +138,17 @@ impl Fence {
         Ok(finished)
     }
 
-    /// Runs a program of napbox's own choosing, which has no input.
-    pub async fn ask(&self, argv: &[&str]) -> Result<Finished> {
+    /// Runs one of napbox's own commands, with empty input.
+    pub async fn run_command(&self, argv: &[&str]) -> Result<Finished> {
         let program = Program { argv: argv.iter().map(|word| (*word).to_owned()).collect(), stdin: String::new() };
         self.run(&program, std::future::pending()).await
     }
 
     /// Returns when its processes are gone.
-    pub async fn lower(self) {
+    pub async fn stop(self) {
         self.sandbox.sleep(false).await;
-        let scratch = self.scratch;
-        tokio::task::spawn_blocking(move || drop(scratch)).await.ok();
+        let staging = self.staging;
+        tokio::task::spawn_blocking(move || drop(staging)).await.ok();
     }
 }
 
@@ -155,7 +161,7 @@ pub fn backend_name(workbench: &Workbench) -> Result<&'static str> {
 fn spec(workbench: &Workbench, own_folder: &Path, bounds: Bounds) -> Spec {
     let config = workbench.config();
     let posture = workbench.posture();
-    // Each field is named, so that no setting of the workspace's sandbox reaches the fence unasked.
+    // No `..Default::default()`: each new setting needs a decision on whether the fence inherits it.
     let options = SandboxConfig {
         backend: posture.backend,
         project: None,
@@ -189,7 +195,7 @@ fn choose(workbench: &Workbench, spec: &Spec) -> Result<&'static dyn Backend> {
 
 fn report(workbench: &Workbench, backend: &dyn Backend, spec: &Spec, bounds: Bounds) -> Value {
     let enforcement = backend.enforcement(spec);
-    // The limit below takes the place of the backend's word on memory.
+    // Memory is reported from the fence's own limit, so the backend's entry for it is dropped.
     let gaps = enforcement.enforced.iter().filter(|(_, holds)| !**holds).zip(&enforcement.not_enforced);
     let mut gaps: Vec<&str> = gaps.filter(|((name, _), _)| **name != "memory").map(|(_, gap)| gap.as_str()).collect();
     let memory = spec.limits.memory.as_deref();

@@ -20,7 +20,7 @@ use crate::refusal::refuse;
 
 pub const DEFAULT_PAGE_BYTES: u64 = 100_000;
 pub const MAX_PAGE_BYTES: u64 = 4 << 20;
-/// Only a folder that can be written can be moved, and a run may have taken that right away.
+/// Moving a folder needs write permission on it, which a run may have removed.
 const MOVABLE: u32 = 0o700;
 
 /// Up to `max_bytes` from `offset` on: as `text`, ending with a whole character, or else as `base64`.
@@ -52,8 +52,8 @@ pub fn page(mut file: File, offset: u64, max_bytes: u64) -> Result<Value> {
     Ok(page)
 }
 
-/// Whether `path`, from a project's top, is a folder that holds none of its own work.
-pub fn is_kept_by_tools(path: &Path) -> bool {
+/// Whether `path`, relative to the project's root, is `.git` or a folder of installed packages.
+pub fn is_git_or_dependencies(path: &Path) -> bool {
     path == Path::new(".git") || Ecosystem::is_installed_folder(path)
 }
 
@@ -61,7 +61,7 @@ pub fn is_kept_by_tools(path: &Path) -> bool {
 pub struct Listing {
     pub file_count: u64,
     pub bytes: u64,
-    /// One page of them.
+    /// One page.
     pub files: Vec<String>,
     pub next_offset: Option<u64>,
 }
@@ -74,7 +74,7 @@ pub fn list(project: &Folder, path: Option<&InnerPath>, offset: u64, limit: u64)
     let end = offset.saturating_add(limit);
     inner.as_ref().unwrap_or(project).walk(&mut |found| {
         if found.kind() == FileType::Directory {
-            return Ok(path.is_some() || !is_kept_by_tools(found.path));
+            return Ok(path.is_some() || !is_git_or_dependencies(found.path));
         }
         if (offset..end).contains(&listing.file_count) {
             listing.files.push(top.join(found.path).to_string_lossy().into_owned());
@@ -90,8 +90,8 @@ pub fn list(project: &Folder, path: Option<&InnerPath>, offset: u64, limit: u64)
 /// Removes a file, a link or a whole folder.
 pub async fn remove_path(project: Project, path: InnerPath) -> Result<()> {
     let is_in_use = Ecosystem::is_installed_folder(path.as_ref());
-    let alone = if is_in_use { Some(project.lock_out_runs().await?) } else { None };
-    let locks = (alone, project.lock_for_change().await?);
+    let no_runs = if is_in_use { Some(project.lock_out_runs().await?) } else { None };
+    let locks = (no_runs, project.lock_for_change().await?);
     blocking(move || {
         let _locks = locks;
         let folder = project.open()?;
@@ -101,7 +101,7 @@ pub async fn remove_path(project: Project, path: InnerPath) -> Result<()> {
         };
         let (parent, name) = folder.parent_of(path.as_ref(), false)?;
         if kind(&stat) == FileType::Directory {
-            // If it has just become a symlink, this still stays beneath `parent`. The move reports what matters.
+            // Even if it has just become a symlink, this stays beneath `parent`. A failure shows in the rename.
             let mode = cap_std::fs::Permissions::from_std(Permissions::from_mode(MOVABLE));
             cap_std::fs::Dir::from_std_file(parent.try_clone()?).set_permissions(name, mode).ok();
         }

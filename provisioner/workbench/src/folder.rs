@@ -87,14 +87,14 @@ impl Folder {
         Ok(<OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(target.as_bytes()).into())
     }
 
-    /// Visits all beneath it, by name.
+    /// Visits everything beneath it, in name order.
     pub fn walk(&self, visit: &mut Visitor<'_>) -> io::Result<()> {
-        self.walk_within(MAX_ENTRIES, u64::MAX, visit)
+        self.walk_within(MAX_ENTRIES, visit)
     }
 
-    /// Fails with [`io::ErrorKind::QuotaExceeded`] past these limits.
-    pub fn walk_within(&self, entries: u64, bytes: u64, visit: &mut Visitor<'_>) -> io::Result<()> {
-        let mut limits = Limits { entries, bytes, depth: MAX_DEPTH };
+    /// Fails with [`io::ErrorKind::QuotaExceeded`] after `entries` entries.
+    pub fn walk_within(&self, entries: u64, visit: &mut Visitor<'_>) -> io::Result<()> {
+        let mut limits = Limits { entries, bytes: u64::MAX, depth: MAX_DEPTH };
         tree::walk(&self.0, ".".as_ref(), &mut limits, &mut |found| {
             if found.path.as_os_str().is_empty() { Ok(true) } else { visit(found) }
         })
@@ -121,14 +121,11 @@ fn open_in(parent: &File, name: &OsStr, path: &Path, flags: OFlags) -> Result<Fi
 
 fn explain(parent: &File, name: &OsStr, path: &Path, cause: Errno) -> Error {
     let is_link = || statat(parent, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|stat| kind(&stat) == FileType::Symlink);
+    let shown = path.display();
     match cause {
-        Errno::NOENT => {
-            Code::NotFound.error(format!("there is no `{}`; code_project_list shows the files", path.display()))
-        }
+        Errno::NOENT => Code::NotFound.error(format!("there is no `{shown}`; code_project_list shows the files")),
         _ if is_link() => symlink_refusal(path),
-        Errno::NOTDIR => {
-            Code::InvalidArgument.error(format!("in `{}`, `{}` is no folder", path.display(), name.display()))
-        }
-        _ => Error::new(cause).context(format!("cannot use `{}`", path.display())),
+        Errno::NOTDIR => Code::InvalidArgument.error(format!("in `{shown}`, `{}` is no folder", name.display())),
+        _ => Error::new(cause).context(format!("cannot use `{shown}`")),
     }
 }

@@ -18,7 +18,7 @@ const RESULT_FILE: &str = "run.json";
 const RUNNING_LOCK: &str = "running.lock";
 const SUMMARY: [&str; 8] = ["run_id", "state", "project", "tool", "entry", "started_at", "exit_code", "timed_out"];
 
-/// A run that is going on. Its methods block.
+/// A run in progress. Its methods block.
 pub struct ActiveRun {
     pub folder: PathBuf,
     subject: Value,
@@ -45,7 +45,7 @@ impl ActiveRun {
         Ok(Self { folder, subject, _running: running })
     }
 
-    /// Gives the whole record.
+    /// Stores and returns the complete record.
     pub fn finish(self, result: Value) -> Result<Value> {
         let mut whole = merged(self.subject, result);
         whole["state"] = "finished".into();
@@ -59,14 +59,11 @@ pub fn folder_of(workbench: &Workbench, id: &RunId) -> PathBuf {
 
 pub fn read(workbench: &Workbench, id: &RunId) -> Result<Value> {
     let folder = folder_of(workbench, id);
-    // Asked first, so that a run which ends meanwhile is read as finished.
+    // Checked first, so that a run that ends meanwhile is read as finished.
     let is_held = std::fs::File::open(folder.join(RUNNING_LOCK)).is_ok_and(|lock| lock.try_lock().is_err());
     let Some(mut run) = record::read::<Map<String, Value>>(&folder.join(RESULT_FILE))? else {
-        refuse!(
-            NotFound,
-            "there is no run `{id}`; the last {} are kept, and code_run_info lists them",
-            workbench.posture().keep_runs
-        );
+        let kept = workbench.posture().keep_runs;
+        refuse!(NotFound, "there is no run `{id}`; the last {kept} are kept, and code_run_info lists them");
     };
     run.shift_remove("format");
     if !is_held && run.get("state").is_some_and(|state| state == "running") {

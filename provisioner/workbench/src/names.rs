@@ -14,7 +14,7 @@ use crate::refusal::refuse;
 
 /// What a published tool's name starts with.
 pub const TOOL_PREFIX: &str = "custom_";
-/// The names in one path.
+/// The limit on a path's components.
 pub const MAX_DEPTH: usize = 64;
 
 macro_rules! checked {
@@ -84,8 +84,8 @@ impl ToolName {
 }
 
 impl InnerPath {
-    /// For an argument that may also name the project's top, which is `None`.
-    pub fn unless_top(text: Option<&str>) -> Result<Option<Self>> {
+    /// For an argument that may also name the project's root, which gives `None`.
+    pub fn parse_unless_root(text: Option<&str>) -> Result<Option<Self>> {
         text.filter(|text| !["", ".", "./"].contains(text)).map(str::parse).transpose()
     }
 }

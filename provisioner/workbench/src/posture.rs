@@ -54,39 +54,27 @@ impl Bounds {
                  `install_hosts` or `install_network = \"open\"` under [workbench]"
             );
         }
-        let timeout = shorter(posture.install_timeout, timeout, "install_timeout")?;
-        Ok(Self {
-            network: posture.install_network,
-            has_install_hosts,
-            timeout,
-            memory: posture.memory,
-            max_output: 4000,
-        })
+        let timeout = limit_timeout(posture.install_timeout, timeout, "install_timeout")?;
+        Ok(Self { network: posture.install_network, has_install_hosts, timeout, ..Self::offline(posture) })
     }
 
-    /// For asking a runtime or an installer a question.
+    /// For short commands such as `--version`.
     pub fn offline(posture: &WorkbenchConfig) -> Self {
-        Self {
-            network: Network::None,
-            has_install_hosts: false,
-            timeout: posture.install_timeout,
-            memory: posture.memory,
-            max_output: 4000,
-        }
+        Self { network: Network::None, timeout: posture.install_timeout, max_output: 4000, ..Self::for_runs(posture) }
     }
 
     pub fn with_timeout(self, seconds: Option<f64>) -> Result<Self> {
-        Ok(Self { timeout: shorter(self.timeout, seconds, "timeout")?, ..self })
+        Ok(Self { timeout: limit_timeout(self.timeout, seconds, "timeout")?, ..self })
     }
 
     pub fn with_memory(self, megabytes: Option<u64>) -> Result<Self> {
         let Some(megabytes) = megabytes else { return Ok(self) };
         let bytes = megabytes.saturating_mul(1 << 20);
         match self.memory {
-            Some(most) if bytes > most => refuse!(
+            Some(max) if bytes > max => refuse!(
                 Posture,
                 "`memory_mb` is {megabytes}, above the posture's {}; lower it, or ask the operator to raise `workbench.memory`",
-                most >> 20
+                max >> 20
             ),
             _ if megabytes < MIN_MEMORY_MB => refuse!(InvalidArgument, "`memory_mb` must be at least {MIN_MEMORY_MB}"),
             _ => Ok(Self { memory: Some(bytes), ..self }),
@@ -115,15 +103,15 @@ impl Bounds {
     }
 }
 
-fn shorter(most: Duration, seconds: Option<f64>, key: &str) -> Result<Duration> {
+fn limit_timeout(max: Duration, seconds: Option<f64>, key: &str) -> Result<Duration> {
     match seconds {
-        None => Ok(most),
-        Some(seconds) if seconds > most.as_secs_f64() => refuse!(
+        None => Ok(max),
+        Some(seconds) if seconds > max.as_secs_f64() => refuse!(
             Posture,
             "a `timeout` of {seconds} s is above the posture's {} s; lower it, or ask the operator to raise `workbench.{key}`",
-            most.as_secs_f64()
+            max.as_secs_f64()
         ),
-        Some(seconds) if seconds > 0.0 => Ok(Duration::try_from_secs_f64(seconds).unwrap_or(most)),
+        Some(seconds) if seconds > 0.0 => Ok(Duration::try_from_secs_f64(seconds).unwrap_or(max)),
         Some(_) => refuse!(InvalidArgument, "`timeout` counts seconds and must be above 0"),
     }
 }
@@ -142,12 +130,8 @@ pub fn runtime(posture: &WorkbenchConfig, lang: Option<&str>, entry: Option<&Inn
         }
     };
     if !posture.runtimes.contains(&runtime) {
-        refuse!(
-            Posture,
-            "the posture does not allow the runtime {}; `workbench.runtimes` has: {}",
-            runtime.name,
-            allowed()
-        );
+        let name = runtime.name;
+        refuse!(Posture, "the posture does not allow the runtime {name}; `workbench.runtimes` has: {}", allowed());
     }
     Ok(runtime)
 }

@@ -42,16 +42,16 @@ pub async fn run(
 ) -> Result<Finished> {
     let began = Instant::now();
     let mut outputs = [Capture::new(bounds.max_output), Capture::new(bounds.max_output)];
-    let (exit_code, timed_out, note) = tokio::select! {
+    let (exit_code, timed_out, notes) = tokio::select! {
         code = relay(awake, program, &mut outputs) => match code {
-            Ok(code) => (Some(code), false, None),
-            Err(error) if error.is::<LinkError>() => (None, false, Some("Its fence ended under it.".to_owned())),
+            Ok(code) => (Some(code), false, Vec::new()),
+            Err(error) if error.is::<LinkError>() => (None, false, vec!["Its fence ended under it.".to_owned()]),
             Err(error) => return Err(error),
         },
         () = tokio::time::sleep(bounds.timeout) => {
-            (None, true, Some(format!("It was killed after {} s, with all that it started.", bounds.timeout.as_secs_f64())))
+            (None, true, vec![format!("It was killed after {} s, with all that it started.", bounds.timeout.as_secs_f64())])
         }
-        reason = stop => (None, false, Some(format!("It was killed: {reason}"))),
+        reason = stop => (None, false, vec![format!("It was killed: {reason}")]),
     };
     let truncated = outputs.iter().any(|output| output.left_out > 0);
     let [stdout, stderr] = outputs.map(Capture::into_text);
@@ -60,30 +60,17 @@ pub async fn run(
     {
         refuse!(Unavailable, "the fence has no `{name}`; {}", advice_for_missing(name));
     }
-    Ok(Finished {
-        exit_code,
-        timed_out,
-        stdout,
-        stderr,
-        truncated,
-        duration: began.elapsed(),
-        notes: note.into_iter().collect(),
-    })
+    Ok(Finished { exit_code, timed_out, stdout, stderr, truncated, duration: began.elapsed(), notes })
 }
 
 fn advice_for_missing(name: &str) -> String {
     if name.contains('/') {
         return "restore the project's environment with code_project_deps_install".into();
     }
-    match host_path().into_iter().find(|folder| is_program(&folder.join(name))) {
-        Some(folder) => {
-            format!("the host has it in {}, which the operator can add to `workbench.read_only`", folder.display())
-        }
-        None => {
-            "ask the operator to install it, and to name its folder in `workbench.read_only` unless that is in /usr"
-                .into()
-        }
+    if let Some(folder) = host_path().into_iter().find(|folder| is_program(&folder.join(name))) {
+        return format!("the host has it in {}, which the operator can add to `workbench.read_only`", folder.display());
     }
+    "ask the operator to install it, and to name its folder in `workbench.read_only` unless that is in /usr".into()
 }
 
 async fn relay(awake: &Awake, program: &Program, outputs: &mut [Capture; 2]) -> Result<u8> {
@@ -111,7 +98,7 @@ async fn relay(awake: &Awake, program: &Program, outputs: &mut [Capture; 2]) -> 
     });
     tokio::select! {
         code = &mut listen => code,
-        // If the channel has closed, listening tells whether the program ended first.
+        // A failed write may only mean that the program has exited, which `listen` will report.
         _ = feed => listen.await,
     }
 }

@@ -1,4 +1,4 @@
-//! One project, and the locks by which calls and processes keep out of each other's way on it.
+//! One project, and the locks that coordinate calls and processes on it.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -56,12 +56,10 @@ impl Project {
 
     /// Held while dependencies are replaced or the project is removed. It comes before [`Self::lock_for_change`].
     pub async fn lock_out_runs(&self) -> Result<Lock> {
-        match tokio::time::timeout(LOCK_TIMEOUT, self.lock("use", Mode::Alone)).await {
-            Ok(lock) => lock,
-            Err(_) => {
-                refuse!(Busy, "the project `{}` is running or installing; try again once that has ended", self.name)
-            }
-        }
+        let Ok(lock) = tokio::time::timeout(LOCK_TIMEOUT, self.lock("use", Mode::Alone)).await else {
+            refuse!(Busy, "the project `{}` is running or installing; try again once that has ended", self.name);
+        };
+        lock
     }
 
     /// Held while the host changes its files, or must see them unchanged.

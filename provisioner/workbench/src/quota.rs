@@ -1,7 +1,7 @@
 //! Keeps a project within its quota.
 //!
-//! What the host writes is counted beforehand. What a run writes can only be measured, and a large project takes long
-//! to measure, so that happens beside and after the run and leaves a mark for the next one.
+//! Writes by the host are checked in advance. Writes by a run can only be measured, which is slow for a large project,
+//! so that happens during and after the run and leaves a marker file for the next one.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -15,15 +15,15 @@ use crate::names::MAX_DEPTH;
 use crate::project::Project;
 use crate::refusal::refuse;
 
-const MARK: &str = "over-quota";
+const MARKER_FILE: &str = "over-quota";
 const INTERVAL: Duration = Duration::from_secs(1);
-/// So many are measured in about the time that a fence takes to end.
+/// This many can be measured in about the time that a fence takes to stop.
 const FEW_ENTRIES: u64 = 200;
 
 /// The bytes in the files of `folder`; `None` if it has more than `entries`, or they lie too deep.
 fn measure(folder: &Folder, entries: u64) -> Result<Option<u64>> {
     let mut bytes = 0_u64;
-    let walked = folder.walk_within(entries, u64::MAX, &mut |found| {
+    let walked = folder.walk_within(entries, &mut |found| {
         bytes += found.size();
         Ok(true)
     });
@@ -41,7 +41,7 @@ pub fn bytes_in(folder: &Folder) -> Result<u64> {
 }
 
 /// Refuses to let the project reach `bytes`.
-pub fn admit(project: &Project, bytes: u64) -> Result<()> {
+pub fn check_size(project: &Project, bytes: u64) -> Result<()> {
     let quota = project.workbench.posture().quota;
     if bytes > quota {
         refuse!(
@@ -54,26 +54,26 @@ pub fn admit(project: &Project, bytes: u64) -> Result<()> {
     Ok(())
 }
 
-/// Measures the project, and sets or clears its mark.
+/// Measures the project, and creates or removes its marker file.
 async fn check(project: &Project) -> Result<()> {
     let project = project.clone();
     blocking(move || {
         let folder = project.open()?;
-        mark(&project, bytes_in(&folder).and_then(|bytes| admit(&project, bytes)))
+        update_marker(&project, bytes_in(&folder).and_then(|bytes| check_size(&project, bytes)))
     })
     .await
 }
 
-fn mark(project: &Project, verdict: Result<()>) -> Result<()> {
-    let file = project.records.join(MARK);
+fn update_marker(project: &Project, verdict: Result<()>) -> Result<()> {
+    let file = project.records.join(MARKER_FILE);
     let marked = if verdict.is_ok() { fs::remove_file(file) } else { fs::write(file, "") };
-    // There may have been no mark, or the project may be gone.
+    // There may have been no marker, or the project may be gone.
     marked.ok();
     verdict
 }
 
 pub async fn before_run(project: &Project) -> Result<()> {
-    if project.records.join(MARK).exists() { check(project).await } else { Ok(()) }
+    if project.records.join(MARKER_FILE).exists() { check(project).await } else { Ok(()) }
 }
 
 /// Returns, with the reason, once the project is over its quota.
@@ -94,12 +94,13 @@ pub async fn exceeded(project: &Project) -> String {
 
 /// Fails if the project is small enough to measure at once, and over its quota.
 pub async fn after_run(project: &Project) -> Result<()> {
-    let (project, measured) = (project.clone(), project.clone());
+    let measured = project.clone();
     if let Some(bytes) = blocking(move || measure(&measured.open()?, FEW_ENTRIES)).await? {
-        return mark(&project, admit(&project, bytes));
+        return update_marker(project, check_size(project, bytes));
     }
     // One measurement serves all the runs that end before it begins.
     if let Some(waiting) = project.try_lock_alone("measure")? {
+        let project = project.clone();
         tokio::spawn(async move {
             tokio::time::sleep(INTERVAL).await;
             drop(waiting);

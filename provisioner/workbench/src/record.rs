@@ -1,4 +1,4 @@
-//! The workbench's records: JSON files with a format number, each replaced in one step.
+//! The workbench's records: JSON files with a format number, replaced atomically.
 
 use std::path::Path;
 use std::time::SystemTime;
@@ -24,13 +24,10 @@ struct Header {
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let Some(bytes) = read_if_present(path)? else { return Ok(None) };
-    let damaged = || format!("the record {} is damaged; delete it", path.display());
+    let shown = path.display();
+    let damaged = || format!("the record {shown} is damaged; delete it");
     let Header { format } = serde_json::from_slice(&bytes).with_context(damaged)?;
-    ensure!(
-        format <= FORMAT,
-        "{} has format {format} and this napbox knows up to {FORMAT}; upgrade napbox",
-        path.display()
-    );
+    ensure!(format <= FORMAT, "{shown} has format {format} and this napbox knows up to {FORMAT}; upgrade napbox");
     serde_json::from_slice(&bytes).map(Some).with_context(damaged)
 }
 

@@ -15,7 +15,7 @@ pub enum Code {
     /// The operator's posture forbids it.
     Posture,
     Busy,
-    /// The fence, a runtime or an installer is not to be had.
+    /// The fence, a runtime or an installer is missing or does not start.
     Unavailable,
     InstallFailed,
     LockMismatch,

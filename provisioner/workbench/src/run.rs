@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::artifacts::{self, Patterns};
 use crate::deps::{self, Ecosystem, LockMode};
-use crate::fence::{Fence, Plan, Turn};
+use crate::fence::{Fence, RunSlot, Setup};
 use crate::folder::Folder;
 use crate::history::ActiveRun;
 use crate::names::InnerPath;
@@ -42,8 +42,8 @@ impl Job {
         Ecosystem::of(self.runtime)
     }
 
-    /// Checks the job against the code at `code`, and gives the plan and the program for it. It starts in `start`.
-    pub fn prepare(&self, code: &Path, start: &Path) -> Result<(Plan, Program)> {
+    /// Checks the job against the files in `code`. Returns its fence's setup and its command, which runs in `start`.
+    pub fn prepare(&self, code: &Path, start: &Path) -> Result<(Setup, Program)> {
         if self.argv.iter().any(|word| word.contains('\0')) {
             refuse!(InvalidArgument, "an argument holds a NUL, which no program can be given; send it on `stdin`");
         }
@@ -55,14 +55,14 @@ impl Job {
         if !folder.has_folder(&self.entry) {
             folder.file(&self.entry)?;
         }
-        let mut plan = Plan { has_devices: true, ..Plan::new(start, self.bounds) };
+        let mut setup = Setup { has_devices: true, ..Setup::new(start, self.bounds) };
         // Bytecode would change the installed files, and litter the project.
-        plan.env.insert("PYTHONDONTWRITEBYTECODE".into(), "1".into());
+        setup.env.insert("PYTHONDONTWRITEBYTECODE".into(), "1".into());
         // Otherwise a run that is killed loses what it has printed.
-        plan.env.insert("PYTHONUNBUFFERED".into(), "1".into());
+        setup.env.insert("PYTHONUNBUFFERED".into(), "1".into());
         let mut argv: Vec<String> = self.runtime.command.iter().map(|word| (*word).to_owned()).collect();
         if self.uses_deps {
-            plan.programs = Ecosystem::program_folders(code, &folder);
+            setup.programs = Ecosystem::program_folders(code, &folder);
             if let Some(ecosystem) = self.ecosystem() {
                 argv[0] = ecosystem.interpreter(code, &folder);
             }
@@ -71,12 +71,12 @@ impl Job {
         argv.push(format!("./{}", self.entry));
         argv.extend((self.runtime.name == "zig").then(|| "--".to_owned()));
         argv.extend(self.argv.iter().cloned());
-        Ok((plan, Program { argv, stdin: self.stdin.clone() }))
+        Ok((setup, Program { argv, stdin: self.stdin.clone() }))
     }
 }
 
-/// A job whose fence is up.
-pub struct Ready<'a> {
+/// A job whose fence has started.
+pub struct PreparedRun<'a> {
     pub workbench: &'a Workbench,
     pub job: &'a Job,
     pub fence: Fence,
@@ -88,28 +88,28 @@ pub struct Ready<'a> {
     pub notes: Vec<String>,
 }
 
-impl Ready<'_> {
-    /// Runs it, lowers the fence and gives the record. `growing` is the project that it can write.
-    pub async fn run(self, growing: Option<&Project>) -> Result<Value> {
+impl PreparedRun<'_> {
+    /// Runs the job, stops the fence and returns the record. `writable_project` is held to its quota.
+    pub async fn run(self, writable_project: Option<&Project>) -> Result<Value> {
         let Self { workbench, job, fence, program, start, subject, mut notes } = self;
         let subject = merged(json!({ "entry": job.entry, "lang": job.runtime.name, "argv": job.argv }), subject);
         let workbench = workbench.clone();
         let entry = blocking(move || ActiveRun::begin(&workbench, subject)).await?;
         let over_quota = async {
-            match growing {
+            match writable_project {
                 Some(project) => quota::exceeded(project).await,
                 None => std::future::pending().await,
             }
         };
         let finished = fence.run(&program, over_quota).await;
         let report = fence.report.clone();
-        fence.lower().await;
+        fence.stop().await;
         let mut finished = match finished {
             Ok(finished) => finished,
             Err(error) => return entry.finish(refusal::structured(&error)).and(Err(error)),
         };
         notes.append(&mut finished.notes);
-        if let Some(project) = growing
+        if let Some(project) = writable_project
             && let Err(error) = quota::after_run(project).await
         {
             notes.push(format!("It cannot run again: {error:#}"));
@@ -138,37 +138,36 @@ impl Ready<'_> {
 pub async fn in_project(project: &Project, job: &Job, mode: Option<LockMode>) -> Result<Value> {
     let in_use = project.lock_for_use().await?;
     quota::before_run(project).await?;
-    let turn = Turn::wait(&project.workbench).await?;
+    let slot = RunSlot::wait(&project.workbench).await?;
     let starting = project.lock_for_change().await?;
     let folder = project.open()?;
-    let (mut plan, program) = job.prepare(&project.path, &project.path)?;
+    let (mut setup, program) = job.prepare(&project.path, &project.path)?;
 
-    // A run that can write such a folder could swap it for a symlink just as another fence mounts it. So while one is
-    // going on, nobody mounts it.
+    // A run that can write such a folder could swap it for a symlink just as another fence mounts it. So it is not
+    // mounted while such a run is in progress.
     let mut held = vec![in_use];
     let mut is_all_guarded = true;
     for name in Ecosystem::ALL.map(Ecosystem::installed_folder) {
         let lock = format!("writable-{name}");
         let exists = folder.has_folder(name);
         if exists && project.try_lock_alone(&lock)?.is_some() && folder.has_folder(name) {
-            plan.guarded.push(project.path.join(name));
+            setup.guarded.push(project.path.join(name));
         } else {
             held.push(project.lock(&lock, Mode::Shared).await?);
             is_all_guarded &= !exists;
         }
     }
-    plan.held = Box::new(held);
-    let mut fence = Fence::raise(&project.workbench, turn, plan).await?;
+    setup.held = Box::new(held);
+    let mut fence = Fence::start_in(slot, &project.workbench, setup).await?;
     drop(starting);
     fence.report["enforced"]["dependencies_read_only"] = (fence.guards && is_all_guarded).into();
 
-    let verdict = deps::judge(project, &project.path, job.runtime, mode, Some(&fence)).await?;
-    let mut notes: Vec<String> = verdict.admit()?.into_iter().collect();
+    let verdict = deps::check_receipt(project, &project.path, job.runtime, mode, Some(&fence)).await?;
+    let mut notes: Vec<String> = verdict.enforce()?.into_iter().collect();
     if !job.uses_deps && job.ecosystem() == Some(Ecosystem::Node) && folder.has_folder("node_modules") {
         notes.push("Node finds node_modules whatever `use_project_deps` says.".into());
     }
     let subject = json!({ "project": project.name, "lock": verdict });
-    Ready { workbench: &project.workbench, job, fence, program, start: &project.path, subject, notes }
-        .run(Some(project))
-        .await
+    let run = PreparedRun { workbench: &project.workbench, job, fence, program, start: &project.path, subject, notes };
+    run.run(Some(project)).await
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 
 use crate::batch::Batch;
-use crate::files::is_kept_by_tools;
+use crate::files::is_git_or_dependencies;
 use crate::folder::symlink_refusal;
 use crate::names::InnerPath;
 use crate::project::Project;
@@ -18,19 +18,20 @@ use crate::quota;
 use crate::refusal::{Code, refuse};
 
 const MAX_FILES: u64 = 100_000;
-const MAX_NAMED: usize = 20;
+const MAX_REPORTED: usize = 20;
 
 #[derive(Default, Serialize)]
 pub struct Moved {
     files: u64,
     bytes: u64,
-    /// The first of the links, pipes and the like, which are left behind.
+    /// Symlinks, pipes and the like, which are not copied. At most `MAX_REPORTED`.
     skipped: Vec<String>,
 }
 
 impl Moved {
     fn count(&mut self, bytes: u64) -> Result<()> {
-        (self.files, self.bytes) = (self.files + 1, self.bytes.saturating_add(bytes));
+        self.files += 1;
+        self.bytes = self.bytes.saturating_add(bytes);
         if self.files > MAX_FILES {
             refuse!(QuotaExceeded, "one call moves at most {MAX_FILES} files; name a smaller folder, or an archive");
         }
@@ -38,7 +39,7 @@ impl Moved {
     }
 
     fn skip(&mut self, path: String) {
-        if self.skipped.len() < MAX_NAMED {
+        if self.skipped.len() < MAX_REPORTED {
             self.skipped.push(path);
         }
     }
@@ -56,11 +57,11 @@ pub async fn import(
 ) -> Result<Moved> {
     let mut batch = Batch::new(project)?;
     let mut moved = Moved::default();
-    let mut due = vec![(as_tools_see(workspace, from), path, FileKind::File)];
-    while let Some((source, path, kind)) = due.pop() {
+    let mut pending = vec![(resolve_path(workspace, from), path, FileKind::File)];
+    while let Some((source, path, kind)) = pending.pop() {
         let goes_into = std::mem::take(&mut is_folder);
         if kind == FileKind::File
-            && let Download::File(content) = workspace.files().download(context, &source).await.map_err(coded)?
+            && let Download::File(content) = workspace.files().download(context, &source).await.map_err(with_code)?
         {
             let path: InnerPath = match path {
                 Some(folder) if goes_into => format!("{folder}/{}", last_name(&source)).parse()?,
@@ -68,7 +69,7 @@ pub async fn import(
                 None => last_name(&source).parse()?,
             };
             moved.count(content.info().size)?;
-            quota::admit(project, moved.bytes)?;
+            quota::check_size(project, moved.bytes)?;
             let mut file = tokio::fs::File::from_std(batch.add(&path, content.info().size)?);
             let copied = tokio::io::copy_buf(&mut BufReader::with_capacity(256 << 10, content), &mut file).await;
             copied.and(file.flush().await).with_context(|| format!("cannot copy {source}"))?;
@@ -76,7 +77,7 @@ pub async fn import(
         }
         let mut query = FileQuery::default();
         loop {
-            let page = workspace.files().list(context, &source, query.clone()).await.map_err(coded)?;
+            let page = workspace.files().list(context, &source, query.clone()).await.map_err(with_code)?;
             if page.incomplete {
                 refuse!(
                     InvalidArgument,
@@ -86,7 +87,7 @@ pub async fn import(
             for entry in page.entries {
                 let inner = format!("{}/{}", path.as_deref().unwrap_or("."), last_name(&entry.path));
                 match entry.kind {
-                    FileKind::File | FileKind::Folder => due.push((entry.path, Some(inner.parse()?), entry.kind)),
+                    FileKind::File | FileKind::Folder => pending.push((entry.path, Some(inner.parse()?), entry.kind)),
                     _ => moved.skip(entry.path),
                 }
             }
@@ -121,7 +122,7 @@ pub async fn export(workspace: &Workspace, project: &Project, path: Option<Inner
         let mut sizes = Vec::new();
         top.walk(&mut |found| {
             match (found.kind(), found.path.to_str()) {
-                (FileType::Directory, _) => return Ok(path.is_some() || !is_kept_by_tools(found.path)),
+                (FileType::Directory, _) => return Ok(path.is_some() || !is_git_or_dependencies(found.path)),
                 (FileType::RegularFile, Some(inner)) => {
                     files.push((inner.to_owned(), Path::new(&to).join(inner).display().to_string()));
                     sizes.push(found.size());
@@ -146,11 +147,11 @@ pub async fn export(workspace: &Workspace, project: &Project, path: Option<Inner
 pub async fn send(workspace: &Workspace, file: std::fs::File, to: &str) -> Result<u64> {
     let size = file.metadata()?.len();
     let content = tokio::fs::File::from_std(file).take(size);
-    Ok(workspace.files().upload(&as_tools_see(workspace, to), content).await.map_err(coded)?.size)
+    Ok(workspace.files().upload(&resolve_path(workspace, to), content).await.map_err(with_code)?.size)
 }
 
 /// The other tools start a relative path at the workspace's project, if it has one.
-fn as_tools_see(workspace: &Workspace, path: &str) -> String {
+fn resolve_path(workspace: &Workspace, path: &str) -> String {
     let start = workspace.config().sandbox.project.as_deref();
     start.map_or_else(|| path.to_owned(), |start| start.join(path).display().to_string())
 }
@@ -159,7 +160,7 @@ fn last_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-fn coded(error: napbox_base::Error) -> anyhow::Error {
+fn with_code(error: napbox_base::Error) -> anyhow::Error {
     let code = match error.kind() {
         ErrorKind::Forbidden | ErrorKind::Invalid | ErrorKind::Conflict => Code::InvalidArgument,
         ErrorKind::NotFound => Code::NotFound,

@@ -11,7 +11,6 @@ use napbox_shared::names::sha256_hex;
 use napbox_workspace::{Owner, Provisioner, Workspace};
 
 use crate::names::ProjectName;
-use crate::refusal::refuse;
 
 /// In the state directory.
 pub const RECORDS_FOLDER: &str = "workbench";
@@ -20,7 +19,7 @@ pub const RECORDS_FOLDER: &str = "workbench";
 pub struct Workbench {
     provisioner: Provisioner,
     pub audit: Audit,
-    /// For people to read.
+    /// For display.
     pub owner: String,
     /// Holds its projects.
     pub folder: PathBuf,
@@ -59,14 +58,6 @@ impl Workbench {
         folder_names(&self.folder)
     }
 
-    pub fn refuse_another_project(&self) -> Result<()> {
-        let most = self.posture().max_projects;
-        if self.project_names().len() >= most {
-            refuse!(QuotaExceeded, "there are {most} projects, which is `workbench.max_projects`; remove one");
-        }
-        Ok(())
-    }
-
     /// A folder from which things can be renamed into a project.
     pub fn staging(&self) -> Result<Staging> {
         let folder = self.posture().projects_dir.join(".staging");
@@ -83,17 +74,15 @@ impl Workbench {
     /// Tells the clients of this owner's workspaces in this process.
     pub async fn announce_tools(&self) {
         for workspace in self.provisioner.held_workspaces() {
-            if Self::of(&workspace, self.provisioner.owner())
-                .await
-                .is_ok_and(|workbench| workbench.records == self.records)
-            {
+            let other = Self::of(&workspace, self.provisioner.owner()).await;
+            if other.is_ok_and(|other| other.records == self.records) {
                 workspace.servers().router.audiences().announce_new_list("tools").await;
             }
         }
     }
 }
 
-/// An owner is any text. The start is for people, and the digest keeps owners apart.
+/// An owner can be any text. The prefix is for readability, and the digest makes the name unique.
 fn folder_name(owner: &str) -> String {
     let start: String = owner.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
     format!("{start}_{}", &sha256_hex(owner)[..32])

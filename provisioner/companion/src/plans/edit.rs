@@ -4,14 +4,15 @@ use anyhow::{Result, ensure};
 use napbox_base::now_ms;
 
 use super::record::{Reflection, Revision};
+use super::runs::shelf_of;
 use super::{Author, Kind, PLANS, Plan, Plans, Status, StepDraft};
-use crate::{bounded, conflict, invalid};
+use crate::{checked_text, conflict, invalid};
 
 pub(super) const MAX_PLANS: u32 = 200;
 const DEFAULT_STEPS: u32 = 12;
-pub(super) const MOST_STEPS: u32 = 50;
+pub(super) const MAX_STEPS: u32 = 50;
 const DEFAULT_ITERATIONS: u32 = 24;
-pub(super) const MOST_ITERATIONS: u32 = 1000;
+pub(super) const MAX_ITERATIONS: u32 = 1000;
 const MAX_CONSTRAINTS: usize = 20;
 const MAX_LINE_BYTES: usize = 500;
 pub(super) const MAX_PROSE_BYTES: usize = 4000;
@@ -68,7 +69,7 @@ impl Plans<'_> {
         self.save(&mut plan)
     }
 
-    /// Takes the agent's word for a step's status.
+    /// Sets a step's status as the agent claims it, without a run as evidence.
     pub fn mark(&self, id: u32, step: u32, status: Status) -> Result<()> {
         let mut plan = self.plan(id)?;
         ensure!(plan.kind == Kind::Plan, "{plan} takes its steps' status from its runs alone; use `run` or `resume`");
@@ -85,8 +86,8 @@ impl Plans<'_> {
         self.refuse_while_running(&plan)?;
         let notes = notes.filter(|notes| !notes.trim().is_empty());
         plan.reflection = Some(Reflection {
-            outcome: bounded("`outcome`", outcome, MAX_PROSE_BYTES)?,
-            notes: notes.map(|notes| bounded("`notes`", &notes, MAX_PROSE_BYTES)).transpose()?,
+            outcome: checked_text("`outcome`", outcome, MAX_PROSE_BYTES)?,
+            notes: notes.map(|notes| checked_text("`notes`", &notes, MAX_PROSE_BYTES)).transpose()?,
             facts: plan.facts(),
             revision: plan.revision,
             at_ms: now_ms(),
@@ -104,24 +105,24 @@ impl Plans<'_> {
             child.parent_id = plan.parent_id;
             self.save(&mut child)?;
         }
-        self.forget_runs(id)?;
+        self.documents.remove_shelf(&shelf_of(id))?;
         self.documents.remove(PLANS, id)
     }
 
     fn apply(&self, mut plan: Plan, changes: Changes, by: Author) -> Result<Plan> {
         if let Some(goal) = changes.goal {
-            plan.goal = bounded("the goal", &goal, MAX_PROSE_BYTES)?;
+            plan.goal = checked_text("the goal", &goal, MAX_PROSE_BYTES)?;
         }
         if let Some(mut constraints) = changes.constraints {
             constraints.retain(|line| !line.trim().is_empty());
             let too_many = format!("a plan may have {MAX_CONSTRAINTS} constraints; merge some");
             ensure!(constraints.len() <= MAX_CONSTRAINTS, invalid(too_many));
-            let checked = constraints.iter().map(|line| bounded("a constraint", line, MAX_LINE_BYTES));
+            let checked = constraints.iter().map(|line| checked_text("a constraint", line, MAX_LINE_BYTES));
             plan.constraints = checked.collect::<Result<_>>()?;
         }
-        plan.max_steps = limit("max_steps", changes.max_steps.unwrap_or(plan.max_steps), MOST_STEPS)?;
+        plan.max_steps = limit("max_steps", changes.max_steps.unwrap_or(plan.max_steps), MAX_STEPS)?;
         let max_iterations = changes.max_iterations.unwrap_or(plan.max_iterations);
-        plan.max_iterations = limit("max_iterations", max_iterations, MOST_ITERATIONS)?;
+        plan.max_iterations = limit("max_iterations", max_iterations, MAX_ITERATIONS)?;
         let steps = changes.steps.as_ref().map_or(plan.steps.len(), Vec::len);
         let max_steps = plan.max_steps;
         let too_many = format!("there are {steps} steps and `max_steps` is {max_steps}; merge or drop some steps");
@@ -138,12 +139,12 @@ impl Plans<'_> {
             revision: plan.revision,
             by,
             at_ms: now_ms(),
-            note: note.map(|note| bounded("`note`", &note, MAX_LINE_BYTES)).transpose()?,
+            note: note.map(|note| checked_text("`note`", &note, MAX_LINE_BYTES)).transpose()?,
             goal: plan.goal.clone(),
             steps: plan.steps.iter().map(|step| step.title.clone()).collect(),
         });
         plan.revisions.drain(..plan.revisions.len().saturating_sub(KEPT_REVISIONS));
-        let mut plan = self.under_policy(plan);
+        let mut plan = self.with_approval_policy(plan);
         self.save(&mut plan).map(|()| plan)
     }
 }
@@ -167,7 +168,7 @@ fn check_agents_rights(plan: &Plan, changes: &Changes) -> Result<()> {
     Ok(())
 }
 
-fn limit(name: &str, value: u32, most: u32) -> Result<u32> {
-    ensure!((1..=most).contains(&value), invalid(format!("`{name}` must be from 1 to {most}, not {value}")));
+fn limit(name: &str, value: u32, max: u32) -> Result<u32> {
+    ensure!((1..=max).contains(&value), invalid(format!("`{name}` must be from 1 to {max}, not {value}")));
     Ok(value)
 }

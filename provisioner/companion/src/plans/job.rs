@@ -1,4 +1,4 @@
-//! Carries out a run: calls each step's tool, records what came of it, and stops at the first failure.
+//! Executes a run: calls each step's tool, records the result, and stops at the first failure.
 
 use std::time::{Duration, Instant};
 
@@ -19,7 +19,7 @@ const STOP_POLL: Duration = Duration::from_millis(250);
 const KEPT_HEAD_BYTES: usize = 2000;
 const KEPT_TAIL_BYTES: usize = 4000;
 
-/// A run that is on record as begun. If it is dropped, the run is found interrupted.
+/// A run that is recorded as started. If it is dropped, the run is later marked as interrupted.
 pub struct Job {
     pub workspace: Workspace,
     pub plan_id: u32,
@@ -33,7 +33,7 @@ pub struct Observation {
     passed: bool,
     exit_code: Option<i64>,
     timed_out: bool,
-    /// The workbench's own.
+    /// The id of the workbench's run.
     run_id: Option<String>,
     stdout: String,
     stderr: String,
@@ -59,7 +59,7 @@ impl Job {
         let context = CallContext { reader: Reader::Background, ..CallContext::new(Rights::Agent, self.projects) };
         let server = McpServer::with_context(&self.workspace, context);
         for attempt in &self.work {
-            self.note(attempt.clone()).await?;
+            self.record_attempt(attempt.clone()).await?;
             let began = Instant::now();
             let result = tokio::select! {
                 biased;
@@ -71,8 +71,7 @@ impl Job {
             if !has_passed && self.workspace.provisioner().host().pool.is_closed() {
                 return Ok(RunState::Interrupted);
             }
-            let attempt = Attempt { observation: Some(observation), ..attempt.clone() };
-            self.note(attempt).await?;
+            self.record_attempt(Attempt { observation: Some(observation), ..attempt.clone() }).await?;
             if !has_passed {
                 return Ok(RunState::Failed);
             }
@@ -83,24 +82,24 @@ impl Job {
     async fn asked_to_stop(&self) -> Result<()> {
         let id = self.plan_id;
         let active = || self.workspace.store().read_documents(move |documents| documents.get(ACTIVE, id));
-        while !own(active().await?, &self.lease.name)?.is_stopping {
+        while !own_run(active().await?, &self.lease.name)?.is_stopping {
             tokio::time::sleep(STOP_POLL).await;
         }
         Ok(())
     }
 
-    async fn note(&self, attempt: Attempt) -> Result<()> {
-        self.record(|plans, active| plans.note_attempt(active, attempt)).await
+    async fn record_attempt(&self, attempt: Attempt) -> Result<()> {
+        self.record(|plans, active| plans.save_attempt(active, attempt)).await
     }
 
     async fn record(&self, work: impl FnOnce(&Plans<'_>, &ActiveRun) -> Result<()> + Send + 'static) -> Result<()> {
         let id = self.plan_id;
         let lease = self.lease.name.clone();
-        super::change(&self.workspace, move |plans| work(plans, &own(plans.active_run(id)?, &lease)?)).await
+        super::change(&self.workspace, move |plans| work(plans, &own_run(plans.active_run(id)?, &lease)?)).await
     }
 }
 
-fn own(active: Option<ActiveRun>, lease: &str) -> Result<ActiveRun> {
+fn own_run(active: Option<ActiveRun>, lease: &str) -> Result<ActiveRun> {
     active.filter(|active| active.lease == lease).context("its workspace was destroyed")
 }
 
@@ -115,8 +114,8 @@ async fn call(server: &McpServer, action: &Action) -> Result<ToolResult, Error> 
 }
 
 impl Plans<'_> {
-    /// An attempt is noted twice: before its call, and with its observation.
-    fn note_attempt(&self, active: &ActiveRun, attempt: Attempt) -> Result<()> {
+    /// Called twice for an attempt: before its tool call, and then with its observation.
+    fn save_attempt(&self, active: &ActiveRun, attempt: Attempt) -> Result<()> {
         let mut plan = self.plan(active.plan_id)?;
         let mut run = self.run(active)?;
         let step = plan.step_mut(attempt.step)?;
@@ -137,12 +136,12 @@ impl Observation {
     fn of(result: Result<ToolResult, Error>) -> Self {
         let result = match result {
             Ok(result) => result,
-            Err(error) => return Self { error: Some(abridge(&error.to_string())), ..Self::default() },
+            Err(error) => return Self { error: Some(truncate_middle(&error.to_string())), ..Self::default() },
         };
         let data = result.structured_content.as_ref().unwrap_or(&Value::Null);
         let exit_code = data["exit_code"].as_i64();
         let timed_out = data["timed_out"] == true;
-        let text = |value: &Value| value.as_str().map(abridge);
+        let text = |value: &Value| value.as_str().map(truncate_middle);
         let notes = data["notes"].as_array().into_iter().flatten().chain([&data["notice"]]);
         Self {
             passed: !result.is_error && exit_code == Some(0) && !timed_out,
@@ -151,14 +150,14 @@ impl Observation {
             run_id: text(&data["run_id"]),
             stdout: text(&data["stdout"]).unwrap_or_default(),
             stderr: text(&data["stderr"]).unwrap_or_default(),
-            error: (result.is_error || (exit_code.is_none() && !timed_out)).then(|| abridge(&result.text())),
+            error: (result.is_error || (exit_code.is_none() && !timed_out)).then(|| truncate_middle(&result.text())),
             notes: notes.filter_map(text).collect(),
             took_ms: 0,
         }
     }
 }
 
-fn abridge(text: &str) -> String {
+fn truncate_middle(text: &str) -> String {
     if text.len() <= KEPT_HEAD_BYTES + KEPT_TAIL_BYTES {
         return text.into();
     }

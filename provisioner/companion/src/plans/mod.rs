@@ -19,9 +19,9 @@ pub use edit::Changes;
 pub use job::Job;
 pub use record::{Author, Kind, Plan, Status};
 pub use runs::{ACTIVE, Trigger};
-pub use schedule::{keep_schedules, parse_interval, take_due_jobs};
+pub use schedule::{parse_interval, run_scheduler, take_due_jobs};
 pub use steps::{Action, StepDraft};
-pub use transfer::{admit, is_own_shelf};
+pub use transfer::{is_own_shelf, sanitize};
 
 const PLANS: &str = "plans";
 
@@ -59,15 +59,15 @@ impl Plans<'_> {
         let Some(plan) = self.documents.get(PLANS, id)? else {
             bail!(ErrorKind::NotFound.error(format!("there is no plan or mission {id}; `list` gives their ids")));
         };
-        Ok(self.under_policy(plan))
+        Ok(self.with_approval_policy(plan))
     }
 
     fn plans(&self) -> Result<Vec<Plan>> {
-        Ok(self.documents.all(PLANS)?.into_iter().map(|plan| self.under_policy(plan)).collect())
+        Ok(self.documents.all(PLANS)?.into_iter().map(|plan| self.with_approval_policy(plan)).collect())
     }
 
-    /// The setting also holds for plans that are older than it.
-    fn under_policy(&self, mut plan: Plan) -> Plan {
+    /// `require_approval` also applies to plans that were made before it was set.
+    fn with_approval_policy(&self, mut plan: Plan) -> Plan {
         plan.needs_approval |= self.workspace.config().companion.require_approval;
         plan
     }

@@ -37,7 +37,7 @@ pub struct Plan {
     pub max_iterations: u32,
     pub iterations: u32,
     pub steps: Vec<Step>,
-    /// Those in which its steps run.
+    /// Whose projects its steps run in.
     pub projects: Owner,
     pub last_step_id: u32,
     pub revision: u32,
@@ -56,7 +56,7 @@ pub struct Step {
     pub title: String,
     pub status: Status,
     pub run: Option<Action>,
-    /// The run that gave it its status. Without one, the status is the agent's word.
+    /// The run that set its status. `None` if the status is only the agent's claim.
     pub evidence: Option<u32>,
 }
 
@@ -79,7 +79,7 @@ pub struct Revision {
     pub steps: Vec<String>,
 }
 
-/// The agent's account, beside the facts as they were when it gave it.
+/// The agent's summary, with the facts at the time it was written.
 #[derive(Serialize, Deserialize)]
 pub struct Reflection {
     pub outcome: String,
@@ -128,7 +128,7 @@ impl Plan {
     }
 
     /// Its state while no run is under way.
-    pub fn resting_state(&self) -> &'static str {
+    pub fn idle_state(&self) -> &'static str {
         let all_are = |status| self.steps.iter().all(|step| step.status == status);
         let has_failed = self.steps.iter().any(|step| step.status == Status::Failed);
         match self.last_outcome {

@@ -11,7 +11,7 @@ use super::job::Observation;
 use super::steps::check_toolsets;
 use super::{Action, Job, Kind, Plan, Plans, Status};
 use crate::lease::Lease;
-use crate::{bounded, conflict};
+use crate::{checked_text, conflict};
 
 pub const ACTIVE: &str = "active-runs";
 pub const ACTIVITY: &str = "mission-activity";
@@ -115,7 +115,7 @@ impl Plans<'_> {
         let action =
             action.with_context(|| format!("step {} names nothing to run; give `run`, or `mark` it", step.id))?;
         plan.iterations += 1;
-        let reason = bounded("`reason`", reason, MAX_PROSE_BYTES)?;
+        let reason = checked_text("`reason`", reason, MAX_PROSE_BYTES)?;
         let attempt = Attempt { step: step.id, title: step.title, action, observation: None };
         self.begin_run(plan, Trigger::React, Some(reason), vec![attempt])
     }
@@ -190,7 +190,9 @@ impl Plans<'_> {
     pub(super) fn end_run(&self, active: &ActiveRun, state: RunState) -> Result<()> {
         let mut plan = self.plan(active.plan_id)?;
         let mut run = self.run(active)?;
-        (run.state, run.ended_ms, plan.last_outcome) = (state, Some(now_ms()), Some(state));
+        run.state = state;
+        run.ended_ms = Some(now_ms());
+        plan.last_outcome = Some(state);
         let is_cut_short = |status, evidence| status == Status::InProgress && evidence == Some(run.id);
         for step in plan.steps.iter_mut().filter(|step| is_cut_short(step.status, step.evidence)) {
             step.status = Status::Failed;
@@ -203,9 +205,5 @@ impl Plans<'_> {
             self.documents.append(ACTIVITY, KEPT_RUNS, |_| Run { steps: Vec::new(), ..run })?;
         }
         Ok(())
-    }
-
-    pub(super) fn forget_runs(&self, plan_id: u32) -> Result<()> {
-        self.documents.remove_shelf(&shelf_of(plan_id))
     }
 }

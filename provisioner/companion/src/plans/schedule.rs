@@ -1,4 +1,4 @@
-//! Runs missions at intervals. A turn is taken in one transaction, so of all processes exactly one gets it.
+//! Runs missions at intervals. A due run is claimed in one transaction, so exactly one process gets it.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use crate::{conflict, invalid};
 pub(super) const SCHEDULES: &str = "schedules";
 pub(super) const MAX_SCHEDULES: u32 = 20;
 const LONGEST_INTERVAL: Duration = Duration::from_secs(366 * 24 * 3600);
-const ROUND: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Schedule {
@@ -25,7 +25,7 @@ pub struct Schedule {
     next_ms: i64,
     paused_by: Option<Pauser>,
     failures_in_a_row: usize,
-    /// The turns that came while the mission was running or awaited approval.
+    /// Runs that fell due while the mission was running or awaited approval.
     skipped: u64,
 }
 
@@ -58,10 +58,8 @@ impl Plans<'_> {
 
     /// Starts the schedule afresh, with the interval that it had unless `every` is given.
     pub fn schedule(&self, id: u32, every: Option<Duration>, by: Author) -> Result<()> {
-        ensure!(
-            self.plan(id)?.kind == Kind::Mission,
-            invalid(format!("{id} is a plan; only a mission has a schedule"))
-        );
+        let is_mission = self.plan(id)?.kind == Kind::Mission;
+        ensure!(is_mission, invalid(format!("{id} is a plan; only a mission has a schedule")));
         let old = self.schedule_to_change(id, by)?;
         let full = format!("this workspace has its {MAX_SCHEDULES} schedules; `unschedule` one");
         ensure!(old.is_some() || self.documents.count(SCHEDULES)? < MAX_SCHEDULES, conflict(full));
@@ -109,12 +107,12 @@ impl Plans<'_> {
         self.documents.put(SCHEDULES, run.plan_id, &schedule)
     }
 
-    /// `None` if another process was quicker, or the turn is skipped.
-    fn take_turn(&self, id: u32) -> Result<Option<Job>> {
+    /// `None` if another process claimed the run first, or it is skipped.
+    fn claim_due_run(&self, id: u32) -> Result<Option<Job>> {
         let now = now_ms();
         let schedule = self.schedule_of(id)?.filter(|schedule| schedule.due_ms().is_some_and(|due| due <= now));
         let Some(mut schedule) = schedule else { return Ok(None) };
-        // Missed turns collapse into the latest, and the schedule keeps its beat.
+        // Missed runs collapse into the latest, so the schedule does not drift.
         let due_ms = now - (now - schedule.next_ms) % schedule.every_ms;
         schedule.next_ms = due_ms + schedule.every_ms;
         let is_runnable = self.refuse_unless_runnable(&self.plan(id)?).is_ok();
@@ -124,13 +122,13 @@ impl Plans<'_> {
     }
 }
 
-/// Takes the turns that are due, in one workspace or in all.
+/// Claims the runs that are due, in one workspace or in all.
 pub async fn take_due_jobs(provisioner: &Provisioner, only: Option<&WorkspaceId>) -> Result<Vec<Job>> {
     check_toolsets(provisioner.config())?;
     let due = provisioner.store().due_documents(SCHEDULES, now_ms(), only).await?;
     let mut jobs = Vec::new();
     for (id, mission) in due {
-        match super::change(&provisioner.workspace(id.clone()), move |plans| plans.take_turn(mission)).await {
+        match super::change(&provisioner.workspace(id.clone()), move |plans| plans.claim_due_run(mission)).await {
             Ok(job) => jobs.extend(job),
             Err(error) => tracing::warn!("cannot start mission {mission} of `{id}`: {error:#}"),
         }
@@ -138,14 +136,14 @@ pub async fn take_due_jobs(provisioner: &Provisioner, only: Option<&WorkspaceId>
     Ok(jobs)
 }
 
-/// Runs until the provisioner shuts down. A process without the tools leaves the turns to one that has them.
-pub async fn keep_schedules(provisioner: Provisioner, only: Option<WorkspaceId>) {
+/// Runs until the provisioner shuts down. A process without the tools leaves the schedules to one that has them.
+pub async fn run_scheduler(provisioner: Provisioner, only: Option<WorkspaceId>) {
     while check_toolsets(provisioner.config()).is_ok() && !provisioner.host().pool.is_closed() {
         match take_due_jobs(&provisioner, only.as_ref()).await {
             Ok(jobs) => jobs.into_iter().for_each(|job| drop(tokio::spawn(job.run()))),
             Err(error) => tracing::warn!("cannot look at the schedules: {error:#}"),
         }
-        tokio::time::sleep(ROUND).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
 

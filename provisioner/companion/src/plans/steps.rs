@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 
 use super::record::Step;
 use super::{Kind, Plan, Status};
-use crate::{bounded, conflict};
+use crate::{checked_text, conflict};
 
 const MISSION_TOOLS: &[&str] = &["code_project_run", "tool_foundry_call"];
 const MAX_TITLE_BYTES: usize = 300;
@@ -64,19 +64,19 @@ impl Action {
 
     fn check(&self, kind: Kind, config: &Config) -> Result<()> {
         self.check_form(kind)?;
-        match self.tool.as_str() {
-            "bash" => {
-                ensure!(config.toolsets.contains(&Toolset::Core), "there is no `bash` without the toolset \"core\"")
-            }
-            tool => ensure!(
+        let tool = &self.tool;
+        if tool == "bash" {
+            ensure!(config.toolsets.contains(&Toolset::Core), "there is no `bash` without the toolset \"core\"");
+        } else {
+            ensure!(
                 config.workbench.is_some(),
                 "there is no `{tool}`; the operator must turn on the workbench toolset"
-            ),
+            );
         }
         Ok(())
     }
 
-    /// What holds under any configuration.
+    /// The checks that do not depend on the configuration.
     pub(super) fn check_form(&self, kind: Kind) -> Result<()> {
         let Self { tool, arguments } = self;
         let is_command = tool == "bash";
@@ -123,7 +123,7 @@ impl StepDraft {
         // Models send back the steps that they were given.
         fields.retain(|name, _| !["id", "status", "evidence"].contains(&name.as_str()));
         let GivenStep { title, run } = Arguments::new("a step", fields).parse()?;
-        let title = bounded("its title", &title, MAX_TITLE_BYTES)?;
+        let title = checked_text("its title", &title, MAX_TITLE_BYTES)?;
         let run = Action::read(run, kind, workspace)?;
         ensure!(kind == Kind::Plan || run.is_some(), "a mission's step needs `run`, with `tool` and `arguments`");
         Ok(Self { title, run })

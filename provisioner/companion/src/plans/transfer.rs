@@ -1,22 +1,22 @@
-//! Plans, schedules and runs as they travel in an export: unapproved, paused and ended.
+//! In an export, plans lose their approval, schedules are paused and runs are ended.
 
 use anyhow::{Result, ensure};
 use napbox_store::StoredDocument;
 
-use super::edit::{MAX_PLANS, MOST_ITERATIONS, MOST_STEPS};
+use super::edit::{MAX_ITERATIONS, MAX_PLANS, MAX_STEPS};
 use super::runs::{ACTIVITY, KEPT_RUNS, Run, RunState, shelf_of};
 use super::schedule::{MAX_SCHEDULES, SCHEDULES, Schedule};
 use super::{Kind, PLANS, Plan, Status};
-use crate::exported::{MAX_COUNT, Record};
+use crate::export_record::{MAX_COUNT, Record};
 
 pub fn is_own_shelf(shelf: &str) -> bool {
     let plan_id = shelf.rsplit('/').next().and_then(|id| id.parse().ok());
     [PLANS, SCHEDULES, ACTIVITY].contains(&shelf) || plan_id.is_some_and(|id| shelf == shelf_of(id))
 }
 
-pub fn admit(record: &Record<'_>) -> Result<StoredDocument> {
+pub fn sanitize(record: &Record<'_>) -> Result<StoredDocument> {
     match record.shelf {
-        PLANS => record.rewrite(MAX_PLANS, |plan| admit_plan(plan, record)),
+        PLANS => record.rewrite(MAX_PLANS, |plan| sanitize_plan(plan, record)),
         SCHEDULES => record.rewrite(MAX_SCHEDULES, Schedule::pause_for_transfer),
         ACTIVITY => record.rewrite::<Run>(KEPT_RUNS, |_| Ok(())),
         _ => record.rewrite(KEPT_RUNS, |run: &mut Run| {
@@ -28,25 +28,25 @@ pub fn admit(record: &Record<'_>) -> Result<StoredDocument> {
     }
 }
 
-fn admit_plan(plan: &mut Plan, record: &Record<'_>) -> Result<()> {
+fn sanitize_plan(plan: &mut Plan, record: &Record<'_>) -> Result<()> {
     record.check_id(plan.id)?;
     ensure!(plan.parent_id < Some(plan.id), "its parent is not older than it");
     ensure!(
-        plan.steps.len() <= MOST_STEPS as usize
-            && plan.max_steps <= MOST_STEPS
-            && plan.max_iterations <= MOST_ITERATIONS
+        plan.steps.len() <= MAX_STEPS as usize
+            && plan.max_steps <= MAX_STEPS
+            && plan.max_iterations <= MAX_ITERATIONS
             && plan.revision.max(plan.last_step_id) <= MAX_COUNT,
         "it is past the limits of a plan"
     );
     for step in &mut plan.steps {
         step.run.iter().try_for_each(|action| action.check_form(plan.kind))?;
-        // Its run stays behind.
+        // The active run is not exported.
         if step.status == Status::InProgress && step.evidence.is_some() {
             (step.status, plan.last_outcome) = (Status::Failed, Some(RunState::Interrupted));
         }
     }
     plan.needs_approval |= plan.kind == Kind::Mission;
     plan.approved_revision = None;
-    record.narrow(&mut plan.projects);
+    record.restrict_owner(&mut plan.projects);
     Ok(())
 }

@@ -18,7 +18,7 @@ impl Plans<'_> {
             "id": plan.id,
             "kind": plan.kind,
             "goal": plan.goal,
-            "state": if self.active_run(plan.id)?.is_some() { "running" } else { plan.resting_state() },
+            "state": if self.active_run(plan.id)?.is_some() { "running" } else { plan.idle_state() },
             "facts": plan.facts(),
             "parent_id": plan.parent_id,
             "schedule": self.schedule_of(plan.id)?,
@@ -26,7 +26,7 @@ impl Plans<'_> {
         }))
     }
 
-    /// All but its history.
+    /// Everything about a plan except its history.
     pub fn detail(&self, id: u32) -> Result<Value> {
         let plan = self.plan(id)?;
         let more = [
@@ -51,9 +51,8 @@ impl Plans<'_> {
     pub fn history(&self, id: u32, limit: u32) -> Result<Value> {
         let revisions: Vec<_> = self.plan(id)?.revisions.into_iter().rev().collect();
         let shelf = shelf_of(id);
-        let documents = self.documents;
-        let runs = documents.latest::<Run>(&shelf, limit)?;
-        let total = documents.count(&shelf)?;
+        let runs = self.documents.latest::<Run>(&shelf, limit)?;
+        let total = self.documents.count(&shelf)?;
         Ok(json!({ "runs": runs, "runs_kept": total, "revisions": revisions }))
     }
 
@@ -62,7 +61,7 @@ impl Plans<'_> {
         Ok(json!(self.documents.latest::<Run>(ACTIVITY, limit)?))
     }
 
-    /// Its ancestors from the nearest, and all that descends from the furthest. A parent is always the older.
+    /// Its ancestors, nearest first, and all descendants of its root. A parent is always older than its children.
     pub fn lineage(&self, id: u32) -> Result<Value> {
         let mut ancestors = Vec::new();
         let mut root = self.plan(id)?;

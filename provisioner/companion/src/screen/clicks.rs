@@ -1,4 +1,4 @@
-//! What was clicked. A screen's own script can make these up, so none of them is ever an approval.
+//! Clicks on a screen. Its own script can forge them, so a click is never an approval.
 
 use std::fs::File;
 use std::io::Write;
@@ -65,8 +65,8 @@ pub async fn click(workspace: &Workspace, mut click: Click) -> Result<()> {
         .store()
         .change_documents(move |documents| {
             let screen = Screen::of(documents)?;
-            let is_on_show = screen.screen_id > 0 && click.screen_id == screen.screen_id;
-            ensure!(is_on_show, conflict("that screen has been replaced; choose on the new one"));
+            let is_current = screen.screen_id > 0 && click.screen_id == screen.screen_id;
+            ensure!(is_current, conflict("that screen has been replaced; choose on the new one"));
             documents.put(SCREEN, ONLY, &Screen { selection: click.selection.clone(), ..screen })?;
             let make = |seq| ClickEvent { kind: "click".into(), seq, click, timestamp: now_ms() };
             let event = documents.append(CLICKS, KEPT_CLICKS, make)?;
@@ -75,7 +75,7 @@ pub async fn click(workspace: &Workspace, mut click: Click) -> Result<()> {
         .await
 }
 
-/// A page of the clicks after `cursor`, or without one of those on the present screen, and the cursor after them.
+/// A page of the clicks after `cursor` (by default, those on the current screen), and the next cursor.
 pub async fn clicks_after(workspace: &Workspace, cursor: Option<u32>) -> Result<(Vec<ClickEvent>, u32)> {
     workspace
         .store()

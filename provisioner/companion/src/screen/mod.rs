@@ -12,7 +12,7 @@ use napbox_workspace::Workspace;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::exported::{MAX_COUNT, Record};
+use crate::export_record::{MAX_COUNT, Record};
 use crate::files::{self, Stamp};
 pub use clicks::{Click, click, clicks_after, latest_clicks, rewrite_events, state_dir};
 
@@ -26,7 +26,7 @@ const HTML: &str = "screen-html";
 const ONLY: u32 = 1;
 pub const SHELVES: [&str; 3] = [SCREEN, HTML, clicks::CLICKS];
 
-/// All of the present screen but its HTML.
+/// The current screen, without its HTML.
 #[derive(Default, Serialize, Deserialize)]
 struct Screen {
     /// Opens this workspace's screen and nothing else, so the agent may have it.
@@ -56,19 +56,22 @@ impl Screen {
         Ok(documents.get(SCREEN, ONLY)?.unwrap_or_default())
     }
 
-    /// An edit of the file that is on show stays the same screen.
+    /// An edit of the displayed file keeps its `screen_id` and selection.
     fn present(&mut self, documents: &Documents<'_>, html: String, file: Option<String>) -> Result<()> {
         if file.is_none() || file != self.file {
             self.screen_id += 1;
             self.selection.clear();
         }
-        (self.version, self.shown_ms, self.problem) = (self.version + 1, now_ms(), None);
-        (self.title, self.file) = (file.clone(), file);
+        self.version += 1;
+        self.shown_ms = now_ms();
+        self.problem = None;
+        self.title = file.clone();
+        self.file = file;
         documents.put(HTML, ONLY, &Html(html))
     }
 }
 
-/// As the agent's tools and commands reach it.
+/// The path as the agent's tools and commands see it.
 pub async fn screen_dir(workspace: &Workspace) -> String {
     format!("{}/{SCREEN_DIR}", workspace.site().workdir().await.unwrap_or_else(|| ".".into()))
 }
@@ -79,29 +82,23 @@ pub async fn make_screen_dir(workspace: &Workspace) -> Result<()> {
 
 /// Makes the key if there is none.
 pub async fn key(workspace: &Workspace) -> Result<String> {
-    match workspace.store().read_documents(Screen::of).await?.key {
-        key if !key.is_empty() => Ok(key),
-        _ => {
-            workspace
-                .store()
-                .change_documents(move |documents| {
-                    let mut screen = Screen::of(documents)?;
-                    if screen.key.is_empty() {
-                        screen.key = random_token();
-                    }
-                    documents.put(SCREEN, ONLY, &screen).map(|()| screen.key)
-                })
-                .await
-        }
+    let key = workspace.store().read_documents(Screen::of).await?.key;
+    if !key.is_empty() {
+        return Ok(key);
     }
+    let creating = workspace.store().change_documents(move |documents| {
+        let mut screen = Screen::of(documents)?;
+        if screen.key.is_empty() {
+            screen.key = random_token();
+        }
+        documents.put(SCREEN, ONLY, &screen).map(|()| screen.key)
+    });
+    creating.await
 }
 
 pub async fn is_key(workspace: &Workspace, presented: &str) -> bool {
-    workspace
-        .store()
-        .read_documents(Screen::of)
-        .await
-        .is_ok_and(|screen| !screen.key.is_empty() && is_same_secret(presented, &screen.key))
+    let screen = workspace.store().read_documents(Screen::of).await;
+    screen.is_ok_and(|screen| !screen.key.is_empty() && is_same_secret(presented, &screen.key))
 }
 
 pub async fn was_shown(workspace: &Workspace) -> Result<bool> {
@@ -111,8 +108,8 @@ pub async fn was_shown(workspace: &Workspace) -> Result<bool> {
 pub async fn show(workspace: &Workspace, html: String, title: Option<String>) -> Result<()> {
     let bytes = html.len();
     ensure!(bytes <= MAX_HTML_BYTES, "`html` has {bytes} bytes and may have {MAX_HTML_BYTES}; shrink its images");
-    // A file that was written earlier must not take this screen's place later.
-    follow_folder(workspace).await?;
+    // Otherwise a file that was written earlier would replace this screen at the next poll.
+    show_changed_file(workspace).await?;
     workspace
         .store()
         .change_documents(move |documents| {
@@ -125,7 +122,7 @@ pub async fn show(workspace: &Workspace, html: String, title: Option<String>) ->
 
 /// The present screen. It comes with its HTML if `known_version` is given and is out of date.
 pub async fn current(workspace: &Workspace, known_version: Option<u32>) -> Result<Value> {
-    follow_folder(workspace).await?;
+    show_changed_file(workspace).await?;
     workspace
         .store()
         .read_documents(move |documents| {
@@ -145,8 +142,8 @@ pub async fn current(workspace: &Workspace, known_version: Option<u32>) -> Resul
         .await
 }
 
-/// A record as it travels in an export. The key is a token, so the copy gets its own.
-pub fn admit(record: &Record<'_>) -> Result<StoredDocument> {
+/// Prepares a record for export or import. The key is a secret, so the copy gets a new one.
+pub fn sanitize(record: &Record<'_>) -> Result<StoredDocument> {
     match record.shelf {
         SCREEN => record.rewrite(1, |screen: &mut Screen| {
             ensure!(screen.screen_id.max(screen.version) <= MAX_COUNT, "its numbers are out of range");
@@ -162,8 +159,8 @@ pub fn admit(record: &Record<'_>) -> Result<StoredDocument> {
     }
 }
 
-/// Shows the newest of the HTML files that have appeared or changed since the last look.
-async fn follow_folder(workspace: &Workspace) -> Result<()> {
+/// Shows the newest of the HTML files that have appeared or changed since the last call.
+async fn show_changed_file(workspace: &Workspace) -> Result<()> {
     let entries = match files::entries(workspace, SCREEN_DIR, MAX_FILES).await {
         Ok(entries) => entries,
         Err(error) if error.kind() == ErrorKind::Other => return Err(error.into()),
@@ -178,12 +175,11 @@ async fn follow_folder(workspace: &Workspace) -> Result<()> {
     }
     let changed =
         seen.iter().filter(|(name, stamp)| !before.get(*name).is_some_and(|old| files::is_unchanged(old, stamp)));
-    let newest = match changed.max_by_key(|(_, (_, modified))| *modified) {
-        Some((name, _)) => {
-            Some((name.clone(), files::read_text(workspace, &format!("{SCREEN_DIR}/{name}"), MAX_HTML_BYTES).await))
-        }
-        None => None,
-    };
+    let mut newest = None;
+    if let Some((name, _)) = changed.max_by_key(|(_, (_, modified))| *modified) {
+        let html = files::read_text(workspace, &format!("{SCREEN_DIR}/{name}"), MAX_HTML_BYTES).await;
+        newest = Some((name.clone(), html));
+    }
     workspace
         .store()
         .change_documents(move |documents| {

@@ -60,7 +60,7 @@ fn schema_of(description: &str, actions: &[&str], arguments: &[Value]) -> Value 
     merge_schemas(schema, arguments)
 }
 
-/// Begins a call, and gives its action.
+/// Makes sure that the workspace has a record, and takes the call's `action`.
 async fn begin(call: &Call, arguments: &mut Arguments, actions: &[&'static str]) -> Result<&'static str> {
     crate::ensure_record(&call.workspace).await?;
     let given = arguments.take::<Action>()?.action.unwrap_or_default();

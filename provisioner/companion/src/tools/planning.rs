@@ -69,7 +69,7 @@ pub fn schema(description: &str, actions: &[&str], run: Value, own: &[Value]) ->
     schema
 }
 
-/// Carries out any `action` that is not one tool's own.
+/// Executes an `action` that both tools have.
 pub async fn act(kind: Kind, action: &str, call: &Call, mut arguments: Arguments) -> Result<Value> {
     let workspace = &call.workspace;
     if action == "list" {
@@ -108,9 +108,8 @@ pub async fn act(kind: Kind, action: &str, call: &Call, mut arguments: Arguments
         }
         "delete" => {
             let Nothing {} = arguments.parse()?;
-            plans::change(workspace, move |plans| plans.delete(id, Author::Agent))
-                .await
-                .map(|()| json!({ "deleted": id }))
+            plans::change(workspace, move |plans| plans.delete(id, Author::Agent)).await?;
+            Ok(json!({ "deleted": id }))
         }
         _ => {
             let wait = arguments.parse::<Wait>()?.get()?.unwrap_or_default();
@@ -141,8 +140,8 @@ pub async fn follow(job: Job, wait: Option<Duration>, call: &Call) -> Result<Val
 }
 
 async fn wait_while(states: &[&str], workspace: &Workspace, id: u32, wait: Duration) -> Result<Value> {
-    let look = || plans::read(workspace, move |plans| plans.detail(id));
-    wait_for(wait, look, |detail: &Value| !states.iter().any(|state| detail["state"] == *state)).await
+    let poll = || plans::read(workspace, move |plans| plans.detail(id));
+    wait_for(wait, poll, |detail: &Value| !states.iter().any(|state| detail["state"] == *state)).await
 }
 
 fn changes(kind: Kind, workspace: &Workspace, arguments: &mut Arguments) -> Result<Changes> {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Nothing, Wait, begin, schema_of};
-use crate::{bounded, screen, wait_for, web};
+use crate::{checked_text, screen, wait_for, web};
 
 const ACTIONS: &[&str] = &["show", "events", "status", "clear"];
 const DESCRIPTION: &str = "Show a mock-up, a diagram or options in the user's browser, and learn what they pick. \
@@ -44,7 +44,7 @@ pub async fn call(call: Call, mut arguments: Arguments) -> Result<ToolOutput> {
         "show" => {
             let Show { html, title } = arguments.parse()?;
             let title = title.filter(|title| !title.trim().is_empty());
-            screen::show(workspace, html, title.map(|title| bounded("`title`", &title, 200)).transpose()?).await?;
+            screen::show(workspace, html, title.map(|title| checked_text("`title`", &title, 200)).transpose()?).await?;
         }
         "clear" => {
             let Nothing {} = arguments.parse()?;
@@ -56,13 +56,13 @@ pub async fn call(call: Call, mut arguments: Arguments) -> Result<ToolOutput> {
     let origin = web::origin_of_screens(workspace.provisioner()).await?;
     let current = screen::current(workspace, None).await?;
     Ok(ToolOutput::json(json!({
-                "url": format!("{origin}/screens/{}#{}", workspace.id(), screen::key(workspace).await?),
-                "screen_id": current["screen_id"],
-                "selection": current["selection"],
-                "cursor": screen::clicks_after(workspace, None).await?.1,
-                "screen_dir": screen::screen_dir(workspace).await,
-                "state_dir": screen::state_dir(workspace).display().to_string(),
-                "problem": current["problem"],
+        "url": format!("{origin}/screens/{}#{}", workspace.id(), screen::key(workspace).await?),
+        "screen_id": current["screen_id"],
+        "selection": current["selection"],
+        "cursor": screen::clicks_after(workspace, None).await?.1,
+        "screen_dir": screen::screen_dir(workspace).await,
+        "state_dir": screen::state_dir(workspace).display().to_string(),
+        "problem": current["problem"],
     })))
 }
 
@@ -71,8 +71,8 @@ async fn events(call: &Call, mut arguments: Arguments) -> Result<Value> {
     let Since { cursor } = arguments.take()?;
     let wait = arguments.parse::<Wait>()?.get()?.unwrap_or_default();
     screen::current(workspace, None).await?;
-    let look = || screen::clicks_after(workspace, cursor);
-    let waiting = wait_for(wait, look, |(events, _)| !events.is_empty());
+    let poll = || screen::clicks_after(workspace, cursor);
+    let waiting = wait_for(wait, poll, |(events, _)| !events.is_empty());
     let (events, cursor) = call.during("Waiting for a click", waiting).await?;
     let current = screen::current(workspace, None).await?;
     Ok(json!({

@@ -10,8 +10,8 @@ use napbox_store::{Document, Documents, StoredDocument};
 use napbox_workspace::Workspace;
 use serde::{Deserialize, Serialize};
 
-use crate::bounded;
-use crate::exported::Record;
+use crate::checked_text;
+use crate::export_record::Record;
 use crate::files::{Stamp, is_unchanged};
 pub use scan::Target;
 
@@ -30,7 +30,7 @@ pub struct Watcher {
     #[serde(flatten)]
     target: Target,
     files: usize,
-    /// Why the last look failed. The snapshot is then kept, so the next that works misses nothing.
+    /// Why the last scan failed. The snapshot is then kept, so the next successful scan misses nothing.
     problem: Option<String>,
 }
 
@@ -65,10 +65,10 @@ impl Document for Watcher {}
 impl Document for Snapshot {}
 impl Document for Change {}
 
-/// Gives the watcher, which may have been there already, and the cursor of the present.
+/// Returns the new watcher, or an existing one with the same target, and the current cursor.
 pub async fn add(workspace: &Workspace, target: Target, label: Option<String>) -> Result<(Watcher, u32)> {
     let label = label.filter(|label| !label.trim().is_empty());
-    let label = label.map(|label| bounded("`label`", &label, 200)).transpose()?;
+    let label = label.map(|label| checked_text("`label`", &label, 200)).transpose()?;
     let files = target.scan(workspace).await?;
     workspace
         .store()
@@ -111,7 +111,7 @@ pub async fn count(workspace: &Workspace) -> Result<u32> {
     workspace.store().read_documents(move |documents| documents.count(WATCHERS)).await
 }
 
-/// Looks at the files, and gives a page of the changes after `cursor`.
+/// Scans the files, and returns a page of the changes after `cursor`.
 pub async fn changes(workspace: &Workspace, cursor: u32) -> Result<Changes> {
     compare_all(workspace).await?;
     let problem = |watcher: Watcher| Some(format!("watcher {}: {}", watcher.id, watcher.problem?));
@@ -129,17 +129,17 @@ pub async fn changes(workspace: &Workspace, cursor: u32) -> Result<Changes> {
         .await
 }
 
-/// Looks at the files, and gives the last changes, the newest first.
+/// Scans the files, and returns the latest changes, newest first.
 pub async fn latest_changes(workspace: &Workspace) -> Result<Vec<Change>> {
     compare_all(workspace).await?;
     workspace.store().read_documents(move |documents| documents.latest(CHANGES, PAGE)).await
 }
 
-/// A record as it travels in an export. A watcher looks only when it is asked to.
-pub fn admit(record: &Record<'_>) -> Result<StoredDocument> {
+/// Prepares a record for export or import. Watchers scan only on request, so they need no pausing.
+pub fn sanitize(record: &Record<'_>) -> Result<StoredDocument> {
     match record.shelf {
         WATCHERS => record.rewrite(MAX_WATCHERS, |watcher: &mut Watcher| {
-            record.narrow(&mut watcher.target.projects);
+            record.restrict_owner(&mut watcher.target.projects);
             record.check_id(watcher.id)
         }),
         SNAPSHOTS => record.rewrite(MAX_WATCHERS, |snapshot: &mut Snapshot| {
@@ -166,7 +166,7 @@ async fn compare_all(workspace: &Workspace) -> Result<()> {
         workspace
             .store()
             .change_documents(move |documents| {
-                // Whoever compared it meanwhile has recorded the changes.
+                // A concurrent scan has already recorded the changes.
                 if snapshot_of(documents)?.is_none_or(|present| present.revision != before.revision) {
                     return Ok(());
                 }

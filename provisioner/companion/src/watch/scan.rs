@@ -10,14 +10,14 @@ use napbox_base::{Error, ErrorKind, blocking};
 use napbox_workspace::{Owner, Workspace};
 use serde::{Deserialize, Serialize};
 
-use crate::bounded;
+use crate::checked_text;
 use crate::files::{self, FoundFile, Stamp};
 use crate::projects::ProjectFolder;
 
 const MAX_PATTERNS: usize = 20;
 const MAX_FILES: usize = 10_000;
 const MAX_SEEN: usize = 100_000;
-/// What tools fill with dependencies and caches. One that a watcher names as its path is watched.
+/// Dependencies and caches. Such a folder is still watched if it is the watcher's own path.
 const SKIPPED_FOLDERS: &[&str] = &[
     ".git",
     ".napbox",
@@ -36,7 +36,7 @@ const SKIPPED_FOLDERS: &[&str] = &[
 pub struct Target {
     /// A project of the workbench, in which `path` then lies.
     pub project: Option<String>,
-    /// Those among which `project` is.
+    /// The owner of `project`.
     pub projects: Owner,
     pub path: String,
     pub patterns: Vec<String>,
@@ -88,7 +88,7 @@ impl Target {
         ensure!(self.patterns.len() <= MAX_PATTERNS, "a watcher may have {MAX_PATTERNS} patterns; merge some");
         let mut set = GlobSetBuilder::new();
         for pattern in &self.patterns {
-            let pattern = bounded("a pattern", pattern, 200)?;
+            let pattern = checked_text("a pattern", pattern, 200)?;
             let whole =
                 if pattern.contains('/') { pattern.trim_start_matches("./").into() } else { format!("**/{pattern}") };
             let glob = GlobBuilder::new(&whole).literal_separator(true).build();

@@ -1,4 +1,4 @@
-//! The dashboard and the screens over HTTP. A process that serves no HTTP listens for its screens from the first on.
+//! The dashboard and the screens over HTTP. A stdio server starts a listener when its first screen needs one.
 
 mod pages;
 mod routes;
@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 /// Where a browser finds the screens. By state directory, since a program may have several provisioners.
 static ORIGINS: Mutex<BTreeMap<PathBuf, String>> = Mutex::new(BTreeMap::new());
 
-/// Has screens' links lead to a server, for as long as it is held.
+/// While this is held, links to screens point to the registered server.
 pub struct Registration(PathBuf);
 
 impl Drop for Registration {

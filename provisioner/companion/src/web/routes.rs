@@ -12,8 +12,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::attendant::{self, Command};
 use crate::plans::{self, Author, Changes, Kind, Trigger, parse_interval};
+use crate::remote_control::{self, Command};
 use crate::{files, overview, screen, watch};
 
 const MAX_ROWS: usize = 2000;
@@ -69,7 +69,7 @@ async fn tab(workspace: &Workspace, TabQuery { tab, item, limit }: TabQuery) -> 
     Ok(match tab.as_str() {
         "timeline" => json!({ "events": workspace.store().events().await? }),
         "skills" => {
-            json!({ "skills": workspace.skills().read_as(WakePolicy::Never, |skills| skills.standings()).await? })
+            json!({ "skills": workspace.skills().read_as(WakePolicy::Never, |skills| skills.statuses()).await? })
         }
         "files" => json!(files::list(workspace, &item, None).await?),
         "plans" | "missions" => {
@@ -100,64 +100,46 @@ enum Act {
     Wake {},
     Sleep {},
     Reset {},
-    /// Without an id it makes a plan or a mission.
-    SetGoal {
-        id: Option<u32>,
-        is_mission: bool,
-        goal: String,
-        constraints: Vec<String>,
-        max_steps: u32,
-        max_iterations: Option<u32>,
-        needs_approval: bool,
-    },
-    Approve {
-        id: u32,
-        revision: u32,
-    },
-    Hold {
-        id: u32,
-    },
-    Run {
-        id: u32,
-    },
-    Resume {
-        id: u32,
-    },
-    Stop {
-        id: u32,
-    },
-    Delete {
-        id: u32,
-    },
-    Schedule {
-        id: u32,
-        every: Option<String>,
-    },
-    Pause {
-        id: u32,
-    },
-    Unschedule {
-        id: u32,
-    },
-    Unwatch {
-        id: u32,
-    },
+    SetGoal(Goal),
+    Approve { id: u32, revision: u32 },
+    Hold { id: u32 },
+    Run { id: u32 },
+    Resume { id: u32 },
+    Stop { id: u32 },
+    Delete { id: u32 },
+    Schedule { id: u32, every: Option<String> },
+    Pause { id: u32 },
+    Unschedule { id: u32 },
+    Unwatch { id: u32 },
+}
+
+/// Without an id it makes a plan or a mission.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Goal {
+    id: Option<u32>,
+    is_mission: bool,
+    goal: String,
+    constraints: Vec<String>,
+    max_steps: u32,
+    max_iterations: Option<u32>,
+    needs_approval: bool,
 }
 
 async fn act(call: Call, Json(act): Json<Act>) -> Reply<Value> {
-    answer(carry_out(&call.existing_workspace().await?, act).await)
+    answer(perform(&call.existing_workspace().await?, act).await)
 }
 
-async fn carry_out(workspace: &Workspace, act: Act) -> anyhow::Result<Value> {
+async fn perform(workspace: &Workspace, act: Act) -> anyhow::Result<Value> {
     let by = Author::Operator;
     let start = async |id, trigger| {
         plans::change(workspace, move |plans| plans.start(id, trigger)).await.map(|job| tokio::spawn(job.run()))
     };
     match act {
-        Act::Wake {} => attendant::command(workspace, Command::Wake).await?,
-        Act::Sleep {} => attendant::command(workspace, Command::Sleep).await?,
-        Act::Reset {} => attendant::command(workspace, Command::Reset).await?,
-        Act::SetGoal { id, is_mission, goal, constraints, max_steps, max_iterations, needs_approval } => {
+        Act::Wake {} => remote_control::command(workspace, Command::Wake).await?,
+        Act::Sleep {} => remote_control::command(workspace, Command::Sleep).await?,
+        Act::Reset {} => remote_control::command(workspace, Command::Reset).await?,
+        Act::SetGoal(Goal { id, is_mission, goal, constraints, max_steps, max_iterations, needs_approval }) => {
             let changes = Changes {
                 goal: Some(goal),
                 constraints: Some(constraints),

@@ -1,8 +1,7 @@
 //! Installs dependencies, and writes receipts.
 //!
-//! The installer has the network and the operator's `install_env`, so it is shown the manifest and the lock file and
-//! nothing else of the project, and nothing that it installed is started in its fence. What it made takes the place of
-//! what was there only once it is whole.
+//! The installer has the network and the operator's `install_env`, so it sees only the project's manifest and lock
+//! file, and nothing that it installed runs in its fence. Its output replaces the old files only once it is complete.
 
 use std::fs;
 use std::path::Path;
@@ -15,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::verdict::inspection_fence;
 use super::{Ecosystem, Receipt, installer, runtime_in, text_of};
-use crate::fence::{Fence, Plan, Turn};
+use crate::fence::{Fence, Setup};
 use crate::folder::Folder;
 use crate::objects::merged;
 use crate::posture::Bounds;
@@ -30,7 +29,7 @@ pub struct Installation {
     pub ecosystem: Ecosystem,
     /// To be added to the manifest.
     pub specs: Vec<String>,
-    /// Whether the lock file may change to suit the manifest, though nothing is added.
+    /// Whether the lock file may be updated to match the manifest, even without `specs`.
     pub update: bool,
     pub writes_receipt: bool,
     pub bounds: Bounds,
@@ -65,26 +64,23 @@ impl Inputs {
 pub async fn install(project: &Project, installation: Installation) -> Result<Value> {
     let Installation { ecosystem, specs, update, writes_receipt, bounds } = installation;
     let workbench = &project.workbench;
-    let alone = project.lock_out_runs().await?;
+    let no_runs = project.lock_out_runs().await?;
     let inputs = Inputs::of(ecosystem, &project.open()?)?;
     if specs.is_empty() && inputs.manifest.is_none() && inputs.lock.is_none() {
+        let name = &project.name;
         let manifest = ecosystem.manifest();
         let lock = ecosystem.lock_file();
-        refuse!(
-            InvalidArgument,
-            "the project `{}` has neither {manifest} nor {lock}; name packages in `deps`",
-            project.name
-        );
+        refuse!(InvalidArgument, "the project `{name}` has neither {manifest} nor {lock}; name packages in `deps`");
     }
     let staging = workbench.staging()?;
     let work = staging.path().join(&project.name);
     inputs.copy_to(ecosystem, &work)?;
-    let plan = Plan {
+    let setup = Setup {
         home: Some(project.records.join("installer-home")),
         env: installer::environment(workbench.posture()),
-        ..Plan::new(&work, bounds)
+        ..Setup::new(&work, bounds)
     };
-    let fence = Fence::raise(workbench, Turn::wait(workbench).await?, plan).await?;
+    let fence = Fence::start(workbench, setup).await?;
     let resolve = update || !specs.is_empty() || inputs.lock.is_none();
     let advice = match resolve {
         true => "check the packages' names and versions",
@@ -103,19 +99,20 @@ pub async fn install(project: &Project, installation: Installation) -> Result<Va
         Err(Code::InstallFailed.error_with(message, json!({ "timed_out": true })))
     });
     let report = fence.report.clone();
-    fence.lower().await;
+    fence.stop().await;
     let manager = installed?;
     let runtime = finish_offline(workbench, ecosystem, &work, bounds).await?;
 
-    let (project, changing) = (project.clone(), project.lock_for_change().await?);
+    let changing = project.lock_for_change().await?;
+    let project = project.clone();
     blocking(move || {
-        let _locks = (alone, changing);
+        let _locks = (no_runs, changing);
         let made = Folder::open(&work)?;
         let receipt = Receipt::new(ecosystem, &made, Some(manager), runtime)?;
         if Inputs::of(ecosystem, &project.open()?)? != inputs {
             refuse!(Busy, "{} or {} changed during the install; call again", ecosystem.manifest(), ecosystem.lock_file());
         }
-        put_in_place(&project, ecosystem, &made, &staging)?;
+        move_into_project(&project, ecosystem, &made, &staging)?;
         if writes_receipt {
             record::write(&Receipt::path(&project, ecosystem), &receipt)?;
         }
@@ -125,27 +122,23 @@ pub async fn install(project: &Project, installation: Installation) -> Result<Va
     .await
 }
 
-/// The part of an install that starts what was installed in `work`. Gives the runtime's version.
+/// The steps that execute installed code, and so must be offline. Returns the runtime's version.
 async fn finish_offline(workbench: &Workbench, ecosystem: Ecosystem, work: &Path, bounds: Bounds) -> Result<String> {
-    let plan = Plan::new(work, Bounds { timeout: bounds.timeout, ..Bounds::offline(workbench.posture()) });
-    let fence = Fence::raise(workbench, Turn::wait(workbench).await?, plan).await?;
-    let finishing = async {
-        let runtime = runtime_in(&fence, ecosystem, work).await?;
-        if ecosystem == Ecosystem::Python {
-            installer::compile_bytecode(&fence).await?;
-        }
-        anyhow::Ok(runtime)
-    };
-    let runtime = finishing.await;
-    fence.lower().await;
+    let setup = Setup::new(work, Bounds { timeout: bounds.timeout, ..Bounds::offline(workbench.posture()) });
+    let fence = Fence::start(workbench, setup).await?;
+    let mut runtime = runtime_in(&fence, ecosystem, work).await;
+    if runtime.is_ok() && ecosystem == Ecosystem::Python {
+        runtime = installer::compile_bytecode(&fence).await.and(runtime);
+    }
+    fence.stop().await;
     runtime
 }
 
-fn put_in_place(project: &Project, ecosystem: Ecosystem, made: &Folder, staging: &Staging) -> Result<()> {
+fn move_into_project(project: &Project, ecosystem: Ecosystem, made: &Folder, staging: &Staging) -> Result<()> {
     let folder = project.open()?;
     let installed = ecosystem.installed_folder();
     let old = if folder.has_folder(installed) { quota::bytes_in(&folder.folder(installed)?)? } else { 0 };
-    quota::admit(project, quota::bytes_in(&folder)?.saturating_sub(old).saturating_add(quota::bytes_in(made)?))?;
+    quota::check_size(project, quota::bytes_in(&folder)?.saturating_sub(old).saturating_add(quota::bytes_in(made)?))?;
     // npm makes no folder for no packages.
     let has_packages = optional(made.folder(installed))?.is_some();
     atomic::sync_tree(staging.path())?;
@@ -160,9 +153,9 @@ fn put_in_place(project: &Project, ecosystem: Ecosystem, made: &Folder, staging:
     Ok(())
 }
 
-/// Writes a receipt for the project as it is, if its manifest, its lock file and its packages agree and have `specs`.
+/// Writes a receipt without installing. The manifest, lock file and packages must agree and include `specs`.
 pub async fn lock(project: &Project, ecosystem: Ecosystem, specs: Vec<String>) -> Result<Value> {
-    let alone = project.lock_out_runs().await?;
+    let no_runs = project.lock_out_runs().await?;
     let staging = project.workbench.staging()?;
     let inputs = Inputs::of(ecosystem, &project.open()?)?;
     let work = staging.path().join(&project.name);
@@ -172,13 +165,13 @@ pub async fn lock(project: &Project, ecosystem: Ecosystem, specs: Vec<String>) -
         if inputs.lock.is_some() { Some(check_lock_file(&project.workbench, ecosystem, &work).await?) } else { None };
     let fence = inspection_fence(project, &work).await?;
     let runtime = runtime_in(&fence, ecosystem, &project.path).await;
-    fence.lower().await;
+    fence.stop().await;
     let runtime = runtime?;
     let project = project.clone();
     blocking(move || {
-        let _held = (alone, staging);
+        let _held = (no_runs, staging);
         let receipt = Receipt::new(ecosystem, &project.open()?, manager, runtime)?;
-        receipt.state.refuse_disagreement(ecosystem)?;
+        receipt.state.check_consistent(ecosystem)?;
         if let Some(spec) = specs.iter().find(|spec| !receipt.covers(spec)) {
             refuse!(
                 LockMismatch,
@@ -191,11 +184,11 @@ pub async fn lock(project: &Project, ecosystem: Ecosystem, specs: Vec<String>) -
     .await
 }
 
-/// Has the installer confirm that the lock file in `work` suits the manifest. Gives the installer's version.
+/// Checks that the lock file in `work` matches the manifest. Returns the installer's version.
 async fn check_lock_file(workbench: &Workbench, ecosystem: Ecosystem, work: &Path) -> Result<String> {
     let posture = workbench.posture();
-    let plan = Plan { env: installer::environment(posture), ..Plan::new(work, Bounds::offline(posture)) };
-    let fence = Fence::raise(workbench, Turn::wait(workbench).await?, plan).await?;
+    let setup = Setup { env: installer::environment(posture), ..Setup::new(work, Bounds::offline(posture)) };
+    let fence = Fence::start(workbench, setup).await?;
     let argv = installer::check(ecosystem, posture.install_scripts);
     let checking = async {
         let advice = "the lock file does not suit the manifest, so call code_project_deps_install with `update`";
@@ -203,6 +196,6 @@ async fn check_lock_file(workbench: &Workbench, ecosystem: Ecosystem, work: &Pat
         installer::version(&fence, ecosystem).await
     };
     let manager = checking.await;
-    fence.lower().await;
+    fence.stop().await;
     manager
 }

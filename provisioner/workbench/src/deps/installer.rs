@@ -16,7 +16,7 @@ pub fn environment(posture: &WorkbenchConfig) -> BTreeMap<String, String> {
         ("UV_LINK_MODE", "copy"),
         // uv would start the environment's Python for that, which runs the packages' `.pth` files.
         ("UV_COMPILE_BYTECODE", "0"),
-        // One that uv fetched would lie outside the project.
+        // A Python that uv downloaded would be outside the project.
         ("UV_PYTHON_DOWNLOADS", "never"),
         ("NPM_CONFIG_UPDATE_NOTIFIER", "false"),
         ("NPM_CONFIG_AUDIT", "false"),
@@ -27,7 +27,7 @@ pub fn environment(posture: &WorkbenchConfig) -> BTreeMap<String, String> {
     own.chain(posture.install_env.clone()).collect()
 }
 
-/// The commands that install from the lock file. With `resolve` they first add `specs` and bring that up to date.
+/// The commands that install from the lock file. With `resolve` they first add `specs` and update it.
 pub fn steps<'a>(ecosystem: Ecosystem, specs: &'a [String], resolve: bool, scripts: bool) -> Vec<Vec<&'a str>> {
     let command = |words: &[&'a str], specs: &'a [String]| {
         let mut argv = words.to_vec();
@@ -40,7 +40,7 @@ pub fn steps<'a>(ecosystem: Ecosystem, specs: &'a [String], resolve: bool, scrip
         Ecosystem::Node if resolve => vec![command(&["npm", "install"], specs)],
         Ecosystem::Node => vec![command(&["npm", "ci"], &[])],
         Ecosystem::Python => {
-            // It is made in one place, and then used in the project and in snapshots.
+            // The venv is built in a staging folder, and then used in the project and in snapshots.
             let mut steps = vec![vec!["uv", "venv", "--relocatable", "--quiet"]];
             let resolver: &[&str] = if specs.is_empty() { &["uv", "lock"] } else { &["uv", "add", "--no-sync"] };
             steps.extend(resolve.then(|| command(resolver, specs)));
@@ -59,12 +59,12 @@ pub fn check(ecosystem: Ecosystem, scripts: bool) -> Vec<&'static str> {
     }
 }
 
-/// Writes the bytecode of `.venv`, which runs cannot. It only saves time, so a file that does not compile is let be.
+/// Compiles `.venv`, which is read-only to runs. Bytecode only saves time, so compile errors are ignored.
 pub async fn compile_bytecode(fence: &Fence) -> Result<()> {
     // Several workers need semaphores, which not every fence has.
     for workers in ["0", "1"] {
         let argv = [".venv/bin/python", "-I", "-S", "-m", "compileall", "-qq", "-j", workers, ".venv/lib"];
-        if fence.ask(&argv).await?.exit_code != Some(1) {
+        if fence.run_command(&argv).await?.exit_code != Some(1) {
             break;
         }
     }
@@ -72,19 +72,19 @@ pub async fn compile_bytecode(fence: &Fence) -> Result<()> {
 }
 
 pub async fn version(fence: &Fence, ecosystem: Ecosystem) -> Result<String> {
-    let said =
+    let output =
         succeed(fence, &[ecosystem.manager(), "--version"], Code::Unavailable, "ask the operator to fix it").await?;
-    let number = said.split_whitespace().find(|word| word.starts_with(|first: char| first.is_ascii_digit()));
+    let number = output.split_whitespace().find(|word| word.starts_with(|first: char| first.is_ascii_digit()));
     Ok(format!("{} {}", ecosystem.manager(), number.unwrap_or_default()))
 }
 
 /// The output of a command that must succeed.
 pub async fn succeed(fence: &Fence, argv: &[&str], code: Code, advice: &str) -> Result<String> {
-    let finished = fence.ask(argv).await?;
+    let finished = fence.run_command(argv).await?;
     if finished.exit_code == Some(0) {
         return Ok(finished.stdout);
     }
-    let said = [finished.stdout.trim(), finished.stderr.trim(), &finished.notes.join("\n")].join("\n");
-    let message = format!("`{}` failed, and the project is as it was; {advice}\n{}", argv.join(" "), said.trim());
+    let output = [finished.stdout.trim(), finished.stderr.trim(), &finished.notes.join("\n")].join("\n");
+    let message = format!("`{}` failed, and the project is as it was; {advice}\n{}", argv.join(" "), output.trim());
     Err(code.error_with(message, json!({ "exit_code": finished.exit_code, "timed_out": finished.timed_out })))
 }

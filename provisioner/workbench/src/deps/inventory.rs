@@ -1,4 +1,4 @@
-//! The digest of each file in a tree, so that a change can be named.
+//! The digest of each file in a tree, to report which files changed.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
@@ -16,11 +16,11 @@ use crate::folder::Folder;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Inventory(BTreeMap<String, Item>);
 
-/// What a file or link holds, and its stamp.
+/// A file's digest or a link's target, and its stamp.
 #[derive(Serialize, Deserialize)]
 struct Item(String, Option<Stamp>);
 
-/// Device, inode, size and change time, which no program can set. While it stays, the file need not be read again.
+/// Device, inode, size and ctime (which no program can set). A file with the same stamp is not read again.
 type Stamp = (u64, u64, u64, u64);
 
 impl Inventory {
@@ -58,7 +58,7 @@ impl Inventory {
     }
 }
 
-/// `None` for a file that changed so lately that it could change again and keep its time.
+/// `None` if the file changed so recently that another change could get the same ctime.
 fn stamp(found: &Found<'_>) -> Option<Stamp> {
     let stat = &found.stat;
     let changed = Duration::new(stat.st_ctime.try_into().ok()?, stat.st_ctime_nsec.try_into().ok()?);

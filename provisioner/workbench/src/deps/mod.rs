@@ -19,7 +19,7 @@ use crate::folder::Folder;
 pub use install::{Installation, install, lock};
 pub use inventory::Inventory;
 pub use receipt::{Receipt, runtime_in};
-pub use verdict::{LockMode, judge, verify};
+pub use verdict::{LockMode, check_receipt, verify};
 pub use wanted::Wanted;
 
 const MAX_FILE_BYTES: u64 = 32 << 20;
@@ -77,12 +77,12 @@ impl Ecosystem {
         self.pick(".venv", "node_modules")
     }
 
-    /// `path` starts at a project's top.
+    /// `path` is relative to the project's root.
     pub fn is_installed_folder(path: &Path) -> bool {
         Self::ALL.iter().any(|ecosystem| path == Path::new(ecosystem.installed_folder()))
     }
 
-    /// Those whose manifest or lock is in `project`.
+    /// The ecosystems whose manifest or lock file is in `project`.
     pub fn used_in(project: &Folder) -> Vec<Self> {
         let has = |file| matches!(project.stat(file), Ok(Some(_)));
         Self::ALL.into_iter().filter(|ecosystem| has(ecosystem.manifest()) || has(ecosystem.lock_file())).collect()
@@ -102,7 +102,7 @@ impl Ecosystem {
         }
     }
 
-    /// What the text of a manifest asks for, each in a line of its own.
+    /// The requirements in a manifest, one string each.
     fn declared(self, manifest: &str) -> Result<BTreeSet<String>> {
         let declared = if self == Self::Python { python::declared(manifest) } else { node::declared(manifest) };
         declared.with_context(|| format!("cannot read {}", self.manifest()))
@@ -118,7 +118,7 @@ impl Ecosystem {
         installed.with_context(|| format!("cannot read {}", self.installed_folder()))
     }
 
-    /// The manifest that `lock` was made from, as far as installing goes; without one, an empty manifest.
+    /// Rebuilds enough of a manifest from `lock` to install it. Without a lock file, the manifest is empty.
     fn manifest_for(self, lock: Option<&str>) -> Result<String> {
         let manifest = if self == Self::Python { python::manifest_for(lock) } else { node::manifest_for(lock) };
         manifest.with_context(|| format!("cannot tell {} from {}; write it", self.manifest(), self.lock_file()))
@@ -130,7 +130,7 @@ fn text_of(project: &Folder, file: impl AsRef<Path>) -> Result<Option<String>> {
     String::from_utf8(bytes).map(Some).with_context(|| format!("{} is not UTF-8", file.as_ref().display()))
 }
 
-/// The real folders in `parent`, which need not exist.
+/// The subfolders of `parent`, without symlinks. `parent` need not exist.
 fn folders_in(project: &Folder, parent: &str) -> Result<Vec<String>> {
     let mut names = Vec::new();
     if let Some(folder) = crate::refusal::optional(project.folder(parent))? {

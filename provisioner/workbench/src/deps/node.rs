@@ -1,4 +1,4 @@
-//! What npm's files say. A package is named by its path from `node_modules`, since one can be there several times.
+//! Parses npm's files. A package is keyed by its path in `node_modules`, since it can be there several times.
 
 use std::collections::BTreeSet;
 
@@ -23,7 +23,8 @@ fn version_of(package: &Value) -> BTreeSet<String> {
 }
 
 pub fn locked(lock: &str) -> Result<Locked> {
-    let (lock, mut locked): (Value, _) = (serde_json::from_str(lock)?, Locked::default());
+    let lock: Value = serde_json::from_str(lock)?;
+    let mut locked = Locked::default();
     for (path, package) in lock["packages"].as_object().context("it is of npm 6; install with `update` to renew it")? {
         let Some(name) = path.strip_prefix(TOP) else { continue };
         locked.versions.insert(name.into(), version_of(package));
@@ -36,17 +37,17 @@ pub fn locked(lock: &str) -> Result<Locked> {
 
 pub fn installed(project: &Folder) -> Result<Versions> {
     let mut versions = Versions::new();
-    let mut due = vec!["node_modules".to_owned()];
-    while let Some(parent) = due.pop() {
+    let mut pending = vec!["node_modules".to_owned()];
+    while let Some(parent) = pending.pop() {
         ensure!(parent.split('/').count() < MAX_DEPTH, "its packages lie too deep");
         for name in folders_in(project, &parent)?.iter().filter(|name| !name.starts_with('.')) {
             let path = format!("{parent}/{name}");
             if name.starts_with('@') {
-                due.push(path);
+                pending.push(path);
             } else if let Some(manifest) = text_of(project, format!("{path}/package.json"))? {
                 let package = serde_json::from_str(manifest.trim_start_matches('\u{feff}')).unwrap_or_default();
                 versions.insert(path[TOP.len()..].into(), version_of(&package));
-                due.push(path + "/node_modules");
+                pending.push(path + "/node_modules");
             }
         }
     }

@@ -1,4 +1,4 @@
-//! What uv's files say.
+//! Parses uv's files.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
@@ -40,17 +40,18 @@ fn is_the_project(package: &Value) -> bool {
 }
 
 pub fn locked(lock: &str) -> Result<Locked> {
-    let (lock, mut locked): (Value, _) = (toml::from_str(lock)?, Locked::default());
+    let lock: Value = toml::from_str(lock)?;
+    let mut locked = Locked::default();
     let mut by_name = BTreeMap::new();
     for package in items(&lock["package"]).filter(|package| !is_the_project(package)) {
         locked.versions.entry(text(&package["name"]).into()).or_default().insert(text(&package["version"]).into());
         by_name.insert(text(&package["name"]), package);
     }
-    let mut due: Vec<&Value> = items(&lock["package"]).filter(|package| is_the_project(package)).collect();
-    while let Some(package) = due.pop() {
+    let mut pending: Vec<&Value> = items(&lock["package"]).filter(|package| is_the_project(package)).collect();
+    while let Some(package) = pending.pop() {
         for name in items(&package["dependencies"]).filter(|it| it["marker"].is_null()).map(|it| text(&it["name"])) {
             if locked.required.insert(name.into()) {
-                due.extend(by_name.get(name));
+                pending.extend(by_name.get(name));
             }
         }
     }

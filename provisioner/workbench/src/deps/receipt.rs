@@ -1,4 +1,4 @@
-//! What was installed, from which lock and for which runtime. It lies where no run can change it.
+//! A receipt records what was installed, from which lock file and for which runtime. No run can write to it.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -13,12 +13,12 @@ use crate::fence::Fence;
 use crate::folder::Folder;
 use crate::project::Project;
 use crate::record;
-use crate::refusal::{Code, optional, refuse};
+use crate::refusal::{optional, refuse};
 
 #[derive(Serialize, Deserialize)]
 pub struct Receipt {
     pub created_at: String,
-    /// With its version; `None` for a project without dependencies.
+    /// The installer and its version; `None` for a project without dependencies.
     pub manager: Option<String>,
     pub runtime: String,
     pub state: State,
@@ -54,7 +54,7 @@ impl State {
     }
 
     /// A receipt must not vouch for packages that the lock file does not name.
-    pub fn refuse_disagreement(&self, ecosystem: Ecosystem) -> Result<()> {
+    pub fn check_consistent(&self, ecosystem: Ecosystem) -> Result<()> {
         let is_locked =
             |name, versions: &BTreeSet<_>| self.locked.get(name).is_some_and(|locked| versions.is_subset(locked));
         let foreign =
@@ -90,7 +90,7 @@ impl Receipt {
         record::read(&Self::path(project, ecosystem))
     }
 
-    /// Whether `spec` is in the manifest as it stands, or names a package or an exact version that is installed.
+    /// Whether `spec` is in the manifest verbatim, or names an installed package or exact version.
     pub fn covers(&self, spec: &str) -> bool {
         let is = |text: &str| text.eq_ignore_ascii_case(&spec.replace(' ', ""));
         let is_installed = |(name, versions): (&String, &BTreeSet<String>)| {
@@ -101,7 +101,6 @@ impl Receipt {
             || self.state.installed.iter().any(is_installed)
     }
 
-    /// For a result.
     pub fn summary(&self, ecosystem: Ecosystem) -> Value {
         let resolved = self.state.installed.iter().map(|(name, versions)| (name.clone(), listed(versions)));
         json!({
@@ -127,15 +126,13 @@ pub fn installed_files(ecosystem: Ecosystem, project: &Folder, earlier: &Invento
     folder.map_or_else(|| Ok(Inventory::default()), |folder| Inventory::of(&folder, earlier))
 }
 
-/// The version and build of what would run the project at `path`. It is asked in the fence, since the project says
-/// which program that is.
+/// The version and build of the interpreter for the project at `path`. The project chooses that program, so it runs in
+/// the fence.
 pub async fn runtime_in(fence: &Fence, ecosystem: Ecosystem, path: &Path) -> Result<String> {
     let interpreter = ecosystem.interpreter(path, &Folder::open(path)?);
-    let answer = fence.ask(&[&interpreter, ecosystem.pick("-VV", "--version")]).await?;
+    let answer = fence.run_command(&[&interpreter, ecosystem.pick("-VV", "--version")]).await?;
     if answer.exit_code != Some(0) {
-        return Err(
-            Code::Unavailable.error(format!("`{interpreter}` does not start in the fence: {}", answer.stderr.trim()))
-        );
+        refuse!(Unavailable, "`{interpreter}` does not start in the fence: {}", answer.stderr.trim());
     }
     Ok(format!("{}{} on {}", ecosystem.pick("", "Node "), answer.stdout.trim(), std::env::consts::ARCH))
 }

@@ -11,19 +11,19 @@ use serde_json::json;
 
 use super::receipt::{State, installed_files, listed};
 use super::{Ecosystem, Receipt, Versions, runtime_in};
-use crate::fence::{Fence, Plan, Turn};
+use crate::fence::{Fence, Setup};
 use crate::folder::Folder;
 use crate::posture::Bounds;
 use crate::project::Project;
 use crate::refusal::Code;
 
-const MAX_NAMED: usize = 50;
+const MAX_REPORTED: usize = 50;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum LockMode {
     Ignore,
-    /// Names all that `Strict` would refuse.
+    /// Reports what `Strict` would refuse.
     Warn,
     /// The declared, locked and installed versions.
     Verify,
@@ -38,7 +38,7 @@ pub struct Verdict {
     status: &'static str,
     #[serde(rename = "match")]
     is_match: bool,
-    /// The first of them.
+    /// At most `MAX_REPORTED`.
     mismatches: Vec<Mismatch>,
     mismatch_count: usize,
     #[serde(skip)]
@@ -53,15 +53,13 @@ struct Mismatch {
 }
 
 impl Verdict {
-    /// Refuses what the mode refuses. Otherwise gives the warning, if there is one.
-    pub fn admit(&self) -> Result<Option<String>> {
+    /// Fails if the mode forbids the run. Otherwise returns the warning, if any.
+    pub fn enforce(&self) -> Result<Option<String>> {
+        let name = self.runtime.name;
         let trouble = match self.status {
             "differs" => self.differences(),
             "unlocked" if Ecosystem::of(self.runtime).is_none() => {
-                format!(
-                    "{} is unlocked, since only Python and Node have locks; leave out the lock mode",
-                    self.runtime.name
-                )
+                format!("{name} is unlocked, since only Python and Node have locks; leave out the lock mode")
             }
             "unlocked" => "the project is unlocked; call code_project_deps_install or code_project_lock".into(),
             _ => return Ok(None),
@@ -78,8 +76,8 @@ impl Verdict {
         let line =
             |it: &Mismatch| format!("\n- {}: expected {}, found {}", it.field, shown(&it.expected), shown(&it.actual));
         let mut text: String = self.mismatches.iter().map(line).collect();
-        if self.mismatch_count > MAX_NAMED {
-            text += &format!("\n- and {} more", self.mismatch_count - MAX_NAMED);
+        if self.mismatch_count > MAX_REPORTED {
+            text += &format!("\n- and {} more", self.mismatch_count - MAX_REPORTED);
         }
         format!(
             "the project differs from its lock:{text}\ncode_project_deps_install restores it, and code_project_lock accepts it as it is."
@@ -87,8 +85,8 @@ impl Verdict {
     }
 }
 
-/// Judges the project, or its snapshot at `path`. The runtime is compared if there is a `fence` to ask.
-pub async fn judge(
+/// Compares the project, or its snapshot at `path`, with its receipt. Comparing the runtime needs a `fence`.
+pub async fn check_receipt(
     project: &Project,
     path: &Path,
     runtime: Runtime,
@@ -104,12 +102,11 @@ pub async fn judge(
     if mode == LockMode::Ignore {
         return Ok(unchecked(mode, "ignored"));
     }
-    let present_runtime = match fence.filter(|_| mode != LockMode::Verify) {
-        Some(fence) => {
-            Some(runtime_in(fence, ecosystem, path).await.unwrap_or_else(|error| format!("none ({error:#})")))
-        }
-        None => None,
-    };
+    let mut present_runtime = None;
+    if let Some(fence) = fence.filter(|_| mode != LockMode::Verify) {
+        let found = runtime_in(fence, ecosystem, path).await;
+        present_runtime = Some(found.unwrap_or_else(|error| format!("none ({error:#})")));
+    }
     let project = project.clone();
     let folder = Folder::open(path)?;
     let compared = blocking(move || {
@@ -126,37 +123,31 @@ pub async fn judge(
     let Some(mut mismatches) = compared.await? else { return Ok(unchecked(mode, "unlocked")) };
     let mismatch_count = mismatches.len();
     let is_match = mismatches.is_empty();
-    mismatches.truncate(MAX_NAMED);
-    Ok(Verdict {
-        mode,
-        status: if is_match { "matches" } else { "differs" },
-        is_match,
-        mismatches,
-        mismatch_count,
-        runtime,
-    })
+    mismatches.truncate(MAX_REPORTED);
+    let status = if is_match { "matches" } else { "differs" };
+    Ok(Verdict { mode, status, is_match, mismatches, mismatch_count, runtime })
 }
 
-/// As a run with `mode` would judge the project.
+/// The check that a run with `mode` would make.
 pub async fn verify(project: &Project, runtime: Runtime, mode: LockMode) -> Result<Verdict> {
     let _in_use = project.lock_for_use().await?;
     if !matches!(mode, LockMode::Warn | LockMode::Strict) {
-        return judge(project, &project.path, runtime, Some(mode), None).await;
+        return check_receipt(project, &project.path, runtime, Some(mode), None).await;
     }
     let staging = project.workbench.staging()?;
     let fence = inspection_fence(project, staging.path()).await?;
-    let verdict = judge(project, &project.path, runtime, Some(mode), Some(&fence)).await;
-    fence.lower().await;
+    let verdict = check_receipt(project, &project.path, runtime, Some(mode), Some(&fence)).await;
+    fence.stop().await;
     verdict
 }
 
 /// An offline fence that starts in `folder` and can only read the project. The project chooses what runs in it, so it
 /// has none of the installers' variables.
 pub async fn inspection_fence(project: &Project, folder: &Path) -> Result<Fence> {
-    let mut plan = Plan::new(folder, Bounds::offline(project.workbench.posture()));
-    plan.programs = Ecosystem::program_folders(&project.path, &project.open()?);
-    plan.read_only.push(project.path.clone());
-    Fence::raise(&project.workbench, Turn::wait(&project.workbench).await?, plan).await
+    let mut setup = Setup::new(folder, Bounds::offline(project.workbench.posture()));
+    setup.programs = Ecosystem::program_folders(&project.path, &project.open()?);
+    setup.read_only.push(project.path.clone());
+    Fence::start(&project.workbench, setup).await
 }
 
 fn compare(
@@ -181,12 +172,8 @@ fn compare(
         note(found, &format!("file {}", ecosystem.manifest()), then.manifest_sha256.clone(), now.manifest_sha256);
         note(found, &format!("file {}", ecosystem.lock_file()), then.lock_sha256.clone(), now.lock_sha256);
         let files = installed_files(ecosystem, folder, &receipt.files)?;
-        note_each(
-            found,
-            &format!("file {}/", ecosystem.installed_folder()),
-            receipt.files.contents(),
-            files.contents(),
-        );
+        let prefix = format!("file {}/", ecosystem.installed_folder());
+        note_each(found, &prefix, receipt.files.contents(), files.contents());
     }
     Ok(())
 }

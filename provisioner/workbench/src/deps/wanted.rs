@@ -16,7 +16,7 @@ const MAX_SPECS: usize = 100;
 #[derive(Default, Deserialize)]
 pub struct Wanted(Value);
 
-/// Only the usual form is listed.
+/// The schema shows only the object form.
 impl JsonSchema for Wanted {
     fn schema_name() -> Cow<'static, str> {
         "Wanted".into()
@@ -36,23 +36,21 @@ impl Wanted {
             Value::Object(lists) => lists,
             list => return Ok(vec![(lang.unwrap_or(default), specs(lang.unwrap_or(default), list)?)]),
         };
-        let each = |(key, list): (&String, &Value)| {
+        let mut split = Vec::new();
+        for (key, list) in lists {
             let names = |ecosystem: &Ecosystem| key == ecosystem.key() || key == ecosystem.runtime().name;
-            match Ecosystem::ALL.into_iter().find(names) {
-                None => refuse!(
+            let Some(ecosystem) = Ecosystem::ALL.into_iter().find(names) else {
+                refuse!(
                     InvalidArgument,
                     "`deps` takes `python` and `npm`, not `{key:.40}`; other languages run unlocked"
-                ),
-                Some(ecosystem) if lang.is_some_and(|lang| lang != ecosystem) => {
-                    refuse!(
-                        InvalidArgument,
-                        "`deps.{key}` is not for the language of this call; change `lang` or `deps`"
-                    )
-                }
-                Some(ecosystem) => Ok((ecosystem, specs(ecosystem, list)?)),
+                );
+            };
+            if lang.is_some_and(|lang| lang != ecosystem) {
+                refuse!(InvalidArgument, "`deps.{key}` is not for the language of this call; change `lang` or `deps`");
             }
-        };
-        lists.iter().map(each).collect()
+            split.push((ecosystem, specs(ecosystem, list)?));
+        }
+        Ok(split)
     }
 }
 
@@ -74,7 +72,7 @@ fn specs(ecosystem: Ecosystem, list: &Value) -> Result<Vec<String>> {
 }
 
 fn is_from_a_registry(ecosystem: Ecosystem, spec: &str) -> bool {
-    // The one slash that npm does not take for a repository is a scope's.
+    // npm reads any slash as a repository, except the one after a scope.
     let scoped = spec.strip_prefix('@').filter(|_| ecosystem == Ecosystem::Node);
     let plain = scoped.map_or_else(|| spec.to_owned(), |rest| rest.replacen('/', "-", 1));
     let marks = ecosystem.pick("-_.[],<>=!~*+; '\"()", "-_.@<>=~^*+| ");

@@ -1,4 +1,4 @@
-//! The operator's part: tools that wait for approval, whoever owns them. No MCP tool leads here.
+//! Lists and approves the pending tools of all owners. This is for the operator: no MCP tool reaches it.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -10,12 +10,12 @@ use napbox_shared::names::sha256_hex;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::catalogue::{self, Slot};
+use super::catalogue::{self, ToolFolder};
 use crate::workbench::RECORDS_FOLDER;
 
 #[derive(Serialize)]
 pub struct Pending {
-    /// Stands for the owner, the tool and the digest of its code and manifest.
+    /// Identifies the owner, the tool and the digest of its code and manifest.
     id: String,
     pub tool: String,
     pub version: u32,
@@ -26,15 +26,16 @@ pub struct Pending {
     snapshot: PathBuf,
     digest: String,
     #[serde(skip)]
-    slot: Slot,
+    stored: ToolFolder,
 }
 
 pub fn pending_tools(config: &Config) -> Result<Vec<Pending>> {
     let top = config.state_dir.join(RECORDS_FOLDER);
     let mut pending = Vec::new();
-    for (slot, tool) in folder_names::<String>(&top).iter().flat_map(|workbench| catalogue::all(&top.join(workbench))) {
+    for (stored, tool) in folder_names::<String>(&top).iter().flat_map(|workbench| catalogue::all(&top.join(workbench)))
+    {
         for version in tool.versions.into_iter().filter(|version| !version.is_approved) {
-            let snapshot = slot.snapshot(&version);
+            let snapshot = stored.snapshot(&version);
             let from_top = snapshot.strip_prefix(&top)?.as_os_str().as_encoded_bytes();
             pending.push(Pending {
                 id: sha256_hex(from_top)[..32].to_owned(),
@@ -46,7 +47,7 @@ pub fn pending_tools(config: &Config) -> Result<Vec<Pending>> {
                 run: json!(version.manifest.run),
                 snapshot,
                 digest: version.digest,
-                slot: slot.clone(),
+                stored: stored.clone(),
             });
         }
     }
@@ -57,7 +58,7 @@ pub async fn approve_tool(config: &Config, id: &str) -> Result<Pending> {
     let found = pending_tools(config)?.into_iter().find(|pending| pending.id == id);
     let pending = found
         .with_context(|| format!("no tool with the id {id:?} waits for approval; see `napbox workbench pending`"))?;
-    pending.slot.approve(pending.digest.clone()).await.map(|()| pending)
+    pending.stored.approve(pending.digest.clone()).await.map(|()| pending)
 }
 
 impl fmt::Display for Pending {

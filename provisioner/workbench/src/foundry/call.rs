@@ -6,13 +6,13 @@ use anyhow::Result;
 use napbox_base::{Staging, blocking};
 use serde_json::{Map, Value, json};
 
-use super::catalogue::Slot;
+use super::catalogue::ToolFolder;
 use super::snapshot;
 use crate::deps::{LockMode, runtime_in};
-use crate::fence::{Fence, Turn};
+use crate::fence::Fence;
 use crate::names::ToolName;
 use crate::refusal::refuse;
-use crate::run::{Job, Ready};
+use crate::run::{Job, PreparedRun};
 use crate::workbench::Workbench;
 
 /// Calls the tool's current version, or the one with this number.
@@ -22,11 +22,11 @@ pub async fn call(
     number: Option<u32>,
     arguments: Map<String, Value>,
 ) -> Result<Value> {
-    let slot = Slot::new(&workbench.records, name);
-    let _in_use = slot.lock_for_use().await?;
-    let version = slot.existing()?.callable(number)?.clone();
+    let stored = ToolFolder::new(&workbench.records, name);
+    let _in_use = stored.lock_for_use().await?;
+    let version = stored.existing()?.callable(number)?.clone();
     let job = version.manifest.job_for(workbench.posture(), arguments)?;
-    let judge_runtime = |present: &str| match version.runtime.as_deref().filter(|tested| *tested != present) {
+    let check_runtime = |present: &str| match version.runtime.as_deref().filter(|tested| *tested != present) {
         None => Ok(None),
         Some(tested) if version.manifest.run.lock_mode == Some(LockMode::Strict) => {
             refuse!(LockMismatch, "the tool was tested on {tested} and would run on {present}; publish it again")
@@ -35,7 +35,7 @@ pub async fn call(
     };
     let subject =
         json!({ "project": version.project, "tool": name, "version": version.version, "digest": version.digest });
-    run(workbench, &slot.snapshot(&version), &job, subject, judge_runtime).await
+    run(workbench, &stored.snapshot(&version), &job, subject, check_runtime).await
 }
 
 /// Runs `job` with the snapshot read-only, in a folder that is thrown away. The record names the runtime.
@@ -44,28 +44,28 @@ pub async fn run(
     snapshot: &Path,
     job: &Job,
     mut subject: Value,
-    judge_runtime: impl FnOnce(&str) -> Result<Option<String>>,
+    check_runtime: impl FnOnce(&str) -> Result<Option<String>>,
 ) -> Result<Value> {
     let state_dir = workbench.config().state_dir.clone();
     let code = snapshot.to_owned();
     let artifacts = job.artifacts.clone();
-    let (scratch, start) = blocking(move || {
-        let scratch = Staging::new(&state_dir)?;
-        let start = scratch.path().join("tool");
-        snapshot::mirror(&code, &start, &artifacts).map(|()| (scratch, start))
+    let (staging, start) = blocking(move || {
+        let staging = Staging::new(&state_dir)?;
+        let start = staging.path().join("tool");
+        snapshot::mirror(&code, &start, &artifacts).map(|()| (staging, start))
     })
     .await?;
-    let (mut plan, program) = job.prepare(snapshot, &start)?;
-    plan.read_only.push(snapshot.into());
-    let mut fence = Fence::raise(workbench, Turn::wait(workbench).await?, plan).await?;
+    let (mut setup, program) = job.prepare(snapshot, &start)?;
+    setup.read_only.push(snapshot.into());
+    let mut fence = Fence::start(workbench, setup).await?;
     fence.report["enforced"]["dependencies_read_only"] = true.into();
     let mut notes = Vec::new();
     if let Some(ecosystem) = job.ecosystem() {
         let runtime = runtime_in(&fence, ecosystem, snapshot).await?;
-        notes.extend(judge_runtime(&runtime)?);
+        notes.extend(check_runtime(&runtime)?);
         subject["runtime"] = runtime.into();
     }
-    let record = Ready { workbench, job, fence, program, start: &start, subject, notes }.run(None).await;
-    tokio::task::spawn_blocking(move || drop(scratch)).await?;
+    let record = PreparedRun { workbench, job, fence, program, start: &start, subject, notes }.run(None).await;
+    tokio::task::spawn_blocking(move || drop(staging)).await?;
     record
 }

@@ -45,33 +45,33 @@ impl Tool {
     pub fn callable(&self, number: Option<u32>) -> Result<&Version> {
         let name = &self.name;
         let number = number.or(self.current);
-        match self.versions.iter().find(|version| number.is_none_or(|number| number == version.version)) {
-            Some(version) if version.is_approved => Ok(version),
-            Some(Version { version, .. }) => {
-                refuse!(Posture, "version {version} of the tool `{name}` awaits the operator's approval")
-            }
-            None => {
-                refuse!(NotFound, "the tool `{name}` has no such version; tool_foundry_list shows those that it has")
-            }
+        let Some(found) = self.versions.iter().find(|it| number.is_none_or(|number| number == it.version)) else {
+            refuse!(NotFound, "the tool `{name}` has no such version; tool_foundry_list shows those that it has");
+        };
+        if !found.is_approved {
+            refuse!(Posture, "version {} of the tool `{name}` awaits the operator's approval", found.version);
         }
+        Ok(found)
     }
 }
 
-/// The place of one tool, which need not exist.
+/// The folder of one tool, which need not exist.
 #[derive(Clone)]
-pub struct Slot {
+pub struct ToolFolder {
     name: ToolName,
     folder: PathBuf,
 }
 
-/// Each tool among a workbench's `records`. One that cannot be read costs the others nothing.
-pub fn all(records: &Path) -> Vec<(Slot, Tool)> {
-    let slots = folder_names(&records.join("tools")).into_iter().map(|name| Slot::new(records, &name));
-    let read = |slot: &Slot| slot.read().inspect_err(|error| tracing::warn!("a tool is left out: {error:#}")).ok()?;
-    slots.filter_map(|slot| read(&slot).map(|tool| (slot, tool))).collect()
+/// The tools in a workbench's `records`. Unreadable ones are logged and skipped.
+pub fn all(records: &Path) -> Vec<(ToolFolder, Tool)> {
+    let folders = folder_names(&records.join("tools")).into_iter().map(|name| ToolFolder::new(records, &name));
+    let read = |stored: &ToolFolder| {
+        stored.read().inspect_err(|error| tracing::warn!("a tool is left out: {error:#}")).ok()?
+    };
+    folders.filter_map(|stored| read(&stored).map(|tool| (stored, tool))).collect()
 }
 
-impl Slot {
+impl ToolFolder {
     pub fn new(records: &Path, name: &ToolName) -> Self {
         Self { name: name.clone(), folder: records.join("tools").join(name) }
     }
@@ -104,23 +104,23 @@ impl Slot {
         Lock::take(&self.folder, "use.lock", Mode::Shared).await
     }
 
-    /// Stores what `edit` makes of the record, and deletes the owner's snapshots that no record names.
+    /// Stores the record that `edit` returns (`None` deletes it), then deletes the owner's unreferenced snapshots.
     async fn change<T: Send + 'static>(
         &self,
         edit: impl FnOnce(&Self) -> Result<(Option<Tool>, T)> + Send + 'static,
     ) -> Result<T> {
         let tools = self.folder.parent().unwrap_or(&self.folder).to_owned();
         let lock = Lock::take(&tools, "change.lock", Mode::Alone).await?;
-        let slot = self.clone();
+        let stored = self.clone();
         blocking(move || {
             let _lock = lock;
-            let (tool, outcome) = edit(&slot)?;
-            let file = slot.folder.join(RECORD_FILE);
+            let (tool, outcome) = edit(&stored)?;
+            let file = stored.folder.join(RECORD_FILE);
             tool.as_ref().map_or_else(|| remove_if_present(&file), |tool| record::write(&file, tool))?;
             // The others too, since a tool that was removed during a call has no later change of its own.
             for name in folder_names::<ToolName>(&tools) {
                 let each = Self { folder: tools.join(&name), name };
-                if let Err(error) = each.delete_unnamed() {
+                if let Err(error) = each.delete_unreferenced() {
                     tracing::warn!("old snapshots of the tool `{}` are left: {error:#}", each.name);
                 }
             }
@@ -129,45 +129,46 @@ impl Slot {
         .await
     }
 
-    /// While a call is going on, they are left for a later change.
-    fn delete_unnamed(&self) -> Result<()> {
+    /// Does nothing during a call; a later change cleans up.
+    fn delete_unreferenced(&self) -> Result<()> {
         let Some(_unused) = Lock::try_take(&self.folder, "use.lock", Mode::Alone)? else { return Ok(()) };
         let Some(tool) = self.read()? else { return remove_if_present(&self.folder) };
         let digests: Vec<String> = folder_names(&self.folder);
-        let mut unnamed = digests.iter().filter(|digest| tool.versions.iter().all(|kept| kept.digest != **digest));
-        unnamed.try_for_each(|digest| remove_if_present(&self.folder.join(digest)))
+        let mut unreferenced = digests.iter().filter(|digest| tool.versions.iter().all(|kept| kept.digest != **digest));
+        unreferenced.try_for_each(|digest| remove_if_present(&self.folder.join(digest)))
     }
 
     /// Numbers `version` and moves its `snapshot` into place. The same content keeps the number that it has.
     pub async fn add(&self, workbench: &Workbench, mut version: Version, snapshot: PathBuf) -> Result<Version> {
         let owner = workbench.owner.clone();
         let records = workbench.records.clone();
-        self.change(move |slot| {
-            if !slot.exists() && all(&records).len() >= MAX_TOOLS {
+        self.change(move |stored| {
+            if !stored.exists() && all(&records).len() >= MAX_TOOLS {
                 refuse!(
                     QuotaExceeded,
                     "there are {MAX_TOOLS} tools, which is the limit; remove one with tool_foundry_remove"
                 );
             }
-            let name = slot.name.clone();
-            let mut tool = slot.read()?.unwrap_or(Tool { name, owner, current: None, versions: Vec::new() });
+            let name = stored.name.clone();
+            let mut tool = stored.read()?.unwrap_or(Tool { name, owner, current: None, versions: Vec::new() });
             if let Some(Version { project, .. }) = tool.versions.iter().find(|other| other.project != version.project) {
                 refuse!(
                     AlreadyExists,
                     "the tool `{}` comes from the project `{project}`; choose another name, or remove it",
-                    slot.name
+                    stored.name
                 );
             }
-            if !slot.snapshot(&version).exists() {
-                atomic::create_dir_all(&slot.folder)
+            if !stored.snapshot(&version).exists() {
+                atomic::create_dir_all(&stored.folder)
                     .and_then(|()| atomic::sync_tree(&snapshot))
-                    .and_then(|()| atomic::rename(&snapshot, &slot.snapshot(&version)))
+                    .and_then(|()| atomic::rename(&snapshot, &stored.snapshot(&version)))
                     .context("cannot store the snapshot")?;
             }
             version.version = tool.versions.last().map_or(1, |last| last.version + 1);
             match tool.versions.iter_mut().find(|same| same.digest == version.digest) {
                 Some(same) => {
-                    (same.is_approved, same.runtime) = (same.is_approved || version.is_approved, version.runtime);
+                    same.is_approved |= version.is_approved;
+                    same.runtime = version.runtime;
                     version = same.clone();
                 }
                 None => tool.versions.push(version.clone()),
@@ -183,11 +184,15 @@ impl Slot {
 
     /// Makes an earlier version current: the one with this number, else the last before the current one.
     pub async fn roll_back(&self, number: Option<u32>) -> Result<u32> {
-        self.change(move |slot| {
-            let mut tool = slot.existing()?;
+        self.change(move |stored| {
+            let mut tool = stored.existing()?;
             let earlier = tool.versions.iter().rfind(|it| it.is_approved && Some(it.version) < tool.current);
             let Some(number) = number.or(earlier.map(|earlier| earlier.version)) else {
-                refuse!(NotFound, "the tool `{}` has no earlier version; tool_foundry_remove withdraws it", slot.name);
+                refuse!(
+                    NotFound,
+                    "the tool `{}` has no earlier version; tool_foundry_remove withdraws it",
+                    stored.name
+                );
             };
             tool.current = Some(tool.callable(Some(number))?.version);
             Ok((Some(tool), number))
@@ -196,17 +201,18 @@ impl Slot {
     }
 
     pub async fn approve(&self, digest: String) -> Result<()> {
-        self.change(move |slot| {
-            let mut tool = slot.existing()?;
+        self.change(move |stored| {
+            let mut tool = stored.existing()?;
             let version =
-                tool.versions.iter_mut().find(|version| version.digest == digest).ok_or_else(|| slot.missing())?;
-            (version.is_approved, tool.current) = (true, Some(version.version));
+                tool.versions.iter_mut().find(|version| version.digest == digest).ok_or_else(|| stored.missing())?;
+            version.is_approved = true;
+            tool.current = Some(version.version);
             Ok((Some(tool), ()))
         })
         .await
     }
 
     pub async fn remove(&self) -> Result<()> {
-        self.change(|slot| if slot.exists() { Ok((None, ())) } else { Err(slot.missing()) }).await
+        self.change(|stored| if stored.exists() { Ok((None, ())) } else { Err(stored.missing()) }).await
     }
 }

@@ -47,20 +47,18 @@ struct ArtifactText {
 }
 
 impl Texts {
-    fn missing_from<'a>(&'a self, content: &'a str, place: &'a str) -> impl Iterator<Item = String> {
+    fn missing_from<'a>(&'a self, content: &'a str, label: &'a str) -> impl Iterator<Item = String> {
         let texts = match self {
             Self::One(text) => std::slice::from_ref(text),
             Self::Many(texts) => texts,
         };
-        texts
-            .iter()
-            .filter(|text| !content.contains(*text))
-            .map(move |text| format!("{place} does not contain {text:?}"))
+        let missing = texts.iter().filter(|text| !content.contains(*text));
+        missing.map(move |text| format!("{label} does not contain {text:?}"))
     }
 }
 
 impl Expectation {
-    /// How `run`, whose record is in the folder `record`, falls short. This blocks.
+    /// The expectations that `run`, stored in the folder `record`, does not meet. This blocks.
     pub fn failures(&self, run: &Value, record: &Path) -> Vec<String> {
         let mut failures = Vec::new();
         match (run["exit_code"].as_u64(), self.exit_code, self.ok.or(self.exit_code.is_none().then_some(true))) {

@@ -56,7 +56,7 @@ pub struct Run {
     use_project_deps: Option<bool>,
     #[serde(alias = "lock", skip_serializing_if = "Option::is_none")]
     pub lock_mode: Option<LockMode>,
-    /// Read in order to say what to do instead.
+    /// Accepted only to give a helpful error.
     #[serde(skip_serializing)]
     deps: Option<Value>,
 }
@@ -85,9 +85,8 @@ impl Manifest {
         let Some(bytes) = project.read(path, MAX_BYTES)? else {
             refuse!(NotFound, "the project has no manifest `{path}`; code_project_promote_tool writes one");
         };
-        Self::parse(
-            serde_json::from_slice(&bytes).map_err(|error| invalid(vec![format!("`{path}` is not JSON: {error}")]))?,
-        )
+        let not_json = |error| invalid(vec![format!("`{path}` is not JSON: {error}")]);
+        Self::parse(serde_json::from_slice(&bytes).map_err(not_json)?)
     }
 
     pub fn parse(value: Value) -> Result<Self> {
@@ -114,10 +113,9 @@ impl Manifest {
         let mut faults: Vec<String> = rules.into_iter().filter(|(holds, _)| !holds).map(|(_, fault)| fault).collect();
         if let Some(properties) = self.input_schema["properties"].as_object() {
             let names = self.run.argv.iter().chain([&self.run.stdin]).flat_map(|text| template::names(text));
-            let unknown = names.filter(|name| !properties.contains_key(*name));
-            faults.extend(
-                unknown.map(|name| format!("`run` uses {{{name}}}, which is not in `input_schema.properties`")),
-            );
+            for name in names.filter(|name| !properties.contains_key(*name)) {
+                faults.push(format!("`run` uses {{{name}}}, which is not in `input_schema.properties`"));
+            }
         }
         let check_tests = |schema: Schema| {
             let check = |test: &Test| schema.check(&self.with_defaults(test.args.clone()));
@@ -146,15 +144,15 @@ impl Manifest {
         let mut job = self.job(posture)?;
         let arguments = self.with_defaults(arguments);
         Schema::new(&self.input_schema)?.check(&arguments)?;
-        let mut room = template::MAX_BYTES;
+        let mut bytes_left = template::MAX_BYTES;
         for word in &self.run.argv {
-            job.argv.push(template::fill(word, &arguments, &mut room)?);
+            job.argv.push(template::fill(word, &arguments, &mut bytes_left)?);
         }
-        job.stdin = template::fill(&self.run.stdin, &arguments, &mut room)?;
+        job.stdin = template::fill(&self.run.stdin, &arguments, &mut bytes_left)?;
         Ok(job)
     }
 
-    /// What all its runs have in common, under the present posture.
+    /// The job without a call's arguments, under the current posture.
     pub fn job(&self, posture: &WorkbenchConfig) -> Result<Job> {
         let run = &self.run;
         Ok(Job {

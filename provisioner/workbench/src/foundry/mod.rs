@@ -11,4 +11,4 @@ mod template;
 mod trial;
 
 pub use call::call;
-pub use trial::{Trial, test};
+pub use trial::{TestedSnapshot, test};

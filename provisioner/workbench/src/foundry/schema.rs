@@ -21,7 +21,7 @@ impl Schema {
         if schema.to_string().len() > MAX_BYTES {
             refuse!(InvalidManifest, "`input_schema` is over {MAX_BYTES} bytes; shorten it");
         }
-        unfold(schema, schema, 0, &mut { MAX_STEPS })?;
+        check_refs(schema, schema, 0, &mut { MAX_STEPS })?;
         let mut compiler = Compiler::new();
         let mut schemas = Schemas::new();
         // The default would read this host's files.
@@ -41,8 +41,8 @@ impl Schema {
     }
 }
 
-/// Follows each reference, and refuses those that lead outside the schema, in a circle or to too much.
-fn unfold(whole: &Value, part: &Value, depth: usize, steps: &mut usize) -> Result<()> {
+/// Follows each `$ref`, and refuses those that are external, cyclic or expand too far.
+fn check_refs(whole: &Value, part: &Value, depth: usize, steps: &mut usize) -> Result<()> {
     if *steps == 0 || depth > 64 {
         refuse!(
             InvalidManifest,
@@ -51,7 +51,7 @@ fn unfold(whole: &Value, part: &Value, depth: usize, steps: &mut usize) -> Resul
     }
     *steps -= 1;
     for item in part.as_array().into_iter().flatten() {
-        unfold(whole, item, depth + 1, steps)?;
+        check_refs(whole, item, depth + 1, steps)?;
     }
     for (key, value) in part.as_object().into_iter().flatten() {
         let inner = match (key.as_str(), value.as_str()) {
@@ -63,7 +63,7 @@ fn unfold(whole: &Value, part: &Value, depth: usize, steps: &mut usize) -> Resul
             _ => Some(value),
         };
         match inner {
-            Some(inner) => unfold(whole, inner, depth + 1, steps)?,
+            Some(inner) => check_refs(whole, inner, depth + 1, steps)?,
             None => refuse!(
                 InvalidManifest,
                 "`input_schema` has `{key}`: {value}; only a `$ref` such as \"#/$defs/name\" is taken"

@@ -1,4 +1,4 @@
-//! A copy of a project that nothing changes, and the folder in which it is run. Everything here blocks.
+//! Immutable copies of projects, and the working folders in which they run. Everything here blocks.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -19,7 +19,7 @@ use crate::project::Project;
 use crate::refusal::refuse;
 use crate::run::Job;
 
-/// Copies the project, with its dependencies, to `copy`. Gives a digest that stands for that and for `manifest`.
+/// Copies the project, with its dependencies, to `copy`. Returns a digest of the copy and `manifest`.
 pub fn take(project: &Project, manifest: &Manifest, saved_at: &InnerPath, job: &Job, copy: &Path) -> Result<String> {
     let source = project.open()?;
     let excluded = Patterns::new(&manifest.exclude)?;
@@ -39,29 +39,26 @@ pub fn take(project: &Project, manifest: &Manifest, saved_at: &InnerPath, job: &
         }
         Ok(is_taken)
     })?;
-    let most = project.workbench.posture().max_tool_size;
-    if bytes > most {
+    let max = project.workbench.posture().max_tool_size;
+    if bytes > max {
         refuse!(
             QuotaExceeded,
-            "the tool would hold {bytes} bytes and `workbench.max_tool_size` is {most}; name what it does not need in `exclude`"
+            "the tool would hold {bytes} bytes and `workbench.max_tool_size` is {max}; name what it does not need in `exclude`"
         );
     }
     fs::create_dir(copy)?;
     for (path, kind, size, mode) in entries {
-        let place = copy.join(&path);
+        let target = copy.join(&path);
         let copy_entry = || -> Result<()> {
             match kind {
-                FileType::Directory => fs::create_dir(&place)?,
-                FileType::Symlink => symlink(source.link_target(&path)?, &place)?,
+                FileType::Directory => fs::create_dir(&target)?,
+                FileType::Symlink => symlink(source.link_target(&path)?, &target)?,
                 FileType::RegularFile => {
                     let original = source.file(&path)?;
-                    let mut file = File::options()
-                        .write(true)
-                        .create_new(true)
-                        .mode((0o400 | (mode & 0o100)) as _)
-                        .open(&place)?;
+                    let read_only = 0o400 | (mode & 0o100);
+                    let mut file = File::options().write(true).create_new(true).mode(read_only as _).open(&target)?;
                     io::copy(&mut (&original).take(size), &mut file)?;
-                    // Python's bytecode is valid by its source's time.
+                    // Python checks bytecode against its source's mtime.
                     file.set_modified(original.metadata()?.modified()?)?;
                 }
                 _ => {}
@@ -78,8 +75,8 @@ pub fn take(project: &Project, manifest: &Manifest, saved_at: &InnerPath, job: &
 pub fn mirror(snapshot: &Path, start: &Path, artifacts: &Patterns) -> Result<()> {
     fs::create_dir(start)?;
     Ok(Folder::open(snapshot)?.walk(&mut |found| {
-        let is_own = found.kind().is_dir() && artifacts.reach_into(found.path);
-        let place = start.join(found.path);
-        if is_own { fs::create_dir(place) } else { symlink(snapshot.join(found.path), place) }.map(|()| is_own)
+        let is_own = found.kind().is_dir() && artifacts.may_match_in(found.path);
+        let target = start.join(found.path);
+        if is_own { fs::create_dir(target) } else { symlink(snapshot.join(found.path), target) }.map(|()| is_own)
     })?)
 }

@@ -1,4 +1,4 @@
-//! Puts a call's arguments into `argv` and `stdin`. What is put in is never looked at again, and no shell sees it.
+//! Substitutes a call's arguments into `argv` and `stdin`. Values are not expanded again, and no shell sees them.
 
 use anyhow::Result;
 use serde_json::Value;
@@ -34,7 +34,6 @@ fn pieces(mut template: &str) -> Vec<Piece<'_>> {
         };
     }
     pieces.push(Piece::Text(template));
-    pieces.retain(|piece| !matches!(piece, Piece::Text("")));
     pieces
 }
 
@@ -47,24 +46,24 @@ pub fn names(template: &str) -> Vec<&str> {
     pieces(template).into_iter().filter_map(name).collect()
 }
 
-/// A string goes in as it is, nothing for one that is missing, and any other value as JSON. The bytes are taken from
-/// `room`.
-pub fn fill(template: &str, arguments: &Value, room: &mut usize) -> Result<String> {
-    let text = |piece| match piece {
-        Piece::Text(text) => text.to_owned(),
-        Piece::Argument(ALL) => arguments.to_string(),
-        Piece::Argument(name) => match &arguments[name] {
-            Value::Null => String::new(),
-            Value::String(text) => text.clone(),
-            other => other.to_string(),
-        },
-    };
+/// Strings are inserted verbatim, missing arguments as nothing, and other values as JSON. The result's length is
+/// subtracted from `bytes_left`.
+pub fn fill(template: &str, arguments: &Value, bytes_left: &mut usize) -> Result<String> {
     let mut filled = String::new();
-    for part in pieces(template).into_iter().map(text) {
-        if part.len() > *room {
+    for piece in pieces(template) {
+        let part = match piece {
+            Piece::Text(text) => text.to_owned(),
+            Piece::Argument(ALL) => arguments.to_string(),
+            Piece::Argument(name) => match &arguments[name] {
+                Value::Null => String::new(),
+                Value::String(text) => text.clone(),
+                other => other.to_string(),
+            },
+        };
+        if part.len() > *bytes_left {
             refuse!(InvalidArgument, "the arguments make `argv` and `stdin` over {MAX_BYTES} bytes; shorten them");
         }
-        *room -= part.len();
+        *bytes_left -= part.len();
         filled.push_str(&part);
     }
     Ok(filled)

@@ -4,7 +4,7 @@ use anyhow::Result;
 use napbox_base::{Staging, blocking};
 use serde_json::{Value, json};
 
-use super::catalogue::{Slot, Version};
+use super::catalogue::{ToolFolder, Version};
 use super::manifest::Manifest;
 use super::{call, snapshot};
 use crate::deps::{self, LockMode, Receipt};
@@ -15,38 +15,38 @@ use crate::refusal::Code;
 use crate::{history, record};
 
 const SNAPSHOT: &str = "snapshot";
-/// Of each stream in a test's report. The run's record has the rest.
+/// Per stream in a test's report. The run's record has the rest.
 const SHOWN_CHARACTERS: usize = 2000;
 
 /// A snapshot that has passed its tests.
-pub struct Trial {
+pub struct TestedSnapshot {
     project: Project,
-    scratch: Staging,
-    /// Without its number.
+    staging: Staging,
+    /// Numbered when it is published.
     version: Version,
     pub report: Value,
 }
 
-/// `saved_at` is the manifest's place in the project.
-pub async fn test(project: &Project, manifest: Manifest, saved_at: &InnerPath) -> Result<Trial> {
+/// `saved_at` is the manifest's path in the project.
+pub async fn test(project: &Project, manifest: Manifest, saved_at: &InnerPath) -> Result<TestedSnapshot> {
     let workbench = &project.workbench;
     let job = manifest.job(project.workbench.posture())?;
     let in_use = project.lock_for_use().await?;
     let unchanged = project.lock_for_change().await?;
     let copied = (project.clone(), manifest.clone(), saved_at.clone(), job.clone());
-    let (scratch, digest) = blocking(move || {
+    let (staging, digest) = blocking(move || {
         let _unchanged = unchanged;
         let (project, manifest, saved_at, job) = copied;
-        let scratch = Staging::new(&project.workbench.config().state_dir)?;
-        snapshot::take(&project, &manifest, &saved_at, &job, &scratch.path().join(SNAPSHOT))
-            .map(|digest| (scratch, digest))
+        let staging = Staging::new(&project.workbench.config().state_dir)?;
+        snapshot::take(&project, &manifest, &saved_at, &job, &staging.path().join(SNAPSHOT))
+            .map(|digest| (staging, digest))
     })
     .await?;
-    let snapshot = scratch.path().join(SNAPSHOT);
+    let snapshot = staging.path().join(SNAPSHOT);
     let is_locked = job.ecosystem().is_some_and(|ecosystem| Receipt::path(project, ecosystem).exists());
     let mode = manifest.run.lock_mode.or(is_locked.then_some(LockMode::Strict));
-    let verdict = deps::judge(project, &snapshot, job.runtime, mode, None).await?;
-    verdict.admit()?;
+    let verdict = deps::check_receipt(project, &snapshot, job.runtime, mode, None).await?;
+    verdict.enforce()?;
     drop(in_use);
 
     let mut tests = Vec::new();
@@ -81,15 +81,15 @@ pub async fn test(project: &Project, manifest: Manifest, saved_at: &InnerPath) -
     let published_at = record::now();
     let version =
         Version { version: 0, digest, project: project.name.clone(), published_at, is_approved, runtime, manifest };
-    Ok(Trial { project: project.clone(), scratch, version, report })
+    Ok(TestedSnapshot { project: project.clone(), staging, version, report })
 }
 
-impl Trial {
-    /// Gives its report, with what became of it.
+impl TestedSnapshot {
+    /// Returns the test report, with the outcome of publishing.
     pub async fn publish(self) -> Result<Value> {
         let workbench = &self.project.workbench;
-        let slot = Slot::new(&workbench.records, &self.version.manifest.name);
-        let added = slot.add(workbench, self.version, self.scratch.path().join(SNAPSHOT)).await?;
+        let stored = ToolFolder::new(&workbench.records, &self.version.manifest.name);
+        let added = stored.add(workbench, self.version, self.staging.path().join(SNAPSHOT)).await?;
         let mut outcome =
             json!({ "published": added.is_approved, "version": added.version, "awaits_approval": !added.is_approved });
         if added.is_approved {
@@ -98,7 +98,7 @@ impl Trial {
             outcome["note"] =
                 "It is published once the operator approves it; they see it with `napbox workbench pending`.".into();
         }
-        tokio::task::spawn_blocking(move || drop(self.scratch)).await?;
+        tokio::task::spawn_blocking(move || drop(self.staging)).await?;
         Ok(merged(self.report, outcome))
     }
 }

@@ -14,7 +14,7 @@ use crate::project::Project;
 use crate::refusal::refuse;
 use crate::run::Job;
 
-fn named(project: &Project, lang: Option<&str>) -> Result<Option<Ecosystem>> {
+fn named_ecosystem(project: &Project, lang: Option<&str>) -> Result<Option<Ecosystem>> {
     let Some(lang) = lang else { return Ok(None) };
     match Ecosystem::of(posture::runtime(project.workbench.posture(), Some(lang), None)?) {
         None => refuse!(InvalidArgument, "only Python and Node have dependencies and locks; {lang} runs unlocked"),
@@ -22,12 +22,12 @@ fn named(project: &Project, lang: Option<&str>) -> Result<Option<Ecosystem>> {
     }
 }
 
-/// The one that `lang` names, else those that the project uses, else Python.
-fn meant(project: &Project, lang: Option<&str>) -> Result<Vec<Ecosystem>> {
+/// The ecosystem that `lang` names, else those that the project uses, else Python.
+fn ecosystems_for(project: &Project, lang: Option<&str>) -> Result<Vec<Ecosystem>> {
     let folder = project.open()?;
     let has_receipt = |it: &Ecosystem| Receipt::path(project, *it).exists();
     let candidates = [
-        named(project, lang)?.into_iter().collect(),
+        named_ecosystem(project, lang)?.into_iter().collect(),
         Ecosystem::used_in(&folder),
         Ecosystem::ALL.into_iter().filter(has_receipt).collect(),
     ];
@@ -45,7 +45,7 @@ fn combined(project: &Project, results: Vec<(Ecosystem, Value)>) -> Value {
 }
 
 /// Installs those of a run's `deps` that the project lacks, and says whether the run has any.
-pub async fn provide(project: &Project, job: &Job, wanted: &Wanted, mode: Option<LockMode>) -> Result<bool> {
+pub async fn install_missing(project: &Project, job: &Job, wanted: &Wanted, mode: Option<LockMode>) -> Result<bool> {
     let lists = wanted.split(job.ecosystem(), Ecosystem::Python)?;
     let has_any = lists.iter().any(|(_, specs)| !specs.is_empty());
     for (ecosystem, specs) in lists {
@@ -87,13 +87,13 @@ pub struct Install {
 pub async fn install(call: Call, Install { name, deps, lang, update, write_lock, timeout }: Install) -> Result<Value> {
     let project = call.workbench.project(&name)?;
     let posture = call.workbench.posture();
-    let used = meant(&project, lang.as_deref())?;
-    let mut lists = deps.split(named(&project, lang.as_deref())?, used[0])?;
+    let used = ecosystems_for(&project, lang.as_deref())?;
+    let mut lists = deps.split(named_ecosystem(&project, lang.as_deref())?, used[0])?;
     lists.retain(|(_, specs)| !specs.is_empty());
     if lists.is_empty() {
         lists = used.into_iter().map(|ecosystem| (ecosystem, Vec::new())).collect();
     }
-    lists.iter().try_for_each(|(ecosystem, _)| named(&project, Some(ecosystem.runtime().name)).map(drop))?;
+    lists.iter().try_for_each(|(ecosystem, _)| named_ecosystem(&project, Some(ecosystem.runtime().name)).map(drop))?;
     let bounds = Bounds::for_installs(posture, timeout)?;
     let writes_receipt = write_lock.unwrap_or(true);
     let mut results = Vec::new();
@@ -123,8 +123,8 @@ pub struct Lock {
 pub async fn lock(call: Call, Lock { name, lang, deps }: Lock) -> Result<Value> {
     let project = call.workbench.project(&name)?;
     let mut results = Vec::new();
-    let mut used = meant(&project, lang.as_deref())?;
-    let lists = deps.split(named(&project, lang.as_deref())?, used[0])?;
+    let mut used = ecosystems_for(&project, lang.as_deref())?;
+    let lists = deps.split(named_ecosystem(&project, lang.as_deref())?, used[0])?;
     if !lists.is_empty() {
         used = lists.iter().map(|(ecosystem, _)| *ecosystem).collect();
     }
@@ -153,7 +153,7 @@ pub struct Verify {
 pub async fn verify(call: Call, Verify { name, lang, mode }: Verify) -> Result<Value> {
     let project = call.workbench.project(&name)?;
     let mut results = Vec::new();
-    for ecosystem in meant(&project, lang.as_deref())? {
+    for ecosystem in ecosystems_for(&project, lang.as_deref())? {
         let verdict = deps::verify(&project, ecosystem.runtime(), mode.unwrap_or(LockMode::Strict)).await?;
         let receipt = Receipt::read(&project, ecosystem)?.map(|receipt| receipt.summary(ecosystem));
         results.push((ecosystem, merged(json!(verdict), json!({ "lock": receipt }))));
@@ -161,7 +161,7 @@ pub async fn verify(call: Call, Verify { name, lang, mode }: Verify) -> Result<V
     if results.iter().all(|(_, result)| result["lock"].is_null()) {
         refuse!(NotFound, "the project `{name}` is unlocked; call code_project_deps_install or code_project_lock");
     }
-    // What is wrong comes first, and so stands for the whole.
+    // Mismatches go first, since the first result is the overall one.
     results.sort_by_key(|(_, result)| result["match"] == true);
     let ok = results[0].1["match"].clone();
     Ok(merged(json!({ "ok": ok }), combined(&project, results)))

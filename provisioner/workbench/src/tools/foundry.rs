@@ -9,9 +9,9 @@ use serde_json::{Map, Value, json};
 
 use super::Call;
 use crate::batch::Batch;
-use crate::foundry::catalogue::{self, Slot, Version};
+use crate::foundry::catalogue::{self, ToolFolder, Version};
 use crate::foundry::manifest::{DEFAULT_PATH, Manifest};
-use crate::foundry::{self, Trial};
+use crate::foundry::{self, TestedSnapshot};
 use crate::names::{InnerPath, ProjectName, ToolName};
 use crate::objects::merged;
 use crate::refusal::refuse;
@@ -37,7 +37,7 @@ pub struct Promote {
     publish: Option<bool>,
 }
 
-/// These are checked as a saved definition is, whose nested objects are shorter in words than as a schema.
+/// `Manifest::parse` checks these fields. Nested objects are described in words, which is shorter than a schema.
 fn manifest_schema(_: &mut SchemaGenerator) -> Schema {
     let object = |description| json!({ "type": "object", "description": description });
     let run = "{entry, lang, argv, stdin, artifacts, timeout}, as for code_project_run. In argv and stdin, {x} stands \
@@ -94,12 +94,11 @@ pub fn list(call: Call, List {}: List) -> Result<Value> {
             "versions": tool.versions.iter().map(version).collect::<Value>(),
         })
     });
-    let has_manifest = |name: &&ProjectName| {
+    let has_manifest = |name: &ProjectName| {
         matches!(workbench.project_named(name).open().and_then(|it| it.stat(DEFAULT_PATH)), Ok(Some(_)))
     };
-    Ok(
-        json!({ "tools": tools.collect::<Value>(), "candidates": workbench.project_names().iter().filter(has_manifest).collect::<Vec<_>>() }),
-    )
+    let candidates: Vec<_> = workbench.project_names().into_iter().filter(has_manifest).collect();
+    Ok(json!({ "tools": tools.collect::<Value>(), "candidates": candidates }))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -129,7 +128,7 @@ pub async fn publish(call: Call, Publish(saved): Publish) -> Result<Value> {
 }
 
 /// Tests the definition that is saved in a project.
-async fn test_saved(call: Call, Saved { project, manifest_path, run_tests }: Saved) -> Result<Trial> {
+async fn test_saved(call: Call, Saved { project, manifest_path, run_tests }: Saved) -> Result<TestedSnapshot> {
     if run_tests == Some(false) {
         refuse!(InvalidArgument, "the tests cannot be skipped; leave out `run_tests`");
     }
@@ -166,7 +165,7 @@ pub struct RollBack {
 }
 
 pub async fn roll_back(call: Call, RollBack { name, version }: RollBack) -> Result<Value> {
-    let version = Slot::new(&call.workbench.records, &name).roll_back(version).await?;
+    let version = ToolFolder::new(&call.workbench.records, &name).roll_back(version).await?;
     call.workbench.announce_tools().await;
     Ok(json!({ "tool": name.published(), "version": version }))
 }
@@ -180,7 +179,7 @@ pub struct Remove {
 }
 
 pub async fn remove(call: Call, Remove { name }: Remove) -> Result<Value> {
-    Slot::new(&call.workbench.records, &name).remove().await?;
+    ToolFolder::new(&call.workbench.records, &name).remove().await?;
     call.workbench.announce_tools().await;
     Ok(json!({ "removed": name.published() }))
 }

@@ -18,7 +18,7 @@ use napbox_workspace::tool::{Arguments, Parameters, listed_schema};
 use napbox_workspace::{CallContext, Extension, Tool, Workspace};
 use serde_json::{Value, json};
 
-use crate::foundry::catalogue::{self, Slot};
+use crate::foundry::catalogue::{self, ToolFolder};
 use crate::names::TOOL_PREFIX;
 use crate::refusal::Code;
 use crate::workbench::Workbench;
@@ -90,7 +90,7 @@ impl Extension for Toolset {
 
     async fn published_tools(&self, workspace: &Workspace, context: &CallContext) -> Vec<(String, Value)> {
         let Ok(workbench) = Workbench::of(workspace, context.owner).await else { return Vec::new() };
-        let entry = |(_, tool): (Slot, catalogue::Tool)| {
+        let entry = |(_, tool): (ToolFolder, catalogue::Tool)| {
             let manifest = &tool.callable(None).ok()?.manifest;
             let entry = json!({
                 "name": tool.name.published(),
@@ -107,7 +107,7 @@ impl Extension for Toolset {
 
     async fn caller_of(&self, workspace: &Workspace, context: &CallContext, name: &str) -> Option<&Tool> {
         let name = name.starts_with(TOOL_PREFIX).then(|| name.parse())?.ok()?;
-        let exists = Slot::new(&Workbench::of(workspace, context.owner).await.ok()?.records, &name).exists();
+        let exists = ToolFolder::new(&Workbench::of(workspace, context.owner).await.ok()?.records, &name).exists();
         TOOLS.iter().find(|tool| exists && tool.name == CALL_PUBLISHED)
     }
 }

@@ -41,7 +41,7 @@ struct NewFile {
     encoding: Encoding,
 }
 
-/// The files, written aside, and their size.
+/// Stages the files, and returns their total size.
 async fn batch_of(project: &Project, files: Vec<NewFile>) -> Result<(Batch, usize)> {
     let project = project.clone();
     blocking(move || {
@@ -98,7 +98,7 @@ pub struct List {
 }
 
 pub fn list(call: Call, List { name, path, offset, limit }: List) -> Result<Value> {
-    let path = InnerPath::unless_top(path.as_deref())?;
+    let path = InnerPath::parse_unless_root(path.as_deref())?;
     let limit = limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE);
     if let Some(name) = name {
         let listing = files::list(&call.workbench.project(&name)?.open()?, path.as_ref(), offset, limit)?;

@@ -1,4 +1,4 @@
-//! The tools that run a project, and that tell what may run and what has.
+//! The tools that run a project, and that show the posture and past runs.
 
 use anyhow::Result;
 use napbox_base::blocking;
@@ -83,7 +83,7 @@ pub async fn run(call: Call, given: Run) -> Result<Value> {
         bounds: bounds.with_output(given.output_bytes)?.with_network(given.network)?,
         uses_deps: given.use_project_deps.unwrap_or(true),
     };
-    job.uses_deps |= dependencies::provide(&project, &job, &given.deps, given.lock_mode).await?;
+    job.uses_deps |= dependencies::install_missing(&project, &job, &given.deps, given.lock_mode).await?;
     run::in_project(&project, &job, given.lock_mode).await
 }
 
@@ -118,19 +118,12 @@ pub struct Artifact {
     workspace_path: Option<String>,
 }
 
-pub async fn artifact(
-    call: Call,
-    Artifact { run_id, path, offset, max_bytes, workspace_path }: Artifact,
-) -> Result<Value> {
-    let file = artifacts::open(
-        &history::read(&call.workbench, &run_id)?,
-        &history::folder_of(&call.workbench, &run_id),
-        &path,
-    )?;
+pub async fn artifact(call: Call, given: Artifact) -> Result<Value> {
+    let Artifact { run_id, path, offset, max_bytes, workspace_path } = given;
+    let run = history::read(&call.workbench, &run_id)?;
+    let file = artifacts::open(&run, &history::folder_of(&call.workbench, &run_id), &path)?;
     let content = match workspace_path {
-        Some(to) => {
-            json!({ "bytes": transfer::send(&call.workspace, file, &to).await?, "workspace_path": to })
-        }
+        Some(to) => json!({ "bytes": transfer::send(&call.workspace, file, &to).await?, "workspace_path": to }),
         None => blocking(move || files::page(file, offset, max_bytes.unwrap_or(files::DEFAULT_PAGE_BYTES))).await?,
     };
     Ok(merged(json!({ "run_id": run_id, "path": path }), content))

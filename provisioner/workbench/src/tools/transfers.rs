@@ -25,7 +25,7 @@ pub struct Import {
 pub async fn import(call: Call, Import { name, workspace_path, path }: Import) -> Result<Value> {
     let project = call.workbench.project(&name)?;
     let is_folder = path.as_deref().is_some_and(|path| path.ends_with('/'));
-    let path = InnerPath::unless_top(path.as_deref())?;
+    let path = InnerPath::parse_unless_root(path.as_deref())?;
     let moved = transfer::import(&call.workspace, &call.context, &project, &workspace_path, path, is_folder).await?;
     Ok(merged(json!({ "project": name }), json!(moved)))
 }
@@ -46,6 +46,7 @@ pub struct Export {
 pub async fn export(call: Call, Export { name, workspace_path, path }: Export) -> Result<Value> {
     let project = call.workbench.project(&name)?;
     let moved =
-        transfer::export(&call.workspace, &project, InnerPath::unless_top(path.as_deref())?, &workspace_path).await?;
+        transfer::export(&call.workspace, &project, InnerPath::parse_unless_root(path.as_deref())?, &workspace_path)
+            .await?;
     Ok(merged(json!({ "project": name }), json!(moved)))
 }

@@ -46,7 +46,7 @@ fn unpack(mut archive: &File, versions: &Path, folder: &Path, state_dir: &Path) 
     let files = unpack_skills(&mut BufReader::new(archive), staging.path())?;
     ensure!(folder.ends_with(version(archive)?), "it changed while it was read; the next request reads it again");
     create_private_dir(versions)?;
-    // Only its name says that it is whole.
+    // The folder counts as complete once it has its name, so sync before renaming.
     atomic::sync_tree(&files)?;
     // Another process may have been quicker.
     atomic::rename(&files, folder).or_else(|error| if folder.exists() { Ok(()) } else { Err(error) })?;

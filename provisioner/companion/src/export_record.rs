@@ -1,16 +1,16 @@
-//! One record on its way into an export or out of one, which its own module checks.
+//! One record being exported or imported. The module that owns its shelf checks it.
 
 use anyhow::{Result, ensure};
 use napbox_store::{Document, StoredDocument};
 use napbox_workspace::Owner;
 use serde_json::value::to_raw_value;
 
-/// Leaves room to count on.
+/// The limit on imported counters, so that incrementing them cannot overflow.
 pub const MAX_COUNT: u32 = u32::MAX / 2;
 
-/// What has been seen of one shelf.
+/// Running totals for one shelf.
 #[derive(Default)]
-pub struct Tally {
+pub struct ShelfTotals {
     pub last_number: u32,
     pub count: u32,
 }
@@ -19,15 +19,15 @@ pub struct Record<'a> {
     pub shelf: &'a str,
     pub number: u32,
     pub row: &'a StoredDocument,
-    pub seen: &'a Tally,
-    /// The most that it may reach.
+    pub seen: &'a ShelfTotals,
+    /// The widest access to projects that it may keep.
     pub projects: Owner,
 }
 
 impl Record<'_> {
-    /// The record as `edit` leaves it, if its shelf has no more than `most`.
-    pub fn rewrite<T: Document>(&self, most: u32, edit: impl FnOnce(&mut T) -> Result<()>) -> Result<StoredDocument> {
-        ensure!(self.seen.count <= most, "there may be only {most} of its kind");
+    /// Applies `edit` to the record. Fails if its shelf has more than `max` records.
+    pub fn rewrite<T: Document>(&self, max: u32, edit: impl FnOnce(&mut T) -> Result<()>) -> Result<StoredDocument> {
+        ensure!(self.seen.count <= max, "there may be only {max} of its kind");
         let mut document = serde_json::from_str(self.row.body.get())?;
         edit(&mut document)?;
         let body = to_raw_value(&document)?;
@@ -35,13 +35,13 @@ impl Record<'_> {
         Ok(StoredDocument { shelf: self.shelf.into(), number: self.number, body, due_ms })
     }
 
-    /// Refuses a record whose own `id` is not its number, or is one that its shelf has yet to give out.
+    /// Refuses an `id` that differs from the record's number, or that its shelf has not yet assigned.
     pub fn check_id(&self, id: u32) -> Result<()> {
         ensure!(id == self.number && id <= self.seen.last_number, "its id is not a number that was given out");
         Ok(())
     }
 
-    pub fn narrow(&self, projects: &mut Owner) {
+    pub fn restrict_owner(&self, projects: &mut Owner) {
         if self.projects == Owner::Tenant {
             *projects = Owner::Tenant;
         }
