@@ -6,34 +6,34 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 
-/// Raised when the future of [`run`] is dropped.
+/// Set when the future of [`run`] is dropped.
 #[derive(Default)]
 pub struct Stop(AtomicBool);
 
 pub async fn run<T: Send + 'static>(work: impl FnOnce(&Stop) -> Result<T> + Send + 'static) -> Result<T> {
-    let guard = RaiseOnDrop(Arc::default());
+    let guard = SetOnDrop(Arc::default());
     let stop = guard.0.clone();
     tokio::task::spawn_blocking(move || work(&stop)).await?
 }
 
 impl Stop {
-    pub fn is_raised(&self) -> bool {
+    pub fn is_set(&self) -> bool {
         self.0.load(Ordering::Relaxed)
     }
 
     pub fn check(&self) -> io::Result<()> {
-        if self.is_raised() { Err(io::Error::other("the call was cancelled")) } else { Ok(()) }
+        if self.is_set() { Err(io::Error::other("the call was cancelled")) } else { Ok(()) }
     }
 
-    /// Makes `reader` fail once this is raised.
+    /// Makes `reader` fail once this is set.
     pub fn guard<R: Read>(&self, reader: R) -> Stoppable<'_, R> {
         Stoppable { reader, stop: self }
     }
 }
 
-struct RaiseOnDrop(Arc<Stop>);
+struct SetOnDrop(Arc<Stop>);
 
-impl Drop for RaiseOnDrop {
+impl Drop for SetOnDrop {
     fn drop(&mut self) {
         self.0.0.store(true, Ordering::Relaxed);
     }

@@ -1,6 +1,6 @@
-//! `napbox-gateway hold`: a container's first process, where the engine would log the streams of that.
+//! `napbox-gateway hold`: a container's first process, for engines that log the first process's streams.
 //!
-//! The gateway is then started beside it and takes hold. When it lets go, by SIGKILL too, the container ends.
+//! The gateway is started beside it and connects. When that connection closes, even by SIGKILL, the container ends.
 
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
@@ -15,14 +15,14 @@ const NAME: &str = "napbox-hold";
 /// The engine may start the gateway before the first process has got as far as listening.
 const LISTENING_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Ends also if no gateway has taken hold within `patience`.
-pub async fn hold(patience: Duration) -> Result<ExitCode> {
+/// Also exits if no gateway has connected within `timeout`.
+pub async fn hold(timeout: Duration) -> Result<ExitCode> {
     let mut terminate = signal(SignalKind::terminate())?;
     let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(NAME)?)?;
     listener.set_nonblocking(true)?;
     let listener = tokio::net::UnixListener::from_std(listener)?;
     let held = async {
-        let accepted = tokio::time::timeout(patience, listener.accept()).await;
+        let accepted = tokio::time::timeout(timeout, listener.accept()).await;
         let (mut gateway, _) = accepted.context("napbox did not connect")??;
         gateway.read_u8().await.ok();
         Ok(ExitCode::SUCCESS)
@@ -33,8 +33,8 @@ pub async fn hold(patience: Duration) -> Result<ExitCode> {
     }
 }
 
-/// Holds for as long as the result is kept.
-pub fn take_hold() -> Result<UnixStream> {
+/// Keeps the container alive until the result is dropped.
+pub fn connect() -> Result<UnixStream> {
     let address = SocketAddr::from_abstract_name(NAME)?;
     let began = Instant::now();
     loop {

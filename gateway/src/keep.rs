@@ -1,4 +1,4 @@
-//! `napbox-gateway keep`: runs one command and sees to it that nothing the command started outlives it.
+//! `napbox-gateway keep`: runs one command and ensures that nothing the command started outlives it.
 //!
 //! The keeper is a subreaper. It kills all its descendants when the command ends, on SIGTERM, and
 //! when the process that started it dies. On SIGUSR1 it sends the command SIGTERM, and goes on waiting.
@@ -64,7 +64,7 @@ pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
     rustix::process::setsid().ok();
     rustix::process::set_child_subreaper(Some(getpid()))?;
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    // This also comes when only the parent's spawning thread ends, so it is a cue to look, not an order to stop.
+    // This signal also comes when only the parent's spawning thread ends, so it only triggers a check.
     rustix::process::set_parent_process_death_signal(Some(Signal::HUP))?;
     process::withhold_inherited_descriptors();
     if is_orphaned() {
@@ -134,7 +134,7 @@ fn shield() -> Result<RulesetCreated> {
 #[allow(unsafe_code)]
 fn spawn(command: &mut Command, mut shield: Option<RulesetCreated>, handover: Option<Handover>) -> io::Result<u32> {
     let prepare = move || {
-        Signals::of(&[]).make_the_mask();
+        Signals::of(&[]).set_as_mask();
         // If the keeper itself is killed, the command gets the chance to end what it started.
         rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?;
         shield.take().map(RulesetCreated::restrict_self).transpose().map_err(io::Error::other)?;
@@ -148,12 +148,12 @@ struct Signals(libc::sigset_t);
 
 #[allow(unsafe_code)]
 impl Signals {
-    /// Holds back the signals that the keeper waits for.
+    /// Blocks the signals that the keeper waits for.
     fn block() -> Self {
         // SAFETY: this installs no handler. Children whose parent ignores SIGCHLD could not be waited for.
         unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
         let signals = Self::of(&[libc::SIGCHLD, libc::SIGHUP, libc::SIGTERM, libc::SIGUSR1]);
-        signals.make_the_mask();
+        signals.set_as_mask();
         signals
     }
 
@@ -169,7 +169,7 @@ impl Signals {
         }
     }
 
-    fn make_the_mask(&self) {
+    fn set_as_mask(&self) {
         // SAFETY: the set is initialised, and the old mask may be null.
         unsafe { libc::sigprocmask(libc::SIG_SETMASK, &self.0, ptr::null_mut()) };
     }

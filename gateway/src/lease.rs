@@ -11,19 +11,19 @@ use tokio::time::timeout;
 
 pub struct Lease {
     /// `None` never runs out.
-    term: Option<Duration>,
+    duration: Option<Duration>,
     renewals: Notify,
 }
 
 impl Lease {
-    pub fn new(term: Option<Duration>) -> Self {
-        Self { term, renewals: Notify::new() }
+    pub fn new(duration: Option<Duration>) -> Self {
+        Self { duration, renewals: Notify::new() }
     }
 
     /// Returns when the host's hello begins, or its stream ends.
     pub async fn wait_for_hello(&self, stream: &mut (impl AsyncBufRead + Unpin)) -> Result<()> {
         loop {
-            let filling = timeout(self.term.unwrap_or(Duration::MAX), stream.fill_buf());
+            let filling = timeout(self.duration.unwrap_or(Duration::MAX), stream.fill_buf());
             if filling.await.context("napbox sent nothing within the lease")??.first() != Some(&KEEP_WAITING) {
                 return Ok(());
             }
@@ -31,9 +31,9 @@ impl Lease {
         }
     }
 
-    pub async fn run_out(&self) {
-        let Some(term) = self.term else { return pending().await };
-        while timeout(term, self.renewals.notified()).await.is_ok() {}
+    pub async fn expired(&self) {
+        let Some(duration) = self.duration else { return pending().await };
+        while timeout(duration, self.renewals.notified()).await.is_ok() {}
     }
 
     pub async fn take_renewals(&self, mut channel: Channel) -> Result<(), LinkError> {

@@ -16,8 +16,8 @@ use tokio_tungstenite::{WebSocketStream, accept_async_with_config};
 
 use crate::serve;
 
-/// What those who have not yet shown the secret can take up.
-const MAX_STRANGERS: usize = 64;
+/// The most connections that may be waiting to present the secret.
+const MAX_UNAUTHENTICATED: usize = 64;
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
@@ -70,7 +70,7 @@ fn hosts(listener: TcpListener, digest: String) -> impl Stream<Item = Connection
         }
     });
     let admitted = accepted.map(move |stream| timeout(GREETING_TIMEOUT, admit(stream, digest.clone())));
-    admitted.buffer_unordered(MAX_STRANGERS).filter_map(|outcome| std::future::ready(outcome.ok().flatten()))
+    admitted.buffer_unordered(MAX_UNAUTHENTICATED).filter_map(|outcome| std::future::ready(outcome.ok().flatten()))
 }
 
 async fn admit(stream: TcpStream, digest: String) -> Option<Connection> {

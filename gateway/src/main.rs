@@ -13,13 +13,13 @@ mod listen;
 mod mcp;
 mod metadata;
 mod network;
+mod occupy;
 mod paths;
 mod process;
 mod reply;
 mod search;
 mod serve;
 mod standard_streams;
-mod tenancy;
 mod trees;
 
 use std::ffi::OsString;
@@ -39,17 +39,17 @@ fn main() -> ExitCode {
     let words: Vec<_> = arguments.iter().map(|word| word.to_str().unwrap_or_default()).collect();
     let outcome = match words.as_slice() {
         ["link"] => block_on(serve::serve_standard_streams(None)),
-        ["link", "--lease", term] => block_on(async { serve::serve_standard_streams(Some(seconds(term)?)).await }),
-        ["link", "--lease", term, "--hold"] => block_on(async {
-            let _hold = hold::take_hold()?;
-            serve::serve_standard_streams(Some(seconds(term)?)).await
+        ["link", "--lease", lease] => block_on(async { serve::serve_standard_streams(Some(seconds(lease)?)).await }),
+        ["link", "--lease", lease, "--hold"] => block_on(async {
+            let _hold = hold::connect()?;
+            serve::serve_standard_streams(Some(seconds(lease)?)).await
         }),
-        ["link", "--lease", term, "--port", port, "--secret-digest", digest] => block_on(async {
-            tenancy::end_with_parent()?;
-            listen::serve_port(port.parse()?, digest, seconds(term)?).await
+        ["link", "--lease", lease, "--port", port, "--secret-digest", digest] => block_on(async {
+            occupy::end_with_parent()?;
+            listen::serve_port(port.parse()?, digest, seconds(lease)?).await
         }),
-        ["occupy", lock, ..] => block_on(tenancy::occupy(lock.as_ref(), &arguments[2..])),
-        ["hold", patience] => block_on(async { hold::hold(seconds(patience)?).await }),
+        ["occupy", lock, ..] => block_on(occupy::occupy(lock.as_ref(), &arguments[2..])),
+        ["hold", timeout] => block_on(async { hold::hold(seconds(timeout)?).await }),
         ["keep", ..] => keep::run(&arguments[1..]),
         ["guard", _, _] => guard(arguments[1].as_ref(), arguments[2].as_ref()),
         ["call", rest @ ..] => {
@@ -63,9 +63,7 @@ fn main() -> ExitCode {
         }
         ["tools"] => block_on(mcp::script::list()),
         ["--help" | "-h" | "help"] => return print(USAGE),
-        ["--version" | "-V"] => {
-            return print(concat!("napbox-gateway ", env!("CARGO_PKG_VERSION")));
-        }
+        ["--version" | "-V"] => return print(concat!("napbox-gateway ", env!("CARGO_PKG_VERSION"))),
         _ => match config_files(&arguments) {
             Some(files) => block_on(mcp::standalone::serve(&files)),
             None => return refuse_usage(),

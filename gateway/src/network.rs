@@ -18,7 +18,7 @@ const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
-/// Until descriptors may be free again.
+/// The wait after a failed accept, usually for descriptors to be freed.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 pub async fn offer_proxy(OfferProxy { port, trust }: OfferProxy, link: Link) -> Result<()> {

@@ -18,7 +18,7 @@ pub fn resolve(settings: &Settings, path: &str) -> PathBuf {
 /// The folder in which a program is to start.
 pub fn working_folder(settings: &Settings, cwd: Option<&str>) -> Result<PathBuf> {
     let folder = resolve(settings, cwd.unwrap_or_default());
-    let refusal = || format!("cannot start in {}", folder.display());
-    ensure!(folder.metadata().with_context(refusal)?.is_dir(), "{}: it is not a folder", refusal());
+    let error_context = || format!("cannot start in {}", folder.display());
+    ensure!(folder.metadata().with_context(error_context)?.is_dir(), "{}: it is not a folder", error_context());
     Ok(folder)
 }

@@ -59,7 +59,7 @@ pub async fn serve(stream: impl ByteStream, lease: Option<Duration>) -> anyhow::
     let commands = Commands::new(&settings);
     let servers = Arc::new(mcp::Servers::new(&settings));
     let gateway = Arc::new(Gateway { settings, commands, servers, link, lease, working: CancellationToken::new() });
-    let mut lease_end = pin!(gateway.lease.run_out());
+    let mut lease_end = pin!(gateway.lease.expired());
     while let Some(channel) = tokio::select! {
         channel = incoming.recv() => channel,
         _ = terminate.recv() => None,
@@ -79,11 +79,11 @@ impl Gateway {
         tokio::select! {
             biased;
             () = self.working.cancelled(), if !outlasts_work => Ok(()),
-            outcome = self.carry_out(request, channel) => outcome,
+            outcome = self.handle(request, channel) => outcome,
         }
     }
 
-    async fn carry_out(&self, request: Request, mut channel: Channel) -> Result<(), LinkError> {
+    async fn handle(&self, request: Request, mut channel: Channel) -> Result<(), LinkError> {
         let settings = &self.settings;
         match request {
             Request::Shell(shell) => reply(channel, self.commands.run(settings, shell)).await,

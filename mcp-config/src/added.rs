@@ -8,7 +8,7 @@ use crate::entry::{Dialect, EntryReader, Keys};
 use crate::variables::Expansion;
 use crate::{Location, ServerConfig, Surroundings, Variables, own_entry};
 
-/// An entry of the operator's, which means what it would in a file in `folder`.
+/// Reads an operator's entry as if it were in a file in `folder`.
 pub fn read_operators_entry(name: &str, json: &str, folder: &Path) -> Result<ServerConfig, Invalid> {
     let surroundings = Surroundings { current_dir: folder.into(), ..Surroundings::of_this_process()? };
     let node = Node::from_json(json)?;
@@ -20,11 +20,11 @@ pub fn read_operators_entry(name: &str, json: &str, folder: &Path) -> Result<Ser
     Ok(server)
 }
 
-/// An entry of an agent's. It runs in the sandbox, and reading it touches no variable, file or secret of the host.
+/// Reads an agent's entry. It runs in the sandbox, and reading it touches no variable, file or secret of the host.
 pub fn read_agents_entry(name: &str, json: &str) -> Result<ServerConfig, Invalid> {
     let node = Node::from_json(json)?;
     let entry = node.named(name);
-    let server = read_sealed(name, &entry)?;
+    let server = read_untrusted(name, &entry)?;
     if server.location == Location::Host {
         return Err(entry.invalid(
             "would be started or dialled on the host, and an agent can add servers in the sandbox only; give a \
@@ -36,11 +36,11 @@ pub fn read_agents_entry(name: &str, json: &str) -> Result<ServerConfig, Invalid
 
 /// Whether [`read_agents_entry`] refuses an entry for no other reason than that it is for the host.
 pub fn is_for_the_host(name: &str, json: &str) -> bool {
-    let server = Node::from_json(json).and_then(|node| read_sealed(name, &node.named(name)));
+    let server = Node::from_json(json).and_then(|node| read_untrusted(name, &node.named(name)));
     server.is_ok_and(|server| server.location == Location::Host)
 }
 
-/// Refuses the keys that reading an entry passes over as another tool's.
+/// Rejects the unknown keys that reading an entry would ignore.
 pub fn refuse_unknown_keys(name: &str, json: &str) -> Result<(), Invalid> {
     let node = Node::from_json(json)?;
     let entry = node.named(name);
@@ -50,7 +50,7 @@ pub fn refuse_unknown_keys(name: &str, json: &str) -> Result<(), Invalid> {
     }
 }
 
-fn read_sealed(name: &str, entry: &Field) -> Result<ServerConfig, Invalid> {
+fn read_untrusted(name: &str, entry: &Field) -> Result<ServerConfig, Invalid> {
     let keys = find_keys(entry)?;
     let from_the_host =
         [&keys.env_vars, &keys.env_headers, &keys.bearer_variable, &keys.client_id, &keys.client_secret];
@@ -66,7 +66,7 @@ fn read_sealed(name: &str, entry: &Field) -> Result<ServerConfig, Invalid> {
         writable: Vec::new(),
         fixed_location: None,
     };
-    let variables = Variables { expansion: Expansion::Sealed, ..Variables::new(&nothing, Path::new("")) };
+    let variables = Variables { expansion: Expansion::Untrusted, ..Variables::new(&nothing, Path::new("")) };
     read(name, entry, &keys, variables)
 }
 

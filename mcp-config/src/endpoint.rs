@@ -1,4 +1,4 @@
-//! What a server at a URL may be given.
+//! Validation and OAuth settings for a server at a URL.
 
 use http::{HeaderName, HeaderValue, Uri};
 use napbox_shared::mcp::HttpEndpoint;
@@ -20,7 +20,7 @@ pub struct OAuthClient {
     pub callback_port: Option<u16>,
 }
 
-/// The error goes on from the entry's name.
+/// The error reads as a continuation of the entry's name.
 pub fn check_endpoint(endpoint: &HttpEndpoint) -> Result<(), String> {
     if !is_http_url(&endpoint.url) {
         return Err("has a `url` that is no http:// or https:// URL; correct it".into());

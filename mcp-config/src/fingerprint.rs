@@ -1,7 +1,7 @@
 //! The digest that a server's catalogue is cached under.
 //!
-//! A secret is known by the name that it goes under. A wrong guess costs little either way: one more discovery, or a
-//! cached catalogue that is corrected when the server next starts.
+//! Secrets are recognised by name. A wrong guess costs little either way: one more discovery, or a cached catalogue
+//! that is corrected when the server next starts.
 
 use std::collections::BTreeMap;
 

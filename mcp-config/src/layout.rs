@@ -39,6 +39,7 @@ pub fn find<'a>(document: &'a Document, surroundings: &'a Surroundings) -> Resul
         // Codex names its variables in keys of their own.
         layout.variables = layout.variables.literal();
     }
+    let is_near_root_key = |key: &str| nearest(key, ["mcpServers", "servers"]).is_some();
     let project = claude_project(&root, surroundings);
     let settings = root.get("mcp").filter(|mcp| !is_entry(mcp));
     let tables = [
@@ -54,8 +55,8 @@ pub fn find<'a>(document: &'a Document, surroundings: &'a Surroundings) -> Resul
         layout.add_table(&root)?;
     } else if is_entry(&root) {
         return Err(root.invalid("holds a server without a name; write {\"mcpServers\": {\"NAME\": {…}}}"));
-    } else if let Some((_, slip)) = members.iter().find(|(key, value)| is_bare_map(value) && is_near_root_key(key)) {
-        return Err(slip.invalid("is not where servers are looked for; did you mean `mcpServers`?"));
+    } else if let Some((_, typo)) = members.iter().find(|(key, value)| is_bare_map(value) && is_near_root_key(key)) {
+        return Err(typo.invalid("is not where servers are looked for; did you mean `mcpServers`?"));
     } else {
         tracing::warn!("{}", root.invalid("defines no MCP servers; they go under `mcpServers`"));
     }
@@ -75,7 +76,7 @@ impl<'a> Layout<'a> {
         if table.is_list() {
             return self.add_list(table);
         }
-        let entries = table.members()?.into_iter().filter(|(name, value)| !is_remark(name, value));
+        let entries = table.members()?.into_iter().filter(|(name, value)| !is_comment(name, value));
         self.entries.extend(entries.map(|(name, entry)| (name.trim().to_owned(), entry)));
         Ok(())
     }
@@ -90,7 +91,7 @@ impl<'a> Layout<'a> {
     }
 }
 
-/// Version 1 is one list. Version 2 has one for each agent and session: that of neither is taken, or else all.
+/// Version 1 is one list. Version 2 has one per agent and session: use the one with both names empty, or else all.
 fn agentscope_lists<'a>(root: &Field<'a>) -> Result<Vec<Field<'a>>, Invalid> {
     let (Some(version), Some(agents)) = (root.get("version"), root.get("mcps")) else {
         return Ok(vec![root.clone()]);
@@ -136,17 +137,13 @@ fn is_entry(field: &Field) -> bool {
 }
 
 /// `"$schema": "…"` and `"//": "…"`, with which people annotate JSON.
-fn is_remark(name: &str, value: &Field) -> bool {
+fn is_comment(name: &str, value: &Field) -> bool {
     name.starts_with(['$', '/', '_', '#']) && value.members().is_err()
 }
 
-/// Names and entries with nothing around them. Half must look the part, so that other settings are not taken for it.
+/// A map of names to entries with no wrapper key. At least half must look like entries, to rule out other settings.
 fn is_bare_map(field: &Field) -> bool {
     let members = field.members().unwrap_or_default();
     let entries = members.iter().filter(|(_, value)| is_entry(value)).count();
-    entries > 0 && entries * 2 >= members.iter().filter(|(name, value)| !is_remark(name, value)).count()
-}
-
-fn is_near_root_key(key: &str) -> bool {
-    nearest(key, ["mcpServers", "servers"]).is_some()
+    entries > 0 && entries * 2 >= members.iter().filter(|(name, value)| !is_comment(name, value)).count()
 }

@@ -9,10 +9,9 @@ mod endpoint;
 mod entry;
 mod env_file;
 mod fingerprint;
+mod host_use;
 mod layout;
-mod location;
 mod own_entry;
-mod power;
 mod secrets;
 mod server;
 mod variables;
@@ -26,10 +25,9 @@ pub use endpoint::OAuthClient;
 use entry::{Dialect, EntryReader};
 pub use env_file::EnvFilePath;
 pub use fingerprint::is_secret_name;
-pub use location::Location;
-pub use power::HostUse;
+pub use host_use::HostUse;
 pub use secrets::is_valid_secret_name;
-pub use server::{Discovery, ServerConfig, ServerEntry, Servers};
+pub use server::{Discovery, Location, ServerConfig, ServerEntry, Servers};
 pub use variables::{Surroundings, Variables, is_variable_name};
 
 /// The servers of one file, for a program that runs them all where it runs itself, and has no secrets.

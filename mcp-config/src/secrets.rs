@@ -1,27 +1,27 @@
 //! `${secret:NAME}`, which differs by workspace and so is filled in long after its file was read.
 //!
-//! Until then it stands as its name between two NULs, which no file or variable can hold.
+//! Until then its placeholder is its name between two NULs, which no file or variable can hold.
 
 use std::collections::BTreeSet;
 
 use napbox_shared::mcp::Transport;
 
-pub const MARK: char = '\0';
+pub const DELIMITER: char = '\0';
 
-/// What stands for the secret `name` in a definition.
+/// The placeholder for the secret `name` in a definition.
 pub fn reference(name: &str) -> String {
-    format!("{MARK}{name}{MARK}")
+    format!("{DELIMITER}{name}{DELIMITER}")
 }
 
 /// `text` with each secret as a file writes it.
 pub fn spelled_out(text: &str) -> String {
     let spell =
         |(index, piece): (usize, &str)| if index % 2 == 1 { format!("${{secret:{piece}}}") } else { piece.into() };
-    text.split(MARK).enumerate().map(spell).collect()
+    text.split(DELIMITER).enumerate().map(spell).collect()
 }
 
 pub fn holds_reference(text: &str) -> bool {
-    text.contains(MARK)
+    text.contains(DELIMITER)
 }
 
 /// Whether a secret can have this name: 1 to 128 ASCII letters, digits and `_-.`.
@@ -33,7 +33,9 @@ pub fn is_valid_secret_name(name: &str) -> bool {
 /// The names of the secrets that `transport` refers to.
 pub fn names_in(transport: &Transport) -> BTreeSet<String> {
     let mut names = BTreeSet::new();
-    edit_texts(&mut transport.clone(), |text, _| names.extend(text.split(MARK).skip(1).step_by(2).map(Into::into)));
+    edit_texts(&mut transport.clone(), |text, _| {
+        names.extend(text.split(DELIMITER).skip(1).step_by(2).map(Into::into))
+    });
     names
 }
 

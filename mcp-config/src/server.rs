@@ -1,4 +1,4 @@
-//! What reading gives: each server's definition, or why it is disabled.
+//! The result of reading a file: each server's definition, or why it is disabled.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,10 +7,10 @@ use napbox_shared::names::ServerName;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::endpoint::check_endpoint;
-use crate::secrets::{MARK, edit_texts};
-use crate::{HostUse, Location, OAuthClient};
+use crate::secrets::{DELIMITER, edit_texts};
+use crate::{HostUse, OAuthClient};
 
-/// All that has a meaning in any part of a URL.
+/// Every character that is special in some part of a URL.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// What a file defines.
@@ -18,7 +18,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 pub struct Servers {
     /// In the file's order, each name once.
     pub entries: Vec<ServerEntry>,
-    /// What the entries ask of the host. One that is disabled for want of a variable is among them.
+    /// What the entries use of the host, including entries disabled by a missing variable.
     pub host_use: Vec<(ServerName, HostUse)>,
 }
 
@@ -53,7 +53,7 @@ impl ServerEntry {
         }
     }
 
-    /// This entry as a workspace with these secrets has it. It is disabled if one that it needs is missing.
+    /// This entry with a workspace's secrets filled in. It is disabled if one that it needs is missing.
     pub fn with_secrets(&self, secrets: &BTreeMap<String, String>) -> Self {
         match self {
             Self::Usable(server) if !server.secret_names.is_empty() => match fill_in(server, secrets) {
@@ -84,6 +84,15 @@ pub struct ServerConfig {
     pub oauth: OAuthClient,
 }
 
+/// Where a server runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Location {
+    /// In the sandbox, on the same files as the shell.
+    Sandbox,
+    /// On the host, where calling it wakes nothing.
+    Host,
+}
+
 /// When a server's catalogue is first asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Discovery {
@@ -103,9 +112,9 @@ fn fill_in(server: &ServerConfig, secrets: &BTreeMap<String, String>) -> Result<
     }
     edit_texts(&mut definition.transport, |text, is_url| {
         let mut filled = String::new();
-        for (index, piece) in text.split(MARK).enumerate() {
+        for (index, piece) in text.split(DELIMITER).enumerate() {
             match secrets.get(piece).filter(|_| index % 2 == 1) {
-                // Only a secret that opens a URL may shape it.
+                // Only a secret at the start of a URL is inserted unescaped.
                 Some(value) if is_url && !filled.is_empty() => filled.extend(utf8_percent_encode(value, ESCAPED)),
                 Some(value) => filled += value,
                 None => filled += piece,

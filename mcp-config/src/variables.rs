@@ -12,7 +12,7 @@ use crate::{Location, secrets};
 /// How deep `${A:-${B:-…}}` may go.
 const MAX_NESTING: usize = 8;
 
-/// What a file's meaning depends on, other than the file.
+/// Everything outside a file that affects its meaning.
 #[derive(Clone)]
 pub struct Surroundings {
     /// The environment.
@@ -21,7 +21,7 @@ pub struct Surroundings {
     pub home: Option<PathBuf>,
     /// Where relative paths start outside a file.
     pub current_dir: PathBuf,
-    /// The project that a file which belongs to no project speaks of.
+    /// The project for files that belong to no project.
     pub project: PathBuf,
     /// The real paths of the folders that a sandbox can write. No server on the host starts in one unless it says so.
     pub writable: Vec<PathBuf>,
@@ -73,10 +73,10 @@ pub(crate) enum Expansion {
     /// `${NAME}` is ordinary text.
     Off,
     On,
-    /// A secret stands as its name, for a fingerprint.
+    /// A secret variable expands to its name, for a fingerprint.
     WithoutSecrets,
-    /// As `Off`, for text of an agent's, which must learn nothing of the host.
-    Sealed,
+    /// As `Off`, for an agent's text, which must reveal nothing about the host.
+    Untrusted,
 }
 
 impl<'a> Variables<'a> {
@@ -139,10 +139,10 @@ impl<'a> Variables<'a> {
     /// `text`, which was found in `field`, with its variables filled in.
     pub fn expand(&self, field: &Field, text: &str) -> Result<String, Invalid> {
         match self.expansion {
-            Expansion::Sealed if text.contains("${secret:") => {
+            Expansion::Untrusted if text.contains("${secret:") => {
                 Err(field.invalid("refers to a secret, which an agent's server cannot; ask the operator to add it"))
             }
-            Expansion::Off | Expansion::Sealed => Ok(text.to_owned()),
+            Expansion::Off | Expansion::Untrusted => Ok(text.to_owned()),
             Expansion::On | Expansion::WithoutSecrets => self.substitute(text, 0).map_err(|cause| field.invalid(cause)),
         }
     }
@@ -193,7 +193,7 @@ impl<'a> Variables<'a> {
             _ => return Ok(None),
         };
         match default {
-            // Either may be what counts, so both are given.
+            // Either may end up being used, so both are shown.
             Some(default) if self.named.is_some() => {
                 let first = value.unwrap_or_default();
                 let first = first.strip_prefix("${").and_then(|name| name.strip_suffix('}')).unwrap_or(&first);
@@ -207,7 +207,7 @@ impl<'a> Variables<'a> {
         .map(Some)
     }
 
-    /// The error goes on from a field's name.
+    /// The error reads as a continuation of a field's name.
     pub(crate) fn variable(&self, name: &str) -> Result<String, String> {
         // `~` says as much as HOME.
         if let Some(named) = self.named.filter(|_| name != "HOME") {

@@ -2,8 +2,8 @@
 
 /// Has large buffers go back to the system when they are freed. Call it before any thread starts.
 ///
-/// Left to itself glibc raises both thresholds after the first large buffer, and an idle process then holds tens of MB.
-/// Lower ones would have it fault in fresh pages for each copy of a result of a megabyte.
+/// By default glibc raises both thresholds after the first large buffer, and an idle process then holds tens of MB.
+/// Lower thresholds would fault in fresh pages for each copy of a one-megabyte result.
 #[allow(unsafe_code)]
 pub fn release_large_buffers_promptly() {
     #[cfg(target_env = "gnu")]

@@ -1,4 +1,4 @@
-//! Changes to files that happen in one step and outlast a power cut. Everything here blocks.
+//! Atomic and durable file changes. Everything here blocks.
 //!
 //! The order is always the same: the content goes to disk, then it gets its name, then its folder goes to disk.
 
@@ -16,7 +16,7 @@ use crate::names::random_token;
 use crate::tree::{Limits, open_parent, walk};
 
 /// Past this many files and folders, syncing the whole file system is quicker than syncing each.
-const MOST_SYNCED_SINGLY: u64 = 200;
+const MAX_INDIVIDUAL_SYNCS: u64 = 200;
 
 /// Makes or replaces the file at `path`, for this user alone. A link there is replaced, not followed.
 pub fn write(path: &Path, content: &[u8]) -> io::Result<()> {
@@ -33,19 +33,19 @@ pub fn create_dir_all(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), create_dir_all)?;
     match DirBuilder::new().mode(0o700).create(path) {
         Err(error) if !path.is_dir() => Err(error),
-        // Whoever was quicker may not have synced it yet.
+        // Another process may have created it and not synced it yet.
         _ => sync_parent(path),
     }
 }
 
-/// A file on its way to a path. It is its owner's alone from the start, and is removed unless it gets there.
+/// A temporary file that will replace a path. Only its owner can read it, and it is deleted if dropped.
 pub struct Draft {
     file: File,
-    passing: PassingName,
+    temp: TempName,
     path: PathBuf,
 }
 
-struct PassingName(PathBuf);
+struct TempName(PathBuf);
 
 impl Draft {
     /// An empty file in the folder of `path`.
@@ -55,9 +55,9 @@ impl Draft {
 
     /// An empty file in `folder`, which is on the file system of `path`.
     pub fn within(folder: &Path, path: &Path) -> io::Result<Self> {
-        let passing = folder.join(format!(".napbox-{}", &random_token()[..16]));
-        let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(&passing)?;
-        Ok(Self { file, passing: PassingName(passing), path: path.into() })
+        let temp = folder.join(format!(".napbox-{}", &random_token()[..16]));
+        let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(&temp)?;
+        Ok(Self { file, temp: TempName(temp), path: path.into() })
     }
 
     /// For its content and its mode.
@@ -65,22 +65,22 @@ impl Draft {
         &self.file
     }
 
-    /// Puts it in the place of whatever file has its path.
+    /// Syncs it and renames it to its path.
     pub fn replace(self) -> io::Result<()> {
         self.file.sync_all()?;
         drop(self.file);
-        rename(&self.passing.0, &self.path)
+        rename(&self.temp.0, &self.path)
     }
 
     /// As [`replace`](Self::replace), without waiting for the disk: for a cache that is checked before each use.
     pub fn replace_unsynced(self) -> io::Result<()> {
         // A program cannot be run while it is open for writing.
         drop(self.file);
-        fs::rename(&self.passing.0, &self.path)
+        fs::rename(&self.temp.0, &self.path)
     }
 }
 
-impl Drop for PassingName {
+impl Drop for TempName {
     fn drop(&mut self) {
         fs::remove_file(&self.0).ok();
     }
@@ -98,7 +98,7 @@ pub fn rename_at(from: impl AsFd, old: impl AsRef<OsStr>, to: impl AsFd, new: im
     sync_folder(to)
 }
 
-/// Puts `new` in the place of `old`, whatever that is, and leaves that under the name `new` or `aside`.
+/// Replaces `old`, of any type, with `new`. The old entry ends up at `new` or at `aside`.
 pub fn swap_in(new: &Path, old: &Path, aside: &Path) -> io::Result<()> {
     swap(CWD, new, aside, CWD, old)?;
     sync_parent(old)
@@ -119,7 +119,7 @@ fn swap(from: impl AsFd, new: &Path, aside: &Path, to: impl AsFd, old: &Path) ->
     Ok(())
 }
 
-/// Puts on disk the file at `path`, or the folder with all that is in it. Nobody else may be changing that.
+/// Syncs a file, or a folder and all its contents. Nobody else may be changing it.
 pub fn sync_tree(path: &Path) -> io::Result<()> {
     let (parent, name) = open_parent(path)?;
     let visit_each = |entries, visit: fn(&File) -> io::Result<()>| {
@@ -130,14 +130,14 @@ pub fn sync_tree(path: &Path) -> io::Result<()> {
             Ok(true)
         })
     };
-    match visit_each(MOST_SYNCED_SINGLY, start_writing) {
+    match visit_each(MAX_INDIVIDUAL_SYNCS, start_writing) {
         Ok(()) => visit_each(u64::MAX, sync),
         // It is large, or has a mode that keeps its owner out.
         Err(_) => sync_file_system(&parent),
     }
 }
 
-/// With all files under way at once, they share one commit of the file system's journal.
+/// Starts write-back, so that all files share one commit of the file system's journal.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 fn start_writing(file: &File) -> io::Result<()> {
@@ -163,17 +163,17 @@ fn sync_file_system(file: &File) -> io::Result<()> {
     sync(file)
 }
 
-/// Puts on disk that `path` was made, renamed or removed.
+/// Syncs the creation, renaming or removal of `path`.
 pub fn sync_parent(path: &Path) -> io::Result<()> {
     sync_folder_at(CWD, parent_of(path))
 }
 
-/// Puts on disk the names that lead from the folder `top` to `path`, whoever made them.
+/// Syncs each directory entry between the folder `top` and `path`, whoever created it.
 pub fn sync_way(top: &Path, path: &Path) -> io::Result<()> {
     path.ancestors().take_while(|step| *step != top && step.starts_with(top)).try_for_each(sync_parent)
 }
 
-/// Puts on disk the names in `folder`, which may be open only for passing through.
+/// Syncs the entries of `folder`, which may be an `O_PATH` descriptor.
 pub fn sync_folder(folder: impl AsFd) -> io::Result<()> {
     sync_folder_at(folder, ".".as_ref())
 }

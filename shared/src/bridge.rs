@@ -13,7 +13,7 @@ pub const CHUNK_BYTES: usize = 64 << 10;
 
 /// Runs `work` over `input` on a thread that may block. If the caller is dropped, its next read fails.
 ///
-/// The error is that of `input`, whatever `work` made of the read that failed.
+/// An error from `input` takes precedence over the result of `work`.
 pub async fn read_blocking<T: Send + 'static, E: From<io::Error>>(
     input: impl Stream<Item = Result<Bytes, E>>,
     work: impl FnOnce(&mut dyn Read) -> T + Send + 'static,

@@ -1,4 +1,4 @@
-//! Names: those that are checked once, where they enter, and those that are made from content or at random.
+//! Validated name types, content hashes and random tokens.
 
 use std::fmt;
 use std::str::FromStr;

@@ -1,4 +1,4 @@
-//! What the system allows of a path, and the questions about one that both programs ask.
+//! Path limits and helpers that host and gateway share.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -10,7 +10,7 @@ pub const MAX_PATH_BYTES: usize = 4095;
 pub const MAX_NAME_BYTES: usize = 255;
 /// The kernel's limit on the symlinks in one path.
 pub const MAX_LINKS: usize = 40;
-/// For opening what somebody else may have put there: it follows no link, waits for no pipe and takes no terminal.
+/// Flags for opening an untrusted path: follow no symlink, block on no FIFO and take no controlling terminal.
 pub const OPEN_WARILY: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 
 /// Whether `path` is a file that this user may execute.
@@ -41,9 +41,9 @@ pub fn without_dots(path: &Path) -> PathBuf {
 /// A symbolic link.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Symlink {
-    /// Where it lies, without links.
+    /// Its own path, with no symlinks in it.
     pub location: PathBuf,
-    /// What it says.
+    /// Its target.
     pub target: PathBuf,
 }
 
@@ -51,7 +51,7 @@ pub struct Symlink {
 pub struct Resolved {
     /// Where it ends.
     pub real: PathBuf,
-    /// Those on the way.
+    /// The symlinks that were followed.
     pub links: Vec<Symlink>,
 }
 

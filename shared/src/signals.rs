@@ -1,4 +1,4 @@
-//! Hears the signals that ask this process to stop.
+//! Listens for the signals that ask this process to stop.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -18,7 +18,7 @@ pub enum Signal {
     Terminate = 15,
 }
 
-/// Takes them over at once, less those that this process was started ignoring, as under `nohup`.
+/// Installs the handlers at once, except for signals that were ignored at start-up, as under `nohup`.
 pub fn listen_for_signals() -> io::Result<mpsc::UnboundedReceiver<Signal>> {
     let (sender, signals) = mpsc::unbounded_channel();
     for kind in [Signal::Hangup, Signal::Interrupt, Signal::Terminate] {

@@ -33,9 +33,9 @@ impl Tail {
         Self { bytes, draining: AbortOnDropHandle::new(draining) }
     }
 
-    /// The text, once the stream has ended or `patience` has.
-    pub async fn finish(self, patience: Duration) -> String {
-        tokio::time::timeout(patience, self.draining).await.ok();
+    /// The text, once the stream has ended or `timeout` has passed.
+    pub async fn finish(self, timeout: Duration) -> String {
+        tokio::time::timeout(timeout, self.draining).await.ok();
         String::from_utf8_lossy(self.bytes.lock().make_contiguous()).into_owned()
     }
 }

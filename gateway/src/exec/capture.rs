@@ -7,13 +7,13 @@ use napbox_shared::protocol::exec::Stream;
 
 use super::output_file::{OutputFile, OutputFiles};
 
-/// The most output that one look shows, both streams together.
+/// The most output in one report, both streams together.
 pub const SHOWN_BYTES: usize = 30_000;
 const HALF: usize = SHOWN_BYTES / 2;
 
 pub struct Capture {
     unseen: [Excerpt; 2],
-    file: OutputFile,
+    pub file: OutputFile,
 }
 
 impl Capture {
@@ -28,10 +28,6 @@ impl Capture {
 
     pub fn has_unseen(&self) -> bool {
         self.unseen.iter().any(|excerpt| excerpt.length > 0)
-    }
-
-    pub fn file(&self) -> &OutputFile {
-        &self.file
     }
 
     /// The text of both streams since the last call, and whether any is left out.
@@ -116,7 +112,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_character_split_between_looks_stays_whole() {
+    fn a_character_split_between_reports_stays_whole() {
         let mut excerpt = Excerpt::default();
         let bytes = "a€".as_bytes();
         excerpt.push(&bytes[..3]);

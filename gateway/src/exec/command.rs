@@ -35,7 +35,7 @@ pub struct Command {
     /// The start of its text.
     pub title: String,
     tree: ProcessTree,
-    /// Its receivers also hear of new output.
+    /// Its receivers are also woken by new output.
     state: watch::Sender<CommandState>,
     capture: Mutex<Capture>,
     input: Mutex<Option<mpsc::Sender<String>>>,
@@ -89,18 +89,18 @@ impl Command {
         self.state.subscribe().wait_for(|state| *state != CommandState::Running).await.ok();
     }
 
-    /// Waits for its end, or for output that no look has taken.
-    pub async fn has_news(&self) {
-        let is_news = |state: &CommandState| *state != CommandState::Running || self.capture.lock().has_unseen();
-        self.state.subscribe().wait_for(is_news).await.ok();
+    /// Waits for its end, or for output that has not been reported.
+    pub async fn wait_for_update(&self) {
+        let has_update = |state: &CommandState| *state != CommandState::Running || self.capture.lock().has_unseen();
+        self.state.subscribe().wait_for(has_update).await.ok();
     }
 
-    /// Takes the output since the last look.
-    pub fn look(&self, job_id: Option<String>) -> Report {
+    /// Takes the output since the last report.
+    pub fn take_report(&self, job_id: Option<String>) -> Report {
         let state = self.state();
         let mut capture = self.capture.lock();
         let ([stdout, stderr], truncated) = capture.take(state == CommandState::Running);
-        let (output_file, output_file_fault) = capture.file().describe();
+        let (output_file, output_file_fault) = capture.file.describe();
         let command = self.title.clone();
         Report { job_id, command, state, stdout, stderr, truncated, output_file, output_file_fault }
     }
@@ -127,7 +127,7 @@ impl Command {
         tokio::time::timeout(KILL_GRACE, self.ended()).await.ok();
     }
 
-    /// Has it killed without waiting for that.
+    /// Starts killing it, without waiting.
     pub fn cancel(&self) {
         self.cancelled.cancel();
     }

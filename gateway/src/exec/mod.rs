@@ -52,7 +52,7 @@ impl Commands {
             "{MAX_JOBS} jobs are running, which is the limit; end one with the `job` tool first"
         );
         let command = Command::start(settings, shell, self.output_files.clone())?;
-        let mut awaited = Awaited { command: &command, jobs: &self.jobs, is_answered: false };
+        let mut guard = CancelGuard { command: &command, jobs: &self.jobs, is_answered: false };
         let has_ended = match (background, time_limit) {
             (true, _) => false,
             (false, None) => timeout(job_after, command.ended()).await.is_ok(),
@@ -61,26 +61,26 @@ impl Commands {
                 true
             }
         };
-        awaited.is_answered = true;
+        guard.is_answered = true;
         let job_id = (!has_ended).then(|| self.jobs.lock().add(command.clone()));
-        Ok(command.look(job_id))
+        Ok(command.take_report(job_id))
     }
 
     pub async fn act_on_job(&self, request: JobRequest) -> Result<Report> {
-        let JobRequest { id, action, patience } = request;
+        let JobRequest { id, action, patience: max_wait } = request;
         let command = self.jobs.lock().find(&id)?;
         match action {
-            JobAction::Output => drop(timeout(patience, command.has_news()).await),
-            JobAction::Wait => drop(timeout(patience, command.ended()).await),
+            JobAction::Output => drop(timeout(max_wait, command.wait_for_update()).await),
+            JobAction::Wait => drop(timeout(max_wait, command.ended()).await),
             JobAction::Input { text, eof } => {
                 command.write(text, eof).with_context(|| format!("job {id} takes no input"))?;
-                if !patience.is_zero() {
-                    timeout(patience, command.has_news()).await.ok();
+                if !max_wait.is_zero() {
+                    timeout(max_wait, command.wait_for_update()).await.ok();
                 }
             }
             JobAction::Kill => command.kill().await,
         }
-        Ok(command.look(Some(id)))
+        Ok(command.take_report(Some(id)))
     }
 
     pub fn list_jobs(&self) -> Vec<JobSummary> {
@@ -94,13 +94,13 @@ impl Commands {
 }
 
 /// Kills a command whose caller has gone, and lists it as a job so that its output so far can still be read.
-struct Awaited<'a> {
+struct CancelGuard<'a> {
     command: &'a Arc<Command>,
     jobs: &'a Mutex<Jobs>,
     is_answered: bool,
 }
 
-impl Drop for Awaited<'_> {
+impl Drop for CancelGuard<'_> {
     fn drop(&mut self) {
         if !self.is_answered {
             self.command.cancel();

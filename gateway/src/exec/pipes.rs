@@ -35,28 +35,28 @@ impl OutputPipes {
     }
 
     /// What is left to read now that the program has exited.
-    pub fn after_exit(&mut self) -> Rest<'_> {
+    pub fn after_exit(&mut self) -> Drain<'_> {
         let unread = |pipe: &pipe::Receiver| rustix::io::ioctl_fionread(pipe).unwrap_or(0);
-        let owed = self.0.each_ref().map(|pipe| pipe.as_ref().map_or(0, unread));
-        Rest { pipes: self, owed, deadline: Instant::now() + LINGER }
+        let pending = self.0.each_ref().map(|pipe| pipe.as_ref().map_or(0, unread));
+        Drain { pipes: self, pending, deadline: Instant::now() + LINGER }
     }
 }
 
-/// All that lay in the pipes at the exit, however slowly it is taken, and what children add just afterwards.
-pub struct Rest<'a> {
+/// Reads everything that was in the pipes at exit, however slowly, and what children write just afterwards.
+pub struct Drain<'a> {
     pipes: &'a mut OutputPipes,
-    owed: [u64; 2],
+    pending: [u64; 2],
     deadline: Instant,
 }
 
-impl Rest<'_> {
+impl Drain<'_> {
     pub async fn next(&mut self) -> Option<(Stream, Vec<u8>)> {
         for stream in [Stream::Stdout, Stream::Stderr] {
-            let owed = &mut self.owed[stream as usize];
-            if *owed > 0
+            let pending = &mut self.pending[stream as usize];
+            if *pending > 0
                 && let Some(bytes) = read(&mut self.pipes.0[stream as usize]).await
             {
-                *owed = owed.saturating_sub(bytes.len() as u64);
+                *pending = pending.saturating_sub(bytes.len() as u64);
                 return Some((stream, bytes));
             }
         }

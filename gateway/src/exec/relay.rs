@@ -20,9 +20,7 @@ use crate::process::{self, ProcessTree, Program, Spawned};
 pub async fn relay(settings: &Settings, exec: Exec, mut channel: Channel) -> Result<(), LinkError> {
     let cwd = match paths::working_folder(settings, None) {
         Ok(cwd) => cwd,
-        Err(error) => {
-            return channel.send(&Reply::<()>::Err(Failure::because(error))).await;
-        }
+        Err(error) => return channel.send(&Reply::<()>::Err(Failure::because(error))).await,
     };
     channel.send(&Reply::Ok(())).await?;
     let argv = exec.argv.into_iter().map(OsString::from_vec).collect();

@@ -1,4 +1,4 @@
-//! Explains why an edit did not find exactly one place.
+//! Explains why an edit did not find exactly one match.
 
 use memchr::memmem;
 use napbox_shared::protocol::files::EditFile;
@@ -33,7 +33,7 @@ pub fn explain_absence(text: &[u8], edit: &EditFile) -> String {
         "leave out the line numbers that `read` adds".into()
     } else if edit.old.contains('\u{fffd}') {
         "\u{fffd} stands for bytes that are not UTF-8, so match the text on one side of them".into()
-    } else if let Some(lines) = likely_place(text, &edit.old) {
+    } else if let Some(lines) = nearest_lines(text, &edit.old) {
         format!("it must match exactly, white space too. The nearest text is:\n{lines}")
     } else {
         "read the file again and copy the text exactly".into()
@@ -42,7 +42,7 @@ pub fn explain_absence(text: &[u8], edit: &EditFile) -> String {
 }
 
 /// The lines around the longest line of `old` that the text does hold.
-fn likely_place(text: &[u8], old: &str) -> Option<String> {
+fn nearest_lines(text: &[u8], old: &str) -> Option<String> {
     let mut lines: Vec<(u64, &str)> = (0..).zip(old.lines().map(str::trim)).take(MAX_QUOTED_LINES).collect();
     let limit = lines.len() as u64;
     lines.retain(|(_, line)| !line.is_empty());

@@ -7,7 +7,7 @@ use anyhow::anyhow;
 
 const NAMED_FOLDER_ENTRIES: usize = 50;
 
-/// Adds to the error for a missing `path` where the way to it ends, which saves the model a search.
+/// Adds the nearest existing ancestor to the error for a missing `path`, which saves the model a search.
 pub fn explain(path: &Path, error: io::Error) -> anyhow::Error {
     let last = path.ancestors().find(|above| above.symlink_metadata().is_ok());
     let Some(last) = last.filter(|_| error.kind() == io::ErrorKind::NotFound) else { return error.into() };

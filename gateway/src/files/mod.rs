@@ -1,10 +1,10 @@
 //! Reads, writes and edits single files.
 
-mod form;
 mod mismatch;
 mod missing;
 mod replace;
 mod target;
+mod text_format;
 
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
@@ -19,21 +19,21 @@ use tokio::sync::Mutex;
 
 use crate::blocking::{self, Stop};
 use crate::paths;
-use form::Form;
 use target::Target;
+use text_format::TextFormat;
 
 /// `edit` holds a few copies of the file in memory.
 const MAX_EDITED_BYTES: usize = 64 << 20;
 const SNIPPET_CONTEXT_LINES: u64 = 3;
 const MAX_SNIPPET_LINES: u64 = 20;
 
-/// Changes take their turn in the order in which they arrived.
-static TURN: Mutex<()> = Mutex::const_new(());
+/// Serialises changes in order of arrival.
+static CHANGE_LOCK: Mutex<()> = Mutex::const_new(());
 
 pub async fn read(settings: &Settings, request: ReadFile) -> Result<View> {
     let path = paths::resolve(settings, &request.path);
     let name = path.display().to_string();
-    let refusal = format!("cannot read {name}");
+    let error_context = format!("cannot read {name}");
     let view = move |stop: &Stop| {
         let metadata = path.metadata().map_err(|error| missing::explain(&path, error))?;
         if metadata.is_dir() {
@@ -42,12 +42,12 @@ pub async fn read(settings: &Settings, request: ReadFile) -> Result<View> {
         ensure_regular(&metadata)?;
         Ok(View::of(stop.guard(open(&path)?), &name, metadata.len(), request.window)?)
     };
-    blocking::run(view).await.context(refusal)
+    blocking::run(view).await.context(error_context)
 }
 
 pub async fn write(settings: &Settings, request: WriteFile, content: Vec<u8>) -> Result<String> {
     let path = paths::resolve(settings, &request.path);
-    let refusal = format!("cannot write {}", path.display());
+    let error_context = format!("cannot write {}", path.display());
     let write = move |stop: &Stop| {
         ensure!(!request.path.ends_with('/'), "a path that ends in / names a folder; add a name");
         let target = Target::lock_making_folders(&path, stop)?;
@@ -55,7 +55,7 @@ pub async fn write(settings: &Settings, request: WriteFile, content: Vec<u8>) ->
         if request.is_text && target.exists() {
             target.open().and_then(|file| file.take(SNIFFED_BYTES).read_to_end(&mut start)).ok();
         }
-        let (content, kept) = form::conform(content, &start)?;
+        let (content, kept) = text_format::conform(content, &start)?;
         target.replace(&content)?;
         let verb = if target.exists() { "Replaced" } else { "Created" };
         let mut text = format!("{verb} {} ({} bytes).", path.display(), content.len());
@@ -65,38 +65,38 @@ pub async fn write(settings: &Settings, request: WriteFile, content: Vec<u8>) ->
         }
         Ok(text)
     };
-    in_turn(write).await.context(refusal)
+    run_serialized(write).await.context(error_context)
 }
 
 pub async fn edit(settings: &Settings, request: EditFile) -> Result<String> {
     let path = paths::resolve(settings, &request.path);
-    let refusal = format!("cannot edit {}", path.display());
+    let error_context = format!("cannot edit {}", path.display());
     let edit = move |stop: &Stop| {
         let target = Target::lock(&path, stop)?;
         let mut file = target.open()?;
         ensure_editable_size(file.metadata()?.len() as usize)?;
         let mut stored = Vec::new();
         file.read_to_end(&mut stored)?;
-        let form = Form::of(&stored);
-        let edited = replace::replace(&form.decode(stored)?, &request)?;
+        let text_format = TextFormat::of(&stored);
+        let edited = replace::replace(&text_format.decode(stored)?, &request)?;
 
         let new_lines = request.new.lines().count() as u64;
         let offset = edited.first_line.saturating_sub(SNIPPET_CONTEXT_LINES).max(1);
         let limit = edited.first_line - offset + new_lines + SNIPPET_CONTEXT_LINES;
         let window = Window { offset, limit: limit.min(MAX_SNIPPET_LINES) };
         let snippet = Page::read(edited.text.as_slice(), window)?.numbered_lines;
-        target.replace(&form.encode(edited.text)?)?;
+        target.replace(&text_format.encode(edited.text)?)?;
         Ok(match edited.count {
             1 => format!("Edited {}:\n{snippet}", path.display()),
             count => format!("Edited {} in {count} places. The first:\n{snippet}", path.display()),
         })
     };
-    in_turn(edit).await.context(refusal)
+    run_serialized(edit).await.context(error_context)
 }
 
 /// Waits for the changes that have begun.
 pub async fn finish_changes() {
-    drop(TURN.lock().await);
+    drop(CHANGE_LOCK.lock().await);
 }
 
 /// Opens for reading. If a FIFO has taken the file's place, this still does not hang.
@@ -124,10 +124,10 @@ fn ensure_editable_size(bytes: usize) -> Result<()> {
     Ok(())
 }
 
-async fn in_turn(change: impl FnOnce(&Stop) -> Result<String> + Send + 'static) -> Result<String> {
-    let turn = TURN.lock().await;
+async fn run_serialized(change: impl FnOnce(&Stop) -> Result<String> + Send + 'static) -> Result<String> {
+    let lock = CHANGE_LOCK.lock().await;
     blocking::run(move |stop| {
-        let _turn = turn;
+        let _lock = lock;
         change(stop)
     })
     .await

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use memchr::{memchr, memmem, memrchr};
 use napbox_shared::protocol::files::EditFile;
 
-use super::form::{with_crlf, with_lf};
+use super::text_format::{with_crlf, with_lf};
 use super::{ensure_editable_size, mismatch};
 
 pub struct Edited {
@@ -85,9 +85,7 @@ mod tests {
             ("a\r\nb\r\n", "\r\n", "\n", "a\nb\n"),
             ("a\r\r\nb\rc", "b", "d", "a\r\r\nd\rc"),
         ] {
-            let old = old.into();
-            let new = new.into();
-            let edit = EditFile { path: String::new(), old, new, replace_all: true };
+            let edit = EditFile { path: String::new(), old: old.into(), new: new.into(), replace_all: true };
             assert_eq!(replace(text.as_bytes(), &edit).unwrap().text, expected.as_bytes(), "{text:?}");
         }
     }

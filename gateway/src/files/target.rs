@@ -1,4 +1,4 @@
-//! Replaces a file at one stroke, under a lock that other sandboxes over the same folder respect.
+//! Replaces a file atomically, under a lock that other sandboxes over the same folder respect.
 //!
 //! The lock is on the folder: that leaves no file behind, and stays valid when the file is replaced.
 
@@ -17,7 +17,7 @@ use rustix::fs::{Access, AtFlags, CWD};
 use crate::blocking::Stop;
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(20);
-/// Always the same, so that the next change in a folder clears away what a kill at the wrong instant left.
+/// A fixed name, so that the next change in the folder cleans up after a killed one.
 const STAGING_NAME: &str = ".napbox-replacement";
 
 /// A file that no other napbox changes while this lives. It need not exist.
@@ -50,7 +50,7 @@ impl<'a> Target<'a> {
             metadata => Some(metadata?),
         };
         if existing.is_some() {
-            // A rename would pass over the file's own permissions.
+            // A rename would bypass the file's own permissions.
             rustix::fs::access(&path, Access::WRITE_OK).context("it is read-only")?;
         }
         Ok(Self { path, folder, existing, lock, stop })
@@ -72,7 +72,7 @@ impl<'a> Target<'a> {
         });
         fs::remove_file(&staging).ok();
         let outcome = self.stage(content, &staging).map_err(Into::into).and_then(|()| {
-            ensure!(self.is_as_found(), "another program changed it meanwhile; try again");
+            ensure!(self.is_unchanged(), "another program changed it meanwhile; try again");
             self.stop.check()?;
             Ok(atomic::rename(&staging, &self.path)?)
         });
@@ -111,7 +111,7 @@ impl<'a> Target<'a> {
     }
 
     /// Commands take no lock, so this is the guard against overwriting what one has just written.
-    fn is_as_found(&self) -> bool {
+    fn is_unchanged(&self) -> bool {
         let version = |file: &Metadata| (file.ino(), file.len(), file.ctime(), file.ctime_nsec());
         self.path.metadata().ok().as_ref().map(version) == self.existing.as_ref().map(version)
     }

@@ -13,7 +13,7 @@ use rustix::process::Signal;
 use crate::paths;
 use crate::process::{self, ProcessTree, Program, Spawned};
 
-/// Servers start where commands do, and with the same environment beneath their own.
+/// Servers start in the same folder as commands, and with the same base environment.
 pub struct Supervised {
     pub settings: Settings,
     /// Put in front of each command where no sandbox would end the servers of a killed gateway.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use napbox_shared::link::Channel;
-use napbox_shared::mcp::router::{Newcomer, Router, RouterOptions};
+use napbox_shared::mcp::router::{Newcomer, Router};
 use napbox_shared::mcp::upstream::http::HttpConnector;
 use napbox_shared::mcp::upstream::{Connector, Server, StdioConnector};
 use napbox_shared::mcp::{ServerDefinition, Transport, relay};
@@ -21,7 +21,7 @@ use launcher::Supervised;
 use plain_http::PlainHttp;
 pub use script_service::offer_tools;
 
-/// How long servers have to leave by themselves when the gateway ends. The host waits little longer for the gateway.
+/// How long servers have to exit when the gateway ends. The host waits only a little longer for the gateway.
 const EXIT_GRACE: Duration = Duration::from_millis(300);
 
 /// The servers that the host has asked for.
@@ -33,7 +33,7 @@ pub struct Servers {
 impl Servers {
     pub fn new(settings: &Settings) -> Self {
         let launcher = Arc::new(Supervised { settings: settings.clone(), keeper: Vec::new() });
-        Self { router: Router::new(RouterOptions::default()), launcher }
+        Self { router: Router::default(), launcher }
     }
 
     /// Lets the host use a server until it drops `channel`.
@@ -47,7 +47,7 @@ impl Servers {
         }
     }
 
-    /// Closes the servers' input, which is their cue to save their state and leave.
+    /// Closes the servers' input, which tells them to save their state and exit.
     pub async fn stop(&self) {
         tokio::time::timeout(EXIT_GRACE, self.router.stop()).await.ok();
     }

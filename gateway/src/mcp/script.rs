@@ -21,7 +21,7 @@ pub const DOORBELL: &str = "doorbell";
 pub const REQUEST: &str = "request";
 pub const REPLY: &str = "reply";
 
-const NOBODY_THERE: &str =
+const NO_TOOLS_ERROR: &str =
     "no MCP tools are offered here; this works in a napbox sandbox that has MCP servers of its own";
 
 /// Calls `tool` and prints its result as JSON, or only its text. `arguments` of `-` are read from the standard input.
@@ -61,8 +61,8 @@ fn print(line: &str) -> Result<()> {
 }
 
 async fn ask(method: &str, params: RawObject) -> Result<RawObject> {
-    let folder = PathBuf::from(std::env::var_os(FOLDER_VARIABLE).context(NOBODY_THERE)?);
-    let mut doorbell = pipe::OpenOptions::new().open_sender(folder.join(DOORBELL)).ok().context(NOBODY_THERE)?;
+    let folder = PathBuf::from(std::env::var_os(FOLDER_VARIABLE).context(NO_TOOLS_ERROR)?);
+    let mut doorbell = pipe::OpenOptions::new().open_sender(folder.join(DOORBELL)).ok().context(NO_TOOLS_ERROR)?;
     let own = tempfile::tempdir_in(&folder).with_context(|| format!("cannot write in {}", folder.display()))?;
     let mut request = pipe::OpenOptions::new().read_write(true).open_sender(make_fifo(own.path(), REQUEST)?)?;
     let reply = pipe::OpenOptions::new().open_receiver(make_fifo(own.path(), REPLY)?)?;

@@ -20,7 +20,7 @@ use super::script::{DOORBELL, REPLY, REQUEST, make_fifo};
 
 const MAX_NAME_BYTES: usize = 256;
 
-/// Begins to answer the scripts that ring in `folder`.
+/// Starts serving the scripts that write to the doorbell FIFO in `folder`.
 pub fn offer_tools(folder: &Path, servers: Arc<Servers>, link: Link) -> Result<()> {
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     // Open for writing as well, so that it never reads as ended between scripts.

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use napbox_mcp_config::{Discovery, ServerEntry};
 use napbox_shared::mcp::Client;
 use napbox_shared::mcp::front::{self, Handler, Parking, Welcome};
-use napbox_shared::mcp::router::{Newcomer, Router, RouterOptions};
+use napbox_shared::mcp::router::{Newcomer, Router};
 use napbox_shared::mcp::upstream::inherited_environment;
 use napbox_shared::protocol::Settings;
 use tracing::level_filters::LevelFilter;
@@ -47,17 +47,11 @@ pub async fn serve(files: &[&Path]) -> Result<ExitCode> {
     tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(warnings).init();
 
     let start_dir = std::env::current_dir().context("the current directory is gone")?.display().to_string();
-    let settings = Settings {
-        start_dir,
-        scratch_dir: String::new(),
-        env: inherited_environment(),
-        keeps_image_env: false,
-        max_processes: None,
-    };
+    let settings = Settings { start_dir, env: inherited_environment(), ..Settings::default() };
     let parent = std::process::id().to_string();
     let keeper = ["/proc/self/exe", "keep", "--parent", &parent, "--"].map(Into::into).into();
     let launcher = Arc::new(Supervised { settings, keeper });
-    let router = Router::new(RouterOptions::default());
+    let router = Router::default();
     for file in files {
         for entry in napbox_mcp_config::load(file)? {
             match entry {
@@ -66,9 +60,7 @@ pub async fn serve(files: &[&Path]) -> Result<ExitCode> {
                     let deferred = server.discovery == Discovery::Deferred;
                     router.insert(Newcomer { definition: server.definition, connector, deferred, store: None });
                 }
-                ServerEntry::Disabled { name, reason } => {
-                    tracing::warn!("MCP server `{name}` is disabled: {reason}")
-                }
+                ServerEntry::Disabled { name, reason } => tracing::warn!("MCP server `{name}` is disabled: {reason}"),
             }
         }
     }

@@ -55,7 +55,7 @@ impl Caller {
 
     /// The same for calls that take no `O_PATH` descriptor, whose link in /proc can be neither read nor written.
     pub fn open_file(&self, number: i32) -> Result<OwnedFd> {
-        let link = statat(&self.folder, format!("fd/{number}"), AtFlags::SYMLINK_NOFOLLOW).map_err(as_its_own_error)?;
+        let link = statat(&self.folder, format!("fd/{number}"), AtFlags::SYMLINK_NOFOLLOW).map_err(to_call_error)?;
         let is_open = Mode::from_raw_mode(link.st_mode).intersects(Mode::RUSR | Mode::WUSR);
         if is_open { self.descriptor(number) } else { Err(Errno::BADF) }
     }
@@ -82,11 +82,11 @@ impl Caller {
     }
 
     fn entry(&self, name: &str, flags: OFlags) -> Result<OwnedFd> {
-        openat(&self.folder, name, flags, Mode::empty()).map_err(as_its_own_error)
+        openat(&self.folder, name, flags, Mode::empty()).map_err(to_call_error)
     }
 }
 
-/// What a failure to look into the caller means for its call.
-fn as_its_own_error(error: Errno) -> Errno {
+/// Maps a failure to inspect the caller to the error that its call returns.
+fn to_call_error(error: Errno) -> Errno {
     if error == Errno::NOENT { Errno::BADF } else { Errno::PERM }
 }

@@ -27,7 +27,7 @@ pub enum Change {
         call: libc::c_long,
         structure: Vec<u8>,
     },
-    /// Each buffer comes with the place in `argument` that must point to it.
+    /// Each buffer comes with the offset in `argument` that must point to it.
     Ioctl {
         request: u32,
         argument: Vec<u8>,
@@ -82,8 +82,8 @@ fn set_attributes(call: libc::c_long, path: String, structure: &[u8]) -> Result<
 
 #[allow(unsafe_code)]
 fn control(file: &OwnedFd, request: u32, mut argument: Vec<u8>, buffers: &[(usize, Vec<u8>)]) -> Result<()> {
-    for (place, buffer) in buffers {
-        argument[*place..][..8].copy_from_slice(&(buffer.as_ptr() as u64).to_ne_bytes());
+    for (offset, buffer) in buffers {
+        argument[*offset..][..8].copy_from_slice(&(buffer.as_ptr() as u64).to_ne_bytes());
     }
     // A FUSE file system reads or writes as many bytes as the request's number says, whatever the request is.
     argument.resize(argument.len().max((request >> 16 & 0x3fff) as usize), 0);

@@ -35,7 +35,8 @@ impl Handover {
             Err(Errno::INVAL) => self.install(0),
             installed => installed,
         }?;
-        let (mut space, listeners) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [listener.as_fd()]);
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let listeners = [listener.as_fd()];
         let mut attached = SendAncillaryBuffer::new(&mut space);
         attached.push(SendAncillaryMessage::ScmRights(&listeners));
         sendmsg(&self.sender, &[IoSlice::new(&[0])], &mut attached, SendFlags::empty()).map(drop)
@@ -96,12 +97,11 @@ impl Listener {
             let returned = unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call) };
             match checked(returned.into()) {
                 Ok(_) => {
-                    let number = call.data.nr.into();
-                    let arguments = call.data.args;
-                    return Ok(Notification { id: call.id, thread: call.pid, number, arguments });
+                    let libc::seccomp_notif { id, pid, data, .. } = call;
+                    return Ok(Notification { id, thread: pid, number: data.nr.into(), arguments: data.args });
                 }
                 // A signal has reached this thread or the caller.
-                Err(Errno::INTR | Errno::NOENT) if !self.is_deserted() => {}
+                Err(Errno::INTR | Errno::NOENT) if !self.has_no_callers() => {}
                 Err(error) => return Err(error),
             }
         }
@@ -124,7 +124,7 @@ impl Listener {
         unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const response) };
     }
 
-    fn is_deserted(&self) -> bool {
+    fn has_no_callers(&self) -> bool {
         let mut watched = [PollFd::new(&self.0, PollFlags::IN)];
         poll(&mut watched, Some(&Timespec::default())).is_ok() && watched[0].revents().contains(PollFlags::HUP)
     }

@@ -1,4 +1,4 @@
-//! Finds the file that a path means to the caller. Whatever is found is judged afterwards.
+//! Resolves a path as the caller would. The result is checked afterwards.
 
 use std::os::fd::OwnedFd;
 
@@ -11,7 +11,7 @@ use rustix::io::{Errno, Result};
 use super::caller::Caller;
 use super::path_to;
 
-/// With the byte that ends it.
+/// Including the final NUL.
 pub const MAX_PATH_BYTES: usize = libc::PATH_MAX as usize;
 const PROC_ROOT_INODE: u64 = 1;
 
@@ -86,9 +86,9 @@ pub fn walk(caller: &Caller, at: &PathAt) -> Result<(OwnedFd, Option<OwnedFd>)> 
 
 /// A link such as `fd/3` or `cwd` leads to an open file, not to a path. The keeper's own are closed to the sandbox.
 fn follow_into_process(folder: &OwnedFd, name: &[u8]) -> Result<OwnedFd> {
-    let place = readlink(path_to(folder), Vec::new())?;
-    let place = place.to_string_lossy();
-    let mut ids = place.split('/').filter_map(|part| part.parse::<u32>().ok());
+    let path = readlink(path_to(folder), Vec::new())?;
+    let path = path.to_string_lossy();
+    let mut ids = path.split('/').filter_map(|part| part.parse::<u32>().ok());
     if ids.any(|id| std::fs::exists(format!("/proc/self/task/{id}")).unwrap_or(true)) {
         return Err(Errno::ACCESS);
     }

@@ -5,7 +5,7 @@
 //! an ancestor of every caller, which Yama demands of one that reads their memory.
 //!
 //! A caller can change its memory, its descriptors and its symlinks while it waits. So its call is never let through:
-//! the arguments are copied, the file is opened once, and that descriptor is both judged and changed.
+//! the arguments are copied, the file is opened once, and that descriptor is both checked and changed.
 
 mod caller;
 mod calls;
@@ -55,7 +55,7 @@ impl Supervisor {
                 let answer = if calls::is_fchmod_or_fchown(&call) && gateway.has_thread(call.thread) {
                     Answer::Proceed
                 } else {
-                    Answer::Done(carry_out(&call, &listener, &self.own))
+                    Answer::Done(handle(&call, &listener, &self.own))
                 };
                 listener.answer(&call, answer);
             }
@@ -65,7 +65,7 @@ impl Supervisor {
     }
 }
 
-fn carry_out(call: &Notification, listener: &Listener, own: &OwnFiles) -> Result<(), Errno> {
+fn handle(call: &Notification, listener: &Listener, own: &OwnFiles) -> Result<(), Errno> {
     let caller = Caller::open(call.thread)?;
     // Until now the thread could have ended, and its id gone to another.
     listener.ensure_waiting(call)?;
@@ -86,8 +86,8 @@ fn carry_out(call: &Notification, listener: &Listener, own: &OwnFiles) -> Result
     if is_own? { change.apply(&file) } else { Err(Errno::PERM) }
 }
 
-/// The gateway closes its memory and descriptors to all others, so its calls cannot be judged. They need not be:
-/// nothing can take it over, and with these two it changes only files that it has just made.
+/// The gateway is not dumpable, so its calls cannot be inspected. They need not be: nothing can take it over, and it
+/// uses `fchmod` and `fchown` only on files that it has just created.
 struct Gateway {
     pid: Pid,
     handle: OwnedFd,

@@ -1,7 +1,7 @@
 //! Tells whether an open file is the sandbox's own.
 //!
-//! It goes by the place that the kernel gives for the descriptor. The sandbox can move files only among its own
-//! folders, so nothing that it does afterwards changes the answer.
+//! It uses the path that the kernel reports for the descriptor. The sandbox can move files only among its own folders,
+//! so nothing that it does afterwards changes the answer.
 
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
@@ -38,27 +38,27 @@ impl OwnFiles {
         })
     }
 
-    /// Fails with `NAMETOOLONG` for a file that lies too deep for the kernel to give its place.
+    /// Fails with `NAMETOOLONG` if the file's path is too long for the kernel to report.
     pub fn includes(&self, file: &OwnedFd) -> Result<bool> {
-        let place = place_of(file)?;
-        let facts = facts_of(file)?;
-        let is_at = |start: &str| place.as_os_str().as_bytes().starts_with(start.as_bytes());
-        Ok(self.writable.iter().any(|root| root.holds(&place, &facts))
+        let path = path_of(file)?;
+        let stat = stat_of(file)?;
+        let is_at = |start: &str| path.as_os_str().as_bytes().starts_with(start.as_bytes());
+        Ok(self.writable.iter().any(|root| root.holds(&path, &stat))
             || is_at("pipe:[")
             || is_at("socket:[")
-            || (is_at("/memfd:") && facts.stx_nlink == 0)
-            || self.is_own_shared_memory(&place, &facts))
+            || (is_at("/memfd:") && stat.stx_nlink == 0)
+            || self.is_own_shared_memory(&path, &stat))
     }
 
-    /// Also answers for a file that [`Self::includes`] cannot place.
+    /// As [`Self::includes`], but also for a file whose path is too long.
     pub fn includes_at_any_depth(&self, file: &OwnedFd) -> Result<bool> {
         match self.includes(file) {
             Err(Errno::NAMETOOLONG) => {}
             is_own => return is_own,
         }
-        match kind_of(&facts_of(file)?) {
+        match kind_of(&stat_of(file)?) {
             FileType::Directory => {}
-            // No way leads up from a file, but Landlock knows where it lies.
+            // A file has no `..`, but Landlock lets only the sandbox's own be opened for writing.
             FileType::RegularFile => {
                 return Ok(fs::open(path_to(file), OFlags::WRONLY | OFlags::NONBLOCK, Mode::empty()).is_ok());
             }
@@ -75,50 +75,50 @@ impl OwnFiles {
     }
 
     /// The folder is shared with the user's other programs, and nothing but its age says who made a file.
-    fn is_own_shared_memory(&self, place: &Path, facts: &Statx) -> bool {
-        let born = Timespec { tv_sec: facts.stx_btime.tv_sec, tv_nsec: facts.stx_btime.tv_nsec.into() };
-        let is_older = facts.stx_mask & StatxFlags::BTIME.bits() != 0 && born < self.started;
+    fn is_own_shared_memory(&self, path: &Path, stat: &Statx) -> bool {
+        let born = Timespec { tv_sec: stat.stx_btime.tv_sec, tv_nsec: stat.stx_btime.tv_nsec.into() };
+        let is_older = stat.stx_mask & StatxFlags::BTIME.bits() != 0 && born < self.started;
         let is_there = |root: &Root| {
-            facts.stx_mnt_id == root.mount && place_of(&root.file).is_ok_and(|folder| place.parent() == Some(&folder))
+            stat.stx_mnt_id == root.mount && path_of(&root.file).is_ok_and(|folder| path.parent() == Some(&folder))
         };
-        kind_of(facts) == FileType::RegularFile && !is_older && self.shared_memory.as_ref().is_some_and(is_there)
+        kind_of(stat) == FileType::RegularFile && !is_older && self.shared_memory.as_ref().is_some_and(is_there)
     }
 }
 
 impl Root {
     fn open(path: &Path) -> Result<Self> {
         let file = fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-        Ok(Self { mount: facts_of(&file)?.stx_mnt_id, file })
+        Ok(Self { mount: stat_of(&file)?.stx_mnt_id, file })
     }
 
-    fn holds(&self, place: &Path, facts: &Statx) -> bool {
-        let Ok(own_place) = place_of(&self.file) else { return false };
-        let Ok(inner) = place.strip_prefix(own_place) else { return false };
-        // The place of a file in a detached mount, which a user namespace lets anyone make, only looks like a path.
-        facts.stx_mnt_id == self.mount || self.facts_at(inner).is_ok_and(|found| identity(&found) == identity(facts))
+    fn holds(&self, path: &Path, stat: &Statx) -> bool {
+        let Ok(root_path) = path_of(&self.file) else { return false };
+        let Ok(inner) = path.strip_prefix(root_path) else { return false };
+        // A file in a detached mount, which a user namespace lets anyone make, reports a misleading path.
+        stat.stx_mnt_id == self.mount || self.stat_at(inner).is_ok_and(|found| identity(&found) == identity(stat))
     }
 
-    fn facts_at(&self, inner: &Path) -> Result<Statx> {
+    fn stat_at(&self, inner: &Path) -> Result<Statx> {
         let flags = OFlags::PATH | OFlags::NOFOLLOW;
         let scope = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-        facts_of(&fs::openat2(&self.file, Path::new(".").join(inner), flags, Mode::empty(), scope)?)
+        stat_of(&fs::openat2(&self.file, Path::new(".").join(inner), flags, Mode::empty(), scope)?)
     }
 }
 
-/// An unlinked file keeps its place, with a remark after its name.
-fn place_of(file: &OwnedFd) -> Result<PathBuf> {
+/// An unlinked file keeps its path, with " (deleted)" appended.
+fn path_of(file: &OwnedFd) -> Result<PathBuf> {
     Ok(OsString::from_vec(fs::readlink(path_to(file), Vec::new())?.into_bytes()).into())
 }
 
-fn facts_of(file: &OwnedFd) -> Result<Statx> {
+fn stat_of(file: &OwnedFd) -> Result<Statx> {
     let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::NLINK | StatxFlags::BTIME | StatxFlags::MNT_ID;
     fs::statx(file, c"", AtFlags::EMPTY_PATH, wanted)
 }
 
-fn kind_of(facts: &Statx) -> FileType {
-    FileType::from_raw_mode(facts.stx_mode.into())
+fn kind_of(stat: &Statx) -> FileType {
+    FileType::from_raw_mode(stat.stx_mode.into())
 }
 
-fn identity(facts: &Statx) -> (u32, u32, u64) {
-    (facts.stx_dev_major, facts.stx_dev_minor, facts.stx_ino)
+fn identity(stat: &Statx) -> (u32, u32, u64) {
+    (stat.stx_dev_major, stat.stx_dev_minor, stat.stx_ino)
 }

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, getpid, kill_process, kill_process_group};
 
+use super::ProcessTree;
+
 /// How long to wait for killed processes. One that is stuck in the kernel dies when it comes out.
 const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(25);
@@ -18,32 +20,19 @@ pub struct Child {
     is_dead: bool,
 }
 
-/// Some of this process's children, each with all that is beneath it.
-pub trait Selection {
-    fn includes(&self, child: &Child) -> bool;
-
-    /// A process group within the selection. It is signalled at one stroke, which no fork can outrun.
-    fn group(&self) -> Option<Pid>;
-}
-
-struct Everything;
-
-impl Selection for Everything {
-    fn includes(&self, _: &Child) -> bool {
-        true
-    }
-
-    fn group(&self) -> Option<Pid> {
-        None
-    }
+/// Which of this process's descendants to act on.
+#[derive(Clone, Copy)]
+pub enum Selection<'a> {
+    Everything,
+    Tree(&'a ProcessTree),
 }
 
 /// Kills every descendant of this process, which must be a subreaper or PID 1, and waits until they are gone.
 pub fn kill_descendants() {
-    kill(&Everything);
+    kill(Selection::Everything);
 }
 
-pub fn end(selection: &impl Selection, grace: Duration) {
+pub fn end(selection: Selection, grace: Duration) {
     if !signal(selection, Signal::TERM) {
         return;
     }
@@ -51,14 +40,18 @@ pub fn end(selection: &impl Selection, grace: Duration) {
     kill(selection);
 }
 
-fn kill(selection: &impl Selection) {
+fn kill(selection: Selection) {
     repeat_for(KILL_TIMEOUT, || signal(selection, Signal::KILL));
 }
 
 /// Signals parents before their children, so that no shell moves on to its next command. Says whether it found any.
-pub fn signal(selection: &impl Selection, signal: Signal) -> bool {
+pub fn signal(selection: Selection, signal: Signal) -> bool {
     let processes = living(selection);
-    let group = selection.group().filter(|group| kill_process_group(*group, signal).is_ok());
+    // A process group is signalled atomically, so no fork can outrun the signal.
+    let group = match selection {
+        Selection::Tree(tree) if tree.is_running() && kill_process_group(tree.root, signal).is_ok() => Some(tree.root),
+        _ => None,
+    };
     for process in &processes {
         if Pid::from_raw(process.group) != group
             && let Some(pid) = Pid::from_raw(process.pid)
@@ -79,7 +72,7 @@ fn repeat_for(limit: Duration, mut is_unfinished: impl FnMut() -> bool) {
 }
 
 /// The selected processes, parents first.
-fn living(selection: &impl Selection) -> Vec<Child> {
+fn living(selection: Selection) -> Vec<Child> {
     let mut children_of: HashMap<i32, Vec<Child>> = HashMap::new();
     for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
         if let Some(process) = entry.file_name().to_str().and_then(read_process) {
@@ -87,7 +80,9 @@ fn living(selection: &impl Selection) -> Vec<Child> {
         }
     }
     let mut found = children_of.remove(&getpid().as_raw_pid()).unwrap_or_default();
-    found.retain(|child| selection.includes(child));
+    if let Selection::Tree(tree) = selection {
+        found.retain(|child| tree.includes(child));
+    }
     let mut next = 0;
     while let Some(process) = found.get(next) {
         found.extend(children_of.remove(&process.pid).unwrap_or_default());

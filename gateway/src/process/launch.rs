@@ -34,7 +34,7 @@ pub fn find_program(name: &Path, env: &BTreeMap<String, String>, cwd: &Path) -> 
     candidates.find(|path| is_program(path))
 }
 
-/// Keeps from children whatever this process's own parent left open.
+/// Marks the descriptors inherited from the parent close-on-exec, so that children do not get them.
 #[allow(unsafe_code)]
 pub fn withhold_inherited_descriptors() {
     // SAFETY: both calls only set a flag on descriptors, and fail harmlessly on those that are not open.

@@ -47,7 +47,7 @@ pub fn start_reaper() -> io::Result<()> {
     Ok(())
 }
 
-/// Since the gateway adopts orphans, that means no descendants either. With `waits` it returns when that is so.
+/// The gateway adopts orphans, so no children means no descendants. With `waits`, waits until that is true.
 pub async fn has_no_children(waits: bool) -> bool {
     loop {
         let reaped = REAPED.notified();
@@ -109,7 +109,7 @@ impl ProcessTree {
     /// Sends `signal` once to each process of the tree.
     pub async fn signal(&self, signal: Signal) {
         let tree = self.clone();
-        tokio::task::spawn_blocking(move || descendants::signal(&tree, signal)).await.ok();
+        tokio::task::spawn_blocking(move || descendants::signal(Selection::Tree(&tree), signal)).await.ok();
     }
 
     /// Sends `signal` to the program alone, if it still runs.
@@ -124,15 +124,13 @@ impl ProcessTree {
     /// Once begun it runs to its end, even if the future is dropped.
     pub async fn end(&self, grace: Duration) {
         let tree = self.clone();
-        tokio::task::spawn_blocking(move || descendants::end(&tree, grace)).await.ok();
+        tokio::task::spawn_blocking(move || descendants::end(Selection::Tree(&tree), grace)).await.ok();
     }
 
     fn is_running(&self) -> bool {
         self.status.borrow().is_none()
     }
-}
 
-impl Selection for ProcessTree {
     fn includes(&self, child: &Child) -> bool {
         // The number of a reaped root may be given out again, so it counts only where there is no mark.
         let in_session = child.session == self.root.as_raw_pid();
@@ -140,10 +138,6 @@ impl Selection for ProcessTree {
             Some(mark) => (in_session && self.is_running()) || mark.is_on(child.pid),
             None => in_session,
         }
-    }
-
-    fn group(&self) -> Option<Pid> {
-        self.is_running().then_some(self.root)
     }
 }
 

@@ -40,7 +40,7 @@ pub async fn glob(settings: &Settings, Glob { pattern, scope }: Glob) -> Result<
         };
         let walk = Walk { root: &root, max_depth, scope: &scope, stop };
         for path in walk.rank(&mut listing, |_, _| true, || count)?.into_keys() {
-            if listing.place_next() == PagePosition::Within {
+            if listing.count_next() == PagePosition::Within {
                 listing.push_line(&listing.name(&path));
             }
         }

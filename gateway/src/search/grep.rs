@@ -70,7 +70,7 @@ fn search(root: &Path, request: &Grep, mut listing: Listing, stop: &Stop) -> Res
     }
     let mut searcher = searchers.build();
     for (path, results) in found {
-        if listing.has_more() || listing.skip(results) {
+        if listing.has_more || listing.skip(results) {
             continue;
         }
         let name = listing.name(&path);
@@ -79,7 +79,7 @@ fn search(root: &Path, request: &Grep, mut listing: Listing, stop: &Stop) -> Res
                 let printer = LinePrinter::new(&mut listing, &name, &matcher, style);
                 searcher.search_reader(&matcher, stop.guard(file), printer)
             }),
-            _ if listing.place_next() != PagePosition::Within => continue,
+            _ if listing.count_next() != PagePosition::Within => continue,
             GrepOutput::Counts => count(&mut searcher, &matcher, &path, u64::MAX)
                 .map(|matches| listing.push_line(&format!("{name}:{matches}"))),
             GrepOutput::Files => {

@@ -61,7 +61,7 @@ impl Sink for LinePrinter<'_> {
 
     fn matched(&mut self, _: &Searcher, found: &SinkMatch<'_>) -> io::Result<bool> {
         let leading = std::mem::take(&mut self.leading);
-        match self.listing.place_next() {
+        match self.listing.count_next() {
             PagePosition::Before => return Ok(true),
             PagePosition::After => return Ok(false),
             PagePosition::Within => {}

@@ -15,9 +15,9 @@ pub struct Listing {
     offset: u64,
     limit: u64,
     include_ignored: bool,
-    /// Results so far, shown or passed over.
+    /// Results so far, shown or skipped.
     seen: u64,
-    has_more: bool,
+    pub has_more: bool,
     text: String,
     pub unreadable: Unreadable,
 }
@@ -45,12 +45,12 @@ impl Listing {
         }
     }
 
-    /// One more than reach the page's end, which tells whether another page follows.
+    /// One result past the page's end, which tells whether another page follows.
     pub fn results_needed(&self) -> u64 {
         self.offset.saturating_add(self.limit + 1)
     }
 
-    /// Passes over `count` results if all of them come before the page.
+    /// Skips `count` results if all of them come before the page.
     pub fn skip(&mut self, count: u64) -> bool {
         let is_before = self.seen + count <= self.offset;
         self.seen += if is_before { count } else { 0 };
@@ -58,7 +58,7 @@ impl Listing {
     }
 
     /// Counts the next result.
-    pub fn place_next(&mut self) -> PagePosition {
+    pub fn count_next(&mut self) -> PagePosition {
         if self.skip(1) {
             return PagePosition::Before;
         }
@@ -68,10 +68,6 @@ impl Listing {
         }
         self.seen += 1;
         PagePosition::Within
-    }
-
-    pub fn has_more(&self) -> bool {
-        self.has_more
     }
 
     pub fn is_empty(&self) -> bool {

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 pub struct Ranking {
     wanted: u64,
     held: u64,
-    files: BTreeMap<PathBuf, u64>,
+    /// Each file with its number of results.
+    pub files: BTreeMap<PathBuf, u64>,
 }
 
 impl Ranking {
@@ -28,10 +29,5 @@ impl Ranking {
         {
             self.held -= last.remove();
         }
-    }
-
-    /// Each file with its number of results, in order.
-    pub fn take(&mut self) -> BTreeMap<PathBuf, u64> {
-        std::mem::take(&mut self.files)
     }
 }

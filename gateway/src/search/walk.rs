@@ -49,17 +49,15 @@ impl Walk<'_> {
             let note = &note;
             Box::new(move |entry| {
                 match entry {
-                    _ if self.stop.is_raised() => return WalkState::Quit,
-                    Ok(entry) if ranking.lock().is_too_late(entry.path()) => {
-                        return WalkState::Skip;
-                    }
+                    _ if self.stop.is_set() => return WalkState::Quit,
+                    Ok(entry) if ranking.lock().is_too_late(entry.path()) => return WalkState::Skip,
                     Ok(entry) if is_folder(&entry) => {}
                     Ok(entry) => match count(&entry) {
                         Ok(0) => {}
                         Ok(results) => ranking.lock().add(entry.into_path(), results),
                         Err(error) => note(&format!("{}: {error}", entry.path().display())),
                     },
-                    // The others are faults in ignore files, which git passes over too.
+                    // Other errors are in ignore files, and git skips those too.
                     Err(error) if error.depth().is_some() => note(&error),
                     Err(_) => {}
                 }
@@ -67,16 +65,16 @@ impl Walk<'_> {
             })
         });
         listing.unreadable = unreadable.into_inner();
-        Ok(ranking.lock().take())
+        Ok(std::mem::take(&mut ranking.lock().files))
     }
 
     fn builder(&self, admits: impl Fn(&Path, bool) -> bool) -> Result<WalkBuilder> {
-        let refusal = || format!("cannot search {}", self.root.display());
-        let metadata = self.root.metadata().with_context(refusal)?;
+        let error_context = || format!("cannot search {}", self.root.display());
+        let metadata = self.root.metadata().with_context(error_context)?;
         if metadata.is_dir() {
-            self.root.read_dir().with_context(refusal)?;
+            self.root.read_dir().with_context(error_context)?;
         } else {
-            crate::files::ensure_regular(&metadata).with_context(refusal)?;
+            crate::files::ensure_regular(&metadata).with_context(error_context)?;
         }
         let mut builder = WalkBuilder::new(self.root);
         for mount in self.scope.mounts.iter().map(Path::new) {

@@ -13,7 +13,7 @@ use tar::{Archive, EntryType};
 /// The folder `top` is empty. In the tar, what is in a folder directly follows that.
 pub fn extract(input: &mut dyn Read, top: &Path) -> io::Result<()> {
     let top = File::open(top)?;
-    // Those above the present entry. Each gets its mode when it is left, since that may forbid writing in it.
+    // The current entry's ancestors. Each gets its mode last, since that mode may forbid writing.
     let mut folders: Vec<(File, Permissions)> = Vec::new();
     for entry in Archive::new(input).entries()? {
         let mut entry = entry?;

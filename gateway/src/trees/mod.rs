@@ -34,9 +34,9 @@ pub async fn answer(settings: &Settings, request: TreeRequest, mut channel: Chan
         }
         TreeRequest::Unpack { path, old } => {
             let path = resolve(&path);
-            let refusal = format!("cannot write {}", path.display());
+            let error_context = format!("cannot write {}", path.display());
             let outcome = channel.receive_bulk(move |input| unpack::unpack(input, &path, old)).await;
-            reply(channel, async { outcome.and_then(|unpacked| unpacked).context(refusal) }).await
+            reply(channel, async { outcome.and_then(|unpacked| unpacked).context(error_context) }).await
         }
         TreeRequest::Remove(path) => {
             let path = resolve(&path);

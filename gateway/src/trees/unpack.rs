@@ -1,4 +1,4 @@
-//! Puts a tree that the host sent in its place.
+//! Installs a tree that the host sent.
 
 use std::fs::{self, Permissions};
 use std::io::{self, Read};
@@ -12,7 +12,7 @@ use napbox_shared::tree::{Limits, open_parent, walk};
 
 use super::extract::extract;
 
-/// Always the same, so that the next transfer removes what a kill left. The host sends one tree at a time.
+/// A fixed name, so that the next transfer cleans up after a killed one. The host sends one tree at a time.
 const STAGING: &str = ".napbox-incoming";
 
 pub fn unpack(input: &mut dyn Read, path: &Path, old: Old) -> io::Result<()> {
@@ -24,7 +24,7 @@ pub fn unpack(input: &mut dyn Read, path: &Path, old: Old) -> io::Result<()> {
     let mut install = || {
         fs::create_dir(&staging)?;
         extract(input, &staging)?;
-        // Only the end says that the host could read all of it.
+        // Only the end of the stream confirms that the host read the whole tree.
         io::copy(input, &mut io::sink())?;
         let top = staging.join(TOP);
         // The host drops its copy once this has answered.
@@ -42,7 +42,7 @@ pub fn unpack(input: &mut dyn Read, path: &Path, old: Old) -> io::Result<()> {
     outcome
 }
 
-/// Gives back the rights to the folders in `path` that a command took away.
+/// Restores the owner's permissions on the folders in `path`.
 pub fn unlock(path: &Path) -> io::Result<()> {
     let (parent, name) = open_parent(path)?;
     walk(&parent, name, &mut Limits { entries: u64::MAX, bytes: u64::MAX, depth: 1000 }, &mut |found| {
@@ -67,7 +67,7 @@ fn merge_into(new: &Path, old: &Path) -> io::Result<()> {
     fs::rename(new, old)
 }
 
-/// Leaves at `path` a folder that can be written.
+/// Ensures that `path` is a writable folder.
 fn make_folder(path: &Path) -> io::Result<()> {
     match path.metadata() {
         Ok(found) if found.is_dir() => {
@@ -87,7 +87,7 @@ fn make_folder(path: &Path) -> io::Result<()> {
     }
 }
 
-/// What is in the way may be someone's work.
+/// Renames instead of deleting, since the file may be someone's work.
 fn displace(path: &Path) -> io::Result<()> {
     let mut aside = path.as_os_str().to_owned();
     aside.push(format!(".displaced-{}", &random_token()[..12]));

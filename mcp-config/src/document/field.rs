@@ -1,4 +1,4 @@
-//! Reads typed values from a tree, and names the place of each that is wrong.
+//! Reads typed values from a tree, with errors that give the file, line and key.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -29,12 +29,12 @@ impl<'a> Field<'a> {
         Self { key: if name.is_empty() { "(no name)" } else { name }.to_owned(), ..self }
     }
 
-    /// The same place with another value, such as its own with the variables filled in.
+    /// The same key and line with another value, such as the expanded one.
     pub fn holding(&self, node: &'a Node) -> Self {
         Self { node, ..self.clone() }
     }
 
-    /// An error about this field. `predicate` goes on from its name: "must be …".
+    /// An error about this field. `predicate` follows its name: "must be …".
     pub fn invalid(&self, predicate: impl Display) -> Invalid {
         match self.file {
             Some(file) if self.key.is_empty() => Invalid::in_file(file, format!("the file {predicate}")),
@@ -185,7 +185,7 @@ impl<'a> Table<'a> {
         self.unread.extend(other.unread);
     }
 
-    /// Each member that was not taken, with the name that it may be a slip for.
+    /// Each member that was not taken, with the name that it may be a typo of.
     pub fn unknown(&self) -> impl Iterator<Item = (Field<'a>, Option<&'static str>)> {
         self.unread.iter().map(|(key, member)| (member.clone(), nearest(key, self.known.iter().copied())))
     }
@@ -199,7 +199,7 @@ fn same_name(one: &str, other: &str) -> bool {
     letters(one).eq(letters(other))
 }
 
-/// The candidate that `given` is most likely a slip for.
+/// The candidate that `given` is most likely a typo of.
 pub fn nearest<'c>(given: &str, candidates: impl IntoIterator<Item = &'c str>) -> Option<&'c str> {
     let given: String = letters(given).take(64).collect();
     let scored = candidates

@@ -83,7 +83,7 @@ fn from_toml(value: DeValue, lines: &Lines) -> Value {
     }
 }
 
-/// Text pasted from a web page or a chat brings marks that are hard to see, so they are named.
+/// Text pasted from a web page or a chat has characters that are hard to spot, so the error names them.
 fn syntax_error(path: &Path, text: &str, line: usize, message: &str) -> Invalid {
     let content = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
     let hint = if content.trim_start().starts_with("```") {

@@ -38,7 +38,7 @@ pub struct Keys<'a> {
     pub issuer: Option<Field<'a>>,
     pub scopes: Option<Field<'a>>,
     pub callback_port: Option<Field<'a>>,
-    /// The keys that are none of these, each with the one that it may be a slip for.
+    /// Unknown keys, each with the key that it may be a typo of.
     pub unknown: Vec<(Field<'a>, Option<&'static str>)>,
 }
 
@@ -98,7 +98,7 @@ impl<'a> Keys<'a> {
     }
 }
 
-/// Settings forms save the field that was left blank too.
+/// Settings forms also save fields that were left blank.
 fn is_filled(field: &Field) -> bool {
     !field.text().is_ok_and(|text| text.trim().is_empty())
 }

@@ -70,7 +70,7 @@ impl<'a> EntryReader<'a> {
                 env_file::read(&self.variables.path(field, field.text()?)?)
                     .map_err(|fault| field.invalid(format!("cannot be used: {fault}")))
             })?;
-            // First, so that no entry is usable without it.
+            // Recorded first, so that no entry is usable without its host use being known.
             self.host_use.push((server_name, self.host_use_of(entry, &keys, env_file.as_ref())?));
             self.server(name, entry, &keys, &env_file.map(|file| file.variables).unwrap_or_default())
         };
@@ -170,7 +170,7 @@ fn oauth_client(keys: &Keys, variables: &Variables) -> Result<OAuthClient, Inval
     })
 }
 
-/// A name that is not valid still has to label its fault.
+/// An invalid name is shortened and escaped, so that it can still label the error.
 pub fn disabled(name: &str, fault: &Invalid) -> ServerEntry {
     let printable = || format!("{:?}", name.chars().take(12).collect::<String>()).parse();
     let name = name.parse().or_else(|_| printable()).expect("a short escaped string is a valid name");

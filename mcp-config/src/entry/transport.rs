@@ -139,7 +139,7 @@ impl<'r> TransportReader<'r> {
     fn is_command_line(&self, command: &Field) -> Result<bool, Invalid> {
         let text = command.text()?.trim();
         let is_path = || self.variables.path(command, text).is_ok_and(|path| path.exists());
-        Ok(text.contains(' ') && (self.variables.expansion == Expansion::Sealed || !is_path()))
+        Ok(text.contains(' ') && (self.variables.expansion == Expansion::Untrusted || !is_path()))
     }
 
     fn environment(&self) -> Result<BTreeMap<String, String>, Invalid> {

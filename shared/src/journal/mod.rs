@@ -1,11 +1,11 @@
-//! The change journal: which paths under some folders may have changed since the last look.
+//! The change journal: which paths under some folders may have changed since the last read.
 //!
-//! With inotify that takes time in proportion to the changes. The first look, one after the kernel's queue has
-//! overflowed, and each look where there can be no watches, scan the folders instead. A write through a hard link
-//! or a memory map raises no event.
+//! With inotify a read costs time in proportion to the changes. It scans the folders instead the first time, after the
+//! kernel's queue has overflowed, and when watches are unavailable. A write through a hard link or a memory map raises
+//! no event.
 
 #[cfg(target_os = "linux")]
-mod allowance;
+mod quota;
 #[cfg_attr(not(target_os = "linux"), path = "no_watches.rs")]
 mod watches;
 
@@ -27,7 +27,7 @@ use crate::paths::OPEN_WARILY;
 pub struct Journal {
     roots: Vec<PathBuf>,
     excluded: Vec<PathBuf>,
-    /// Or why there are none.
+    /// The error says why there are no watches.
     watches: Result<Watches, &'static str>,
     has_scanned: bool,
     unreadable: Vec<PathBuf>,
@@ -37,19 +37,19 @@ pub struct Journal {
 #[derive(Default)]
 struct Events {
     files: BTreeSet<PathBuf>,
-    /// Those that came, went or changed their mode, so that nothing is known of what is in them.
+    /// Folders that were created, removed or changed mode, so their contents must be scanned.
     folders: BTreeSet<PathBuf>,
     overflowed: bool,
 }
 
 impl Journal {
-    /// Watches `roots`, less `excluded`. Neither has links in it. The journals that name one `allowances` folder
+    /// Watches `roots` except `excluded`; neither may contain symlinks. Journals with the same `quota_dir` folder
     /// share half of the user's inotify watches and instances.
-    pub fn watching(roots: &[PathBuf], excluded: &[PathBuf], allowances: &Path) -> Self {
-        Self { watches: Watches::new(roots, allowances), ..Self::scanning(roots, excluded) }
+    pub fn watching(roots: &[PathBuf], excluded: &[PathBuf], quota_dir: &Path) -> Self {
+        Self { watches: Watches::new(roots, quota_dir), ..Self::scanning(roots, excluded) }
     }
 
-    /// Scans at each look.
+    /// A journal that scans on every read.
     pub fn scanning(roots: &[PathBuf], excluded: &[PathBuf]) -> Self {
         Self {
             roots: roots.into(),
@@ -60,17 +60,18 @@ impl Journal {
         }
     }
 
-    /// Why each look is a scan, if it is.
+    /// Why every read is a scan, if it is.
     pub fn reason_for_scanning(&self) -> Option<&'static str> {
         self.watches.as_ref().err().copied()
     }
 
-    /// A descriptor that is readable when there is something to look at.
+    /// A descriptor that is readable when there are events.
     pub fn descriptor(&self) -> Option<Arc<OwnedFd>> {
         self.watches.as_ref().ok().map(Watches::descriptor)
     }
 
-    /// Reports each path that may have changed, come or gone, and whether it is a link. A folder is followed by all that is in it now.
+    /// Reports each path that may have been changed, created or removed, and whether it is a symlink. A folder is
+    /// followed by its current contents.
     ///
     /// Says whether it scanned, in which case it has reported everything.
     pub fn read(&mut self, mut report: impl FnMut(&Path, bool)) -> bool {
@@ -83,7 +84,7 @@ impl Journal {
         files.iter().for_each(|file| report(file, file.is_symlink()));
         let mut outermost: Vec<_> = folders.into_iter().collect();
         outermost.dedup_by(|inner, outer| inner.starts_with(outer));
-        // All first, since a folder that has moved keeps its watch.
+        // Detach all before scanning any, since a folder that has moved keeps its watch.
         if let Ok(watches) = &mut self.watches {
             outermost.iter().for_each(|folder| watches.detach(folder));
         }
@@ -108,7 +109,7 @@ impl Journal {
             if self.excluded.contains(&folder) {
                 continue;
             }
-            // Before the listing, so that nothing can come between the two unseen.
+            // Watch before listing, so that no change between the two is missed.
             if let Ok(watches) = &mut self.watches
                 && let Err(reason) = watches.add(&folder)
             {
@@ -126,7 +127,7 @@ impl Journal {
     }
 }
 
-/// Leaves the folder's time of access as it is, where its owner may: a command may just have set that.
+/// Preserves the folder's access time where permitted, since a command may just have set it.
 fn list(folder: &Path) -> io::Result<impl Iterator<Item = (PathBuf, FileType)>> {
     let open =
         |flags| rustix::fs::open(folder, OFlags::RDONLY | OFlags::DIRECTORY | OPEN_WARILY | flags, Mode::empty());
@@ -149,7 +150,7 @@ fn list(folder: &Path) -> io::Result<impl Iterator<Item = (PathBuf, FileType)>> 
 mod tests {
     use super::*;
 
-    fn look(journal: &mut Journal, root: &Path) -> Vec<String> {
+    fn changed_paths(journal: &mut Journal, root: &Path) -> Vec<String> {
         let mut paths = BTreeSet::new();
         journal.read(|path, _| paths.extend(path.strip_prefix(root).map(|path| path.display().to_string())));
         paths.into_iter().collect()
@@ -158,38 +159,38 @@ mod tests {
     #[test]
     fn it_reports_what_changed_and_follows_folders_that_move() {
         let scratch = tempfile::tempdir().unwrap();
-        let allowances = tempfile::tempdir().unwrap();
+        let quota_dir = tempfile::tempdir().unwrap();
         let root = scratch.path();
         fs::create_dir_all(root.join("z/b")).unwrap();
         fs::create_dir_all(root.join("state/in")).unwrap();
-        let mut journal = Journal::watching(&[root.into()], &[root.join("state")], allowances.path());
-        assert_eq!(look(&mut journal, root), ["", "state", "z", "z/b"]);
+        let mut journal = Journal::watching(&[root.into()], &[root.join("state")], quota_dir.path());
+        assert_eq!(changed_paths(&mut journal, root), ["", "state", "z", "z/b"]);
         assert_eq!(journal.reason_for_scanning(), None);
 
         fs::write(root.join("z/b/f"), "").unwrap();
         fs::write(root.join("state/in/f"), "").unwrap();
-        assert_eq!(look(&mut journal, root), ["z/b/f"]);
+        assert_eq!(changed_paths(&mut journal, root), ["z/b/f"]);
         fs::rename(root.join("z"), root.join("a")).unwrap();
-        assert_eq!(look(&mut journal, root), ["a", "a/b", "a/b/f", "z"]);
+        assert_eq!(changed_paths(&mut journal, root), ["a", "a/b", "a/b/f", "z"]);
         fs::write(root.join("a/b/g"), "").unwrap();
-        assert_eq!(look(&mut journal, root), ["a/b/g"]);
-        assert!(look(&mut journal, root).is_empty());
+        assert_eq!(changed_paths(&mut journal, root), ["a/b/g"]);
+        assert!(changed_paths(&mut journal, root).is_empty());
     }
 
     #[test]
     fn it_scans_after_the_queue_has_overflowed() {
         let scratch = tempfile::tempdir().unwrap();
-        let allowances = tempfile::tempdir().unwrap();
+        let quota_dir = tempfile::tempdir().unwrap();
         let root = scratch.path();
-        let mut journal = Journal::watching(&[root.into()], &[], allowances.path());
-        look(&mut journal, root);
+        let mut journal = Journal::watching(&[root.into()], &[], quota_dir.path());
+        changed_paths(&mut journal, root);
         let room: usize = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap().trim().parse().unwrap();
         for number in 0..room {
             fs::write(root.join((number % 2).to_string()), "x").unwrap();
         }
         fs::create_dir_all(root.join("late/in")).unwrap();
-        assert_eq!(look(&mut journal, root), ["", "0", "1", "late", "late/in"]);
+        assert_eq!(changed_paths(&mut journal, root), ["", "0", "1", "late", "late/in"]);
         fs::write(root.join("late/in/f"), "").unwrap();
-        assert_eq!(look(&mut journal, root), ["late/in/f"]);
+        assert_eq!(changed_paths(&mut journal, root), ["late/in/f"]);
     }
 }

@@ -12,7 +12,7 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
 use super::Events;
-use super::allowance::Allowance;
+use super::quota::Quota;
 
 const NO_INSTANCE: &str = "half of your inotify instances are in use (fs.inotify.max_user_instances)";
 const NO_WATCHES: &str = "it would take over half of your inotify watches (fs.inotify.max_user_watches)";
@@ -21,7 +21,7 @@ const NO_EVENTS: &str = "the file system does not report every change";
 /// NFS, SMB, CIFS, SMB2, 9P, FUSE, Ceph and VirtualBox: others can change their files without this kernel knowing.
 const REMOTE_FILE_SYSTEMS: &[u32] =
     &[0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42, 0x0102_1997, 0x6573_5546, 0x00c3_6400, 0x786f_4256];
-/// So that a look ends although the changes do not. Past it the journal scans, as after an overflow.
+/// Bounds one read while changes keep coming. Past it the journal scans, as after an overflow.
 const MAX_EVENTS: usize = 1 << 17;
 
 pub struct Watches {
@@ -31,18 +31,18 @@ pub struct Watches {
     numbers: BTreeMap<PathBuf, i32>,
     /// Watches whose folders have gone or moved, until a scan finds them again.
     detached: HashSet<i32>,
-    allowance: Allowance,
+    quota: Quota,
 }
 
 impl Watches {
-    pub fn new(roots: &[PathBuf], allowances: &Path) -> Result<Self, &'static str> {
+    pub fn new(roots: &[PathBuf], quota_dir: &Path) -> Result<Self, &'static str> {
         let is_remote = |root: &PathBuf| {
             rustix::fs::statfs(root).is_ok_and(|found| REMOTE_FILE_SYSTEMS.contains(&(found.f_type as u32)))
         };
         if roots.iter().any(is_remote) {
             return Err(NO_EVENTS);
         }
-        let allowance = Allowance::claim(allowances).ok().flatten().ok_or(NO_INSTANCE)?;
+        let quota = Quota::claim(quota_dir).ok().flatten().ok_or(NO_INSTANCE)?;
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).map_err(|_| NO_INSTANCE)?;
         Ok(Self {
             inotify: inotify.into(),
@@ -50,7 +50,7 @@ impl Watches {
             paths: HashMap::new(),
             numbers: BTreeMap::new(),
             detached: HashSet::new(),
-            allowance,
+            quota,
         })
     }
 
@@ -73,14 +73,14 @@ impl Watches {
             match event.file_name().map(|name| folder.join(OsStr::from_bytes(name.to_bytes()))) {
                 Some(path) if event.events().contains(ReadFlags::ISDIR) => events.folders.insert(path),
                 Some(path) => events.files.insert(path),
-                // What happens to any other folder is told to the one above it as well.
+                // Events on any other folder are also reported by its parent.
                 None => self.roots.contains(folder) && events.folders.insert(folder.clone()),
             };
         }
         Events { overflowed: true, ..events }
     }
 
-    /// Fails if there can be no more watches. A folder that has gone or cannot be read is passed over.
+    /// Fails if the watches have run out. A missing or unreadable folder is skipped.
     pub fn add(&mut self, folder: &Path) -> Result<(), &'static str> {
         let changes = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::MOVE_SELF;
         let writes = WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::ATTRIB;
@@ -95,7 +95,7 @@ impl Watches {
             self.numbers.remove(&earlier);
         }
         self.numbers.insert(folder.into(), number);
-        self.allowance.covers(self.paths.len() + self.detached.len()).then_some(()).ok_or(NO_WATCHES)
+        self.quota.covers(self.paths.len() + self.detached.len()).then_some(()).ok_or(NO_WATCHES)
     }
 
     /// Forgets where the watches at and beneath `folder` are.

@@ -23,7 +23,7 @@ impl Channel {
         self.send(&outcome.await.map_err(Failure::because)).await
     }
 
-    /// Has `work` read, on a thread that may block, what the other end sends with [`send_bulk`](Self::send_bulk).
+    /// Runs `work` on a blocking thread, reading what the other end sends with [`send_bulk`](Self::send_bulk).
     pub async fn receive_bulk<T: Send + 'static>(
         &mut self,
         work: impl FnOnce(&mut dyn Read) -> T + Send + 'static,

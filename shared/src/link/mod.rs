@@ -26,7 +26,7 @@ pub use channel::{Channel, MAX_FRAME_BYTES, MAX_MESSAGE_BYTES};
 pub use hello::{KEEP_WAITING, receive_hello, send_hello};
 pub use reply::{Failure, Reply};
 
-/// Channels that one end may hold open; further ones wait their turn.
+/// Channels that one end may hold open; further ones wait.
 const MAX_OPEN_CHANNELS: usize = 256;
 /// Both ends' channels, with room for those that are still closing.
 const MAX_STREAMS: usize = 4 * MAX_OPEN_CHANNELS;

@@ -22,7 +22,7 @@ pub struct Call {
     pub logs: Logs,
     /// The called tool's input schema, where a transport needs it in order to mirror arguments in headers.
     pub tool_schema: Option<Box<RawValue>>,
-    /// Who hears what the server says while it works.
+    /// Who receives the server's messages during the call.
     pub audience: Option<Arc<dyn Audience>>,
 }
 
@@ -40,7 +40,7 @@ impl Call {
     }
 }
 
-/// Whoever hears a server: the caller during a call, and any connected client otherwise.
+/// Receives a server's messages: the caller during a call, and any connected client otherwise.
 ///
 /// A server's next message is not read until `notify` returns, which keeps the order and carries back-pressure.
 #[async_trait]

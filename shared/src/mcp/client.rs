@@ -15,7 +15,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// A client that declared `capabilities`, less those that are not relayed.
+    /// A client that declared `capabilities`. Those that are not relayed are removed.
     pub fn new(version: &str, mut capabilities: Map<String, Value>) -> Self {
         capabilities.remove("tasks");
         if let Some(Value::Object(extensions)) = capabilities.get_mut("extensions") {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::names::ServerName;
 
-/// To hide a shorter value would garble a message, and give the value away.
+/// Masking a shorter value would garble a message, and reveal the value.
 const MIN_CONCEALED_BYTES: usize = 4;
 
 /// One server, with every variable filled in.
@@ -23,7 +23,7 @@ pub struct ServerDefinition {
     pub transport: Transport,
     /// Which of its tools are offered.
     pub tools: ToolFilter,
-    /// How long it may take to start and shake hands.
+    /// How long it may take to start and complete the handshake.
     pub startup_timeout: Duration,
     /// How long a call may go without progress; `None` leaves that to the client.
     pub call_timeout: Option<Duration>,
@@ -54,7 +54,7 @@ impl ServerDefinition {
     }
 }
 
-/// The way to a server.
+/// How to reach a server.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum Transport {
     /// A process that speaks on its standard streams.

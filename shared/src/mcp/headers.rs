@@ -21,7 +21,7 @@ pub const METHOD: HeaderName = HeaderName::from_static("mcp-method");
 pub const MISMATCH: i64 = -32020;
 
 const NAME: HeaderName = HeaderName::from_static("mcp-name");
-const MARK: &str = "x-mcp-header";
+const ANNOTATION: &str = "x-mcp-header";
 const ENCODED_START: &str = "=?base64?";
 const ENCODED_END: &str = "?=";
 
@@ -54,11 +54,11 @@ pub fn check(
 }
 
 /// Why a tool with this input schema may not be called over HTTP, if that is so.
-pub fn fault_in_marks(tool_schema: &RawValue) -> Option<String> {
-    marks(tool_schema).err()
+pub fn annotation_error(tool_schema: &RawValue) -> Option<String> {
+    header_params(tool_schema).err()
 }
 
-/// A string, integer or boolean of the body, as a header spells it.
+/// A string, integer or boolean of the body, in header form.
 struct Mirrored {
     text: String,
     is_number: bool,
@@ -101,10 +101,10 @@ fn mirrored_values(
         _ => return values,
     };
     values.push((NAME, params.raw(named_by).and_then(Mirrored::of)));
-    let marks = tool_schema.and_then(|schema| marks(schema).ok()).unwrap_or_default();
-    if !marks.is_empty() {
+    let header_params = tool_schema.and_then(|schema| header_params(schema).ok()).unwrap_or_default();
+    if !header_params.is_empty() {
         let arguments: RawObject = params.get("arguments").unwrap_or_default();
-        values.extend(marks.into_iter().map(|mark| (mark.header, value_at(&arguments, &mark.path))));
+        values.extend(header_params.into_iter().map(|param| (param.header, value_at(&arguments, &param.path))));
     }
     values
 }
@@ -115,10 +115,6 @@ fn value_at(object: &RawObject, path: &[String]) -> Option<Mirrored> {
         [last] => Mirrored::of(object.raw(last)?),
         [first, rest @ ..] => value_at(&object.get(first)?, rest),
     }
-}
-
-fn encoded_part(text: &str) -> Option<&str> {
-    text.strip_prefix(ENCODED_START)?.strip_suffix(ENCODED_END)
 }
 
 fn encode(text: &str) -> HeaderValue {
@@ -134,55 +130,55 @@ fn encode(text: &str) -> HeaderValue {
 
 fn decode(value: &HeaderValue) -> Option<String> {
     let text = value.to_str().ok()?.trim();
-    match encoded_part(text) {
+    match text.strip_prefix(ENCODED_START).and_then(|rest| rest.strip_suffix(ENCODED_END)) {
         Some(encoded) => String::from_utf8(BASE64.decode(encoded).ok()?).ok(),
         None => Some(text.into()),
     }
 }
 
 /// An argument that a tool wants in a header.
-struct Mark {
+struct HeaderParam {
     header: HeaderName,
     path: Vec<String>,
 }
 
-fn marks(tool_schema: &RawValue) -> Result<Vec<Mark>, String> {
+fn header_params(tool_schema: &RawValue) -> Result<Vec<HeaderParam>, String> {
     let mut found = Vec::new();
-    if tool_schema.get().contains(MARK) {
+    if tool_schema.get().contains(ANNOTATION) {
         let schema = serde_json::from_str(tool_schema.get()).map_err(|error| error.to_string())?;
-        collect_marks(&schema, Some(&[]), &mut found)?;
+        collect_header_params(&schema, Some(&[]), &mut found)?;
     }
     let mut seen = HashSet::new();
-    match found.iter().find(|mark| !seen.insert(&mark.header)) {
-        Some(twin) => Err(format!("two parameters ask for the header {}", twin.header)),
+    match found.iter().find(|param| !seen.insert(&param.header)) {
+        Some(duplicate) => Err(format!("two parameters ask for the header {}", duplicate.header)),
         None => Ok(found),
     }
 }
 
 /// `path` is `None` once the way from the root has passed through anything but `properties`.
-fn collect_marks(schema: &Value, path: Option<&[String]>, found: &mut Vec<Mark>) -> Result<(), String> {
+fn collect_header_params(schema: &Value, path: Option<&[String]>, found: &mut Vec<HeaderParam>) -> Result<(), String> {
     if let Value::Array(schemas) = schema {
-        return schemas.iter().try_for_each(|schema| collect_marks(schema, None, found));
+        return schemas.iter().try_for_each(|schema| collect_header_params(schema, None, found));
     }
     for (keyword, value) in schema.as_object().into_iter().flatten() {
         match keyword.as_str() {
-            MARK => found.push(read_mark(schema, path)?),
+            ANNOTATION => found.push(read_header_param(schema, path)?),
             "const" | "default" | "enum" | "example" | "examples" => {}
             "properties" | "patternProperties" | "dependentSchemas" | "$defs" | "definitions" => {
                 let path = path.filter(|_| keyword == "properties");
                 for (name, schema) in value.as_object().into_iter().flatten() {
                     let path = path.map(|path| [path, std::slice::from_ref(name)].concat());
-                    collect_marks(schema, path.as_deref(), found)?;
+                    collect_header_params(schema, path.as_deref(), found)?;
                 }
             }
-            _ => collect_marks(value, None, found)?,
+            _ => collect_header_params(value, None, found)?,
         }
     }
     Ok(())
 }
 
-fn read_mark(schema: &Value, path: Option<&[String]>) -> Result<Mark, String> {
-    let fault = |what: &str| format!("`{MARK}: {}` {what}", schema[MARK]);
+fn read_header_param(schema: &Value, path: Option<&[String]>) -> Result<HeaderParam, String> {
+    let fault = |what: &str| format!("`{ANNOTATION}: {}` {what}", schema[ANNOTATION]);
     let path = path.filter(|path| !path.is_empty());
     let path = path.ok_or_else(|| fault("is not on a parameter that `properties` alone leads to"))?;
     let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), |all| all);
@@ -190,9 +186,9 @@ fn read_mark(schema: &Value, path: Option<&[String]>) -> Result<Mark, String> {
     if types.peek().is_none() || !types.all(|kind| matches!(kind.as_str(), Some("string" | "integer" | "boolean"))) {
         return Err(fault("is on a parameter that is no string, integer or boolean"));
     }
-    let name = schema[MARK].as_str().filter(|name| !name.is_empty());
+    let name = schema[ANNOTATION].as_str().filter(|name| !name.is_empty());
     let header = name.and_then(|name| format!("mcp-param-{name}").parse().ok());
-    Ok(Mark { header: header.ok_or_else(|| fault("is no header name"))?, path: path.into() })
+    Ok(HeaderParam { header: header.ok_or_else(|| fault("is no header name"))?, path: path.into() })
 }
 
 #[cfg(test)]
@@ -208,7 +204,7 @@ mod tests {
 
     #[test]
     fn values_are_spelled_safely_and_read_back() {
-        let marked = json!({ "v": { "type": ["string", "null"], MARK: "V" } });
+        let marked = json!({ "v": { "type": ["string", "null"], ANNOTATION: "V" } });
         let schema = schema_of(json!({ "in": { "properties": marked } }));
         for (value, spelled) in [
             (json!("us west"), Some("us west")),
@@ -232,20 +228,20 @@ mod tests {
     }
 
     #[test]
-    fn marks_are_held_to_the_rules() {
-        let text = |mark: &str| json!({ "type": "string", MARK: mark });
+    fn invalid_annotations_are_rejected() {
+        let text = |param: &str| json!({ "type": "string", ANNOTATION: param });
         for invalid in [
             json!({ "a": text("") }),
             json!({ "a": text("two words") }),
             json!({ "a": text("Same"), "b": text("same") }),
-            json!({ "a": { "type": "number", MARK: "A" } }),
-            json!({ "a": { "type": "null", MARK: "A" } }),
+            json!({ "a": { "type": "number", ANNOTATION: "A" } }),
+            json!({ "a": { "type": "null", ANNOTATION: "A" } }),
             json!({ "a": { "items": text("A") } }),
             json!({ "a": { "anyOf": [{ "properties": { "b": text("B") } }] } }),
         ] {
-            assert!(fault_in_marks(&schema_of(invalid.clone())).is_some(), "{invalid}");
+            assert!(annotation_error(&schema_of(invalid.clone())).is_some(), "{invalid}");
         }
-        let no_marks = json!({ MARK: { "type": "object", "default": { MARK: 1 } } });
-        assert_eq!(fault_in_marks(&schema_of(no_marks)), None);
+        let unannotated = json!({ ANNOTATION: { "type": "object", "default": { ANNOTATION: 1 } } });
+        assert_eq!(annotation_error(&schema_of(unannotated)), None);
     }
 }

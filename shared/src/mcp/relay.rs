@@ -90,9 +90,9 @@ async fn use_server(
     audiences: &Audiences,
     client: &Client,
 ) -> Ending {
-    // Joined first, since a server may ask for the client's roots the moment it has shaken hands.
-    let bystander: Arc<dyn Audience> = Arc::new(ToHost { host: host.clone(), related: Related::Nothing });
-    audiences.join(client, Some(&server.definition().name), Arc::downgrade(&bystander));
+    // Register first, since a server may ask for the client's roots right after the handshake.
+    let listener: Arc<dyn Audience> = Arc::new(ToHost { host: host.clone(), related: Related::Nothing });
+    audiences.join(client, Some(&server.definition().name), Arc::downgrade(&listener));
     let connection = match server.connection(client).await {
         Ok(connection) => connection,
         Err(ending) => return ending,
@@ -148,7 +148,7 @@ async fn answer(connection: Arc<Connection>, call: Call, id: u64, host: Arc<Host
     host.send(match outcome {
         Ok(result) => response(Ok(result)),
         Err(CallError::Rpc(error)) => response(Err(error)),
-        // The ending fails it at the host, which would otherwise send its next call to a server that is gone.
+        // Let the connection's end fail the call, or the host would send its next call to a dead server.
         Err(CallError::Failed(_)) if connection.has_ended() => return id,
         Err(failure) => Incoming::Failed(id, failure),
     })

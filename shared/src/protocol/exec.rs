@@ -39,7 +39,7 @@ impl Shell {
 pub struct JobRequest {
     /// The job.
     pub id: String,
-    /// What to do before looking at it.
+    /// What to do before reporting on it.
     pub action: JobAction,
     /// The longest to wait: for its end after [`JobAction::Wait`], otherwise for its end or for new output.
     pub patience: Duration,
@@ -48,7 +48,7 @@ pub struct JobRequest {
 /// What can be done with a job.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum JobAction {
-    /// Only looks.
+    /// Only reports.
     Output,
     /// Waits for its end.
     Wait,
@@ -63,7 +63,7 @@ pub enum JobAction {
     Kill,
 }
 
-/// A command's state, and its output since the last look.
+/// A command's state, and its output since the last report.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Report {
     /// Set if the command is a job.

@@ -21,13 +21,12 @@ pub struct Settings {
     pub start_dir: String,
     /// Where the gateway keeps its own files, such as long output. It need not exist, and does not survive sleep.
     pub scratch_dir: String,
-    /// The environment of commands and servers, beneath their own.
+    /// The base environment of commands and servers, which their own variables override.
     pub env: BTreeMap<String, String>,
-    /// Whether the gateway's own variables, which are its image's, lie beneath `env`. Its `PATH` then takes the place
-    /// of [`IMAGE_PATH`] in that of `env`.
+    /// Whether the image's variables, which the gateway inherits, are defaults for `env`. The image's `PATH` then
+    /// replaces [`IMAGE_PATH`] in the `PATH` of `env`.
     pub keeps_image_env: bool,
     /// The most processes and threads, for a sandbox whose user namespace counts them apart from the host's.
-    #[serde(default)]
     pub max_processes: Option<u64>,
 }
 
@@ -112,7 +111,7 @@ impl Request {
 /// The first frame of a channel that the gateway opens.
 #[derive(Serialize, Deserialize)]
 pub enum Opening {
-    /// A script's question.
+    /// A request on behalf of a script.
     Script(mcp::Callback),
     /// A connection to the proxy. The rest of the channel is spliced.
     Proxy,

@@ -11,7 +11,7 @@ pub struct Scope {
     pub mounts: Vec<String>,
     /// Whether to disregard `.gitignore` and its like.
     pub include_ignored: bool,
-    /// How many results to pass over.
+    /// How many results to skip.
     pub offset: u64,
     /// How many to show; zero is as many as fit.
     pub limit: u64,

@@ -35,11 +35,11 @@ pub enum TreeRequest {
         /// For all of it.
         limits: Limits,
     },
-    /// The host sends a tar in bulk, which takes the path's place in one step. The reply is `()`.
+    /// The host sends a tar in bulk, which atomically replaces the path. The reply is `()`.
     Unpack {
         /// A file or a folder. Missing folders above it are made.
         path: String,
-        /// What becomes of what is there.
+        /// What to do with the existing tree.
         old: Old,
     },
     /// Removes what is at this path, and no link's target. The reply says whether there was anything.
@@ -50,18 +50,18 @@ pub enum TreeRequest {
     List(List),
 }
 
-/// What becomes of a tree when another takes its place.
+/// What to do with a tree that is being replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Old {
-    /// It goes.
+    /// It is deleted.
     Replaced,
-    /// It stays under another name.
+    /// It is renamed.
     Displaced,
-    /// A folder keeps the files that the new one lacks. Each file is then a step of its own.
+    /// A folder keeps the files that the new one lacks. Only each file's replacement is atomic.
     Merged,
 }
 
-/// By path, of all that exists: a digest, or why there is none.
+/// For each path that exists: its digest, or the error.
 pub type Digests = BTreeMap<String, Result<Digest, String>>;
 
 /// One page of a folder.

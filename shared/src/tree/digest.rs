@@ -13,11 +13,11 @@ use sha2::{Digest as _, Sha256};
 use super::{Found, Limits, walk};
 use crate::names::hex;
 
-/// The coarsest clock of a file system. A file that changed more lately may change again and keep its time.
+/// The coarsest timestamp resolution of any file system. A file newer than this can change and keep its timestamp.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 const MAX_REMEMBERED_FILES: usize = 100_000;
 
-/// Stands for a tree's names, contents, links and execute bits.
+/// A hash of a tree's names, contents, links and execute bits.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Digest {
     /// In hexadecimal.
@@ -26,7 +26,7 @@ pub struct Digest {
     pub bytes: u64,
 }
 
-/// Remembers each file's digest under its change time, which no command can set.
+/// Caches each file's digest by its change time, which no command can set.
 #[derive(Default)]
 pub struct Digester(HashMap<[i128; 4], [u8; 32]>);
 
@@ -45,7 +45,8 @@ impl Digester {
                 _ => return Ok(false),
             };
             hasher.update([found.path.as_os_str().as_encoded_bytes(), &[0, kind], &content, &[0]].concat());
-            (bytes, exists) = (bytes + found.size(), true);
+            bytes += found.size();
+            exists = true;
             Ok(true)
         })?;
         Ok(exists.then(|| Digest { sha256: hex(&hasher.finalize()), bytes }))
@@ -72,7 +73,8 @@ impl Digester {
 
 /// The SHA-256 of all that `content` gives.
 pub fn sha256_of(mut content: impl Read) -> io::Result<[u8; 32]> {
-    let (mut hasher, mut buffer) = (Sha256::new(), [0; 64 << 10]);
+    let mut hasher = Sha256::new();
+    let mut buffer = [0; 64 << 10];
     while let count @ 1.. = content.read(&mut buffer)? {
         hasher.update(&buffer[..count]);
     }

@@ -3,8 +3,8 @@
 //! No link is followed and no pipe is opened, so the host can use it on what a sandbox wrote.
 
 mod digest;
-mod loan;
 mod pack;
+mod read_grant;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -15,8 +15,8 @@ use std::path::Path;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat, openat, readlinkat, statat};
 
 pub use digest::{Digest, Digester, sha256_of};
-use loan::Loan;
 pub use pack::Packer;
+use read_grant::ReadGrant;
 
 use crate::paths::OPEN_WARILY;
 
@@ -36,11 +36,11 @@ impl Limits {
     pub const OF_A_WORKSPACE: Self = Self { entries: 2_000_000, bytes: 32 << 30, depth: 200 };
 }
 
-/// One entry that a walk has come to.
+/// One entry found by a walk.
 pub struct Found<'a> {
-    /// From the top of the walk, for which it is empty.
+    /// Relative to the root of the walk; empty for the root itself.
     pub path: &'a Path,
-    /// What the system says of it.
+    /// Its metadata.
     pub stat: Stat,
     parent: &'a File,
     name: &'a OsStr,
@@ -58,8 +58,7 @@ impl Found<'_> {
     }
 
     pub(crate) fn open(&self, flags: OFlags) -> io::Result<File> {
-        let flags = flags | OPEN_WARILY;
-        Ok(openat(self.parent, self.name, flags, Mode::empty())?.into())
+        Ok(openat(self.parent, self.name, flags | OPEN_WARILY, Mode::empty())?.into())
     }
 
     fn link_target(&self) -> io::Result<OsString> {
@@ -70,40 +69,41 @@ impl Found<'_> {
 /// Says whether to enter the entry, if it is a folder.
 pub type Visitor<'a> = dyn FnMut(&Found<'_>) -> io::Result<bool> + 'a;
 
-/// Visits `name` in `parent` and what lies beneath it, by name. What disappears meanwhile is passed over.
+/// Visits `name` in `parent` and everything beneath it, in name order. Entries that vanish meanwhile are skipped.
 ///
-/// Past the limits it fails with [`io::ErrorKind::QuotaExceeded`], before it has visited the entry that is too much.
+/// Fails with [`io::ErrorKind::QuotaExceeded`] before visiting the first entry that exceeds the limits.
 pub fn walk(parent: &File, name: &OsStr, limits: &mut Limits, visit: &mut Visitor<'_>) -> io::Result<()> {
     step(parent, name, Path::new(""), limits, |_| None, visit)
 }
 
-/// As [`walk`], but also through what has a mode that keeps its owner out. That mode is changed meanwhile.
+/// As [`walk`], but temporarily changes the mode of entries that their owner cannot read.
 fn walk_as_owner(parent: &File, name: &OsStr, limits: &mut Limits, visit: &mut Visitor<'_>) -> io::Result<()> {
-    step(parent, name, Path::new(""), limits, Loan::for_reading, visit)
+    step(parent, name, Path::new(""), limits, ReadGrant::for_reading, visit)
 }
 
 fn step(
     parent: &File,
     name: &OsStr,
     path: &Path,
-    room: &mut Limits,
-    borrow: fn(&Found<'_>) -> Option<Loan>,
+    remaining: &mut Limits,
+    grant_access: fn(&Found<'_>) -> Option<ReadGrant>,
     visit: &mut Visitor<'_>,
 ) -> io::Result<()> {
     let mut enter = || {
         let found = Found { path, stat: statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?, parent, name };
-        let left = room.entries.checked_sub(1).zip(room.bytes.checked_sub(found.size()));
-        (room.entries, room.bytes) = left.filter(|_| path.iter().count() < room.depth).ok_or_else(too_much)?;
-        let loan = borrow(&found);
+        let left = remaining.entries.checked_sub(1).zip(remaining.bytes.checked_sub(found.size()));
+        (remaining.entries, remaining.bytes) =
+            left.filter(|_| path.iter().count() < remaining.depth).ok_or_else(limit_error)?;
+        let grant = grant_access(&found);
         if !visit(&found)? || !found.kind().is_dir() {
             return Ok(None);
         }
         let folder = found.open(OFlags::DIRECTORY)?;
-        Ok(Some((names_in(&folder, room.entries)?, folder, loan)))
+        Ok(Some((names_in(&folder, remaining.entries)?, folder, grant)))
     };
     match enter() {
-        Ok(Some((names, folder, _loan))) => {
-            names.iter().try_for_each(|name| step(&folder, name, &path.join(name), room, borrow, visit))
+        Ok(Some((names, folder, _grant))) => {
+            names.iter().try_for_each(|name| step(&folder, name, &path.join(name), remaining, grant_access, visit))
         }
         Ok(None) => Ok(()),
         Err::<_, io::Error>(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -118,7 +118,7 @@ pub fn open_parent(path: &Path) -> io::Result<(File, &OsStr)> {
     Ok((rustix::fs::open(parent, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?.into(), name))
 }
 
-/// The sorted names in `folder`, of which there may be `most`.
+/// The sorted names in `folder`. Fails if there are more than `most`.
 pub fn names_in(folder: &File, most: u64) -> io::Result<Vec<OsString>> {
     let mut names = Vec::new();
     for entry in Dir::read_from(folder)? {
@@ -127,13 +127,13 @@ pub fn names_in(folder: &File, most: u64) -> io::Result<Vec<OsString>> {
             names.push(OsString::from_vec(name));
         }
         if names.len() as u64 > most {
-            return Err(too_much());
+            return Err(limit_error());
         }
     }
     names.sort_unstable();
     Ok(names)
 }
 
-fn too_much() -> io::Error {
+fn limit_error() -> io::Error {
     io::Error::new(io::ErrorKind::QuotaExceeded, "there are too many files or bytes, or they lie too deep")
 }

@@ -1,4 +1,4 @@
-//! Trees as a tar.
+//! Packs trees as a tar.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -9,27 +9,27 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FileType, OFlags};
 use tar::{Builder, EntryType, Header};
 
-use super::{Found, Limits, too_much, walk_as_owner};
+use super::{Found, Limits, limit_error, walk_as_owner};
 
 const LONG_NAME: &[u8] = b"././@LongLink";
 
 /// Writes one tar of files, folders and links, with their modes and times and without their owners.
 pub struct Packer<W: Write> {
     builder: Builder<W>,
-    room: Limits,
+    remaining: Limits,
 }
 
 impl<W: Write> Packer<W> {
     /// The `limits` are for all that is added.
     pub fn new(output: W, limits: Limits) -> Self {
-        Self { builder: Builder::new(output), room: limits }
+        Self { builder: Builder::new(output), remaining: limits }
     }
 
     /// Adds `name` in `parent` under the name `top`, with all beneath it but the paths `except`. If it is not there,
     /// nothing is added.
     pub fn add_tree(&mut self, parent: &File, name: &OsStr, top: &Path, except: &[String]) -> io::Result<()> {
         let builder = &mut self.builder;
-        walk_as_owner(parent, name, &mut self.room, &mut |found| {
+        walk_as_owner(parent, name, &mut self.remaining, &mut |found| {
             if except.iter().any(|path| found.path == Path::new(path)) {
                 return Ok(false);
             }
@@ -39,8 +39,8 @@ impl<W: Write> Packer<W> {
 
     /// Adds a file of `size` bytes that only its owner can read.
     pub fn add_file(&mut self, name: &str, size: u64, content: impl Read) -> io::Result<()> {
-        let left = self.room.entries.checked_sub(1).zip(self.room.bytes.checked_sub(size));
-        (self.room.entries, self.room.bytes) = left.ok_or_else(too_much)?;
+        let left = self.remaining.entries.checked_sub(1).zip(self.remaining.bytes.checked_sub(size));
+        (self.remaining.entries, self.remaining.bytes) = left.ok_or_else(limit_error)?;
         self.builder.append_data(&mut header(EntryType::Regular, 0o600, size), name, content)
     }
 
@@ -67,7 +67,7 @@ fn append(builder: &mut Builder<impl Write>, found: &Found<'_>, path: &Path) -> 
         }
         FileType::RegularFile => {
             let file = found.open(OFlags::RDONLY)?;
-            // Another file may have taken its name since it was counted, and this one may yet shrink.
+            // The file may have been replaced since it was counted, and may still shrink.
             let size = file.metadata()?.len().min(found.size());
             append_as_is(builder, header_of(EntryType::Regular, size), path, file.chain(io::repeat(0)).take(size))
         }
@@ -75,7 +75,7 @@ fn append(builder: &mut Builder<impl Write>, found: &Found<'_>, path: &Path) -> 
     }
 }
 
-/// The library's own way tidies the targets of links, and refuses some long names for how they are cut.
+/// The `tar` crate's own methods normalise link targets, and reject some long names when they truncate them.
 fn append_as_is(
     builder: &mut Builder<impl Write>,
     mut header: Header,
@@ -87,9 +87,10 @@ fn append_as_is(
     builder.append(&header, content)
 }
 
-/// A name that is too long for its `field` goes first, in an entry of the `kind` that GNU tar has for it.
+/// A name too long for `field` is written first, as a GNU long-name entry of type `kind`.
 fn put_name(builder: &mut Builder<impl Write>, field: &mut [u8], kind: EntryType, name: &OsStr) -> io::Result<()> {
-    let (name, fitting) = (name.as_bytes(), name.len().min(field.len()));
+    let name = name.as_bytes();
+    let fitting = name.len().min(field.len());
     field[..fitting].copy_from_slice(&name[..fitting]);
     if fitting == name.len() {
         return Ok(());

@@ -7,7 +7,7 @@ use super::TextEncoding;
 /// How much of a file's start [`Kind::of`] should be given.
 pub const SNIFFED_BYTES: u64 = 8 << 10;
 
-/// An offset, the bytes there, and what they announce.
+/// Offset, magic bytes and description.
 const SIGNATURES: &[(usize, &[u8], &str)] = &[
     (0, b"\xff\xfe\0\0", "UTF-32 text"),
     (0, b"\0\0\xfe\xff", "UTF-32 text"),
@@ -57,7 +57,7 @@ pub enum ImageFormat {
 }
 
 impl Kind {
-    /// Judges a file by its `start`.
+    /// Detects a file's kind from its first bytes.
     pub fn of(start: &[u8]) -> Self {
         let has = |offset: usize, signature: &[u8]| start.get(offset..).is_some_and(|rest| rest.starts_with(signature));
         let has_nul = start.contains(&0);
@@ -86,7 +86,7 @@ impl Kind {
         }
     }
 
-    /// Judges settings or a manifest, which begin in ASCII whatever language follows.
+    /// Detects the kind of a settings file or manifest, which begins in ASCII whatever language follows.
     pub fn of_document(stored: &[u8]) -> Self {
         const TWO_UTF16_LETTERS: usize = 4;
         Self::of(&stored[..stored.len().min(TWO_UTF16_LETTERS)])

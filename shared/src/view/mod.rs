@@ -1,4 +1,4 @@
-//! Shows a file to a model: a page of numbered lines, an image, or a word on what it is.
+//! Shows a file to a model: a page of numbered lines, an image, or a short description.
 //!
 //! The gateway uses this for the sandbox's files, and the host for skills' files while the sandbox sleeps.
 

@@ -26,15 +26,15 @@ pub struct Page {
     /// Each with its number and a line end.
     pub numbered_lines: String,
     first: u64,
-    /// The number of the last line that was shown or passed over.
+    /// The number of the last line that was shown or skipped.
     last: u64,
-    /// Unknown where too much follows.
+    /// `None` if too much text follows to count it.
     total: Option<u64>,
     has_invalid_bytes: bool,
 }
 
 impl Page {
-    /// Reads `window` from a text that is UTF-8 for the most part.
+    /// Reads `window` from a UTF-8 text, which may have invalid bytes.
     pub fn read(mut text: impl BufRead, window: Window) -> io::Result<Self> {
         let first = window.offset.max(1);
         let limit = if window.limit == 0 { DEFAULT_LINES } else { window.limit };
@@ -67,7 +67,7 @@ impl Page {
         Ok(Self { numbered_lines, first, last, total, has_invalid_bytes })
     }
 
-    /// The lines, and whatever a reader must know about those that are missing.
+    /// The lines, with notes on any that are missing.
     pub(super) fn with_remarks(self, name: &str) -> String {
         let Self { numbered_lines: mut text, first, last, total, has_invalid_bytes } = self;
         if last == 0 {
@@ -87,7 +87,7 @@ impl Page {
     }
 }
 
-/// Passes over at most `count` lines, and says how many there were.
+/// Skips at most `count` lines and returns how many it skipped.
 fn skip_lines(text: &mut impl BufRead, count: u64) -> io::Result<u64> {
     let mut skipped = 0;
     while skipped < count && text.skip_until(b'\n')? > 0 {

@@ -32,21 +32,21 @@ const SLOWEST_HEARTBEAT: Duration = Duration::from_secs(20);
 pub struct Session {
     outgoing: ReadHalf<DuplexStream>,
     incoming: WriteHalf<DuplexStream>,
-    ledger: Mutex<Ledger>,
+    state: Mutex<StreamState>,
     heartbeat: Duration,
 }
 
-/// Why a connection carries the stream no longer.
+/// Why a connection stopped carrying the stream.
 #[derive(Debug, PartialEq)]
 pub enum Parting {
-    /// Another connection can go on.
+    /// The connection was lost, and another can resume the stream.
     Cut,
     /// One end has closed the stream.
     Ended,
 }
 
 #[derive(Default)]
-struct Ledger {
+struct StreamState {
     /// Bytes that were passed on to this end's reader.
     received: u64,
     /// Bytes that the other end has. `unacknowledged` follows them.
@@ -54,8 +54,8 @@ struct Ledger {
     unacknowledged: BytesMut,
 }
 
-impl Ledger {
-    /// `None` for a count that the other end cannot have reached, having been sent `sent` bytes.
+impl StreamState {
+    /// `None` if `count` is below the last acknowledgement or above the `sent` bytes.
     fn acknowledge(&mut self, count: u64, sent: u64) -> Option<()> {
         let newly = count.checked_sub(self.acknowledged).filter(|_| count <= sent)?;
         self.unacknowledged.advance(usize::try_from(newly).ok()?);
@@ -80,30 +80,30 @@ impl Session {
         let (own, stream) = tokio::io::duplex(2 * MAX_PAYLOAD_BYTES);
         let (outgoing, incoming) = tokio::io::split(own);
         let heartbeat = (lease / HEARTBEATS_PER_LEASE).min(SLOWEST_HEARTBEAT);
-        (Self { outgoing, incoming, ledger: Mutex::default(), heartbeat }, stream)
+        (Self { outgoing, incoming, state: Mutex::default(), heartbeat }, stream)
     }
 
     /// What this end says first on its next connection.
     pub fn greeting(&self, secret: Bytes) -> Greeting {
-        Greeting { received: self.ledger.lock().received, secret }
+        Greeting { received: self.state.lock().received, secret }
     }
 
     /// Carries the stream over `socket`, on which both ends have greeted. Cancel-safe.
     pub async fn carry(&mut self, socket: &mut WebSocketStream<impl ByteStream>, other: &Greeting) -> Parting {
-        let Self { outgoing, incoming, ledger, heartbeat } = self;
-        let ledger = &*ledger;
+        let Self { outgoing, incoming, state, heartbeat } = self;
+        let state = &*state;
         let heartbeat = *heartbeat;
         let (written, mut arrived) = {
-            let ledger = ledger.lock();
-            (ledger.written(), ledger.received)
+            let state = state.lock();
+            (state.written(), state.received)
         };
-        if ledger.lock().acknowledge(other.received, written).is_none() {
+        if state.lock().acknowledge(other.received, written).is_none() {
             return Parting::Cut;
         }
         let (mut sink, mut frames) = socket.split();
         let sent = Mutex::new(other.received);
         let changed = Notify::new();
-        let mut told = arrived;
+        let mut last_ack = arrived;
         // Receiving never waits for this end's reader, or acknowledgements would queue behind data.
         let (inbox, mut undelivered) = mpsc::unbounded_channel::<Option<Bytes>>();
 
@@ -115,9 +115,9 @@ impl Session {
                     return std::future::pending::<Option<()>>().await;
                 }
                 arrived += message.payload.len() as u64;
-                let mut ledger = ledger.lock();
-                ledger.acknowledge(message.received, *sent.lock())?;
-                if arrived - ledger.received > WINDOW_BYTES as u64 {
+                let mut state = state.lock();
+                state.acknowledge(message.received, *sent.lock())?;
+                if arrived - state.received > WINDOW_BYTES as u64 {
                     return None;
                 }
                 if !message.payload.is_empty() {
@@ -132,25 +132,27 @@ impl Session {
                     // With the reader gone the rest is dropped, and `sending` ends the stream.
                     let count = incoming.write(&payload).await.unwrap_or(payload.len());
                     payload.advance(count);
-                    ledger.lock().received += count as u64;
+                    state.lock().received += count as u64;
                 }
                 changed.notify_one();
             }
         };
         let sending = async {
-            let (mut buffer, mut next_heartbeat) = (vec![0; MAX_PAYLOAD_BYTES], Instant::now() + heartbeat);
+            let mut buffer = vec![0; MAX_PAYLOAD_BYTES];
+            let mut next_heartbeat = Instant::now() + heartbeat;
             loop {
                 let (frame, room) = {
-                    let ledger = ledger.lock();
+                    let state = state.lock();
                     let mut sent = sent.lock();
-                    let payload = ledger.payload_at(*sent);
-                    let is_due = ledger.received - told >= ACKNOWLEDGE_AFTER_BYTES || Instant::now() >= next_heartbeat;
+                    let payload = state.payload_at(*sent);
+                    let is_due =
+                        state.received - last_ack >= ACKNOWLEDGE_AFTER_BYTES || Instant::now() >= next_heartbeat;
                     let frame = (is_due || !payload.is_empty()).then(|| {
                         *sent += payload.len() as u64;
-                        (told, next_heartbeat) = (ledger.received, Instant::now() + heartbeat);
-                        encode(Kind::Data, told, payload)
+                        (last_ack, next_heartbeat) = (state.received, Instant::now() + heartbeat);
+                        encode(Kind::Data, last_ack, payload)
                     });
-                    (frame, MAX_PAYLOAD_BYTES.min(WINDOW_BYTES - ledger.unacknowledged.len()))
+                    (frame, MAX_PAYLOAD_BYTES.min(WINDOW_BYTES - state.unacknowledged.len()))
                 };
                 if let Some(frame) = frame {
                     sink.send(frame).await.ok()?;
@@ -158,8 +160,8 @@ impl Session {
                 }
                 tokio::select! {
                     read = outgoing.read(&mut buffer[..room]), if room > 0 => match read {
-                        Ok(count @ 1..) => ledger.lock().unacknowledged.extend_from_slice(&buffer[..count]),
-                        _ => return sink.send(encode(Kind::End, told, &[])).await.ok(),
+                        Ok(count @ 1..) => state.lock().unacknowledged.extend_from_slice(&buffer[..count]),
+                        _ => return sink.send(encode(Kind::End, last_ack, &[])).await.ok(),
                     },
                     () = changed.notified() => {}
                     () = sleep_until(next_heartbeat) => {}

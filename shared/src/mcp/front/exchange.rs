@@ -24,7 +24,7 @@ pub async fn with_requests(session: &Arc<Session>, mut call: Call, outlet: &Outl
     let caller = Arc::new(Caller::new(&call, outlet, Asking::Directly(session.clone())));
     call.audience = Some(caller.clone());
     for _ in 0..MAX_ROUNDS {
-        let result = session.handler().answer(call.clone()).await?;
+        let result = session.handler.answer(call.clone()).await?;
         if result.get::<String>("resultType").as_deref() != Some("input_required") {
             return Ok(result);
         }
@@ -76,13 +76,11 @@ pub async fn with_round_trips(handler: &Arc<dyn Handler>, mut call: Call, outlet
             Suspended::new(handler.clone(), call, caller, asked)
         }
     };
-    match suspended.run().await {
-        Some(outcome) => outcome,
-        None => {
-            suspended.caller.detach();
-            handler.parking().park(suspended)
-        }
+    if let Some(outcome) = suspended.run().await {
+        return outcome;
     }
+    suspended.caller.request.lock().take();
+    handler.parking().park(suspended)
 }
 
 /// The client, as the audience of one call.
@@ -118,10 +116,6 @@ impl Caller {
         let progress_token = call.params.meta().raw(meta::PROGRESS_TOKEN).map(ToOwned::to_owned);
         *self.request.lock() =
             Some(OpenRequest { outlet: outlet.clone(), logs: call.logs, progress_token, last_progress: None });
-    }
-
-    fn detach(&self) {
-        self.request.lock().take();
     }
 
     /// Where a notification goes, if the client wants it.

@@ -1,4 +1,4 @@
-//! The meeting with rmcp: what it is shown of each message, and the handler that it calls back.
+//! The interface to rmcp: the stand-in messages that it validates, and the handler that it calls back.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use rmcp::{RoleServer, ServerHandler};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::precedents::Case;
+use super::validation_cache::PendingEntry;
 use super::{Outlet, Session, Welcome};
 use crate::mcp::rpc::{Id, Message, RawObject};
 use crate::mcp::{Client, MODERN_VERSION, meta, method};
@@ -32,11 +32,11 @@ pub struct StandIn {
 
 /// A request as the client sent it, travelling beside its stand-in.
 #[derive(Clone)]
-pub struct Arrival(Arc<Mutex<Option<Referral>>>);
+pub struct Arrival(Arc<Mutex<Option<PendingRequest>>>);
 
-struct Referral {
+struct PendingRequest {
     request: Request,
-    case: Option<Case>,
+    pending: Option<PendingEntry>,
 }
 
 /// A client's request, and where its answer goes.
@@ -49,17 +49,17 @@ pub struct Request {
 }
 
 impl Session {
-    /// Takes in a client's request.
+    /// Wraps a client's request.
     pub fn request(self: &Arc<Self>, id: Id, method: String, params: RawObject, outlet: Outlet) -> Request {
         self.start_listening();
         Request { session: self.clone(), outlet, id, method, params }
     }
 
-    /// Takes in a client's response or notification, and gives what rmcp must see of it, if anything.
+    /// Handles a client's response or notification, and returns the part that rmcp must see, if any.
     pub fn take_in(self: &Arc<Self>, message: Message) -> Option<Value> {
         self.start_listening();
         match message {
-            Message::Response { id, outcome } => self.questions().answer(&id, outcome),
+            Message::Response { id, outcome } => self.questions.answer(&id, outcome),
             Message::Notification { method, .. } if method == method::INITIALIZED => {
                 return Some(json!({ "jsonrpc": "2.0", "method": method }));
             }
@@ -67,7 +67,9 @@ impl Session {
                 let params = json!({ "requestId": stand_in_id(&params.get("requestId")?) });
                 return Some(json!({ "jsonrpc": "2.0", "method": method, "params": params }));
             }
-            Message::Notification { method, params } => self.pass_on(&method, &params),
+            Message::Notification { method, params } => {
+                self.handler.router().notify_running(self.client.get()?, &method, &params);
+            }
             Message::Request { .. } => {}
         }
         None
@@ -80,9 +82,9 @@ impl Request {
         !matches!(&*self.method, method::INITIALIZE | method::DISCOVER | method::PING)
     }
 
-    pub(super) fn into_stand_in(self, case: Option<Case>) -> StandIn {
+    pub(super) fn into_stand_in(self, pending: Option<PendingEntry>) -> StandIn {
         let message = stand_in(&self.id, &self.method, &self.params);
-        StandIn { message, arrival: Arrival(Arc::new(Mutex::new(Some(Referral { request: self, case })))) }
+        StandIn { message, arrival: Arrival(Arc::new(Mutex::new(Some(PendingRequest { request: self, pending })))) }
     }
 }
 
@@ -91,7 +93,7 @@ fn stand_in(id: &Id, method: &str, params: &RawObject) -> Value {
     let per_hop = meta::PER_HOP.into_iter().filter_map(|key| Some((key.to_owned(), given.get::<Value>(key)?)));
     let per_hop: serde_json::Map<_, _> = per_hop.collect();
     let (method, params) = match method {
-        // Capabilities are read from the arrival, so a kind that rmcp's types do not know is no obstacle.
+        // Capabilities are read from the original request, so those that rmcp's types lack are kept.
         method::INITIALIZE => (
             method,
             json!({
@@ -125,8 +127,8 @@ impl ServerHandler for Lifecycle {
         let request = take_request(&context)?;
         let version = self.negotiate_initialize(&params)?.protocol_version;
         let client = Client::new(version.as_str(), request.params.get("capabilities").unwrap_or_default());
-        let Welcome { name, instructions, capabilities } = request.session.handler().welcome(&client).await;
-        request.session.shake_hands(client);
+        let Welcome { name, instructions, capabilities } = request.session.handler.welcome(&client).await;
+        request.session.client.get_or_init(|| client);
         from_json(json!({
             "protocolVersion": version,
             "capabilities": capabilities,
@@ -138,7 +140,7 @@ impl ServerHandler for Lifecycle {
     async fn discover(&self, context: RequestContext<RoleServer>) -> Result<DiscoverResult, ErrorData> {
         let request = take_request(&context)?;
         let client = Client::new(MODERN_VERSION, request.params.meta().get(meta::CAPABILITIES).unwrap_or_default());
-        let Welcome { name, instructions, capabilities } = request.session.handler().welcome(&client).await;
+        let Welcome { name, instructions, capabilities } = request.session.handler.welcome(&client).await;
         from_json(json!({
             "resultType": "complete",
             "supportedVersions": ProtocolVersion::KNOWN_VERSIONS,
@@ -170,10 +172,10 @@ impl ServerHandler for Lifecycle {
 fn take_request(context: &RequestContext<RoleServer>) -> Result<Request, ErrorData> {
     let extensions = &context.extensions;
     let arrival = extensions.get::<Arrival>().or_else(|| extensions.get::<http::request::Parts>()?.extensions.get());
-    let Referral { request, case } = (arrival.and_then(|arrival| arrival.0.lock().take()))
+    let PendingRequest { request, pending } = (arrival.and_then(|arrival| arrival.0.lock().take()))
         .ok_or_else(|| ErrorData::internal_error("a request reached the handler without being admitted", None))?;
     // Only what rmcp has accepted gets here.
-    case.into_iter().for_each(Case::settle);
+    pending.into_iter().for_each(PendingEntry::insert);
     Ok(request)
 }
 

@@ -1,19 +1,19 @@
 //! The side of the router that faces clients, of either era.
 //!
-//! rmcp keeps the life of a connection: the handshake, versions and per-request metadata. Its
-//! types would bend what is relayed, so a transport shows it only a [`StandIn`] for a request, and none for one that
-//! has [`Precedents`]. The request itself, and all that answers it, pass by as raw JSON.
+//! rmcp handles the connection's lifecycle: the handshake, versions and per-request metadata. Its types would alter
+//! relayed payloads, so a transport gives it only a [`StandIn`] for a request, and nothing if the metadata is cached in
+//! [`Precedents`]. The request itself and its responses bypass rmcp as raw JSON.
 
 mod exchange;
 mod lifecycle;
 mod listen;
 mod outlet;
 mod parking;
-mod precedents;
 mod running;
 mod session;
 mod shape;
 mod stdio;
+mod validation_cache;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
@@ -21,17 +21,17 @@ use serde_json::{Value, json};
 pub use lifecycle::{Arrival, Lifecycle, Request, STAND_IN_METHOD, StandIn};
 pub use outlet::Outlet;
 pub use parking::Parking;
-pub use precedents::{Precedents, Ruling};
 pub use running::{Running, RunningRequests};
 pub use session::Session;
 pub use shape::{append_text, for_era};
 pub use stdio::serve_stdio;
+pub use validation_cache::{Precedents, Ruling};
 
 use super::router::Router;
 use super::upstream::Subscription;
 use super::{Call, CallError, Client, Outcome};
 
-/// What stands behind the front: a router, and whatever the program adds to it.
+/// What the front serves: a router, and whatever the program adds to it.
 #[async_trait]
 pub trait Handler: Send + Sync {
     /// The servers.

@@ -1,4 +1,4 @@
-//! The way back to a client.
+//! The queue of messages to a client.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,17 +18,17 @@ const GRACE: Duration = Duration::from_secs(3);
 pub struct Outlet {
     /// Boxed, since a queue allocates for 32 at once, and each idle session has one.
     queue: mpsc::Sender<Box<Message>>,
-    patience: Option<Duration>,
+    send_timeout: Option<Duration>,
     stalled: Arc<AtomicBool>,
     reader_away_since: watch::Sender<Option<Instant>>,
 }
 
 impl Outlet {
-    /// A client that does not read holds up the server that is talking to it. Where other clients share that server,
-    /// give a `patience`: after it, the client loses notifications until it reads again.
-    pub fn new(patience: Option<Duration>) -> (Self, mpsc::Receiver<Box<Message>>) {
+    /// A client that does not read blocks the server that is sending to it. Where other clients share that server, give
+    /// a `send_timeout`: after it, the client loses notifications until it reads again.
+    pub fn new(send_timeout: Option<Duration>) -> (Self, mpsc::Receiver<Box<Message>>) {
         let (queue, messages) = mpsc::channel(QUEUE);
-        (Self { queue, patience, stalled: Arc::default(), reader_away_since: watch::Sender::new(None) }, messages)
+        (Self { queue, send_timeout, stalled: Arc::default(), reader_away_since: watch::Sender::new(None) }, messages)
     }
 
     /// For a queue that outlasts its readers. While there is none, notifications are kept only if there is room.
@@ -37,14 +37,14 @@ impl Outlet {
     }
 
     /// Whether the reader is gone, or has been away for too long to be expected back.
-    pub(super) fn is_deserted(&self) -> bool {
+    pub(super) fn is_abandoned(&self) -> bool {
         self.queue.is_closed() || self.reader_away_since.borrow().is_some_and(|since| since.elapsed() >= GRACE)
     }
 
-    /// Waits until [`is_deserted`](Self::is_deserted).
-    pub(super) async fn deserted(&self) {
+    /// Waits until [`is_abandoned`](Self::is_abandoned).
+    pub(super) async fn abandoned(&self) {
         let mut away_since = self.reader_away_since.subscribe();
-        while !self.is_deserted() {
+        while !self.is_abandoned() {
             let since = *away_since.borrow_and_update();
             tokio::select! {
                 () = self.queue.closed() => {}
@@ -57,13 +57,13 @@ impl Outlet {
     /// Sends `message` once there is room. False if it was not sent.
     pub async fn send(&self, message: Message) -> bool {
         let message = Box::new(message);
-        let (Some(patience), Message::Notification { .. }) = (self.patience, &*message) else {
+        let (Some(send_timeout), Message::Notification { .. }) = (self.send_timeout, &*message) else {
             return self.queue.send(message).await.is_ok();
         };
         let sent = if self.stalled.load(Ordering::Relaxed) || self.reader_away_since.borrow().is_some() {
             self.queue.try_send(message).is_ok()
         } else {
-            self.queue.send_timeout(message, patience).await.is_ok()
+            self.queue.send_timeout(message, send_timeout).await.is_ok()
         };
         self.stalled.store(!sent, Ordering::Relaxed);
         sent

@@ -1,4 +1,4 @@
-//! Calls that wait, still open at their server, for a modern client to come back with the input they asked for.
+//! Calls that stay open at their server until a modern client retries with the requested input.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -36,7 +36,7 @@ pub(super) struct Question {
     pub answer: oneshot::Sender<RawObject>,
 }
 
-/// A call that can be left and taken up again. Dropping it cancels it.
+/// A call that can be suspended and resumed. Dropping it cancels it.
 pub(super) struct Suspended {
     pub caller: Arc<Caller>,
     subject: Subject,

@@ -21,7 +21,7 @@ pub struct Running {
 }
 
 impl RunningRequests {
-    /// Notes a request, which `ended` cancels too.
+    /// Registers a request, which `ended` also cancels.
     pub fn begin(&self, id: &Id, ended: &CancellationToken) -> Running {
         let id = id.as_json().to_owned();
         let mut all = self.0.lock();
@@ -33,7 +33,7 @@ impl RunningRequests {
         Running { all: self.clone(), id, cancel: cancel.clone() }
     }
 
-    /// If `message` is a cancellation, carries it out.
+    /// If `message` is a cancellation, cancels its request.
     pub fn heed(&self, message: &Message) {
         if let Message::Notification { method, params } = message
             && method == method::CANCELLED

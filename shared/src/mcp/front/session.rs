@@ -15,16 +15,16 @@ use crate::mcp::{Audience, Call, Client, Logs, Outcome, meta, method};
 
 /// One client's connection.
 pub struct Session {
-    handler: Arc<dyn Handler>,
+    pub(super) handler: Arc<dyn Handler>,
     /// For what belongs to no request.
     outlet: Outlet,
     /// Set by `initialize`.
-    client: OnceLock<Client>,
+    pub(super) client: OnceLock<Client>,
     listening: Once,
     logs: Mutex<Logs>,
     subscriptions: Mutex<HashMap<String, Option<Subscription>>>,
-    questions: Questions,
-    ended: CancellationToken,
+    pub(super) questions: Questions,
+    pub(super) ended: CancellationToken,
 }
 
 impl Session {
@@ -49,11 +49,6 @@ impl Session {
         self.subscriptions.lock().clear();
     }
 
-    /// Waits for [`end`](Self::end).
-    pub(super) async fn ended(&self) {
-        self.ended.cancelled().await;
-    }
-
     /// Fails the question that `unreadable` was meant to answer. False if there is none.
     pub fn fail_question(&self, unreadable: &Unreadable) -> bool {
         let Unreadable { id: Some(id), has_method: false, error } = unreadable else {
@@ -64,29 +59,11 @@ impl Session {
         is_waiting
     }
 
-    pub(super) fn handler(&self) -> &Arc<dyn Handler> {
-        &self.handler
-    }
-
-    pub(super) fn questions(&self) -> &Questions {
-        &self.questions
-    }
-
-    pub(super) fn shake_hands(&self, client: Client) {
-        self.client.get_or_init(|| client);
-    }
-
-    /// Called for each message, so that a client hears nothing before it has the answer to `initialize`.
+    /// Called for each later message, so that a client gets no notification before the response to `initialize`.
     pub(super) fn start_listening(self: &Arc<Self>) {
         if let Some(client) = self.client.get() {
             self.listening
                 .call_once(|| self.handler.router().audiences().join(client, None, Arc::downgrade(self) as _));
-        }
-    }
-
-    pub(super) fn pass_on(&self, method: &str, params: &RawObject) {
-        if let Some(client) = self.client.get() {
-            self.handler.router().notify_running(client, method, params);
         }
     }
 
@@ -102,14 +79,14 @@ impl Session {
         }
         let (question, answer) = self.questions.open(method, params, |notice| outlet.send_now(notice));
         let asking = async {
-            // It fails only once the outlet is deserted.
+            // This fails only once the outlet is abandoned.
             outlet.send(question).await;
             answer.await
         };
         tokio::select! {
             biased;
             answer = asking => answer,
-            () = outlet.deserted() => Err(RpcError::nobody_to_ask(method)),
+            () = outlet.abandoned() => Err(RpcError::nobody_to_ask(method)),
         }
     }
 
@@ -141,7 +118,7 @@ impl Session {
             }
             method::SUBSCRIBE => {
                 let uri = call.required_text("uri")?;
-                // Noted first, since a server may send an update ahead of its answer.
+                // Recorded first, since a server may send an update before its response.
                 self.subscriptions.lock().entry(uri.clone()).or_default();
                 let subscription = self.handler.subscribe(&call.client, &uri).await;
                 let subscription = subscription.inspect_err(|_| drop(self.subscriptions.lock().remove(&uri)))?;
@@ -174,7 +151,7 @@ impl Audience for Session {
     async fn notify(&self, method: &str, params: RawObject) {
         let wanted = match method {
             // Logs that nobody reads would crowd out the changes that wait for the reader's return.
-            method::LOG => !self.outlet.is_deserted() && self.logs.lock().admits(params.get("level")),
+            method::LOG => !self.outlet.is_abandoned() && self.logs.lock().admits(params.get("level")),
             method::RESOURCE_UPDATED => listen::is_about(&params, self.subscriptions.lock().keys()),
             _ => true,
         };
@@ -188,6 +165,6 @@ impl Audience for Session {
     }
 
     fn takes_questions(&self) -> bool {
-        !self.ended.is_cancelled() && !self.outlet.is_deserted()
+        !self.ended.is_cancelled() && !self.outlet.is_abandoned()
     }
 }

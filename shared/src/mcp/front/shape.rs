@@ -1,4 +1,4 @@
-//! Gives an outcome the form of the client's era, and changes nothing else.
+//! Adapts an outcome to the client's era, and changes nothing else.
 
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};

@@ -18,11 +18,11 @@ use crate::mcp::rpc::{Id, Message, MessageReader, RawObject, RpcError, Unreadabl
 use crate::signals::listen_for_signals;
 
 /// How long calls may go on after the input has ended. rmcp gives those that it runs the same.
-const LAST_CALLS: Duration = Duration::from_secs(5);
-/// Past this, a client that sends junk and does not read hears no more of it.
-const MAX_WAITING_REFUSALS: usize = 10_000;
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+/// Bounds the error responses queued for a client that sends junk and does not read.
+const MAX_QUEUED_ERRORS: usize = 10_000;
 /// How long the last responses have to reach a client that is no longer sending.
-const LAST_WRITES: Duration = Duration::from_secs(2);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Serves until the client closes either stream, or a signal asks this process to end.
 pub async fn serve_stdio(handler: Arc<dyn Handler>) -> io::Result<()> {
@@ -33,10 +33,10 @@ pub async fn serve_stdio(handler: Arc<dyn Handler>) -> io::Result<()> {
     let session = Session::new(handler, outlet.clone());
     let accepted = Accepted::default();
     let serving = async move {
-        let _cancel_all = accepted.called_off.clone().drop_guard();
+        let _cancel_all = accepted.cancelled.clone().drop_guard();
         let reader = MessageReader::new(input);
         let transport = Stdio { reader, session: session.clone(), outlet, accepted: accepted.clone() };
-        let judging = async {
+        let validating = async {
             match Lifecycle.serve(transport).await {
                 Ok(service) => drop(service.waiting().await),
                 // A client that only probes with `server/discover` and leaves ends up here.
@@ -45,14 +45,14 @@ pub async fn serve_stdio(handler: Arc<dyn Handler>) -> io::Result<()> {
             session.end();
         };
         let finishing = async {
-            session.ended().await;
+            session.ended.cancelled().await;
             accepted.tasks.close();
-            timeout(LAST_CALLS, accepted.tasks.wait()).await.ok();
+            timeout(DRAIN_TIMEOUT, accepted.tasks.wait()).await.ok();
         };
-        tokio::join!(judging, finishing);
+        tokio::join!(validating, finishing);
     };
     tokio::select! {
-        () = serving => drop(timeout(LAST_WRITES, writing).await),
+        () = serving => drop(timeout(FLUSH_TIMEOUT, writing).await),
         _ = &mut writing => {}
         Some(_) = signals.recv() => {}
     }
@@ -69,14 +69,14 @@ struct Stdio<R> {
 /// The requests that are answered without rmcp.
 #[derive(Clone, Default)]
 struct Accepted {
-    precedents: Precedents,
+    validation_cache: Precedents,
     running: RunningRequests,
     tasks: TaskTracker,
-    called_off: CancellationToken,
+    cancelled: CancellationToken,
 }
 
 impl<R> Stdio<R> {
-    /// Gives what rmcp must see of a message, if anything.
+    /// Returns the part of a message that rmcp must see, if any.
     fn admit(&self, read: Result<Message, Unreadable>) -> Option<ClientJsonRpcMessage> {
         match read {
             Ok(Message::Request { id, method, params }) => self.admit_request(id, method, params),
@@ -90,10 +90,11 @@ impl<R> Stdio<R> {
     }
 
     fn admit_request(&self, id: Id, method: String, params: RawObject) -> Option<ClientJsonRpcMessage> {
-        let Accepted { precedents, running, tasks, called_off } = &self.accepted;
-        match precedents.rule_on(self.session.request(id.clone(), method, params, self.outlet.clone()), Vec::new()) {
+        let Accepted { validation_cache, running, tasks, cancelled } = &self.accepted;
+        let request = self.session.request(id.clone(), method, params, self.outlet.clone());
+        match validation_cache.rule_on(request, Vec::new()) {
             Ruling::Accepted(request) => {
-                tasks.spawn(running.begin(&id, called_off).run(Box::pin(request.answer())));
+                tasks.spawn(running.begin(&id, cancelled).run(Box::pin(request.answer())));
                 None
             }
             Ruling::Referred(StandIn { message, arrival }) => {
@@ -109,7 +110,7 @@ impl<R> Stdio<R> {
 
     /// rmcp may drop `receive` at any await, so this does not wait.
     fn refuse(&self, id: Option<Id>, error: RpcError) -> Option<ClientJsonRpcMessage> {
-        if self.accepted.tasks.len() < MAX_WAITING_REFUSALS {
+        if self.accepted.tasks.len() < MAX_QUEUED_ERRORS {
             let outlet = self.outlet.clone();
             let id = id.unwrap_or_else(Id::null);
             self.accepted.tasks.spawn(async move { outlet.send(Message::Response { id, outcome: Err(error) }).await });

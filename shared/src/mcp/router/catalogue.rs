@@ -10,7 +10,7 @@ use crate::mcp::rpc::{RawObject, RpcError};
 use crate::mcp::upstream::Connection;
 use crate::mcp::{Call, CallError, Client};
 
-/// A list that goes past either limit is refused rather than cut short in silence.
+/// A list over either limit is an error, never silently truncated.
 const MAX_PAGES: usize = 10_000;
 const MAX_LIST_BYTES: usize = 32 << 20;
 
@@ -110,15 +110,9 @@ pub(super) async fn fetch(connection: &Connection, client: &Client, kind: Kind) 
     let mut bytes = 0;
     for _ in 0..MAX_PAGES {
         let page = match connection.call(Call::new(kind.method(), params, client)).await {
-            Err(CallError::Rpc(error)) if error.code == RpcError::METHOD_NOT_FOUND => {
-                return Ok(items.into());
-            }
-            Err(CallError::Rpc(_)) if !connection.introduction().offers(kind.feature()) => {
-                return Ok(items.into());
-            }
-            Err(CallError::Rpc(error)) => {
-                return Err(CallError::Failed(format!("{} failed: {error}", kind.method())));
-            }
+            Err(CallError::Rpc(error)) if error.code == RpcError::METHOD_NOT_FOUND => return Ok(items.into()),
+            Err(CallError::Rpc(_)) if !connection.introduction().offers(kind.feature()) => return Ok(items.into()),
+            Err(CallError::Rpc(error)) => return Err(CallError::Failed(format!("{} failed: {error}", kind.method()))),
             page => page?,
         };
         bytes += page.raw(kind.field()).map_or(0, |list| list.get().len());
@@ -141,7 +135,7 @@ pub(super) async fn fetch(connection: &Connection, client: &Client, kind: Kind) 
     Err(CallError::Failed(format!("its {} went past the limit of {limits}", kind.method())))
 }
 
-/// Strict clients refuse a whole list for one bad entry, so an entry is made whole or left out.
+/// Strict clients reject a whole list for one bad entry, so each entry is repaired or left out.
 fn item(entry: &str, kind: Kind) -> Option<Item> {
     let mut entry: RawObject = serde_json::from_str(entry).ok()?;
     let key: String = entry.get(kind.key())?;

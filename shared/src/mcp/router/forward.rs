@@ -1,4 +1,4 @@
-//! Takes one call to its server: the start, with progress while it is slow, and the server's time limit.
+//! Forwards one call to its server: starts the server, reports progress meanwhile, and enforces the timeout.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -13,15 +13,14 @@ use super::Kind;
 use super::member::Member;
 use crate::mcp::rpc::{RawObject, RpcError};
 use crate::mcp::upstream::Connection;
-use crate::mcp::{Audience, Call, CallError, Outcome, headers, meta, method};
+use crate::mcp::{Audience, Call, CallError, Outcome, Transport, headers, meta, method};
 
 impl Member {
     /// Sends `call`, whose names are the server's own.
     pub async fn forward(self: &Arc<Self>, call: Call) -> Outcome {
         let _in_flight = self.in_flight.token();
         // An HTTP server may have forgotten its session, and says so without running the call.
-        let again =
-            matches!(self.server.definition().transport, crate::mcp::Transport::Http { .. }).then(|| call.clone());
+        let again = matches!(self.server.definition().transport, Transport::Http { .. }).then(|| call.clone());
         let outcome = match (self.attempt(call).await, again) {
             (Err(CallError::NotDelivered(_)), Some(call)) => self.attempt(call).await,
             (Err(CallError::Rpc(refusal)), Some(call)) if refusal.code == headers::MISMATCH => {
@@ -32,10 +31,10 @@ impl Member {
             }
             (outcome, _) => outcome,
         };
-        outcome.map_err(|error| self.blame(error))
+        outcome.map_err(|error| self.name_error(error))
     }
 
-    /// A stored schema may mark other arguments for headers than the server does by now.
+    /// `call` with the tool's current schema, if that differs: a stored one may map other arguments to headers.
     async fn with_changed_schema(self: &Arc<Self>, mut call: Call) -> Option<Call> {
         let used = call.tool_schema.take()?;
         let name = call.params.get::<String>("name")?;
@@ -45,8 +44,8 @@ impl Member {
         Some(Call { tool_schema: Some(current.to_owned()), ..call })
     }
 
-    /// Puts the server's name to a failure. Its own errors pass as they are.
-    pub fn blame(&self, error: CallError) -> CallError {
+    /// Prefixes a failure with the server's name. The server's own JSON-RPC errors pass unchanged.
+    pub fn name_error(&self, error: CallError) -> CallError {
         match error {
             CallError::Rpc(_) => error,
             failure => CallError::Failed(format!(
@@ -98,14 +97,13 @@ pub fn no_completions() -> RawObject {
 
 /// Fails a call after `limit` without progress. Time that the client takes over a question does not count.
 async fn call_within(connection: &Connection, mut call: Call, limit: Duration) -> Outcome {
-    let (open_questions, mut signs_of_life) = watch::channel(0);
+    let (open_questions, mut activity) = watch::channel(0);
     let watchdog = Arc::new(Watchdog { caller: call.audience.take(), open_questions });
     call.audience = Some(watchdog.clone());
     if call.params.meta().raw(meta::PROGRESS_TOKEN).is_none() {
         call.params.edit_meta(|meta| meta.set(meta::PROGRESS_TOKEN, &0));
     }
-    let silence =
-        async { while timeout(limit, signs_of_life.changed()).await.is_ok() || *signs_of_life.borrow() > 0 {} };
+    let silence = async { while timeout(limit, activity.changed()).await.is_ok() || *activity.borrow() > 0 {} };
     tokio::select! {
         outcome = connection.call(call) => outcome,
         () = silence => Err(CallError::Failed(format!(

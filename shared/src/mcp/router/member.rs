@@ -1,4 +1,4 @@
-//! Keeps what is known of one server's catalogue, and decides when to ask again.
+//! Caches one server's catalogues, and decides when to refresh them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +19,7 @@ const MAX_LISTINGS: usize = 16;
 /// How long a list request waits for a running server that has given no sign of a change.
 const POLL_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long the other lists may hold up a server's tools.
-const STRAGGLER_TIMEOUT: Duration = Duration::from_secs(2);
+const OTHER_LISTS_TIMEOUT: Duration = Duration::from_secs(2);
 /// After a failed discovery, list requests leave the server alone for this long. A call tries at once.
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 
@@ -28,7 +28,7 @@ pub(super) struct Member {
     pub server: Arc<Server>,
     /// It is never started in order to list.
     pub deferred: bool,
-    /// Its calls and inquiries.
+    /// Its calls and refreshes.
     pub in_flight: TaskTracker,
     store: Option<Arc<dyn CatalogueStore>>,
     audiences: Arc<Audiences>,
@@ -46,16 +46,16 @@ struct ListingState {
     catalogue: Option<Arc<Catalogue>>,
     /// By kind, the revision that the list was fetched at; `None` for one from the store.
     revisions: [Option<(u64, u64)>; 4],
-    inquiry: Option<Inquiry>,
+    refresh: Option<Refresh>,
     failure: Option<(Instant, CallError)>,
-    /// A client was answered without waiting for the inquiry, so its outcome must be announced.
-    outrun: bool,
+    /// A client was answered before the refresh ended, so any change must be announced.
+    must_announce: bool,
     awaiting_login: Option<AbortOnDropHandle<()>>,
 }
 
-/// A fetch of some lists, which runs to its end whoever waits for it.
+/// A fetch of some lists, which completes even if nobody waits for it.
 #[derive(Clone)]
-struct Inquiry {
+struct Refresh {
     began: Instant,
     kinds: Vec<Kind>,
     /// Nothing suggests that the lists have changed.
@@ -90,43 +90,43 @@ impl Member {
         catalogue.clone()
     }
 
-    /// The catalogue of the kind of client that was seen last, and why its latest inquiry failed.
+    /// The catalogue for the most recent kind of client, and why its last refresh failed.
     pub async fn latest(&self) -> (Option<Arc<Catalogue>>, Option<CallError>) {
         let client = self.listings.lock().last().map_or_else(Client::bare, |listing| listing.client.clone());
         (self.known(&client).await, self.listing(&client).state.lock().failure.clone().map(|(_, error)| error))
     }
 
-    /// Brings one list up to date for a list request, waiting at most `patience` since the asking began.
-    pub async fn settle(self: &Arc<Self>, client: &Client, kind: Kind, patience: Duration) {
+    /// Updates one list for a list request, waiting at most `max_wait` from the start of the refresh.
+    pub async fn settle(self: &Arc<Self>, client: &Client, kind: Kind, max_wait: Duration) {
         self.known(client).await;
         let listing = self.listing(client);
         let mut fetched = false;
-        // An inquiry may be for another list, or be overtaken by a change. A restless server gets no more turns.
+        // A refresh may be for another list, or be outdated by a change. The limit is for servers that keep changing.
         for _ in 0..3 {
-            let Some(inquiry) = self.inquiry_for_listing(&listing, client, kind, fetched) else {
+            let Some(refresh) = self.refresh_for_listing(&listing, client, kind, fetched) else {
                 break;
             };
-            let patience = if inquiry.is_poll { patience.min(POLL_TIMEOUT) } else { patience };
-            if timeout_at(inquiry.began + patience, inquiry.done).await.is_err() {
-                listing.state.lock().outrun = true;
+            let max_wait = if refresh.is_poll { max_wait.min(POLL_TIMEOUT) } else { max_wait };
+            if timeout_at(refresh.began + max_wait, refresh.done).await.is_err() {
+                listing.state.lock().must_announce = true;
                 return;
             }
-            fetched |= inquiry.kinds.contains(&kind);
+            fetched |= refresh.kinds.contains(&kind);
         }
         let mut state = listing.state.lock();
-        state.outrun |= state.catalogue.is_none();
+        state.must_announce |= state.catalogue.is_none();
     }
 
-    fn inquiry_for_listing(
+    fn refresh_for_listing(
         self: &Arc<Self>,
         listing: &Arc<Listing>,
         client: &Client,
         kind: Kind,
         fetched: bool,
-    ) -> Option<Inquiry> {
+    ) -> Option<Refresh> {
         let mut state = listing.state.lock();
-        if state.inquiry.is_some() {
-            return state.inquiry.clone();
+        if state.refresh.is_some() {
+            return state.refresh.clone();
         }
         let failed_lately = state.failure.as_ref().is_some_and(|(when, _)| when.elapsed() < RETRY_AFTER);
         let (kinds, is_poll) = match (self.server.running(client), &state.catalogue) {
@@ -152,12 +152,12 @@ impl Member {
     pub async fn discover(self: &Arc<Self>, client: &Client) -> Result<Arc<Catalogue>, CallError> {
         self.known(client).await;
         let listing = self.listing(client);
-        let inquiry = {
+        let refresh = {
             let mut state = listing.state.lock();
-            let running = state.inquiry.clone();
+            let running = state.refresh.clone();
             running.unwrap_or_else(|| self.begin(&listing, &mut state, client, Kind::ALL.to_vec(), false))
         };
-        inquiry.done.await;
+        refresh.done.await;
         let state = listing.state.lock();
         match &state.failure {
             Some((_, error)) => Err(error.clone()),
@@ -170,7 +170,7 @@ impl Member {
         let listing = self.listing(client);
         let mut state = listing.state.lock();
         let (current, _) = connection.list_revision("tools");
-        if state.inquiry.is_none() && state.revisions[Kind::Tools as usize].is_none_or(|(seen, _)| seen != current) {
+        if state.refresh.is_none() && state.revisions[Kind::Tools as usize].is_none_or(|(seen, _)| seen != current) {
             self.begin(&listing, &mut state, client, Kind::ALL.to_vec(), false);
         }
     }
@@ -182,15 +182,13 @@ impl Member {
         client: &Client,
         kinds: Vec<Kind>,
         is_poll: bool,
-    ) -> Inquiry {
-        let task = self.in_flight.spawn(self.clone().inquire(listing.clone(), client.clone(), kinds.clone()));
-        state
-            .inquiry
-            .insert(Inquiry { began: Instant::now(), kinds, is_poll, done: task.map(drop).boxed().shared() })
-            .clone()
+    ) -> Refresh {
+        let task = self.in_flight.spawn(self.clone().run_refresh(listing.clone(), client.clone(), kinds.clone()));
+        let done = task.map(drop).boxed().shared();
+        state.refresh.insert(Refresh { began: Instant::now(), kinds, is_poll, done }).clone()
     }
 
-    async fn inquire(self: Arc<Self>, listing: Arc<Listing>, client: Client, kinds: Vec<Kind>) {
+    async fn run_refresh(self: Arc<Self>, listing: Arc<Listing>, client: Client, kinds: Vec<Kind>) {
         let outcome = match self.server.connection(&client).await {
             Ok(connection) => Ok((self.fetch_lists(&connection, &client, &kinds).await, connection)),
             Err(ending) if ending.needs_login => {
@@ -201,11 +199,11 @@ impl Member {
         };
         let (changed, fresh) = {
             let mut state = listing.state.lock();
-            state.inquiry = None;
+            state.refresh = None;
             let before = state.catalogue.as_ref().map(Arc::as_ptr);
             let changed = outcome.and_then(|(lists, connection)| state.record(&connection, lists));
             state.failure = changed.as_ref().err().map(|error| (Instant::now(), error.clone()));
-            // A whole catalogue is saved even if it is the same, since the one in hand may have been a guess.
+            // A full catalogue is saved even if unchanged, since the cached one may have been a guess.
             let is_new = |catalogue: &Arc<Catalogue>| kinds == Kind::ALL || before != Some(Arc::as_ptr(catalogue));
             let fresh = state.catalogue.clone().filter(|catalogue| changed.is_ok() && is_new(catalogue));
             (changed.unwrap_or_default(), fresh)
@@ -220,13 +218,13 @@ impl Member {
 
     /// A client that has listed once would otherwise never hear of the tools.
     fn discover_after_login(self: &Arc<Self>, client: &Client) -> AbortOnDropHandle<()> {
-        let entry = Arc::downgrade(self);
+        let member = Arc::downgrade(self);
         let server = self.server.clone();
         let client = client.clone();
         AbortOnDropHandle::new(tokio::spawn(async move {
             server.connector().logged_in().await;
-            if let Some(entry) = entry.upgrade() {
-                entry.discover(&client).await.ok();
+            if let Some(member) = member.upgrade() {
+                member.discover(&client).await.ok();
             }
         }))
     }
@@ -235,7 +233,7 @@ impl Member {
         let limit = self.server.definition().startup_timeout;
         let fetch_one = async |&kind: &Kind| {
             let revision = connection.list_revision(kind.feature());
-            let limit = if kind != Kind::Tools && kinds.contains(&Kind::Tools) { STRAGGLER_TIMEOUT } else { limit };
+            let limit = if kind != Kind::Tools && kinds.contains(&Kind::Tools) { OTHER_LISTS_TIMEOUT } else { limit };
             let items = timeout(limit, fetch(connection, client, kind)).await.ok();
             Fetched { kind, revision, items }
         };
@@ -270,7 +268,7 @@ fn outdated(state: &ListingState, connection: &Connection) -> Vec<Kind> {
 }
 
 impl ListingState {
-    /// Takes in what was fetched, and gives the features whose change no client has heard of.
+    /// Stores the fetched lists, and returns the features whose change must be announced.
     fn record(&mut self, connection: &Connection, lists: Vec<Fetched>) -> Result<Vec<&'static str>, CallError> {
         let mut catalogue = self.catalogue.as_deref().cloned().unwrap_or_default();
         catalogue.instructions = connection.introduction().instructions.as_deref().map(Into::into);
@@ -285,9 +283,7 @@ impl ListingState {
             let items = match items {
                 Some(Ok(items)) => items,
                 Some(Err(error)) if kind == Kind::Tools => return Err(error),
-                None if kind == Kind::Tools => {
-                    return Err(CallError::Failed("it did not answer tools/list".into()));
-                }
+                None if kind == Kind::Tools => return Err(CallError::Failed("it did not answer tools/list".into())),
                 Some(Err(error)) => {
                     tracing::warn!("an MCP server's list of {} is left as it was: {error}", kind.field());
                     continue;
@@ -295,14 +291,14 @@ impl ListingState {
                 None => continue,
             };
             let server_said_so = previous.is_some_and(|(id, changes)| id == revision.0 && changes != revision.1);
-            let is_news = self.outrun || (self.catalogue.is_some() && !server_said_so);
+            let is_unannounced = self.must_announce || (self.catalogue.is_some() && !server_said_so);
             if *items != *catalogue.list(kind) {
                 catalogue.lists[kind as usize] = items;
-                changed.extend(is_news.then_some(kind.feature()));
+                changed.extend(is_unannounced.then_some(kind.feature()));
             }
         }
         changed.dedup();
-        self.outrun = false;
+        self.must_announce = false;
         if self.catalogue.as_deref() != Some(&catalogue) {
             self.catalogue = Some(Arc::new(catalogue));
         }

@@ -12,13 +12,13 @@ use crate::names::ServerName;
 
 /// A server that is to join a router.
 pub struct Newcomer {
-    /// What it is.
+    /// Its definition.
     pub definition: Arc<ServerDefinition>,
-    /// What reaches it.
+    /// Its connector.
     pub connector: Box<dyn Connector>,
     /// It is never started in order to list.
     pub deferred: bool,
-    /// Where its catalogues outlive the router.
+    /// Persistent storage for its catalogues.
     pub store: Option<Arc<dyn CatalogueStore>>,
 }
 
@@ -39,34 +39,34 @@ impl Retired {
 }
 
 impl Router {
-    /// Adds a server, in place of any with its name. That one ends when its last user lets go of it.
+    /// Adds a server, replacing any of the same name. The old one ends when its last user drops it.
     pub fn insert(&self, newcomer: Newcomer) -> Arc<Server> {
-        let entry = self.admit(newcomer);
-        self.change_entries(|entries| match entries.iter_mut().find(|known| known.name() == entry.name()) {
-            Some(known) => *known = entry.clone(),
-            None => entries.push(entry.clone()),
+        let member = self.admit(newcomer);
+        self.change_members(|members| match members.iter_mut().find(|known| known.name() == member.name()) {
+            Some(known) => *known = member.clone(),
+            None => members.push(member.clone()),
         });
-        entry.server.clone()
+        member.server.clone()
     }
 
     /// Takes out the server with this very definition, and not a later one of its name.
     pub fn remove(&self, definition: &ServerDefinition) -> Option<Arc<Server>> {
-        let removed = self.change_entries(|entries| entries.retain(|entry| entry.server.definition() != definition));
+        let removed = self.change_members(|members| members.retain(|member| member.server.definition() != definition));
         removed.first().map(|retired| retired.server().clone())
     }
 
-    /// Makes its servers those of `names`, in that order and in one step. One without a newcomer stays as it is.
+    /// Atomically sets the servers to `names`, in that order. A name without a newcomer keeps its current server.
     pub fn set_servers(&self, names: &[&ServerName], newcomers: Vec<Newcomer>) -> Vec<Retired> {
         let newcomers: Vec<_> = newcomers.into_iter().map(|newcomer| self.admit(newcomer)).collect();
-        self.change_entries(|entries| {
-            let find = |name: &&ServerName| newcomers.iter().chain(&*entries).find(|entry| entry.name() == *name);
-            *entries = names.iter().filter_map(find).cloned().collect();
+        self.change_members(|members| {
+            let find = |name: &&ServerName| newcomers.iter().chain(&*members).find(|member| member.name() == *name);
+            *members = names.iter().filter_map(find).cloned().collect();
         })
     }
 
     /// Stops every server, retired ones too. The next call starts its server again.
     pub async fn stop(&self) {
-        let servers: Vec<_> = self.entries().iter().map(|entry| entry.server.clone()).chain(self.retired()).collect();
+        let servers: Vec<_> = self.servers().into_iter().chain(self.retired()).collect();
         join_all(servers.iter().map(|server| server.stop())).await;
     }
 
@@ -80,17 +80,17 @@ impl Router {
         Arc::new(Member::new(server, deferred, store, self.audiences.clone()))
     }
 
-    fn change_entries(&self, change: impl FnOnce(&mut Vec<Arc<Member>>)) -> Vec<Retired> {
+    fn change_members(&self, change: impl FnOnce(&mut Vec<Arc<Member>>)) -> Vec<Retired> {
         // Held throughout, so that no table of the old servers is kept after the change.
         let mut tool_names = self.tool_names.lock();
-        let mut entries = self.entries.lock();
-        let mut left = entries.clone();
-        change(&mut entries);
-        left.retain(|old| !entries.iter().any(|entry| Arc::ptr_eq(entry, old)));
+        let mut members = self.members.lock();
+        let mut left = members.clone();
+        change(&mut members);
+        left.retain(|old| !members.iter().any(|member| Arc::ptr_eq(member, old)));
         *tool_names = None;
         let mut retired = self.retired.lock();
         retired.retain(|server| server.strong_count() > 0);
-        retired.extend(left.iter().map(|entry| Arc::downgrade(&entry.server)));
+        retired.extend(left.iter().map(|member| Arc::downgrade(&member.server)));
         left.into_iter().map(Retired).collect()
     }
 }

@@ -28,7 +28,7 @@ use super::upstream::{Audiences, Ending, Server, ServerState};
 use super::{Call, CallError, Client, LogLevel, Logs, ServerDefinition, method};
 use crate::names::ServerName;
 
-/// How long a handshake waits for the instructions of servers that can be asked without a wake.
+/// How long a handshake waits for the instructions of servers that are reachable without waking a sandbox.
 const INTRODUCTION_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How a router behaves.
@@ -49,9 +49,10 @@ impl Default for RouterOptions {
 }
 
 /// Any number of servers behind one set of names. It starts none until one is needed.
+#[derive(Default)]
 pub struct Router {
     options: RouterOptions,
-    entries: Mutex<Vec<Arc<Member>>>,
+    members: Mutex<Vec<Arc<Member>>>,
     retired: Mutex<Vec<Weak<Server>>>,
     audiences: Arc<Audiences>,
     /// The table that the last tool call used.
@@ -69,26 +70,25 @@ pub struct ServerStatus {
 impl Router {
     /// A router without servers.
     pub fn new(options: RouterOptions) -> Self {
-        let (entries, retired, audiences, tool_names) = Default::default();
-        Self { options, entries, retired, audiences, tool_names }
+        Self { options, ..Self::default() }
     }
 
     /// The server `name`.
     pub fn server(&self, name: &ServerName) -> Option<Arc<Server>> {
-        self.entry(name).map(|entry| entry.server.clone())
+        self.member(name).map(|member| member.server.clone())
     }
 
     /// Every server.
     pub fn servers(&self) -> Vec<Arc<Server>> {
-        self.entries.lock().iter().map(|entry| entry.server.clone()).collect()
+        self.members.lock().iter().map(|member| member.server.clone()).collect()
     }
 
     /// Whether it has no servers.
     pub fn is_empty(&self) -> bool {
-        self.entries.lock().is_empty()
+        self.members.lock().is_empty()
     }
 
-    /// Who hears what servers say outside calls.
+    /// The clients that receive messages which belong to no call.
     pub fn audiences(&self) -> &Audiences {
         &self.audiences
     }
@@ -114,11 +114,11 @@ impl Router {
 
     /// Brings one list of every server up to date, as far as the deadline allows.
     pub async fn settle(&self, client: &Client, kind: Kind) {
-        let entries = self.entries();
-        join_all(entries.iter().map(|entry| entry.settle(client, kind, self.options.discovery_timeout))).await;
+        let members = self.members();
+        join_all(members.iter().map(|member| member.settle(client, kind, self.options.discovery_timeout))).await;
     }
 
-    /// The names of the tools that are known now. Asks nobody.
+    /// The names of the tools that are known now. Contacts no server.
     pub async fn tool_names(&self, client: &Client) -> Arc<Names> {
         let sources = self.sources(client).await;
         let mut cached = self.tool_names.lock();
@@ -128,17 +128,17 @@ impl Router {
 
     /// Asks the server `name` for its catalogue now, starting it if need be.
     pub async fn discover(&self, name: &ServerName, client: &Client) -> Result<Arc<Catalogue>, CallError> {
-        let entry = self.entry(name).ok_or_else(|| CallError::Failed(format!("there is no MCP server `{name}`")))?;
-        entry.discover(client).await.map_err(|error| entry.blame(error))
+        let member = self.member(name).ok_or_else(|| CallError::Failed(format!("there is no MCP server `{name}`")))?;
+        member.discover(client).await.map_err(|error| member.name_error(error))
     }
 
     /// The catalogue of the server `name`, which is started only if that is not known.
     pub async fn catalogue(&self, name: &ServerName, client: &Client) -> Result<Arc<Catalogue>, CallError> {
-        if let Some(entry) = self.entry(name)
-            && entry.known(client).await.is_some()
+        if let Some(member) = self.member(name)
+            && member.known(client).await.is_some()
         {
-            entry.settle(client, Kind::Tools, self.options.discovery_timeout).await;
-            return Ok(entry.known(client).await.unwrap_or_default());
+            member.settle(client, Kind::Tools, self.options.discovery_timeout).await;
+            return Ok(member.known(client).await.unwrap_or_default());
         }
         self.discover(name, client).await
     }
@@ -153,14 +153,14 @@ impl Router {
     pub async fn instructions(&self, client: &Client) -> String {
         let unknown = self.sources(client).await.into_iter().filter(|(_, catalogue)| catalogue.is_none());
         let askable: Vec<_> =
-            unknown.map(|(entry, _)| entry).filter(|entry| !entry.server.connector().would_wake()).collect();
+            unknown.map(|(member, _)| member).filter(|member| !member.server.connector().would_wake()).collect();
         let asking =
-            join_all(askable.iter().map(|entry| entry.settle(client, Kind::Tools, self.options.discovery_timeout)));
+            join_all(askable.iter().map(|member| member.settle(client, Kind::Tools, self.options.discovery_timeout)));
         tokio::time::timeout(INTRODUCTION_TIMEOUT, asking).await.ok();
 
-        let sections = self.sources(client).await.into_iter().filter_map(|(entry, catalogue)| {
+        let sections = self.sources(client).await.into_iter().filter_map(|(member, catalogue)| {
             let text = catalogue?.instructions.clone().filter(|text| !text.trim().is_empty())?;
-            let ServerDefinition { name, prefix, .. } = entry.server.definition();
+            let ServerDefinition { name, prefix, .. } = member.server.definition();
             let tools = if prefix.is_empty() { String::new() } else { format!(" (tools {}__*)", legal_name(prefix)) };
             Some(format!("## MCP server {name}{tools}\n{text}"))
         });
@@ -169,48 +169,48 @@ impl Router {
 
     /// Passes a client's notification to the servers that are running for it.
     pub fn notify_running(&self, client: &Client, method: &str, params: &RawObject) {
-        for connection in self.entries().iter().filter_map(|entry| entry.server.running(client)) {
+        for connection in self.members().iter().filter_map(|member| member.server.running(client)) {
             connection.notify(method, params.clone());
         }
     }
 
-    /// Tells the servers that are running. The others hear it with their first call.
+    /// Sets the log level of the running servers. The others get it with their first call.
     pub async fn set_log_level(&self, client: &Client, level: LogLevel) {
         let call = Call { logs: Logs::From(level), ..Call::new(method::SET_LOG_LEVEL, RawObject::default(), client) };
-        let running: Vec<_> = self.entries().iter().filter_map(|entry| entry.server.running(client)).collect();
+        let running: Vec<_> = self.members().iter().filter_map(|member| member.server.running(client)).collect();
         join_all(running.iter().map(|connection| connection.call(call.clone()))).await;
     }
 
     /// How the server `name` is doing.
     pub async fn status(&self, name: &ServerName) -> Option<ServerStatus> {
-        let entry = self.entry(name)?;
-        let (catalogue, failure) = entry.latest().await;
-        let state = match (entry.server.state(), failure, &catalogue) {
+        let member = self.member(name)?;
+        let (catalogue, failure) = member.latest().await;
+        let state = match (member.server.state(), failure, &catalogue) {
             (ServerState::Running, Some(failure), None) => ServerState::Failed(Ending::because(failure.to_string())),
             (state, ..) => state,
         };
         let state = match state {
             ServerState::Failed(ending) => {
-                let conceal = |text: String| entry.server.definition().conceal(text);
+                let conceal = |text: String| member.server.definition().conceal(text);
                 ServerState::Failed(Ending { cause: conceal(ending.cause), stderr: conceal(ending.stderr), ..ending })
             }
             other => other,
         };
-        let is_offered = |tool: &&Item| naming::is_offered(entry.server.definition(), &tool.key);
+        let is_offered = |tool: &&Item| naming::is_offered(member.server.definition(), &tool.key);
         let tools = catalogue.map(|catalogue| catalogue.list(Kind::Tools).iter().filter(is_offered).count());
         Some(ServerStatus { state, tools })
     }
 
-    fn entries(&self) -> Vec<Arc<Member>> {
-        self.entries.lock().clone()
+    fn members(&self) -> Vec<Arc<Member>> {
+        self.members.lock().clone()
     }
 
-    fn entry(&self, name: &ServerName) -> Option<Arc<Member>> {
-        self.entries.lock().iter().find(|entry| entry.name() == name).cloned()
+    fn member(&self, name: &ServerName) -> Option<Arc<Member>> {
+        self.members.lock().iter().find(|member| member.name() == name).cloned()
     }
 
     async fn sources(&self, client: &Client) -> Sources {
-        join_all(self.entries().into_iter().map(async |entry| (entry.clone(), entry.known(client).await))).await
+        join_all(self.members().into_iter().map(async |member| (member.clone(), member.known(client).await))).await
     }
 
     fn build_names(&self, sources: &Sources, kind: Kind) -> Names {

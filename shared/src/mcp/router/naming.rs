@@ -5,7 +5,7 @@ use crate::names::sha256_hex;
 
 const SEPARATOR: &str = "__";
 const DIGEST_LENGTH: usize = 6;
-/// What clients take of a name that a server chose itself, where the operator asked for no prefix.
+/// The name length that clients accept from a server itself. Applies when the prefix is empty.
 const UNPREFIXED_LIMIT: usize = 64;
 
 /// The prefixed name, before it is cut to length.
@@ -27,7 +27,7 @@ pub fn choose(server: &ServerDefinition, name: &str, limit: usize, taken: impl F
     }
     let digest = sha256_hex(format!("{}\0{name}", server.name));
     let room = limit.saturating_sub(DIGEST_LENGTH + 1);
-    // The tool's own name says most, so a long prefix gives way first.
+    // The tool's own name is the more informative part, so the prefix is truncated first.
     let mut prefix = legal(&server.prefix);
     prefix.truncate(room.saturating_sub(legal(name).len() + SEPARATOR.len()).max(room / 3));
     let mut stem = join(&prefix, name);

@@ -9,7 +9,7 @@ use super::member::Member;
 use super::{Kind, Route, Router, naming, no_completions, view};
 use crate::mcp::rpc::{RawObject, RpcError};
 use crate::mcp::upstream::Subscription;
-use crate::mcp::{Call, CallError, Client, Outcome, method};
+use crate::mcp::{Call, CallError, Client, Outcome, Transport, method};
 
 /// The result of a list request: all of `entries` on one page.
 pub fn list_result(call: &Call, kind: Kind, entries: &[RawObject]) -> Outcome {
@@ -30,13 +30,13 @@ impl Router {
             method::GET_PROMPT => {
                 let route = self.find(&call.client, Kind::Prompts, &call.required_text("name")?).await?;
                 call.params.set("name", &route.item().key);
-                route.entry.forward(call).await
+                route.member.forward(call).await
             }
             method::READ_RESOURCE => {
                 let uri = call.required_text("uri")?;
-                self.with_holder(&call.client, &uri, |entry| {
+                self.try_servers(&call.client, &uri, |member| {
                     let call = call.clone();
-                    async move { entry.forward(call).await }
+                    async move { member.forward(call).await }
                 })
                 .await
             }
@@ -53,10 +53,10 @@ impl Router {
         call.params.set("name", &route.item().key);
         // Tasks are not relayed, and a receiver that does not offer them runs the call as an ordinary one.
         call.params.remove("task");
-        if route.is_over_http() {
+        if matches!(route.server().transport, Transport::Http { .. }) {
             call.tool_schema = route.item().entry.raw("inputSchema").map(ToOwned::to_owned);
         }
-        route.entry.forward(call).await
+        route.member.forward(call).await
     }
 
     /// Where a tool's or prompt's name leads. For one that is not known, the servers that it may belong to are asked.
@@ -68,13 +68,13 @@ impl Router {
         if let Some(route) = look_up().await {
             return Ok(route);
         }
-        let mut inquiries: FuturesUnordered<_> = (self.sources(client).await.into_iter())
-            .filter(|(entry, _)| naming::may_own(entry.server.definition(), name))
-            .filter(|(entry, known)| known.is_none() || entry.server.running(client).is_some())
-            .map(|(entry, _)| async move { entry.discover(client).await.map_err(|error| entry.blame(error)) })
+        let mut refreshes: FuturesUnordered<_> = (self.sources(client).await.into_iter())
+            .filter(|(member, _)| naming::may_own(member.server.definition(), name))
+            .filter(|(member, known)| known.is_none() || member.server.running(client).is_some())
+            .map(|(member, _)| async move { member.discover(client).await.map_err(|error| member.name_error(error)) })
             .collect();
         let mut failure = None;
-        while let Some(outcome) = inquiries.next().await {
+        while let Some(outcome) = refreshes.next().await {
             if let Some(route) = look_up().await {
                 return Ok(route);
             }
@@ -91,22 +91,22 @@ impl Router {
 
     /// Subscribes to `uri` at the server that has it, until the result is dropped.
     pub async fn subscribe(&self, client: &Client, uri: &str) -> Result<Subscription, CallError> {
-        let subscribe = |entry: Arc<Member>| async move {
-            entry.server.subscribe(uri, client).await.map_err(|error| entry.blame(error))
+        let subscribe = |member: Arc<Member>| async move {
+            member.server.subscribe(uri, client).await.map_err(|error| member.name_error(error))
         };
-        self.with_holder(client, uri, subscribe).await
+        self.try_servers(client, uri, subscribe).await
     }
 
     /// Tries the servers that may have `uri` until one has it, and otherwise gives the likeliest one's error.
-    async fn with_holder<T, F: Future<Output = Result<T, CallError>>>(
+    async fn try_servers<T, F: Future<Output = Result<T, CallError>>>(
         &self,
         client: &Client,
         uri: &str,
         attempt: impl Fn(Arc<Member>) -> F,
     ) -> Result<T, CallError> {
         let mut first_error = None;
-        for entry in self.holders_of(client, uri).await {
-            match attempt(entry).await {
+        for member in self.servers_for_uri(client, uri).await {
+            match attempt(member).await {
                 Ok(found) => return Ok(found),
                 Err(error) => first_error = first_error.or(Some(error)),
             }
@@ -115,12 +115,13 @@ impl Router {
             .unwrap_or_else(|| RpcError::resource_not_found(uri, format!("Resource not found: {uri}")).into()))
     }
 
-    async fn holders_of(&self, client: &Client, uri: &str) -> Vec<Arc<Member>> {
-        let look_up =
-            async || view::holders_of(&self.sources(client).await, uri, |entry| entry.server.running(client).is_some());
-        let holders = look_up().await;
-        if !holders.is_empty() {
-            return holders;
+    async fn servers_for_uri(&self, client: &Client, uri: &str) -> Vec<Arc<Member>> {
+        let look_up = async || {
+            view::servers_for_uri(&self.sources(client).await, uri, |member| member.server.running(client).is_some())
+        };
+        let servers = look_up().await;
+        if !servers.is_empty() {
+            return servers;
         }
         self.settle(client, Kind::Resources).await;
         look_up().await
@@ -129,16 +130,16 @@ impl Router {
     async fn complete(&self, mut call: Call) -> Outcome {
         let reference: RawObject = call.params.get("ref").unwrap_or_default();
         if let Some(uri) = reference.get::<String>("uri") {
-            let Some(entry) = self.holders_of(&call.client, &uri).await.into_iter().next() else {
+            let Some(member) = self.servers_for_uri(&call.client, &uri).await.into_iter().next() else {
                 return Ok(no_completions());
             };
-            return entry.forward(call).await;
+            return member.forward(call).await;
         }
         let name: String = reference
             .get("name")
             .ok_or_else(|| RpcError::invalid_params("completion/complete needs a `ref` with a `name` or a `uri`"))?;
         let route = self.find(&call.client, Kind::Prompts, &name).await?;
         call.params.set("ref", &reference.with("name", &route.item().key));
-        route.entry.forward(call).await
+        route.member.forward(call).await
     }
 }

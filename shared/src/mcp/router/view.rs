@@ -8,16 +8,16 @@ use indexmap::IndexMap;
 use super::catalogue::{Catalogue, Item, Kind};
 use super::member::Member;
 use super::naming;
+use crate::mcp::ServerDefinition;
 use crate::mcp::rpc::RawObject;
-use crate::mcp::{ServerDefinition, Transport};
 
 /// Each server with its catalogue, if that is known. An earlier server wins a clash.
 pub(super) type Sources = Vec<(Arc<Member>, Option<Arc<Catalogue>>)>;
 
-/// Where an exposed name leads.
+/// The server and the item behind an exposed name.
 #[derive(Clone)]
 pub struct Route {
-    pub(super) entry: Arc<Member>,
+    pub(super) member: Arc<Member>,
     list: Arc<[Item]>,
     index: usize,
 }
@@ -30,16 +30,12 @@ impl Route {
 
     /// Its server.
     pub fn server(&self) -> &ServerDefinition {
-        self.entry.server.definition()
+        self.member.server.definition()
     }
 
     /// Its entry in a list, under the name `exposed`.
     pub fn listed_as(&self, exposed: &str) -> RawObject {
         self.item().entry.clone().with("name", exposed)
-    }
-
-    pub(super) fn is_over_http(&self) -> bool {
-        matches!(self.server().transport, Transport::Http { .. })
     }
 }
 
@@ -55,11 +51,11 @@ impl Names {
     pub(super) fn new(sources: &Sources, kind: Kind, limit: usize, reserved: &[&str]) -> Self {
         let mut listed = IndexMap::new();
         let mut aliases = HashMap::new();
-        for (entry, catalogue) in sources {
+        for (member, catalogue) in sources {
             let Some(list) = catalogue.as_ref().map(|catalogue| &catalogue.lists[kind as usize]) else {
                 continue;
             };
-            let server = entry.server.definition();
+            let server = member.server.definition();
             // An MCP App calls its server's tools by their own names.
             let has_app = list.iter().any(|item| item.entry.meta().raw("ui").is_some());
             let mut items: Vec<_> = list.iter().enumerate().collect();
@@ -73,7 +69,7 @@ impl Names {
                 let is_contested = naming::legal(key) != *key && claims[&naming::uncut(server, key)] > 1;
                 let taken = |name: &str| is_contested || listed.contains_key(name) || reserved.contains(&name);
                 let exposed = naming::choose(server, key, limit, taken);
-                let route = Route { entry: entry.clone(), list: list.clone(), index };
+                let route = Route { member: member.clone(), list: list.clone(), index };
                 for alias in [Some(naming::uncut(server, key)), has_app.then(|| naming::legal(key))] {
                     if let Some(alias) = alias.filter(|alias| *alias != exposed) {
                         aliases.entry(alias).or_insert_with(|| route.clone());
@@ -113,8 +109,8 @@ pub(super) fn merge_by_uri(sources: &Sources, kind: Kind) -> Vec<RawObject> {
 }
 
 /// The servers that may have `uri`, the likeliest first.
-pub(super) fn holders_of(sources: &Sources, uri: &str, is_running: impl Fn(&Member) -> bool) -> Vec<Arc<Member>> {
-    let rank = |entry: &Member, catalogue: &Catalogue| {
+pub(super) fn servers_for_uri(sources: &Sources, uri: &str, is_running: impl Fn(&Member) -> bool) -> Vec<Arc<Member>> {
+    let rank = |member: &Member, catalogue: &Catalogue| {
         let keys = |kind| catalogue.list(kind).iter().map(|item: &Item| item.key.as_str());
         let app_of = |tool: &Item| tool.entry.meta().get::<RawObject>("ui")?.get::<String>("resourceUri");
         if keys(Kind::Resources).chain(keys(Kind::Templates)).any(|key| key == uri)
@@ -126,16 +122,16 @@ pub(super) fn holders_of(sources: &Sources, uri: &str, is_running: impl Fn(&Memb
         } else if lists_scheme_of(catalogue, uri) {
             Some(2)
         } else {
-            // A tool's result may link to a resource that is listed nowhere. That guess is not worth a wake.
-            (catalogue.has_resources && (is_running(entry) || !entry.server.connector().would_wake())).then_some(3)
+            // A tool's result may link to an unlisted resource. That guess does not justify waking a sandbox.
+            (catalogue.has_resources && (is_running(member) || !member.server.connector().would_wake())).then_some(3)
         }
     };
     let ranked =
-        sources.iter().filter_map(|(entry, catalogue)| Some((rank(entry, catalogue.as_ref()?)?, entry.clone())));
+        sources.iter().filter_map(|(member, catalogue)| Some((rank(member, catalogue.as_ref()?)?, member.clone())));
     let mut ranked: Vec<_> = ranked.collect();
     ranked.sort_by_key(|(rank, _)| *rank);
     let is_certain = ranked.first().is_some_and(|(rank, _)| *rank == 0);
-    ranked.into_iter().take(if is_certain { 1 } else { usize::MAX }).map(|(_, entry)| entry).collect()
+    ranked.into_iter().take(if is_certain { 1 } else { usize::MAX }).map(|(_, member)| member).collect()
 }
 
 pub(super) fn lists_scheme_of(catalogue: &Catalogue, uri: &str) -> bool {

@@ -58,7 +58,7 @@ impl RpcError {
         Self { data, ..Self::new(Self::RESOURCE_NOT_FOUND, message) }
     }
 
-    /// Reads a peer's error, making the best of one that lacks a code or is only a string.
+    /// Reads a peer's error, tolerating one that lacks a code or is only a string.
     pub(super) fn from_peer(error: &RawValue) -> Self {
         serde_json::from_str(error.get()).unwrap_or_else(|_| {
             let fields: RawObject = serde_json::from_str(error.get()).unwrap_or_default();

@@ -44,7 +44,7 @@ pub enum Message {
     Response { id: Id, outcome: Result<RawObject, RpcError> },
 }
 
-/// Something that is no message, with what could be learned of it so that only its own call fails.
+/// Input that is not a valid message, with enough recovered from it that only its own call fails.
 #[derive(Debug)]
 pub struct Unreadable {
     /// Its id, if it seems to have one.
@@ -99,9 +99,7 @@ impl Message {
             Err(error) if !error.is_data() => {
                 return Err(RpcError::new(RpcError::PARSE_ERROR, format!("not valid JSON: {error}")));
             }
-            _ if json.trim_start().starts_with('[') => {
-                return Err(invalid("send one message at a time, not a batch"));
-            }
+            _ if json.trim_start().starts_with('[') => return Err(invalid("send one message at a time, not a batch")),
             Err(error) => return Err(invalid(&error.to_string())),
             Ok(received) => received,
         };

@@ -11,7 +11,7 @@ use crate::mcp::method;
 
 type Answer = Result<RawObject, RpcError>;
 
-/// Gives each question an id, and each answer to its question.
+/// Assigns request ids and matches answers to them.
 #[derive(Default)]
 pub struct Questions {
     last_id: AtomicU64,

@@ -8,8 +8,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::bystanders::Bystanders;
-use super::handshake::{introduce_client, shake_hands};
+use super::broadcast::Broadcast;
+use super::handshake::{introduce_client, negotiate};
 use super::peer::Peer;
 use super::subscriptions::{Listening, listen};
 use super::{Ending, Introduction, Wire};
@@ -21,34 +21,34 @@ const RELAY_MARGIN: Duration = Duration::from_secs(5);
 /// A server that declares logging and ignores `logging/setLevel` holds a call up no longer than this.
 const SET_LEVEL_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// A server that has shaken hands. Dropping this stops it.
+/// A connection whose handshake is done. Dropping it stops the transport.
 pub struct Connection {
     id: u64,
-    peer: Peer,
+    pub(super) peer: Peer,
     relayed: bool,
     introduction: Introduction,
-    bystanders: Arc<Bystanders>,
+    pub(super) broadcast: Arc<Broadcast>,
     log_level: Mutex<Option<LogLevel>>,
     /// A modern server's streams: one for list changes (the empty key), and one for each subscribed resource.
     listening: Mutex<HashMap<String, Listening>>,
 }
 
 impl Connection {
-    /// Shakes hands over `wire` within `limit`, opening with the era `modern`.
+    /// Does the handshake over `wire` within `limit`, trying the era `modern` first.
     pub(super) async fn open(
         wire: Wire,
         client: &Client,
         modern: bool,
         limit: Duration,
-        bystanders: Bystanders,
+        broadcast: Broadcast,
     ) -> Result<Self, Ending> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let relayed = wire.relayed;
-        let bystanders = Arc::new(bystanders);
-        let peer = Peer::start(wire, bystanders.clone());
+        let broadcast = Arc::new(broadcast);
+        let peer = Peer::start(wire, broadcast.clone());
         let greeting = async {
             if !relayed {
-                return shake_hands(&peer, client, modern).await;
+                return negotiate(&peer, client, modern).await;
             }
             let answer = peer.request(Call::new(method::DISCOVER, RawObject::default(), client)).await?;
             answer.get("introduction").ok_or_else(|| CallError::Failed("the gateway did not introduce it".into()))
@@ -57,20 +57,20 @@ impl Connection {
         let introduction = match tokio::time::timeout(wait, greeting).await {
             Ok(Ok(introduction)) => introduction,
             Ok(Err(CallError::Rpc(error))) => {
-                return Err(give_up(peer, format!("it refused to connect: {error}")).await);
+                return Err(abort_handshake(peer, format!("it refused to connect: {error}")).await);
             }
-            Ok(Err(error)) if peer.is_open() => return Err(give_up(peer, error.to_string()).await),
+            Ok(Err(error)) if peer.is_open() => return Err(abort_handshake(peer, error.to_string()).await),
             Ok(Err(_)) => return Err(peer.ended().await),
             Err(_) => {
                 let cause =
                     format!("it did not answer within {limit:?}; if it is only slow, raise its `startup_timeout`");
-                return Err(give_up(peer, cause).await);
+                return Err(abort_handshake(peer, cause).await);
             }
         };
-        bystanders.introduction.get_or_init(|| introduction.clone());
+        broadcast.introduction.get_or_init(|| introduction.clone());
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         let (log_level, listening) = Default::default();
-        let connection = Self { id, peer, relayed, introduction, bystanders, log_level, listening };
+        let connection = Self { id, peer, relayed, introduction, broadcast, log_level, listening };
         connection.listen_for_list_changes(client).await;
         Ok(connection)
     }
@@ -155,14 +155,14 @@ impl Connection {
         }
     }
 
-    /// What the server said of itself.
+    /// What the server reported in the handshake.
     pub fn introduction(&self) -> &Introduction {
         &self.introduction
     }
 
-    /// Differs whenever the server's list of `feature` may: on another connection, or after it said so.
+    /// Changes whenever the server's list of `feature` may have: on a new connection, or after `list_changed`.
     pub fn list_revision(&self, feature: &str) -> (u64, u64) {
-        (self.id, self.bystanders.list_changes(feature))
+        (self.id, self.broadcast.list_changes(feature))
     }
 
     /// Whether the connection is over.
@@ -174,18 +174,10 @@ impl Connection {
     pub async fn ended(&self) -> Ending {
         self.peer.ended().await
     }
-
-    pub(super) fn serves(&self, client: &Client) -> bool {
-        self.bystanders.serves(client)
-    }
-
-    pub(super) fn peer(&self) -> &Peer {
-        &self.peer
-    }
 }
 
 /// Stops a server that failed the handshake, and keeps what it printed.
-async fn give_up(peer: Peer, cause: String) -> Ending {
+async fn abort_handshake(peer: Peer, cause: String) -> Ending {
     peer.stop();
     let ending = tokio::time::timeout(RELAY_MARGIN, peer.ended()).await.unwrap_or_default();
     Ending { stderr: ending.stderr, ..Ending::because(cause) }

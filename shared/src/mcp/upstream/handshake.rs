@@ -1,6 +1,6 @@
 //! Finds an era that a server speaks, and learns what it offers.
 //!
-//! The client's own era is tried first: a server that speaks both then behaves as it would without us in between.
+//! The client's own era is tried first, so a server that speaks both behaves as it would without napbox.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::mcp::{Call, CallError, Client, LEGACY_VERSION, MODERN_VERSION, Outcom
 /// Some servers never answer a method that they do not know, so after this long the other era is offered as well.
 const FIRST_ERA_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// What a server said of itself.
+/// What a server reported in the handshake.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Introduction {
     /// Whether it is spoken to without a handshake.
@@ -41,20 +41,22 @@ impl Introduction {
 }
 
 /// Opens with the era `modern`, and falls back on the other.
-pub async fn shake_hands(peer: &Peer, client: &Client, modern: bool) -> Result<Introduction, CallError> {
+pub async fn negotiate(peer: &Peer, client: &Client, modern: bool) -> Result<Introduction, CallError> {
     let mut first = pin!(open(peer, client, modern));
     let (modern, answer) = match tokio::time::timeout(FIRST_ERA_TIMEOUT, &mut first).await {
         Ok(Ok(answer)) => (modern, answer),
-        Ok(Err(refusal)) => (!modern, open(peer, client, !modern).await.map_err(|second| worse(refusal, second))?),
+        Ok(Err(refusal)) => {
+            (!modern, open(peer, client, !modern).await.map_err(|second| more_specific(refusal, second))?)
+        }
         // Every server answers `initialize`, so this one is only slow.
         Err(_) if !modern => match first.await {
             Ok(answer) => (false, answer),
-            Err(refusal) => (true, open(peer, client, true).await.map_err(|second| worse(refusal, second))?),
+            Err(refusal) => (true, open(peer, client, true).await.map_err(|second| more_specific(refusal, second))?),
         },
         // Once it has accepted `initialize` it is in that era, whatever it said before.
         Err(_) => match open(peer, client, false).await {
             Ok(answer) => (false, answer),
-            Err(refusal) => (true, first.await.map_err(|second| worse(refusal, second))?),
+            Err(refusal) => (true, first.await.map_err(|second| more_specific(refusal, second))?),
         },
     };
     if modern {
@@ -75,7 +77,8 @@ async fn open(peer: &Peer, client: &Client, modern: bool) -> Outcome {
     peer.set_version(modern.then_some(MODERN_VERSION));
     if !modern {
         let version = if client.is_modern() { LEGACY_VERSION } else { client.version() };
-        let params = json!({ "protocolVersion": version, "capabilities": client.capabilities(), "clientInfo": us() });
+        let params =
+            json!({ "protocolVersion": version, "capabilities": client.capabilities(), "clientInfo": client_info() });
         return peer.request(Call::new(method::INITIALIZE, RawObject::of(&params), client)).await;
     }
     let mut params = RawObject::default();
@@ -88,8 +91,8 @@ async fn open(peer: &Peer, client: &Client, modern: bool) -> Outcome {
     Ok(answer)
 }
 
-/// Of two refusals, the one that says more than "not this era".
-fn worse(first: CallError, second: CallError) -> CallError {
+/// Of two errors, the one that says more than "method not found".
+fn more_specific(first: CallError, second: CallError) -> CallError {
     match &first {
         CallError::Rpc(error) if error.code == RpcError::METHOD_NOT_FOUND => second,
         _ => first,
@@ -101,10 +104,10 @@ pub fn introduce_client(meta: &mut RawObject, client: &Client) {
     meta.set(meta::VERSION, MODERN_VERSION);
     meta.set(meta::CAPABILITIES, client.capabilities());
     if meta.raw(meta::CLIENT_INFO).is_none() {
-        meta.set(meta::CLIENT_INFO, &us());
+        meta.set(meta::CLIENT_INFO, &client_info());
     }
 }
 
-fn us() -> Value {
+fn client_info() -> Value {
     json!({ "name": "napbox", "version": env!("CARGO_PKG_VERSION") })
 }

@@ -1,9 +1,9 @@
 //! The side of the router that faces one server.
 //!
-//! A [`Connector`] makes a [`Wire`]; a [`Connection`] shakes hands over it and speaks the server's era; a [`Server`]
-//! starts connections on demand and replaces dead ones.
+//! A [`Connector`] makes a [`Wire`]; a [`Connection`] does the handshake over it and speaks the server's era; a
+//! [`Server`] starts connections on demand and replaces dead ones.
 
-mod bystanders;
+mod broadcast;
 mod connection;
 mod handshake;
 pub mod http;
@@ -13,7 +13,7 @@ mod stdio;
 mod subscriptions;
 mod wire;
 
-pub use bystanders::Audiences;
+pub use broadcast::Audiences;
 pub use connection::Connection;
 pub use handshake::Introduction;
 pub use server::{Server, ServerState, Subscription};

@@ -1,4 +1,4 @@
-//! One configured server: started on first use, once however many ask, and again after it dies.
+//! One configured server: started on first use, once for all concurrent callers, and again after it dies.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use futures::future::{BoxFuture, Shared, join_all};
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
-use super::bystanders::Bystanders;
+use super::broadcast::Broadcast;
 use super::{Audiences, Connection, Connector, Ending};
 use crate::mcp::rpc::RawObject;
 use crate::mcp::{Call, CallError, Client, ServerDefinition, method};
@@ -32,14 +32,14 @@ pub struct Server {
 #[derive(Default)]
 struct State {
     /// Least recently used first. A dead one stays until its successor takes over its subscriptions.
-    lines: Vec<Line>,
+    slots: Vec<Slot>,
     starting: Option<(Start, AbortHandle)>,
     failed_start: Option<Ending>,
-    /// Whether the one era that it speaks is the modern one, once that is known.
+    /// If the server is known to speak only one era, whether that is the modern one.
     only_era: Option<bool>,
 }
 
-struct Line {
+struct Slot {
     connection: Arc<Connection>,
     subscribers: HashMap<String, usize>,
 }
@@ -57,17 +57,17 @@ pub enum ServerState {
 }
 
 impl Server {
-    /// Starts nothing. `audiences` hear what it says outside calls.
+    /// Starts nothing. `audiences` receive its messages that belong to no call.
     pub fn new(definition: Arc<ServerDefinition>, connector: Box<dyn Connector>, audiences: Arc<Audiences>) -> Self {
         Self { definition, connector, audiences, state: Mutex::default() }
     }
 
-    /// How it is reached.
+    /// Its definition.
     pub fn definition(&self) -> &ServerDefinition {
         &self.definition
     }
 
-    /// What reaches it.
+    /// Its connector.
     pub fn connector(&self) -> &dyn Connector {
         self.connector.as_ref()
     }
@@ -75,7 +75,7 @@ impl Server {
     /// What it is doing.
     pub fn state(&self) -> ServerState {
         let state = self.state.lock();
-        let peers = || state.lines.iter().map(|line| line.connection.peer());
+        let peers = || state.slots.iter().map(|slot| &slot.connection.peer);
         if peers().any(|peer| peer.is_open()) {
             return ServerState::Running;
         }
@@ -88,10 +88,11 @@ impl Server {
 
     /// The connection for `client`, if one is open.
     pub fn running(&self, client: &Client) -> Option<Arc<Connection>> {
-        let lines = &mut self.state.lock().lines;
-        let index = lines.iter().position(|line| line.connection.serves(client) && line.connection.peer().is_open())?;
-        lines[index..].rotate_left(1);
-        lines.last().map(|line| line.connection.clone())
+        let slots = &mut self.state.lock().slots;
+        let index =
+            slots.iter().position(|slot| slot.connection.broadcast.serves(client) && slot.connection.peer.is_open())?;
+        slots[index..].rotate_left(1);
+        slots.last().map(|slot| slot.connection.clone())
     }
 
     /// The connection for `client`, started if need be. A caller that gives up does not abort the start.
@@ -102,7 +103,7 @@ impl Server {
             }
             let start = self.state.lock().starting.get_or_insert_with(|| self.spawn_start(client)).0.clone();
             let connection = start.await?;
-            if connection.serves(client) {
+            if connection.broadcast.serves(client) {
                 return Ok(connection);
             }
         }
@@ -118,8 +119,8 @@ impl Server {
     async fn start(self: Arc<Self>, client: Client) -> Result<Arc<Connection>, Ending> {
         let outcome = self.open(&client).await.map(Arc::new);
         if let Ok(connection) = &outcome {
-            let uris = self.adopt(connection, &client);
-            let renewals = uris.iter().map(|uri| connection.call(about_resource(method::SUBSCRIBE, uri, &client)));
+            let uris = self.replace_dead(connection, &client);
+            let renewals = uris.iter().map(|uri| connection.call(resource_call(method::SUBSCRIBE, uri, &client)));
             tokio::time::timeout(RENEWAL_TIMEOUT, join_all(renewals)).await.ok();
         }
         let mut state = self.state.lock();
@@ -135,8 +136,8 @@ impl Server {
         let attempt = async |modern: bool| {
             let wire = self.connector.connect(client).await?;
             let relayed = wire.relayed;
-            let bystanders = Bystanders::new(self.audiences.clone(), self.definition.name.clone(), client.clone());
-            let opened = Connection::open(wire, client, modern, self.definition.startup_timeout, bystanders).await;
+            let broadcast = Broadcast::new(self.audiences.clone(), self.definition.name.clone(), client.clone());
+            let opened = Connection::open(wire, client, modern, self.definition.startup_timeout, broadcast).await;
             Ok::<_, Ending>((opened, relayed))
         };
         let only_era = self.state.lock().only_era;
@@ -152,35 +153,35 @@ impl Server {
         }
     }
 
-    /// Puts a new connection in the place of its dead predecessors, and gives the resources to subscribe to again.
-    fn adopt(&self, connection: &Arc<Connection>, client: &Client) -> Vec<String> {
+    /// Replaces the dead connections for `client` with a new one, and returns the resources to subscribe to again.
+    fn replace_dead(&self, connection: &Arc<Connection>, client: &Client) -> Vec<String> {
         let mut state = self.state.lock();
         let introduction = connection.introduction();
         state.only_era = introduction.only_era.then_some(introduction.modern).or(state.only_era);
         let mut subscribers = HashMap::new();
-        for replaced in state.lines.extract_if(.., |line| line.connection.serves(client)) {
+        for replaced in state.slots.extract_if(.., |slot| slot.connection.broadcast.serves(client)) {
             subscribers.extend(replaced.subscribers);
         }
-        if state.lines.len() >= MAX_CONNECTIONS {
-            let idle = state.lines.iter().position(|line| !line.connection.peer().is_busy());
-            state.lines.remove(idle.unwrap_or(0)).connection.peer().stop();
+        if state.slots.len() >= MAX_CONNECTIONS {
+            let idle = state.slots.iter().position(|slot| !slot.connection.peer.is_busy());
+            state.slots.remove(idle.unwrap_or(0)).connection.peer.stop();
         }
         let uris = subscribers.keys().cloned().collect();
-        state.lines.push(Line { connection: connection.clone(), subscribers });
+        state.slots.push(Slot { connection: connection.clone(), subscribers });
         uris
     }
 
     /// Subscribes to `uri` until the result is dropped, across restarts of the server.
     pub async fn subscribe(self: &Arc<Self>, uri: &str, client: &Client) -> Result<Subscription, CallError> {
         let connection = self.connection(client).await?;
-        let first = self.with_line(client, |line| {
-            let count = line.subscribers.entry(uri.into()).or_default();
+        let first = self.with_slot(client, |slot| {
+            let count = slot.subscribers.entry(uri.into()).or_default();
             *count += 1;
             *count == 1
         });
         let subscription = Subscription { server: self.clone(), client: client.clone(), uri: uri.into() };
         if first != Some(false) {
-            match connection.call(about_resource(method::SUBSCRIBE, uri, client)).await {
+            match connection.call(resource_call(method::SUBSCRIBE, uri, client)).await {
                 // Its successor takes the subscription over.
                 Err(CallError::NotDelivered(_)) => drop(self.connection(client).await?),
                 outcome => drop(outcome?),
@@ -191,11 +192,11 @@ impl Server {
 
     /// Whether a client is waiting for updates from a connection that is open.
     pub fn has_subscribers(&self) -> bool {
-        self.state.lock().lines.iter().any(|line| !line.subscribers.is_empty() && line.connection.peer().is_open())
+        self.state.lock().slots.iter().any(|slot| !slot.subscribers.is_empty() && slot.connection.peer.is_open())
     }
 
-    fn with_line<T>(&self, client: &Client, change: impl FnOnce(&mut Line) -> T) -> Option<T> {
-        self.state.lock().lines.iter_mut().find(|line| line.connection.serves(client)).map(change)
+    fn with_slot<T>(&self, client: &Client, change: impl FnOnce(&mut Slot) -> T) -> Option<T> {
+        self.state.lock().slots.iter_mut().find(|slot| slot.connection.broadcast.serves(client)).map(change)
     }
 
     /// Stops every connection and waits until they are over. The next call starts it again.
@@ -205,9 +206,9 @@ impl Server {
             if let Some((_, start)) = state.starting.take() {
                 start.abort();
             }
-            state.lines.iter().map(|line| line.connection.clone()).collect()
+            state.slots.iter().map(|slot| slot.connection.clone()).collect()
         };
-        connections.iter().for_each(|connection| connection.peer().stop());
+        connections.iter().for_each(|connection| connection.peer.stop());
         join_all(connections.iter().map(|connection| connection.ended())).await;
         self.connector.stop().await;
     }
@@ -222,20 +223,20 @@ pub struct Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let abandoned = self.server.with_line(&self.client, |line| {
-            let count = line.subscribers.get_mut(&self.uri)?;
+        let abandoned = self.server.with_slot(&self.client, |slot| {
+            let count = slot.subscribers.get_mut(&self.uri)?;
             *count -= 1;
-            (*count == 0).then(|| line.subscribers.remove(&self.uri).map(|_| line.connection.clone()))?
+            (*count == 0).then(|| slot.subscribers.remove(&self.uri).map(|_| slot.connection.clone()))?
         });
         if let Some(connection) = abandoned.flatten()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            let call = about_resource(method::UNSUBSCRIBE, &self.uri, &self.client);
+            let call = resource_call(method::UNSUBSCRIBE, &self.uri, &self.client);
             runtime.spawn(async move { connection.call(call).await });
         }
     }
 }
 
-fn about_resource(method: &str, uri: &str, client: &Client) -> Call {
+fn resource_call(method: &str, uri: &str, client: &Client) -> Call {
     Call::new(method, RawObject::default().with("uri", uri), client)
 }

@@ -18,7 +18,7 @@ use crate::mcp::rpc::{MessageReader, write_messages};
 use crate::mcp::{Client, Launch};
 use crate::tail::Tail;
 
-/// How long a server has to leave after its input closes, and again after SIGTERM.
+/// How long a server has to exit after its input closes, and again after SIGTERM.
 pub(super) const GRACE: Duration = Duration::from_millis(500);
 
 /// What a server outside a sandbox needs of our environment in order to run and to download itself.
@@ -34,7 +34,7 @@ pub fn inherited_environment() -> BTreeMap<String, String> {
     INHERITED_VARIABLES.iter().filter_map(|name| Some(((*name).into(), std::env::var(name).ok()?))).collect()
 }
 
-/// Starts processes, in the way of the program that runs the router.
+/// Starts processes. Host and gateway each have their own implementation.
 pub trait Launcher: Send + Sync {
     /// Starts `launch` with all three streams piped.
     fn launch(&self, launch: &Launch) -> Result<ServerProcess, Ending>;
@@ -103,7 +103,7 @@ async fn carry(process: ServerProcess, WireEnd { mut outgoing, incoming }: WireE
         }
     };
     let (how, ()) = tokio::join!(stopping, last_messages);
-    let stderr = last_words(stderr, &launch).await;
+    let stderr = masked_stderr(stderr, &launch).await;
     let ending = Ending { stderr, intended, ..Ending::because(format!("it {how}")) };
     incoming.send(Incoming::Closed(ending)).await.ok();
 }
@@ -122,7 +122,7 @@ async fn read_messages(stdout: impl AsyncRead + Unpin, incoming: &mpsc::Sender<I
     }
 }
 
-/// Gives a server whose input is closed its chances to leave by itself.
+/// Waits for a server whose input is closed to exit, then sends SIGTERM and waits again.
 async fn stop(control: &mut dyn ProcessControl) -> String {
     if let Ok(status) = timeout(GRACE, control.wait()).await {
         return describe_exit(status);
@@ -136,9 +136,9 @@ pub(super) fn describe_exit(status: ExitStatus) -> String {
     status.code().map_or_else(|| format!("was killed by {status}"), |code| format!("exited with status {code}"))
 }
 
-/// A server's last words. The model reads them, so the values that `launch` was given in its environment, which is
-/// where keys go, are masked.
-pub(super) async fn last_words(stderr: Tail, launch: &Launch) -> String {
+/// The end of a server's standard error. The model reads it, so values from the environment of `launch`, which may be
+/// keys, are masked.
+pub(super) async fn masked_stderr(stderr: Tail, launch: &Launch) -> String {
     let may_be_secret = |value: &str| value.len() >= 8 && !value.starts_with('/');
     let secrets = launch.env.iter().filter(|(_, value)| may_be_secret(value));
     secrets.fold(stderr.finish(GRACE).await, |tail, (name, value)| tail.replace(value, &format!("${{{name}}}")))

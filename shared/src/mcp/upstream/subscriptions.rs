@@ -17,24 +17,22 @@ use crate::mcp::{Audience, Call, CallError, Client, method};
 const SUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// An open `subscriptions/listen` request, which is cancelled when this is dropped.
-pub struct Listening {
-    _request: AbortOnDropHandle<()>,
-}
+pub type Listening = AbortOnDropHandle<()>;
 
-/// Opens a stream for the notifications in `filter`. They go to the connection's bystanders.
+/// Opens a stream for the notifications in `filter`. They are broadcast to the connection's clients.
 pub async fn listen(peer: &Peer, client: &Client, filter: &Value) -> Result<Listening, CallError> {
     let mut params = RawObject::default().with("notifications", filter);
     params.edit_meta(|meta| introduce_client(meta, client));
-    let (verdicts, mut verdict) = mpsc::channel(1);
-    let audience = Arc::new(Acknowledgement(verdicts.clone()));
+    let (sender, mut acknowledged) = mpsc::channel(1);
+    let audience = Arc::new(Acknowledgement(sender.clone()));
     let request = peer.request(Call { audience: Some(audience), ..Call::new(method::LISTEN, params, client) });
     let request = AbortOnDropHandle::new(tokio::spawn(async move {
-        verdicts.try_send(request.await.map(drop)).ok();
+        sender.try_send(request.await.map(drop)).ok();
     }));
-    if let Ok(Some(Err(refusal))) = tokio::time::timeout(SUBSCRIBE_TIMEOUT, verdict.recv()).await {
+    if let Ok(Some(Err(refusal))) = tokio::time::timeout(SUBSCRIBE_TIMEOUT, acknowledged.recv()).await {
         return Err(refusal);
     }
-    Ok(Listening { _request: request })
+    Ok(request)
 }
 
 struct Acknowledgement(mpsc::Sender<Result<(), CallError>>);

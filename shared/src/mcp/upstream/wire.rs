@@ -49,7 +49,7 @@ pub trait Connector: Send + Sync {
 pub struct Wire {
     pub(super) outgoing: mpsc::Sender<Outgoing>,
     pub(super) incoming: mpsc::Receiver<Incoming>,
-    /// The other end is a gateway's router, which has already shaken hands and adapts to the server's era.
+    /// The other end is a gateway's router, which has done the handshake and adapts to the server's era.
     pub(in crate::mcp) relayed: bool,
 }
 
@@ -105,7 +105,7 @@ pub enum Incoming {
 }
 
 impl Incoming {
-    /// What to make of something that the server sent; `None` for noise.
+    /// Converts something that the server sent; `None` for noise.
     pub fn from_server(read: Result<Message, Unreadable>, related: Related) -> Option<Self> {
         let Unreadable { id, has_method, error } = match read {
             Ok(message) => return Some(Self::Message(message, related)),

@@ -1,4 +1,4 @@
-//! The little that is needed of URLs. A full parser would bring Unicode's tables into the gateway.
+//! Minimal URL handling. A full parser would add Unicode tables to the gateway.
 
 use std::net::IpAddr;
 

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::events::{Event, Events, Position, is_event_stream};
 use super::refusal::Refusal;
 use super::session::{Session, body_of};
-use super::streams::Attempts;
+use super::streams::Backoff;
 use super::{Body, HttpError};
 use crate::link::MAX_MESSAGE_BYTES;
 use crate::mcp::rpc::{Message, MessageBuffer, RawObject, RpcError, Unreadable};
@@ -59,10 +59,10 @@ impl Exchange {
         Some(Self { id, session, method, version, mirrored, body })
     }
 
-    /// Sees to it that the request gets a response or a failure, and gives its id.
+    /// Reports a response or a failure for the request, and returns its id.
     pub async fn run(self) -> u64 {
-        self.session.wait_for_turn().await;
-        let outcome = match (self.session.why_spent(), self.method.as_str()) {
+        self.session.wait_until_unpaused().await;
+        let outcome = match (self.session.retire_reason(), self.method.as_str()) {
             (Some(ending), _) => Err(HttpError::Unusable(ending).into()),
             (_, method::DISCOVER) => self.probe_era().await,
             (_, method::INITIALIZE) => self.initialize().await,
@@ -78,7 +78,7 @@ impl Exchange {
 
     async fn explain(&self, fault: Fault) -> CallError {
         let ending = match fault {
-            Fault::Refused(refusal) => match refusal.spends_connection() {
+            Fault::Refused(refusal) => match refusal.connection_error() {
                 Some(ending) => ending,
                 None => return refusal.into_error(),
             },
@@ -97,28 +97,27 @@ impl Exchange {
 
     /// Servers of the handshake era turn `server/discover` down in many ways, all of which mean the same.
     async fn probe_era(&self) -> Result<(), Fault> {
-        let not_modern = || RpcError::method_not_found(method::DISCOVER);
         if self.session.protocol == HttpProtocol::Streamable {
             match self.send().await {
-                Err(Fault::Refused(refusal)) if refusal.may_be_of_another_era() => {}
+                Err(Fault::Refused(refusal)) if refusal.may_be_era_mismatch() => {}
                 Err(Fault::Http(HttpError::Broken(_) | HttpError::Denied(_))) => {}
                 outcome => return outcome,
             }
         }
-        self.session.report(Incoming::Failed(self.id, not_modern().into())).await;
+        self.session.report(Incoming::Failed(self.id, RpcError::method_not_found(method::DISCOVER).into())).await;
         Ok(())
     }
 
     async fn initialize(&self) -> Result<(), Fault> {
         if self.session.protocol == HttpProtocol::Sse {
-            self.session.open_two_endpoints().await?;
+            self.session.open_legacy_sse().await?;
             return self.send().await;
         }
         match self.send().await {
-            Err(Fault::Refused(refusal)) if refusal.may_be_of_another_era() => {
-                match self.session.open_two_endpoints().await {
+            Err(Fault::Refused(refusal)) if refusal.may_be_era_mismatch() => {
+                match self.session.open_legacy_sse().await {
                     Ok(()) => self.send().await,
-                    Err(Fault::Refused(other)) if other.spends_connection().is_none() => Err(Fault::Refused(refusal)),
+                    Err(Fault::Refused(other)) if other.connection_error().is_none() => Err(Fault::Refused(refusal)),
                     Err(fault) => Err(fault),
                 }
             }
@@ -128,14 +127,14 @@ impl Exchange {
 
     /// Proxies cut quiet streams, and asking to listen again does no harm.
     async fn listen(&self) -> Result<(), Fault> {
-        let mut attempts = Attempts::new();
+        let mut backoff = Backoff::new();
         let mut outcome = self.send().await;
         let was_cut = matches!(outcome, Err(Fault::Http(HttpError::Broken(_))));
-        while was_cut && outcome.is_err() && attempts.wait_for_next(&Position::default()).await {
+        while was_cut && outcome.is_err() && backoff.wait_for_next(&Position::default()).await {
             outcome = self.send().await;
         }
         if was_cut && outcome.is_err() {
-            // Its lists may change unheard from here on, and a new connection asks for them again.
+            // List changes would be missed from here on; a new connection fetches the lists again.
             self.session.retire(Ending::because("it keeps closing its stream of notifications"));
         }
         outcome
@@ -184,17 +183,17 @@ impl Exchange {
         }
         let mut messages = buffer.take_all();
         messages.retain(|read| read.is_ok() || failure.is_none());
-        // Some servers accept a request and answer it on the standing stream.
+        // Some servers accept a request and answer it on the standalone stream.
         let answers_elsewhere =
-            status == StatusCode::ACCEPTED && self.session.has_standing_stream.load(Ordering::Relaxed);
-        if self.pass_on(messages).await || answers_elsewhere {
+            status == StatusCode::ACCEPTED && self.session.has_standalone_stream.load(Ordering::Relaxed);
+        if self.forward(messages).await || answers_elsewhere {
             return Ok(());
         }
         Err(failure.map_or_else(|| Fault::Refused(Refusal::without_answer(status, &self.session.target)), Fault::Http))
     }
 
     async fn read_stream(&self, mut events: Events) -> Result<(), Fault> {
-        let mut attempts = Attempts::new();
+        let mut backoff = Backoff::new();
         loop {
             while let Some(event) = events.next().await {
                 let Event::Messages(messages) = event else {
@@ -202,8 +201,8 @@ impl Exchange {
                     let refusal = Refusal::without_answer(StatusCode::OK, &self.session.target);
                     return Err(Fault::Refused(refusal));
                 };
-                attempts.reset();
-                if self.pass_on(messages).await {
+                backoff.reset();
+                if self.forward(messages).await {
                     timeout(LINGER, async { while events.next().await.is_some() {} }).await.ok();
                     return Ok(());
                 }
@@ -211,7 +210,7 @@ impl Exchange {
             let position = events.position();
             let resumed = match &position.last_id {
                 Some(_) if !self.is_modern() => {
-                    self.session.resume(position, self.version.as_deref(), &mut attempts).await.ok()
+                    self.session.resume(position, self.version.as_deref(), &mut backoff).await.ok()
                 }
                 _ => None,
             };
@@ -221,7 +220,7 @@ impl Exchange {
     }
 
     /// Whether the request's own response was among `messages`.
-    async fn pass_on(&self, mut messages: Vec<Result<Message, Unreadable>>) -> bool {
+    async fn forward(&self, mut messages: Vec<Result<Message, Unreadable>>) -> bool {
         let mut answered = false;
         for read in &mut messages {
             match read {
@@ -231,7 +230,7 @@ impl Exchange {
                         && self.is_modern()
                         && self.method == "tools/list"
                     {
-                        drop_tools_with_bad_marks(page);
+                        drop_tools_with_bad_annotations(page);
                     }
                 }
                 Err(Unreadable { id: Some(id), has_method: false, .. }) => {
@@ -240,7 +239,7 @@ impl Exchange {
                 _ => {}
             }
         }
-        self.session.pass_on(messages, Related::Call(self.id)).await;
+        self.session.forward(messages, Related::Call(self.id)).await;
         answered
     }
 
@@ -249,11 +248,11 @@ impl Exchange {
     }
 }
 
-fn drop_tools_with_bad_marks(page: &mut RawObject) {
+fn drop_tools_with_bad_annotations(page: &mut RawObject) {
     let Some(mut tools) = page.get::<Vec<Box<RawValue>>>("tools") else { return };
     tools.retain(|tool| {
         let tool: RawObject = serde_json::from_str(tool.get()).unwrap_or_default();
-        let fault = tool.raw("inputSchema").and_then(headers::fault_in_marks);
+        let fault = tool.raw("inputSchema").and_then(headers::annotation_error);
         if let Some(fault) = &fault {
             let name: String = tool.get("name").unwrap_or_default();
             tracing::warn!("the MCP tool {name:?} is left out: {fault}");

@@ -5,12 +5,12 @@
 mod address;
 mod events;
 mod exchange;
+mod legacy_sse;
 mod process;
 mod refusal;
 mod session;
 mod streams;
 mod target;
-mod two_endpoints;
 
 use std::error::Error;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ use crate::mcp::{Client, HttpEndpoint, HttpProtocol, ServerDefinition};
 /// A response's body, as it arrives. Dropping it before its end closes the connection.
 pub type Body = BoxStream<'static, Result<Bytes, HttpError>>;
 
-/// Sends HTTP requests, in the way of the program that runs the router.
+/// Sends HTTP requests. Host and gateway each have their own implementation.
 #[async_trait]
 pub trait HttpClient: Send + Sync {
     /// Sends `request` and waits for the head of the response. Follows no redirect.
@@ -61,7 +61,7 @@ pub enum HttpError {
 }
 
 impl HttpError {
-    /// No connection to `url` came about.
+    /// Connecting to `url` failed.
     pub fn unreachable(url: &Uri, cause: &dyn Error) -> Self {
         Self::Unreachable(format!(
             "cannot connect to {}: {cause}; check its `url`, and that it is running",

@@ -13,7 +13,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{HttpError, Target};
 use crate::mcp::Launch;
-use crate::mcp::upstream::stdio::{GRACE, describe_exit, last_words};
+use crate::mcp::upstream::stdio::{GRACE, describe_exit, masked_stderr};
 use crate::mcp::upstream::{Ending, Launcher, ServerProcess};
 use crate::tail::Tail;
 
@@ -37,7 +37,7 @@ impl Process {
         self.0.clone().await
     }
 
-    /// Its end, if that is why a connection has just broken.
+    /// Its exit, if it comes soon enough to explain a broken connection.
     pub async fn just_ended(&self) -> Option<Ending> {
         timeout(2 * GRACE, self.ended()).await.ok()
     }
@@ -100,7 +100,7 @@ impl Listener {
     }
 }
 
-/// Asks with a request, since a forwarded port takes connections before anything stands behind it.
+/// Probes with a request, since a forwarded port accepts connections before the server listens.
 async fn answers(target: &Target) -> Result<bool, Ending> {
     let probe = target.send(Method::OPTIONS, HeaderMap::new(), Bytes::new());
     match timeout(PROBE_TIMEOUT, probe).await {
@@ -110,7 +110,7 @@ async fn answers(target: &Target) -> Result<bool, Ending> {
     }
 }
 
-/// Whatever has the port already must not be taken for the server. It may be the last run, on its way out.
+/// Another listener on the port must not be mistaken for the server. It may be the previous run, still exiting.
 async fn wait_until_free(target: &Target) -> Result<(), Ending> {
     let deadline = Instant::now() + 2 * GRACE;
     while answers(target).await? {
@@ -126,7 +126,7 @@ async fn wait_until_free(target: &Target) -> Result<(), Ending> {
 }
 
 async fn watch(process: ServerProcess, launch: Launch, stop: CancellationToken) -> Ending {
-    // Its input stays open, since some servers take the end of it for the order to leave.
+    // Keep its input open, since some servers exit at end of input.
     let ServerProcess { stdin, stdout, stderr, mut control } = process;
     let _stdout = Tail::follow(stdout);
     let stderr = Tail::follow(stderr);
@@ -138,5 +138,5 @@ async fn watch(process: ServerProcess, launch: Launch, stop: CancellationToken) 
     }
     drop(control);
     let cause = format!("it {}", exit.map_or_else(|| "was stopped".into(), describe_exit));
-    Ending { stderr: last_words(stderr, &launch).await, intended: exit.is_none(), ..Ending::because(cause) }
+    Ending { stderr: masked_stderr(stderr, &launch).await, intended: exit.is_none(), ..Ending::because(cause) }
 }

@@ -36,8 +36,8 @@ impl Refusal {
             Some((error_id, error)) => (Some(error), id.is_some() && error_id == id),
             None => (None, false),
         };
-        let said = error.as_ref().map(|error| error.message.as_str()).unwrap_or_default();
-        let lowercase = said.to_lowercase();
+        let server_message = error.as_ref().map(|error| error.message.as_str()).unwrap_or_default();
+        let lowercase = server_message.to_lowercase();
         let session_is_lost = in_session
             && match status {
                 StatusCode::NOT_FOUND => !is_answer || lowercase.contains("session"),
@@ -45,11 +45,11 @@ impl Refusal {
                 _ => false,
             };
         let detail = match status.as_u16() {
-            // What it says of credentials may quote them.
+            // The server's message may quote the credentials.
             401 | 403 => "; check its credentials".into(),
-            _ if !said.is_empty() => {
-                let said = target.without_secrets(said);
-                format!(": {}", said.chars().take(MAX_QUOTED_CHARACTERS).collect::<String>())
+            _ if !server_message.is_empty() => {
+                let server_message = target.without_secrets(server_message);
+                format!(": {}", server_message.chars().take(MAX_QUOTED_CHARACTERS).collect::<String>())
             }
             300..=399 | 404 | 405 => "; check its `url`".into(),
             500.. => "; the outcome is unknown".into(),
@@ -59,24 +59,24 @@ impl Refusal {
         Self { status, answer: error.filter(|_| is_answer), session_is_lost, description }
     }
 
-    /// A status of success came with something else than MCP.
+    /// A successful status whose body is not MCP.
     pub fn without_answer(status: StatusCode, target: &Target) -> Self {
         let description = format!("{} answered {status} without an MCP response; check its `url`", target.origin());
         Self { status, answer: None, session_is_lost: false, description }
     }
 
-    /// Why the connection is of no more use, if that is so. The request was not run then.
-    pub fn spends_connection(&self) -> Option<Ending> {
+    /// Why the connection is unusable, if it is. In that case the request was not run.
+    pub fn connection_error(&self) -> Option<Ending> {
         if self.session_is_lost {
             return Some(Ending { intended: true, ..Ending::because("it has forgotten the session") });
         }
         (self.status == StatusCode::UNAUTHORIZED).then(|| Ending::because(&self.description))
     }
 
-    /// Whether an opening request might fare better in an older form.
-    pub fn may_be_of_another_era(&self) -> bool {
+    /// Whether to retry an opening request with an older protocol.
+    pub fn may_be_era_mismatch(&self) -> bool {
         let is_modern = self.answer.as_ref().is_some_and(|error| MODERN_CODES.contains(&error.code));
-        !is_modern && self.spends_connection().is_none()
+        !is_modern && self.connection_error().is_none()
     }
 
     pub fn into_error(self) -> CallError {

@@ -21,12 +21,12 @@ use crate::mcp::{CallError, HttpProtocol, MODERN_VERSION, headers, method};
 
 /// How long a server may take to accept a notification or an answer.
 const NOTICE_TIMEOUT: Duration = Duration::from_secs(30);
-/// Notifications and answers on their way. A server that takes no more does not get the next.
+/// The most notifications and answers in flight. Further ones are dropped.
 const MAX_NOTICES: usize = 256;
 /// How long requests wait for a server that is slow to accept `notifications/initialized`.
 const INITIALIZED_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long closing waits for the last cancellations, and again for the server to end the session.
-const FAREWELL_TIMEOUT: Duration = Duration::from_millis(750);
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(750);
 
 pub struct Session {
     pub target: Arc<Target>,
@@ -35,15 +35,15 @@ pub struct Session {
     /// Set once the server has turned out to speak HTTP+SSE.
     pub message_url: OnceLock<Uri>,
     /// Whether a stream that belongs to no request is open.
-    pub has_standing_stream: AtomicBool,
+    pub has_standalone_stream: AtomicBool,
     /// Cancelled when the connection closes.
     closed: CancellationToken,
     process: Option<Process>,
     incoming: mpsc::Sender<Incoming>,
-    /// Why it takes no more requests. Those on their way still get their own verdicts.
-    spent: watch::Sender<Option<Ending>>,
+    /// Why it takes no more requests. Those in flight still get their own responses.
+    retired: watch::Sender<Option<Ending>>,
     /// Whether requests must wait, so as not to overtake `notifications/initialized`.
-    held: watch::Sender<bool>,
+    paused: watch::Sender<bool>,
 }
 
 impl Session {
@@ -54,12 +54,12 @@ impl Session {
             protocol,
             id: OnceLock::new(),
             message_url: OnceLock::new(),
-            has_standing_stream: AtomicBool::new(false),
+            has_standalone_stream: AtomicBool::new(false),
             closed: CancellationToken::new(),
             process,
             incoming,
-            spent: watch::Sender::new(None),
-            held: watch::Sender::new(false),
+            retired: watch::Sender::new(None),
+            paused: watch::Sender::new(false),
         };
         tokio::spawn(Arc::new(session).carry(outgoing));
         wire
@@ -67,25 +67,25 @@ impl Session {
 
     async fn carry(self: Arc<Self>, mut outgoing: mpsc::Receiver<Outgoing>) {
         let mut tasks = Tasks::default();
-        let mut spent = self.spent.subscribe();
+        let mut retired = self.retired.subscribe();
         if let Some(process) = self.process.clone() {
             let session = self.clone();
             self.spawn(async move { session.retire(process.ended().await) });
         }
-        while !(spent.borrow_and_update().is_some() && tasks.requests.is_empty()) {
+        while !(retired.borrow_and_update().is_some() && tasks.requests.is_empty()) {
             tokio::select! {
                 next = outgoing.recv() => match next {
                     Some(next) => tasks.start(&self, next),
                     None => break,
                 },
                 Some(finished) = tasks.requests.join_next() => drop(finished.map(|id| tasks.by_id.remove(&id))),
-                Some(Ok(id)) = tasks.dispensable.join_next() => drop(tasks.by_id.remove(&id)),
+                Some(Ok(id)) = tasks.optional_requests.join_next() => drop(tasks.by_id.remove(&id)),
                 Some(_) = tasks.notices.join_next() => {}
-                _ = spent.changed() => {}
+                _ = retired.changed() => {}
             }
         }
         let stopped = || Ending { intended: true, ..Ending::because("it was stopped") };
-        let ending = self.why_spent().unwrap_or_else(stopped);
+        let ending = self.retire_reason().unwrap_or_else(stopped);
         outgoing.close();
         while let Some(Outgoing { message, .. }) = outgoing.recv().await {
             if let Message::Request { id, .. } = message
@@ -100,14 +100,14 @@ impl Session {
 
     async fn close(&self, mut tasks: Tasks) {
         tasks.requests.abort_all();
-        tasks.dispensable.abort_all();
+        tasks.optional_requests.abort_all();
         let last_notices = async { while tasks.notices.join_next().await.is_some() {} };
-        timeout(FAREWELL_TIMEOUT, last_notices).await.ok();
+        timeout(CLOSE_TIMEOUT, last_notices).await.ok();
         self.closed.cancel();
-        if self.id.get().is_some() && self.why_spent().is_none() {
+        if self.id.get().is_some() && self.retire_reason().is_none() {
             let headers = self.headers(tasks.version.as_deref());
-            let farewell = self.target.send(Method::DELETE, headers, Bytes::new());
-            timeout(FAREWELL_TIMEOUT, farewell).await.ok();
+            let delete = self.target.send(Method::DELETE, headers, Bytes::new());
+            timeout(CLOSE_TIMEOUT, delete).await.ok();
         }
     }
 
@@ -116,16 +116,16 @@ impl Session {
         tokio::spawn(self.closed.clone().run_until_cancelled_owned(work));
     }
 
-    /// Closes the connection as soon as the requests on their way are over.
+    /// Closes the connection once the requests in flight have ended.
     pub fn retire(&self, ending: Ending) {
-        self.spent.send_modify(|spent| *spent = spent.take().or(Some(ending)));
+        self.retired.send_modify(|retired| *retired = retired.take().or(Some(ending)));
     }
 
-    pub fn why_spent(&self) -> Option<Ending> {
-        self.spent.borrow().clone()
+    pub fn retire_reason(&self) -> Option<Ending> {
+        self.retired.borrow().clone()
     }
 
-    /// The death of the server's process, which says more than its `symptom`, if that is what happened.
+    /// The exit of the server's process if it has just died, which explains more; otherwise `symptom`.
     pub async fn root_cause(&self, symptom: Ending) -> Ending {
         match &self.process {
             Some(process) => process.just_ended().await.unwrap_or(symptom),
@@ -133,8 +133,8 @@ impl Session {
         }
     }
 
-    pub async fn wait_for_turn(&self) {
-        self.held.subscribe().wait_for(|held| !held).await.ok();
+    pub async fn wait_until_unpaused(&self) {
+        self.paused.subscribe().wait_for(|paused| !paused).await.ok();
     }
 
     pub fn headers(&self, version: Option<&str>) -> HeaderMap {
@@ -152,7 +152,7 @@ impl Session {
         self.incoming.send(incoming).await.ok();
     }
 
-    pub async fn pass_on(&self, messages: Vec<Result<Message, Unreadable>>, related: Related) {
+    pub async fn forward(&self, messages: Vec<Result<Message, Unreadable>>, related: Related) {
         for arrival in messages.into_iter().filter_map(|read| Incoming::from_server(read, related)) {
             self.report(arrival).await;
         }
@@ -179,8 +179,8 @@ pub fn body_of(message: &Message) -> Bytes {
 #[derive(Default)]
 struct Tasks {
     requests: JoinSet<u64>,
-    /// Requests that may never be answered, and that a spent connection does not wait for.
-    dispensable: JoinSet<u64>,
+    /// Requests that may never be answered, and that a retired connection does not wait for.
+    optional_requests: JoinSet<u64>,
     by_id: HashMap<u64, AbortHandle>,
     notices: JoinSet<()>,
     version: Option<String>,
@@ -194,7 +194,7 @@ impl Tasks {
         match &outgoing.message {
             Message::Request { method, .. } => {
                 let set = match method.as_str() {
-                    method::LISTEN | method::DISCOVER => &mut self.dispensable,
+                    method::LISTEN | method::DISCOVER => &mut self.optional_requests,
                     _ => &mut self.requests,
                 };
                 if let Some(exchange) = Exchange::new(session, outgoing) {
@@ -202,16 +202,16 @@ impl Tasks {
                 }
             }
             Message::Notification { method, .. } if method == method::INITIALIZED => {
-                session.held.send_replace(true);
+                session.paused.send_replace(true);
                 self.notices.spawn(async move {
                     let notice = session.send_notice(outgoing.message, version.as_deref());
                     let notice = timeout(INITIALIZED_TIMEOUT, notice);
-                    let ((), _) = tokio::join!(session.open_standing_stream(version.clone()), notice);
-                    session.held.send_replace(false);
+                    let ((), _) = tokio::join!(session.open_standalone_stream(version.clone()), notice);
+                    session.paused.send_replace(false);
                 });
             }
             Message::Notification { method, params } if method == method::CANCELLED => {
-                // A modern server hears of it by the closing of the stream, and an older one by the message alone.
+                // A modern server sees the stream close; an older one needs the notification.
                 if let Some(request) = params.get("requestId").and_then(|id| self.by_id.remove(&id)) {
                     request.abort();
                 }

@@ -1,4 +1,4 @@
-//! The streams that GET opens in the handshake era: the standing one, and the rest of one that was cut.
+//! The GET streams of the handshake era: the standalone stream, and the resumption of an interrupted one.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -16,20 +16,20 @@ use super::refusal::Refusal;
 use super::session::Session;
 use crate::mcp::upstream::{Ending, Related};
 
-/// How long requests wait for the standing stream. Some servers send its head only with its first event.
+/// How long requests wait for the standalone stream. Some servers send its headers only with the first event.
 const OPENING_TIMEOUT: Duration = Duration::from_millis(500);
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 const MAX_ATTEMPTS: u32 = 6;
-/// A stream that lasted this long was no failure, even if it said nothing.
+/// A stream that lasted this long does not count as a failure, even without events.
 const HEALTHY_AGE: Duration = Duration::from_secs(2);
 
-/// Paces the attempts to open a stream again.
-pub struct Attempts {
+/// Exponential backoff for reopening a stream.
+pub struct Backoff {
     failures: u32,
     last: Instant,
 }
 
-impl Attempts {
+impl Backoff {
     pub fn new() -> Self {
         Self { failures: 0, last: Instant::now() }
     }
@@ -68,22 +68,22 @@ impl Session {
         }))
     }
 
-    /// Opens a stream again where it ended, for as long as there is hope. The error is `None` if nothing is wrong
-    /// but that the server ends each stream at once.
+    /// Reopens a stream where it ended, retrying transient errors. The error is `None` if the server merely ends each
+    /// stream at once.
     pub async fn resume(
         &self,
         position: &Position,
         version: Option<&str>,
-        attempts: &mut Attempts,
+        backoff: &mut Backoff,
     ) -> Result<Events, Option<Ending>> {
         let mut failure = None;
-        while self.why_spent().is_none() && attempts.wait_for_next(position).await {
-            let failures = attempts.failures;
-            let (is_passing, ending) = match self.get(position, version).await {
+        while self.retire_reason().is_none() && backoff.wait_for_next(position).await {
+            let failures = backoff.failures;
+            let (is_transient, ending) = match self.get(position, version).await {
                 Ok(events) => {
                     // A server that names a delay means to be polled.
                     if position.retry.is_some() {
-                        attempts.reset();
+                        backoff.reset();
                     }
                     return Ok(events);
                 }
@@ -93,21 +93,21 @@ impl Session {
                 Err(Fault::Refused(refusal)) => (
                     // With 409 it has yet to notice that the last stream is gone.
                     refusal.status.is_server_error() || matches!(refusal.status.as_u16(), 409 | 429),
-                    (refusal.spends_connection()).unwrap_or_else(|| Ending::because(refusal.into_error().to_string())),
+                    (refusal.connection_error()).unwrap_or_else(|| Ending::because(refusal.into_error().to_string())),
                 ),
             };
             failure = Some(ending);
-            if !is_passing {
+            if !is_transient {
                 break;
             }
-            // The time that a failure took is no sign of health.
-            *attempts = Attempts { failures, last: Instant::now() };
+            // A slow failure must not count towards `HEALTHY_AGE`.
+            *backoff = Backoff { failures, last: Instant::now() };
         }
         Err(failure)
     }
 
-    /// Starts to listen for what belongs to no request, and returns once that is settled.
-    pub async fn open_standing_stream(self: &Arc<Self>, version: Option<String>) {
+    /// Opens the stream for messages that belong to no request, and waits briefly for the first attempt.
+    pub async fn open_standalone_stream(self: &Arc<Self>, version: Option<String>) {
         if self.message_url.get().is_some() {
             return;
         }
@@ -116,15 +116,15 @@ impl Session {
         self.spawn(async move {
             let version = version.as_deref();
             let start = Position::default();
-            let mut attempts = Attempts::new();
+            let mut backoff = Backoff::new();
             let first = session.get(&start, version).await;
-            session.has_standing_stream.store(first.is_ok(), Ordering::Relaxed);
+            session.has_standalone_stream.store(first.is_ok(), Ordering::Relaxed);
             drop(opening);
             let events = match first {
                 Ok(events) => Some(events),
                 Err(Fault::Refused(refusal)) if refusal.status == StatusCode::METHOD_NOT_ALLOWED => None,
                 // It may have come before `notifications/initialized`.
-                Err(_) => session.resume(&start, version, &mut attempts).await.ok(),
+                Err(_) => session.resume(&start, version, &mut backoff).await.ok(),
             };
             if let Some(events) = events {
                 session.keep_listening(events, version).await;
@@ -134,23 +134,23 @@ impl Session {
     }
 
     async fn keep_listening(&self, mut events: Events, version: Option<&str>) {
-        self.has_standing_stream.store(true, Ordering::Relaxed);
-        let mut attempts = Attempts::new();
+        self.has_standalone_stream.store(true, Ordering::Relaxed);
+        let mut backoff = Backoff::new();
         let failure = loop {
             while let Some(event) = events.next().await {
                 if let Event::Messages(messages) = event {
                     if !messages.is_empty() {
-                        attempts.reset();
+                        backoff.reset();
                     }
-                    self.pass_on(messages, Related::Unknown).await;
+                    self.forward(messages, Related::Unknown).await;
                 }
             }
-            match self.resume(events.position(), version, &mut attempts).await {
+            match self.resume(events.position(), version, &mut backoff).await {
                 Ok(resumed) => events = resumed,
                 Err(failure) => break failure,
             }
         };
-        self.has_standing_stream.store(false, Ordering::Relaxed);
+        self.has_standalone_stream.store(false, Ordering::Relaxed);
         if let Some(ending) = failure {
             self.retire(ending);
         }

@@ -15,7 +15,7 @@ use crate::mcp::HttpEndpoint;
 use crate::mcp::upstream::Ending;
 
 const MAX_REDIRECTS: usize = 5;
-/// Shorter values are no keys, and hiding them would garble a message.
+/// Shorter values are not keys, and masking them would garble a message.
 const MIN_SECRET_LENGTH: usize = 6;
 
 /// Sends requests to one server.
@@ -85,7 +85,7 @@ impl Target {
             };
             let location = response.headers().get(LOCATION).and_then(|value| value.to_str().ok());
             let Some(location) = location.filter(|_| moved) else { return Ok(response) };
-            url = follow(&url, location).map_err(|place| HttpError::Denied(format!("it redirects to {place}")))?;
+            url = follow(&url, location).map_err(|address| HttpError::Denied(format!("it redirects to {address}")))?;
         }
         Err(HttpError::Denied(format!("it redirects more than {MAX_REDIRECTS} times; check its `url`")))
     }
@@ -94,7 +94,7 @@ impl Target {
         origin(&self.url)
     }
 
-    /// `text` without whatever it quotes of the headers and the query.
+    /// `text` with the values of the headers and the query masked.
     pub(super) fn without_secrets(&self, text: &str) -> String {
         let in_headers = self.headers.values().filter_map(|value| value.to_str().ok());
         let in_query = self.url.query().unwrap_or_default().split('&');

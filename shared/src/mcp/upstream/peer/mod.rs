@@ -1,4 +1,4 @@
-//! The bookkeeping of JSON-RPC with one server: ids, progress tokens, cancellation, and who hears what.
+//! JSON-RPC bookkeeping for one server: ids, progress tokens, cancellation and message routing.
 
 #[cfg(test)]
 mod tests;
@@ -26,14 +26,14 @@ pub struct Peer(Arc<Shared>);
 
 struct Shared {
     outgoing: Mutex<Option<mpsc::Sender<Outgoing>>>,
-    /// The transport takes no new requests, though it sees the open ones through.
-    spent: AtomicBool,
+    /// The transport takes no new requests, but completes the open ones.
+    draining: AtomicBool,
     version: Mutex<Option<String>>,
     next_id: AtomicU64,
     calls: Mutex<BTreeMap<u64, OpenCall>>,
     /// The server's own requests, by the JSON of their ids.
     questions: Mutex<HashMap<String, OpenQuestion>>,
-    bystanders: Arc<dyn Audience>,
+    broadcast: Arc<dyn Audience>,
     ending: OnceLock<Ending>,
     ended: CancellationToken,
 }
@@ -56,16 +56,16 @@ struct OpenQuestion {
 }
 
 impl Peer {
-    /// `bystanders` hear what belongs to no call.
-    pub fn start(wire: Wire, bystanders: Arc<dyn Audience>) -> Self {
+    /// `broadcast` receives the messages that belong to no call.
+    pub fn start(wire: Wire, broadcast: Arc<dyn Audience>) -> Self {
         let shared = Arc::new(Shared {
             outgoing: Mutex::new(Some(wire.outgoing)),
-            spent: AtomicBool::new(false),
+            draining: AtomicBool::new(false),
             version: Mutex::default(),
             next_id: AtomicU64::new(1),
             calls: Mutex::default(),
             questions: Mutex::default(),
-            bystanders,
+            broadcast,
             ending: OnceLock::new(),
             ended: CancellationToken::new(),
         });
@@ -105,7 +105,7 @@ impl Peer {
     }
 
     pub fn is_open(&self) -> bool {
-        self.0.outgoing.lock().is_some() && !self.0.spent.load(Ordering::Relaxed)
+        self.0.outgoing.lock().is_some() && !self.0.draining.load(Ordering::Relaxed)
     }
 
     pub fn ending(&self) -> Option<&Ending> {
@@ -183,8 +183,8 @@ impl Shared {
                     self.on_notification(&method, params, related).await;
                 }
                 Some(Incoming::Failed(id, error)) => {
-                    let is_spent = matches!(error, CallError::NotDelivered(_));
-                    self.spent.fetch_or(is_spent, Ordering::Relaxed);
+                    let is_draining = matches!(error, CallError::NotDelivered(_));
+                    self.draining.fetch_or(is_draining, Ordering::Relaxed);
                     self.finish(Some(id), Err(error));
                 }
                 Some(Incoming::Closed(ending)) => break ending,
@@ -229,7 +229,7 @@ impl Shared {
             method::LOG => Some(self.audience_of(related, |call| call.logs != Logs::Off)),
             _ if method == method::RESOURCE_UPDATED || method.ends_with("/list_changed") => {
                 params.edit_meta(|meta| drop(meta.remove(meta::SUBSCRIPTION)));
-                Some(self.bystanders.clone())
+                Some(self.broadcast.clone())
             }
             _ => Some(self.audience_of(related, |_| true)),
         };
@@ -261,7 +261,7 @@ impl Shared {
         questions.insert(key, OpenQuestion { _asking: AbortOnDropHandle::new(asking), progress_tokens });
     }
 
-    /// Puts a server's question to a client.
+    /// Forwards a server's request to a client.
     ///
     /// Where the transport cannot tell which call it belongs to, it may go out with the wrong one. So a call that is
     /// not waiting for its client already is preferred, and if that call ends first, another takes the question over.
@@ -284,15 +284,15 @@ impl Shared {
         Some((*id, call.audience.clone()?, call.asked.clone()))
     }
 
-    /// Who hears a message. Where the transport cannot tell, the newest call that `suits` is the best guess.
-    fn audience_of(&self, related: Related, suits: impl Fn(&OpenCall) -> bool) -> Arc<dyn Audience> {
+    /// Who receives a message. Where the transport cannot tell, the best guess is the newest call that `accepts` accepts.
+    fn audience_of(&self, related: Related, accepts: impl Fn(&OpenCall) -> bool) -> Arc<dyn Audience> {
         let calls = self.calls.lock();
         let call = match related {
             Related::Call(id) => calls.get(&id),
-            Related::Unknown => calls.values().rev().find(|call| call.interactive && suits(call)),
+            Related::Unknown => calls.values().rev().find(|call| call.interactive && accepts(call)),
             Related::Nothing => None,
         };
-        call.and_then(|call| call.audience.clone()).unwrap_or_else(|| self.bystanders.clone())
+        call.and_then(|call| call.audience.clone()).unwrap_or_else(|| self.broadcast.clone())
     }
 }
 

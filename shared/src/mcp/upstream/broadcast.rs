@@ -1,4 +1,4 @@
-//! Delivers what a server says outside any call to the clients that it concerns.
+//! Broadcasts a server's messages that belong to no call to the clients concerned.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -11,40 +11,40 @@ use crate::mcp::rpc::{RawObject, RpcError};
 use crate::mcp::{Audience, Client};
 use crate::names::ServerName;
 
-/// The clients that are listening to a router. One leaves by being dropped.
+/// The clients that listen to a router. Dropping a client unregisters it.
 #[derive(Default)]
-pub struct Audiences(Mutex<Vec<Member>>);
+pub struct Audiences(Mutex<Vec<Registration>>);
 
-struct Member {
+struct Registration {
     client: Client,
     only_server: Option<ServerName>,
     audience: Weak<dyn Audience>,
 }
 
 impl Audiences {
-    /// Lets `audience` hear every server, or only one.
+    /// Registers `audience` for the messages of every server, or of only one.
     pub fn join(&self, client: &Client, only_server: Option<&ServerName>, audience: Weak<dyn Audience>) {
-        let mut members = self.0.lock();
-        members.retain(|member| member.audience.strong_count() > 0);
-        members.push(Member { client: client.clone(), only_server: only_server.cloned(), audience });
+        let mut registrations = self.0.lock();
+        registrations.retain(|entry| entry.audience.strong_count() > 0);
+        registrations.push(Registration { client: client.clone(), only_server: only_server.cloned(), audience });
     }
 
     /// Tells the clients that hear every server that the list of `feature`, such as `tools`, has changed.
     pub async fn announce_new_list(&self, feature: &str) {
         let method = format!("notifications/{feature}/list_changed");
-        for audience in self.select(|member| member.only_server.is_none()) {
+        for audience in self.select(|entry| entry.only_server.is_none()) {
             audience.notify(&method, RawObject::default()).await;
         }
     }
 
-    fn select(&self, concerned: impl Fn(&Member) -> bool) -> Vec<Arc<dyn Audience>> {
-        let members = self.0.lock();
-        members.iter().filter(|member| concerned(member)).filter_map(|member| member.audience.upgrade()).collect()
+    fn select(&self, concerned: impl Fn(&Registration) -> bool) -> Vec<Arc<dyn Audience>> {
+        let registrations = self.0.lock();
+        registrations.iter().filter(|entry| concerned(entry)).filter_map(|entry| entry.audience.upgrade()).collect()
     }
 }
 
-/// The audience of one connection when no call is concerned.
-pub(super) struct Bystanders {
+/// Receives one connection's messages that belong to no call.
+pub(super) struct Broadcast {
     audiences: Arc<Audiences>,
     server: ServerName,
     /// Whom the connection was opened for.
@@ -53,18 +53,18 @@ pub(super) struct Bystanders {
     list_changes: Mutex<HashMap<&'static str, u64>>,
 }
 
-impl Bystanders {
+impl Broadcast {
     pub fn new(audiences: Arc<Audiences>, server: ServerName, client: Client) -> Self {
         Self { audiences, server, client, introduction: Default::default(), list_changes: Mutex::default() }
     }
 
-    /// Whether the connection behaves for `client` as one of its own would.
+    /// Whether `client` can share this connection.
     pub fn serves(&self, client: &Client) -> bool {
         let same_capabilities = self.client.capabilities() == client.capabilities();
         let Some(Introduction { modern, only_era, .. }) = self.introduction.get() else {
             return same_capabilities && self.client.is_modern() == client.is_modern();
         };
-        // A modern server is told the capabilities with each request; any other heard them once.
+        // A modern server gets the capabilities with each request; any other got them once, in the handshake.
         (*modern || same_capabilities) && (*only_era || *modern == client.is_modern())
     }
 
@@ -73,27 +73,27 @@ impl Bystanders {
         self.list_changes.lock().get(feature).copied().unwrap_or_default()
     }
 
-    fn members(&self) -> Vec<Arc<dyn Audience>> {
-        self.audiences.select(|member| {
-            member.only_server.as_ref().is_none_or(|server| *server == self.server) && self.serves(&member.client)
+    fn recipients(&self) -> Vec<Arc<dyn Audience>> {
+        self.audiences.select(|entry| {
+            entry.only_server.as_ref().is_none_or(|server| *server == self.server) && self.serves(&entry.client)
         })
     }
 }
 
 #[async_trait]
-impl Audience for Bystanders {
+impl Audience for Broadcast {
     async fn notify(&self, method: &str, params: RawObject) {
         let changed = method.strip_prefix("notifications/").and_then(|rest| rest.strip_suffix("/list_changed"));
         if let Some(feature) = ["tools", "prompts", "resources"].into_iter().find(|known| Some(*known) == changed) {
             *self.list_changes.lock().entry(feature).or_default() += 1;
         }
-        for audience in self.members() {
+        for audience in self.recipients() {
             audience.notify(method, params.clone()).await;
         }
     }
 
     async fn ask(&self, method: &str, params: RawObject) -> Result<RawObject, RpcError> {
-        let newest = self.members().into_iter().rfind(|audience| audience.takes_questions());
+        let newest = self.recipients().into_iter().rfind(|audience| audience.takes_questions());
         newest.ok_or_else(|| RpcError::nobody_to_ask(method))?.ask(method, params).await
     }
 }

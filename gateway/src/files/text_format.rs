@@ -4,27 +4,27 @@ use anyhow::{Result, ensure};
 use napbox_shared::view::{Kind, SNIFFED_BYTES, TextEncoding};
 
 #[derive(Clone, Copy)]
-pub struct Form {
+pub struct TextFormat {
     encoding: TextEncoding,
     /// Its byte order mark, or nothing.
-    mark: &'static [u8],
+    bom: &'static [u8],
 }
 
-impl Form {
+impl TextFormat {
     /// Anything that is not UTF-16 counts as UTF-8, whose bytes pass through untouched.
     pub fn of(stored: &[u8]) -> Self {
         let encoding = Kind::of(&stored[..stored.len().min(SNIFFED_BYTES as usize)]).encoding();
-        let mark: &[u8] = match encoding {
+        let bom: &[u8] = match encoding {
             TextEncoding::Utf8 => b"\xef\xbb\xbf",
             TextEncoding::Utf16Le => b"\xff\xfe",
             TextEncoding::Utf16Be => b"\xfe\xff",
         };
-        Self { encoding, mark: if stored.starts_with(mark) { mark } else { b"" } }
+        Self { encoding, bom: if stored.starts_with(bom) { bom } else { b"" } }
     }
 
     /// The text without its mark, and in UTF-8 if it was UTF-16.
     pub fn decode(self, mut stored: Vec<u8>) -> Result<Vec<u8>> {
-        stored.drain(..self.mark.len());
+        stored.drain(..self.bom.len());
         if self.encoding == TextEncoding::Utf8 {
             return Ok(stored);
         }
@@ -36,18 +36,18 @@ impl Form {
     pub fn encode(self, mut text: Vec<u8>) -> Result<Vec<u8>> {
         let to_bytes = match self.encoding {
             TextEncoding::Utf8 => {
-                text.splice(..0, self.mark.iter().copied());
+                text.splice(..0, self.bom.iter().copied());
                 return Ok(text);
             }
             TextEncoding::Utf16Le => u16::to_le_bytes,
             TextEncoding::Utf16Be => u16::to_be_bytes,
         };
         let units = str::from_utf8(&text)?.encode_utf16();
-        Ok(self.mark.iter().copied().chain(units.flat_map(to_bytes)).collect())
+        Ok(self.bom.iter().copied().chain(units.flat_map(to_bytes)).collect())
     }
 }
 
-/// Gives `text` the form of the file that begins with `start`, and names what that changed.
+/// Converts `text` to the format of the file that begins with `start`, and lists what was preserved.
 ///
 /// `read` shows none of this, so a model that rewrites a file cannot be expected to repeat it.
 pub fn conform(mut text: Vec<u8>, start: &[u8]) -> Result<(Vec<u8>, Vec<&'static str>)> {
@@ -55,23 +55,23 @@ pub fn conform(mut text: Vec<u8>, start: &[u8]) -> Result<(Vec<u8>, Vec<&'static
     if !matches!(Kind::of(start), Kind::Text(_)) {
         return Ok((text, kept));
     }
-    let form = Form::of(start);
-    let (old_text, _) = form.encoding.decode(start);
+    let text_format = TextFormat::of(start);
+    let (old_text, _) = text_format.encoding.decode(start);
     let crlf_count = old_text.matches("\r\n").count();
     let is_all_crlf = crlf_count > 0 && crlf_count == old_text.matches('\n').count();
     if is_all_crlf && text.contains(&b'\n') && !text.contains(&b'\r') {
         text = with_crlf(&text);
         kept.push("CRLF line ends");
     }
-    if !form.mark.is_empty() && text.starts_with("\u{feff}".as_bytes()) {
+    if !text_format.bom.is_empty() && text.starts_with("\u{feff}".as_bytes()) {
         text.drain(..3);
     }
-    if form.encoding != TextEncoding::Utf8 {
+    if text_format.encoding != TextEncoding::Utf8 {
         kept.push("UTF-16 encoding");
-    } else if !form.mark.is_empty() {
+    } else if !text_format.bom.is_empty() {
         kept.push("byte order mark");
     }
-    Ok((form.encode(text)?, kept))
+    Ok((text_format.encode(text)?, kept))
 }
 
 /// `text` with each bare LF made CRLF.

@@ -1,4 +1,4 @@
-//! Collects the bytes of one message within the size limit, and learns what it can of one that is unreadable.
+//! Buffers one message up to the size limit, and recovers the id of an unreadable one.
 
 use std::mem;
 

@@ -6,20 +6,20 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-/// So that a growing tree seldom has to ask.
+/// Claimed ahead, so that a growing tree seldom needs the lock.
 const SPARE_WATCHES: usize = 256;
 
-pub struct Allowance {
+pub struct Quota {
     folder: PathBuf,
     file: File,
     watches: usize,
 }
 
-impl Allowance {
+impl Quota {
     /// `None` if all instances are taken.
     pub fn claim(folder: &Path) -> io::Result<Option<Self>> {
         fs::create_dir_all(folder)?;
-        let _turn = take_turn(folder)?;
+        let _lock = lock_folder(folder)?;
         for number in 0..share_of("instances") {
             let file =
                 File::options().write(true).create(true).truncate(false).open(folder.join(number.to_string()))?;
@@ -40,7 +40,7 @@ impl Allowance {
     }
 
     fn grow(&mut self, wanted: usize) -> io::Result<()> {
-        let _turn = take_turn(&self.folder)?;
+        let _lock = lock_folder(&self.folder)?;
         let mut taken = 0;
         for entry in fs::read_dir(&self.folder)? {
             let file = File::open(entry?.path())?;
@@ -55,7 +55,7 @@ impl Allowance {
     }
 }
 
-fn take_turn(folder: &Path) -> io::Result<File> {
+fn lock_folder(folder: &Path) -> io::Result<File> {
     let folder = File::open(folder)?;
     folder.lock().map(|()| folder)
 }

@@ -1,24 +1,23 @@
-//! Lets the owner read what a command took the owner's rights from, for as long as that takes.
+//! Temporarily restores the owner's read permission where a command removed it.
 
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::PathBuf;
 
 use rustix::fs::{Access, AtFlags, FileType, OFlags, accessat};
 
 use super::Found;
 
-/// Rights that are taken back when this is dropped.
-pub struct Loan {
+/// Restores the original mode when dropped.
+pub struct ReadGrant {
     handle: File,
     before: u32,
     during: u32,
 }
 
-impl Loan {
-    /// `None` if none is needed, or none is to be had. Reading then says what is wrong.
+impl ReadGrant {
+    /// `None` if the entry is readable already or its mode cannot be changed. In that case the read reports the error.
     pub fn for_reading(found: &Found<'_>) -> Option<Self> {
         let (rights, access) = match found.kind() {
             FileType::Directory => (0o500, Access::READ_OK | Access::EXEC_OK),
@@ -31,21 +30,21 @@ impl Loan {
             return None;
         }
         let handle = open_without_rights(found, mode | rights).ok()?;
-        // A link may have taken its name since.
+        // It may have been replaced by a symlink since the `stat`.
         handle.metadata().ok().filter(|now| now.mode() & !rights == mode & !rights)?;
-        let loan = Self { handle, before: mode & 0o7777, during: mode & 0o7777 | rights };
-        loan.set_mode(loan.during).ok().map(|()| loan)
+        let grant = Self { handle, before: mode & 0o7777, during: mode & 0o7777 | rights };
+        grant.set_mode(grant.during).ok().map(|()| grant)
     }
 
     fn set_mode(&self, mode: u32) -> io::Result<()> {
-        // Linux changes no mode through a descriptor that only names a file, but does through its link.
-        let link = PathBuf::from(format!("/proc/self/fd/{}", self.handle.as_raw_fd()));
+        // Linux refuses `fchmod` on an `O_PATH` descriptor, but allows `chmod` on its link in /proc.
+        let link = format!("/proc/self/fd/{}", self.handle.as_raw_fd());
         let permissions = Permissions::from_mode(mode);
         self.handle.set_permissions(permissions.clone()).or_else(|_| fs::set_permissions(link, permissions))
     }
 }
 
-impl Drop for Loan {
+impl Drop for ReadGrant {
     fn drop(&mut self) {
         // A mode that a command has set meanwhile stays.
         if self.handle.metadata().is_ok_and(|now| now.mode() & 0o7777 == self.during) {
@@ -59,7 +58,7 @@ fn open_without_rights(found: &Found<'_>, _: u32) -> io::Result<File> {
     found.open(OFlags::PATH)
 }
 
-/// Here a descriptor takes the right to read, and a mode can be changed without following a link.
+/// Without `O_PATH`, opening needs read permission, but `chmod` can refuse to follow a symlink.
 #[cfg(not(target_os = "linux"))]
 fn open_without_rights(found: &Found<'_>, mode: u32) -> io::Result<File> {
     let mode = rustix::fs::Mode::from_raw_mode(mode as _);

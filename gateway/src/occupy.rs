@@ -18,7 +18,7 @@ use crate::process;
 const EVICTION_TIMEOUT: Duration = Duration::from_secs(10);
 const LOCK_RETRY: Duration = Duration::from_millis(20);
 
-/// Runs this program with `arguments`, in place of any other tenant of `lock`.
+/// Runs this program with `arguments`, after terminating any other holder of `lock`.
 pub async fn occupy(lock: &Path, arguments: &[OsString]) -> Result<ExitCode> {
     let mut terminate = signal(SignalKind::terminate())?;
     let _lock = evict(lock).await.with_context(|| format!("cannot lock {}", lock.display()))?;
@@ -32,20 +32,20 @@ pub async fn occupy(lock: &Path, arguments: &[OsString]) -> Result<ExitCode> {
     Ok(u8::try_from(status.map_or(0, process::exit_code)).unwrap_or(u8::MAX).into())
 }
 
-/// For the gateway that [`occupy`] runs, which nobody could find once that is killed.
+/// For the gateway that [`occupy`] runs, which could not be found again if `occupy` were killed.
 pub fn end_with_parent() -> Result<()> {
     Ok(set_parent_process_death_signal(Some(Signal::TERM))?)
 }
 
-/// The id in the file is believed only while the file is locked, since ids begin anew when a sandbox restarts.
+/// The pid in the file is trusted only while the file is locked, since pids are reused when a sandbox restarts.
 async fn evict(path: &Path) -> Result<File> {
     let file = File::options().create(true).truncate(false).write(true).open(path)?;
     let began = Instant::now();
     while file.try_lock().is_err() {
         ensure!(began.elapsed() < EVICTION_TIMEOUT, "an earlier gateway does not end");
-        if let Some(tenant) = std::fs::read_to_string(path)?.trim().parse().ok().and_then(Pid::from_raw) {
-            kill_process(tenant, Signal::TERM).ok();
-            kill_process(tenant, Signal::CONT).ok();
+        if let Some(holder) = std::fs::read_to_string(path)?.trim().parse().ok().and_then(Pid::from_raw) {
+            kill_process(holder, Signal::TERM).ok();
+            kill_process(holder, Signal::CONT).ok();
         }
         tokio::time::sleep(LOCK_RETRY).await;
     }

@@ -1,4 +1,4 @@
-//! What an entry asks of the host, as it is written: with its variables named and not filled in.
+//! What an entry uses of the host, with its variables left unexpanded.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,7 @@ pub struct HostUse {
     pub program: Option<String>,
     /// What the host dials for it, without a password.
     pub address: Option<String>,
-    /// Stands for all that decides what the host starts and sends. `None` for a server in the sandbox.
+    /// A hash of all that decides what the host starts and sends. `None` for a server in the sandbox.
     pub digest: Option<String>,
     /// The host's variables that it reads.
     pub variables: BTreeSet<String>,
@@ -29,7 +29,7 @@ pub struct HostUse {
 }
 
 impl HostUse {
-    /// `transport` and `oauth` have their variables named.
+    /// The variables in `transport` and `oauth` must be unexpanded.
     pub(crate) fn new(
         (transport, oauth): (&Transport, &OAuthClient),
         location: Location,
@@ -57,7 +57,7 @@ impl HostUse {
     }
 }
 
-/// As a shell would take it. Only what is too plain to hide a command in is masked.
+/// The launch as a shell command. A secret is masked only if it is too simple to hide a command.
 fn describe_launch(launch: &Launch) -> String {
     let masked = |name: &str, value: &str| {
         let is_plain = value.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-+=".contains(letter));
@@ -83,7 +83,7 @@ fn quoted(word: &str) -> String {
     shlex::try_quote(&word).map_or_else(|_| word.clone(), Into::into)
 }
 
-/// Without the user and the query, where keys stand. The variables that those use are listed apart.
+/// Omits the user and the query, which may hold keys. Variables used there are listed separately.
 fn describe_url(url: &str) -> String {
     let url = secrets::spelled_out(url);
     let Some((scheme, rest)) = url.split_once("://").filter(|_| !url.contains(":-")) else { return url };
