@@ -4,10 +4,9 @@
 use std::io::Cursor;
 
 use napbox_shared::link::{self, Channel, End, Link};
-use napbox_shared::mcp::rpc::Message;
-use napbox_shared::protocol::exec::{FromProgram, Report};
+use napbox_shared::mcp::Message;
+use napbox_shared::protocol::{FromProgram, Opening, Ready, Reply, Report, Request};
 use napbox_shared::protocol::trees::Listing;
-use napbox_shared::protocol::{Opening, Ready, Reply, Request};
 use tokio::io::AsyncWriteExt;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
-use napbox_shared::link::resumable::{Greeting, Parting, Session, socket_config};
+use napbox_shared::link::resumable::{Disconnect, Greeting, Session, socket_config};
 use napbox_shared::names::sha256_hex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
@@ -48,10 +48,10 @@ async fn carry(mut session: Session, hosts: impl Stream<Item = Connection>) {
             parting = session.carry(&mut socket, &greeting) => parting,
             connection = hosts.next() => {
                 newer = connection;
-                Parting::Cut
+                Disconnect::Cut
             }
         };
-        if parting == Parting::Ended {
+        if parting == Disconnect::Ended {
             drop(session);
             // The socket closes with this process, which tells the host that all others have ended.
             return std::future::pending().await;

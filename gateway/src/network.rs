@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use napbox_shared::link::{Channel, Failure, Link, LinkError, Reply};
-use napbox_shared::protocol::Opening;
-use napbox_shared::protocol::network::{OfferProxy, Trust};
+use napbox_shared::protocol::{OfferProxy, Opening, Trust};
 use tokio::net::{TcpListener, TcpStream};
 
 /// Where Debian, Red Hat, SUSE and Alpine keep the authorities that they trust.

@@ -8,13 +8,10 @@ use crate::secrets::holds_reference;
 /// An OAuth client that the operator registered.
 #[derive(Clone, Default, PartialEq)]
 pub struct OAuthClient {
-    /// Its id.
     pub client_id: Option<String>,
-    /// Its secret, if it has one.
     pub client_secret: Option<String>,
     /// The authorization server that it is registered with.
     pub issuer: Option<String>,
-    /// The scopes to ask for.
     pub scopes: Vec<String>,
     /// The loopback port of its registered redirect address.
     pub callback_port: Option<u16>,

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use crate::document::{Invalid, read_text_and_real_path};
 
-/// Where a file of variables is.
 #[derive(Clone)]
 pub struct EnvFilePath {
     /// With its links.

@@ -24,7 +24,6 @@ pub struct HostUse {
     pub secrets: BTreeSet<String>,
     /// The file that it reads variables from.
     pub env_file: Option<EnvFilePath>,
-    /// Which of its tools it offers.
     pub tools: ToolFilter,
 }
 

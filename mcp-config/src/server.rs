@@ -13,7 +13,6 @@ use crate::{HostUse, OAuthClient};
 /// Every character that is special in some part of a URL.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// What a file defines.
 #[derive(Default)]
 pub struct Servers {
     /// In the file's order, each name once.
@@ -22,14 +21,11 @@ pub struct Servers {
     pub host_use: Vec<(ServerName, HostUse)>,
 }
 
-/// One entry of a file.
 #[derive(Clone, PartialEq)]
 pub enum ServerEntry {
-    /// It can be used.
     Usable(Box<ServerConfig>),
     /// It cannot, and its neighbours are not affected.
     Disabled {
-        /// The entry's name.
         name: ServerName,
         /// The file, the cause and the fix.
         reason: String,
@@ -37,7 +33,6 @@ pub enum ServerEntry {
 }
 
 impl ServerEntry {
-    /// The operator's label for it.
     pub fn name(&self) -> &ServerName {
         match self {
             Self::Usable(server) => &server.definition.name,
@@ -67,14 +62,11 @@ impl ServerEntry {
     }
 }
 
-/// A server, and how napbox is to treat it.
 #[derive(Clone, PartialEq)]
 pub struct ServerConfig {
-    /// How to reach it.
     pub definition: std::sync::Arc<ServerDefinition>,
     /// Where it runs, or is dialled from.
     pub location: Location,
-    /// When its catalogue is first asked for.
     pub discovery: Discovery,
     /// A digest of what decides its catalogue, without secrets, so that rotating a key does not change it.
     pub fingerprint: String,
@@ -84,10 +76,8 @@ pub struct ServerConfig {
     pub oauth: OAuthClient,
 }
 
-/// Where a server runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Location {
-    /// In the sandbox, on the same files as the shell.
     Sandbox,
     /// On the host, where calling it wakes nothing.
     Host,

@@ -15,9 +15,7 @@ const MAX_NESTING: usize = 8;
 /// Everything outside a file that affects its meaning.
 #[derive(Clone)]
 pub struct Surroundings {
-    /// The environment.
     pub environment: BTreeMap<String, String>,
-    /// The user's home.
     pub home: Option<PathBuf>,
     /// Where relative paths start outside a file.
     pub current_dir: PathBuf,
@@ -53,7 +51,6 @@ impl Surroundings {
     }
 }
 
-/// The variables of one file.
 #[derive(Clone)]
 pub struct Variables<'a> {
     pub(crate) surroundings: &'a Surroundings,
@@ -99,7 +96,6 @@ impl<'a> Variables<'a> {
         named.into_inner()
     }
 
-    /// The field's text with its variables filled in.
     pub fn text(&self, field: &Field) -> Result<String, Invalid> {
         self.expand(field, field.word()?)
     }
@@ -118,7 +114,6 @@ impl<'a> Variables<'a> {
         Ok(folder.join(path).components().collect())
     }
 
-    /// A table of environment variables.
     pub fn environment(&self, table: &Field) -> Result<BTreeMap<String, String>, Invalid> {
         let members = table.members()?.into_iter().map(|(name, value)| {
             if name.is_empty() || name.contains(['=', '\0']) {
@@ -252,7 +247,6 @@ impl<'a> Variables<'a> {
     }
 }
 
-/// Whether a shell could set a variable of this name.
 pub fn is_variable_name(name: &str) -> bool {
     name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')

@@ -3,6 +3,8 @@
 //! A [`Provisioner`] is made from a [`Config`] and hands out [`Workspace`]s. Neither starts anything: the first
 //! operation that needs a sandbox does.
 
+#![warn(missing_docs)]
+
 mod cli;
 mod config;
 mod provisioner;

@@ -48,7 +48,6 @@ pub struct Draft {
 struct TempName(PathBuf);
 
 impl Draft {
-    /// An empty file in the folder of `path`.
     pub fn beside(path: &Path) -> io::Result<Self> {
         Self::within(parent_of(path), path)
     }
@@ -133,7 +132,10 @@ pub fn sync_tree(path: &Path) -> io::Result<()> {
     match visit_each(MAX_INDIVIDUAL_SYNCS, start_writing) {
         Ok(()) => visit_each(u64::MAX, sync),
         // It is large, or has a mode that keeps its owner out.
-        Err(_) => sync_file_system(&parent),
+        #[cfg(target_os = "linux")]
+        Err(_) => Ok(rustix::fs::syncfs(&parent)?),
+        #[cfg(not(target_os = "linux"))]
+        Err(_) => sync_everything().and_then(|()| sync(&parent)),
     }
 }
 
@@ -152,24 +154,13 @@ fn start_writing(_: &File) -> io::Result<()> {
     Ok(())
 }
 
-#[cfg(target_os = "linux")]
-fn sync_file_system(file: &File) -> io::Result<()> {
-    Ok(rustix::fs::syncfs(file)?)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn sync_file_system(file: &File) -> io::Result<()> {
-    rustix::fs::sync();
-    sync(file)
-}
-
 /// Syncs the creation, renaming or removal of `path`.
 pub fn sync_parent(path: &Path) -> io::Result<()> {
     sync_folder_at(CWD, parent_of(path))
 }
 
 /// Syncs each directory entry between the folder `top` and `path`, whoever created it.
-pub fn sync_way(top: &Path, path: &Path) -> io::Result<()> {
+pub fn sync_ancestors(top: &Path, path: &Path) -> io::Result<()> {
     path.ancestors().take_while(|step| *step != top && step.starts_with(top)).try_for_each(sync_parent)
 }
 
@@ -190,12 +181,14 @@ fn sync_folder_at(start: impl AsFd, path: &Path) -> io::Result<()> {
     match openat(start, path, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()) {
         Ok(folder) => sync(&folder.into()),
         // A folder that may be written and not listed gives no descriptor to sync.
-        Err(Errno::ACCESS) => {
-            rustix::fs::sync();
-            Ok(())
-        }
+        Err(Errno::ACCESS) => sync_everything(),
         Err(error) => Err(error.into()),
     }
+}
+
+fn sync_everything() -> io::Result<()> {
+    rustix::fs::sync();
+    Ok(())
 }
 
 fn parent_of(path: &Path) -> &Path {

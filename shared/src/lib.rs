@@ -5,6 +5,7 @@
 pub mod allocator;
 pub mod atomic;
 pub mod bridge;
+pub mod disk;
 pub mod journal;
 pub mod link;
 pub mod mcp;

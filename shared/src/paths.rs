@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{Access, OFlags, access};
+use rustix::fs::{Access, access};
 
 /// The kernel's limit on a path, without its NUL.
 pub const MAX_PATH_BYTES: usize = 4095;
@@ -10,10 +10,7 @@ pub const MAX_PATH_BYTES: usize = 4095;
 pub const MAX_NAME_BYTES: usize = 255;
 /// The kernel's limit on the symlinks in one path.
 pub const MAX_LINKS: usize = 40;
-/// Flags for opening an untrusted path: follow no symlink, block on no FIFO and take no controlling terminal.
-pub const OPEN_WARILY: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 
-/// Whether `path` is a file that this user may execute.
 pub fn is_program(path: &Path) -> bool {
     access(path, Access::EXEC_OK).is_ok() && path.is_file()
 }
@@ -38,18 +35,15 @@ pub fn without_dots(path: &Path) -> PathBuf {
     plain
 }
 
-/// A symbolic link.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Symlink {
     /// Its own path, with no symlinks in it.
     pub location: PathBuf,
-    /// Its target.
     pub target: PathBuf,
 }
 
 /// A path with its symlinks followed. Its last parts need not exist.
 pub struct Resolved {
-    /// Where it ends.
     pub real: PathBuf,
     /// The symlinks that were followed.
     pub links: Vec<Symlink>,

@@ -10,11 +10,8 @@ use tokio::sync::mpsc;
 /// The signals that are passed on, with their usual numbers.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Signal {
-    /// SIGHUP.
     Hangup = 1,
-    /// SIGINT.
     Interrupt = 2,
-    /// SIGTERM.
     Terminate = 15,
 }
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use napbox_shared::protocol::exec::Stream;
+use napbox_shared::protocol::Stream;
 
 use super::output_file::{OutputFile, OutputFiles};
 

@@ -9,8 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use napbox_shared::paths::is_program;
-use napbox_shared::protocol::Settings;
-use napbox_shared::protocol::exec::{CommandState, Report, Shell, Stream};
+use napbox_shared::protocol::{CommandState, Report, Settings, Shell, Stream};
 use parking_lot::Mutex;
 use tempfile::TempPath;
 use tokio::io::AsyncWriteExt;

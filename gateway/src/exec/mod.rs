@@ -10,8 +10,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use napbox_shared::names::random_token;
-use napbox_shared::protocol::Settings;
-use napbox_shared::protocol::exec::{CommandState, JobAction, JobRequest, JobSummary, Report, Shell};
+use napbox_shared::protocol::{CommandState, JobAction, JobRequest, JobSummary, Report, Settings, Shell};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
@@ -67,7 +66,7 @@ impl Commands {
     }
 
     pub async fn act_on_job(&self, request: JobRequest) -> Result<Report> {
-        let JobRequest { id, action, patience: max_wait } = request;
+        let JobRequest { id, action, timeout: max_wait } = request;
         let command = self.jobs.lock().find(&id)?;
         match action {
             JobAction::Output => drop(timeout(max_wait, command.wait_for_update()).await),

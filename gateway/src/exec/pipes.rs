@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use napbox_shared::protocol::exec::Stream;
+use napbox_shared::protocol::Stream;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::time::Instant;

@@ -6,8 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use bytes::{Buf, Bytes};
 use napbox_shared::link::{Channel, Failure, LinkError, Reply};
-use napbox_shared::protocol::Settings;
-use napbox_shared::protocol::exec::{Exec, FromProgram, Stream, ToProgram};
+use napbox_shared::protocol::{Exec, FromProgram, Settings, Stream, ToProgram};
 use napbox_shared::signals::Signal;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;

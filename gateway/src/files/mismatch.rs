@@ -1,7 +1,7 @@
 //! Explains why an edit did not find exactly one match.
 
 use memchr::memmem;
-use napbox_shared::protocol::files::EditFile;
+use napbox_shared::protocol::EditFile;
 use napbox_shared::view::{Page, Window};
 
 const NAMED_LINES: usize = 10;

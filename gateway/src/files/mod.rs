@@ -12,8 +12,7 @@ use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use napbox_shared::protocol::Settings;
-use napbox_shared::protocol::files::{EditFile, ReadFile, WriteFile};
+use napbox_shared::protocol::{EditFile, ReadFile, Settings, WriteFile};
 use napbox_shared::view::{Page, SNIFFED_BYTES, View, Window};
 use tokio::sync::Mutex;
 

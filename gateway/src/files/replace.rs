@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use anyhow::{Result, bail};
 use memchr::{memchr, memmem, memrchr};
-use napbox_shared::protocol::files::EditFile;
+use napbox_shared::protocol::EditFile;
 
 use super::text_format::{with_crlf, with_lf};
 use super::{ensure_editable_size, mismatch};

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use napbox_shared::atomic;
+use napbox_shared::disk::if_present;
 use napbox_shared::paths::MAX_LINKS;
 use rustix::fs::{Access, AtFlags, CWD};
 
@@ -45,10 +46,7 @@ impl<'a> Target<'a> {
         let path = follow_links(path)?;
         let folder = path.parent().context("it is a folder")?.to_owned();
         let lock = lock_folder(&folder, stop)?;
-        let existing = match path.metadata() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            metadata => Some(metadata?),
-        };
+        let existing = if_present(path.metadata())?;
         if existing.is_some() {
             // A rename would bypass the file's own permissions.
             rustix::fs::access(&path, Access::WRITE_OK).context("it is read-only")?;

@@ -10,12 +10,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use napbox_shared::link::Channel;
-use napbox_shared::mcp::router::{Newcomer, Router};
+use napbox_shared::mcp::router::{NewServer, Router};
 use napbox_shared::mcp::upstream::http::HttpConnector;
 use napbox_shared::mcp::upstream::{Connector, Server, StdioConnector};
 use napbox_shared::mcp::{ServerDefinition, Transport, relay};
-use napbox_shared::protocol::Settings;
-use napbox_shared::protocol::mcp::{ForgetServer, UseServer};
+use napbox_shared::protocol::{ForgetServer, Settings, UseServer};
 
 use launcher::Supervised;
 use plain_http::PlainHttp;
@@ -56,7 +55,7 @@ impl Servers {
         let known = self.router.server(&definition.name);
         known.filter(|known| *known.definition() == definition).unwrap_or_else(|| {
             let connector = connector(&definition, &self.launcher);
-            self.router.insert(Newcomer { definition: definition.into(), connector, deferred: false, store: None })
+            self.router.insert(NewServer { definition: definition.into(), connector, deferred: false, store: None })
         })
     }
 }

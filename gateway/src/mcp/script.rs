@@ -9,8 +9,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use napbox_shared::link::MAX_MESSAGE_BYTES;
-use napbox_shared::mcp::method;
-use napbox_shared::mcp::rpc::{Message, MessageReader, RawObject};
+use napbox_shared::mcp::rpc::MessageReader;
+use napbox_shared::mcp::{Message, RawObject, method};
 use rustix::fs::{CWD, Mode, mkfifoat};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;

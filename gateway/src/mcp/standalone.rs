@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use napbox_mcp_config::{Discovery, ServerEntry};
 use napbox_shared::mcp::Client;
 use napbox_shared::mcp::front::{self, Handler, Parking, Welcome};
-use napbox_shared::mcp::router::{Newcomer, Router};
+use napbox_shared::mcp::router::{NewServer, Router};
 use napbox_shared::mcp::upstream::inherited_environment;
 use napbox_shared::protocol::Settings;
 use tracing::level_filters::LevelFilter;
@@ -58,7 +58,7 @@ pub async fn serve(files: &[&Path]) -> Result<ExitCode> {
                 ServerEntry::Usable(server) => {
                     let connector = connector(&server.definition, &launcher);
                     let deferred = server.discovery == Discovery::Deferred;
-                    router.insert(Newcomer { definition: server.definition, connector, deferred, store: None });
+                    router.insert(NewServer { definition: server.definition, connector, deferred, store: None });
                 }
                 ServerEntry::Disabled { name, reason } => tracing::warn!("MCP server `{name}` is disabled: {reason}"),
             }

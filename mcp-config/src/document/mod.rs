@@ -29,7 +29,6 @@ impl Invalid {
     }
 }
 
-/// A parsed file.
 pub struct Document {
     path: PathBuf,
     root: Node,
@@ -48,22 +47,18 @@ impl Document {
         Self::from_toml(path, &read_text(path)?)
     }
 
-    /// TOML that is or will be at `path`.
     pub fn from_toml(path: &Path, text: &str) -> Result<Self, Invalid> {
         Ok(Self { root: syntax::parse_toml(path, text)?, path: path.to_owned() })
     }
 
-    /// Where it was read from.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// The folder that holds it.
     pub fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
     }
 
-    /// The outermost value.
     pub fn root(&self) -> Field<'_> {
         Field { file: Some(&self.path), key: String::new(), line: 1, node: &self.root }
     }

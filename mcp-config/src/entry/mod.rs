@@ -25,7 +25,6 @@ pub enum Dialect {
     Common,
 }
 
-/// Reads the entries of one file.
 pub struct EntryReader<'a> {
     dialect: Dialect,
     variables: Variables<'a>,

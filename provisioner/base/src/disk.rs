@@ -1,19 +1,16 @@
 //! Blocking helpers for files that only this user can change.
 
 use std::fs::{self, DirBuilder};
-use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
 use napbox_shared::atomic;
+use napbox_shared::disk::if_present;
 
 pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
-    match fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        read => read.map(Some).with_context(|| format!("cannot read {}", path.display())),
-    }
+    if_present(fs::read(path)).with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Writes a private file atomically and durably, creating any missing folders.

@@ -33,7 +33,7 @@ impl WorkspaceFolders {
     /// Fsyncs the workspace's folders, which a wake creates without syncing. This blocks.
     pub fn sync(&self) -> Result<()> {
         let Some(state_dir) = self.root.ancestors().nth(2).filter(|_| self.root.exists()) else { return Ok(()) };
-        let synced = atomic::sync_way(state_dir, &self.workdir);
+        let synced = atomic::sync_ancestors(state_dir, &self.workdir);
         synced.with_context(|| format!("cannot write {} to the disk", self.root.display()))
     }
 }

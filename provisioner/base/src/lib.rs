@@ -1,7 +1,5 @@
 //! What every crate of the host uses: the error, the state directory's folders and locks, and small helpers.
 
-#![allow(missing_docs, reason = "only the crate `napbox` is public")]
-
 pub mod archive;
 mod audit;
 mod blocking;
@@ -10,6 +8,7 @@ mod disk;
 mod error;
 mod folders;
 pub mod locks;
+pub mod media_types;
 pub mod open_files;
 mod paths;
 mod progress;

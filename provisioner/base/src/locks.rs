@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -40,7 +40,7 @@ impl Lock {
         let path = root.join(name);
         loop {
             let created = create_private_dir(root);
-            let file = match File::options().append(true).create(true).open(&path) {
+            let file = match File::options().append(true).create(true).mode(0o600).open(&path) {
                 // The exclusive holder has just removed the folder.
                 Err(error) if error.kind() == io::ErrorKind::NotFound && created.is_ok() => continue,
                 Err(error) => {

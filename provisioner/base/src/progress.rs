@@ -5,8 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use napbox_shared::mcp::rpc::RawObject;
-use napbox_shared::mcp::{Audience, method};
+use napbox_shared::mcp::{Audience, RawObject, method};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::mpsc;

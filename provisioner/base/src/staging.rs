@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
+use napbox_shared::disk::{if_present, lock};
 use napbox_shared::names::random_token;
+use rustix::fs::{Mode, OFlags, openat};
 
 use crate::disk::create_private_dir;
 use crate::remove_tree::{remove_if_present, remove_tree};
@@ -31,8 +33,7 @@ impl Staging {
             let parent = File::open(parent)?;
             parent.lock_shared()?;
             fs::create_dir(&path)?;
-            let lock = File::open(&path)?;
-            lock.lock().map(|()| lock)
+            lock(&path)
         };
         let lock = create().with_context(|| format!("cannot create {}", path.display()))?;
         Ok(Self { path, _lock: Some(lock) })
@@ -60,8 +61,7 @@ impl Staging {
 
     /// Atomically moves `path` into this folder, to be removed with it. `path` need not exist.
     pub fn discard(&self, path: &Path) -> io::Result<()> {
-        fs::rename(path, self.path.join(random_token()))
-            .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        if_present(fs::rename(path, self.path.join(random_token()))).map(drop)
     }
 }
 
@@ -82,21 +82,15 @@ pub fn sweep_staging(parent: &Path) {
 }
 
 fn adopt(parent: &Path, path: PathBuf) -> Option<Staging> {
-    let parent = File::open(parent).ok()?;
-    parent.lock().ok()?;
+    let _no_creation = lock(parent).ok()?;
     let lock = File::open(&path).ok()?;
     // Its owner may have just removed it.
     (lock.try_lock().is_ok() && path.exists()).then(|| Staging { path, _lock: Some(lock) })
 }
 
 /// Opens an `O_TMPFILE`, which not every file system supports.
-#[cfg(target_os = "linux")]
 pub fn nameless_file(folder: &Dir) -> io::Result<File> {
-    use rustix::fs::{Mode, OFlags, openat};
-    Ok(openat(folder, ".", OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC, Mode::from_raw_mode(0o666))?.into())
-}
-
-#[cfg(not(target_os = "linux"))]
-pub fn nameless_file(_: &Dir) -> io::Result<File> {
-    Err(io::ErrorKind::Unsupported.into())
+    let flags = cfg_select! { target_os = "linux" => Some(OFlags::TMPFILE), _ => None::<OFlags> };
+    let flags = flags.ok_or(io::ErrorKind::Unsupported)? | OFlags::RDWR | OFlags::CLOEXEC;
+    Ok(openat(folder, ".", flags, Mode::from_raw_mode(0o666))?.into())
 }

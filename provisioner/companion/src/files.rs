@@ -4,7 +4,6 @@
 
 use std::time::SystemTime;
 
-use anyhow::Result;
 use napbox_base::{Error, ErrorKind, since_epoch};
 use napbox_workspace::{
     CallContext, Download, FileContent, FileInfo, FileKind, FileList, FileQuery, Rights, Workspace,

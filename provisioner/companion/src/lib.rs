@@ -3,8 +3,7 @@
 //! All state is in the database, so every process that shares the state directory sees the same. `web` adds its routes
 //! to the HTTP server.
 
-#![allow(missing_docs, reason = "only the crate `napbox` is public")]
-
+mod documents;
 mod export;
 mod export_record;
 mod files;

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::lease::Lease;
-use crate::{POLL, conflict};
+use crate::{POLL, conflict, documents};
 
 const SERVER_PROCESSES: &str = "attendants";
 const REQUESTS: &str = "orders";
@@ -64,10 +64,9 @@ pub async fn serve(workspace: Workspace) {
 }
 
 async fn poll_once(workspace: &Workspace, lease: &mut Option<Lease>) -> Result<()> {
-    let (processes, requests): (Vec<ServerProcess>, Vec<Request>) = workspace
-        .store()
-        .read_documents(move |documents| Ok((documents.all(SERVER_PROCESSES)?, documents.all(REQUESTS)?)))
-        .await?;
+    let (processes, requests): (Vec<ServerProcess>, Vec<Request>) =
+        documents::read(workspace, move |documents| Ok((documents.all(SERVER_PROCESSES)?, documents.all(REQUESTS)?)))
+            .await?;
     let lease = match lease {
         Some(lease) => &lease.name,
         untaken => &untaken.insert(Lease::take(workspace)?).name,
@@ -79,7 +78,7 @@ async fn poll_once(workspace: &Workspace, lease: &mut Option<Lease>) -> Result<(
         let gone = processes.iter().filter(|other| !Lease::is_held(workspace, &other.lease));
         let gone: Vec<_> = gone.map(|other| other.number).collect();
         let lease = lease.clone();
-        let recording = workspace.store().change_documents(move |documents| {
+        let recording = documents::change(workspace, move |documents| {
             gone.into_iter().try_for_each(|number| documents.remove(SERVER_PROCESSES, number))?;
             let number = known.map_or_else(|| documents.new_number(SERVER_PROCESSES), Ok)?;
             documents.put(SERVER_PROCESSES, number, &ServerProcess { number, lease, servers })
@@ -98,10 +97,7 @@ async fn poll_once(workspace: &Workspace, lease: &mut Option<Lease>) -> Result<(
 }
 
 async fn save(workspace: &Workspace, request: Request) -> Result<Request> {
-    workspace
-        .store()
-        .change_documents(|documents| documents.put(REQUESTS, request.number, &request).map(|()| request))
-        .await
+    documents::change(workspace, |documents| documents.put(REQUESTS, request.number, &request).map(|()| request)).await
 }
 
 /// The workspace's servers, as the process that serves it sees them.
@@ -146,7 +142,7 @@ async fn execute(workspace: &Workspace, command: Command) -> Result<(), Error> {
 
 async fn processes(workspace: &Workspace) -> Result<Vec<ServerProcess>> {
     let mut processes: Vec<ServerProcess> =
-        workspace.store().read_documents(move |documents| documents.all(SERVER_PROCESSES)).await?;
+        documents::read(workspace, move |documents| documents.all(SERVER_PROCESSES)).await?;
     processes.retain(|process| Lease::is_held(workspace, &process.lease));
     Ok(processes)
 }
@@ -154,15 +150,12 @@ async fn processes(workspace: &Workspace) -> Result<Vec<ServerProcess>> {
 async fn request(workspace: &Workspace, process: &ServerProcess, command: Command) -> Result<()> {
     let lease = process.lease.clone();
     let make = move |number| Request { number, lease, command, is_taken: false, outcome: None };
-    let number = workspace
-        .store()
-        .change_documents(move |documents| documents.append(REQUESTS, KEPT_REQUESTS, make))
-        .await?
-        .number;
+    let number =
+        documents::change(workspace, move |documents| documents.append(REQUESTS, KEPT_REQUESTS, make)).await?.number;
     let began = tokio::time::Instant::now();
     let outcome = loop {
         sleep(POLL).await;
-        match workspace.store().read_documents(move |documents| documents.get::<Request>(REQUESTS, number)).await? {
+        match documents::read(workspace, move |documents| documents.get::<Request>(REQUESTS, number)).await? {
             Some(Request { outcome: Some(outcome), .. }) => break outcome,
             Some(request)
                 if Lease::is_held(workspace, &process.lease)
@@ -170,6 +163,6 @@ async fn request(workspace: &Workspace, process: &ServerProcess, command: Comman
             _ => break Err(format!("the napbox process that serves `{}` did not answer; try again", workspace.id())),
         }
     };
-    workspace.store().change_documents(move |documents| documents.remove(REQUESTS, number)).await?;
+    documents::change(workspace, move |documents| documents.remove(REQUESTS, number)).await?;
     Ok(outcome.map_err(|why| ErrorKind::Unavailable.error(why))?)
 }

@@ -1,7 +1,5 @@
 //! The checked configuration, and the requests that wait for the operator. Paths are absolute and every default is filled in.
 
-#![allow(missing_docs, reason = "only the crate `napbox` is public")]
-
 pub mod allow_list;
 mod audit_log;
 mod companion;

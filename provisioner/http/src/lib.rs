@@ -3,8 +3,6 @@
 //! A request passes [`connections`] (limits), [`origin`] (`Host` and `Origin`) and [`caller`] (the token) before it
 //! reaches a route. No workspace is tied to a connection or a session.
 
-#![allow(missing_docs, reason = "only the crate `napbox` is public")]
-
 mod address;
 mod app;
 mod caller;

@@ -3,7 +3,7 @@
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
-use napbox_shared::mcp::rpc::{Id, Message, RpcError};
+use napbox_shared::mcp::{Id, Message, RpcError};
 
 /// A status with a JSON-RPC error, which is the one kind of body that MCP clients show to their users.
 pub struct Refusal {

@@ -11,7 +11,6 @@ use crate::ledger::Approved;
 use crate::registry::Registry;
 use crate::requests::FileChange;
 
-/// The result of an approval.
 pub enum Applied {
     /// The file now has the requested content.
     Done,

@@ -14,15 +14,11 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Content {
-    /// A plain file.
     File {
-        /// Its permissions.
         mode: u32,
-        /// Its content.
         #[serde(with = "stored_bytes")]
         bytes: Vec<u8>,
     },
-    /// A symbolic link with this target.
     Link(#[serde(with = "stored_path")] PathBuf),
     /// Too large, unreadable or a special file, so not copied. The text changes whenever the file does.
     Opaque(String),

@@ -3,13 +3,13 @@
 use std::ffi::{CString, OsStr};
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use napbox_shared::disk::{HANDLE_ONLY, UNTRUSTED, open_file, open_folder};
 use napbox_shared::names::random_token;
-use napbox_shared::paths::OPEN_WARILY;
 use rustix::fs::{self as at, AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
@@ -22,14 +22,8 @@ pub const TEMPORARY_NAME: &str = ".napbox-repair";
 /// The suffix of files that were set aside, so that no program picks them up.
 pub const SET_ASIDE_ENDING: &str = ".napbox-held";
 
-#[cfg(target_os = "linux")]
-const PASS_THROUGH: OFlags = OFlags::PATH;
-#[cfg(not(target_os = "linux"))]
-const PASS_THROUGH: OFlags = OFlags::RDONLY;
-
-/// One name in one open folder.
 pub struct NameInFolder<'a> {
-    folder: OwnedFd,
+    folder: File,
     name: &'a OsStr,
 }
 
@@ -38,22 +32,17 @@ pub fn read(root: &Path, path: &Path) -> Option<Content> {
     NameInFolder::at(root, path).ok()?.read()
 }
 
-/// The device and inode numbers.
 pub fn identity(file: &File) -> io::Result<(u64, u64)> {
     file.metadata().map(|found| (found.dev(), found.ino()))
 }
 
 /// Opens `path` so that its inode number cannot be reused.
 pub fn pin(path: &Path) -> io::Result<File> {
-    Ok(at::open(path, PASS_THROUGH | OPEN_WARILY, Mode::empty())?.into())
-}
-
-fn open_folder(parent: impl std::os::fd::AsFd, name: &OsStr) -> Result<OwnedFd, Errno> {
-    at::openat(parent, name, PASS_THROUGH | OFlags::DIRECTORY | OPEN_WARILY, Mode::empty())
+    Ok(at::open(path, HANDLE_ONLY | UNTRUSTED, Mode::empty())?.into())
 }
 
 impl<'a> NameInFolder<'a> {
-    pub fn find(top: OwnedFd, relative: &'a Path) -> io::Result<Self> {
+    pub fn find(top: File, relative: &'a Path) -> io::Result<Self> {
         let mut names = relative.iter();
         let name = names.next_back().ok_or(Errno::ISDIR)?;
         Ok(Self { folder: names.try_fold(top, open_folder)?, name })
@@ -84,7 +73,7 @@ impl<'a> NameInFolder<'a> {
     }
 
     /// The sandbox may have removed the owner's permissions.
-    fn enter(&self) -> io::Result<OwnedFd> {
+    fn enter(&self) -> io::Result<File> {
         self.grant(0o700);
         Ok(open_folder(&self.folder, self.name)?)
     }
@@ -127,11 +116,11 @@ impl<'a> NameInFolder<'a> {
     }
 
     fn read_file(&self) -> io::Result<Content> {
-        let file = File::from(at::openat(&self.folder, self.name, OFlags::RDONLY | OPEN_WARILY, Mode::empty())?);
+        let file = open_file(&self.folder, self.name, OFlags::RDONLY)?;
         let found = file.metadata()?;
         let mut bytes = Vec::with_capacity(found.len().min(MAX_FILE_BYTES) as usize + 1);
         file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-        if !found.is_file() || bytes.len() as u64 > MAX_FILE_BYTES {
+        if bytes.len() as u64 > MAX_FILE_BYTES {
             return Err(io::ErrorKind::InvalidData.into());
         }
         Ok(Content::File { mode: found.mode() & 0o777, bytes })
@@ -158,7 +147,7 @@ impl<'a> NameInFolder<'a> {
     /// Fails if anything is here.
     pub fn create(&self, mode: u32, bytes: &[u8]) -> io::Result<File> {
         let mode = Mode::from_raw_mode(mode as _);
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OPEN_WARILY;
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | UNTRUSTED;
         let mut file = File::from(at::openat(&self.folder, self.name, flags, mode)?);
         at::fchmod(&file, mode)?;
         file.write_all(bytes).map(|()| file)
@@ -186,7 +175,7 @@ impl<'a> NameInFolder<'a> {
         Ok(root.join(self.set_aside_in(&open_folder(at::CWD, root.as_os_str())?)?))
     }
 
-    fn set_aside_in(&self, folder: &OwnedFd) -> io::Result<PathBuf> {
+    fn set_aside_in(&self, folder: &File) -> io::Result<PathBuf> {
         let start = self.name.as_bytes().get(..100).unwrap_or(self.name.as_bytes());
         let mut name = OsStr::from_bytes(start).to_owned();
         name.push(format!(".{}{SET_ASIDE_ENDING}", &random_token()[..8]));

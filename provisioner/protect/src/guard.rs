@@ -32,7 +32,6 @@ const MAX_REPAIRS: usize = 20;
 const REPAIR_PERIOD: Duration = Duration::from_secs(10);
 const MAX_UNREPORTED: usize = 1000;
 
-/// Why a sandbox must be stopped.
 pub enum Alarm {
     /// This hidden path is no longer the one that its mount covers.
     Uncovered(PathBuf),

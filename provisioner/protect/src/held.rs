@@ -10,9 +10,7 @@ use crate::verdict::Kind;
 
 /// A change to a protected file that was undone.
 pub struct Held {
-    /// The file.
     pub path: PathBuf,
-    /// See [`FileChange::summary`].
     pub summary: String,
     /// The id of the request that has the change.
     pub request: Option<String>,

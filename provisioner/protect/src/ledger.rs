@@ -4,11 +4,12 @@
 //! [`Registry`](crate::registry::Registry)'s lock. Nothing is synced, since it is obsolete after a reboot.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, ErrorKind, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use napbox_shared::atomic::Draft;
+use napbox_shared::disk::if_present;
 use napbox_shared::names::sha256_hex;
 use serde::{Deserialize, Serialize};
 
@@ -34,10 +35,7 @@ impl Ledger {
     pub fn get(&self, path: &Path) -> Result<Option<(Approved, Content)>> {
         let file = self.file_of(path);
         let read = || {
-            let text = match fs::read_to_string(&file) {
-                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-                text => text?,
-            };
+            let Some(text) = if_present(fs::read_to_string(&file))? else { return Ok(None) };
             let (approved, content) = text.split_once('\n').unwrap_or_default();
             anyhow::Ok(Some((serde_json::from_str(approved)?, serde_json::from_str(content)?)))
         };

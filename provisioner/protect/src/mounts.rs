@@ -27,10 +27,7 @@ impl Seal {
         let Ok(folder) = disk::pin(&self.path) else { return false };
         !has_hard_links(path)
             && disk::identity(&folder).is_ok_and(|identity| identity == self.identity)
-            && is_same(
-                NameInFolder::find(folder.into(), relative).ok().and_then(|entry| entry.read()).as_ref(),
-                content,
-            )
+            && is_same(NameInFolder::find(folder, relative).ok().and_then(|entry| entry.read()).as_ref(), content)
     }
 }
 

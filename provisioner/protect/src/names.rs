@@ -52,15 +52,9 @@ pub const SKILLS: &str = "skills";
 pub const SKILL_MANIFEST: &str = "SKILL.md";
 
 /// In the home, such folders also hold caches and transcripts, which their programs write all the time.
+#[rustfmt::skip]
 pub const IN_THE_HOME: Scope = Only(&[
-    "settings.*",
-    "settings.local.json",
-    "config.toml",
-    "mcp.json",
-    "hooks.json",
-    "argv.json",
-    "hooks",
-    "commands",
+    "settings.*", "settings.local.json", "config.toml", "mcp.json", "hooks.json", "argv.json", "hooks", "commands",
     "agents",
 ]);
 

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 /// What a sandbox can write, and what is protected there. The paths are absolute, and have no links unless it says so.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Policy {
-    /// The sandbox's workspace.
     pub workspace: String,
     /// The user's folders that the sandbox can write.
     pub roots: Vec<PathBuf>,
@@ -25,7 +24,6 @@ pub struct Policy {
     pub kept: Vec<PathBuf>,
     /// The system's and the user's own configuration of git, likewise.
     pub git_configs: Vec<PathBuf>,
-    /// The user's home.
     pub home: Option<PathBuf>,
     /// Where sandboxes have folders of their own, in which nothing is protected.
     pub state_dirs: Vec<PathBuf>,

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use napbox_shared::atomic;
+use napbox_shared::disk::lock;
 use napbox_shared::names::random_token;
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +29,6 @@ pub struct Sandbox {
     pub seals: Vec<Seal>,
 }
 
-/// One sandbox's file.
 pub struct Member {
     pub path: PathBuf,
     pub file: File,
@@ -55,8 +55,7 @@ impl Registry {
         let open = || {
             let ledger = Ledger(folder.join("approved"));
             atomic::create_dir_all(&ledger.0)?;
-            let _lock = File::open(&folder)?;
-            _lock.lock()?;
+            let _lock = lock(&folder)?;
             let files = fs::read_dir(&folder)?.flatten().map(|entry| entry.path());
             let files = files.filter(|path| path.extension().is_some_and(|ending| ending == "sandbox"));
             let boot = boot_id();

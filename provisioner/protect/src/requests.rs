@@ -5,12 +5,12 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use napbox_shared::atomic;
+use napbox_shared::disk::{if_present, lock};
 use napbox_shared::names::{random_token, sha256_hex};
 use serde::{Deserialize, Serialize};
 
@@ -28,13 +28,10 @@ pub struct Request {
     format: u32,
     /// The id by which the operator approves or denies it.
     pub id: String,
-    /// The workspace that it comes from, if any.
     pub workspace: Option<String>,
-    /// When it was first asked.
     pub created: SystemTime,
     /// A denied power stays in the queue, so that it is not asked for again.
     pub is_denied: bool,
-    /// What it asks.
     pub ask: Ask,
 }
 
@@ -44,14 +41,12 @@ pub struct Request {
 pub enum Ask {
     /// A power that a configuration file asks for.
     Power {
-        /// The file.
         file: PathBuf,
         /// The records that its approval goes into.
         records: Vec<PathBuf>,
         /// The power, as the configuration crate serialises it.
         power: serde_json::Value,
     },
-    /// A change to a protected file.
     File(FileChange),
 }
 
@@ -72,7 +67,6 @@ pub struct FileChange {
     pub after: Option<Content>,
 }
 
-/// The requests of one state directory.
 pub struct Queue(PathBuf);
 
 impl Queue {
@@ -85,8 +79,7 @@ impl Queue {
     pub fn add(&self, workspace: Option<&str>, ask: Ask) -> Result<Request> {
         let path = self.path_of(&ask)?;
         atomic::create_dir_all(&self.0).with_context(|| format!("cannot make {}", self.0.display()))?;
-        let folder = File::open(&self.0)?;
-        folder.lock()?;
+        let _lock = lock(&self.0)?;
         if let Some(earlier) = read(&path)? {
             if matches!(ask, Ask::File(_)) {
                 // Other guards learn from this timestamp that the change was made again.
@@ -128,7 +121,6 @@ impl Queue {
         Ok(requests)
     }
 
-    /// Writes `request` to disk.
     pub fn save(&self, request: &Request) -> Result<()> {
         let path = self.path_of(&request.ask)?;
         atomic::write(&path, &serde_json::to_vec(request)?).with_context(|| format!("cannot write {}", path.display()))
@@ -137,10 +129,7 @@ impl Queue {
     /// Removes `request`, if it is still there.
     pub fn remove(&self, request: &Request) -> Result<()> {
         let path = self.path_of(&request.ask)?;
-        match fs::remove_file(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            removed => removed.with_context(|| format!("cannot remove {}", path.display())),
-        }
+        if_present(fs::remove_file(&path)).map(drop).with_context(|| format!("cannot remove {}", path.display()))
     }
 
     /// The names of the requests for files, each with when it was last asked.
@@ -168,10 +157,8 @@ impl Queue {
 }
 
 fn read(path: &Path) -> Result<Option<Request>> {
-    let bytes = match fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        read => read.with_context(|| format!("cannot read {}", path.display()))?,
-    };
+    let bytes = if_present(fs::read(path)).with_context(|| format!("cannot read {}", path.display()))?;
+    let Some(bytes) = bytes else { return Ok(None) };
     let request = serde_json::from_slice::<Request>(&bytes).ok().filter(|request| request.format == FORMAT);
     let unreadable = || format!("{} is damaged or from a newer napbox; upgrade napbox, or delete it", path.display());
     request.map(Some).with_context(unreadable)

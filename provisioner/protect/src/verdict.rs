@@ -29,7 +29,6 @@ pub enum Kind {
 
 pub enum Verdict {
     Harmless,
-    /// Replace the file with this.
     Replace(Option<Content>),
 }
 

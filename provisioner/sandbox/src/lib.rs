@@ -1,6 +1,5 @@
 //! Backends, the lifecycle of one sandbox, its proxy and its protected files. It knows no workspace, skill or store.
 
-#![allow(missing_docs, reason = "only the crate `napbox` is public")]
 // Some helpers serve only the backends that need Linux, or that a feature leaves out.
 #![cfg_attr(
     not(all(target_os = "linux", feature = "docker", feature = "kubernetes", feature = "hosted")),

@@ -120,6 +120,11 @@ impl<'a> Deliverer<'a> {
     }
 
     fn bring_up_to_date(&self, folder: &str) -> Result<()> {
+        let failure = || format!("cannot deliver the skill {folder:?} to {}", self.view.skills_path().display());
+        self.update(folder).with_context(failure)
+    }
+
+    fn update(&self, folder: &str) -> Result<()> {
         let View { store, copies, sources, .. } = self.view;
         let record = self.view.record(folder)?;
         if !sources.manages(folder) || (record.is_none() && copies.has(folder)) {
@@ -139,18 +144,12 @@ impl<'a> Deliverer<'a> {
             (State::Copy | State::Deleted, _) => Ok(()),
             (State::Undelivered, _) if source.is_none() => block_on(store.forget_delivery(folder)),
             (before @ (State::Undelivered | State::Outdated), _) => {
-                Staging::at(self.view.private_folder.join("skills-staging")).and_then(|staging| {
-                    let staged = self.stage(&staging, source.as_ref())?;
-                    // Copying takes a while, and the sandbox may have started an edit since.
-                    if state() == before {
-                        self.install(&staging, folder, staged, before, is_superseded)
-                    } else {
-                        Ok(())
-                    }
-                })
+                let staging = Staging::at(self.view.private_folder.join("skills-staging"))?;
+                let staged = self.stage(&staging, source.as_ref())?;
+                // Copying takes a while, and the sandbox may have started an edit since.
+                if state() == before { self.install(&staging, folder, staged, before, is_superseded) } else { Ok(()) }
             }
         }
-        .with_context(|| format!("cannot deliver the skill {folder:?} to {}", self.view.skills_path().display()))
     }
 
     /// Gives the fingerprint of what was copied, which the source may no longer have.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use napbox_base::shorten;
+use napbox_base::{media_types, shorten};
 use napbox_shared::names::hex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use rmcp::model::DIRECTORY_MIME_TYPE;
@@ -64,7 +64,7 @@ pub fn child_resource(open: &OpenSkill, parent: &Path, name: &str) -> Option<Val
         Some(DIRECTORY_MIME_TYPE)
     } else {
         open.files.open_file(&path).ok()?;
-        mime_type(&path)
+        media_types::of_path(&path)
     };
     let mut resource = json!({ "uri": uri(&open.skill.folder, &path), "name": name.trim_end_matches('/') });
     if let Some(mime_type) = mime_type {
@@ -116,33 +116,11 @@ pub fn content(uri: &str, path: &Path, file: &File) -> Result<Value> {
         Ok(text) if !text.contains('\0') => ("text", text.to_owned(), "text/plain"),
         _ => ("blob", BASE64_STANDARD.encode(&bytes), "application/octet-stream"),
     };
-    Ok(json!({ "uri": uri, "mimeType": mime_type(path).unwrap_or(usual_type), key: content }))
+    Ok(json!({ "uri": uri, "mimeType": media_types::of_path(path).unwrap_or(usual_type), key: content }))
 }
 
 fn read_whole(file: &File) -> Result<Vec<u8>> {
     let size = file.metadata()?.len();
     ensure!(size <= MAX_BYTES, "it is over {} MiB; page through it with the `read` tool", MAX_BYTES >> 20);
     Ok(read_start(file, size)?)
-}
-
-fn mime_type(path: &Path) -> Option<&'static str> {
-    Some(match path.extension()?.to_ascii_lowercase().to_str()? {
-        "md" => "text/markdown",
-        "txt" => "text/plain",
-        "csv" => "text/csv",
-        "html" => "text/html",
-        "js" | "mjs" => "text/javascript",
-        "py" => "text/x-python",
-        "sh" => "text/x-shellscript",
-        "json" => "application/json",
-        "yaml" | "yml" => "application/yaml",
-        "xml" => "application/xml",
-        "pdf" => "application/pdf",
-        "png" => "image/png",
-        "jpg" | "jpeg" => "image/jpeg",
-        "gif" => "image/gif",
-        "webp" => "image/webp",
-        "svg" => "image/svg+xml",
-        _ => return None,
-    })
 }

@@ -1,6 +1,5 @@
 //! Follows the operator's links to skills, but none that the sandbox could have made to reach the rest of the host.
 
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
@@ -8,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
-use napbox_shared::paths::MAX_LINKS;
+use napbox_shared::paths::{MAX_LINKS, Resolved, Symlink, resolve};
 
 use crate::folder::{OPEN_FLAGS, Origin, SkillFolder, open_beneath};
 
@@ -31,27 +30,12 @@ impl HostPaths {
 
     /// `path` without links.
     pub fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
-        let mut pending: Vec<OsString> = std::path::absolute(path)?.iter().rev().map(Into::into).collect();
-        let mut resolved = PathBuf::new();
-        let mut links = 0;
-        let mut passed_writable_link = false;
-        while let Some(name) = pending.pop() {
-            if name == ".." {
-                resolved.pop();
-            } else if name != "." {
-                resolved.push(name);
-                if fs::symlink_metadata(&resolved)?.is_symlink() {
-                    links += 1;
-                    if links > MAX_LINKS {
-                        return Err(io::Error::other("its links form a loop"));
-                    }
-                    passed_writable_link |= self.split(&resolved).is_some() || self.is_state(&resolved);
-                    pending.extend(fs::read_link(&resolved)?.iter().rev().map(Into::into));
-                    resolved.pop();
-                }
-            }
+        let Resolved { real: resolved, links } = resolve(&std::path::absolute(path)?);
+        if fs::symlink_metadata(&resolved)?.is_symlink() || links.len() == MAX_LINKS {
+            return Err(io::Error::other("its links form a loop"));
         }
-        if passed_writable_link && (self.split(&resolved).is_none() || self.is_state(&resolved)) {
+        let is_writable = |link: &Symlink| self.split(&link.location).is_some() || self.is_state(&link.location);
+        if links.iter().any(is_writable) && (self.split(&resolved).is_none() || self.is_state(&resolved)) {
             return Err(io::Error::other(format!(
                 "it is a link out of a folder that the sandbox can write; if you trust {}, name it with --skills",
                 resolved.display()

@@ -24,12 +24,10 @@ pub struct SkillInfo {
 
 #[derive(Serialize)]
 pub struct SkillStatus {
-    name: String,
-    description: String,
+    #[serde(flatten)]
+    info: SkillInfo,
     #[serde(rename = "standing")]
     status: Status,
-    hidden: bool,
-    warnings: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -44,14 +42,17 @@ enum Status {
 
 impl View<'_> {
     pub fn infos(&self) -> Result<Vec<SkillInfo>> {
-        let info = |Skill { name, folder, header, .. }| SkillInfo {
+        Ok(self.list()?.skills.into_iter().map(|skill| self.info(skill)).collect())
+    }
+
+    fn info(&self, Skill { name, folder, header, .. }: Skill) -> SkillInfo {
+        SkillInfo {
             name,
             description: header.description.trim().into(),
             path: self.skills_path().join(folder).display().to_string(),
             hidden: header.hidden,
             warnings: header.warnings.clone(),
-        };
-        Ok(self.list()?.skills.into_iter().map(info).collect())
+        }
     }
 
     /// Unlike a listing, this reads every copy to its end.
@@ -66,13 +67,7 @@ impl View<'_> {
             }
             Some(_) => Status::Edited,
         };
-        let describe = |Skill { name, folder, header, .. }| SkillStatus {
-            name,
-            description: header.description.trim().into(),
-            status: status(&folder),
-            hidden: header.hidden,
-            warnings: header.warnings.clone(),
-        };
+        let describe = |skill: Skill| SkillStatus { status: status(&skill.folder), info: self.info(skill) };
         Ok(self.list()?.skills.into_iter().map(describe).collect())
     }
 }

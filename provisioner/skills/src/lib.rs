@@ -4,8 +4,6 @@
 //! workspace's added skills, delivery records and copies, and `state` alone decides which version applies. Everything
 //! here blocks, and checks the disk on each request; caches only save reading a file twice.
 
-#![allow(missing_docs, reason = "only the crate `napbox` is public")]
-
 mod archives;
 pub mod catalogue;
 mod changes;

@@ -3,12 +3,12 @@
 use std::cell::OnceCell;
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use napbox_base::block_on;
+use napbox_shared::disk::if_present;
 use napbox_store::{SkillChanges, WorkspaceStore};
 
 use crate::discovery::{Found, SourceSkill};
@@ -48,13 +48,8 @@ impl<'a> Overlay<'a> {
             Access::Read => lock.lock_shared().map(|()| lock),
             Access::Change => lock.lock().map(|()| lock),
         });
-        let (changes, _lock) = match locked {
-            Err(error) if error.kind() == ErrorKind::NotFound => (SkillChanges::new(), None),
-            locked => {
-                let lock = locked.with_context(|| format!("cannot lock {}", added_folder.display()))?;
-                (block_on(store.skill_changes())?, Some(lock))
-            }
-        };
+        let _lock = if_present(locked).with_context(|| format!("cannot lock {}", added_folder.display()))?;
+        let changes = if _lock.is_some() { block_on(store.skill_changes())? } else { SkillChanges::new() };
         Ok(Self { shared, changes, added_folder, merged: OnceCell::new(), _lock })
     }
 

@@ -7,8 +7,7 @@ use anyhow::{Result, ensure};
 use napbox_base::remove_if_present;
 use napbox_sandbox::backend::{self, Backend, Enforcement, Identity, Spec};
 use napbox_sandbox::{Launch, Sandbox, Start};
-use napbox_shared::protocol::Request;
-use napbox_shared::protocol::exec::{CommandState, Report, Shell};
+use napbox_shared::protocol::{CommandState, Report, Request, Shell};
 use napbox_workspace::{Workspace, spares};
 use serde::Serialize;
 

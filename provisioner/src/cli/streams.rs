@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::BorrowedFd;
 
 use bytes::{Buf, Bytes};
-use napbox_shared::protocol::exec::Stream;
+use napbox_shared::protocol::Stream;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use tokio::sync::mpsc;

@@ -3,8 +3,6 @@
 //! Threads of its own read, write and sync, so no runtime thread waits and no read waits for a write. Nothing is created
 //! until something must be kept, so a workspace that only talked leaves no trace.
 
-#![allow(missing_docs, reason = "only the crate `napbox` is public")]
-
 mod cache;
 mod database;
 mod store;

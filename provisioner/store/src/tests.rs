@@ -47,7 +47,7 @@ async fn an_answer_is_kept_until_its_workspace_changes() {
     let (kind, subject, outcome) = Default::default();
     own.store
         .note_event(Event { workspace: "a".into(), kind, subject, outcome, began_us: i64::MAX / 2, took_us: 0 }, true);
-    own.store.store_events().await;
+    own.store.on_writer(|shared| shared.store_events()).await.unwrap();
     assert_eq!(own.events().await.unwrap().len(), 1);
     assert!(is_cached(&own));
 

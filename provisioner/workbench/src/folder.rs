@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Error, Result};
-use napbox_shared::paths::OPEN_WARILY;
+use napbox_shared::disk::UNTRUSTED;
 use napbox_shared::tree::{self, Limits, Visitor};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat, mkdirat, openat, statat};
 use rustix::io::Errno;
@@ -114,7 +114,7 @@ pub fn symlink_refusal(path: &Path) -> Error {
 }
 
 fn open_in(parent: &File, name: &OsStr, path: &Path, flags: OFlags) -> Result<File> {
-    openat(parent, name, flags | OPEN_WARILY, Mode::empty())
+    openat(parent, name, flags | UNTRUSTED, Mode::empty())
         .map(File::from)
         .map_err(|cause| explain(parent, name, path, cause))
 }

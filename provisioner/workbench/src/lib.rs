@@ -4,8 +4,6 @@
 //! write anything into the project, so the host reaches its files through [`folder`] alone, and keeps all that it
 //! relies on (receipts, runs, published tools) in the state directory.
 
-#![allow(missing_docs, reason = "only the crate `napbox` is public")]
-
 mod artifacts;
 mod batch;
 mod deps;

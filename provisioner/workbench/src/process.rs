@@ -9,8 +9,7 @@ use napbox_base::host_path;
 use napbox_sandbox::Awake;
 use napbox_shared::link::{LinkError, Reply};
 use napbox_shared::paths::is_program;
-use napbox_shared::protocol::Request;
-use napbox_shared::protocol::exec::{Exec, FromProgram, ToProgram};
+use napbox_shared::protocol::{Exec, FromProgram, Request, ToProgram};
 
 use crate::posture::Bounds;
 use crate::refusal::refuse;

@@ -32,11 +32,7 @@ impl EventKind {
 /// Something that has begun. It is recorded when it is dropped, as `unfinished` unless it was finished.
 pub struct EventGuard {
     store: Store,
-    kind: EventKind,
-    workspace: String,
-    subject: String,
-    began_us: i64,
-    outcome: &'static str,
+    event: Event,
     audit: Audit,
     /// Ties the two lines of a call in the audit log together.
     audit_id: Option<String>,
@@ -45,48 +41,37 @@ pub struct EventGuard {
 impl EventGuard {
     /// `subject` is a tool's name or a reason. It is stored and shown, so it must hold no argument.
     pub fn begin(site: &Site, kind: EventKind, subject: &str) -> Self {
-        Self {
-            store: site.host.store.clone(),
-            kind,
+        let event = Event {
             workspace: site.id().to_string(),
+            kind: kind.name().into(),
             subject: first_chars(subject, MAX_SUBJECT_CHARS),
+            outcome: "unfinished".into(),
             began_us: now_us(),
-            outcome: "unfinished",
-            audit: site.audit(),
-            audit_id: None,
-        }
+            took_us: 0,
+        };
+        Self { store: site.host.store.clone(), event, audit: site.audit(), audit_id: None }
     }
 
     /// The audit log has a call before it runs, so that a crash cannot hide it.
     pub fn audit_start(&mut self, masked_arguments: Option<Value>) {
         self.audit_id = Some(random_token()[..16].into());
-        self.audit.record(
-            "call",
-            &self.subject,
-            "begun",
-            json!({ "id": self.audit_id, "arguments": masked_arguments }),
-        );
+        let details = json!({ "id": self.audit_id, "arguments": masked_arguments });
+        self.audit.record("call", &self.event.subject, "begun", details);
     }
 
     pub fn finish(mut self, has_succeeded: bool) {
-        self.outcome = if has_succeeded { "ok" } else { "failed" };
+        self.event.outcome = if has_succeeded { "ok" } else { "failed" }.into();
     }
 }
 
 impl Drop for EventGuard {
     fn drop(&mut self) {
+        let event = Event { took_us: (now_us() - self.event.began_us).max(0), ..std::mem::take(&mut self.event) };
         if self.audit.is_on() {
-            let details = json!({ "id": self.audit_id, "ms": (now_us() - self.began_us).max(0) / 1000 });
-            self.audit.record(self.kind.name(), &self.subject, self.outcome, details);
+            let details = json!({ "id": self.audit_id, "ms": event.took_us / 1000 });
+            self.audit.record(&event.kind, &event.subject, &event.outcome, details);
         }
-        let event = Event {
-            workspace: std::mem::take(&mut self.workspace),
-            kind: self.kind.name().into(),
-            subject: std::mem::take(&mut self.subject),
-            outcome: self.outcome.into(),
-            began_us: self.began_us,
-            took_us: (now_us() - self.began_us).max(0),
-        };
-        self.store.note_event(event, self.kind != EventKind::Call);
+        let is_essential = event.kind != EventKind::Call.name();
+        self.store.note_event(event, is_essential);
     }
 }

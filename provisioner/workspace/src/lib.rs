@@ -2,8 +2,6 @@
 //!
 //! It knows no edge, no SQL and no toolset but its own. Others register an [`Extension`].
 
-#![allow(missing_docs, reason = "only the crate `napbox` is public")]
-
 mod context;
 mod deliveries;
 mod events;
@@ -38,7 +36,7 @@ pub use context::{CallContext, Owner, Reader, Rights, WakePolicy};
 pub use events::EventKind;
 pub use export::DocumentFilter;
 pub use hints::toolchain;
-pub use host_files::{Download, FileContent, FileInfo, FileKind, FileList, FileQuery, media_types};
+pub use host_files::{Download, FileContent, FileInfo, FileKind, FileList, FileQuery};
 pub use mcp::library::{ToolDefinition, ToolResult};
 pub use preview::Preview;
 pub use servers::{Account, ServerReport};

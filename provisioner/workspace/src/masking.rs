@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 
-use anyhow::Result;
 use napbox_config::Config;
 use napbox_mcp_config::is_secret_name;
 use napbox_shared::mcp::Transport;

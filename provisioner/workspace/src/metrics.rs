@@ -1,12 +1,14 @@
 //! What a provisioner counts, in Prometheus's text format.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use napbox_store::Store;
 use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use crate::pool::Pool;
 use crate::spares::Spares;
@@ -14,8 +16,8 @@ use crate::spares::Spares;
 /// The upper bounds of the histogram of wake times, in seconds.
 const WAKE_BUCKETS: [f64; 12] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 300.0];
 
-#[derive(Default)]
-pub struct Counters(Mutex<Counts>);
+#[derive(Clone, Default)]
+pub struct Counters(Arc<Mutex<Counts>>);
 
 #[derive(Clone, Default)]
 struct Counts {
@@ -26,8 +28,37 @@ struct Counts {
     seconds_to_ready: f64,
 }
 
+/// Counts one start, and counts it as failed if it is dropped neither ready nor called off.
+pub struct Attempt {
+    counters: Counters,
+    began: Instant,
+    stop: CancellationToken,
+    is_ready: AtomicBool,
+}
+
+impl Attempt {
+    /// Gives the milliseconds that it took.
+    pub fn succeed(&self) -> u64 {
+        let took = self.began.elapsed();
+        self.is_ready.store(true, Ordering::Relaxed);
+        let mut counts = self.counters.0.lock();
+        counts.ready += 1;
+        counts.seconds_to_ready += took.as_secs_f64();
+        for (count, bound) in counts.ready_within.iter_mut().zip(WAKE_BUCKETS) {
+            *count += u64::from(took.as_secs_f64() <= bound);
+        }
+        took.as_millis() as u64
+    }
+}
+
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        self.counters.0.lock().failures += u64::from(!*self.is_ready.get_mut() && !self.stop.is_cancelled());
+    }
+}
+
 impl Counters {
-    pub fn count_wake(&self, reason: &str) {
+    pub fn begin_wake(&self, reason: &str, stop: &CancellationToken) -> Arc<Attempt> {
         // Only napbox's own reasons are single words. The others hold names of servers and tools, which have no end.
         let class = match reason.split_once(' ') {
             None => reason,
@@ -35,20 +66,7 @@ impl Counters {
             Some(_) => "server",
         };
         *self.0.lock().wakes.entry(class.to_owned()).or_default() += 1;
-    }
-
-    pub fn count_ready(&self, after: Duration) {
-        let mut counts = self.0.lock();
-        let seconds = after.as_secs_f64();
-        counts.ready += 1;
-        counts.seconds_to_ready += seconds;
-        for (count, bound) in counts.ready_within.iter_mut().zip(WAKE_BUCKETS) {
-            *count += u64::from(seconds <= bound);
-        }
-    }
-
-    pub fn count_failure(&self) {
-        self.0.lock().failures += 1;
+        Attempt { counters: self.clone(), began: Instant::now(), stop: stop.clone(), is_ready: false.into() }.into()
     }
 
     /// The body of `/metrics`, whose type is `text/plain; version=0.0.4`.
@@ -64,29 +82,16 @@ impl Counters {
             format!("_count {}", counts.ready),
         ]);
         let one = |value: u64| vec![format!(" {value}")];
+        let refusals = pool.refusals.load(Ordering::Relaxed);
+        let [awake, ready] = [pool.taken_slots(), spares.ready()];
         let families = [
             ("wakes_total", "counter", "Sandbox starts, by what asked for them.", wakes.collect()),
             ("wake_duration_seconds", "histogram", "From leaving the queue to being ready.", times.collect()),
             ("wake_failures_total", "counter", "Starts that failed.", one(counts.failures)),
-            (
-                "wake_refusals_total",
-                "counter",
-                "Starts that found no place in the pool.",
-                one(pool.refusals.load(Ordering::Relaxed)),
-            ),
-            (
-                "sandboxes_awake",
-                "gauge",
-                "Sandboxes that are starting, awake or stopping.",
-                one(pool.taken_slots() as u64),
-            ),
-            (
-                "sandboxes_ready",
-                "gauge",
-                "Sandboxes that are kept ready for new workspaces.",
-                one(spares.ready() as u64),
-            ),
-            ("wakes_queued", "gauge", "Starts that wait for a place.", one(pool.queued() as u64)),
+            ("wake_refusals_total", "counter", "Starts that found no slot in the pool.", one(refusals)),
+            ("sandboxes_awake", "gauge", "Sandboxes that are starting, awake or stopping.", one(awake as u64)),
+            ("sandboxes_ready", "gauge", "Sandboxes that are kept ready for new workspaces.", one(ready as u64)),
+            ("wakes_queued", "gauge", "Starts that wait for a slot.", one(pool.queued() as u64)),
             ("workspaces", "gauge", "Workspaces in the state directory.", one(workspaces.into())),
             ("workspaces_never_woken", "gauge", "Those that never woke.", one((workspaces - woken).into())),
         ];

@@ -11,8 +11,7 @@ use napbox_sandbox::backend::{Backend, Enforcement, Spec};
 use napbox_sandbox::protection::Protection;
 use napbox_sandbox::protection::notice::{self, Told};
 use napbox_sandbox::{Awake, Sandbox};
-use napbox_shared::protocol::Request;
-use napbox_shared::protocol::exec::{CommandState, Report, Shell};
+use napbox_shared::protocol::{CommandState, Report, Request, Shell};
 use parking_lot::Mutex;
 
 use crate::site::Site;

@@ -90,10 +90,8 @@ impl WorkspaceSettings {
         let members = |table: &BTreeMap<String, String>| {
             Some(Some(table.iter().map(|(name, value)| (name.clone(), Some(value.clone()))).collect()))
         };
-        let owner = Some(records.owner.clone());
-        let labels = members(&records.labels);
-        let env = members(&records.env);
-        Self { owner, labels, env, secrets: None }.apply_to(&mut SettingsRecord::default())
+        let [labels, env] = [&records.labels, &records.env].map(members);
+        Self { owner: Some(records.owner.clone()), labels, env, secrets: None }.apply_to(&mut SettingsRecord::default())
     }
 
     pub(crate) fn apply_to(self, record: &mut SettingsRecord) -> Result<(), Error> {

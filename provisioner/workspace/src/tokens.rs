@@ -1,6 +1,5 @@
 //! Tokens that open one workspace. Only their digests are kept, and those serve as their ids.
 
-use anyhow::Result;
 use napbox_base::Error;
 use napbox_shared::names::{WorkspaceId, random_token, sha256_hex};
 use napbox_store::Store;

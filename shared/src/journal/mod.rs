@@ -19,9 +19,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::{Dir, FileType, Mode, OFlags};
-use watches::Watches;
 
-use crate::paths::OPEN_WARILY;
+use crate::disk::UNTRUSTED;
+use watches::Watches;
 
 /// Follows the changes under some folders. Everything here blocks.
 pub struct Journal {
@@ -49,7 +49,6 @@ impl Journal {
         Self { watches: Watches::new(roots, quota_dir), ..Self::scanning(roots, excluded) }
     }
 
-    /// A journal that scans on every read.
     pub fn scanning(roots: &[PathBuf], excluded: &[PathBuf]) -> Self {
         Self {
             roots: roots.into(),
@@ -60,7 +59,6 @@ impl Journal {
         }
     }
 
-    /// Why every read is a scan, if it is.
     pub fn reason_for_scanning(&self) -> Option<&'static str> {
         self.watches.as_ref().err().copied()
     }
@@ -129,8 +127,7 @@ impl Journal {
 
 /// Preserves the folder's access time where permitted, since a command may just have set it.
 fn list(folder: &Path) -> io::Result<impl Iterator<Item = (PathBuf, FileType)>> {
-    let open =
-        |flags| rustix::fs::open(folder, OFlags::RDONLY | OFlags::DIRECTORY | OPEN_WARILY | flags, Mode::empty());
+    let open = |flags| rustix::fs::open(folder, OFlags::RDONLY | OFlags::DIRECTORY | UNTRUSTED | flags, Mode::empty());
     #[cfg(target_os = "linux")]
     let open = |flags| open(flags | OFlags::NOATIME).or_else(|_| open(flags));
     let entries = Dir::new(open(OFlags::empty())?)?.map_while(Result::ok);

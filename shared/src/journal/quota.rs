@@ -6,6 +6,8 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::disk::lock;
+
 /// Claimed ahead, so that a growing tree seldom needs the lock.
 const SPARE_WATCHES: usize = 256;
 
@@ -19,7 +21,7 @@ impl Quota {
     /// `None` if all instances are taken.
     pub fn claim(folder: &Path) -> io::Result<Option<Self>> {
         fs::create_dir_all(folder)?;
-        let _lock = lock_folder(folder)?;
+        let _lock = lock(folder)?;
         for number in 0..share_of("instances") {
             let file =
                 File::options().write(true).create(true).truncate(false).open(folder.join(number.to_string()))?;
@@ -40,7 +42,7 @@ impl Quota {
     }
 
     fn grow(&mut self, wanted: usize) -> io::Result<()> {
-        let _lock = lock_folder(&self.folder)?;
+        let _lock = lock(&self.folder)?;
         let mut taken = 0;
         for entry in fs::read_dir(&self.folder)? {
             let file = File::open(entry?.path())?;
@@ -53,11 +55,6 @@ impl Quota {
         self.watches = granted;
         Ok(())
     }
-}
-
-fn lock_folder(folder: &Path) -> io::Result<File> {
-    let folder = File::open(folder)?;
-    folder.lock().map(|()| folder)
 }
 
 /// Half of the user's limit, which a user namespace may have lowered.

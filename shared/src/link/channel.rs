@@ -55,13 +55,11 @@ impl Channel {
 }
 
 impl<F: Sink<Bytes, Error = io::Error> + Unpin> Channel<F> {
-    /// Sends `message` as one JSON frame.
     pub async fn send(&mut self, message: &impl Serialize) -> Result<(), LinkError> {
         let json = serde_json::to_vec(message).map_err(|error| LinkError::Malformed(error.to_string()))?;
         self.send_bytes(json.into()).await
     }
 
-    /// Sends `bytes` as one frame, as they are.
     pub async fn send_bytes(&mut self, bytes: Bytes) -> Result<(), LinkError> {
         self.frames.send(bytes).await.map_err(link_error)
     }

@@ -15,7 +15,6 @@ pub const KEEP_WAITING: u8 = 0;
 const VERSION: u16 = 1;
 const MAX_HELLO_BYTES: u32 = 8 << 20;
 
-/// Sends this end's hello.
 pub async fn send_hello(stream: &mut impl ByteStream, body: &impl Serialize) -> Result<(), LinkError> {
     let json = serde_json::to_vec(body).map_err(|error| LinkError::Malformed(error.to_string()))?;
     let length = u32::try_from(json.len()).map_err(|_| LinkError::TooLarge)?;

@@ -41,7 +41,6 @@ pub trait ByteStream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> ByteStream for T {}
 
-/// Why the link could not carry something.
 #[derive(Debug, thiserror::Error)]
 pub enum LinkError {
     /// The other end went away, or dropped the channel, before it had answered.
@@ -55,7 +54,6 @@ pub enum LinkError {
     Malformed(String),
 }
 
-/// Which end of the link this is.
 #[derive(Clone, Copy, Debug)]
 pub enum End {
     /// The trusted end.
@@ -118,17 +116,14 @@ impl Link {
         Ok(channel)
     }
 
-    /// Closes the link and every channel on it.
     pub fn close(&self) {
         self.closed.cancel();
     }
 
-    /// Whether either end has closed the link.
     pub fn is_closed(&self) -> bool {
         self.closed.is_cancelled()
     }
 
-    /// Waits until either end has closed the link.
     pub async fn closed(&self) {
         self.closed.cancelled().await;
     }

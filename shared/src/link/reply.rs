@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The outcome of an operation in the sandbox.
 pub type Reply<T> = Result<T, Failure>;
 
 /// An operation that the gateway could not carry out, in words that name the object, the cause and the fix.

@@ -12,13 +12,10 @@ use super::{Client, Logs};
 /// A client's request. Dropping the future that answers it cancels it at the server.
 #[derive(Clone)]
 pub struct Call {
-    /// The JSON-RPC method.
     pub method: String,
     /// The parameters, as the client wrote them.
     pub params: RawObject,
-    /// Who is calling.
     pub client: Client,
-    /// Which log messages it wants.
     pub logs: Logs,
     /// The called tool's input schema, where a transport needs it in order to mirror arguments in headers.
     pub tool_schema: Option<Box<RawValue>>,
@@ -45,7 +42,6 @@ impl Call {
 /// A server's next message is not read until `notify` returns, which keeps the order and carries back-pressure.
 #[async_trait]
 pub trait Audience: Send + Sync {
-    /// Passes on a notification.
     async fn notify(&self, method: &str, params: RawObject);
 
     /// Passes on a request and waits for the answer. Dropping the future withdraws it.
@@ -62,7 +58,6 @@ pub trait Audience: Send + Sync {
 /// How a call ended. A result may still be `input_required`.
 pub type Outcome = Result<RawObject, CallError>;
 
-/// A call without a result.
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 pub enum CallError {
     /// A JSON-RPC error, which reaches the client as it is.

@@ -31,7 +31,6 @@ impl Client {
         Self::new(LEGACY_VERSION, Map::new())
     }
 
-    /// The revision it speaks.
     pub fn version(&self) -> &str {
         &self.version
     }

@@ -15,13 +15,10 @@ const MIN_CONCEALED_BYTES: usize = 4;
 /// One server, with every variable filled in.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct ServerDefinition {
-    /// The operator's label for it.
     pub name: ServerName,
     /// Its tools and prompts appear as `<prefix>__<name>`, or unchanged if this is empty. The router makes it legal.
     pub prefix: String,
-    /// How to talk to it.
     pub transport: Transport,
-    /// Which of its tools are offered.
     pub tools: ToolFilter,
     /// How long it may take to start and complete the handshake.
     pub startup_timeout: Duration,
@@ -45,7 +42,6 @@ impl ServerDefinition {
         secrets.into_iter().fold(message.to_string(), hide)
     }
 
-    /// The process that is started for it, if any.
     pub fn launch(&self) -> Option<&Launch> {
         match &self.transport {
             Transport::Stdio(launch) => Some(launch),
@@ -54,14 +50,11 @@ impl ServerDefinition {
     }
 }
 
-/// How to reach a server.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum Transport {
     /// A process that speaks on its standard streams.
     Stdio(Launch),
-    /// A URL.
     Http {
-        /// Where it listens.
         endpoint: HttpEndpoint,
         /// The process that will listen there, if it is ours to start.
         launch: Option<Launch>,
@@ -73,26 +66,21 @@ pub enum Transport {
 pub struct Launch {
     /// The program: a path, or a name to look up on `PATH`.
     pub command: String,
-    /// Its arguments.
     pub args: Vec<String>,
     /// Variables on top of the launcher's own short list.
     pub env: BTreeMap<String, String>,
-    /// The folder to start in.
     pub cwd: Option<String>,
 }
 
-/// Where an HTTP server listens.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct HttpEndpoint {
     /// An `http` or `https` URL.
     pub url: String,
     /// Sent with every request.
     pub headers: BTreeMap<String, String>,
-    /// Which HTTP transport it speaks.
     pub protocol: HttpProtocol,
 }
 
-/// The two HTTP transports of MCP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum HttpProtocol {
     /// Streamable HTTP, falling back on HTTP+SSE if the server refuses it.

@@ -16,13 +16,13 @@ pub mod upstream;
 pub use call::{Audience, Call, CallError, Outcome};
 pub use client::{Client, LogLevel, Logs};
 pub use definition::{HttpEndpoint, HttpProtocol, Launch, ServerDefinition, ToolFilter, Transport};
+pub use rpc::{Id, Message, RawObject, RpcError};
 
 /// The first revision without a handshake.
 pub const MODERN_VERSION: &str = "2026-07-28";
 /// The last revision with one.
 pub const LEGACY_VERSION: &str = "2025-11-25";
 
-/// The `_meta` keys that the router reads or writes.
 pub mod meta {
     /// The revision that a modern request speaks.
     pub const VERSION: &str = "io.modelcontextprotocol/protocolVersion";

@@ -18,7 +18,6 @@ pub struct Shell {
     pub env: BTreeMap<String, String>,
     /// Its whole standard input.
     pub stdin: Option<String>,
-    /// When it is killed.
     pub timeout: Option<Duration>,
     /// Whether it is a job from the start. Without `stdin`, such a job's input stays open.
     pub background: bool,
@@ -37,20 +36,17 @@ impl Shell {
 /// Does something with a job. The reply is a [`Report`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct JobRequest {
-    /// The job.
     pub id: String,
     /// What to do before reporting on it.
     pub action: JobAction,
     /// The longest to wait: for its end after [`JobAction::Wait`], otherwise for its end or for new output.
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
-/// What can be done with a job.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum JobAction {
     /// Only reports.
     Output,
-    /// Waits for its end.
     Wait,
     /// Writes to its standard input.
     Input {
@@ -59,7 +55,6 @@ pub enum JobAction {
         /// Whether the input ends after it.
         eof: bool,
     },
-    /// Ends it and all that it started.
     Kill,
 }
 
@@ -70,13 +65,11 @@ pub struct Report {
     pub job_id: Option<String>,
     /// The start of the command's text.
     pub command: String,
-    /// How far it has come.
     pub state: CommandState,
     /// Its standard output, with a marker where some is left out.
     pub stdout: String,
     /// Its standard error, likewise.
     pub stderr: String,
-    /// Whether some output is left out.
     pub truncated: bool,
     /// Where long output is kept.
     pub output_file: Option<String>,
@@ -84,27 +77,21 @@ pub struct Report {
     pub output_file_fault: Option<String>,
 }
 
-/// How far a command has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CommandState {
-    /// It has not ended.
     Running,
     /// It ended with this code, which is 128 plus the signal if one ended it.
     Exited(i32),
-    /// It was killed at its timeout.
     TimedOut,
-    /// It was killed because its call was cancelled.
     Cancelled,
 }
 
 /// One entry of the reply to a request for the list of jobs.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct JobSummary {
-    /// The job.
     pub id: String,
     /// The start of the command's text.
     pub command: String,
-    /// How far it has come.
     pub state: CommandState,
 }
 
@@ -125,7 +112,6 @@ pub struct Exec {
 pub enum ToProgram {
     /// The next frame is input. No more may follow until [`FromProgram::InputTaken`], so signals never queue behind it.
     Input,
-    /// The input has ended.
     InputEnd,
     /// Nobody reads this stream any more.
     Close(Stream),
@@ -144,11 +130,8 @@ pub enum FromProgram {
     Exited(u8),
 }
 
-/// One of a program's two outputs.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Stream {
-    /// Its standard output.
     Stdout = 0,
-    /// Its standard error.
     Stderr = 1,
 }

@@ -7,7 +7,6 @@ use crate::view::Window;
 /// Shows a file. The reply is a [`crate::view::View`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ReadFile {
-    /// The file.
     pub path: String,
     /// Which lines, if it is text.
     pub window: Window,
@@ -16,7 +15,6 @@ pub struct ReadFile {
 /// Makes or replaces a file with the bytes of the next frame. The reply is a text for the model.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct WriteFile {
-    /// The file.
     pub path: String,
     /// Whether the bytes are UTF-8 text, which takes on the encoding and line ends of the file that it replaces.
     pub is_text: bool,
@@ -25,11 +23,9 @@ pub struct WriteFile {
 /// Replaces text in a file. The reply is a text for the model.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct EditFile {
-    /// The file.
     pub path: String,
     /// What to find; not empty.
     pub old: String,
-    /// What to put in its place.
     pub new: String,
     /// Otherwise `old` must occur exactly once.
     pub replace_all: bool,

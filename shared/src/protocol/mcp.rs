@@ -47,13 +47,10 @@ pub enum Callback {
     FindTool(String),
 }
 
-/// A tool of a server in the sandbox.
 #[derive(Serialize, Deserialize)]
 pub struct FoundTool {
-    /// Its server.
     pub server: UseServer,
     /// The server's own name for it.
     pub name: String,
-    /// Its input schema.
     pub schema: Option<Box<serde_json::value::RawValue>>,
 }

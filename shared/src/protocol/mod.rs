@@ -3,16 +3,18 @@
 //! The host's hello is [`Settings`] and the gateway's is a [`Reply`] of [`Ready`]. After that each operation is one
 //! channel, whose first frame is a [`Request`].
 
-pub mod exec;
-pub mod files;
-pub mod mcp;
-pub mod network;
+mod exec;
+mod files;
+mod mcp;
+mod network;
 pub mod search;
 pub mod trees;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+
+pub use {exec::*, files::*, mcp::*, network::*};
 
 /// How the gateway is to run things. It travels on the link so that no secret is on a command line.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -49,32 +51,22 @@ pub struct Ready {}
 /// The first frame of a channel that the host opens.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Runs a shell command.
-    Shell(exec::Shell),
-    /// Does something with a job.
-    Job(exec::JobRequest),
-    /// Asks for an [`exec::JobSummary`] of each job.
+    Shell(Shell),
+    Job(JobRequest),
+    /// Asks for an [`JobSummary`] of each job.
     ListJobs,
-    /// Runs a program and relays its streams.
-    Exec(exec::Exec),
-    /// Shows a file.
-    ReadFile(files::ReadFile),
-    /// Makes or replaces a file.
-    WriteFile(files::WriteFile),
-    /// Replaces text in a file.
-    EditFile(files::EditFile),
-    /// Finds files by name.
+    Exec(Exec),
+    ReadFile(ReadFile),
+    WriteFile(WriteFile),
+    EditFile(EditFile),
     Glob(search::Glob),
-    /// Finds files by content.
     Grep(search::Grep),
-    /// Relays an MCP server.
-    UseServer(Box<mcp::UseServer>),
-    /// Ends an MCP server.
-    ForgetServer(Box<mcp::ForgetServer>),
-    /// Lets scripts call MCP tools, for which the gateway sends [`mcp::Callback`]s.
+    UseServer(Box<UseServer>),
+    ForgetServer(Box<ForgetServer>),
+    /// Lets scripts call MCP tools, for which the gateway sends [`Callback`]s.
     OfferTools,
     /// Lets programs reach the host's proxy.
-    OfferProxy(network::OfferProxy),
+    OfferProxy(OfferProxy),
     /// Connects to this port of the sandbox's loopback. After the reply, which is `()`, the channel is spliced.
     Connect(u16),
     /// Moves or compares whole files and folders.
@@ -94,17 +86,8 @@ pub enum Request {
 impl Request {
     /// Whether it can start a program or change a file.
     pub fn can_change_files(&self) -> bool {
-        !matches!(
-            self,
-            Self::ListJobs
-                | Self::ReadFile(_)
-                | Self::Glob(_)
-                | Self::Grep(_)
-                | Self::OfferProxy(_)
-                | Self::Connect(_)
-                | Self::IsIdle(_)
-                | Self::Lease
-        )
+        let only_reads = matches!(self, Self::ListJobs | Self::ReadFile(_) | Self::Glob(_) | Self::Grep(_));
+        !only_reads && !matches!(self, Self::OfferProxy(_) | Self::Connect(_) | Self::IsIdle(_) | Self::Lease)
     }
 }
 
@@ -112,7 +95,7 @@ impl Request {
 #[derive(Serialize, Deserialize)]
 pub enum Opening {
     /// A request on behalf of a script.
-    Script(mcp::Callback),
+    Script(Callback),
     /// A connection to the proxy. The rest of the channel is spliced.
     Proxy,
 }

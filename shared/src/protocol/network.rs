@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 /// of it: the host is the proxy.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct OfferProxy {
-    /// Where to listen.
     pub port: u16,
     /// Authorities that programs are to trust besides the system's.
     pub trust: Option<Trust>,
@@ -17,7 +16,6 @@ pub struct OfferProxy {
 /// A file of certificates for the gateway to write.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Trust {
-    /// Where.
     pub path: String,
     /// In PEM. They follow the system's own.
     pub certificates: String,

@@ -11,41 +11,32 @@ pub struct Scope {
     pub mounts: Vec<String>,
     /// Whether to disregard `.gitignore` and its like.
     pub include_ignored: bool,
-    /// How many results to skip.
     pub offset: u64,
     /// How many to show; zero is as many as fit.
     pub limit: u64,
 }
 
-/// Lists the files whose paths match.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Glob {
     /// The pattern, which starts at the scope's path unless it is absolute.
     pub pattern: String,
-    /// Where to search.
     pub scope: Scope,
 }
 
-/// Searches the contents of files.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Grep {
     /// A regular expression.
     pub pattern: String,
-    /// Where to search.
     pub scope: Scope,
     /// Patterns for the files to search, separated by commas.
     pub glob: Option<String>,
     /// One of ripgrep's file types.
     pub file_type: Option<String>,
-    /// Whether to disregard letter case.
     pub case_insensitive: bool,
-    /// Whether a match may span lines.
     pub multiline: bool,
-    /// What a result is.
     pub output: GrepOutput,
 }
 
-/// What a result of [`Grep`] is.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum GrepOutput {
     /// A file that matches.
@@ -56,13 +47,9 @@ pub enum GrepOutput {
     Lines(LineStyle),
 }
 
-/// How matching lines are shown.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct LineStyle {
-    /// Lines of context before each.
     pub before: usize,
-    /// Lines of context after each.
     pub after: usize,
-    /// Whether lines have their numbers.
     pub numbered: bool,
 }

@@ -12,23 +12,19 @@ use crate::tree::{Digest, Limits};
 /// The name of a tree's top in the tar that carries it.
 pub const TOP: &str = "top";
 
-/// What to do, and with which path.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum TreeRequest {
     /// The reply is [`Digests`] of these paths, and of each entry of the folder `each_in`.
     Digest {
         /// Where the other paths start.
         base: String,
-        /// Files or folders.
         paths: Vec<String>,
-        /// A folder.
         each_in: String,
         /// For each of them.
         limits: Limits,
     },
     /// The gateway sends the tree as a tar, in bulk. It has no entry if nothing is there.
     Pack {
-        /// A file or a folder.
         path: String,
         /// Names in it that are left out.
         except: Vec<String>,
@@ -50,7 +46,6 @@ pub enum TreeRequest {
     List(List),
 }
 
-/// What to do with a tree that is being replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Old {
     /// It is deleted.
@@ -67,7 +62,6 @@ pub type Digests = BTreeMap<String, Result<Digest, String>>;
 /// One page of a folder.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct List {
-    /// The folder.
     pub path: String,
     /// Names in it that are left out.
     pub except: Vec<String>,
@@ -75,28 +69,23 @@ pub struct List {
     pub since: Option<SystemTime>,
     /// Only paths that sort after this one.
     pub after: Option<String>,
-    /// The most to list.
     pub limit: usize,
 }
 
-/// The answer to [`List`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Listing {
     /// By their paths from the folder.
     pub entries: BTreeMap<String, FileStat>,
-    /// Whether something could not be listed.
     pub incomplete: bool,
     /// When the listing began, by the clock that stamps the sandbox's files.
     pub as_of: SystemTime,
 }
 
-/// What a path leads to.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FileStat {
     /// Its type and permissions, as `stat` gives them.
     pub mode: u32,
     /// In bytes; 0 for anything but a file.
     pub size: u64,
-    /// When its content last changed.
     pub modified: SystemTime,
 }

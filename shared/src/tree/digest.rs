@@ -71,7 +71,6 @@ impl Digester {
     }
 }
 
-/// The SHA-256 of all that `content` gives.
 pub fn sha256_of(mut content: impl Read) -> io::Result<[u8; 32]> {
     let mut hasher = Sha256::new();
     let mut buffer = [0; 64 << 10];

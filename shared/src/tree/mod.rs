@@ -14,13 +14,11 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat, openat, readlinkat, statat};
 
+use crate::disk::UNTRUSTED;
 pub use digest::{Digest, Digester, sha256_of};
 pub use pack::Packer;
 use read_grant::ReadGrant;
 
-use crate::paths::OPEN_WARILY;
-
-/// How much a tree or an archive may hold.
 #[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Limits {
     /// Files, folders and links.
@@ -36,18 +34,15 @@ impl Limits {
     pub const OF_A_WORKSPACE: Self = Self { entries: 2_000_000, bytes: 32 << 30, depth: 200 };
 }
 
-/// One entry found by a walk.
 pub struct Found<'a> {
     /// Relative to the root of the walk; empty for the root itself.
     pub path: &'a Path,
-    /// Its metadata.
     pub stat: Stat,
     parent: &'a File,
     name: &'a OsStr,
 }
 
 impl Found<'_> {
-    /// What it is.
     pub fn kind(&self) -> FileType {
         FileType::from_raw_mode(self.stat.st_mode)
     }
@@ -58,7 +53,7 @@ impl Found<'_> {
     }
 
     pub(crate) fn open(&self, flags: OFlags) -> io::Result<File> {
-        Ok(openat(self.parent, self.name, flags | OPEN_WARILY, Mode::empty())?.into())
+        Ok(openat(self.parent, self.name, flags | UNTRUSTED, Mode::empty())?.into())
     }
 
     fn link_target(&self) -> io::Result<OsString> {

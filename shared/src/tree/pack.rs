@@ -44,7 +44,6 @@ impl<W: Write> Packer<W> {
         self.builder.append_data(&mut header(EntryType::Regular, 0o600, size), name, content)
     }
 
-    /// Ends the tar.
     pub fn finish(self) -> io::Result<W> {
         self.builder.into_inner()
     }

@@ -9,9 +9,7 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 pub enum TextEncoding {
     /// UTF-8, or anything else that agrees with ASCII.
     Utf8,
-    /// UTF-16, low byte first.
     Utf16Le,
-    /// UTF-16, high byte first.
     Utf16Be,
 }
 

@@ -35,7 +35,6 @@ const SIGNATURES: &[(usize, &[u8], &str)] = &[
     (0, b"wOF", "web font"),
 ];
 
-/// What a file is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// Text, perhaps with some bytes that are not valid.
@@ -57,7 +56,6 @@ pub enum ImageFormat {
 }
 
 impl Kind {
-    /// Detects a file's kind from its first bytes.
     pub fn of(start: &[u8]) -> Self {
         let has = |offset: usize, signature: &[u8]| start.get(offset..).is_some_and(|rest| rest.starts_with(signature));
         let has_nul = start.contains(&0);
@@ -99,7 +97,6 @@ impl Kind {
 }
 
 impl ImageFormat {
-    /// Its media type.
     pub fn mime_type(self) -> &'static str {
         match self {
             Self::Png => "image/png",

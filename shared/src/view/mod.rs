@@ -26,12 +26,7 @@ pub enum View {
     /// Numbered lines, or a description.
     Text(String),
     /// A whole image.
-    Image {
-        /// Its format.
-        format: ImageFormat,
-        /// Its bytes.
-        base64: String,
-    },
+    Image { format: ImageFormat, base64: String },
 }
 
 impl View {

@@ -17,11 +17,9 @@ const MAX_COUNTED_BYTES: u64 = 4 << 20;
 pub struct Window {
     /// The first line, counted from 1.
     pub offset: u64,
-    /// How many lines.
     pub limit: u64,
 }
 
-/// Some lines of a text.
 pub struct Page {
     /// Each with its number and a line end.
     pub numbered_lines: String,

@@ -7,7 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
-use napbox_shared::paths::{MAX_NAME_BYTES, MAX_PATH_BYTES, OPEN_WARILY};
+use napbox_shared::disk::{open_file, open_folder};
+use napbox_shared::paths::{MAX_NAME_BYTES, MAX_PATH_BYTES};
 use rustix::fs::{Mode, OFlags, mkdirat, openat, readlinkat, symlinkat};
 use rustix::io::Errno;
 
@@ -121,9 +122,7 @@ impl Unpacker {
             }
             Kind::File { content, declared_size } => {
                 self.write_file(&name, last, mode, content, declared_size)?;
-                if let Some((time, file)) = modified.and_then(|time| Some((time, open_file(&self.parent.1, last)?))) {
-                    file.set_modified(time).ok();
-                }
+                modified.map(|time| open_file(&self.parent.1, last, OFlags::RDONLY)?.set_modified(time));
                 Ok(())
             }
         }
@@ -156,7 +155,7 @@ impl Unpacker {
         let path = self.checked_path(name).ok()?;
         let mut folders = path.parent()?.iter();
         let folder = folders.try_fold(self.root.try_clone().ok()?, |folder, part| open_folder(&folder, part).ok())?;
-        open_file(&folder, path.file_name()?)
+        open_file(&folder, path.file_name()?, OFlags::RDONLY).ok()
     }
 
     fn write_file(&mut self, name: &[u8], last: &OsStr, mode: u32, content: &mut dyn Read, size: u64) -> Result<()> {
@@ -167,7 +166,7 @@ impl Unpacker {
             }
             // `tar -c a a/b` packs a file twice, which is harmless.
             Err(Errno::EXIST) => {
-                let mut earlier = open_file(&self.parent.1, last).ok_or_else(|| invalid(name, CLASH))?;
+                let mut earlier = open_file(&self.parent.1, last, OFlags::RDONLY).map_err(|_| invalid(name, CLASH))?;
                 let mut expect = |bytes: &[u8]| {
                     let mut known = Vec::new();
                     (&mut earlier).take(bytes.len().max(1) as u64).read_to_end(&mut known)?;
@@ -204,19 +203,6 @@ impl Unpacker {
         self.entries += 1;
         check_entries(self.limits, name, self.entries)
     }
-}
-
-/// Opens the folder that is directly in `parent` under `name`, and never a link.
-pub fn open_folder(parent: &File, name: &OsStr) -> Result<File, Errno> {
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    openat(parent, name, flags, Mode::empty()).map(File::from)
-}
-
-/// As [`open_folder`], for a regular file.
-pub fn open_file(parent: &File, name: &OsStr) -> Option<File> {
-    let flags = OFlags::RDONLY | OPEN_WARILY;
-    let file = File::from(openat(parent, name, flags, Mode::empty()).ok()?);
-    file.metadata().ok()?.is_file().then_some(file)
 }
 
 fn cannot_write(name: &[u8]) -> String {

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::runs::{ACTIVE, ActiveRun, Attempt, RunState, shelf_of};
 use super::{Action, Plans, Status};
+use crate::documents;
 use crate::lease::Lease;
 
 /// Without a timeout a command would go on as a job, and have no exit code to be judged by.
@@ -81,7 +82,7 @@ impl Job {
 
     async fn asked_to_stop(&self) -> Result<()> {
         let id = self.plan_id;
-        let active = || self.workspace.store().read_documents(move |documents| documents.get(ACTIVE, id));
+        let active = || documents::read(&self.workspace, move |documents| documents.get(ACTIVE, id));
         while !own_run(active().await?, &self.lease.name)?.is_stopping {
             tokio::time::sleep(STOP_POLL).await;
         }

@@ -15,6 +15,7 @@ use napbox_shared::names::WorkspaceId;
 use napbox_store::Documents;
 use napbox_workspace::{Provisioner, Workspace};
 
+use crate::documents;
 pub use edit::Changes;
 pub use job::Job;
 pub use record::{Author, Kind, Plan, Status};
@@ -37,7 +38,7 @@ pub async fn read<T: Send + 'static>(
 ) -> Result<T> {
     runs::end_abandoned(workspace).await?;
     let own = workspace.clone();
-    workspace.store().read_documents(move |documents| work(&Plans { workspace: &own, documents })).await
+    documents::read(workspace, move |documents| work(&Plans { workspace: &own, documents })).await
 }
 
 pub async fn change<T: Send + 'static>(
@@ -46,7 +47,7 @@ pub async fn change<T: Send + 'static>(
 ) -> Result<T> {
     runs::end_abandoned(workspace).await?;
     let own = workspace.clone();
-    workspace.store().change_documents(move |documents| work(&Plans { workspace: &own, documents })).await
+    documents::change(workspace, move |documents| work(&Plans { workspace: &own, documents })).await
 }
 
 /// In every workspace, those that have waited longest first.

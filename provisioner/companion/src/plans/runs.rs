@@ -11,7 +11,7 @@ use super::job::Observation;
 use super::steps::check_toolsets;
 use super::{Action, Job, Kind, Plan, Plans, Status};
 use crate::lease::Lease;
-use crate::{checked_text, conflict};
+use crate::{checked_text, conflict, documents};
 
 pub const ACTIVE: &str = "active-runs";
 pub const ACTIVITY: &str = "mission-activity";
@@ -78,17 +78,16 @@ pub async fn end_abandoned(workspace: &Workspace) -> Result<()> {
     let abandoned = |workspace: &Workspace, all: Vec<ActiveRun>| -> Vec<_> {
         all.into_iter().filter(|active| !Lease::is_held(workspace, &active.lease)).collect()
     };
-    if abandoned(workspace, workspace.store().read_documents(|documents| documents.all(ACTIVE)).await?).is_empty() {
+    if abandoned(workspace, documents::read(workspace, |documents| documents.all(ACTIVE)).await?).is_empty() {
         return Ok(());
     }
     let own = workspace.clone();
-    let ending = workspace.store().change_documents(move |documents| {
+    documents::change(workspace, move |documents| {
         let plans = Plans { workspace: &own, documents };
-        abandoned(&own, documents.all(ACTIVE)?)
-            .iter()
-            .try_for_each(|active| plans.end_run(active, RunState::Interrupted))
-    });
-    ending.await
+        let abandoned = abandoned(&own, documents.all(ACTIVE)?);
+        abandoned.iter().try_for_each(|active| plans.end_run(active, RunState::Interrupted))
+    })
+    .await
 }
 
 impl Plans<'_> {
@@ -172,8 +171,7 @@ impl Plans<'_> {
 
     fn begin_run(&self, mut plan: Plan, trigger: Trigger, reason: Option<String>, work: Vec<Attempt>) -> Result<Job> {
         let lease = Lease::take(self.workspace)?;
-        let plan_id = plan.id;
-        let revision = plan.revision;
+        let Plan { id: plan_id, revision, .. } = plan;
         let state = RunState::Running;
         let began_ms = now_ms();
         let steps = Vec::new();

@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ONLY, SCREEN, Screen};
-use crate::{conflict, invalid};
+use crate::{conflict, documents, invalid};
 
 pub(super) const CLICKS: &str = "screen-clicks";
 pub(super) const KEPT_CLICKS: u32 = 1000;
@@ -61,55 +61,49 @@ pub async fn click(workspace: &Workspace, mut click: Click) -> Result<()> {
     );
     click.text = shorten(&click.text, MAX_TEXT_BYTES).into();
     let folder = state_dir(workspace);
-    workspace
-        .store()
-        .change_documents(move |documents| {
-            let screen = Screen::of(documents)?;
-            let is_current = screen.screen_id > 0 && click.screen_id == screen.screen_id;
-            ensure!(is_current, conflict("that screen has been replaced; choose on the new one"));
-            documents.put(SCREEN, ONLY, &Screen { selection: click.selection.clone(), ..screen })?;
-            let make = |seq| ClickEvent { kind: "click".into(), seq, click, timestamp: now_ms() };
-            let event = documents.append(CLICKS, KEPT_CLICKS, make)?;
-            write_line(&folder, documents, event).context("cannot write the click to `state_dir`")
-        })
-        .await
+    documents::change(workspace, move |documents| {
+        let screen = Screen::of(documents)?;
+        let is_current = screen.screen_id > 0 && click.screen_id == screen.screen_id;
+        ensure!(is_current, conflict("that screen has been replaced; choose on the new one"));
+        documents.put(SCREEN, ONLY, &Screen { selection: click.selection.clone(), ..screen })?;
+        let make = |seq| ClickEvent { kind: "click".into(), seq, click, timestamp: now_ms() };
+        let event = documents.append(CLICKS, KEPT_CLICKS, make)?;
+        write_line(&folder, documents, event).context("cannot write the click to `state_dir`")
+    })
+    .await
 }
 
 /// A page of the clicks after `cursor` (by default, those on the current screen), and the next cursor.
 pub async fn clicks_after(workspace: &Workspace, cursor: Option<u32>) -> Result<(Vec<ClickEvent>, u32)> {
-    workspace
-        .store()
-        .read_documents(move |documents| {
-            let last = documents.last_number(CLICKS)?;
-            let screen_id = Screen::of(documents)?.screen_id;
-            let Some(cursor) = cursor else {
-                let mut events: Vec<ClickEvent> = documents.after(CLICKS, last.saturating_sub(PAGE), PAGE)?;
-                events.retain(|event| event.click.screen_id == screen_id);
-                return Ok((events, last));
-            };
-            ensure!(cursor <= last, "the cursor {cursor} is past the last click, {last}; leave it out");
-            let events: Vec<ClickEvent> = documents.after(CLICKS, cursor, PAGE)?;
-            let cursor = events.last().map_or(cursor, |event| event.seq);
-            Ok((events, cursor))
-        })
-        .await
+    documents::read(workspace, move |documents| {
+        let last = documents.last_number(CLICKS)?;
+        let screen_id = Screen::of(documents)?.screen_id;
+        let Some(cursor) = cursor else {
+            let mut events: Vec<ClickEvent> = documents.after(CLICKS, last.saturating_sub(PAGE), PAGE)?;
+            events.retain(|event| event.click.screen_id == screen_id);
+            return Ok((events, last));
+        };
+        ensure!(cursor <= last, "the cursor {cursor} is past the last click, {last}; leave it out");
+        let events: Vec<ClickEvent> = documents.after(CLICKS, cursor, PAGE)?;
+        let cursor = events.last().map_or(cursor, |event| event.seq);
+        Ok((events, cursor))
+    })
+    .await
 }
 
 /// The newest first.
 pub async fn latest_clicks(workspace: &Workspace, count: u32) -> Result<Vec<ClickEvent>> {
-    workspace.store().read_documents(move |documents| documents.latest(CLICKS, count)).await
+    documents::read(workspace, move |documents| documents.latest(CLICKS, count)).await
 }
 
 /// Makes the file `events` agree with the records, after those were replaced.
 pub async fn rewrite_events(workspace: &Workspace) -> Result<()> {
     let folder = state_dir(workspace);
-    workspace
-        .store()
-        .change_documents(move |documents| {
-            let is_needed = documents.count(CLICKS)? > 0 || folder.exists();
-            if is_needed { write_all_lines(&folder, documents) } else { Ok(()) }
-        })
-        .await
+    documents::change(workspace, move |documents| {
+        let is_needed = documents.count(CLICKS)? > 0 || folder.exists();
+        if is_needed { write_all_lines(&folder, documents) } else { Ok(()) }
+    })
+    .await
 }
 
 /// The transaction keeps the lines of several processes in order. Now and then the oldest are dropped.

@@ -12,6 +12,7 @@ use napbox_workspace::Workspace;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::documents;
 use crate::export_record::{MAX_COUNT, Record};
 use crate::files::{self, Stamp};
 pub use clicks::{Click, click, clicks_after, latest_clicks, rewrite_events, state_dir};
@@ -82,11 +83,11 @@ pub async fn make_screen_dir(workspace: &Workspace) -> Result<()> {
 
 /// Makes the key if there is none.
 pub async fn key(workspace: &Workspace) -> Result<String> {
-    let key = workspace.store().read_documents(Screen::of).await?.key;
+    let key = documents::read(workspace, Screen::of).await?.key;
     if !key.is_empty() {
         return Ok(key);
     }
-    let creating = workspace.store().change_documents(move |documents| {
+    let creating = documents::change(workspace, move |documents| {
         let mut screen = Screen::of(documents)?;
         if screen.key.is_empty() {
             screen.key = random_token();
@@ -97,12 +98,12 @@ pub async fn key(workspace: &Workspace) -> Result<String> {
 }
 
 pub async fn is_key(workspace: &Workspace, presented: &str) -> bool {
-    let screen = workspace.store().read_documents(Screen::of).await;
+    let screen = documents::read(workspace, Screen::of).await;
     screen.is_ok_and(|screen| !screen.key.is_empty() && is_same_secret(presented, &screen.key))
 }
 
 pub async fn was_shown(workspace: &Workspace) -> Result<bool> {
-    Ok(workspace.store().read_documents(Screen::of).await?.screen_id > 0)
+    Ok(documents::read(workspace, Screen::of).await?.screen_id > 0)
 }
 
 pub async fn show(workspace: &Workspace, html: String, title: Option<String>) -> Result<()> {
@@ -110,36 +111,32 @@ pub async fn show(workspace: &Workspace, html: String, title: Option<String>) ->
     ensure!(bytes <= MAX_HTML_BYTES, "`html` has {bytes} bytes and may have {MAX_HTML_BYTES}; shrink its images");
     // Otherwise a file that was written earlier would replace this screen at the next poll.
     show_changed_file(workspace).await?;
-    workspace
-        .store()
-        .change_documents(move |documents| {
-            let mut screen = Screen::of(documents)?;
-            screen.present(documents, html, None)?;
-            documents.put(SCREEN, ONLY, &Screen { title, ..screen })
-        })
-        .await
+    documents::change(workspace, move |documents| {
+        let mut screen = Screen::of(documents)?;
+        screen.present(documents, html, None)?;
+        documents.put(SCREEN, ONLY, &Screen { title, ..screen })
+    })
+    .await
 }
 
 /// The present screen. It comes with its HTML if `known_version` is given and is out of date.
 pub async fn current(workspace: &Workspace, known_version: Option<u32>) -> Result<Value> {
     show_changed_file(workspace).await?;
-    workspace
-        .store()
-        .read_documents(move |documents| {
-            let Screen { screen_id, version, title, selection, shown_ms, problem, .. } = Screen::of(documents)?;
-            let is_wanted = known_version.is_some_and(|known| known != version);
-            let html: Option<Html> = if is_wanted { documents.get(HTML, ONLY)? } else { None };
-            Ok(json!({
-                "screen_id": screen_id,
-                "version": version,
-                "title": title,
-                "selection": selection,
-                "shown_ms": shown_ms,
-                "problem": problem,
-                "html": html,
-            }))
-        })
-        .await
+    documents::read(workspace, move |documents| {
+        let Screen { screen_id, version, title, selection, shown_ms, problem, .. } = Screen::of(documents)?;
+        let is_wanted = known_version.is_some_and(|known| known != version);
+        let html: Option<Html> = if is_wanted { documents.get(HTML, ONLY)? } else { None };
+        Ok(json!({
+            "screen_id": screen_id,
+            "version": version,
+            "title": title,
+            "selection": selection,
+            "shown_ms": shown_ms,
+            "problem": problem,
+            "html": html,
+        }))
+    })
+    .await
 }
 
 /// Prepares a record for export or import. The key is a secret, so the copy gets a new one.
@@ -169,7 +166,7 @@ async fn show_changed_file(workspace: &Workspace) -> Result<()> {
     let is_screen = |name: &str| [".html", ".htm"].iter().any(|ending| name.to_lowercase().ends_with(ending));
     let screens = entries.into_iter().filter(|entry| !entry.is_folder && is_screen(&entry.name));
     let seen: BTreeMap<_, _> = screens.map(|entry| (entry.name, entry.stamp)).collect();
-    let before = workspace.store().read_documents(Screen::of).await?.seen;
+    let before = documents::read(workspace, Screen::of).await?.seen;
     if seen == before {
         return Ok(());
     }
@@ -180,19 +177,17 @@ async fn show_changed_file(workspace: &Workspace) -> Result<()> {
         let html = files::read_text(workspace, &format!("{SCREEN_DIR}/{name}"), MAX_HTML_BYTES).await;
         newest = Some((name.clone(), html));
     }
-    workspace
-        .store()
-        .change_documents(move |documents| {
-            let mut screen = Screen::of(documents)?;
-            if screen.seen != before {
-                return Ok(());
-            }
-            match newest {
-                Some((name, Ok(html))) => screen.present(documents, html, Some(name))?,
-                Some((_, Err(error))) => screen.problem = Some(error.to_string()),
-                None => {}
-            }
-            documents.put(SCREEN, ONLY, &Screen { seen, ..screen })
-        })
-        .await
+    documents::change(workspace, move |documents| {
+        let mut screen = Screen::of(documents)?;
+        if screen.seen != before {
+            return Ok(());
+        }
+        match newest {
+            Some((name, Ok(html))) => screen.present(documents, html, Some(name))?,
+            Some((_, Err(error))) => screen.problem = Some(error.to_string()),
+            None => {}
+        }
+        documents.put(SCREEN, ONLY, &Screen { seen, ..screen })
+    })
+    .await
 }

@@ -10,9 +10,9 @@ use napbox_store::{Document, Documents, StoredDocument};
 use napbox_workspace::Workspace;
 use serde::{Deserialize, Serialize};
 
-use crate::checked_text;
 use crate::export_record::Record;
 use crate::files::{Stamp, is_unchanged};
+use crate::{checked_text, documents};
 pub use scan::Target;
 
 const WATCHERS: &str = "watchers";
@@ -70,45 +70,40 @@ pub async fn add(workspace: &Workspace, target: Target, label: Option<String>) -
     let label = label.filter(|label| !label.trim().is_empty());
     let label = label.map(|label| checked_text("`label`", &label, 200)).transpose()?;
     let files = target.scan(workspace).await?;
-    workspace
-        .store()
-        .change_documents(move |documents| {
-            let cursor = documents.last_number(CHANGES)?;
-            let watchers: Vec<Watcher> = documents.all(WATCHERS)?;
-            if let Some(same) = watchers.into_iter().find(|watcher| watcher.target == target) {
-                return Ok((same, cursor));
-            }
-            ensure!(
-                documents.count(WATCHERS)? < MAX_WATCHERS,
-                "this workspace has its {MAX_WATCHERS} watchers; remove one"
-            );
-            let watcher =
-                Watcher { id: documents.new_number(WATCHERS)?, label, target, files: files.len(), problem: None };
-            documents.put(WATCHERS, watcher.id, &watcher)?;
-            documents.put(SNAPSHOTS, watcher.id, &Snapshot { revision: 0, files })?;
-            Ok((watcher, cursor))
-        })
-        .await
+    documents::change(workspace, move |documents| {
+        let cursor = documents.last_number(CHANGES)?;
+        let watchers: Vec<Watcher> = documents.all(WATCHERS)?;
+        if let Some(same) = watchers.into_iter().find(|watcher| watcher.target == target) {
+            return Ok((same, cursor));
+        }
+        ensure!(
+            documents.count(WATCHERS)? < MAX_WATCHERS,
+            "this workspace has its {MAX_WATCHERS} watchers; remove one"
+        );
+        let watcher = Watcher { id: documents.new_number(WATCHERS)?, label, target, files: files.len(), problem: None };
+        documents.put(WATCHERS, watcher.id, &watcher)?;
+        documents.put(SNAPSHOTS, watcher.id, &Snapshot { revision: 0, files })?;
+        Ok((watcher, cursor))
+    })
+    .await
 }
 
 /// Tells whether there was one.
 pub async fn remove(workspace: &Workspace, id: u32) -> Result<bool> {
-    workspace
-        .store()
-        .change_documents(move |documents| {
-            let existed = documents.get::<Watcher>(WATCHERS, id)?.is_some();
-            documents.remove(WATCHERS, id)?;
-            documents.remove(SNAPSHOTS, id).map(|()| existed)
-        })
-        .await
+    documents::change(workspace, move |documents| {
+        let existed = documents.get::<Watcher>(WATCHERS, id)?.is_some();
+        documents.remove(WATCHERS, id)?;
+        documents.remove(SNAPSHOTS, id).map(|()| existed)
+    })
+    .await
 }
 
 pub async fn list(workspace: &Workspace) -> Result<Vec<Watcher>> {
-    workspace.store().read_documents(move |documents| documents.all(WATCHERS)).await
+    documents::read(workspace, move |documents| documents.all(WATCHERS)).await
 }
 
 pub async fn count(workspace: &Workspace) -> Result<u32> {
-    workspace.store().read_documents(move |documents| documents.count(WATCHERS)).await
+    documents::read(workspace, move |documents| documents.count(WATCHERS)).await
 }
 
 /// Scans the files, and returns a page of the changes after `cursor`.
@@ -116,23 +111,21 @@ pub async fn changes(workspace: &Workspace, cursor: u32) -> Result<Changes> {
     compare_all(workspace).await?;
     let problem = |watcher: Watcher| Some(format!("watcher {}: {}", watcher.id, watcher.problem?));
     let problems = list(workspace).await?.into_iter().filter_map(problem).collect();
-    workspace
-        .store()
-        .read_documents(move |documents| {
-            let last = documents.last_number(CHANGES)?;
-            ensure!(cursor <= last, "the cursor {cursor} is past the last change, {last}; start again from 0");
-            let events: Vec<Change> = documents.after(CHANGES, cursor, PAGE)?;
-            let overflow = events.first().is_some_and(|first| first.seq > cursor + 1);
-            let cursor = events.last().map_or(cursor, |event| event.seq);
-            Ok(Changes { events, cursor, more: cursor < last, overflow, problems })
-        })
-        .await
+    documents::read(workspace, move |documents| {
+        let last = documents.last_number(CHANGES)?;
+        ensure!(cursor <= last, "the cursor {cursor} is past the last change, {last}; start again from 0");
+        let events: Vec<Change> = documents.after(CHANGES, cursor, PAGE)?;
+        let overflow = events.first().is_some_and(|first| first.seq > cursor + 1);
+        let cursor = events.last().map_or(cursor, |event| event.seq);
+        Ok(Changes { events, cursor, more: cursor < last, overflow, problems })
+    })
+    .await
 }
 
 /// Scans the files, and returns the latest changes, newest first.
 pub async fn latest_changes(workspace: &Workspace) -> Result<Vec<Change>> {
     compare_all(workspace).await?;
-    workspace.store().read_documents(move |documents| documents.latest(CHANGES, PAGE)).await
+    documents::read(workspace, move |documents| documents.latest(CHANGES, PAGE)).await
 }
 
 /// Prepares a record for export or import. Watchers scan only on request, so they need no pausing.
@@ -154,7 +147,7 @@ async fn compare_all(workspace: &Workspace) -> Result<()> {
     for mut watcher in list(workspace).await? {
         let id = watcher.id;
         let snapshot_of = move |documents: &Documents<'_>| documents.get::<Snapshot>(SNAPSHOTS, id);
-        let Some(before) = workspace.store().read_documents(snapshot_of).await? else { continue };
+        let Some(before) = documents::read(workspace, snapshot_of).await? else { continue };
         let (files, problem) = match watcher.target.scan_if_present(workspace).await {
             Ok(files) => (Some(files).filter(|files| *files != before.files), None),
             Err(error) => (None, Some(format!("{error:#}"))),
@@ -163,21 +156,19 @@ async fn compare_all(workspace: &Workspace) -> Result<()> {
             continue;
         }
         watcher.problem = problem;
-        workspace
-            .store()
-            .change_documents(move |documents| {
-                // A concurrent scan has already recorded the changes.
-                if snapshot_of(documents)?.is_none_or(|present| present.revision != before.revision) {
-                    return Ok(());
-                }
-                if let Some(files) = files {
-                    record_differences(documents, watcher.id, &before.files, &files)?;
-                    watcher.files = files.len();
-                    documents.put(SNAPSHOTS, watcher.id, &Snapshot { revision: before.revision + 1, files })?;
-                }
-                documents.put(WATCHERS, watcher.id, &watcher)
-            })
-            .await?;
+        documents::change(workspace, move |documents| {
+            // A concurrent scan has already recorded the changes.
+            if snapshot_of(documents)?.is_none_or(|present| present.revision != before.revision) {
+                return Ok(());
+            }
+            if let Some(files) = files {
+                record_differences(documents, watcher.id, &before.files, &files)?;
+                watcher.files = files.len();
+                documents.put(SNAPSHOTS, watcher.id, &Snapshot { revision: before.revision + 1, files })?;
+            }
+            documents.put(WATCHERS, watcher.id, &watcher)
+        })
+        .await?;
     }
     Ok(())
 }

@@ -18,18 +18,10 @@ const MAX_PATTERNS: usize = 20;
 const MAX_FILES: usize = 10_000;
 const MAX_SEEN: usize = 100_000;
 /// Dependencies and caches. Such a folder is still watched if it is the watcher's own path.
+#[rustfmt::skip]
 const SKIPPED_FOLDERS: &[&str] = &[
-    ".git",
-    ".napbox",
-    ".screens",
-    ".deps",
-    ".venv",
-    "venv",
-    "node_modules",
-    "__pycache__",
-    ".mypy_cache",
-    ".pytest_cache",
-    "target",
+    ".git", ".napbox", ".screens", ".deps", ".venv", "venv", "node_modules", "__pycache__", ".mypy_cache",
+    ".pytest_cache", "target",
 ];
 
 #[derive(PartialEq, Serialize, Deserialize)]

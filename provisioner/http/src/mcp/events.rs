@@ -7,7 +7,7 @@ use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
-use napbox_shared::mcp::rpc::Message;
+use napbox_shared::mcp::Message;
 use tokio::time::timeout;
 
 /// Below the five seconds after which Python's usual HTTP client gives up on a silent response.

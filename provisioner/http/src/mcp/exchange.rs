@@ -10,9 +10,8 @@ use http::header::{ACCEPT, CONTENT_TYPE, HOST, ORIGIN};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Request, StatusCode};
 use http_body_util::BodyExt;
-use napbox_shared::mcp::front::{Lifecycle, Outlet, Precedents, Ruling, STAND_IN_METHOD, Session, StandIn};
-use napbox_shared::mcp::headers;
-use napbox_shared::mcp::rpc::{Id, Message, RawObject, RpcError};
+use napbox_shared::mcp::front::{Lifecycle, Lookup, Outlet, STAND_IN_METHOD, Session, StandIn, ValidationCache};
+use napbox_shared::mcp::{Id, Message, RawObject, RpcError, headers};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use tokio::sync::mpsc;
@@ -34,7 +33,7 @@ pub struct Incoming {
 
 pub struct Exchanges {
     rmcp: Arc<StreamableHttpService<Lifecycle, NeverSessionManager>>,
-    precedents: Precedents,
+    validation_cache: ValidationCache,
     stopping: CancellationToken,
 }
 
@@ -46,7 +45,7 @@ impl Exchanges {
             // `Host` and `Origin` are checked in front of every route.
             .disable_allowed_hosts();
         let rmcp = StreamableHttpService::new(|| Ok(Lifecycle), Arc::default(), config);
-        Self { rmcp: Arc::new(rmcp), precedents: Precedents::default(), stopping }
+        Self { rmcp: Arc::new(rmcp), validation_cache: ValidationCache::default(), stopping }
     }
 
     /// Starts a stateless request, which is cancelled if its client disconnects.
@@ -69,9 +68,9 @@ impl Exchanges {
         let Incoming { parts, id, method, params } = incoming;
         let (outlet, messages) = Outlet::new(Some(SLOW_READER_TIMEOUT));
         let request = session.request(id.clone(), method, params, outlet);
-        let mut handling: Work = match self.precedents.rule_on(request, cache_key(&parts.headers)) {
-            Ruling::Accepted(request) => request.answer().map(|()| None).boxed(),
-            Ruling::Referred(referred) => {
+        let mut handling: Work = match self.validation_cache.look_up(request, cache_key(&parts.headers)) {
+            Lookup::Accepted(request) => request.answer().map(|()| None).boxed(),
+            Lookup::Referred(referred) => {
                 let rmcp = self.rmcp.clone();
                 let request = stand_in(parts, referred);
                 async move { Some(Reply::from_rmcp(id, rmcp.handle(request).await.map(Body::new)).await) }.boxed()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::{Stream, stream};
 use napbox_shared::mcp::front::{Outlet, RunningRequests, Session};
-use napbox_shared::mcp::rpc::{Id, Message};
+use napbox_shared::mcp::{Id, Message};
 use napbox_shared::names::{WorkspaceId, random_token};
 use napbox_workspace::mcp::McpServer;
 use parking_lot::Mutex;
@@ -97,7 +97,7 @@ impl SessionGuard {
 
     /// Handles a notification or a response from the client.
     pub fn take_in(&self, message: Message) {
-        self.0.running.heed(&message);
+        self.0.running.cancel_if_asked(&message);
         // rmcp keeps no state between requests here, so nothing is forwarded to it.
         self.0.front.take_in(message);
     }

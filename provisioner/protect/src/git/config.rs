@@ -7,7 +7,6 @@ use std::ops::Range;
 const MAX_SETTINGS: usize = 50_000;
 const MAX_HEADER_BYTES: usize = 1024;
 
-/// One assignment.
 #[derive(Clone, Debug)]
 pub struct Setting {
     /// In lower case, as is `name`.

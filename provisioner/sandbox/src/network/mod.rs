@@ -12,8 +12,7 @@ use napbox_base::Audit;
 use napbox_config::allow_list::AllowList;
 use napbox_config::destination::Host;
 use napbox_config::{Network, SandboxConfig};
-use napbox_shared::protocol::network::{OfferProxy, Trust};
-use napbox_shared::protocol::{Request, Settings};
+use napbox_shared::protocol::{OfferProxy, Request, Settings, Trust};
 
 use crate::sandbox::{Launch, hook};
 use proxy::Proxy;

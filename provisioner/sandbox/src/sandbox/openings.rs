@@ -3,8 +3,7 @@
 //! The queues need no bound of their own: the link takes no channel past its limit.
 
 use napbox_shared::link::{Channel, Incoming, MAX_FRAME_BYTES};
-use napbox_shared::protocol::Opening;
-use napbox_shared::protocol::mcp::Callback;
+use napbox_shared::protocol::{Callback, Opening};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 /// So that a thousand channels, each with half a first frame, cost the host little.

@@ -1,25 +1,24 @@
 //! The bounded record of what happened in each workspace.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use futures::future::OptionFuture;
-use parking_lot::Mutex;
 use rusqlite::{OptionalExtension, Row};
 use serde::Serialize;
 
-use super::{Store, WorkspaceStore};
-use crate::database::{Database, Outdates};
+use super::{Shared, Store, WorkspaceStore};
+use crate::database::Outdates;
 
 /// Counted for each kind, so that many calls do not push out the wake before them.
 const KEPT_OF_EACH_KIND: u32 = 200;
 const KEPT_IN_ALL: u32 = 100_000;
 const BATCH_DELAY: Duration = Duration::from_millis(200);
 const MAX_BATCH: usize = 4096;
+const SELECT: &str = "SELECT workspace, kind, subject, outcome, began_us, took_us FROM";
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Event {
     pub workspace: String,
     pub kind: String,
@@ -47,91 +46,77 @@ impl Store {
             let mut pending = StoreOnDrop(Some(self.clone()));
             runtime.spawn(async move {
                 tokio::time::sleep(BATCH_DELAY).await;
-                OptionFuture::from(pending.0.as_ref().map(Self::store_events)).await;
+                OptionFuture::from(pending.0.as_ref().map(|store| store.on_writer(Shared::store_events))).await;
                 pending.0.take();
             });
         }
     }
 
-    pub(crate) async fn store_events(&self) {
-        let database = self.0.database.clone();
-        let events = self.0.unstored_events.clone();
-        let store = move || {
-            store_batch(&database, &events);
-            Ok(())
-        };
-        self.0.writer.run(store).await.ok();
-    }
-
     /// Of all workspaces, the latest first.
     pub async fn latest_events(&self, limit: u32) -> Result<Vec<Event>> {
-        let select = "SELECT * FROM (SELECT * FROM events ORDER BY serial DESC LIMIT ?1) ORDER BY began_us DESC";
-        self.read(move |database| database.prepare_cached(select)?.query_map([limit], event_from)?.collect()).await
+        let select = format!("{SELECT} (SELECT * FROM events ORDER BY serial DESC LIMIT ?1) ORDER BY began_us DESC");
+        self.read(move |database| database.prepare_cached(&select)?.query_map([limit], event_from)?.collect()).await
     }
 }
 
 impl WorkspaceStore {
     /// All that are kept, the latest first.
     pub async fn events(&self) -> Result<Vec<Event>> {
-        let select = "SELECT * FROM events WHERE workspace = ?1 ORDER BY began_us DESC";
-        self.read(|database, id| database.prepare_cached(select)?.query_map([id], event_from)?.collect()).await
+        let select = format!("{SELECT} events WHERE workspace = ?1 ORDER BY began_us DESC");
+        self.read(move |database, id| database.prepare_cached(&select)?.query_map([id], event_from)?.collect()).await
     }
 
     pub async fn last_event(&self, kind: &'static str) -> Result<Option<Event>> {
-        let select = "SELECT * FROM events WHERE workspace = ?1 AND kind = ?2 ORDER BY serial DESC LIMIT 1";
-        self.read(move |database, id| database.prepare_cached(select)?.query_row([id, kind], event_from).optional())
+        let select = format!("{SELECT} events WHERE workspace = ?1 AND kind = ?2 ORDER BY serial DESC LIMIT 1");
+        self.read(move |database, id| database.prepare_cached(&select)?.query_row([id, kind], event_from).optional())
             .await
     }
 }
 
 impl Drop for StoreOnDrop {
     fn drop(&mut self) {
-        self.0.iter().for_each(|store| store_batch(&store.0.database, &store.0.unstored_events));
+        self.0.iter().for_each(|store| store.0.store_events());
     }
 }
 
-/// Keeps the events of workspaces that have a record, and so creates nothing for one that only talked. This blocks.
-pub(super) fn store_batch(database: &Arc<Database>, events: &Mutex<Vec<Event>>) {
-    let events = std::mem::take(&mut *events.lock());
-    if events.is_empty() || database.is_unmade() {
-        return;
-    }
-    // What ended before the record was made belongs to a destroyed workspace with the same id.
-    let insert = "INSERT INTO events (workspace, kind, subject, outcome, began_us, took_us)
+impl Shared {
+    /// Keeps the events of workspaces that have a record, and so creates nothing for one that only talked. This blocks.
+    pub(crate) fn store_events(&self) {
+        let events = std::mem::take(&mut *self.unstored_events.lock());
+        if events.is_empty() || self.database.is_unmade() {
+            return;
+        }
+        // What ended before the record was made belongs to a destroyed workspace with the same id.
+        let insert = "INSERT INTO events (workspace, kind, subject, outcome, began_us, took_us)
                       SELECT id, ?2, ?3, ?4, ?5, ?6 FROM workspaces WHERE id = ?1 AND created_ms <= (?5 + ?6) / 1000";
-    let trim = "DELETE FROM events WHERE serial IN
+        let trim = "DELETE FROM events WHERE serial IN
                     (SELECT serial FROM events WHERE workspace = ?1 AND kind = ?2 ORDER BY serial DESC LIMIT -1 OFFSET ?3)";
-    let trim_all = "DELETE FROM events WHERE serial <= (SELECT max(serial) FROM events) - ?1";
-    // What would be trimmed at once is not inserted.
-    let mut grown = HashMap::<_, u32>::new();
-    let mut kept = Vec::new();
-    for event in events.iter().rev() {
-        let later = grown.entry((&event.workspace, &event.kind)).or_default();
-        kept.extend((*later < KEPT_OF_EACH_KIND).then_some(event));
-        *later += 1;
-    }
-    let stored = database.write(&Outdates::Nothing, |database| {
-        let mut insert = database.prepare_cached(insert)?;
-        for Event { workspace, kind, subject, outcome, began_us, took_us } in kept.into_iter().rev() {
-            insert.execute((workspace, kind, subject, outcome, began_us, took_us))?;
+        let trim_all = "DELETE FROM events WHERE serial <= (SELECT max(serial) FROM events) - ?1";
+        // What would be trimmed at once is not inserted.
+        let mut grown = HashMap::<_, u32>::new();
+        let mut kept = Vec::new();
+        for event in events.iter().rev() {
+            let later = grown.entry((&event.workspace, &event.kind)).or_default();
+            kept.extend((*later < KEPT_OF_EACH_KIND).then_some(event));
+            *later += 1;
         }
-        for (workspace, kind) in grown.into_keys() {
-            database.prepare_cached(trim)?.execute((workspace, kind, KEPT_OF_EACH_KIND))?;
+        let stored = self.database.write(&Outdates::Nothing, |database| {
+            let mut insert = database.prepare_cached(insert)?;
+            for Event { workspace, kind, subject, outcome, began_us, took_us } in kept.into_iter().rev() {
+                insert.execute((workspace, kind, subject, outcome, began_us, took_us))?;
+            }
+            for (workspace, kind) in grown.into_keys() {
+                database.prepare_cached(trim)?.execute((workspace, kind, KEPT_OF_EACH_KIND))?;
+            }
+            database.prepare_cached(trim_all)?.execute([KEPT_IN_ALL]).map(drop)
+        });
+        if let Err(error) = stored {
+            tracing::warn!("cannot record what happened: {error:#}");
         }
-        database.prepare_cached(trim_all)?.execute([KEPT_IN_ALL]).map(drop)
-    });
-    if let Err(error) = stored {
-        tracing::warn!("cannot record what happened: {error:#}");
     }
 }
 
 fn event_from(row: &Row<'_>) -> rusqlite::Result<Event> {
-    Ok(Event {
-        workspace: row.get("workspace")?,
-        kind: row.get("kind")?,
-        subject: row.get("subject")?,
-        outcome: row.get("outcome")?,
-        began_us: row.get("began_us")?,
-        took_us: row.get("took_us")?,
-    })
+    let (workspace, kind, subject, outcome, began_us, took_us) = row.try_into()?;
+    Ok(Event { workspace, kind, subject, outcome, began_us, took_us })
 }

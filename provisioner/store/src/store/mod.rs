@@ -10,11 +10,14 @@ use anyhow::Result;
 use napbox_base::WorkspaceFolders;
 use napbox_shared::names::WorkspaceId;
 use parking_lot::Mutex;
-use rusqlite::{Connection, Transaction};
+use rusqlite::{Connection, Row, Transaction};
 
 use crate::cache::Cache;
 use crate::database::{Database, Outdates, Revision};
 use crate::worker::Worker;
+
+/// For a change that a power cut may lose, or that the caller syncs.
+pub(crate) const UNSYNCED: bool = false;
 
 /// The records of all workspaces. Clones are cheap.
 #[derive(Clone)]
@@ -26,11 +29,11 @@ pub(crate) struct Shared {
     /// This process's `delete_after`, which is recorded with each use of a workspace.
     pub delete_after_ms: Option<i64>,
     /// With the `data_version` at which it was counted.
-    pub room_for_workspaces: Arc<Mutex<(usize, i64)>>,
+    pub room_for_workspaces: Mutex<(usize, i64)>,
     pub tokens: Cache,
-    unstored_events: Arc<Mutex<Vec<events::Event>>>,
+    unstored_events: Mutex<Vec<events::Event>>,
     reader: Worker,
-    pub writer: Worker,
+    writer: Worker,
     syncer: Worker,
 }
 
@@ -47,9 +50,9 @@ impl Store {
             database: Database::new(state_dir.clone()),
             state_dir,
             delete_after_ms: delete_after.map(|age| age.as_millis().try_into().unwrap_or(i64::MAX)),
-            room_for_workspaces: Arc::default(),
+            room_for_workspaces: Mutex::default(),
             tokens: Cache::default(),
-            unstored_events: Arc::default(),
+            unstored_events: Mutex::default(),
             reader: Worker::new("store-reader"),
             writer: Worker::new("store-writer"),
             syncer: Worker::new("store-syncer"),
@@ -68,12 +71,7 @@ impl Store {
 
     /// As [`sync`](Self::sync), and erases the secrets that those commits dropped.
     pub async fn sync_and_erase_secrets(&self) -> Result<()> {
-        let database = self.0.database.clone();
-        let erase = move || {
-            database.erase_secrets_if_open();
-            Ok(())
-        };
-        self.0.writer.run(erase).await?;
+        self.on_writer(|shared| shared.database.erase_secrets_if_open()).await?;
         self.sync().await
     }
 
@@ -89,13 +87,16 @@ impl Store {
 
     /// For the end of a process: stores the last events, and leaves a short log to the next.
     pub async fn close(&self) {
-        self.store_events().await;
-        let database = self.0.database.clone();
-        let shorten = move || {
-            database.shorten_log();
-            Ok(())
-        };
-        self.0.writer.run(shorten).await.ok();
+        self.on_writer(Shared::close).await.ok();
+    }
+
+    pub(crate) async fn on_writer<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Shared) -> T + Send + 'static,
+    ) -> Result<T> {
+        // `job` may hold the last other handle, whose drop needs the connection.
+        let store = self.clone();
+        self.0.writer.run(move || Ok(job(&store.0))).await
     }
 
     /// Runs a query, or gives the default if nothing was ever stored.
@@ -122,9 +123,7 @@ impl Store {
         is_durable: bool,
         change: impl FnOnce(&mut Transaction<'_>) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
-        // `change` may hold the last other handle, whose drop needs the connection.
-        let store = self.clone();
-        let (outcome, has_changed) = self.0.writer.run(move || store.0.database.write(&outdates, change)).await?;
+        let (outcome, has_changed) = self.on_writer(move |shared| shared.database.write(&outdates, change)).await??;
         if has_changed && is_durable {
             self.sync().await?;
         }
@@ -132,10 +131,16 @@ impl Store {
     }
 }
 
+impl Shared {
+    fn close(&self) {
+        self.store_events();
+        self.database.shorten_log();
+    }
+}
+
 impl Drop for Shared {
     fn drop(&mut self) {
-        events::store_batch(&self.database, &self.unstored_events);
-        self.database.shorten_log();
+        self.close();
     }
 }
 
@@ -170,23 +175,26 @@ impl WorkspaceStore {
         self.read(query).await.inspect(|answer| self.cache.put(revision, key, answer.clone()))
     }
 
+    /// The rows of `select`, whose one parameter is the workspace's id, through the cache.
+    pub(crate) async fn cached_rows<T: 'static, C: FromIterator<T> + Clone + Default + Send + 'static>(
+        &self,
+        select: &'static str,
+        read: fn(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<C> {
+        let query =
+            move |database: &Connection, id: &str| database.prepare_cached(select)?.query_map([id], read)?.collect();
+        self.read_cached((select, ""), query).await
+    }
+
     /// Runs `change` in one transaction, which is on disk afterwards.
     pub(crate) async fn write<T: Send + 'static>(
         &self,
         change: impl FnOnce(&Connection, &str) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.transact(true, change).await
+        self.write_as(true, change).await
     }
 
-    /// As [`write`](Self::write), for what a power cut may lose, or what the caller syncs.
-    pub(crate) async fn write_unsynced<T: Send + 'static>(
-        &self,
-        change: impl FnOnce(&Connection, &str) -> rusqlite::Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.transact(false, change).await
-    }
-
-    async fn transact<T: Send + 'static>(
+    pub(crate) async fn write_as<T: Send + 'static>(
         &self,
         is_durable: bool,
         change: impl FnOnce(&Connection, &str) -> rusqlite::Result<T> + Send + 'static,

@@ -4,7 +4,7 @@ use anyhow::Result;
 use rusqlite::OptionalExtension;
 
 use crate::database::Outdates;
-use crate::store::WorkspaceStore;
+use crate::store::{UNSYNCED, WorkspaceStore};
 
 /// The `workspace` of a catalogue that every workspace may use.
 const SHARED: &str = "";
@@ -34,7 +34,7 @@ impl WorkspaceStore {
     pub async fn forget_catalogues_under(&self, prefix: String, kept: Option<String>) -> Result<()> {
         let delete =
             "DELETE FROM catalogues WHERE workspace = ?1 AND instr(key, ?2) = 1 AND instr(key, ?2 || ?3) IS NOT 1";
-        self.write_unsynced(|database, id| database.execute(delete, (id, prefix, kept)).map(drop)).await
+        self.write_as(UNSYNCED, |database, id| database.execute(delete, (id, prefix, kept)).map(drop)).await
     }
 
     /// Saves a catalogue for this workspace alone, or for all.

@@ -29,23 +29,23 @@ impl Delivery {
         [&self.delivered, &self.intended].iter().any(|known| known.as_deref() == Some(fingerprint))
     }
 
+    pub(super) fn insert(&self, database: &Connection, id: &str, folder: &str) -> rusqlite::Result<()> {
+        let mut insert =
+            database.prepare_cached("INSERT OR REPLACE INTO skill_deliveries VALUES (?1, ?2, ?3, ?4, ?5)")?;
+        insert.execute((id, folder, &self.delivered, &self.intended, self.is_superseded)).map(drop)
+    }
+
     fn from_row(row: &Row<'_>) -> rusqlite::Result<Self> {
-        Ok(Self {
-            delivered: row.get("delivered")?,
-            intended: row.get("intended")?,
-            is_superseded: row.get("is_superseded")?,
-        })
+        let [delivered, intended] = ["delivered", "intended"].map(|column| row.get(column));
+        Ok(Self { delivered: delivered?, intended: intended?, is_superseded: row.get("is_superseded")? })
     }
 }
 
 impl WorkspaceStore {
     /// By folder.
     pub async fn deliveries(&self) -> Result<BTreeMap<String, Delivery>> {
-        let query = |database: &Connection, id: &str| {
-            let mut select = database.prepare_cached("SELECT * FROM skill_deliveries WHERE workspace = ?1")?;
-            select.query_map([id], |row| Ok((row.get("folder")?, Delivery::from_row(row)?)))?.collect()
-        };
-        self.read_cached(("deliveries", ""), query).await
+        let select = "SELECT * FROM skill_deliveries WHERE workspace = ?1";
+        self.cached_rows(select, |row| Ok((row.get("folder")?, Delivery::from_row(row)?))).await
     }
 
     pub async fn delivery(&self, folder: &str) -> Result<Option<Delivery>> {
@@ -59,7 +59,7 @@ impl WorkspaceStore {
 
     pub async fn record_delivery(&self, folder: &str, delivery: Delivery) -> Result<()> {
         let folder = folder.to_owned();
-        self.write(move |database, id| insert_delivery(database, id, &folder, &delivery)).await
+        self.write(move |database, id| delivery.insert(database, id, &folder)).await
     }
 
     /// Forgets what was delivered, added and removed.
@@ -72,14 +72,4 @@ impl WorkspaceStore {
         let folder = folder.to_owned();
         self.write(|database, id| database.execute(delete, (id, folder)).map(drop)).await
     }
-}
-
-pub(super) fn insert_delivery(
-    database: &Connection,
-    id: &str,
-    folder: &str,
-    delivery: &Delivery,
-) -> rusqlite::Result<()> {
-    let mut insert = database.prepare_cached("INSERT OR REPLACE INTO skill_deliveries VALUES (?1, ?2, ?3, ?4, ?5)")?;
-    insert.execute((id, folder, &delivery.delivered, &delivery.intended, delivery.is_superseded)).map(drop)
 }

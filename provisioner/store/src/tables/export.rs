@@ -8,9 +8,9 @@ use napbox_shared::names::ServerName;
 use serde::{Deserialize, Serialize};
 
 use super::delete_rows;
-use super::deliveries::{Delivery, insert_delivery};
+use super::deliveries::Delivery;
 use super::settings::{Author, ServerChange, SettingsRecord};
-use super::skill_changes::{SkillChanges, insert_skill_change};
+use super::skill_changes::SkillChanges;
 use crate::store::WorkspaceStore;
 
 /// Part of the format of an export. It has no secret, no token and no server that runs or is dialled on the host.
@@ -31,6 +31,7 @@ impl WorkspaceStore {
         let SettingsRecord { owner, labels, env, servers, .. } = Arc::unwrap_or_clone(self.settings().await?);
         let servers = servers.into_iter().filter(|change| !change.is_on_host());
         let select = "SELECT path FROM uploads WHERE workspace = ?1 AND path NOT LIKE '/%'";
+        let uploads = self.read(|database, id| database.prepare(select)?.query_map([id], |row| row.get(0))?.collect());
         Ok(ExportedRecords {
             owner,
             labels,
@@ -38,9 +39,7 @@ impl WorkspaceStore {
             servers: servers.map(|change| (change.name, change.entry)).collect(),
             skill_changes: self.skill_changes().await?,
             skill_deliveries: self.deliveries().await?,
-            uploads: self
-                .read(|database, id| database.prepare(select)?.query_map([id], |row| row.get(0))?.collect())
-                .await?,
+            uploads: uploads.await?,
         })
     }
 
@@ -65,10 +64,10 @@ impl WorkspaceStore {
         let writing = self.write(move |database, id| {
             delete_rows(database, ["skill_deliveries", "skill_changes", "uploads", "catalogues"], id)?;
             for (folder, change) in &records.skill_changes {
-                insert_skill_change(database, id, folder, change)?;
+                change.insert(database, id, folder)?;
             }
             for (folder, delivery) in &records.skill_deliveries {
-                insert_delivery(database, id, folder, delivery)?;
+                delivery.insert(database, id, folder)?;
             }
             for path in &records.uploads {
                 database.execute("INSERT OR IGNORE INTO uploads VALUES (?1, ?2)", [id, path])?;

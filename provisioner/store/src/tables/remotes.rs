@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use rusqlite::types::{Assign, FromSql, FromSqlResult, ValueRef};
-use rusqlite::{OptionalExtension, Row, ToSql};
+use rusqlite::{Row, ToSql};
 
 use super::delete_rows;
 use crate::store::{Store, WorkspaceStore};
@@ -77,10 +77,7 @@ impl WorkspaceStore {
             let (backend, key, storage, workdir, is_unsynced, is_reset) = row.try_into()?;
             Ok(RemoteRecord { backend, key, storage, workdir, is_unsynced, is_reset })
         };
-        self.read_cached(("remote", ""), move |database, id| {
-            database.prepare_cached(select)?.query_row([id], read).optional()
-        })
-        .await
+        Ok(self.cached_rows::<_, Vec<_>>(select, read).await?.pop())
     }
 
     /// Tells whether it did, which it does not if the workspace has one.
@@ -126,10 +123,7 @@ impl WorkspaceStore {
             let (path, on_host, in_sandbox, intended) = row.try_into()?;
             Ok((path, Agreement { on_host, in_sandbox, intended }))
         };
-        self.read_cached(("agreements", ""), move |database, id| {
-            database.prepare_cached(select)?.query_map([id], read)?.collect()
-        })
-        .await
+        self.cached_rows(select, read).await
     }
 
     /// Has the host's `path` sent to the sandbox even if it is as it was.

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::store::WorkspaceStore;
+use crate::store::{UNSYNCED, WorkspaceStore};
 
 /// It holds secrets, so it has no `Debug`.
 #[derive(Clone, Default, PartialEq)]
@@ -69,7 +69,7 @@ impl WorkspaceStore {
         let upsert =
             "INSERT OR REPLACE INTO workspace_settings (workspace, revision, owner, labels, env, secrets, servers)
                       VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)";
-        let editing = self.write_unsynced(|database, id| {
+        let editing = self.write_as(UNSYNCED, |database, id| {
             let before = select_settings(database, id)?;
             let mut record = before.clone();
             let outcome = edit(&mut record);

@@ -19,23 +19,24 @@ pub struct SkillChange {
 /// By the folder in which each skill is delivered.
 pub type SkillChanges = BTreeMap<String, SkillChange>;
 
+impl SkillChange {
+    pub(super) fn insert(&self, database: &Connection, id: &str, folder: &str) -> rusqlite::Result<()> {
+        let mut insert = database.prepare_cached("INSERT OR REPLACE INTO skill_changes VALUES (?1, ?2, ?3, ?4)")?;
+        insert.execute((id, folder, &self.name, &self.files)).map(drop)
+    }
+}
+
 impl WorkspaceStore {
     pub async fn skill_changes(&self) -> Result<SkillChanges> {
-        let query = |database: &Connection, id: &str| {
-            let mut select =
-                database.prepare_cached("SELECT folder, name, files FROM skill_changes WHERE workspace = ?1")?;
-            select
-                .query_map([id], |row| Ok((row.get(0)?, SkillChange { name: row.get(1)?, files: row.get(2)? })))?
-                .collect()
-        };
-        self.read_cached(("skill changes", ""), query).await
+        let select = "SELECT folder, name, files FROM skill_changes WHERE workspace = ?1";
+        self.cached_rows(select, |row| Ok((row.get(0)?, SkillChange { name: row.get(1)?, files: row.get(2)? }))).await
     }
 
     /// Records all the changes or none. Each supersedes the copy in the `present` folders, whatever was done to it.
     pub async fn record_skill_changes(&self, changes: SkillChanges, present: Vec<String>) -> Result<()> {
         let writing = self.write(move |database, id| {
             for (folder, change) in &changes {
-                insert_skill_change(database, id, folder, change)?;
+                change.insert(database, id, folder)?;
                 let statement = if present.contains(folder) {
                     "INSERT OR REPLACE INTO skill_deliveries (workspace, folder, is_superseded) VALUES (?1, ?2, 1)"
                 } else {
@@ -47,14 +48,4 @@ impl WorkspaceStore {
         });
         writing.await
     }
-}
-
-pub(super) fn insert_skill_change(
-    database: &Connection,
-    id: &str,
-    folder: &str,
-    change: &SkillChange,
-) -> rusqlite::Result<()> {
-    let mut insert = database.prepare_cached("INSERT OR REPLACE INTO skill_changes VALUES (?1, ?2, ?3, ?4)")?;
-    insert.execute((id, folder, &change.name, &change.files)).map(drop)
 }

@@ -7,11 +7,11 @@ use anyhow::Result;
 use napbox_base::now_ms;
 use napbox_shared::names::WorkspaceId;
 use rusqlite::types::{Type, ValueRef};
-use rusqlite::{Connection, OptionalExtension, Row};
+use rusqlite::{Connection, Row};
 
 use super::settings::{noting_dropped_secrets, parse_column};
 use crate::database::Outdates;
-use crate::store::{Store, WorkspaceStore};
+use crate::store::{Shared, Store, UNSYNCED, WorkspaceStore};
 
 #[derive(Clone)]
 pub struct WorkspaceRecord {
@@ -85,13 +85,11 @@ impl Store {
     /// Counting reads the whole table, so one count serves for a share of the room that it found, or until another
     /// process writes.
     pub async fn take_room_for_workspace(&self, most: usize) -> Result<bool> {
-        let database = self.0.database.clone();
-        if database.is_unmade() {
+        if self.0.database.is_unmade() {
             return Ok(true);
         }
-        let room = self.0.room_for_workspaces.clone();
         // Each connection counts its own `data_version`, and only the writing one leaves this process's changes out.
-        let taking = self.0.writer.run(move || {
+        let taking = self.on_writer(move |Shared { database, room_for_workspaces: room, .. }| {
             let ask = |select| database.with(|it| it.prepare_cached(select)?.query_row([], |row| row.get::<_, i64>(0)));
             let (room, counted_at) = &mut *room.lock();
             let version = ask("PRAGMA data_version")?;
@@ -101,7 +99,7 @@ impl Store {
             }
             Ok(room.checked_sub(1).map(|left| *room = left).is_some())
         });
-        taking.await
+        taking.await?
     }
 
     /// Up to `limit`, by id.
@@ -136,35 +134,32 @@ impl Store {
 impl WorkspaceStore {
     pub async fn record(&self) -> Result<Option<WorkspaceRecord>> {
         let select = "SELECT * FROM workspaces WHERE id = ?1";
-        self.read_cached(("record", ""), |database, id| {
-            database.prepare_cached(select)?.query_row([id], record_from).optional()
-        })
-        .await
+        Ok(self.cached_rows::<_, Vec<_>>(select, record_from).await?.pop())
     }
 
     /// Makes the record if there is none, and puts the workspace under this process's `delete_after`.
     pub async fn record_use(&self) -> Result<()> {
         let retention = self.store.0.delete_after_ms;
-        self.write_unsynced(move |database, id| record_use(database, id, retention)).await
+        self.write_as(UNSYNCED, move |database, id| touch(database, id, retention, true)).await
     }
 
     /// Moves its last use to now. Another process may have made that, so its `delete_after` stays.
     pub async fn record_sleep(&self) -> Result<()> {
         let retention = self.store.0.delete_after_ms;
-        self.write_unsynced(move |database, id| touch(database, id, retention)).await
+        self.write_as(UNSYNCED, move |database, id| touch(database, id, retention, false)).await
     }
 
     /// Makes the record of a folder that has none, with no `delete_after`.
     pub async fn record_found(&self) -> Result<()> {
-        self.write_unsynced(|database, id| touch(database, id, None)).await
+        self.write_as(UNSYNCED, |database, id| touch(database, id, None, false)).await
     }
 
     /// Records its first wake. Returns the backend on record, which another process may have set.
     pub async fn record_backend(&self, backend: &'static str) -> Result<String> {
         let update = "UPDATE workspaces SET backend = coalesce(backend, ?2) WHERE id = ?1 RETURNING backend";
         let retention = self.store.0.delete_after_ms;
-        let writing = self.write_unsynced(move |database, id| {
-            record_use(database, id, retention)?;
+        let writing = self.write_as(UNSYNCED, move |database, id| {
+            touch(database, id, retention, true)?;
             database.query_row(update, [id, backend], |row| row.get(0))
         });
         writing.await
@@ -214,7 +209,7 @@ impl WorkspaceStore {
     async fn update(&self, column: &'static str, value: impl rusqlite::ToSql + Send + 'static) -> Result<()> {
         let retention = self.store.0.delete_after_ms;
         let writing = self.write(move |database, id| {
-            record_use(database, id, retention)?;
+            touch(database, id, retention, true)?;
             let update = format!("UPDATE workspaces SET {column} = ?2 WHERE id = ?1");
             database.prepare_cached(&update)?.execute((id, value)).map(drop)
         });
@@ -222,17 +217,11 @@ impl WorkspaceStore {
     }
 }
 
-fn record_use(database: &Connection, id: &str, delete_after_ms: Option<i64>) -> rusqlite::Result<()> {
+/// A record that exists keeps its `delete_after`, unless this `is_use`.
+fn touch(database: &Connection, id: &str, delete_after_ms: Option<i64>, is_use: bool) -> rusqlite::Result<()> {
     let upsert = "INSERT INTO workspaces (id, created_ms, last_used_ms, delete_after_ms) VALUES (?1, ?2, ?2, ?3)
-                  ON CONFLICT DO UPDATE SET last_used_ms = ?2, delete_after_ms = ?3";
-    database.prepare_cached(upsert)?.execute((id, now_ms(), delete_after_ms)).map(drop)
-}
-
-/// As [`record_use`], but `delete_after_ms` is only for a new record.
-fn touch(database: &Connection, id: &str, delete_after_ms: Option<i64>) -> rusqlite::Result<()> {
-    let upsert = "INSERT INTO workspaces (id, created_ms, last_used_ms, delete_after_ms) VALUES (?1, ?2, ?2, ?3)
-                  ON CONFLICT DO UPDATE SET last_used_ms = ?2";
-    database.prepare_cached(upsert)?.execute((id, now_ms(), delete_after_ms)).map(drop)
+                  ON CONFLICT DO UPDATE SET last_used_ms = ?2, delete_after_ms = iif(?4, ?3, delete_after_ms)";
+    database.prepare_cached(upsert)?.execute((id, now_ms(), delete_after_ms, is_use)).map(drop)
 }
 
 fn time_from(milliseconds: i64) -> SystemTime {

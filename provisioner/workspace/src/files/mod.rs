@@ -63,10 +63,8 @@ impl Files {
             || (is_context_file(&self.site, &located)
                 && opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound));
         if !is_known && self.is_in_sandbox_alone(&located).await {
-            return Ok(self
-                .lifecycle
-                .interruptible(context.wake.into(), self.download_remote(context.wake, &located))
-                .await??);
+            let downloading = self.download_remote(context.wake, &located);
+            return Ok(self.lifecycle.interruptible(context.wake.into(), downloading).await??);
         }
         Ok(opened?.map_or(Download::Folder, |(info, file)| Download::File(Box::new(FileContent::new(info, file)))))
     }

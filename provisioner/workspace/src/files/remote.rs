@@ -8,7 +8,6 @@ use napbox_sandbox::Fetched;
 use napbox_shared::protocol::Request;
 use napbox_shared::protocol::trees::{FileStat, List, Listing, TreeRequest};
 use napbox_shared::tree::Limits;
-use rustix::fs::FileType;
 
 use super::Files;
 use crate::context::WakePolicy;
@@ -27,11 +26,8 @@ impl Files {
             bail!(ErrorKind::Unavailable.error("its files are in its sandbox, which is asleep; wake it to see them"));
         }
         self.lifecycle.wake("files").await?;
-        let mirror = self
-            .lifecycle
-            .remote
-            .mirror()
-            .ok_or_else(|| ErrorKind::Unavailable.error("the sandbox has just ended; try again"))?;
+        let ended = || ErrorKind::Unavailable.error("the sandbox has just ended; try again");
+        let mirror = self.lifecycle.remote.mirror().ok_or_else(ended)?;
         mirror.sync(Direction::ToSandbox).await.map(|()| mirror)
     }
 
@@ -74,26 +70,11 @@ impl Files {
         // Deliveries and offloads are not the agent's doing.
         let noise = [SKILLS_FOLDER, OWN_FOLDER].into_iter().filter(|_| located.is_top() && query.since.is_some());
         let after = query.after.map(|after| after.strip_prefix(&prefix).unwrap_or(&after).to_owned());
-        let list = List {
-            path: folder.sandbox_path,
-            except: noise.map(Into::into).collect(),
-            since: query.since,
-            after,
-            limit: limit + 1,
-        };
+        let except = noise.map(Into::into).collect();
+        let list = List { path: folder.sandbox_path, except, since: query.since, after, limit: limit + 1 };
         let Listing { entries, incomplete, as_of } = mirror.awake.ask(&Request::Tree(TreeRequest::List(list))).await?;
-        let has_more = entries.len() > limit;
-        let entries: Vec<_> = entries
-            .into_iter()
-            .take(limit)
-            .map(|(path, entry)| info_of(&mirror, format!("{prefix}{path}"), entry))
-            .collect();
-        Ok(FileList {
-            next: entries.last().filter(|_| has_more).map(|last| last.path.clone()),
-            entries,
-            incomplete,
-            as_of,
-        })
+        let entries = entries.into_iter().map(|(path, entry)| info_of(&mirror, format!("{prefix}{path}"), entry));
+        Ok(FileList::page(entries.collect(), limit, incomplete, as_of))
     }
 
     pub(super) async fn delete_remote(&self, located: &WorkspacePath) -> Result<bool> {
@@ -113,19 +94,10 @@ async fn inspect(mirror: &Mirror, located: &WorkspacePath) -> Result<FileInfo> {
     let entry: Option<FileStat> =
         mirror.awake.ask(&Request::Tree(TreeRequest::Inspect(mirror.in_sandbox(&located.name())))).await?;
     let missing = || ErrorKind::NotFound.error("there is no such file or folder");
-    Ok(info_of(
-        mirror,
-        located.name(),
-        entry.ok_or_else(missing).with_context(|| format!("cannot read {:?}", located.name()))?,
-    ))
+    let entry = entry.ok_or_else(missing).with_context(|| format!("cannot read {:?}", located.name()))?;
+    Ok(info_of(mirror, located.name(), entry))
 }
 
 fn info_of(mirror: &Mirror, path: String, FileStat { mode, size, modified }: FileStat) -> FileInfo {
-    let kind = match FileType::from_raw_mode(mode as _) {
-        FileType::RegularFile => FileKind::File,
-        FileType::Directory => FileKind::Folder,
-        FileType::Symlink => FileKind::Link,
-        _ => FileKind::Other,
-    };
-    FileInfo { sandbox_path: mirror.in_sandbox(&path), path, kind, size, modified }
+    FileInfo { sandbox_path: mirror.in_sandbox(&path), path, kind: FileKind::of(mode), size, modified }
 }

@@ -39,12 +39,8 @@ pub struct Hints {
 
 impl Hints {
     pub async fn of(Lifecycle { site, sandbox, protected, .. }: &Lifecycle) -> Self {
-        Self {
-            site: site.clone(),
-            sandbox: sandbox.clone(),
-            protected: protected.clone(),
-            placement: site.placement().await.ok(),
-        }
+        let placement = site.placement().await.ok();
+        Self { site: site.clone(), sandbox: sandbox.clone(), protected: protected.clone(), placement }
     }
 
     /// Hints for a command or a server that failed and wrote `outputs`.
@@ -57,11 +53,9 @@ impl Hints {
             .or_else(|| self.system_package_hint(&lines))
             .or_else(|| self.temporary_hint(&lines))
             .or_else(|| self.hidden_path_hint(&lines));
-        cause
+        [cause, self.network_hint(&lines), self.git_hint(&lines), self.skills_hint(&lines)]
             .into_iter()
-            .chain(self.network_hint(&lines))
-            .chain(self.git_hint(&lines))
-            .chain(self.skills_hint(&lines))
+            .flatten()
             .collect()
     }
 

@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::Result;
 use napbox_base::{Error, ErrorKind, OWN_FOLDER};
 use napbox_config::SandboxConfig;
 use napbox_shared::paths::{MAX_NAME_BYTES, MAX_PATH_BYTES, without_dots};

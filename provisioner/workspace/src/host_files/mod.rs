@@ -4,7 +4,6 @@
 
 mod host;
 mod layout;
-pub mod media_types;
 mod types;
 
 pub use host::{HostFiles, Offloads, lock_out_changes};

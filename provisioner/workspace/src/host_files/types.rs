@@ -6,7 +6,8 @@ use std::task::{Context, Poll, ready};
 use std::time::SystemTime;
 
 use anyhow::Result;
-use napbox_base::{Error, ErrorKind};
+use napbox_base::{Error, ErrorKind, media_types};
+use rustix::fs::FileType;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf, Take};
@@ -46,6 +47,17 @@ pub enum FileKind {
     Link,
     /// A pipe, a socket or a device, which cannot be downloaded.
     Other,
+}
+
+impl FileKind {
+    pub(crate) fn of(mode: u32) -> Self {
+        match FileType::from_raw_mode(mode as _) {
+            FileType::RegularFile => Self::File,
+            FileType::Directory => Self::Folder,
+            FileType::Symlink => Self::Link,
+            _ => Self::Other,
+        }
+    }
 }
 
 /// Which entries of a folder to list. The default is the first page of those directly in it.
@@ -94,6 +106,15 @@ pub struct FileList {
     pub as_of: SystemTime,
 }
 
+impl FileList {
+    /// `entries` has one more than `limit` if another page follows.
+    pub(crate) fn page(mut entries: Vec<FileInfo>, limit: usize, incomplete: bool, as_of: SystemTime) -> Self {
+        let next = entries.get(limit).map(|_| entries[limit - 1].path.clone());
+        entries.truncate(limit);
+        Self { entries, next, incomplete, as_of }
+    }
+}
+
 /// What a path leads to.
 #[derive(Debug)]
 pub enum Download {
@@ -122,7 +143,7 @@ impl FileContent {
 
     /// Its media type, judged by its extension.
     pub fn media_type(&self) -> &'static str {
-        super::media_types::of_path(&self.info.path)
+        media_types::of_path(&self.info.path).unwrap_or(media_types::UNKNOWN)
     }
 }
 

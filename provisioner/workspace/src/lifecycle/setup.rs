@@ -9,13 +9,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use humantime::format_duration;
 use napbox_base::locks::{self, Lock, Mode};
 use napbox_base::shell_quoted;
 use napbox_config::{Network, SetupNetwork};
 use napbox_sandbox::backend::Spec;
 use napbox_sandbox::{Awake, CLOSED_MEANWHILE, Sandbox, Start};
-use napbox_shared::protocol::exec::{CommandState, Report, Shell};
-use napbox_shared::protocol::{Request, Settings};
+use napbox_shared::protocol::{CommandState, Report, Request, Settings, Shell};
 use tokio_util::sync::CancellationToken;
 
 use super::Lifecycle;
@@ -120,9 +120,8 @@ impl Lifecycle {
     async fn set_up(self: &Arc<Self>, stop: &CancellationToken) -> Result<()> {
         self.run_phases(|phase| async move {
             let sandbox = Sandbox::default();
-            let outcome = stop
-                .run_until_cancelled(async { self.run_steps(&phase, &*self.start_for(&sandbox, &phase).await?).await })
-                .await;
+            let running = async { self.run_steps(&phase, &*self.start_for(&sandbox, &phase).await?).await };
+            let outcome = stop.run_until_cancelled(running).await;
             sandbox.sleep(false).await;
             outcome.context(CLOSED_MEANWHILE)?
         })
@@ -170,15 +169,8 @@ impl Lifecycle {
             name: format!("command {} of `setup`", index + 1),
             command: command.clone(),
         };
-        Ok([
-            pip,
-            Phase {
-                spec,
-                avoids_agent_files: false,
-                steps: setup.commands.iter().enumerate().map(step).collect(),
-                advice,
-            },
-        ])
+        let steps = setup.commands.iter().enumerate().map(step).collect();
+        Ok([pip, Phase { spec, avoids_agent_files: false, steps, advice }])
     }
 
     async fn start_for(self: &Arc<Self>, sandbox: &Sandbox, phase: &Phase) -> Result<Arc<Awake>> {
@@ -190,11 +182,8 @@ impl Lifecycle {
             Ok(Start::new(timeout, async move {
                 let mut launch = this.launch(spec.clone(), Occupant::Setup).await?;
                 if avoids_agent_files {
-                    avoid_agent_files(
-                        &mut launch.started.settings,
-                        &spec,
-                        &this.site.workdir().await.unwrap_or_default(),
-                    );
+                    let workdir = this.site.workdir().await.unwrap_or_default();
+                    avoid_agent_files(&mut launch.started.settings, &spec, &workdir);
                 }
                 Ok(launch)
             }))
@@ -216,10 +205,7 @@ impl Lifecycle {
             let failure = match report.state {
                 CommandState::Exited(0) => continue,
                 CommandState::Exited(code) => format!("failed with exit code {code}. {}", phase.advice),
-                _ => format!(
-                    "did not end within {}. Raise `timeout` under [sandbox]",
-                    humantime::format_duration(timeout)
-                ),
+                _ => format!("did not end within {}. Raise `timeout` under [sandbox]", format_duration(timeout)),
             };
             let output = [report.stdout.trim_end(), report.stderr.trim_end(), &awake.refusals.take_hints().join("\n")]
                 .join("\n");

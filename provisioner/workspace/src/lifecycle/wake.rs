@@ -1,21 +1,18 @@
 //! Makes the sandbox ready for an operation.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result};
 use napbox_base::locks::{self, Lock, Mode};
 use napbox_base::{ErrorKind, Progress};
 use napbox_sandbox::{Awake, CLOSED_MEANWHILE, Start, hook};
 use tokio::task::spawn_blocking;
-use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
 use super::launch::Occupant;
 use super::{Lifecycle, Purpose};
 use crate::context::WakePolicy;
 use crate::events::{EventGuard, EventKind};
-use crate::host::Host;
 use crate::mirror::Direction;
 
 impl Lifecycle {
@@ -87,11 +84,7 @@ impl Lifecycle {
         } else if self.is_setup_due().await.unwrap_or(false) {
             Some("Setting up the sandbox")
         } else {
-            self.site
-                .placement()
-                .await
-                .is_ok_and(|placement| placement.backend.runs_an_image())
-                .then_some("Starting the sandbox")
+            self.site.placement().await.ok()?.backend.runs_an_image().then_some("Starting the sandbox")
         }
     }
 
@@ -110,7 +103,7 @@ impl Lifecycle {
             member.inspect(|member| this.site.host.pool.keep_while_running(member));
             let waking = EventGuard::begin(&this.site, EventKind::Wake, &reason);
             let slot = stop.run_until_cancelled(slot).await.context(CLOSED_MEANWHILE)??;
-            let attempt = Attempt::begin(&this.site.host, &reason, &stop);
+            let attempt = this.site.host.counters.begin_wake(&reason, &stop);
             let lock = this.lock_once_set_up(&stop).await?;
             // Another process may have reset or destroyed the workspace while it slept here.
             this.noted_agent_code.store(false, Ordering::Relaxed);
@@ -144,42 +137,6 @@ impl Lifecycle {
             }
             drop(lock);
             self.finish_erasure().await?;
-        }
-    }
-}
-
-/// Counts one start, and counts it as failed if it is dropped neither ready nor called off.
-struct Attempt {
-    host: Arc<Host>,
-    began: Instant,
-    stop: CancellationToken,
-    is_ready: AtomicBool,
-}
-
-impl Attempt {
-    fn begin(host: &Arc<Host>, reason: &str, stop: &CancellationToken) -> Arc<Self> {
-        host.counters.count_wake(reason);
-        Arc::new(Self {
-            host: host.clone(),
-            began: Instant::now(),
-            stop: stop.clone(),
-            is_ready: AtomicBool::new(false),
-        })
-    }
-
-    /// Gives the milliseconds that it took.
-    fn succeed(&self) -> u64 {
-        let took = self.began.elapsed();
-        self.is_ready.store(true, Ordering::Relaxed);
-        self.host.counters.count_ready(took);
-        took.as_millis() as u64
-    }
-}
-
-impl Drop for Attempt {
-    fn drop(&mut self) {
-        if !*self.is_ready.get_mut() && !self.stop.is_cancelled() {
-            self.host.counters.count_failure();
         }
     }
 }

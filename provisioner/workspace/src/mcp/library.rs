@@ -3,8 +3,7 @@
 use anyhow::Result;
 use napbox_base::{Error, ErrorKind};
 use napbox_shared::mcp::front::{Handler, for_era};
-use napbox_shared::mcp::rpc::{RawObject, RpcError};
-use napbox_shared::mcp::{Call, Client, method};
+use napbox_shared::mcp::{Call, Client, RawObject, RpcError, method};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

@@ -8,14 +8,12 @@ mod skills;
 mod spill;
 mod tools;
 
-use anyhow::Result;
 use async_trait::async_trait;
 use futures::future::OptionFuture;
 use napbox_shared::mcp::front::{self, Handler, Parking, Welcome};
 use napbox_shared::mcp::router::{Kind, Router, legal_name};
-use napbox_shared::mcp::rpc::RpcError;
 use napbox_shared::mcp::upstream::Subscription;
-use napbox_shared::mcp::{Call, CallError, Client, Outcome, method};
+use napbox_shared::mcp::{Call, CallError, Client, Outcome, RpcError, method};
 use serde_json::json;
 
 use crate::context::{CallContext, Rights};
@@ -80,11 +78,8 @@ impl McpServer {
         purpose: Purpose,
         work: impl Future<Output = Result<T, CallError>>,
     ) -> Result<T, CallError> {
-        self.workspace
-            .lifecycle()
-            .interruptible(purpose, Box::pin(work))
-            .await
-            .map_err(|error| CallError::Failed(error.to_string()))?
+        let outcome = self.workspace.lifecycle().interruptible(purpose, Box::pin(work)).await;
+        outcome.map_err(|error| CallError::Failed(error.to_string()))?
     }
 
     async fn dispatch(&self, call: Call) -> Outcome {
@@ -112,10 +107,8 @@ impl McpServer {
 
     async fn subscribe_at_server(&self, client: &Client, uri: &str) -> Result<Subscription, CallError> {
         if skills::is_served_here(&self.workspace, uri).await {
-            return Err(RpcError::invalid_params(format!(
-                "{uri} sends no updates; each read gives its present content"
-            ))
-            .into());
+            let refusal = format!("{uri} sends no updates; each read gives its present content");
+            return Err(RpcError::invalid_params(refusal).into());
         }
         self.workspace.servers().refresh().await;
         self.router().subscribe(client, uri).await

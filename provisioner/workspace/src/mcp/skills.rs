@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 use napbox_shared::mcp::router::{Kind, list_result, no_completions};
-use napbox_shared::mcp::rpc::{RawObject, RpcError};
-use napbox_shared::mcp::{Call, CallError, Outcome, method};
+use napbox_shared::mcp::{Call, CallError, Outcome, RawObject, RpcError, method};
 use napbox_skills::NotFound;
 use napbox_skills::extension::SCHEME;
 use serde_json::Value;

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use napbox_base::shorten;
+use napbox_shared::mcp::RawObject;
 use napbox_shared::mcp::router::Route;
-use napbox_shared::mcp::rpc::RawObject;
 use napbox_shared::names::sha256_hex;
 use serde_json::json;
 use serde_json::value::to_raw_value;

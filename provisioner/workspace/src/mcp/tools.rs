@@ -1,13 +1,11 @@
 //! `tools/list` and `tools/call`.
 
-use anyhow::Result;
 use futures::future::join_all;
 use napbox_base::with_progress;
 use napbox_mcp_config::ServerEntry;
 use napbox_shared::mcp::front::append_text;
 use napbox_shared::mcp::router::{Kind, Route, legal_name, list_result};
-use napbox_shared::mcp::rpc::{RawObject, RpcError};
-use napbox_shared::mcp::{Call, CallError, Client, Outcome};
+use napbox_shared::mcp::{Call, CallError, Client, Outcome, RawObject, RpcError};
 use serde_json::Map;
 
 use super::{server_tools, spill};

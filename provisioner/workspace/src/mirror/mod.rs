@@ -76,10 +76,8 @@ impl Mirror {
             if direction == Direction::Both { mirror.pull(on_host, agreements).await } else { Ok(()) }
         };
         let outcome = tokio::spawn(async move { stall::unless_stalled(&transfers, timeout, syncing).await }).await?;
-        outcome
-            .context("the sandbox did not answer within `timeout`")
-            .flatten()
-            .context("cannot exchange files with the sandbox")
+        let outcome = outcome.context("the sandbox did not answer within `timeout`").flatten();
+        outcome.context("cannot exchange files with the sandbox")
     }
 
     /// Removes from the sandbox what a reset has removed from the host.

@@ -8,12 +8,13 @@ use std::path::PathBuf;
 use anyhow::Result;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use napbox_base::media_types;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::names::blob_path;
-use crate::host_files::{Layout, media_types};
+use crate::host_files::Layout;
 
 /// Each level reads its part of the text once more.
 const MAX_DEPTH: usize = 32;
@@ -91,7 +92,7 @@ impl<'a> Blobs<'a> {
             ("data", "image" | "audio", _) | ("data", _, "inlineData" | "inline_data") => Some(declared?),
             ("data", _, "input_audio") => object.text("format").map(|format| format!("audio/{format}")),
             ("blob", ..) if object.member("uri").is_some() => declared,
-            ("file_data", ..) => Some(media_types::of_path(&object.text("filename")?).into()),
+            ("file_data", ..) => media_types::of_path(object.text("filename")?).map(Into::into),
             _ => return None,
         };
         let base64 = serde_json::from_str(payload.value).ok()?;

@@ -2,11 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
-use napbox_base::{Error, ErrorKind, OWN_FOLDER};
+use napbox_base::{Error, ErrorKind, OWN_FOLDER, media_types};
 use napbox_shared::names::sha256_hex;
 
-use crate::host_files::{DATA_FOLDER, SESSIONS_FOLDER, media_types};
+use crate::host_files::{DATA_FOLDER, SESSIONS_FOLDER};
 
 const MAX_ID_BYTES: usize = 1024;
 const MAX_SPELLED_BYTES: usize = 128;

@@ -57,26 +57,16 @@ struct Waiter(Arc<Pool>);
 impl From<&Config> for Limits {
     fn from(config: &Config) -> Self {
         let PoolConfig { max_awake, max_queued, .. } = config.pool;
-        Self {
-            max_awake,
-            max_queued,
-            queue_timeout: config.sandbox.timeout,
-            idle_timeout: config.workspace.idle_timeout,
-        }
+        let idle_timeout = config.workspace.idle_timeout;
+        Self { max_awake, max_queued, queue_timeout: config.sandbox.timeout, idle_timeout }
     }
 }
 
 impl Pool {
     pub fn new(limits: Limits) -> Arc<Self> {
-        Arc::new(Self {
-            limits,
-            slots: Arc::new(Semaphore::new(limits.max_awake)),
-            queued: AtomicUsize::new(0),
-            refusals: AtomicU64::new(0),
-            turn: Mutex::new(()),
-            files_reserved: Once::new(),
-            running: Running::default(),
-        })
+        let (queued, refusals, turn, running) = Default::default();
+        let slots = Semaphore::new(limits.max_awake).into();
+        Arc::new(Self { limits, slots, queued, refusals, turn, files_reserved: Once::new(), running })
     }
 
     pub fn free_slots(&self) -> usize {

@@ -1,6 +1,5 @@
 //! What an agent may do to a workspace's servers.
 
-use anyhow::Result;
 use napbox_mcp_config::{Location, ServerConfig, ServerEntry};
 use napbox_shared::mcp::router::legal_name;
 use napbox_shared::names::ServerName;

@@ -48,12 +48,8 @@ pub struct StoredCatalogues {
 
 impl StoredCatalogues {
     pub fn new(servers: &Servers, roster: &Arc<Roster>, name: &ServerName) -> Self {
-        Self {
-            lifecycle: servers.lifecycle.clone(),
-            common: servers.common.clone(),
-            roster: roster.clone(),
-            name: name.clone(),
-        }
+        let Servers { lifecycle, common, .. } = servers;
+        Self { lifecycle: lifecycle.clone(), common: common.clone(), roster: roster.clone(), name: name.clone() }
     }
 
     pub async fn save_for_any_client(&self, catalogue: &Catalogue) -> Result<()> {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
 use napbox_base::{Error, block_on};
 use napbox_mcp_config::ServerEntry;
 use napbox_store::SettingsRecord;

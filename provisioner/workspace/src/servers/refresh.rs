@@ -6,10 +6,9 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::future::join_all;
 use napbox_mcp_config::{Discovery, ServerConfig};
-use napbox_shared::mcp::router::{Newcomer, Retired};
+use napbox_shared::mcp::router::{NewServer, Retired};
 use napbox_shared::mcp::upstream::Server;
-use napbox_shared::protocol::Request;
-use napbox_shared::protocol::mcp::ForgetServer;
+use napbox_shared::protocol::{ForgetServer, Request};
 
 use super::Servers;
 use super::catalogues::StoredCatalogues;
@@ -51,9 +50,9 @@ impl Servers {
             let origin = |roster: &Roster| (roster.is_added(name), roster.differs_from_config(server));
             before.server(name) != Some(server) || origin(&before) != origin(&roster)
         };
-        let newcomers = roster.usable().filter(is_new).map(|server| self.newcomer(&roster, server));
+        let new_servers = roster.usable().filter(is_new).map(|server| self.new_server(&roster, server));
         let names: Vec<_> = roster.usable().map(|server| &server.definition.name).collect();
-        for retired in self.router.set_servers(&names, newcomers.collect()) {
+        for retired in self.router.set_servers(&names, new_servers.collect()) {
             tokio::spawn(self.clone().drain_and_stop(retired));
         }
         if revision.replace(record.revision.clone()).is_some() && listed(&before) != listed(&roster) {
@@ -63,8 +62,8 @@ impl Servers {
         Ok(())
     }
 
-    fn newcomer(self: &Arc<Self>, roster: &Arc<Roster>, server: &ServerConfig) -> Newcomer {
-        Newcomer {
+    fn new_server(self: &Arc<Self>, roster: &Arc<Roster>, server: &ServerConfig) -> NewServer {
+        NewServer {
             definition: server.definition.clone(),
             connector: self.connector(server, roster.differs_from_config(server)),
             deferred: server.discovery == Discovery::Deferred,

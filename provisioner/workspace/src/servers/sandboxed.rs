@@ -7,8 +7,7 @@ use async_trait::async_trait;
 use napbox_base::{Progress, with_progress};
 use napbox_shared::mcp::upstream::{Connector, Ending, Wire};
 use napbox_shared::mcp::{Call, Client, ServerDefinition, relay};
-use napbox_shared::protocol::Request;
-use napbox_shared::protocol::mcp::UseServer;
+use napbox_shared::protocol::{Request, UseServer};
 use serde_json::Value;
 
 use super::Servers;

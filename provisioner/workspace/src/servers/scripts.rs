@@ -9,11 +9,9 @@ use napbox_base::Progress;
 use napbox_mcp_config::Location;
 use napbox_sandbox::{Awake, Callbacks};
 use napbox_shared::link::{Channel, Failure, LinkError};
-use napbox_shared::mcp::Client;
 use napbox_shared::mcp::router::{Kind, Route};
-use napbox_shared::mcp::rpc::RawObject;
-use napbox_shared::protocol::Request;
-use napbox_shared::protocol::mcp::{Callback, FoundTool, UseServer};
+use napbox_shared::mcp::{Client, RawObject};
+use napbox_shared::protocol::{Callback, FoundTool, Request, UseServer};
 
 use super::Servers;
 use super::sandboxed::mentions_of;

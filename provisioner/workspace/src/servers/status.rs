@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
 use futures::future::join_all;
 use napbox_base::Error;
 use napbox_mcp_config::{Location, ServerEntry};

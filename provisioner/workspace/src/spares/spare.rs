@@ -92,9 +92,9 @@ impl Spare {
     pub async fn remove(self) -> String {
         let Started { stream, instance, .. } = self.started;
         drop(stream);
-        let last_words = timeout(self.storage.spec.options.timeout, instance.stop()).await.unwrap_or_default();
+        let exit_reason = timeout(self.storage.spec.options.timeout, instance.stop()).await.unwrap_or_default();
         self.storage.remove().await;
-        last_words
+        exit_reason
     }
 
     pub async fn sweep(config: &Config, store: &Store) {

@@ -23,7 +23,11 @@ pub enum Content {
 
 impl ToolOutput {
     pub fn text(text: impl Into<String>) -> Self {
-        Self { content: vec![Content::Text { text: text.into() }], structured_content: None, is_error: false }
+        Self::of(Content::Text { text: text.into() })
+    }
+
+    fn of(content: Content) -> Self {
+        Self { content: vec![content], structured_content: None, is_error: false }
     }
 
     /// The same JSON as text and as structured content.
@@ -64,11 +68,7 @@ impl From<View> for ToolOutput {
     fn from(view: View) -> Self {
         match view {
             View::Text(text) => Self::text(text),
-            View::Image { format, base64 } => Self {
-                content: vec![Content::Image { data: base64, mime_type: format.mime_type() }],
-                structured_content: None,
-                is_error: false,
-            },
+            View::Image { format, base64: data } => Self::of(Content::Image { data, mime_type: format.mime_type() }),
         }
     }
 }

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures::future::BoxFuture;
-use napbox_shared::protocol::Request;
-use napbox_shared::protocol::exec::{Report, Shell};
+use napbox_shared::protocol::{Report, Request, Shell};
 use schemars::JsonSchema;
 use serde::Deserialize;
 

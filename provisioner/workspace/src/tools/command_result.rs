@@ -2,7 +2,7 @@
 //!
 //! Some clients show the model only the text and others only the structured content, so each says everything.
 
-use napbox_shared::protocol::exec::{CommandState, Report};
+use napbox_shared::protocol::{CommandState, Report};
 use serde_json::{Value, json};
 
 use crate::hints::Hints;
@@ -105,19 +105,12 @@ pub fn describe_state(state: CommandState) -> String {
 
 /// The signal behind a shell's exit code. The numbers are Linux's, whatever the host.
 fn signal_name(exit_code: i32) -> Option<&'static str> {
-    Some(match exit_code {
-        129 => "SIGHUP",
-        130 => "SIGINT",
-        132 => "SIGILL",
-        134 => "SIGABRT",
-        135 => "SIGBUS",
-        136 => "SIGFPE",
-        137 => "SIGKILL",
-        139 => "SIGSEGV",
-        141 => "SIGPIPE",
-        143 => "SIGTERM",
-        _ => return None,
-    })
+    #[rustfmt::skip]
+    const NAMES: [(i32, &str); 10] = [
+        (1, "SIGHUP"), (2, "SIGINT"), (4, "SIGILL"), (6, "SIGABRT"), (7, "SIGBUS"), (8, "SIGFPE"), (9, "SIGKILL"),
+        (11, "SIGSEGV"), (13, "SIGPIPE"), (15, "SIGTERM"),
+    ];
+    NAMES.iter().find(|(number, _)| 128 + number == exit_code).map(|(_, name)| *name)
 }
 
 fn push_line(text: &mut String, line: &str) {

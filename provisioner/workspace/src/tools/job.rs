@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use napbox_sandbox::Sandbox;
-use napbox_shared::protocol::Request;
-use napbox_shared::protocol::exec::{CommandState, JobAction, JobRequest, JobSummary, Report};
+use napbox_shared::protocol::{CommandState, JobAction, JobRequest, JobSummary, Report, Request};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -63,8 +62,8 @@ pub async fn job(call: Call, Job { action, job_id, timeout_ms, text, eof }: Job)
     );
     // Input to a shell may name a skill.
     let sandbox = call.wake(text.as_deref().as_slice()).await?;
-    let patience = timeout_ms.map_or(default_wait, Duration::from_millis);
-    let request = Request::Job(JobRequest { id, action, patience });
+    let timeout = timeout_ms.map_or(default_wait, Duration::from_millis);
+    let request = Request::Job(JobRequest { id, action, timeout });
     let report: Report = call.during("Waiting for the job", sandbox.ask(&request)).await?;
     Ok(command_result::render(&Hints::of(lifecycle).await, &report))
 }

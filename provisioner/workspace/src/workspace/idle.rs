@@ -9,8 +9,7 @@ use napbox_mcp_config::Location;
 use napbox_sandbox::WorkspaceState;
 use napbox_shared::mcp::upstream::{Server, ServerState};
 use napbox_shared::names::WorkspaceId;
-use napbox_shared::protocol::Request;
-use napbox_shared::protocol::exec::{CommandState, JobSummary};
+use napbox_shared::protocol::{CommandState, JobSummary, Request};
 use tokio::time::{Instant, timeout};
 
 use super::Parts;

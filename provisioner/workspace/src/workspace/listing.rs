@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use napbox_base::{Error, ErrorKind, WorkspaceFolders, blocking, locks, rfc3339};
 use napbox_sandbox::WorkspaceState;
 use napbox_shared::names::WorkspaceId;

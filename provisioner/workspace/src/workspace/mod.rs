@@ -11,7 +11,6 @@ mod transfer;
 
 use std::sync::{Arc, Weak};
 
-use anyhow::Result;
 use napbox_base::{Error, Progress};
 use napbox_config::Config;
 use napbox_shared::names::WorkspaceId;
@@ -160,9 +159,8 @@ impl Workspace {
             let roster = self.servers().refresh().await;
             // Without knowing the secrets, nothing of the arguments can be shown.
             let settings = self.store().settings().await.ok();
-            call.audit_start(
-                settings.map(|settings| Masker::new(self.config(), &settings, &roster).arguments(arguments)),
-            );
+            let masker = settings.map(|settings| Masker::new(self.config(), &settings, &roster));
+            call.audit_start(masker.map(|masker| masker.arguments(arguments)));
         }
         call
     }

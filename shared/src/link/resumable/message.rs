@@ -45,12 +45,10 @@ pub fn socket_config() -> WebSocketConfig {
 }
 
 impl Greeting {
-    /// Sends it.
     pub async fn send(&self, socket: &mut WebSocketStream<impl ByteStream>) -> Result<(), LinkError> {
         socket.send(encode(Kind::Greeting, self.received, &self.secret)).await.map_err(|_| LinkError::Closed)
     }
 
-    /// Receives the other end's.
     pub async fn receive(socket: &mut WebSocketStream<impl ByteStream>) -> Result<Self, LinkError> {
         match receive(socket).await? {
             Message { kind: Kind::Greeting, received, payload } => Ok(Self { received, secret: payload }),

@@ -28,7 +28,6 @@ const MISSED_HEARTBEATS: u32 = 3;
 /// Proxies close connections that are idle for long.
 const SLOWEST_HEARTBEAT: Duration = Duration::from_secs(20);
 
-/// One end of the stream.
 pub struct Session {
     outgoing: ReadHalf<DuplexStream>,
     incoming: WriteHalf<DuplexStream>,
@@ -38,7 +37,7 @@ pub struct Session {
 
 /// Why a connection stopped carrying the stream.
 #[derive(Debug, PartialEq)]
-pub enum Parting {
+pub enum Disconnect {
     /// The connection was lost, and another can resume the stream.
     Cut,
     /// One end has closed the stream.
@@ -89,7 +88,7 @@ impl Session {
     }
 
     /// Carries the stream over `socket`, on which both ends have greeted. Cancel-safe.
-    pub async fn carry(&mut self, socket: &mut WebSocketStream<impl ByteStream>, other: &Greeting) -> Parting {
+    pub async fn carry(&mut self, socket: &mut WebSocketStream<impl ByteStream>, other: &Greeting) -> Disconnect {
         let Self { outgoing, incoming, state, heartbeat } = self;
         let state = &*state;
         let heartbeat = *heartbeat;
@@ -98,7 +97,7 @@ impl Session {
             (state.written(), state.received)
         };
         if state.lock().acknowledge(other.received, written).is_none() {
-            return Parting::Cut;
+            return Disconnect::Cut;
         }
         let (mut sink, mut frames) = socket.split();
         let sent = Mutex::new(other.received);
@@ -169,9 +168,9 @@ impl Session {
             }
         };
         tokio::select! {
-            _ = receiving => Parting::Cut,
-            () = delivering => Parting::Ended,
-            ended = sending => ended.map_or(Parting::Cut, |()| Parting::Ended),
+            _ = receiving => Disconnect::Cut,
+            () = delivering => Disconnect::Ended,
+            ended = sending => ended.map_or(Disconnect::Cut, |()| Disconnect::Ended),
         }
     }
 }

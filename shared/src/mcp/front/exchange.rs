@@ -13,8 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::parking::{Question, Suspended};
 use super::{Handler, Outlet, Session};
-use crate::mcp::rpc::{Message, RawObject, RpcError};
-use crate::mcp::{Audience, Call, CallError, Client, Logs, Outcome, meta, method};
+use crate::mcp::{Audience, Call, CallError, Client, Logs, Message, Outcome, RawObject, RpcError, meta, method};
 
 /// A server that still wants input after this many rounds is not going to finish.
 const MAX_ROUNDS: usize = 64;

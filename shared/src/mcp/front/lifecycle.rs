@@ -13,8 +13,7 @@ use serde_json::{Value, json};
 
 use super::validation_cache::PendingEntry;
 use super::{Outlet, Session, Welcome};
-use crate::mcp::rpc::{Id, Message, RawObject};
-use crate::mcp::{Client, MODERN_VERSION, meta, method};
+use crate::mcp::{Client, Id, MODERN_VERSION, Message, RawObject, meta, method};
 
 /// The method that rmcp sees in place of every request that it does not answer itself.
 pub const STAND_IN_METHOD: &str = "napbox/relay";
@@ -49,7 +48,6 @@ pub struct Request {
 }
 
 impl Session {
-    /// Wraps a client's request.
     pub fn request(self: &Arc<Self>, id: Id, method: String, params: RawObject, outlet: Outlet) -> Request {
         self.start_listening();
         Request { session: self.clone(), outlet, id, method, params }

@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::{Handler, Outlet};
-use crate::mcp::rpc::{Id, Message, RawObject, RpcError};
-use crate::mcp::{Audience, Call, Outcome, meta, method};
+use crate::mcp::{Audience, Call, Id, Message, Outcome, RawObject, RpcError, meta, method};
 
 /// Notifications that are kept while the subscriptions are being made.
 const MAX_EARLY: usize = 256;

@@ -2,7 +2,7 @@
 //!
 //! rmcp handles the connection's lifecycle: the handshake, versions and per-request metadata. Its types would alter
 //! relayed payloads, so a transport gives it only a [`StandIn`] for a request, and nothing if the metadata is cached in
-//! [`Precedents`]. The request itself and its responses bypass rmcp as raw JSON.
+//! [`ValidationCache`]. The request itself and its responses bypass rmcp as raw JSON.
 
 mod exchange;
 mod lifecycle;
@@ -25,7 +25,7 @@ pub use running::{Running, RunningRequests};
 pub use session::Session;
 pub use shape::{append_text, for_era};
 pub use stdio::serve_stdio;
-pub use validation_cache::{Precedents, Ruling};
+pub use validation_cache::{Lookup, ValidationCache};
 
 use super::router::Router;
 use super::upstream::Subscription;
@@ -34,7 +34,6 @@ use super::{Call, CallError, Client, Outcome};
 /// What the front serves: a router, and whatever the program adds to it.
 #[async_trait]
 pub trait Handler: Send + Sync {
-    /// The servers.
     fn router(&self) -> &Router;
 
     /// Where calls wait for a modern client's input. It outlives any connection.
@@ -56,11 +55,9 @@ pub trait Handler: Send + Sync {
 
 /// The answer to `initialize` and to `server/discover`.
 pub struct Welcome {
-    /// The program's name.
     pub name: &'static str,
     /// For the model; may be empty.
     pub instructions: String,
-    /// Its capabilities.
     pub capabilities: Value,
 }
 

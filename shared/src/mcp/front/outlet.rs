@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
-use crate::mcp::rpc::Message;
+use crate::mcp::Message;
 
 const QUEUE: usize = 64;
 /// How long a client may take to open a stream, or to open it again.
@@ -41,7 +41,6 @@ impl Outlet {
         self.queue.is_closed() || self.reader_away_since.borrow().is_some_and(|since| since.elapsed() >= GRACE)
     }
 
-    /// Waits until [`is_abandoned`](Self::is_abandoned).
     pub(super) async fn abandoned(&self) {
         let mut away_since = self.reader_away_since.subscribe();
         while !self.is_abandoned() {

@@ -12,8 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Handler;
 use super::exchange::Caller;
-use crate::mcp::rpc::{RawObject, RpcError};
-use crate::mcp::{Call, CallError, Outcome};
+use crate::mcp::{Call, CallError, Outcome, RawObject, RpcError};
 use crate::names::random_token;
 
 /// Long enough for a person to fill in a form.
@@ -29,7 +28,6 @@ struct Parked {
     _expiry: AbortOnDropHandle<()>,
 }
 
-/// A server's request.
 pub(super) struct Question {
     pub method: String,
     pub params: RawObject,

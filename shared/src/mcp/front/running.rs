@@ -6,8 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::mcp::method;
-use crate::mcp::rpc::{Id, Message};
+use crate::mcp::{Id, Message, method};
 
 /// By id, with the number of requests that use it: a sloppy client may give two the same.
 #[derive(Clone, Default)]
@@ -34,7 +33,7 @@ impl RunningRequests {
     }
 
     /// If `message` is a cancellation, cancels its request.
-    pub fn heed(&self, message: &Message) {
+    pub fn cancel_if_asked(&self, message: &Message) {
         if let Message::Notification { method, params } = message
             && method == method::CANCELLED
             && let Some(id) = params.get::<Id>("requestId")
@@ -44,7 +43,6 @@ impl RunningRequests {
         }
     }
 
-    /// Whether no request is running.
     pub fn is_empty(&self) -> bool {
         self.0.lock().is_empty()
     }

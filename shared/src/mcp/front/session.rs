@@ -9,11 +9,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::lifecycle::Request;
 use super::{Handler, Outlet, exchange, listen, shape};
-use crate::mcp::rpc::{Message, Questions, RawObject, RpcError, Unreadable};
+use crate::mcp::rpc::{Questions, Unreadable};
 use crate::mcp::upstream::Subscription;
-use crate::mcp::{Audience, Call, Client, Logs, Outcome, meta, method};
+use crate::mcp::{Audience, Call, Client, Logs, Message, Outcome, RawObject, RpcError, meta, method};
 
-/// One client's connection.
 pub struct Session {
     pub(super) handler: Arc<dyn Handler>,
     /// For what belongs to no request.

@@ -4,8 +4,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use crate::mcp::router::Kind;
-use crate::mcp::rpc::{RawObject, RpcError};
-use crate::mcp::{CallError, Outcome, method};
+use crate::mcp::{CallError, Outcome, RawObject, RpcError, method};
 
 /// What a client of the modern or the handshake era is told of `outcome`.
 pub fn for_era(modern: bool, method: &str, outcome: Outcome) -> Result<RawObject, RpcError> {
@@ -77,7 +76,6 @@ fn keep_as_text(result: &mut RawObject, structured: &RawValue) {
     }
 }
 
-/// Adds a block of text to the end of a tool's result.
 pub fn append_text(result: &mut RawObject, text: &str) {
     let mut content = result.items("content");
     content.extend(to_raw_value(&text_block(text)));

@@ -13,8 +13,9 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{Handler, Lifecycle, Outlet, Precedents, Ruling, RunningRequests, Session, StandIn};
-use crate::mcp::rpc::{Id, Message, MessageReader, RawObject, RpcError, Unreadable, write_messages};
+use super::{Handler, Lifecycle, Lookup, Outlet, RunningRequests, Session, StandIn, ValidationCache};
+use crate::mcp::rpc::{MessageReader, Unreadable, write_messages};
+use crate::mcp::{Id, Message, RawObject, RpcError};
 use crate::signals::listen_for_signals;
 
 /// How long calls may go on after the input has ended. rmcp gives those that it runs the same.
@@ -69,7 +70,7 @@ struct Stdio<R> {
 /// The requests that are answered without rmcp.
 #[derive(Clone, Default)]
 struct Accepted {
-    validation_cache: Precedents,
+    validation_cache: ValidationCache,
     running: RunningRequests,
     tasks: TaskTracker,
     cancelled: CancellationToken,
@@ -81,7 +82,7 @@ impl<R> Stdio<R> {
         match read {
             Ok(Message::Request { id, method, params }) => self.admit_request(id, method, params),
             Ok(message) => {
-                self.accepted.running.heed(&message);
+                self.accepted.running.cancel_if_asked(&message);
                 serde_json::from_value(self.session.take_in(message)?).ok()
             }
             Err(unreadable) if self.session.fail_question(&unreadable) => None,
@@ -92,12 +93,12 @@ impl<R> Stdio<R> {
     fn admit_request(&self, id: Id, method: String, params: RawObject) -> Option<ClientJsonRpcMessage> {
         let Accepted { validation_cache, running, tasks, cancelled } = &self.accepted;
         let request = self.session.request(id.clone(), method, params, self.outlet.clone());
-        match validation_cache.rule_on(request, Vec::new()) {
-            Ruling::Accepted(request) => {
+        match validation_cache.look_up(request, Vec::new()) {
+            Lookup::Accepted(request) => {
                 tasks.spawn(running.begin(&id, cancelled).run(Box::pin(request.answer())));
                 None
             }
-            Ruling::Referred(StandIn { message, arrival }) => {
+            Lookup::Referred(StandIn { message, arrival }) => {
                 let Ok(mut message) = serde_json::from_value::<ClientJsonRpcMessage>(message) else {
                     let error = RpcError::invalid_params("the request's `_meta` or parameters are malformed");
                     return self.refuse(Some(id), error);

@@ -17,10 +17,10 @@ const MAX_KEY_BYTES: usize = 4 << 10;
 
 /// A cache of the request metadata that one rmcp service has accepted.
 #[derive(Clone, Default)]
-pub struct Precedents(Arc<Mutex<VecDeque<Vec<u8>>>>);
+pub struct ValidationCache(Arc<Mutex<VecDeque<Vec<u8>>>>);
 
 /// The result of a cache lookup.
-pub enum Ruling {
+pub enum Lookup {
     /// A hit: the request can be [answered](Request::answer) at once. Its transport handles cancellation.
     Accepted(Request),
     /// A miss: rmcp must validate the request.
@@ -29,15 +29,15 @@ pub enum Ruling {
 
 /// Request metadata that is cached as valid if rmcp accepts it.
 pub(super) struct PendingEntry {
-    cache: Precedents,
+    cache: ValidationCache,
     cache_key: Vec<u8>,
 }
 
-impl Precedents {
+impl ValidationCache {
     /// Looks `request` up. `cache_key` must cover all that rmcp reads of the transport's own envelope.
-    pub fn rule_on(&self, request: Request, mut cache_key: Vec<u8>) -> Ruling {
+    pub fn look_up(&self, request: Request, mut cache_key: Vec<u8>) -> Lookup {
         if !request.is_relayed() {
-            return Ruling::Referred(request.into_stand_in(None));
+            return Lookup::Referred(request.into_stand_in(None));
         }
         let given = request.params.meta();
         for key in meta::PER_HOP {
@@ -45,10 +45,10 @@ impl Precedents {
             cache_key.extend(given.raw(key).map_or("", |value| value.get()).bytes());
         }
         if self.0.lock().contains(&cache_key) {
-            return Ruling::Accepted(request);
+            return Lookup::Accepted(request);
         }
         let pending = (cache_key.len() <= MAX_KEY_BYTES).then(|| PendingEntry { cache: self.clone(), cache_key });
-        Ruling::Referred(request.into_stand_in(pending))
+        Lookup::Referred(request.into_stand_in(pending))
     }
 }
 

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::mcp::rpc::{RawObject, RpcError};
 use crate::mcp::upstream::Connection;
-use crate::mcp::{Call, CallError, Client};
+use crate::mcp::{Call, CallError, Client, RawObject, RpcError};
 
 /// A list over either limit is an error, never silently truncated.
 const MAX_PAGES: usize = 10_000;
@@ -53,7 +52,6 @@ impl Kind {
     }
 }
 
-/// One tool, prompt, resource or template.
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct Item {
     /// The server's own name or URI for it.
@@ -65,7 +63,6 @@ pub struct Item {
 /// All that a server offers to one kind of client. This is a stored format.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Catalogue {
-    /// Its instructions for the model.
     pub instructions: Option<Arc<str>>,
     /// Whether it has resources, listed or not.
     pub has_resources: bool,
@@ -74,7 +71,6 @@ pub struct Catalogue {
 }
 
 impl Catalogue {
-    /// One of its lists.
     pub fn list(&self, kind: Kind) -> &[Item] {
         &self.lists[kind as usize]
     }
@@ -93,7 +89,6 @@ pub trait CatalogueStore: Send + Sync {
     /// The last one that was saved for this kind of client.
     async fn load(&self, client: &Client) -> Option<Arc<Catalogue>>;
 
-    /// Saves one that the server has just given.
     async fn save(&self, client: &Client, catalogue: &Arc<Catalogue>);
 }
 

@@ -11,9 +11,8 @@ use tokio::time::timeout;
 
 use super::Kind;
 use super::member::Member;
-use crate::mcp::rpc::{RawObject, RpcError};
 use crate::mcp::upstream::Connection;
-use crate::mcp::{Audience, Call, CallError, Outcome, Transport, headers, meta, method};
+use crate::mcp::{Audience, Call, CallError, Outcome, RawObject, RpcError, Transport, headers, meta, method};
 
 impl Member {
     /// Sends `call`, whose names are the server's own.

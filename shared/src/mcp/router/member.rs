@@ -23,7 +23,6 @@ const OTHER_LISTS_TIMEOUT: Duration = Duration::from_secs(2);
 /// After a failed discovery, list requests leave the server alone for this long. A call tries at once.
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 
-/// A server and its catalogues.
 pub(super) struct Member {
     pub server: Arc<Server>,
     /// It is never started in order to list.

@@ -10,15 +10,11 @@ use crate::mcp::ServerDefinition;
 use crate::mcp::upstream::{Connector, Server};
 use crate::names::ServerName;
 
-/// A server that is to join a router.
-pub struct Newcomer {
-    /// Its definition.
+pub struct NewServer {
     pub definition: Arc<ServerDefinition>,
-    /// Its connector.
     pub connector: Box<dyn Connector>,
     /// It is never started in order to list.
     pub deferred: bool,
-    /// Persistent storage for its catalogues.
     pub store: Option<Arc<dyn CatalogueStore>>,
 }
 
@@ -40,8 +36,8 @@ impl Retired {
 
 impl Router {
     /// Adds a server, replacing any of the same name. The old one ends when its last user drops it.
-    pub fn insert(&self, newcomer: Newcomer) -> Arc<Server> {
-        let member = self.admit(newcomer);
+    pub fn insert(&self, new_server: NewServer) -> Arc<Server> {
+        let member = self.admit(new_server);
         self.change_members(|members| match members.iter_mut().find(|known| known.name() == member.name()) {
             Some(known) => *known = member.clone(),
             None => members.push(member.clone()),
@@ -55,11 +51,11 @@ impl Router {
         removed.first().map(|retired| retired.server().clone())
     }
 
-    /// Atomically sets the servers to `names`, in that order. A name without a newcomer keeps its current server.
-    pub fn set_servers(&self, names: &[&ServerName], newcomers: Vec<Newcomer>) -> Vec<Retired> {
-        let newcomers: Vec<_> = newcomers.into_iter().map(|newcomer| self.admit(newcomer)).collect();
+    /// Atomically sets the servers to `names`, in that order. A name without a new_server keeps its current server.
+    pub fn set_servers(&self, names: &[&ServerName], new_servers: Vec<NewServer>) -> Vec<Retired> {
+        let new_servers: Vec<_> = new_servers.into_iter().map(|new_server| self.admit(new_server)).collect();
         self.change_members(|members| {
-            let find = |name: &&ServerName| newcomers.iter().chain(&*members).find(|member| member.name() == *name);
+            let find = |name: &&ServerName| new_servers.iter().chain(&*members).find(|member| member.name() == *name);
             *members = names.iter().filter_map(find).cloned().collect();
         })
     }
@@ -75,7 +71,7 @@ impl Router {
         self.retired.lock().iter().filter_map(std::sync::Weak::upgrade).collect()
     }
 
-    fn admit(&self, Newcomer { definition, connector, deferred, store }: Newcomer) -> Arc<Member> {
+    fn admit(&self, NewServer { definition, connector, deferred, store }: NewServer) -> Arc<Member> {
         let server = Server::new(definition, connector, self.audiences.clone());
         Arc::new(Member::new(server, deferred, store, self.audiences.clone()))
     }

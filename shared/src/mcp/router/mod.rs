@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 pub use catalogue::{Catalogue, CatalogueStore, Item, Kind};
 pub use forward::no_completions;
 use member::Member;
-pub use membership::{Newcomer, Retired};
+pub use membership::{NewServer, Retired};
 pub use naming::legal as legal_name;
 pub use requests::list_result;
 use view::Sources;
@@ -31,7 +31,6 @@ use crate::names::ServerName;
 /// How long a handshake waits for the instructions of servers that are reachable without waking a sandbox.
 const INTRODUCTION_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// How a router behaves.
 #[derive(Clone)]
 pub struct RouterOptions {
     /// The longest name of a tool or prompt. Clients add a prefix of their own, and some stop at 60 in all.
@@ -59,7 +58,6 @@ pub struct Router {
     tool_names: Mutex<Option<Arc<Names>>>,
 }
 
-/// How one server is doing.
 pub struct ServerStatus {
     /// Its state, which is also `Failed` when it runs but could not list its tools.
     pub state: ServerState,
@@ -68,22 +66,18 @@ pub struct ServerStatus {
 }
 
 impl Router {
-    /// A router without servers.
     pub fn new(options: RouterOptions) -> Self {
         Self { options, ..Self::default() }
     }
 
-    /// The server `name`.
     pub fn server(&self, name: &ServerName) -> Option<Arc<Server>> {
         self.member(name).map(|member| member.server.clone())
     }
 
-    /// Every server.
     pub fn servers(&self) -> Vec<Arc<Server>> {
         self.members.lock().iter().map(|member| member.server.clone()).collect()
     }
 
-    /// Whether it has no servers.
     pub fn is_empty(&self) -> bool {
         self.members.lock().is_empty()
     }
@@ -181,7 +175,6 @@ impl Router {
         join_all(running.iter().map(|connection| connection.call(call.clone()))).await;
     }
 
-    /// How the server `name` is doing.
     pub async fn status(&self, name: &ServerName) -> Option<ServerStatus> {
         let member = self.member(name)?;
         let (catalogue, failure) = member.latest().await;

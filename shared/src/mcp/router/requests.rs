@@ -7,9 +7,8 @@ use futures::stream::FuturesUnordered;
 
 use super::member::Member;
 use super::{Kind, Route, Router, naming, no_completions, view};
-use crate::mcp::rpc::{RawObject, RpcError};
 use crate::mcp::upstream::Subscription;
-use crate::mcp::{Call, CallError, Client, Outcome, Transport, method};
+use crate::mcp::{Call, CallError, Client, Outcome, RawObject, RpcError, Transport, method};
 
 /// The result of a list request: all of `entries` on one page.
 pub fn list_result(call: &Call, kind: Kind, entries: &[RawObject]) -> Outcome {
@@ -20,7 +19,6 @@ pub fn list_result(call: &Call, kind: Kind, entries: &[RawObject]) -> Outcome {
 }
 
 impl Router {
-    /// Answers a client's request from the servers.
     pub async fn answer(&self, mut call: Call) -> Outcome {
         match call.method.as_str() {
             method::CALL_TOOL => {
@@ -48,7 +46,6 @@ impl Router {
         }
     }
 
-    /// Calls the tool that `route` leads to.
     pub async fn call_tool(&self, route: &Route, mut call: Call) -> Outcome {
         call.params.set("name", &route.item().key);
         // Tasks are not relayed, and a receiver that does not offer them runs the call as an ordinary one.

@@ -8,8 +8,7 @@ use indexmap::IndexMap;
 use super::catalogue::{Catalogue, Item, Kind};
 use super::member::Member;
 use super::naming;
-use crate::mcp::ServerDefinition;
-use crate::mcp::rpc::RawObject;
+use crate::mcp::{RawObject, ServerDefinition};
 
 /// Each server with its catalogue, if that is known. An earlier server wins a clash.
 pub(super) type Sources = Vec<(Arc<Member>, Option<Arc<Catalogue>>)>;
@@ -28,7 +27,6 @@ impl Route {
         &self.list[self.index]
     }
 
-    /// Its server.
     pub fn server(&self) -> &ServerDefinition {
         self.member.server.definition()
     }

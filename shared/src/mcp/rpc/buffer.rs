@@ -15,7 +15,6 @@ pub struct MessageBuffer {
 }
 
 impl MessageBuffer {
-    /// Adds the next piece.
     pub fn push(&mut self, piece: &[u8]) {
         if self.oversized.is_none() && self.bytes.len() + piece.len() > MAX_MESSAGE_BYTES {
             self.oversized = Some(EnvelopeScan::of(&mem::take(&mut self.bytes)));

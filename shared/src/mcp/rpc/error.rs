@@ -5,13 +5,10 @@ use serde_json::value::RawValue;
 
 use super::RawObject;
 
-/// An error that one peer sends to the other.
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 #[error("{message} (error {code})")]
 pub struct RpcError {
-    /// What kind of error it is.
     pub code: i64,
-    /// What went wrong.
     pub message: String,
     /// Anything more, as it arrived.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -23,26 +20,21 @@ impl RpcError {
     pub const PARSE_ERROR: i64 = -32700;
     /// JSON, but no request.
     pub const INVALID_REQUEST: i64 = -32600;
-    /// No such method.
     pub const METHOD_NOT_FOUND: i64 = -32601;
     /// Wrong parameters; in the modern era also a missing resource.
     pub const INVALID_PARAMS: i64 = -32602;
-    /// The receiver failed.
     pub const INTERNAL: i64 = -32603;
     /// A missing resource, in the handshake era.
     pub const RESOURCE_NOT_FOUND: i64 = -32002;
 
-    /// An error without data.
     pub fn new(code: i64, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), data: None }
     }
 
-    /// The request's parameters are wrong.
     pub fn invalid_params(message: impl Into<String>) -> Self {
         Self::new(Self::INVALID_PARAMS, message)
     }
 
-    /// Nothing answers `method`.
     pub fn method_not_found(method: &str) -> Self {
         Self::new(Self::METHOD_NOT_FOUND, format!("Method not found: {method}"))
     }

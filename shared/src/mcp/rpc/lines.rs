@@ -17,7 +17,6 @@ pub struct MessageReader<R> {
 }
 
 impl<R: AsyncRead + Unpin> MessageReader<R> {
-    /// Reads from `input`.
     pub fn new(input: R) -> Self {
         Self { input: BufReader::with_capacity(BUFFER_BYTES, input), line: MessageBuffer::default(), ended: false }
     }

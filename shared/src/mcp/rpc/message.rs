@@ -16,7 +16,6 @@ impl Id {
         Self(RawValue::NULL.to_owned())
     }
 
-    /// The id as JSON.
     pub fn as_json(&self) -> &str {
         self.0.get()
     }
@@ -51,7 +50,6 @@ pub struct Unreadable {
     pub id: Option<Id>,
     /// Whether it seems to be a request or a notification.
     pub has_method: bool,
-    /// What is wrong with it.
     pub error: RpcError,
 }
 
@@ -87,12 +85,10 @@ struct Sent<'a> {
 }
 
 impl Message {
-    /// A notification.
     pub fn notification(method: &str, params: RawObject) -> Self {
         Self::Notification { method: method.into(), params }
     }
 
-    /// Reads one message, or says what is wrong with it.
     pub fn parse(json: &str) -> Result<Self, RpcError> {
         let invalid = |why: &str| RpcError::new(RpcError::INVALID_REQUEST, format!("not a JSON-RPC message: {why}"));
         let received: Received = match serde_json::from_str(json) {

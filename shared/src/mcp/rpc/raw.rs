@@ -63,17 +63,14 @@ impl RawObject {
         self
     }
 
-    /// Takes the field `key` out.
     pub fn remove(&mut self, key: &str) -> Option<Box<RawValue>> {
         self.0.shift_remove(key)
     }
 
-    /// Whether it has no fields.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// Its fields, in order.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &RawValue)> {
         self.0.iter().map(|(key, value)| (key.as_str(), value.as_ref()))
     }

@@ -7,8 +7,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use super::Introduction;
-use crate::mcp::rpc::{RawObject, RpcError};
-use crate::mcp::{Audience, Client};
+use crate::mcp::{Audience, Client, RawObject, RpcError};
 use crate::names::ServerName;
 
 /// The clients that listen to a router. Dropping a client unregisters it.
@@ -47,7 +46,6 @@ impl Audiences {
 pub(super) struct Broadcast {
     audiences: Arc<Audiences>,
     server: ServerName,
-    /// Whom the connection was opened for.
     client: Client,
     pub introduction: std::sync::OnceLock<Introduction>,
     list_changes: Mutex<HashMap<&'static str, u64>>,

@@ -13,8 +13,7 @@ use super::handshake::{introduce_client, negotiate};
 use super::peer::Peer;
 use super::subscriptions::{Listening, listen};
 use super::{Ending, Introduction, Wire};
-use crate::mcp::rpc::{RawObject, RpcError};
-use crate::mcp::{Call, CallError, Client, LogLevel, Logs, Outcome, meta, method};
+use crate::mcp::{Call, CallError, Client, LogLevel, Logs, Outcome, RawObject, RpcError, meta, method};
 
 /// The gateway keeps the start-up deadline and knows why it was missed, so the host waits a little longer.
 const RELAY_MARGIN: Duration = Duration::from_secs(5);
@@ -75,7 +74,6 @@ impl Connection {
         Ok(connection)
     }
 
-    /// Sends `call` and waits for its outcome.
     pub async fn call(&self, call: Call) -> Outcome {
         if self.relayed {
             self.peer.request(call).await
@@ -155,7 +153,6 @@ impl Connection {
         }
     }
 
-    /// What the server reported in the handshake.
     pub fn introduction(&self) -> &Introduction {
         &self.introduction
     }
@@ -165,12 +162,10 @@ impl Connection {
         (self.id, self.broadcast.list_changes(feature))
     }
 
-    /// Whether the connection is over.
     pub fn has_ended(&self) -> bool {
         self.peer.ending().is_some()
     }
 
-    /// Waits until the connection is over.
     pub async fn ended(&self) -> Ending {
         self.peer.ended().await
     }

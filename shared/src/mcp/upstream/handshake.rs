@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::peer::Peer;
-use crate::mcp::rpc::{RawObject, RpcError};
-use crate::mcp::{Call, CallError, Client, LEGACY_VERSION, MODERN_VERSION, Outcome, meta, method};
+use crate::mcp::{Call, CallError, Client, LEGACY_VERSION, MODERN_VERSION, Outcome, RawObject, RpcError, meta, method};
 
 /// Some servers never answer a method that they do not know, so after this long the other era is offered as well.
 const FIRST_ERA_TIMEOUT: Duration = Duration::from_secs(3);
@@ -22,14 +21,11 @@ pub struct Introduction {
     pub modern: bool,
     /// Whether that is because it does not speak the client's era.
     pub only_era: bool,
-    /// Its capabilities.
     pub capabilities: Value,
-    /// Its instructions for the model.
     pub instructions: Option<String>,
 }
 
 impl Introduction {
-    /// Whether it declared `feature` at all.
     pub fn offers(&self, feature: &str) -> bool {
         !self.capabilities[feature].is_null()
     }

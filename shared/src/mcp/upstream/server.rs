@@ -11,8 +11,7 @@ use tokio::task::AbortHandle;
 
 use super::broadcast::Broadcast;
 use super::{Audiences, Connection, Connector, Ending};
-use crate::mcp::rpc::RawObject;
-use crate::mcp::{Call, CallError, Client, ServerDefinition, method};
+use crate::mcp::{Call, CallError, Client, RawObject, ServerDefinition, method};
 
 /// A server with a handshake learns a client's capabilities once, so each kind of client needs a connection.
 const MAX_CONNECTIONS: usize = 8;
@@ -21,7 +20,6 @@ const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Start = Shared<BoxFuture<'static, Result<Arc<Connection>, Ending>>>;
 
-/// Keeps the connections to one server.
 pub struct Server {
     definition: Arc<ServerDefinition>,
     connector: Box<dyn Connector>,
@@ -44,13 +42,10 @@ struct Slot {
     subscribers: HashMap<String, usize>,
 }
 
-/// What a server is doing.
 pub enum ServerState {
     /// Not started, or stopped.
     Idle,
-    /// Starting.
     Starting,
-    /// Connected.
     Running,
     /// It could not start, or died. The next call tries again.
     Failed(Ending),
@@ -62,17 +57,14 @@ impl Server {
         Self { definition, connector, audiences, state: Mutex::default() }
     }
 
-    /// Its definition.
     pub fn definition(&self) -> &ServerDefinition {
         &self.definition
     }
 
-    /// Its connector.
     pub fn connector(&self) -> &dyn Connector {
         self.connector.as_ref()
     }
 
-    /// What it is doing.
     pub fn state(&self) -> ServerState {
         let state = self.state.lock();
         let peers = || state.slots.iter().map(|slot| &slot.connection.peer);

@@ -40,7 +40,6 @@ pub trait Launcher: Send + Sync {
     fn launch(&self, launch: &Launch) -> Result<ServerProcess, Ending>;
 }
 
-/// A started server.
 #[allow(missing_docs, reason = "the streams are the usual ones")]
 pub struct ServerProcess {
     pub stdin: Box<dyn AsyncWrite + Send + Unpin>,
@@ -59,7 +58,6 @@ pub trait ProcessControl: Send {
     async fn terminate(&mut self);
 }
 
-/// Connects by starting a process.
 pub struct StdioConnector {
     launch: Launch,
     launcher: Arc<dyn Launcher>,

@@ -10,8 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::handshake::introduce_client;
 use super::peer::Peer;
-use crate::mcp::rpc::RawObject;
-use crate::mcp::{Audience, Call, CallError, Client, method};
+use crate::mcp::{Audience, Call, CallError, Client, RawObject, method};
 
 /// How long to wait for the acknowledgement. A server that sends none may still send the notifications.
 const SUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(2);

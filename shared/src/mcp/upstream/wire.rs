@@ -7,15 +7,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 
-use crate::mcp::rpc::{Message, Unreadable};
-use crate::mcp::{Call, CallError, Client, Logs};
+use crate::mcp::rpc::Unreadable;
+use crate::mcp::{Call, CallError, Client, Logs, Message};
 
 /// Room for cancellations and answers, which are sent without waiting, while a server is slow to read.
 const OUTGOING_QUEUE: usize = 1024;
 /// Short, so that a server that floods is slowed down rather than buffered.
 const INCOMING_QUEUE: usize = 4;
 
-/// Reaches one server.
 #[async_trait]
 pub trait Connector: Send + Sync {
     /// Opens a new connection for `client`, starting the server if it is ours to start.
@@ -62,7 +61,6 @@ pub struct WireEnd {
 }
 
 impl Wire {
-    /// Both ends of a new connection.
     pub fn new() -> (Self, WireEnd) {
         let (to_server, outgoing) = mpsc::channel(OUTGOING_QUEUE);
         let (incoming, from_server) = mpsc::channel(INCOMING_QUEUE);
@@ -73,7 +71,6 @@ impl Wire {
 /// A message for the server, and what some transports send beside it.
 #[derive(Serialize, Deserialize)]
 pub struct Outgoing {
-    /// The message.
     pub message: Message,
     /// The revision in force; `None` during the handshake.
     pub version: Option<String>,
@@ -84,23 +81,17 @@ pub struct Outgoing {
 /// The parts of a [`Call`] that are not in its message.
 #[derive(Serialize, Deserialize)]
 pub struct CallExtras {
-    /// See [`Call::client`].
     pub client: Client,
-    /// See [`Call::logs`].
     pub logs: Logs,
-    /// See [`Call::tool_schema`].
     pub tool_schema: Option<Box<RawValue>>,
 }
 
-/// What a transport has to report.
 #[derive(Serialize, Deserialize)]
 pub enum Incoming {
-    /// The server sent this.
     Message(Message, Related),
     /// The request with this id will get no response. Other requests are not affected, but after
     /// [`CallError::NotDelivered`] new ones go to a new connection.
     Failed(u64, CallError),
-    /// The connection is over.
     Closed(Ending),
 }
 
@@ -124,9 +115,7 @@ impl Incoming {
 pub enum Related {
     /// The transport cannot tell, as on stdio.
     Unknown,
-    /// The call with this id.
     Call(u64),
-    /// No call.
     Nothing,
 }
 

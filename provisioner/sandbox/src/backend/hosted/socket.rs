@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
 use futures::StreamExt;
 use http::{HeaderMap, HeaderValue, Method, header};
-use napbox_shared::link::resumable::{Greeting, Parting, Session, socket_config};
+use napbox_shared::link::resumable::{Disconnect, Greeting, Session, socket_config};
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
@@ -37,7 +37,7 @@ impl Dialer {
     pub async fn carry(mut self, mut connection: Connection, stopping: CancellationToken) -> String {
         loop {
             let (mut socket, greeting) = connection;
-            if self.session.carry(&mut socket, &greeting).await == Parting::Ended {
+            if self.session.carry(&mut socket, &greeting).await == Disconnect::Ended {
                 drop(self.session);
                 // The gateway closes it when its processes are gone.
                 while let Some(Ok(_)) = socket.next().await {}

@@ -90,11 +90,8 @@ impl HostFiles {
             return refuse(verb, located, "napbox's state, or a path in `read_only` or `hide`, is there");
         }
         if is_protected(&policy_of(&self.spec, ""), &path) {
-            return refuse(
-                verb,
-                located,
-                "a protected file is there, which programs on the host obey; see `unprotected`",
-            );
+            let cause = "a protected file is there, which programs on the host obey; see `unprotected`";
+            return refuse(verb, located, cause);
         }
         Ok(())
     }

@@ -18,10 +18,7 @@ const MAX_SEEN_ENTRIES: usize = 1_000_000;
 /// Each level holds descriptors open.
 const MAX_DEPTH: usize = 64;
 /// The clock that stamps files. On Linux it lags the precise one.
-#[cfg(target_os = "linux")]
-const FILE_CLOCK: ClockId = ClockId::RealtimeCoarse;
-#[cfg(not(target_os = "linux"))]
-const FILE_CLOCK: ClockId = ClockId::Realtime;
+const FILE_CLOCK: ClockId = cfg_select! { target_os = "linux" => ClockId::RealtimeCoarse, _ => ClockId::Realtime };
 
 struct Scan<'a> {
     files: &'a HostFiles,
@@ -52,10 +49,7 @@ impl HostFiles {
             let listed = open_folder(&parent, name).and_then(|folder| scan.folder(&folder, &located, 0));
             listed.map_err(failure("list", &located))?;
         }
-        let has_more = scan.page.len() > limit;
-        let entries: Vec<_> = scan.page.into_values().take(limit).collect();
-        let next = entries.last().filter(|_| has_more).map(|last| last.path.clone());
-        Ok(FileList { entries, next, incomplete: scan.incomplete, as_of })
+        Ok(FileList::page(scan.page.into_values().collect(), limit, scan.incomplete, as_of))
     }
 }
 

@@ -16,11 +16,12 @@ use std::io;
 use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
-use cap_std::fs::{Dir, Metadata, PermissionsExt};
+use cap_std::fs::{Dir, Metadata, MetadataExt, PermissionsExt};
 use napbox_base::{ErrorKind, OWN_FOLDER, Staging, create_private_dir};
 use napbox_sandbox::backend::Spec;
 use napbox_sandbox::backend::view::View;
 use napbox_shared::atomic;
+use napbox_shared::disk::open_file;
 use rustix::fs::OFlags;
 
 use self::install::InstallLock;
@@ -54,7 +55,7 @@ impl HostFiles {
         if found.is_dir() {
             return Ok(None);
         }
-        let file = walk::open_file(&folder, name, OFlags::RDONLY).map_err(failure("read", &located))?;
+        let file = open_file(&folder, name, OFlags::RDONLY).map_err(failure("read", &located))?;
         Ok(Some((self.info(&located, &Metadata::from_file(&file)?), file)))
     }
 
@@ -109,16 +110,10 @@ impl HostFiles {
     }
 
     fn info(&self, located: &WorkspacePath, found: &Metadata) -> FileInfo {
-        let kind = match found {
-            _ if found.is_file() => FileKind::File,
-            _ if found.is_dir() => FileKind::Folder,
-            _ if found.is_symlink() => FileKind::Link,
-            _ => FileKind::Other,
-        };
         FileInfo {
             path: located.name(),
             sandbox_path: self.layout.sandbox_path(&located.path),
-            kind,
+            kind: FileKind::of(found.mode()),
             size: if found.is_file() { found.len() } else { 0 },
             modified: found.modified().map_or(UNIX_EPOCH, |time| time.into_std()),
         }

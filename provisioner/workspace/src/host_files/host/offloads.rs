@@ -13,11 +13,12 @@ use anyhow::{Context, Result};
 use cap_std::fs::Dir;
 use napbox_base::{OWN_FOLDER, create_private_dir};
 use napbox_shared::atomic;
+use napbox_shared::disk::{if_present, open_file};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use super::install::InstallLock;
-use super::walk::{make_folder, open_file, open_folder, remove, restore_rights};
+use super::walk::{make_folder, open_folder, remove, restore_rights};
 use super::{HostFiles, mode_of_file};
 use crate::host_files::layout::{DATA_FOLDER, SESSIONS_FOLDER};
 
@@ -168,7 +169,7 @@ fn clear_for_file(folder: &Dir, name: &OsStr) -> io::Result<()> {
 }
 
 fn clear(folder: &Dir, name: &OsStr) -> io::Result<()> {
-    remove(folder, name).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    if_present(remove(folder, name)).map(drop)
 }
 
 fn has_content(mut file: &File, content: &[u8]) -> io::Result<bool> {

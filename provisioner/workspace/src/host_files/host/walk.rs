@@ -1,26 +1,17 @@
 //! Walks a path one name at a time. The system is never left to follow a link, nor to wait on a pipe.
 
 use std::ffi::OsStr;
-use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use cap_std::fs::{Dir, Permissions, PermissionsExt};
 use napbox_base::{ErrorKind, empty_folder};
-use napbox_shared::atomic;
-use napbox_shared::paths::{MAX_LINKS, OPEN_WARILY};
-use rustix::fs::{Mode, OFlags, openat};
-use rustix::io::Errno;
+use napbox_shared::paths::MAX_LINKS;
+use napbox_shared::{atomic, disk};
 
 use super::{HostFiles, failure, unless_missing};
 use crate::host_files::layout::WorkspacePath;
-
-/// On Linux, passing through a folder needs no right to list it.
-#[cfg(target_os = "linux")]
-const PASS_THROUGH: OFlags = OFlags::PATH;
-#[cfg(not(target_os = "linux"))]
-const PASS_THROUGH: OFlags = OFlags::RDONLY;
 
 impl HostFiles {
     /// `located` without links. Its last names need not exist.
@@ -72,8 +63,7 @@ impl HostFiles {
 }
 
 pub fn open_folder(parent: &Dir, name: &OsStr) -> io::Result<Dir> {
-    let flags = PASS_THROUGH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    Ok(Dir::from_std_file(openat(parent, name, flags, Mode::empty())?.into()))
+    Ok(Dir::from_std_file(disk::open_folder(parent, name)?))
 }
 
 /// It is on disk afterwards, even if a command had just made it.
@@ -82,17 +72,6 @@ pub fn make_folder(parent: &Dir, name: &OsStr) -> io::Result<Dir> {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
         _ => atomic::sync_folder(parent).and_then(|()| open_folder(parent, name)),
     }
-}
-
-/// Opens `name` if it is a regular file.
-pub fn open_file(folder: &Dir, name: &OsStr, access: OFlags) -> io::Result<File> {
-    let irregular = || io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file");
-    let flags = access | OPEN_WARILY;
-    let file = match openat(folder, name, flags, Mode::from_raw_mode(0o666)) {
-        Err(Errno::LOOP | Errno::NXIO) => return Err(irregular()),
-        opened => File::from(opened?),
-    };
-    if file.metadata()?.is_file() { Ok(file) } else { Err(irregular()) }
 }
 
 /// Gives the owner of `name` the `rights` that a command took away.

@@ -2,19 +2,17 @@
 //!
 //! It is read for each request, so that a login or logout in another process counts at once.
 
-use std::fs::{self, File, TryLockError};
-use std::io::ErrorKind;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, bail, ensure};
-use napbox_base::{create_private_dir, read_if_present, replace_file, since_epoch};
-use napbox_shared::mcp::rpc::RawObject;
+use anyhow::{Result, anyhow, ensure};
+use napbox_base::locks::{Lock, Mode};
+use napbox_base::{read_if_present, remove_if_present, replace_file, since_epoch};
+use napbox_shared::mcp::RawObject;
 use napbox_shared::names::sha256_hex;
 use rmcp::transport::auth::StoredCredentials;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep};
+use tokio::time::timeout;
 
 const FORMAT: u32 = 1;
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
@@ -71,7 +69,7 @@ pub struct LoginFile {
 /// The right to change a login. A refresh token may be good for one use, so only its holder may spend one.
 pub struct Locked<'f> {
     file: &'f LoginFile,
-    _lock: File,
+    _lock: Lock,
 }
 
 impl LoginFile {
@@ -100,22 +98,10 @@ impl LoginFile {
     }
 
     pub async fn lock(&self) -> Result<Locked<'_>> {
-        create_private_dir(&self.folder)?;
-        let path = self.path.with_extension("lock");
-        let context = || format!("cannot lock {}", path.display());
-        let lock = File::options().create(true).append(true).mode(0o600).open(&path);
-        let lock = lock.with_context(context)?;
-        let deadline = Instant::now() + LOCK_TIMEOUT;
-        loop {
-            match lock.try_lock() {
-                Ok(()) => return Ok(Locked { file: self, _lock: lock }),
-                Err(TryLockError::Error(error)) => return Err(error).with_context(context),
-                Err(TryLockError::WouldBlock) if Instant::now() > deadline => {
-                    bail!("its login has been in renewal for {LOCK_TIMEOUT:?}; try again")
-                }
-                Err(TryLockError::WouldBlock) => sleep(Duration::from_millis(20)).await,
-            }
-        }
+        let name = self.path.with_extension("lock").file_name().unwrap_or_default().display().to_string();
+        let lock = timeout(LOCK_TIMEOUT, Lock::take(&self.folder, &name, Mode::Alone)).await;
+        let lock = lock.map_err(|_| anyhow!("its login has been in renewal for {LOCK_TIMEOUT:?}; try again"))?;
+        Ok(Locked { file: self, _lock: lock? })
     }
 }
 
@@ -126,10 +112,6 @@ impl Locked<'_> {
     }
 
     pub fn remove(&self) -> Result<()> {
-        let path = &self.file.path;
-        match fs::remove_file(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            removed => removed.with_context(|| format!("cannot remove {}", path.display())),
-        }
+        remove_if_present(&self.file.path)
     }
 }

@@ -14,7 +14,6 @@ pub fn origin(url: &Uri) -> String {
     }
 }
 
-/// Whether `url` names the machine that dials it.
 pub fn is_loopback(url: &Uri) -> bool {
     let host = url.host().unwrap_or_default().to_ascii_lowercase();
     match host.trim_matches(['[', ']']).parse::<IpAddr>() {

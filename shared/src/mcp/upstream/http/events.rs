@@ -9,7 +9,8 @@ use http::Response;
 use http::header::CONTENT_TYPE;
 
 use super::{Body, HttpError};
-use crate::mcp::rpc::{Message, MessageBuffer, Unreadable};
+use crate::mcp::Message;
+use crate::mcp::rpc::{MessageBuffer, Unreadable};
 
 /// What is kept of a field other than a message.
 const MAX_FIELD_BYTES: usize = 8 << 10;

@@ -16,9 +16,9 @@ use super::session::{Session, body_of};
 use super::streams::Backoff;
 use super::{Body, HttpError};
 use crate::link::MAX_MESSAGE_BYTES;
-use crate::mcp::rpc::{Message, MessageBuffer, RawObject, RpcError, Unreadable};
+use crate::mcp::rpc::{MessageBuffer, Unreadable};
 use crate::mcp::upstream::{Ending, Incoming, Outgoing, Related};
-use crate::mcp::{CallError, HttpProtocol, MODERN_VERSION, headers, method};
+use crate::mcp::{CallError, HttpProtocol, MODERN_VERSION, Message, RawObject, RpcError, headers, method};
 
 /// How long a stream has to end after its response, so that its connection can be used again.
 const LINGER: Duration = Duration::from_secs(1);

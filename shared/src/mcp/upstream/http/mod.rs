@@ -37,7 +37,6 @@ pub trait HttpClient: Send + Sync {
     /// Sends `request` and waits for the head of the response. Follows no redirect.
     async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, HttpError>;
 
-    /// See [`Connector::logged_in`].
     async fn logged_in(&self) {
         std::future::pending().await
     }
@@ -61,7 +60,6 @@ pub enum HttpError {
 }
 
 impl HttpError {
-    /// Connecting to `url` failed.
     pub fn unreachable(url: &Uri, cause: &dyn Error) -> Self {
         Self::Unreachable(format!(
             "cannot connect to {}: {cause}; check its `url`, and that it is running",
@@ -69,7 +67,6 @@ impl HttpError {
         ))
     }
 
-    /// The connection to `url` was lost.
     pub fn broken(url: &Uri, cause: &dyn Error) -> Self {
         Self::Broken(format!("the connection to {} broke: {cause}", origin(url)))
     }
@@ -92,7 +89,6 @@ pub struct HttpConnector {
 }
 
 impl HttpConnector {
-    /// `endpoint` is that of `definition`.
     pub fn new(
         definition: &ServerDefinition,
         endpoint: &HttpEndpoint,

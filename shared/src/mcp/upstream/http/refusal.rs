@@ -8,9 +8,9 @@ use http::{Response, StatusCode};
 use tokio::time::timeout;
 
 use super::{Body, Target};
-use crate::mcp::CallError;
-use crate::mcp::rpc::{Message, MessageBuffer, RpcError};
+use crate::mcp::rpc::MessageBuffer;
 use crate::mcp::upstream::Ending;
+use crate::mcp::{CallError, Message, RpcError};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);

@@ -15,9 +15,9 @@ use tokio_util::sync::CancellationToken;
 use super::exchange::Exchange;
 use super::process::Process;
 use super::{Body, HttpError, Target};
-use crate::mcp::rpc::{Message, Unreadable};
+use crate::mcp::rpc::Unreadable;
 use crate::mcp::upstream::{Ending, Incoming, Outgoing, Related, Wire, WireEnd};
-use crate::mcp::{CallError, HttpProtocol, MODERN_VERSION, headers, method};
+use crate::mcp::{CallError, HttpProtocol, MODERN_VERSION, Message, headers, method};
 
 /// How long a server may take to accept a notification or an answer.
 const NOTICE_TIMEOUT: Duration = Duration::from_secs(30);

@@ -23,7 +23,6 @@ const MAX_ATTEMPTS: u32 = 6;
 /// A stream that lasted this long does not count as a failure, even without events.
 const HEALTHY_AGE: Duration = Duration::from_secs(2);
 
-/// Exponential backoff for reopening a stream.
 pub struct Backoff {
     failures: u32,
     last: Instant,

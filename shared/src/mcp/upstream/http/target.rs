@@ -18,7 +18,6 @@ const MAX_REDIRECTS: usize = 5;
 /// Shorter values are not keys, and masking them would garble a message.
 const MIN_SECRET_LENGTH: usize = 6;
 
-/// Sends requests to one server.
 pub struct Target {
     /// Without its credentials, which are in `headers`.
     pub(super) url: Uri,

@@ -14,8 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{CallExtras, Ending, Incoming, Outgoing, Related, Wire};
-use crate::mcp::rpc::{Id, Message, RawObject, RpcError};
-use crate::mcp::{Audience, Call, CallError, Logs, Outcome, meta, method};
+use crate::mcp::{Audience, Call, CallError, Id, Logs, Message, Outcome, RawObject, RpcError, meta, method};
 use crate::names::random_token;
 
 /// Requests of one server that may wait for a client's answer at once.
