@@ -69,7 +69,7 @@ fn write_config(folder: &Path) -> Result<Config> {
     fs::write(folder.join("skills/sums/SKILL.md"), SKILL)?;
     fs::write(folder.join("skills/sums/sum.sh"), SCRIPT)?;
     fs::write(folder.join("napbox.toml"), "state_dir = 'state'\nskills.paths = ['skills']\n")?;
-    Ok(Config::from_file(folder.join("napbox.toml"))?)
+    Config::from_file(folder.join("napbox.toml"))
 }
 
 async fn transcript() -> Result<Vec<String>> {

@@ -88,8 +88,8 @@ set_up_maturin() {
 # Builds the program as the tests need it, unless NAPBOX_BINARY names one.
 build_for_development() {
     if [[ -z ${NAPBOX_BINARY:-} ]]; then
-        # With the same features as `cargo test --workspace`, so that nothing is built twice.
-        cargo build --workspace --bin napbox
+        # An example brings in the tests' features, so `cargo test --workspace` builds nothing twice.
+        cargo build --workspace --bin napbox --example chat
         export NAPBOX_BINARY=${CARGO_TARGET_DIR:-target}/debug/napbox
     fi
 }

@@ -3,15 +3,10 @@
 //! The input is tried as an archive, and as lines from which a tar is built, since mutation seldom passes a checksum.
 #![no_main]
 
-#[path = "../../provisioner/src/archive/mod.rs"]
-mod archive;
-#[path = "../../provisioner/src/error.rs"]
-mod error;
-
 use std::fs;
 use std::path::Path;
 
-use error::ErrorKind;
+use napbox_base::archive;
 use tar::{Builder, EntryType, Header};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

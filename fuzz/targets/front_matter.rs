@@ -1,9 +1,9 @@
 //! Any text is split without a panic, and its body is the end of that text.
 #![no_main]
 
-#[path = "../../provisioner/src/skills/front_matter.rs"]
+#[path = "../../provisioner/skills/src/front_matter.rs"]
 mod front_matter;
-#[path = "../../provisioner/src/skills/yaml.rs"]
+#[path = "../../provisioner/skills/src/yaml.rs"]
 mod yaml;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

@@ -3,9 +3,9 @@
 
 use std::io::Cursor;
 
-use napbox_shared::link::{self, Channel, End, Link};
+use napbox_shared::link::{self, Channel, End, Link, Reply};
 use napbox_shared::mcp::Message;
-use napbox_shared::protocol::{FromProgram, Opening, Ready, Reply, Report, Request};
+use napbox_shared::protocol::{FromProgram, Opening, Ready, Report, Request};
 use napbox_shared::protocol::trees::Listing;
 use tokio::io::AsyncWriteExt;
 
@@ -40,6 +40,6 @@ fn decode(frame: &[u8]) {
     serde_json::from_slice::<Reply<Report>>(frame).ok();
     serde_json::from_slice::<Reply<Listing>>(frame).ok();
     if let Some(message) = str::from_utf8(frame).ok().and_then(|json| Message::parse(json).ok()) {
-        message.write(&mut Vec::new());
+        message.append_to(Vec::new());
     }
 }

@@ -3,13 +3,8 @@
 //! The input is an entry, a method and a request target, parted by spaces.
 #![no_main]
 
-#[path = "../../provisioner/src/network/allow_list.rs"]
-mod allow_list;
-#[path = "../../provisioner/src/network/destination.rs"]
-mod destination;
-
-use allow_list::{AllowList, Rule};
-use destination::{Destination, Host};
+use napbox_config::allow_list::{AllowList, Rule};
+use napbox_config::destination::{Destination, Host};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let [entry, method, target] = text.splitn(3, ' ').collect::<Vec<_>>()[..] else { return };

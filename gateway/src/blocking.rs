@@ -1,24 +1,22 @@
 //! Runs file work off the runtime's thread, and stops it when nobody wants its result.
 
 use std::io::{self, Read};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
+use tokio_util::sync::CancellationToken;
 
 /// Set when the future of [`run`] is dropped.
-#[derive(Default)]
-pub struct Stop(AtomicBool);
+pub struct Stop(CancellationToken);
 
 pub async fn run<T: Send + 'static>(work: impl FnOnce(&Stop) -> Result<T> + Send + 'static) -> Result<T> {
-    let guard = SetOnDrop(Arc::default());
-    let stop = guard.0.clone();
+    let stop = Stop(CancellationToken::new());
+    let _set_on_drop = stop.0.clone().drop_guard();
     tokio::task::spawn_blocking(move || work(&stop)).await?
 }
 
 impl Stop {
     pub fn is_set(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+        self.0.is_cancelled()
     }
 
     pub fn check(&self) -> io::Result<()> {
@@ -28,14 +26,6 @@ impl Stop {
     /// Makes `reader` fail once this is set.
     pub fn guard<R: Read>(&self, reader: R) -> Stoppable<'_, R> {
         Stoppable { reader, stop: self }
-    }
-}
-
-struct SetOnDrop(Arc<Stop>);
-
-impl Drop for SetOnDrop {
-    fn drop(&mut self) {
-        self.0.0.store(true, Ordering::Relaxed);
     }
 }
 

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
 use napbox_shared::link::resumable::{Disconnect, Greeting, Session, socket_config};
-use napbox_shared::names::sha256_hex;
+use napbox_shared::sha256_hex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_tungstenite::{WebSocketStream, accept_async_with_config};

@@ -19,7 +19,6 @@ use crate::lease::Lease;
 use crate::reply::reply;
 use crate::{files, image_env, mcp, network, process, search, standard_streams, trees};
 
-/// What every operation shares.
 struct Gateway {
     settings: Settings,
     commands: Commands,

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::document::{Field, Invalid, Node};
-use crate::entry::{Dialect, EntryReader, Keys};
-use crate::variables::Expansion;
-use crate::{Location, ServerConfig, Surroundings, Variables, own_entry};
+use crate::entry::Keys;
+use crate::{Dialect, EntryReader, Expansion, Location, ServerConfig, Surroundings, Variables, own_entry};
 
 /// Reads an operator's entry as if it were in a file in `folder`.
 pub fn read_operators_entry(name: &str, json: &str, folder: &Path) -> Result<ServerConfig, Invalid> {

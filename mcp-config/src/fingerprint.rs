@@ -6,33 +6,9 @@
 use std::collections::BTreeMap;
 
 use napbox_shared::mcp::{Launch, ServerDefinition, Transport};
-use napbox_shared::names::sha256_hex;
+use napbox_shared::sha256_hex;
 
-use crate::Location;
-
-const SECRET_ENDINGS: &[&str] = &[
-    "auth",
-    "authorization",
-    "bearer",
-    "cookie",
-    "credential",
-    "credentials",
-    "key",
-    "passphrase",
-    "passwd",
-    "password",
-    "secret",
-    "signature",
-    "token",
-];
-const SECRET_WORDS: &[&str] = &["jwt", "pass", "pat", "sig"];
-
-/// Whether a variable, header or flag of this name is likely to hold a secret.
-pub fn is_secret_name(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    name.split(|letter: char| !letter.is_ascii_alphabetic())
-        .any(|word| SECRET_WORDS.contains(&word) || SECRET_ENDINGS.iter().any(|ending| word.ends_with(ending)))
-}
+use crate::{Location, is_secret_name};
 
 /// `transport` is the definition's, read again without its secret variables.
 pub fn of(definition: &ServerDefinition, mut transport: Transport, location: Location) -> String {

@@ -3,11 +3,16 @@
 use std::collections::BTreeSet;
 
 use napbox_shared::mcp::{Launch, ToolFilter, Transport};
-use napbox_shared::names::sha256_hex;
+use napbox_shared::sha256_hex;
 
-use crate::env_file::{EnvFile, EnvFilePath};
-use crate::fingerprint::is_secret_name;
-use crate::{Location, OAuthClient, secrets};
+use crate::{EnvFile, EnvFilePath, OAuthClient, is_secret_name, secrets};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Location {
+    Sandbox,
+    /// On the host, where calling it wakes nothing.
+    Host,
+}
 
 /// The use that one entry makes of the host. No value of a host's variable is in it.
 #[derive(Clone)]

@@ -5,8 +5,8 @@ use std::path::Path;
 use indexmap::IndexMap;
 
 use crate::document::{Document, Field, Invalid, nearest};
-use crate::entry::{Dialect, URL_KEYS};
-use crate::{Surroundings, Variables};
+use crate::entry::URL_KEYS;
+use crate::{Dialect, Surroundings, Variables};
 
 pub struct Layout<'a> {
     pub dialect: Dialect,

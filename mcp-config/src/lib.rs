@@ -23,11 +23,12 @@ pub use added::{is_for_the_host, read_agents_entry, read_operators_entry, refuse
 use document::{Document, Field, Invalid};
 pub use endpoint::OAuthClient;
 use entry::{Dialect, EntryReader};
+use env_file::EnvFile;
 pub use env_file::EnvFilePath;
-pub use fingerprint::is_secret_name;
-pub use host_use::HostUse;
-pub use secrets::is_valid_secret_name;
-pub use server::{Discovery, Location, ServerConfig, ServerEntry, Servers};
+pub use host_use::{HostUse, Location};
+pub use secrets::{is_secret_name, is_valid_secret_name};
+pub use server::{Discovery, ServerConfig, ServerEntry, Servers};
+use variables::Expansion;
 pub use variables::{Surroundings, Variables, is_variable_name};
 
 /// The servers of one file, for a program that runs them all where it runs itself, and has no secrets.

@@ -7,6 +7,19 @@ use std::collections::BTreeSet;
 use napbox_shared::mcp::Transport;
 
 pub const DELIMITER: char = '\0';
+#[rustfmt::skip]
+const SECRET_ENDINGS: &[&str] = &[
+    "auth", "authorization", "bearer", "cookie", "credential", "credentials", "key", "passphrase", "passwd", "password",
+    "secret", "signature", "token",
+];
+const SECRET_WORDS: &[&str] = &["jwt", "pass", "pat", "sig"];
+
+/// Whether a variable, header or flag of this name is likely to hold a secret.
+pub fn is_secret_name(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    name.split(|letter: char| !letter.is_ascii_alphabetic())
+        .any(|word| SECRET_WORDS.contains(&word) || SECRET_ENDINGS.iter().any(|ending| word.ends_with(ending)))
+}
 
 /// The placeholder for the secret `name` in a definition.
 pub fn reference(name: &str) -> String {

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use napbox_shared::ServerName;
 use napbox_shared::mcp::{ServerDefinition, Transport};
-use napbox_shared::names::ServerName;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::endpoint::check_endpoint;
 use crate::secrets::{DELIMITER, edit_texts};
-use crate::{HostUse, OAuthClient};
+use crate::{HostUse, Location, OAuthClient};
 
 /// Every character that is special in some part of a URL.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -24,7 +24,7 @@ pub struct Servers {
 #[derive(Clone, PartialEq)]
 pub enum ServerEntry {
     Usable(Box<ServerConfig>),
-    /// It cannot, and its neighbours are not affected.
+    /// Other entries of the file still work.
     Disabled {
         name: ServerName,
         /// The file, the cause and the fix.
@@ -40,7 +40,6 @@ impl ServerEntry {
         }
     }
 
-    /// Its server, unless it is disabled.
     pub fn usable(&self) -> Option<&ServerConfig> {
         match self {
             Self::Usable(server) => Some(server),
@@ -74,13 +73,6 @@ pub struct ServerConfig {
     pub secret_names: BTreeSet<String>,
     /// For a URL whose authorization server does not register clients by itself.
     pub oauth: OAuthClient,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Location {
-    Sandbox,
-    /// On the host, where calling it wakes nothing.
-    Host,
 }
 
 /// When a server's catalogue is first asked for.

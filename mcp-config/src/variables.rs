@@ -6,8 +6,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use crate::document::{Field, Invalid};
-use crate::fingerprint::is_secret_name;
-use crate::{Location, secrets};
+use crate::{Location, is_secret_name, secrets};
 
 /// How deep `${A:-${B:-…}}` may go.
 const MAX_NESTING: usize = 8;

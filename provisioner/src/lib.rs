@@ -16,7 +16,7 @@ pub use config::Config;
 pub use napbox_base::{Error, ErrorKind};
 pub use napbox_config::{Request, RequestKind};
 pub use napbox_sandbox::WorkspaceState;
-pub use napbox_shared::names::{InvalidName, WorkspaceId};
+pub use napbox_shared::{InvalidName, WorkspaceId};
 pub use napbox_skills::{AddedSkill, SkillInfo};
 pub use napbox_workspace::{
     CurrentSettings, Download, FileContent, FileInfo, FileKind, FileList, FileQuery, Preview, Pruned, ServerReport,

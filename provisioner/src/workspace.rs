@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use napbox_workspace::mcp::McpServer;
-use napbox_workspace::{CallContext, Rights};
+use napbox_workspace::{CallContext, McpServer, Rights};
 use serde::Serialize;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -55,14 +54,14 @@ impl Workspace {
 
     /// The id of the sandbox that is awake in this process, which differs for each start.
     pub fn sandbox_id(&self) -> Option<String> {
-        self.0.lifecycle().sandbox.snapshot().sandbox_id
+        self.0.lifecycle.sandbox.snapshot().sandbox_id
     }
 
     /// Offers the sandbox's `port` at `host_port` of 127.0.0.1, or with 0 at a free one.
     ///
     /// A connection never wakes the sandbox, since no server would be running in it.
     pub async fn preview(&self, port: u16, host_port: u16) -> Result<Preview, Error> {
-        self.0.previews().open(port, host_port).await
+        self.0.previews.open(port, host_port).await
     }
 
     /// Writes the workdir, the home, the changes to skills and servers, the settings and the companion's records as a
@@ -113,7 +112,7 @@ impl Workspace {
 
     /// Its skills by name, hidden ones too: those that were seeded, added or made in the sandbox.
     pub async fn list_skills(&self) -> Result<Vec<SkillInfo>, Error> {
-        self.0.skills().list().await
+        self.0.skills.list().await
     }
 
     /// Adds a copy of the skills at `source` on this host: a skill's folder or its `SKILL.md`, a folder of skills, or
@@ -121,46 +120,46 @@ impl Workspace {
     ///
     /// It adds all of them or none. Each replaces any skill of its name, with whatever the agent did to that.
     pub async fn add_skill(&self, source: impl AsRef<Path>) -> Result<Vec<AddedSkill>, Error> {
-        self.0.skills().add(source.as_ref()).await
+        self.0.skills.add(source.as_ref()).await
     }
 
     /// As [`add_skill`](Self::add_skill), for the bytes of a zip, `.skill`, tar or tar.gz archive.
     pub async fn add_skill_archive(&self, archive: impl AsyncRead) -> Result<Vec<AddedSkill>, Error> {
-        self.0.skills().add_archive(archive).await
+        self.0.skills.add_archive(archive).await
     }
 
     /// Removes a skill and the sandbox's copy of it, and says whether there was one. A seeded one returns on reset.
     pub async fn remove_skill(&self, name: &str) -> Result<bool, Error> {
-        self.0.skills().remove(name).await
+        self.0.skills.remove(name).await
     }
 
     /// Stores `content` as the file at `path`, which starts at the workdir or is absolute as the model sees it.
     ///
     /// Missing folders are made. The file appears, or replaces the one that was there, only once it is whole.
     pub async fn upload(&self, path: &str, content: impl AsyncRead) -> Result<FileInfo, Error> {
-        self.0.files().upload(path, content).await
+        self.0.files.upload(path, content).await
     }
 
     /// Opens the file at `path`. Links are followed as far as they stay in the workdir, the mounts and the project.
     pub async fn download(&self, path: &str) -> Result<Download, Error> {
-        self.0.files().download(&self.as_operator(), path).await
+        self.0.files.download(&self.as_operator(), path).await
     }
 
     /// Lists the folder at `path`, which is empty for the workdir, or what has changed anywhere beneath it.
     pub async fn list_files(&self, path: &str, query: FileQuery) -> Result<FileList, Error> {
-        self.0.files().list(&self.as_operator(), path, query).await
+        self.0.files.list(&self.as_operator(), path, query).await
     }
 
     /// Deletes the file, the link or the whole folder at `path`, and says whether there was one.
     pub async fn delete_file(&self, path: &str) -> Result<bool, Error> {
-        self.0.files().delete(path).await
+        self.0.files.delete(path).await
     }
 
     /// Appends `messages`, all or none, to the session's `context.jsonl`, and gives its path as the model sees it.
     ///
     /// Each is one line of JSON; pass `RawValue`s to keep them byte for byte. Base64 content moves to files.
     pub async fn offload_context(&self, session: &str, messages: &[impl Serialize]) -> Result<String, Error> {
-        self.0.files().offload_context(session, messages).await
+        self.0.files.offload_context(session, messages).await
     }
 
     /// Writes `content` to the session's `tool_result-<id>.txt`, and gives its path as the model sees it.
@@ -173,12 +172,12 @@ impl Workspace {
         id: &str,
         content: &(impl Serialize + ?Sized),
     ) -> Result<String, Error> {
-        self.0.files().offload_tool_result(session, id, content).await
+        self.0.files.offload_tool_result(session, id, content).await
     }
 
     /// Its MCP servers and how each is doing. It starts and wakes nothing.
     pub async fn list_mcps(&self) -> Result<Vec<ServerReport>, Error> {
-        self.0.servers().list().await
+        self.0.servers.list().await
     }
 
     /// Gives this workspace the MCP server `name`, in place of any of that name. It starts and wakes nothing.
@@ -186,12 +185,12 @@ impl Workspace {
     /// `entry` is one member of an `mcpServers` object, such as `{"command": "mcp-server-time"}`. It has the rights of
     /// the configuration and can run a program on the host, so never pass one that a user or a model wrote.
     pub async fn add_mcp(&self, name: &str, entry: Value) -> Result<(), Error> {
-        self.0.servers().add(&self.as_operator(), name, &entry).await
+        self.0.servers.add(&self.as_operator(), name, &entry).await
     }
 
     /// Takes the MCP server `name` from this workspace and ends its processes. Says whether there was one.
     pub async fn remove_mcp(&self, name: &str) -> Result<bool, Error> {
-        self.0.servers().remove(&self.as_operator(), name).await
+        self.0.servers.remove(&self.as_operator(), name).await
     }
 
     fn as_operator(&self) -> CallContext {

@@ -11,8 +11,9 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, RenameFlags, openat, renameat, renameat_with};
 use rustix::io::Errno;
+use scopeguard::ScopeGuard;
 
-use crate::names::random_token;
+use crate::random_token;
 use crate::tree::{Limits, open_parent, walk};
 
 /// Past this many files and folders, syncing the whole file system is quicker than syncing each.
@@ -41,11 +42,9 @@ pub fn create_dir_all(path: &Path) -> io::Result<()> {
 /// A temporary file that will replace a path. Only its owner can read it, and it is deleted if dropped.
 pub struct Draft {
     file: File,
-    temp: TempName,
+    temp: ScopeGuard<PathBuf, fn(PathBuf)>,
     path: PathBuf,
 }
-
-struct TempName(PathBuf);
 
 impl Draft {
     pub fn beside(path: &Path) -> io::Result<Self> {
@@ -56,10 +55,9 @@ impl Draft {
     pub fn within(folder: &Path, path: &Path) -> io::Result<Self> {
         let temp = folder.join(format!(".napbox-{}", &random_token()[..16]));
         let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(&temp)?;
-        Ok(Self { file, temp: TempName(temp), path: path.into() })
+        Ok(Self { file, temp: scopeguard::guard(temp, |temp| drop(fs::remove_file(temp))), path: path.into() })
     }
 
-    /// For its content and its mode.
     pub fn file(&self) -> &File {
         &self.file
     }
@@ -68,20 +66,14 @@ impl Draft {
     pub fn replace(self) -> io::Result<()> {
         self.file.sync_all()?;
         drop(self.file);
-        rename(&self.temp.0, &self.path)
+        rename(&self.temp, &self.path)
     }
 
     /// As [`replace`](Self::replace), without waiting for the disk: for a cache that is checked before each use.
     pub fn replace_unsynced(self) -> io::Result<()> {
         // A program cannot be run while it is open for writing.
         drop(self.file);
-        fs::rename(&self.temp.0, &self.path)
-    }
-}
-
-impl Drop for TempName {
-    fn drop(&mut self) {
-        fs::remove_file(&self.0).ok();
+        fs::rename(&*self.temp, &self.path)
     }
 }
 

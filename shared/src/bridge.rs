@@ -8,7 +8,6 @@ use futures::{Stream, StreamExt};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
-/// A good size for one piece of a stream.
 pub const CHUNK_BYTES: usize = 64 << 10;
 
 /// Runs `work` over `input` on a thread that may block. If the caller is dropped, its next read fails.

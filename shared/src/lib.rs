@@ -6,13 +6,21 @@ pub mod allocator;
 pub mod atomic;
 pub mod bridge;
 pub mod disk;
+pub mod file_cache;
 pub mod journal;
 pub mod link;
 pub mod mcp;
-pub mod names;
-pub mod paths;
+mod names;
+mod paths;
 pub mod protocol;
-pub mod signals;
-pub mod tail;
+mod signals;
+mod tail;
 pub mod tree;
 pub mod view;
+
+pub use names::{InvalidName, ServerName, WorkspaceId, hex, random_token, sha256_hex};
+pub use paths::{
+    MAX_LINKS, MAX_NAME_BYTES, MAX_PATH_BYTES, Resolved, Symlink, is_program, is_script, resolve, without_dots,
+};
+pub use signals::{Signal, listen_for_signals};
+pub use tail::Tail;

@@ -6,7 +6,6 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-/// A name that breaks its rule.
 #[derive(Debug, thiserror::Error)]
 #[error("{name:?} is not a valid {kind}: {rule}")]
 pub struct InvalidName {

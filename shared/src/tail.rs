@@ -17,7 +17,6 @@ pub struct Tail {
 }
 
 impl Tail {
-    /// Reads `stream` in the background.
     pub fn follow(mut stream: impl AsyncRead + Send + Unpin + 'static) -> Self {
         let bytes = Arc::new(Mutex::new(VecDeque::new()));
         let kept = bytes.clone();

@@ -24,7 +24,18 @@ data from outside the repository.
 
 from .box import MODERN_VERSION, Box, ToolResult
 from .http import HttpServer
-from .machine import BINARY, CHECKOUT, PYTHON, SHARED, VENV_BIN, Machine, python_flags, python_paths, write_skill
+from .machine import (
+    BINARY,
+    CHECKOUT,
+    PYTHON,
+    SHARED,
+    SOURCE_FOLDERS,
+    VENV_BIN,
+    Machine,
+    python_flags,
+    python_paths,
+    write_skill,
+)
 from .processes import Process, descendants
 from .raw import RawClient
 from .support import BACKENDS, OUTSIDE_DATA, PATIENCE, require, require_backend, require_outside_data, wait_until
@@ -38,6 +49,7 @@ __all__ = [
     "PATIENCE",
     "PYTHON",
     "SHARED",
+    "SOURCE_FOLDERS",
     "VENV_BIN",
     "Box",
     "HttpServer",

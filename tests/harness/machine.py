@@ -12,6 +12,7 @@ from typing import Any
 from .support import PATIENCE
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+SOURCE_FOLDERS = sorted([*CHECKOUT.glob("*/src"), *CHECKOUT.glob("provisioner/*/src")])
 # Data that is not part of the repository; a test that uses it must call `require_outside_data`.
 SHARED = CHECKOUT.parent / "shared"
 BINARY = Path(os.environ.get("NAPBOX_BINARY") or CHECKOUT / "target/debug/napbox").resolve()

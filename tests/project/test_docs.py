@@ -9,7 +9,7 @@ import tomllib
 
 import pytest
 
-from harness import BINARY, CHECKOUT, PATIENCE, Box, write_skill
+from harness import BINARY, CHECKOUT, PATIENCE, SOURCE_FOLDERS, Box, write_skill
 from harness.sandboxes import write_file
 from harness.servers import mcp_config, scripted_server
 
@@ -101,7 +101,7 @@ def test_the_readme_lists_every_page():
 
 @pytest.mark.parametrize("page", [CHECKOUT / "docs/troubleshooting.md", SKILL / "SKILL.md"], ids=["docs", "skill"])
 def test_quoted_messages_are_in_the_source(page):
-    source = "".join(file.read_text() for file in CHECKOUT.glob("*/src/**/*.rs"))
+    source = "".join(file.read_text() for folder in SOURCE_FOLDERS for file in folder.rglob("*.rs"))
     source = re.sub(r"\\\n\s*", "", re.sub(r"^\s*//.*", "", source, flags=re.MULTILINE))
     quotes = re.findall("“(.*?)”", page.read_text())
     assert quotes

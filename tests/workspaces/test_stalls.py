@@ -1,10 +1,12 @@
 """What is stopped or locked elsewhere holds up only the calls that need it."""
 
 import os
+import re
 import signal
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 from harness import wait_until, write_skill
 from harness.rest import Api
@@ -47,3 +49,31 @@ def test_scripts_get_their_tools_although_the_first_call_was_cancelled(serve):
     box.status()
     os.kill(gateway.pid, signal.SIGCONT)
     assert box.sh("napbox-gateway tools").strip().startswith("[")
+
+
+def test_a_warm_call_sends_no_query_and_another_processs_change_holds_at_once(serve, cli, machine):
+    skills = write_skill(machine.root / "skills", "greet").parent
+    box = serve("--skills", skills, config=toml({"mcp": {"s": scripted_server()}}))
+
+    def turns_of_the_reader():
+        """Every query wakes this one thread."""
+        threads = Path(f"/proc/{box.pid}/task").iterdir()
+        [reader] = (thread for thread in threads if (thread / "comm").read_text() == "store-reader\n")
+        return re.search(r"^voluntary_ctxt_switches.*", (reader / "status").read_text(), re.MULTILINE)[0]
+
+    def work():
+        assert box.sh("echo warm") == "warm\n"
+        assert "Follow" in box.call("skill", name="greet").text
+        assert not box.call("s__echo", text="warm").is_error
+
+    def is_warm():
+        before = turns_of_the_reader()
+        for _ in range(20):
+            work()
+        return turns_of_the_reader() == before
+
+    work()
+    # The first calls leave records, which are read once more.
+    wait_until(is_warm)
+    assert cli("skills", "remove", "greet", "--skills", skills).stdout == "Removed greet.\n"
+    assert box.call("skill", name="greet").is_error

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use napbox_shared::paths::is_program;
+use napbox_shared::is_program;
 use napbox_shared::protocol::{CommandState, Report, Settings, Shell, Stream};
 use parking_lot::Mutex;
 use tempfile::TempPath;

@@ -9,9 +9,10 @@ mod relay;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use napbox_shared::names::random_token;
 use napbox_shared::protocol::{CommandState, JobAction, JobRequest, JobSummary, Report, Settings, Shell};
+use napbox_shared::random_token;
 use parking_lot::Mutex;
+use scopeguard::ScopeGuard;
 use tokio::time::timeout;
 
 use command::Command;
@@ -21,7 +22,6 @@ pub use relay::relay;
 /// How many jobs may run before `background` is refused, and how many that have ended are remembered.
 const MAX_JOBS: usize = 64;
 
-/// The shell commands of one sandbox.
 pub struct Commands {
     jobs: Mutex<Jobs>,
     output_files: Arc<OutputFiles>,
@@ -51,7 +51,11 @@ impl Commands {
             "{MAX_JOBS} jobs are running, which is the limit; end one with the `job` tool first"
         );
         let command = Command::start(settings, shell, self.output_files.clone())?;
-        let mut guard = CancelGuard { command: &command, jobs: &self.jobs, is_answered: false };
+        // If the caller leaves, it is killed, and listed as a job so that its output so far can still be read.
+        let on_cancel = scopeguard::guard(command.clone(), |command| {
+            command.cancel();
+            self.jobs.lock().add(command);
+        });
         let has_ended = match (background, time_limit) {
             (true, _) => false,
             (false, None) => timeout(job_after, command.ended()).await.is_ok(),
@@ -60,7 +64,7 @@ impl Commands {
                 true
             }
         };
-        guard.is_answered = true;
+        ScopeGuard::into_inner(on_cancel);
         let job_id = (!has_ended).then(|| self.jobs.lock().add(command.clone()));
         Ok(command.take_report(job_id))
     }
@@ -89,22 +93,6 @@ impl Commands {
             state: command.state(),
         };
         self.jobs.lock().oldest_first.iter().map(summarise).collect()
-    }
-}
-
-/// Kills a command whose caller has gone, and lists it as a job so that its output so far can still be read.
-struct CancelGuard<'a> {
-    command: &'a Arc<Command>,
-    jobs: &'a Mutex<Jobs>,
-    is_answered: bool,
-}
-
-impl Drop for CancelGuard<'_> {
-    fn drop(&mut self) {
-        if !self.is_answered {
-            self.command.cancel();
-            self.jobs.lock().add(self.command.clone());
-        }
     }
 }
 

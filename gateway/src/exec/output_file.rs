@@ -16,7 +16,6 @@ const MAX_FILE_BYTES: usize = 256 << 20;
 const MAX_KEPT_BYTES: usize = 2 * MAX_FILE_BYTES;
 const MAX_KEPT_FILES: usize = 100;
 
-/// The output files of one sandbox.
 pub struct OutputFiles {
     folder: PathBuf,
     /// With their sizes, oldest first.

@@ -5,9 +5,9 @@ use std::io;
 use std::os::unix::ffi::OsStringExt;
 
 use bytes::{Buf, Bytes};
+use napbox_shared::Signal;
 use napbox_shared::link::{Channel, Failure, LinkError, Reply};
 use napbox_shared::protocol::{Exec, FromProgram, Settings, Stream, ToProgram};
-use napbox_shared::signals::Signal;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 

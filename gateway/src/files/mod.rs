@@ -26,7 +26,6 @@ const MAX_EDITED_BYTES: usize = 64 << 20;
 const SNIPPET_CONTEXT_LINES: u64 = 3;
 const MAX_SNIPPET_LINES: u64 = 20;
 
-/// Serialises changes in order of arrival.
 static CHANGE_LOCK: Mutex<()> = Mutex::const_new(());
 
 pub async fn read(settings: &Settings, request: ReadFile) -> Result<View> {
@@ -93,7 +92,6 @@ pub async fn edit(settings: &Settings, request: EditFile) -> Result<String> {
     run_serialized(edit).await.context(error_context)
 }
 
-/// Waits for the changes that have begun.
 pub async fn finish_changes() {
     drop(CHANGE_LOCK.lock().await);
 }

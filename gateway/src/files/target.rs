@@ -10,9 +10,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
-use napbox_shared::atomic;
 use napbox_shared::disk::if_present;
-use napbox_shared::paths::MAX_LINKS;
+use napbox_shared::{MAX_LINKS, atomic};
 use rustix::fs::{Access, AtFlags, CWD};
 
 use crate::blocking::Stop;

@@ -74,7 +74,6 @@ pub fn conform(mut text: Vec<u8>, start: &[u8]) -> Result<(Vec<u8>, Vec<&'static
     Ok((text_format.encode(text)?, kept))
 }
 
-/// `text` with each bare LF made CRLF.
 pub fn with_crlf(text: &[u8]) -> Vec<u8> {
     let mut converted = Vec::with_capacity(text.len());
     for &byte in text {
@@ -86,7 +85,6 @@ pub fn with_crlf(text: &[u8]) -> Vec<u8> {
     converted
 }
 
-/// `text` with each CRLF made LF.
 pub fn with_lf(text: &[u8]) -> Vec<u8> {
     let mut converted = Vec::with_capacity(text.len());
     let mut copied = 0;

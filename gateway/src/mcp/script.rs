@@ -9,8 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use napbox_shared::link::MAX_MESSAGE_BYTES;
-use napbox_shared::mcp::rpc::MessageReader;
-use napbox_shared::mcp::{Message, RawObject, method};
+use napbox_shared::mcp::{Message, MessageReader, RawObject, method};
 use rustix::fs::{CWD, Mode, mkfifoat};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
@@ -46,7 +45,6 @@ pub async fn call(tool: &str, arguments: &str, text_only: bool) -> Result<ExitCo
     Ok(if result.get("isError") == Some(true) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-/// Prints the tools as a JSON array.
 pub async fn list() -> Result<ExitCode> {
     let result = ask("tools/list", RawObject::default()).await?;
     print(result.raw("tools").map_or("[]", |tools| tools.get()))?;
@@ -69,8 +67,7 @@ async fn ask(method: &str, params: RawObject) -> Result<RawObject> {
     let name = own.path().file_name().unwrap_or_default().display();
     doorbell.write_all(format!("{name}\n").as_bytes()).await?;
 
-    let mut line = Vec::new();
-    Message::Request { id: 1.into(), method: method.into(), params }.write(&mut line);
+    let mut line = Message::Request { id: 1.into(), method: method.into(), params }.append_to(Vec::new());
     line.push(b'\n');
     // The request's FIFO stays open meanwhile: the gateway takes its end as a cancellation.
     request.write_all(&line).await?;

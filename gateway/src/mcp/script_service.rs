@@ -6,8 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use futures::StreamExt;
 use napbox_shared::link::{Link, Reply};
-use napbox_shared::mcp::rpc::MessageReader;
-use napbox_shared::mcp::{Call, Message, RawObject, RpcError, method};
+use napbox_shared::mcp::{Call, Message, MessageReader, RawObject, RpcError, method};
 use napbox_shared::protocol::{Callback, FoundTool, Opening};
 use serde::de::DeserializeOwned;
 use tokio::io::AsyncWriteExt;
@@ -50,9 +49,7 @@ async fn serve_script(folder: PathBuf, servers: Arc<Servers>, link: Link) -> Opt
         _ = request.next_line() => return None,
     };
     let outcome = outcome.map_err(|error| RpcError::new(RpcError::INTERNAL, format!("{error:#}")));
-    let mut line = Vec::new();
-    Message::Response { id, outcome }.write(&mut line);
-    reply.write_all(&line).await.ok()
+    reply.write_all(&Message::Response { id, outcome }.append_to(Vec::new())).await.ok()
 }
 
 async fn answer(method: &str, params: RawObject, servers: &Servers, link: &Link) -> Result<RawObject> {

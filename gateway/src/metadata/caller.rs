@@ -60,7 +60,6 @@ impl Caller {
         if is_open { self.descriptor(number) } else { Err(Errno::BADF) }
     }
 
-    /// The id of its process.
     pub fn process(&self) -> Result<u32> {
         let mut status = Vec::new();
         let mut file = File::from(self.entry("status", OFlags::RDONLY)?);

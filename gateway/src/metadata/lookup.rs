@@ -2,7 +2,7 @@
 
 use std::os::fd::OwnedFd;
 
-use napbox_shared::paths::MAX_LINKS;
+use napbox_shared::MAX_LINKS;
 use rustix::fs::{
     FileType, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstat, fstatfs, openat, openat2, readlink, readlinkat,
 };

@@ -11,7 +11,6 @@ use super::ProcessTree;
 const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(25);
 
-/// A process as /proc shows it.
 pub struct Child {
     pub pid: i32,
     pub session: i32,

@@ -10,10 +10,9 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::{io, ptr};
 
-use napbox_shared::paths::is_program;
+use napbox_shared::is_program;
 use rustix::process::Pid;
 
-/// What to start.
 pub struct Program<'a> {
     /// The program, as a path or a name on the `PATH` of `env`, and its arguments.
     pub argv: Vec<OsString>,

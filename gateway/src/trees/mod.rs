@@ -7,19 +7,15 @@ mod unpack;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
 use anyhow::Context;
 use napbox_shared::link::{Channel, LinkError};
 use napbox_shared::protocol::Settings;
 use napbox_shared::protocol::trees::{Digests, TOP, TreeRequest};
-use napbox_shared::tree::{Digester, Limits, Packer, open_parent};
-use parking_lot::Mutex;
+use napbox_shared::tree::{self, Limits, Packer, open_parent};
 
 use crate::reply::reply;
 use crate::{blocking, paths};
-
-static DIGESTER: LazyLock<Mutex<Digester>> = LazyLock::new(Mutex::default);
 
 pub async fn answer(settings: &Settings, request: TreeRequest, mut channel: Channel) -> Result<(), LinkError> {
     let resolve = |path: &str| paths::resolve(settings, path);
@@ -57,11 +53,10 @@ pub async fn answer(settings: &Settings, request: TreeRequest, mut channel: Chan
 fn digests(base: &Path, paths: Vec<String>, each_in: &str, limits: Limits) -> Digests {
     let entries = fs::read_dir(base.join(each_in)).into_iter().flatten().flatten().take(limits.entries as usize);
     let inner = entries.filter_map(|entry| Some(format!("{each_in}/{}", entry.file_name().to_str()?)));
-    let mut digester = DIGESTER.lock();
     let digest = |path: String| {
         let real = followed(&base.join(&path));
         let (parent, name) = open_parent(&real).ok()?;
-        let digest = digester.digest(&parent, name, limits).transpose()?;
+        let digest = tree::digest(&parent, name, limits).transpose()?;
         Some((path, digest.map_err(|error| error.to_string())))
     };
     paths.into_iter().chain(inner).filter_map(digest).collect()

@@ -5,10 +5,9 @@ use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use napbox_shared::atomic;
-use napbox_shared::names::random_token;
 use napbox_shared::protocol::trees::{Old, TOP};
 use napbox_shared::tree::{Limits, open_parent, walk};
+use napbox_shared::{atomic, random_token};
 
 use super::extract::extract;
 

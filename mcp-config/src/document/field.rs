@@ -74,7 +74,6 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// A string.
     pub fn text(&self) -> Result<&'a str, Invalid> {
         match &self.node.value {
             Value::Text(text) if text.contains('\0') => Err(self.invalid("holds a NUL character; remove it")),

@@ -6,13 +6,14 @@ mod transport;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
+use napbox_shared::ServerName;
 use napbox_shared::mcp::{ServerDefinition, ToolFilter};
-use napbox_shared::names::ServerName;
 
 use crate::document::{Field, Invalid};
-use crate::env_file::EnvFile;
-use crate::variables::{Expansion, Variables};
-use crate::{Discovery, HostUse, Location, OAuthClient, ServerConfig, ServerEntry, env_file, fingerprint, secrets};
+use crate::{
+    Discovery, EnvFile, Expansion, HostUse, Location, OAuthClient, ServerConfig, ServerEntry, Variables, env_file,
+    fingerprint, secrets,
+};
 pub use keys::{Keys, URL_KEYS};
 use transport::TransportReader;
 

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use napbox_shared::mcp::{HttpEndpoint, HttpProtocol, Launch, Transport};
-use napbox_shared::paths::{is_script, resolve};
+use napbox_shared::{is_script, resolve};
 
 use super::{Dialect, Keys, optional};
 use crate::document::{Field, Invalid};
 use crate::endpoint::{check_headers, is_http_url};
 use crate::secrets::holds_reference;
-use crate::variables::Expansion;
-use crate::{Location, Variables};
+use crate::{Expansion, Location, Variables};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
-use napbox_shared::names::WorkspaceId;
+use napbox_shared::WorkspaceId;
 use serde_json::{Value, json};
 
 const FORMAT: u32 = 1;

@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use napbox_shared::atomic;
-use napbox_shared::names::WorkspaceId;
+use napbox_shared::{WorkspaceId, atomic};
 
 /// In the state directory.
 pub const WORKSPACES_FOLDER: &str = "workspaces";

@@ -1,14 +1,13 @@
 //! Removes a folder that a sandbox has filled.
 
-use std::fs;
-use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::{fs, io};
 
 use anyhow::Context;
 use cap_std::ambient_authority;
 use cap_std::fs::{Dir, Permissions, PermissionsExt as _};
-use napbox_shared::names::random_token;
+use napbox_shared::random_token;
 
 const OWNER_ONLY: u32 = 0o700;
 

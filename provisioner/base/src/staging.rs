@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use napbox_shared::disk::{if_present, lock};
-use napbox_shared::names::random_token;
+use napbox_shared::random_token;
 use rustix::fs::{Mode, OFlags, openat};
 
 use crate::disk::create_private_dir;

@@ -8,7 +8,6 @@ use serde_json::value::to_raw_value;
 /// The limit on imported counters, so that incrementing them cannot overflow.
 pub const MAX_COUNT: u32 = u32::MAX / 2;
 
-/// Running totals for one shelf.
 #[derive(Default)]
 pub struct ShelfTotals {
     pub last_number: u32,

@@ -18,7 +18,6 @@ pub fn is_unchanged(before: &Stamp, now: &Stamp) -> bool {
     now == before || *now == (before.0, before.1 - before.1 % 1_000_000_000)
 }
 
-/// A file or a folder.
 pub struct FoundFile {
     pub name: String,
     pub is_folder: bool,
@@ -42,7 +41,7 @@ impl FoundFile {
 pub async fn list(workspace: &Workspace, path: &str, after: Option<String>) -> Result<FileList, Error> {
     let mut query = FileQuery::default();
     query.after = after;
-    workspace.files().list(&context_without_waking(workspace), path, query).await
+    workspace.files.list(&context_without_waking(workspace), path, query).await
 }
 
 /// The files and folders at `path`, stopping at the page that reaches `limit`. For a file, just that file.
@@ -68,7 +67,7 @@ pub async fn entries(workspace: &Workspace, path: &str, limit: usize) -> Result<
 pub async fn make_folder(workspace: &Workspace, path: &str) -> Result<(), Error> {
     match list(workspace, path, None).await {
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            workspace.files().upload(&format!("{path}/.keep"), tokio::io::empty()).await.map(drop)
+            workspace.files.upload(&format!("{path}/.keep"), tokio::io::empty()).await.map(drop)
         }
         _ => Ok(()),
     }
@@ -80,7 +79,7 @@ fn context_without_waking(workspace: &Workspace) -> CallContext {
 
 /// `None` for a folder.
 async fn open(workspace: &Workspace, path: &str) -> Result<Option<Box<FileContent>>, Error> {
-    Ok(match workspace.files().download(&context_without_waking(workspace), path).await? {
+    Ok(match workspace.files.download(&context_without_waking(workspace), path).await? {
         Download::File(file) => Some(file),
         Download::Folder => None,
     })

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use napbox_base::create_private_dir;
-use napbox_shared::names::random_token;
+use napbox_shared::random_token;
 use napbox_workspace::Workspace;
 
 pub struct Lease {

@@ -60,12 +60,12 @@ pub async fn start(workspace: &Workspace) -> Result<()> {
         return Ok(());
     }
     // A stdio server's settings, such as its project, are for its own workspace alone.
-    let only = (workspace.provisioner().owner() == Owner::Operator).then(|| workspace.id().clone());
+    let only = (workspace.provisioner.owner() == Owner::Operator).then(|| workspace.id().clone());
     if only.is_some() {
         ensure_record(workspace).await?;
         tokio::spawn(remote_control::serve(workspace.clone()));
     }
-    tokio::spawn(plans::run_scheduler(workspace.provisioner().clone(), only));
+    tokio::spawn(plans::run_scheduler(workspace.provisioner.clone(), only));
     Ok(())
 }
 

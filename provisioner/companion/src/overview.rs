@@ -86,12 +86,12 @@ pub async fn of_one(workspace: &Workspace) -> Result<Value> {
     let record = store.record().await?;
     Ok(json!({
         "id": workspace.id(),
-        "state": workspace.provisioner().state_anywhere(workspace.id()),
+        "state": workspace.provisioner.state_anywhere(workspace.id()),
         "owner": settings.owner,
         "labels": settings.labels,
         "backend": record.as_ref().and_then(|record| record.backend.as_ref()),
         "created_ms": record.as_ref().map(|record| milliseconds(record.created)),
-        "problem": workspace.site().placement().await.err().map(|error| format!("{error:#}")),
+        "problem": workspace.site.placement().await.err().map(|error| format!("{error:#}")),
         "last_wake": store.last_event(EventKind::Wake.name()).await?,
         "last_sleep": store.last_event(EventKind::Sleep.name()).await?,
         "servers": remote_control::server_reports(workspace).await?,

@@ -71,7 +71,7 @@ async fn poll_once(workspace: &Workspace, lease: &mut Option<Lease>) -> Result<(
         Some(lease) => &lease.name,
         untaken => &untaken.insert(Lease::take(workspace)?).name,
     };
-    let servers = json!(workspace.servers().reports().await);
+    let servers = json!(workspace.servers.reports().await);
     let known = processes.iter().find(|process| process.lease == *lease);
     if known.is_none_or(|known| known.servers != servers) {
         let known = known.map(|known| known.number);
@@ -104,7 +104,7 @@ async fn save(workspace: &Workspace, request: Request) -> Result<Request> {
 pub async fn server_reports(workspace: &Workspace) -> Result<Value> {
     Ok(match processes(workspace).await?.pop() {
         Some(process) => process.servers,
-        None => json!(workspace.servers().reports().await),
+        None => json!(workspace.servers.reports().await),
     })
 }
 
@@ -118,7 +118,7 @@ pub async fn command(workspace: &Workspace, command: Command) -> Result<()> {
         }
     }
     match (command, processes.last()) {
-        (Command::Sleep, _) => match locks::awake_elsewhere(&workspace.site().folders().root).first() {
+        (Command::Sleep, _) => match locks::awake_elsewhere(&workspace.site.folders().root).first() {
             None => Ok(()),
             Some(process) => Err(conflict(format!(
                 "another napbox process (pid {process}) has `{}` awake; close it there, or give a stdio server the \

@@ -4,7 +4,8 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
-use crate::destination::{Destination, Host};
+use crate::Destination;
+use crate::destination::Host;
 
 #[derive(Clone, Debug, Default)]
 pub struct AllowList(pub Vec<Rule>);
@@ -33,7 +34,6 @@ impl AllowList {
         is_public(address) || self.allows(&Destination { host: Host::Address(address), port })
     }
 
-    /// Whether `host` is allowed on some port.
     pub fn names(&self, host: &Host) -> bool {
         self.0.iter().any(|rule| rule.covers(host))
     }

@@ -3,10 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use napbox_shared::paths::resolve;
+use napbox_shared::resolve;
 
-use crate::SandboxConfig;
-use crate::setting::Setting;
+use crate::{SandboxConfig, Setting};
 
 /// Opens the log now, so that napbox fails at startup if it cannot write it.
 pub fn read(setting: &Setting, sandbox: &SandboxConfig, state_dir: &Path) -> Result<PathBuf> {

@@ -5,13 +5,11 @@ use std::time::Duration;
 use anyhow::Result;
 use url::Url;
 
-use crate::setting::Setting;
-use crate::sources::Sources;
+use crate::{Setting, Sources};
 
 #[derive(Clone)]
 pub struct CompanionConfig {
     pub require_approval: bool,
-    /// The shortest interval of a schedule.
     pub min_interval: Duration,
     /// How many scheduled runs in a row may fail before their schedule pauses.
     pub max_failures: usize,
@@ -23,7 +21,7 @@ pub fn read(sources: &Sources) -> Result<CompanionConfig> {
     Ok(CompanionConfig {
         require_approval: sources.read("companion.require_approval", Setting::flag)?.unwrap_or(false),
         min_interval: sources.read("companion.min_interval", Setting::duration)?.unwrap_or(Duration::from_secs(60)),
-        max_failures: sources.read("companion.max_failures", |setting| setting.count(1..=1000))?.unwrap_or(3),
+        max_failures: sources.count("companion.max_failures")?.unwrap_or(3),
         public_url: sources.read("companion.public_url", public_url)?,
     })
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use napbox_mcp_config::Surroundings;
-use napbox_shared::names::{WorkspaceId, sha256_hex};
+use napbox_shared::{WorkspaceId, sha256_hex};
 
 /// The user's own file, which need not exist.
 pub fn config_file(surroundings: &Surroundings) -> Option<PathBuf> {

@@ -6,15 +6,13 @@ use anyhow::Result;
 use http::uri::Authority;
 use url::Url;
 
-use crate::setting::Setting;
-use crate::sources::Sources;
+use crate::{Setting, Sources};
 
 const DEFAULT_MAX_CONNECTIONS: usize = 4096;
 /// Above the connection limit, so that a full table always has a session to evict.
 const DEFAULT_MAX_SESSIONS: usize = 10_000;
 const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 const DEFAULT_READ_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_COUNT: usize = 1_000_000;
 
 #[derive(Clone)]
 pub struct HttpConfig {
@@ -30,12 +28,11 @@ pub struct HttpConfig {
 }
 
 pub fn read(sources: &Sources) -> Result<HttpConfig> {
-    let count = |setting: &Setting| setting.count(1..=MAX_COUNT);
     Ok(HttpConfig {
         allowed_hosts: sources.read_each("http.allowed_hosts", host)?,
         allowed_origins: sources.read_each("http.allowed_origins", origin)?,
-        max_connections: sources.read("http.max_connections", count)?.unwrap_or(DEFAULT_MAX_CONNECTIONS),
-        max_sessions: sources.read("http.max_sessions", count)?.unwrap_or(DEFAULT_MAX_SESSIONS),
+        max_connections: sources.count("http.max_connections")?.unwrap_or(DEFAULT_MAX_CONNECTIONS),
+        max_sessions: sources.count("http.max_sessions")?.unwrap_or(DEFAULT_MAX_SESSIONS),
         session_timeout: sources.read("http.session_timeout", Setting::duration)?.unwrap_or(DEFAULT_SESSION_TIMEOUT),
         read_timeout: sources.read("http.read_timeout", Setting::duration)?.unwrap_or(DEFAULT_READ_TIMEOUT),
     })

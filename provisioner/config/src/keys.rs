@@ -22,11 +22,9 @@ pub enum Shape {
     Path,
     Switch,
     Number,
-    /// The minimum and the maximum.
     Count(u32, u32),
     Time,
     Size,
-    /// Names and their values.
     Table,
     /// Space-separated names.
     Choice(&'static str),

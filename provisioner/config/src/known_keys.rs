@@ -2,7 +2,8 @@
 
 use napbox_mcp_config::document::{Field, Invalid, nearest};
 
-use crate::keys::{KEYS, Key};
+use crate::KEYS;
+use crate::keys::Key;
 
 /// The settings in a table and the tables beneath it. A key that is not in [`KEYS`] is an error.
 pub fn settings_in<'a>(table: &Field<'a>) -> Result<Vec<Field<'a>>, Invalid> {

@@ -25,8 +25,10 @@ use std::path::PathBuf;
 
 use napbox_mcp_config::ServerEntry;
 
+pub use allow_list::AllowList;
 pub use companion::CompanionConfig;
 pub use defaults::{settings_folder, workspace_id_of};
+pub use destination::Destination;
 pub use http::HttpConfig;
 pub use keys::KEYS;
 pub use load::{Overridden, is_json};
@@ -38,12 +40,14 @@ pub use sandbox::lifecycle::{PoolConfig, SetupConfig, SetupNetwork};
 pub use sandbox::{BackendKind, Network, SandboxConfig};
 pub use schema::json_schema;
 pub use servers::{command_line, how_to_approve};
+use setting::Setting;
 pub use sources::Flags;
+use sources::{Replacements, Sources};
+use trust::Trust;
 pub use trust::{Power, Record};
 pub use workbench::WorkbenchConfig;
 pub use workspace::WorkspaceConfig;
 
-/// Everything that the operator can set.
 #[derive(Clone)]
 pub struct Config {
     pub state_dir: PathBuf,
@@ -62,12 +66,10 @@ pub struct Config {
     pub server_flags: Vec<String>,
     /// The files that the host executes or trusts for this configuration. A sandbox must not change them.
     pub programs: Vec<PathBuf>,
-    /// The file that this was read from.
     pub file: Option<PathBuf>,
     pub trust: trust::Trust,
 }
 
-/// A group of built-in tools.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Toolset {
     Core,
@@ -83,7 +85,6 @@ pub struct SkillsConfig {
     pub materialize: Materialize,
 }
 
-/// Which skills a sandbox receives.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Materialize {
     OnDemand,

@@ -7,13 +7,11 @@ use anyhow::{Result, anyhow};
 use napbox_base::path_text;
 use napbox_mcp_config::document::{Document, Node};
 use napbox_mcp_config::{Surroundings, Variables};
-use napbox_shared::names::random_token;
+use napbox_shared::random_token;
 
-use crate::keys::KEYS;
 use crate::resolve::resolve;
-use crate::setting::Setting;
-use crate::sources::{Flags, Sources, overrides};
-use crate::{Config, defaults};
+use crate::sources::overrides;
+use crate::{Config, Flags, KEYS, Setting, Sources, defaults};
 
 /// What flags and variables set, by key, with absolute paths.
 pub type Overridden = BTreeMap<&'static str, Vec<String>>;

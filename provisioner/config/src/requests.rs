@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use napbox_base::{Error, ErrorKind, printable, rfc3339};
-use napbox_protect::requests::{Ask, FileChange, Queue, Request as Stored};
-use napbox_protect::{Applied, Content};
+use napbox_protect::requests::{Ask, Request as Stored};
+use napbox_protect::{Applied, Content, FileChange, Queue};
 use serde::Serialize;
 
 use crate::{Config, Power, Record, command_line, how_to_approve};

@@ -3,14 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use napbox_shared::names::WorkspaceId;
+use napbox_shared::WorkspaceId;
 
 use crate::sandbox::{self, lifecycle, protected};
-use crate::setting::{Setting, without_repeats};
-use crate::sources::Sources;
-use crate::trust::Trust;
+use crate::setting::without_repeats;
 use crate::{
-    Config, Materialize, SkillsConfig, Toolset, audit_log, companion, defaults, http, servers, workbench, workspace,
+    Config, Materialize, Setting, SkillsConfig, Sources, Toolset, Trust, audit_log, companion, defaults, http, servers,
+    workbench, workspace,
 };
 
 /// `unreviewed` has the file's settings as written, including those that are not approved.

@@ -1,6 +1,5 @@
 //! The languages that the workbench can run.
 
-/// A way to run a file.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Runtime {
     pub name: &'static str,

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::keys::{KEYS, Shape};
+use crate::KEYS;
+use crate::keys::Shape;
 
 pub fn json_schema() -> Value {
     let mut schema = json!({

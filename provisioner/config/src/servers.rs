@@ -7,10 +7,8 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use napbox_mcp_config::{ServerEntry, Surroundings, load_in, read_own_table};
 
-use crate::SandboxConfig;
-use crate::setting::Setting;
-use crate::sources::Sources;
-use crate::trust::{ServerFile, Trust};
+use crate::trust::ServerFile;
+use crate::{SandboxConfig, Setting, Sources, Trust};
 
 /// The first of a name wins. `--mcp-config` comes before `[mcp]`, as flags beat the file, and `mcp_configs` after it.
 pub fn read(sources: &Sources, sandbox: &SandboxConfig, trust: &mut Trust) -> Result<Vec<ServerEntry>> {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Error, Result};
 use napbox_mcp_config::Variables;
 use napbox_mcp_config::document::{Field, Node};
-use napbox_shared::paths::without_dots;
+use napbox_shared::without_dots;
 
 pub struct Setting<'a> {
     pub field: Field<'a>,
@@ -52,19 +52,16 @@ impl<'a> Setting<'a> {
         Ok(members.map(|(name, field)| (name, Self { field, variables: self.variables.clone() })).collect())
     }
 
-    /// Names and their values as text.
     pub fn table(&self) -> Result<BTreeMap<String, String>> {
         Ok(self.variables.environment(&self.field)?)
     }
 
-    /// One of `choices`.
     pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T> {
         let Ok(text) = self.field.text() else { return Ok(self.field.choice(choices)?) };
         let text = self.variables.expand(&self.field, text)?;
         Ok(self.field.holding(&Node::text(text)).choice(choices)?)
     }
 
-    /// A whole number in `range`.
     pub fn count(&self, range: std::ops::RangeInclusive<usize>) -> Result<usize> {
         let number = self.text().ok().and_then(|text| text.trim().parse().ok());
         number
@@ -117,7 +114,6 @@ impl<'a> Setting<'a> {
         Ok(path)
     }
 
-    /// A file or folder that exists.
     pub fn existing_path(&self) -> Result<PathBuf> {
         let path = self.path()?;
         self.real_path(&path)?;
@@ -150,7 +146,6 @@ impl<'a> Setting<'a> {
         Ok(real)
     }
 
-    /// A file that exists.
     pub fn file(&self) -> Result<PathBuf> {
         let path = self.path()?;
         if self.real_path(&path)?.is_dir() {

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use napbox_mcp_config::document::{Document, Field, Node};
 use napbox_mcp_config::{Surroundings, Variables};
 
-use crate::keys::{KEYS, Key};
+use crate::keys::{Key, Shape};
 use crate::known_keys::settings_in;
-use crate::setting::Setting;
+use crate::{KEYS, Setting};
 
 /// Values that replace unapproved settings in the file. `None` leaves the key unset.
 pub type Replacements = BTreeMap<&'static str, Option<Node>>;
@@ -121,6 +121,12 @@ impl<'a> Sources<'a> {
 
     pub fn read<T>(&self, key: &str, read: impl FnOnce(&Setting<'a>) -> Result<T>) -> Result<Option<T>> {
         self.get(key).as_ref().map(read).transpose()
+    }
+
+    /// A whole number in the range that the key's row gives.
+    pub fn count(&self, key: &str) -> Result<Option<usize>> {
+        let Some(Key { shape: Shape::Count(least, most), .. }) = Key::find(key) else { bail!("{key} is no count") };
+        self.read(key, |setting| setting.count(*least as usize..=*most as usize))
     }
 
     /// Reads each item of a list, which is empty if it is not set.

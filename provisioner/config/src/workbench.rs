@@ -7,13 +7,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::allow_list::AllowList;
-use crate::keys::KEYS;
-use crate::runtime::Runtime;
 use crate::sandbox::network::allow_list;
-use crate::setting::Setting;
-use crate::sources::Sources;
-use crate::{BackendKind, Network, SandboxConfig, Toolset};
+use crate::{AllowList, BackendKind, KEYS, Network, Runtime, SandboxConfig, Setting, Sources, Toolset};
 
 const PROJECTS_DIR: &str = "workbench.projects_dir";
 
@@ -72,7 +67,6 @@ pub fn read(
     let network = |key| sources.read(key, |it| it.choice(Network::NAMES));
     let flag = |key| sources.read(key, Setting::flag);
     let size = |key| sources.read(key, |setting| setting.size(1));
-    let count = |key| sources.read(key, |setting| setting.count(1..=100_000));
     let duration = |key| sources.read(key, Setting::duration);
     let env = |key| sources.read(key, Setting::table);
     let run_network = network("workbench.network")?.unwrap_or(Network::None);
@@ -97,10 +91,10 @@ pub fn read(
         memory: sources.read("workbench.memory", memory)?.unwrap_or(Some(4 << 30)),
         max_output: sources.read("workbench.max_output", max_output)?.unwrap_or(100 << 10),
         quota: size("workbench.quota")?.unwrap_or(20 << 30),
-        max_projects: count("workbench.max_projects")?.unwrap_or(100),
-        keep_runs: count("workbench.keep_runs")?.unwrap_or(200),
+        max_projects: sources.count("workbench.max_projects")?.unwrap_or(100),
+        keep_runs: sources.count("workbench.keep_runs")?.unwrap_or(200),
         max_tool_size: size("workbench.max_tool_size")?.unwrap_or(1 << 30),
-        max_running: count("workbench.max_running")?.unwrap_or(8),
+        max_running: sources.count("workbench.max_running")?.unwrap_or(8),
         devices: sources.read_each("workbench.devices", device)?,
         read_only: match sources.get("workbench.read_only") {
             Some(_) => sources.read_each("workbench.read_only", Setting::existing_path)?,

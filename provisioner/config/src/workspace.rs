@@ -4,11 +4,10 @@ use std::path::{Component, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
+use napbox_shared::WorkspaceId;
 use napbox_shared::mcp::router::RouterOptions;
-use napbox_shared::names::WorkspaceId;
 
-use crate::setting::Setting;
-use crate::sources::Sources;
+use crate::{Setting, Sources};
 
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// Within the minute after which many clients give up on a call.
@@ -47,7 +46,6 @@ pub fn read(sources: &Sources, default_id: WorkspaceId) -> Result<WorkspaceConfi
     let duration = |key| sources.read(key, Setting::duration);
     let duration_or_never = |key| sources.read(key, Setting::duration_or_never);
     let size = |key, least| sources.read(key, |setting| setting.size(least));
-    let count = |key, range| sources.read(key, |setting| setting.count(range));
     Ok(WorkspaceConfig {
         id: sources.read("workspace.id", id)?.unwrap_or(default_id),
         prewarm: sources.read("workspace.start", |setting| setting.choice(&starts))?.unwrap_or(false),
@@ -55,7 +53,7 @@ pub fn read(sources: &Sources, default_id: WorkspaceId) -> Result<WorkspaceConfi
         delete_after: duration_or_never("workspace.delete_after")?.flatten(),
         job_after: duration("workspace.job_after")?.unwrap_or(DEFAULT_JOB_AFTER),
         discovery_timeout: duration("workspace.discovery_timeout")?.unwrap_or(router.discovery_timeout),
-        max_tool_name_length: count("workspace.max_tool_name_length", 16..=128)?.unwrap_or(router.max_name_length),
+        max_tool_name_length: sources.count("workspace.max_tool_name_length")?.unwrap_or(router.max_name_length),
         // Text for the model, so `${HOME}` is not expanded.
         instructions: sources.read("workspace.instructions", |setting| Ok(setting.field.text()?.to_owned()))?,
         context_files: sources.read_each("workspace.context_files", context_file)?,

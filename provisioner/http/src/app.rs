@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::{RawPathParams, Request};
 use axum::{RequestExt, Router};
-use napbox_shared::names::WorkspaceId;
+use napbox_shared::WorkspaceId;
 use napbox_workspace::Provisioner;
 
 use crate::{Access, Caller, Failure, mcp};

@@ -3,7 +3,7 @@
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, StatusCode};
 use napbox_base::is_same_secret;
-use napbox_shared::names::WorkspaceId;
+use napbox_shared::WorkspaceId;
 use napbox_workspace::Provisioner;
 use napbox_workspace::tokens::{self, PREFIX};
 

@@ -37,7 +37,7 @@ struct Connections {
     limit: usize,
     slots: Semaphore,
     slot_wanted: Notify,
-    stopping: CancellationToken,
+    closing: CancellationToken,
 }
 
 /// Returns once `stopping` is cancelled and the requests that had begun are answered.
@@ -48,7 +48,8 @@ pub async fn serve(listener: TcpListener, routes: Router, config: &HttpConfig, s
     protocol.max_header_size(MAX_HEADER_BYTES);
     let limit = connection_limit(config.max_connections);
     let slots = Semaphore::new(limit);
-    let connections = Arc::new(Connections { routes, protocol, limit, slots, slot_wanted: Notify::new(), stopping });
+    let (slot_wanted, closing) = Default::default();
+    let connections = Arc::new(Connections { routes, protocol, limit, slots, slot_wanted, closing });
     let tasks = TaskTracker::new();
     let queue = Arc::new(Semaphore::new(MAX_WAITING));
     let accepting = async {
@@ -62,8 +63,10 @@ pub async fn serve(listener: TcpListener, routes: Router, config: &HttpConfig, s
             }
         }
     };
-    connections.stopping.run_until_cancelled(accepting).await;
+    stopping.run_until_cancelled(accepting).await;
+    // In this order, so that a client which reconnects at once is refused, not accepted and then cut off.
     drop(listener);
+    connections.closing.cancel();
     tasks.close();
     tasks.wait().await;
 }
@@ -115,7 +118,7 @@ impl Connections {
             biased;
             _ = &mut connection => return,
             () = evicted => {}
-            () = self.stopping.cancelled() => {}
+            () = self.closing.cancelled() => {}
         }
         // hyper closes an idle connection now and a busy one after its response, but would wait for the rest of a
         // first request's headers.

@@ -35,7 +35,5 @@ impl IntoResponse for Refusal {
 }
 
 pub fn json_response(status: StatusCode, message: &Message) -> Response {
-    let mut body = Vec::new();
-    message.write(&mut body);
-    (status, [(CONTENT_TYPE, "application/json")], body).into_response()
+    (status, [(CONTENT_TYPE, "application/json")], message.append_to(Vec::new())).into_response()
 }

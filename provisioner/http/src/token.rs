@@ -4,7 +4,7 @@ use std::env;
 
 use anyhow::{Result, ensure};
 use napbox_config::{BackendKind, Config, Network, SetupNetwork};
-use napbox_shared::names::random_token;
+use napbox_shared::random_token;
 
 use crate::address::{Address, is_loopback};
 

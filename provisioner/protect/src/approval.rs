@@ -3,13 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use napbox_shared::paths::resolve;
+use napbox_shared::resolve;
 
-use crate::content::{Content, is_same};
-use crate::disk::{self, NameInFolder};
-use crate::ledger::Approved;
-use crate::registry::Registry;
-use crate::requests::FileChange;
+use crate::content::is_same;
+use crate::{Approved, Content, FileChange, NameInFolder, Registry, disk};
 
 pub enum Applied {
     /// The file now has the requested content.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
-use napbox_shared::paths::MAX_PATH_BYTES;
+use napbox_shared::MAX_PATH_BYTES;
 
 use crate::{git, names};
 

@@ -3,35 +3,26 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use napbox_shared::file_cache::Stamp;
 
-use crate::content::{Content, digest_of, is_same};
-use crate::disk::{self, NameInFolder};
+use crate::content::{digest_of, is_same};
 use crate::finder::{Judge, Rule};
 use crate::git::index::{Index, object_name};
 use crate::git::{self, config, keys};
 use crate::grace::{Change, Graces, Pass};
-use crate::held::Held;
-use crate::ledger::Approved;
-use crate::policy::Policy;
-use crate::registry::Registry;
-use crate::requests::{Ask, FileChange, Queue};
+use crate::requests::Ask;
 use crate::verdict::{Kind, Verdict, judge};
+use crate::{Approved, Content, FileChange, Held, NameInFolder, Policy, Queue, Registry, disk};
 
-/// Two changes this close together may have the same timestamps.
-const CLOCK_RESOLUTION: Duration = Duration::from_secs(2);
-
-/// What a guard knows between checks.
 #[derive(Default)]
 pub struct History {
     /// A copy of the ledger, without file contents.
     pub approved: BTreeMap<PathBuf, Approved>,
     /// The metadata of approved files, which need not be read again until the journal reports them.
-    pub stamps: HashMap<PathBuf, [i64; 4]>,
+    pub stamps: HashMap<PathBuf, Stamp>,
     pub graces: Graces,
     /// The user's files, by path relative to their owner and by digest, to recognise moved or copied ones.
     originals: HashSet<(PathBuf, String)>,
@@ -243,9 +234,7 @@ fn as_original(approved: &Approved) -> Option<(PathBuf, String)> {
 }
 
 /// `None` unless every later change is sure to show in the stamp or in the journal.
-fn stamp_of(path: &Path) -> Option<[i64; 4]> {
-    let found = fs::symlink_metadata(path).ok().filter(|found| found.is_file() && found.nlink() == 1)?;
-    let changed = SystemTime::UNIX_EPOCH + Duration::from_secs(found.ctime().try_into().ok()?);
-    let stamp = [found.ino().cast_signed(), found.size().cast_signed(), found.ctime(), found.ctime_nsec()];
-    changed.elapsed().is_ok_and(|age| age > CLOCK_RESOLUTION).then_some(stamp)
+fn stamp_of(path: &Path) -> Option<Stamp> {
+    let found = rustix::fs::lstat(path).ok()?;
+    Stamp::of(&found).filter(|_| rustix::fs::FileType::from_raw_mode(found.st_mode).is_file() && found.st_nlink == 1)
 }

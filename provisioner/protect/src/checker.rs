@@ -5,14 +5,9 @@ use std::time::{Duration, Instant};
 
 use napbox_shared::journal::Journal;
 
-use crate::candidates::Candidates;
 use crate::check::{Check, History, Outcome};
-use crate::disk::NameInFolder;
-use crate::finder::Finder;
 use crate::grace::Pass;
-use crate::policy::Policy;
-use crate::registry::Registry;
-use crate::worktrees;
+use crate::{Candidates, Finder, NameInFolder, Policy, Registry, worktrees};
 
 /// git counts as busy for this long after it has touched its index.
 const GIT_PAUSE: Duration = Duration::from_millis(300);
@@ -64,7 +59,7 @@ impl Checker {
         let mut is_git = false;
         let is_watching = self.journal.reason_for_scanning().is_none();
         // A folder that is made listable may contain another unlistable one.
-        for _ in 0..napbox_shared::paths::MAX_PATH_BYTES / 2 {
+        for _ in 0..napbox_shared::MAX_PATH_BYTES / 2 {
             let has_scanned = self.journal.read(|path, is_link| {
                 has_changed = true;
                 is_git |= path.file_name().is_some_and(|name| name == "index.lock");

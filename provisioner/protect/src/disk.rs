@@ -9,11 +9,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use napbox_shared::disk::{HANDLE_ONLY, UNTRUSTED, open_file, open_folder};
-use napbox_shared::names::random_token;
+use napbox_shared::random_token;
 use rustix::fs::{self as at, AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
-use crate::content::Content;
+use crate::Content;
 
 /// A larger file is not copied, so a change to it is set aside and cannot be undone.
 pub const MAX_FILE_BYTES: u64 = 16 << 20;

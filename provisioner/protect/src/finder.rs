@@ -7,20 +7,18 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
-use napbox_shared::paths::MAX_LINKS;
+use napbox_shared::MAX_LINKS;
 
 use crate::candidates::beneath;
-use crate::content::Content;
 use crate::disk::{self, SET_ASIDE_ENDING, TEMPORARY_NAME};
 use crate::git::{self, config, keys};
 use crate::names::{self, Scope};
-use crate::policy::Policy;
 use crate::verdict::Kind;
+use crate::{Content, Policy};
 
 /// git's own limit.
 const MAX_INCLUDE_DEPTH: usize = 10;
 
-/// Why a path is protected.
 #[derive(Clone, Copy)]
 pub struct Rule<'a> {
     pub kind: Kind,

@@ -15,13 +15,10 @@ use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::check::Outcome;
-use crate::checker::Checker;
-use crate::held::Held;
 use crate::mounts::{self, Hidden};
-use crate::policy::Policy;
-use crate::registry::{self, Member, Registry};
-use crate::requests::{Ask, Queue};
-use crate::{recovery, worktrees};
+use crate::registry::{self, Member};
+use crate::requests::Ask;
+use crate::{Checker, Held, Policy, Queue, Registry, recovery, worktrees};
 
 /// The minimum time between two checks, so that a build's thousands of changes are batched.
 const MIN_INTERVAL: Duration = Duration::from_millis(25);
@@ -110,7 +107,6 @@ impl Guard {
         Ok(guard)
     }
 
-    /// The folders to mount read-only.
     pub fn sealed(&self) -> &[PathBuf] {
         &self.sealed
     }

@@ -3,10 +3,9 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 
-use crate::content::Content;
 use crate::git::config;
-use crate::requests::FileChange;
 use crate::verdict::Kind;
+use crate::{Content, FileChange};
 
 /// A change to a protected file that was undone.
 pub struct Held {

@@ -10,10 +10,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use napbox_shared::atomic::Draft;
 use napbox_shared::disk::if_present;
-use napbox_shared::names::sha256_hex;
+use napbox_shared::sha256_hex;
 use serde::{Deserialize, Serialize};
 
-use crate::content::{Content, stored_path};
+use crate::Content;
+use crate::content::stored_path;
 use crate::verdict::Kind;
 
 /// The first line of an entry. The second is its content.

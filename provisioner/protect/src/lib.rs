@@ -27,10 +27,17 @@ mod verdict;
 mod worktrees;
 
 pub use approval::{Applied, apply};
+use candidates::Candidates;
+use checker::Checker;
 pub use content::Content;
+use disk::NameInFolder;
+use finder::Finder;
 pub use guard::{Alarm, Guard};
 pub use held::Held;
+use ledger::Approved;
 pub use policy::Policy;
+use registry::Registry;
+pub use requests::{FileChange, Queue};
 pub use uploads::is_protected;
 
 /// The log's target for changes that were held, which a command that prints them can leave out.

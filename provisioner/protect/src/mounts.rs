@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::content::{Content, is_same};
-use crate::disk::{self, NameInFolder};
+use crate::content::is_same;
 use crate::finder::list;
 use crate::git::index::Index;
 use crate::names::{self, Scope};
-use crate::policy::Policy;
+use crate::{Content, NameInFolder, Policy, disk};
 
 /// A protected folder that is read-only in a sandbox, which therefore cannot have made changes in it.
 #[derive(Clone, Serialize, Deserialize)]

@@ -61,7 +61,6 @@ pub const IN_THE_HOME: Scope = Only(&[
 /// Packages come with their authors' editor settings, which nobody opens.
 const DEPENDENCY_FOLDERS: &[&str] = &["node_modules", "site-packages"];
 
-/// For a file or folder in a work tree.
 pub fn scope_of(path: &Path) -> Option<Scope> {
     let name = path.file_name()?;
     let (scope, _) = PROTECTED.iter().find(|(_, patterns)| matches(patterns, name))?;

@@ -8,8 +8,7 @@ use anyhow::Result;
 use napbox_shared::journal::Journal;
 use rustix::process::{Pid, test_kill_process};
 
-use crate::checker::Checker;
-use crate::registry::Registry;
+use crate::{Checker, Registry};
 
 /// How long a sandbox may take to end once napbox has.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(10);

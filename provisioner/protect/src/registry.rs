@@ -10,14 +10,13 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use napbox_shared::atomic;
 use napbox_shared::disk::lock;
-use napbox_shared::names::random_token;
+use napbox_shared::{atomic, random_token};
 use serde::{Deserialize, Serialize};
 
+use crate::Policy;
 use crate::ledger::Ledger;
 use crate::mounts::Seal;
-use crate::policy::Policy;
 
 /// The number is the version of the stored format.
 const FOLDER: &str = "protected/1";

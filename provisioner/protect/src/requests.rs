@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
-use napbox_shared::atomic;
 use napbox_shared::disk::{if_present, lock};
-use napbox_shared::names::{random_token, sha256_hex};
+use napbox_shared::{atomic, random_token, sha256_hex};
 use serde::{Deserialize, Serialize};
 
-use crate::content::{Content, stored_path};
+use crate::Content;
+use crate::content::stored_path;
 use crate::verdict::Kind;
 
 const FORMAT: u32 = 1;
@@ -35,7 +35,6 @@ pub struct Request {
     pub ask: Ask,
 }
 
-/// What a request would allow.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Ask {

@@ -2,12 +2,9 @@
 
 use std::path::Path;
 
-use crate::candidates::Candidates;
-use crate::content::Content;
-use crate::finder::{Finder, Judge, Rule, list, scope_in};
+use crate::finder::{Judge, Rule, list, scope_in};
 use crate::names::{self, Scope};
-use crate::policy::Policy;
-use crate::{disk, git};
+use crate::{Candidates, Content, Finder, Policy, disk, git};
 
 /// Whether writing or deleting `path` from the host, perhaps with no guard running, could affect a protected file.
 pub fn is_protected(policy: &Policy, path: &Path) -> bool {

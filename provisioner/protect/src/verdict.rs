@@ -5,10 +5,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::content::Content;
 use crate::git::config::{self, Setting};
 use crate::git::{self, keys};
-use crate::policy::Policy;
+use crate::{Content, Policy};
 
 /// What a protected file is to the program that reads it.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

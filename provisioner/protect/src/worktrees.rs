@@ -4,12 +4,9 @@
 
 use std::path::{Path, PathBuf};
 
-use napbox_shared::paths::resolve;
+use napbox_shared::resolve;
 
-use crate::content::Content;
-use crate::disk::{self, NameInFolder};
-use crate::git;
-use crate::policy::Policy;
+use crate::{Content, NameInFolder, Policy, disk, git};
 
 const REASON: &[u8] = b"napbox: a sandbox that cannot see this worktree is at work in its repository";
 

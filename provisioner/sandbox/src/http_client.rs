@@ -22,7 +22,7 @@ pub async fn client_for(url: &Uri) -> reqwest::Result<&'static reqwest::Client> 
         return Ok(client);
     }
     let building = tokio::task::spawn_blocking(move || {
-        crate::tls::choose_provider();
+        choose_tls_provider();
         let builder = reqwest::Client::builder()
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())
@@ -33,6 +33,12 @@ pub async fn client_for(url: &Uri) -> reqwest::Result<&'static reqwest::Client> 
     });
     let client = building.await.expect("building a client does not panic")?;
     Ok(slot.get_or_init(|| client))
+}
+
+/// To be called before any TLS client is made. A program that has chosen its own provider keeps that.
+pub fn choose_tls_provider() {
+    #[allow(deprecated, reason = "it lacks post-quantum key exchange, but builds with a C compiler alone")]
+    rustls::crypto::ring::default_provider().install_default().ok();
 }
 
 pub fn root_cause<'e>(error: &'e (dyn Error + 'static)) -> &'e (dyn Error + 'static) {

@@ -13,7 +13,6 @@ pub mod http_client;
 pub mod network;
 pub mod protection;
 mod sandbox;
-mod tls;
 
 pub use sandbox::{
     Awake, CLOSED_MEANWHILE, Callbacks, Fetched, LOG_OF_FAILED_STARTS, LOG_OF_LOSSES, Launch, Loss, Sandbox, Start,

@@ -8,11 +8,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, ensure};
 use napbox_base::archive::{MAX_ARCHIVE_BYTES, unpack_skills};
 use napbox_base::{Error, ErrorKind, Staging, create_private_dir};
-use napbox_shared::atomic;
-use napbox_shared::names::{hex, sha256_hex};
+use napbox_shared::file_cache::FileCache;
+use napbox_shared::{atomic, hex, sha256_hex};
 
 use crate::contents::digest;
-use crate::file_cache::FileCache;
 
 /// Why an archive was refused, so that each request does not try it again.
 static REFUSALS: FileCache<Option<String>> = FileCache::new(|reason| reason.as_ref().map_or(0, String::len));

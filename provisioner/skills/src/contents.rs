@@ -9,19 +9,19 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use cap_std::fs::{DirEntry, MetadataExt};
-use napbox_shared::names::hex;
+use napbox_shared::file_cache::FileCache;
+use napbox_shared::hex;
 use napbox_shared::tree::sha256_of;
 use sha2::{Digest, Sha256};
 
-use crate::file_cache::FileCache;
-use crate::folder::{MANIFEST, MAX_SKILL_BYTES, Origin, SkillFolder};
+use crate::folder::Origin;
+use crate::{MANIFEST, MAX_SKILL_BYTES, SkillFolder};
 
 const MAX_ENTRIES: usize = 20_000;
 const MAX_DEPTH: usize = 32;
 
 static DIGESTS: FileCache<[u8; 32]> = FileCache::new(|_| 0);
 
-/// How much of a skill to walk.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reach {
     Everything,
@@ -43,7 +43,6 @@ pub struct Contents {
     pub entries: Vec<(PathBuf, Kind)>,
     /// What was left out, and why.
     pub warnings: Vec<String>,
-    /// The limit at which the walk stopped.
     pub excess: Option<String>,
     pub(crate) bytes: u64,
 }

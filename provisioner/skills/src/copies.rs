@@ -8,7 +8,8 @@ use cap_std::ambient_authority;
 use cap_std::fs::{Dir, Permissions, PermissionsExt};
 use napbox_base::SKILLS_FOLDER;
 
-use crate::folder::{MAX_FOLDER_ENTRIES, Node, Origin, SkillFolder, open_beneath, open_node};
+use crate::folder::{Origin, open_beneath, open_node};
+use crate::{MAX_FOLDER_ENTRIES, Node, SkillFolder};
 
 pub struct Copies {
     /// The host folder that holds the workdir's files. It need not exist.

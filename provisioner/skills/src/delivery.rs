@@ -13,10 +13,10 @@ use napbox_base::{SKILLS_FOLDER, Staging, block_on, create_private_dir};
 use napbox_shared::atomic;
 use napbox_store::Delivery;
 
-use crate::folder::{Origin, SkillFolder};
-use crate::mentions::{Mentions, references};
+use crate::folder::Origin;
+use crate::mentions::references;
 use crate::state::State;
-use crate::{Due, OpenSkill, View};
+use crate::{Due, Mentions, OpenSkill, SkillFolder, View};
 
 const NEW: &str = "new";
 const OLD: &str = "old";

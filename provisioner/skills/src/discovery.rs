@@ -8,13 +8,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use napbox_base::one_line;
-use napbox_shared::names::sha256_hex;
+use napbox_shared::sha256_hex;
 
-use crate::Skipped;
 use crate::archives::unpacked;
-use crate::folder::{MANIFEST, MAX_FOLDER_ENTRIES, SkillFolder};
-use crate::header::{Header, folder_name};
-use crate::host_paths::HostPaths;
+use crate::header::folder_name;
+use crate::{Header, HostPaths, MANIFEST, MAX_FOLDER_ENTRIES, SkillFolder, Skipped};
 
 const MAX_DEPTH: usize = 8;
 /// How many folders that are not skills are searched under one path.
@@ -39,7 +37,6 @@ pub struct SourceSkill {
 }
 
 impl SourceSkill {
-    /// The folder on this host that holds it.
     pub fn host_path(&self) -> &Path {
         if self.is_unpacked { &self.resolved } else { &self.path }
     }

@@ -9,16 +9,16 @@ use anyhow::{Result, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use napbox_base::{media_types, shorten};
-use napbox_shared::names::hex;
+use napbox_shared::hex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use rmcp::model::DIRECTORY_MIME_TYPE;
 use serde_json::{Value, json};
 
-use crate::contents::{Reach, digest};
-use crate::folder::{MANIFEST, read_start};
+use crate::contents::digest;
+use crate::folder::read_start;
 use crate::front_matter::Document;
 use crate::header::MAX_DESCRIPTION_CHARS;
-use crate::{NotFound, OpenSkill, Skill};
+use crate::{MANIFEST, NotFound, OpenSkill, Reach, Skill};
 
 pub const SCHEME: &str = "skill://";
 /// What every host must accept of one skill.
@@ -44,7 +44,6 @@ pub fn parse_uri(uri: &str) -> Result<(String, PathBuf), NotFound> {
     parse().ok_or_else(|| NotFound(format!("{:?} is not of the form {SCHEME}<name>/<path>", shorten(uri, 200))))
 }
 
-/// A skill's entry in `resources/list`.
 pub fn manifest_resource(skill: &Skill) -> Value {
     json!({
         "uri": uri(&skill.folder, MANIFEST.as_ref()),

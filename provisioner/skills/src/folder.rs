@@ -26,7 +26,6 @@ pub enum Origin {
     Workspace,
 }
 
-/// What a path leads to.
 pub enum Node {
     File(File),
     /// The names in it, sorted, with `/` after each folder's.

@@ -6,13 +6,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use napbox_base::{first_chars, one_line, shorten};
+use napbox_shared::file_cache::FileCache;
 use serde_json::Value;
 
-use crate::file_cache::FileCache;
-use crate::folder::SkillFolder;
 use crate::front_matter::{Document, MAX_FRONT_MATTER_BYTES};
-use crate::text::{Text, strip_ansi};
-use crate::yaml;
+use crate::text::strip_ansi;
+use crate::{SkillFolder, Text, yaml};
 
 pub const MAX_DESCRIPTION_CHARS: usize = 1024;
 /// A longer text is cut, so that a listing stays small whatever the sandbox writes.

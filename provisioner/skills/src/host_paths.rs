@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
-use napbox_shared::paths::{MAX_LINKS, Resolved, Symlink, resolve};
+use napbox_shared::{MAX_LINKS, Resolved, Symlink, resolve};
 
-use crate::folder::{OPEN_FLAGS, Origin, SkillFolder, open_beneath};
+use crate::SkillFolder;
+use crate::folder::{OPEN_FLAGS, Origin, open_beneath};
 
 pub struct HostPaths {
     /// The project and the writable mounts: canonical, outermost first.

@@ -10,14 +10,11 @@ use anyhow::{Context, Result};
 use cap_std::fs::Dir;
 use napbox_base::archive::unpack_skills;
 use napbox_base::{ErrorKind, Staging, one_line};
-use napbox_shared::names::random_token;
+use napbox_shared::random_token;
 
-use crate::contents::Reach;
-use crate::discovery::{Found, archive_stem, discover, searched_root};
-use crate::folder::{MANIFEST, MAX_SKILL_BYTES, Origin, SkillFolder};
-use crate::header::Header;
-use crate::host_paths::HostPaths;
-use crate::{Skipped, Sources};
+use crate::discovery::{Found, archive_stem, discover};
+use crate::folder::Origin;
+use crate::{Header, HostPaths, MANIFEST, MAX_SKILL_BYTES, Reach, SkillFolder, Skipped, Sources, searched_root};
 
 /// Whatever is not added is removed when this is dropped.
 pub struct Incoming {
@@ -86,7 +83,6 @@ impl Incoming {
         Ok(incoming)
     }
 
-    /// A skill that is only a manifest.
     pub fn from_text(manifest: &str, state_dir: &Path) -> Result<Self> {
         let mut incoming = Self::new(state_dir)?;
         fs::write(incoming.staging.path().join(MANIFEST), manifest)?;

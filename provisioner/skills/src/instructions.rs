@@ -5,10 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use napbox_base::{SKILLS_FOLDER, shorten};
 
-use crate::OpenSkill;
-use crate::folder::MANIFEST;
 use crate::front_matter::Document;
-use crate::text::{Text, strip_ansi};
+use crate::text::strip_ansi;
+use crate::{MANIFEST, OpenSkill, Text};
 
 /// Clients cut or refuse a tool result of much more than this.
 const MAX_BODY_BYTES: usize = 64 << 10;

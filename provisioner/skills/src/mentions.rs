@@ -5,12 +5,12 @@ use std::io;
 use std::sync::Arc;
 
 use napbox_base::SKILLS_FOLDER;
-use napbox_shared::paths::MAX_NAME_BYTES;
+use napbox_shared::MAX_NAME_BYTES;
+use napbox_shared::file_cache::FileCache;
 
-use crate::contents::Reach;
-use crate::file_cache::FileCache;
-use crate::folder::{SkillFolder, read_start};
+use crate::folder::read_start;
 use crate::header::is_folder_letter;
+use crate::{Reach, SkillFolder};
 
 /// How much of each bundled file is searched for references to other skills.
 const SEARCHED_BYTES: u64 = 1 << 20;

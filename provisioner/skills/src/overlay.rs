@@ -11,10 +11,8 @@ use napbox_base::block_on;
 use napbox_shared::disk::if_present;
 use napbox_store::{SkillChanges, WorkspaceStore};
 
-use crate::discovery::{Found, SourceSkill};
-use crate::folder::SkillFolder;
-use crate::header::Header;
-use crate::{Skipped, Sources};
+use crate::discovery::Found;
+use crate::{Header, SkillFolder, Skipped, SourceSkill, Sources};
 
 /// In a workspace's root folder, created by the first change to its skills. It is also the lock on such changes.
 pub const ADDED_FOLDER: &str = "added-skills";

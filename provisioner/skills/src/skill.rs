@@ -7,10 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use napbox_base::one_line;
 
-use crate::discovery::SourceSkill;
-use crate::folder::{MANIFEST, Node, SkillFolder};
-use crate::header::Header;
-use crate::{NotFound, Reach};
+use crate::{Header, MANIFEST, Node, NotFound, Reach, SkillFolder, SourceSkill};
 
 const MAX_LISTED_FILES: usize = 100;
 const MAX_LIST_BYTES: usize = 8 << 10;

@@ -5,13 +5,11 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use napbox_shared::file_cache::Stamp;
 use parking_lot::Mutex;
 
-use crate::discovery::{Found, SourceSkill, discover};
-use crate::file_cache::Stamp;
-use crate::folder::SkillFolder;
-use crate::header::Header;
-use crate::host_paths::HostPaths;
+use crate::discovery::{Found, discover};
+use crate::{Header, HostPaths, SkillFolder, SourceSkill};
 
 /// How many problems one search logs. A client that never reads our stderr must not block us.
 const MAX_LOGGED: usize = 20;
@@ -102,7 +100,7 @@ impl Sources {
 
     /// `None` if one changed too recently to tell. A missing path has no stamp.
     fn root_stamps(&self) -> Option<Vec<Option<Stamp>>> {
-        let stamp = |path: &PathBuf| path.metadata().map_or(Some(None), |metadata| Stamp::of(&metadata).map(Some));
+        let stamp = |path: &PathBuf| rustix::fs::stat(path).map_or(Some(None), |stat| Stamp::of(&stat).map(Some));
         self.paths.iter().map(stamp).collect()
     }
 }

@@ -11,12 +11,11 @@ use napbox_store::{Delivery, WorkspaceStore};
 use parking_lot::Mutex;
 
 use crate::copies::Copies;
-use crate::folder::{MANIFEST, Node, SkillFolder};
-use crate::header::{Header, folder_name};
-use crate::overlay::{Access, Overlay};
-use crate::skill::{OpenSkill, Skill, is_missing};
+use crate::header::folder_name;
+use crate::overlay::Overlay;
+use crate::skill::is_missing;
 use crate::state::{State, state};
-use crate::{Due, NotFound, Skipped, Sources, search};
+use crate::{Access, Due, Header, MANIFEST, Node, NotFound, OpenSkill, Skill, SkillFolder, Skipped, Sources, search};
 
 /// Lives for one request. It always reads a record before the folder that the record is about: a delivery writes them
 /// in the other order, so one that runs meanwhile cannot look like a deletion.

@@ -47,14 +47,14 @@ struct Finding {
 
 /// Succeeds if the workspace's own backend works.
 pub async fn run(workspace: &Workspace, arguments: Arguments) -> Result<ExitCode> {
-    let placement = workspace.site().placement().await;
+    let placement = workspace.site.placement().await;
     let mut findings = Findings {
         selected: placement.as_ref().ok().map(|placement| placement.backend.kind().name()),
         problem: placement.err().map(|error| format!("{error:#}")),
         backends: Vec::new(),
     };
     for backend in backend::ALL {
-        let spec = workspace.site().spec();
+        let spec = workspace.site.spec();
         // An image may have to be pulled or paid for, so only the workspace's own backend is given one.
         let tried = !backend.runs_an_image() || findings.selected == Some(backend.kind().name());
         let outcome = match backend::refuse_special_settings(*backend, &spec) {

@@ -11,7 +11,7 @@ use napbox_base::Progress;
 use napbox_sandbox::Loss;
 use napbox_shared::link::{Channel, LinkError, Reply};
 use napbox_shared::protocol::{Exec, FromProgram, Request, ToProgram};
-use napbox_shared::signals::{Signal, listen_for_signals};
+use napbox_shared::{Signal, listen_for_signals};
 use napbox_workspace::{WakePolicy, Workspace};
 use tokio::sync::mpsc;
 
@@ -40,16 +40,16 @@ pub struct Arguments {
 }
 
 pub async fn run(workspace: &Workspace, Arguments { previews, command }: Arguments) -> Result<ExitCode> {
-    let _operation = workspace.lifecycle().operation(WakePolicy::AsNeeded).await?;
+    let _operation = workspace.lifecycle.operation(WakePolicy::AsNeeded).await?;
     let _previews = previews.open(workspace).await?;
     let line = command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
     let call = workspace.begin_call("exec", &serde_json::json!({ "command": line }).to_string()).await;
     let outcome = run_in(workspace, &command).await;
     call.finish(outcome.is_ok());
-    let mut notices = workspace.lifecycle().protected.settle().await;
+    let mut notices = workspace.lifecycle.protected.settle().await;
     workspace.close().await;
     // What the command left running may have changed more.
-    notices.extend(workspace.lifecycle().protected.settle().await);
+    notices.extend(workspace.lifecycle.protected.settle().await);
     notices.into_iter().for_each(print_notice);
     let code = outcome.map_err(|error| with_cause_of_loss(error, workspace))?;
     if code == COMMAND_NOT_FOUND && command.first().is_some_and(is_for_a_shell) {
@@ -67,7 +67,7 @@ fn is_for_a_shell(program: &OsString) -> bool {
 
 /// The backend knows why a sandbox ended only once it has seen it gone.
 fn with_cause_of_loss(error: Error, workspace: &Workspace) -> Error {
-    match workspace.lifecycle().sandbox.take_loss() {
+    match workspace.lifecycle.sandbox.take_loss() {
         Some(Loss::Died(Some(cause))) if !cause.is_empty() => anyhow!(cause).context(error.to_string()),
         _ => error,
     }
@@ -92,8 +92,8 @@ async fn run_in(workspace: &Workspace, command: &[OsString]) -> Result<u8> {
 async fn start(workspace: &Workspace, command: &[OsString]) -> Result<Channel> {
     let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
     let mentions: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
-    let waking = async { workspace.servers().wake_for("exec", &mentions, &Progress::default()).await };
-    let sandbox = progress_bar::during(&workspace.site().activity, "Starting the sandbox", waking).await?;
+    let waking = async { workspace.servers.wake_for("exec", &mentions, &Progress::default()).await };
+    let sandbox = progress_bar::during(&workspace.site.activity, "Starting the sandbox", waking).await?;
     let argv = command.iter().map(|word| word.as_encoded_bytes().to_vec()).collect();
     let mut channel =
         sandbox.open(&Request::Exec(Exec { argv, env: workspace.store().settings().await?.env.clone() })).await?;

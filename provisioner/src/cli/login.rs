@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
 use napbox_mcp_config::ServerEntry;
-use napbox_shared::names::ServerName;
+use napbox_shared::ServerName;
 use napbox_workspace::{Account, Workspace};
 
 use super::mcp::no_such_server;
@@ -34,7 +34,7 @@ pub async fn log_out(workspace: &Workspace, name: &ServerName) -> Result<()> {
 }
 
 async fn account(workspace: &Workspace, name: &ServerName) -> Result<Account> {
-    match workspace.servers().refresh().await.entry(name.as_str()) {
+    match workspace.servers.refresh().await.entry(name.as_str()) {
         Some(ServerEntry::Usable(server)) => Account::of(server, workspace.config()),
         Some(ServerEntry::Disabled { reason, .. }) => bail!("`{name}` is disabled: {reason}"),
         None => Err(no_such_server(name)),

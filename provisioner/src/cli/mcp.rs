@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Error, Result, anyhow};
 use futures::future::join_all;
 use napbox_mcp_config::ServerEntry;
-use napbox_shared::names::ServerName;
+use napbox_shared::ServerName;
 use napbox_workspace::{Rights, ServerReport, Workspace};
 
 use super::mcp_entry::ServerFlags;
@@ -74,7 +74,7 @@ pub async fn run(workspace: &Workspace, command: Command) -> Result<ExitCode> {
 }
 
 async fn list(workspace: &Workspace, json: bool) -> Result<()> {
-    let reports = workspace.servers().reports().await;
+    let reports = workspace.servers.reports().await;
     if json {
         print_json(&reports)
     } else if reports.is_empty() {
@@ -85,9 +85,9 @@ async fn list(workspace: &Workspace, json: bool) -> Result<()> {
 }
 
 async fn add(workspace: &Workspace, name: &ServerName, entry: ServerFlags) -> Result<()> {
-    workspace.servers().add(&workspace.context(Rights::Operator), name.as_str(), &entry.into_json()?).await?;
+    workspace.servers.add(&workspace.context(Rights::Operator), name.as_str(), &entry.into_json()?).await?;
     print(format!("Added the MCP server `{name}` to the workspace `{}`.\n", workspace.id()))?;
-    if let Some(ServerEntry::Disabled { reason, .. }) = workspace.servers().refresh().await.entry(name.as_str()) {
+    if let Some(ServerEntry::Disabled { reason, .. }) = workspace.servers.refresh().await.entry(name.as_str()) {
         print(format!("For now it is disabled: {reason}.\n"))?;
     }
     Ok(())
@@ -95,7 +95,7 @@ async fn add(workspace: &Workspace, name: &ServerName, entry: ServerFlags) -> Re
 
 async fn remove(workspace: &Workspace, name: &ServerName) -> Result<()> {
     let id = workspace.id();
-    print(if workspace.servers().remove(&workspace.context(Rights::Operator), name.as_str()).await? {
+    print(if workspace.servers.remove(&workspace.context(Rights::Operator), name.as_str()).await? {
         format!("Removed the MCP server `{name}` from the workspace `{id}`.\n")
     } else {
         format!("The workspace `{id}` has no MCP server `{name}`, so nothing was removed.\n")
@@ -103,7 +103,7 @@ async fn remove(workspace: &Workspace, name: &ServerName) -> Result<()> {
 }
 
 async fn discover(workspace: &Workspace, names: &[ServerName]) -> Result<ExitCode> {
-    let entries = &workspace.servers().refresh().await.entries;
+    let entries = &workspace.servers.refresh().await.entries;
     if let Some(unknown) = names.iter().find(|name| entries.iter().all(|entry| entry.name() != *name)) {
         return Err(no_such_server(unknown));
     }
@@ -112,11 +112,11 @@ async fn discover(workspace: &Workspace, names: &[ServerName]) -> Result<ExitCod
     }
     let is_wanted = |name: &str| names.is_empty() || names.iter().any(|wanted| wanted.as_str() == name);
     let usable = entries.iter().filter(|entry| entry.usable().is_some() && is_wanted(entry.name().as_str()));
-    let discover = async |entry: &ServerEntry| (entry.name().clone(), workspace.servers().discover(entry.name()).await);
+    let discover = async |entry: &ServerEntry| (entry.name().clone(), workspace.servers.discover(entry.name()).await);
     let outcomes =
-        progress_bar::during(&workspace.site().activity, "Discovering tools", join_all(usable.map(discover))).await;
+        progress_bar::during(&workspace.site.activity, "Discovering tools", join_all(usable.map(discover))).await;
 
-    let mut reports = workspace.servers().reports().await;
+    let mut reports = workspace.servers.reports().await;
     reports.retain(|report| is_wanted(&report.name));
     for (name, outcome) in outcomes {
         if let (Some(report), Err(error)) = (reports.iter_mut().find(|report| report.name == name.as_str()), outcome)

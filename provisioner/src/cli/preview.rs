@@ -38,7 +38,7 @@ impl Previews {
     pub async fn open(&self, workspace: &Workspace) -> Result<Vec<Preview>> {
         let mut previews = Vec::new();
         for Ports { on_host, in_sandbox } in &self.preview {
-            let preview = workspace.previews().open(in_sandbox.get(), *on_host).await?;
+            let preview = workspace.previews.open(in_sandbox.get(), *on_host).await?;
             print_notice(format_args!("the sandbox's port {in_sandbox} is at http://{}", preview.address()));
             previews.push(preview);
         }

@@ -51,24 +51,18 @@ pub async fn while_reading<T>(
 
 async fn draw(activity: &Activity, usual: &str) -> anyhow::Result<Infallible> {
     sleep(DELAY).await;
-    let line = Line(SHOWN.lock().insert(ProgressBar::new(100).with_elapsed(DELAY)).clone());
+    let line = SHOWN.lock().insert(ProgressBar::new(100).with_elapsed(DELAY)).clone();
+    scopeguard::defer! {
+        SHOWN.lock().take();
+        line.finish_and_clear();
+    }
     loop {
         let Doing { text, share_done } = activity.now().unwrap_or(Doing { text: usual.into(), share_done: None });
         let template = if share_done.is_some() { WITH_A_BAR } else { WITHOUT_A_BAR };
-        line.0.set_style(ProgressStyle::with_template(template)?.progress_chars("=> ").tick_chars("-\\|/ "));
-        line.0.set_message(one_line(&text));
-        line.0.update(|state| state.set_pos((share_done.unwrap_or(0.0) * 100.0) as u64));
+        line.set_style(ProgressStyle::with_template(template)?.progress_chars("=> ").tick_chars("-\\|/ "));
+        line.set_message(one_line(&text));
+        line.update(|state| state.set_pos((share_done.unwrap_or(0.0) * 100.0) as u64));
         sleep(FRAME).await;
-    }
-}
-
-/// Dropping it clears the line.
-struct Line(ProgressBar);
-
-impl Drop for Line {
-    fn drop(&mut self) {
-        SHOWN.lock().take();
-        self.0.finish_and_clear();
     }
 }
 

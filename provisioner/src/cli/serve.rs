@@ -8,8 +8,7 @@ use napbox_config::Config;
 use napbox_http::{Access, Address, Server};
 use napbox_mcp_config::ServerEntry;
 use napbox_shared::mcp::front;
-use napbox_workspace::mcp::McpServer;
-use napbox_workspace::{Owner, Provisioner};
+use napbox_workspace::{McpServer, Owner, Provisioner};
 
 use super::output::usage_error;
 use super::preview::Previews;
@@ -64,7 +63,7 @@ pub async fn run(config: Config, arguments: Arguments) -> Result<ExitCode> {
     provisioner.host().spares.fill();
     napbox_companion::start(&workspace).await?;
     if prewarm {
-        workspace.lifecycle().prewarm();
+        workspace.lifecycle.prewarm();
     }
     let served = match server {
         Some(server) => {

@@ -8,7 +8,7 @@ use anyhow::Result;
 use futures::FutureExt;
 use futures::future::FusedFuture;
 use napbox_http::Server;
-use napbox_shared::signals::listen_for_signals;
+use napbox_shared::listen_for_signals;
 use napbox_workspace::Workspace;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -23,8 +23,8 @@ pub async fn run(server: Server, workspace: &Workspace) -> Result<()> {
     // With the standard error closed there is nobody to tell.
     server.announce(io::stderr()).ok();
     let stopping = CancellationToken::new();
-    let (routes, _registration) = napbox_companion::web::register(&server, workspace.provisioner());
-    let mut serving = pin!(server.serve(workspace.provisioner().clone(), routes, stopping.clone()).fuse());
+    let (routes, _registration) = napbox_companion::web::register(&server, &workspace.provisioner);
+    let mut serving = pin!(server.serve(workspace.provisioner.clone(), routes, stopping.clone()).fuse());
     let stop = async {
         if signals.recv().await.is_none() {
             // The process was started with all stop signals ignored.
@@ -41,7 +41,7 @@ pub async fn run(server: Server, workspace: &Workspace) -> Result<()> {
         () = stop => {}
     }
     if !serving.is_terminated() {
-        workspace.provisioner().shutdown().await;
+        workspace.provisioner.shutdown().await;
         timeout(FLUSH_TIMEOUT, serving).await.ok();
     }
     Ok(())

@@ -52,12 +52,12 @@ struct Report {
 }
 
 pub async fn run(workspace: &Workspace, command: Command) -> Result<ExitCode> {
-    workspace.provisioner().host().skill_sources.stop_logging();
+    workspace.provisioner.host().skill_sources.stop_logging();
     match command {
         Command::List { json } => list(workspace, json).await?,
         Command::Check => return check(workspace).await,
         Command::Add { source } => add(workspace, &source).await?,
-        Command::Remove { name } => print(match workspace.skills().remove(&name).await? {
+        Command::Remove { name } => print(match workspace.skills.remove(&name).await? {
             true => format!("Removed {name}.\n"),
             false => format!("There is no skill {name:?}, so nothing was removed.\n"),
         })?,
@@ -66,13 +66,13 @@ pub async fn run(workspace: &Workspace, command: Command) -> Result<ExitCode> {
 }
 
 async fn list(workspace: &Workspace, json: bool) -> Result<()> {
-    let (reports, skipped) = workspace.skills().read(inspect).await?;
+    let (reports, skipped) = workspace.skills.read(inspect).await?;
     skipped.iter().for_each(print_notice);
     if json { print_json(&reports) } else { print(table(&reports)) }
 }
 
 async fn check(workspace: &Workspace) -> Result<ExitCode> {
-    let (reports, skipped) = workspace.skills().read(inspect).await?;
+    let (reports, skipped) = workspace.skills.read(inspect).await?;
     let mut output = String::new();
     for report in &reports {
         output.extend(report.warnings.iter().map(|warning| format!("warning: {}: {warning}\n", report.path)));
@@ -87,10 +87,10 @@ async fn check(workspace: &Workspace) -> Result<ExitCode> {
 async fn add(workspace: &Workspace, source: &Path) -> Result<()> {
     let added = match source.to_str() {
         Some("-") => {
-            let add = async |input: &mut (dyn AsyncRead + Unpin)| workspace.skills().add_archive(input).await;
+            let add = async |input: &mut (dyn AsyncRead + Unpin)| workspace.skills.add_archive(input).await;
             progress_bar::while_reading("Adding skills", tokio::io::stdin(), None, add).await?
         }
-        _ => progress_bar::during(&workspace.site().activity, "Adding skills", workspace.skills().add(source)).await?,
+        _ => progress_bar::during(&workspace.site.activity, "Adding skills", workspace.skills.add(source)).await?,
     };
     for AddedSkill { name, changed, warnings, .. } in added {
         warnings.iter().for_each(|warning| print_notice(format_args!("warning: {name}: {warning}")));

@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures::future::join_all;
 use napbox_companion::plans::{Job, take_due_jobs};
 use napbox_config::Config;
-use napbox_shared::signals::listen_for_signals;
+use napbox_shared::listen_for_signals;
 use napbox_workspace::{Owner, Provisioner};
 
 use super::output::print;

@@ -25,7 +25,7 @@ pub async fn export(workspace: &Workspace, path: &Path) -> Result<()> {
     }
     let draft = Draft::beside(path).with_context(cannot_write)?;
     let file = File::from_std(draft.file().try_clone().with_context(cannot_write)?);
-    progress_bar::during(&workspace.site().activity, "Exporting", workspace.export(file)).await?;
+    progress_bar::during(&workspace.site.activity, "Exporting", workspace.export(file)).await?;
     draft.replace().with_context(cannot_write)?;
     print(format!("Exported {} to {}.\n", workspace.id(), path.display()))
 }
@@ -41,7 +41,7 @@ pub async fn import(workspace: &Workspace, path: &Path) -> Result<()> {
         workspace.import(&workspace.context(Rights::Operator), input).await
     })
     .await?;
-    for ServerReport { name, state, error, .. } in workspace.servers().list().await? {
+    for ServerReport { name, state, error, .. } in workspace.servers.list().await? {
         if state == "disabled" {
             print_notice(format_args!("the MCP server `{name}` is disabled: {}", error.unwrap_or_default()));
         }

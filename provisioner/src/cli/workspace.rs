@@ -56,7 +56,7 @@ pub enum Command {
 
 pub async fn run(workspace: &Workspace, command: Command) -> Result<ExitCode> {
     let id = workspace.id();
-    let provisioner = workspace.provisioner();
+    let provisioner = &workspace.provisioner;
     match command {
         Command::List { json } => list(provisioner, json).await?,
         Command::Status { .. } => {
@@ -65,7 +65,7 @@ pub async fn run(workspace: &Workspace, command: Command) -> Result<ExitCode> {
             print_json(&status)?;
         }
         Command::Reset | Command::Destroy if provisioner.find_workspace(id.clone()).await?.is_none() => {
-            workspace.lifecycle().finish_erasure().await?;
+            workspace.lifecycle.finish_erasure().await?;
             print(format!("Nothing is kept of the workspace {id}; `napbox workspace list` gives the ids.\n"))?;
         }
         Command::Reset => {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use parking_lot::Mutex;
 
-use crate::database::Revision;
+use crate::Revision;
 
 /// Callers choose the names, so there must be a bound.
 const MAX_ANSWERS: usize = 1024;
@@ -22,7 +22,6 @@ impl Cache {
         answers.get(&(query, argument.into())).filter(|_| *known == revision)?.downcast_ref().cloned()
     }
 
-    /// `revision` is from before the query.
     pub fn put(&self, revision: Revision, (query, argument): (&'static str, &str), answer: impl Any + Send) {
         let (known, answers) = &mut *self.0.lock();
         if *known != revision || answers.len() >= MAX_ANSWERS {

@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use napbox::ErrorKind::Invalid;
 use napbox::Workspace;
-use napbox_shared::names::sha256_hex;
+use napbox_shared::sha256_hex;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 

@@ -10,9 +10,8 @@ use rustix::fs::FileType;
 use serde_json::{Value, json};
 
 use crate::files::{is_git_or_dependencies, page};
-use crate::folder::Folder;
-use crate::names::InnerPath;
 use crate::refusal::{Code, refuse};
+use crate::{Folder, InnerPath};
 
 const MAX_PATTERNS: usize = 50;
 const MAX_ARTIFACTS: usize = 20;

@@ -9,11 +9,9 @@ use napbox_base::{Staging, blocking};
 use napbox_shared::atomic;
 use rustix::fs::{CWD, FileType};
 
-use crate::folder::{Folder, kind, symlink_refusal};
-use crate::names::InnerPath;
-use crate::project::Project;
-use crate::quota;
+use crate::folder::{kind, symlink_refusal};
 use crate::refusal::refuse;
+use crate::{Folder, InnerPath, Project, quota};
 
 /// Methods that are not `async` block.
 pub struct Batch {

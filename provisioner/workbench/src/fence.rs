@@ -15,10 +15,11 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::objects::merged;
-use crate::posture::{self, Bounds, NetworkName};
+use crate::posture::{self, Bounds};
 use crate::process::{self, Finished, Program};
 use crate::refusal::{Code, refuse};
-use crate::workbench::{RECORDS_FOLDER, Workbench};
+use crate::workbench::RECORDS_FOLDER;
+use crate::{NetworkName, Workbench};
 
 /// In the order of preference.
 const ON_THIS_HOST: [BackendKind; 2] = [BackendKind::Bubblewrap, BackendKind::Local];

@@ -12,11 +12,9 @@ use rustix::fs::{CWD, FileType, renameat};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::deps::Ecosystem;
-use crate::folder::{Folder, kind};
-use crate::names::InnerPath;
-use crate::project::Project;
+use crate::folder::kind;
 use crate::refusal::refuse;
+use crate::{Ecosystem, Folder, InnerPath, Project};
 
 pub const DEFAULT_PAGE_BYTES: u64 = 100_000;
 pub const MAX_PAGE_BYTES: u64 = 4 << 20;
@@ -61,7 +59,6 @@ pub fn is_git_or_dependencies(path: &Path) -> bool {
 pub struct Listing {
     pub file_count: u64,
     pub bytes: u64,
-    /// One page.
     pub files: Vec<String>,
     pub next_offset: Option<u64>,
 }

@@ -61,7 +61,6 @@ impl Folder {
         open_in(&parent, name, path.as_ref(), OFlags::DIRECTORY).map(Self)
     }
 
-    /// Opens a regular file for reading.
     pub fn file(&self, path: impl AsRef<Path>) -> Result<File> {
         let (parent, name) = self.parent_of(path.as_ref(), false)?;
         let file = open_in(&parent, name, path.as_ref(), OFlags::RDONLY)?;

@@ -5,14 +5,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use napbox_base::locks::{Lock, Mode};
 use napbox_base::{folder_names, now_us, remove_if_present};
-use napbox_shared::names::random_token;
+use napbox_shared::random_token;
 use serde_json::{Map, Value, json};
 
-use crate::names::RunId;
 use crate::objects::merged;
-use crate::record;
 use crate::refusal::refuse;
-use crate::workbench::Workbench;
+use crate::{RunId, Workbench, record};
 
 const RESULT_FILE: &str = "run.json";
 const RUNNING_LOCK: &str = "running.lock";

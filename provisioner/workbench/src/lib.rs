@@ -30,8 +30,17 @@ use std::path::PathBuf;
 use anyhow::Result;
 use napbox_workspace::{Owner, Workspace};
 
+use artifacts::Patterns;
+use batch::Batch;
+use deps::{Ecosystem, LockMode, Receipt, Wanted};
+use fence::Fence;
+use folder::Folder;
 pub use foundry::approval::{approve_tool, pending_tools};
+use names::{InnerPath, ProjectName, RunId, ToolName};
+use posture::NetworkName;
+use project::Project;
 pub use tools::EXTENSION;
+use workbench::Workbench;
 
 /// The host folder of one of `owner`'s projects. A run can plant symlinks in it.
 pub async fn project_folder(workspace: &Workspace, owner: Owner, name: &str) -> Result<PathBuf> {

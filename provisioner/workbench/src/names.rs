@@ -14,7 +14,6 @@ use crate::refusal::refuse;
 
 /// What a published tool's name starts with.
 pub const TOOL_PREFIX: &str = "custom_";
-/// The limit on a path's components.
 pub const MAX_DEPTH: usize = 64;
 
 macro_rules! checked {
@@ -77,7 +76,6 @@ checked!(
 );
 
 impl ToolName {
-    /// As a client calls it.
     pub fn published(&self) -> String {
         format!("{TOOL_PREFIX}{self}")
     }

@@ -9,12 +9,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::names::InnerPath;
+use crate::InnerPath;
 use crate::refusal::refuse;
 
 const MIN_MEMORY_MB: u64 = 32;
 
-/// What one fence allows.
 #[derive(Clone, Copy)]
 pub struct Bounds {
     pub network: Network,

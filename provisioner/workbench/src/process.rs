@@ -7,8 +7,8 @@ use anyhow::Result;
 use bytes::Bytes;
 use napbox_base::host_path;
 use napbox_sandbox::Awake;
+use napbox_shared::is_program;
 use napbox_shared::link::{LinkError, Reply};
-use napbox_shared::paths::is_program;
 use napbox_shared::protocol::{Exec, FromProgram, Request, ToProgram};
 
 use crate::posture::Bounds;

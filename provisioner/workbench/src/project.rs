@@ -6,10 +6,9 @@ use std::time::Duration;
 use anyhow::Result;
 use napbox_base::locks::{Lock, Mode};
 
-use crate::folder::{Folder, symlink_refusal};
-use crate::names::ProjectName;
+use crate::folder::symlink_refusal;
 use crate::refusal::refuse;
-use crate::workbench::Workbench;
+use crate::{Folder, ProjectName, Workbench};
 
 /// Long enough for a run that was just cancelled to end.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(3);

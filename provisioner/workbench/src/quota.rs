@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use napbox_base::blocking;
 
-use crate::folder::{Folder, MAX_ENTRIES};
+use crate::folder::MAX_ENTRIES;
 use crate::names::MAX_DEPTH;
-use crate::project::Project;
 use crate::refusal::refuse;
+use crate::{Folder, Project};
 
 const MARKER_FILE: &str = "over-quota";
 const INTERVAL: Duration = Duration::from_secs(1);

@@ -47,7 +47,6 @@ impl Code {
     }
 }
 
-/// `error` as a tool's structured result.
 pub fn structured(error: &anyhow::Error) -> serde_json::Value {
     let result = serde_json::json!({ "ok": false, "code": Code::of(error), "error": format!("{error:#}") });
     merged(result, error.downcast_ref::<Refusal>().map(|refusal| refusal.details.clone()).unwrap_or_default())

@@ -8,24 +8,17 @@ use napbox_base::locks::Mode;
 use napbox_config::Runtime;
 use serde_json::{Value, json};
 
-use crate::artifacts::{self, Patterns};
-use crate::deps::{self, Ecosystem, LockMode};
-use crate::fence::{Fence, RunSlot, Setup};
-use crate::folder::Folder;
+use crate::fence::{RunSlot, Setup};
 use crate::history::ActiveRun;
-use crate::names::InnerPath;
 use crate::objects::merged;
 use crate::posture::Bounds;
 use crate::process::Program;
-use crate::project::Project;
-use crate::quota;
 use crate::refusal::{self, refuse};
-use crate::workbench::Workbench;
+use crate::{Ecosystem, Fence, Folder, InnerPath, LockMode, Patterns, Project, Workbench, artifacts, deps, quota};
 
 /// The kernel's limit for one argument, and well within that for all.
 const MAX_ARGV_BYTES: usize = 128 << 10;
 
-/// What to run, within the posture.
 #[derive(Clone)]
 pub struct Job {
     pub runtime: Runtime,

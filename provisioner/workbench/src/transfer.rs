@@ -9,13 +9,10 @@ use rustix::fs::FileType;
 use serde::Serialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 
-use crate::batch::Batch;
 use crate::files::is_git_or_dependencies;
 use crate::folder::symlink_refusal;
-use crate::names::InnerPath;
-use crate::project::Project;
-use crate::quota;
 use crate::refusal::{Code, refuse};
+use crate::{Batch, InnerPath, Project, quota};
 
 const MAX_FILES: u64 = 100_000;
 const MAX_REPORTED: usize = 20;
@@ -61,7 +58,7 @@ pub async fn import(
     while let Some((source, path, kind)) = pending.pop() {
         let goes_into = std::mem::take(&mut is_folder);
         if kind == FileKind::File
-            && let Download::File(content) = workspace.files().download(context, &source).await.map_err(with_code)?
+            && let Download::File(content) = workspace.files.download(context, &source).await.map_err(with_code)?
         {
             let path: InnerPath = match path {
                 Some(folder) if goes_into => format!("{folder}/{}", last_name(&source)).parse()?,
@@ -77,7 +74,7 @@ pub async fn import(
         }
         let mut query = FileQuery::default();
         loop {
-            let page = workspace.files().list(context, &source, query.clone()).await.map_err(with_code)?;
+            let page = workspace.files.list(context, &source, query.clone()).await.map_err(with_code)?;
             if page.incomplete {
                 refuse!(
                     InvalidArgument,
@@ -147,7 +144,7 @@ pub async fn export(workspace: &Workspace, project: &Project, path: Option<Inner
 pub async fn send(workspace: &Workspace, file: std::fs::File, to: &str) -> Result<u64> {
     let size = file.metadata()?.len();
     let content = tokio::fs::File::from_std(file).take(size);
-    Ok(workspace.files().upload(&resolve_path(workspace, to), content).await.map_err(with_code)?.size)
+    Ok(workspace.files.upload(&resolve_path(workspace, to), content).await.map_err(with_code)?.size)
 }
 
 /// The other tools start a relative path at the workspace's project, if it has one.

@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 use napbox_base::locks::{Lock, Mode};
 use napbox_base::{Audit, Staging, folder_names};
 use napbox_config::{Config, WorkbenchConfig};
-use napbox_shared::names::sha256_hex;
+use napbox_shared::sha256_hex;
 use napbox_workspace::{Owner, Provisioner, Workspace};
 
-use crate::names::ProjectName;
+use crate::ProjectName;
 
 /// In the state directory.
 pub const RECORDS_FOLDER: &str = "workbench";
@@ -30,7 +30,7 @@ pub struct Workbench {
 impl Workbench {
     /// This creates nothing.
     pub async fn of(workspace: &Workspace, owner: Owner) -> Result<Self> {
-        let provisioner = workspace.provisioner().clone();
+        let provisioner = workspace.provisioner.clone();
         let posture = provisioner.config().workbench.as_ref();
         let top = &posture.context("the workbench is off; set `projects_dir` under [workbench]")?.projects_dir;
         let (owner, folder) = if owner == Owner::Operator {
@@ -43,7 +43,7 @@ impl Workbench {
         // Several configurations, each with its own projects, may share a state directory.
         let key = sha256_hex(folder.as_os_str().as_encoded_bytes());
         let records = provisioner.config().state_dir.join(RECORDS_FOLDER).join(&key[..32]);
-        Ok(Self { provisioner, audit: workspace.site().audit(), owner, folder, records })
+        Ok(Self { provisioner, audit: workspace.site.audit(), owner, folder, records })
     }
 
     pub fn config(&self) -> &Config {
@@ -76,7 +76,7 @@ impl Workbench {
         for workspace in self.provisioner.held_workspaces() {
             let other = Self::of(&workspace, self.provisioner.owner()).await;
             if other.is_ok_and(|other| other.records == self.records) {
-                workspace.servers().router.audiences().announce_new_list("tools").await;
+                workspace.servers.router.audiences().announce_new_list("tools").await;
             }
         }
     }

@@ -9,8 +9,7 @@ use napbox_skills::{ADDED_FOLDER, Access, Due, Mentions, View};
 use parking_lot::Mutex;
 
 use crate::mirror::Direction;
-use crate::remote::Remote;
-use crate::site::Site;
+use crate::{Remote, Site};
 
 pub struct Deliveries {
     site: Arc<Site>,

@@ -1,11 +1,11 @@
 //! Notes a workspace's calls, wakes and sleeps, for the timeline and the audit log.
 
 use napbox_base::{Audit, first_chars, now_us};
-use napbox_shared::names::random_token;
+use napbox_shared::random_token;
 use napbox_store::{Event, Store};
 use serde_json::{Value, json};
 
-use crate::site::Site;
+use crate::Site;
 
 /// A tool's name is the client's to choose.
 const MAX_SUBJECT_CHARS: usize = 128;

@@ -32,14 +32,12 @@ enum Phase {
     Alone,
 }
 
-/// One use of the workspace.
 pub struct Pass {
     gate: Gate,
     /// Set for a call.
     round: Option<u64>,
 }
 
-/// The workspace, for one change alone.
 pub struct Claim(Gate);
 
 impl Default for Gate {

@@ -6,10 +6,8 @@ use napbox_config::Config;
 use napbox_skills::Sources;
 use napbox_store::Store;
 
-use crate::context::Owner;
 use crate::metrics::Counters;
-use crate::pool::Pool;
-use crate::spares::Spares;
+use crate::{Owner, Pool, Spares};
 
 pub struct Host {
     pub config: Arc<Config>,

@@ -21,7 +21,7 @@ mod pool;
 mod preview;
 mod protected;
 mod remote;
-mod roster;
+mod server_set;
 mod servers;
 mod settings;
 mod site;
@@ -33,14 +33,30 @@ pub mod tools;
 mod workspace;
 
 pub use context::{CallContext, Owner, Reader, Rights, WakePolicy};
+use deliveries::Deliveries;
+use events::EventGuard;
 pub use events::EventKind;
 pub use export::DocumentFilter;
+use files::Files;
+use hints::Hints;
 pub use hints::toolchain;
+use host::Host;
 pub use host_files::{Download, FileContent, FileInfo, FileKind, FileList, FileQuery};
+use host_files::{HostFiles, Offloads, WorkspacePath};
+use lifecycle::Lifecycle;
+pub use mcp::McpServer;
 pub use mcp::library::{ToolDefinition, ToolResult};
+use mirror::Mirror;
+use pool::Pool;
 pub use preview::Preview;
+use protected::ProtectedFiles;
+use remote::Remote;
+use server_set::ServerSet;
 pub use servers::{Account, ServerReport};
 pub use settings::{CurrentSettings, WorkspaceSettings};
+use site::{Placement, Site};
+use spares::Spares;
+pub use tool::{Arguments, Effect, Parameters, ToolOutput};
 pub use workspace::{
     Call, Extension, Provisioner, Pruned, Tool, Workspace, WorkspaceFilter, WorkspacePage, WorkspaceStatus,
     WorkspaceSummary,

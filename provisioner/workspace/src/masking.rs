@@ -8,7 +8,7 @@ use napbox_shared::mcp::Transport;
 use napbox_store::SettingsRecord;
 use serde_json::Value;
 
-use crate::roster::Roster;
+use crate::ServerSet;
 
 const MASK: &str = "***";
 /// To hide a shorter value would garble the line, and give the value away.
@@ -17,17 +17,16 @@ const MAX_TEXT_BYTES: usize = 2000;
 /// Longer arguments are recorded by their size alone.
 const MAX_ARGUMENTS_BYTES: usize = 1 << 20;
 const MAX_SHOWN_BYTES: usize = 16 << 10;
-/// Arguments that carry data, not intent.
 const PAYLOADS: [&str; 6] = ["content", "stdin", "text", "html", "old_string", "new_string"];
 
 /// The secrets that napbox knows of in one workspace, longest first, since one may be part of another.
 pub struct Masker(Vec<String>);
 
 impl Masker {
-    pub fn new(config: &Config, settings: &SettingsRecord, roster: &Roster) -> Self {
+    pub fn new(config: &Config, settings: &SettingsRecord, server_set: &ServerSet) -> Self {
         let mut secrets: Vec<String> = settings.secrets.values().cloned().collect();
         let mut variables: Vec<(&String, &String)> = config.sandbox_variables().chain(&settings.env).collect();
-        for server in roster.usable() {
+        for server in server_set.usable() {
             variables.extend(server.definition.launch().into_iter().flat_map(|launch| &launch.env));
             if let Transport::Http { endpoint, .. } = &server.definition.transport {
                 // Without a scheme such as `Bearer`.

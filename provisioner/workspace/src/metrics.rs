@@ -10,8 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::pool::Pool;
-use crate::spares::Spares;
+use crate::{Pool, Spares};
 
 /// The upper bounds of the histogram of wake times, in seconds.
 const WAKE_BUCKETS: [f64; 12] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 300.0];

@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::lifecycle::Lifecycle;
+use crate::Lifecycle;
 use crate::pool::Member;
 
 /// A quarter of the host's channels, so that a browser cannot keep calls waiting.
@@ -35,7 +35,6 @@ impl Preview {
     }
 }
 
-/// All the previews of one workspace.
 #[derive(Clone)]
 pub struct Previews {
     lifecycle: Arc<Lifecycle>,

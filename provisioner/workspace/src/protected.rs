@@ -14,7 +14,7 @@ use napbox_sandbox::{Awake, Sandbox};
 use napbox_shared::protocol::{CommandState, Report, Request, Shell};
 use parking_lot::Mutex;
 
-use crate::site::Site;
+use crate::Site;
 
 const GIT_TIMEOUT: Duration = Duration::from_secs(5);
 

@@ -12,8 +12,8 @@ use napbox_store::RemoteRecord;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use crate::mirror::{Direction, Mirror};
-use crate::site::Site;
+use crate::mirror::Direction;
+use crate::{Mirror, Site};
 
 pub struct Remote {
     site: Arc<Site>,

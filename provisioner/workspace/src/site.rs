@@ -6,12 +6,12 @@ use anyhow::{Result, ensure};
 use napbox_base::{Activity, Audit, Error, ErrorKind, WorkspaceFolders, blocking, locks};
 use napbox_config::Config;
 use napbox_sandbox::backend::{self, Backend, Spec};
-use napbox_shared::names::WorkspaceId;
+use napbox_shared::WorkspaceId;
 use napbox_store::WorkspaceStore;
 use parking_lot::Mutex;
 
+use crate::Host;
 use crate::gate::Gate;
-use crate::host::Host;
 use crate::pool::Member;
 
 pub struct Site {

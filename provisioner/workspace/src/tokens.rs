@@ -1,11 +1,10 @@
 //! Tokens that open one workspace. Only their digests are kept, and those serve as their ids.
 
 use napbox_base::Error;
-use napbox_shared::names::{WorkspaceId, random_token, sha256_hex};
+use napbox_shared::{WorkspaceId, random_token, sha256_hex};
 use napbox_store::Store;
 
-use crate::context::WakePolicy;
-use crate::workspace::Workspace;
+use crate::{WakePolicy, Workspace};
 
 /// Tells these from the server's own token, for napbox and for scanners of leaked secrets.
 pub const PREFIX: &str = "napbox_ws_";
@@ -20,13 +19,12 @@ pub struct IssuedToken {
 }
 
 pub async fn issue(workspace: &Workspace) -> Result<IssuedToken, Error> {
-    let _operation = workspace.lifecycle().operation(WakePolicy::AsNeeded).await?;
+    let _operation = workspace.lifecycle.operation(WakePolicy::AsNeeded).await?;
     let token = format!("{PREFIX}{}", random_token());
     let id = sha256_hex(&token);
     Ok(IssuedToken { displaced: workspace.store().add_token(id.clone(), MAX_PER_WORKSPACE).await?, token, id })
 }
 
-/// The token's workspace and its own id.
 pub async fn find(store: &Store, token: &str) -> Result<Option<(WorkspaceId, String)>, Error> {
     let id = sha256_hex(token);
     Ok(store.workspace_of_token(&id).await?.map(|workspace| (workspace, id)))

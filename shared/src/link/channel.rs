@@ -66,7 +66,6 @@ impl<F: Sink<Bytes, Error = io::Error> + Unpin> Channel<F> {
 }
 
 impl<F: Stream<Item = io::Result<BytesMut>> + Unpin> Channel<F> {
-    /// Receives one JSON frame. Cancel-safe.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, LinkError> {
         let frame = self.receive_bytes().await?;
         serde_json::from_slice(&frame).map_err(|error| LinkError::Malformed(error.to_string()))

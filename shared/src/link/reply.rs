@@ -8,12 +8,10 @@ pub type Reply<T> = Result<T, Failure>;
 #[derive(Debug, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {
-    /// The text for the model or the operator.
     pub message: String,
 }
 
 impl Failure {
-    /// From an error and all its causes.
     pub fn because(error: impl std::fmt::Display) -> Self {
         Self { message: format!("{error:#}") }
     }

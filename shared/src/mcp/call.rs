@@ -6,8 +6,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::rpc::{RawObject, RpcError};
-use super::{Client, Logs};
+use super::{Client, Logs, RawObject, RpcError};
 
 /// A client's request. Dropping the future that answers it cancels it at the server.
 #[derive(Clone)]

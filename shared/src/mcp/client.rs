@@ -56,7 +56,6 @@ impl Client {
     }
 }
 
-/// Which log messages a caller wants.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Logs {
     /// None: a modern request that named no level.
@@ -79,10 +78,8 @@ impl Logs {
     }
 }
 
-/// The severities of syslog.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[allow(missing_docs, reason = "the names are the protocol's")]
 pub enum LogLevel {
     Debug,
     Info,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::names::ServerName;
+use crate::ServerName;
 
 /// Masking a shorter value would garble a message, and reveal the value.
 const MIN_CONCEALED_BYTES: usize = 4;
@@ -74,9 +74,7 @@ pub struct Launch {
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct HttpEndpoint {
-    /// An `http` or `https` URL.
     pub url: String,
-    /// Sent with every request.
     pub headers: BTreeMap<String, String>,
     pub protocol: HttpProtocol,
 }

@@ -8,8 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::method;
-use super::rpc::{RawObject, RpcError};
+use super::{RawObject, RpcError, method};
 
 /// The revision in force.
 pub const VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");

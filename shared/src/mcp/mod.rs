@@ -16,7 +16,8 @@ pub mod upstream;
 pub use call::{Audience, Call, CallError, Outcome};
 pub use client::{Client, LogLevel, Logs};
 pub use definition::{HttpEndpoint, HttpProtocol, Launch, ServerDefinition, ToolFilter, Transport};
-pub use rpc::{Id, Message, RawObject, RpcError};
+pub use rpc::{Id, Message, MessageBuffer, MessageReader, RawObject, RpcError};
+use rpc::{Questions, Unreadable};
 
 /// The first revision without a handshake.
 pub const MODERN_VERSION: &str = "2026-07-28";
@@ -41,7 +42,6 @@ pub mod meta {
 }
 
 /// The methods that more than one part of the router treats specially.
-#[allow(missing_docs, reason = "each is the method that its value spells")]
 pub mod method {
     pub const INITIALIZE: &str = "initialize";
     pub const INITIALIZED: &str = "notifications/initialized";

@@ -12,9 +12,8 @@ use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::rpc::{Message, Questions, RawObject, RpcError};
 use super::upstream::{Audiences, CallExtras, Connection, Ending, Incoming, Outgoing, Related, Server, Wire, WireEnd};
-use super::{Audience, Call, CallError, Client, method};
+use super::{Audience, Call, CallError, Client, Message, Questions, RawObject, RpcError, method};
 use crate::link::{Channel, LinkError};
 
 const QUEUE: usize = 16;

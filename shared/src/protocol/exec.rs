@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::signals::Signal;
+use crate::Signal;
 
 /// Runs a shell command. The reply is a [`Report`]; dropping the channel before it kills the command.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Shell {
-    /// The text for `bash -c`.
     pub command: String,
     /// Where it starts, if not at the start folder.
     pub cwd: Option<String>,
@@ -34,32 +33,28 @@ impl Shell {
 }
 
 /// Does something with a job. The reply is a [`Report`].
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct JobRequest {
     pub id: String,
-    /// What to do before reporting on it.
     pub action: JobAction,
     /// The longest to wait: for its end after [`JobAction::Wait`], otherwise for its end or for new output.
     pub timeout: Duration,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub enum JobAction {
-    /// Only reports.
     Output,
     Wait,
     /// Writes to its standard input.
     Input {
-        /// Sent as it is.
         text: String,
-        /// Whether the input ends after it.
         eof: bool,
     },
     Kill,
 }
 
 /// A command's state, and its output since the last report.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Report {
     /// Set if the command is a job.
     pub job_id: Option<String>,
@@ -87,7 +82,7 @@ pub enum CommandState {
 }
 
 /// One entry of the reply to a request for the list of jobs.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct JobSummary {
     pub id: String,
     /// The start of the command's text.
@@ -99,7 +94,7 @@ pub struct JobSummary {
 ///
 /// After a [`super::Reply`] of `()`, the host sends [`ToProgram`] and the gateway [`FromProgram`]. Dropping the
 /// channel kills the program.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Exec {
     /// The program and its arguments, which need not be UTF-8.
     pub argv: Vec<Vec<u8>>,
@@ -107,8 +102,7 @@ pub struct Exec {
     pub env: BTreeMap<String, String>,
 }
 
-/// What the host sends during an [`Exec`].
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub enum ToProgram {
     /// The next frame is input. No more may follow until [`FromProgram::InputTaken`], so signals never queue behind it.
     Input,
@@ -120,7 +114,7 @@ pub enum ToProgram {
 }
 
 /// What the gateway sends during an [`Exec`].
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub enum FromProgram {
     /// The next frame is output.
     Output(Stream),

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::view::Window;
 
 /// Shows a file. The reply is a [`crate::view::View`].
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct ReadFile {
     pub path: String,
     /// Which lines, if it is text.
@@ -13,7 +13,7 @@ pub struct ReadFile {
 }
 
 /// Makes or replaces a file with the bytes of the next frame. The reply is a text for the model.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct WriteFile {
     pub path: String,
     /// Whether the bytes are UTF-8 text, which takes on the encoding and line ends of the file that it replaces.
@@ -21,10 +21,9 @@ pub struct WriteFile {
 }
 
 /// Replaces text in a file. The reply is a text for the model.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct EditFile {
     pub path: String,
-    /// What to find; not empty.
     pub old: String,
     pub new: String,
     /// Otherwise `old` must occur exactly once.

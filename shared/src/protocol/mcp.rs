@@ -15,12 +15,6 @@ pub struct UseServer {
     pub client: Client,
 }
 
-impl std::fmt::Debug for UseServer {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "UseServer({})", self.definition.name)
-    }
-}
-
 /// A server that the host wants no more. The reply is `()`.
 #[derive(Serialize, Deserialize)]
 pub struct ForgetServer {
@@ -28,12 +22,6 @@ pub struct ForgetServer {
     pub definition: ServerDefinition,
     /// Whether it is stopped before the reply. Otherwise it ends when scripts' calls in flight have.
     pub at_once: bool,
-}
-
-impl std::fmt::Debug for ForgetServer {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "ForgetServer({})", self.definition.name)
-    }
 }
 
 /// What the gateway asks for a script that calls tools.
@@ -50,7 +38,6 @@ pub enum Callback {
 #[derive(Serialize, Deserialize)]
 pub struct FoundTool {
     pub server: UseServer,
-    /// The server's own name for it.
     pub name: String,
     pub schema: Option<Box<serde_json::value::RawValue>>,
 }

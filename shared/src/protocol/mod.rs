@@ -32,7 +32,6 @@ pub struct Settings {
     pub max_processes: Option<u64>,
 }
 
-/// See [`Settings::keeps_image_env`].
 pub const IMAGE_PATH: &str = "$PATH";
 /// The `PATH` of a system that names none.
 pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -44,12 +43,11 @@ impl Settings {
     }
 }
 
-/// The gateway is serving.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Ready {}
 
 /// The first frame of a channel that the host opens.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub enum Request {
     Shell(Shell),
     Job(JobRequest),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 ///
 /// Each connection becomes a channel that begins with [`Opening::Proxy`](super::Opening::Proxy). The gateway reads none
 /// of it: the host is the proxy.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct OfferProxy {
     pub port: u16,
     /// Authorities that programs are to trust besides the system's.
@@ -14,7 +14,7 @@ pub struct OfferProxy {
 }
 
 /// A file of certificates for the gateway to write.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Trust {
     pub path: String,
     /// In PEM. They follow the system's own.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// Where to search, and which page of the results to show.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Scope {
     /// A folder or a file; the start folder if absent.
     pub path: Option<String>,
@@ -16,16 +16,15 @@ pub struct Scope {
     pub limit: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Glob {
     /// The pattern, which starts at the scope's path unless it is absolute.
     pub pattern: String,
     pub scope: Scope,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Grep {
-    /// A regular expression.
     pub pattern: String,
     pub scope: Scope,
     /// Patterns for the files to search, separated by commas.

@@ -12,7 +12,7 @@ use crate::tree::{Digest, Limits};
 /// The name of a tree's top in the tar that carries it.
 pub const TOP: &str = "top";
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub enum TreeRequest {
     /// The reply is [`Digests`] of these paths, and of each entry of the folder `each_in`.
     Digest {
@@ -59,8 +59,7 @@ pub enum Old {
 /// For each path that exists: its digest, or the error.
 pub type Digests = BTreeMap<String, Result<Digest, String>>;
 
-/// One page of a folder.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct List {
     pub path: String,
     /// Names in it that are left out.
@@ -72,7 +71,7 @@ pub struct List {
     pub limit: usize,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Listing {
     /// By their paths from the folder.
     pub entries: BTreeMap<String, FileStat>,
@@ -81,7 +80,7 @@ pub struct Listing {
     pub as_of: SystemTime,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct FileStat {
     /// Its type and permissions, as `stat` gives them.
     pub mode: u32,

@@ -15,7 +15,7 @@ use std::path::Path;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat, openat, readlinkat, statat};
 
 use crate::disk::UNTRUSTED;
-pub use digest::{Digest, Digester, sha256_of};
+pub use digest::{Digest, digest, sha256_of};
 pub use pack::Packer;
 use read_grant::ReadGrant;
 
@@ -30,7 +30,6 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// For all the files of one workspace.
     pub const OF_A_WORKSPACE: Self = Self { entries: 2_000_000, bytes: 32 << 30, depth: 200 };
 }
 

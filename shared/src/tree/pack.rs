@@ -20,7 +20,6 @@ pub struct Packer<W: Write> {
 }
 
 impl<W: Write> Packer<W> {
-    /// The `limits` are for all that is added.
     pub fn new(output: W, limits: Limits) -> Self {
         Self { builder: Builder::new(output), remaining: limits }
     }

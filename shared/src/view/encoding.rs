@@ -14,7 +14,6 @@ pub enum TextEncoding {
 }
 
 impl TextEncoding {
-    /// Its decoder, if it is UTF-16.
     pub fn utf16(self) -> Option<&'static Encoding> {
         match self {
             Self::Utf8 => None,

@@ -47,7 +47,6 @@ pub enum Kind {
 
 /// The formats that models can see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[allow(missing_docs)]
 pub enum ImageFormat {
     Png,
     Jpeg,

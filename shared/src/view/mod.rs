@@ -20,7 +20,6 @@ pub use page::{Page, Window};
 /// As base64 this is 5 MiB, the most that models commonly take.
 const MAX_IMAGE_BYTES: u64 = 3840 << 10;
 
-/// What `read` shows.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum View {
     /// Numbered lines, or a description.

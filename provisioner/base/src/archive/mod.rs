@@ -16,16 +16,15 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::Result;
+use napbox_shared::MAX_NAME_BYTES;
 use napbox_shared::bridge::{self, CHUNK_BYTES};
-use napbox_shared::paths::MAX_NAME_BYTES;
 use napbox_shared::tree::Limits;
 use tokio::io::AsyncRead;
 use tokio_util::io::ReaderStream;
 
+use crate::ErrorKind;
 pub use skills::{MAX_ARCHIVE_BYTES, unpack_skills};
 use unpacker::Unpacker;
-
-use crate::ErrorKind;
 
 const MAX_SHOWN_NAME_CHARS: usize = 200;
 

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
-use napbox_shared::paths::{MAX_PATH_BYTES, without_dots};
+use napbox_shared::{MAX_PATH_BYTES, without_dots};
 
 use super::format::Format;
 use super::tar_reader::read_tar;

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
 use napbox_shared::disk::{open_file, open_folder};
-use napbox_shared::paths::{MAX_NAME_BYTES, MAX_PATH_BYTES};
+use napbox_shared::{MAX_NAME_BYTES, MAX_PATH_BYTES};
 use rustix::fs::{Mode, OFlags, mkdirat, openat, readlinkat, symlinkat};
 use rustix::io::Errno;
 

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{BufReader, Read, Seek, SeekFrom};
 
 use anyhow::Result;
-use napbox_shared::paths::MAX_PATH_BYTES;
+use napbox_shared::MAX_PATH_BYTES;
 use rustix::fs::FileType;
 use zip::read::ZipFile;
 use zip::{CompressionMethod, ZipArchive};

@@ -129,7 +129,7 @@ impl Plans<'_> {
         ensure!(steps <= max_steps as usize, invalid(too_many));
         if let Some(drafts) = changes.steps {
             plan.replace_steps(drafts);
-            plan.projects = self.workspace.provisioner().owner();
+            plan.projects = self.workspace.provisioner.owner();
         }
         plan.needs_approval = changes.needs_approval.unwrap_or(plan.needs_approval);
         plan.is_operators |= by == Author::Operator;

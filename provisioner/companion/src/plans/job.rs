@@ -4,8 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use napbox_base::Error;
-use napbox_workspace::mcp::McpServer;
-use napbox_workspace::{CallContext, Owner, Reader, Rights, ToolResult, Workspace};
+use napbox_workspace::{CallContext, McpServer, Owner, Reader, Rights, ToolResult, Workspace};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -69,7 +68,7 @@ impl Job {
             };
             let observation = Observation { took_ms: began.elapsed().as_millis() as u64, ..Observation::of(result) };
             let has_passed = observation.passed;
-            if !has_passed && self.workspace.provisioner().host().pool.is_closed() {
+            if !has_passed && self.workspace.provisioner.host().pool.is_closed() {
                 return Ok(RunState::Interrupted);
             }
             self.record_attempt(Attempt { observation: Some(observation), ..attempt.clone() }).await?;

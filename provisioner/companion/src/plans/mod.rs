@@ -11,7 +11,7 @@ mod view;
 
 use anyhow::{Result, bail};
 use napbox_base::{ErrorKind, now_ms};
-use napbox_shared::names::WorkspaceId;
+use napbox_shared::WorkspaceId;
 use napbox_store::Documents;
 use napbox_workspace::{Provisioner, Workspace};
 

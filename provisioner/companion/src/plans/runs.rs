@@ -181,7 +181,7 @@ impl Plans<'_> {
         self.documents.put(ACTIVE, plan_id, &active)?;
         self.save(&mut plan)?;
         let workspace = self.workspace.clone();
-        let projects = if plan.kind == Kind::Mission { plan.projects } else { workspace.provisioner().owner() };
+        let projects = if plan.kind == Kind::Mission { plan.projects } else { workspace.provisioner.owner() };
         Ok(Job { workspace, projects, plan_id, lease, work })
     }
 

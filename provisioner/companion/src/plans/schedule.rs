@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use napbox_base::now_ms;
-use napbox_shared::names::WorkspaceId;
+use napbox_shared::WorkspaceId;
 use napbox_store::Document;
 use napbox_workspace::Provisioner;
 use serde::{Deserialize, Serialize};

@@ -3,8 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use napbox_config::{Config, Toolset};
 use napbox_shared::mcp::router::legal_name;
-use napbox_workspace::Workspace;
-use napbox_workspace::tool::Arguments;
+use napbox_workspace::{Arguments, Workspace};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};

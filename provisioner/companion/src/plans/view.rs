@@ -7,7 +7,6 @@ use super::runs::{ACTIVITY, Run, shelf_of};
 use super::{Kind, Plan, Plans};
 
 impl Plans<'_> {
-    /// The newest first.
     pub fn summaries(&self, kind: Option<Kind>) -> Result<Vec<Value>> {
         let plans = self.plans()?.into_iter().rev().filter(|plan| kind.is_none_or(|kind| kind == plan.kind));
         plans.map(|plan| self.summary(&plan)).collect()

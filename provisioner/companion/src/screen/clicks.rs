@@ -50,7 +50,7 @@ impl Document for ClickEvent {}
 
 /// On this host and out of the sandbox's reach. Its file `events` has a line of JSON for each click.
 pub fn state_dir(workspace: &Workspace) -> PathBuf {
-    workspace.site().folders().root.join("screen")
+    workspace.site.folders().root.join("screen")
 }
 
 pub async fn click(workspace: &Workspace, mut click: Click) -> Result<()> {
@@ -91,7 +91,6 @@ pub async fn clicks_after(workspace: &Workspace, cursor: Option<u32>) -> Result<
     .await
 }
 
-/// The newest first.
 pub async fn latest_clicks(workspace: &Workspace, count: u32) -> Result<Vec<ClickEvent>> {
     documents::read(workspace, move |documents| documents.latest(CLICKS, count)).await
 }

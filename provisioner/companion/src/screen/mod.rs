@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use napbox_base::{ErrorKind, is_same_secret, now_ms};
-use napbox_shared::names::random_token;
+use napbox_shared::random_token;
 use napbox_store::{Document, Documents, StoredDocument};
 use napbox_workspace::Workspace;
 use serde::{Deserialize, Serialize};
@@ -27,7 +27,6 @@ const HTML: &str = "screen-html";
 const ONLY: u32 = 1;
 pub const SHELVES: [&str; 3] = [SCREEN, HTML, clicks::CLICKS];
 
-/// The current screen, without its HTML.
 #[derive(Default, Serialize, Deserialize)]
 struct Screen {
     /// Opens this workspace's screen and nothing else, so the agent may have it.
@@ -74,7 +73,7 @@ impl Screen {
 
 /// The path as the agent's tools and commands see it.
 pub async fn screen_dir(workspace: &Workspace) -> String {
-    format!("{}/{SCREEN_DIR}", workspace.site().workdir().await.unwrap_or_else(|| ".".into()))
+    format!("{}/{SCREEN_DIR}", workspace.site.workdir().await.unwrap_or_else(|| ".".into()))
 }
 
 pub async fn make_screen_dir(workspace: &Workspace) -> Result<()> {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use napbox_workspace::Call;
-use napbox_workspace::tool::{Arguments, ToolOutput, listed_schema};
+use napbox_workspace::tool::listed_schema;
+use napbox_workspace::{Arguments, Call, ToolOutput};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use napbox_workspace::tool::Effect::{Adds, Registers, RunsCode};
-use napbox_workspace::tool::{Arguments, listed_schema, merge_schemas};
-use napbox_workspace::{Call, Tool};
+use napbox_workspace::tool::{listed_schema, merge_schemas};
+use napbox_workspace::{Arguments, Call, Tool};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};

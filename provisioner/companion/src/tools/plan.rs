@@ -1,8 +1,8 @@
 //! The `plan` tool.
 
 use anyhow::{Context, Result};
-use napbox_workspace::Call;
-use napbox_workspace::tool::{Arguments, ToolOutput, listed_schema};
+use napbox_workspace::tool::listed_schema;
+use napbox_workspace::{Arguments, Call, ToolOutput};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;

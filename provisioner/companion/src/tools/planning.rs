@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use napbox_workspace::tool::{Arguments, listed_schema};
-use napbox_workspace::{Call, Workspace};
+use napbox_workspace::tool::listed_schema;
+use napbox_workspace::{Arguments, Call, Workspace};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};

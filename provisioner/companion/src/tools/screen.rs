@@ -1,8 +1,8 @@
 //! The `screen` tool.
 
 use anyhow::Result;
-use napbox_workspace::Call;
-use napbox_workspace::tool::{Arguments, ToolOutput, listed_schema};
+use napbox_workspace::tool::listed_schema;
+use napbox_workspace::{Arguments, Call, ToolOutput};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -50,10 +50,10 @@ pub async fn call(call: Call, mut arguments: Arguments) -> Result<ToolOutput> {
             let Nothing {} = arguments.parse()?;
             screen::show(workspace, String::new(), None).await?;
         }
-        _ => drop(arguments.parse::<Nothing>()?),
+        _ => _ = arguments.parse::<Nothing>()?,
     }
     screen::make_screen_dir(workspace).await?;
-    let origin = web::origin_of_screens(workspace.provisioner()).await?;
+    let origin = web::origin_of_screens(&workspace.provisioner).await?;
     let current = screen::current(workspace, None).await?;
     Ok(ToolOutput::json(json!({
         "url": format!("{origin}/screens/{}#{}", workspace.id(), screen::key(workspace).await?),

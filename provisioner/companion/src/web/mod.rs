@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::{Error, Result};
 use napbox_http::{Access, Routes, Scope, Server, rest};
-use napbox_shared::names::random_token;
+use napbox_shared::random_token;
 use napbox_workspace::Provisioner;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -16,17 +16,8 @@ use tokio_util::sync::CancellationToken;
 /// Where a browser finds the screens. By state directory, since a program may have several provisioners.
 static ORIGINS: Mutex<BTreeMap<PathBuf, String>> = Mutex::new(BTreeMap::new());
 
-/// While this is held, links to screens point to the registered server.
-pub struct Registration(PathBuf);
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        ORIGINS.lock().remove(&self.0);
-    }
-}
-
-/// The routes that `server` is to add.
-pub fn register(server: &Server, provisioner: &Provisioner) -> (Routes, Registration) {
+/// Gives the routes that `server` is to add, and a guard. While that is held, links to screens point to `server`.
+pub fn register(server: &Server, provisioner: &Provisioner) -> (Routes, impl Send + use<>) {
     let config = provisioner.config();
     let mut origin = server.origin();
     let mut routes = rest::router(routes::screen_routes()).merge(pages::screens());
@@ -35,7 +26,7 @@ pub fn register(server: &Server, provisioner: &Provisioner) -> (Routes, Registra
         routes = routes.merge(rest::router(routes::routes())).merge(pages::dashboard());
     }
     ORIGINS.lock().insert(config.state_dir.clone(), origin);
-    (routes, Registration(config.state_dir.clone()))
+    (routes, scopeguard::guard(config.state_dir.clone(), |state_dir| drop(ORIGINS.lock().remove(&state_dir))))
 }
 
 pub(crate) async fn origin_of_screens(provisioner: &Provisioner) -> Result<String> {

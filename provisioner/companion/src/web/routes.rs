@@ -69,7 +69,7 @@ async fn tab(workspace: &Workspace, TabQuery { tab, item, limit }: TabQuery) -> 
     Ok(match tab.as_str() {
         "timeline" => json!({ "events": workspace.store().events().await? }),
         "skills" => {
-            json!({ "skills": workspace.skills().read_as(WakePolicy::Never, |skills| skills.statuses()).await? })
+            json!({ "skills": workspace.skills.read_as(WakePolicy::Never, |skills| skills.statuses()).await? })
         }
         "files" => json!(files::list(workspace, &item, None).await?),
         "plans" | "missions" => {

@@ -8,8 +8,7 @@ use anyhow::Result;
 use serde_json::{Map, Value};
 
 use crate::sandbox::hosted::{self, HostedConfig};
-use crate::setting::Setting;
-use crate::sources::Sources;
+use crate::{Setting, Sources};
 
 const DEFAULT_IMAGE: &str = "python:3.12-bookworm";
 /// Docker's own minimum, which the gateway and a shell also need.
@@ -80,7 +79,6 @@ impl ContainerConfig {
     }
 }
 
-/// The numbers in `1000` or `1000:1000`.
 pub fn user_numbers(user: &str) -> Option<(u32, Option<u32>)> {
     let mut numbers = user.splitn(2, ':').map(str::parse);
     Some((numbers.next()?.ok()?, numbers.next().transpose().ok()?))
@@ -100,7 +98,7 @@ pub fn read(sources: &Sources) -> Result<ContainerConfig> {
         image: sources.read("sandbox.image", Setting::word)?,
         memory: sources.read("sandbox.memory", |setting| setting.size(MIN_MEMORY))?,
         cpus: sources.read("sandbox.cpus", cpus)?,
-        pids: sources.read("sandbox.pids", |setting| setting.count(16..=4_000_000))?,
+        pids: sources.count("sandbox.pids")?,
         user: sources.read("sandbox.user", Setting::word)?,
         labels: sources.read("sandbox.labels", labels)?.unwrap_or_default(),
         lease: sources.read("sandbox.lease", lease)?.unwrap_or(DEFAULT_LEASE),

@@ -7,8 +7,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::sandbox::containers::labels;
-use crate::setting::Setting;
-use crate::sources::Sources;
+use crate::{Setting, Sources};
 
 const DEFAULT_GATEWAY_PORT: u16 = 5600;
 /// OpenSandbox listens on it, inside the range that the vendors' proxies serve.
@@ -26,7 +25,6 @@ pub struct HostedConfig {
     pub opensandbox: OpenSandboxConfig,
 }
 
-/// The settings that all vendors share.
 #[derive(Clone, Default)]
 pub struct VendorConfig {
     pub api_key: Option<String>,
@@ -71,7 +69,6 @@ pub struct OpenSandboxConfig {
     pub volumes: Vec<Value>,
 }
 
-/// One vendor's table.
 struct Table<'a> {
     sources: &'a Sources<'a>,
     vendor: &'static str,

@@ -1,12 +1,10 @@
 //! The settings of the pool and of a workspace's setup.
 
 use anyhow::Result;
-use napbox_shared::names::sha256_hex;
+use napbox_shared::sha256_hex;
 use serde_json::json;
 
-use crate::setting::Setting;
-use crate::sources::Sources;
-use crate::{Network, SandboxConfig};
+use crate::{Network, SandboxConfig, Setting, Sources};
 
 #[derive(Clone)]
 pub struct PoolConfig {
@@ -45,10 +43,10 @@ impl SetupConfig {
 
 pub fn pool(sources: &Sources) -> Result<PoolConfig> {
     Ok(PoolConfig {
-        size: sources.read("pool.size", |setting| setting.count(0..=1000))?.unwrap_or(0),
-        max_awake: sources.read("pool.max_awake", |setting| setting.count(1..=100_000))?.unwrap_or(64),
-        max_queued: sources.read("pool.max_queued", |setting| setting.count(1..=100_000))?.unwrap_or(256),
-        max_workspaces: sources.read("pool.max_workspaces", |it| it.count(1..=100_000_000))?.unwrap_or(100_000),
+        size: sources.count("pool.size")?.unwrap_or(0),
+        max_awake: sources.count("pool.max_awake")?.unwrap_or(64),
+        max_queued: sources.count("pool.max_queued")?.unwrap_or(256),
+        max_workspaces: sources.count("pool.max_workspaces")?.unwrap_or(100_000),
     })
 }
 

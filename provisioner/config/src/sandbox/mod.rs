@@ -13,12 +13,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use mounts::MountConfig;
 
-use crate::allow_list::AllowList;
-use crate::setting::{Setting, without_repeats};
-use crate::sources::Sources;
-use crate::{ContainerConfig, PoolConfig};
+use crate::setting::without_repeats;
+use crate::{AllowList, ContainerConfig, PoolConfig, Setting, Sources};
+use mounts::MountConfig;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -44,9 +42,7 @@ pub struct SandboxConfig {
     pub timeout: Duration,
     /// A gateway to use in place of the embedded one.
     pub gateway: Option<PathBuf>,
-    /// `[sandbox.local] confine`.
     pub confine_local: bool,
-    /// `[sandbox.local] ptys`.
     pub local_ptys: bool,
     pub container: ContainerConfig,
     /// Whether `pool.size` asks for ready sandboxes.

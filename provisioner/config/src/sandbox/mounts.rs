@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::setting::Setting;
-use crate::sources::Sources;
+use crate::{Setting, Sources};
 
 /// The folders of the workdir that napbox fills itself.
 const RESERVED_MOUNT_NAMES: &[&str] = &["skills", napbox_base::OWN_FOLDER];

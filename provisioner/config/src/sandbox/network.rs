@@ -6,10 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::Network;
-use crate::allow_list::AllowList;
-use crate::setting::Setting;
-use crate::sources::Sources;
+use crate::{AllowList, Network, Setting, Sources};
 
 const MAX_CA_FILE_BYTES: u64 = 4 << 20;
 const BEGIN: &str = "-----BEGIN CERTIFICATE-----";

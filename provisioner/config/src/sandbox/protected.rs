@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use napbox_base::host_path;
 use napbox_mcp_config::{Location, ServerEntry};
-use napbox_shared::paths::{is_program, is_script, resolve};
+use napbox_shared::{is_program, is_script, resolve};
 
-use crate::setting::Setting;
-use crate::sources::Sources;
+use crate::{Setting, Sources};
 
 /// A relative path is resolved against each of `folders`. It need not exist.
 pub fn paths(sources: &Sources, key: &str, folders: &[&PathBuf]) -> Result<Vec<PathBuf>> {

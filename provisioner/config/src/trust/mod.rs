@@ -13,12 +13,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use napbox_mcp_config::HostUse;
-use napbox_protect::requests::{Ask, Queue};
-use napbox_shared::names::ServerName;
-use napbox_shared::paths::resolve;
+use napbox_protect::Queue;
+use napbox_protect::requests::Ask;
+use napbox_shared::{ServerName, resolve};
 
-use crate::sources::{Replacements, Sources};
-use crate::{SandboxConfig, defaults};
+use crate::{Replacements, SandboxConfig, Sources, defaults};
 pub use power::Power;
 use reach::SandboxReach;
 pub use records::Record;
@@ -35,7 +34,6 @@ pub struct Trust {
     is_remembered: Arc<AtomicBool>,
 }
 
-/// One file's powers.
 #[derive(Clone)]
 struct Review {
     file: PathBuf,
@@ -213,7 +211,6 @@ impl Trust {
     }
 }
 
-/// Where a server is defined.
 #[derive(Clone, Copy)]
 pub enum ServerFile<'a> {
     Own(&'a Path),

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use napbox_mcp_config::{HostUse, is_secret_name};
+use napbox_shared::ServerName;
 use napbox_shared::mcp::ToolFilter;
-use napbox_shared::names::ServerName;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

@@ -4,12 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use napbox_base::replace_file;
-use napbox_shared::paths::{resolve, without_dots};
+use napbox_shared::{resolve, without_dots};
 
 use super::records::{FOLDER, Record, digest_of};
-use crate::SandboxConfig;
 use crate::sandbox::mounts;
-use crate::sources::Sources;
+use crate::{SandboxConfig, Sources};
 
 #[derive(Clone)]
 pub struct SandboxReach {

@@ -5,17 +5,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use napbox_mcp_config::document::Node;
-use napbox_shared::paths::resolve;
+use napbox_shared::resolve;
 use serde_json::{Value, json};
 
 use super::Review;
 use super::power::{Item, Power};
 use super::rules::{AS_GOOD_AS_UNSET, LOOSEST, Rule, STRICTEST, VERBATIM, is_listed, rule_of};
-use crate::keys::{KEYS, Key, Shape};
+use crate::keys::{Key, Shape};
 use crate::sandbox::mounts;
-use crate::setting::Setting;
-use crate::sources::{Replacements, Sources};
-use crate::workspace_id_of;
+use crate::{KEYS, Replacements, Setting, Sources, workspace_id_of};
 
 const PROJECT: &str = "sandbox.project";
 const HIDE: &str = "sandbox.hide";

@@ -9,8 +9,7 @@ use http::header::{CONTENT_ENCODING, CONTENT_TYPE, EXPECT};
 use http::{HeaderMap, StatusCode};
 use napbox_shared::link::MAX_MESSAGE_BYTES;
 use napbox_shared::mcp::front::Session;
-use napbox_shared::mcp::rpc::MessageBuffer;
-use napbox_shared::mcp::{Message, RpcError};
+use napbox_shared::mcp::{Message, MessageBuffer, RpcError};
 use tokio::time::timeout;
 
 use crate::Refusal;

@@ -34,8 +34,7 @@ pub fn stream(messages: impl Stream<Item = Message> + Send + 'static) -> Respons
 }
 
 fn event(message: &Message) -> Bytes {
-    let mut event = b"event: message\ndata: ".to_vec();
-    message.write(&mut event);
+    let mut event = message.append_to(b"event: message\ndata: ".to_vec());
     event.extend_from_slice(b"\n\n");
     event.into()
 }

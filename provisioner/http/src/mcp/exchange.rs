@@ -89,6 +89,8 @@ impl Exchanges {
     }
 }
 
+/// Gives `None` if the request was cancelled.
+type Task = JoinHandle<Option<Option<Reply>>>;
 type Work = BoxFuture<'static, Option<Reply>>;
 
 /// The cache key for rmcp's validation. For most headers rmcp checks only presence and repeats, not the value.
@@ -141,11 +143,9 @@ impl Reply {
     }
 }
 
-/// A request that is being answered.
 pub struct Exchange {
     messages: mpsc::Receiver<Box<Message>>,
-    /// Gives `None` if the request was cancelled.
-    work: Option<JoinHandle<Option<Option<Reply>>>>,
+    work: Option<Task>,
     rmcp_reply: Option<Reply>,
     /// `None` once the response has been produced.
     lifetime: Option<Lifetime>,
@@ -157,11 +157,7 @@ enum Lifetime {
 }
 
 impl Exchange {
-    fn new(
-        messages: mpsc::Receiver<Box<Message>>,
-        work: JoinHandle<Option<Option<Reply>>>,
-        lifetime: Lifetime,
-    ) -> Self {
+    fn new(messages: mpsc::Receiver<Box<Message>>, work: Task, lifetime: Lifetime) -> Self {
         Self { messages, work: Some(work), rmcp_reply: None, lifetime: Some(lifetime) }
     }
 

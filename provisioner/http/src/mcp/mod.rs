@@ -18,12 +18,11 @@ use http::header::ALLOW;
 use http::request::Parts;
 use http::{HeaderMap, Method, StatusCode};
 use napbox_config::HttpConfig;
+use napbox_shared::WorkspaceId;
 use napbox_shared::mcp::front::{Outlet, Session};
 use napbox_shared::mcp::headers::{self, SESSION, VERSION};
 use napbox_shared::mcp::{Client, MODERN_VERSION, Message, RawObject, RpcError, meta, method};
-use napbox_shared::names::WorkspaceId;
-use napbox_workspace::Workspace;
-use napbox_workspace::mcp::McpServer;
+use napbox_workspace::{McpServer, Workspace};
 use rmcp::model::ProtocolVersion;
 use tokio_util::sync::CancellationToken;
 
@@ -170,8 +169,8 @@ async fn check_mirrored_headers(workspace: &Workspace, incoming: &Incoming) -> R
     let mut route = None;
     if let Some(tool) = params.get::<String>("name").filter(|_| method == method::CALL_TOOL) {
         let client = Client::new(MODERN_VERSION, params.meta().get(meta::CAPABILITIES).unwrap_or_default());
-        workspace.servers().refresh().await;
-        route = workspace.servers().router.tool_names(&client).await.get(&tool).cloned();
+        workspace.servers.refresh().await;
+        route = workspace.servers.router.tool_names(&client).await.get(&tool).cloned();
     }
     let schema = route.as_ref().and_then(|route| route.item().entry.raw("inputSchema"));
     headers::check(&parts.headers, method, params, schema)

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use futures::{Stream, stream};
 use napbox_shared::mcp::front::{Outlet, RunningRequests, Session};
 use napbox_shared::mcp::{Id, Message};
-use napbox_shared::names::{WorkspaceId, random_token};
-use napbox_workspace::mcp::McpServer;
+use napbox_shared::{WorkspaceId, random_token};
+use napbox_workspace::McpServer;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -121,12 +121,20 @@ impl SessionGuard {
             std::mem::replace(&mut state.stream, replaced.clone()).cancel();
             self.0.outlet.set_reader_away(false);
         }
-        stream::unfold(Reader { guard: self, replaced, stopping }, |reader| async {
+        let reader = scopeguard::guard((self, replaced, stopping), |(guard, replaced, _)| {
+            // Held so that no new stream opens between the check and the update.
+            let _state = guard.0.state.lock();
+            if !replaced.is_cancelled() {
+                guard.0.outlet.set_reader_away(true);
+            }
+        });
+        stream::unfold(reader, |reader| async {
+            let (guard, replaced, stopping) = &*reader;
             let message = tokio::select! {
                 biased;
-                () = reader.replaced.cancelled() => None,
-                () = reader.stopping.cancelled() => None,
-                message = async { reader.guard.0.messages.lock().await.recv().await } => message,
+                () = replaced.cancelled() => None,
+                () = stopping.cancelled() => None,
+                message = async { guard.0.messages.lock().await.recv().await } => message,
             };
             Some((*message?, reader))
         })
@@ -138,22 +146,5 @@ impl Drop for SessionGuard {
         let mut state = self.0.state.lock();
         state.guards -= 1;
         state.last_used = Instant::now();
-    }
-}
-
-struct Reader {
-    guard: SessionGuard,
-    replaced: CancellationToken,
-    stopping: CancellationToken,
-}
-
-impl Drop for Reader {
-    fn drop(&mut self) {
-        let session = &self.guard.0;
-        // Held so that no new stream opens between the check and the update.
-        let _state = session.state.lock();
-        if !self.replaced.is_cancelled() {
-            session.outlet.set_reader_away(true);
-        }
     }
 }

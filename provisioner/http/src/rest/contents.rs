@@ -2,8 +2,7 @@
 
 use napbox_mcp_config::refuse_unknown_keys;
 use napbox_skills::{AddedSkill, SkillInfo};
-use napbox_workspace::mcp::McpServer;
-use napbox_workspace::{ServerReport, ToolDefinition};
+use napbox_workspace::{McpServer, ServerReport, ToolDefinition};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -41,7 +40,7 @@ pub struct Skills {
 }
 
 pub async fn list_skills(call: Call, (): ()) -> Reply<Skills> {
-    reply(Skills { skills: call.workspace().skills().list().await? })
+    reply(Skills { skills: call.workspace().skills.list().await? })
 }
 
 /// The skills that the archive held.
@@ -51,11 +50,11 @@ pub struct AddedSkills {
 }
 
 pub async fn add_skills(call: Call, archive: Body) -> Reply<AddedSkills> {
-    reply(AddedSkills { skills: call.receiving_workspace().await?.skills().add_archive(archive).await? })
+    reply(AddedSkills { skills: call.receiving_workspace().await?.skills.add_archive(archive.content).await? })
 }
 
 pub async fn remove_skill(call: Call, (): ()) -> Reply<Removal> {
-    reply(Removal { removed: call.workspace().skills().remove(call.parameter("name")).await? })
+    reply(Removal { removed: call.workspace().skills.remove(call.parameter("name")).await? })
 }
 
 /// All the workspace's MCP servers.
@@ -65,7 +64,7 @@ pub struct Servers {
 }
 
 pub async fn list_mcps(call: Call, (): ()) -> Reply<Servers> {
-    reply(Servers { mcps: call.workspace().servers().list().await? })
+    reply(Servers { mcps: call.workspace().servers.list().await? })
 }
 
 /// One entry of an `mcpServers` object. A key that napbox does not know is refused. With a workspace's token it must
@@ -82,10 +81,10 @@ pub async fn add_mcp(call: Call, Json(entry): Json<ServerEntry>) -> Reply<Server
         refuse_unknown_keys(name, &entry.to_string())
             .map_err(|fault| Failure::invalid(format!("cannot add the MCP server: {fault}")))?;
     }
-    call.workspace().servers().add(&call.context, name, &entry).await?;
+    call.workspace().servers.add(&call.context, name, &entry).await?;
     list_mcps(call, ()).await
 }
 
 pub async fn remove_mcp(call: Call, (): ()) -> Reply<Removal> {
-    reply(Removal { removed: call.workspace().servers().remove(&call.context, call.parameter("name")).await? })
+    reply(Removal { removed: call.workspace().servers.remove(&call.context, call.parameter("name")).await? })
 }

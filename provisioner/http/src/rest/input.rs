@@ -26,12 +26,11 @@ pub trait Input: Sized + Send + 'static {
 #[serde(deny_unknown_fields)]
 struct NoFields {}
 
-/// No body, or an empty object.
 impl Input for () {
     fn describe(_: &mut Operation<'_>) {}
 
     async fn read(request: Request<Body>) -> Answer<Self> {
-        if request.body().has_ended() { Ok(()) } else { Json::<NoFields>::read(request).await.map(drop) }
+        if request.body().is_absent { Ok(()) } else { Json::<NoFields>::read(request).await.map(drop) }
     }
 }
 
@@ -83,7 +82,7 @@ impl<T: DeserializeOwned + JsonSchema + Send + 'static, const MIB: u64> Input fo
         let mut bytes = Vec::new();
         let announced = body.announced;
         if announced <= limit {
-            body.take(limit + 1).read_to_end(&mut bytes).await.map_err(|error| {
+            body.content.take(limit + 1).read_to_end(&mut bytes).await.map_err(|error| {
                 let is_slow = error.kind() == ErrorKind::TimedOut;
                 let status = if is_slow { StatusCode::REQUEST_TIMEOUT } else { StatusCode::BAD_REQUEST };
                 Failure::new(status, format!("the body broke off: {error}; send it again"))

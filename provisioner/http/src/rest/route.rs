@@ -8,7 +8,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTIONS};
 use http::{Method, StatusCode};
-use napbox_shared::names::WorkspaceId;
+use napbox_shared::WorkspaceId;
 use napbox_workspace::{CallContext, Rights, Workspace};
 
 use super::body::Body;
@@ -116,7 +116,7 @@ impl Call {
     pub async fn receiving_workspace(&self) -> Answer<Workspace> {
         let workspace = self.workspace();
         if self.context.rights == Rights::Agent {
-            workspace.lifecycle().expect_agents_files().await.map_err(napbox_base::Error::from)?;
+            workspace.lifecycle.expect_agents_files().await.map_err(napbox_base::Error::from)?;
         }
         Ok(workspace)
     }

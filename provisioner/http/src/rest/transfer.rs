@@ -59,6 +59,6 @@ pub async fn export_workspace(call: Call, (): ()) -> Answer<Export> {
 
 pub async fn import_workspace(call: Call, archive: Body) -> Reply<WorkspaceStatus> {
     let workspace = call.workspace();
-    workspace.import(&call.context, archive).await?;
+    workspace.import(&call.context, archive.content).await?;
     reply(workspace.status().await)
 }

@@ -3,11 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use memchr::memmem;
-use napbox_shared::names::hex;
+use napbox_shared::hex;
 use sha1::{Digest, Sha1};
 
-use crate::content::Content;
-use crate::disk;
+use crate::{Content, disk};
 
 /// An entry has its object's name and two bytes of flags before its path.
 const NAME_BYTES: usize = 20;

@@ -2,12 +2,12 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use napbox_shared::paths::{is_script, resolve};
+use napbox_shared::{is_script, resolve};
 
 use super::config::Setting;
 use super::{STRATEGIES, is_dot_git, is_git_dir};
+use crate::Policy;
 use crate::names::scope_of;
-use crate::policy::Policy;
 
 /// By section, whatever their values and subsections.
 #[rustfmt::skip]

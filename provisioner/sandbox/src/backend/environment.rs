@@ -7,8 +7,8 @@ use anyhow::Result;
 use napbox_base::{host_path, path_text};
 use napbox_shared::protocol::{IMAGE_PATH, Settings};
 
-use super::Spec;
-use super::view::{Origin, View, resolve};
+use super::view::{Origin, resolve};
+use super::{Spec, View};
 
 /// Where things are, as the sandbox sees them.
 pub struct SandboxPaths<'a> {

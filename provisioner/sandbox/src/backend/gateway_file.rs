@@ -10,7 +10,7 @@ use napbox_base::create_private_dir;
 use napbox_shared::atomic::Draft;
 use parking_lot::Mutex;
 
-use super::gateways::Gateway;
+use super::Gateway;
 
 const FILE_NAME: &str = "napbox-gateway";
 const MODE: u32 = 0o555;

@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use napbox_shared::names::sha256_hex;
+use napbox_shared::sha256_hex;
 
 use super::Spec;
 

@@ -1,7 +1,7 @@
 //! How a backend that stores a sandbox's files itself finds them again.
 
 use anyhow::{Result, bail};
-use napbox_shared::names::{random_token, sha256_hex};
+use napbox_shared::{random_token, sha256_hex};
 
 #[derive(Clone, Default)]
 pub struct Identity {

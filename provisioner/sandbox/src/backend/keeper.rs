@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
+use napbox_shared::Tail;
 use napbox_shared::link::ByteStream;
 use napbox_shared::mcp::upstream::ProcessControl;
-use napbox_shared::tail::Tail;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
@@ -21,7 +21,6 @@ use super::{Instance, host_gateway};
 /// How long a gateway has to end by itself once its link has closed.
 const GATEWAY_GRACE: Duration = Duration::from_millis(500);
 
-/// The keeper's program on this host.
 pub struct Keeper(PathBuf);
 
 impl Keeper {

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::backend::Spec;
-use crate::backend::view::{Origin, View};
+use crate::backend::view::Origin;
+use crate::backend::{Spec, View};
 
 pub const WORKDIR: &str = "/workspace";
 pub const HOME: &str = "/home/agent";

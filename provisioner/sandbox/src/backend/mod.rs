@@ -40,10 +40,15 @@ use napbox_config::{BackendKind, Config, SandboxConfig};
 use napbox_shared::link::ByteStream;
 use napbox_shared::protocol::Settings;
 
+use cleanup::Cleanup;
 pub use enforcement::Enforcement;
+use enforcement::Properties;
+use environment::SandboxPaths;
+use gateways::Gateway;
 pub use gateways::Gateways;
 pub use identity::Identity;
 pub use limits::{Limits, MemoryLimit};
+pub use view::{Grant, View};
 
 /// The backend where the condition holds, and otherwise one that says why it is missing.
 macro_rules! built_if {
@@ -70,7 +75,6 @@ const AUTOMATIC: usize = 3;
 /// How often a lease is renewed, so that two renewals can be late.
 pub const RENEWALS_PER_TERM: u32 = 3;
 
-/// What a sandbox is built from.
 #[derive(Clone)]
 pub struct Spec {
     pub options: SandboxConfig,
@@ -78,9 +82,7 @@ pub struct Spec {
     pub state_dir: PathBuf,
     /// A host folder for the backend's own files.
     pub private_dir: PathBuf,
-    /// The host folder behind the workdir.
     pub workdir: PathBuf,
-    /// The host folder behind the home.
     pub home: PathBuf,
     /// The files that the host runs or obeys for this configuration.
     pub programs: Vec<PathBuf>,
@@ -244,7 +246,6 @@ pub fn first_able<'b>(
     Err(refusals)
 }
 
-/// The backend whose name was stored.
 pub fn named(name: &str) -> Result<&'static dyn Backend> {
     let found = ALL.iter().copied().find(|backend| backend.kind().name() == name);
     found.with_context(|| format!("this napbox lacks the backend `{name}`; upgrade napbox"))
@@ -277,5 +278,5 @@ pub fn host_gateway(state_dir: &Path) -> Result<PathBuf> {
 }
 
 fn new_sandbox_id() -> String {
-    napbox_shared::names::random_token()[..12].to_owned()
+    napbox_shared::random_token()[..12].to_owned()
 }

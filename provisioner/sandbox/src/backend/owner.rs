@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use napbox_base::since_epoch;
-use napbox_shared::names::{random_token, sha256_hex};
+use napbox_shared::{random_token, sha256_hex};
 
 use super::Spec;
 use super::identity::label_of;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use napbox_config::Network;
-pub use napbox_shared::paths::{Resolved, Symlink, resolve};
+pub use napbox_shared::{Resolved, Symlink, resolve};
 
 use super::Spec;
 

@@ -12,8 +12,8 @@ use http_body_util::Empty;
 use hyper::body::{Body, Incoming};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
-use napbox_config::allow_list::AllowList;
-use napbox_config::destination::{Destination, Host};
+use napbox_config::destination::Host;
+use napbox_config::{AllowList, Destination};
 use napbox_shared::link::ByteStream;
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
@@ -42,7 +42,6 @@ pub struct Dialer {
     lookups: Arc<Semaphore>,
 }
 
-/// A route that the allow-list permits.
 pub enum Route {
     /// These very addresses were checked, so a second answer from the resolver cannot lead elsewhere.
     Direct(Vec<SocketAddr>),

@@ -9,9 +9,8 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use anyhow::Context;
 use napbox_base::Audit;
-use napbox_config::allow_list::AllowList;
 use napbox_config::destination::Host;
-use napbox_config::{Network, SandboxConfig};
+use napbox_config::{AllowList, Network, SandboxConfig};
 use napbox_shared::protocol::{OfferProxy, Request, Settings, Trust};
 
 use crate::sandbox::{Launch, hook};

@@ -36,7 +36,6 @@ struct Operations {
     open: usize,
 }
 
-/// One such operation.
 pub struct Operation(Arc<Protection>);
 
 /// If this is dropped before [`Protection::finish`], the sandbox may still run, so the keeper does the last check.

@@ -7,7 +7,6 @@ use napbox_protect::{Alarm, Held};
 
 pub const MAX_NAMED: usize = 10;
 
-/// One held change as the sandbox sees it.
 pub struct Told {
     pub held: Held,
     /// The file's path in the sandbox.

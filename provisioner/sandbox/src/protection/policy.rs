@@ -4,7 +4,7 @@ use std::env;
 use std::path::PathBuf;
 
 use napbox_protect::Policy;
-use napbox_shared::paths::resolve;
+use napbox_shared::resolve;
 
 use crate::backend::Spec;
 

@@ -30,7 +30,6 @@ impl Fetched {
 }
 
 impl Awake {
-    /// Copies `source` on this host to `path`.
     pub async fn send_tree(&self, source: PathBuf, path: String, old: Old) -> Result<()> {
         let mut channel = self.open(&Request::Tree(TreeRequest::Unpack { path, old })).await?;
         let transfers = self.transfers.clone();

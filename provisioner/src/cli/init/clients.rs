@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use napbox_base::{host_path, path_text};
-use napbox_shared::paths::resolve;
+use napbox_shared::resolve;
 use serde_json::{Value, json};
 use toml_writer::ToTomlKey;
 

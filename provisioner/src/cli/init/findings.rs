@@ -8,9 +8,8 @@ use indexmap::IndexSet;
 use napbox_base::{WorkspaceFolders, one_line, path_text};
 use napbox_config::{BackendKind, Config, Overridden, workspace_id_of};
 use napbox_mcp_config::Surroundings;
-use napbox_sandbox::backend::view::View;
-use napbox_sandbox::backend::{Spec, choose};
-use napbox_shared::paths::resolve;
+use napbox_sandbox::backend::{Spec, View, choose};
+use napbox_shared::resolve;
 use napbox_skills::MANIFEST;
 use napbox_workspace::toolchain::hidden_folders;
 

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use napbox_config::{Config, Overridden, is_json};
 use napbox_mcp_config::document::Document;
-use napbox_shared::paths::resolve;
+use napbox_shared::resolve;
 
 use self::clients::{Client, LaunchCommand};
 use self::findings::Findings;

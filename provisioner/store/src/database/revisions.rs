@@ -25,7 +25,6 @@ type Header = [u8; 48];
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Revision(u64);
 
-/// Which cached answers a write outdates.
 pub enum Outdates {
     Nothing,
     Scope(String),

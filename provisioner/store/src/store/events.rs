@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures::future::OptionFuture;
 use rusqlite::{OptionalExtension, Row};
+use scopeguard::ScopeGuard;
 use serde::Serialize;
 
 use super::{Shared, Store, WorkspaceStore};
-use crate::database::Outdates;
+use crate::Outdates;
 
 /// Counted for each kind, so that many calls do not push out the wake before them.
 const KEPT_OF_EACH_KIND: u32 = 200;
@@ -29,9 +29,6 @@ pub struct Event {
     pub took_us: i64,
 }
 
-/// A runtime that ends drops its tasks, so the last batch is stored even then.
-struct StoreOnDrop(Option<Store>);
-
 impl Store {
     /// Events reach the database in batches, so that no call waits for the disk. Past a full batch, only the
     /// `is_essential` are kept.
@@ -43,11 +40,12 @@ impl Store {
         let is_first = events.len() == 1;
         drop(events);
         if is_first && let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            let mut pending = StoreOnDrop(Some(self.clone()));
+            // A runtime that ends drops its tasks, so the last batch is stored even then.
+            let store = scopeguard::guard(self.clone(), |store| store.0.store_events());
             runtime.spawn(async move {
                 tokio::time::sleep(BATCH_DELAY).await;
-                OptionFuture::from(pending.0.as_ref().map(|store| store.on_writer(Shared::store_events))).await;
-                pending.0.take();
+                store.on_writer(Shared::store_events).await.ok();
+                ScopeGuard::into_inner(store);
             });
         }
     }
@@ -70,12 +68,6 @@ impl WorkspaceStore {
         let select = format!("{SELECT} events WHERE workspace = ?1 AND kind = ?2 ORDER BY serial DESC LIMIT 1");
         self.read(move |database, id| database.prepare_cached(&select)?.query_row([id, kind], event_from).optional())
             .await
-    }
-}
-
-impl Drop for StoreOnDrop {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|store| store.0.store_events());
     }
 }
 

@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use napbox_base::WorkspaceFolders;
-use napbox_shared::names::WorkspaceId;
+use napbox_shared::WorkspaceId;
 use parking_lot::Mutex;
 use rusqlite::{Connection, Row, Transaction};
 
 use crate::cache::Cache;
-use crate::database::{Database, Outdates, Revision};
+use crate::database::Database;
 use crate::worker::Worker;
+use crate::{Outdates, Revision};
 
 /// For a change that a power cut may lose, or that the caller syncs.
 pub(crate) const UNSYNCED: bool = false;

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use rusqlite::OptionalExtension;
 
-use crate::database::Outdates;
-use crate::store::{UNSYNCED, WorkspaceStore};
+use crate::store::UNSYNCED;
+use crate::{Outdates, WorkspaceStore};
 
 /// The `workspace` of a catalogue that every workspace may use.
 const SHARED: &str = "";

@@ -6,7 +6,7 @@ use anyhow::Result;
 use rusqlite::{Connection, OptionalExtension, Row};
 use serde::{Deserialize, Serialize};
 
-use crate::store::WorkspaceStore;
+use crate::WorkspaceStore;
 
 /// The fingerprints of what napbox put in one folder.
 #[derive(Clone, Default, Serialize, Deserialize)]

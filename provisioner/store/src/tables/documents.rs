@@ -2,15 +2,14 @@
 
 use anyhow::{Context, Result, ensure};
 use napbox_base::{Error, ErrorKind};
-use napbox_shared::names::WorkspaceId;
+use napbox_shared::WorkspaceId;
 use rusqlite::{Connection, OptionalExtension, Row};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::workspaces::id_from;
-use crate::database::Outdates;
-use crate::store::{Store, WorkspaceStore};
+use crate::{Outdates, Store, WorkspaceStore};
 
 /// Its JSON is part of the database's format.
 pub trait Document: Serialize + DeserializeOwned {

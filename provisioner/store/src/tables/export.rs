@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use napbox_shared::names::ServerName;
+use napbox_shared::ServerName;
 use serde::{Deserialize, Serialize};
 
 use super::delete_rows;
 use super::deliveries::Delivery;
 use super::settings::{Author, ServerChange, SettingsRecord};
 use super::skill_changes::SkillChanges;
-use crate::store::WorkspaceStore;
+use crate::WorkspaceStore;
 
 /// Part of the format of an export. It has no secret, no token and no server that runs or is dialled on the host.
 #[derive(Serialize, Deserialize)]

@@ -7,9 +7,8 @@ use rusqlite::types::{Assign, FromSql, FromSqlResult, ValueRef};
 use rusqlite::{Row, ToSql};
 
 use super::delete_rows;
-use crate::store::{Store, WorkspaceStore};
+use crate::{Store, WorkspaceStore};
 
-/// The columns of `remotes`.
 #[derive(Clone)]
 pub struct RemoteRecord {
     pub backend: String,

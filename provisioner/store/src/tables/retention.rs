@@ -4,10 +4,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
 use napbox_base::{milliseconds, now_ms};
-use napbox_shared::names::WorkspaceId;
+use napbox_shared::WorkspaceId;
 
 use super::workspaces::id_from;
-use crate::store::{Store, WorkspaceStore};
+use crate::{Store, WorkspaceStore};
 
 /// The most by which a workspace's recorded use lags, so that a busy one does not write on every call.
 const LONGEST_LAG: Duration = Duration::from_secs(60);

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use napbox_base::Error;
-use napbox_shared::names::{ServerName, random_token};
+use napbox_shared::{ServerName, random_token};
 use rusqlite::types::Type;
 use rusqlite::{Connection, OptionalExtension, Row};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::store::{UNSYNCED, WorkspaceStore};
+use crate::WorkspaceStore;
+use crate::store::UNSYNCED;
 
 /// It holds secrets, so it has no `Debug`.
 #[derive(Clone, Default, PartialEq)]

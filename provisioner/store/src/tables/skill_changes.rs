@@ -6,7 +6,7 @@ use anyhow::Result;
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
-use crate::store::WorkspaceStore;
+use crate::WorkspaceStore;
 
 /// What takes the place of any seeded skill in one folder.
 #[derive(Clone, Hash, Serialize, Deserialize)]

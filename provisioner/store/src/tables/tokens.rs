@@ -1,12 +1,11 @@
 //! Workspace tokens, as digests.
 
 use anyhow::Result;
-use napbox_shared::names::WorkspaceId;
+use napbox_shared::WorkspaceId;
 use rusqlite::OptionalExtension;
 
 use super::workspaces::id_from;
-use crate::database::Outdates;
-use crate::store::{Store, WorkspaceStore};
+use crate::{Outdates, Store, WorkspaceStore};
 
 /// No workspace has this id.
 const SCOPE: &str = " tokens";

@@ -3,7 +3,8 @@
 use anyhow::Result;
 use rusqlite::Connection;
 
-use crate::store::{UNSYNCED, WorkspaceStore};
+use crate::WorkspaceStore;
+use crate::store::UNSYNCED;
 
 impl WorkspaceStore {
     pub async fn record_upload(&self, path: String) -> Result<()> {

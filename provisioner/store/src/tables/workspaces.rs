@@ -5,13 +5,13 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
 use napbox_base::now_ms;
-use napbox_shared::names::WorkspaceId;
+use napbox_shared::WorkspaceId;
 use rusqlite::types::{Type, ValueRef};
 use rusqlite::{Connection, Row};
 
 use super::settings::{noting_dropped_secrets, parse_column};
-use crate::database::Outdates;
-use crate::store::{Shared, Store, UNSYNCED, WorkspaceStore};
+use crate::store::{Shared, UNSYNCED};
+use crate::{Outdates, Store, WorkspaceStore};
 
 #[derive(Clone)]
 pub struct WorkspaceRecord {
@@ -36,7 +36,6 @@ pub struct ListedWorkspace {
     pub labels: BTreeMap<String, String>,
 }
 
-/// Which workspaces to list.
 #[derive(Clone, Default)]
 pub struct WorkspaceQuery {
     pub owner: Option<String>,

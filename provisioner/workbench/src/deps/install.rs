@@ -14,14 +14,11 @@ use serde_json::{Value, json};
 
 use super::verdict::inspection_fence;
 use super::{Ecosystem, Receipt, installer, runtime_in, text_of};
-use crate::fence::{Fence, Setup};
-use crate::folder::Folder;
+use crate::fence::Setup;
 use crate::objects::merged;
 use crate::posture::Bounds;
-use crate::project::Project;
 use crate::refusal::{Code, optional, refuse};
-use crate::workbench::Workbench;
-use crate::{quota, record};
+use crate::{Fence, Folder, Project, Workbench, quota, record};
 
 const PYTHON_VERSION_FILE: &str = ".python-version";
 

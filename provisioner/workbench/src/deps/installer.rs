@@ -7,7 +7,7 @@ use napbox_config::WorkbenchConfig;
 use serde_json::json;
 
 use super::Ecosystem;
-use crate::fence::Fence;
+use crate::Fence;
 use crate::refusal::Code;
 
 pub fn environment(posture: &WorkbenchConfig) -> BTreeMap<String, String> {

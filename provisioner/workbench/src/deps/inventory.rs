@@ -1,16 +1,15 @@
 //! The digest of each file in a tree, to report which files changed.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use napbox_base::since_epoch;
-use napbox_shared::names::{hex, sha256_hex};
-use napbox_shared::tree::{Found, sha256_of};
+use napbox_shared::file_cache::Stamp;
+use napbox_shared::tree::sha256_of;
+use napbox_shared::{hex, sha256_hex};
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
-use crate::folder::Folder;
+use crate::Folder;
 
 /// By path.
 #[derive(Default, Serialize, Deserialize)]
@@ -20,16 +19,18 @@ pub struct Inventory(BTreeMap<String, Item>);
 #[derive(Serialize, Deserialize)]
 struct Item(String, Option<Stamp>);
 
-/// Device, inode, size and ctime (which no program can set). A file with the same stamp is not read again.
-type Stamp = (u64, u64, u64, u64);
-
 impl Inventory {
     /// Reads only the files that have changed since `earlier`.
     pub fn of(folder: &Folder, earlier: &Self) -> Result<Self> {
         let mut entries = Vec::new();
         folder.walk(&mut |found| {
             if !found.kind().is_dir() {
-                entries.push((found.path.to_owned(), found.kind(), found.stat.st_mode & 0o100 != 0, stamp(found)));
+                entries.push((
+                    found.path.to_owned(),
+                    found.kind(),
+                    found.stat.st_mode & 0o100 != 0,
+                    Stamp::of(&found.stat),
+                ));
             }
             Ok(true)
         })?;
@@ -56,13 +57,4 @@ impl Inventory {
     pub fn sha256(&self) -> String {
         sha256_hex(serde_json::json!(self.contents()).to_string())
     }
-}
-
-/// `None` if the file changed so recently that another change could get the same ctime.
-fn stamp(found: &Found<'_>) -> Option<Stamp> {
-    let stat = &found.stat;
-    let changed = Duration::new(stat.st_ctime.try_into().ok()?, stat.st_ctime_nsec.try_into().ok()?);
-    let tick = Duration::from_millis(if changed.subsec_nanos() == 0 { 2000 } else { 20 });
-    let is_settled = since_epoch(SystemTime::now()) > changed + tick;
-    is_settled.then_some((stat.st_dev as _, stat.st_ino, found.size(), changed.as_nanos().try_into().ok()?))
 }

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use napbox_config::Runtime;
 
-use crate::folder::Folder;
+use crate::Folder;
 pub use install::{Installation, install, lock};
 pub use inventory::Inventory;
 pub use receipt::{Receipt, runtime_in};
@@ -27,7 +27,6 @@ const MAX_FILE_BYTES: u64 = 32 << 20;
 /// By package. A lock can hold several versions of one, for different platforms.
 type Versions = BTreeMap<String, BTreeSet<String>>;
 
-/// What a native lock file says.
 #[derive(Default)]
 struct Locked {
     versions: Versions,

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::{Locked, Versions, folders_in, text_of};
-use crate::folder::Folder;
+use crate::Folder;
 use crate::names::MAX_DEPTH;
 
 const TOP: &str = "node_modules/";

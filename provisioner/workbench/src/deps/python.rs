@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::{Locked, Versions, folders_in};
-use crate::folder::Folder;
+use crate::Folder;
 use crate::refusal::optional;
 
 /// A package's name and version come first in its metadata.

@@ -4,16 +4,13 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use napbox_shared::names::sha256_hex;
+use napbox_shared::sha256_hex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Ecosystem, Inventory, Locked, Versions, text_of};
-use crate::fence::Fence;
-use crate::folder::Folder;
-use crate::project::Project;
-use crate::record;
 use crate::refusal::{optional, refuse};
+use crate::{Fence, Folder, Project, record};
 
 #[derive(Serialize, Deserialize)]
 pub struct Receipt {

@@ -11,11 +11,10 @@ use serde_json::json;
 
 use super::receipt::{State, installed_files, listed};
 use super::{Ecosystem, Receipt, Versions, runtime_in};
-use crate::fence::{Fence, Setup};
-use crate::folder::Folder;
+use crate::fence::Setup;
 use crate::posture::Bounds;
-use crate::project::Project;
 use crate::refusal::Code;
+use crate::{Fence, Folder, Project};
 
 const MAX_REPORTED: usize = 50;
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use napbox_base::folder_names;
 use napbox_config::Config;
-use napbox_shared::names::sha256_hex;
+use napbox_shared::sha256_hex;
 use serde::Serialize;
 use serde_json::{Value, json};
 

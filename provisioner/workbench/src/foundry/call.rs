@@ -8,12 +8,10 @@ use serde_json::{Map, Value, json};
 
 use super::catalogue::ToolFolder;
 use super::snapshot;
-use crate::deps::{LockMode, runtime_in};
-use crate::fence::Fence;
-use crate::names::ToolName;
+use crate::deps::runtime_in;
 use crate::refusal::refuse;
 use crate::run::{Job, PreparedRun};
-use crate::workbench::Workbench;
+use crate::{Fence, LockMode, ToolName, Workbench};
 
 /// Calls the tool's current version, or the one with this number.
 pub async fn call(

@@ -9,10 +9,8 @@ use napbox_shared::atomic;
 use serde::{Deserialize, Serialize};
 
 use super::manifest::Manifest;
-use crate::names::{ProjectName, ToolName};
-use crate::record;
 use crate::refusal::refuse;
-use crate::workbench::Workbench;
+use crate::{ProjectName, ToolName, Workbench, record};
 
 const RECORD_FILE: &str = "tool.json";
 const MAX_TOOLS: usize = 100;

@@ -8,13 +8,10 @@ use serde_json::{Map, Value, json};
 use super::expectation::Expectation;
 use super::schema::Schema;
 use super::template;
-use crate::artifacts::Patterns;
-use crate::deps::LockMode;
-use crate::folder::Folder;
-use crate::names::{InnerPath, ToolName};
 use crate::posture::{self, Bounds};
 use crate::refusal::{Code, refuse};
 use crate::run::Job;
+use crate::{Folder, InnerPath, LockMode, Patterns, ToolName};
 
 pub const DEFAULT_PATH: &str = ".napbox-tool.json";
 const FORMAT: u32 = 1;

@@ -6,18 +6,15 @@ use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use napbox_shared::names::sha256_hex;
+use napbox_shared::sha256_hex;
 use rustix::fs::FileType;
 use serde_json::json;
 
 use super::manifest::Manifest;
-use crate::artifacts::Patterns;
-use crate::deps::{Ecosystem, Inventory};
-use crate::folder::Folder;
-use crate::names::InnerPath;
-use crate::project::Project;
+use crate::deps::Inventory;
 use crate::refusal::refuse;
 use crate::run::Job;
+use crate::{Ecosystem, Folder, InnerPath, Patterns, Project};
 
 /// Copies the project, with its dependencies, to `copy`. Returns a digest of the copy and `manifest`.
 pub fn take(project: &Project, manifest: &Manifest, saved_at: &InnerPath, job: &Job, copy: &Path) -> Result<String> {

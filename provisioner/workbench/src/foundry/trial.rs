@@ -7,18 +7,14 @@ use serde_json::{Value, json};
 use super::catalogue::{ToolFolder, Version};
 use super::manifest::Manifest;
 use super::{call, snapshot};
-use crate::deps::{self, LockMode, Receipt};
-use crate::names::InnerPath;
 use crate::objects::merged;
-use crate::project::Project;
 use crate::refusal::Code;
-use crate::{history, record};
+use crate::{InnerPath, LockMode, Project, Receipt, deps, history, record};
 
 const SNAPSHOT: &str = "snapshot";
 /// Per stream in a test's report. The run's record has the rest.
 const SHOWN_CHARACTERS: usize = 2000;
 
-/// A snapshot that has passed its tests.
 pub struct TestedSnapshot {
     project: Project,
     staging: Staging,

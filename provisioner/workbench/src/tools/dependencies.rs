@@ -6,13 +6,12 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::Call;
-use crate::deps::{self, Ecosystem, Installation, LockMode, Receipt, Wanted};
-use crate::names::ProjectName;
+use crate::deps::{self, Installation};
 use crate::objects::merged;
 use crate::posture::{self, Bounds};
-use crate::project::Project;
 use crate::refusal::refuse;
 use crate::run::Job;
+use crate::{Ecosystem, LockMode, Project, ProjectName, Receipt, Wanted};
 
 fn named_ecosystem(project: &Project, lang: Option<&str>) -> Result<Option<Ecosystem>> {
     let Some(lang) = lang else { return Ok(None) };

@@ -8,13 +8,12 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::Call;
-use crate::batch::Batch;
 use crate::foundry::catalogue::{self, ToolFolder, Version};
 use crate::foundry::manifest::{DEFAULT_PATH, Manifest};
 use crate::foundry::{self, TestedSnapshot};
-use crate::names::{InnerPath, ProjectName, ToolName};
 use crate::objects::merged;
 use crate::refusal::refuse;
+use crate::{Batch, InnerPath, ProjectName, ToolName};
 
 /// Test a snapshot of a project and, if all tests pass, publish it as the MCP tool custom_<tool_name>, which later
 /// conversations get too. Later edits do not change it.

@@ -13,15 +13,15 @@ use anyhow::Result;
 use async_trait::async_trait;
 use napbox_base::blocking;
 use napbox_config::Config;
-use napbox_workspace::tool::Effect::{self, Changes, Reads, RunsCode};
-use napbox_workspace::tool::{Arguments, Parameters, listed_schema};
-use napbox_workspace::{CallContext, Extension, Tool, Workspace};
+use napbox_workspace::tool::Effect::{Changes, Reads, RunsCode};
+use napbox_workspace::tool::listed_schema;
+use napbox_workspace::{Arguments, CallContext, Effect, Extension, Parameters, Tool, Workspace};
 use serde_json::{Value, json};
 
+use crate::Workbench;
 use crate::foundry::catalogue::{self, ToolFolder};
 use crate::names::TOOL_PREFIX;
 use crate::refusal::Code;
-use crate::workbench::Workbench;
 
 const CALL_PUBLISHED: &str = "tool_foundry_call";
 

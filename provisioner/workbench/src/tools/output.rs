@@ -1,7 +1,7 @@
 //! How the workbench's results and refusals are shown.
 
 use anyhow::Result;
-use napbox_workspace::tool::ToolOutput;
+use napbox_workspace::ToolOutput;
 use serde_json::{Value, json};
 
 use crate::objects::merged;

@@ -10,12 +10,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Call;
-use crate::batch::Batch;
-use crate::files;
-use crate::names::{InnerPath, ProjectName};
 use crate::objects::merged;
-use crate::project::Project;
 use crate::refusal::Code;
+use crate::{Batch, InnerPath, Project, ProjectName, files};
 
 const DEFAULT_PAGE: u64 = 200;
 const MAX_PAGE: u64 = 5000;

@@ -7,13 +7,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Call, dependencies};
-use crate::artifacts::{self, Patterns};
-use crate::deps::{LockMode, Wanted};
-use crate::names::{InnerPath, ProjectName, RunId};
 use crate::objects::merged;
-use crate::posture::{self, Bounds, NetworkName};
+use crate::posture::{self, Bounds};
 use crate::run::{self, Job};
-use crate::{fence, files, history, transfer};
+use crate::{
+    InnerPath, LockMode, NetworkName, Patterns, ProjectName, RunId, Wanted, artifacts, fence, files, history, transfer,
+};
 
 /// The operator's limits for projects: network, runtimes, time, memory, quota and devices.
 #[derive(Deserialize, JsonSchema)]

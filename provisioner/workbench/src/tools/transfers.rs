@@ -6,9 +6,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Call;
-use crate::names::{InnerPath, ProjectName};
 use crate::objects::merged;
-use crate::transfer;
+use crate::{InnerPath, ProjectName, transfer};
 
 /// Copy a file or folder from the workspace into a project, without reading it.
 #[derive(Deserialize, JsonSchema)]

@@ -10,8 +10,8 @@ use napbox_store::ExportedRecords;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::roster::changes::check_imported;
-use crate::settings::WorkspaceSettings;
+use crate::WorkspaceSettings;
+use crate::server_set::changes::check_imported;
 
 pub const NAME: &str = "napbox-workspace.json";
 const FORMAT: u32 = 2;

@@ -19,7 +19,7 @@ use napbox_shared::tree::{Limits, Packer, open_parent};
 use napbox_skills::ADDED_FOLDER;
 use napbox_store::{Delivery, WorkspaceStore};
 
-use crate::host_files::HostFiles;
+use crate::HostFiles;
 use crate::mirror::OUTGOING;
 pub use documents::DocumentFilter;
 use manifest::{Manifest, require_real_folder};

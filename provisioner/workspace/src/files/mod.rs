@@ -12,11 +12,13 @@ use napbox_base::{Error, ErrorKind, OWN_FOLDER, SKILLS_FOLDER, block_on};
 use napbox_shared::view::{View, Window};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
-use crate::context::{CallContext, WakePolicy};
-use crate::host_files::{Download, FileContent, FileInfo, FileList, FileQuery, HostFiles, Layout, WorkspacePath};
-use crate::lifecycle::{Lifecycle, Purpose};
+use crate::host_files::Layout;
+use crate::lifecycle::Purpose;
 use crate::mirror::Scope;
-use crate::site::Site;
+use crate::{
+    CallContext, Download, FileContent, FileInfo, FileList, FileQuery, HostFiles, Lifecycle, Site, WakePolicy,
+    WorkspacePath,
+};
 
 const CHUNK_BYTES: usize = 256 << 10;
 /// A command can make a file of any size in an instant, and the host would read through it to find a line.
@@ -62,7 +64,7 @@ impl Files {
         let is_known = matches!(opened, Ok(Some(_)))
             || (is_context_file(&self.site, &located)
                 && opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound));
-        if !is_known && self.is_in_sandbox_alone(&located).await {
+        if !is_known && self.is_only_in_sandbox(&located).await {
             let downloading = self.download_remote(context.wake, &located);
             return Ok(self.lifecycle.interruptible(context.wake.into(), downloading).await??);
         }
@@ -71,7 +73,7 @@ impl Files {
 
     pub async fn list(&self, context: &CallContext, path: &str, query: FileQuery) -> Result<FileList, Error> {
         let located = self.prepare_to_read(context.wake, path).await?;
-        if self.is_in_sandbox_alone(&located).await {
+        if self.is_only_in_sandbox(&located).await {
             let listing = self.list_remote(context.wake, &located, query);
             return Ok(self.lifecycle.interruptible(context.wake.into(), listing).await??);
         }
@@ -81,7 +83,7 @@ impl Files {
     /// Says whether there was anything.
     pub async fn delete(&self, path: &str) -> Result<bool, Error> {
         let located = self.layout().await.parse(path)?;
-        if self.is_in_sandbox_alone(&located).await {
+        if self.is_only_in_sandbox(&located).await {
             self.host_files().await.refuse_deletion(&located)?;
             return Ok(self.lifecycle.interruptible(Purpose::Work, self.delete_remote(&located)).await??);
         }
@@ -156,7 +158,7 @@ impl Files {
     }
 
     /// Whether the host has no mirror of `located`.
-    pub(crate) async fn is_in_sandbox_alone(&self, located: &WorkspacePath) -> bool {
+    pub(crate) async fn is_only_in_sandbox(&self, located: &WorkspacePath) -> bool {
         located.is_in("")
             && !located.is_in(SKILLS_FOLDER)
             && !located.is_in(OWN_FOLDER)

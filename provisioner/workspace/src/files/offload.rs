@@ -6,12 +6,11 @@ use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::Files;
-use crate::host_files::{HostFiles, Offloads};
 use crate::offload::{Blobs, ResultPaths, Session, context_lines, result_text};
+use crate::{HostFiles, Offloads};
 
 const MAX_OFFLOAD_BYTES: usize = 256 << 20;
 
-/// A tool result that lies in a file.
 pub(crate) struct OffloadedResult {
     pub path: String,
     pub text: String,

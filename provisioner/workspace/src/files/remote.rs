@@ -10,9 +10,8 @@ use napbox_shared::protocol::trees::{FileStat, List, Listing, TreeRequest};
 use napbox_shared::tree::Limits;
 
 use super::Files;
-use crate::context::WakePolicy;
-use crate::host_files::{Download, FileContent, FileInfo, FileKind, FileList, FileQuery, WorkspacePath};
-use crate::mirror::{Direction, Mirror, unstage};
+use crate::mirror::{Direction, unstage};
+use crate::{Download, FileContent, FileInfo, FileKind, FileList, FileQuery, Mirror, WakePolicy, WorkspacePath};
 
 impl Files {
     /// The mirror of the sandbox, which has all that was staged.

@@ -4,8 +4,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use napbox_sandbox::backend::View;
 use napbox_sandbox::backend::layout::HOME;
-use napbox_sandbox::backend::view::View;
 
 /// How programs say that a file is out of reach, in lower case.
 const MISSES: &[&str] = &["no such file", "permission denied", "cannot find module", "read-only file system"];

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use napbox_sandbox::backend::view::View;
+use napbox_sandbox::backend::View;
 use napbox_shared::mcp::ServerDefinition;
 
 use super::Hints;

@@ -11,11 +11,9 @@ use std::sync::Arc;
 
 use napbox_config::{BackendKind, Network};
 use napbox_sandbox::Sandbox;
-use napbox_sandbox::backend::view::View;
+use napbox_sandbox::backend::View;
 
-use crate::lifecycle::Lifecycle;
-use crate::protected::ProtectedFiles;
-use crate::site::{Placement, Site};
+use crate::{Lifecycle, Placement, ProtectedFiles, Site};
 
 /// A failure is at the end of the output.
 const EXAMINED_LINES: usize = 40;

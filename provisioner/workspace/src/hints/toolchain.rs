@@ -5,8 +5,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use napbox_base::host_path;
-use napbox_sandbox::backend::view::View;
-use napbox_shared::paths::{is_program, resolve};
+use napbox_sandbox::backend::View;
+use napbox_shared::{is_program, resolve};
 
 /// Version managers and installers whose programs need the whole of such a folder.
 #[rustfmt::skip]

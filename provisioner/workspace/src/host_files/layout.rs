@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use napbox_base::{Error, ErrorKind, OWN_FOLDER};
 use napbox_config::SandboxConfig;
-use napbox_shared::paths::{MAX_NAME_BYTES, MAX_PATH_BYTES, without_dots};
+use napbox_shared::{MAX_NAME_BYTES, MAX_PATH_BYTES, without_dots};
 
 pub const SESSIONS_FOLDER: &str = "sessions";
 pub const DATA_FOLDER: &str = "data";

@@ -1,11 +1,154 @@
-//! A workspace's files as the host reaches them, without the sandbox.
+//! The workdir, the mounts and the project as the host reaches them, without the sandbox. Everything here blocks.
 //!
-//! `layout` works on the text of paths alone. Only `host` knows that the files lie on this machine.
+//! The sandbox can change any of them at any moment. So a path is first freed of its links, which are read as the
+//! sandbox would read them, and checked; then it is opened one name at a time, and a link met then is an error.
 
-mod host;
+mod areas;
+mod install;
 mod layout;
+mod listing;
+mod offloads;
 mod types;
+mod walk;
 
-pub use host::{HostFiles, Offloads, lock_out_changes};
+use std::cell::OnceCell;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::time::UNIX_EPOCH;
+
+use anyhow::Result;
+use cap_std::fs::{Dir, Metadata, MetadataExt, PermissionsExt};
+use napbox_base::{ErrorKind, OWN_FOLDER, Staging, create_private_dir};
+use napbox_sandbox::backend::{Spec, View};
+use napbox_shared::atomic;
+use napbox_shared::disk::open_file;
+use rustix::fs::OFlags;
+
+use install::InstallLock;
+pub use install::lock_out_changes;
 pub use layout::{DATA_FOLDER, Layout, SESSIONS_FOLDER, WorkspacePath};
+pub use offloads::Offloads;
 pub use types::{Download, FileContent, FileInfo, FileKind, FileList, FileQuery};
+
+pub struct HostFiles {
+    pub layout: Layout,
+    spec: Spec,
+    /// Needed for the mounts and the project alone.
+    view: OnceCell<View>,
+}
+
+impl HostFiles {
+    /// `workdir` is as commands see it, if that is known.
+    pub fn new(spec: Spec, workdir: Option<String>) -> Self {
+        Self { layout: Layout::new(&spec.options, workdir), spec, view: OnceCell::new() }
+    }
+
+    /// The file at `located`, or `None` for a folder.
+    pub fn open(&self, located: &WorkspacePath) -> Result<Option<(FileInfo, File)>> {
+        let located = self.resolve(located)?;
+        if located.is_top() {
+            return Ok(None);
+        }
+        let _whole_batches = if located.is_offload() { Offloads::lock_if_any(self)? } else { None };
+        let (folder, name) = self.open_parent(&located, false)?;
+        let found = folder.symlink_metadata(name).map_err(failure("read", &located))?;
+        if found.is_dir() {
+            return Ok(None);
+        }
+        let file = open_file(&folder, name, OFlags::RDONLY).map_err(failure("read", &located))?;
+        Ok(Some((self.info(&located, &Metadata::from_file(&file)?), file)))
+    }
+
+    /// The file or the folder at `located`. The sandbox can see all that is in such a folder.
+    pub fn open_either(&self, located: &WorkspacePath) -> Result<File> {
+        if let Some((_, file)) = self.open(located)? {
+            return Ok(file);
+        }
+        let located = self.resolve(located)?;
+        self.refuse_partly_hidden(&located)?;
+        let (parent, name) = self.open_parent(&located, false)?;
+        let folder = walk::open_folder(&parent, name).and_then(|folder| folder.open("."));
+        Ok(folder.map_err(failure("read", &located))?.into_std())
+    }
+
+    /// Where a file for `located` goes, unless it can be foreseen that it cannot. This changes nothing.
+    pub fn destination(&self, located: &WorkspacePath) -> Result<WorkspacePath> {
+        let located = self.resolve_parent(located)?;
+        self.refuse_upload(&located)?;
+        match self.open_parent(&located, false) {
+            Ok((folder, name)) if folder.symlink_metadata(name).is_ok_and(|found| found.is_dir()) => {
+                Err(failure("write", &located)(io::ErrorKind::IsADirectory.into()))
+            }
+            _ => Ok(located),
+        }
+    }
+
+    pub fn stage_file(&self) -> Result<File> {
+        Staging::file(&self.spec.state_dir)
+    }
+
+    /// Gives `staged` its name at a [`destination`](Self::destination), in one step.
+    pub fn install(&self, staged: &File, located: &WorkspacePath) -> Result<FileInfo> {
+        create_private_dir(&self.spec.workdir)?;
+        let lock = InstallLock::lock(&self.spec.private_dir, "uploads")?;
+        let (folder, name) = self.open_parent(located, true)?;
+        let installed = lock.install(staged, &folder, name).map_err(failure("write", located))?;
+        Ok(self.info(located, &installed))
+    }
+
+    /// Removes a file, a link or a folder with all in it. Gives where that was, or `None` if nothing was there.
+    pub fn delete(&self, located: &WorkspacePath) -> Result<Option<WorkspacePath>> {
+        let located = self.resolve_parent(located)?;
+        self.refuse_deletion(&located)?;
+        let _no_move_meanwhile =
+            self.spec.private_dir.exists().then(|| InstallLock::lock(&self.spec.private_dir, "uploads")).transpose()?;
+        let _no_offload_meanwhile = if located.is_in(OWN_FOLDER) { Offloads::lock_if_any(self)? } else { None };
+        let removed = self.open_parent(&located, false).and_then(|(folder, name)| {
+            walk::remove(&folder, name).and_then(|()| atomic::sync_folder(&folder)).map_err(failure("delete", &located))
+        });
+        Ok(unless_missing(removed)?.map(|()| located))
+    }
+
+    fn info(&self, located: &WorkspacePath, found: &Metadata) -> FileInfo {
+        FileInfo {
+            path: located.name(),
+            sandbox_path: self.layout.sandbox_path(&located.path),
+            kind: FileKind::of(found.mode()),
+            size: if found.is_file() { found.len() } else { 0 },
+            modified: found.modified().map_or(UNIX_EPOCH, |time| time.into_std()),
+        }
+    }
+}
+
+/// The permission bits of the regular file `name`, if there is one.
+fn mode_of_file(folder: &Dir, name: &OsStr) -> Option<u32> {
+    let found = folder.symlink_metadata(name).ok().filter(Metadata::is_file)?;
+    Some(found.permissions().mode() & 0o777)
+}
+
+fn unless_missing<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.downcast_ref().map(napbox_base::Error::kind) == Some(ErrorKind::NotFound) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+/// Words the system's refusal to `verb` a place, and gives it a kind.
+fn failure(verb: &str, located: &WorkspacePath) -> impl Fn(io::Error) -> anyhow::Error {
+    use io::ErrorKind::*;
+    move |error| {
+        let (kind, cause) = match error.kind() {
+            NotADirectory | AlreadyExists if verb == "write" => {
+                (ErrorKind::Conflict, "a file is where one of its folders would be; delete that first".into())
+            }
+            NotFound | NotADirectory => (ErrorKind::NotFound, "there is no such file or folder".into()),
+            IsADirectory => (ErrorKind::Conflict, "it is a folder; name a file in it, or delete it first".into()),
+            PermissionDenied => (ErrorKind::Conflict, "its mode or a folder's forbids that; use chmod".into()),
+            DirectoryNotEmpty | WouldBlock => (ErrorKind::Conflict, "a command is using it; try again".into()),
+            InvalidInput | InvalidFilename | ReadOnlyFilesystem => (ErrorKind::Invalid, error.to_string()),
+            _ => (ErrorKind::Other, error.to_string()),
+        };
+        kind.error(format!("cannot {verb} {:?}: {cause}", located.name())).into()
+    }
+}

@@ -16,11 +16,9 @@ use napbox_store::Erasure;
 use tokio::task::spawn_blocking;
 
 use super::Lifecycle;
-use crate::context::Rights;
-use crate::export;
-use crate::host_files::{HostFiles, Offloads};
 use crate::mirror::reset_folders;
-use crate::roster::changes;
+use crate::server_set::changes;
+use crate::{HostFiles, Offloads, Rights, export};
 
 impl Lifecycle {
     /// Returns when no erasure is under way, here or in another process.

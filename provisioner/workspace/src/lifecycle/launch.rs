@@ -10,10 +10,8 @@ use napbox_sandbox::protection::Handover;
 use napbox_sandbox::{Launch, hook};
 
 use super::{Lifecycle, setup};
-use crate::host_files::{HostFiles, Offloads};
-use crate::site::Placement;
+use crate::{HostFiles, Offloads, Placement};
 
-/// Who a sandbox is for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Occupant {
     Agent,

@@ -15,12 +15,8 @@ use napbox_skills::Due;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::deliveries::Deliveries;
-use crate::events::{EventGuard, EventKind};
 use crate::gate::Claim;
-use crate::protected::ProtectedFiles;
-use crate::remote::Remote;
-use crate::site::Site;
+use crate::{Deliveries, EventGuard, EventKind, ProtectedFiles, Remote, Site};
 pub use notices::outcome_unknown;
 pub use operation::{Exclusive, Purpose};
 

@@ -3,7 +3,7 @@
 use napbox_sandbox::Loss;
 
 use super::Lifecycle;
-use crate::context::Reader;
+use crate::Reader;
 
 const FILES_KEPT: &str = "Files in the workdir, the home, the project and mounts were kept.";
 const FILES_LOST: &str = "The files in its workdir and home are gone, but for skills, context files and offloads.";

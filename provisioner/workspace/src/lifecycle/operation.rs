@@ -11,9 +11,9 @@ use napbox_store::{WorkspaceRecord, recording_lag};
 use tokio::time::{Instant, sleep};
 
 use super::Lifecycle;
-use crate::context::{Owner, WakePolicy};
 use crate::gate::{Claim, Pass};
 use crate::pool::{Member, SHUT_DOWN};
+use crate::{Owner, WakePolicy};
 
 /// How long to wait for another process's change.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -77,7 +77,11 @@ impl Lifecycle {
 
     /// Interrupts the calls in flight, waits for other operations and then for `stopping`, which ends the processes, in
     /// order to `verb` the workspace. The caller must hold no [`Operation`].
-    pub(crate) async fn take_alone(&self, verb: &str, stopping: impl Future<Output = ()>) -> Result<Exclusive, Error> {
+    pub(crate) async fn lock_exclusively(
+        &self,
+        verb: &str,
+        stopping: impl Future<Output = ()>,
+    ) -> Result<Exclusive, Error> {
         let id = self.site.id();
         let root = self.site.folders().root;
         // What is going to be refused must not first end this process's work.
@@ -185,7 +189,7 @@ impl Drop for Operation {
         if self.purpose == Purpose::Work {
             self.lifecycle.restart_idle_clock();
         }
-        if let Some(workspace) = self.workspace.as_ref().filter(|workspace| workspace.is_worth_keeping()) {
+        if let Some(workspace) = self.workspace.as_ref().filter(|workspace| workspace.must_stay_in_memory()) {
             self.lifecycle.site.host.pool.keep_while_running(workspace);
         }
     }

@@ -11,9 +11,8 @@ use tokio::task::spawn_blocking;
 
 use super::launch::Occupant;
 use super::{Lifecycle, Purpose};
-use crate::context::WakePolicy;
-use crate::events::{EventGuard, EventKind};
 use crate::mirror::Direction;
+use crate::{EventGuard, EventKind, WakePolicy};
 
 impl Lifecycle {
     /// Wakes the sandbox if it sleeps, and delivers what an operation needs.

@@ -4,8 +4,7 @@ use anyhow::Result;
 use napbox_base::shorten;
 use napbox_skills::Text;
 
-use crate::host_files::{HostFiles, WorkspacePath};
-use crate::workspace::Workspace;
+use crate::{HostFiles, Workspace, WorkspacePath};
 
 const MAX_FILE_BYTES: usize = 32 << 10;
 const MAX_TOTAL_BYTES: usize = 128 << 10;
@@ -15,7 +14,7 @@ pub async fn sections(workspace: &Workspace) -> Vec<String> {
     if workspace.config().workspace.context_files.is_empty() {
         return Vec::new();
     }
-    let reading = workspace.files().on_host(|site, files| {
+    let reading = workspace.files.on_host(|site, files| {
         let mut found: Vec<WorkspacePath> = Vec::new();
         for path in &site.config().workspace.context_files {
             // The project's is shared; the workdir's is this workspace's own, and where an upload goes.

@@ -3,8 +3,7 @@
 use napbox_config::Network;
 use napbox_shared::mcp::Client;
 
-use crate::site::Site;
-use crate::workspace::Workspace;
+use crate::{Site, Workspace};
 
 /// Some clients cut instructions near 2 KB.
 const BUDGET_BYTES: usize = 2000;
@@ -16,10 +15,10 @@ const SKILLS_HEADING: &str =
 
 pub async fn write(workspace: &Workspace, client: &Client) -> String {
     let waiting = workspace.config().waiting_notice();
-    let introduction = [introduction(workspace.site()).await].into_iter().chain(waiting).collect::<Vec<_>>().join("\n");
-    let servers = workspace.servers().router.instructions(client).await;
+    let introduction = [introduction(&workspace.site).await].into_iter().chain(waiting).collect::<Vec<_>>().join("\n");
+    let servers = workspace.servers.router.instructions(client).await;
     let taken = introduction.len() + SKILLS_HEADING.len() + servers.len() + 2 * "\n\n".len();
-    let catalogue = workspace.skills().catalogue(BUDGET_BYTES.saturating_sub(taken).max(MIN_SKILL_BYTES)).await;
+    let catalogue = workspace.skills.catalogue(BUDGET_BYTES.saturating_sub(taken).max(MIN_SKILL_BYTES)).await;
     let skills = if catalogue.is_empty() { catalogue } else { format!("{SKILLS_HEADING}{}", catalogue.trim_end()) };
     let sections = [introduction, skills, servers].into_iter().filter(|section| !section.is_empty());
     // Last, and beyond the budget: a client that cuts must not lose the skills for them. Listing the

@@ -2,10 +2,10 @@
 
 mod context_files;
 mod instructions;
+mod large_results;
 pub mod library;
 mod server_tools;
 mod skills;
-mod spill;
 mod tools;
 
 use async_trait::async_trait;
@@ -16,9 +16,8 @@ use napbox_shared::mcp::upstream::Subscription;
 use napbox_shared::mcp::{Call, CallError, Client, Outcome, RpcError, method};
 use serde_json::json;
 
-use crate::context::{CallContext, Rights};
 use crate::lifecycle::Purpose;
-use crate::workspace::Workspace;
+use crate::{CallContext, Rights, Workspace};
 
 /// A workspace as one caller gets it. The stdio and HTTP edges serve it, and the library calls it.
 pub struct McpServer {
@@ -40,24 +39,24 @@ impl McpServer {
 #[async_trait]
 impl Handler for McpServer {
     fn router(&self) -> &Router {
-        &self.workspace.servers().router
+        &self.workspace.servers.router
     }
 
     fn parking(&self) -> &Parking {
-        &self.workspace.servers().parking
+        &self.workspace.servers.parking
     }
 
     async fn welcome(&self, client: &Client) -> Welcome {
-        self.workspace.servers().refresh().await;
+        self.workspace.servers.refresh().await;
         let mut capabilities = front::relayed_capabilities();
         capabilities["extensions"] = json!({ "io.modelcontextprotocol/skills": { "directoryRead": true } });
         let instructions =
-            self.workspace.lifecycle().interruptible(Purpose::Work, instructions::write(&self.workspace, client)).await;
+            self.workspace.lifecycle.interruptible(Purpose::Work, instructions::write(&self.workspace, client)).await;
         Welcome { name: "napbox", instructions: instructions.unwrap_or_else(|error| error.to_string()), capabilities }
     }
 
     async fn answer(&self, call: Call) -> Outcome {
-        self.workspace.servers().refresh().await;
+        self.workspace.servers.refresh().await;
         let tool = call.params.get::<String>("name").filter(|_| call.method == method::CALL_TOOL);
         match tool.map(|tool| legal_name(&tool)).as_deref() {
             // It would wait for itself.
@@ -78,14 +77,14 @@ impl McpServer {
         purpose: Purpose,
         work: impl Future<Output = Result<T, CallError>>,
     ) -> Result<T, CallError> {
-        let outcome = self.workspace.lifecycle().interruptible(purpose, Box::pin(work)).await;
+        let outcome = self.workspace.lifecycle.interruptible(purpose, Box::pin(work)).await;
         outcome.map_err(|error| CallError::Failed(error.to_string()))?
     }
 
     async fn dispatch(&self, call: Call) -> Outcome {
-        self.workspace.servers().note_client(&call.client);
+        self.workspace.servers.note_client(&call.client);
         match call.method.as_str() {
-            method::CALL_TOOL => self.call_on_record(call).await,
+            method::CALL_TOOL => self.call_and_record(call).await,
             other if Kind::listed_by(other) == Some(Kind::Tools) => {
                 tools::list(&self.workspace, &self.context, &call).await
             }
@@ -93,7 +92,7 @@ impl McpServer {
         }
     }
 
-    async fn call_on_record(&self, call: Call) -> Outcome {
+    async fn call_and_record(&self, call: Call) -> Outcome {
         // Programs poll the status, and would crowd out the rest.
         let name = call.params.get::<String>("name").filter(|name| name != "workspace_status");
         let arguments = call.params.raw("arguments").map_or("{}", |arguments| arguments.get());
@@ -110,7 +109,7 @@ impl McpServer {
             let refusal = format!("{uri} sends no updates; each read gives its present content");
             return Err(RpcError::invalid_params(refusal).into());
         }
-        self.workspace.servers().refresh().await;
+        self.workspace.servers.refresh().await;
         self.router().subscribe(client, uri).await
     }
 }

@@ -4,18 +4,16 @@ use anyhow::{Context, Result, ensure};
 use napbox_base::first_chars;
 use napbox_config::Toolset;
 use napbox_mcp_config::ServerEntry;
+use napbox_shared::ServerName;
 use napbox_shared::mcp::router::{Kind, Route};
 use napbox_shared::mcp::{Call, CallError, Client, Outcome, RawObject};
-use napbox_shared::names::ServerName;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::tools::{arguments_of, find, forward};
-use crate::context::Reader;
-use crate::roster::Roster;
-use crate::tool::{Arguments, Effect, SERVER_TOOLS, ToolOutput, listed_schema};
-use crate::workspace::Workspace;
+use crate::tool::{SERVER_TOOLS, listed_schema};
+use crate::{Arguments, Effect, Reader, ServerSet, ToolOutput, Workspace};
 
 pub const LIST: &str = SERVER_TOOLS[0];
 pub const CALL: &str = SERVER_TOOLS[1];
@@ -36,12 +34,12 @@ struct Search {
 /// They are of use where there are servers, or where the agent can add one after its client has listed the tools.
 pub fn are_listed(workspace: &Workspace) -> bool {
     let config = workspace.config();
-    let has_servers = !config.servers.is_empty() || !workspace.servers().roster().entries.is_empty();
+    let has_servers = !config.servers.is_empty() || !workspace.servers.current().entries.is_empty();
     config.toolsets.contains(&Toolset::Manage) || (has_servers && config.toolsets.contains(&Toolset::Core))
 }
 
 pub fn describe(workspace: &Workspace) -> [Value; 2] {
-    let mut servers = names_of(&workspace.servers().roster());
+    let mut servers = names_of(&workspace.servers.current());
     servers.truncate(servers.floor_char_boundary(1000));
     let list = json!({
         "name": LIST,
@@ -74,7 +72,7 @@ async fn search(workspace: &Workspace, client: &Client, arguments: Arguments) ->
     let Search { server, query } = arguments.parse()?;
     let server = server.filter(|server| !server.is_empty());
     let query = query.unwrap_or_default().to_lowercase();
-    let router = &workspace.servers().router;
+    let router = &workspace.servers.router;
     let server = server.map(|name| usable_server(workspace, &name)).transpose()?;
     let mut instructions = None;
     match &server {
@@ -100,7 +98,7 @@ async fn search(workspace: &Workspace, client: &Client, arguments: Arguments) ->
     if let Some(instructions) = instructions {
         result["instructions"] = instructions.as_ref().into();
     }
-    let mut unlisted = workspace.servers().reports().await;
+    let mut unlisted = workspace.servers.reports().await;
     unlisted.retain(|report| server.is_none() && report.tools.is_none());
     if !unlisted.is_empty() {
         result["servers_not_listed"] = json!(unlisted);
@@ -108,15 +106,15 @@ async fn search(workspace: &Workspace, client: &Client, arguments: Arguments) ->
     Ok(ToolOutput::json(result))
 }
 
-fn names_of(roster: &Roster) -> String {
-    let names: Vec<_> = roster.entries.iter().map(|entry| entry.name().as_str()).collect();
+fn names_of(server_set: &ServerSet) -> String {
+    let names: Vec<_> = server_set.entries.iter().map(|entry| entry.name().as_str()).collect();
     if names.is_empty() { "none yet".into() } else { names.join(", ") }
 }
 
 fn usable_server(workspace: &Workspace, name: &str) -> Result<ServerName> {
-    let roster = workspace.servers().roster();
-    let unknown = || format!("there is no MCP server `{name}`; the servers are: {}", names_of(&roster));
-    let entry = roster.entry(name).with_context(unknown)?;
+    let server_set = workspace.servers.current();
+    let unknown = || format!("there is no MCP server `{name}`; the servers are: {}", names_of(&server_set));
+    let entry = server_set.entry(name).with_context(unknown)?;
     if let ServerEntry::Disabled { reason, .. } = entry {
         anyhow::bail!("MCP server `{name}` is disabled: {reason}");
     }

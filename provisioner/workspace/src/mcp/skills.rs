@@ -7,22 +7,22 @@ use napbox_skills::NotFound;
 use napbox_skills::extension::SCHEME;
 use serde_json::Value;
 
-use crate::workspace::Workspace;
+use crate::Workspace;
 
 pub async fn answer(workspace: &Workspace, call: Call) -> Outcome {
-    let router = &workspace.servers().router;
+    let router = &workspace.servers.router;
     let cursor = call.params.get::<String>("cursor");
     match (call.method.as_str(), Kind::listed_by(&call.method)) {
-        (_, Some(Kind::Prompts)) => merge(workspace, &call, Kind::Prompts, workspace.skills().prompts()).await,
-        (_, Some(Kind::Resources)) => merge(workspace, &call, Kind::Resources, workspace.skills().resources()).await,
-        ("skills/list", _) => to_outcome(workspace.skills().list_entries(cursor.as_deref()).await),
-        ("skills/get", _) => to_outcome(workspace.skills().get_entry(&call.required_text("uri")?).await),
+        (_, Some(Kind::Prompts)) => merge(workspace, &call, Kind::Prompts, workspace.skills.prompts()).await,
+        (_, Some(Kind::Resources)) => merge(workspace, &call, Kind::Resources, workspace.skills.resources()).await,
+        ("skills/list", _) => to_outcome(workspace.skills.list_entries(cursor.as_deref()).await),
+        ("skills/get", _) => to_outcome(workspace.skills.get_entry(&call.required_text("uri")?).await),
         ("resources/directory/read", _) => {
-            to_outcome(workspace.skills().read_directory(&call.required_text("uri")?, cursor.as_deref()).await)
+            to_outcome(workspace.skills.read_directory(&call.required_text("uri")?, cursor.as_deref()).await)
         }
         (method::GET_PROMPT, _) => {
             let arguments = call.params.get("arguments").unwrap_or_default();
-            match workspace.skills().get_prompt(&call.required_text("name")?, &arguments).await {
+            match workspace.skills.get_prompt(&call.required_text("name")?, &arguments).await {
                 Err(error) if error.is::<NotFound>() && !router.is_empty() => router.answer(call).await,
                 answered => to_outcome(answered),
             }
@@ -35,7 +35,7 @@ pub async fn answer(workspace: &Workspace, call: Call) -> Outcome {
 
 /// Whether `uri` is a file of one of the workspace's skills, rather than of a server's.
 pub async fn is_served_here(workspace: &Workspace, uri: &str) -> bool {
-    uri.starts_with(SCHEME) && workspace.skills().read_resource(uri).await.is_ok()
+    uri.starts_with(SCHEME) && workspace.skills.read_resource(uri).await.is_ok()
 }
 
 async fn merge(
@@ -44,7 +44,7 @@ async fn merge(
     kind: Kind,
     own: impl Future<Output = Result<Vec<Value>>>,
 ) -> Outcome {
-    let (own, mut served) = tokio::join!(own, workspace.servers().router.list(&call.client, kind));
+    let (own, mut served) = tokio::join!(own, workspace.servers.router.list(&call.client, kind));
     let own = own.inspect_err(|error| tracing::warn!("cannot list the skills: {error:#}")).unwrap_or_default();
     let taken: std::collections::HashSet<_> = own.iter().filter_map(|entry| entry[kind.key()].as_str()).collect();
     served.retain(|entry| entry.get::<String>(kind.key()).is_none_or(|key| !taken.contains(key.as_str())));
@@ -53,11 +53,11 @@ async fn merge(
 
 async fn read_resource(workspace: &Workspace, call: Call) -> Outcome {
     let uri = call.required_text("uri")?;
-    let router = &workspace.servers().router;
+    let router = &workspace.servers.router;
     if !uri.starts_with(SCHEME) {
         return router.answer(call).await;
     }
-    match workspace.skills().read_resource(&uri).await {
+    match workspace.skills.read_resource(&uri).await {
         // A server may serve skills of its own.
         Err(error) if error.is::<NotFound>() && router.lists_scheme_of(&call.client, &uri).await => {
             router.answer(call).await
@@ -71,7 +71,7 @@ async fn completes_a_skill(workspace: &Workspace, call: &Call) -> bool {
     let Some(name) = call.params.get::<RawObject>("ref").and_then(|reference| reference.get::<String>("name")) else {
         return false;
     };
-    workspace.skills().read(move |skills| skills.find_by_folder(&name).map(drop)).await.is_ok()
+    workspace.skills.read(move |skills| skills.find_by_folder(&name).map(drop)).await.is_ok()
 }
 
 fn to_outcome(answered: Result<Value>) -> Outcome {

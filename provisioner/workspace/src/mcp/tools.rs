@@ -8,25 +8,23 @@ use napbox_shared::mcp::router::{Kind, Route, legal_name, list_result};
 use napbox_shared::mcp::{Call, CallError, Client, Outcome, RawObject, RpcError};
 use serde_json::Map;
 
-use super::{server_tools, spill};
-use crate::context::{CallContext, Reader};
-use crate::tool::Arguments;
-use crate::workspace::{Extension, Tool, Workspace};
+use super::{large_results, server_tools};
+use crate::{Arguments, CallContext, Extension, Reader, Tool, Workspace};
 
 fn enabled(workspace: &Workspace) -> impl Iterator<Item = &'static dyn Extension> {
-    workspace.provisioner().extensions().iter().copied().filter(|extension| extension.is_on(workspace.config()))
+    workspace.provisioner.0.extensions.iter().copied().filter(|extension| extension.is_on(workspace.config()))
 }
 
 /// A tool that an agent published never takes the place of a server's.
 async fn is_served(workspace: &Workspace, client: &Client, name: &str) -> bool {
-    workspace.servers().router.tool_names(client).await.get(name).is_some()
+    workspace.servers.router.tool_names(client).await.get(name).is_some()
 }
 
 pub async fn list(workspace: &Workspace, context: &CallContext, call: &Call) -> Outcome {
     let extensions: Vec<_> = enabled(workspace).collect();
     let tools: Vec<_> = extensions.iter().flat_map(|extension| extension.tools()).collect();
     let built_in = join_all(tools.iter().map(|tool| tool.entry(workspace)));
-    let (mut entries, mut served) = tokio::join!(built_in, workspace.servers().router.list(&call.client, Kind::Tools));
+    let (mut entries, mut served) = tokio::join!(built_in, workspace.servers.router.list(&call.client, Kind::Tools));
     if server_tools::are_listed(workspace) {
         entries.extend(server_tools::describe(workspace));
     }
@@ -35,7 +33,7 @@ pub async fn list(workspace: &Workspace, context: &CallContext, call: &Call) -> 
             entries.extend((!is_served(workspace, &call.client, &name).await).then_some(entry));
         }
     }
-    spill::withdraw_output_schemas(workspace, &mut served);
+    large_results::withdraw_output_schemas(workspace, &mut served);
     list_result(call, Kind::Tools, &entries.iter().map(RawObject::of).chain(served).collect::<Vec<_>>())
 }
 
@@ -46,7 +44,7 @@ pub async fn call(workspace: &Workspace, context: &CallContext, call: Call) -> O
     if let Some(tool) = built_in {
         return call_built_in(workspace, context, tool, arguments_of(tool.name, &call)?, call).await;
     }
-    for extension in workspace.provisioner().extensions() {
+    for extension in workspace.provisioner.0.extensions {
         if let Some(tool) = extension.caller_of(workspace, context, &spelled).await
             && !is_served(workspace, &call.client, &spelled).await
         {
@@ -87,9 +85,9 @@ async fn call_built_in(
 
 /// The server's tool with this name. One that would be a disabled server's gets the reason.
 pub async fn find(workspace: &Workspace, client: &Client, name: &str) -> Result<Route, CallError> {
-    let found = workspace.servers().router.find(client, Kind::Tools, name).await;
+    let found = workspace.servers.router.find(client, Kind::Tools, name).await;
     found.map_err(|error| {
-        let disabled = workspace.servers().roster().entries.iter().find_map(|entry| match entry {
+        let disabled = workspace.servers.current().entries.iter().find_map(|entry| match entry {
             ServerEntry::Disabled { name: server, reason } if name.starts_with(&legal_name(&format!("{server}__"))) => {
                 Some(CallError::Failed(format!("MCP server `{server}` is disabled: {reason}")))
             }
@@ -100,15 +98,15 @@ pub async fn find(workspace: &Workspace, client: &Client, name: &str) -> Result<
 }
 
 pub async fn forward(workspace: &Workspace, route: &Route, call: Call, reader: Reader) -> Outcome {
-    let outcome = workspace.servers().router.call_tool(route, call).await;
+    let outcome = workspace.servers.router.call_tool(route, call).await;
     if !outcome.as_ref().is_ok_and(|result| result.raw("content").is_some()) {
-        workspace.lifecycle().protected.check().await;
+        workspace.lifecycle.protected.check().await;
     }
     let mut result = outcome?;
-    spill::fit(workspace, route, &mut result).await;
+    large_results::fit(workspace, route, &mut result).await;
     if result.raw("content").is_some() {
-        let notices = workspace.lifecycle().take_notices(reader).await;
-        let refusals = workspace.lifecycle().sandbox.awake().map(|awake| awake.refusals.take_hints());
+        let notices = workspace.lifecycle.take_notices(reader).await;
+        let refusals = workspace.lifecycle.sandbox.awake().map(|awake| awake.refusals.take_hints());
         for notice in notices.into_iter().chain(refusals.into_iter().flatten()) {
             append_text(&mut result, &notice);
         }

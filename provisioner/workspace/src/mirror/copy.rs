@@ -10,9 +10,8 @@ use cap_std::fs::Dir;
 use napbox_base::{SKILLS_FOLDER, WorkspaceFolders, remove_if_present};
 use napbox_sandbox::Fetched;
 use napbox_shared::atomic;
-use napbox_shared::tree::{Digest, Digester, Limits, open_parent, walk};
+use napbox_shared::tree::{self, Digest, Limits, open_parent, walk};
 use napbox_store::Version;
-use parking_lot::Mutex;
 
 use super::scope::{Scope, offload_folders};
 use crate::host_files::lock_out_changes;
@@ -23,7 +22,6 @@ pub const OUTGOING: &str = "outgoing";
 pub struct HostCopy {
     pub folders: WorkspaceFolders,
     pub scope: Scope,
-    pub digester: Mutex<Digester>,
 }
 
 impl HostCopy {
@@ -76,7 +74,7 @@ impl HostCopy {
 
     pub fn digest(&self, path: &Path) -> Result<Option<Digest>> {
         let Ok((parent, name)) = open_parent(path) else { return Ok(None) };
-        Ok(self.digester.lock().digest(&parent, name, Limits { bytes: u64::MAX, ..Limits::OF_A_WORKSPACE })?)
+        Ok(tree::digest(&parent, name, Limits { bytes: u64::MAX, ..Limits::OF_A_WORKSPACE })?)
     }
 
     /// Puts `new`, or nothing, in the place of `path`. Says false if that no longer has the digest `expected`.

@@ -27,7 +27,7 @@ use napbox_shared::tree::{Digest, Limits};
 use napbox_store::{Agreement, Version};
 use parking_lot::Mutex;
 
-use crate::site::Site;
+use crate::Site;
 use copy::{HostCopy, version_of};
 pub use copy::{OUTGOING, unstage};
 pub use scope::{LIMITS, Scope, reset_folders};
@@ -43,7 +43,6 @@ pub enum Direction {
     Both,
 }
 
-/// The mirror of one running sandbox.
 pub struct Mirror {
     pub awake: Arc<Awake>,
     /// As commands see it.
@@ -58,7 +57,7 @@ pub struct Mirror {
 
 impl Mirror {
     pub fn new(site: Arc<Site>, awake: Arc<Awake>, workdir: String) -> Arc<Self> {
-        let copy = HostCopy { folders: site.folders(), scope: Scope::new(site.config()), digester: Default::default() };
+        let copy = HostCopy { folders: site.folders(), scope: Scope::new(site.config()) };
         Arc::new(Self { awake, workdir, site, copy, turn: Default::default(), refusal: Mutex::default() })
     }
 
@@ -148,7 +147,7 @@ impl Mirror {
             if !is_mirrored(&path) {
                 *agreement = Agreement::default();
             } else if agreement.intended.as_ref() == Some(&present) {
-                *agreement = in_step(present);
+                *agreement = in_sync(present);
             } else if agreement.on_host == present {
                 continue;
             } else if present == Version::Absent {
@@ -162,7 +161,7 @@ impl Mirror {
                 if !self.send(self.copy.folders.workdir.join(&path), self.in_sandbox(&path), old).await? {
                     continue;
                 }
-                *agreement = in_step(present);
+                *agreement = in_sync(present);
             }
             self.record(&path, agreement.clone()).await?;
         }
@@ -259,6 +258,6 @@ impl Mirror {
     }
 }
 
-fn in_step(version: Version) -> Agreement {
+fn in_sync(version: Version) -> Agreement {
     Agreement { on_host: version.clone(), in_sandbox: version, intended: None }
 }

@@ -1,20 +1,20 @@
 use std::fs;
 use std::path::Path;
 use std::sync::Weak;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use napbox_config::Config;
 use napbox_sandbox::Sandbox;
 use napbox_sandbox::fake::FakeBackend;
 use napbox_shared::link::{Channel, Reply};
 use napbox_shared::protocol::trees::TOP;
-use napbox_shared::tree::{Digester, Packer, open_parent};
+use napbox_shared::tree::{self, Packer, open_parent};
 use tempfile::TempDir;
 
 use super::*;
-use crate::context::Owner;
-use crate::host::Host;
 use crate::pool::Member;
+use crate::{Host, Owner};
 
 const SKILL: &str = "skills/a";
 
@@ -44,16 +44,15 @@ enum Mood {
 impl Gateway {
     async fn answer(self: Arc<Self>, request: Request, mut channel: Channel) {
         self.requests.fetch_add(1, SeqCst);
-        let Request::Tree(request) = request else { panic!("{request:?}") };
+        let Request::Tree(request) = request else { panic!("not about a tree") };
         let mood = *self.mood.lock();
         match (mood, request) {
             (Mood::Stalled, _) => std::future::pending().await,
             (Mood::DiskFull, _) => channel.send(&Reply::<()>::Err(Failure::because("no space"))).await,
             (_, TreeRequest::Digest { base, limits, .. }) => {
                 let whole = Path::new(&base).join(SKILL);
-                let found = open_parent(&whole)
-                    .ok()
-                    .and_then(|(parent, name)| Digester::default().digest(&parent, name, limits).unwrap());
+                let found =
+                    open_parent(&whole).ok().and_then(|(parent, name)| tree::digest(&parent, name, limits).unwrap());
                 channel.send(&Reply::Ok(Digests::from_iter(found.map(|digest| (SKILL.into(), Ok(digest)))))).await
             }
             (_, TreeRequest::Pack { path, limits, .. }) => {
@@ -74,7 +73,7 @@ impl Gateway {
                 unpacking.await.unwrap();
                 channel.send(&Reply::Ok(())).await
             }
-            (_, other) => panic!("{other:?}"),
+            _ => panic!("an unexpected request"),
         }
         .unwrap();
     }

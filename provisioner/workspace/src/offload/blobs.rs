@@ -22,7 +22,6 @@ const MAX_DEPTH: usize = 32;
 const URL_MEMBERS: &[&str] = &["url", "image_url", "audio_url", "video_url", "file_data", "image", "data"];
 const MEDIA_TYPE_MEMBERS: &[&str] = &["media_type", "mimeType", "mime_type", "mediaType"];
 
-/// The binary content of one offload.
 pub struct Blobs<'a> {
     layout: &'a Layout,
     /// By path from the workdir.

@@ -3,14 +3,13 @@
 use std::path::PathBuf;
 
 use napbox_base::{Error, ErrorKind, OWN_FOLDER, media_types};
-use napbox_shared::names::sha256_hex;
+use napbox_shared::sha256_hex;
 
 use crate::host_files::{DATA_FOLDER, SESSIONS_FOLDER};
 
 const MAX_ID_BYTES: usize = 1024;
 const MAX_SPELLED_BYTES: usize = 128;
 
-/// The folder of one session's offloads.
 pub struct Session(PathBuf);
 
 /// Where the contents that are offloaded under one id go.

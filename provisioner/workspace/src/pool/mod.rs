@@ -51,9 +51,6 @@ pub struct Limits {
 /// The right to run one sandbox.
 pub type Slot = OwnedSemaphorePermit;
 
-/// Counts as queued until it is dropped.
-struct Waiter(Arc<Pool>);
-
 impl From<&Config> for Limits {
     fn from(config: &Config) -> Self {
         let PoolConfig { max_awake, max_queued, .. } = config.pool;
@@ -102,7 +99,7 @@ impl Pool {
             return Ok(async { Ok(slot) }.boxed());
         }
         let ahead = self.queued.fetch_add(1, Ordering::SeqCst);
-        let waiter = Waiter(self.clone());
+        let pool = scopeguard::guard(self.clone(), |pool| _ = pool.queued.fetch_sub(1, Ordering::SeqCst));
         if ahead >= max_queued {
             self.refusals.fetch_add(1, Ordering::Relaxed);
             return Err(anyhow!(
@@ -110,38 +107,30 @@ impl Pool {
                  raise `max_awake` or `max_queued` under [pool]"
             ));
         }
-        Ok(waiter.wait().boxed())
+        Ok(async move { pool.wait_for_slot().await }.boxed())
     }
-}
 
-impl Waiter {
-    async fn wait(self) -> Result<Slot> {
-        let Limits { max_awake, queue_timeout, .. } = self.0.limits;
+    async fn wait_for_slot(&self) -> Result<Slot> {
+        let Limits { max_awake, queue_timeout, .. } = self.limits;
         let waiting = async {
-            let _turn = self.0.turn.lock().await;
+            let _turn = self.turn.lock().await;
             loop {
-                if let Ok(slot) = self.0.slots.clone().try_acquire_owned() {
+                if let Ok(slot) = self.slots.clone().try_acquire_owned() {
                     return Ok(slot);
                 }
-                let pause = if self.0.make_room().await { STOP_TIMEOUT } else { POLL_INTERVAL };
+                let pause = if self.make_room().await { STOP_TIMEOUT } else { POLL_INTERVAL };
                 tokio::select! {
-                    slot = self.0.slots.clone().acquire_owned() => return slot.context(SHUT_DOWN),
+                    slot = self.slots.clone().acquire_owned() => return slot.context(SHUT_DOWN),
                     () = sleep(pause) => {}
                 }
             }
         };
         timeout(queue_timeout, waiting).await.unwrap_or_else(|_| {
-            self.0.refusals.fetch_add(1, Ordering::Relaxed);
+            self.refusals.fetch_add(1, Ordering::Relaxed);
             Err(anyhow!(
                 "all {max_awake} sandboxes were in use for {}; try again later, or raise `max_awake` under [pool]",
                 humantime::format_duration(queue_timeout)
             ))
         })
-    }
-}
-
-impl Drop for Waiter {
-    fn drop(&mut self) {
-        self.0.queued.fetch_sub(1, Ordering::SeqCst);
     }
 }

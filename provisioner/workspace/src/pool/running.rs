@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use napbox_shared::names::WorkspaceId;
+use napbox_shared::WorkspaceId;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -14,7 +14,6 @@ use super::{Limits, Pool};
 
 const LONGEST_TICK: Duration = Duration::from_secs(1);
 
-/// A workspace as the pool sees it.
 #[async_trait]
 pub trait Member: Send + Sync {
     fn id(&self) -> &WorkspaceId;
@@ -22,16 +21,16 @@ pub trait Member: Send + Sync {
     fn last_use(&self) -> Instant;
 
     /// Whether something would be lost if nobody held it.
-    fn is_worth_keeping(&self) -> bool;
+    fn must_stay_in_memory(&self) -> bool;
 
     /// Whether servers run for it on the host while its sandbox sleeps.
-    fn has_servers_alone(&self) -> bool;
+    fn has_only_host_servers(&self) -> bool;
 
     /// Stops the sandbox and the servers, unless they are at work. A server on the host that is at work stays alone.
     async fn sleep_if_idle(self: Arc<Self>);
 
     /// Begins to stop the sandbox for the sake of another, unless it is at work. Tells whether it did.
-    async fn give_way(self: Arc<Self>) -> bool;
+    async fn evict_if_idle(self: Arc<Self>) -> bool;
 }
 
 /// It is `Some` while the task that tends them runs.
@@ -44,7 +43,7 @@ impl Pool {
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
         let mut running = self.running.0.lock();
         let running = running.get_or_insert_with(|| {
-            runtime.spawn(self.clone().tend());
+            runtime.spawn(self.clone().sleep_idle_regularly());
             HashMap::new()
         });
         if !running.contains_key(workspace.id()) {
@@ -55,28 +54,28 @@ impl Pool {
     /// Begins to stop the sandbox that has been idle for longest. Tells whether there was one.
     pub(super) async fn make_room(&self) -> bool {
         for workspace in self.most_recently_used().into_iter().rev() {
-            if workspace.give_way().await {
+            if workspace.evict_if_idle().await {
                 return true;
             }
         }
         false
     }
 
-    async fn tend(self: Arc<Self>) {
+    async fn sleep_idle_regularly(self: Arc<Self>) {
         let Limits { max_awake, idle_timeout, .. } = self.limits;
         loop {
             tokio::time::sleep(idle_timeout.map_or(LONGEST_TICK, |idle| LONGEST_TICK.min(idle / 4))).await;
-            let mut with_servers_alone = 0;
+            let mut with_only_host_servers = 0;
             for workspace in self.most_recently_used() {
-                let has_servers_alone = workspace.has_servers_alone();
-                with_servers_alone += usize::from(has_servers_alone);
-                let is_surplus = has_servers_alone && with_servers_alone > max_awake;
+                let has_only_host_servers = workspace.has_only_host_servers();
+                with_only_host_servers += usize::from(has_only_host_servers);
+                let is_surplus = has_only_host_servers && with_only_host_servers > max_awake;
                 if is_surplus || idle_timeout.is_some_and(|idle| workspace.last_use().elapsed() >= idle) {
                     tokio::spawn(workspace.sleep_if_idle());
                 }
             }
             let mut running = self.running.0.lock();
-            running.iter_mut().for_each(|running| running.retain(|_, workspace| workspace.is_worth_keeping()));
+            running.iter_mut().for_each(|running| running.retain(|_, workspace| workspace.must_stay_in_memory()));
             if running.take_if(|running| running.is_empty()).is_some() {
                 return;
             }

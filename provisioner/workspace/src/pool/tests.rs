@@ -3,7 +3,7 @@ use std::sync::atomic::AtomicBool;
 use async_trait::async_trait;
 use napbox_sandbox::Sandbox;
 use napbox_sandbox::fake::FakeBackend;
-use napbox_shared::names::WorkspaceId;
+use napbox_shared::WorkspaceId;
 use tokio::time::Instant;
 
 use super::*;
@@ -28,19 +28,19 @@ impl Member for Workspace {
         self.last_use
     }
 
-    fn is_worth_keeping(&self) -> bool {
+    fn must_stay_in_memory(&self) -> bool {
         !self.sandbox.is_asleep()
     }
 
-    fn has_servers_alone(&self) -> bool {
+    fn has_only_host_servers(&self) -> bool {
         false
     }
 
     async fn sleep_if_idle(self: Arc<Self>) {
-        self.give_way().await;
+        self.evict_if_idle().await;
     }
 
-    async fn give_way(self: Arc<Self>) -> bool {
+    async fn evict_if_idle(self: Arc<Self>) -> bool {
         if self.is_busy.load(Ordering::SeqCst) {
             return false;
         }

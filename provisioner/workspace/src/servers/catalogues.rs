@@ -9,14 +9,13 @@ use napbox_config::Config;
 use napbox_mcp_config::{Discovery, Location, ServerConfig};
 use napbox_shared::mcp::Client;
 use napbox_shared::mcp::router::{Catalogue, CatalogueStore};
-use napbox_shared::names::{ServerName, sha256_hex};
+use napbox_shared::{ServerName, sha256_hex};
 use parking_lot::Mutex;
 use serde_json::json;
 
 use super::{Common, Servers};
-use crate::lifecycle::Lifecycle;
-use crate::roster::Roster;
-use crate::roster::changes::prefix_of_added;
+use crate::server_set::changes::prefix_of_added;
+use crate::{Lifecycle, ServerSet};
 
 /// In place of a client's capabilities, for what `napbox mcp discover` found.
 const ANY_CLIENT: &str = "*";
@@ -42,14 +41,19 @@ impl LoadedCatalogues {
 pub struct StoredCatalogues {
     lifecycle: Arc<Lifecycle>,
     common: Arc<Common>,
-    roster: Arc<Roster>,
+    server_set: Arc<ServerSet>,
     name: ServerName,
 }
 
 impl StoredCatalogues {
-    pub fn new(servers: &Servers, roster: &Arc<Roster>, name: &ServerName) -> Self {
+    pub fn new(servers: &Servers, server_set: &Arc<ServerSet>, name: &ServerName) -> Self {
         let Servers { lifecycle, common, .. } = servers;
-        Self { lifecycle: lifecycle.clone(), common: common.clone(), roster: roster.clone(), name: name.clone() }
+        Self {
+            lifecycle: lifecycle.clone(),
+            common: common.clone(),
+            server_set: server_set.clone(),
+            name: name.clone(),
+        }
     }
 
     pub async fn save_for_any_client(&self, catalogue: &Catalogue) -> Result<()> {
@@ -57,13 +61,13 @@ impl StoredCatalogues {
     }
 
     async fn save_as(&self, capabilities: &str, catalogue: &Catalogue) -> Result<()> {
-        let server = self.roster.server(&self.name).context("the server was removed")?;
+        let server = self.server_set.server(&self.name).context("the server was removed")?;
         let store = self.lifecycle.site.store();
         let save = |is_shared, capabilities: &str, json| {
             store.save_catalogue(is_shared, self.key_of(server, capabilities), json)
         };
         // An agent can replace a server in its sandbox, and must not write other workspaces' tool descriptions.
-        let is_pristine = !self.roster.differs_from_config(server)
+        let is_pristine = !self.server_set.differs_from_config(server)
             && (server.location == Location::Host || !store.has_run_agent_code().await?);
         if server.secret_names.is_empty() {
             return save(is_pristine, capabilities, serde_json::to_string(catalogue)?).await;
@@ -92,7 +96,7 @@ impl StoredCatalogues {
         };
 
         let key = sha256_hex(json!([server.fingerprint, server.secret_names, surroundings, capabilities]).to_string());
-        if self.roster.is_added(&self.name) {
+        if self.server_set.is_added(&self.name) {
             return format!("{}{}{key}", prefix_of_added(&self.name), server.fingerprint);
         }
         key
@@ -102,7 +106,7 @@ impl StoredCatalogues {
 #[async_trait]
 impl CatalogueStore for StoredCatalogues {
     async fn load(&self, client: &Client) -> Option<Arc<Catalogue>> {
-        let server = self.roster.server(&self.name)?;
+        let server = self.server_set.server(&self.name)?;
         let capabilities = client.capabilities().to_string();
         let mut wanted = vec![capabilities.clone()];
         // Another client's catalogue is a guess, which is worth making to save a wake or a deferred server's start.

@@ -8,8 +8,8 @@ use napbox_store::SettingsRecord;
 use serde_json::Value;
 
 use super::Servers;
-use crate::context::CallContext;
-use crate::roster::changes::{self, Addition, prefix_of_added};
+use crate::CallContext;
+use crate::server_set::changes::{self, Addition, prefix_of_added};
 
 impl Servers {
     /// `entry` is one member of an `mcpServers` object.

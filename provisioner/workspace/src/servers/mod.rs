@@ -17,17 +17,15 @@ use std::sync::Arc;
 
 use napbox_config::Config;
 use napbox_mcp_config::{Location, ServerConfig};
+use napbox_shared::ServerName;
 use napbox_shared::mcp::front::Parking;
 use napbox_shared::mcp::router::{Router, RouterOptions};
 use napbox_shared::mcp::upstream::http::{HttpClient, HttpConnector};
 use napbox_shared::mcp::upstream::{Connector, Server, StdioConnector};
 use napbox_shared::mcp::{Client, Transport};
-use napbox_shared::names::ServerName;
 use parking_lot::Mutex;
 
-use crate::lifecycle::Lifecycle;
-use crate::roster::Roster;
-use crate::site::Site;
+use crate::{Lifecycle, ServerSet, Site};
 use catalogues::{LoadedCatalogues, StoredCatalogues};
 use host_http::HostHttp;
 pub use oauth::Account;
@@ -38,7 +36,7 @@ pub use status::ServerReport;
 /// What the servers of all workspaces share.
 pub struct Common {
     /// That of a workspace without changes, variables and secrets.
-    plain_roster: Arc<Roster>,
+    plain_roster: Arc<ServerSet>,
     catalogues: LoadedCatalogues,
     options: RouterOptions,
 }
@@ -50,7 +48,7 @@ pub struct Servers {
     lifecycle: Arc<Lifecycle>,
     common: Arc<Common>,
     /// What the router has now.
-    roster: Mutex<Arc<Roster>>,
+    server_set: Mutex<Arc<ServerSet>>,
     /// Of the settings behind that, or `None` until they were read. Its lock keeps refreshes in order.
     revision: tokio::sync::Mutex<Option<Option<String>>>,
     /// The kind of client that was last answered. Scripts share its server processes.
@@ -65,7 +63,7 @@ impl Common {
             discovery_timeout: config.workspace.discovery_timeout,
             reserved_tools: own_tools,
         };
-        let plain_roster = Roster::new(&config.servers, &Default::default()).into();
+        let plain_roster = ServerSet::new(&config.servers, &Default::default()).into();
         Self { plain_roster, catalogues: LoadedCatalogues::default(), options }
     }
 }
@@ -73,14 +71,14 @@ impl Common {
 impl Servers {
     /// It has none until the first [refresh](Self::refresh), and starts none until one is needed.
     pub(crate) fn new(lifecycle: Arc<Lifecycle>, common: Arc<Common>) -> Self {
-        let (parking, roster, revision, last_client) = Default::default();
+        let (parking, server_set, revision, last_client) = Default::default();
         let router = Router::new(common.options.clone()).into();
-        Self { router, parking, site: lifecycle.site.clone(), lifecycle, common, roster, revision, last_client }
+        Self { router, parking, site: lifecycle.site.clone(), lifecycle, common, server_set, revision, last_client }
     }
 
     /// Its servers, usable or not, as of the last [refresh](Self::refresh).
-    pub(crate) fn roster(&self) -> Arc<Roster> {
-        self.roster.lock().clone()
+    pub(crate) fn current(&self) -> Arc<ServerSet> {
+        self.server_set.lock().clone()
     }
 
     pub(crate) fn note_client(&self, client: &Client) {

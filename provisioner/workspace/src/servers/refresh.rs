@@ -12,18 +12,18 @@ use napbox_shared::protocol::{ForgetServer, Request};
 
 use super::Servers;
 use super::catalogues::StoredCatalogues;
-use crate::roster::Roster;
+use crate::ServerSet;
 
 /// A sandbox that hangs holds a change up no longer than this.
 const FORGET_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Servers {
     /// Takes in what was stored since the last request. If that cannot be read, the servers stay as they are.
-    pub async fn refresh(self: &Arc<Self>) -> Arc<Roster> {
+    pub async fn refresh(self: &Arc<Self>) -> Arc<ServerSet> {
         if let Err(error) = self.try_refresh().await {
             tracing::warn!("cannot read the settings of the workspace `{}`: {error:#}", self.site.id());
         }
-        self.roster()
+        self.current()
     }
 
     /// Servers that are no longer wanted end in the background.
@@ -32,42 +32,42 @@ impl Servers {
         let mut revision = self.revision.lock().await;
         let record = self.site.store().settings().await.inspect_err(|error| {
             if revision.is_none() {
-                *self.roster.lock() = Roster::unknown(configured, &format!("{error:#}")).into();
+                *self.server_set.lock() = ServerSet::unknown(configured, &format!("{error:#}")).into();
             }
         })?;
         if revision.as_ref() == Some(&record.revision) {
             return Ok(());
         }
-        let roster = if record.servers.is_empty() && record.env.is_empty() && record.secrets.is_empty() {
+        let server_set = if record.servers.is_empty() && record.env.is_empty() && record.secrets.is_empty() {
             self.common.plain_roster.clone()
         } else {
-            Arc::new(Roster::new(configured, &record))
+            Arc::new(ServerSet::new(configured, &record))
         };
-        let before = std::mem::replace(&mut *self.roster.lock(), roster.clone());
+        let before = std::mem::replace(&mut *self.server_set.lock(), server_set.clone());
 
         let is_new = |server: &&ServerConfig| {
             let name = &server.definition.name;
-            let origin = |roster: &Roster| (roster.is_added(name), roster.differs_from_config(server));
-            before.server(name) != Some(server) || origin(&before) != origin(&roster)
+            let origin = |server_set: &ServerSet| (server_set.is_added(name), server_set.differs_from_config(server));
+            before.server(name) != Some(server) || origin(&before) != origin(&server_set)
         };
-        let new_servers = roster.usable().filter(is_new).map(|server| self.new_server(&roster, server));
-        let names: Vec<_> = roster.usable().map(|server| &server.definition.name).collect();
+        let new_servers = server_set.usable().filter(is_new).map(|server| self.new_server(&server_set, server));
+        let names: Vec<_> = server_set.usable().map(|server| &server.definition.name).collect();
         for retired in self.router.set_servers(&names, new_servers.collect()) {
             tokio::spawn(self.clone().drain_and_stop(retired));
         }
-        if revision.replace(record.revision.clone()).is_some() && listed(&before) != listed(&roster) {
+        if revision.replace(record.revision.clone()).is_some() && listed(&before) != listed(&server_set) {
             let router = self.router.clone();
             tokio::spawn(async move { router.announce_new_lists().await });
         }
         Ok(())
     }
 
-    fn new_server(self: &Arc<Self>, roster: &Arc<Roster>, server: &ServerConfig) -> NewServer {
+    fn new_server(self: &Arc<Self>, server_set: &Arc<ServerSet>, server: &ServerConfig) -> NewServer {
         NewServer {
             definition: server.definition.clone(),
-            connector: self.connector(server, roster.differs_from_config(server)),
+            connector: self.connector(server, server_set.differs_from_config(server)),
             deferred: server.discovery == Discovery::Deferred,
-            store: Some(Arc::new(StoredCatalogues::new(self, roster, &server.definition.name))),
+            store: Some(Arc::new(StoredCatalogues::new(self, server_set, &server.definition.name))),
         }
     }
 
@@ -92,14 +92,14 @@ impl Servers {
     }
 
     fn is_removed(&self, server: &Server) -> bool {
-        self.roster().server(&server.definition().name).is_none()
+        self.current().server(&server.definition().name).is_none()
     }
 
     async fn end_server(&self, server: &Server) {
         server.stop().await;
         let definition = server.definition();
         // The gateway knows a server by its definition, and that may have come back.
-        let is_back = self.roster().usable().any(|present| *present.definition == *definition);
+        let is_back = self.current().usable().any(|present| *present.definition == *definition);
         if server.connector().is_relayed()
             && !is_back
             && let Some(awake) = self.lifecycle.sandbox.awake()
@@ -113,7 +113,7 @@ impl Servers {
 }
 
 /// What the lists depend on. A rotated key is no part of it.
-fn listed(roster: &Roster) -> Vec<(&str, Option<&str>)> {
-    let entries = roster.entries.iter();
+fn listed(server_set: &ServerSet) -> Vec<(&str, Option<&str>)> {
+    let entries = server_set.entries.iter();
     entries.map(|entry| (entry.name().as_str(), entry.usable().map(|server| server.fingerprint.as_str()))).collect()
 }

@@ -11,7 +11,7 @@ use napbox_shared::protocol::{Request, UseServer};
 use serde_json::Value;
 
 use super::Servers;
-use crate::hints::Hints;
+use crate::Hints;
 
 pub struct Sandboxed {
     /// Weak, since their router holds this.

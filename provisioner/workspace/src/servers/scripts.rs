@@ -34,7 +34,7 @@ impl Servers {
     /// Has the gateway answer `napbox-gateway call`, once for each sandbox, if there is anything to call.
     async fn offer_tools_to_scripts(self: &Arc<Self>, awake: &Arc<Awake>) -> Result<()> {
         let mut offer = awake.offer_of_tools.lock().await;
-        if self.roster().usable().any(|server| server.location == Location::Sandbox)
+        if self.current().usable().any(|server| server.location == Location::Sandbox)
             && let Some(incoming) = awake.take_callbacks()
         {
             tokio::spawn(answer_callbacks(Arc::downgrade(self), incoming));
@@ -87,7 +87,7 @@ impl Servers {
 
     fn is_in_sandbox(&self, route: &Route) -> bool {
         // By the whole definition, since a server on the host may just have had this name.
-        self.roster()
+        self.current()
             .usable()
             .any(|server| server.location == Location::Sandbox && *server.definition == *route.server())
     }

@@ -35,8 +35,8 @@ impl Servers {
 
     /// As [`list`](Self::list), with the servers as they were if the settings cannot be read.
     pub async fn reports(self: &Arc<Self>) -> Vec<ServerReport> {
-        let roster = self.refresh().await;
-        join_all(roster.entries.iter().map(|entry| self.report(entry))).await.into_iter().flatten().collect()
+        let server_set = self.refresh().await;
+        join_all(server_set.entries.iter().map(|entry| self.report(entry))).await.into_iter().flatten().collect()
     }
 
     async fn report(&self, entry: &ServerEntry) -> Option<ServerReport> {

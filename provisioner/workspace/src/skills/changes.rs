@@ -12,10 +12,7 @@ use tokio::io::AsyncRead;
 use tokio::task::spawn_blocking;
 
 use super::Skills;
-use crate::context::WakePolicy;
-use crate::deliveries::Deliveries;
-use crate::mirror;
-use crate::site::Site;
+use crate::{Deliveries, Site, WakePolicy, mirror};
 
 impl Skills {
     /// Adds a copy of the skills at `source` on this host.
@@ -61,7 +58,7 @@ impl Skills {
         let located = self.files.layout().await.locate_for_tool(searched_root(path.as_ref()));
         let located = located.context("it is not in the workdir, a mount or the project; copy it to the workdir")?;
         let mut fetched = None;
-        if self.files.is_in_sandbox_alone(&located).await {
+        if self.files.is_only_in_sandbox(&located).await {
             let mirror = self.files.wake_for_files(WakePolicy::AsNeeded).await?;
             fetched =
                 Some(self.files.fetch_remote(&mirror, &mirror.in_sandbox(&located.name()), mirror::LIMITS).await?);

@@ -9,14 +9,12 @@ use std::sync::Arc;
 use anyhow::Result;
 use napbox_base::{Error, SKILLS_FOLDER};
 use napbox_shared::mcp::router::Router;
-use napbox_shared::paths::without_dots;
 use napbox_shared::view::{self, Window};
+use napbox_shared::without_dots;
 use napbox_skills::{SkillInfo, View, catalogue};
 
-use crate::context::WakePolicy;
-use crate::files::Files;
-use crate::lifecycle::{Lifecycle, Purpose};
-use crate::site::Site;
+use crate::lifecycle::Purpose;
+use crate::{Files, Lifecycle, Site, WakePolicy};
 
 pub struct Skills {
     site: Arc<Site>,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use napbox_config::Config;
 use napbox_sandbox::backend::{Backend, Started};
-use napbox_shared::names::WorkspaceId;
+use napbox_shared::WorkspaceId;
 use napbox_store::Store;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;

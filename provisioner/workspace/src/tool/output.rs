@@ -4,7 +4,6 @@ use napbox_shared::view::View;
 use serde::Serialize;
 use serde_json::Value;
 
-/// The result of `tools/call`.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ToolOutput {

@@ -9,9 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::command_result;
-use crate::hints::Hints;
-use crate::tool::ToolOutput;
-use crate::workspace::{Call, Workspace};
+use crate::{Call, Hints, ToolOutput, Workspace};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Bash {
@@ -50,5 +48,5 @@ pub async fn bash(call: Call, Bash { command, timeout_ms, cwd, stdin, background
     let env = call.workspace.store().settings().await?.env.clone();
     let request = Request::Shell(Shell { command, cwd, env, stdin, timeout, background, job_after });
     let report: Report = call.during("Running the command", sandbox.ask(&request)).await?;
-    Ok(command_result::render(&Hints::of(call.workspace.lifecycle()).await, &report))
+    Ok(command_result::render(&Hints::of(&call.workspace.lifecycle).await, &report))
 }

@@ -5,8 +5,7 @@
 use napbox_shared::protocol::{CommandState, Report};
 use serde_json::{Value, json};
 
-use crate::hints::Hints;
-use crate::tool::ToolOutput;
+use crate::{Hints, ToolOutput};
 
 pub fn schema() -> Value {
     json!({

@@ -9,9 +9,7 @@ use napbox_shared::view::{View, Window};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::hints::Hints;
-use crate::tool::ToolOutput;
-use crate::workspace::Call;
+use crate::{Call, Hints, ToolOutput};
 
 const MAX_CONTENT_BYTES: usize = 16 << 20;
 
@@ -29,10 +27,10 @@ pub struct Read {
 pub async fn read(call: Call, Read { file_path: path, offset, limit }: Read) -> Result<ToolOutput> {
     check_path(&call, &path)?;
     let window = Window { offset: offset.unwrap_or(0), limit: limit.unwrap_or(0) };
-    if let Some(view) = call.workspace.skills().read_path(&path, window).await? {
+    if let Some(view) = call.workspace.skills.read_path(&path, window).await? {
         return Ok(view.into());
     }
-    if let Some(view) = call.workspace.files().read_staged(&path, window).await? {
+    if let Some(view) = call.workspace.files.read_staged(&path, window).await? {
         return Ok(view.into());
     }
     let sandbox = call.wake(&[&path]).await?;
@@ -61,7 +59,7 @@ pub async fn write(call: Call, Write { file_path: path, content, encoding }: Wri
     ensure_content_fits(&call, bytes.len())?;
 
     let sandbox = call.wake(&[&path]).await?;
-    let hint = Hints::of(call.workspace.lifecycle()).await.for_write(&path);
+    let hint = Hints::of(&call.workspace.lifecycle).await.for_write(&path);
     let mut channel = sandbox.open(&Request::WriteFile(WriteFile { path, is_text })).await?;
     channel.send_bytes(bytes.into()).await?;
     let reply = channel.receive::<Reply<String>>();

@@ -10,9 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::command_result;
-use crate::hints::Hints;
-use crate::tool::ToolOutput;
-use crate::workspace::Call;
+use crate::{Call, Hints, ToolOutput};
 
 /// Follow the commands that `bash` left running: `list` them, or get a job's `output` since the last look, `wait` for
 /// its end, send it `input`, or `kill` it and all it started.
@@ -40,7 +38,7 @@ pub fn output_schema() -> Value {
 }
 
 pub async fn job(call: Call, Job { action, job_id, timeout_ms, text, eof }: Job) -> Result<ToolOutput> {
-    let lifecycle = call.workspace.lifecycle();
+    let lifecycle = &call.workspace.lifecycle;
     let has_input = eof || text.as_ref().is_some_and(|text| !text.is_empty());
 
     let (action, default_wait) = match action.as_str() {

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::unless_blank;
-use crate::tool::{Arguments, ToolOutput, listed_schema, merge_schemas};
-use crate::workspace::Call;
+use crate::tool::{listed_schema, merge_schemas};
+use crate::{Arguments, Call, ToolOutput};
 
 /// How many warnings of one skill the text shows.
 const MAX_WARNINGS: usize = 5;
@@ -26,8 +26,8 @@ pub struct AddSkill {
 
 pub async fn add_skill(call: Call, AddSkill { path, content }: AddSkill) -> Result<ToolOutput> {
     let mut added = match (unless_blank(path), unless_blank(content)) {
-        (Some(path), None) => call.workspace.skills().add_from_sandbox(&path).await?,
-        (None, Some(content)) => call.workspace.skills().add_text(content).await?,
+        (Some(path), None) => call.workspace.skills.add_from_sandbox(&path).await?,
+        (None, Some(content)) => call.workspace.skills.add_text(content).await?,
         _ => bail!("add_skill needs either `path`, a folder or an archive, or `content`, the text of a SKILL.md"),
     };
     added.iter_mut().for_each(|skill| skill.warnings.truncate(MAX_WARNINGS));
@@ -48,7 +48,7 @@ pub struct RemoveSkill {
 }
 
 pub async fn remove_skill(call: Call, RemoveSkill { name }: RemoveSkill) -> Result<ToolOutput> {
-    let removed = call.workspace.skills().remove(&name).await?;
+    let removed = call.workspace.skills.remove(&name).await?;
     let text = if removed { "Removed it." } else { "There is no skill of that name, so nothing was removed." };
     Ok(ToolOutput::text(text).with_structured(json!({ "removed": removed })))
 }
@@ -81,7 +81,7 @@ pub fn add_mcp_schema() -> Value {
 pub async fn add_mcp(call: Call, mut arguments: Arguments) -> Result<ToolOutput> {
     let AddMcp { name, mut config } = arguments.take()?;
     config.extend(arguments.into_rest());
-    call.workspace.servers().add(&call.context, &name, &config.into()).await?;
+    call.workspace.servers.add(&call.context, &name, &config.into()).await?;
     Ok(ToolOutput::text(format!(
         "Added the MCP server `{name}`. It has not been started: call mcp_tools with `server` to see its tools."
     )))
@@ -95,7 +95,7 @@ pub struct RemoveMcp {
 }
 
 pub async fn remove_mcp(call: Call, RemoveMcp { name }: RemoveMcp) -> Result<ToolOutput> {
-    Ok(ToolOutput::text(if call.workspace.servers().remove(&call.context, &name).await? {
+    Ok(ToolOutput::text(if call.workspace.servers.remove(&call.context, &name).await? {
         format!("Removed the MCP server `{name}`.")
     } else {
         format!("There is no MCP server `{name}`, so nothing was removed. workspace_status lists the servers.")

@@ -17,8 +17,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::tool::Effect::{Changes, Reads, Replaces, RunsCode};
-use crate::tool::ToolOutput;
-use crate::workspace::{Call, Extension, Tool};
+use crate::{Call, Extension, Tool, ToolOutput};
 
 pub static CORE: BuiltIn = BuiltIn(
     Toolset::Core,

@@ -6,8 +6,7 @@ use napbox_shared::protocol::search::{self, GrepOutput, LineStyle, Scope};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::tool::ToolOutput;
-use crate::workspace::Call;
+use crate::{Call, ToolOutput};
 
 const DEFAULT_RESULTS: u64 = 250;
 const MAX_CONTEXT_LINES: u64 = 1000;
@@ -94,7 +93,7 @@ impl Glob {
 
     /// On some backends the mounts appear as symbolic links. Where they do is certain once the sandbox is awake.
     async fn scope(&self, Call { workspace, .. }: &Call) -> Scope {
-        let workdir = workspace.site().workdir().await;
+        let workdir = workspace.site.workdir().await;
         let mounts = workspace.config().sandbox.mounts.iter();
         Scope {
             path: self.path.clone(),

@@ -3,16 +3,15 @@
 use anyhow::{Result, bail, ensure};
 use futures::future::BoxFuture;
 use napbox_base::one_line;
-use napbox_shared::paths::without_dots;
 use napbox_shared::view::Window;
+use napbox_shared::without_dots;
 use napbox_skills::{OpenSkill, View, instructions, search};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::unless_blank;
-use crate::tool::ToolOutput;
-use crate::workspace::{Call, Workspace};
+use crate::{Call, ToolOutput, Workspace};
 
 /// Clients cut a tool's description near 2 KB.
 const DESCRIPTION_BYTES: usize = 2_000;
@@ -45,7 +44,7 @@ pub struct Skill {
 
 pub fn describe(workspace: &Workspace) -> BoxFuture<'_, String> {
     Box::pin(async {
-        let catalogue = workspace.skills().catalogue(DESCRIPTION_BYTES - PURPOSE.len()).await;
+        let catalogue = workspace.skills.catalogue(DESCRIPTION_BYTES - PURPOSE.len()).await;
         format!("{PURPOSE}{}", if catalogue.is_empty() { NO_SKILLS } else { &catalogue })
     })
 }
@@ -53,7 +52,7 @@ pub fn describe(workspace: &Workspace) -> BoxFuture<'_, String> {
 pub async fn skill(call: Call, Skill { name, file, query, args, offset, limit }: Skill) -> Result<ToolOutput> {
     let [name, file, query, args] = [name, file, query, args].map(unless_blank);
     let window = Window { offset: offset.unwrap_or(0), limit: limit.unwrap_or(0) };
-    let reading = call.workspace.skills().read_as(call.context.wake, move |skills| match (name, file) {
+    let reading = call.workspace.skills.read_as(call.context.wake, move |skills| match (name, file) {
         (None, None) => list(skills, query.as_deref(), window),
         (None, Some(_)) => bail!("skill: `file` needs the skill's `name` too"),
         (Some(name), None) => {

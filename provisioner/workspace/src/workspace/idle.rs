@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use napbox_mcp_config::Location;
 use napbox_sandbox::WorkspaceState;
+use napbox_shared::WorkspaceId;
 use napbox_shared::mcp::upstream::{Server, ServerState};
-use napbox_shared::names::WorkspaceId;
 use napbox_shared::protocol::{CommandState, JobSummary, Request};
 use tokio::time::{Instant, timeout};
 
@@ -31,11 +31,11 @@ impl Member for Parts {
         self.lifecycle.last_use()
     }
 
-    fn has_servers_alone(&self) -> bool {
+    fn has_only_host_servers(&self) -> bool {
         self.lifecycle.sandbox.is_asleep() && self.has_running_servers()
     }
 
-    fn is_worth_keeping(&self) -> bool {
+    fn must_stay_in_memory(&self) -> bool {
         self.has_processes()
             || (self.last_use().elapsed() < FAILURE_MEMORY
                 && self.has_server(None, |server| matches!(server.state(), ServerState::Failed(_))))
@@ -58,7 +58,7 @@ impl Member for Parts {
         }
     }
 
-    async fn give_way(self: Arc<Self>) -> bool {
+    async fn evict_if_idle(self: Arc<Self>) -> bool {
         let since = self.last_use();
         if !self.site.gate.is_unused() || self.lifecycle.sandbox.awake().is_none() || self.has_running_job().await {
             return false;

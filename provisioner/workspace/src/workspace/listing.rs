@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use napbox_base::{Error, ErrorKind, WorkspaceFolders, blocking, locks, rfc3339};
 use napbox_sandbox::WorkspaceState;
-use napbox_shared::names::WorkspaceId;
+use napbox_shared::WorkspaceId;
 use napbox_store::{ListedWorkspace, WorkspaceQuery};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -87,7 +87,7 @@ impl Provisioner {
     /// The workspace's state in this process or, if it is asleep here, in any other. This blocks.
     pub fn state_anywhere(&self, id: &WorkspaceId) -> WorkspaceState {
         let root = WorkspaceFolders::of(&self.config().state_dir, id).root;
-        match self.registry().held(id).map(|workspace| workspace.lifecycle().sandbox.snapshot().state) {
+        match self.0.registry.held(id).map(|workspace| workspace.lifecycle.sandbox.snapshot().state) {
             Some(state) if state != WorkspaceState::Asleep => state,
             _ if locks::is_awake(&root) => WorkspaceState::Awake,
             _ => WorkspaceState::Asleep,

@@ -13,19 +13,17 @@ use std::sync::{Arc, Weak};
 
 use napbox_base::{Error, Progress};
 use napbox_config::Config;
-use napbox_shared::names::WorkspaceId;
+use napbox_shared::WorkspaceId;
 use napbox_store::{Erasure, WorkspaceStore};
 
-use crate::context::{CallContext, Rights, WakePolicy};
-use crate::events::{EventGuard, EventKind};
-use crate::files::Files;
-use crate::lifecycle::{Exclusive, Lifecycle, Purpose};
+use crate::lifecycle::{Exclusive, Purpose};
 use crate::masking::Masker;
 use crate::preview::Previews;
 use crate::servers::Servers;
-use crate::settings::{CurrentSettings, WorkspaceSettings};
-use crate::site::Site;
 use crate::skills::Skills;
+use crate::{
+    CallContext, CurrentSettings, EventGuard, EventKind, Files, Lifecycle, Rights, Site, WakePolicy, WorkspaceSettings,
+};
 pub use listing::{WorkspaceFilter, WorkspacePage, WorkspaceSummary};
 pub use provisioner::Provisioner;
 use registry::Memory;
@@ -37,21 +35,29 @@ pub use toolset::{Call, Extension, Tool};
 #[derive(Clone)]
 pub struct Workspace(Arc<Parts>);
 
-pub(crate) struct Parts {
-    provisioner: Provisioner,
-    site: Arc<Site>,
-    lifecycle: Arc<Lifecycle>,
-    files: Files,
-    skills: Skills,
-    servers: Arc<Servers>,
-    previews: Previews,
+pub struct Parts {
+    pub provisioner: Provisioner,
+    pub site: Arc<Site>,
+    pub lifecycle: Arc<Lifecycle>,
+    pub files: Files,
+    pub skills: Skills,
+    pub servers: Arc<Servers>,
+    pub previews: Previews,
     /// Whether the last check for idleness found a job. It is locked during each check.
     had_job: tokio::sync::Mutex<bool>,
 }
 
+impl std::ops::Deref for Workspace {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
 impl Drop for Parts {
     fn drop(&mut self) {
-        self.provisioner.registry().release(self.site.id());
+        self.provisioner.0.registry.release(self.site.id());
     }
 }
 
@@ -60,7 +66,7 @@ impl Workspace {
         Self(Arc::new_cyclic(|this: &Weak<Parts>| {
             let site = Arc::new(Site::new(provisioner.host().clone(), id, this.clone()));
             let lifecycle = Arc::new(Lifecycle::new(site.clone(), memory.sandbox, memory.skills_due));
-            let servers = Arc::new(Servers::new(lifecycle.clone(), provisioner.common_to_servers().clone()));
+            let servers = Arc::new(Servers::new(lifecycle.clone(), provisioner.0.shared_by_servers.clone()));
             Parts {
                 files: Files::new(lifecycle.clone()),
                 skills: Skills::new(lifecycle.clone(), servers.router.clone()),
@@ -75,58 +81,30 @@ impl Workspace {
     }
 
     pub fn id(&self) -> &WorkspaceId {
-        self.0.site.id()
+        self.site.id()
     }
 
     pub fn config(&self) -> &Config {
-        self.0.site.config()
+        self.site.config()
     }
 
     pub fn store(&self) -> &WorkspaceStore {
-        self.0.site.store()
-    }
-
-    pub fn provisioner(&self) -> &Provisioner {
-        &self.0.provisioner
-    }
-
-    pub fn site(&self) -> &Site {
-        &self.0.site
-    }
-
-    pub fn lifecycle(&self) -> &Arc<Lifecycle> {
-        &self.0.lifecycle
-    }
-
-    pub fn files(&self) -> &Files {
-        &self.0.files
-    }
-
-    pub fn skills(&self) -> &Skills {
-        &self.0.skills
-    }
-
-    pub fn servers(&self) -> &Arc<Servers> {
-        &self.0.servers
-    }
-
-    pub fn previews(&self) -> &Previews {
-        &self.0.previews
+        self.site.store()
     }
 
     /// For a caller of this process who has these `rights`.
     pub fn context(&self, rights: Rights) -> CallContext {
-        CallContext::new(rights, self.provisioner().owner())
+        CallContext::new(rights, self.provisioner.owner())
     }
 
     pub async fn initialize(&self) -> Result<(), Error> {
         let progress = Progress::default();
-        let waking = self.lifecycle().wake_and_deliver("initialize", &[], &progress);
-        Ok(self.lifecycle().interruptible(Purpose::Work, waking).await?.map(drop)?)
+        let waking = self.lifecycle.wake_and_deliver("initialize", &[], &progress);
+        Ok(self.lifecycle.interruptible(Purpose::Work, waking).await?.map(drop)?)
     }
 
     pub async fn close(&self) {
-        self.0.stop_processes("close").await;
+        self.stop_processes("close").await;
     }
 
     pub async fn reset(&self, context: &CallContext) -> Result<(), Error> {
@@ -134,18 +112,18 @@ impl Workspace {
             Rights::Agent => (Erasure::AgentReset, "agent"),
             Rights::Operator => (Erasure::Reset, "operator"),
         };
-        let exclusive = self.lifecycle().finish_erasure_under(self.take_alone("reset").await?).await?;
-        EventGuard::begin(self.site(), EventKind::Reset, author).finish(true);
+        let exclusive = self.lifecycle.finish_erasure_under(self.lock_exclusively("reset").await?).await?;
+        EventGuard::begin(&self.site, EventKind::Reset, author).finish(true);
         self.erase(erasure, exclusive).await
     }
 
     pub async fn destroy(&self) -> Result<(), Error> {
-        self.erase(Erasure::Destroy, self.take_alone("destroy").await?).await
+        self.erase(Erasure::Destroy, self.lock_exclusively("destroy").await?).await
     }
 
     pub async fn configure(&self, settings: WorkspaceSettings) -> Result<(), Error> {
-        let _operation = self.lifecycle().operation(WakePolicy::AsNeeded).await?;
-        self.servers().change_settings(|_, record| settings.apply_to(record)).await
+        let _operation = self.lifecycle.operation(WakePolicy::AsNeeded).await?;
+        self.servers.change_settings(|_, record| settings.apply_to(record)).await
     }
 
     pub async fn settings(&self) -> Result<CurrentSettings, Error> {
@@ -154,25 +132,25 @@ impl Workspace {
 
     /// Notes a call for the timeline and the audit log. `arguments` are JSON.
     pub async fn begin_call(&self, tool: &str, arguments: &str) -> EventGuard {
-        let mut call = EventGuard::begin(self.site(), EventKind::Call, tool);
+        let mut call = EventGuard::begin(&self.site, EventKind::Call, tool);
         if self.config().audit_log.is_some() {
-            let roster = self.servers().refresh().await;
+            let server_set = self.servers.refresh().await;
             // Without knowing the secrets, nothing of the arguments can be shown.
             let settings = self.store().settings().await.ok();
-            let masker = settings.map(|settings| Masker::new(self.config(), &settings, &roster));
+            let masker = settings.map(|settings| Masker::new(self.config(), &settings, &server_set));
             call.audit_start(masker.map(|masker| masker.arguments(arguments)));
         }
         call
     }
 
-    async fn take_alone(&self, verb: &str) -> Result<Exclusive, Error> {
-        self.lifecycle().take_alone(verb, self.0.stop_processes(verb)).await
+    async fn lock_exclusively(&self, verb: &str) -> Result<Exclusive, Error> {
+        self.lifecycle.lock_exclusively(verb, self.stop_processes(verb)).await
     }
 
     async fn erase(&self, erasure: Erasure, exclusive: Exclusive) -> Result<(), Error> {
-        self.lifecycle().begin_erasure(erasure, exclusive).await?;
-        self.servers().apply_stored_settings().await?;
-        self.servers().router.announce_new_lists().await;
+        self.lifecycle.begin_erasure(erasure, exclusive).await?;
+        self.servers.apply_stored_settings().await?;
+        self.servers.router.announce_new_lists().await;
         Ok(())
     }
 }

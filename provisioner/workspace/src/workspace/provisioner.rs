@@ -6,34 +6,33 @@ use anyhow::Result;
 use futures::future::join_all;
 use napbox_base::Error;
 use napbox_config::Config;
-use napbox_shared::names::WorkspaceId;
+use napbox_shared::WorkspaceId;
 use napbox_store::{Erasure, Store};
 
 use super::registry::Registry;
 use super::{Extension, Workspace};
-use crate::context::Owner;
-use crate::host::Host;
 use crate::servers::Common;
 use crate::tool::SERVER_TOOLS;
+use crate::{Host, Owner};
 
 /// Clones are cheap.
 #[derive(Clone)]
-pub struct Provisioner(Arc<Shared>);
+pub struct Provisioner(pub(crate) Arc<Shared>);
 
-struct Shared {
+pub(crate) struct Shared {
     host: Arc<Host>,
-    common_to_servers: Arc<Common>,
-    registry: Registry,
-    extensions: &'static [&'static dyn Extension],
+    pub(super) shared_by_servers: Arc<Common>,
+    pub(super) registry: Registry,
+    pub extensions: &'static [&'static dyn Extension],
 }
 
 impl Provisioner {
     /// Starts nothing and writes nothing. Tools are listed in the order of their `extensions`.
     pub fn new(config: Config, owner: Owner, extensions: &'static [&'static dyn Extension]) -> Self {
         let own_tools = extensions.iter().flat_map(|extension| extension.tools()).map(|tool| tool.name);
-        let common_to_servers = Common::new(&config, own_tools.chain(SERVER_TOOLS).collect()).into();
+        let shared_by_servers = Common::new(&config, own_tools.chain(SERVER_TOOLS).collect()).into();
         let host = Host::new(config, owner).into();
-        Self(Arc::new(Shared { host, common_to_servers, registry: Registry::default(), extensions }))
+        Self(Arc::new(Shared { host, shared_by_servers, registry: Registry::default(), extensions }))
     }
 
     pub fn workspace(&self, id: WorkspaceId) -> Workspace {
@@ -44,12 +43,11 @@ impl Provisioner {
         let workspace = self.workspace(id);
         let exists = match workspace.store().record().await? {
             Some(record) => record.erasure != Some(Erasure::Destroy),
-            None => workspace.site().folders().workdir.exists(),
+            None => workspace.site.folders().workdir.exists(),
         };
         Ok(exists.then_some(workspace))
     }
 
-    /// The workspaces that somebody holds.
     pub fn held_workspaces(&self) -> Vec<Workspace> {
         self.0.registry.all_held()
     }
@@ -85,17 +83,5 @@ impl Provisioner {
 
     pub fn owner(&self) -> Owner {
         self.0.host.owner
-    }
-
-    pub(crate) fn extensions(&self) -> &'static [&'static dyn Extension] {
-        self.0.extensions
-    }
-
-    pub(super) fn registry(&self) -> &Registry {
-        &self.0.registry
-    }
-
-    pub(super) fn common_to_servers(&self) -> &Arc<Common> {
-        &self.0.common_to_servers
     }
 }

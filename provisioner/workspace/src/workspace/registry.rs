@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use napbox_sandbox::Sandbox;
-use napbox_shared::names::WorkspaceId;
+use napbox_shared::WorkspaceId;
 use napbox_skills::Due;
 use parking_lot::Mutex;
 
@@ -38,7 +38,6 @@ impl Registry {
         })
     }
 
-    /// The workspace, if somebody holds it.
     pub fn held(&self, id: &WorkspaceId) -> Option<Workspace> {
         self.0.lock().get(id)?.workspace()
     }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use napbox_base::{
     Error, ErrorKind, WORKSPACES_FOLDER, block_on, blocking, folder_names, remove_if_present, remove_tree,
 };
-use napbox_shared::names::WorkspaceId;
+use napbox_shared::WorkspaceId;
 use napbox_store::Unused;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
@@ -77,7 +77,7 @@ fn is_abandoned_trial(name: &str) -> bool {
 
 /// Tells whether it did. An unfinished erasure is finished in any case.
 async fn destroy_if(workspace: &Workspace, unused: Unused) -> Result<bool> {
-    let lifecycle = workspace.lifecycle();
+    let lifecycle = &workspace.lifecycle;
     let Some(exclusive) = lifecycle.take_if_unused(|| workspace.0.has_processes())? else { return Ok(false) };
     let is_marked = workspace.store().mark_for_destruction_if(unused).await?;
     lifecycle.finish_erasure_under(exclusive).await.map(|_| is_marked)
@@ -92,7 +92,7 @@ fn remove_leftovers(workspace: &Workspace) -> Result<()> {
     if is_recorded()? && !fs::read_dir(&temporary).is_ok_and(|mut entries| entries.next().is_some()) {
         return Ok(());
     }
-    let Some(exclusive) = workspace.lifecycle().take_if_unused(|| workspace.0.has_processes())? else { return Ok(()) };
+    let Some(exclusive) = workspace.lifecycle.take_if_unused(|| workspace.0.has_processes())? else { return Ok(()) };
     remove_if_present(&temporary)?;
     // This removes a folder that is empty. Files are somebody's work, under a configuration that is not known.
     drop(exclusive);

@@ -45,27 +45,27 @@ pub struct WorkspaceStatus {
 
 impl Workspace {
     pub async fn status(&self) -> WorkspaceStatus {
-        let (backend, mut enforcement, problem) = match self.site().placement().await {
+        let (backend, mut enforcement, problem) = match self.site.placement().await {
             Ok(placement) => {
-                (Some(placement.backend.kind().name()), placement.backend.enforcement(&self.site().spec()), None)
+                (Some(placement.backend.kind().name()), placement.backend.enforcement(&self.site.spec()), None)
             }
             Err(error) => (None, Enforcement::default(), Some(format!("{error:#}"))),
         };
-        self.lifecycle().protected.add_folder_gaps(&mut enforcement);
-        let sandbox = self.lifecycle().sandbox.snapshot();
+        self.lifecycle.protected.add_folder_gaps(&mut enforcement);
+        let sandbox = self.lifecycle.sandbox.snapshot();
         WorkspaceStatus {
-            id: self.site().id().to_string(),
+            id: self.site.id().to_string(),
             state: sandbox.state,
             backend: backend.map(Into::into),
             sandbox_id: sandbox.sandbox_id,
-            workdir: self.site().workdir().await,
+            workdir: self.site.workdir().await,
             wakes: sandbox.wakes,
             last_wake_reason: sandbox.last_wake_reason,
-            materialized_skills: self.lifecycle().deliveries.delivered().await,
-            servers: self.servers().reports().await.iter().map(|report| serde_json::json!(report)).collect(),
+            materialized_skills: self.lifecycle.deliveries.delivered().await,
+            servers: self.servers.reports().await.iter().map(|report| serde_json::json!(report)).collect(),
             enforced: enforcement.enforced.into_iter().map(|(name, holds)| (name.into(), holds)).collect(),
             not_enforced: enforcement.not_enforced,
-            waiting: self.site().config().waiting_notice(),
+            waiting: self.site.config().waiting_notice(),
             problem,
         }
     }

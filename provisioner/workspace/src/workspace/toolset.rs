@@ -11,12 +11,10 @@ use napbox_sandbox::Awake;
 use serde_json::{Value, json};
 
 use super::Workspace;
-use crate::context::{CallContext, Owner};
-use crate::export::DocumentFilter;
-use crate::hints::Hints;
 use crate::lifecycle::outcome_unknown;
 use crate::remote::is_closed_link;
-use crate::tool::{Arguments, Effect, Parameters, ToolOutput, listed_schema};
+use crate::tool::listed_schema;
+use crate::{Arguments, CallContext, DocumentFilter, Effect, Hints, Owner, Parameters, ToolOutput};
 
 type Handler = dyn Fn(Call, Arguments) -> BoxFuture<'static, Result<ToolOutput>> + Send + Sync;
 
@@ -55,7 +53,6 @@ pub struct Tool {
     handler: Box<Handler>,
 }
 
-/// One call of a tool.
 pub struct Call {
     pub tool: &'static str,
     pub workspace: Workspace,
@@ -111,7 +108,7 @@ impl Tool {
     /// The one path by which a built-in tool is called. A failure is an output too, for the model to read.
     pub(crate) async fn call(&self, workspace: &Workspace, context: CallContext, arguments: Arguments) -> ToolOutput {
         let reader = context.reader;
-        let lifecycle = workspace.lifecycle();
+        let lifecycle = &workspace.lifecycle;
         let output =
             match (self.handler)(Call { tool: self.name, workspace: workspace.clone(), context }, arguments).await {
                 Ok(output) => output,
@@ -135,7 +132,7 @@ impl Tool {
 impl Call {
     /// `mentions` are the call's command, paths, folder and arguments, in which skills may be named.
     pub async fn wake(&self, mentions: &[&str]) -> Result<Arc<Awake>> {
-        self.workspace.servers().wake_for(self.tool, mentions, &self.context.progress).await
+        self.workspace.servers.wake_for(self.tool, mentions, &self.context.progress).await
     }
 
     /// Runs `work`, and reports `activity` each second that it takes.

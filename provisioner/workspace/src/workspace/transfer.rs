@@ -13,10 +13,8 @@ use napbox_store::Erasure;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 use super::Workspace;
-use crate::context::{CallContext, Owner, WakePolicy};
-use crate::export::{self, DocumentFilter};
-use crate::host_files::Offloads;
 use crate::lifecycle::Purpose;
+use crate::{CallContext, DocumentFilter, Offloads, Owner, WakePolicy, export};
 
 impl Workspace {
     pub async fn export(&self, output: impl AsyncWrite) -> Result<(), Error> {
@@ -24,11 +22,11 @@ impl Workspace {
         // Before the files, so that a skill that is delivered meanwhile does not look deleted.
         let delivered = self.store().deliveries().await?;
         let fetched =
-            self.lifecycle().interruptible(Purpose::Work, self.fetch_if_remote()).await?.with_context(cannot_export)?;
-        let deliveries = self.lifecycle().deliveries.clone();
+            self.lifecycle.interruptible(Purpose::Work, self.fetch_if_remote()).await?.with_context(cannot_export)?;
+        let deliveries = self.lifecycle.deliveries.clone();
         let filter = self.document_filter(Owner::Operator);
         // Packed first, so that a slow reader holds nothing up, and gets no byte of an export that fails.
-        let packing = self.files().operate(WakePolicy::AsNeeded, move |site, files| {
+        let packing = self.files.operate(WakePolicy::AsNeeded, move |site, files| {
             Offloads::recover(files)?;
             let _no_skill_is_added = deliveries.view(Access::Read)?;
             let _nor_delivered = deliveries.due.lock();
@@ -45,8 +43,8 @@ impl Workspace {
         let filter = self.document_filter(context.owner);
         let unpacking = read_blocking(archive, move |input| export::unpack(input, &state_dir, filter));
         let staging = unpacking.await.context("cannot import the archive")?;
-        let exclusive = self.lifecycle().finish_erasure_under(self.take_alone("replace").await?).await?;
-        let folders = self.site().folders();
+        let exclusive = self.lifecycle.finish_erasure_under(self.lock_exclusively("replace").await?).await?;
+        let folders = self.site.folders();
         let moving = blocking(move || {
             let incoming = folders.root.join(export::INCOMING);
             remove_if_present(&incoming)?;
@@ -54,23 +52,23 @@ impl Workspace {
             folders.sync().map(|()| exclusive)
         });
         self.erase(Erasure::Import, moving.await?).await?;
-        join_all(self.provisioner().extensions().iter().map(|extension| extension.after_import(self))).await;
+        join_all(self.provisioner.0.extensions.iter().map(|extension| extension.after_import(self))).await;
         Ok(())
     }
 
     /// Without an extension that can check them, no document travels.
     fn document_filter(&self, owner: Owner) -> DocumentFilter {
-        let mut extensions = self.provisioner().extensions().iter();
+        let mut extensions = self.provisioner.0.extensions.iter();
         extensions.find_map(|extension| extension.document_filter(owner)).unwrap_or_else(|| Box::new(|_| Ok(None)))
     }
 
     /// The workdir and the home, if the host lacks them.
     async fn fetch_if_remote(&self) -> Result<Vec<Fetched>> {
-        if !self.lifecycle().remote.has_files().await {
+        if !self.lifecycle.remote.has_files().await {
             return Ok(Vec::new());
         }
-        let mirror = self.files().wake_for_files(WakePolicy::AsNeeded).await?;
-        let workdir = self.files().fetch_remote(&mirror, &mirror.workdir, export::LIMITS).await?;
-        Ok(vec![workdir, self.files().fetch_remote(&mirror, "~", export::LIMITS).await?])
+        let mirror = self.files.wake_for_files(WakePolicy::AsNeeded).await?;
+        let workdir = self.files.fetch_remote(&mirror, &mirror.workdir, export::LIMITS).await?;
+        Ok(vec![workdir, self.files.fetch_remote(&mirror, "~", export::LIMITS).await?])
     }
 }

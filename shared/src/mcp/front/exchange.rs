@@ -52,7 +52,7 @@ async fn answer_input<'a>(
     let mut params: RawObject = request.get("params").unwrap_or_default();
     // The handshake era requires an id here, and the modern one has none.
     if params.get::<String>("mode").as_deref() == Some("url") && params.raw("elicitationId").is_none() {
-        params.set("elicitationId", &crate::names::random_token());
+        params.set("elicitationId", &crate::random_token());
     }
     match caller.ask(&method, params).await {
         Ok(answer) => Ok((key, answer)),

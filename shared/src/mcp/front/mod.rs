@@ -39,7 +39,6 @@ pub trait Handler: Send + Sync {
     /// Where calls wait for a modern client's input. It outlives any connection.
     fn parking(&self) -> &Parking;
 
-    /// What to tell a client that connects.
     async fn welcome(&self, client: &Client) -> Welcome;
 
     /// Answers any request that is not about the connection itself.
@@ -47,7 +46,6 @@ pub trait Handler: Send + Sync {
         self.router().answer(call).await
     }
 
-    /// Subscribes to a resource.
     async fn subscribe(&self, client: &Client, uri: &str) -> Result<Subscription, CallError> {
         self.router().subscribe(client, uri).await
     }

@@ -68,7 +68,6 @@ impl Outlet {
         sent
     }
 
-    /// Sends `message` if there is room now.
     pub(super) fn send_now(&self, message: Message) {
         self.queue.try_send(message.into()).ok();
     }

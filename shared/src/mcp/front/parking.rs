@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Handler;
 use super::exchange::Caller;
 use crate::mcp::{Call, CallError, Outcome, RawObject, RpcError};
-use crate::names::random_token;
+use crate::random_token;
 
 /// Long enough for a person to fill in a form.
 const EXPIRY: Duration = Duration::from_secs(600);

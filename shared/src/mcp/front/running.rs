@@ -49,7 +49,6 @@ impl RunningRequests {
 }
 
 impl Running {
-    /// `None` if the request is cancelled.
     pub async fn run<T>(self, work: impl Future<Output = T>) -> Option<T> {
         self.cancel.run_until_cancelled(work).await
     }

@@ -9,9 +9,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::lifecycle::Request;
 use super::{Handler, Outlet, exchange, listen, shape};
-use crate::mcp::rpc::{Questions, Unreadable};
 use crate::mcp::upstream::Subscription;
-use crate::mcp::{Audience, Call, Client, Logs, Message, Outcome, RawObject, RpcError, meta, method};
+use crate::mcp::{
+    Audience, Call, Client, Logs, Message, Outcome, Questions, RawObject, RpcError, Unreadable, meta, method,
+};
 
 pub struct Session {
     pub(super) handler: Arc<dyn Handler>,

@@ -14,9 +14,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::{Handler, Lifecycle, Lookup, Outlet, RunningRequests, Session, StandIn, ValidationCache};
-use crate::mcp::rpc::{MessageReader, Unreadable, write_messages};
-use crate::mcp::{Id, Message, RawObject, RpcError};
-use crate::signals::listen_for_signals;
+use crate::listen_for_signals;
+use crate::mcp::rpc::write_messages;
+use crate::mcp::{Id, Message, MessageReader, RawObject, RpcError, Unreadable};
 
 /// How long calls may go on after the input has ended. rmcp gives those that it runs the same.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);

@@ -19,7 +19,6 @@ const MAX_KEY_BYTES: usize = 4 << 10;
 #[derive(Clone, Default)]
 pub struct ValidationCache(Arc<Mutex<VecDeque<Vec<u8>>>>);
 
-/// The result of a cache lookup.
 pub enum Lookup {
     /// A hit: the request can be [answered](Request::answer) at once. Its transport handles cancellation.
     Accepted(Request),

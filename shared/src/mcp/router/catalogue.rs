@@ -13,9 +13,7 @@ use crate::mcp::{Call, CallError, Client, RawObject, RpcError};
 const MAX_PAGES: usize = 10_000;
 const MAX_LIST_BYTES: usize = 32 << 20;
 
-/// The four lists of MCP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "the names are the protocol's")]
 pub enum Kind {
     Tools,
     Prompts,
@@ -27,7 +25,6 @@ impl Kind {
     /// Each of them, in the order of their discriminants.
     pub const ALL: [Self; 4] = [Self::Tools, Self::Prompts, Self::Resources, Self::Templates];
 
-    /// The list that `method` asks for.
     pub fn listed_by(method: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.method() == method)
     }
@@ -92,7 +89,6 @@ pub trait CatalogueStore: Send + Sync {
     async fn save(&self, client: &Client, catalogue: &Arc<Catalogue>);
 }
 
-/// Asks for every page of a list.
 pub(super) async fn fetch(connection: &Connection, client: &Client, kind: Kind) -> Result<Arc<[Item]>, CallError> {
     // Some servers with tools forget to declare them.
     if kind != Kind::Tools && !connection.introduction().offers(kind.feature()) {

@@ -129,14 +129,8 @@ impl Audience for Watchdog {
     }
 
     async fn ask(&self, method: &str, params: RawObject) -> Result<RawObject, RpcError> {
-        struct Open<'a>(&'a watch::Sender<usize>);
-        impl Drop for Open<'_> {
-            fn drop(&mut self) {
-                self.0.send_modify(|open| *open -= 1);
-            }
-        }
         self.open_questions.send_modify(|open| *open += 1);
-        let _open = Open(&self.open_questions);
+        scopeguard::defer!(self.open_questions.send_modify(|open| *open -= 1));
         self.caller.as_ref().ok_or_else(|| RpcError::nobody_to_ask(method))?.ask(method, params).await
     }
 }

@@ -10,9 +10,9 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::catalogue::{Catalogue, CatalogueStore, Item, Kind, fetch};
+use crate::ServerName;
 use crate::mcp::upstream::{Audiences, Connection, Server};
 use crate::mcp::{CallError, Client};
-use crate::names::ServerName;
 
 /// Kinds of client whose catalogues are held in memory.
 const MAX_LISTINGS: usize = 16;

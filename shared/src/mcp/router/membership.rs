@@ -6,9 +6,9 @@ use futures::future::join_all;
 
 use super::member::Member;
 use super::{CatalogueStore, Router};
+use crate::ServerName;
 use crate::mcp::ServerDefinition;
 use crate::mcp::upstream::{Connector, Server};
-use crate::names::ServerName;
 
 pub struct NewServer {
     pub definition: Arc<ServerDefinition>,

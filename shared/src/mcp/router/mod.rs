@@ -14,6 +14,9 @@ use std::time::Duration;
 use futures::future::join_all;
 use parking_lot::Mutex;
 
+use super::upstream::{Audiences, Ending, Server, ServerState};
+use super::{Call, CallError, Client, LogLevel, Logs, RawObject, ServerDefinition, method};
+use crate::ServerName;
 pub use catalogue::{Catalogue, CatalogueStore, Item, Kind};
 pub use forward::no_completions;
 use member::Member;
@@ -22,11 +25,6 @@ pub use naming::legal as legal_name;
 pub use requests::list_result;
 use view::Sources;
 pub use view::{Names, Route};
-
-use super::rpc::RawObject;
-use super::upstream::{Audiences, Ending, Server, ServerState};
-use super::{Call, CallError, Client, LogLevel, Logs, ServerDefinition, method};
-use crate::names::ServerName;
 
 /// How long a handshake waits for the instructions of servers that are reachable without waking a sandbox.
 const INTRODUCTION_TIMEOUT: Duration = Duration::from_secs(2);

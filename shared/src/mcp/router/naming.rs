@@ -1,7 +1,7 @@
 //! Legal, short and stable names for tools and prompts.
 
 use crate::mcp::ServerDefinition;
-use crate::names::sha256_hex;
+use crate::sha256_hex;
 
 const SEPARATOR: &str = "__";
 const DIGEST_LENGTH: usize = 6;

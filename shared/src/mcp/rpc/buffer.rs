@@ -139,11 +139,7 @@ mod tests {
         let mut buffer = MessageBuffer::default();
         line.chunks(4096).for_each(|piece| buffer.push(piece));
         let describe = |read: Result<Message, Unreadable>| match read {
-            Ok(message) => {
-                let mut json = Vec::new();
-                message.write(&mut json);
-                String::from_utf8(json).unwrap()
-            }
+            Ok(message) => String::from_utf8(message.append_to(Vec::new())).unwrap(),
             Err(unreadable) => format!("unreadable {:?}", unreadable.id.as_ref().map(Id::as_json)),
         };
         buffer.take_all().into_iter().map(describe).collect()

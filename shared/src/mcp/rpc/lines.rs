@@ -58,7 +58,7 @@ pub async fn write_messages<T>(
         let mut lines = Vec::with_capacity(1024);
         let mut next = Some(first);
         while let Some(item) = next {
-            message_of(item).write(&mut lines);
+            lines = message_of(item).append_to(lines);
             lines.push(b'\n');
             next = if lines.len() < BUFFER_BYTES { queue.try_recv().ok() } else { None };
         }

@@ -36,7 +36,6 @@ impl From<u64> for Id {
 /// One JSON-RPC message. Its derived form is for the link; peers see [`parse`](Self::parse) and
 /// [`write`](Self::write).
 #[derive(Debug, Serialize, Deserialize)]
-#[allow(missing_docs, reason = "the fields are JSON-RPC's")]
 pub enum Message {
     Request { id: Id, method: String, params: RawObject },
     Notification { method: String, params: RawObject },
@@ -89,6 +88,10 @@ impl Message {
         Self::Notification { method: method.into(), params }
     }
 
+    pub fn cancellation(id: u64) -> Self {
+        Self::notification(crate::mcp::method::CANCELLED, RawObject::default().with("requestId", &id))
+    }
+
     pub fn parse(json: &str) -> Result<Self, RpcError> {
         let invalid = |why: &str| RpcError::new(RpcError::INVALID_REQUEST, format!("not a JSON-RPC message: {why}"));
         let received: Received = match serde_json::from_str(json) {
@@ -111,8 +114,8 @@ impl Message {
         }
     }
 
-    /// Appends the message to `buffer`, as JSON without a line break.
-    pub fn write(&self, buffer: &mut Vec<u8>) {
+    /// `buffer` with the message appended, as JSON without a line break.
+    pub fn append_to(&self, mut buffer: Vec<u8>) -> Vec<u8> {
         let blank = Sent { jsonrpc: "2.0", ..Sent::default() };
         let mut sent = match self {
             Self::Request { id, method, params } => {
@@ -124,11 +127,12 @@ impl Message {
         };
         sent.params.take_if(|params| params.is_empty());
         let mut start = buffer.len();
-        serde_json::to_writer(&mut *buffer, &sent).expect("a message serializes");
+        serde_json::to_writer(&mut buffer, &sent).expect("a message serializes");
         // A payload that came over HTTP may be pretty-printed. In JSON a raw line break is only ever white space.
         while let Some(offset) = memchr::memchr2(b'\n', b'\r', &buffer[start..]) {
             start += offset;
             buffer[start] = b' ';
         }
+        buffer
     }
 }

@@ -7,7 +7,6 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::{Id, Message, RawObject, RpcError};
-use crate::mcp::method;
 
 type Answer = Result<RawObject, RpcError>;
 
@@ -29,7 +28,11 @@ impl Questions {
         let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
         let (sender, answer) = oneshot::channel();
         self.waiting.lock().insert(id, sender);
-        let guard = WithdrawOnDrop { questions: self, id, withdraw };
+        let guard = scopeguard::guard((), move |()| {
+            if self.waiting.lock().remove(&id).is_some() {
+                withdraw(Message::cancellation(id));
+            }
+        });
         let answer = async move {
             let _guard = guard;
             answer.await.unwrap_or_else(|_| Err(RpcError::new(RpcError::INTERNAL, "the client went away")))
@@ -52,19 +55,5 @@ impl Questions {
     /// Fails every question that is waiting.
     pub fn abandon(&self) {
         self.waiting.lock().clear();
-    }
-}
-
-struct WithdrawOnDrop<'a, W: Fn(Message)> {
-    questions: &'a Questions,
-    id: u64,
-    withdraw: W,
-}
-
-impl<W: Fn(Message)> Drop for WithdrawOnDrop<'_, W> {
-    fn drop(&mut self) {
-        if self.questions.waiting.lock().remove(&self.id).is_some() {
-            (self.withdraw)(Message::notification(method::CANCELLED, RawObject::default().with("requestId", &self.id)));
-        }
     }
 }

@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use super::Introduction;
+use crate::ServerName;
 use crate::mcp::{Audience, Client, RawObject, RpcError};
-use crate::names::ServerName;
 
 /// The clients that listen to a router. Dropping a client unregisters it.
 #[derive(Default)]

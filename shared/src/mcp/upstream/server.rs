@@ -206,7 +206,6 @@ impl Server {
     }
 }
 
-/// One client's interest in one resource.
 pub struct Subscription {
     server: Arc<Server>,
     client: Client,

@@ -14,9 +14,9 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::{Connector, Ending, Incoming, Related, Wire, WireEnd};
-use crate::mcp::rpc::{MessageReader, write_messages};
-use crate::mcp::{Client, Launch};
-use crate::tail::Tail;
+use crate::Tail;
+use crate::mcp::rpc::write_messages;
+use crate::mcp::{Client, Launch, MessageReader};
 
 /// How long a server has to exit after its input closes, and again after SIGTERM.
 pub(super) const GRACE: Duration = Duration::from_millis(500);
@@ -40,7 +40,6 @@ pub trait Launcher: Send + Sync {
     fn launch(&self, launch: &Launch) -> Result<ServerProcess, Ending>;
 }
 
-#[allow(missing_docs, reason = "the streams are the usual ones")]
 pub struct ServerProcess {
     pub stdin: Box<dyn AsyncWrite + Send + Unpin>,
     pub stdout: Box<dyn AsyncRead + Send + Unpin>,

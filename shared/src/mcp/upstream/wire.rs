@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 
-use crate::mcp::rpc::Unreadable;
-use crate::mcp::{Call, CallError, Client, Logs, Message};
+use crate::mcp::{Call, CallError, Client, Logs, Message, Unreadable};
 
 /// Room for cancellations and answers, which are sent without waiting, while a server is slow to read.
 const OUTGOING_QUEUE: usize = 1024;
@@ -119,7 +118,6 @@ pub enum Related {
     Nothing,
 }
 
-/// Why a connection ended, or never began.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Ending {
     /// What happened, as a clause about the server: "it exited with status 3".
@@ -136,7 +134,6 @@ pub struct Ending {
 }
 
 impl Ending {
-    /// A failure without output.
     pub fn because(cause: impl Into<String>) -> Self {
         Self { cause: cause.into(), ..Self::default() }
     }

@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use napbox_base::host_path;
-use napbox_shared::paths::{is_program, resolve};
+use napbox_shared::{is_program, resolve};
 use rustix::thread::CapabilitySet;
 
 use crate::backend::Spec;

@@ -10,9 +10,9 @@ use napbox_base::create_private_dir;
 use napbox_config::Network;
 use rustix::process::{getgid, getuid};
 
-use crate::backend::Spec;
 use crate::backend::layout::{HOSTNAME, Layout};
-use crate::backend::view::{Grant, Origin, View};
+use crate::backend::view::Origin;
+use crate::backend::{Grant, Spec, View};
 
 const COPIES_DIR: &str = "/.napbox/etc";
 /// A bind mount is quicker for larger files.

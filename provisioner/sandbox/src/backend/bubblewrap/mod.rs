@@ -13,12 +13,12 @@ use napbox_shared::protocol::{SYSTEM_PATH, Settings};
 use rustix::process::getuid;
 use tokio::process::Command;
 
-use super::enforcement::Properties;
-use super::environment::{self, SandboxPaths};
 use super::keeper::{Keeper, KeptSandbox};
 use super::layout::{GATEWAY, HOME, HOSTNAME, Layout, Step, WORKDIR, free_path};
-use super::view::View;
-use super::{Backend, Enforcement, Gateways, Spec, Started, gateway_file, limits, mount_point, new_sandbox_id};
+use super::{
+    Backend, Enforcement, Gateways, Properties, SandboxPaths, Spec, Started, View, environment, gateway_file, limits,
+    mount_point, new_sandbox_id,
+};
 
 pub struct Bubblewrap;
 

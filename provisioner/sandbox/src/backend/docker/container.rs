@@ -12,17 +12,16 @@ use bollard::query_parameters::{
     AttachContainerOptions, CreateContainerOptions, ListContainersOptions, RemoveContainerOptions, WaitContainerOptions,
 };
 use futures::{FutureExt, StreamExt, TryStreamExt};
+use napbox_shared::Tail;
 use napbox_shared::link::ByteStream;
-use napbox_shared::tail::Tail;
 use tokio::io::AsyncWriteExt;
 use tokio::time::{sleep, timeout};
 use tokio_util::io::StreamReader;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::engine::{Engine, is_missing};
-use crate::backend::cleanup::Cleanup;
 use crate::backend::layout::GATEWAY;
-use crate::backend::{Instance, new_sandbox_id, owner};
+use crate::backend::{Cleanup, Instance, new_sandbox_id, owner};
 
 /// For the gateway to end its servers once the link has closed.
 const GATEWAY_GRACE: Duration = Duration::from_secs(2);
@@ -31,7 +30,6 @@ const REMOVAL_POLL: Duration = Duration::from_millis(20);
 const NAME_LABEL: &str = "napbox.container";
 const KILLED: i64 = 137;
 
-/// A container that has not started.
 pub struct Created {
     engine: Engine,
     pub name: String,

@@ -8,7 +8,7 @@ use anyhow::{Context, Error, Result, anyhow, bail};
 use bollard::errors::Error as ApiError;
 use bollard::{API_DEFAULT_VERSION, Docker};
 use napbox_mcp_config::document::Document;
-use napbox_shared::names::sha256_hex;
+use napbox_shared::sha256_hex;
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -97,7 +97,7 @@ impl Endpoint {
             (Some("unix"), _) => Docker::connect_with_unix(address, seconds, API_DEFAULT_VERSION),
             (Some("tcp" | "http"), None) => Docker::connect_with_http(address, seconds, API_DEFAULT_VERSION),
             (Some("tcp" | "https"), Some(folder)) => {
-                crate::tls::choose_provider();
+                crate::http_client::choose_tls_provider();
                 let [key, certificate, authority] = ["key.pem", "cert.pem", "ca.pem"].map(|name| folder.join(name));
                 Docker::connect_with_ssl(address, &key, &certificate, &authority, seconds, API_DEFAULT_VERSION)
             }

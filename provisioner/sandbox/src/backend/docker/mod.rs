@@ -13,15 +13,17 @@ use bollard::models::ImageInspect;
 use napbox_base::path_text;
 use napbox_config::{BackendKind, DockerStorage};
 
-use super::enforcement::Properties;
-use super::gateways::{Gateway, Gateways};
 use super::layout::{WORKDIR, free_path};
-use super::view::View;
-use super::{Backend, Enforcement, RemoteFiles, Spec, Started};
+use super::{Backend, Enforcement, Gateway, Gateways, Properties, RemoteFiles, Spec, Started, View};
 use container::Created;
 use engine::{Endpoint, Engine, Facts};
 use plan::Plan;
 
+#[rustfmt::skip]
+const SPECIAL_SETTINGS: &[&str] = &[
+    "project", "mounts", "read_only", "hide", "allow_hosts", "image", "memory", "cpus", "pids", "user", "labels",
+    "pool.size",
+];
 const HOST_PATH_SETTINGS: [&str; 3] = ["project", "mounts", "read_only"];
 
 pub struct Docker;
@@ -33,20 +35,7 @@ impl Backend for Docker {
     }
 
     fn special_settings(&self) -> &'static [&'static str] {
-        &[
-            "project",
-            "mounts",
-            "read_only",
-            "hide",
-            "allow_hosts",
-            "image",
-            "memory",
-            "cpus",
-            "pids",
-            "user",
-            "labels",
-            "pool.size",
-        ]
+        SPECIAL_SETTINGS
     }
 
     fn runs_an_image(&self) -> bool {

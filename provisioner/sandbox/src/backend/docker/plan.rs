@@ -6,18 +6,15 @@ use anyhow::Result;
 use bollard::models::{ContainerCreateBody, ImageInspect};
 use napbox_base::path_text;
 use napbox_config::{DockerStorage, Network};
-use napbox_shared::paths::resolve;
 use napbox_shared::protocol::Settings;
+use napbox_shared::resolve;
 use rustix::process::{getgid, getuid};
 use serde_json::{Value, json};
 
 use super::engine::Facts;
 use super::volumes;
-use crate::backend::environment::{self, SandboxPaths};
-use crate::backend::gateways::Gateway;
 use crate::backend::layout::{GATEWAY, HOME, HOSTNAME, Layout, Step, WORKDIR, free_path};
-use crate::backend::view::View;
-use crate::backend::{Spec, gateway_file, mount_point, owner};
+use crate::backend::{Gateway, SandboxPaths, Spec, View, environment, gateway_file, mount_point, owner};
 
 pub struct Plan {
     pub body: ContainerCreateBody,

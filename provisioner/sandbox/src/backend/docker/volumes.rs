@@ -7,13 +7,12 @@ use anyhow::{Context, Result};
 use bollard::models::VolumeCreateRequest;
 use bollard::query_parameters::{DownloadFromContainerOptions, RemoveVolumeOptions, UploadToContainerOptions};
 use futures::{StreamExt, TryStreamExt};
-use napbox_shared::names::random_token;
+use napbox_shared::random_token;
 use tar::{Archive, Builder, EntryType, Header};
 
 use super::engine::{Engine, is_missing};
-use crate::backend::gateways::Gateway;
 use crate::backend::layout::GATEWAY;
-use crate::backend::{Identity, Spec, owner};
+use crate::backend::{Gateway, Identity, Spec, owner};
 
 /// A random label that tells a recreated volume from the original.
 const GENERATION: &str = "napbox.generation";

@@ -4,14 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use napbox_base::{first_chars, shell_quoted};
-use napbox_shared::names::{random_token, sha256_hex};
 use napbox_shared::protocol::Settings;
+use napbox_shared::{random_token, sha256_hex};
 
 use super::vendor::{Daemon, Params};
-use crate::backend::Spec;
-use crate::backend::environment::{self, SandboxPaths};
-use crate::backend::gateways::Gateways;
-use crate::backend::view::View;
+use crate::backend::{Gateways, SandboxPaths, Spec, View, environment};
 
 const PREPARE: &str = include_str!("prepare.sh");
 const FACTS: &str = "napbox-facts\t";

@@ -8,8 +8,8 @@ use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use napbox_shared::link::resumable::Session;
-use napbox_shared::names::random_token;
 use napbox_shared::protocol::Settings;
+use napbox_shared::random_token;
 use parking_lot::Mutex;
 use tokio::io::DuplexStream;
 use tokio::time::{Instant, sleep, timeout};
@@ -22,9 +22,7 @@ use super::retry::{Backoff, CONFLICT, NOT_FOUND, has_status, is_transient};
 use super::socket::Dialer;
 use super::teardown::{Teardown, lock_key, tear_down};
 use super::vendor::{Daemon, Vendor};
-use crate::backend::cleanup::Cleanup;
-use crate::backend::gateways::Gateways;
-use crate::backend::{Instance, RENEWALS_PER_TERM, RemoteFiles, Spec, Started};
+use crate::backend::{Cleanup, Gateways, Instance, RENEWALS_PER_TERM, RemoteFiles, Spec, Started};
 
 /// For the daemon of a running sandbox to answer, and for a started gateway.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -78,7 +76,6 @@ impl Instance for HostedSandbox {
     }
 }
 
-/// A gateway that has answered.
 struct Connected {
     id: String,
     link: BoxFuture<'static, String>,

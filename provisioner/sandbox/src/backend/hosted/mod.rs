@@ -21,8 +21,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use napbox_config::{BackendKind, Network};
 
-use super::enforcement::Properties;
-use super::{Backend, Enforcement, Spec, Started};
+use super::{Backend, Enforcement, Properties, Spec, Started};
 use instance::HostedSandbox;
 use vendor::{Params, Vendor};
 

@@ -34,7 +34,7 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn connect(spec: &Spec) -> Result<Self> {
-        crate::tls::choose_provider();
+        crate::http_client::choose_tls_provider();
         let options = &spec.options.container.kubernetes;
         let choice = KubeConfigOptions { context: options.context.clone(), ..Default::default() };
         let load = async {

@@ -13,12 +13,10 @@ use kube::api::AttachedProcess;
 use napbox_config::{BackendKind, Network};
 use serde_json::{Value, json};
 
-use super::cleanup::Cleanup;
-use super::enforcement::Properties;
-use super::environment::{self, SandboxPaths};
 use super::layout::{HOME, WORKDIR};
-use super::view::View;
-use super::{Backend, Enforcement, Identity, RemoteFiles, Spec, Started};
+use super::{
+    Backend, Cleanup, Enforcement, Identity, Properties, RemoteFiles, SandboxPaths, Spec, Started, View, environment,
+};
 use cluster::{CLAIMS, Cluster, PODS, POLICIES, name_of, owned_by, uid_of};
 use pod::Pod;
 use readiness::PodWait;

@@ -4,9 +4,8 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::cluster::{name_of, owned_by};
-use crate::backend::gateways::{Gateway, Gateways};
 use crate::backend::layout::{GATEWAY, GATEWAY_DIR, HOME, HOSTNAME, WORKDIR};
-use crate::backend::{Spec, owner};
+use crate::backend::{Gateway, Gateways, Spec, owner};
 
 pub const INIT_CONTAINER: &str = "receive-gateway";
 pub const CONTAINER: &str = "sandbox";

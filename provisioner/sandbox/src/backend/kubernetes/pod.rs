@@ -9,8 +9,8 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Fuse};
 use k8s_openapi::api::core::v1::Pod as PodResource;
 use kube::api::{Api, AttachParams, AttachedProcess};
+use napbox_shared::Tail;
 use napbox_shared::link::ByteStream;
-use napbox_shared::tail::Tail;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
@@ -20,11 +20,9 @@ use super::cluster::{Backoff, CLAIMS, Cluster, LEASES, PODS, POLICIES, is_being_
 use super::objects::{CONTAINER, INIT_CONTAINER, WORKSPACE_ANNOTATION};
 use super::readiness::{PodWait, exit_reason};
 use super::{claims, lease};
-use crate::backend::cleanup::Cleanup;
-use crate::backend::gateways::Gateway;
 use crate::backend::identity::label_of;
 use crate::backend::layout::GATEWAY;
-use crate::backend::{Identity, Instance, Spec, new_sandbox_id, owner};
+use crate::backend::{Cleanup, Gateway, Identity, Instance, Spec, new_sandbox_id, owner};
 
 const BUFFER_BYTES: usize = 256 << 10;
 /// For the kubelet to report why a container exited unexpectedly.

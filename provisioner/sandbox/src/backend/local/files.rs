@@ -11,8 +11,8 @@ use landlock::{
     path_beneath_rules,
 };
 
-use crate::backend::Spec;
-use crate::backend::view::{NETWORK_FILES, View};
+use crate::backend::view::NETWORK_FILES;
+use crate::backend::{Spec, View};
 
 /// Readable beyond the view, as the network's files always are: programs see that these exist, and some give up
 /// when they then cannot read them.

@@ -15,11 +15,12 @@ use rustix::thread::{CapabilitySet, CapabilitySets};
 use seccompiler::BpfProgram;
 use tokio::process::Command;
 
-use super::enforcement::Properties;
-use super::environment::{self, SandboxPaths};
 use super::keeper::{Keeper, KeptSandbox};
-use super::view::{Origin, View, resolve};
-use super::{Backend, Enforcement, Gateways, Spec, Started, gateway_file, limits, mount_point, new_sandbox_id};
+use super::view::{Origin, resolve};
+use super::{
+    Backend, Enforcement, Gateways, Properties, SandboxPaths, Spec, Started, View, environment, gateway_file, limits,
+    mount_point, new_sandbox_id,
+};
 use temporary::TemporaryDir;
 
 pub struct Local;

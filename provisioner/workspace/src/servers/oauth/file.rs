@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow, ensure};
 use napbox_base::locks::{Lock, Mode};
 use napbox_base::{read_if_present, remove_if_present, replace_file, since_epoch};
 use napbox_shared::mcp::RawObject;
-use napbox_shared::names::sha256_hex;
+use napbox_shared::sha256_hex;
 use rmcp::transport::auth::StoredCredentials;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use napbox_base::{read_if_present, replace_file};
-use napbox_shared::names::sha256_hex;
+use napbox_shared::sha256_hex;
 use serde::{Deserialize, Serialize};
 
 use super::Account;

@@ -9,8 +9,7 @@ use http::Response;
 use http::header::CONTENT_TYPE;
 
 use super::{Body, HttpError};
-use crate::mcp::Message;
-use crate::mcp::rpc::{MessageBuffer, Unreadable};
+use crate::mcp::{Message, MessageBuffer, Unreadable};
 
 /// What is kept of a field other than a message.
 const MAX_FIELD_BYTES: usize = 8 << 10;

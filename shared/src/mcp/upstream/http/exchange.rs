@@ -12,13 +12,14 @@ use tokio::time::timeout;
 
 use super::events::{Event, Events, Position, is_event_stream};
 use super::refusal::Refusal;
-use super::session::{Session, body_of};
+use super::session::Session;
 use super::streams::Backoff;
 use super::{Body, HttpError};
 use crate::link::MAX_MESSAGE_BYTES;
-use crate::mcp::rpc::{MessageBuffer, Unreadable};
 use crate::mcp::upstream::{Ending, Incoming, Outgoing, Related};
-use crate::mcp::{CallError, HttpProtocol, MODERN_VERSION, Message, RawObject, RpcError, headers, method};
+use crate::mcp::{
+    CallError, HttpProtocol, MODERN_VERSION, Message, MessageBuffer, RawObject, RpcError, Unreadable, headers, method,
+};
 
 /// How long a stream has to end after its response, so that its connection can be used again.
 const LINGER: Duration = Duration::from_secs(1);
@@ -55,8 +56,7 @@ impl Exchange {
         };
         let id = id.as_ours()?;
         let method = method.clone();
-        let body = body_of(&message);
-        Some(Self { id, session, method, version, mirrored, body })
+        Some(Self { id, session, method, version, mirrored, body: message.append_to(Vec::new()).into() })
     }
 
     /// Reports a response or a failure for the request, and returns its id.

@@ -12,10 +12,10 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{HttpError, Target};
+use crate::Tail;
 use crate::mcp::Launch;
 use crate::mcp::upstream::stdio::{GRACE, describe_exit, masked_stderr};
 use crate::mcp::upstream::{Ending, Launcher, ServerProcess};
-use crate::tail::Tail;
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(25);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -28,7 +28,6 @@ pub struct Listener {
     running: Mutex<Option<(Process, DropGuard)>>,
 }
 
-/// A view of one run of the process.
 #[derive(Clone)]
 pub struct Process(Shared<BoxFuture<'static, Ending>>);
 

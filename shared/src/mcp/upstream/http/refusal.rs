@@ -8,9 +8,8 @@ use http::{Response, StatusCode};
 use tokio::time::timeout;
 
 use super::{Body, Target};
-use crate::mcp::rpc::MessageBuffer;
 use crate::mcp::upstream::Ending;
-use crate::mcp::{CallError, Message, RpcError};
+use crate::mcp::{CallError, Message, MessageBuffer, RpcError};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);

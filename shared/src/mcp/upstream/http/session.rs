@@ -15,9 +15,8 @@ use tokio_util::sync::CancellationToken;
 use super::exchange::Exchange;
 use super::process::Process;
 use super::{Body, HttpError, Target};
-use crate::mcp::rpc::Unreadable;
 use crate::mcp::upstream::{Ending, Incoming, Outgoing, Related, Wire, WireEnd};
-use crate::mcp::{CallError, HttpProtocol, MODERN_VERSION, Message, headers, method};
+use crate::mcp::{CallError, HttpProtocol, MODERN_VERSION, Message, Unreadable, headers, method};
 
 /// How long a server may take to accept a notification or an answer.
 const NOTICE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -159,7 +158,7 @@ impl Session {
     }
 
     async fn send_notice(&self, message: Message, version: Option<&str>) {
-        let posting = self.post(self.headers(version), body_of(&message));
+        let posting = self.post(self.headers(version), message.append_to(Vec::new()).into());
         let fault = match timeout(NOTICE_TIMEOUT, posting).await {
             Ok(Ok(response)) if response.status().is_success() => return,
             Ok(Ok(response)) => response.status().to_string(),
@@ -168,12 +167,6 @@ impl Session {
         };
         tracing::debug!("{} did not take a message: {fault}", self.target.origin());
     }
-}
-
-pub fn body_of(message: &Message) -> Bytes {
-    let mut body = Vec::new();
-    message.write(&mut body);
-    body.into()
 }
 
 #[derive(Default)]

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{CallExtras, Ending, Incoming, Outgoing, Related, Wire};
 use crate::mcp::{Audience, Call, CallError, Id, Logs, Message, Outcome, RawObject, RpcError, meta, method};
-use crate::names::random_token;
+use crate::random_token;
 
 /// Requests of one server that may wait for a client's answer at once.
 const MAX_OPEN_QUESTIONS: usize = 256;
@@ -147,8 +147,13 @@ impl Shared {
         self.calls
             .lock()
             .insert(id, OpenCall { reply, audience, progress_token, interactive, logs, asked: Arc::default() });
-        let _cancel =
-            CancelOnDrop { peer: &self, id, tell_server: !matches!(&*method, method::INITIALIZE | method::DISCOVER) };
+        let can_cancel = !matches!(&*method, method::INITIALIZE | method::DISCOVER);
+        scopeguard::defer! {
+            let abandoned = self.calls.lock().remove(&id);
+            if abandoned.is_some() && can_cancel {
+                self.send_now(Message::cancellation(id));
+            }
+        }
         // Checked after the call is on the list: whatever ends the connection later finds it there.
         if self.ending.get().is_some() {
             return Err(not_delivered());
@@ -292,21 +297,5 @@ impl Shared {
             Related::Nothing => None,
         };
         call.and_then(|call| call.audience.clone()).unwrap_or_else(|| self.broadcast.clone())
-    }
-}
-
-struct CancelOnDrop<'a> {
-    peer: &'a Shared,
-    id: u64,
-    tell_server: bool,
-}
-
-impl Drop for CancelOnDrop<'_> {
-    fn drop(&mut self) {
-        let abandoned = self.peer.calls.lock().remove(&self.id);
-        if abandoned.is_some() && self.tell_server {
-            let params = RawObject::default().with("requestId", &self.id);
-            self.peer.send_now(Message::notification(method::CANCELLED, params));
-        }
     }
 }

@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use http::Method;
 use napbox_base::shell_quoted;
-use napbox_shared::names::random_token;
+use napbox_shared::random_token;
 use serde_json::json;
 
 use crate::backend::hosted::endpoint::Endpoint;

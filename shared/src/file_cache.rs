@@ -1,12 +1,12 @@
 //! Caches values computed from a file until the file changes.
 
 use std::collections::BTreeMap;
-use std::fs::{File, Metadata};
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
+use rustix::fs::Stat;
+use serde::{Deserialize, Serialize};
 
 /// The kernel stamps files from a clock that ticks at least every 10 ms.
 const FINE_TICK: Duration = Duration::from_millis(50);
@@ -16,28 +16,19 @@ const COARSE_TICK: Duration = Duration::from_millis(2050);
 const MAX_BYTES: usize = 16 << 20;
 const ENTRY_BYTES: usize = 256;
 
-/// One version of one file. It includes the change time, which no program can set back.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Stamp {
-    inode: u64,
-    device: u64,
-    size: u64,
-    modified: (i64, i64),
-    changed: Duration,
-}
+/// One version of one file: its device, inode, size, change time (which no program can set) and modification time.
+/// The workbench stores it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Stamp(u64, u64, i64, u64, #[serde(default)] (i64, u32));
 
 impl Stamp {
     /// `None` while the last change is so recent that another could follow with the same times.
     /// Take it before reading the file.
-    pub fn of(metadata: &Metadata) -> Option<Self> {
-        let changed = Duration::new(metadata.ctime().try_into().ok()?, metadata.ctime_nsec().try_into().ok()?);
-        is_settled(changed, SystemTime::UNIX_EPOCH.elapsed().ok()?).then(|| Self {
-            inode: metadata.ino(),
-            device: metadata.dev(),
-            size: metadata.size(),
-            modified: (metadata.mtime(), metadata.mtime_nsec()),
-            changed,
-        })
+    pub fn of(stat: &Stat) -> Option<Self> {
+        let changed = Duration::new(stat.st_ctime.try_into().ok()?, stat.st_ctime_nsec.try_into().ok()?);
+        let modified = (stat.st_mtime, stat.st_mtime_nsec.try_into().ok()?);
+        let stamp = Self(stat.st_dev as _, stat.st_ino, stat.st_size, changed.as_nanos().try_into().ok()?, modified);
+        is_settled(changed, SystemTime::UNIX_EPOCH.elapsed().ok()?).then_some(stamp)
     }
 }
 
@@ -62,13 +53,17 @@ impl<T: Clone> FileCache<T> {
     }
 
     /// `work` is given the file's size.
-    pub fn get(&self, file: &File, work: impl FnOnce(u64) -> io::Result<T>) -> io::Result<T> {
-        let metadata = file.metadata()?;
-        let Some(stamp) = Stamp::of(&metadata) else { return work(metadata.len()) };
+    pub fn get(&self, file: &std::fs::File, work: impl FnOnce(u64) -> io::Result<T>) -> io::Result<T> {
+        let stat = rustix::fs::fstat(file)?;
+        self.get_by_stat(&stat, || work(stat.st_size.unsigned_abs()))
+    }
+
+    pub fn get_by_stat(&self, file: &Stat, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        let Some(stamp) = Stamp::of(file) else { return work() };
         if let Some(known) = self.entries.lock().results.get(&stamp) {
             return Ok(known.clone());
         }
-        let result = work(metadata.len())?;
+        let result = work()?;
         let mut entries = self.entries.lock();
         if entries.bytes > MAX_BYTES {
             *entries = Entries { results: BTreeMap::new(), bytes: 0 };

@@ -9,9 +9,9 @@ use cap_std::fs::{Dir, DirEntry, Metadata, MetadataExt};
 use napbox_base::{ErrorKind, OWN_FOLDER, SKILLS_FOLDER};
 use rustix::time::{ClockId, clock_gettime};
 
+use super::layout::{Area, WorkspacePath};
 use super::walk::open_folder;
 use super::{HostFiles, Offloads, failure, unless_missing};
-use crate::host_files::layout::{Area, WorkspacePath};
 use crate::host_files::{FileInfo, FileList, FileQuery};
 
 const MAX_SEEN_ENTRIES: usize = 1_000_000;

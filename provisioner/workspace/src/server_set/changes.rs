@@ -3,13 +3,13 @@
 use anyhow::{Context, Result};
 use napbox_base::{Error, ErrorKind};
 use napbox_mcp_config::{Location, ServerConfig, ServerEntry, is_for_the_host};
-use napbox_shared::names::{ServerName, sha256_hex};
+use napbox_shared::{ServerName, sha256_hex};
 use napbox_store::{Author, ServerChange, SettingsRecord};
 use serde_json::Value;
 
 use super::rights::{check_names, is_guarded};
-use super::{Roster, read_added};
-use crate::context::Rights;
+use super::{ServerSet, read_added};
+use crate::Rights;
 
 const MAX_ADDED_SERVERS: usize = 64;
 const MAX_ENTRY_BYTES: usize = 64 << 10;
@@ -48,7 +48,7 @@ impl Addition {
         let name = &self.change.name;
         if self.change.author == Author::Agent {
             check_unguarded(configured, record, name)?;
-            check_names(&self.server, configured, &Roster::new(configured, record).entries).map_err(cannot_add)?;
+            check_names(&self.server, configured, &ServerSet::new(configured, record).entries).map_err(cannot_add)?;
         }
         let others = record.servers.iter().filter(|change| change.entry.is_some() && change.name != *name);
         if others.count() >= MAX_ADDED_SERVERS {
@@ -71,7 +71,7 @@ pub fn remove(
     if rights == Rights::Agent {
         check_unguarded(configured, record, &name)?;
     }
-    let was_there = Roster::new(configured, record).entry(name.as_str()).is_some();
+    let was_there = ServerSet::new(configured, record).entry(name.as_str()).is_some();
     if configured.iter().any(|entry| *entry.name() == name) {
         put(record, ServerChange { name, entry: None, author: author_with(rights)? });
     } else {

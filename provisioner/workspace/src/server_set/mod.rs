@@ -10,15 +10,15 @@ use std::sync::Arc;
 use anyhow::Result;
 use napbox_mcp_config::document::Invalid;
 use napbox_mcp_config::{Location, ServerConfig, ServerEntry, read_agents_entry, read_operators_entry};
+use napbox_shared::ServerName;
 use napbox_shared::mcp::Transport;
-use napbox_shared::names::ServerName;
 use napbox_store::{Author, ServerChange, SettingsRecord};
 
 use rights::{check_names, is_guarded};
 
 /// Workspaces without changes, variables and secrets share one.
 #[derive(Default)]
-pub struct Roster {
+pub struct ServerSet {
     /// An earlier one wins a clash of names, so an agent's come last.
     pub entries: Vec<ServerEntry>,
     added: BTreeSet<ServerName>,
@@ -26,7 +26,7 @@ pub struct Roster {
     pub env: BTreeMap<String, String>,
 }
 
-impl Roster {
+impl ServerSet {
     pub fn new(configured: &[ServerEntry], record: &SettingsRecord) -> Self {
         // The configuration may have taken a name for the host since an agent used it.
         let is_in_force =

@@ -10,12 +10,13 @@ use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use napbox_base::{ErrorKind, OWN_FOLDER, SKILLS_FOLDER};
 use napbox_protect::is_protected;
-use napbox_sandbox::backend::view::{Grant, Origin, View};
+use napbox_sandbox::backend::view::Origin;
+use napbox_sandbox::backend::{Grant, View};
 use napbox_sandbox::protection::policy_of;
 
+use super::layout::{Area, WorkspacePath};
 use super::walk::open_folder;
 use super::{HostFiles, failure};
-use crate::host_files::layout::{Area, WorkspacePath};
 
 impl HostFiles {
     /// The top of the area that `located` lies in.

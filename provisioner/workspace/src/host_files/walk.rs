@@ -7,11 +7,10 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use cap_std::fs::{Dir, Permissions, PermissionsExt};
 use napbox_base::{ErrorKind, empty_folder};
-use napbox_shared::paths::MAX_LINKS;
-use napbox_shared::{atomic, disk};
+use napbox_shared::{MAX_LINKS, atomic, disk};
 
+use super::layout::WorkspacePath;
 use super::{HostFiles, failure, unless_missing};
-use crate::host_files::layout::WorkspacePath;
 
 impl HostFiles {
     /// `located` without links. Its last names need not exist.

@@ -4,13 +4,13 @@ use anyhow::Result;
 use napbox_base::shorten;
 use napbox_shared::mcp::RawObject;
 use napbox_shared::mcp::router::Route;
-use napbox_shared::names::sha256_hex;
+use napbox_shared::sha256_hex;
 use serde_json::json;
 use serde_json::value::to_raw_value;
 
 use super::server_tools::is_for_the_model;
+use crate::Workspace;
 use crate::offload::Session;
-use crate::workspace::Workspace;
 
 const SESSION: &str = "mcp";
 const MAX_START_BYTES: usize = 8 << 10;
@@ -32,16 +32,16 @@ pub async fn fit(workspace: &Workspace, route: &Route, result: &mut RawObject) {
     if size as u64 <= limit || !is_for_the_model(route) {
         return;
     }
-    match spill(workspace, result, size, limit as usize).await {
+    match offload(workspace, result, size, limit as usize).await {
         Ok(text) => {
             result.remove("structuredContent");
             result.set("content", &json!([{ "type": "text", "text": text }]));
         }
-        Err(error) => tracing::warn!("cannot spill a result of MCP server `{}`: {error:#}", route.server().name),
+        Err(error) => tracing::warn!("cannot offload a result of MCP server `{}`: {error:#}", route.server().name),
     }
 }
 
-async fn spill(workspace: &Workspace, result: &RawObject, size: usize, limit: usize) -> Result<String> {
+async fn offload(workspace: &Workspace, result: &RawObject, size: usize, limit: usize) -> Result<String> {
     let mut notice = format!("[The result has {size} bytes, over the limit of {limit}, so only its start is shown.");
     let mut start = String::new();
     for (member, extension, name) in PARTS {
@@ -49,7 +49,7 @@ async fn spill(workspace: &Workspace, result: &RawObject, size: usize, limit: us
         let paths = Session::new(SESSION)?.result(&sha256_hex(part.get())[..16], extension)?;
         // A string is stored as it is, even where its JSON looks like blocks of content.
         let content = if extension == "json" { to_raw_value(part.get())? } else { part.to_owned() };
-        let stored = workspace.files().store_result(paths, content).await?;
+        let stored = workspace.files.store_result(paths, content).await?;
         notice += &format!(" {name} ({} bytes) is in {} .", stored.text.len(), stored.path);
         if start.is_empty() {
             start = shorten(&stored.text, MAX_START_BYTES).into();

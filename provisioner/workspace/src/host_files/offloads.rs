@@ -18,9 +18,9 @@ use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use super::install::InstallLock;
+use super::layout::{DATA_FOLDER, SESSIONS_FOLDER};
 use super::walk::{make_folder, open_folder, remove, restore_rights};
 use super::{HostFiles, mode_of_file};
-use crate::host_files::layout::{DATA_FOLDER, SESSIONS_FOLDER};
 
 const KIND: &str = "offloads";
 const NOTE_FORMAT: u32 = 1;

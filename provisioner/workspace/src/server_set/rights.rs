@@ -1,8 +1,8 @@
 //! What an agent may do to a workspace's servers.
 
 use napbox_mcp_config::{Location, ServerConfig, ServerEntry};
+use napbox_shared::ServerName;
 use napbox_shared::mcp::router::legal_name;
-use napbox_shared::names::ServerName;
 use napbox_store::ServerChange;
 
 /// Whether this name is the operator's alone to change, because a server on the host has it or may have it.

@@ -11,9 +11,8 @@ use anyhow::{Context, Result};
 use cap_std::ambient_authority;
 use cap_std::fs::{Dir, Metadata};
 use napbox_base::nameless_file;
-use napbox_shared::atomic;
 use napbox_shared::disk::open_file;
-use napbox_shared::names::sha256_hex;
+use napbox_shared::{atomic, sha256_hex};
 use rustix::fs::{AtFlags, CWD, OFlags, Timespec, Timestamps, UTIME_NOW, futimens, linkat};
 
 use super::mode_of_file;
