@@ -52,7 +52,7 @@ impl<'a> Options<'a> {
     }
 }
 
-/// Runs the keeper with the arguments after `keep`, and gives the command's exit code.
+/// Runs the keeper with the arguments after `keep`, and returns the command's exit code.
 pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
     let Options { parent, is_shielded, own, shared_memory, command } = Options::parse(arguments).context(USAGE)?;
     let parent = parent.context(USAGE)?;

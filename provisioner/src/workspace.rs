@@ -110,7 +110,7 @@ impl Workspace {
         McpServer::new(&self.0).call_tool(name, arguments).await
     }
 
-    /// Its skills by name, hidden ones too: those that were seeded, added or made in the sandbox.
+    /// Lists the skills by name, including hidden ones, whether configured, added or created in the sandbox.
     pub async fn list_skills(&self) -> Result<Vec<SkillInfo>, Error> {
         self.0.skills.list().await
     }

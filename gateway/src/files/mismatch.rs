@@ -41,7 +41,7 @@ pub fn explain_absence(text: &[u8], edit: &EditFile) -> String {
     format!("`old_string` was not found; {advice}")
 }
 
-/// The lines around the longest line of `old` that the text does hold.
+/// Finds the longest line of `old` that occurs in `text`, and returns the numbered lines around it.
 fn nearest_lines(text: &[u8], old: &str) -> Option<String> {
     let mut lines: Vec<(u64, &str)> = (0..).zip(old.lines().map(str::trim)).take(MAX_QUOTED_LINES).collect();
     let limit = lines.len() as u64;

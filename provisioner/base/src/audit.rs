@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 const FORMAT: u32 = 1;
 
-/// So that a full disk is reported once, and not for every line.
+/// Ensures that a full disk is reported once, not for every line.
 static IS_FAILING: AtomicBool = AtomicBool::new(false);
 
 /// Writes one workspace's audit records. Does nothing if no log is configured.

@@ -1,4 +1,4 @@
-//! Keeps work that blocks off the runtime's threads.
+//! Keeps blocking work off the async runtime's threads.
 
 use anyhow::Result;
 
@@ -7,7 +7,7 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send
     tokio::task::spawn_blocking(work).await?
 }
 
-/// Waits for `future` within [`blocking`] work. It panics on a runtime's own thread, which must never wait.
+/// Waits for `future` from inside [`blocking`] work. Panics on an async runtime thread, which must never block.
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     tokio::runtime::Handle::current().block_on(future)
 }

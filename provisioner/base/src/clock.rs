@@ -7,7 +7,7 @@ pub fn since_epoch(time: SystemTime) -> Duration {
     time.duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
-/// Since the Unix epoch, as the database and the dashboard expect.
+/// Milliseconds since the Unix epoch, as the database and the dashboard expect.
 pub fn milliseconds(time: SystemTime) -> i64 {
     since_epoch(time).as_millis() as i64
 }

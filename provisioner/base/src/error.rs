@@ -15,29 +15,29 @@ pub struct Error {
 pub enum ErrorKind {
     /// The input is wrong.
     Invalid,
-    /// What it names is not there.
+    /// The named object does not exist.
     NotFound,
-    /// It takes the operator's rights, and was asked for with an agent's.
+    /// The operation needs the operator's rights, but the caller has an agent's.
     Forbidden,
-    /// It clashes with the present state, such as another process that has the workspace awake.
+    /// The operation conflicts with the current state, such as another process that has the workspace awake.
     Conflict,
-    /// The input is past a stated limit.
+    /// The input exceeds a documented limit.
     TooLarge,
-    /// A sandbox or a server is not to be had now. A later attempt may work.
+    /// A sandbox or a server is unavailable. A retry may work.
     Unavailable,
     /// Anything else, such as a full disk.
     Other,
 }
 
 impl Error {
-    /// Its kind.
+    /// Returns the kind to branch on.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
 }
 
 impl ErrorKind {
-    /// An error of this kind. Within `anyhow` it keeps its kind beneath any context.
+    /// Creates an error of this kind. The kind survives being wrapped in `anyhow` context.
     #[doc(hidden)]
     pub fn error(self, message: impl fmt::Display) -> Error {
         Error { kind: self, message: format!("{message:#}") }

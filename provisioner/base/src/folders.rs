@@ -1,18 +1,18 @@
-//! Where a workspace's files lie on this host.
+//! Where a workspace's files are on this host.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use napbox_shared::{WorkspaceId, atomic};
 
-/// In the state directory.
+/// Relative to the state directory.
 pub const WORKSPACES_FOLDER: &str = "workspaces";
 /// The folder in the workdir that holds the skills.
 pub const SKILLS_FOLDER: &str = "skills";
-/// The folder in the workdir that napbox fills. No mount and no upload can have its name.
+/// napbox's own folder in the workdir. No mount or upload may use this name.
 pub const OWN_FOLDER: &str = ".napbox";
 
-/// The sandbox can write to `workdir` and `home` alone.
+/// The sandbox can write only to `workdir` and `home`.
 #[derive(Clone)]
 pub struct WorkspaceFolders {
     pub root: PathBuf,

@@ -11,7 +11,7 @@ use rustix::fs::{major, minor};
 
 use crate::disk::create_private_dir;
 
-/// Held shared by each process whose sandbox is up, and exclusively by one that changes the workspace.
+/// Held shared by each process whose sandbox is awake, and exclusively for a change such as a reset.
 pub const AWAKE: &str = "awake.lock";
 /// Held, under a shared [`AWAKE`], by the process that runs the setup.
 pub const SETUP: &str = "setup.lock";
@@ -78,7 +78,7 @@ impl Drop for Lock {
         {
             fs::remove_file(root.join(AWAKE)).and_then(|()| fs::remove_dir(root)).ok();
         }
-        // Closing is not enough while a child that is being started has a copy of the descriptor.
+        // Closing is not enough: a child between fork and exec has a copy of the descriptor.
         self.file.unlock().ok();
     }
 }

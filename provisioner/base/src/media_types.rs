@@ -4,7 +4,7 @@ use std::path::Path;
 
 pub const UNKNOWN: &str = "application/octet-stream";
 
-/// The first row with an extension, or with a type, is the one that is chosen for it.
+/// Lookups by extension or by type take the first matching row.
 #[rustfmt::skip]
 const TYPES: &[(&str, &str)] = &[
     ("png", "image/png"), ("jpg", "image/jpeg"), ("jpeg", "image/jpeg"), ("jpg", "image/jpg"), ("gif", "image/gif"),

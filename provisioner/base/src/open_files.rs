@@ -1,4 +1,4 @@
-//! This process's limit on open files, which is raised for napbox alone.
+//! Raises this process's limit on open files. Child processes get the original limit.
 
 use std::sync::OnceLock;
 

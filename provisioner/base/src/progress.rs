@@ -21,7 +21,7 @@ impl Progress {
         Self(Some(Arc::new(report)))
     }
 
-    /// Runs `work`, and reports `activity` each second that it takes.
+    /// Runs `work`, and reports `activity` once a second until it finishes.
     pub async fn during<T>(&self, activity: impl Display, work: impl Future<Output = T>) -> T {
         let Some(report) = &self.0 else { return work.await };
         let mut work = pin!(work);
@@ -43,7 +43,7 @@ pub struct Activity(Arc<Mutex<Option<Doing>>>);
 #[derive(Clone)]
 pub struct Doing {
     pub text: String,
-    /// From 0 to 1, where that is known.
+    /// From 0 to 1, if known.
     pub share_done: Option<f64>,
 }
 
@@ -83,7 +83,7 @@ impl Drop for Step<'_> {
     }
 }
 
-/// Runs `work`, and passes what it reports on to `audience`.
+/// Runs `work`, and forwards its reports to `audience` as MCP progress notifications.
 pub async fn with_progress<F: Future>(audience: Option<&dyn Audience>, work: impl FnOnce(Progress) -> F) -> F::Output {
     let (reports, mut reported) = mpsc::channel(1);
     let mut working = pin!(work(Progress::new(move |message| drop(reports.try_send(message)))));

@@ -25,7 +25,7 @@ pub fn remove_if_present(path: &Path) -> anyhow::Result<()> {
     removed.with_context(|| format!("cannot remove {}", path.display()))
 }
 
-/// As [`remove_tree`], for all that is in `top`.
+/// Like [`remove_tree`], but keeps `top` itself.
 pub fn empty_folder(top: &Dir) -> io::Result<()> {
     let mut folders = vec![".".to_owned()];
     // Each folder is first moved to the top, so that neither a path nor the stack grows with the depth.

@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-/// Compares digests, so that the time taken does not even tell the length.
+/// Compares digests, so that timing does not leak even the length.
 pub fn is_same_secret(presented: &str, secret: &str) -> bool {
     Sha256::digest(presented)[..].ct_eq(&Sha256::digest(secret)[..]).into()
 }

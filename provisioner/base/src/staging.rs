@@ -23,7 +23,7 @@ pub struct Staging {
 }
 
 impl Staging {
-    /// `parent` is out of the sandbox's reach, and on the file system that the files are meant for.
+    /// `parent` must be inaccessible to the sandbox, and on the same file system as the destination.
     pub fn new(parent: &Path) -> Result<Self> {
         create_private_dir(parent)?;
         sweep_staging(parent);
@@ -84,7 +84,7 @@ pub fn sweep_staging(parent: &Path) {
 fn adopt(parent: &Path, path: PathBuf) -> Option<Staging> {
     let _no_creation = lock(parent).ok()?;
     let lock = File::open(&path).ok()?;
-    // Its owner may have just removed it.
+    // The owning process may have just removed the folder.
     (lock.try_lock().is_ok() && path.exists()).then(|| Staging { path, _lock: Some(lock) })
 }
 

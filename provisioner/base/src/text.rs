@@ -4,12 +4,12 @@ pub fn first_chars(text: &str, count: usize) -> String {
     text.chars().take(count).collect()
 }
 
-/// The longest start of `text` that fits in `bytes`.
+/// The longest prefix of `text` that fits in `bytes`.
 pub fn shorten(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
 }
 
-/// `text` with one space for each run of blanks and control characters.
+/// Collapses each run of whitespace and control characters into one space.
 pub fn one_line(text: &str) -> String {
     // Fast path: this runs on every skill's description whenever a client connects, and most are one line.
     if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) && !text.contains("  ") {
@@ -19,12 +19,12 @@ pub fn one_line(text: &str) -> String {
     words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
 }
 
-/// One word for any POSIX shell.
+/// Quotes `text` as one word for any POSIX shell.
 pub fn shell_quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
-/// `text` with an escape for each character that could hide or reorder others in a terminal.
+/// Escapes each character that could hide or reorder others in a terminal.
 pub fn printable(text: &str) -> String {
     let is_invisible = |letter: char| {
         (letter.is_control() && letter != '\t')

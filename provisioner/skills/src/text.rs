@@ -21,7 +21,7 @@ impl Text {
     pub fn read(file: &File, bytes: u64) -> io::Result<Self> {
         let stored = read_start(file, bytes)?;
         let utf16 = Kind::of_document(&stored).encoding().utf16();
-        // A letter that is cut in two at the very end is no sign of another encoding.
+        // A UTF-8 sequence that is truncated at the end of the input does not indicate another encoding.
         let is_guess = utf16.is_none() && str::from_utf8(&stored).is_err_and(|error| error.error_len().is_some());
         let is_legacy = is_guess && stored.utf8_chunks().all(|chunk| chunk.valid().is_ascii());
         let (text, ..) = utf16.unwrap_or(if is_legacy { WINDOWS_1252 } else { UTF_8 }).decode(&stored);

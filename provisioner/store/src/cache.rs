@@ -1,4 +1,4 @@
-//! Answers that hold until the records behind them change.
+//! Caches query results until the underlying records change.
 
 use std::any::Any;
 use std::collections::HashMap;
@@ -7,10 +7,10 @@ use parking_lot::Mutex;
 
 use crate::Revision;
 
-/// Callers choose the names, so there must be a bound.
+/// Callers choose the keys, so the cache must be bounded.
 const MAX_ANSWERS: usize = 1024;
 
-/// By a query's name and its argument.
+/// Keyed by a query's name and its argument.
 type Answers = HashMap<(&'static str, String), Box<dyn Any + Send>>;
 
 #[derive(Default)]

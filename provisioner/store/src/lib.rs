@@ -1,7 +1,7 @@
 //! The records of a state directory, behind an asynchronous interface. No other crate knows SQL.
 //!
-//! Threads of its own read, write and sync, so no runtime thread waits and no read waits for a write. Nothing is created
-//! until something must be kept, so a workspace that only talked leaves no trace.
+//! Dedicated threads read, write and fsync, so no runtime thread blocks and no read waits for a write. Nothing is
+//! created until something must be stored, so a conversation that stores nothing leaves no files.
 
 mod cache;
 mod database;

@@ -19,7 +19,7 @@ async fn owner(store: &WorkspaceStore) -> Option<String> {
     store.settings().await.unwrap().owner.clone()
 }
 
-/// Whether the settings are given while the thread that makes queries is held up.
+/// Whether `settings` returns while the reader thread is blocked.
 fn is_cached(store: &WorkspaceStore) -> bool {
     let (_release, held) = std::sync::mpsc::channel::<()>();
     store.store.read(move |_| Ok(held.recv().ok())).now_or_never();

@@ -1,4 +1,4 @@
-//! A thread that does one job at a time, in the order of asking.
+//! A thread that runs jobs one at a time, first in, first out.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Sender, channel};
@@ -10,9 +10,9 @@ use tokio::sync::oneshot;
 
 type Job = Box<dyn FnOnce() + Send>;
 
-/// It starts with its first job, and ends when this is dropped.
+/// The thread starts with the first job, and exits when this is dropped.
 ///
-/// Tokio's blocking threads would not do: work on all of them may be waiting for the store.
+/// Tokio's blocking pool could deadlock: all of its threads may be waiting for the store.
 pub struct Worker {
     name: &'static str,
     jobs: Mutex<Option<Sender<Job>>>,
@@ -23,7 +23,7 @@ impl Worker {
         Self { name, jobs: Mutex::default() }
     }
 
-    /// Once asked for, `job` is done even if the caller leaves.
+    /// Once queued, `job` runs even if the caller is cancelled.
     pub async fn run<T: Send + 'static>(&self, job: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
         let (answer, answered) = oneshot::channel();
         self.send(Box::new(|| drop(answer.send(job()))))?;

@@ -21,13 +21,13 @@ pub enum Rights {
     Agent,
 }
 
-/// Whose things a caller gets, of those that outlive a workspace. The companion's records store it.
+/// Which owner's data a caller sees, for data that outlives a workspace. Stored in the companion's records.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub enum Owner {
-    /// For a command or a stdio conversation, whose one client is the operator.
+    /// The operator's data. For a CLI command or a stdio session, whose only client is the operator.
     #[serde(rename = "operators")]
     Operator,
-    /// Those of the workspace's owner, or else its own.
+    /// The data of the workspace's owner or, without an owner, of the workspace itself.
     #[default]
     #[serde(rename = "owners")]
     Tenant,
@@ -36,7 +36,7 @@ pub enum Owner {
 #[derive(Clone, Copy, PartialEq)]
 pub enum WakePolicy {
     AsNeeded,
-    /// For a caller that only watches: it neither wakes the sandbox, keeps it awake nor counts as a use.
+    /// For an observer, which does not wake the sandbox, keep it awake or count as a use.
     Never,
 }
 
@@ -44,7 +44,7 @@ pub enum WakePolicy {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reader {
     Model,
-    /// A plan's step, which must not use up the notices that the model gets only once.
+    /// A plan's step, which must not consume the one-time notices that are meant for the model.
     Background,
 }
 

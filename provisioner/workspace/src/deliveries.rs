@@ -1,4 +1,4 @@
-//! A workspace's skills as the host has them, and their delivery to its sandbox. Nothing here wakes that.
+//! The host's view of a workspace's skills, and their delivery to the sandbox. Nothing here wakes the sandbox.
 
 use std::sync::Arc;
 
@@ -37,7 +37,7 @@ impl Deliveries {
         self.site.blocking(move || work(&this.view(Access::Read)?)).await
     }
 
-    /// Gives the sandbox the skills that an operation with these `mentions` may use, and all else that is staged.
+    /// Delivers the skills that an operation with these `mentions` may use, and any other staged files.
     pub async fn deliver(self: &Arc<Self>, mentions: &[&str]) -> Result<()> {
         let sources = &self.site.host.skill_sources;
         let mentions = Mentions::in_operation(mentions);
@@ -47,7 +47,7 @@ impl Deliveries {
         if needs_no_seed && !self.site.folders().root.join(ADDED_FOLDER).exists() {
             return self.remote.sync_if_awake(Direction::ToSandbox).await;
         }
-        // A copy that was edited in the sandbox must not be taken for an untouched one.
+        // Sync first, so that a copy that was edited in the sandbox is not mistaken for an unmodified one.
         self.remote.sync_if_awake(Direction::Both).await?;
         let always_all = self.site.config().skills.materialize == Materialize::All;
         self.with_view(move |skills| skills.deliver(&mentions, always_all)).await?;

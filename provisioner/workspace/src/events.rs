@@ -1,4 +1,4 @@
-//! Notes a workspace's calls, wakes and sleeps, for the timeline and the audit log.
+//! Records a workspace's calls, wakes and sleeps, for the timeline and the audit log.
 
 use napbox_base::{Audit, first_chars, now_us};
 use napbox_shared::random_token;
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::Site;
 
-/// A tool's name is the client's to choose.
+/// The client chooses the tool name, so its length must be bounded.
 const MAX_SUBJECT_CHARS: usize = 128;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,7 +29,7 @@ impl EventKind {
     }
 }
 
-/// Something that has begun. It is recorded when it is dropped, as `unfinished` unless it was finished.
+/// An event in progress. It is recorded on drop, as `unfinished` unless `finish` was called.
 pub struct EventGuard {
     store: Store,
     event: Event,
@@ -52,7 +52,7 @@ impl EventGuard {
         Self { store: site.host.store.clone(), event, audit: site.audit(), audit_id: None }
     }
 
-    /// The audit log has a call before it runs, so that a crash cannot hide it.
+    /// Logs the call before it runs, so that a crash cannot hide it.
     pub fn audit_start(&mut self, masked_arguments: Option<Value>) {
         self.audit_id = Some(random_token()[..16].into());
         let details = json!({ "id": self.audit_id, "arguments": masked_arguments });

@@ -1,4 +1,4 @@
-//! Keeps the uses of one workspace apart from the changes that need it alone, within this process.
+//! An in-process lock: calls and operations share a workspace, and a change (reset, destroy, import) is exclusive.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,10 +6,10 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-/// How long a new operation lets a waiting change go first. Not for longer, since its caller may hold another
-/// operation, for which the change is waiting.
+/// How long a new operation yields to a pending change. Bounded to avoid a deadlock: its caller may hold another
+/// operation that the change is waiting for.
 const YIELD_TIMEOUT: Duration = Duration::from_millis(500);
-/// How long calls have to finish before a change interrupts them, and then to notice. A parked call never does.
+/// How long calls get to finish before a change interrupts them, and again to react. A parked call never reacts.
 const CALLS_GRACE: Duration = Duration::from_secs(1);
 /// How long a change waits for operations, which cannot be interrupted.
 const OPERATIONS_TIMEOUT: Duration = Duration::from_secs(10);
@@ -19,7 +19,7 @@ pub struct Gate(Arc<watch::Sender<State>>);
 
 struct State {
     operations: usize,
-    /// Those of this `round`. Earlier ones were interrupted, and do nothing more.
+    /// Counts the current `round` only. Calls of earlier rounds were interrupted, and do no more work.
     calls: usize,
     round: u64,
     change: Option<Phase>,
@@ -34,7 +34,7 @@ enum Phase {
 
 pub struct Pass {
     gate: Gate,
-    /// Set for a call.
+    /// `Some` for a call, `None` for an operation.
     round: Option<u64>,
 }
 
@@ -48,14 +48,14 @@ impl Default for Gate {
 }
 
 impl Gate {
-    /// For work that a change waits for.
+    /// Admits an operation: work that a reset, a destroy or an import waits for.
     pub async fn admit_operation(&self) -> Pass {
         timeout(YIELD_TIMEOUT, self.until(|state| state.change.is_none())).await.ok();
         self.when(|state| state.change != Some(Phase::Alone), |state| state.operations += 1).await;
         Pass { gate: self.clone(), round: None }
     }
 
-    /// For work that a change interrupts.
+    /// Admits a call: work that a reset, a destroy or an import interrupts.
     pub async fn admit_call(&self) -> Pass {
         let enter = |state: &mut State| {
             state.calls += 1;
@@ -64,13 +64,13 @@ impl Gate {
         Pass { gate: self.clone(), round: Some(self.when(|state| state.change.is_none(), enter).await) }
     }
 
-    /// For a thread that works for someone who is inside already, and that may outlast them.
+    /// Adds an operation without waiting, for a thread that may outlive a caller who already holds a pass.
     pub fn extend(&self) -> Pass {
         self.0.send_modify(|state| state.operations += 1);
         Pass { gate: self.clone(), round: None }
     }
 
-    /// `None` if operations went on for too long.
+    /// Takes exclusive access. `None` if the running operations do not finish in time.
     pub async fn claim(&self) -> Option<Claim> {
         self.when(|state| state.change.is_none(), |state| state.change = Some(Phase::Waiting)).await;
         let claim = Claim(self.clone());
@@ -98,7 +98,7 @@ impl Gate {
         self.0.subscribe().wait_for(is_ready).await.ok();
     }
 
-    /// Waits for `is_ready`, and does `act` before anyone else can change the state.
+    /// Waits for `is_ready`, and runs `act` atomically with that check.
     async fn when<T>(&self, is_ready: impl Fn(&State) -> bool, act: impl Fn(&mut State) -> T) -> T {
         loop {
             let mut outcome = None;

@@ -11,7 +11,7 @@ use crate::{Owner, Pool, Spares};
 
 pub struct Host {
     pub config: Arc<Config>,
-    /// Whose things its callers get. The operator's own workspace has no record until it has something to keep.
+    /// Whose data callers see. With `Operator`, a workspace gets no record until it has something to store.
     pub owner: Owner,
     pub store: Store,
     pub skill_sources: Sources,

@@ -1,6 +1,6 @@
-//! Workspaces: what wakes one and what it is given first, and its files, skills, servers and tools.
+//! Workspaces: waking and setting up their sandboxes, and their files, skills, servers and tools.
 //!
-//! It knows no edge, no SQL and no toolset but its own. Others register an [`Extension`].
+//! This crate has no transport, no SQL and only the built-in toolsets. Other toolsets register an [`Extension`].
 
 mod context;
 mod deliveries;

@@ -1,4 +1,4 @@
-//! Makes a call's arguments fit for the audit log: short, and without secrets.
+//! Truncates a call's arguments and masks their secrets, for the audit log.
 
 use std::cmp::Reverse;
 
@@ -11,10 +11,10 @@ use serde_json::Value;
 use crate::ServerSet;
 
 const MASK: &str = "***";
-/// To hide a shorter value would garble the line, and give the value away.
+/// Masking a shorter value would garble the line, and make the value easy to guess.
 const MIN_SECRET_BYTES: usize = 4;
 const MAX_TEXT_BYTES: usize = 2000;
-/// Longer arguments are recorded by their size alone.
+/// For longer arguments, only the size is recorded.
 const MAX_ARGUMENTS_BYTES: usize = 1 << 20;
 const MAX_SHOWN_BYTES: usize = 16 << 10;
 const PAYLOADS: [&str; 6] = ["content", "stdin", "text", "html", "old_string", "new_string"];
@@ -29,7 +29,7 @@ impl Masker {
         for server in server_set.usable() {
             variables.extend(server.definition.launch().into_iter().flat_map(|launch| &launch.env));
             if let Transport::Http { endpoint, .. } = &server.definition.transport {
-                // Without a scheme such as `Bearer`.
+                // Strip a scheme such as `Bearer`.
                 secrets
                     .extend(endpoint.headers.values().filter_map(|value| value.rsplit(' ').next()).map(String::from));
             }
@@ -75,7 +75,7 @@ impl Masker {
         }
     }
 
-    /// It is cut last, so that the cut cannot leave half a secret.
+    /// Truncates after masking, so that the cut cannot leave half a secret.
     fn text(&self, text: &str) -> String {
         let known = self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, MASK));
         let mut masked = without_labelled_secrets(&known);
@@ -101,7 +101,7 @@ fn size_of(text: &str) -> Value {
     format!("({} bytes)", text.len()).into()
 }
 
-/// Hides what its surroundings call a secret: `TOKEN=x`, `--password x`, `Api-Key: x`, `Bearer x`, `//user:x@host`.
+/// Masks values labelled as secrets: `TOKEN=x`, `--password x`, `Api-Key: x`, `Bearer x`, `//user:x@host`.
 fn without_labelled_secrets(text: &str) -> String {
     let is_break = |letter: char| letter.is_whitespace() || "\"'&?;,".contains(letter);
     let mut masked = String::new();

@@ -1,4 +1,4 @@
-//! What a provisioner counts, in Prometheus's text format.
+//! A provisioner's metrics, in Prometheus's text format.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ struct Counts {
     seconds_to_ready: f64,
 }
 
-/// Counts one start, and counts it as failed if it is dropped neither ready nor called off.
+/// One start attempt. It counts as failed if it is dropped without having succeeded or been cancelled.
 pub struct Attempt {
     counters: Counters,
     began: Instant,
@@ -36,7 +36,7 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    /// Gives the milliseconds that it took.
+    /// Returns how long the start took, in milliseconds.
     pub fn succeed(&self) -> u64 {
         let took = self.began.elapsed();
         self.is_ready.store(true, Ordering::Relaxed);
@@ -58,7 +58,7 @@ impl Drop for Attempt {
 
 impl Counters {
     pub fn begin_wake(&self, reason: &str, stop: &CancellationToken) -> Arc<Attempt> {
-        // Only napbox's own reasons are single words. The others hold names of servers and tools, which have no end.
+        // Bound the label's cardinality: a reason with a space contains the name of a server or a tool.
         let class = match reason.split_once(' ') {
             None => reason,
             Some(("discovery", _)) => "discovery",

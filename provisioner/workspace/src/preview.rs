@@ -19,17 +19,17 @@ use crate::pool::Member;
 
 /// A quarter of the host's channels, so that a browser cannot keep calls waiting.
 const MAX_CONNECTIONS: usize = 64;
-/// Until descriptors may be free again.
+/// The backoff after a failed `accept`, usually for lack of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
-/// A port of the sandbox that this host's loopback offers. Dropping it closes the port and its connections.
+/// A sandbox port that is forwarded to this host's loopback. Dropping it closes the port and its connections.
 pub struct Preview {
     address: SocketAddr,
     _serving: AbortOnDropHandle<()>,
 }
 
 impl Preview {
-    /// Where it listens on this host.
+    /// The listening address on this host.
     pub fn address(&self) -> SocketAddr {
         self.address
     }

@@ -1,4 +1,4 @@
-//! Gives a workspace's sandbox its [`Protection`], and tells the model what that has held.
+//! Attaches a [`Protection`] to a workspace's sandbox, and tells the model which changes were undone and held.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use crate::Site;
 
 const GIT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// It outlasts the sandbox, whose last check comes after the last result.
+/// Outlives the sandbox, because the final check runs after the sandbox's last result.
 pub struct ProtectedFiles {
     site: Arc<Site>,
     sandbox: Arc<Sandbox>,
@@ -37,9 +37,9 @@ impl ProtectedFiles {
         Self { site, sandbox, state: Mutex::default() }
     }
 
-    /// To be called before `backend` starts a sandbox from `spec`, to which it adds what the kernel is to guard.
+    /// Call this before `backend` starts a sandbox. Adds the folders that must be mounted read-only to `spec`.
     ///
-    /// `None` if the sandbox gets none of the user's folders to write, and nothing is hidden from it.
+    /// `None` if the sandbox can write to none of the user's folders, and nothing is hidden from it.
     pub async fn protect(
         self: &Arc<Self>,
         backend: &'static dyn Backend,
@@ -74,7 +74,7 @@ impl ProtectedFiles {
         self.state.lock().protection.clone()
     }
 
-    /// What is not enforced in the folders that the sandbox is given.
+    /// Reports the isolation gaps that come from sharing the user's folders with the sandbox.
     pub fn add_folder_gaps(&self, enforcement: &mut Enforcement) {
         let sandbox = &self.site.config().sandbox;
         if sandbox.writable_folders().next().is_some() {
@@ -93,7 +93,7 @@ impl ProtectedFiles {
         }
     }
 
-    /// Ends a sandbox that could read a hidden file by now.
+    /// Stops the sandbox if a hidden file has become readable in it.
     pub async fn keep_hidden(&self) {
         let uncovered = self.protection().and_then(|protection| protection.guard.uncovered().map(Into::into));
         if let Some(path) = uncovered {
@@ -109,14 +109,14 @@ impl ProtectedFiles {
         Some(())
     }
 
-    /// For a call whose result cannot carry a notice, which then waits for the next.
+    /// Checks the protected files after a call whose result cannot carry a notice. A later result carries it.
     pub async fn check(&self) {
         if let Some(awake) = self.sandbox.awake() {
             awake.settle().await.ok();
         }
     }
 
-    /// Checks the protected files, as the end of each call must, and gives what the model has not been told.
+    /// Checks the protected files, as the end of each call must, and returns the pending notices for the model.
     pub async fn settle(&self) -> Vec<String> {
         let Some(protection) = self.protection() else { return Vec::new() };
         let awake = self.sandbox.awake();
@@ -142,7 +142,7 @@ impl ProtectedFiles {
             told.push(Told { held, path, git_status });
         }
         if let Some(awake) = awake.filter(|_| !told.is_empty()) {
-            // Asking git was work too.
+            // Running git was sandbox activity too, so check again.
             awake.settle().await.ok();
         }
         let command = || self.site.config().command("requests");
@@ -161,7 +161,7 @@ impl ProtectedFiles {
     }
 }
 
-/// Asked of the sandbox's own git, since none may run on the host. `None` unless it tracks the file or just has.
+/// Runs git in the sandbox, as it must not run on the host. `None` unless the file is or was recently tracked.
 async fn git_status(awake: &Awake, path: &str) -> Option<String> {
     let command = format!(
         "f={}; d=$f; until [ -d \"$d\" ]; do d=$(dirname \"$d\"); done; cd \"$d\" || exit; \

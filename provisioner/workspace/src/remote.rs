@@ -18,7 +18,7 @@ use crate::{Mirror, Site};
 pub struct Remote {
     site: Arc<Site>,
     sandbox: Arc<Sandbox>,
-    /// That of the present sandbox, if its files are not on this host.
+    /// The current sandbox's mirror, if that sandbox is remote.
     mirror: Mutex<Weak<Mirror>>,
 }
 
@@ -27,7 +27,7 @@ impl Remote {
         Self { site, sandbox, mirror: Mutex::default() }
     }
 
-    /// Whether reaching its files, other than skills, context files and offloads, takes a wake.
+    /// Whether the workspace has remote storage, so that reaching unmirrored files needs a wake.
     pub async fn has_files(&self) -> bool {
         self.site.store().remote().await.is_ok_and(|record| record.is_some_and(|record| record.storage.is_some()))
     }
@@ -42,7 +42,7 @@ impl Remote {
         self.mirror.lock().upgrade().filter(|mirror| !mirror.awake.is_gone())
     }
 
-    /// Gives a running sandbox what the host has changed or staged. A sleeping one gets that when it wakes.
+    /// Syncs with a running sandbox. A sleeping one is synced when it wakes.
     pub async fn sync_if_awake(&self, direction: Direction) -> Result<()> {
         let Some(mirror) = self.mirror() else { return Ok(()) };
         match mirror.sync(direction).await {
@@ -51,14 +51,14 @@ impl Remote {
         }
     }
 
-    /// The changes stand even if this fails, and the next operation tries again.
+    /// Sends the host's changes. A failure is only logged: the changes are kept, and the next operation retries.
     pub async fn pass_on_changes(&self) {
         if let Err(error) = self.sync_if_awake(Direction::ToSandbox).await {
             tracing::warn!("{error:#}");
         }
     }
 
-    /// What `backend` is to keep the files under, which is stored before it has made anything.
+    /// The identity under which `backend` stores the files. It is recorded before the backend creates anything.
     pub async fn identity_on(&self, backend: &dyn Backend) -> Result<Identity> {
         let name = backend.kind().name();
         // A first start that failed does not tie the workspace to its backend.
@@ -70,14 +70,14 @@ impl Remote {
         Ok(self.site.store().remote().await?.map_or(fresh, |record| self.identity_in(record)))
     }
 
-    /// Keeps out other processes, which would each have a mirror of their own in one folder.
+    /// Excludes other processes, which would otherwise write their own mirrors to the same folder.
     pub async fn lock(&self) -> Result<Lock> {
         let began = Instant::now();
         loop {
             if let Some(lock) = Lock::try_take(&self.site.folders().root, locks::REMOTE, Mode::Alone)? {
                 return Ok(lock);
             }
-            // Until a start has ended, it may yet turn out to keep the files on this host, where two can share them.
+            // Keep waiting: the other process's start may yet put the files on this host, where both can share them.
             if began.elapsed() > locks::RELEASE_TIMEOUT && self.has_files().await {
                 bail!(self.site.refusal_while_awake("use"));
             }
@@ -85,9 +85,9 @@ impl Remote {
         }
     }
 
-    /// Has the sandbox of `launch` mirrored from its start to its end.
+    /// Adds hooks to `launch` that mirror the sandbox from start to stop.
     pub fn add_mirror(self: &Arc<Self>, launch: &mut Launch, files: RemoteFiles) {
-        // The launch holds the mirror, so that it goes with the sandbox.
+        // The launch owns the mirror, so that it is dropped with the sandbox.
         let slot = Arc::new(std::sync::OnceLock::new());
         let starting = self.clone();
         let filled = slot.clone();
@@ -98,7 +98,7 @@ impl Remote {
         let stopping = self.clone();
         let filled = slot.clone();
         launch.before_stop = Some(hook(|awake: Arc<Awake>| async move {
-            // A process could otherwise change a skill after the last look.
+            // A process could otherwise change a skill after the final sync.
             awake.ask::<()>(&Request::Settle).await?;
             let Some(mirror) = filled.get() else { return Ok(()) };
             mirror.sync(Direction::Both).await?;
@@ -130,7 +130,7 @@ impl Remote {
         Ok(())
     }
 
-    /// Removes what a backend keeps for it. The workspace is asleep in every process here.
+    /// Removes the workspace's remote storage. The workspace must be asleep in every process.
     pub async fn destroy(&self) -> Result<()> {
         let Some(record) = self.site.store().remote().await? else { return Ok(()) };
         let backend = backend::named(&record.backend)?;
@@ -138,7 +138,7 @@ impl Remote {
         let spec = Spec { identity: self.identity_in(record), ..self.site.spec() };
         match backend::destroy_in_time(backend, &spec).await {
             Err(error) if has_files => return Err(error),
-            // No start ever worked, perhaps because the backend could never be reached.
+            // No start ever succeeded, perhaps because the backend is unreachable, so there are no files to lose.
             Err(error) => tracing::warn!("{error:#}"),
             Ok(()) => {}
         }

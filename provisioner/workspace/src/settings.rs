@@ -14,7 +14,7 @@ const MAX_MEMBERS: usize = 64;
 const MAX_NAME_BYTES: usize = 128;
 const MAX_LABEL_BYTES: usize = 256;
 const MAX_VALUE_BYTES: usize = 16 << 10;
-/// The variables travel with every command.
+/// Kept small because the variables are sent with every command.
 const MAX_TABLE_BYTES: usize = 64 << 10;
 
 /// Absent, `null` or a value.
@@ -60,7 +60,7 @@ fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> R
 }
 
 impl WorkspaceSettings {
-    /// Changes nothing yet.
+    /// Creates an empty change.
     pub fn new() -> Self {
         Self::default()
     }
@@ -118,7 +118,7 @@ fn with_member(members: Change<Members>, name: &str, value: Option<&str>) -> Cha
     Some(Some(members))
 }
 
-/// The rules of one field that holds names and values.
+/// The validation rules for one map: labels, variables or secrets.
 struct Table {
     noun: &'static str,
     is_valid_name: fn(&str) -> bool,
@@ -153,7 +153,7 @@ impl Table {
         }
         for (name, value) in change.flatten().unwrap_or_default() {
             if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !(self.is_valid_name)(&name) {
-                // `NAME=value` is a likely slip, and the value may be a secret.
+                // `NAME=value` is a likely mistake, and the value may be a secret.
                 let shown: String = name.chars().take_while(|letter| *letter != '=').take(40).collect();
                 let message = format!("a {noun} cannot be named {shown:?}; use 1 to {MAX_NAME_BYTES} bytes {rule}");
                 return Err(ErrorKind::Invalid.error(message));

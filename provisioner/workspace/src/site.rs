@@ -1,4 +1,4 @@
-//! Where one workspace lives: its records, its folders and its backend. Every other part is built on it.
+//! One workspace's records, folders and backend. Every other part of a workspace is built on this.
 
 use std::sync::{Arc, Weak};
 
@@ -17,7 +17,7 @@ use crate::pool::Member;
 pub struct Site {
     pub host: Arc<Host>,
     pub gate: Gate,
-    /// What a start is waiting for.
+    /// The current step of a sandbox start, for progress reports.
     pub activity: Activity,
     store: WorkspaceStore,
     placement: Mutex<Option<Placement>>,
@@ -28,7 +28,7 @@ pub struct Site {
 #[derive(Clone)]
 pub struct Placement {
     pub backend: &'static dyn Backend,
-    /// As commands see it, if that can be known without waking.
+    /// The path inside the sandbox, if that can be known without waking.
     pub workdir: Option<String>,
     /// Whether the workdir and the home survive sleep.
     pub keeps_files: bool,
@@ -64,12 +64,12 @@ impl Site {
         Spec { activity: self.activity.clone(), ..Spec::new(self.config(), self.folders()) }
     }
 
-    /// Work that may outlast its caller holds this, so that the next caller meets the same [`Gate`].
+    /// Work that may outlive its caller holds this, so that the next caller gets the same [`Gate`].
     pub(crate) fn keep_alive(&self) -> Option<Arc<dyn Member>> {
         self.workspace.upgrade()
     }
 
-    /// Runs `work` on a thread that may block. A reset or an import waits for it, even if the caller has left.
+    /// Runs `work` on a thread that may block. A reset or an import waits for it, even if the caller is cancelled.
     pub(crate) async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
@@ -100,7 +100,7 @@ impl Site {
         self.placement().await.map_or(true, |placement| placement.keeps_files)
     }
 
-    /// Where the sandbox runs or would run, as last worked out. This spawns nothing and creates nothing.
+    /// Where the sandbox runs or would run, cached. This spawns nothing and creates nothing.
     pub async fn placement(&self) -> Result<Placement> {
         if let Some(known) = &*self.placement.lock() {
             return Ok(known.clone());
@@ -112,13 +112,13 @@ impl Site {
         self.placement.lock().take();
     }
 
-    /// Works the placement out afresh, since the machine or the record may have changed.
+    /// Recomputes the placement, since the machine or the record may have changed.
     pub(crate) async fn choose_placement(&self) -> Result<Placement> {
         let spec = self.spec();
         let backend = match self.store.record().await?.and_then(|record| record.backend) {
             Some(recorded) => {
                 let kept = backend::named(&recorded)?;
-                // With `auto`, a setting such as an image may ask for another just as a name does.
+                // With `auto`, a setting such as an image can imply another backend, just as naming one does.
                 if (spec.options.backend.is_some() || backend::refuse_special_settings(kept, &spec).is_err())
                     && let Ok(asked) = backend::choose(&spec)
                 {

@@ -1,4 +1,4 @@
-//! Tokens that open one workspace. Only their digests are kept, and those serve as their ids.
+//! Tokens that grant access to one workspace. Only their digests are stored, and those serve as their ids.
 
 use napbox_base::Error;
 use napbox_shared::{WorkspaceId, random_token, sha256_hex};
@@ -6,7 +6,7 @@ use napbox_store::Store;
 
 use crate::{WakePolicy, Workspace};
 
-/// Tells these from the server's own token, for napbox and for scanners of leaked secrets.
+/// Distinguishes these tokens from the server's own, for napbox and for secret scanners.
 pub const PREFIX: &str = "napbox_ws_";
 /// An app may ask for one at each page load and never revoke any, so the oldest is revoked.
 const MAX_PER_WORKSPACE: u32 = 100;
@@ -14,7 +14,7 @@ const MAX_PER_WORKSPACE: u32 = 100;
 pub struct IssuedToken {
     pub token: String,
     pub id: String,
-    /// The ids of those that were revoked to make room.
+    /// The ids of the tokens that were revoked to make room.
     pub displaced: Vec<String>,
 }
 

@@ -1,4 +1,4 @@
-//! Tells an archive's format by its first bytes.
+//! Detects an archive's format from its first bytes.
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
@@ -48,7 +48,7 @@ fn peek<'a>(mut input: impl Read + 'a) -> Result<(Vec<u8>, Box<dyn Read + 'a>)> 
     Ok((head.clone(), Box::new(Cursor::new(head).chain(input))))
 }
 
-/// The oldest tars have no magic, but all have a checksum. One without entries is all zeros.
+/// The oldest tars have no magic number, but all have a checksum. An empty tar is all zeros.
 fn is_tar(head: &[u8]) -> bool {
     head.len() == TAR_BLOCK_BYTES && {
         let header = tar::Header::from_byte_slice(head);
@@ -64,7 +64,7 @@ fn unknown_format_message(head: &[u8]) -> String {
     if let Some((_, name)) = OTHER_FORMATS.iter().find(|(magic, _)| head.starts_with(magic)) {
         return format!("it is in the {name} format, which napbox does not read; pack it again as zip or tar.gz");
     }
-    // Without a byte order mark and the zeros of UTF-16.
+    // Skips a byte order mark and the zero bytes of UTF-16.
     let text: Vec<_> = head.iter().copied().filter(u8::is_ascii_graphic).collect();
     if head.is_empty() {
         "it is empty; give a zip, tar or tar.gz archive".into()

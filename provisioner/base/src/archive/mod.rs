@@ -59,12 +59,12 @@ pub async fn read_blocking<T: Send + 'static>(
     reading.await.map_err(|error| ErrorKind::Invalid.error(format!("cannot read it: {error}")))?
 }
 
-/// Unpacks a tar or tar.gz of whole trees into `root`, which is empty. Its links may lead anywhere.
+/// Unpacks a tar or tar.gz into the empty folder `root`. Symlink targets are not checked.
 pub fn unpack_trees(input: &mut dyn Read, root: &Path, limits: Limits) -> Result<()> {
     let format::Format::Tar(input) = format::Format::of(input)? else {
         return Err(ErrorKind::Invalid.error("it is a zip, and must be a tar or tar.gz").into());
     };
-    // A command can make a path of any length, one name at a time.
+    // No `PATH_MAX` limit: a command can build a longer path one component at a time.
     let mut unpacker = Unpacker::new(root, limits, limits.depth * (MAX_NAME_BYTES + 1))?;
     tar_reader::read_tar(input, |entry| unpacker.unpack(entry))
 }

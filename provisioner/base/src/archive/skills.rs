@@ -17,7 +17,7 @@ use super::zip_reader::read_zip;
 use super::{ArchiveEntry, Kind, Limits, Unpacker, invalid, quoted};
 use crate::ErrorKind;
 
-/// Both packed and unpacked.
+/// Applies to both the packed and the unpacked size.
 pub const MAX_ARCHIVE_BYTES: u64 = 256 << 20;
 const LIMITS: Limits = Limits { entries: 20_000, bytes: MAX_ARCHIVE_BYTES, depth: 40 };
 /// What Finder and Explorer add, besides names that start with `._`.
@@ -35,7 +35,7 @@ pub fn unpack_skills(input: &mut dyn Read, staging: &Path) -> Result<PathBuf> {
         Format::Tar(input) => read_tar(input, visit)?,
         Format::Zip(input) => read_zip(&copy_to_file(input, staging)?, LIMITS, visit)?,
     }
-    // Only now can a chain of links be followed to its end.
+    // Symlink chains can only be resolved once every entry is unpacked.
     let dir = Dir::open_ambient_dir(&root, ambient_authority())?;
     for link in links {
         let is_dangling = |error: &io::Error| matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR));

@@ -54,7 +54,7 @@ impl Unpacker {
         Ok(Self { root, limits, max_path_bytes, entries: 0, bytes: 0, parent, buffer: vec![0; BUFFER_BYTES] })
     }
 
-    /// `name` without `.` and doubled slashes. It is empty for the archive's top.
+    /// Validates `name` and removes `.` and doubled slashes. Returns an empty path for the archive's root.
     pub fn checked_path(&self, name: &[u8]) -> Result<PathBuf> {
         let mut path = PathBuf::new();
         for component in Path::new(OsStr::from_bytes(name)).components() {

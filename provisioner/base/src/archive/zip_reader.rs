@@ -1,4 +1,4 @@
-//! The entries of a zip. Its directory comes last, so it must be a file.
+//! Reads the entries of a zip. The central directory is at the end, so the input must be a seekable file.
 
 use std::collections::HashMap;
 use std::fs::File;

@@ -10,7 +10,7 @@ use crate::sandbox::containers::labels;
 use crate::{Setting, Sources};
 
 const DEFAULT_GATEWAY_PORT: u16 = 5600;
-/// OpenSandbox listens on it, inside the range that the vendors' proxies serve.
+/// OpenSandbox listens on this port, which is inside the range that the vendors' proxies serve.
 const TAKEN_PORT: usize = 8080;
 const MINUTE: Duration = Duration::from_secs(60);
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);

@@ -56,7 +56,7 @@ impl Exchanges {
         Exchange::new(messages, tokio::spawn(cancel.run_until_cancelled_owned(work)), lifetime)
     }
 
-    /// Starts a request in a session, which keeps running if its client disconnects.
+    /// Starts a request in a session. The request keeps running if the client disconnects.
     pub fn start_in_session(&self, guard: SessionGuard, incoming: Incoming) -> Exchange {
         let id = incoming.id.clone();
         let (messages, work) = self.work(guard.front().clone(), incoming);

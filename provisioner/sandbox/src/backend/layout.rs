@@ -85,7 +85,7 @@ impl Layout {
             self.link(&link.location, &link.target);
         }
 
-        // A mount on a path that does not exist would leave one in the user's folder.
+        // Mounting over a missing path would create a mount point in the user's folder.
         let mut hidden: Vec<_> = view.hidden.iter().filter(|path| path.exists()).chain([&view.state_dir]).collect();
         hidden.sort();
         hidden.dedup_by(|inner, outer| inner.starts_with(outer));

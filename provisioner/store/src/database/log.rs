@@ -1,10 +1,10 @@
-//! Empties the write-ahead log: to erase the secrets in it, and to leave a short one to the next process.
+//! Truncates the write-ahead log (WAL), to erase secrets from it and to keep the next startup fast.
 //!
-//! A process reads all of the log as it starts, and must sync the disk to begin a new one. Both would keep a client
-//! waiting, so a log is left behind, and a short one.
+//! A process reads the whole WAL at startup, and creating a new WAL needs an fsync. Both would delay the first client,
+//! so a process leaves a short WAL behind when it exits.
 //!
-//! While another process reads, the old pages must stay. So a change that drops a secret leaves a row in
-//! `dropped_secrets`, and this process, or else the next, tries again until the log could be emptied.
+//! The WAL cannot be truncated while another process reads it. So a change that deletes a secret adds a row to
+//! `dropped_secrets`, and this process or the next retries until the truncation succeeds.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -19,12 +19,12 @@ const SHORT_BYTES: u64 = 128 << 10;
 const RETRY: Duration = Duration::from_millis(100);
 
 impl Database {
-    /// For the end of a process, when nobody waits for the disk. It waits for no other process.
+    /// Called at process exit, when disk I/O delays no client. Never waits for another process.
     pub fn shorten_log(&self) {
         if let Some(connection) = &*self.connection.lock() {
             try_to_erase(connection);
             if self.log_path.metadata().is_ok_and(|log| log.len() > SHORT_BYTES) {
-                // The statement changes nothing, and begins the new log.
+                // A no-op write that starts the new WAL.
                 empty_and_run(connection, "PRAGMA application_id = 0").ok();
             }
         }
@@ -36,7 +36,7 @@ impl Database {
         }
     }
 
-    /// Does it now if no other process is in the way, and otherwise as soon as none is.
+    /// Erases now or, if another process blocks the checkpoint, retries on a background thread.
     pub(super) fn erase_dropped_secrets(self: &Arc<Self>, connection: &Connection) {
         // The flag changes only under the connection's lock.
         if try_to_erase(connection) || self.is_waiting_to_erase.swap(true, Ordering::Relaxed) {
@@ -57,7 +57,7 @@ impl Database {
     }
 }
 
-/// Tells whether nothing is left to erase.
+/// Returns true if nothing is left to erase.
 fn try_to_erase(connection: &Connection) -> bool {
     let erase = || match connection.query_row("SELECT max(serial) FROM dropped_secrets", [], |row| row.get(0))? {
         None::<i64> => Ok(true),
@@ -66,7 +66,7 @@ fn try_to_erase(connection: &Connection) -> bool {
     erase().inspect_err(|error| tracing::debug!("cannot erase a dropped secret yet: {error}")).unwrap_or(false)
 }
 
-/// Empties the log and then runs `statement`, unless that means waiting for another process. Tells whether it did.
+/// Truncates the WAL and then runs `statement`. Returns false instead of waiting for another process.
 fn empty_and_run(connection: &Connection, statement: &str) -> rusqlite::Result<bool> {
     connection.busy_timeout(Duration::ZERO)?;
     let is_blocked = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));

@@ -1,4 +1,4 @@
-//! The connections to `napbox.db`, which notice when that is no longer the file that they opened. Queries here block.
+//! The connections to `napbox.db`. They detect when the file is deleted or replaced. Queries here block.
 
 mod log;
 mod revisions;
@@ -33,15 +33,15 @@ pub struct Database {
     log_path: PathBuf,
     connection: Mutex<Option<Connection>>,
     opened: OnceLock<Opened>,
-    /// Whether a thread is waiting for its chance to empty the log.
+    /// Whether a background thread is retrying the WAL truncation.
     is_waiting_to_erase: AtomicBool,
 }
 
-/// The files of the connection. While they are open, no other file can get their numbers.
+/// The open database files. While they are open, their inode numbers cannot be reused.
 struct Opened {
     identities: [Option<(u64, u64)>; 2],
     log: File,
-    /// For reads while the main connection is in use, as when it waits for another process.
+    /// Serves reads while the main connection is busy, for example waiting for another process.
     reader: Mutex<Connection>,
     revisions: Revisions,
 }
@@ -58,12 +58,12 @@ impl Database {
         })
     }
 
-    /// Whether nothing was ever stored.
+    /// Whether the database has not been created yet.
     pub fn is_unmade(&self) -> bool {
         self.opened.get().is_none() && !self.path.exists()
     }
 
-    /// Opens or makes it if need be.
+    /// Runs `work` on the main connection, opening or creating the database if needed.
     pub fn with<T>(self: &Arc<Self>, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
         let context = || format!("cannot use the database {}", self.path.display());
         let mut connection = self.connection.lock();
@@ -77,12 +77,12 @@ impl Database {
             }
         };
         let outcome = work(connection);
-        // Afterwards, since a change to files that have lost their names succeeds.
+        // Checked afterwards, because a write to an unlinked file still succeeds.
         self.check_present()?;
         outcome.with_context(context)
     }
 
-    /// As [`with`](Self::with), but it waits for no write: a log lets readers go on beside one.
+    /// Like [`with`](Self::with), but never waits for a write: WAL mode allows concurrent readers.
     pub fn read<T>(self: &Arc<Self>, query: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
         let Some(opened) = self.opened.get() else { return self.with(|connection| query(connection)) };
         let outcome = match self.connection.try_lock().as_deref() {
@@ -93,13 +93,13 @@ impl Database {
         outcome.with_context(|| format!("cannot use the database {}", self.path.display()))
     }
 
-    /// Runs `change` in one transaction, and tells whether it changed a row.
+    /// Runs `change` in one transaction. Also returns whether any row changed.
     pub fn write<T>(
         self: &Arc<Self>,
         outdates: &Outdates,
         change: impl FnOnce(&mut Transaction<'_>) -> rusqlite::Result<T>,
     ) -> Result<(T, bool)> {
-        // Only other connections' commits change it.
+        // `data_version` changes only when another connection commits.
         let data_version = |connection: &Connection| {
             connection.prepare_cached("PRAGMA data_version")?.query_row([], |row| row.get::<_, i64>(0))
         };
@@ -107,7 +107,7 @@ impl Database {
             let changes = connection.total_changes();
             let mut transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let version = data_version(&transaction)?;
-            // With the write lock held, this takes in all that others have committed.
+            // With the write lock held, this picks up every commit by other processes.
             self.revision_of("");
             let outcome = change(&mut transaction)?;
             transaction.commit()?;
@@ -118,7 +118,7 @@ impl Database {
         })
     }
 
-    /// `None` until it is open. This makes no query.
+    /// `None` until the database is open. Runs no query.
     pub fn revision_of(&self, scope: &str) -> Option<Revision> {
         Some(self.opened.get()?.revisions.of(scope))
     }
@@ -126,18 +126,18 @@ impl Database {
     fn open_reader(&self) -> Result<Connection> {
         let reader = Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
         reader.busy_timeout(BUSY_TIMEOUT)?;
-        // The first read opens the log, for which a busy server may have no descriptor left.
+        // The first read opens the WAL. Do it now, since a busy server may later be out of descriptors.
         format_of(&reader).map(|_| reader)
     }
 
-    /// Puts every commit so far on disk, as `synchronous = FULL` would, but other users of the connection go on.
+    /// Fsyncs every commit so far, as `synchronous = FULL` would, but without blocking the connection.
     pub fn sync(&self) -> Result<()> {
         let Some(opened) = self.opened.get() else { return Ok(()) };
         opened.log.sync_data().with_context(|| format!("cannot write {} to the disk", self.log_path.display()))?;
         self.check_present()
     }
 
-    /// Going on with the new files would mix them with sandboxes, locks and memories of the old ones.
+    /// Fails if the files were deleted or replaced: live sandboxes, locks and caches would not match new ones.
     pub fn check_present(&self) -> Result<()> {
         if self.opened.get().is_some_and(|opened| opened.identities != self.identities()) {
             bail!(ErrorKind::Unavailable.error(format!(
@@ -156,14 +156,14 @@ impl Database {
     fn open(&self) -> Result<Connection> {
         create_private_dir(&self.root)?;
         sweep_staging(&self.root);
-        // It holds secrets, and SQLite gives its log the same mode. One that exists must not be opened here, since
-        // closing it would drop this process's locks on it.
+        // Mode 0600 because the database holds secrets; SQLite copies the mode to the WAL. An existing file must not be
+        // opened here, since closing it would drop this process's POSIX locks on it.
         File::options().write(true).create_new(true).mode(0o600).open(&self.path).ok();
         let mut connection = Connection::open(&self.path)?;
         connection.busy_timeout(BUSY_TIMEOUT)?;
         // A secret that was replaced must not linger in a free page.
         connection.pragma_update(None, "secure_delete", "ON")?;
-        // A power cut may lose the commits since the last `sync`, and damages nothing.
+        // A power failure may lose the commits since the last `sync`, but corrupts nothing.
         connection.pragma_update(None, "synchronous", "NORMAL")?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         let format = format_of(&connection)?;
@@ -171,11 +171,11 @@ impl Database {
             sync_way_to(&self.root)?;
         }
         use_log(&connection)?;
-        // Only a read after the change of mode makes the log.
+        // The WAL is only created by the first read after the change of journal mode.
         if format_of(&connection)? != MIGRATIONS.len() {
             migrate(&mut connection)?;
         }
-        // SQLite keeps no lock on the log. It lies beside the file that a link leads to.
+        // SQLite does not lock the WAL, so it is safe to open. It is next to the symlink-resolved database path.
         let path = connection.path().map_or_else(|| self.path.clone(), PathBuf::from).into_os_string();
         let beside = |ending: &str| [path.as_os_str(), ending.as_ref()].into_iter().collect::<OsString>();
         let log = File::open(beside("-wal"))?;
@@ -186,7 +186,7 @@ impl Database {
     }
 }
 
-/// Of the folders above it, napbox may have made those that this user can write in.
+/// Fsyncs the ancestors of `root` that napbox may have created: those whose parent this user can write to.
 fn sync_way_to(root: &Path) -> std::io::Result<()> {
     let may_be_new = |folder: &&Path| folder.parent().is_some_and(|parent| access(parent, Access::WRITE_OK).is_ok());
     root.ancestors().take_while(may_be_new).try_for_each(atomic::sync_parent)
@@ -200,7 +200,7 @@ fn format_of(connection: &Connection) -> Result<usize> {
     Ok(format as usize)
 }
 
-/// A database that was restored from a backup may lack one too.
+/// Enables WAL mode. Called on every open, since a database restored from a backup may not have it.
 fn use_log(connection: &Connection) -> Result<()> {
     // SQLite does not apply the busy timeout to a change of journal mode.
     let deadline = Instant::now() + BUSY_TIMEOUT;

@@ -1,7 +1,7 @@
-//! Tells without a query whether records may have changed, in this process or in another.
+//! Detects without a query whether records may have changed, in this process or in another.
 //!
-//! Each commit rewrites the header of SQLite's `-shm` file, which is what its own readers go by:
-//! <https://sqlite.org/walformat.html>. So a header that this process did not write means another's commit.
+//! Each commit rewrites the header of SQLite's `-shm` file, which SQLite's own readers rely on:
+//! <https://sqlite.org/walformat.html>. So a header that this process did not write means that another one committed.
 
 use std::fs::{self, File};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-/// Scopes share this many counters, so a change to one seldom costs another its cache.
+/// Scopes are hashed onto this many counters, so a change to one rarely invalidates another's cache.
 const COUNTERS: usize = 512;
 
 /// Closing any descriptor of a file drops the process's POSIX locks on it, which are SQLite's here. So these are
@@ -21,7 +21,7 @@ static KEPT_OPEN: Mutex<Vec<Arc<File>>> = Mutex::new(Vec::new());
 
 type Header = [u8; 48];
 
-/// It differs whenever a scope's records may.
+/// Changes whenever a scope's records may have changed.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Revision(u64);
 
@@ -66,7 +66,7 @@ impl Revisions {
         Revision(seen.general + seen.by_scope[counter_of(scope)])
     }
 
-    /// Notes a commit of this process. `is_own` says whether no other has committed since the last look.
+    /// Records a commit by this process. `is_own` returns true if no other process committed since the last check.
     pub fn note_commit(&self, outdates: &Outdates, is_own: impl FnOnce() -> bool) {
         let header = self.header().filter(|_| is_own());
         let mut seen = self.seen.lock();

@@ -1,4 +1,4 @@
-//! The bounded record of what happened in each workspace.
+//! The bounded event log of each workspace.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::{Shared, Store, WorkspaceStore};
 use crate::Outdates;
 
-/// Counted for each kind, so that many calls do not push out the wake before them.
+/// The limit is per kind, so that many calls do not evict the wake before them.
 const KEPT_OF_EACH_KIND: u32 = 200;
 const KEPT_IN_ALL: u32 = 100_000;
 const BATCH_DELAY: Duration = Duration::from_millis(200);
@@ -24,14 +24,14 @@ pub struct Event {
     pub kind: String,
     pub subject: String,
     pub outcome: String,
-    /// Since 1970.
+    /// Microseconds since the Unix epoch.
     pub began_us: i64,
     pub took_us: i64,
 }
 
 impl Store {
-    /// Events reach the database in batches, so that no call waits for the disk. Past a full batch, only the
-    /// `is_essential` are kept.
+    /// Events are written in batches, so that no call waits for the disk. Once a batch is full, an event is dropped
+    /// unless it `is_essential`.
     pub fn note_event(&self, event: Event, is_essential: bool) {
         let mut events = self.0.unstored_events.lock();
         if is_essential || events.len() < MAX_BATCH {
@@ -40,7 +40,7 @@ impl Store {
         let is_first = events.len() == 1;
         drop(events);
         if is_first && let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            // A runtime that ends drops its tasks, so the last batch is stored even then.
+            // Runtime shutdown drops this task, and the guard then still stores the last batch.
             let store = scopeguard::guard(self.clone(), |store| store.0.store_events());
             runtime.spawn(async move {
                 tokio::time::sleep(BATCH_DELAY).await;
@@ -50,7 +50,7 @@ impl Store {
         }
     }
 
-    /// Of all workspaces, the latest first.
+    /// The events of all workspaces, newest first.
     pub async fn latest_events(&self, limit: u32) -> Result<Vec<Event>> {
         let select = format!("{SELECT} (SELECT * FROM events ORDER BY serial DESC LIMIT ?1) ORDER BY began_us DESC");
         self.read(move |database| database.prepare_cached(&select)?.query_map([limit], event_from)?.collect()).await
@@ -58,7 +58,7 @@ impl Store {
 }
 
 impl WorkspaceStore {
-    /// All that are kept, the latest first.
+    /// All stored events, newest first.
     pub async fn events(&self) -> Result<Vec<Event>> {
         let select = format!("{SELECT} events WHERE workspace = ?1 ORDER BY began_us DESC");
         self.read(move |database, id| database.prepare_cached(&select)?.query_map([id], event_from)?.collect()).await
@@ -72,19 +72,19 @@ impl WorkspaceStore {
 }
 
 impl Shared {
-    /// Keeps the events of workspaces that have a record, and so creates nothing for one that only talked. This blocks.
+    /// Writes the batch, skipping workspaces without a record so that it creates nothing for them. This blocks.
     pub(crate) fn store_events(&self) {
         let events = std::mem::take(&mut *self.unstored_events.lock());
         if events.is_empty() || self.database.is_unmade() {
             return;
         }
-        // What ended before the record was made belongs to a destroyed workspace with the same id.
+        // An event that ended before the record was created belongs to a destroyed workspace with the same id.
         let insert = "INSERT INTO events (workspace, kind, subject, outcome, began_us, took_us)
                       SELECT id, ?2, ?3, ?4, ?5, ?6 FROM workspaces WHERE id = ?1 AND created_ms <= (?5 + ?6) / 1000";
         let trim = "DELETE FROM events WHERE serial IN
                     (SELECT serial FROM events WHERE workspace = ?1 AND kind = ?2 ORDER BY serial DESC LIMIT -1 OFFSET ?3)";
         let trim_all = "DELETE FROM events WHERE serial <= (SELECT max(serial) FROM events) - ?1";
-        // What would be trimmed at once is not inserted.
+        // Skip events that the trim would delete immediately.
         let mut grown = HashMap::<_, u32>::new();
         let mut kept = Vec::new();
         for event in events.iter().rev() {

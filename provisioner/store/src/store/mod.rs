@@ -1,4 +1,4 @@
-//! The handles on the store, and how a query reaches its thread.
+//! The store's async handles, which send each query to a worker thread.
 
 pub mod events;
 
@@ -17,7 +17,7 @@ use crate::database::Database;
 use crate::worker::Worker;
 use crate::{Outdates, Revision};
 
-/// For a change that a power cut may lose, or that the caller syncs.
+/// For a change that may be lost in a power failure, or that the caller syncs itself.
 pub(crate) const UNSYNCED: bool = false;
 
 /// The records of all workspaces. Clones are cheap.
@@ -29,7 +29,7 @@ pub(crate) struct Shared {
     pub database: Arc<Database>,
     /// This process's `delete_after`, which is recorded with each use of a workspace.
     pub delete_after_ms: Option<i64>,
-    /// With the `data_version` at which it was counted.
+    /// How many workspaces may be created before a recount, and the `data_version` at the last count.
     pub room_for_workspaces: Mutex<(usize, i64)>,
     pub tokens: Cache,
     unstored_events: Mutex<Vec<events::Event>>,
@@ -38,7 +38,7 @@ pub(crate) struct Shared {
     syncer: Worker,
 }
 
-/// One workspace's records. It keeps what it has read for as long as no process changes them.
+/// One workspace's records. Reads are cached until any process changes the records.
 pub struct WorkspaceStore {
     pub(crate) store: Store,
     pub(crate) id: WorkspaceId,
@@ -64,13 +64,13 @@ impl Store {
         WorkspaceStore { store: self.clone(), id: id.clone(), cache: Cache::default() }
     }
 
-    /// Puts every commit so far on disk.
+    /// Fsyncs every commit so far.
     pub async fn sync(&self) -> Result<()> {
         let database = self.0.database.clone();
         self.0.syncer.run(move || database.sync()).await
     }
 
-    /// As [`sync`](Self::sync), and erases the secrets that those commits dropped.
+    /// Like [`sync`](Self::sync), and also erases the secrets that those commits deleted.
     pub async fn sync_and_erase_secrets(&self) -> Result<()> {
         self.on_writer(|shared| shared.database.erase_secrets_if_open()).await?;
         self.sync().await
@@ -81,12 +81,12 @@ impl Store {
         self.0.database.check_present()
     }
 
-    /// Opens the database if there is one, which finishes what an earlier process left undone.
+    /// Opens the database if it exists, which erases any deleted secrets that an earlier process could not.
     pub async fn open_if_present(&self) -> Result<()> {
         self.read(|_| Ok(())).await
     }
 
-    /// For the end of a process: stores the last events, and leaves a short log to the next.
+    /// Called at process exit: stores the pending events and shortens the WAL.
     pub async fn close(&self) {
         self.on_writer(Shared::close).await.ok();
     }
@@ -95,12 +95,12 @@ impl Store {
         &self,
         job: impl FnOnce(&Shared) -> T + Send + 'static,
     ) -> Result<T> {
-        // `job` may hold the last other handle, whose drop needs the connection.
+        // Keeps the store alive: if `job` dropped the last handle, `Drop` would need the connection that it holds.
         let store = self.clone();
         self.0.writer.run(move || Ok(job(&store.0))).await
     }
 
-    /// Runs a query, or gives the default if nothing was ever stored.
+    /// Runs a query, or returns the default if the database does not exist yet.
     pub(crate) async fn read<T: Default + Send + 'static>(
         &self,
         query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
@@ -112,12 +112,12 @@ impl Store {
         self.0.reader.run(move || store.0.database.read(query)).await
     }
 
-    /// `None` until the database is open. It fails as a query would if the database is gone.
+    /// `None` until the database is open. Fails, as a query would, if the database was deleted.
     pub(crate) fn revision_of(&self, scope: &str) -> Result<Option<Revision>> {
         self.check_present().map(|()| self.0.database.revision_of(scope))
     }
 
-    /// Runs `change` in one transaction, which is on disk afterwards if it `is_durable`.
+    /// Runs `change` in one transaction, and fsyncs it if `is_durable`.
     pub(crate) async fn write<T: Send + 'static>(
         &self,
         outdates: Outdates,
@@ -145,7 +145,7 @@ impl Drop for Shared {
     }
 }
 
-/// Each query is given the workspace's id.
+/// Each query closure receives the workspace's id.
 impl WorkspaceStore {
     pub fn id(&self) -> &WorkspaceId {
         &self.id
@@ -163,7 +163,7 @@ impl WorkspaceStore {
         self.store.read(move |database| query(database, id.as_str())).await
     }
 
-    /// As [`read`](Self::read), unless the answer under `key` still holds.
+    /// Like [`read`](Self::read), but returns the result cached under `key` if it is still valid.
     pub(crate) async fn read_cached<T: Clone + Default + Send + 'static>(
         &self,
         key: (&'static str, &str),
@@ -187,7 +187,7 @@ impl WorkspaceStore {
         self.read_cached((select, ""), query).await
     }
 
-    /// Runs `change` in one transaction, which is on disk afterwards.
+    /// Runs `change` in one transaction, and fsyncs it.
     pub(crate) async fn write<T: Send + 'static>(
         &self,
         change: impl FnOnce(&Connection, &str) -> rusqlite::Result<T> + Send + 'static,

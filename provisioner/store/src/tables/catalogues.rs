@@ -10,9 +10,9 @@ use crate::{Outdates, WorkspaceStore};
 const SHARED: &str = "";
 
 impl WorkspaceStore {
-    /// The JSON of its own catalogue under `key`, else of the shared one.
+    /// The JSON of this workspace's catalogue under `key`, or else of the shared one.
     pub async fn catalogue(&self, key: String) -> Result<Option<String>> {
-        // Whoever finds one keeps it, so only its absence is worth caching.
+        // The caller keeps a catalogue in memory, so only misses are worth caching.
         let revision = self.store.revision_of(self.id.as_str())?;
         if revision.is_some_and(|revision| self.cache.get(revision, ("no catalogue", &key)) == Some(())) {
             return Ok(None);
@@ -30,20 +30,20 @@ impl WorkspaceStore {
         Ok(found)
     }
 
-    /// Drops its own catalogues whose keys start with `prefix`, but not those that go on with `kept`.
+    /// Deletes this workspace's catalogues whose keys start with `prefix`, except where `kept` follows the prefix.
     pub async fn forget_catalogues_under(&self, prefix: String, kept: Option<String>) -> Result<()> {
         let delete =
             "DELETE FROM catalogues WHERE workspace = ?1 AND instr(key, ?2) = 1 AND instr(key, ?2 || ?3) IS NOT 1";
         self.write_as(UNSYNCED, |database, id| database.execute(delete, (id, prefix, kept)).map(drop)).await
     }
 
-    /// Saves a catalogue for this workspace alone, or for all.
+    /// Saves a catalogue for all workspaces if `is_shared`, and otherwise only for this one.
     pub async fn save_catalogue(&self, is_shared: bool, key: String, json: String) -> Result<()> {
         let id = self.id.to_string();
         let outdates = if is_shared { Outdates::Everything } else { Outdates::Scope(id.clone()) };
         let saving = self.store.write(outdates, false, move |database| {
             database.execute("DELETE FROM catalogues WHERE workspace = ?1 AND key = ?2", [&id, &key])?;
-            // A workspace needs no copy of what is shared already.
+            // Skip the private copy if an identical shared one exists.
             let upsert = "INSERT OR REPLACE INTO catalogues (workspace, key, catalogue) SELECT ?1, ?2, ?3
                           WHERE NOT EXISTS (SELECT 1 FROM catalogues WHERE workspace = ?4 AND key = ?2 AND catalogue = ?3)";
             database.execute(upsert, [if is_shared { SHARED } else { &id }, &key, &json, SHARED]).map(drop)

@@ -14,7 +14,7 @@ pub struct Delivery {
     pub delivered: Option<String>,
     /// Set while the folder is being changed, so that a crash never looks like a deletion.
     pub intended: Option<String>,
-    /// The skill was added or removed since, so the folder gives way whatever was done to it.
+    /// The skill was added or removed after this delivery, so the folder is replaced even if it was edited.
     pub is_superseded: bool,
 }
 
@@ -42,7 +42,7 @@ impl Delivery {
 }
 
 impl WorkspaceStore {
-    /// By folder.
+    /// Keyed by folder name.
     pub async fn deliveries(&self) -> Result<BTreeMap<String, Delivery>> {
         let select = "SELECT * FROM skill_deliveries WHERE workspace = ?1";
         self.cached_rows(select, |row| Ok((row.get("folder")?, Delivery::from_row(row)?))).await
@@ -62,7 +62,7 @@ impl WorkspaceStore {
         self.write(move |database, id| delivery.insert(database, id, &folder)).await
     }
 
-    /// Forgets what was delivered, added and removed.
+    /// Deletes the records of delivered, added and removed skills.
     pub async fn forget_skills(&self) -> Result<()> {
         self.write(|database, id| super::delete_rows(database, ["skill_deliveries", "skill_changes"], id)).await
     }

@@ -1,4 +1,4 @@
-//! Numbered JSON documents that the layers above a workspace keep with it. They go when it is destroyed.
+//! Numbered JSON documents that extensions store in named collections (shelves). Destroyed with their workspace.
 
 use anyhow::{Context, Result, ensure};
 use napbox_base::{Error, ErrorKind};
@@ -11,15 +11,15 @@ use serde_json::value::RawValue;
 use super::workspaces::id_from;
 use crate::{Outdates, Store, WorkspaceStore};
 
-/// Its JSON is part of the database's format.
+/// A document's JSON is part of the stored format.
 pub trait Document: Serialize + DeserializeOwned {
-    /// From when it needs somebody's attention, in milliseconds since 1970.
+    /// When the document becomes due for processing, in milliseconds since the Unix epoch.
     fn due_ms(&self) -> Option<i64> {
         None
     }
 }
 
-/// A row of any shelf. The one with the number 0 is the shelf's last number.
+/// A row of any shelf. Row 0 is a counter that holds the last number that the shelf assigned.
 #[derive(Serialize, Deserialize)]
 pub struct StoredDocument {
     pub shelf: String,
@@ -36,7 +36,7 @@ pub struct Documents<'a> {
 }
 
 impl Store {
-    /// The documents on `shelf` that are due by `now_ms`, in one workspace or in all, the longest due first.
+    /// The documents on `shelf` that are due by `now_ms`, in one workspace or in all, most overdue first.
     pub async fn due_documents(
         &self,
         shelf: &'static str,
@@ -61,7 +61,7 @@ impl WorkspaceStore {
         reading.await?.ok_or_else(|| self.missing())?
     }
 
-    /// No other process changes them meanwhile, and an error undoes all of `work`.
+    /// Runs `work` in one write transaction, which is rolled back if `work` fails.
     pub async fn change_documents<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Documents<'_>) -> Result<T> + Send + 'static,
@@ -106,7 +106,7 @@ impl Documents<'_> {
         self.after(shelf, 0, u32::MAX)
     }
 
-    /// Up to `limit` with a higher number, the lowest first.
+    /// Up to `limit` documents after `number`, in ascending order.
     pub fn after<T: Document>(&self, shelf: &str, number: u32, limit: u32) -> Result<Vec<T>> {
         let select = "SELECT body FROM documents WHERE workspace = ?1 AND shelf = ?2 AND number > ?3
                       ORDER BY number LIMIT ?4";
@@ -115,7 +115,7 @@ impl Documents<'_> {
         bodies.map(|body| parse(shelf, body?)).collect()
     }
 
-    /// Those that are left of the last `count` numbers, the highest first.
+    /// The documents that still exist among the last `count` numbers, newest first.
     pub fn latest<T: Document>(&self, shelf: &str, count: u32) -> Result<Vec<T>> {
         let mut latest = self.after(shelf, self.last_number(shelf)?.saturating_sub(count), count)?;
         latest.reverse();
@@ -133,7 +133,7 @@ impl Documents<'_> {
         Ok(select.query_row([self.workspace, shelf], |row| row.get(0)).optional()?.unwrap_or(0))
     }
 
-    /// A number that `shelf` has never had.
+    /// Allocates the next number of `shelf`. Numbers are never reused.
     pub fn new_number(&self, shelf: &str) -> Result<u32> {
         let number = self.last_number(shelf)?.checked_add(1).context("the numbers have run out")?;
         self.put_row(shelf, 0, number.to_string(), None).map(|()| number)
@@ -143,7 +143,7 @@ impl Documents<'_> {
         self.put_row(shelf, number, serde_json::to_string(document)?, document.due_ms())
     }
 
-    /// Adds what `make` makes of a new number, and keeps only the last `kept` numbers.
+    /// Stores `make(number)` under a new number, and keeps only the last `kept` numbers.
     pub fn append<T: Document>(&self, shelf: &str, kept: u32, make: impl FnOnce(u32) -> T) -> Result<T> {
         let number = self.new_number(shelf)?;
         let document = make(number);
@@ -169,7 +169,7 @@ impl Documents<'_> {
         Ok(())
     }
 
-    /// Puts `rows` in the place of all shelves.
+    /// Replaces the contents of all shelves with `rows`.
     pub fn replace_rows(&self, mut rows: impl Iterator<Item = Result<StoredDocument>>) -> Result<()> {
         self.database.execute("DELETE FROM documents WHERE workspace = ?1", [self.workspace])?;
         rows.try_for_each(|row| {

@@ -1,4 +1,4 @@
-//! The records that travel with a workspace's files.
+//! The records that are exported and imported with a workspace's files.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,13 +13,13 @@ use super::settings::{Author, ServerChange, SettingsRecord};
 use super::skill_changes::SkillChanges;
 use crate::WorkspaceStore;
 
-/// Part of the format of an export. It has no secret, no token and no server that runs or is dialled on the host.
+/// Part of the export format. Excludes secrets, tokens and servers that run on or connect from the host.
 #[derive(Serialize, Deserialize)]
 pub struct ExportedRecords {
     pub owner: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub env: BTreeMap<String, String>,
-    /// Each with its entry as JSON text, or `None` where it was removed.
+    /// Each server's entry as JSON text, or `None` if the server was removed.
     pub servers: Vec<(ServerName, Option<String>)>,
     pub skill_changes: SkillChanges,
     pub skill_deliveries: BTreeMap<String, Delivery>,
@@ -43,7 +43,7 @@ impl WorkspaceStore {
         })
     }
 
-    /// It can be repeated. Anyone may have written `records`, so their servers get an agent's rights.
+    /// Idempotent. `records` are untrusted, so their servers get only an agent's rights.
     pub async fn import_records(&self, records: ExportedRecords) -> Result<()> {
         let editing = self.edit_settings(|settings| {
             settings.owner = settings.owner.take().or(records.owner);

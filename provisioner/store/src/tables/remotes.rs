@@ -19,7 +19,7 @@ pub struct RemoteRecord {
     pub is_reset: bool,
 }
 
-/// What a mirrored path held on each side when they were last in step.
+/// The version of a mirrored path on each side at the last successful sync.
 #[derive(Clone, Default, PartialEq)]
 pub struct Agreement {
     pub on_host: Version,
@@ -34,9 +34,9 @@ pub enum Version {
     #[default]
     Absent,
     Digest(String),
-    /// Why it cannot be mirrored.
+    /// The path cannot be mirrored, for this reason.
     Failed(String),
-    /// It equals nothing that is there, so the path is sent again.
+    /// Matches no real version, which forces the path to be sent again.
     Due,
 }
 
@@ -79,14 +79,14 @@ impl WorkspaceStore {
         Ok(self.cached_rows::<_, Vec<_>>(select, read).await?.pop())
     }
 
-    /// Tells whether it did, which it does not if the workspace has one.
+    /// Returns false, and keeps the existing record, if the workspace already has one.
     pub async fn record_remote(&self, backend: &'static str, key: String) -> Result<bool> {
         let insert = "INSERT OR IGNORE INTO remotes (workspace, backend, key) VALUES (?1, ?2, ?3)";
         self.record_use().await?;
         self.write(move |database, id| Ok(database.execute(insert, (id, backend, key))? == 1)).await
     }
 
-    /// Records that a sandbox is running on `storage`. Storage that `is_new` has nothing of what was mirrored.
+    /// Records that a sandbox is running on `storage`. If the storage `is_new`, the mirror state is cleared.
     pub async fn record_remote_start(&self, storage: String, workdir: String, is_new: bool) -> Result<()> {
         let writing = self.write(move |database, id| {
             delete_rows(database, is_new.then_some("mirrored"), id)?;
@@ -101,7 +101,7 @@ impl WorkspaceStore {
         self.write(|database, id| database.execute(update, [id]).map(drop)).await
     }
 
-    /// Records that a reset is due in the sandbox, or done. Either way nothing is agreed on the paths under `prefixes`.
+    /// Records whether a reset is pending in the sandbox, and clears the mirror state under `prefixes`.
     pub async fn record_remote_reset(&self, is_due: bool, prefixes: Vec<String>) -> Result<()> {
         let delete = "DELETE FROM mirrored WHERE workspace = ?1 AND instr(path, ?2 || '/') = 1";
         let writing = self.write(move |database, id| {
@@ -115,7 +115,7 @@ impl WorkspaceStore {
         self.write(|database, id| delete_rows(database, ["remotes", "mirrored"], id)).await
     }
 
-    /// By path.
+    /// Keyed by path.
     pub async fn agreements(&self) -> Result<BTreeMap<String, Agreement>> {
         let select = "SELECT path, on_host, in_sandbox, intended FROM mirrored WHERE workspace = ?1";
         let read = |row: &Row<'_>| {
@@ -125,7 +125,7 @@ impl WorkspaceStore {
         self.cached_rows(select, read).await
     }
 
-    /// Has the host's `path` sent to the sandbox even if it is as it was.
+    /// Forces the next sync to send `path` to the sandbox, even if it is unchanged.
     pub async fn record_due(&self, path: String) -> Result<()> {
         let update = "UPDATE mirrored SET on_host = ?3, intended = NULL WHERE workspace = ?1 AND path = ?2";
         self.write(|database, id| database.execute(update, (id, path, Version::Due)).map(drop)).await

@@ -9,17 +9,17 @@ use napbox_shared::WorkspaceId;
 use super::workspaces::id_from;
 use crate::{Store, WorkspaceStore};
 
-/// The most by which a workspace's recorded use lags, so that a busy one does not write on every call.
+/// How stale the recorded last use may be, so that a busy workspace does not write on every call.
 const LONGEST_LAG: Duration = Duration::from_secs(60);
-/// Takes the [`values`](Unused::values). The sum adds the [`recording_lag`] of the process that used the workspace.
+/// Parameters: [`values`](Unused::values). The `min` is the [`recording_lag`] of the process that last used it.
 const IS_UNUSED: &str =
     "last_used_ms < ?1 AND (?2 IS NULL OR last_used_ms + delete_after_ms + min(delete_after_ms / 10, ?3) < ?2)";
 
 #[derive(Clone, Copy)]
 pub enum Unused {
-    /// For this long, under whichever configuration.
+    /// Unused for this long, whatever its configuration.
     For(Duration),
-    /// For this `delete_after`, and also for the one under which it was last used, which there must be.
+    /// Unused for both this `delete_after` and the one recorded at its last use. Never matches if either is unset.
     PastDeleteAfter(Option<Duration>),
 }
 
@@ -40,7 +40,7 @@ impl Unused {
 }
 
 impl Store {
-    /// Those that are `unused`, and those with an unfinished erasure.
+    /// The workspaces that are `unused` or have an unfinished erasure.
     pub async fn workspaces_to_prune(&self, unused: Unused) -> Result<Vec<WorkspaceId>> {
         let select = format!("SELECT id FROM workspaces WHERE ({IS_UNUSED}) OR erasure IS NOT NULL");
         self.read(move |database| database.prepare(&select)?.query_map(unused.values(), id_from)?.collect()).await
@@ -48,7 +48,7 @@ impl Store {
 }
 
 impl WorkspaceStore {
-    /// Records that it is to be destroyed, if it is still `unused`. Tells whether it did.
+    /// Marks the workspace for destruction if it is still `unused`. Returns whether it was marked.
     pub async fn mark_for_destruction_if(&self, unused: Unused) -> Result<bool> {
         let update = format!("UPDATE workspaces SET erasure = 'destroy' WHERE id = ?4 AND {IS_UNUSED}");
         let (cutoff, now, lag) = unused.values();

@@ -1,4 +1,4 @@
-//! What a workspace has on top of the configuration.
+//! A workspace's own settings, which apply on top of the configuration.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use serde_json::json;
 use crate::WorkspaceStore;
 use crate::store::UNSYNCED;
 
-/// It holds secrets, so it has no `Debug`.
+/// Holds secrets, so it does not implement `Debug`.
 #[derive(Clone, Default, PartialEq)]
 pub struct SettingsRecord {
     /// `None` for a workspace that was never changed.
@@ -24,7 +24,7 @@ pub struct SettingsRecord {
     pub labels: BTreeMap<String, String>,
     pub env: BTreeMap<String, String>,
     pub secrets: BTreeMap<String, String>,
-    /// Each name once, in the order of their first change.
+    /// One entry per server name, in order of first change.
     pub servers: Vec<ServerChange>,
 }
 
@@ -32,7 +32,7 @@ pub struct SettingsRecord {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct ServerChange {
     pub name: ServerName,
-    /// The `mcpServers` entry as it was given, or `None` to remove the configuration's.
+    /// The `mcpServers` entry as it was given, or `None` to remove a configured server.
     pub entry: Option<String>,
     pub author: Author,
 }
@@ -42,9 +42,9 @@ pub struct ServerChange {
 pub enum Author {
     Agent,
     Operator {
-        /// Where the entry's relative paths start.
+        /// The base for the entry's relative paths.
         folder: String,
-        /// Whether the entry runs on the host or is dialled from it.
+        /// Whether the server runs on the host or is connected to from the host.
         on_host: bool,
     },
 }
@@ -60,7 +60,7 @@ impl WorkspaceStore {
         self.read_cached(("settings", ""), |database, id| select_settings(database, id).map(Arc::new)).await
     }
 
-    /// Reads, edits and writes in one transaction. If `edit` refuses, nothing changes.
+    /// Reads, edits and writes in one transaction. If `edit` fails, nothing changes.
     ///
     /// [`sync_and_erase_secrets`](crate::Store::sync_and_erase_secrets) must follow.
     pub async fn edit_settings<T: Send + 'static>(
@@ -87,7 +87,7 @@ impl WorkspaceStore {
     }
 }
 
-/// Runs a `change` that may drop what is secret in a workspace's settings, and has the log emptied if it did.
+/// Runs `change` and, if that may have deleted a secret from the settings, schedules a WAL truncation.
 pub(super) fn noting_dropped_secrets<T>(
     database: &Connection,
     id: &str,

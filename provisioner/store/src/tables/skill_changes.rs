@@ -8,15 +8,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::WorkspaceStore;
 
-/// What takes the place of any seeded skill in one folder.
+/// An added or removed skill, which overrides any configured skill with the same folder name.
 #[derive(Clone, Hash, Serialize, Deserialize)]
 pub struct SkillChange {
     pub name: String,
-    /// The folder in `added-skills` that holds it; `None` if it was removed.
+    /// The skill's folder in `added-skills`; `None` if the skill was removed.
     pub files: Option<String>,
 }
 
-/// By the folder in which each skill is delivered.
+/// Keyed by the folder to which each skill is delivered.
 pub type SkillChanges = BTreeMap<String, SkillChange>;
 
 impl SkillChange {
@@ -32,7 +32,7 @@ impl WorkspaceStore {
         self.cached_rows(select, |row| Ok((row.get(0)?, SkillChange { name: row.get(1)?, files: row.get(2)? }))).await
     }
 
-    /// Records all the changes or none. Each supersedes the copy in the `present` folders, whatever was done to it.
+    /// Records the changes atomically. Existing copies in the `present` folders are superseded, even if edited.
     pub async fn record_skill_changes(&self, changes: SkillChanges, present: Vec<String>) -> Result<()> {
         let writing = self.write(move |database, id| {
             for (folder, change) in &changes {

@@ -7,11 +7,11 @@ use rusqlite::OptionalExtension;
 use super::workspaces::id_from;
 use crate::{Outdates, Store, WorkspaceStore};
 
-/// No workspace has this id.
+/// The cache scope for tokens. The leading space keeps it from matching a workspace id.
 const SCOPE: &str = " tokens";
 
 impl Store {
-    /// A revocation by any process counts at once.
+    /// A revocation by any process takes effect immediately.
     pub async fn workspace_of_token(&self, digest: &str) -> Result<Option<WorkspaceId>> {
         let revision = self.revision_of(SCOPE)?;
         if let Some(id) = revision.and_then(|revision| self.0.tokens.get(revision, ("token", digest))) {
@@ -28,7 +28,7 @@ impl Store {
 }
 
 impl WorkspaceStore {
-    /// Adds a token, and forgets all but the `kept` newest. Gives the digests of those that went.
+    /// Adds a token, and deletes all but the `kept` newest. Returns the digests of the deleted tokens.
     pub async fn add_token(&self, digest: String, kept: u32) -> Result<Vec<String>> {
         let id = self.id.to_string();
         let adding = self.store.write(Outdates::Scope(SCOPE.into()), true, move |database| {
@@ -41,7 +41,7 @@ impl WorkspaceStore {
         adding.await
     }
 
-    /// Forgets one of its tokens, or all. Gives the digests of those that went.
+    /// Deletes one token or, with `None`, all of this workspace's. Returns the digests of the deleted tokens.
     pub async fn forget_tokens(&self, digest: Option<String>) -> Result<Vec<String>> {
         let delete = "DELETE FROM tokens WHERE workspace = ?1 AND digest = coalesce(?2, digest) RETURNING digest";
         let values = (self.id.to_string(), digest);

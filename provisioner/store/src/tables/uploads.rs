@@ -1,4 +1,4 @@
-//! The paths to which files were uploaded, which `read` serves without waking. The caller syncs a change.
+//! The paths of uploaded files, which `read` serves without waking. The caller must sync after a change.
 
 use anyhow::Result;
 use rusqlite::Connection;
@@ -16,7 +16,7 @@ impl WorkspaceStore {
         let any = "SELECT 1 FROM uploads WHERE workspace = ?1 LIMIT 1";
         let this = "SELECT 1 FROM uploads WHERE workspace = ?1 AND path = ?2";
         let wanted = path.to_owned();
-        // Most workspaces have none, and then no path needs a query.
+        // Most workspaces have no uploads, and then no per-path query is needed.
         let query = |database: &Connection, id: &str| database.prepare_cached(this)?.exists((id, wanted));
         Ok(!self.cached_rows::<_, Vec<_>>(any, |_| Ok(())).await?.is_empty()
             && self.read_cached((this, path), query).await?)

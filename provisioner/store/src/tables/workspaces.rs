@@ -22,11 +22,11 @@ pub struct WorkspaceRecord {
     pub last_used: SystemTime,
     /// The `delete_after` under which it was last used.
     delete_after_ms: Option<i64>,
-    /// Whether its files may be an agent's doing.
+    /// Whether an agent may have written any of the workspace's files.
     pub has_run_agent_code: bool,
-    /// The digest of the setup that last ran to its end.
+    /// The digest of the last setup that completed.
     pub setup: Option<String>,
-    /// What has begun, and must be finished before the workspace is used again.
+    /// An unfinished reset, import or destroy, which must be completed before the workspace is used again.
     pub erasure: Option<Erasure>,
 }
 
@@ -46,9 +46,9 @@ pub struct WorkspaceQuery {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Erasure {
     Reset,
-    /// It leaves the operator's changes to servers on the host.
+    /// A reset that keeps the operator's changes to servers on the host.
     AgentReset,
-    /// What lies in `incoming` takes the place of the workspace.
+    /// Replaces the workspace with the contents of its `incoming` folder.
     Import,
     Destroy,
 }
@@ -79,15 +79,15 @@ impl Erasure {
 }
 
 impl Store {
-    /// Whether one more workspace may be made, where there may be `most`.
+    /// Returns whether another workspace may be created without exceeding `most`.
     ///
-    /// Counting reads the whole table, so one count serves for a share of the room that it found, or until another
-    /// process writes.
+    /// Counting scans the whole table, so a count is reused until a sixteenth of the free capacity is taken, or until
+    /// another process writes.
     pub async fn take_room_for_workspace(&self, most: usize) -> Result<bool> {
         if self.0.database.is_unmade() {
             return Ok(true);
         }
-        // Each connection counts its own `data_version`, and only the writing one leaves this process's changes out.
+        // `data_version` is per connection, and only the writer's ignores this process's own commits.
         let taking = self.on_writer(move |Shared { database, room_for_workspaces: room, .. }| {
             let ask = |select| database.with(|it| it.prepare_cached(select)?.query_row([], |row| row.get::<_, i64>(0)));
             let (room, counted_at) = &mut *room.lock();
@@ -101,7 +101,7 @@ impl Store {
         taking.await?
     }
 
-    /// Up to `limit`, by id.
+    /// Up to `limit` workspaces, sorted by id.
     pub async fn workspaces(&self, query: &WorkspaceQuery, limit: usize) -> Result<Vec<ListedWorkspace>> {
         let select = "SELECT workspaces.*, owner, labels FROM workspaces LEFT JOIN workspace_settings ON workspace = id
                       WHERE id > ?1 AND erasure IS NOT 'destroy' AND (?3 IS NULL OR owner = ?3)
@@ -118,7 +118,7 @@ impl Store {
         self.read(move |database| database.prepare_cached(select)?.query_map(values, read)?.collect()).await
     }
 
-    /// How many there are, and how many of them have woken.
+    /// Returns the number of workspaces, and the number that have ever woken.
     pub async fn count_workspaces(&self) -> Result<(u32, u32)> {
         let select = "SELECT count(*), count(backend) FROM workspaces";
         self.read(|database| database.query_row(select, [], |row| row.try_into())).await
@@ -136,24 +136,24 @@ impl WorkspaceStore {
         Ok(self.cached_rows::<_, Vec<_>>(select, record_from).await?.pop())
     }
 
-    /// Makes the record if there is none, and puts the workspace under this process's `delete_after`.
+    /// Creates the record if needed, and updates its last use and `delete_after`.
     pub async fn record_use(&self) -> Result<()> {
         let retention = self.store.0.delete_after_ms;
         self.write_as(UNSYNCED, move |database, id| touch(database, id, retention, true)).await
     }
 
-    /// Moves its last use to now. Another process may have made that, so its `delete_after` stays.
+    /// Sets the last use to now. Keeps `delete_after`, which another process may have set more recently.
     pub async fn record_sleep(&self) -> Result<()> {
         let retention = self.store.0.delete_after_ms;
         self.write_as(UNSYNCED, move |database, id| touch(database, id, retention, false)).await
     }
 
-    /// Makes the record of a folder that has none, with no `delete_after`.
+    /// Creates a record, with no `delete_after`, for a workspace folder that has none.
     pub async fn record_found(&self) -> Result<()> {
         self.write_as(UNSYNCED, |database, id| touch(database, id, None, false)).await
     }
 
-    /// Records its first wake. Returns the backend on record, which another process may have set.
+    /// Records the backend of the first wake. Returns the stored backend, which another process may have set.
     pub async fn record_backend(&self, backend: &'static str) -> Result<String> {
         let update = "UPDATE workspaces SET backend = coalesce(backend, ?2) WHERE id = ?1 RETURNING backend";
         let retention = self.store.0.delete_after_ms;
@@ -164,7 +164,7 @@ impl WorkspaceStore {
         writing.await
     }
 
-    /// Records that its files may from now on be an agent's doing. Only the first time waits for the disk.
+    /// Records that an agent may have written the workspace's files. Only the first call waits for an fsync.
     pub async fn note_agent_code(&self) -> Result<()> {
         if self.has_run_agent_code().await? {
             self.record_use().await
@@ -183,7 +183,7 @@ impl WorkspaceStore {
 
     pub async fn record_erasure(&self, erasure: Option<Erasure>) -> Result<()> {
         let Some(erasure) = erasure else {
-            // Whoever finishes it may only be cleaning up, which must not count as a use.
+            // The caller may only be cleaning up, which must not count as a use.
             let update = "UPDATE workspaces SET erasure = NULL WHERE id = ?1";
             return self.write(|database, id| database.execute(update, [id]).map(drop)).await;
         };
@@ -195,7 +195,7 @@ impl WorkspaceStore {
         let tables = "SELECT t.name FROM sqlite_schema t, pragma_table_info(t.name) c
                       WHERE t.type = 'table' AND c.name = 'workspace'";
         let id = self.id.to_string();
-        // Its tokens go too, which are cached apart.
+        // Invalidates every cache, because the workspace's tokens are cached under a separate scope.
         let forgetting = self.store.write(Outdates::Everything, false, move |database| {
             let tables: Vec<String> =
                 database.prepare_cached(tables)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
@@ -216,7 +216,7 @@ impl WorkspaceStore {
     }
 }
 
-/// A record that exists keeps its `delete_after`, unless this `is_use`.
+/// Creates the record or updates its last use. An existing `delete_after` is replaced only if `is_use`.
 fn touch(database: &Connection, id: &str, delete_after_ms: Option<i64>, is_use: bool) -> rusqlite::Result<()> {
     let upsert = "INSERT INTO workspaces (id, created_ms, last_used_ms, delete_after_ms) VALUES (?1, ?2, ?2, ?3)
                   ON CONFLICT DO UPDATE SET last_used_ms = ?2, delete_after_ms = iif(?4, ?3, delete_after_ms)";

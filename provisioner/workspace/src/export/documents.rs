@@ -1,4 +1,4 @@
-//! The file in an export that has the workspace's documents, one a line. Everything here blocks.
+//! The JSON Lines file in an export that holds the workspace's documents. Everything here blocks.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Read, Seek, Write};
@@ -14,12 +14,12 @@ use super::manifest::invalid;
 pub const NAME: &str = "documents.jsonl";
 const MAX_LINE_BYTES: u64 = 64 << 20;
 
-/// The layer that keeps the documents says in which form each one travels, or with `None` that it does not.
+/// Converts a document for export or import, or returns `None` to omit it. Supplied by the extension that owns it.
 ///
-/// An export and an import use the same, so what one writes the other takes.
+/// Export and import use the same filter, so an import accepts whatever an export wrote.
 pub type DocumentFilter = Box<dyn FnMut(StoredDocument) -> Result<Option<StoredDocument>> + Send>;
 
-/// Writes them to `file`, which is left at its start, and gives their size.
+/// Writes the documents to `file`, rewinds it, and returns the number of bytes written.
 pub fn export(store: &WorkspaceStore, mut file: &File, mut filter: DocumentFilter) -> Result<u64> {
     if block_on(store.record())?.is_some() {
         let id = store.id().clone();
@@ -27,7 +27,7 @@ pub fn export(store: &WorkspaceStore, mut file: &File, mut filter: DocumentFilte
         block_on(store.read_documents(move |documents| {
             documents.each_row(|row| {
                 let line = line_of(row, &mut filter);
-                // One record that is of no use must not cost the backup of all else.
+                // One bad record must not fail the whole export.
                 let line = line.inspect_err(|error| tracing::warn!("the export of `{id}` leaves out {error:#}"));
                 Ok(output.write_all(&line.unwrap_or_default())?)
             })?;
@@ -39,7 +39,7 @@ pub fn export(store: &WorkspaceStore, mut file: &File, mut filter: DocumentFilte
     Ok(size)
 }
 
-/// Rewrites the file in `top`, which anyone may have written, as `filter` has it.
+/// Rewrites the untrusted documents file in `top` through `filter`.
 pub fn check(top: &Path, mut filter: DocumentFilter) -> Result<()> {
     let draft = Draft::beside(&top.join(NAME))?;
     let mut output = BufWriter::new(draft.file());
@@ -69,7 +69,7 @@ pub fn read(top: &Path) -> Result<impl Iterator<Item = Result<StoredDocument>>> 
     }))
 }
 
-/// Empty for one that does not travel.
+/// Empty if `filter` omits the document.
 fn line_of(row: StoredDocument, filter: &mut DocumentFilter) -> Result<Vec<u8>> {
     let which = format!("the record {} of `{}`, which napbox cannot use", row.number, first_chars(&row.shelf, 100));
     let line = || {

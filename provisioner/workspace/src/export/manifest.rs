@@ -1,4 +1,4 @@
-//! The file in an export that has its format and its records. Export and import put it to the same checks.
+//! The file in an export that holds its format version and records. Export and import validate it the same way.
 
 use std::fs;
 use std::path::Path;
@@ -25,21 +25,21 @@ pub struct Manifest<R = ExportedRecords> {
 }
 
 impl Manifest {
-    /// For the workspace whose folder is `root`.
+    /// `root` is the workspace's folder.
     pub fn of(mut records: ExportedRecords, root: &Path) -> Self {
-        // This list only spares wakes, and nothing bounds it.
+        // The list of uploads is unbounded and only avoids wakes, so it is safe to truncate.
         let mut bytes = 0;
         records.uploads.retain(|path| {
             bytes += json!(path).to_string().len() + ",\n    ".len();
             bytes <= MAX_BYTES / 2
         });
-        // A skill whose original has been deleted by hand is no longer added.
+        // Omit an added skill whose stored files were deleted by hand.
         let is_present = |files| is_real_folder(&root.join(ADDED_FOLDER).join(files));
         records.skill_changes.retain(|_, change| change.files.clone().is_none_or(is_present));
         Self { format: FORMAT, records }
     }
 
-    /// Format 1 says nothing of documents, which is not to say that there are none.
+    /// Format 1 does not include documents, so importing it must leave the existing ones in place.
     pub fn covers_documents(&self) -> bool {
         self.format >= 2
     }
@@ -69,7 +69,7 @@ impl Manifest {
         Ok(serde_json::from_slice(json).map_err(damaged)?)
     }
 
-    /// Refuses records that could not have been made here, for the folders in `top`.
+    /// Rejects records that napbox could not have written, or that name skill folders missing from `top`.
     pub fn check(&self, top: &Path) -> Result<()> {
         let records = &self.records;
         WorkspaceSettings::check(records)?;
@@ -84,7 +84,7 @@ impl Manifest {
     }
 }
 
-/// The host opens these by path, so a link would lead it anywhere.
+/// The host opens these folders by path, so a symlink could redirect it anywhere.
 pub fn require_real_folder(top: &Path, path: &str) -> Result<()> {
     if !is_real_folder(&top.join(path)) {
         bail!(invalid(format!("its `{path}` is not a folder")));

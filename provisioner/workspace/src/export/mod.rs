@@ -24,13 +24,13 @@ use crate::mirror::OUTGOING;
 pub use documents::DocumentFilter;
 use manifest::{Manifest, require_real_folder};
 
-/// In an export, and in a workspace's root folder.
+/// The same names are used in an export and in a workspace's root folder.
 const FOLDERS: [&str; 3] = ["workdir", "home", ADDED_FOLDER];
-/// In a workspace's root folder: a checked export that is about to take its place.
+/// A subfolder of the workspace's root, holding a validated export that is about to replace the workspace.
 pub const INCOMING: &str = "incoming";
 pub const LIMITS: Limits = Limits::OF_A_WORKSPACE;
 
-/// The steps of an import that has been recorded. Each can be repeated.
+/// Carries out a recorded import. Every step is idempotent.
 pub fn adopt_incoming(store: &WorkspaceStore) -> Result<()> {
     let root = store.folders().root;
     let incoming = root.join(INCOMING);
@@ -49,7 +49,7 @@ pub fn adopt_incoming(store: &WorkspaceStore) -> Result<()> {
     remove_if_present(&incoming)
 }
 
-/// `fetched` are the first of [`FOLDERS`], where the host lacks them, and `deliveries` the records from before that.
+/// For a remote workspace, `fetched` is its workdir and home, and `deliveries` was read before fetching them.
 pub fn pack(
     store: &WorkspaceStore,
     files: &HostFiles,
@@ -81,7 +81,7 @@ pub fn pack(
     Ok(packed)
 }
 
-/// Gives a staging folder in which [`INCOMING`] is on disk, and has the manifest and all of [`FOLDERS`].
+/// Returns a staging folder whose [`INCOMING`] is fsynced, and holds the manifest and all of [`FOLDERS`].
 pub fn unpack(input: &mut dyn Read, state_dir: &Path, filter: DocumentFilter) -> Result<Staging> {
     let staging = Staging::new(state_dir)?;
     let top = staging.path().join(INCOMING);

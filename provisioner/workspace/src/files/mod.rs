@@ -1,4 +1,4 @@
-//! Moves files into and out of a workspace. That wakes the sandbox only for files that it alone has.
+//! Moves files into and out of a workspace. Wakes the sandbox only for files that the host has no copy of.
 
 mod offload;
 mod remote;
@@ -21,7 +21,7 @@ use crate::{
 };
 
 const CHUNK_BYTES: usize = 256 << 10;
-/// A command can make a file of any size in an instant, and the host would read through it to find a line.
+/// Bounds reads: a command can create a huge sparse file instantly, and the host would scan it to find a line.
 const MIN_READABLE_BYTES: u64 = 1 << 30;
 
 pub struct Files {
@@ -42,7 +42,7 @@ impl Files {
         let foreseen = named.clone();
         let staged =
             self.on_host(move |_, files| files.destination(&foreseen).and_then(|_| files.stage_file())).await?;
-        // A slow sender holds nothing up: until its end, the upload is no part of the workspace.
+        // No lock is held while receiving, so a slow sender blocks nothing.
         receive(content, &staged, path, self.site.config().workspace.max_upload_size).await?;
         self.change(move |site, files| {
             let located = files.destination(&named)?;
@@ -60,7 +60,7 @@ impl Files {
         let located = self.prepare_to_read(context.wake, path).await?;
         let staged = located.clone();
         let opened = self.operate(context.wake, move |_, files| files.open(&staged)).await;
-        // What is still staged is newer than anything in the sandbox, and a mirrored file is current by now.
+        // A staged file is newer than the sandbox's copy, and a mirrored file has just been synced.
         let is_known = matches!(opened, Ok(Some(_)))
             || (is_context_file(&self.site, &located)
                 && opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound));
@@ -80,7 +80,7 @@ impl Files {
         self.operate(context.wake, move |_, files| files.list(&located, &query)).await
     }
 
-    /// Says whether there was anything.
+    /// Returns whether `path` existed.
     pub async fn delete(&self, path: &str) -> Result<bool, Error> {
         let located = self.layout().await.parse(path)?;
         if self.is_only_in_sandbox(&located).await {
@@ -94,7 +94,7 @@ impl Files {
         .await
     }
 
-    /// Reads an upload or an offload as it is now. `None` for any other path, and for what only the sandbox can read.
+    /// Reads an upload or an offload on the host. `None` for any other path, or if only the sandbox can read it.
     pub(crate) async fn read_staged(&self, path: &str, window: Window) -> Result<Option<View>> {
         let remote = &self.lifecycle.remote;
         let located = self.layout().await.locate_for_tool(path.as_ref()).filter(|_| remote.mirror().is_none());
@@ -124,7 +124,7 @@ impl Files {
         self.site.blocking(move || work(&site, &files)).await
     }
 
-    /// As [`on_host`](Self::on_host), as one operation that lasts as long as `work`, even if the caller leaves.
+    /// Like [`on_host`](Self::on_host), but holds an operation until `work` ends, even if the caller is cancelled.
     pub(crate) async fn operate<T: Send + 'static>(
         &self,
         wake: WakePolicy,
@@ -138,7 +138,7 @@ impl Files {
         Ok(working.await?)
     }
 
-    /// As [`operate`](Self::operate), for a change that is to be on disk, and seen by running commands.
+    /// Like [`operate`](Self::operate), then fsyncs the change and sends it to a running remote sandbox.
     async fn change<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Site, &HostFiles) -> Result<T> + Send + 'static,
@@ -173,7 +173,7 @@ impl Files {
         Layout::new(&self.site.config().sandbox, self.site.workdir().await)
     }
 
-    /// A path in a skill brings that skill into the workdir, as it would for a command.
+    /// Parses `path`. If it is inside a skill, delivers that skill first, as for a command.
     async fn prepare_to_read(&self, wake: WakePolicy, path: &str) -> Result<WorkspacePath, Error> {
         let located = self.layout().await.parse(path)?;
         if located.is_in(SKILLS_FOLDER) || is_context_file(&self.site, &located) {

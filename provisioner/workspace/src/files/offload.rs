@@ -66,7 +66,7 @@ impl Files {
     }
 }
 
-/// They go first, so that no stored text refers to a file that is not there.
+/// Blobs are stored first, so that no stored text refers to a missing file.
 fn store_blobs<'a>(files: &'a HostFiles, blobs: &Blobs<'_>) -> Result<Offloads<'a>> {
     let offloads = Offloads::lock(files)?;
     for (path, content) in &blobs.contents {

@@ -1,4 +1,4 @@
-//! Downloads, lists and deletes the files that only the sandbox has. All of this wakes it.
+//! Downloads, lists and deletes files that exist only in a remote sandbox. Each of these wakes the sandbox.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::mirror::{Direction, unstage};
 use crate::{Download, FileContent, FileInfo, FileKind, FileList, FileQuery, Mirror, WakePolicy, WorkspacePath};
 
 impl Files {
-    /// The mirror of the sandbox, which has all that was staged.
+    /// Wakes the sandbox and returns its mirror. Fails unless every staged file has reached the sandbox.
     pub(crate) async fn wake_for_files(&self, wake: WakePolicy) -> Result<Arc<Mirror>> {
         let mirror = self.wake_and_sync(wake).await?;
         mirror.refusal().map_or(Ok(mirror), |refusal| Err(ErrorKind::Conflict.error(refusal).into()))
@@ -30,7 +30,7 @@ impl Files {
         mirror.sync(Direction::ToSandbox).await.map(|()| mirror)
     }
 
-    /// A copy of the file or folder at `path`, as commands see it, less any mounts.
+    /// Copies the file or folder at the sandbox's `path` to the host, excluding mounts.
     pub(crate) async fn fetch_remote(&self, mirror: &Mirror, path: &str, limits: Limits) -> Result<Fetched> {
         let config = self.site.config();
         let mounts = config.sandbox.mounts.iter().filter(|_| path == mirror.workdir).map(|mount| mount.name.clone());
@@ -66,7 +66,7 @@ impl Files {
             bail!(ErrorKind::Invalid.error(format!("cannot list {:?}: it is not a folder", located.name())));
         }
         let prefix = if located.is_top() { String::new() } else { format!("{}/", located.name()) };
-        // Deliveries and offloads are not the agent's doing.
+        // Deliveries and offloads are not changes by the agent.
         let noise = [SKILLS_FOLDER, OWN_FOLDER].into_iter().filter(|_| located.is_top() && query.since.is_some());
         let after = query.after.map(|after| after.strip_prefix(&prefix).unwrap_or(&after).to_owned());
         let except = noise.map(Into::into).collect();
@@ -77,7 +77,7 @@ impl Files {
     }
 
     pub(super) async fn delete_remote(&self, located: &WorkspacePath) -> Result<bool> {
-        // Before the wake, which would send it first, and may be failing for that very reason.
+        // Unstage before waking: a wake would send the file first, and may be failing because of that file.
         let staged = located.clone();
         let sandbox = self.lifecycle.sandbox.clone();
         let unstaging = self.on_host(move |site, files| {

@@ -1,17 +1,17 @@
-//! Recognises paths of the host that the sandbox does not show.
+//! Recognises host paths that are not visible in the sandbox.
 //!
-//! It goes by the spelling of a path and never looks at the disk, so that output cannot ask what the host has.
+//! Checks only a path's text, never the disk, so that forged output cannot probe the host's files.
 
 use std::path::{Component, Path, PathBuf};
 
 use napbox_sandbox::backend::View;
 use napbox_sandbox::backend::layout::HOME;
 
-/// How programs say that a file is out of reach, in lower case.
+/// Error phrases for an inaccessible file, in lower case.
 const MISSES: &[&str] = &["no such file", "permission denied", "cannot find module", "read-only file system"];
-/// What the sandbox has of its own, beside its workdir.
+/// The sandbox's own folders, besides its workdir.
 const OWN_FOLDERS: &[&str] = &[HOME, "/.napbox", "/proc", "/sys", "/dev"];
-/// The sandbox has these too, yet some people work in the host's.
+/// The sandbox has its own copies of these, but some users keep projects in the host's.
 const TEMPORARY_FOLDERS: &[&str] = &["/tmp", "/var/tmp"];
 const MAX_PATH_BYTES: usize = 500;
 
@@ -23,7 +23,7 @@ pub struct VisiblePaths {
 }
 
 impl VisiblePaths {
-    /// Whether `path`, as the host has it, is something else or nothing in the sandbox.
+    /// Whether the host's `path` is missing in the sandbox, or is a different file there.
     pub fn hides(&self, path: &Path) -> bool {
         let is_plain = path.is_absolute() && !path.components().any(|part| part == Component::ParentDir);
         let is_shown = self.view.shows(path) || self.view.links.iter().any(|link| path.starts_with(&link.location));
@@ -32,12 +32,12 @@ impl VisiblePaths {
         is_plain && path.parent().is_some() && !is_shown && !is_own && !self.is_scratch(path)
     }
 
-    /// The first hidden path that `line` complains of.
+    /// The first hidden path in the error message `line`.
     pub fn missed_in<'a>(&self, line: &'a str) -> Option<&'a str> {
         paths_in(line).find(|path| path.len() <= MAX_PATH_BYTES && self.hides(Path::new(path)))
     }
 
-    /// A path in a temporary folder is the agent's own, unless the user works in the same folder beneath that.
+    /// A path in a temporary folder counts as the agent's scratch file, unless the user works in the same subfolder.
     fn is_scratch(&self, path: &Path) -> bool {
         TEMPORARY_FOLDERS.iter().any(|temporary| {
             let Ok(rest) = path.strip_prefix(temporary) else { return false };
@@ -52,7 +52,7 @@ pub fn is_miss(line: &str) -> bool {
     MISSES.iter().any(|phrase| line.contains(phrase))
 }
 
-/// The absolute paths in a message. One ends at its closing quote or at a colon, so it may hold spaces.
+/// The absolute paths in a message. Each ends at its closing quote or at a colon, so it may contain spaces.
 fn paths_in(line: &str) -> impl Iterator<Item = &str> {
     line.match_indices('/').filter_map(|(start, _)| {
         let end = match line[..start].chars().next_back() {

@@ -1,4 +1,4 @@
-//! Hints for what an agent expects of the user's machine and the sandbox keeps from it: files, git's settings, apt.
+//! Hints for parts of the user's machine that the sandbox hides: files, git settings and the system package manager.
 
 use std::path::Path;
 
@@ -15,13 +15,13 @@ const SYSTEM_INSTALLS: &[&str] = &["sudo: command not found", "sudo: not found",
 impl Hints {
     /// A hint if a built-in tool's `error` is about a path that the sandbox does not show.
     pub fn for_tool_error(&self, error: &str) -> Option<String> {
-        // A failure to start is about the host's own paths, and later lines quote files.
+        // Skip startup failures, which name host paths, and later lines, which quote file contents.
         self.sandbox.awake()?;
         let first = [error.lines().next()?];
         self.protection_hint(&first).or_else(|| self.hidden_path_hint(&first))
     }
 
-    /// A hint if `path` was written in the sandbox's temporary files although it looks like one of the host's.
+    /// A hint if `path` looks like a host path but was written to the sandbox's temporary file system.
     pub fn for_write(&self, path: &str) -> Option<String> {
         Path::new(path).is_absolute().then_some(())?;
         self.visible_paths()?.hides(Path::new(path)).then(|| {
@@ -31,7 +31,7 @@ impl Hints {
         })
     }
 
-    /// A hint if a server missed a file that its definition names by a relative path, and there is no project.
+    /// A hint if a server cannot find a file that its definition names by a relative path, and there is no project.
     pub fn for_relative_script(&self, server: &ServerDefinition, stderr: &str) -> Option<String> {
         let launch = server.launch().filter(|_| self.site.config().sandbox.project.is_none())?;
         let is_missed = |word: &&String| {

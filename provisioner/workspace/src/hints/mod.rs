@@ -1,6 +1,6 @@
 //! Hints for a program that failed because of the sandbox, each with the setting that would help.
 //!
-//! They are guessed from the program's output, which is untrusted: it can prompt a hint, and nothing more.
+//! Hints are guessed from the program's output, which is untrusted: it can trigger a hint, and nothing more.
 
 mod hidden;
 mod host;
@@ -15,7 +15,7 @@ use napbox_sandbox::backend::View;
 
 use crate::{Lifecycle, Placement, ProtectedFiles, Site};
 
-/// A failure is at the end of the output.
+/// Errors appear at the end of the output.
 const EXAMINED_LINES: usize = 40;
 
 /// How resolvers, libraries and package managers say that there is no network, in lower case.
@@ -24,7 +24,7 @@ const NETWORK_FAILURES: &[&str] = &[
     "network is unreachable", "could not resolve", "couldn't resolve", "unable to resolve host", "failure resolving",
     "failure in name resolution", "name or service not known", "failed to lookup address", "eai_again", "enotfound",
     "enetunreach", "unknownhostexception", "dial tcp", "couldn't connect to server", "could not connect to server",
-    // A sandbox without a network has no certificates either, and Debian's pip misses those first.
+    // A sandbox without a network has no CA certificates either, and Debian's pip reports that first.
     "suitable tls ca certificate bundle",
 ];
 
@@ -57,12 +57,12 @@ impl Hints {
             .collect()
     }
 
-    /// What the proxy has refused since this was last asked. These are not guessed.
+    /// Hints for the proxy's refusals since the last call. These come from the proxy, not from output.
     pub fn take_proxy_refusals(&self) -> Vec<String> {
         self.sandbox.awake().map(|awake| awake.refusals.take_hints()).unwrap_or_default()
     }
 
-    /// A hint if `program`, a name or a path, is one that the host has and the sandbox cannot see.
+    /// A hint if `program`, a name or a path, exists on the host but is not visible in the sandbox.
     pub fn for_missing_program(&self, program: &str) -> Option<String> {
         self.confining_backend()?;
         if self.placement.as_ref()?.backend.runs_an_image() {
@@ -74,7 +74,7 @@ impl Hints {
         toolchain::hint(program, &View::new(&self.site.spec()).ok()?)
     }
 
-    /// A hint for a command that SIGKILL ended.
+    /// A hint for a command that was killed by SIGKILL.
     pub fn for_kill(&self) -> Option<String> {
         let megabytes = self.site.config().sandbox.container.memory? >> 20;
         Some(format!(
@@ -86,7 +86,7 @@ impl Hints {
     fn network_hint(&self, lines: &[&str]) -> Option<String> {
         let is_failure = |line: &&str| {
             let line = line.to_ascii_lowercase();
-            // Only at the start of a word, since Python's ModuleNotFoundError holds ENOTFOUND.
+            // Match only at the start of a word, since Python's ModuleNotFoundError contains ENOTFOUND.
             let mut found = NETWORK_FAILURES.iter().flat_map(|phrase| line.match_indices(phrase));
             found.any(|(start, _)| !line[..start].ends_with(char::is_alphabetic))
         };
@@ -146,7 +146,7 @@ fn missing_program(line: &str) -> Option<&str> {
         &[": command not found", ": not found", ": No such file or directory", ": Permission denied"];
     let before = ENDINGS.iter().find_map(|ending| line.trim_end().strip_suffix(ending))?;
     let (speaker, program) = before.trim_end_matches(": bad interpreter").rsplit_once(": ")?;
-    // Any program can say that a file is missing. These say it of programs.
+    // Any program can report a missing file. Only shells and launchers mean a missing program by it.
     let speaker = speaker.split([':', '[']).next()?;
     let runs_programs =
         line.contains("not found") || ["sh", "env", "make", "xargs"].iter().any(|name| speaker.ends_with(name));

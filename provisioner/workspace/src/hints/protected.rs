@@ -1,4 +1,4 @@
-//! Hints for a program that met a protected folder or a hidden path, where the kernel refuses it.
+//! Hints for a program that the kernel denied access to a protected folder or a hidden path.
 
 use std::path::{Path, PathBuf};
 

@@ -17,7 +17,7 @@ const MANAGERS: &[&str] = &[
 
 /// The folders that `view` lacks in order to run `program`; `None` if the host has no such program.
 pub fn hidden_folders(program: &str, view: &View) -> Option<Vec<PathBuf>> {
-    // Only the PATH is searched, so that output cannot ask what else the host has.
+    // Only the PATH is searched, so that forged output cannot probe the host's other files.
     let name = Path::new(program).file_name()?;
     let on_path = host_path().into_iter().map(|folder| folder.join(name));
     let mut candidates = on_path.filter(|path| !program.contains('/') || path == Path::new(program));
@@ -26,7 +26,7 @@ pub fn hidden_folders(program: &str, view: &View) -> Option<Vec<PathBuf>> {
     let real = resolve(&found).real;
     let interpreter = interpreter_of(&real);
     let real_interpreter = interpreter.as_ref().map(|path| resolve(path).real);
-    // What the sandbox can plant, as in a virtual environment, leads to no folder but a version manager's.
+    // The sandbox may have planted the program, as in a venv. Then suggest only version managers' folders.
     let is_writable = |path: &PathBuf| resolve(path).route().any(|step| view.writable_grant_of(step).is_some());
     let may_be_planted = is_writable(&found) || interpreter.as_ref().is_some_and(is_writable);
     let is_trusted = |folder: &PathBuf| !may_be_planted || is_a_managers(folder);
@@ -74,7 +74,7 @@ fn is_a_managers(folder: &Path) -> bool {
     MANAGERS.iter().any(|name| folder.ends_with(name))
 }
 
-/// The programs in `~/.cargo/bin` hand over to toolchains that lie elsewhere.
+/// The programs in `~/.cargo/bin` are rustup proxies for the toolchains in `~/.rustup`.
 fn rustup_home(program: &Path) -> Option<PathBuf> {
     let cargo_home = program.parent().filter(|folder| folder.ends_with(".cargo/bin"))?.parent()?;
     Some(cargo_home.with_file_name(".rustup")).filter(|folder| folder.is_dir())

@@ -1,4 +1,4 @@
-//! The tops of the workdir, the mounts and the project, and what may not be seen or changed in them.
+//! Opens the root of each area (the workdir, a mount or the project), and enforces hidden and read-only paths.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -19,12 +19,12 @@ use super::walk::open_folder;
 use super::{HostFiles, failure};
 
 impl HostFiles {
-    /// The top of the area that `located` lies in.
+    /// Opens the root of the area that contains `located`.
     pub(super) fn open_top(&self, located: &WorkspacePath) -> Result<Dir> {
         let opened = match self.grant(located)? {
             None => self.open_workdir(),
             Some(_) if self.is_hidden(located)? => Err(io::ErrorKind::NotFound.into()),
-            // A mount may lie in the project, where a link can take its place.
+            // Follow no symlinks: a mount may be inside the project, where the sandbox can replace it with one.
             Some(grant) => Dir::open_ambient_dir("/", ambient_authority())
                 .and_then(|root| grant.source.iter().skip(1).try_fold(root, |folder, name| open_folder(&folder, name))),
         };
@@ -33,14 +33,14 @@ impl HostFiles {
 
     pub(super) fn open_workdir(&self) -> io::Result<Dir> {
         let workdir = &self.spec.workdir;
-        // A command may have taken its own rights away.
+        // A command may have removed the owner's permissions.
         if fs::metadata(workdir)?.permissions().mode() & 0o700 != 0o700 {
             fs::set_permissions(workdir, Permissions::from_mode(0o700))?;
         }
         Dir::open_ambient_dir(workdir, ambient_authority())
     }
 
-    /// Like `hide`, the state directory may lie in a mount or the project, and holds every workspace's files and secrets.
+    /// Covers `hide` and the state directory, which holds all workspaces' secrets and may be in a mount or project.
     pub(super) fn is_hidden(&self, located: &WorkspacePath) -> Result<bool> {
         let Some(grant) = self.grant(located)? else { return Ok(false) };
         let path = grant.source.join(&located.inner);

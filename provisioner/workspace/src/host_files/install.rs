@@ -1,4 +1,4 @@
-//! Gives a staged file its name in one step, so that a failure or a kill leaves nothing.
+//! Moves a staged file into place atomically, so that a failure or a kill leaves no partial file.
 
 use std::ffi::OsStr;
 use std::fs::{File, Permissions};
@@ -17,10 +17,10 @@ use rustix::fs::{AtFlags, CWD, OFlags, Timespec, Timestamps, UTIME_NOW, futimens
 
 use super::mode_of_file;
 
-/// The right to put files of one kind into one workspace, which other processes respect too.
+/// A cross-process lock for installing one kind of file into one workspace.
 ///
-/// Only a rename replaces a file in one step, so a file has a temporary name for an instant. That name is always the
-/// same, and whoever comes next removes what a kill left under it.
+/// Only a rename replaces a file atomically, so the file briefly has a temporary name. That name is fixed, so the next
+/// holder of the lock can remove a file that a killed process left behind.
 pub struct InstallLock {
     private: Dir,
     temporary_name: String,
@@ -33,7 +33,7 @@ impl InstallLock {
         let lock = || {
             let file = File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
             file.lock()?;
-            // Workspaces share mounts, and not locks.
+            // The name is unique per workspace, because workspaces can share a mount but do not share this lock.
             let temporary_name = format!(".napbox-{kind}-{}", &sha256_hex(path.as_os_str().as_encoded_bytes())[..16]);
             let private = Dir::open_ambient_dir(private_dir, ambient_authority())?;
             private.remove_file(&temporary_name).ok();
@@ -46,7 +46,7 @@ impl InstallLock {
         private_dir.join(format!("{kind}.lock"))
     }
 
-    /// Makes `staged` the file `name`. One that it replaces passes on its mode.
+    /// Installs `staged` as `name`, keeping the mode of any file that it replaces.
     pub fn install(&self, staged: &File, folder: &Dir, name: &OsStr) -> io::Result<Metadata> {
         let mode = mode_of_file(folder, name);
         let rename = |file: &File, via: &Dir| {
@@ -55,7 +55,7 @@ impl InstallLock {
             }
             file.sync_all()?;
             atomic::rename_at(via, &self.temporary_name, folder, name)?;
-            // It is new from now, however long ago its last byte came.
+            // Set the mtime to the time of the install, not of the last write.
             let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
             futimens(file, &Timestamps { last_access: now, last_modification: now }).ok();
             Metadata::from_file(file)
@@ -71,7 +71,7 @@ impl InstallLock {
         self.copy_into(folder, staged).and_then(|copy| rename(&copy, folder)).inspect_err(|_| discard(folder))
     }
 
-    /// A copy of `staged` under the temporary name.
+    /// Copies `staged` into `folder` under the temporary name.
     fn copy_into(&self, folder: &Dir, staged: &File) -> io::Result<File> {
         let fill = |mut copy: File| {
             (&*staged).rewind()?;

@@ -1,4 +1,4 @@
-//! Which of the sandbox's folders a path lies in, judged by its text.
+//! Maps a path to the workdir, a mount or the project, without touching the disk.
 
 use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
@@ -11,7 +11,7 @@ pub const SESSIONS_FOLDER: &str = "sessions";
 pub const DATA_FOLDER: &str = "data";
 
 pub struct Layout {
-    /// As commands see it; empty while that is unknown.
+    /// The path inside the sandbox; empty while that is unknown.
     workdir: PathBuf,
     project: Option<PathBuf>,
     project_as_named: Option<PathBuf>,
@@ -28,9 +28,9 @@ pub enum Area {
 #[derive(Clone)]
 pub struct WorkspacePath {
     pub area: Area,
-    /// From the workdir, or absolute in the project.
+    /// Relative to the workdir, or absolute for a path in the project.
     pub path: PathBuf,
-    /// From the top of the area: plain names alone.
+    /// Relative to the area's root, without `.` or `..`.
     pub inner: PathBuf,
 }
 
@@ -44,7 +44,7 @@ impl Layout {
         }
     }
 
-    /// The place that a caller names.
+    /// Validates and locates a path from a caller.
     pub fn parse(&self, text: &str) -> Result<WorkspacePath, Error> {
         let refuse = |cause: &str| ErrorKind::Invalid.error(format!("the path {text:?} {cause}"));
         if text.len() > MAX_PATH_BYTES {
@@ -78,7 +78,7 @@ impl Layout {
         Some(WorkspacePath { area: Area::Project, path, inner: inner.into() })
     }
 
-    /// As [`locate`](Self::locate), but a relative path starts where a tool's does.
+    /// Like [`locate`](Self::locate), but a relative path starts at the project if there is one, as for tools.
     pub fn locate_for_tool(&self, path: &Path) -> Option<WorkspacePath> {
         self.locate(&self.project.as_ref().unwrap_or(&self.workdir).join(path))
     }
@@ -102,7 +102,7 @@ impl WorkspacePath {
         Self { area: self.area.clone(), path: self.path.join(name), inner: self.inner.join(name) }
     }
 
-    /// Whether it is the workdir's `folder` or lies in that.
+    /// Whether this path is `<workdir>/<folder>` or inside it.
     pub fn is_in(&self, folder: &str) -> bool {
         self.area == Area::Workdir && self.inner.starts_with(folder)
     }
@@ -111,12 +111,12 @@ impl WorkspacePath {
         [SESSIONS_FOLDER, DATA_FOLDER].iter().any(|folder| self.path.starts_with(Path::new(OWN_FOLDER).join(folder)))
     }
 
-    /// Whether it is the workdir, a mount or the project itself.
+    /// Whether this path is the root of the workdir, a mount or the project.
     pub fn is_top(&self) -> bool {
         self.inner.as_os_str().is_empty()
     }
 
-    /// Its path, or `.` for the workdir.
+    /// The path as text, or `.` for the workdir.
     pub fn name(&self) -> String {
         if self.path.as_os_str().is_empty() { ".".into() } else { self.path.display().to_string() }
     }

@@ -1,4 +1,4 @@
-//! Lists a folder, or what changed beneath it, holding no more than one page.
+//! Lists a folder, or the files changed beneath it, with at most one page in memory.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -17,7 +17,7 @@ use crate::host_files::{FileInfo, FileList, FileQuery};
 const MAX_SEEN_ENTRIES: usize = 1_000_000;
 /// Each level holds descriptors open.
 const MAX_DEPTH: usize = 64;
-/// The clock that stamps files. On Linux it lags the precise one.
+/// The clock used for file timestamps. On Linux it lags the precise clock.
 const FILE_CLOCK: ClockId = cfg_select! { target_os = "linux" => ClockId::RealtimeCoarse, _ => ClockId::Realtime };
 
 struct Scan<'a> {
@@ -54,7 +54,7 @@ impl HostFiles {
 }
 
 impl Scan<'_> {
-    /// The workdir need not exist yet, and its mounts are in it only as the sandbox sees it.
+    /// The workdir may not exist yet. Mounts are added separately, since they appear in it only in the sandbox.
     fn workdir(&mut self, located: &WorkspacePath) -> Result<()> {
         let files = self.files;
         if let Some(top) = unless_missing(files.open_top(located))? {
@@ -77,7 +77,7 @@ impl Scan<'_> {
                 self.incomplete = true;
                 break;
             }
-            // What was deleted meanwhile is not missing from the listing.
+            // An entry that was deleted during the scan does not make the listing incomplete.
             let outcome = self.entry(folder, &entry?, located, depth);
             self.incomplete |= outcome.is_err_and(|error| error.kind() != io::ErrorKind::NotFound);
         }
@@ -87,7 +87,7 @@ impl Scan<'_> {
     fn entry(&mut self, folder: &Dir, entry: &DirEntry, parent: &WorkspacePath, depth: usize) -> io::Result<()> {
         let name = entry.file_name();
         let located = parent.child(&name);
-        // Deliveries and offloads are not the agent's doing.
+        // Deliveries and offloads are not changes by the agent.
         let is_noise = self.query.since.is_some() && (name == SKILLS_FOLDER || name == OWN_FOLDER);
         if is_workdir(parent) && (is_noise || self.files.layout.is_mount(&name))
             || self.files.is_hidden(&located).unwrap_or(true)
@@ -123,7 +123,7 @@ fn is_workdir(located: &WorkspacePath) -> bool {
     located.area == Area::Workdir && located.is_top()
 }
 
-/// Unlike the modification time, this is also new after `mv`, `cp -p` and `tar x`, and no command can set it.
+/// The ctime. Unlike the mtime, it is also updated by `mv`, `cp -p` and `tar x`, and no command can set it.
 fn changed(found: &Metadata) -> SystemTime {
     UNIX_EPOCH + Duration::new(found.ctime().try_into().unwrap_or(0), found.ctime_nsec().try_into().unwrap_or(0))
 }

@@ -1,7 +1,7 @@
-//! The workdir, the mounts and the project as the host reaches them, without the sandbox. Everything here blocks.
+//! The host's direct access to the workdir, the mounts and the project. Everything here blocks.
 //!
-//! The sandbox can change any of them at any moment. So a path is first freed of its links, which are read as the
-//! sandbox would read them, and checked; then it is opened one name at a time, and a link met then is an error.
+//! The sandbox can change these at any moment. So a path's symlinks are first resolved as the sandbox would resolve
+//! them, and the result is checked. It is then opened one component at a time, and any symlink is an error.
 
 mod areas;
 mod install;
@@ -34,12 +34,12 @@ pub use types::{Download, FileContent, FileInfo, FileKind, FileList, FileQuery};
 pub struct HostFiles {
     pub layout: Layout,
     spec: Spec,
-    /// Needed for the mounts and the project alone.
+    /// Only needed for the mounts and the project.
     view: OnceCell<View>,
 }
 
 impl HostFiles {
-    /// `workdir` is as commands see it, if that is known.
+    /// `workdir` is the path inside the sandbox, if known.
     pub fn new(spec: Spec, workdir: Option<String>) -> Self {
         Self { layout: Layout::new(&spec.options, workdir), spec, view: OnceCell::new() }
     }
@@ -60,7 +60,7 @@ impl HostFiles {
         Ok(Some((self.info(&located, &Metadata::from_file(&file)?), file)))
     }
 
-    /// The file or the folder at `located`. The sandbox can see all that is in such a folder.
+    /// Opens the file or folder at `located`. Refuses a folder that contains a path hidden from the sandbox.
     pub fn open_either(&self, located: &WorkspacePath) -> Result<File> {
         if let Some((_, file)) = self.open(located)? {
             return Ok(file);
@@ -72,7 +72,7 @@ impl HostFiles {
         Ok(folder.map_err(failure("read", &located))?.into_std())
     }
 
-    /// Where a file for `located` goes, unless it can be foreseen that it cannot. This changes nothing.
+    /// Resolves an upload's destination, and fails early if it cannot be written. Changes nothing.
     pub fn destination(&self, located: &WorkspacePath) -> Result<WorkspacePath> {
         let located = self.resolve_parent(located)?;
         self.refuse_upload(&located)?;
@@ -88,7 +88,7 @@ impl HostFiles {
         Staging::file(&self.spec.state_dir)
     }
 
-    /// Gives `staged` its name at a [`destination`](Self::destination), in one step.
+    /// Atomically moves `staged` to a [`destination`](Self::destination).
     pub fn install(&self, staged: &File, located: &WorkspacePath) -> Result<FileInfo> {
         create_private_dir(&self.spec.workdir)?;
         let lock = InstallLock::lock(&self.spec.private_dir, "uploads")?;
@@ -97,7 +97,7 @@ impl HostFiles {
         Ok(self.info(located, &installed))
     }
 
-    /// Removes a file, a link or a folder with all in it. Gives where that was, or `None` if nothing was there.
+    /// Removes a file, a symlink or a whole folder. Returns the resolved path, or `None` if it did not exist.
     pub fn delete(&self, located: &WorkspacePath) -> Result<Option<WorkspacePath>> {
         let located = self.resolve_parent(located)?;
         self.refuse_deletion(&located)?;
@@ -134,7 +134,7 @@ fn unless_missing<T>(outcome: Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// Words the system's refusal to `verb` a place, and gives it a kind.
+/// Converts an I/O error into a "cannot `verb`" message with an [`ErrorKind`].
 fn failure(verb: &str, located: &WorkspacePath) -> impl Fn(io::Error) -> anyhow::Error {
     use io::ErrorKind::*;
     move |error| {

@@ -1,7 +1,7 @@
 //! Writes beneath `<workdir>/.napbox`, clearing away whatever a command put in the way.
 //!
-//! A kill or a power cut can cut any write short. So an append is first noted in the lock file, which the sandbox cannot reach, and
-//! whoever takes the lock and finds such a note takes back the part that was written.
+//! A kill or a power failure can interrupt any write. So an append is first journalled in the lock file, which the
+//! sandbox cannot reach, and the next holder of the lock rolls back a partial append.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -25,7 +25,7 @@ use super::{HostFiles, mode_of_file};
 const KIND: &str = "offloads";
 const NOTE_FORMAT: u32 = 1;
 
-/// The right to change a workspace's offloads. All paths start at the workdir.
+/// The lock on a workspace's offloads. All paths are relative to the workdir.
 pub struct Offloads<'a> {
     files: &'a HostFiles,
     lock: InstallLock,
@@ -48,12 +48,12 @@ impl<'a> Offloads<'a> {
         Ok(offloads)
     }
 
-    /// `None` if nothing was ever offloaded, and then nothing is created.
+    /// Returns `None`, and creates nothing, if nothing was ever offloaded.
     pub(super) fn lock_if_any(files: &'a HostFiles) -> Result<Option<Self>> {
         lock_path(files).exists().then(|| Self::lock(files)).transpose()
     }
 
-    /// Makes sure that no file holds a part of a batch. As a rule this costs one look at the lock file.
+    /// Rolls back any partial append. Usually this costs one `stat` of the lock file.
     pub fn recover(files: &'a HostFiles) -> Result<()> {
         let has_note = fs::metadata(lock_path(files)).is_ok_and(|found| found.len() > 0);
         has_note.then(|| Self::lock(files)).transpose().map(drop)
@@ -72,20 +72,20 @@ impl<'a> Offloads<'a> {
         Ok(())
     }
 
-    /// Adds `lines`, all or none.
+    /// Appends `lines` atomically.
     pub fn append(&self, path: &Path, lines: &[u8]) -> Result<()> {
         let outcome = self.note_and_append(path, lines);
         let settled = self.take_back_torn_append();
         outcome.and(settled).with_context(|| format!("cannot append to {}", path.display()))
     }
 
-    /// Whether the file at `path` has exactly this `content`, and on disk; `None` if nothing is there.
+    /// Whether the file at `path` has exactly this `content`, in which case it is fsynced. `None` if it is missing.
     pub fn holds(&self, path: &Path, content: &[u8]) -> Result<Option<bool>> {
         let (folder, name) = self.make_parent(path).with_context(|| format!("cannot write {}", path.display()))?;
         Ok(match open_file(&folder, name, OFlags::RDONLY) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             Ok(file) if has_content(&file, content).unwrap_or(false) => {
-                // A command may have written it, or a process that was killed before its sync.
+                // The file may come from a command, or from a process that was killed before its fsync.
                 file.sync_data().and_then(|()| atomic::sync_folder(&folder))?;
                 Some(true)
             }
@@ -93,7 +93,7 @@ impl<'a> Offloads<'a> {
         })
     }
 
-    /// Makes or replaces the file at `path` in one step.
+    /// Atomically creates or replaces the file at `path`.
     pub fn put(&self, path: &Path, content: &[u8]) -> Result<()> {
         let mut staged = self.files.stage_file()?;
         let mut put = || {
@@ -112,7 +112,7 @@ impl<'a> Offloads<'a> {
         let found = file.metadata()?;
         let mut last = [b'\n'];
         file.read_at(&mut last, found.len().saturating_sub(1))?;
-        // A command may have left a line without its end.
+        // A command may have left the last line without a newline.
         let line_end: &[u8] = if last == [b'\n'] || lines.is_empty() { b"" } else { b"\n" };
         let start = found.len();
         let end = found.len() + (line_end.len() + lines.len()) as u64;
@@ -163,7 +163,7 @@ fn lock_path(files: &HostFiles) -> PathBuf {
     InstallLock::lock_path(&files.spec.private_dir, KIND)
 }
 
-/// Leaves under `name` a regular file that can be written, or nothing.
+/// Ensures that `name` is either a writable regular file or absent.
 fn clear_for_file(folder: &Dir, name: &OsStr) -> io::Result<()> {
     if mode_of_file(folder, name).is_some() { restore_rights(folder, name, 0o600) } else { clear(folder, name) }
 }

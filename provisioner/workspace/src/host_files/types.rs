@@ -1,4 +1,4 @@
-//! What the library's file operations take and give.
+//! The argument and result types of the library's file operations.
 
 use std::io;
 use std::pin::Pin;
@@ -64,16 +64,16 @@ impl FileKind {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct FileQuery {
-    /// List instead all but folders, at any depth, that were written, made or moved at this time or later.
+    /// If set, lists recursively every non-folder that was written, created or moved at this time or later.
     pub since: Option<SystemTime>,
-    /// The `next` of the page before.
+    /// The `next` of the previous page.
     pub after: Option<String>,
     /// The most entries on a page: 1,000 by default, and at most 10,000.
     pub limit: Option<usize>,
 }
 
 impl FileQuery {
-    /// Asks for what has changed since `time`.
+    /// Lists the files that have changed since `time`.
     pub fn since(time: SystemTime) -> Self {
         Self { since: Some(time), ..Self::default() }
     }
@@ -115,7 +115,7 @@ impl FileList {
     }
 }
 
-/// What a path leads to.
+/// The result of downloading a path.
 #[derive(Debug)]
 pub enum Download {
     /// A file, to be read.
@@ -124,7 +124,7 @@ pub enum Download {
     Folder,
 }
 
-/// An open file. It yields exactly the size that it had when it was opened, and fails if it is cut short meanwhile.
+/// An open file. It yields exactly the size that it had when it was opened, and fails if it is truncated meanwhile.
 #[derive(Debug)]
 pub struct FileContent {
     info: FileInfo,
@@ -136,12 +136,12 @@ impl FileContent {
         Self { unread: tokio::fs::File::from_std(file).take(info.size), info }
     }
 
-    /// The file, past any links that led to it.
+    /// The file's metadata, after resolving symlinks.
     pub fn info(&self) -> &FileInfo {
         &self.info
     }
 
-    /// Its media type, judged by its extension.
+    /// The media type, guessed from the file's extension.
     pub fn media_type(&self) -> &'static str {
         media_types::of_path(&self.info.path).unwrap_or(media_types::UNKNOWN)
     }
@@ -170,7 +170,7 @@ mod rfc3339 {
 
     const END_OF_9999: Duration = Duration::from_secs(253_402_300_799);
 
-    /// A command can give a file any time at all.
+    /// Clamps the time, since a command can set an mtime that RFC 3339 cannot represent.
     pub fn serialize<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(&humantime::format_rfc3339_nanos((*time).clamp(UNIX_EPOCH, UNIX_EPOCH + END_OF_9999)))
     }

@@ -1,4 +1,4 @@
-//! Walks a path one name at a time. The system is never left to follow a link, nor to wait on a pipe.
+//! Walks a path one component at a time, so that the kernel never follows a symlink or blocks on a FIFO.
 
 use std::ffi::OsStr;
 use std::io;
@@ -13,12 +13,12 @@ use super::layout::WorkspacePath;
 use super::{HostFiles, failure, unless_missing};
 
 impl HostFiles {
-    /// `located` without links. Its last names need not exist.
+    /// Resolves the symlinks in `located`. Its last components need not exist.
     pub(super) fn resolve(&self, located: &WorkspacePath) -> Result<WorkspacePath> {
         self.follow_links(located, 0)
     }
 
-    /// As [`resolve`](Self::resolve), but the last name stays even if it is a link.
+    /// Like [`resolve`](Self::resolve), but does not follow a symlink in the last component.
     pub(super) fn resolve_parent(&self, located: &WorkspacePath) -> Result<WorkspacePath> {
         self.follow_links(located, 1)
     }
@@ -34,7 +34,7 @@ impl HostFiles {
         bail!(refusal("leads through links that form a loop"))
     }
 
-    /// The path of `located` with the target of its first link in that link's stead.
+    /// The path of `located` with its first symlink replaced by that link's target; `None` if it has no symlink.
     fn past_first_link(&self, located: &WorkspacePath, kept_names: usize) -> Result<Option<PathBuf>> {
         let Some(mut folder) = unless_missing(self.open_top(located))? else { return Ok(None) };
         let names: Vec<_> = located.inner.iter().collect();
@@ -51,7 +51,7 @@ impl HostFiles {
         Ok(None)
     }
 
-    /// The folder that holds a resolved `located`, and its name in there, which is `.` for the top of an area.
+    /// Opens the parent of a resolved `located`. Also returns the file name, which is `.` for an area's root.
     pub(super) fn open_parent<'a>(&self, located: &'a WorkspacePath, create: bool) -> Result<(Dir, &'a OsStr)> {
         let mut names = located.inner.iter();
         let last = names.next_back().unwrap_or(".".as_ref());
@@ -65,7 +65,7 @@ pub fn open_folder(parent: &Dir, name: &OsStr) -> io::Result<Dir> {
     Ok(Dir::from_std_file(disk::open_folder(parent, name)?))
 }
 
-/// It is on disk afterwards, even if a command had just made it.
+/// Creates the folder if needed. Always fsyncs `parent`, since a command may have just created the folder.
 pub fn make_folder(parent: &Dir, name: &OsStr) -> io::Result<Dir> {
     match parent.create_dir(name) {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
@@ -73,7 +73,7 @@ pub fn make_folder(parent: &Dir, name: &OsStr) -> io::Result<Dir> {
     }
 }
 
-/// Gives the owner of `name` the `rights` that a command took away.
+/// Restores the owner's permission bits `rights` on `name`, which a command may have removed.
 pub fn restore_rights(folder: &Dir, name: &OsStr, rights: u32) -> io::Result<()> {
     let mode = folder.symlink_metadata(name)?.permissions().mode();
     if mode & rights == rights { Ok(()) } else { folder.set_permissions(name, Permissions::from_mode(mode | rights)) }

@@ -1,6 +1,6 @@
-//! Resets, destroys or replaces what is kept of a workspace.
+//! Erasure: resetting or destroying a workspace's stored state, or replacing it with an import.
 //!
-//! An erasure is recorded before it begins, and whoever next uses the workspace finishes one that a crash cut short.
+//! An erasure is recorded before it begins, so that after a crash the workspace's next use finishes it.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -32,7 +32,7 @@ impl Lifecycle {
         Ok(())
     }
 
-    /// `guard` includes the lock, and is kept to the end even if the caller leaves.
+    /// `guard` includes the exclusive lock, and is held to the end even if the caller is cancelled.
     pub(crate) async fn finish_erasure_under<G: Send + 'static>(self: &Arc<Self>, guard: G) -> Result<G> {
         let Some(erasure) = self.unfinished_erasure().await? else { return Ok(guard) };
         if erasure.removes_files() {
@@ -56,7 +56,7 @@ impl Lifecycle {
         if erasure.removes_files()
             && let Err(error) = self.remote.destroy().await
         {
-            // What was refused must not be carried out later, unasked.
+            // An erasure that was reported as failed must not be completed later by recovery.
             self.site.store().record_erasure(None).await?;
             remove_if_present(&self.site.folders().root.join(export::INCOMING))?;
             return Err(error.context(format!("cannot {} the workspace `{}`", erasure.verb(), self.site.id())));
@@ -64,11 +64,11 @@ impl Lifecycle {
         self.finish_erasure_under(guard).await.map(drop)
     }
 
-    /// Every step can be repeated, and the last one clears the record of the erasure. This blocks.
+    /// Every step is idempotent, and the last one clears the record of the erasure. This blocks.
     fn erase(&self, erasure: Erasure) -> Result<()> {
-        // A command may have taken its own rights away.
+        // A command may have removed the owner's permissions.
         fs::set_permissions(self.site.folders().workdir, Permissions::from_mode(0o700)).ok();
-        // The records go before the copies, so that no skill looks deleted to a reader in another process.
+        // Delete the records before the copies, so that no skill looks deleted to a reader in another process.
         block_on(self.site.store().forget_skills())?;
         *self.deliveries.due.lock() = Due::default();
         match erasure {

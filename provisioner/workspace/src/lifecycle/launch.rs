@@ -1,4 +1,4 @@
-//! Gets a workspace a sandbox from its backend, or from those that are kept ready.
+//! Starts a workspace's sandbox on its backend, or takes a spare.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::{HostFiles, Offloads, Placement};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Occupant {
     Agent,
-    /// It has another network than the agent's, and so than a ready one's.
+    /// Has different network settings from the agent's sandbox, so it cannot use a spare.
     Setup,
 }
 
@@ -27,7 +27,7 @@ impl Lifecycle {
         blocking(move || own_spec.make_folders().and_then(|()| Offloads::recover(&HostFiles::new(own_spec, workdir))))
             .await?;
         let protection = self.protected.protect(backend, &mut spec).await?;
-        // If the start fails, nothing else would end the guard.
+        // Stops the guard if the start fails.
         let handover = protection.clone().map(Handover);
         let mut remote_lock = None;
         let mut has_tried_before = false;
@@ -55,7 +55,7 @@ impl Lifecycle {
         }
         launch.protection = protection;
         launch.held.push(Box::new(handover));
-        // Only a start that worked ties the workspace to its backend.
+        // Only a successful start ties the workspace to its backend.
         let site = self.site.clone();
         launch.on_ready.push(hook(move |_| async move { site.keep_backend(backend).await }));
         match remote {
@@ -63,7 +63,7 @@ impl Lifecycle {
                 self.remote.add_mirror(&mut launch, files);
                 launch.held.push(Box::new(remote_lock));
             }
-            // A start that failed may have made storage.
+            // An earlier failed start may have created remote storage.
             None if has_tried_before => self.remote.destroy().await?,
             None if backend.runs_an_image() => self.site.store().forget_remote().await?,
             None => {}
@@ -73,7 +73,7 @@ impl Lifecycle {
 
     async fn take_ready(&self, backend: &dyn Backend, occupant: Occupant) -> Result<Option<Started>> {
         let has_woken = self.site.store().record().await?.is_some_and(|record| record.backend.is_some());
-        // A ready sandbox brings its own folders, so it is no use to a workspace whose folders are in use.
+        // A spare has its own folders, so it cannot serve a workspace whose folders are in use.
         if occupant != Occupant::Agent
             || has_woken
             || self.site.store().remote().await?.is_some()

@@ -1,4 +1,4 @@
-//! A workspace's life: each use of it, its wakes and its sleep, and its erasure.
+//! A workspace's lifecycle: use, wake, sleep and erasure.
 
 mod erasure;
 mod launch;
@@ -55,17 +55,17 @@ impl Lifecycle {
         *self.last_use.lock() = Instant::now();
     }
 
-    /// Stops the sandbox. `claim` is held until no use can get the one that is stopping.
+    /// Stops the sandbox. `claim` is held until no new operation can get the stopping sandbox.
     pub(crate) async fn sleep(&self, claim: Option<Claim>, reason: &str) {
         let id = self.site.id();
         let sandbox_id = self.sandbox.snapshot().sandbox_id;
-        // Only a model that has used this sandbox can miss anything in it.
+        // Report the sleep to the model only if it has used this sandbox.
         let stopping = self.sandbox.sleep(self.noted_agent_code.load(Ordering::Relaxed));
         drop(claim);
         if let Some(sandbox_id) = sandbox_id {
             tracing::info!(workspace = %id, sandbox_id, reason, "going to sleep");
             EventGuard::begin(&self.site, EventKind::Sleep, reason).finish(true);
-            // A workspace was in use for as long as it was awake.
+            // A workspace counts as used for as long as it was awake.
             if let Err(error) = self.site.store().record_sleep().await {
                 tracing::warn!("cannot record the use of `{id}`: {error:#}");
             }

@@ -1,4 +1,4 @@
-//! What the model is told after a call: of a lost sandbox, and of protected files.
+//! Notices for the model after a call, about a lost sandbox and about protected files.
 
 use napbox_sandbox::Loss;
 
@@ -9,7 +9,7 @@ const FILES_KEPT: &str = "Files in the workdir, the home, the project and mounts
 const FILES_LOST: &str = "The files in its workdir and home are gone, but for skills, context files and offloads.";
 
 impl Lifecycle {
-    /// For the end of a call: checks the protected files, and gives all that the model must be told.
+    /// Runs at the end of a call: checks the protected files, and returns the pending notices for the model.
     pub(crate) async fn take_notices(&self, reader: Reader) -> Vec<String> {
         if reader == Reader::Background {
             self.protected.check().await;
@@ -19,7 +19,7 @@ impl Lifecycle {
         self.take_loss_notice().await.into_iter().chain(held).collect()
     }
 
-    /// What the next result must tell the model, if a sandbox was lost or put to sleep, or lacks a file. Each loss is told once.
+    /// A notice if the sandbox was lost or put to sleep (reported once), or rejected a staged file.
     async fn take_loss_notice(&self) -> Option<String> {
         let Some(loss) = self.sandbox.take_loss() else {
             return Some(format!("Note: {}.", self.remote.mirror()?.refusal()?));

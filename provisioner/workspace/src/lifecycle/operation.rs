@@ -1,4 +1,4 @@
-//! The guards that every use of a workspace holds.
+//! The guards that every use of a workspace holds, and the exclusive lock for a reset, a destroy or an import.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -34,7 +34,7 @@ pub enum Purpose {
     Work,
     /// Programs poll the status, which must not keep a sandbox awake.
     Status,
-    /// As `Status`, and it is not recorded as a use.
+    /// Like `Status`, and not recorded as a use.
     Watching,
 }
 
@@ -44,7 +44,7 @@ impl From<WakePolicy> for Purpose {
     }
 }
 
-/// A workspace that is asleep in every process, and that nothing else in this one uses.
+/// Exclusive access to a workspace: it is asleep in every process, and nothing else in this process uses it.
 pub struct Exclusive {
     _lock: Lock,
     _claim: Claim,
@@ -52,7 +52,7 @@ pub struct Exclusive {
 }
 
 impl Lifecycle {
-    /// Begins a use that a change waits for. It may be taken during another use, but not under an [`Exclusive`].
+    /// Begins a use that a change (see `Gate`) waits for. Allowed during another use, but not under an [`Exclusive`].
     pub async fn operation(self: &Arc<Self>, wake: WakePolicy) -> Result<Operation, Error> {
         self.begin(self.site.gate.admit_operation().await, wake.into()).await
     }
@@ -75,8 +75,8 @@ impl Lifecycle {
         }
     }
 
-    /// Interrupts the calls in flight, waits for other operations and then for `stopping`, which ends the processes, in
-    /// order to `verb` the workspace. The caller must hold no [`Operation`].
+    /// Interrupts running calls, waits for other operations, and then awaits `stopping`, which ends the processes.
+    /// `verb` names the change in errors. The caller must hold no [`Operation`].
     pub(crate) async fn lock_exclusively(
         &self,
         verb: &str,
@@ -84,7 +84,7 @@ impl Lifecycle {
     ) -> Result<Exclusive, Error> {
         let id = self.site.id();
         let root = self.site.folders().root;
-        // What is going to be refused must not first end this process's work.
+        // Check other processes first, so that a refused change does not interrupt this process's work.
         let began = Instant::now();
         while !locks::awake_elsewhere(&root).is_empty() {
             if began.elapsed() > locks::RELEASE_TIMEOUT {
@@ -112,7 +112,7 @@ impl Lifecycle {
         }
     }
 
-    /// The workspace alone, if that disturbs nobody.
+    /// Takes exclusive access without waiting. `None` if the workspace is in use.
     pub(crate) fn take_if_unused(&self, has_processes: impl FnOnce() -> bool) -> Result<Option<Exclusive>> {
         let Some(claim) = self.site.gate.claim_if_unused().filter(|_| !has_processes()) else { return Ok(None) };
         let lock = Lock::try_take(&self.site.folders().root, locks::AWAKE, Mode::Alone)?;
@@ -139,14 +139,14 @@ impl Lifecycle {
             self.finish_erasure().await?;
             record = site.store().record().await;
         }
-        // What needs the database will say so itself, and the rest works without it.
+        // Not fatal: work that needs the database reports its own error, and other work can continue.
         if let Err(error) = self.record_use(record).await {
             tracing::warn!("cannot record the use of `{}`: {error:#}", site.id());
         }
         Ok(operation)
     }
 
-    /// A server's clients can name any number of workspaces. A command or a stdio conversation has one.
+    /// Enforces `max_workspaces`. Only for a server, whose clients can name any number of workspaces.
     async fn refuse_one_too_many(&self) -> Result<(), Error> {
         let most = self.site.config().pool.max_workspaces;
         if !self.site.host.store.take_room_for_workspace(most).await.unwrap_or(true) {
@@ -159,7 +159,7 @@ impl Lifecycle {
         Ok(())
     }
 
-    /// Makes the record, or brings it up to date if it lags.
+    /// Creates the record, or updates its last use if that is stale.
     async fn record_use(self: &Arc<Self>, record: Result<Option<WorkspaceRecord>>) -> Result<()> {
         let Self { site, .. } = &**self;
         let Some(record) = record? else {

@@ -1,9 +1,9 @@
-//! Runs `extra_pip` and `setup`, each time that they have changed.
+//! Runs `extra_pip` and `setup` whenever they have changed.
 //!
-//! With the agent's own network they run in the agent's sandbox, and otherwise in sandboxes that end with them.
-//! The setup may have a network that the agent lacks, while it runs among files that the agent can write. So once an
-//! agent has been at work, pip starts from nothing and sees none of them, and the commands, which could read any, lose
-//! that network.
+//! If they use the agent's network settings they run in the agent's sandbox, and otherwise in temporary sandboxes. The
+//! setup may have network access that the agent lacks, yet it runs among files that the agent can write. So once agent
+//! code has run, pip rebuilds the venv with those files out of its `HOME` and `PATH`, and the `setup` commands, which
+//! could read any of them, run without that network.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use super::Lifecycle;
 use super::launch::Occupant;
 
-/// In the workdir.
+/// Relative to the workdir.
 const VENV: &str = ".napbox-venv";
 const NETWORK_WITHHELD: &str = "It ran without the network, because an agent has worked in this workspace and the \
     command could run files that it left. Use a new workspace or, to accept that, set `setup_network = \"always-open\"`";
@@ -46,7 +46,7 @@ impl Lifecycle {
         Ok(self.site.store().record().await?.and_then(|record| record.setup) != Some(wanted))
     }
 
-    /// Runs the setup if it is due, and gives the lock that says that the workspace is awake.
+    /// Runs the setup if it is due and needs its own sandbox. Returns the shared [`locks::AWAKE`] lock.
     pub(super) async fn lock_once_set_up(self: &Arc<Self>, stop: &CancellationToken) -> Result<Lock> {
         let root = self.site.folders().root;
         let mut waited = std::time::Duration::ZERO;
@@ -65,7 +65,7 @@ impl Lifecycle {
                 let _turn = turn.await.context(CLOSED_MEANWHILE)??;
                 return self.set_up(stop).await.map(|()| awake);
             }
-            // No agent may be at work beside it, in another process's sandbox.
+            // Lock exclusively: no agent may run in another process's sandbox during this setup.
             drop(awake);
             if let Some(alone) = Lock::try_take(&root, locks::AWAKE, Mode::Alone)? {
                 let _alone = self.finish_erasure_under(alone).await?;
@@ -87,12 +87,12 @@ impl Lifecycle {
         ensure!(!self.setup_runs_apart(), "its files were lost, so its setup must run again; repeat the call");
         let _turn = Lock::take(&self.site.folders().root, locks::SETUP, Mode::Alone).await?;
         self.run_phases(|phase| async move { self.run_steps(&phase, awake).await }).await?;
-        // Later wakes would be without them.
+        // Kill the setup's processes, since later wakes would not have them.
         awake.ask(&Request::KillAll).await
     }
 
-    /// To be called before an agent's file arrives other than through the sandbox. It waits for a setup that is using
-    /// the network, and keeps the network from a later one.
+    /// Call this before writing an agent's file from outside the sandbox. It waits for a running setup that has network
+    /// access, and withholds the network from later setups.
     pub async fn expect_agents_files(&self) -> Result<()> {
         let store = self.site.store();
         if self.site.config().setup.digest().is_none() || !self.setup_widens_network() {
@@ -129,7 +129,7 @@ impl Lifecycle {
     }
 
     async fn run_phases<F: Future<Output = Result<()>>>(&self, run: impl Fn(Phase) -> F) -> Result<()> {
-        // Another process may have done it while this one waited for its turn.
+        // Another process may have run the setup while this one waited for the lock.
         if !self.is_setup_due().await? {
             return Ok(());
         }
@@ -155,7 +155,7 @@ impl Lifecycle {
             (spec.options.network, spec.options.allow_hosts) = (Network::None, Default::default());
             advice = "It ran without a network; if it needs one, set `setup_network = \"open\"` under [sandbox]";
         }
-        // pip cannot be kept from an agent's files where those may include the shell and Python.
+        // pip cannot be isolated from the agent's files if the agent can also replace the shell and Python.
         if avoids_agent_files && self.site.placement().await?.backend.keeps_system() {
             (spec.options.network, advice, avoids_agent_files) = (Network::None, NETWORK_WITHHELD, false);
         }
@@ -221,7 +221,7 @@ pub(super) fn put_venv_on_path(settings: &mut Settings, workdir: &str) {
     settings.env.insert("VIRTUAL_ENV".into(), venv);
 }
 
-/// Leaves no way from the environment or the current folder to a file that an agent can have written.
+/// Points `HOME`, `PATH` and the working directory away from every folder that an agent can write.
 fn avoid_agent_files(settings: &mut Settings, spec: &Spec, workdir: &str) {
     let temporary = settings.scratch_dir.rsplit_once('/').map_or("/tmp", |(parent, _)| parent).to_owned();
     let home = settings.env.insert("HOME".into(), temporary.clone()).unwrap_or_default();
@@ -237,7 +237,7 @@ fn avoid_agent_files(settings: &mut Settings, spec: &Spec, workdir: &str) {
 
 fn pip_command(packages: &[String], from_nothing: bool) -> String {
     let packages: Vec<_> = packages.iter().map(|package| shell_quoted(package)).collect();
-    // A venv that an earlier run left half made has no pip.
+    // A venv from an interrupted run has no pip.
     let is_usable = if from_nothing { "false" } else { r#"test -x "$VIRTUAL_ENV/bin/pip""# };
     format!(
         r#"{is_usable} || {{ rm -rf "$VIRTUAL_ENV" && python3 -I -m venv "$VIRTUAL_ENV"; }} &&

@@ -32,9 +32,9 @@ impl Lifecycle {
         Ok(awake)
     }
 
-    /// As [`wake_for`](Self::wake_for), for starting a configured server, which runs nothing of an agent's choosing.
+    /// Like [`wake_for`](Self::wake_for), but for starting a configured server, which does not count as agent code.
     pub(crate) async fn wake_to_discover(self: &Arc<Self>, reason: &str, mentions: &[&str]) -> Result<Arc<Awake>> {
-        // A start goes on after the request that asked for it has been answered.
+        // A server's start can outlive the request that triggered it, so it needs its own guard.
         self.interruptible(Purpose::Work, self.wake_and_deliver(reason, mentions, &Progress::default())).await?
     }
 
@@ -56,7 +56,7 @@ impl Lifecycle {
         Ok(waking.await.map_err(|error| ErrorKind::Unavailable.error(error))?)
     }
 
-    /// Makes the host's skills and context files current. That takes a wake only if a sandbox ended uncleanly.
+    /// Updates the host's copy of the skills and context files. Wakes only if the last sandbox ended uncleanly.
     pub(crate) async fn refresh_mirror(self: &Arc<Self>, wake: WakePolicy) -> Result<()> {
         if !self.remote.is_unsynced().await? {
             return Ok(());
@@ -74,7 +74,7 @@ impl Lifecycle {
         Ok(())
     }
 
-    /// What a wake would have to wait for now, beyond the start itself.
+    /// A progress message if a wake is expected to be slow now.
     pub(crate) async fn cause_of_slow_wake(&self) -> Option<&'static str> {
         if self.sandbox.awake().is_some() {
             None
@@ -127,7 +127,7 @@ impl Lifecycle {
         }))
     }
 
-    /// Takes the lock that says that the workspace is awake, once no erasure is under way.
+    /// Takes the shared [`locks::AWAKE`] lock, once no erasure is under way.
     pub(super) async fn lock_awake(self: &Arc<Self>) -> Result<Lock> {
         loop {
             let lock = Lock::take(&self.site.folders().root, locks::AWAKE, Mode::Shared).await?;

@@ -9,7 +9,7 @@ use crate::{HostFiles, Workspace, WorkspacePath};
 const MAX_FILE_BYTES: usize = 32 << 10;
 const MAX_TOTAL_BYTES: usize = 128 << 10;
 
-/// A section for each file that is there and holds text.
+/// A section for each context file that exists and holds text.
 pub async fn sections(workspace: &Workspace) -> Vec<String> {
     if workspace.config().workspace.context_files.is_empty() {
         return Vec::new();
@@ -17,7 +17,7 @@ pub async fn sections(workspace: &Workspace) -> Vec<String> {
     let reading = workspace.files.on_host(|site, files| {
         let mut found: Vec<WorkspacePath> = Vec::new();
         for path in &site.config().workspace.context_files {
-            // The project's is shared; the workdir's is this workspace's own, and where an upload goes.
+            // Look in both the project, which is shared, and the workdir, where this workspace's uploads go.
             for located in [files.layout.locate_for_tool(path), files.layout.locate(path)].into_iter().flatten() {
                 if found.iter().all(|earlier| earlier.path != located.path) {
                     found.push(located);
@@ -36,7 +36,7 @@ pub async fn sections(workspace: &Workspace) -> Vec<String> {
 
 fn section(files: &HostFiles, located: &WorkspacePath, room: &mut usize) -> Result<Option<String>> {
     let Some((info, file)) = files.open(located)? else { return Ok(None) };
-    // UTF-16 with CRLF takes up to four bytes for one that is shown.
+    // UTF-16 with CRLF takes up to four bytes for each byte that is shown.
     let read_bytes = info.size.min(4 * MAX_FILE_BYTES as u64);
     let text = Text::read(&file, read_bytes)?.content;
     let text = text.trim_end();

@@ -1,4 +1,4 @@
-//! The instructions that a client puts in the model's prompt. Writing them wakes nothing.
+//! The instructions that a client puts in the model's prompt. Building them does not wake the sandbox.
 
 use napbox_config::Network;
 use napbox_shared::mcp::Client;
@@ -7,7 +7,7 @@ use crate::{Site, Workspace};
 
 /// Some clients cut instructions near 2 KB.
 const BUDGET_BYTES: usize = 2000;
-/// What the skills get even beside long instructions. The `skill` tool's description lists them as well.
+/// The skill list's minimum budget, however long the rest is. The `skill` tool's description lists them too.
 const MIN_SKILL_BYTES: usize = 700;
 const MAX_NAMED_HOSTS: usize = 10;
 const SKILLS_HEADING: &str =
@@ -21,8 +21,8 @@ pub async fn write(workspace: &Workspace, client: &Client) -> String {
     let catalogue = workspace.skills.catalogue(BUDGET_BYTES.saturating_sub(taken).max(MIN_SKILL_BYTES)).await;
     let skills = if catalogue.is_empty() { catalogue } else { format!("{SKILLS_HEADING}{}", catalogue.trim_end()) };
     let sections = [introduction, skills, servers].into_iter().filter(|section| !section.is_empty());
-    // Last, and beyond the budget: a client that cuts must not lose the skills for them. Listing the
-    // skills has brought any mirror up to date.
+    // Context files come last and outside the budget, so that a client that truncates keeps the skills. Listing the
+    // skills has already synced any mirror.
     sections.chain(super::context_files::sections(workspace).await).collect::<Vec<_>>().join("\n\n")
 }
 

@@ -1,4 +1,4 @@
-//! Puts a server's result that is over `max_result_size` into a file, and gives the model its start and its path.
+//! Offloads a server's result that exceeds `max_result_size` to a file, and returns a preview and the file's path.
 
 use anyhow::Result;
 use napbox_base::shorten;
@@ -14,11 +14,11 @@ use crate::offload::Session;
 
 const SESSION: &str = "mcp";
 const MAX_START_BYTES: usize = 8 << 10;
-/// The member of a result, its file's extension, and its name for the model.
+/// For each part of a result: its JSON key, its file extension, and its label for the model.
 const PARTS: [(&str, &str, &str); 2] =
     [("content", "txt", "Its text"), ("structuredContent", "json", "Its structured content")];
 
-/// Strict clients refuse a result that lacks what the tool's `outputSchema` promises, so none is promised.
+/// Offloading removes `structuredContent`, which strict clients require if the tool has an `outputSchema`.
 pub fn withdraw_output_schemas(workspace: &Workspace, tools: &mut [RawObject]) {
     if workspace.config().workspace.max_result_size.is_some() {
         tools.iter_mut().for_each(|tool| drop(tool.remove("outputSchema")));
@@ -47,7 +47,7 @@ async fn offload(workspace: &Workspace, result: &RawObject, size: usize, limit: 
     for (member, extension, name) in PARTS {
         let Some(part) = result.raw(member).filter(|part| part.get() != "[]") else { continue };
         let paths = Session::new(SESSION)?.result(&sha256_hex(part.get())[..16], extension)?;
-        // A string is stored as it is, even where its JSON looks like blocks of content.
+        // Wrap it in a string, so that it is stored verbatim even if it looks like content blocks.
         let content = if extension == "json" { to_raw_value(part.get())? } else { part.to_owned() };
         let stored = workspace.files.store_result(paths, content).await?;
         notice += &format!(" {name} ({} bytes) is in {} .", stored.text.len(), stored.path);
@@ -59,7 +59,7 @@ async fn offload(workspace: &Workspace, result: &RawObject, size: usize, limit: 
     let mut shown = start.len().min(limit.saturating_sub(notice.len()));
     loop {
         let text = format!("{}\n\n{notice}", shorten(&start, shown));
-        // Escapes count too.
+        // JSON escapes count towards the limit.
         if shown == 0 || json!([{ "type": "text", "text": text }]).to_string().len() <= limit {
             return Ok(text);
         }

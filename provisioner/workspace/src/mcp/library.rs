@@ -48,7 +48,7 @@ pub struct ToolResult {
 }
 
 impl ToolResult {
-    /// Its blocks of text, with a line end between each two.
+    /// The text blocks, joined with newlines.
     pub fn text(&self) -> String {
         self.content.iter().filter_map(|block| block["text"].as_str()).collect::<Vec<_>>().join("\n")
     }
@@ -62,7 +62,7 @@ impl McpServer {
     pub async fn list_tools(&self) -> Result<Vec<ToolDefinition>, Error> {
         let listed = self.answer_in_process("tools/list", RawObject::default()).await?;
         let entries: Vec<_> = listed.objects("tools").collect();
-        // One server's odd entry must not cost the others theirs.
+        // One server's malformed entry must not fail the whole list.
         let read = |entry| typed(entry).inspect_err(|error| tracing::warn!("a tool is left out: {error}")).ok();
         Ok(entries.iter().filter_map(read).collect())
     }

@@ -19,7 +19,7 @@ use serde_json::json;
 use crate::lifecycle::Purpose;
 use crate::{CallContext, Rights, Workspace};
 
-/// A workspace as one caller gets it. The stdio and HTTP edges serve it, and the library calls it.
+/// A workspace as seen by one caller. The stdio and HTTP transports serve it, and the library calls it.
 pub struct McpServer {
     workspace: Workspace,
     context: CallContext,
@@ -59,7 +59,7 @@ impl Handler for McpServer {
         self.workspace.servers.refresh().await;
         let tool = call.params.get::<String>("name").filter(|_| call.method == method::CALL_TOOL);
         match tool.map(|tool| legal_name(&tool)).as_deref() {
-            // It would wait for itself.
+            // Unguarded, because a reset would wait for its own call.
             Some("workspace_reset") => self.dispatch(call).await,
             Some("workspace_status") => self.guarded(Purpose::Status, self.dispatch(call)).await,
             _ => self.guarded(Purpose::Work, self.dispatch(call)).await,
@@ -93,7 +93,7 @@ impl McpServer {
     }
 
     async fn call_and_record(&self, call: Call) -> Outcome {
-        // Programs poll the status, and would crowd out the rest.
+        // Status calls are not recorded: programs poll them, which would evict other events.
         let name = call.params.get::<String>("name").filter(|name| name != "workspace_status");
         let arguments = call.params.raw("arguments").map_or("{}", |arguments| arguments.get());
         let event = OptionFuture::from(name.as_ref().map(|name| self.workspace.begin_call(name, arguments))).await;

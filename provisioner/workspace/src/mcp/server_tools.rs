@@ -1,4 +1,4 @@
-//! `mcp_tools` and `mcp_call`: two fixed tools that reach every server's, for clients that list tools only once.
+//! `mcp_tools` and `mcp_call`, which list and call any server's tools, for clients that list tools only once.
 
 use anyhow::{Context, Result, ensure};
 use napbox_base::first_chars;
@@ -18,7 +18,7 @@ use crate::{Arguments, Effect, Reader, ServerSet, ToolOutput, Workspace};
 pub const LIST: &str = SERVER_TOOLS[0];
 pub const CALL: &str = SERVER_TOOLS[1];
 
-/// Past this much of schemas, tools are listed by name and summary alone.
+/// Once the schemas exceed this size, further tools are listed with only a name and a summary.
 const SCHEMA_BUDGET_BYTES: usize = 24 << 10;
 const MAX_LISTED: usize = 200;
 const SUMMARY_CHARACTERS: usize = 160;
@@ -31,7 +31,7 @@ struct Search {
     query: Option<String>,
 }
 
-/// They are of use where there are servers, or where the agent can add one after its client has listed the tools.
+/// The two tools are listed if there are servers, or if the agent can add one after its client has listed the tools.
 pub fn are_listed(workspace: &Workspace) -> bool {
     let config = workspace.config();
     let has_servers = !config.servers.is_empty() || !workspace.servers.current().entries.is_empty();
@@ -141,7 +141,7 @@ fn entry_within(room: &mut usize, name: &str, route: &Route) -> Value {
     let description = entry.get::<String>("description").unwrap_or_default();
     let size = description.len() + entry.raw("inputSchema").map_or(0, |schema| schema.get().len());
     let server = &route.server().name;
-    // The best match is whole however large, or there would be no way to learn its arguments.
+    // Always show the best match in full, or there would be no way to learn its arguments.
     if size > *room && *room < SCHEMA_BUDGET_BYTES {
         let summary = first_chars(&description, SUMMARY_CHARACTERS);
         return json!({ "name": name, "server": server, "description": summary });

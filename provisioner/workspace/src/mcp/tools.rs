@@ -15,7 +15,7 @@ fn enabled(workspace: &Workspace) -> impl Iterator<Item = &'static dyn Extension
     workspace.provisioner.0.extensions.iter().copied().filter(|extension| extension.is_on(workspace.config()))
 }
 
-/// A tool that an agent published never takes the place of a server's.
+/// Whether an MCP server has a tool `name`. A tool that an agent published never shadows such a tool.
 async fn is_served(workspace: &Workspace, client: &Client, name: &str) -> bool {
     workspace.servers.router.tool_names(client).await.get(name).is_some()
 }
@@ -60,7 +60,7 @@ pub async fn call(workspace: &Workspace, context: &CallContext, call: Call) -> O
     }
 }
 
-/// The arguments of a tool of napbox's own.
+/// The arguments of a built-in tool.
 pub fn arguments_of(tool: &'static str, call: &Call) -> Result<Arguments, CallError> {
     let given = call.params.raw("arguments").map_or("{}", |arguments| arguments.get());
     if !given.starts_with('{') {
@@ -83,7 +83,7 @@ async fn call_built_in(
     Ok(RawObject::of(&with_progress(call.audience.as_deref(), working).await))
 }
 
-/// The server's tool with this name. One that would be a disabled server's gets the reason.
+/// Finds a server's tool by name. If the name has a disabled server's prefix, the error says why it is disabled.
 pub async fn find(workspace: &Workspace, client: &Client, name: &str) -> Result<Route, CallError> {
     let found = workspace.servers.router.find(client, Kind::Tools, name).await;
     found.map_err(|error| {

@@ -16,7 +16,7 @@ use napbox_store::Version;
 use super::scope::{Scope, offload_folders};
 use crate::host_files::lock_out_changes;
 
-/// In the workspace's root folder: numbered batches of staged files that are on their way.
+/// A subfolder of the workspace's root, holding numbered batches of staged files that are not yet sent.
 pub const OUTGOING: &str = "outgoing";
 
 pub struct HostCopy {
@@ -25,9 +25,9 @@ pub struct HostCopy {
 }
 
 impl HostCopy {
-    /// Moves all that is staged and not mirrored to a new batch. Gives the batches that are unsent, the oldest first.
+    /// Moves every staged file that is not mirrored into a new batch. Returns the unsent batches, oldest first.
     ///
-    /// Afterwards every folder above a mirrored path is a real one, whatever an import had put there.
+    /// Afterwards no ancestor of a mirrored path is a symlink, even if an import had put one there.
     pub fn collect_staged(&self) -> Result<Vec<PathBuf>> {
         let WorkspaceFolders { root, workdir, home } = &self.folders;
         let mut batches = batches(&self.folders);
@@ -51,7 +51,7 @@ impl HostCopy {
         Ok(batches)
     }
 
-    /// Each mirrored path that is there.
+    /// The digest of each mirrored path that exists on the host.
     pub fn digests(&self) -> Result<BTreeMap<String, Digest>> {
         let skills = fs::read_dir(self.folders.workdir.join(SKILLS_FOLDER)).into_iter().flatten().flatten();
         let skills = skills.filter_map(|entry| Some(format!("{SKILLS_FOLDER}/{}", entry.file_name().to_str()?)));
@@ -77,7 +77,7 @@ impl HostCopy {
         Ok(tree::digest(&parent, name, Limits { bytes: u64::MAX, ..Limits::OF_A_WORKSPACE })?)
     }
 
-    /// Puts `new`, or nothing, in the place of `path`. Says false if that no longer has the digest `expected`.
+    /// Replaces `path` with `new`, or removes it. Returns false if `path` no longer has the version `expected`.
     pub fn replace(&self, path: &str, expected: &Version, new: Option<&Fetched>) -> Result<bool> {
         let _unchanging = lock_out_changes(&self.folders.root)?;
         let place = self.folders.workdir.join(path);
@@ -111,7 +111,7 @@ impl HostCopy {
     }
 }
 
-/// Takes `path` out of the batches that are unsent. Says whether any had it.
+/// Removes `path` from the unsent batches. Returns whether any contained it.
 pub fn unstage(folders: &WorkspaceFolders, path: &Path) -> bool {
     let open = |batch: PathBuf| Dir::open_ambient_dir(batch.join("workdir"), ambient_authority()).ok();
     let had_it = |workdir: &Dir| workdir.remove_file(path).or_else(|_| workdir.remove_dir_all(path)).is_ok();

@@ -1,10 +1,10 @@
-//! Keeps a workspace's host folder in step with a sandbox whose files are elsewhere.
+//! Syncs a workspace's host folder with a remote sandbox.
 //!
-//! The host folder is then a mirror of the skills, the context files and the offloads, so that all the code that reads
-//! those works as it does for any workspace. Whatever else is staged there moves to the sandbox.
+//! The host folder mirrors the skills, the context files and the offloads, so that the code that reads those works the
+//! same for every workspace. Any other file that is staged there is moved to the sandbox.
 //!
-//! The store has the digest that each path had on both sides when they last agreed. A side that differs from that has
-//! changed. If both have, the host's wins: it only changes what it has just seen untouched, or is told to replace.
+//! The store holds each path's digest on both sides at the last sync, which shows which side has changed. If both have,
+//! the host wins: it only changes a file that it has just seen unmodified, or that it was told to replace.
 
 mod copy;
 mod scope;
@@ -32,26 +32,26 @@ use copy::{HostCopy, version_of};
 pub use copy::{OUTGOING, unstage};
 pub use scope::{LIMITS, Scope, reset_folders};
 
-/// What the host keeps of one sandbox's skills and context files.
+/// Limits the host's copy of one sandbox's skills and context files.
 const MAX_MIRRORED_BYTES: u64 = 1 << 30;
 const MAX_MIRRORED_PATHS: usize = 5000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Direction {
-    /// It costs no round trip unless the host has changed something.
+    /// Needs no round trip unless the host has changed something.
     ToSandbox,
     Both,
 }
 
 pub struct Mirror {
     pub awake: Arc<Awake>,
-    /// As commands see it.
+    /// The path inside the sandbox.
     pub workdir: String,
     site: Arc<Site>,
     copy: HostCopy,
     turn: tokio::sync::Mutex<()>,
-    /// Why the sandbox did not take something, as of the last sync. That stays due, and all else goes on, so that a command
-    /// can make room.
+    /// Why the sandbox rejected a file in the last sync. The file stays pending and other work continues, so that a
+    /// command can free disk space.
     refusal: Mutex<Option<String>>,
 }
 
@@ -61,7 +61,7 @@ impl Mirror {
         Arc::new(Self { awake, workdir, site, copy, turn: Default::default(), refusal: Mutex::default() })
     }
 
-    /// Once begun it runs to its end, even if the caller leaves.
+    /// Once started, the sync finishes even if the caller is cancelled.
     pub async fn sync(self: &Arc<Self>, direction: Direction) -> Result<()> {
         let mirror = self.clone();
         let timeout = self.site.config().sandbox.timeout;
@@ -91,7 +91,7 @@ impl Mirror {
         format!("{}/{path}", self.workdir)
     }
 
-    /// Says that the sandbox lacks something that it should have, if it does.
+    /// A message for the caller if the sandbox rejected a file in the last sync.
     pub fn refusal(&self) -> Option<String> {
         let cause = self.refusal.lock().clone()?;
         Some(format!(
@@ -100,7 +100,7 @@ impl Mirror {
         ))
     }
 
-    /// Deletes `path` of the workdir, be it in the sandbox or on its way. Says whether there was anything.
+    /// Deletes the workdir's `path` from the sandbox and from the unsent batches. Returns whether it existed.
     pub async fn delete(self: &Arc<Self>, path: PathBuf) -> Result<bool> {
         let _turn = self.turn.lock().await;
         let whole = self.in_sandbox(&path.to_string_lossy());
@@ -121,7 +121,7 @@ impl Mirror {
         Ok(())
     }
 
-    /// Says whether the sandbox took it.
+    /// Returns whether the sandbox accepted `source`.
     async fn send(&self, source: PathBuf, path: String, old: Old) -> Result<bool> {
         match self.awake.send_tree(source, path, old).await.map_err(anyhow::Error::downcast::<Failure>) {
             Ok(()) => Ok(true),
@@ -135,7 +135,7 @@ impl Mirror {
 
     async fn push(&self, on_host: &BTreeMap<String, Digest>) -> Result<BTreeMap<String, Agreement>> {
         let mut agreements = self.site.store().agreements().await?;
-        // A context file that is no longer configured has just been sent as a staged one, and must stay.
+        // A context file that is no longer configured has just been sent as a staged file, and must not be deleted.
         let is_mirrored = |path: &String| {
             self.copy.scope.goes_both_ways(path)
                 || scope::offload_folders().iter().any(|folder| path.starts_with(folder))
@@ -154,7 +154,7 @@ impl Mirror {
                 self.awake.remove_tree(self.in_sandbox(&path)).await?;
                 *agreement = Agreement::default();
             } else {
-                // An offload that this host has never sent may meet one that another host made.
+                // The sandbox may already have an offload at this path, written by another host.
                 let is_first_offload =
                     agreement.in_sandbox == Version::Absent && !self.copy.scope.goes_both_ways(&path);
                 let old = if is_first_offload { Old::Displaced } else { Old::Replaced };
@@ -201,7 +201,7 @@ impl Mirror {
                     Version::Failed(fault) => Err(fault.clone()),
                     Version::Absent | Version::Due => Ok(None),
                 };
-                // What cannot be mirrored is better missing than stale, and is not tried again until that may differ.
+                // Remove the host's copy rather than leave it stale, and retry only when the sandbox's changes.
                 let unmirrored = fetched.as_ref().err().map(|fault| {
                     tracing::warn!("{path:?} of the workspace `{}` is not served: {fault:.200}", self.site.id());
                     present
@@ -213,7 +213,7 @@ impl Mirror {
         Ok(())
     }
 
-    /// The inner error says that the host does not take such a tree.
+    /// The inner error means that the host rejected the tree, for example as too large.
     async fn fetch(&self, path: &str, room: u64) -> Result<Result<Fetched, String>> {
         let limits = Limits { bytes: room.min(scope::LIMITS.bytes), ..scope::LIMITS };
         match self.awake.fetch_tree(&self.in_sandbox(path), Vec::new(), limits, &self.site.config().state_dir).await {
@@ -222,7 +222,7 @@ impl Mirror {
         }
     }
 
-    /// Gives the digest of what the host has now.
+    /// Returns the digest of the host's new copy.
     async fn install(
         self: &Arc<Self>,
         path: &str,

@@ -9,10 +9,10 @@ use napbox_skills::{MAX_FOLDER_ENTRIES, MAX_SKILL_BYTES};
 
 use crate::host_files::{DATA_FOLDER, SESSIONS_FOLDER};
 
-/// For each skill or context file that the host takes from a sandbox.
+/// Limits for each skill or context file that the host copies from a sandbox.
 pub const LIMITS: Limits = Limits { entries: MAX_FOLDER_ENTRIES as u64, bytes: MAX_SKILL_BYTES, depth: 64 };
 
-/// Each entry of `skills` and each context file goes both ways. Offloads only go to the sandbox.
+/// Skills and context files are synced in both directions. Offloads are only sent to the sandbox.
 pub struct Scope {
     pub context_files: Vec<String>,
 }
@@ -23,7 +23,7 @@ impl Scope {
         let paths: Vec<PathBuf> = config.workspace.context_files.iter().map(plain).collect();
         let mounts = config.sandbox.mounts.iter().map(|mount| mount.name.as_str());
         let taken: Vec<_> = mounts.chain([SKILLS_FOLDER, OWN_FOLDER]).collect();
-        // One beneath another could be written through a link that the sandbox put in the other's place.
+        // Skip nested paths: the sandbox could replace the outer one with a symlink and redirect the host's write.
         let stands_alone = |path: &&PathBuf| {
             !taken.iter().any(|folder| path.starts_with(folder))
                 && !paths.iter().any(|other| other != *path && path.starts_with(other))
@@ -31,7 +31,7 @@ impl Scope {
         Self { context_files: paths.iter().filter(stands_alone).map(|path| path.display().to_string()).collect() }
     }
 
-    /// Whether the host takes the sandbox's version of exactly this path, which the sandbox may have made up.
+    /// Whether the host accepts the sandbox's version of exactly this path. `path` is untrusted.
     pub fn goes_both_ways(&self, path: &str) -> bool {
         let skill = path.strip_prefix(SKILLS_FOLDER).and_then(|rest| rest.strip_prefix('/'));
         skill.is_some_and(|name| {
@@ -57,7 +57,6 @@ pub fn offload_folders() -> [String; 2] {
     [SESSIONS_FOLDER, DATA_FOLDER].map(|folder| format!("{OWN_FOLDER}/{folder}"))
 }
 
-/// What a reset removes.
 pub fn reset_folders() -> Vec<String> {
     offload_folders().into_iter().chain([SKILLS_FOLDER.into()]).collect()
 }

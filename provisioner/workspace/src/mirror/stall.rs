@@ -1,10 +1,10 @@
-//! Gives up on a transfer that has stopped, however long one that goes on may take.
+//! Times out a transfer that stops making progress, without limiting its total duration.
 
 use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-/// `None` once `count` has stood still for a whole `timeout`.
+/// Returns `None` if `count` does not change for a whole `timeout`.
 pub async fn unless_stalled<T>(count: &AtomicU64, timeout: Duration, work: impl Future<Output = T>) -> Option<T> {
     let mut work = pin!(work);
     loop {

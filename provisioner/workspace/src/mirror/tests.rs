@@ -112,7 +112,7 @@ impl Rig {
         self.folder.path().join("remote").join(SKILL)
     }
 
-    /// The skill's text on the host and in the sandbox afterwards; empty where it is absent.
+    /// Syncs, and returns the skill's text on the host and in the sandbox; empty where it is absent.
     async fn sync(&self, direction: Direction) -> [String; 2] {
         self.mirror.sync(direction).await.unwrap();
         [self.on_host(), self.in_sandbox()].map(|side| fs::read_to_string(side.join("SKILL.md")).unwrap_or_default())

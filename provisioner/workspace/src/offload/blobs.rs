@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 use super::names::blob_path;
 use crate::host_files::Layout;
 
-/// Each level reads its part of the text once more.
+/// Bounded because each level of nesting parses its part of the text again.
 const MAX_DEPTH: usize = 32;
 /// The members in which a `data:` URL is an attachment. Anywhere else it may be what someone typed.
 const URL_MEMBERS: &[&str] = &["url", "image_url", "audio_url", "video_url", "file_data", "image", "data"];
@@ -24,13 +24,13 @@ const MEDIA_TYPE_MEMBERS: &[&str] = &["media_type", "mimeType", "mime_type", "me
 
 pub struct Blobs<'a> {
     layout: &'a Layout,
-    /// By path from the workdir.
+    /// Keyed by path relative to the workdir.
     pub contents: BTreeMap<PathBuf, Vec<u8>>,
-    /// The sandbox path and the media type of each that the latest extraction met.
+    /// The sandbox path and the media type of each blob that the last `extract` found.
     pub(super) latest: Vec<(String, String)>,
 }
 
-/// A slice of the JSON, and what takes its place.
+/// A slice of the JSON, and its replacement.
 type Edit<'j> = (&'j str, String);
 
 impl<'a> Blobs<'a> {
@@ -76,7 +76,7 @@ impl<'a> Blobs<'a> {
         }
     }
 
-    /// If `object` is a block with base64 in one member, turns that member into a `url`, and gives it.
+    /// If `object` is a block with base64 in one member, rewrites that member as a `url` and returns it.
     fn move_payload<'o, 'j>(
         &mut self,
         object: &'o Object<'j>,
@@ -108,7 +108,7 @@ impl<'a> Blobs<'a> {
         self.keep(base64, header.strip_prefix("data:")?.strip_suffix(";base64,")?)
     }
 
-    /// The reference as JSON. What is not base64 stays where it is.
+    /// Stores the blob and returns its path as JSON. `None` if the text is not valid base64.
     fn keep(&mut self, mut base64: String, media_type: &str) -> Option<String> {
         base64.retain(|letter| !letter.is_ascii_whitespace());
         let base64 = Some(base64.trim_end_matches('=')).filter(|base64| !base64.is_empty())?;

@@ -1,4 +1,4 @@
-//! The paths of offloads, from the workdir. Different ids never share one, and a shell takes each unquoted.
+//! The paths of offloads, relative to the workdir. They are unique per id, and need no shell quoting.
 
 use std::path::PathBuf;
 
@@ -12,7 +12,7 @@ const MAX_SPELLED_BYTES: usize = 128;
 
 pub struct Session(PathBuf);
 
-/// Where the contents that are offloaded under one id go.
+/// The candidate paths for a result that is offloaded under one id.
 pub struct ResultPaths {
     stem: String,
     extension: &'static str,
@@ -38,7 +38,7 @@ impl ResultPaths {
         format!("{}.{}", self.stem, self.extension).into()
     }
 
-    /// For `content` when the first path holds something else.
+    /// The path for `content` when the first path holds different content.
     pub fn other(&self, content: &[u8]) -> PathBuf {
         format!("{}+{}.{}", self.stem, &sha256_hex(content)[..32], self.extension).into()
     }

@@ -6,14 +6,14 @@ use serde_json::value::RawValue;
 
 use super::blobs::{Blobs, Object};
 
-/// The types of block that are their binary content and no more.
+/// The block types that carry nothing but binary content.
 const BINARY_BLOCKS: &[&str] = &["data", "image", "audio", "video", "image_url", "input_image", "input_audio"];
 
 /// One line for each message.
 pub fn context_lines(messages: &[Box<RawValue>], blobs: &mut Blobs<'_>) -> String {
     let mut lines = String::new();
     for message in messages {
-        // JSON has line breaks between its tokens alone, so the blanks beside one are not in a string either.
+        // JSON has line breaks only between tokens, so the whitespace next to one is never inside a string.
         lines.extend(blobs.extract(message).split(['\n', '\r']).map(str::trim_ascii));
         lines.push('\n');
     }

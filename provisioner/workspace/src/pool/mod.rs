@@ -19,12 +19,12 @@ use tokio::time::{sleep, timeout};
 pub use running::Member;
 use running::Running;
 
-/// Pipes and locks, for a sandbox and for a server on the host beside it.
+/// File descriptors for the pipes and locks of one sandbox and one host server.
 const FILES_PER_SANDBOX: u64 = 12;
 const OTHER_FILES: u64 = 128;
 /// How often the head of the queue looks for a sandbox that has become idle.
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
-/// How long it waits for one sandbox to stop before it tries another.
+/// How long the head of the queue waits for an evicted sandbox to stop before it evicts another.
 const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 pub const SHUT_DOWN: &str = "napbox is shutting down; call again once it is back";
 
@@ -32,9 +32,9 @@ pub struct Pool {
     limits: Limits,
     slots: Arc<Semaphore>,
     queued: AtomicUsize,
-    /// The starts that got no slot.
+    /// Counts the starts that got no slot.
     pub refusals: AtomicU64,
-    /// Held by the head of the queue, and handed on in the order of arrival.
+    /// Held by the head of the queue. The mutex is fair, so the queue is first in, first out.
     turn: Mutex<()>,
     files_reserved: Once,
     running: Running,

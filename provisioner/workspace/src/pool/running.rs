@@ -1,4 +1,4 @@
-//! Holds the workspaces that have processes, and puts them to sleep when they are idle or in the way.
+//! Tracks the workspaces that have processes. Puts them to sleep after `idle_timeout`, or to free a slot.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -20,20 +20,20 @@ pub trait Member: Send + Sync {
 
     fn last_use(&self) -> Instant;
 
-    /// Whether something would be lost if nobody held it.
+    /// Whether dropping the workspace would lose state, such as running processes.
     fn must_stay_in_memory(&self) -> bool;
 
-    /// Whether servers run for it on the host while its sandbox sleeps.
+    /// Whether the workspace has servers running on the host while its sandbox sleeps.
     fn has_only_host_servers(&self) -> bool;
 
-    /// Stops the sandbox and the servers, unless they are at work. A server on the host that is at work stays alone.
+    /// Stops the sandbox and the servers, unless they are busy. If only a host server is busy, the rest still stop.
     async fn sleep_if_idle(self: Arc<Self>);
 
-    /// Begins to stop the sandbox for the sake of another, unless it is at work. Tells whether it did.
+    /// Starts stopping the sandbox to free its slot, unless it is busy. Returns whether it did.
     async fn evict_if_idle(self: Arc<Self>) -> bool;
 }
 
-/// It is `Some` while the task that tends them runs.
+/// `Some` while the task that checks for idle workspaces is running.
 #[derive(Default)]
 pub struct Running(Mutex<Option<HashMap<WorkspaceId, Arc<dyn Member>>>>);
 
@@ -51,7 +51,7 @@ impl Pool {
         }
     }
 
-    /// Begins to stop the sandbox that has been idle for longest. Tells whether there was one.
+    /// Starts stopping the sandbox that has been idle for longest. Returns whether there was one.
     pub(super) async fn make_room(&self) -> bool {
         for workspace in self.most_recently_used().into_iter().rev() {
             if workspace.evict_if_idle().await {

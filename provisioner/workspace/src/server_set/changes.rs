@@ -14,7 +14,7 @@ use crate::Rights;
 const MAX_ADDED_SERVERS: usize = 64;
 const MAX_ENTRY_BYTES: usize = 64 << 10;
 
-/// A server that is about to be added, and has passed the checks that need no other.
+/// A server that is about to be added. It has passed the checks that do not depend on other servers.
 pub struct Addition {
     pub server: ServerConfig,
     change: ServerChange,
@@ -61,7 +61,7 @@ impl Addition {
     }
 }
 
-/// Says whether there was such a server.
+/// Returns whether the server existed.
 pub fn remove(
     rights: Rights,
     name: ServerName,
@@ -80,7 +80,7 @@ pub fn remove(
     Ok(was_there)
 }
 
-/// Drops the added servers and brings the removed ones back, as far as `rights` reach. Gives those changes.
+/// Drops added servers and restores removed ones, as far as `rights` allow. Returns the changes that were undone.
 pub fn forget(rights: Rights, configured: &[ServerEntry], record: &mut SettingsRecord) -> Vec<ServerChange> {
     let changes = record.servers.clone();
     let may_forget = |change: &mut ServerChange| {
@@ -89,7 +89,7 @@ pub fn forget(rights: Rights, configured: &[ServerEntry], record: &mut SettingsR
     record.servers.extract_if(.., may_forget).collect()
 }
 
-/// How the keys of an added server's catalogues start, so that they can go with it. Its fingerprint comes next.
+/// The key prefix of an added server's catalogues, used to delete them with it. The fingerprint follows the prefix.
 pub fn prefix_of_added(name: &ServerName) -> String {
     format!("added {} ", sha256_hex(name.as_str()))
 }

@@ -16,10 +16,10 @@ use napbox_store::{Author, ServerChange, SettingsRecord};
 
 use rights::{check_names, is_guarded};
 
-/// Workspaces without changes, variables and secrets share one.
+/// All workspaces without their own server changes, variables or secrets share one instance.
 #[derive(Default)]
 pub struct ServerSet {
-    /// An earlier one wins a clash of names, so an agent's come last.
+    /// The earlier entry wins a name clash, so an agent's servers come last.
     pub entries: Vec<ServerEntry>,
     added: BTreeSet<ServerName>,
     /// The workspace's own variables.
@@ -28,7 +28,7 @@ pub struct ServerSet {
 
 impl ServerSet {
     pub fn new(configured: &[ServerEntry], record: &SettingsRecord) -> Self {
-        // The configuration may have taken a name for the host since an agent used it.
+        // Ignore an agent's change if the configuration has since reserved that name for the host.
         let is_in_force =
             |change: &&ServerChange| change.author != Author::Agent || !is_guarded(configured, &[], &change.name);
         let changes: Vec<_> = record.servers.iter().filter(is_in_force).collect();
@@ -52,7 +52,7 @@ impl ServerSet {
         Self { entries: entries.collect(), added, env: record.env.clone() }
     }
 
-    /// For a workspace whose changes cannot be read, and may have removed any of these.
+    /// Disables every configured server, for a workspace whose changes cannot be read and may have removed any.
     pub fn unknown(configured: &[ServerEntry], reason: &str) -> Self {
         let disable = |entry: &ServerEntry| ServerEntry::Disabled { name: entry.name().clone(), reason: reason.into() };
         Self { entries: configured.iter().map(disable).collect(), ..Self::default() }
@@ -74,7 +74,7 @@ impl ServerSet {
         self.added.contains(name)
     }
 
-    /// Whether anyone but the configuration's author has had a say in what this server runs.
+    /// Whether this server was added at run time, or is affected by the workspace's own variables.
     pub fn differs_from_config(&self, server: &ServerConfig) -> bool {
         self.is_added(&server.definition.name) || (server.location == Location::Sandbox && !self.env.is_empty())
     }
@@ -87,7 +87,7 @@ pub fn read_added(name: &ServerName, json: &str, author: &Author) -> Result<Serv
     }
 }
 
-/// Puts the workspace's variables beneath a sandbox server's own, so that changing one restarts it.
+/// Merges the workspace's variables into a sandbox server's, which win, so that changing one restarts the server.
 fn with_env(mut entry: ServerEntry, env: &BTreeMap<String, String>) -> ServerEntry {
     if let ServerEntry::Usable(server) = &mut entry
         && server.location == Location::Sandbox

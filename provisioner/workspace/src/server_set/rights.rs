@@ -5,14 +5,14 @@ use napbox_shared::ServerName;
 use napbox_shared::mcp::router::legal_name;
 use napbox_store::ServerChange;
 
-/// Whether this name is the operator's alone to change, because a server on the host has it or may have it.
+/// Whether only the operator may change the server `name`, because it runs or may run on the host.
 pub fn is_guarded(configured: &[ServerEntry], changes: &[ServerChange], name: &ServerName) -> bool {
     let is_in_sandbox = |entry: &ServerEntry| entry.usable().is_some_and(|server| server.location == Location::Sandbox);
     configured.iter().any(|entry| entry.name() == name && !is_in_sandbox(entry))
         || changes.iter().any(|change| change.name == *name && change.is_on_host())
 }
 
-/// Refuses an agent's server whose tools could pass for another's, which a user may have told their client to trust.
+/// Refuses an agent's server whose tool names could impersonate those of another server, which the client may trust.
 pub fn check_names(server: &ServerConfig, configured: &[ServerEntry], present: &[ServerEntry]) -> Result<(), String> {
     let name = &server.definition.name;
     let prefix = &server.definition.prefix;

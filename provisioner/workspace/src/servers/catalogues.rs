@@ -17,10 +17,10 @@ use super::{Common, Servers};
 use crate::server_set::changes::prefix_of_added;
 use crate::{Lifecycle, ServerSet};
 
-/// In place of a client's capabilities, for what `napbox mcp discover` found.
+/// The capabilities key for a catalogue from `napbox mcp discover`, which any client may use.
 const ANY_CLIENT: &str = "*";
 
-/// The catalogues in memory, by their JSON, so that workspaces with the same one hold it once.
+/// Interns catalogues by their JSON, so that workspaces with the same catalogue share one copy.
 #[derive(Default)]
 pub struct LoadedCatalogues(Mutex<HashMap<String, Weak<Catalogue>>>);
 
@@ -37,7 +37,7 @@ impl LoadedCatalogues {
     }
 }
 
-/// The stored catalogues of one server, as one workspace had it when the router took it in.
+/// The stored catalogues of one server, as it was defined in one workspace when it was added to the router.
 pub struct StoredCatalogues {
     lifecycle: Arc<Lifecycle>,
     common: Arc<Common>,
@@ -72,14 +72,14 @@ impl StoredCatalogues {
         if server.secret_names.is_empty() {
             return save(is_pristine, capabilities, serde_json::to_string(catalogue)?).await;
         }
-        // What was fetched with a user's key is that user's. Its tools alone are lent, and only to spare a wake.
+        // A catalogue fetched with a user's secret is private. Only its tools are shared, and only to avoid a wake.
         if is_pristine && server.location == Location::Sandbox && server.definition.launch().is_some() {
             save(true, &lent(capabilities), serde_json::to_string(&catalogue.tools_alone())?).await?;
         }
         save(false, capabilities, serde_json::to_string(catalogue)?).await
     }
 
-    /// Covers all that decides what a server lists: its definition, the files that it sees, and the client.
+    /// Hashes everything that affects what a server lists: its definition, the files that it sees, and the client.
     fn key_of(&self, server: &ServerConfig, capabilities: &str) -> String {
         let Config { sandbox, setup, .. } = self.lifecycle.site.config();
         let surroundings = match server.location {
@@ -109,7 +109,7 @@ impl CatalogueStore for StoredCatalogues {
         let server = self.server_set.server(&self.name)?;
         let capabilities = client.capabilities().to_string();
         let mut wanted = vec![capabilities.clone()];
-        // Another client's catalogue is a guess, which is worth making to save a wake or a deferred server's start.
+        // Another client's catalogue may be inexact, but using it avoids a wake or a deferred server's start.
         if server.discovery == Discovery::Deferred
             || (server.location == Location::Sandbox && self.lifecycle.sandbox.awake().is_none())
         {
@@ -136,7 +136,7 @@ impl CatalogueStore for StoredCatalogues {
     }
 }
 
-/// In place of a client's capabilities, for the tools that were listed with another workspace's key.
+/// The capabilities key for tools that were listed with another workspace's secret.
 fn lent(capabilities: &str) -> String {
     format!("lent {capabilities}")
 }

@@ -1,4 +1,4 @@
-//! Changes a workspace's stored settings, its servers among them, and applies them.
+//! Changes a workspace's stored settings, including its servers, and applies the result.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ impl Servers {
         Ok(self.site.store().forget_catalogues_under(prefix, Some(fingerprint)).await?)
     }
 
-    /// Ends the server's processes too. Says whether there was one.
+    /// Also stops the server's processes. Returns whether the server existed.
     pub async fn remove(self: &Arc<Self>, context: &CallContext, name: &str) -> Result<bool, Error> {
         let name = changes::parse_name(name)?;
         let prefix = prefix_of_added(&name);
@@ -34,13 +34,13 @@ impl Servers {
         Ok(was_there)
     }
 
-    /// Stores a change and applies it. If the caller leaves in between, the next request applies it.
+    /// Stores a change and applies it. If the caller is cancelled in between, the next request applies it.
     pub(crate) async fn change_settings<T: Send + 'static>(
         self: &Arc<Self>,
         edit: impl FnOnce(&[ServerEntry], &mut SettingsRecord) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let site = self.site.clone();
-        // In one piece, so that a dropped secret is erased even if the caller leaves.
+        // One blocking task, so that a deleted secret is erased even if the caller is cancelled.
         let storing = self.site.blocking(move || {
             let config = site.host.config.clone();
             let outcome = block_on(site.store().edit_settings(move |record| edit(&config.servers, record)))?;

@@ -1,4 +1,4 @@
-//! The router's HTTP from the host, and what its failures mean for a server.
+//! The HTTP client for MCP servers that the host connects to, and the mapping of its errors.
 
 use anyhow::Result;
 use async_trait::async_trait;

@@ -35,7 +35,7 @@ pub use status::ServerReport;
 
 /// What the servers of all workspaces share.
 pub struct Common {
-    /// That of a workspace without changes, variables and secrets.
+    /// The server set of every workspace without its own server changes, variables or secrets.
     plain_roster: Arc<ServerSet>,
     catalogues: LoadedCatalogues,
     options: RouterOptions,
@@ -47,16 +47,16 @@ pub struct Servers {
     site: Arc<Site>,
     lifecycle: Arc<Lifecycle>,
     common: Arc<Common>,
-    /// What the router has now.
+    /// The server set that the router currently uses.
     server_set: Mutex<Arc<ServerSet>>,
-    /// Of the settings behind that, or `None` until they were read. Its lock keeps refreshes in order.
+    /// The settings revision behind `server_set`; `None` until first read. The lock serialises refreshes.
     revision: tokio::sync::Mutex<Option<Option<String>>>,
-    /// The kind of client that was last answered. Scripts share its server processes.
+    /// The client that was served last. Scripts reuse its server processes.
     last_client: Mutex<Option<Client>>,
 }
 
 impl Common {
-    /// `own_tools` are napbox's, switched on or not, so that a toolset renames no server's tool.
+    /// `own_tools` includes disabled built-in tools, so that enabling a toolset never renames a server's tool.
     pub fn new(config: &Config, own_tools: Arc<[&'static str]>) -> Self {
         let options = RouterOptions {
             max_name_length: config.workspace.max_tool_name_length,
@@ -69,14 +69,14 @@ impl Common {
 }
 
 impl Servers {
-    /// It has none until the first [refresh](Self::refresh), and starts none until one is needed.
+    /// Has no servers until the first [refresh](Self::refresh), and starts each only when it is needed.
     pub(crate) fn new(lifecycle: Arc<Lifecycle>, common: Arc<Common>) -> Self {
         let (parking, server_set, revision, last_client) = Default::default();
         let router = Router::new(common.options.clone()).into();
         Self { router, parking, site: lifecycle.site.clone(), lifecycle, common, server_set, revision, last_client }
     }
 
-    /// Its servers, usable or not, as of the last [refresh](Self::refresh).
+    /// All servers, including disabled ones, as of the last [refresh](Self::refresh).
     pub(crate) fn current(&self) -> Arc<ServerSet> {
         self.server_set.lock().clone()
     }
@@ -85,7 +85,7 @@ impl Servers {
         *self.last_client.lock() = Some(client.clone());
     }
 
-    /// Those at `location`, or anywhere, that may have been started.
+    /// The servers that may have been started, optionally only those at `location`.
     pub(crate) fn started(&self, location: Option<Location>) -> Vec<Arc<Server>> {
         let mut servers = self.router.servers();
         if let Some(location) = location {
@@ -94,7 +94,7 @@ impl Servers {
         servers
     }
 
-    /// Asks a server for its catalogue now, and keeps that for any client that has none of its own yet.
+    /// Fetches a server's catalogue now, and stores it as the fallback for clients that have none yet.
     pub async fn discover(self: &Arc<Self>, name: &ServerName) -> anyhow::Result<()> {
         let stored = StoredCatalogues::new(self, &self.refresh().await, name);
         stored.save_for_any_client(&*self.router.discover(name, &Client::bare()).await?).await

@@ -1,7 +1,7 @@
 //! Starts servers on a host that cannot run the keeper, which is a Linux program.
 //!
-//! Each server joins the process group of a shell that kills the group when its own input ends, as that does with
-//! napbox, even after SIGKILL. A process that leaves the group escapes.
+//! Each server joins the process group of a watchdog shell, which kills the group when its stdin closes. That happens
+//! when napbox exits, even by SIGKILL. A process that leaves the group escapes.
 
 use std::io;
 use std::process::{ExitStatus, Stdio};
@@ -13,14 +13,14 @@ use napbox_shared::mcp::upstream::{Ending, Launcher, ProcessControl, ServerProce
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
 
-/// It outlasts the signals that a server may send to its own group.
+/// Ignores the signals that a server may send to its own process group.
 const WATCHDOG: &str = "trap '' HUP INT TERM; read -r _; kill -s KILL 0";
 
 pub struct ProcessGroups;
 
 struct Group {
     server: Child,
-    /// Dropping it closes its input.
+    /// Dropping this closes the watchdog's stdin, which kills the group.
     _watchdog: Child,
 }
 
@@ -64,7 +64,7 @@ impl ProcessControl for Group {
     }
 
     async fn terminate(&mut self) {
-        // There is no id once the server has been reaped, so this never reaches a stranger.
+        // There is no id once the server has been reaped, so this never signals a reused pid.
         if let Some(server) = self.server.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
             kill_process(server, Signal::TERM).ok();
         }

@@ -1,4 +1,4 @@
-//! Keeps the router in step with the stored settings, which this process or another may change at any time.
+//! Keeps the router in sync with the stored settings, which this process or another may change at any time.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,11 +14,11 @@ use super::Servers;
 use super::catalogues::StoredCatalogues;
 use crate::ServerSet;
 
-/// A sandbox that hangs holds a change up no longer than this.
+/// The longest that a hung sandbox can delay a change.
 const FORGET_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Servers {
-    /// Takes in what was stored since the last request. If that cannot be read, the servers stay as they are.
+    /// Applies any settings that changed since the last request. If they cannot be read, the servers stay as they are.
     pub async fn refresh(self: &Arc<Self>) -> Arc<ServerSet> {
         if let Err(error) = self.try_refresh().await {
             tracing::warn!("cannot read the settings of the workspace `{}`: {error:#}", self.site.id());
@@ -26,7 +26,7 @@ impl Servers {
         self.current()
     }
 
-    /// Servers that are no longer wanted end in the background.
+    /// Removed and replaced servers are stopped in the background.
     pub(super) async fn try_refresh(self: &Arc<Self>) -> Result<()> {
         let configured = &self.site.config().servers;
         let mut revision = self.revision.lock().await;
@@ -71,7 +71,7 @@ impl Servers {
         }
     }
 
-    /// Applies a change that was just stored, and waits for the end of the servers that it took away.
+    /// Applies a change that was just stored, and waits until the servers that it removed have stopped.
     pub(crate) async fn apply_stored_settings(self: &Arc<Self>) -> Result<()> {
         self.try_refresh().await?;
         let mut removed = self.router.retired();
@@ -98,7 +98,7 @@ impl Servers {
     async fn end_server(&self, server: &Server) {
         server.stop().await;
         let definition = server.definition();
-        // The gateway knows a server by its definition, and that may have come back.
+        // The gateway identifies a server by its definition, which may have been added again.
         let is_back = self.current().usable().any(|present| *present.definition == *definition);
         if server.connector().is_relayed()
             && !is_back
@@ -112,7 +112,7 @@ impl Servers {
     }
 }
 
-/// What the lists depend on. A rotated key is no part of it.
+/// The inputs that affect the MCP lists. Rotating a secret does not change them.
 fn listed(server_set: &ServerSet) -> Vec<(&str, Option<&str>)> {
     let entries = server_set.entries.iter();
     entries.map(|entry| (entry.name().as_str(), entry.usable().map(|server| server.fingerprint.as_str()))).collect()

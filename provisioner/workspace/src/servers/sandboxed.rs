@@ -1,4 +1,4 @@
-//! Reaches a server in the sandbox: wakes it, delivers the skills that are named, and opens the relay.
+//! Connects to a server in the sandbox: wakes the sandbox, delivers the mentioned skills, and opens the relay.
 
 use std::sync::{Arc, Weak};
 
@@ -14,10 +14,10 @@ use super::Servers;
 use crate::Hints;
 
 pub struct Sandboxed {
-    /// Weak, since their router holds this.
+    /// Weak to avoid a cycle: the router in `Servers` owns this connector.
     servers: Weak<Servers>,
     definition: Arc<ServerDefinition>,
-    /// It is not as the configuration has it, so starting it counts as running an agent's code.
+    /// If set, starting the server counts as running agent code.
     differs_from_config: bool,
 }
 
@@ -63,7 +63,7 @@ impl Connector for Sandboxed {
         let subject = call.params.get::<String>("name").unwrap_or_else(|| call.method.clone());
         let reason = format!("{subject} of {}", self.definition.name);
         let servers = self.servers().map_err(to_ending)?;
-        // Progress must rise, so napbox's own would shift the server's. Only a long wait is worth that.
+        // Progress values must increase, so napbox's own reports would offset the server's. Send them only if slow.
         let audience = servers.lifecycle.cause_of_slow_wake().await.and(call.audience.as_deref());
         let waking = |progress| async move { servers.wake_for(&reason, &mentions, &progress).await };
         with_progress(audience, waking).await.map(drop).map_err(to_ending)
@@ -82,7 +82,7 @@ fn to_ending(error: anyhow::Error) -> Ending {
     Ending::because(format!("{error:#}"))
 }
 
-/// Where a starting server may name a skill.
+/// The strings in a server's launch settings that may mention a skill.
 pub fn mentions_of(definition: &ServerDefinition) -> Vec<&str> {
     let launch = definition.launch().into_iter();
     let texts = launch.flat_map(|launch| {
@@ -100,7 +100,7 @@ fn collect_texts(value: Value, texts: &mut Vec<String>) {
     }
 }
 
-/// Says which sandbox a server failed in, and which setting would fix that.
+/// Adds the backend's name, and hints at settings that would help, to a server's failure.
 fn with_hints(mut ending: Ending, hints: &Hints, definition: &ServerDefinition) -> Ending {
     if ending.intended {
         return ending;

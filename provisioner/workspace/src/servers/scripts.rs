@@ -16,11 +16,11 @@ use napbox_shared::protocol::{Callback, FoundTool, Request, UseServer};
 use super::Servers;
 use super::sandboxed::mentions_of;
 
-/// The sandbox is untrusted, so it gets the host's attention for this many questions at a time.
+/// The sandbox is untrusted, so the host limits its concurrent callbacks.
 const MAX_CONCURRENT_CALLBACKS: usize = 8;
 
 impl Servers {
-    /// Wakes the sandbox if it sleeps, and gives it all that an operation with these `mentions` needs.
+    /// Wakes the sandbox if needed, delivers the skills in `mentions`, and makes the tools available to scripts.
     pub async fn wake_for(
         self: &Arc<Self>,
         reason: &str,
@@ -31,14 +31,14 @@ impl Servers {
         self.offer_tools_to_scripts(&awake).await.map(|()| awake)
     }
 
-    /// Has the gateway answer `napbox-gateway call`, once for each sandbox, if there is anything to call.
+    /// Enables `napbox-gateway call`, once per sandbox, if any server runs in the sandbox.
     async fn offer_tools_to_scripts(self: &Arc<Self>, awake: &Arc<Awake>) -> Result<()> {
         let mut offer = awake.offer_of_tools.lock().await;
         if self.current().usable().any(|server| server.location == Location::Sandbox)
             && let Some(incoming) = awake.take_callbacks()
         {
             tokio::spawn(answer_callbacks(Arc::downgrade(self), incoming));
-            // There is no second offer, so this one goes on even if the caller leaves.
+            // Spawned, because the offer is made only once and must survive a cancelled caller.
             let offering = awake.clone();
             *offer = Some(tokio::spawn(async move { offering.ask(&Request::OfferTools).await }));
         }
@@ -86,7 +86,7 @@ impl Servers {
     }
 
     fn is_in_sandbox(&self, route: &Route) -> bool {
-        // By the whole definition, since a server on the host may just have had this name.
+        // Compare the whole definition, since the name may have belonged to a host server a moment ago.
         self.current()
             .usable()
             .any(|server| server.location == Location::Sandbox && *server.definition == *route.server())

@@ -1,4 +1,4 @@
-//! How each server is doing. Looking starts nothing.
+//! The status of each server. Reading it starts nothing.
 
 use std::sync::Arc;
 
@@ -33,7 +33,7 @@ impl Servers {
         Ok(self.reports().await)
     }
 
-    /// As [`list`](Self::list), with the servers as they were if the settings cannot be read.
+    /// Like [`list`](Self::list), but falls back to the last known servers if the settings cannot be read.
     pub async fn reports(self: &Arc<Self>) -> Vec<ServerReport> {
         let server_set = self.refresh().await;
         join_all(server_set.entries.iter().map(|entry| self.report(entry))).await.into_iter().flatten().collect()

@@ -28,16 +28,16 @@ impl Skills {
 
     pub async fn add_archive(&self, archive: impl AsyncRead) -> Result<Vec<AddedSkill>, Error> {
         let state_dir = self.site.config().state_dir.clone();
-        // A slow sender holds nothing up: until its end, the archive is no part of the workspace.
+        // No lock is held while receiving, so a slow sender blocks nothing.
         let preparing = read_blocking(archive, move |input| Incoming::from_archive(input, None, &state_dir));
         self.add_incoming(preparing.await.context("cannot add the archive")?).await
     }
 
-    /// Says whether there was one.
+    /// Returns whether the skill existed.
     pub async fn remove(&self, name: &str) -> Result<bool, Error> {
         let name = name.to_owned();
         self.change(move |site, deliveries| {
-            // Asking for what is not there leaves no trace.
+            // Check first, so that removing a missing skill creates no files.
             if deliveries.view(Access::Read)?.find_to_remove(&name)?.is_none() {
                 return Ok((false, false));
             }
@@ -47,7 +47,7 @@ impl Skills {
         .await
     }
 
-    /// Adds what an agent names: a folder or an archive that its own sandbox has.
+    /// Adds skills for an agent, from a folder or an archive in its own sandbox.
     pub(crate) async fn add_from_sandbox(&self, path: &str) -> Result<Vec<AddedSkill>, Error> {
         self.lifecycle.refresh_mirror(WakePolicy::AsNeeded).await?;
         self.lifecycle.deliveries.deliver(&[path]).await?;
@@ -89,8 +89,8 @@ impl Skills {
         .await
     }
 
-    /// `change` blocks, and first says whether it changed anything. Once begun it ends and is announced, even if the
-    /// caller leaves.
+    /// `change` may block, and returns whether it changed anything along with its result. Once started, it finishes and
+    /// is announced even if the caller is cancelled.
     async fn change<T: Send + 'static>(
         &self,
         change: impl FnOnce(&Site, &Deliveries) -> Result<(bool, T)> + Send + 'static,
@@ -117,7 +117,7 @@ impl Skills {
 fn apply<T>(site: &Site, deliveries: &Deliveries, change: impl FnOnce(&View<'_>) -> Result<T>) -> Result<T> {
     create_private_dir(&site.folders().root.join(ADDED_FOLDER))?;
     let outcome = change(&deliveries.view(Access::Change)?)?;
-    // The change stands all the same, and the next operation tries again.
+    // The change is kept even if this fails, and the next operation retries.
     if let Err(error) = deliveries.view(Access::Read).and_then(|skills| skills.replace_superseded()) {
         tracing::warn!("{error:#}");
     }

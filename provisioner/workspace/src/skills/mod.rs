@@ -1,4 +1,4 @@
-//! A workspace's skills. Only a mirror that is out of date makes anything here wake the sandbox.
+//! A workspace's skills. Nothing here wakes the sandbox unless the mirror is out of date.
 
 mod changes;
 mod protocol;
@@ -20,7 +20,7 @@ pub struct Skills {
     site: Arc<Site>,
     lifecycle: Arc<Lifecycle>,
     files: Files,
-    /// Its clients hear of each change.
+    /// Used to notify clients of each change.
     router: Arc<Router>,
 }
 

@@ -1,6 +1,6 @@
 //! Skills as MCP's Skills extension, resources and prompts present them.
 //!
-//! Each method gives a request's result. An error that `is::<skills::NotFound>()` is the client's mistake.
+//! Each method returns a request's result. An error that `is::<skills::NotFound>()` is the client's mistake.
 
 use anyhow::{Context, Result, bail};
 use napbox_skills::{MANIFEST, Node, NotFound, extension, instructions};

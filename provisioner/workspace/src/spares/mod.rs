@@ -41,7 +41,7 @@ impl Spares {
         Arc::new(Self { config, store, offers, filling: Once::new(), closing, tasks })
     }
 
-    /// Removes what is left of those whose process was killed.
+    /// Removes the spares that a killed process left behind.
     pub async fn sweep(self: Arc<Self>) {
         Spare::sweep(&self.config, &self.store).await;
     }
@@ -50,14 +50,14 @@ impl Spares {
         self.offers.lock().iter().filter(|offer| !offer.is_closed()).count()
     }
 
-    /// Returns when they are gone.
+    /// Returns once every spare is removed.
     pub async fn close(&self) {
         self.closing.cancel();
         self.tasks.close();
         self.tasks.wait().await;
     }
 
-    /// Begins to keep `pool.size` sandboxes ready for new workspaces, until it is closed.
+    /// Starts keeping `pool.size` sandboxes ready for new workspaces, until `close`.
     pub fn fill(self: &Arc<Self>) {
         let size = self.config.pool.size;
         self.filling.call_once(|| {
@@ -68,14 +68,14 @@ impl Spares {
         });
     }
 
-    /// A ready sandbox on `backend`, which from now on is that of the workspace `id`.
+    /// Takes a spare on `backend`, and assigns it to the workspace `id`.
     pub async fn take(&self, backend: &dyn Backend, id: &WorkspaceId) -> Result<Option<Started>> {
         loop {
             let Some(offer) = self.offers.lock().pop_front() else { return Ok(None) };
             let (wanted, handed) = oneshot::channel();
             offer.send(wanted).ok();
             if let Ok(spare) = handed.await {
-                // In a task of its own, so that it is either given or removed.
+                // Spawned, so that the spare is either assigned or removed even if the caller is cancelled.
                 return self.tasks.spawn(spare.give_to(backend.kind(), id.clone())).await?;
             }
         }
@@ -98,7 +98,7 @@ impl Spares {
         }
     }
 
-    /// Says how it ended, unless it was handed over.
+    /// Offers `spare` until it is taken or ends. Returns its exit reason, or `None` if it was taken.
     async fn offer(&self, mut spare: Spare) -> Option<String> {
         let (offer, asked) = oneshot::channel();
         self.offers.lock().retain(|offer| !offer.is_closed());

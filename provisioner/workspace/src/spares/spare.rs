@@ -1,4 +1,4 @@
-//! One sandbox that was started for nobody, with folders of its own in `spares/<backend>-<key>`.
+//! One spare: a sandbox with no workspace yet, whose folders are in `spares/<backend>-<key>`.
 
 use std::fs::{self, File};
 use std::future::pending;
@@ -27,7 +27,7 @@ pub struct Spare {
     storage: Storage,
 }
 
-/// What there is of a spare besides its processes. Its folder is locked while it has an owner.
+/// A spare's folders and backend storage. The folder is locked while a process owns the spare.
 struct Storage {
     store: Store,
     backend: &'static dyn Backend,
@@ -57,7 +57,7 @@ impl Spare {
         }
     }
 
-    /// Renews its lease, and returns if it ends. Cancel-safe.
+    /// Keeps renewing the lease, and returns when the sandbox ends. Cancel-safe.
     pub async fn keep_alive(&mut self) {
         let Started { stream, instance, lease, .. } = &mut self.started;
         loop {
@@ -67,7 +67,7 @@ impl Spare {
             };
             tokio::select! {
                 () = instance.ended() => return,
-                // It says nothing before it is greeted.
+                // The gateway sends nothing before the hello, so a finished read means that it is gone.
                 _ = stream.read_u8() => return,
                 () = renewal => {}
             }
@@ -77,7 +77,7 @@ impl Spare {
         }
     }
 
-    /// Gives it to the workspace `id`, which is on `kind` and has not woken, or else removes it.
+    /// Assigns the spare to the never-woken workspace `id`, whose backend is `kind`. Removes the spare on failure.
     pub async fn give_to(mut self, kind: BackendKind, id: WorkspaceId) -> Result<Option<Started>> {
         let outcome = if kind == self.storage.backend.kind() { self.assign(&id).await } else { Ok(false) };
         if !matches!(outcome, Ok(true)) {
@@ -88,7 +88,7 @@ impl Spare {
         Ok(Some(self.started))
     }
 
-    /// Says how its sandbox ended.
+    /// Returns the sandbox's exit reason.
     pub async fn remove(self) -> String {
         let Started { stream, instance, .. } = self.started;
         drop(stream);
@@ -137,7 +137,7 @@ impl Storage {
     /// If this fails the folder stays, and the next sweep tries again.
     async fn remove(self) {
         let removing = async {
-            // A kill may have come just after it was given to a workspace.
+            // The process may have been killed just after it assigned this storage to a workspace.
             if !self.store.has_remote_key(self.spec.identity.key.clone()).await? {
                 backend::destroy_in_time(self.backend, &self.spec).await?;
             }
@@ -149,12 +149,12 @@ impl Storage {
     }
 }
 
-/// Its name is all that a sweep needs in order to remove what `backend` keeps.
+/// The folder's name holds all that a sweep needs in order to remove the backend's storage.
 pub fn folder(state_dir: &Path, backend: &dyn Backend, identity: &Identity) -> PathBuf {
     state_dir.join(FOLDER).join(format!("{}-{}", backend.kind().name(), identity.key))
 }
 
-/// Makes the folders of `spec`, and keeps sweeps from them until the result is dropped.
+/// Creates the folders of `spec`, and locks them against sweeps until the result is dropped.
 pub fn occupy(spec: &Spec) -> Result<File> {
     spec.make_folders()?;
     let lock = File::open(&spec.private_dir)?;
@@ -162,19 +162,19 @@ pub fn occupy(spec: &Spec) -> Result<File> {
     Ok(lock)
 }
 
-/// A sandbox's mount follows its folder. So that gets the files of `theirs` as hard links, and the two are swapped.
+/// A bind mount follows a renamed folder. So this hard-links the files of `theirs` into `mounted`, and swaps the two.
 fn swap_with_workspace(mounted: &Path, theirs: &Path) -> Result<()> {
     let (parent, name) = open_parent(theirs)?;
     walk(&parent, name, &mut { Limits::OF_A_WORKSPACE }, &mut |found| {
         let original = theirs.join(found.path);
         let twin = mounted.join(found.path);
         match found.kind().is_dir() {
-            // It may be a mount point.
+            // The folder may already exist as a mount point.
             true => fs::create_dir_all(twin).map(|()| true),
             false => fs::hard_link(original, twin).map(|()| false),
         }
     })
-    // What was uploaded to `theirs` is on disk, and must stay so.
+    // Uploads in `theirs` were fsynced, and must stay durable.
     .and_then(|()| sync_tree(mounted))
     .and_then(|()| swap_in(mounted, theirs, &mounted.with_extension("replaced")))
     .with_context(|| format!("cannot give {} to a ready sandbox", theirs.display()))

@@ -1,4 +1,4 @@
-//! Reads a tool's arguments as models really write them, and explains those that it cannot read.
+//! Parses a tool's arguments leniently, with aliases and type coercion, and explains those that are invalid.
 
 use anyhow::{Result, anyhow, bail, ensure};
 use napbox_base::first_chars;
@@ -18,10 +18,10 @@ impl Arguments {
         Self { tool, unread: arguments, known: Vec::new() }
     }
 
-    /// Refuses what `T` lacks, because ignoring an argument would do something other than what was asked.
+    /// Rejects unknown arguments, because ignoring one would do something other than what was asked.
     pub fn parse<T: Parameters>(mut self) -> Result<T> {
         let parsed = self.take()?;
-        // Other agents' tools take a note for the user, and models send it out of habit.
+        // Other agents' tools take a `description`, and models send it out of habit.
         self.unread.retain(|name, value| name != "description" && !value.is_null());
         let Some(unknown) = self.unread.keys().next() else { return Ok(parsed) };
         if self.known.is_empty() {
@@ -30,7 +30,7 @@ impl Arguments {
         bail!("{} has no argument `{unknown}`; it takes `{}`", self.tool, self.known.join("`, `"))
     }
 
-    /// Reads those that `T` has, and leaves the rest.
+    /// Parses the arguments that `T` declares, and leaves the rest unread.
     pub fn take<T: Parameters>(&mut self) -> Result<T> {
         let schema = whole_schema::<T>();
         let mut fields = Map::new();
@@ -46,8 +46,8 @@ impl Arguments {
         Ok(serde_json::from_value(fields.into())?)
     }
 
-    /// As [`parse`](Self::parse), for arguments with checked types or objects in them. `T` names its own aliases to
-    /// serde and refuses unknown fields, and an error gives the path to the fault.
+    /// Like [`parse`](Self::parse), for arguments with validated types or nested objects. `T` must declare its aliases
+    /// and deny unknown fields through serde. An error includes the path of the invalid field.
     pub fn parse_nested<T: Parameters>(mut self) -> Result<T> {
         let properties = &whole_schema::<T>()["properties"];
         self.unread.retain(|name, value| !value.is_null() && (name != "description" || !properties[name].is_null()));
@@ -65,7 +65,7 @@ impl Arguments {
         })
     }
 
-    /// What was not read, for a tool that has it checked elsewhere.
+    /// The unread arguments, for a tool that validates them elsewhere.
     pub fn into_rest(self) -> Map<String, Value> {
         self.unread
     }
@@ -102,7 +102,7 @@ fn expected(property: &Value) -> &'static str {
     }
 }
 
-/// Models send numbers, flags, objects and lists as text, and one string in place of a list of it.
+/// Models send numbers, booleans, objects and lists as text, and a single string in place of a list.
 fn coerce(property: &Value, value: Value) -> Result<Value, Value> {
     let as_object = |value: &Value| serde_json::from_str(value.as_str()?).ok().map(Value::Object);
     match (property["type"].as_str(), value) {

@@ -38,7 +38,7 @@ impl ToolOutput {
         Self { is_error: true, ..Self::text(format!("{error:#}")) }
     }
 
-    /// Puts `notice` ahead of the text, and in the structured result for clients that show that alone.
+    /// Prepends `notice` to the text, and adds it to the structured result for clients that show only that.
     pub fn with_notice(mut self, notice: &str) -> Self {
         match self.content.first_mut() {
             Some(Content::Text { text }) => *text = format!("{notice}\n\n{text}"),

@@ -1,4 +1,4 @@
-//! A tool's entry in `tools/list`: the schema of its arguments, and what it does to its surroundings.
+//! A tool's entry in `tools/list`: the schema of its arguments, and annotations for its side effects.
 
 use parking_lot::Mutex;
 use schemars::generate::SchemaSettings;
@@ -17,14 +17,14 @@ impl<T: DeserializeOwned + JsonSchema + Send + 'static> Parameters for T {}
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effect {
     Reads,
-    /// It reads what a server has, which may be anywhere.
+    /// Read-only, but queries MCP servers, which may be external.
     AsksServers,
-    /// It destroys nothing.
+    /// Not destructive.
     Adds,
-    /// As `Adds`, and to repeat it changes nothing.
+    /// Like `Adds`, and idempotent.
     Registers,
     Changes,
-    /// As `Changes`, and to repeat it changes nothing.
+    /// Like `Changes`, and idempotent.
     Replaces,
     RunsCode,
 }
@@ -41,7 +41,7 @@ impl Effect {
     }
 }
 
-/// With the aliases, the hidden arguments and the formats, which only the parsing needs.
+/// The full schema, including the aliases, hidden arguments and formats that only the parser needs.
 pub(super) fn whole_schema<T: Parameters>() -> &'static Value {
     static SCHEMAS: Mutex<BTreeMap<TypeId, &'static Value>> = Mutex::new(BTreeMap::new());
     SCHEMAS.lock().entry(TypeId::of::<T>()).or_insert_with(|| {
@@ -51,7 +51,7 @@ pub(super) fn whole_schema<T: Parameters>() -> &'static Value {
     })
 }
 
-/// As a model is shown it. Its `description` is the tool's.
+/// The schema that a model sees. Its `description` is the tool's description.
 pub fn listed_schema<T: Parameters>() -> Value {
     let whole = whole_schema::<T>();
     let mut properties = whole["properties"].as_object().cloned().unwrap_or_default();
@@ -66,7 +66,7 @@ pub fn listed_schema<T: Parameters>() -> Value {
     listed
 }
 
-/// For a tool whose arguments depend on its action: `first`, with those that only the `others` have.
+/// For a tool whose arguments depend on its action: adds to `first` the properties that only `others` have.
 pub fn merge_schemas(mut first: Value, others: &[Value]) -> Value {
     for (name, property) in others.iter().filter_map(|other| other["properties"].as_object()).flatten() {
         if first["properties"][name].is_null() {
@@ -76,7 +76,7 @@ pub fn merge_schemas(mut first: Value, others: &[Value]) -> Value {
     first
 }
 
-/// Every token costs each conversation, and some model APIs refuse a choice of types. So `null` is left unsaid.
+/// Drops `null` types and defaults: they cost tokens in every conversation, and some model APIs reject union types.
 fn simplify(schema: &mut Schema) {
     let Some(fields): Option<&mut Map<_, _>> = schema.as_object_mut() else { return };
     fields.retain(|key, value| key != "default" && !(key == "additionalProperties" && value.is_boolean()));

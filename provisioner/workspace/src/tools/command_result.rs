@@ -26,7 +26,7 @@ pub fn schema() -> Value {
 
 pub fn render(hints: &Hints, report: &Report) -> ToolOutput {
     let mut notes = notes(report);
-    // `node -v | tail` succeeds, so the standard error counts whatever the exit code.
+    // `node -v | tail` exits with 0 even without node, so stderr is examined whatever the exit code.
     let stdout = if exit_code(report.state) == Some(0) { "" } else { &report.stdout };
     notes.extend(hints.take_proxy_refusals());
     notes.extend(hints.for_failure(&[&report.stderr, stdout]));

@@ -109,7 +109,7 @@ fn ensure_content_fits(call: &Call, bytes: usize) -> Result<()> {
     Ok(())
 }
 
-/// Takes it wrapped or not, and padded or not.
+/// Accepts base64 with or without line wrapping and padding.
 fn decode_base64(mut text: String) -> Result<Vec<u8>> {
     text.retain(|character| !character.is_ascii_whitespace());
     STANDARD_NO_PAD

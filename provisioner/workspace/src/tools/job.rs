@@ -66,7 +66,7 @@ pub async fn job(call: Call, Job { action, job_id, timeout_ms, text, eof }: Job)
     Ok(command_result::render(&Hints::of(lifecycle).await, &report))
 }
 
-/// A sleeping sandbox has none, and is not woken to say so.
+/// A sleeping sandbox has no jobs, so it is not woken.
 async fn list_jobs(sandbox: &Sandbox) -> Result<Vec<JobSummary>> {
     match sandbox.awake() {
         Some(sandbox) => sandbox.ask(&Request::ListJobs).await,

@@ -66,7 +66,7 @@ struct AddMcp {
     config: Map<String, Value>,
 }
 
-/// The other arguments are the server's entry, which is read as any file's is.
+/// The remaining arguments form the server's entry, which is parsed like an entry in a configuration file.
 pub fn add_mcp_schema() -> Value {
     let entry = json!({
         "command": { "type": "string", "description": "A program in the sandbox that speaks MCP on stdio" },

@@ -72,7 +72,7 @@ async fn status(call: Call, Status {}: Status) -> Result<ToolOutput> {
     Ok(ToolOutput::json(json!(call.workspace.status().await)))
 }
 
-/// Models send blanks for what they leave out.
+/// Models send blank strings for arguments that they mean to omit.
 fn unless_blank(text: Option<String>) -> Option<String> {
     text.filter(|text| !text.trim().is_empty())
 }

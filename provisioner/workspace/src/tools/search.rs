@@ -91,7 +91,7 @@ impl Glob {
         Ok(())
     }
 
-    /// On some backends the mounts appear as symbolic links. Where they do is certain once the sandbox is awake.
+    /// On some backends the mounts are symlinks. Their paths are only certain once the sandbox is awake.
     async fn scope(&self, Call { workspace, .. }: &Call) -> Scope {
         let workdir = workspace.site.workdir().await;
         let mounts = workspace.config().sandbox.mounts.iter();

@@ -20,7 +20,7 @@ const PURPOSE: &str = "Open a skill: instructions, scripts and references for on
 const NO_SKILLS: &str = "There are no skills yet. To make one, write skills/<name>/SKILL.md in the workdir, with \
     `name` and `description` in its front matter.";
 const DEFAULT_MATCHES: usize = 20;
-/// How much of a list one result holds.
+/// The size limit for one page of the skill list.
 const PAGE_BYTES: usize = 48 << 10;
 
 #[derive(Deserialize, JsonSchema)]

@@ -1,4 +1,4 @@
-//! When a workspace's processes may be ended unasked, and ending them.
+//! Decides whether a workspace is idle, and stops its processes. The timer is in `pool::running`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +18,7 @@ use crate::pool::Member;
 
 /// A gateway that takes longer to list its jobs counts as busy.
 const JOBS_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long a server's failure is kept in mind, so that a stateless client's next requests do not repeat the attempt.
+/// How long a server's failure is remembered, so that a stateless client's next requests do not repeat the attempt.
 const FAILURE_MEMORY: Duration = Duration::from_secs(60);
 
 #[async_trait]
@@ -84,13 +84,13 @@ impl Parts {
         self.stop(self.servers.started(None), None, reason).await;
     }
 
-    /// Servers go first, so that they can save their work and are not taken to have failed.
+    /// Servers stop first, so that they can save their work and are not reported as failed.
     async fn stop(&self, servers: Vec<Arc<Server>>, claim: Option<Claim>, reason: &str) {
         join_all(servers.iter().map(|server| server.stop())).await;
         self.lifecycle.sleep(claim, reason).await;
     }
 
-    /// `since` is the last use as it was before the jobs were looked at; a later one may have started another.
+    /// `since` is the last use before the jobs were listed. A later use may have started another job.
     fn claim_if_idle(&self, since: Instant) -> Option<Claim> {
         let claim = self.site.gate.claim_if_unused()?;
         let is_waking = self.lifecycle.sandbox.snapshot().state == WorkspaceState::Waking;

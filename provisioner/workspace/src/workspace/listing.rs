@@ -24,7 +24,7 @@ pub struct WorkspaceFilter {
     pub owner: Option<String>,
     /// Only those with all these labels.
     pub labels: BTreeMap<String, String>,
-    /// Only those whose ids sort after this one: the `next` of the page before.
+    /// Only those whose ids sort after this one: the `next` of the previous page.
     pub after: Option<WorkspaceId>,
     /// The most to list, from 1 to 1000. The default is 100.
     pub limit: Option<usize>,

@@ -1,4 +1,4 @@
-//! A workspace as a thin face over its parts, and the provisioner that hands workspaces out.
+//! `Workspace`, a thin facade over its parts, and the provisioner that hands out workspaces.
 
 mod idle;
 mod listing;
@@ -92,7 +92,7 @@ impl Workspace {
         self.site.store()
     }
 
-    /// For a caller of this process who has these `rights`.
+    /// The context for a caller in this process with these `rights`.
     pub fn context(&self, rights: Rights) -> CallContext {
         CallContext::new(rights, self.provisioner.owner())
     }
@@ -130,12 +130,12 @@ impl Workspace {
         Ok(self.store().settings().await?.as_ref().into())
     }
 
-    /// Notes a call for the timeline and the audit log. `arguments` are JSON.
+    /// Records a call in the timeline and the audit log. `arguments` are JSON.
     pub async fn begin_call(&self, tool: &str, arguments: &str) -> EventGuard {
         let mut call = EventGuard::begin(&self.site, EventKind::Call, tool);
         if self.config().audit_log.is_some() {
             let server_set = self.servers.refresh().await;
-            // Without knowing the secrets, nothing of the arguments can be shown.
+            // If the secrets cannot be read, the arguments cannot be masked and are omitted.
             let settings = self.store().settings().await.ok();
             let masker = settings.map(|settings| Masker::new(self.config(), &settings, &server_set));
             call.audit_start(masker.map(|masker| masker.arguments(arguments)));

@@ -1,4 +1,4 @@
-//! One [`Workspace`] for each id that is in use, and for the others only what a returning client would miss.
+//! Maps each id in use to one [`Workspace`], and keeps a little state for unused ids in case their clients return.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::{Parts, Workspace};
 
-/// No workspace may be dropped under its lock, since that calls [`Registry::release`].
+/// Never drop a workspace while holding this lock: the drop calls [`Registry::release`], and would deadlock.
 #[derive(Default)]
 pub struct Registry(Mutex<HashMap<WorkspaceId, Known>>);
 
@@ -20,7 +20,7 @@ struct Known {
     memory: Memory,
 }
 
-/// What a workspace remembers while nobody holds it.
+/// The state that is kept while no handle to the workspace exists.
 #[derive(Clone, Default)]
 pub struct Memory {
     pub sandbox: Arc<Sandbox>,
@@ -46,14 +46,14 @@ impl Registry {
         self.0.lock().values().filter_map(Known::workspace).collect()
     }
 
-    /// The last handle on a workspace is gone, though a new one may have been made since.
+    /// Called when a workspace's last handle is dropped. A new handle may have been created since.
     pub fn release(&self, id: &WorkspaceId) {
         let mut known = self.0.lock();
         let Some(one) = known.get_mut(id) else { return };
         if one.handle.strong_count() > 0 {
             return;
         }
-        // Even a weak handle keeps the allocation.
+        // Even a weak handle keeps the allocation alive.
         one.handle = Weak::new();
         let Memory { sandbox, skills_due } = &one.memory;
         if sandbox.snapshot().wakes == 0 && !skills_due.lock().has_opened() {

@@ -44,7 +44,7 @@ impl Provisioner {
         Ok(pruned)
     }
 
-    /// Prunes now and then, if `delete_after` is set.
+    /// Prunes periodically, if `delete_after` is set.
     pub async fn prune_regularly(self) {
         let Some(delete_after) = self.config().workspace.delete_after else { return };
         loop {
@@ -75,7 +75,7 @@ fn is_abandoned_trial(name: &str) -> bool {
     process.and_then(Pid::from_raw).is_some_and(|process| test_kill_process(process) == Err(Errno::SRCH))
 }
 
-/// Tells whether it did. An unfinished erasure is finished in any case.
+/// Returns whether the workspace was destroyed as `unused`. Finishes any unfinished erasure either way.
 async fn destroy_if(workspace: &Workspace, unused: Unused) -> Result<bool> {
     let lifecycle = &workspace.lifecycle;
     let Some(exclusive) = lifecycle.take_if_unused(|| workspace.0.has_processes())? else { return Ok(false) };
@@ -94,7 +94,7 @@ fn remove_leftovers(workspace: &Workspace) -> Result<()> {
     }
     let Some(exclusive) = workspace.lifecycle.take_if_unused(|| workspace.0.has_processes())? else { return Ok(()) };
     remove_if_present(&temporary)?;
-    // This removes a folder that is empty. Files are somebody's work, under a configuration that is not known.
+    // Unlocking removes an empty folder. One with files is kept, since its `delete_after` is unknown.
     drop(exclusive);
     if !is_recorded()? && folders.root.exists() { block_on(store.record_found()) } else { Ok(()) }
 }

@@ -26,17 +26,17 @@ pub trait Extension: Sync {
 
     fn is_on(&self, config: &Config) -> bool;
 
-    /// The name and the entry in `tools/list` of each tool that an agent has made with it.
+    /// The name and the `tools/list` entry of each tool that an agent has published through this extension.
     async fn published_tools(&self, _: &Workspace, _: &CallContext) -> Vec<(String, Value)> {
         Vec::new()
     }
 
-    /// If `name` is one of those, the tool that calls it when given `name` and `arguments`.
+    /// If `name` is a published tool, returns the tool that runs it when called with `name` and `arguments`.
     async fn caller_of(&self, _: &Workspace, _: &CallContext, _name: &str) -> Option<&Tool> {
         None
     }
 
-    /// For the one that keeps documents in the store: how they travel, for a caller with this `owner`.
+    /// For an extension that stores documents: the filter that exports and imports them for this `owner`.
     fn document_filter(&self, _owner: Owner) -> Option<DocumentFilter> {
         None
     }
@@ -69,7 +69,7 @@ impl Tool {
         Self::with_own_parsing(name, effect, listed_schema::<P>, parsing)
     }
 
-    /// For a handler that parses its arguments in steps, or words its own failures.
+    /// For a handler that parses its arguments in steps, or formats its own errors.
     pub fn with_own_parsing<F: Future<Output = Result<ToolOutput>> + Send + 'static>(
         name: &'static str,
         effect: Effect,
@@ -113,14 +113,14 @@ impl Tool {
             match (self.handler)(Call { tool: self.name, workspace: workspace.clone(), context }, arguments).await {
                 Ok(output) => output,
                 Err(error) if error.chain().any(is_closed_link) => {
-                    // Then the caller finds the protected files checked, as after any call.
+                    // Wait for the stop, so that the protected files have been checked, as after any call.
                     lifecycle.sandbox.finish_stopping().await;
                     return ToolOutput::failure(&anyhow::anyhow!(outcome_unknown(self.name)));
                 }
                 Err(error) => ToolOutput::failure(&error)
                     .with_hint(Hints::of(lifecycle).await.for_tool_error(&format!("{error:#}"))),
             };
-        // Programs poll the status, and would take the notice from the model.
+        // Programs poll the status, and would consume notices that are meant for the model.
         if self.name == "workspace_status" {
             return output;
         }
@@ -135,7 +135,7 @@ impl Call {
         self.workspace.servers.wake_for(self.tool, mentions, &self.context.progress).await
     }
 
-    /// Runs `work`, and reports `activity` each second that it takes.
+    /// Runs `work`, and reports `activity` once a second until it finishes.
     pub async fn during<T>(&self, activity: &str, work: impl Future<Output = T>) -> T {
         self.context.progress.during(activity, work).await
     }

@@ -19,13 +19,13 @@ use crate::{CallContext, DocumentFilter, Offloads, Owner, WakePolicy, export};
 impl Workspace {
     pub async fn export(&self, output: impl AsyncWrite) -> Result<(), Error> {
         let cannot_export = || format!("cannot export the workspace `{}`", self.id());
-        // Before the files, so that a skill that is delivered meanwhile does not look deleted.
+        // Read before fetching the files, so that a skill that is delivered meanwhile does not look deleted.
         let delivered = self.store().deliveries().await?;
         let fetched =
             self.lifecycle.interruptible(Purpose::Work, self.fetch_if_remote()).await?.with_context(cannot_export)?;
         let deliveries = self.lifecycle.deliveries.clone();
         let filter = self.document_filter(Owner::Operator);
-        // Packed first, so that a slow reader holds nothing up, and gets no byte of an export that fails.
+        // Pack to a file first, so that a slow reader blocks nothing and a failed export writes no output.
         let packing = self.files.operate(WakePolicy::AsNeeded, move |site, files| {
             Offloads::recover(files)?;
             let _no_skill_is_added = deliveries.view(Access::Read)?;
@@ -56,13 +56,13 @@ impl Workspace {
         Ok(())
     }
 
-    /// Without an extension that can check them, no document travels.
+    /// Without an extension that can validate documents, none are exported or imported.
     fn document_filter(&self, owner: Owner) -> DocumentFilter {
         let mut extensions = self.provisioner.0.extensions.iter();
         extensions.find_map(|extension| extension.document_filter(owner)).unwrap_or_else(|| Box::new(|_| Ok(None)))
     }
 
-    /// The workdir and the home, if the host lacks them.
+    /// Fetches the workdir and the home, if they are remote.
     async fn fetch_if_remote(&self) -> Result<Vec<Fetched>> {
         if !self.lifecycle.remote.has_files().await {
             return Ok(Vec::new());

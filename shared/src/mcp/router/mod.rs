@@ -124,7 +124,7 @@ impl Router {
         member.discover(client).await.map_err(|error| member.name_error(error))
     }
 
-    /// The catalogue of the server `name`, which is started only if that is not known.
+    /// Returns the catalogue of the server `name`. Starts the server only if its catalogue is not known yet.
     pub async fn catalogue(&self, name: &ServerName, client: &Client) -> Result<Arc<Catalogue>, CallError> {
         if let Some(member) = self.member(name)
             && member.known(client).await.is_some()

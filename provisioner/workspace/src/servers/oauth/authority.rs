@@ -27,15 +27,15 @@ const MAX_RESPONSE_BYTES: usize = 1 << 20;
 pub struct Authority {
     pub manager: AuthorizationManager,
     pub found: AuthorizationMetadataResolution,
-    /// Where `manager` takes credentials from and leaves them.
+    /// The store that `manager` loads credentials from and saves them to.
     pub credentials: InMemoryCredentialStore,
 }
 
 impl Account {
-    /// With an `issuer`, it is that one or none.
+    /// If `issuer` is given, only that authorization server is accepted.
     pub(super) async fn find_authority(&self, challenge: Option<&str>, issuer: Option<&str>) -> Result<Authority> {
         match self.discover(challenge, issuer, false).await {
-            // rmcp takes the first that a server names, and ours may come later.
+            // rmcp uses the first authorization server that is listed, and the expected one may come later.
             Err(error) if matches!(error.downcast_ref(), Some(AuthError::AuthorizationServerMismatch { .. })) => {
                 self.discover(challenge, issuer, true).await.or(Err(error))
             }
@@ -56,7 +56,7 @@ impl Account {
         Ok(Authority { manager, found, credentials })
     }
 
-    /// `None` if `grant` will never be renewed. An error may pass.
+    /// `None` if `grant` can never be renewed. An error may be transient.
     pub(super) async fn refresh(&self, grant: Grant) -> Result<Option<Grant>> {
         let Some(issuer) = grant.credentials.issuer.as_deref().filter(|_| grant.is_renewable()) else {
             return Ok(None);
@@ -69,7 +69,7 @@ impl Account {
         let authority = match self.find_authority(challenge, Some(issuer)).await {
             Err(error) => match error.downcast_ref() {
                 Some(AuthError::AuthorizationServerMismatch { .. }) => return Ok(None),
-                // A grant from a server without metadata names its token endpoint, to which rmcp holds the refresh.
+                // A grant from a server without metadata has its token endpoint as issuer, and rmcp enforces that.
                 Some(AuthError::AuthorizationServerMissingIssuer { .. }) => self.find_authority(challenge, None).await,
                 _ => Err(error),
             },
@@ -84,14 +84,14 @@ impl Account {
             Ok(_) => Ok(credentials.load().await?.map(|credentials| Grant { credentials, ..grant })),
             Err(AuthError::TokenRefreshRejected(_)) => Ok(None),
             Err(AuthError::TokenRefreshFailed(why)) if why.contains("invalid_client") => Ok(None),
-            // The server has gone over to another authorization server, which must not get this one's tokens.
+            // The server has switched to another authorization server, which must not get this one's tokens.
             Err(AuthError::AuthorizationRequired) if found.source.is_discovered() => Ok(None),
             Err(error) => Err(error.into()),
         }
     }
 }
 
-/// A server chooses these addresses, so it must not be able to aim them at services that it cannot reach itself.
+/// Prevents SSRF: the MCP server chooses these addresses, and must not aim them at services that it cannot reach.
 pub fn check_address(resource: &Url, address: &str) -> Result<()> {
     let url = Url::parse(address)?;
     let uri = address.parse::<Uri>()?;
@@ -113,7 +113,7 @@ pub fn check_address(resource: &Url, address: &str) -> Result<()> {
 
 struct AuthorityHttp {
     resource: Url,
-    /// The metadata of any other issuer reads as missing.
+    /// If set, the metadata of any other issuer is reported as 404.
     only_issuer: Option<String>,
 }
 
@@ -122,7 +122,7 @@ impl AuthorityHttp {
         check_address(&self.resource, &request.uri().to_string())?;
         let (mut head, mut pieces) = HostHttp.send(request.map(Bytes::from)).await?.into_parts();
         let mut body = Vec::new();
-        // Discovery may knock at the server's own stream of events, which has no end.
+        // Discovery may request the server's own event stream, which never ends.
         let kind = head.headers.get(http::header::CONTENT_TYPE);
         if kind.is_none_or(|kind| !kind.as_bytes().starts_with(b"text/event-stream")) {
             while let Some(piece) = pieces.try_next().await? {

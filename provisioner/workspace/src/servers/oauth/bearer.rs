@@ -16,7 +16,7 @@ use super::Account;
 use super::file::Grant;
 use crate::servers::host_http::HostHttp;
 
-/// How often a server that needs a login looks whether it has one.
+/// How often to check whether the user has logged in to a server that needs it.
 const LOGIN_POLL: Duration = Duration::from_secs(1);
 const MAX_WANTED_SCOPES: usize = 100;
 
@@ -30,13 +30,13 @@ impl HttpClient for Bearer {
         let is_marked = login.as_ref().is_some_and(|login| login.grant.is_none());
         let mut grant = login.and_then(|login| login.grant);
         if let Some(old) = grant.as_ref().filter(|grant| grant.expires_soon() && grant.is_renewable()) {
-            // It may still be good, and a failure shows below if it is not.
+            // Ignore a failed renewal: the old token may still be valid, and the 401 below handles it if not.
             grant = self.renew(old.access_token()).await.unwrap_or(grant);
         }
         let mut response = send_with(&request, grant.as_ref()).await?;
         if response.status() == StatusCode::UNAUTHORIZED {
             let refused = grant.as_ref().map(Grant::access_token).unwrap_or_default();
-            // Without a challenge, it is the configured headers that it objects to.
+            // Without a challenge, the server is rejecting the configured headers, not asking for a login.
             if grant.is_none() && challenge_of(&response).is_none() && !account.endpoint.headers.is_empty() {
                 return Ok(response);
             }
@@ -72,7 +72,7 @@ impl HttpClient for Bearer {
 }
 
 impl Bearer {
-    /// Runs to its end whoever waits, since a new refresh token that is not stored is lost for good.
+    /// Finishes even if the caller is cancelled, since a new refresh token that is not stored is lost for good.
     async fn renew(&self, stale_token: String) -> Result<Option<Grant>> {
         let account = self.0.clone();
         let renewal = tokio::spawn(async move { account.renew(&stale_token).await });
@@ -86,7 +86,7 @@ impl Account {
     async fn renew(&self, stale_token: &str) -> Result<Option<Grant>> {
         let locked = self.file.lock().await?;
         let mut login = self.file.read()?.unwrap_or_default();
-        // Otherwise another call or another process has seen to it.
+        // If the token differs, another call or process has already renewed it.
         if let Some(stale) = login.grant.take_if(|grant| grant.access_token() == stale_token) {
             self.keep_issuer()?;
             login.grant = self.refresh(stale).await?;
@@ -95,7 +95,7 @@ impl Account {
         Ok(login.grant)
     }
 
-    /// Records that the server wants a login, unless there has been one since `refused`.
+    /// Records that the server needs a login, unless a newer grant has replaced `refused`.
     async fn discard(&self, refused: Option<Grant>) -> Result<()> {
         let locked = self.file.lock().await?;
         let mut login = self.file.read()?.unwrap_or_default();
@@ -105,7 +105,7 @@ impl Account {
         locked.write(&login)
     }
 
-    /// The server has served a request without a login.
+    /// Clears the "needs login" mark, after the server has accepted a request without a token.
     async fn unmark(&self) -> Result<()> {
         let locked = self.file.lock().await?;
         if self.file.grant()?.is_none() { locked.remove() } else { Ok(()) }

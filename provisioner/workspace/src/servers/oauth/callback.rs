@@ -31,12 +31,12 @@ impl Callback {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.unwrap_or(0)))
             .await
             .context("cannot listen for the browser's return; free the port, or change `oauth.callback_port`")?;
-        // Clients with a fixed port are registered for other tools too, and those spell it so.
+        // A client with a fixed port is also registered for other tools, whose redirect URIs use `localhost`.
         let host = if port.is_some() { "localhost" } else { "127.0.0.1" };
         Ok(Self { url: format!("http://{host}:{}{PATH}", listener.local_addr()?.port()), listener })
     }
 
-    /// Waits for the answer that has the `state` of `request`. Any other is turned away, and ends nothing.
+    /// Waits for the callback that has the `state` of `request`. Other callbacks are rejected, and the wait goes on.
     pub async fn answer_to(self, request: &str) -> Result<AuthorizationCallback> {
         let (answers, mut answered) = mpsc::channel(1);
         let state = parameter(&Url::parse(request)?, "state");

@@ -1,6 +1,6 @@
 //! One server's login, in a file of the state directory that is named after the server's URL.
 //!
-//! It is read for each request, so that a login or logout in another process counts at once.
+//! The file is read for each request, so that a login or logout in another process takes effect immediately.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 const FORMAT: u32 = 1;
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
-/// A token is renewed this long before it expires, or halfway through a shorter life.
+/// A token is renewed this long before it expires, or halfway through its lifetime if that comes later.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(60);
 
 /// This is a stored format.
@@ -31,7 +31,7 @@ pub struct Login {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Grant {
     pub credentials: StoredCredentials,
-    /// The secret that came with a dynamic registration. A configured one is not copied here.
+    /// The secret from dynamic client registration. A configured secret is not copied here.
     pub client_secret: Option<String>,
     /// The server's `WWW-Authenticate`, which leads to its authorization server.
     pub challenge: Option<String>,
@@ -66,7 +66,7 @@ pub struct LoginFile {
     path: PathBuf,
 }
 
-/// The right to change a login. A refresh token may be good for one use, so only its holder may spend one.
+/// The lock on a login. A refresh token may be single-use, so only the lock's holder may use it.
 pub struct Locked<'f> {
     file: &'f LoginFile,
     _lock: Lock,
@@ -82,7 +82,7 @@ impl LoginFile {
         &self.folder
     }
 
-    /// One that is damaged reads as none, so that logging in fixes it.
+    /// A damaged file is treated as no login, so that logging in fixes it.
     pub fn read(&self) -> Result<Option<Login>> {
         let Some(json) = read_if_present(&self.path)? else { return Ok(None) };
         let stored: RawObject = serde_json::from_slice(&json).unwrap_or_default();

@@ -1,7 +1,7 @@
 //! Which authorization server a configured client belongs to.
 //!
-//! An MCP server can name any, so the first that accepts the client is recorded, and no other is given its secret.
-//! The records outlast the login: a server can end that whenever it likes.
+//! An MCP server can name any issuer, so the first one that accepts the client is pinned, and no other gets the client
+//! secret. The pin outlives the login, because a server can invalidate a login at any time.
 
 use std::path::PathBuf;
 
@@ -44,12 +44,12 @@ impl Account {
         grant.client_secret.is_none() && self.client.client_id.as_ref() == Some(&grant.credentials.client_id)
     }
 
-    /// For a login that has succeeded. The caller holds the lock.
+    /// Pins the issuer after a successful login. The caller holds the lock.
     pub(super) fn record_issuer(&self, issuer: &str) -> Result<()> {
         self.issuer_records().into_iter().try_for_each(|path| write(path, issuer))
     }
 
-    /// To be called with the lock before a grant is dropped, since it may be older than the secret or the records.
+    /// Pins the stored grant's issuer if it is not pinned yet. Call this under the lock before dropping a grant.
     pub(super) fn keep_issuer(&self) -> Result<()> {
         let Some(issuer) = self.stored_issuer() else { return Ok(()) };
         self.issuer_records().into_iter().filter(|path| !path.exists()).try_for_each(|path| write(path, &issuer))
@@ -59,7 +59,7 @@ impl Account {
         self.file.grant().ok()?.filter(|grant| self.is_configured_clients(grant))?.credentials.issuer
     }
 
-    /// One follows the secret to another URL, and one follows the client to a new secret.
+    /// Two records: one keyed by the secret, to survive a new URL, and one by URL and client id, for a new secret.
     fn issuer_records(&self) -> Vec<PathBuf> {
         let Some(id) = &self.client.client_id else { return Vec::new() };
         let by_secret = self.client.client_secret.iter().map(|secret| format!("secret\n{secret}"));
@@ -68,7 +68,7 @@ impl Account {
     }
 }
 
-/// As rmcp compares them: a trailing slash counts unless there is no path.
+/// Compares issuers as rmcp does: a trailing slash is significant unless there is no path.
 pub fn is_same_issuer(one: &str, other: &str) -> bool {
     let is_bare = |issuer: &str| issuer.matches('/').count() == 2;
     let lacks_slash = |short: &str, long: &str| is_bare(short) && long.strip_suffix('/') == Some(short);

@@ -20,7 +20,7 @@ use super::file::{Grant, Login};
 use crate::servers::host_http::HostHttp;
 
 const KNOCK_TIMEOUT: Duration = Duration::from_secs(30);
-/// Without it, many authorization servers give no refresh token.
+/// Without this scope, many authorization servers issue no refresh token.
 const OFFLINE_ACCESS: &str = "offline_access";
 
 impl Account {
@@ -35,7 +35,7 @@ impl Account {
         }
         check_address(&self.resource, &authority.found.metadata.authorization_endpoint)?;
         let metadata = &authority.found.metadata;
-        // rmcp lets a server pass that says nothing of PKCE, and MCP forbids that.
+        // rmcp accepts a server that does not advertise PKCE, which MCP forbids.
         ensure!(
             metadata.code_challenge_methods_supported.iter().flatten().any(|method| method == "S256"),
             "its authorization server does not list S256 in `code_challenge_methods_supported`, so a stolen code \
@@ -65,7 +65,7 @@ impl Account {
         locked.write(&Login { grant, ..Login::default() })
     }
 
-    /// Sends the server something harmless without a token, in order to hear its challenge.
+    /// Sends a harmless request without a token, to get the server's `WWW-Authenticate` challenge.
     async fn knock(&self) -> Result<(StatusCode, Option<String>)> {
         let target = Target::new(&self.endpoint, Arc::new(HostHttp)).map_err(anyhow::Error::msg)?;
         let (method, body) = match self.endpoint.protocol {
@@ -77,7 +77,7 @@ impl Account {
         Ok((response.status(), challenge_of(&response)))
     }
 
-    /// The configured ones or else those that the server names, and any that a call has lacked.
+    /// The configured scopes or else those that the server advertises, plus any that an earlier call lacked.
     fn scopes(&self, authority: &Authority) -> IndexSet<String> {
         let mut scopes: IndexSet<_> = self.client.scopes.iter().cloned().collect();
         let Login { grant, wanted_scopes } = self.file.read().ok().flatten().unwrap_or_default();
@@ -95,7 +95,7 @@ impl Account {
         scopes
     }
 
-    /// Takes the configured client or registers one, and gives the secret that a registration brought.
+    /// Uses the configured client or registers one dynamically. Returns the secret from a registration.
     async fn introduce_client(
         &self,
         authority: &mut Authority,

@@ -1,4 +1,4 @@
-//! OAuth for servers that the host dials. rmcp speaks the protocol; what it obtains is kept and used here.
+//! OAuth for servers that the host connects to. rmcp implements the protocol; this module stores and uses the tokens.
 
 mod authority;
 mod bearer;
@@ -16,11 +16,11 @@ use reqwest::Url;
 pub use bearer::Bearer;
 use file::LoginFile;
 
-/// The user's standing with one server.
+/// The user's OAuth client settings and login for one server.
 #[derive(Clone)]
 pub struct Account {
     endpoint: HttpEndpoint,
-    /// The URL without credentials and query, as the authorization server gets to know it.
+    /// The URL without credentials and query, as it is sent to the authorization server.
     resource: Url,
     client: napbox_mcp_config::OAuthClient,
     file: LoginFile,
@@ -28,7 +28,7 @@ pub struct Account {
 }
 
 impl Account {
-    /// Reads nothing yet. Fails for a server to which one cannot log in.
+    /// Does no I/O. Fails for a server that cannot use OAuth.
     pub fn of(server: &ServerConfig, config: &Config) -> Result<Self> {
         let name = server.definition.name.as_str();
         let (Location::Host, Transport::Http { endpoint, launch: None }) =
@@ -70,7 +70,7 @@ impl Account {
         format!("it needs a login; ask the user to run `{}` on the host", self.login_command)
     }
 
-    /// Forgets the tokens, and says whether there were any.
+    /// Deletes the tokens, and returns whether there were any.
     pub async fn log_out(&self) -> Result<bool> {
         if matches!(self.file.read(), Ok(None)) {
             return Ok(false);
