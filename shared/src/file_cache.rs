@@ -16,18 +16,18 @@ const COARSE_TICK: Duration = Duration::from_millis(2050);
 const MAX_BYTES: usize = 16 << 20;
 const ENTRY_BYTES: usize = 256;
 
-/// One version of one file: its device, inode, size, change time (which no program can set) and modification time.
-/// The workbench stores it.
+/// One version of one file: its device, inode, size and change time, which no program can set. The workbench stores it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Stamp(u64, u64, i64, u64, #[serde(default)] (i64, u32));
+pub struct Stamp(u64, u64, i64, u64);
 
 impl Stamp {
     /// `None` while the last change is so recent that another could follow with the same times.
     /// Take it before reading the file.
     pub fn of(stat: &Stat) -> Option<Self> {
-        let changed = Duration::new(stat.st_ctime.try_into().ok()?, stat.st_ctime_nsec.try_into().ok()?);
-        let modified = (stat.st_mtime, stat.st_mtime_nsec.try_into().ok()?);
-        let stamp = Self(stat.st_dev as _, stat.st_ino, stat.st_size, changed.as_nanos().try_into().ok()?, modified);
+        // Some file systems keep the time of creation in place of the change time.
+        let (seconds, nanoseconds) = (stat.st_ctime, stat.st_ctime_nsec).max((stat.st_mtime, stat.st_mtime_nsec));
+        let changed = Duration::new(seconds.try_into().ok()?, nanoseconds.try_into().ok()?);
+        let stamp = Self(stat.st_dev as _, stat.st_ino, stat.st_size, changed.as_nanos().try_into().ok()?);
         is_settled(changed, SystemTime::UNIX_EPOCH.elapsed().ok()?).then_some(stamp)
     }
 }

@@ -25,7 +25,7 @@ pub const RELEASE_TIMEOUT: Duration = Duration::from_millis(500);
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
     Shared,
-    Alone,
+    Exclusive,
 }
 
 pub struct Lock {
@@ -54,7 +54,7 @@ impl Lock {
             }
             let inode = file.metadata()?.ino();
             if fs::metadata(&path).is_ok_and(|present| present.ino() == inode) {
-                let owned_root = (name == AWAKE && mode == Mode::Alone).then(|| root.to_owned());
+                let owned_root = (name == AWAKE && mode == Mode::Exclusive).then(|| root.to_owned());
                 return Ok(Some(Self { file, owned_root }));
             }
         }

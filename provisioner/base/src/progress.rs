@@ -53,7 +53,7 @@ pub struct Step<'a>(&'a Activity);
 impl Activity {
     pub fn begin(&self, text: String) -> Step<'_> {
         let step = Step(self);
-        step.say(text);
+        step.set_text(text);
         step
     }
 
@@ -68,11 +68,11 @@ impl Activity {
 }
 
 impl Step<'_> {
-    pub fn say(&self, text: String) {
+    pub fn set_text(&self, text: String) {
         *self.0.0.lock() = Some(Doing { text, share_done: None });
     }
 
-    pub fn say_how_far(&self, text: String, share_done: f64) {
+    pub fn set_progress(&self, text: String, share_done: f64) {
         *self.0.0.lock() = Some(Doing { text, share_done: Some(share_done) });
     }
 }

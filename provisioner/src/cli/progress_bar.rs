@@ -42,8 +42,8 @@ pub async fn while_reading<T>(
         done += bytes.len() as u64;
         let text = format!("{verb}: {} MB", done / 1_000_000);
         match size {
-            Some(size) => reading.say_how_far(text, done as f64 / size as f64),
-            None => reading.say(text),
+            Some(size) => reading.set_progress(text, done as f64 / size as f64),
+            None => reading.set_text(text),
         }
     });
     during(&activity, verb, work(&mut input)).await

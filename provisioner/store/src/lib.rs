@@ -11,7 +11,7 @@ mod tables;
 mod tests;
 mod worker;
 
-use database::{Outdates, Revision};
+use database::{Invalidates, Revision};
 pub use store::events::Event;
 pub use store::{Store, WorkspaceStore};
 pub use tables::deliveries::Delivery;

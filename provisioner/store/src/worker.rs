@@ -24,10 +24,16 @@ impl Worker {
     }
 
     /// Once queued, `job` runs even if the caller is cancelled.
-    pub async fn run<T: Send + 'static>(&self, job: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    pub fn run<T: Send + 'static, F: FnOnce() -> Result<T> + Send + 'static>(
+        &self,
+        job: F,
+    ) -> impl Future<Output = Result<T>> + use<T, F> {
         let (answer, answered) = oneshot::channel();
-        self.send(Box::new(|| drop(answer.send(job()))))?;
-        answered.await.context("the store broke off")?
+        let sent = self.send(Box::new(|| drop(answer.send(job()))));
+        async {
+            sent?;
+            answered.await.context("the store broke off")?
+        }
     }
 
     fn send(&self, job: Job) -> Result<()> {

@@ -72,7 +72,7 @@ impl RunSlot {
         let folder = workbench.config().state_dir.join(RECORDS_FOLDER);
         loop {
             for number in 0..workbench.posture().max_running {
-                if let Some(lock) = Lock::try_take(&folder, &format!("turn-{number}.lock"), Mode::Alone)? {
+                if let Some(lock) = Lock::try_take(&folder, &format!("turn-{number}.lock"), Mode::Exclusive)? {
                     return Ok(Self(lock));
                 }
             }

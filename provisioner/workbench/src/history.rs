@@ -30,7 +30,7 @@ impl ActiveRun {
         let ids: Vec<RunId> = folder_names(&runs);
         for id in &ids[..(ids.len() + 1).saturating_sub(workbench.posture().keep_runs)] {
             // Another call may be removing it too.
-            if let Ok(Some(_ended)) = Lock::try_take(&runs.join(id), RUNNING_LOCK, Mode::Alone) {
+            if let Ok(Some(_ended)) = Lock::try_take(&runs.join(id), RUNNING_LOCK, Mode::Exclusive) {
                 remove_if_present(&runs.join(id)).ok();
             }
         }

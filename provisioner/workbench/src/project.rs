@@ -55,7 +55,7 @@ impl Project {
 
     /// Held while dependencies are replaced or the project is removed. It comes before [`Self::lock_for_change`].
     pub async fn lock_out_runs(&self) -> Result<Lock> {
-        let Ok(lock) = tokio::time::timeout(LOCK_TIMEOUT, self.lock("use", Mode::Alone)).await else {
+        let Ok(lock) = tokio::time::timeout(LOCK_TIMEOUT, self.lock("use", Mode::Exclusive)).await else {
             refuse!(Busy, "the project `{}` is running or installing; try again once that has ended", self.name);
         };
         lock
@@ -63,7 +63,7 @@ impl Project {
 
     /// Held while the host changes its files, or must see them unchanged.
     pub async fn lock_for_change(&self) -> Result<Lock> {
-        self.lock("change", Mode::Alone).await
+        self.lock("change", Mode::Exclusive).await
     }
 
     pub async fn lock(&self, name: &str, mode: Mode) -> Result<Lock> {
@@ -71,6 +71,6 @@ impl Project {
     }
 
     pub fn try_lock_alone(&self, name: &str) -> Result<Option<Lock>> {
-        Lock::try_take(&self.records, &format!("{name}.lock"), Mode::Alone)
+        Lock::try_take(&self.records, &format!("{name}.lock"), Mode::Exclusive)
     }
 }

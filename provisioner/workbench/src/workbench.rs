@@ -68,7 +68,7 @@ impl Workbench {
 
     /// Held while a project is added.
     pub async fn lock(&self) -> Result<Lock> {
-        Lock::take(&self.records, "projects.lock", Mode::Alone).await
+        Lock::take(&self.records, "projects.lock", Mode::Exclusive).await
     }
 
     /// Tells the clients of this owner's workspaces in this process.

@@ -29,7 +29,7 @@ struct State {
 enum Phase {
     Waiting,
     Interrupting,
-    Alone,
+    Exclusive,
 }
 
 pub struct Pass {
@@ -51,7 +51,7 @@ impl Gate {
     /// Admits an operation: work that a reset, a destroy or an import waits for.
     pub async fn admit_operation(&self) -> Pass {
         timeout(YIELD_TIMEOUT, self.until(|state| state.change.is_none())).await.ok();
-        self.when(|state| state.change != Some(Phase::Alone), |state| state.operations += 1).await;
+        self.when(|state| state.change != Some(Phase::Exclusive), |state| state.operations += 1).await;
         Pass { gate: self.clone(), round: None }
     }
 
@@ -80,7 +80,7 @@ impl Gate {
             calls_end().await.ok();
             self.0.send_modify(|state| (state.calls, state.round) = (0, state.round + 1));
         }
-        let alone = self.when(|state| state.operations == 0, |state| state.change = Some(Phase::Alone));
+        let alone = self.when(|state| state.operations == 0, |state| state.change = Some(Phase::Exclusive));
         timeout(OPERATIONS_TIMEOUT, alone).await.ok().map(|()| claim)
     }
 
@@ -90,7 +90,7 @@ impl Gate {
 
     pub fn claim_if_unused(&self) -> Option<Claim> {
         let is_claimed =
-            self.0.send_if_modified(|state| state.is_unused() && state.change.replace(Phase::Alone).is_none());
+            self.0.send_if_modified(|state| state.is_unused() && state.change.replace(Phase::Exclusive).is_none());
         is_claimed.then(|| Claim(self.clone()))
     }
 

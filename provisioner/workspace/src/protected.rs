@@ -94,7 +94,7 @@ impl ProtectedFiles {
     }
 
     /// Stops the sandbox if a hidden file has become readable in it.
-    pub async fn keep_hidden(&self) {
+    pub async fn stop_if_exposed(&self) {
         let uncovered = self.protection().and_then(|protection| protection.guard.uncovered().map(Into::into));
         if let Some(path) = uncovered {
             self.stop_for(Alarm::Uncovered(path)).await;

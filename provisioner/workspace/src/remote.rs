@@ -74,7 +74,7 @@ impl Remote {
     pub async fn lock(&self) -> Result<Lock> {
         let began = Instant::now();
         loop {
-            if let Some(lock) = Lock::try_take(&self.site.folders().root, locks::REMOTE, Mode::Alone)? {
+            if let Some(lock) = Lock::try_take(&self.site.folders().root, locks::REMOTE, Mode::Exclusive)? {
                 return Ok(lock);
             }
             // Keep waiting: the other process's start may yet put the files on this host, where both can share them.

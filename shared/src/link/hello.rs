@@ -12,7 +12,7 @@ use super::{ByteStream, LinkError};
 const MAGIC: &[u8; 6] = b"napbox";
 /// May come before a hello any number of times. It renews the lease of a gateway that is kept ready.
 pub const KEEP_WAITING: u8 = 0;
-const VERSION: u16 = 1;
+const VERSION: u16 = 2;
 const MAX_HELLO_BYTES: u32 = 8 << 20;
 
 pub async fn send_hello(stream: &mut impl ByteStream, body: &impl Serialize) -> Result<(), LinkError> {

@@ -116,7 +116,7 @@ impl Call {
     pub async fn receiving_workspace(&self) -> Answer<Workspace> {
         let workspace = self.workspace();
         if self.context.rights == Rights::Agent {
-            workspace.lifecycle.expect_agents_files().await.map_err(napbox_base::Error::from)?;
+            workspace.lifecycle.mark_agent_files().await.map_err(napbox_base::Error::from)?;
         }
         Ok(workspace)
     }

@@ -20,7 +20,7 @@ const RETRY: Duration = Duration::from_millis(100);
 
 impl Database {
     /// Called at process exit, when disk I/O delays no client. Never waits for another process.
-    pub fn shorten_log(&self) {
+    pub fn shorten_wal(&self) {
         if let Some(connection) = &*self.connection.lock() {
             try_to_erase(connection);
             if self.log_path.metadata().is_ok_and(|log| log.len() > SHORT_BYTES) {
@@ -32,6 +32,8 @@ impl Database {
 
     pub fn erase_secrets_if_open(self: &Arc<Self>) {
         if let Some(connection) = &*self.connection.lock() {
+            // A read on this process's other connection would block the checkpoint.
+            let _no_reads = self.opened.get().map(|opened| opened.reader.lock());
             self.erase_dropped_secrets(connection);
         }
     }

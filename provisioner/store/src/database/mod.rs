@@ -20,7 +20,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavio
 use rustix::fs::{Access, access};
 
 use revisions::Revisions;
-pub use revisions::{Outdates, Revision};
+pub use revisions::{Invalidates, Revision};
 
 /// Step `n` turns format `n` into format `n + 1`. A released step never changes.
 const MIGRATIONS: &[&str] = &[include_str!("format-1.sql"), include_str!("format-2.sql")];
@@ -59,7 +59,7 @@ impl Database {
     }
 
     /// Whether the database has not been created yet.
-    pub fn is_unmade(&self) -> bool {
+    pub fn is_absent(&self) -> bool {
         self.opened.get().is_none() && !self.path.exists()
     }
 
@@ -96,7 +96,7 @@ impl Database {
     /// Runs `change` in one transaction. Also returns whether any row changed.
     pub fn write<T>(
         self: &Arc<Self>,
-        outdates: &Outdates,
+        invalidates: &Invalidates,
         change: impl FnOnce(&mut Transaction<'_>) -> rusqlite::Result<T>,
     ) -> Result<(T, bool)> {
         // `data_version` changes only when another connection commits.
@@ -112,7 +112,7 @@ impl Database {
             let outcome = change(&mut transaction)?;
             transaction.commit()?;
             if let Some(opened) = self.opened.get() {
-                opened.revisions.note_commit(outdates, || data_version(connection).is_ok_and(|now| now == version));
+                opened.revisions.note_commit(invalidates, || data_version(connection).is_ok_and(|now| now == version));
             }
             Ok((outcome, connection.total_changes() != changes))
         })
@@ -168,9 +168,9 @@ impl Database {
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         let format = format_of(&connection)?;
         if format == 0 {
-            sync_way_to(&self.root)?;
+            sync_new_ancestors(&self.root)?;
         }
-        use_log(&connection)?;
+        enable_wal(&connection)?;
         // The WAL is only created by the first read after the change of journal mode.
         if format_of(&connection)? != MIGRATIONS.len() {
             migrate(&mut connection)?;
@@ -187,7 +187,7 @@ impl Database {
 }
 
 /// Fsyncs the ancestors of `root` that napbox may have created: those whose parent this user can write to.
-fn sync_way_to(root: &Path) -> std::io::Result<()> {
+fn sync_new_ancestors(root: &Path) -> std::io::Result<()> {
     let may_be_new = |folder: &&Path| folder.parent().is_some_and(|parent| access(parent, Access::WRITE_OK).is_ok());
     root.ancestors().take_while(may_be_new).try_for_each(atomic::sync_parent)
 }
@@ -201,7 +201,7 @@ fn format_of(connection: &Connection) -> Result<usize> {
 }
 
 /// Enables WAL mode. Called on every open, since a database restored from a backup may not have it.
-fn use_log(connection: &Connection) -> Result<()> {
+fn enable_wal(connection: &Connection) -> Result<()> {
     // SQLite does not apply the busy timeout to a change of journal mode.
     let deadline = Instant::now() + BUSY_TIMEOUT;
     while let Err(error) = connection.pragma_update(None, "journal_mode", "WAL") {

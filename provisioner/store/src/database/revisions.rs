@@ -25,7 +25,7 @@ type Header = [u8; 48];
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Revision(u64);
 
-pub enum Outdates {
+pub enum Invalidates {
     Nothing,
     Scope(String),
     Everything,
@@ -67,14 +67,14 @@ impl Revisions {
     }
 
     /// Records a commit by this process. `is_own` returns true if no other process committed since the last check.
-    pub fn note_commit(&self, outdates: &Outdates, is_own: impl FnOnce() -> bool) {
+    pub fn note_commit(&self, invalidates: &Invalidates, is_own: impl FnOnce() -> bool) {
         let header = self.header().filter(|_| is_own());
         let mut seen = self.seen.lock();
         seen.header = header;
-        match outdates {
-            Outdates::Nothing => {}
-            Outdates::Scope(scope) => seen.by_scope[counter_of(scope)] += 1,
-            Outdates::Everything => seen.general += 1,
+        match invalidates {
+            Invalidates::Nothing => {}
+            Invalidates::Scope(scope) => seen.by_scope[counter_of(scope)] += 1,
+            Invalidates::Everything => seen.general += 1,
         }
     }
 

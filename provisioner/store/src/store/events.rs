@@ -9,7 +9,7 @@ use scopeguard::ScopeGuard;
 use serde::Serialize;
 
 use super::{Shared, Store, WorkspaceStore};
-use crate::Outdates;
+use crate::Invalidates;
 
 /// The limit is per kind, so that many calls do not evict the wake before them.
 const KEPT_OF_EACH_KIND: u32 = 200;
@@ -75,7 +75,7 @@ impl Shared {
     /// Writes the batch, skipping workspaces without a record so that it creates nothing for them. This blocks.
     pub(crate) fn store_events(&self) {
         let events = std::mem::take(&mut *self.unstored_events.lock());
-        if events.is_empty() || self.database.is_unmade() {
+        if events.is_empty() || self.database.is_absent() {
             return;
         }
         // An event that ended before the record was created belongs to a destroyed workspace with the same id.
@@ -92,7 +92,7 @@ impl Shared {
             kept.extend((*later < KEPT_OF_EACH_KIND).then_some(event));
             *later += 1;
         }
-        let stored = self.database.write(&Outdates::Nothing, |database| {
+        let stored = self.database.write(&Invalidates::Nothing, |database| {
             let mut insert = database.prepare_cached(insert)?;
             for Event { workspace, kind, subject, outcome, began_us, took_us } in kept.into_iter().rev() {
                 insert.execute((workspace, kind, subject, outcome, began_us, took_us))?;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures::future::OptionFuture;
 use napbox_base::WorkspaceFolders;
 use napbox_shared::WorkspaceId;
 use parking_lot::Mutex;
@@ -15,7 +16,7 @@ use rusqlite::{Connection, Row, Transaction};
 use crate::cache::Cache;
 use crate::database::Database;
 use crate::worker::Worker;
-use crate::{Outdates, Revision};
+use crate::{Invalidates, Revision};
 
 /// For a change that may be lost in a power failure, or that the caller syncs itself.
 pub(crate) const UNSYNCED: bool = false;
@@ -66,8 +67,7 @@ impl Store {
 
     /// Fsyncs every commit so far.
     pub async fn sync(&self) -> Result<()> {
-        let database = self.0.database.clone();
-        self.0.syncer.run(move || database.sync()).await
+        self.0.sync().await
     }
 
     /// Like [`sync`](Self::sync), and also erases the secrets that those commits deleted.
@@ -105,7 +105,7 @@ impl Store {
         &self,
         query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
-        if self.0.database.is_unmade() {
+        if self.0.database.is_absent() {
             return Ok(T::default());
         }
         let store = self.clone();
@@ -120,22 +120,29 @@ impl Store {
     /// Runs `change` in one transaction, and fsyncs it if `is_durable`.
     pub(crate) async fn write<T: Send + 'static>(
         &self,
-        outdates: Outdates,
+        invalidates: Invalidates,
         is_durable: bool,
         change: impl FnOnce(&mut Transaction<'_>) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (outcome, has_changed) = self.on_writer(move |shared| shared.database.write(&outdates, change)).await??;
-        if has_changed && is_durable {
-            self.sync().await?;
-        }
-        Ok(outcome)
+        // The writer queues the sync itself, so that a cancelled caller cannot skip it.
+        let writing = self.on_writer(move |shared| {
+            let (outcome, has_changed) = shared.database.write(&invalidates, change)?;
+            anyhow::Ok((outcome, (has_changed && is_durable).then(|| shared.sync())))
+        });
+        let (outcome, syncing) = writing.await??;
+        OptionFuture::from(syncing).await.transpose().map(|_| outcome)
     }
 }
 
 impl Shared {
+    fn sync(&self) -> impl Future<Output = Result<()>> + use<> {
+        let database = self.database.clone();
+        self.syncer.run(move || database.sync())
+    }
+
     fn close(&self) {
         self.store_events();
-        self.database.shorten_log();
+        self.database.shorten_wal();
     }
 }
 
@@ -201,6 +208,6 @@ impl WorkspaceStore {
         change: impl FnOnce(&Connection, &str) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
         let id = self.id.to_string();
-        self.store.write(Outdates::Scope(id.clone()), is_durable, move |database| change(database, &id)).await
+        self.store.write(Invalidates::Scope(id.clone()), is_durable, move |database| change(database, &id)).await
     }
 }

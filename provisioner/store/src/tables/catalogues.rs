@@ -4,7 +4,7 @@ use anyhow::Result;
 use rusqlite::OptionalExtension;
 
 use crate::store::UNSYNCED;
-use crate::{Outdates, WorkspaceStore};
+use crate::{Invalidates, WorkspaceStore};
 
 /// The `workspace` of a catalogue that every workspace may use.
 const SHARED: &str = "";
@@ -40,8 +40,8 @@ impl WorkspaceStore {
     /// Saves a catalogue for all workspaces if `is_shared`, and otherwise only for this one.
     pub async fn save_catalogue(&self, is_shared: bool, key: String, json: String) -> Result<()> {
         let id = self.id.to_string();
-        let outdates = if is_shared { Outdates::Everything } else { Outdates::Scope(id.clone()) };
-        let saving = self.store.write(outdates, false, move |database| {
+        let invalidates = if is_shared { Invalidates::Everything } else { Invalidates::Scope(id.clone()) };
+        let saving = self.store.write(invalidates, false, move |database| {
             database.execute("DELETE FROM catalogues WHERE workspace = ?1 AND key = ?2", [&id, &key])?;
             // Skip the private copy if an identical shared one exists.
             let upsert = "INSERT OR REPLACE INTO catalogues (workspace, key, catalogue) SELECT ?1, ?2, ?3

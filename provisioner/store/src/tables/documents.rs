@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::workspaces::id_from;
-use crate::{Outdates, Store, WorkspaceStore};
+use crate::{Invalidates, Store, WorkspaceStore};
 
 /// A document's JSON is part of the stored format.
 pub trait Document: Serialize + DeserializeOwned {
@@ -66,9 +66,9 @@ impl WorkspaceStore {
         &self,
         work: impl FnOnce(&Documents<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        ensure!(!self.store.0.database.is_unmade(), self.missing());
+        ensure!(!self.store.0.database.is_absent(), self.missing());
         let id = self.id.clone();
-        let changing = self.store.write(Outdates::Nothing, true, move |transaction| {
+        let changing = self.store.write(Invalidates::Nothing, true, move |transaction| {
             let savepoint = transaction.savepoint()?;
             let outcome = with_documents(&savepoint, id.as_str(), work)?;
             if let Some(Ok(_)) = outcome {

@@ -5,7 +5,7 @@ use napbox_shared::WorkspaceId;
 use rusqlite::OptionalExtension;
 
 use super::workspaces::id_from;
-use crate::{Outdates, Store, WorkspaceStore};
+use crate::{Invalidates, Store, WorkspaceStore};
 
 /// The cache scope for tokens. The leading space keeps it from matching a workspace id.
 const SCOPE: &str = " tokens";
@@ -31,7 +31,7 @@ impl WorkspaceStore {
     /// Adds a token, and deletes all but the `kept` newest. Returns the digests of the deleted tokens.
     pub async fn add_token(&self, digest: String, kept: u32) -> Result<Vec<String>> {
         let id = self.id.to_string();
-        let adding = self.store.write(Outdates::Scope(SCOPE.into()), true, move |database| {
+        let adding = self.store.write(Invalidates::Scope(SCOPE.into()), true, move |database| {
             database.execute("INSERT INTO tokens (workspace, digest) VALUES (?1, ?2)", [&id, &digest])?;
             let delete = "DELETE FROM tokens WHERE serial IN \
                 (SELECT serial FROM tokens WHERE workspace = ?1 ORDER BY serial DESC LIMIT -1 OFFSET ?2) \
@@ -45,7 +45,7 @@ impl WorkspaceStore {
     pub async fn forget_tokens(&self, digest: Option<String>) -> Result<Vec<String>> {
         let delete = "DELETE FROM tokens WHERE workspace = ?1 AND digest = coalesce(?2, digest) RETURNING digest";
         let values = (self.id.to_string(), digest);
-        let forgetting = self.store.write(Outdates::Scope(SCOPE.into()), true, |database| {
+        let forgetting = self.store.write(Invalidates::Scope(SCOPE.into()), true, |database| {
             database.prepare(delete)?.query_map(values, |row| row.get(0))?.collect()
         });
         forgetting.await

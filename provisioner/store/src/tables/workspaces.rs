@@ -11,7 +11,7 @@ use rusqlite::{Connection, Row};
 
 use super::settings::{noting_dropped_secrets, parse_column};
 use crate::store::{Shared, UNSYNCED};
-use crate::{Outdates, Store, WorkspaceStore};
+use crate::{Invalidates, Store, WorkspaceStore};
 
 #[derive(Clone)]
 pub struct WorkspaceRecord {
@@ -84,7 +84,7 @@ impl Store {
     /// Counting scans the whole table, so a count is reused until a sixteenth of the free capacity is taken, or until
     /// another process writes.
     pub async fn take_room_for_workspace(&self, most: usize) -> Result<bool> {
-        if self.0.database.is_unmade() {
+        if self.0.database.is_absent() {
             return Ok(true);
         }
         // `data_version` is per connection, and only the writer's ignores this process's own commits.
@@ -196,7 +196,7 @@ impl WorkspaceStore {
                       WHERE t.type = 'table' AND c.name = 'workspace'";
         let id = self.id.to_string();
         // Invalidates every cache, because the workspace's tokens are cached under a separate scope.
-        let forgetting = self.store.write(Outdates::Everything, false, move |database| {
+        let forgetting = self.store.write(Invalidates::Everything, false, move |database| {
             let tables: Vec<String> =
                 database.prepare_cached(tables)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
             noting_dropped_secrets(database, &id, || super::delete_rows(database, tables, &id))?;

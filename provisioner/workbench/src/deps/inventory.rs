@@ -25,12 +25,8 @@ impl Inventory {
         let mut entries = Vec::new();
         folder.walk(&mut |found| {
             if !found.kind().is_dir() {
-                entries.push((
-                    found.path.to_owned(),
-                    found.kind(),
-                    found.stat.st_mode & 0o100 != 0,
-                    Stamp::of(&found.stat),
-                ));
+                let is_executable = found.stat.st_mode & 0o100 != 0;
+                entries.push((found.path.to_owned(), found.kind(), is_executable, Stamp::of(&found.stat)));
             }
             Ok(true)
         })?;

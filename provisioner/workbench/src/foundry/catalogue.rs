@@ -108,7 +108,7 @@ impl ToolFolder {
         edit: impl FnOnce(&Self) -> Result<(Option<Tool>, T)> + Send + 'static,
     ) -> Result<T> {
         let tools = self.folder.parent().unwrap_or(&self.folder).to_owned();
-        let lock = Lock::take(&tools, "change.lock", Mode::Alone).await?;
+        let lock = Lock::take(&tools, "change.lock", Mode::Exclusive).await?;
         let stored = self.clone();
         blocking(move || {
             let _lock = lock;
@@ -129,7 +129,7 @@ impl ToolFolder {
 
     /// Does nothing during a call; a later change cleans up.
     fn delete_unreferenced(&self) -> Result<()> {
-        let Some(_unused) = Lock::try_take(&self.folder, "use.lock", Mode::Alone)? else { return Ok(()) };
+        let Some(_unused) = Lock::try_take(&self.folder, "use.lock", Mode::Exclusive)? else { return Ok(()) };
         let Some(tool) = self.read()? else { return remove_if_present(&self.folder) };
         let digests: Vec<String> = folder_names(&self.folder);
         let mut unreferenced = digests.iter().filter(|digest| tool.versions.iter().all(|kept| kept.digest != **digest));

@@ -22,7 +22,7 @@ use crate::{
 
 const CHUNK_BYTES: usize = 256 << 10;
 /// Bounds reads: a command can create a huge sparse file instantly, and the host would scan it to find a line.
-const MIN_READABLE_BYTES: u64 = 1 << 30;
+const DEFAULT_MAX_READ_BYTES: u64 = 1 << 30;
 
 pub struct Files {
     site: Arc<Site>,
@@ -154,7 +154,7 @@ impl Files {
     }
 
     fn largest_readable_file(&self) -> u64 {
-        self.site.config().workspace.max_upload_size.max(MIN_READABLE_BYTES)
+        self.site.config().workspace.max_upload_size.max(DEFAULT_MAX_READ_BYTES)
     }
 
     /// Whether the host has no mirror of `located`.

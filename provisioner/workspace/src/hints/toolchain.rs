@@ -29,7 +29,7 @@ pub fn hidden_folders(program: &str, view: &View) -> Option<Vec<PathBuf>> {
     // The sandbox may have planted the program, as in a venv. Then suggest only version managers' folders.
     let is_writable = |path: &PathBuf| resolve(path).route().any(|step| view.writable_grant_of(step).is_some());
     let may_be_planted = is_writable(&found) || interpreter.as_ref().is_some_and(is_writable);
-    let is_trusted = |folder: &PathBuf| !may_be_planted || is_a_managers(folder);
+    let is_trusted = |folder: &PathBuf| !may_be_planted || is_version_manager_folder(folder);
     let files = [found.clone(), real].into_iter().chain(interpreter).chain(real_interpreter);
     let mut needed: Vec<PathBuf> = Vec::new();
     for folder in files.filter_map(|file| toolchain_of(&file)).chain(rustup_home(&found)).filter(is_trusted) {
@@ -63,14 +63,14 @@ pub fn hint(program: &str, view: &View) -> Option<String> {
 fn toolchain_of(program: &Path) -> Option<PathBuf> {
     let folder = program.parent()?;
     let holds_home = |folder: &Path| std::env::home_dir().is_some_and(|home| home.starts_with(folder));
-    let managed = folder.ancestors().find(|above| is_a_managers(above));
+    let managed = folder.ancestors().find(|above| is_version_manager_folder(above));
     let prefix = folder.parent().filter(|prefix| {
         folder.ends_with("bin") && prefix.join("lib").is_dir() && !prefix.ends_with(".local") && !holds_home(prefix)
     });
     managed.or(prefix).or(Some(folder)).filter(|folder| !holds_home(folder)).map(Path::to_owned)
 }
 
-fn is_a_managers(folder: &Path) -> bool {
+fn is_version_manager_folder(folder: &Path) -> bool {
     MANAGERS.iter().any(|name| folder.ends_with(name))
 }
 

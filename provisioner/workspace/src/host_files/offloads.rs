@@ -44,7 +44,7 @@ impl<'a> Offloads<'a> {
     pub fn lock(files: &'a HostFiles) -> Result<Self> {
         create_private_dir(&files.spec.workdir)?;
         let offloads = Self { files, lock: InstallLock::lock(&files.spec.private_dir, KIND)? };
-        offloads.take_back_torn_append().context("cannot take back an offload that was cut short")?;
+        offloads.roll_back_partial_append().context("cannot take back an offload that was cut short")?;
         Ok(offloads)
     }
 
@@ -75,7 +75,7 @@ impl<'a> Offloads<'a> {
     /// Appends `lines` atomically.
     pub fn append(&self, path: &Path, lines: &[u8]) -> Result<()> {
         let outcome = self.note_and_append(path, lines);
-        let settled = self.take_back_torn_append();
+        let settled = self.roll_back_partial_append();
         outcome.and(settled).with_context(|| format!("cannot append to {}", path.display()))
     }
 
@@ -126,7 +126,7 @@ impl<'a> Offloads<'a> {
         self.lock.file.set_len(0)
     }
 
-    fn take_back_torn_append(&self) -> io::Result<()> {
+    fn roll_back_partial_append(&self) -> io::Result<()> {
         let mut note = vec![0; self.lock.file.metadata()?.len() as usize];
         if note.is_empty() {
             return Ok(());

@@ -24,7 +24,7 @@ impl Lifecycle {
     /// Returns when no erasure is under way, here or in another process.
     pub async fn finish_erasure(self: &Arc<Self>) -> Result<()> {
         while self.unfinished_erasure().await?.is_some() {
-            match Lock::try_take(&self.site.folders().root, locks::AWAKE, Mode::Alone)? {
+            match Lock::try_take(&self.site.folders().root, locks::AWAKE, Mode::Exclusive)? {
                 Some(lock) => drop(self.finish_erasure_under(lock).await?),
                 None => tokio::time::sleep(locks::RETRY).await,
             }
@@ -51,7 +51,12 @@ impl Lifecycle {
         Ok(self.site.store().record().await?.and_then(|record| record.erasure))
     }
 
+    /// Spawned, since a cancelled caller would release `guard` while the record is still waiting to be written.
     pub(crate) async fn begin_erasure(self: &Arc<Self>, erasure: Erasure, guard: impl Send + 'static) -> Result<()> {
+        tokio::spawn(self.clone().record_and_erase(erasure, (guard, self.site.keep_alive()))).await?
+    }
+
+    async fn record_and_erase(self: Arc<Self>, erasure: Erasure, guard: impl Send + 'static) -> Result<()> {
         self.site.store().record_erasure(Some(erasure)).await?;
         if erasure.removes_files()
             && let Err(error) = self.remote.destroy().await

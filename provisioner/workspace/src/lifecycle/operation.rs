@@ -99,7 +99,7 @@ impl Lifecycle {
         stopping.await;
         let began = Instant::now();
         loop {
-            if let Some(lock) = Lock::try_take(&root, locks::AWAKE, Mode::Alone)? {
+            if let Some(lock) = Lock::try_take(&root, locks::AWAKE, Mode::Exclusive)? {
                 return Ok(Exclusive { _lock: lock, _claim: claim, _workspace: self.site.keep_alive() });
             }
             if began.elapsed() > locks::RELEASE_TIMEOUT && locks::is_awake(&root) {
@@ -115,7 +115,7 @@ impl Lifecycle {
     /// Takes exclusive access without waiting. `None` if the workspace is in use.
     pub(crate) fn take_if_unused(&self, has_processes: impl FnOnce() -> bool) -> Result<Option<Exclusive>> {
         let Some(claim) = self.site.gate.claim_if_unused().filter(|_| !has_processes()) else { return Ok(None) };
-        let lock = Lock::try_take(&self.site.folders().root, locks::AWAKE, Mode::Alone)?;
+        let lock = Lock::try_take(&self.site.folders().root, locks::AWAKE, Mode::Exclusive)?;
         Ok(lock.map(|lock| Exclusive { _lock: lock, _claim: claim, _workspace: self.site.keep_alive() }))
     }
 

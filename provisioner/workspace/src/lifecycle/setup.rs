@@ -61,13 +61,13 @@ impl Lifecycle {
                  give `storage` a size, or remove `setup_network`"
             );
             if !self.setup_widens_network() {
-                let turn = stop.run_until_cancelled(Lock::take(&root, locks::SETUP, Mode::Alone));
+                let turn = stop.run_until_cancelled(Lock::take(&root, locks::SETUP, Mode::Exclusive));
                 let _turn = turn.await.context(CLOSED_MEANWHILE)??;
                 return self.set_up(stop).await.map(|()| awake);
             }
             // Lock exclusively: no agent may run in another process's sandbox during this setup.
             drop(awake);
-            if let Some(alone) = Lock::try_take(&root, locks::AWAKE, Mode::Alone)? {
+            if let Some(alone) = Lock::try_take(&root, locks::AWAKE, Mode::Exclusive)? {
                 let _alone = self.finish_erasure_under(alone).await?;
                 self.set_up(stop).await?;
             } else if waited < locks::RELEASE_TIMEOUT {
@@ -85,7 +85,7 @@ impl Lifecycle {
             return Ok(());
         }
         ensure!(!self.setup_runs_apart(), "its files were lost, so its setup must run again; repeat the call");
-        let _turn = Lock::take(&self.site.folders().root, locks::SETUP, Mode::Alone).await?;
+        let _turn = Lock::take(&self.site.folders().root, locks::SETUP, Mode::Exclusive).await?;
         self.run_phases(|phase| async move { self.run_steps(&phase, awake).await }).await?;
         // Kill the setup's processes, since later wakes would not have them.
         awake.ask(&Request::KillAll).await
@@ -93,7 +93,7 @@ impl Lifecycle {
 
     /// Call this before writing an agent's file from outside the sandbox. It waits for a running setup that has network
     /// access, and withholds the network from later setups.
-    pub async fn expect_agents_files(&self) -> Result<()> {
+    pub async fn mark_agent_files(&self) -> Result<()> {
         let store = self.site.store();
         if self.site.config().setup.digest().is_none() || !self.setup_widens_network() {
             return store.note_agent_code().await;
@@ -198,7 +198,7 @@ impl Lifecycle {
         self.deliveries.deliver(&mentions).await?;
         let running = self.site.activity.begin("Setting up the sandbox".into());
         for (done, Step { name, command }) in phase.steps.iter().enumerate() {
-            running.say_how_far(format!("Setting up the sandbox: {name}"), done as f64 / phase.steps.len() as f64);
+            running.set_progress(format!("Setting up the sandbox: {name}"), done as f64 / phase.steps.len() as f64);
             let shell = Shell::with_timeout(command.clone(), timeout);
             let report: Report =
                 awake.ask(&Request::Shell(shell)).await.with_context(|| format!("cannot run {name}"))?;

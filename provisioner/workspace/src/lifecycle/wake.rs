@@ -51,7 +51,7 @@ impl Lifecycle {
     }
 
     pub(crate) async fn wake(self: &Arc<Self>, reason: &str) -> Result<Arc<Awake>> {
-        self.protected.keep_hidden().await;
+        self.protected.stop_if_exposed().await;
         let waking = self.sandbox.wake(reason, || self.start(reason));
         Ok(waking.await.map_err(|error| ErrorKind::Unavailable.error(error))?)
     }

@@ -46,6 +46,10 @@ impl Handler for McpServer {
         &self.workspace.servers.parking
     }
 
+    async fn refresh(&self) {
+        self.workspace.servers.refresh().await;
+    }
+
     async fn welcome(&self, client: &Client) -> Welcome {
         self.workspace.servers.refresh().await;
         let mut capabilities = front::relayed_capabilities();

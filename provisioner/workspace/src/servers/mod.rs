@@ -36,7 +36,7 @@ pub use status::ServerReport;
 /// What the servers of all workspaces share.
 pub struct Common {
     /// The server set of every workspace without its own server changes, variables or secrets.
-    plain_roster: Arc<ServerSet>,
+    default_server_set: Arc<ServerSet>,
     catalogues: LoadedCatalogues,
     options: RouterOptions,
 }
@@ -63,8 +63,8 @@ impl Common {
             discovery_timeout: config.workspace.discovery_timeout,
             reserved_tools: own_tools,
         };
-        let plain_roster = ServerSet::new(&config.servers, &Default::default()).into();
-        Self { plain_roster, catalogues: LoadedCatalogues::default(), options }
+        let default_server_set = ServerSet::new(&config.servers, &Default::default()).into();
+        Self { default_server_set, catalogues: LoadedCatalogues::default(), options }
     }
 }
 

@@ -39,7 +39,7 @@ impl Servers {
             return Ok(());
         }
         let server_set = if record.servers.is_empty() && record.env.is_empty() && record.secrets.is_empty() {
-            self.common.plain_roster.clone()
+            self.common.default_server_set.clone()
         } else {
             Arc::new(ServerSet::new(configured, &record))
         };

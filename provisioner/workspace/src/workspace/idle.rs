@@ -53,7 +53,7 @@ impl Member for Parts {
             return self.lifecycle.restart_idle_clock();
         }
         if !has_job && let Some(claim) = self.claim_if_idle(since) {
-            let servers = self.servers.started(None).into_iter().filter(|server| !is_at_work(server)).collect();
+            let servers = self.servers.started(None).into_iter().filter(|server| !is_busy(server)).collect();
             self.stop(servers, Some(claim), "idle").await;
         }
     }
@@ -94,8 +94,7 @@ impl Parts {
     fn claim_if_idle(&self, since: Instant) -> Option<Claim> {
         let claim = self.site.gate.claim_if_unused()?;
         let is_waking = self.lifecycle.sandbox.snapshot().state == WorkspaceState::Waking;
-        (self.last_use() == since && !is_waking && !self.has_server(Some(Location::Sandbox), is_at_work))
-            .then_some(claim)
+        (self.last_use() == since && !is_waking && !self.has_server(Some(Location::Sandbox), is_busy)).then_some(claim)
     }
 
     async fn has_running_job(&self) -> bool {
@@ -111,6 +110,6 @@ impl Parts {
     }
 }
 
-fn is_at_work(server: &Server) -> bool {
+fn is_busy(server: &Server) -> bool {
     matches!(server.state(), ServerState::Starting) || server.has_subscribers()
 }

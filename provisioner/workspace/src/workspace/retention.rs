@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use napbox_base::{
     Error, ErrorKind, WORKSPACES_FOLDER, block_on, blocking, folder_names, remove_if_present, remove_tree,
 };
@@ -35,7 +35,8 @@ impl Provisioner {
         let failures = blocking(move || Ok(this.remove_leftovers())).await?;
         let mut pruned = Pruned { destroyed: Vec::new(), failures };
         for id in self.store().workspaces_to_prune(unused).await? {
-            match destroy_if(&self.workspace(id.clone()), unused).await {
+            // Spawned, so that the lock is held until the record is written, even if the caller is cancelled.
+            match tokio::spawn(destroy_if(self.workspace(id.clone()), unused)).await.context("cannot prune").flatten() {
                 Ok(true) => pruned.destroyed.push(id),
                 Ok(false) => {}
                 Err(error) => pruned.failures.push(error.into()),
@@ -76,7 +77,7 @@ fn is_abandoned_trial(name: &str) -> bool {
 }
 
 /// Returns whether the workspace was destroyed as `unused`. Finishes any unfinished erasure either way.
-async fn destroy_if(workspace: &Workspace, unused: Unused) -> Result<bool> {
+async fn destroy_if(workspace: Workspace, unused: Unused) -> Result<bool> {
     let lifecycle = &workspace.lifecycle;
     let Some(exclusive) = lifecycle.take_if_unused(|| workspace.0.has_processes())? else { return Ok(false) };
     let is_marked = workspace.store().mark_for_destruction_if(unused).await?;

@@ -32,6 +32,7 @@ pub async fn serve(handler: &dyn Handler, call: &Call, id: &Id, outlet: &Outlet,
     let mut filter: Filter = (call.params.get("notifications")).ok_or_else(|| {
         RpcError::invalid_params("subscriptions/listen needs `notifications`, an object of what to send")
     })?;
+    handler.refresh().await;
     let early = Mutex::new(Some(Vec::new()));
     let stream = Arc::new(Stream { id: id.clone(), filter: filter.clone(), outlet: outlet.clone(), early });
     handler.router().audiences().join(&call.client, None, Arc::downgrade(&stream) as _);

@@ -39,6 +39,9 @@ pub trait Handler: Send + Sync {
     /// Where calls wait for a modern client's input. It outlives any connection.
     fn parking(&self) -> &Parking;
 
+    /// Brings the router up to date, so that a listener hears of the next change.
+    async fn refresh(&self) {}
+
     async fn welcome(&self, client: &Client) -> Welcome;
 
     /// Answers any request that is not about the connection itself.

@@ -41,7 +41,7 @@ async fn pull(engine: &Engine, spec: &Spec) -> Result<()> {
             layers.insert(report.id, bytes);
             let (done, total) = layers.values().fold((0, 0), |sums, layer| (sums.0 + layer.0, sums.1 + layer.1));
             let text = format!("Pulling the image {image}: {} of {} MB", done / 1_000_000, total / 1_000_000);
-            pulling.say_how_far(text, done as f64 / total as f64);
+            pulling.set_progress(text, done as f64 / total as f64);
         }
     }
     Ok(())

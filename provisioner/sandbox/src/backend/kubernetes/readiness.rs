@@ -54,7 +54,7 @@ impl PodWait<'_> {
             let is_slow = began.elapsed() > self.spec.options.container.kubernetes.schedule_timeout;
             if let Some(refusal) = conditions.find(|condition| condition["reason"] == "Unschedulable") {
                 let why = text_at(refusal, "/message");
-                activity.say(format!("Waiting for a node for the pod {name}: {why}"));
+                activity.set_text(format!("Waiting for a node for the pod {name}: {why}"));
                 if is_slow {
                     let events = self.events().await;
                     let has =
@@ -72,7 +72,7 @@ impl PodWait<'_> {
                 {
                     bail!("its pod {name} cannot start.{}", explanations(&events));
                 }
-                activity.say(format!("Starting the pod {name}.{}", explanations(&events)));
+                activity.set_text(format!("Starting the pod {name}.{}", explanations(&events)));
             }
             if Instant::now() > self.deadline {
                 bail!("its pod {name} did not start within `timeout`.{}", explanations(&self.events().await));

@@ -61,7 +61,7 @@ impl Account {
         let Some(issuer) = grant.credentials.issuer.as_deref().filter(|_| grant.is_renewable()) else {
             return Ok(None);
         };
-        let is_configured = self.is_configured_clients(&grant);
+        let is_configured = self.is_for_configured_client(&grant);
         if is_configured && !self.own_issuer()?.is_some_and(|own| is_same_issuer(&own, issuer)) {
             return Ok(None);
         }

@@ -54,7 +54,7 @@ impl HttpClient for Bearer {
             StatusCode::FORBIDDEN => account.note_missing_scopes(challenge_of(&response)).await.map(|()| response),
             status => {
                 if status.is_success() && is_marked {
-                    account.unmark().await.ok();
+                    account.clear_needs_login().await.ok();
                 }
                 Ok(response)
             }
@@ -88,7 +88,7 @@ impl Account {
         let mut login = self.file.read()?.unwrap_or_default();
         // If the token differs, another call or process has already renewed it.
         if let Some(stale) = login.grant.take_if(|grant| grant.access_token() == stale_token) {
-            self.keep_issuer()?;
+            self.pin_issuer()?;
             login.grant = self.refresh(stale).await?;
             locked.write(&login)?;
         }
@@ -99,14 +99,14 @@ impl Account {
     async fn discard(&self, refused: Option<Grant>) -> Result<()> {
         let locked = self.file.lock().await?;
         let mut login = self.file.read()?.unwrap_or_default();
-        self.keep_issuer()?;
+        self.pin_issuer()?;
         let refused = refused.as_ref().map(Grant::access_token);
         login.grant.take_if(|grant| Some(grant.access_token()) == refused);
         locked.write(&login)
     }
 
     /// Clears the "needs login" mark, after the server has accepted a request without a token.
-    async fn unmark(&self) -> Result<()> {
+    async fn clear_needs_login(&self) -> Result<()> {
         let locked = self.file.lock().await?;
         if self.file.grant()?.is_none() { locked.remove() } else { Ok(()) }
     }

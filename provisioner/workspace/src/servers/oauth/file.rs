@@ -99,7 +99,7 @@ impl LoginFile {
 
     pub async fn lock(&self) -> Result<Locked<'_>> {
         let name = self.path.with_extension("lock").file_name().unwrap_or_default().display().to_string();
-        let lock = timeout(LOCK_TIMEOUT, Lock::take(&self.folder, &name, Mode::Alone)).await;
+        let lock = timeout(LOCK_TIMEOUT, Lock::take(&self.folder, &name, Mode::Exclusive)).await;
         let lock = lock.map_err(|_| anyhow!("its login has been in renewal for {LOCK_TIMEOUT:?}; try again"))?;
         Ok(Locked { file: self, _lock: lock? })
     }

@@ -40,7 +40,7 @@ impl Account {
     }
 
     /// Whether `grant` was issued to the configured client, and not to one that napbox registered or had earlier.
-    pub(super) fn is_configured_clients(&self, grant: &Grant) -> bool {
+    pub(super) fn is_for_configured_client(&self, grant: &Grant) -> bool {
         grant.client_secret.is_none() && self.client.client_id.as_ref() == Some(&grant.credentials.client_id)
     }
 
@@ -50,13 +50,13 @@ impl Account {
     }
 
     /// Pins the stored grant's issuer if it is not pinned yet. Call this under the lock before dropping a grant.
-    pub(super) fn keep_issuer(&self) -> Result<()> {
+    pub(super) fn pin_issuer(&self) -> Result<()> {
         let Some(issuer) = self.stored_issuer() else { return Ok(()) };
         self.issuer_records().into_iter().filter(|path| !path.exists()).try_for_each(|path| write(path, &issuer))
     }
 
     fn stored_issuer(&self) -> Option<String> {
-        self.file.grant().ok()?.filter(|grant| self.is_configured_clients(grant))?.credentials.issuer
+        self.file.grant().ok()?.filter(|grant| self.is_for_configured_client(grant))?.credentials.issuer
     }
 
     /// Two records: one keyed by the secret, to survive a new URL, and one by URL and client id, for a new secret.

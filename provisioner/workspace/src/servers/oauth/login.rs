@@ -26,7 +26,7 @@ const OFFLINE_ACCESS: &str = "offline_access";
 impl Account {
     /// `send_user` gets the address at which the user consents, and a warning to show first if there is one.
     pub async fn log_in(&self, send_user: impl FnOnce(&str, Option<String>) -> Result<()>) -> Result<()> {
-        let (status, challenge) = self.knock().await?;
+        let (status, challenge) = self.probe().await?;
         let own_issuer = self.own_issuer()?.or_else(|| self.client.issuer.clone());
         let authority = self.find_authority(challenge.as_deref(), own_issuer.as_deref()).await;
         let mut authority = authority.map_err(|error| explain_other_issuer(error, own_issuer.as_deref()))?;
@@ -66,7 +66,7 @@ impl Account {
     }
 
     /// Sends a harmless request without a token, to get the server's `WWW-Authenticate` challenge.
-    async fn knock(&self) -> Result<(StatusCode, Option<String>)> {
+    async fn probe(&self) -> Result<(StatusCode, Option<String>)> {
         let target = Target::new(&self.endpoint, Arc::new(HostHttp)).map_err(anyhow::Error::msg)?;
         let (method, body) = match self.endpoint.protocol {
             HttpProtocol::Streamable => (Method::POST, r#"{"jsonrpc":"2.0","id":0,"method":"ping"}"#),

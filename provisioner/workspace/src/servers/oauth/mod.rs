@@ -77,7 +77,7 @@ impl Account {
         }
         let locked = self.file.lock().await?;
         let had_none = self.missing_login().is_some();
-        self.keep_issuer()?;
+        self.pin_issuer()?;
         locked.remove()?;
         Ok(!had_none)
     }
