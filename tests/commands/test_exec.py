@@ -10,6 +10,7 @@ from contextlib import ExitStack
 import pytest
 
 from harness import PATIENCE, descendants, wait_until
+from harness.servers import mcp_config, scripted_server
 
 
 @pytest.fixture
@@ -136,3 +137,9 @@ def test_a_command_line_in_one_word_gets_a_hint_that_works(run):
     suggested = shlex.split(result.stderr.partition("`napbox exec -- ")[2].rpartition("`")[0])
     assert run(*suggested).stdout == "c b\n"
     assert "sh -c" not in run("no-such-program", "a b").stderr
+
+
+def test_a_script_reaches_the_servers_tools(cli):
+    config = mcp_config(s=scripted_server(tools=["alpha"]))
+    assert cli("mcp", "discover", config=config).returncode == 0
+    assert '"s__alpha"' in cli("exec", "--", "napbox-gateway", "tools", config=config).stdout

@@ -8,6 +8,7 @@ import pytest
 from harness import MODERN_VERSION, descendants, wait_until, write_skill
 from harness.conversation import ANSWERS, callbacks, text_of
 from harness.eras import META
+from harness.rest import Api
 from harness.servers import full_server, mcp_config, scripted_server
 
 LIMIT = 64 << 20
@@ -165,6 +166,14 @@ def test_a_modern_client_listens_for_changes(http):
     assert next(events)["method"] == "notifications/subscriptions/acknowledged"
     client.call("update_resource", uri=uri)
     assert next(events)["params"]["uri"] == uri
+
+
+def test_a_listener_that_is_a_workspaces_first_request_hears_of_its_first_server(http):
+    server = http()
+    events = server.raw("modern").start("subscriptions/listen", notifications={"toolsListChanged": True}).events()
+    assert next(events)["method"] == "notifications/subscriptions/acknowledged"
+    Api(server)["test"]("PUT", "mcps/one", json=scripted_server())
+    assert next(events)["method"] == "notifications/tools/list_changed"
 
 
 # Asks only once no call is running, so that the question belongs to none.

@@ -8,10 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+import httpx2
+import pytest
+
 from harness import wait_until, write_skill
 from harness.rest import Api
 from harness.sandboxes import UNCONFINED, gateways
-from harness.servers import scripted_server, toml
+from harness.servers import mcp_config, scripted_server, toml
 
 
 def test_calls_go_on_while_another_process_holds_the_databases_write_lock(http, machine):
@@ -53,7 +56,7 @@ def test_scripts_get_their_tools_although_the_first_call_was_cancelled(serve):
 
 def test_a_warm_call_sends_no_query_and_another_processs_change_holds_at_once(serve, cli, machine):
     skills = write_skill(machine.root / "skills", "greet").parent
-    box = serve("--skills", skills, config=toml({"mcp": {"s": scripted_server()}}))
+    box = serve("--skills", skills, config=mcp_config(s=scripted_server(tools=["echo"])))
 
     def turns_of_the_reader():
         """Every query wakes this one thread."""
@@ -77,3 +80,19 @@ def test_a_warm_call_sends_no_query_and_another_processs_change_holds_at_once(se
     wait_until(is_warm)
     assert cli("skills", "remove", "greet", "--skills", skills).stdout == "Removed greet.\n"
     assert box.call("skill", name="greet").is_error
+
+
+def test_a_destroy_whose_caller_left_while_the_database_was_locked_erases_nothing_later(http, machine):
+    api = Api(http())
+    api["chat"].sh("echo old > old")
+    # Otherwise the caller would leave while the sandbox is being stopped, before the destroy has begun.
+    api["chat"]("POST", "close")
+    with closing(sqlite3.connect(machine.state_dir / "napbox.db", isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.raises(httpx2.ReadTimeout):
+            api["chat"].send("DELETE", timeout=1)
+        other.execute("ROLLBACK")
+    wait_until(lambda: not (machine.state_dir / "workspaces/chat/workdir/old").exists(), "the destroy to finish")
+    api["chat"].sh("echo new > new")
+    api["chat"]("POST", "close")
+    assert api["chat"].sh("ls") == "new\n"
