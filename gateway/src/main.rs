@@ -10,6 +10,7 @@ mod image_env;
 mod keep;
 mod lease;
 mod listen;
+mod lookalikes;
 mod mcp;
 mod metadata;
 mod network;
@@ -52,6 +53,8 @@ fn main() -> ExitCode {
         ["hold", timeout] => block_on(async { hold::hold(seconds(timeout)?).await }),
         ["keep", ..] => keep::run(&arguments[1..]),
         ["guard", _, _] => guard(arguments[1].as_ref(), arguments[2].as_ref()),
+        ["pdf", _, first, last] => files::pdf::print_pages(arguments[1].as_ref(), first, last),
+        ["terminal", _, ..] => exec::become_program_on_terminal(&arguments[1..]),
         ["call", rest @ ..] => {
             let operands: Vec<_> = rest.iter().copied().filter(|word| *word != "--text").collect();
             let text_only = operands.len() < rest.len();

@@ -1,5 +1,6 @@
 //! Serves the host over the link, until the link closes or the lease runs out.
 
+use std::fs;
 use std::pin::pin;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -48,6 +49,12 @@ pub async fn serve(stream: impl ByteStream, lease: Option<Duration>) -> anyhow::
     if settings.max_processes.is_some() {
         let limit = settings.max_processes.into_iter().chain(getrlimit(Resource::Nproc).maximum).min();
         setrlimit(Resource::Nproc, Rlimit { current: limit, maximum: limit }).context("cannot limit processes")?;
+    }
+    for (name, text) in &settings.scratch_files {
+        let path = format!("{}/{name}", settings.scratch_dir);
+        fs::create_dir_all(&settings.scratch_dir)
+            .and_then(|()| fs::write(&path, text))
+            .context(format!("cannot write {path}"))?;
     }
     process::start_reaper().context("cannot supervise processes")?;
     let mut terminate = signal(SignalKind::terminate())?;

@@ -6,14 +6,34 @@ use indexmap::IndexMap;
 
 use crate::document::{Document, Field, Invalid, nearest};
 use crate::entry::URL_KEYS;
+use crate::spelling::Spelling;
 use crate::{Dialect, Surroundings, Variables};
 
 pub struct Layout<'a> {
     pub dialect: Dialect,
     pub variables: Variables<'a>,
     pub entries: IndexMap<String, Field<'a>>,
-    /// Names that the file turns off outside their entries.
-    pub turned_off: Vec<&'a str>,
+    pub switches: Switches<'a>,
+}
+
+/// The lists with which a file turns servers off outside their entries.
+#[derive(Default)]
+pub struct Switches<'a> {
+    off_in_project: Option<Vec<&'a str>>,
+    excluded: Option<Vec<&'a str>>,
+    allowed: Option<Vec<&'a str>>,
+}
+
+impl Switches<'_> {
+    pub fn why_off(&self, name: &str) -> Option<&'static str> {
+        let has = |list: &Option<Vec<&str>>| list.as_ref().map(|names| names.iter().any(|it| it.trim() == name));
+        match (has(&self.off_in_project), has(&self.excluded), has(&self.allowed)) {
+            (Some(true), ..) => Some("is turned off for this project"),
+            (_, Some(true), _) => Some("is turned off by `mcp.excluded`"),
+            (.., Some(false)) => Some("is turned off, since `mcp.allowed` does not name it"),
+            _ => None,
+        }
+    }
 }
 
 pub fn find<'a>(document: &'a Document, surroundings: &'a Surroundings) -> Result<Layout<'a>, Invalid> {
@@ -22,7 +42,7 @@ pub fn find<'a>(document: &'a Document, surroundings: &'a Surroundings) -> Resul
         dialect: Dialect::Common,
         variables: Variables::new(surroundings, workspace_folder(document, surroundings)),
         entries: IndexMap::new(),
-        turned_off: Vec::new(),
+        switches: Switches::default(),
     };
     if root.is_list() || root.get("mcps").is_some() && root.get("version").is_some() {
         layout.dialect = Dialect::AgentScope;
@@ -46,6 +66,7 @@ pub fn find<'a>(document: &'a Document, surroundings: &'a Surroundings) -> Resul
         root.get("mcpServers"),
         root.get("servers").filter(|servers| !is_entry(servers)),
         root.get("mcp.servers"),
+        root.get("context_servers"),
         settings.as_ref().and_then(|mcp| mcp.get("servers").or_else(|| is_bare_map(mcp).then(|| mcp.clone()))),
         project.as_ref().and_then(|project| project.get("mcpServers")),
     ];
@@ -61,13 +82,34 @@ pub fn find<'a>(document: &'a Document, surroundings: &'a Surroundings) -> Resul
         tracing::warn!("{}", root.invalid("defines no MCP servers; they go under `mcpServers`"));
     }
 
+    let gemini_list =
+        |name, older_name| names_in(settings.as_ref().and_then(|mcp| mcp.get(name)).or(root.get(older_name)));
+    layout.switches = Switches {
+        off_in_project: names_in(project.and_then(|project| project.get("disabledMcpServers"))),
+        excluded: gemini_list("excluded", "excludeMCPServers"),
+        allowed: gemini_list("allowed", "allowMCPServers"),
+    };
+    let has_gemini_list = layout.switches.excluded.is_some() || layout.switches.allowed.is_some();
+    if root.get("mcpServers").is_some() && (has_gemini_list || has_gemini_name(document)) {
+        layout.variables.spelling = Spelling::Bare;
+    } else if settings.as_ref().is_some_and(is_bare_map) {
+        layout.variables.spelling = Spelling::Opencode;
+    }
+
     let inputs = [root.get("inputs"), root.get("mcp.inputs"), settings.and_then(|mcp| mcp.get("inputs"))];
     let inputs = inputs.into_iter().flatten().flat_map(|list| list.items().unwrap_or_default());
     layout.variables.inputs =
         inputs.filter_map(|input| Some((input.get("id")?.text().ok()?, input.get("default")?.word().ok()?))).collect();
-    let turned_off = project.and_then(|project| project.get("disabledMcpServers")?.items().ok()).unwrap_or_default();
-    layout.turned_off = turned_off.iter().filter_map(|name| name.text().ok()).collect();
     Ok(layout)
+}
+
+fn names_in(list: Option<Field<'_>>) -> Option<Vec<&str>> {
+    Some(list?.items().ok()?.iter().filter_map(|name| name.text().ok()).collect())
+}
+
+fn has_gemini_name(document: &Document) -> bool {
+    let is_of_another = [".claude", ".vscode", "User"].iter().any(|folder| document.folder().ends_with(folder));
+    document.path().ends_with("gemini-extension.json") || document.path().ends_with("settings.json") && !is_of_another
 }
 
 impl<'a> Layout<'a> {
@@ -121,8 +163,9 @@ fn claude_project<'a>(root: &Field<'a>, surroundings: &Surroundings) -> Option<F
 /// The project that a file belongs to. One among the user's own settings belongs to whichever is open.
 fn workspace_folder<'a>(document: &'a Document, surroundings: &'a Surroundings) -> &'a Path {
     let folder = document.folder();
-    let is_tool_folder =
-        [".vscode", ".cursor", ".codex", ".claude", ".gemini", ".roo"].iter().any(|name| folder.ends_with(name));
+    let is_tool_folder = [".vscode", ".cursor", ".codex", ".claude", ".gemini", ".roo", ".zed"]
+        .iter()
+        .any(|name| folder.ends_with(name));
     let owner = folder.parent().filter(|_| is_tool_folder).unwrap_or(folder);
     let is_users_own = surroundings.home.as_ref().is_some_and(|home| {
         let is_in_settings = [".config", "Library"].iter().any(|name| owner.starts_with(home.join(name)));

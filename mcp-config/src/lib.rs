@@ -14,6 +14,7 @@ mod layout;
 mod own_entry;
 mod secrets;
 mod server;
+mod spelling;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -46,8 +47,8 @@ pub fn load_in(path: &Path, surroundings: &Surroundings) -> Result<Servers, Inva
     for (name, field) in layout.entries {
         if own_entry::starts_napbox(&name, &field) {
             tracing::debug!("{}", field.invalid("is napbox's own entry, and is skipped"));
-        } else if layout.turned_off.contains(&name.as_str()) {
-            entries.push(entry::disabled(&name, &field.invalid("is turned off for this project")));
+        } else if let Some(cause) = layout.switches.why_off(&name) {
+            entries.push(entry::disabled(&name, &field.invalid(cause)));
         } else {
             entries.push(reader.read(&name, &field)?);
         }

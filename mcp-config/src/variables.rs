@@ -6,6 +6,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use crate::document::{Field, Invalid};
+use crate::spelling::{Spelling, is_of_a_client};
 use crate::{Location, is_secret_name, secrets};
 
 /// How deep `${A:-${B:-…}}` may go.
@@ -58,6 +59,7 @@ pub struct Variables<'a> {
     /// The default of each of VS Code's `inputs` that has one.
     pub(crate) inputs: BTreeMap<&'a str, &'a str>,
     pub(crate) expansion: Expansion,
+    pub(crate) spelling: Spelling,
     /// Whether `${secret:NAME}` may stand here.
     pub(crate) takes_secrets: bool,
     /// If set, the host's variables stay as they are written, and their names are collected here.
@@ -80,7 +82,15 @@ impl<'a> Variables<'a> {
     pub fn new(surroundings: &'a Surroundings, folder: &Path) -> Self {
         let folder = folder.to_owned();
         let inputs = BTreeMap::new();
-        Self { surroundings, folder, inputs, expansion: Expansion::On, takes_secrets: false, named: None }
+        Self {
+            surroundings,
+            folder,
+            inputs,
+            expansion: Expansion::On,
+            spelling: Spelling::Braces,
+            takes_secrets: false,
+            named: None,
+        }
     }
 
     /// The same, with `${NAME}` left as it is.
@@ -137,7 +147,9 @@ impl<'a> Variables<'a> {
                 Err(field.invalid("refers to a secret, which an agent's server cannot; ask the operator to add it"))
             }
             Expansion::Off | Expansion::Untrusted => Ok(text.to_owned()),
-            Expansion::On | Expansion::WithoutSecrets => self.substitute(text, 0).map_err(|cause| field.invalid(cause)),
+            Expansion::On | Expansion::WithoutSecrets => {
+                self.substitute(&self.spelling.with_braces(text), 0).map_err(|cause| field.invalid(cause))
+            }
         }
     }
 
@@ -181,8 +193,9 @@ impl<'a> Variables<'a> {
             ("env", name) => Err(format!("needs the variable {name:?}, whose name is not valid; rename it")),
             ("input", id) => self.input(id),
             ("secret", name) => return self.secret(name, default).map(Some),
-            (kind @ ("config" | "command"), _) => {
-                Err(format!("uses ${{{kind}:…}}, which napbox cannot fill in; use an environment variable"))
+            (kind, _) if is_of_a_client(name) => {
+                let form = if kind.is_empty() { format!("{name:.80}") } else { format!("{kind}:…") };
+                Err(format!("uses ${{{form}}}, which napbox cannot fill in; use an environment variable"))
             }
             _ => return Ok(None),
         };

@@ -94,12 +94,12 @@ impl Workspace {
 
     /// The text for the model's system prompt: where it works, its skills, and what its servers have to say.
     pub async fn get_instructions(&self) -> Result<String, Error> {
-        McpServer::new(&self.0).get_instructions().await
+        McpServer::for_program(&self.0).get_instructions().await
     }
 
     /// The built-in tools and those of its servers. Only a sandbox server that was never listed needs a wake.
     pub async fn list_tools(&self) -> Result<Vec<ToolDefinition>, Error> {
-        McpServer::new(&self.0).list_tools().await
+        McpServer::for_program(&self.0).list_tools().await
     }
 
     /// Calls a tool with a JSON object of arguments. Dropping the future cancels the call.
@@ -107,7 +107,7 @@ impl Workspace {
     /// A tool that fails gives a result with [`is_error`](ToolResult::is_error), for the model to read. An error means
     /// that the call was refused: there is no such tool, or its server rejected the request.
     pub async fn call_tool(&self, name: &str, arguments: Value) -> Result<ToolResult, Error> {
-        McpServer::new(&self.0).call_tool(name, arguments).await
+        McpServer::for_program(&self.0).call_tool(name, arguments).await
     }
 
     /// Lists the skills by name, including hidden ones, whether configured, added or created in the sandbox.

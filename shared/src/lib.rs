@@ -15,6 +15,7 @@ mod paths;
 pub mod protocol;
 mod signals;
 mod tail;
+pub mod terminal;
 pub mod tree;
 pub mod view;
 

@@ -251,3 +251,21 @@ def test_it_names_the_ignored_secrets_that_the_agent_will_see(init, machine):
     assert f"though git ignores them: {', '.join(secrets)}." in output and "hunter2" not in output
     assert "hide" not in written(machine.cwd)["sandbox"]
     assert f"# hide = {json.dumps(secrets)}\n" in (machine.cwd / "napbox.toml").read_text()
+
+
+def test_an_npm_servers_whole_package_is_shown(init, machine):
+    package = machine.home / ".npm-global/lib/node_modules/@scope/server"
+    write_file(package / "package.json", "{}")
+    (link := machine.home / ".npm-global/bin/server").parent.mkdir()
+    link.symlink_to(write_file(package / "dist/index.js", "#!/bin/sh\n"))
+    write_file(machine.home / ".claude.json", servers(own={"command": "server"}))
+    assert init(env={"PATH": f"{link.parent}:/usr/bin:/bin"}).returncode == 0
+    assert "~/.npm-global/lib/node_modules/@scope/server" in written(machine.cwd)["sandbox"]["read_only"]
+
+
+def test_claude_codes_files_are_found_where_its_variable_puts_them(init, machine):
+    write_skill(machine.home / "claude/skills", "mine")
+    write_file(machine.home / "claude/.claude.json", servers(own={"command": "true"}))
+    assert init(env={"CLAUDE_CONFIG_DIR": machine.home / "claude"}).returncode == 0
+    settings = written(machine.cwd)
+    assert (settings["skills"]["paths"], settings["mcp_configs"]) == (["~/claude/skills"], ["~/claude/.claude.json"])

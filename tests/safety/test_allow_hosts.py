@@ -1,6 +1,7 @@
 """`allow_hosts` and `--preview`. Every destination is a loopback server that the test started."""
 
 import base64
+import json
 import re
 import shutil
 import subprocess
@@ -11,7 +12,7 @@ import pytest
 
 from harness import VENV_BIN, python_paths, require, require_backend, wait_until
 from harness.node import require_node
-from harness.sandboxes import python, succeeds
+from harness.sandboxes import python, succeeds, write_file
 from harness.servers import scripted_server, toml
 from harness.web import Web, make_authority, write_packages
 from harness.workbench import create, done, output, refused, workbench_config
@@ -93,6 +94,35 @@ def test_five_tools_work_behind_the_operators_proxy_and_authority(serve, machine
     assert {headers["Proxy-Authorization"] for _, headers in proxy.requests} == {login}
     assert not re.search("hunter2|PRIVATE KEY", box.sh('env; cat "$SSL_CERT_FILE"'))
     assert not succeeds(box, f"env -u CURL_CA_BUNDLE -u SSL_CERT_FILE curl {secure.url}/hello")
+
+
+def test_fetch_in_node_and_cargo_use_the_list_and_the_authority(serve, machine, web):
+    node = require_node()
+    sysroot = subprocess.run(["rustc", "--print", "sysroot"], capture_output=True, text=True, check=True).stdout.strip()
+    authority, certificate = make_authority(machine.root / "keys")
+    secure = web(certificate)
+    write_file(machine.root / "web/config.json", json.dumps({"dl": secure.url}))
+    entry = {"name": "greeting", "vers": "1.2.3", "deps": [], "cksum": "0" * 64, "features": {}}
+    write_file(machine.root / "web/gr/ee/greeting", json.dumps(entry))
+    toolchains = [path for path in (sysroot, str(node.program.parents[1])) if not path.startswith("/usr")]
+    sandbox = {"allow_hosts": [secure.address], "ca_file": str(authority), "read_only": toolchains}
+    box = serve(config=toml({"sandbox": sandbox}))
+    assert (
+        box.sh(f"{node.program} -e 'fetch(\"{secure.url}/hello\").then(r => r.text()).then(console.log)'") == "hello\n"
+    )
+    cargo = f"PATH={sysroot}/bin:$PATH; cargo new -q --vcs none app && cd app && cargo add greeting --registry own"
+    assert "1.2.3" in box.sh(f"{cargo} && cat Cargo.toml", env={"CARGO_REGISTRIES_OWN_INDEX": f"sparse+{secure.url}/"})
+
+
+def test_a_server_in_the_sandbox_is_reached_beside_an_allowed_port_of_the_host(serve, web):
+    allowed, other = web(), web()
+    box = serve("--allow-host", allowed.address)
+    box.call("bash", command=f"echo own > hello; python3 -m http.server {other.port}", background=True)
+    box.sh(f"until (: </dev/tcp/127.0.0.1/{other.port}); do sleep 0.05; done")
+    assert box.sh(fetch(f"{allowed.url}/hello")) == "hello\n"
+    assert box.sh(fetch(f"{other.url}/hello")) == "own\n\n"
+    assert box.sh(python(f"{ASK}print(ask('CONNECT {other.address} HTTP/1.1'))")) == "200\n"
+    assert other.connections == 0
 
 
 def test_a_name_that_leads_to_loopback_needs_its_address_on_the_list_too(serve, web):

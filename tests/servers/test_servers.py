@@ -231,3 +231,11 @@ def test_skills_that_a_server_or_a_call_names_are_delivered_first(serve, tmp_pat
         == "1,2"
     )
     assert box.status()["materialized_skills"] == ["bundled", "data"]
+
+
+def test_searched_servers_cost_the_list_two_tools_and_no_wake(serve):
+    box = serve(config=mcp_config(workspace={"server_tools": "searched"}, one=scripted_server(tools=["greet"])))
+    names = set(box.tools())
+    assert {"mcp_tools", "mcp_call"} <= names and "one__greet" not in names and box.status()["wakes"] == 0
+    assert "one__greet" in box.call("mcp_tools", query="greet").text
+    assert not box.call("mcp_call", name="one__greet", arguments={}).is_error

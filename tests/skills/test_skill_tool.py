@@ -8,6 +8,7 @@ import time
 import pytest
 
 from harness import wait_until, write_skill
+from harness.rest import Api
 
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
@@ -59,24 +60,35 @@ def test_with_no_skills_the_tool_says_how_to_make_one(serve):
     assert box.call("skill").data["total"] == 0
 
 
-@pytest.mark.parametrize(("count", "has_descriptions"), [(3, True), (25, True), (100, False), (600, False)])
-def test_the_catalogue_fits_its_budget_and_the_list_has_the_rest(serve, skills, count, has_descriptions):
+@pytest.mark.parametrize(("count", "described"), [(3, 3), (32, 32), (55, 55), (100, 45), (600, 0)])
+def test_the_catalogue_fits_a_client_and_the_list_has_the_rest(serve, skills, count, described):
     expected = [f"skill-{number:03}" for number in range(count)]
-    for name in expected:
-        write_skill(skills, name, "数据 and words. " * 20)
+    for number, name in enumerate(expected):
+        write_skill(skills, name, f"Kind{number}x. " + "数据 and words. " * 20)
     box = serve("--skills", skills)
-    for text in (box.tools()["skill"].description, box.instructions):
-        assert len(text.encode()) <= 2000
-        assert ("数据 and words." in text) == has_descriptions
-        assert ("search the full descriptions" in text) == (count > 3)
-        shown = sum(name in text for name in expected)
-        assert shown == count if count <= 100 else f"and {count - shown} more" in text
+    texts = [box.tools()["skill"].description, box.instructions]
+    assert all(len(text.encode()) <= 2000 for text in texts)
+    both = "\n".join(texts)
+    times = [both.count(f"Kind{number}x") for number in range(count)]
+    assert times == sorted(times, reverse=True) and times[0] <= 1 and sum(times) >= described
+    assert ("search the full descriptions" in both) == (count > 3)
+    assert all(name in both for name in expected) if count <= 100 else " more." in both
 
     pages = [box.call("skill").data]
     while "next_offset" in pages[-1]:
         pages.append(box.call("skill", offset=pages[-1]["next_offset"]).data)
     assert [skill["name"] for page in pages for skill in page["skills"]] == expected
     assert (len(pages) > 1) == (count == 600) and pages[0]["total"] == count
+
+
+def test_a_program_gets_every_description_whole_and_once(http, skills):
+    descriptions = [f"Kind{number}x. {'More words. ' * 30}The end." for number in range(100)]
+    for number, description in enumerate(descriptions):
+        write_skill(skills, f"skill-{number}", description)
+    workspace = Api(http("--skills", skills))["chat"]
+    workspace("PUT")
+    context = workspace("GET", "instructions")["instructions"] + str(workspace("GET", "tools"))
+    assert [context.count(description) for description in descriptions] == [1] * 100
 
 
 def test_search_ranks_by_name_rarity_and_word_forms(serve, skills):

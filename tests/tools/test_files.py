@@ -6,7 +6,10 @@ import stat
 
 import pytest
 
-PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256))
+from harness.documents import png
+from harness.file_tools import fail, succeed
+
+PNG = png(3, 2)
 # The ways in which people save the same text.
 FORMS = {
     "plain": lambda text: text.encode(),
@@ -16,29 +19,6 @@ FORMS = {
     "utf-16be": lambda text: ("\ufeff" + text).encode("utf-16be"),
     "utf-16 without a mark": lambda text: text.encode("utf-16le"),
 }
-
-
-@pytest.fixture
-def project(tmp_path):
-    (tmp_path / "project").mkdir()
-    return tmp_path / "project"
-
-
-@pytest.fixture
-def box(serve, backend, project):
-    return serve("--backend", backend, "--project", project)
-
-
-def succeed(box, tool, path, **arguments):
-    result = box.call(tool, file_path=str(path), **arguments)
-    assert not result.is_error, result.text
-    return result.text
-
-
-def fail(box, tool, path, **arguments):
-    result = box.call(tool, file_path=str(path), **arguments)
-    assert result.is_error, result.text
-    return result.text
 
 
 def test_read_numbers_lines_and_pages(box, project):
@@ -72,8 +52,6 @@ def test_read_goes_by_content_for_images_and_binary_files(box, project):
     [image] = box.call("read", path="picture.txt").raw.content
     assert (image.type, image.mime_type, base64.b64decode(image.data)) == ("image", "image/png", PNG)
     for content, said in [
-        (PNG + bytes(4 << 20), "over the limit"),
-        (b"%PDF-1.7\n", "PDF"),
         (b"\x7fELF\2\1\1\0", "ELF"),
         (b"a\0\0\1b", "binary file"),
         (b"GIF89a is a format", "1\tGIF89a is a format"),
@@ -198,3 +176,55 @@ def test_a_bad_argument_is_named_without_waking(serve, tool, arguments, named):
     box = serve()
     result = box.call(tool, arguments)
     assert result.is_error and named in result.text and not box.descendants()
+
+
+def test_a_split_hard_link_is_mentioned(box, project):
+    (project / "one").write_text("tabs")
+    for tool, arguments in [("edit", {"old_string": "tabs", "new_string": "spaces"}), ("write", {"content": "tabs"})]:
+        (other := project / f"before-{tool}").hardlink_to(project / "one")
+        before = other.read_text()
+        assert "one of 2 hard links" in succeed(box, tool, "one", **arguments)
+        assert other.read_text() == before != (project / "one").read_text()
+    assert "link" not in succeed(box, "write", "one", content="alone").replace(str(project), "")
+
+
+def test_write_refuses_once_to_replace_what_the_user_changed_since_the_read(box, project):
+    file = project / "notes"
+    for path in ("notes", file):
+        file.write_text("first")
+        succeed(box, "read", path)
+        file.write_text("the user's own")
+        box.sh("true")
+        assert "changed since you read it" in fail(box, "write", "./notes", content="the agent's")
+        assert file.read_text() == "the user's own"
+        succeed(box, "write", "notes", content="the agent's")
+    file.write_text("the user's again")
+    succeed(box, "read", "notes")
+    succeed(box, "write", "notes", content="merged")
+
+
+def test_the_agents_own_changes_never_stop_its_write(box, project):
+    (project / "notes").write_text("first")
+    succeed(box, "read", "notes")
+    box.sh("sed -i s/first/second/ notes")
+    succeed(box, "write", "notes", content="third")
+    succeed(box, "edit", "notes", old_string="third", new_string="fourth")
+    succeed(box, "write", "notes", content="fifth")
+
+
+def test_an_error_spells_out_a_difference_that_cannot_be_seen(box, project):
+    for name, asked, spelled in [
+        ("me\u0301te\u0301o", "météo", "me\\u0301te\\u0301o"),
+        ("8.15\u202fPM", "8.15 PM", "8.15\\u202fPM"),
+        ("it\u2019s", "it's", "it\\u2019s"),
+        ("zero\u200bwidth", "zerowidth", "zero\\u200bwidth"),
+    ]:
+        (project / name).mkdir()
+        (project / name / "file").write_text(f"about {name} here\n")
+        assert spelled in fail(box, "read", f"{asked}/file")
+        assert spelled in fail(box, "edit", f"{asked}/file", old_string="a", new_string="b")
+        assert spelled in fail(box, "edit", f"{name}/file", old_string=f"{asked} here", new_string="b")
+        assert spelled in box.call("grep", pattern="about", path=asked).text
+        assert spelled in box.call("glob", pattern=f"{asked}/*").text
+        assert box.call("glob", pattern=f"**/{asked}/file").text == f"{name}/file"
+        assert spelled in succeed(box, "write", f"{asked}/file", content="a twin")

@@ -93,7 +93,8 @@ def test_git_is_told_what_it_lacks(serve, machine):
     box = serve("--backend", "bubblewrap", "--project", tree)
     (hint,) = hints(box.call("bash", command="git status"))
     assert "worktree" in hint and f"{main}/.git" in hint
-    assert "first" in serve("--project", tree, "--read-only", main / ".git").sh("git status && git log")
+    assert f"`--writable {main}/.git`" in hint
+    serve("--project", tree, "--writable", main / ".git").sh(commit)
 
     box = serve("--project", main)
     (hint,) = hints(box.call("bash", command="git commit --allow-empty -m second"))
@@ -138,3 +139,27 @@ def test_a_tool_called_without_its_prefix_is_given_its_name(serve):
     box.tools()
     with pytest.raises(MCPError, match=r"Did you mean git__git_status\?"):
         box.call("git_status")
+
+
+def test_following_a_hint_takes_nothing_from_the_file(serve, backend, machine):
+    for name in ("first", "second"):
+        write_file(machine.home / name / f"{name}-tool", f"#!/bin/sh\necho {name}")
+    env = {"PATH": f"{machine.home}/first:{machine.home}/second:/usr/bin:/bin"}
+    config = f'[sandbox]\nbackend = "{backend}"\nread_only = ["~/first"]'
+    with serve(config=config, env=env) as box:
+        (hint,) = hints(box.call("bash", command="second-tool 2>&1 | tail -n 5"))
+    flags = hint.split("or pass `")[1].split("`")[0].split()
+    assert serve(*flags, config=config, env=env).sh("first-tool; second-tool") == "first\nsecond\n"
+
+
+def test_a_failing_server_is_not_blamed_for_one_whose_name_starts_alike(serve):
+    box = serve(config="".join(f'[mcp.{name}]\ncommand = "no-{name}-here"\n' for name in ("github", "git")))
+    for name in ("git", "github"):
+        for tool in ("status", "abcdef", "abcdef12"):
+            assert f"no-{name}-here" in box.call(f"{name}__{tool}").text
+
+
+def test_a_command_beside_an_unread_file_says_so(cli, machine):
+    write_file(machine.cwd / "napbox.toml")
+    assert "--config napbox.toml" in cli("skills", "list").stderr
+    assert cli("skills", "list", "--config", "napbox.toml").stderr == ""

@@ -30,11 +30,6 @@ def project(tmp_path):
     return plant(tmp_path / "project", TREE)
 
 
-@pytest.fixture
-def box(serve, backend, project):
-    return serve("--backend", backend, "--project", project)
-
-
 def lines(box, tool, pattern, arguments=None, **more):
     result = box.call(tool, arguments, pattern=pattern, **more)
     assert not result.is_error, result.text
@@ -109,7 +104,8 @@ def test_grep_reads_files_as_people_save_them_and_passes_over_the_rest(box, proj
     os.mkfifo(project / "odd/fifo")
     (project / "odd/loop").symlink_to(".")
     expected = ["odd/bom:1:found", "odd/crlf:1:found", "odd/latin:2:found", "odd/utf16:1:found"]
-    assert lines(box, "grep", "^found$", output_mode="content") == expected
+    *found, remark = lines(box, "grep", "^found$", output_mode="content")
+    assert found == expected and "These match too" in remark and "odd/binary" in remark
     [wide] = lines(box, "grep", "middle", output_mode="content")
     assert re.fullmatch(r"odd/wide:1:\[\.\.\.\]é{50}middleé{197}\[\.\.\.\]", wide)
     assert "FIFO" in box.call("grep", pattern="x", path="odd/fifo").text
@@ -170,3 +166,27 @@ def test_asking_for_line_numbers_asks_for_lines(box):
 
 def test_a_bad_pattern_is_explained_without_brackets_that_it_never_had(box):
     assert box.call("grep", pattern="f(").text.endswith("before a literal bracket): unclosed group")
+
+
+def test_grep_hides_no_match_in_silence(box, project):
+    log = b"FATAL first\n" + b"all is well\n" * 20_000 + b"\0\0\nFATAL \0second\nFATAL third\n"
+    plant(project, {"app.log.1": log, "keys.js": b'glue = "\0"\nmakeKey()\n', "menu": "crêpe".encode("cp1252")})
+    assert lines(box, "grep", "FATAL", output_mode="count") == ["app.log.1:3"]
+    assert lines(box, "grep", "second", output_mode="content") == ["app.log.1:20003:FATAL \\0second"]
+    assert lines(box, "grep", "makeKey", path="keys.js", output_mode="content") == ["keys.js:2:makeKey()"]
+    assert "keys.js" in lines(box, "grep", "makeKey")[-1]
+    assert "not UTF-8" in (remark := lines(box, "grep", "crêpe")[-1]) and "menu" in remark
+    with (project / "disk").open("w") as file:
+        file.truncate(17 << 20)
+    assert "not searched: disk" in lines(box, "grep", "needle")[-1]
+
+
+def test_brackets_are_a_folders_name_as_well_as_a_set(box, project):
+    routes = ["app/[...rest]/page.tsx", "app/[[lang]]/[id]/page.tsx", "app/[slug]/page.tsx", "app/s/page.tsx"]
+    plant(project, dict.fromkeys(routes, "title"))
+    for route in routes:
+        assert lines(box, "glob", route) == [route]
+        assert route in lines(box, "glob", route.replace("page.tsx", "*"))
+        assert route in lines(box, "glob", route.replace("app", "**"))
+        assert route in lines(box, "grep", "title", glob=route.replace("page.tsx", "*"))
+    assert lines(box, "glob", "app/[slug]/*") == routes[2:]

@@ -1,82 +1,70 @@
 //! One shell command, from its start until the last of its children lets go of its output.
 
-use std::ffi::OsString;
-use std::io::Write;
-use std::path::Path;
+use std::os::fd::OwnedFd;
 use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use napbox_shared::is_program;
 use napbox_shared::protocol::{CommandState, Report, Settings, Shell, Stream};
 use parking_lot::Mutex;
+use rustix::process::{Signal, kill_process_group};
 use tempfile::TempPath;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::sync::{mpsc, watch};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::capture::Capture;
+use super::capture::{Capture, Output};
 use super::output_file::OutputFiles;
 use super::pipes::OutputPipes;
-use crate::paths;
-use crate::process::{self, ProcessTree, Program, Spawned};
+use super::screen::Screen;
+use super::shell::{self, Started};
+use crate::process::{self, ProcessTree};
 
 /// Long enough for git to remove its lock file, short enough that a timeout still feels exact.
 pub const KILL_GRACE: Duration = Duration::from_millis(500);
-/// Linux takes no longer argument, so a longer command goes through a file.
-const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
+/// A terminal that has been silent for this long is probably waiting for input.
+const PAUSE: Duration = Duration::from_millis(300);
 const MAX_QUEUED_INPUTS: usize = 16;
 const TITLE_CHARS: usize = 200;
 
 pub struct Command {
     /// The start of its text.
     pub title: String,
+    may_hide_failure: bool,
     tree: ProcessTree,
     /// Its receivers are also woken by new output.
     state: watch::Sender<CommandState>,
     capture: Mutex<Capture>,
     input: Mutex<Option<mpsc::Sender<String>>>,
+    screen: Option<Mutex<Screen>>,
+    /// The master of its terminal, while it runs.
+    terminal: Mutex<Option<OwnedFd>>,
     cancelled: CancellationToken,
     _script: Option<TempPath>,
 }
 
 impl Command {
     pub fn start(settings: &Settings, shell: Shell, files: Arc<OutputFiles>) -> Result<Arc<Self>> {
-        ensure!(
-            !shell.command.contains('\0'),
-            "the command holds a NUL character, which no shell takes; write it as printf '\\0'"
-        );
-        let cwd = paths::working_folder(settings, shell.cwd.as_deref())?;
-        let mut argv = vec![find_shell(settings, &cwd)?];
-        let script = (shell.command.len() > MAX_ARGUMENT_BYTES)
-            .then(|| write_script(&files, &shell.command))
-            .transpose()
-            .context("cannot put this long command in a file")?;
-        match &script {
-            Some(script) => argv.push(script.into()),
-            None => argv.extend(["-c", "--", &shell.command].map(OsString::from)),
-        }
-        let pipe_stdin = shell.background || shell.stdin.is_some();
-        let env = settings.env_with(&shell.env);
-        let program = Program { argv, env: &env, cwd: &cwd, pipe_stdin };
-        let Spawned { tree, stdin, stdout, stderr } =
-            process::spawn(&program).with_context(|| format!("cannot start the shell in {}", cwd.display()))?;
-
+        let Started { tree, stdin, output, terminal, script } = shell::start(settings, &shell, &files)?;
         let command = Arc::new(Self {
             title: shell.command.chars().take(TITLE_CHARS).collect(),
+            may_hide_failure: shell.tty || shell.command.contains('|') || shell.command.contains("2>&1"),
             tree,
             state: watch::Sender::new(CommandState::Running),
             capture: Mutex::new(Capture::new(files)),
             input: Mutex::new(stdin.map(feed)),
+            screen: shell.tty.then(|| Screen::new().into()),
+            terminal: terminal.into(),
             cancelled: CancellationToken::new(),
             _script: script,
         });
         if let Some(text) = shell.stdin {
             command.write(text, true)?;
         }
-        tokio::spawn(command.clone().supervise(OutputPipes::new(stdout, stderr), shell.timeout));
+        tokio::spawn(command.clone().supervise(output, shell.timeout));
         Ok(command)
     }
 
@@ -88,25 +76,64 @@ impl Command {
         self.state.subscribe().wait_for(|state| *state != CommandState::Running).await.ok();
     }
 
-    /// Waits for its end, or for output that has not been reported.
+    pub fn has_terminal(&self) -> bool {
+        self.screen.is_some()
+    }
+
+    /// Waits for its end, or for output that has not been reported. On a terminal, waits on until the output pauses.
     pub async fn wait_for_update(&self) {
-        let has_update = |state: &CommandState| *state != CommandState::Running || self.capture.lock().has_unseen();
-        self.state.subscribe().wait_for(has_update).await.ok();
+        let has_unseen =
+            || self.screen.as_ref().map_or_else(|| self.capture.lock().has_unseen(), |screen| screen.lock().has_unseen);
+        let mut updates = self.state.subscribe();
+        updates.wait_for(|state| *state != CommandState::Running || has_unseen()).await.ok();
+        while self.has_terminal()
+            && self.state() == CommandState::Running
+            && timeout(PAUSE, updates.changed()).await.is_ok()
+        {}
     }
 
     /// Takes the output since the last report.
     pub fn take_report(&self, job_id: Option<String>) -> Report {
         let state = self.state();
         let mut capture = self.capture.lock();
-        let ([stdout, stderr], truncated) = capture.take(state == CommandState::Running);
+        let Output { streams: [mut stdout, stderr], mut text, truncated } =
+            capture.take(state == CommandState::Running);
+        if let Some(screen) = &self.screen {
+            stdout += &screen.lock().take_contents();
+            text.clone_from(&stdout);
+        }
         let (output_file, output_file_fault) = capture.file.describe();
-        let command = self.title.clone();
-        Report { job_id, command, state, stdout, stderr, truncated, output_file, output_file_fault }
+        let (command, may_hide_failure) = (self.title.clone(), self.may_hide_failure);
+        Report {
+            job_id,
+            command,
+            state,
+            text,
+            may_hide_failure,
+            stdout,
+            stderr,
+            truncated,
+            output_file,
+            output_file_fault,
+        }
+    }
+
+    /// On a terminal it goes to the program in the foreground, as Ctrl-C does. Otherwise it goes to the whole tree.
+    pub async fn signal(&self, signal: Signal) {
+        let foreground = self.terminal.lock().as_ref().and_then(|master| rustix::termios::tcgetpgrp(master).ok());
+        match foreground {
+            Some(group) => drop(kill_process_group(group, signal)),
+            None => self.tree.signal(signal).await,
+        }
     }
 
     /// Queues `text` for its standard input.
-    pub fn write(&self, text: String, eof: bool) -> Result<()> {
+    pub fn write(&self, mut text: String, mut eof: bool) -> Result<()> {
         ensure!(self.state() == CommandState::Running, "it has ended");
+        if self.has_terminal() {
+            // The keys Enter and Ctrl-D.
+            text = text.replace("\r\n", "\r").replace('\n', "\r") + if std::mem::take(&mut eof) { "\x04" } else { "" };
+        }
         let mut input = self.input.lock();
         let queue = input.as_ref().filter(|queue| !queue.is_closed()).context(
             "its standard input is closed; it stays open for a command that is started with \
@@ -123,7 +150,7 @@ impl Command {
     pub async fn kill(&self) {
         self.tree.end(KILL_GRACE).await;
         // A process that is stuck in the kernel cannot be killed, and is then reported as running.
-        tokio::time::timeout(KILL_GRACE, self.ended()).await.ok();
+        timeout(KILL_GRACE, self.ended()).await.ok();
     }
 
     /// Starts killing it, without waiting.
@@ -146,6 +173,7 @@ impl Command {
             self.record(stream, &bytes);
         }
         self.input.lock().take();
+        self.terminal.lock().take();
         self.state.send_replace(state);
 
         // Its children would die of SIGPIPE if nobody read on. Only a job keeps what they write.
@@ -170,25 +198,18 @@ impl Command {
     }
 
     fn record(&self, stream: Stream, bytes: &[u8]) {
-        self.capture.lock().push(stream, bytes);
+        match &self.screen {
+            None => self.capture.lock().push(stream, bytes),
+            Some(screen) => {
+                let (scrolled, answers) = screen.lock().show(bytes);
+                self.capture.lock().push(stream, scrolled.as_bytes());
+                if !answers.is_empty() {
+                    self.write(answers, false).ok();
+                }
+            }
+        }
         self.state.send_modify(|_| {});
     }
-}
-
-fn find_shell(settings: &Settings, cwd: &Path) -> Result<OsString> {
-    let is_there =
-        |name: &&str| process::find_program(name.as_ref(), &settings.env, cwd).is_some_and(|path| is_program(&path));
-    let shell = ["bash", "/bin/bash", "sh", "/bin/sh"]
-        .into_iter()
-        .find(is_there)
-        .context("this sandbox has neither bash nor sh, so it cannot run commands; use an image with a shell")?;
-    Ok(shell.into())
-}
-
-fn write_script(files: &OutputFiles, command: &str) -> std::io::Result<TempPath> {
-    let mut script = files.scratch_file("command-", ".sh")?;
-    script.write_all(command.as_bytes())?;
-    Ok(script.into_temp_path())
 }
 
 /// Writes what is queued to `stdin`, and closes it when the queue is dropped.

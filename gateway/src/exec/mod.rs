@@ -2,25 +2,41 @@
 
 mod capture;
 mod command;
+mod excerpt;
 mod output_file;
 mod pipes;
 mod relay;
+mod screen;
+mod shell;
+mod terminal;
+mod transcript;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use napbox_shared::protocol::{CommandState, JobAction, JobRequest, JobSummary, Report, Settings, Shell};
 use napbox_shared::random_token;
 use parking_lot::Mutex;
+use rustix::process::Signal;
 use scopeguard::ScopeGuard;
 use tokio::time::timeout;
 
 use command::Command;
 use output_file::OutputFiles;
 pub use relay::relay;
+pub use terminal::become_program_on_terminal;
 
 /// How many jobs may run before `background` is refused, and how many that have ended are remembered.
 const MAX_JOBS: usize = 64;
+/// The longest that a call waits for a terminal's output to come and pause, unless it says otherwise.
+const TERMINAL_WAIT: Duration = Duration::from_secs(5);
+#[rustfmt::skip]
+const SIGNALS: [(&str, Signal); 11] = [
+    ("HUP", Signal::HUP), ("INT", Signal::INT), ("QUIT", Signal::QUIT), ("KILL", Signal::KILL), ("USR1", Signal::USR1),
+    ("USR2", Signal::USR2), ("TERM", Signal::TERM), ("CONT", Signal::CONT), ("STOP", Signal::STOP),
+    ("TSTP", Signal::TSTP), ("WINCH", Signal::WINCH),
+];
 
 pub struct Commands {
     jobs: Mutex<Jobs>,
@@ -45,9 +61,9 @@ impl Commands {
 
     /// Runs a command until it ends or becomes a job. Dropping the future before then kills it.
     pub async fn run(&self, settings: &Settings, shell: Shell) -> Result<Report> {
-        let Shell { background, job_after, timeout: time_limit, .. } = shell;
+        let Shell { background, job_after, timeout: time_limit, tty, .. } = shell;
         ensure!(
-            !background || self.jobs.lock().running() < MAX_JOBS,
+            !(background || tty) || self.jobs.lock().running() < MAX_JOBS,
             "{MAX_JOBS} jobs are running, which is the limit; end one with the `job` tool first"
         );
         let command = Command::start(settings, shell, self.output_files.clone())?;
@@ -58,6 +74,10 @@ impl Commands {
         });
         let has_ended = match (background, time_limit) {
             (true, _) => false,
+            _ if tty => {
+                timeout(TERMINAL_WAIT, command.wait_for_update()).await.ok();
+                command.state() != CommandState::Running
+            }
             (false, None) => timeout(job_after, command.ended()).await.is_ok(),
             (false, Some(_)) => {
                 command.ended().await;
@@ -72,16 +92,22 @@ impl Commands {
     pub async fn act_on_job(&self, request: JobRequest) -> Result<Report> {
         let JobRequest { id, action, timeout: max_wait } = request;
         let command = self.jobs.lock().find(&id)?;
+        let is_sent_something = matches!(action, JobAction::Input { .. } | JobAction::Signal(_));
+        let max_wait =
+            max_wait.or((is_sent_something && command.has_terminal()).then_some(TERMINAL_WAIT)).unwrap_or_default();
+        let waits_for_end = matches!(action, JobAction::Wait);
         match action {
-            JobAction::Output => drop(timeout(max_wait, command.wait_for_update()).await),
-            JobAction::Wait => drop(timeout(max_wait, command.ended()).await),
+            JobAction::Output | JobAction::Wait => {}
             JobAction::Input { text, eof } => {
-                command.write(text, eof).with_context(|| format!("job {id} takes no input"))?;
-                if !max_wait.is_zero() {
-                    timeout(max_wait, command.wait_for_update()).await.ok();
-                }
+                command.write(text, eof).with_context(|| format!("job {id} takes no input"))?
             }
+            JobAction::Signal(name) => command.signal(signal_named(&name)?).await,
             JobAction::Kill => command.kill().await,
+        }
+        if waits_for_end {
+            timeout(max_wait, command.ended()).await.ok();
+        } else if !max_wait.is_zero() {
+            timeout(max_wait, command.wait_for_update()).await.ok();
         }
         Ok(command.take_report(Some(id)))
     }
@@ -94,6 +120,19 @@ impl Commands {
         };
         self.jobs.lock().oldest_first.iter().map(summarise).collect()
     }
+}
+
+fn signal_named(given: &str) -> Result<Signal> {
+    let name = given.trim().trim_start_matches('-').to_ascii_uppercase();
+    let is_it = |(known, signal): &&(&str, Signal)| {
+        name.trim_start_matches("SIG") == *known || name.parse() == Ok(signal.as_raw())
+    };
+    let names = || SIGNALS.map(|(name, _)| name).join(", ");
+    Ok(SIGNALS
+        .iter()
+        .find(is_it)
+        .with_context(|| format!("job: `signal` must be one of {}, not {given:.20}", names()))?
+        .1)
 }
 
 impl Jobs {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
-use super::capture::SHOWN_BYTES;
+use super::excerpt::SHOWN_BYTES;
 
 const MAX_FILE_BYTES: usize = 256 << 20;
 /// The scratch folder is often in memory, so older files go once the finished ones pass either limit.
@@ -61,7 +61,14 @@ impl OutputFile {
     pub fn append(&mut self, bytes: &[u8]) {
         if self.file.is_none() && self.unwritten.len() + bytes.len() <= SHOWN_BYTES {
             self.unwritten.extend(bytes);
-        } else if self.fault.is_none() {
+        } else {
+            self.write_now(bytes);
+        }
+    }
+
+    /// Appends to the file, however short the output is.
+    pub fn write_now(&mut self, bytes: &[u8]) {
+        if self.fault.is_none() {
             let earlier = std::mem::take(&mut self.unwritten);
             let outcome = self.write(&earlier).and_then(|()| self.write(bytes));
             self.fault = outcome.err().map(|error| error.to_string());

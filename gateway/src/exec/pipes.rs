@@ -1,9 +1,12 @@
-//! Reads a program's two output pipes, and knows when its own output is complete.
+//! Reads a program's output pipes, and knows when its own output is complete.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures::StreamExt;
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
 use napbox_shared::protocol::Stream;
-use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::time::Instant;
 
@@ -11,34 +14,54 @@ const CHUNK_BYTES: usize = 64 << 10;
 /// How long after an exit to wait for a child that still holds a pipe, such as the `tee` of `> >(tee log)`.
 const LINGER: Duration = Duration::from_millis(50);
 
-/// The pipes that are still open, by [`Stream`].
-pub struct OutputPipes([Option<pipe::Receiver>; 2]);
+#[derive(Default)]
+pub struct OutputPipes {
+    /// Those that are still open, by [`Stream`].
+    pipes: [Option<Arc<pipe::Receiver>>; 2],
+    /// These finish in the order in which the pipes became readable, which `select!` would not keep.
+    reads: FuturesUnordered<BoxFuture<'static, (Stream, Vec<u8>)>>,
+}
 
 impl OutputPipes {
-    pub fn new(stdout: pipe::Receiver, stderr: pipe::Receiver) -> Self {
-        Self([Some(stdout), Some(stderr)])
+    /// A terminal has no `stderr` of its own.
+    pub fn new(stdout: pipe::Receiver, stderr: Option<pipe::Receiver>) -> Self {
+        let mut pipes = Self { pipes: [Some(stdout.into()), stderr.map(Arc::new)], ..Self::default() };
+        pipes.start_reading(Stream::Stdout);
+        pipes.start_reading(Stream::Stderr);
+        pipes
     }
 
     /// The next bytes on either pipe; `None` once both have closed. Cancel-safe.
     pub async fn next(&mut self) -> Option<(Stream, Vec<u8>)> {
-        let [stdout, stderr] = &mut self.0;
-        tokio::select! {
-            Some(bytes) = read(stdout) => Some((Stream::Stdout, bytes)),
-            Some(bytes) = read(stderr) => Some((Stream::Stderr, bytes)),
-            else => None,
+        loop {
+            let (stream, bytes) = self.reads.next().await?;
+            if !bytes.is_empty() {
+                self.start_reading(stream);
+                return Some((stream, bytes));
+            }
+            self.pipes[stream as usize] = None;
         }
     }
 
     /// The program's next write to `stream` fails, as if its reader had left.
     pub fn close(&mut self, stream: Stream) {
-        self.0[stream as usize] = None;
+        self.pipes[stream as usize] = None;
+        self.reads.clear();
+        self.start_reading(Stream::Stdout);
+        self.start_reading(Stream::Stderr);
     }
 
     /// What is left to read now that the program has exited.
     pub fn after_exit(&mut self) -> Drain<'_> {
-        let unread = |pipe: &pipe::Receiver| rustix::io::ioctl_fionread(pipe).unwrap_or(0);
-        let pending = self.0.each_ref().map(|pipe| pipe.as_ref().map_or(0, unread));
+        let unread = |pipe: &Arc<pipe::Receiver>| rustix::io::ioctl_fionread(&**pipe).unwrap_or(0);
+        let pending = self.pipes.each_ref().map(|pipe| pipe.as_ref().map_or(0, unread));
         Drain { pipes: self, pending, deadline: Instant::now() + LINGER }
+    }
+
+    fn start_reading(&mut self, stream: Stream) {
+        if let Some(pipe) = self.pipes[stream as usize].clone() {
+            self.reads.push(Box::pin(async move { (stream, read(&pipe).await) }));
+        }
     }
 }
 
@@ -51,14 +74,10 @@ pub struct Drain<'a> {
 
 impl Drain<'_> {
     pub async fn next(&mut self) -> Option<(Stream, Vec<u8>)> {
-        for stream in [Stream::Stdout, Stream::Stderr] {
-            let pending = &mut self.pending[stream as usize];
-            if *pending > 0
-                && let Some(bytes) = read(&mut self.pipes.0[stream as usize]).await
-            {
-                *pending = pending.saturating_sub(bytes.len() as u64);
-                return Some((stream, bytes));
-            }
+        if self.pending != [0, 0] {
+            let (stream, bytes) = self.pipes.next().await?;
+            self.pending[stream as usize] = self.pending[stream as usize].saturating_sub(bytes.len() as u64);
+            return Some((stream, bytes));
         }
         // A timeout alone would never fire on a child that writes without pause.
         if Instant::now() >= self.deadline {
@@ -68,17 +87,15 @@ impl Drain<'_> {
     }
 }
 
-/// Reads from `slot`'s pipe, and empties the slot at its end. An idle pipe holds no buffer.
-async fn read(slot: &mut Option<pipe::Receiver>) -> Option<Vec<u8>> {
-    let pipe = slot.as_mut()?;
-    let mut bytes = Vec::new();
-    if pipe.readable().await.is_ok() {
-        bytes.reserve_exact(CHUNK_BYTES);
-        pipe.read_buf(&mut bytes).await.ok();
+/// Gives nothing at the pipe's end. An idle pipe holds no buffer.
+async fn read(pipe: &pipe::Receiver) -> Vec<u8> {
+    // Otherwise a program that writes without pause would keep the only thread.
+    tokio::task::coop::consume_budget().await;
+    while pipe.readable().await.is_ok() {
+        let mut bytes = Vec::with_capacity(CHUNK_BYTES);
+        if !pipe.try_read_buf(&mut bytes).is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock) {
+            return bytes;
+        }
     }
-    if bytes.is_empty() {
-        *slot = None;
-        return None;
-    }
-    Some(bytes)
+    Vec::new()
 }

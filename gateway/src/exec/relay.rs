@@ -29,7 +29,7 @@ pub async fn relay(settings: &Settings, exec: Exec, mut channel: Channel) -> Res
         Ok(spawned) => spawned,
         Err(error) => return fail_as_a_shell_would(&mut channel, &program, &error).await,
     };
-    let outcome = pass_streams(&mut channel, &tree, stdin, OutputPipes::new(stdout, stderr)).await;
+    let outcome = pass_streams(&mut channel, &tree, stdin, OutputPipes::new(stdout, Some(stderr))).await;
     if outcome.is_err() {
         tree.end(KILL_GRACE).await;
     }

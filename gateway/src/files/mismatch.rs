@@ -2,7 +2,9 @@
 
 use memchr::memmem;
 use napbox_shared::protocol::EditFile;
-use napbox_shared::view::{Page, Window};
+use napbox_shared::view::{Page, Window, is_notebook_name};
+
+use crate::lookalikes::{fold, spell_out};
 
 const NAMED_LINES: usize = 10;
 const MAX_QUOTED_LINES: usize = 10;
@@ -33,12 +35,30 @@ pub fn explain_absence(text: &[u8], edit: &EditFile) -> String {
         "leave out the line numbers that `read` adds".into()
     } else if edit.old.contains('\u{fffd}') {
         "\u{fffd} stands for bytes that are not UTF-8, so match the text on one side of them".into()
+    } else if let Some(lines) = lines_that_look_alike(text, &edit.old) {
+        let old = spell_out(&edit.old.lines().take(MAX_QUOTED_LINES).collect::<Vec<_>>().join("\n"));
+        format!(
+            "the file has it with other characters that look the same, or cannot be seen:\n{lines}You gave:\n{old:.4000}"
+        )
+    } else if is_notebook_name(&edit.path) {
+        "it must match the notebook's JSON, which `read` shows with `encoding` utf-8".into()
     } else if let Some(lines) = nearest_lines(text, &edit.old) {
         format!("it must match exactly, white space too. The nearest text is:\n{lines}")
     } else {
         "read the file again and copy the text exactly".into()
     };
     format!("`old_string` was not found; {advice}")
+}
+
+fn lines_that_look_alike(text: &[u8], old: &str) -> Option<String> {
+    if old.is_ascii() && text.is_ascii() {
+        return None;
+    }
+    let folded_old = Some(fold(old)).filter(|folded| !folded.is_empty())?;
+    let folded = fold(&String::from_utf8_lossy(text));
+    let offset = line_at(folded.as_bytes(), folded.find(&folded_old)?);
+    let limit = old.lines().count().min(MAX_QUOTED_LINES) as u64;
+    Some(spell_out(&Page::read(text, Window { offset, limit }).ok()?.numbered_lines))
 }
 
 /// Finds the longest line of `old` that occurs in `text`, and returns the numbered lines around it.

@@ -85,7 +85,8 @@ mod tests {
             ("a\r\nb\r\n", "\r\n", "\n", "a\nb\n"),
             ("a\r\r\nb\rc", "b", "d", "a\r\r\nd\rc"),
         ] {
-            let edit = EditFile { path: String::new(), old: old.into(), new: new.into(), replace_all: true };
+            let edit =
+                EditFile { path: String::new(), old: old.into(), new: new.into(), replace_all: true, encoding: None };
             assert_eq!(replace(text.as_bytes(), &edit).unwrap().text, expected.as_bytes(), "{text:?}");
         }
     }

@@ -58,6 +58,11 @@ impl<'a> Target<'a> {
         self.existing.is_some()
     }
 
+    /// The other names of the file that is replaced, which keep the old content.
+    pub fn other_hard_links(&self) -> u64 {
+        self.existing.as_ref().map_or(0, |file| file.nlink().saturating_sub(1))
+    }
+
     pub fn open(&self) -> io::Result<File> {
         super::open(&self.path)
     }

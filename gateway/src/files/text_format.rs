@@ -1,77 +1,150 @@
 //! How a text file is stored, which a change to its text must keep.
 
-use anyhow::{Result, ensure};
-use napbox_shared::view::{Kind, SNIFFED_BYTES, TextEncoding};
+use anyhow::{Result, bail, ensure};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use memchr::memmem;
+use napbox_shared::protocol::EditFile;
+use napbox_shared::view::{Kind, SNIFFED_BYTES};
+
+const NAME_THE_ENCODING: &str = "Give its `encoding`, such as windows-1252, shift_jis or gbk; `read` takes it too";
 
 #[derive(Clone, Copy)]
 pub struct TextFormat {
-    encoding: TextEncoding,
-    /// Its byte order mark, or nothing.
-    bom: &'static [u8],
+    encoding: &'static Encoding,
+    has_bom: bool,
 }
 
 impl TextFormat {
-    /// Anything that is not UTF-16 counts as UTF-8, whose bytes pass through untouched.
-    pub fn of(stored: &[u8]) -> Self {
-        let encoding = Kind::of(&stored[..stored.len().min(SNIFFED_BYTES as usize)]).encoding();
-        let bom: &[u8] = match encoding {
-            TextEncoding::Utf8 => b"\xef\xbb\xbf",
-            TextEncoding::Utf16Le => b"\xff\xfe",
-            TextEncoding::Utf16Be => b"\xfe\xff",
+    /// Fails if `edit` could damage the file. The bytes of a file that counts as UTF-8 pass through untouched.
+    pub fn for_edit(stored: &[u8], edit: &EditFile) -> Result<Self> {
+        let encoding = match Kind::as_named(start_of(stored), edit.encoding) {
+            Kind::Text(encoding) => encoding,
+            Kind::Unknown => {
+                bail!("it holds a NUL, so it may not be text. If it is, give its `encoding`, such as utf-8")
+            }
+            _ => bail!("it is a binary file, which an edit would damage; change it with a command"),
         };
-        Self { encoding, bom: if stored.starts_with(bom) { bom } else { b"" } }
+        ensure!(
+            encoding.output_encoding() == UTF_8 || stored.is_ascii() || str::from_utf8(stored).is_err(),
+            "it is UTF-8, not {}; leave out `encoding`",
+            encoding.name()
+        );
+        if edit.encoding.is_none() && encoding == UTF_8 && !is_utf8(stored) {
+            ensure!(
+                is_safe_in_any_encoding(stored, edit),
+                "it is not UTF-8, so this edit could damage it. {NAME_THE_ENCODING}"
+            );
+        }
+        Ok(Self { encoding, has_bom: Encoding::for_bom(stored).is_some() })
     }
 
-    /// The text without its mark, and in UTF-8 if it was UTF-16.
+    /// The text without its mark, in UTF-8. Fails unless [`encode`](Self::encode) would give the same bytes back.
     pub fn decode(self, mut stored: Vec<u8>) -> Result<Vec<u8>> {
-        stored.drain(..self.bom.len());
-        if self.encoding == TextEncoding::Utf8 {
+        let bom_length = Encoding::for_bom(&stored).map_or(0, |(_, length)| length);
+        if self.encoding == UTF_8 {
+            stored.drain(..bom_length);
             return Ok(stored);
         }
-        let (text, is_damaged) = self.encoding.decode(&stored);
-        ensure!(!is_damaged, "it looks like UTF-16 but is not valid; fix it with iconv first");
-        Ok(text.into_owned().into_bytes())
+        let name = self.encoding.name();
+        let (text, is_damaged) = self.encoding.decode_without_bom_handling(&stored[bom_length..]);
+        ensure!(!is_damaged, "it is not valid {name}; give the right `encoding`, or fix it with iconv first");
+        let text = text.into_owned().into_bytes();
+        ensure!(
+            self.encode(text.clone()).is_ok_and(|again| again == stored),
+            "{name} has two spellings for some of its characters, so an edit would change other bytes too; use a command"
+        );
+        Ok(text)
     }
 
     pub fn encode(self, mut text: Vec<u8>) -> Result<Vec<u8>> {
-        let to_bytes = match self.encoding {
-            TextEncoding::Utf8 => {
-                text.splice(..0, self.bom.iter().copied());
-                return Ok(text);
-            }
-            TextEncoding::Utf16Le => u16::to_le_bytes,
-            TextEncoding::Utf16Be => u16::to_be_bytes,
-        };
-        let units = str::from_utf8(&text)?.encode_utf16();
-        Ok(self.bom.iter().copied().chain(units.flat_map(to_bytes)).collect())
+        if self.has_bom {
+            text.splice(..0, "\u{feff}".bytes());
+        }
+        if self.encoding == UTF_8 {
+            return Ok(text);
+        }
+        let text = str::from_utf8(&text)?;
+        if self.is_utf16() {
+            let to_bytes = if self.encoding == UTF_16LE { u16::to_le_bytes } else { u16::to_be_bytes };
+            return Ok(text.encode_utf16().flat_map(to_bytes).collect());
+        }
+        let (stored, ..) = self.encoding.encode(text);
+        // The encoder replaces what it lacks, some characters without saying so.
+        let (again, _) = self.encoding.decode_without_bom_handling(&stored);
+        match text.chars().zip(again.chars()).find(|(given, kept)| given != kept) {
+            Some((lacking, _)) => bail!(
+                "{} has no {lacking:?} (U+{:04X}); use another character, or convert the file to UTF-8",
+                self.encoding.name(),
+                u32::from(lacking)
+            ),
+            None => Ok(stored.into_owned()),
+        }
+    }
+
+    fn is_utf16(self) -> bool {
+        [UTF_16LE, UTF_16BE].contains(&self.encoding)
     }
 }
 
-/// Converts `text` to the format of the file that begins with `start`, and lists what was preserved.
+/// Converts `text` to the format of the file `old` that it replaces, or to the `named` encoding, and lists what was kept.
 ///
 /// `read` shows none of this, so a model that rewrites a file cannot be expected to repeat it.
-pub fn conform(mut text: Vec<u8>, start: &[u8]) -> Result<(Vec<u8>, Vec<&'static str>)> {
-    let mut kept = Vec::new();
-    if !matches!(Kind::of(start), Kind::Text(_)) {
-        return Ok((text, kept));
+pub fn conform(mut text: Vec<u8>, old: &[u8], named: Option<&'static Encoding>) -> Result<(Vec<u8>, Vec<String>)> {
+    let old = if matches!(Kind::of(start_of(old)), Kind::Text(_) | Kind::Unknown) { old } else { b"" };
+    let old_encoding = Kind::of(start_of(old)).encoding();
+    let encoding = named.filter(|named| *named != UTF_8).unwrap_or(old_encoding);
+    if encoding == UTF_8 && !text.is_ascii() && !is_utf8(old) {
+        let repeats_bad_bytes = memmem::find(&text, "\u{fffd}".as_bytes()).is_some();
+        ensure!(
+            named.is_some() && !repeats_bad_bytes,
+            "it is not UTF-8, so this would lose or recode its letters. {NAME_THE_ENCODING}. To convert it, give utf-8 \
+             and a text without \u{fffd}"
+        );
     }
-    let text_format = TextFormat::of(start);
-    let (old_text, _) = text_format.encoding.decode(start);
+    let mut kept = Vec::new();
+    let (old_text, _) = old_encoding.decode_without_bom_handling(start_of(old));
     let crlf_count = old_text.matches("\r\n").count();
     let is_all_crlf = crlf_count > 0 && crlf_count == old_text.matches('\n').count();
     if is_all_crlf && text.contains(&b'\n') && !text.contains(&b'\r') {
         text = with_crlf(&text);
-        kept.push("CRLF line ends");
+        kept.push("CRLF line ends".into());
     }
-    if !text_format.bom.is_empty() && text.starts_with("\u{feff}".as_bytes()) {
+    let mut text_format = TextFormat { encoding, has_bom: Encoding::for_bom(old).is_some() };
+    if encoding != old_encoding {
+        text_format.has_bom = text_format.is_utf16();
+    } else if text_format.is_utf16() {
+        kept.push("UTF-16 encoding".into());
+    } else if text_format.has_bom {
+        kept.push("byte order mark".into());
+    }
+    if text_format.has_bom && text.starts_with("\u{feff}".as_bytes()) {
         text.drain(..3);
     }
-    if text_format.encoding != TextEncoding::Utf8 {
-        kept.push("UTF-16 encoding");
-    } else if !text_format.bom.is_empty() {
-        kept.push("byte order mark");
-    }
     Ok((text_format.encode(text)?, kept))
+}
+
+fn start_of(stored: &[u8]) -> &[u8] {
+    &stored[..stored.len().min(SNIFFED_BYTES as usize)]
+}
+
+fn is_utf8(stored: &[u8]) -> bool {
+    str::from_utf8(stored).is_ok() && !is_iso_2022(stored)
+}
+
+/// ISO-2022-JP spells its characters in ASCII bytes, after this escape.
+fn is_iso_2022(stored: &[u8]) -> bool {
+    memmem::find(stored, b"\x1b$B").is_some() && stored.is_ascii()
+}
+
+/// Encodings agree on ASCII, but in some a byte from `0` up can also be the second half of a character.
+fn is_safe_in_any_encoding(stored: &[u8], edit: &EditFile) -> bool {
+    let first_line = edit.old.lines().next().unwrap_or_default().as_bytes();
+    let may_be_second_half = first_line.first().is_some_and(|byte| *byte >= b'0');
+    let follows_other_byte = |at: usize| stored[..at].last().is_some_and(|byte| !byte.is_ascii());
+    edit.old.is_ascii()
+        && edit.new.is_ascii()
+        && !is_iso_2022(stored)
+        && !(may_be_second_half && memmem::find_iter(stored, first_line).any(follows_other_byte))
 }
 
 pub fn with_crlf(text: &[u8]) -> Vec<u8> {

@@ -5,6 +5,7 @@ use std::mem::offset_of;
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, seccomp_data, sock_filter};
 
 use super::calls::{ATTRIBUTE_IOCTLS, NEWEST_KNOWN, SUPERVISED};
+use super::temporary::ACCESS;
 
 /// In the kernel's audit numbers. The host refuses `local` on any processor but these.
 const ARCHITECTURE: u32 = if cfg!(target_arch = "x86_64") {
@@ -19,7 +20,8 @@ pub fn program() -> Vec<sock_filter> {
     let allow = give(libc::SECCOMP_RET_ALLOW);
     let notify = give(libc::SECCOMP_RET_USER_NOTIF);
     // Its lower half, which is all that the kernel reads of a request or of flags.
-    let second_argument = load(offset_of!(seccomp_data, args) + size_of::<u64>());
+    let argument = |index: usize| load(offset_of!(seccomp_data, args) + index * size_of::<u64>());
+    let second_argument = argument(1);
 
     let mut program = vec![load(offset_of!(seccomp_data, arch))];
     program.extend([jump(BPF_JEQ, ARCHITECTURE, 1, 0), give(libc::SECCOMP_RET_KILL_PROCESS)]);
@@ -31,6 +33,9 @@ pub fn program() -> Vec<sock_filter> {
     let requests = ATTRIBUTE_IOCTLS.iter().flat_map(|(request, _)| when(BPF_JEQ, *request, &[notify]));
     let ioctl: Vec<_> = [second_argument].into_iter().chain(requests).chain([allow]).collect();
     program.extend(when(BPF_JEQ, libc::SYS_ioctl as u32, &ioctl));
+
+    let asks_to_write = when(BPF_JEQ, libc::W_OK as u32, &[notify]);
+    program.extend(when(BPF_JEQ, ACCESS.0 as u32, &[&[argument(ACCESS.1 + 1)], &asks_to_write[..], &[allow]].concat()));
 
     // The kernel refuses a second listener only while the first is open. After that, the sandbox's would be asked.
     let listening = when(BPF_JSET, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32, &[fail(libc::EBUSY)]);

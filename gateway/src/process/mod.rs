@@ -8,6 +8,7 @@ mod tree_mark;
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -82,13 +83,18 @@ pub fn spawn(program: &Program) -> io::Result<Spawned> {
     let (stderr, its_stderr) = io::pipe()?;
     let stdout = pipe::Receiver::from_owned_fd(stdout.into())?;
     let stderr = pipe::Receiver::from_owned_fd(stderr.into())?;
+    let tree = spawn_on(program, [its_stdin, its_stdout.into(), its_stderr.into()])?;
+    Ok(Spawned { tree, stdin, stdout, stderr })
+}
 
+/// As [`spawn`], with these standard streams.
+pub fn spawn_on(program: &Program, streams: [OwnedFd; 3]) -> io::Result<ProcessTree> {
     let mut unreaped = UNREAPED.lock();
     let mark = TreeMark::for_next_child();
-    let root = launch::launch(program, [its_stdin, its_stdout.into(), its_stderr.into()])?;
+    let root = launch::launch(program, streams)?;
     let (waiters, status) = watch::channel(None);
     unreaped.insert(root.as_raw_pid(), waiters);
-    Ok(Spawned { tree: ProcessTree { root, mark, status }, stdin, stdout, stderr })
+    Ok(ProcessTree { root, mark, status })
 }
 
 /// A program and all that it started, even by `setsid` or a double fork. Dropping it ends nothing.

@@ -3,23 +3,26 @@
 //! All threads first only count. The few files on the page are then searched again for their text, so memory does not
 //! grow with the lines that an offset passes over.
 
-use std::io;
+use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
-use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkMatch};
+use grep_searcher::{Searcher, SearcherBuilder, Sink, SinkMatch};
 use ignore::DirEntry;
 use ignore::overrides::{Override, OverrideBuilder};
 use ignore::types::{Types, TypesBuilder};
 use napbox_shared::protocol::Settings;
 use napbox_shared::protocol::search::{Grep, GrepOutput};
+use napbox_shared::view::Kind;
 
+use super::brackets;
+use super::contents::{self, Contents, LeftOut};
 use super::lines::LinePrinter;
 use super::listing::{Listing, PagePosition};
 use super::walk::Walk;
 use crate::blocking::{self, Stop};
-use crate::{files, paths};
+use crate::paths;
 
 /// The longest line, or with `multiline` the largest file, that one thread holds.
 const MAX_HELD_BYTES: usize = 64 << 20;
@@ -39,14 +42,10 @@ fn search(root: &Path, request: &Grep, mut listing: Listing, stop: &Stop) -> Res
         !globs.matched(path, is_folder).is_ignore() && !types.matched(path, is_folder).is_ignore()
     };
     let mut searchers = SearcherBuilder::new();
-    searchers
-        .binary_detection(BinaryDetection::quit(0))
-        .heap_limit(Some(MAX_HELD_BYTES))
-        .multi_line(request.multiline)
-        .line_number(false);
-    let count = |searcher: &mut Searcher, matcher: &RegexMatcher, path: &Path, enough: u64| {
+    searchers.bom_sniffing(false).heap_limit(Some(MAX_HELD_BYTES)).multi_line(request.multiline).line_number(false);
+    let count = |searcher: &mut Searcher, matcher: &RegexMatcher, reader: &mut dyn Read, enough: u64| {
         let mut counter = Counter { matches: 0, enough };
-        searcher.search_reader(matcher, stop.guard(files::open(path)?), &mut counter)?;
+        searcher.search_reader(matcher, stop.guard(reader), &mut counter)?;
         io::Result::Ok(counter.matches)
     };
 
@@ -54,16 +53,44 @@ fn search(root: &Path, request: &Grep, mut listing: Listing, stop: &Stop) -> Res
         GrepOutput::Files | GrepOutput::Counts => 1,
         GrepOutput::Lines(_) => listing.results_needed(),
     };
+    let [binary, large, foreign] = [(); 3].map(|()| LeftOut::default());
+    let may_miss_letters = !request.pattern.is_ascii() && request.encoding.is_none();
+    let count_results = |searcher: &mut Searcher, matcher: &RegexMatcher, path: &Path| {
+        let Contents { mut reader, kind } = contents::open(path, request.encoding)?;
+        if may_miss_letters && contents::has_other_encoding(path, kind) {
+            foreign.add(path);
+        }
+        if matches!(kind, Kind::Text(_)) || path == root {
+            return count(searcher, matcher, &mut reader, enough);
+        }
+        if contents::is_large(path) {
+            large.add(path);
+        } else if count(searcher, matcher, &mut reader, 1)? > 0 {
+            binary.add(path);
+        }
+        Ok(0)
+    };
     let new_counter = || {
         let mut searcher = searchers.build();
         let matcher = matcher.clone();
         move |entry: &DirEntry| match entry.file_type().is_some_and(|kind| kind.is_file()) {
-            true => count(&mut searcher, &matcher, entry.path(), enough),
+            true => count_results(&mut searcher, &matcher, entry.path()),
             false => Ok(0),
         }
     };
     let walk = Walk { root, max_depth: None, scope: &request.scope, stop };
     let found = walk.rank(&mut listing, admits, new_counter)?;
+    binary.remark_in(
+        &mut listing,
+        "These match too, and are binary or hold a NUL",
+        "Give one as `path` to see its lines",
+    );
+    large.remark_in(&mut listing, "These large binary files were not searched", "Give one as `path` to search it");
+    foreign.remark_in(
+        &mut listing,
+        "These are not UTF-8, so letters beyond ASCII cannot match",
+        "Give their `encoding`",
+    );
 
     if let GrepOutput::Lines(style) = request.output {
         searchers.line_number(true).before_context(style.before).after_context(style.after);
@@ -74,13 +101,15 @@ fn search(root: &Path, request: &Grep, mut listing: Listing, stop: &Stop) -> Res
             continue;
         }
         let name = listing.name(&path);
+        let open = || contents::open(&path, request.encoding);
         let outcome = match request.output {
-            GrepOutput::Lines(style) => files::open(&path).and_then(|file| {
+            GrepOutput::Lines(style) => open().and_then(|file| {
                 let printer = LinePrinter::new(&mut listing, &name, &matcher, style);
-                searcher.search_reader(&matcher, stop.guard(file), printer)
+                searcher.search_reader(&matcher, stop.guard(file.reader), printer)
             }),
             _ if listing.count_next() != PagePosition::Within => continue,
-            GrepOutput::Counts => count(&mut searcher, &matcher, &path, u64::MAX)
+            GrepOutput::Counts => open()
+                .and_then(|mut file| count(&mut searcher, &matcher, &mut file.reader, u64::MAX))
                 .map(|matches| listing.push_line(&format!("{name}:{matches}"))),
             GrepOutput::Files => {
                 listing.push_line(&name);
@@ -123,7 +152,8 @@ fn compile_globs(root: &Path, globs: &str) -> Result<Override> {
     let mut builder = OverrideBuilder::new(root);
     for glob in globs.split(is_separator).map(str::trim).filter(|glob| !glob.is_empty()) {
         let anchored = glob.strip_prefix('.').filter(|rest| rest.starts_with('/'));
-        builder.add(anchored.unwrap_or(glob)).context("`glob` is not valid")?;
+        brackets::build_each(anchored.unwrap_or(glob), |reading| builder.add(reading).map(drop))
+            .context("`glob` is not valid")?;
     }
     builder.build().context("`glob` is not valid")
 }

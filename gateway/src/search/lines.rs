@@ -45,15 +45,19 @@ impl<'a> LinePrinter<'a> {
         let line = line.strip_suffix(b"\n").unwrap_or(line);
         let line = line.strip_suffix(b"\r").unwrap_or(line);
         if line.len() <= MAX_LINE_BYTES {
-            return String::from_utf8_lossy(line).into_owned();
+            return printable(line);
         }
         let found = self.matcher.find(line).ok().flatten().map_or(0, |found| found.start());
         let start = found.saturating_sub(LEAD_BYTES);
         let end = line.len().min(start + MAX_LINE_BYTES);
-        let part = String::from_utf8_lossy(&line[start..end]);
+        let part = printable(&line[start..end]);
         let mark = |is_cut| if is_cut { "[...]" } else { "" };
         format!("{}{}{}", mark(start > 0), part.trim_matches('\u{fffd}'), mark(end < line.len()))
     }
+}
+
+fn printable(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).replace('\0', "\\0")
 }
 
 impl Sink for LinePrinter<'_> {

@@ -20,6 +20,8 @@ pub struct Listing {
     pub has_more: bool,
     text: String,
     pub unreadable: Unreadable,
+    /// Lines that follow the page.
+    pub remarks: Vec<String>,
 }
 
 /// Where a result lies in relation to the page.
@@ -42,6 +44,7 @@ impl Listing {
             has_more: false,
             text: String::new(),
             unreadable: Unreadable::default(),
+            remarks: Vec::new(),
         }
     }
 
@@ -106,6 +109,7 @@ impl Listing {
         if let Some(first) = self.unreadable.first {
             text += &format!("[{} could not be searched, such as {first}]\n", self.unreadable.count);
         }
+        text.extend(self.remarks.iter().flat_map(|remark| [remark, "\n"]));
         text.pop();
         text
     }

@@ -1,5 +1,7 @@
 //! Finds files by name and by content, with ripgrep's crates.
 
+mod brackets;
+mod contents;
 mod glob;
 mod grep;
 mod lines;

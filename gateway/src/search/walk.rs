@@ -70,7 +70,11 @@ impl Walk<'_> {
 
     fn builder(&self, admits: impl Fn(&Path, bool) -> bool) -> Result<WalkBuilder> {
         let error_context = || format!("cannot search {}", self.root.display());
-        let metadata = self.root.metadata().with_context(error_context)?;
+        let metadata = self
+            .root
+            .metadata()
+            .map_err(|error| crate::files::missing::explain(self.root, error))
+            .with_context(error_context)?;
         if metadata.is_dir() {
             self.root.read_dir().with_context(error_context)?;
         } else {

@@ -24,6 +24,7 @@ pub struct Keys<'a> {
     pub env_headers: Option<Field<'a>>,
     pub bearer_variable: Option<Field<'a>>,
     pub headers_helper: Option<Field<'a>>,
+    pub oauth_resource: Option<Field<'a>>,
     pub enabled: Option<Field<'a>>,
     pub disabled: Option<Field<'a>>,
     pub location: Option<Field<'a>>,
@@ -52,13 +53,19 @@ impl<'a> Keys<'a> {
             connect_timeout = Timeout::take(&mut inner, &["timeout"], Some(SECOND));
             table.absorb(inner);
         }
+        // Zed once kept the command's `path`, `args` and `env` in a table.
+        let mut command = table.take(&["command"]);
+        if let Some(mut inner) = command.as_ref().and_then(|command| Table::new(command).ok()) {
+            command = inner.take(&["path"]).or(command);
+            table.absorb(inner);
+        }
         let oauth = table.take(&["oauth", "auth"]).filter(|oauth| oauth.word().is_err());
         let mut oauth = oauth.as_ref().map(Table::new).transpose()?.unwrap_or_default();
         let is_cline = ["autoApprove", "alwaysAllow", "transportType"].iter().any(|key| entry.get(key).is_some());
         let usual_unit = (is_cline || dialect != Dialect::Common).then_some(SECOND);
         Ok(Self {
             kind: table.take(&["type", "transport", "transportType"]),
-            command: table.take(&["command"]).filter(is_filled),
+            command: command.filter(is_filled),
             args: table.take(&["args"]),
             env: table.take(&["env", "environment"]),
             env_file: table.take(&["env_file"]),
@@ -68,7 +75,8 @@ impl<'a> Keys<'a> {
             headers: table.take(&["headers", "http_headers"]),
             env_headers: table.take(&["env_http_headers"]),
             bearer_variable: table.take(&["bearer_token_env_var"]),
-            headers_helper: table.take(&["headersHelper"]),
+            headers_helper: table.take(&["headersHelper", "http_headers_helper"]),
+            oauth_resource: table.take(&["oauth_resource"]),
             enabled: table.take(&["enabled"]),
             disabled: table.take(&["disabled"]),
             location: table.take(&["location"]),

@@ -157,6 +157,10 @@ impl<'r> TransportReader<'r> {
         if let Some(helper) = &self.keys.headers_helper {
             return Err(helper.invalid("is not run by napbox; give `headers`, with ${VARIABLE} for a secret"));
         }
+        if let Some(resource) = &self.keys.oauth_resource {
+            return Err(resource
+                .invalid("cannot be set, since napbox logs in for the resource that the server names; remove it"));
+        }
         let mut headers = BTreeMap::new();
         let mut set = |name: &str, value: &str| {
             headers.retain(|other: &String, _| !other.eq_ignore_ascii_case(name.trim()));

@@ -309,3 +309,50 @@ fn encodings_and_line_ends() {
         }
     }
 }
+
+#[test]
+fn zed_in_both_forms() {
+    let servers = json!({"context_servers": {
+        "new": {"source": "custom", "command": "one", "args": ["a"]},
+        "old": {"command": {"path": "two", "args": ["b"]}, "settings": {}},
+        "extension": {"settings": {}},
+    }});
+    let entries = Machine::new(&[]).load("project/.zed/settings.json", servers.to_string());
+    assert_eq!(names(&entries), ["new", "old", "extension"]);
+    assert_eq!([&launch(&entries[0]).args[..], &launch(&entries[1]).args[..]], [["a"], ["b"]]);
+    assert_mentions(reason(&entries[2]), &["command"]);
+}
+
+#[test]
+fn gemini_fills_in_bare_variables_and_turns_servers_off_by_its_lists() {
+    let server = json!({"command": "run", "args": ["$KEY/x", "${KEY}", "$1", "5$"]});
+    let servers = json!({"on": server, "excluded": server, "unlisted": server, "unset": {"command": "$NONE"}});
+    let settings =
+        json!({"mcpServers": servers, "mcp": {"excluded": ["excluded"], "allowed": ["on", "excluded", "unset"]}});
+    let entries = Machine::new(&[("KEY", "k")]).load("home/.gemini/settings.json", settings.to_string());
+    assert_eq!(launch(&entries[0]).args, ["k/x", "k", "$1", "5$"]);
+    for (entry, cause) in entries[1..].iter().zip(["mcp.excluded", "mcp.allowed", "NONE"]) {
+        assert_mentions(reason(entry), &[cause]);
+    }
+}
+
+#[test]
+fn opencode_fills_in_variables_and_reads_no_file() {
+    let server = |argument: &str| json!({"type": "local", "command": ["run", argument, "{\"a\": 1}"]});
+    let settings = json!({"mcp": {"env": server("{env:KEY}"), "file": server("{file:~/key}")}});
+    let entries = Machine::new(&[("KEY", "k")]).load("project/opencode.json", settings.to_string());
+    assert_eq!(launch(&entries[0]).args, ["k", "{\"a\": 1}"]);
+    assert_mentions(reason(&entries[1]), &["file:", "cannot fill in"]);
+}
+
+#[test]
+fn a_form_that_napbox_cannot_fill_disables_its_server() {
+    let machine = Machine::new(&[]);
+    for form in ["${file:~/key}", "${user_config.key}", "${command:pick}", "${{ secrets.KEY }}"] {
+        assert_mentions(reason(&machine.entry(json!({"command": "run", "env": {"KEY": form}}))), &["cannot fill in"]);
+    }
+    for key in ["http_headers_helper", "oauth_resource"] {
+        assert_mentions(reason(&machine.entry(json!({"url": "https://example.com", key: "x"}))), &[key]);
+    }
+    assert_eq!(launch(&machine.entry(json!({"command": "sh", "args": ["${name:0:3}"]}))).args, ["${name:0:3}"]);
+}

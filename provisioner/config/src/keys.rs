@@ -13,6 +13,8 @@ pub struct Key {
     pub meaning: &'static str,
     /// `read-only` stands for `--read-only` and for `NAPBOX_READ_ONLY`.
     pub flag: Option<&'static str>,
+    /// Whether the flag adds to the file's list. Hints suggest such a flag, which must then take nothing away.
+    pub flag_adds: bool,
 }
 
 /// A value's type, for the schema. The code that reads the key does the real validation.
@@ -62,10 +64,14 @@ impl Key {
     const fn flag(self, flag: &'static str) -> Self {
         Self { flag: Some(flag), ..self }
     }
+
+    const fn adding_flag(self, flag: &'static str) -> Self {
+        Self { flag_adds: true, ..self.flag(flag) }
+    }
 }
 
 const fn key(name: &'static str, shape: Shape, meaning: &'static str) -> Key {
-    Key { name, shape, meaning, flag: None }
+    Key { name, shape, meaning, flag: None, flag_adds: false }
 }
 
 const NETWORK: Shape = Choice("none open");
@@ -87,6 +93,7 @@ pub const KEYS: &[Key] = &[
     key("workspace.job_after", Time, "When a command without a timeout becomes a job"),
     key("workspace.discovery_timeout", Time, "How long a list request waits for MCP servers"),
     key("workspace.max_tool_name_length", Count(16, 128), "The longest name of a server's tool"),
+    key("workspace.server_tools", Choice("listed searched"), "With searched, only mcp_tools and mcp_call are listed"),
     key("workspace.instructions", Text, "Text for the model; {workdir} and {backend} are filled in"),
     key("workspace.context_files", List(&Text), "Workspace files that are added to the instructions"),
     key("workspace.max_upload_size", Size, "The limit for one upload"),
@@ -98,12 +105,13 @@ pub const KEYS: &[Key] = &[
     key("sandbox.backend", BACKEND, "What makes the sandbox").flag("backend"),
     key("sandbox.project", Path, "A folder, writable at its host path, where commands start").flag("project"),
     key("sandbox.mounts", List(&Path), "Folders that appear in the workdir, each PATH or PATH:ro").flag("mount"),
-    key("sandbox.read_only", List(&Path), "Toolchains that are readable at their host paths").flag("read-only"),
+    key("sandbox.writable", List(&Path), "More folders that are writable at their host paths").adding_flag("writable"),
+    key("sandbox.read_only", List(&Path), "Toolchains that are readable at their host paths").adding_flag("read-only"),
     key("sandbox.hide", List(&Text), "Files and folders in the project that the sandbox cannot read"),
     key("sandbox.unprotected", List(&Text), "Protected paths in the project that the sandbox may change after all"),
     key("sandbox.env", Table, "Variables for the sandbox, which sees none of the host's"),
     key("sandbox.network", NETWORK, "Whether the sandbox can reach the network").flag("network"),
-    key("sandbox.allow_hosts", List(&Text), "What it reaches without a network: HOST[:PORT]").flag("allow-host"),
+    key("sandbox.allow_hosts", List(&Text), "What it reaches without a network: HOST[:PORT]").adding_flag("allow-host"),
     key("sandbox.ca_file", Path, "Certificates in PEM that programs trust on the way to those hosts"),
     key("sandbox.setup", List(&Text), "Commands that run once for each workspace, and again when changed"),
     key("sandbox.extra_pip", List(&Text), "Python packages for a venv that is on the sandbox's PATH"),

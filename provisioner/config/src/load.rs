@@ -50,7 +50,7 @@ impl Config {
         let overrides = overrides(flags, &surroundings)?;
         let sources = Sources::new(&surroundings, &overrides, None)?;
         let mut overridden = Overridden::new();
-        for key in KEYS.iter().filter(|key| sources.is_overridden(key.name)) {
+        for key in KEYS.iter().filter(|key| sources.get_override(key.name).is_some()) {
             let text = |setting: &Setting| match key.holds_paths() {
                 true => Ok(path_text(&setting.path()?)?.to_owned()),
                 false => setting.word(),

@@ -96,8 +96,9 @@ impl<'a> Sources<'a> {
         self.get_override(key).into_iter().chain(in_file).flat_map(|it| it.items().unwrap_or_default()).collect()
     }
 
+    /// Whether a flag or a variable replaces what the file says.
     pub fn is_overridden(&self, key: &str) -> bool {
-        self.overrides.contains_key(key)
+        self.overrides.contains_key(key) && !Key::find(key).is_some_and(|key| key.flag_adds)
     }
 
     /// The setting as a flag or a variable gives it.
@@ -131,6 +132,8 @@ impl<'a> Sources<'a> {
 
     /// Reads each item of a list, which is empty if it is not set.
     pub fn read_each<T>(&self, key: &str, read: impl FnMut(&Setting<'a>) -> Result<T>) -> Result<Vec<T>> {
-        self.read(key, Setting::items)?.iter().flatten().map(read).collect()
+        let added = self.get_override(key).filter(|_| !self.is_overridden(key));
+        let lists = added.iter().chain(&self.get(key)).map(Setting::items).collect::<Result<Vec<_>>>()?;
+        lists.iter().flatten().map(read).collect()
     }
 }

@@ -28,6 +28,8 @@ pub struct WorkspaceConfig {
     /// How long a list request waits for MCP servers.
     pub discovery_timeout: Duration,
     pub max_tool_name_length: usize,
+    /// Whether the servers' tools are in `tools/list`. Otherwise the model finds them with `mcp_tools`.
+    pub lists_server_tools: bool,
     /// The operator's template, with `{workdir}` and `{backend}` still in it.
     pub instructions: Option<String>,
     /// Relative, and without `..`.
@@ -43,6 +45,7 @@ pub fn read(sources: &Sources, default_id: WorkspaceId) -> Result<WorkspaceConfi
     };
     let router = RouterOptions::default();
     let starts = [("lazy", false), ("prewarm", true)];
+    let listings = [("listed", true), ("searched", false)];
     let duration = |key| sources.read(key, Setting::duration);
     let duration_or_never = |key| sources.read(key, Setting::duration_or_never);
     let size = |key, least| sources.read(key, |setting| setting.size(least));
@@ -54,6 +57,9 @@ pub fn read(sources: &Sources, default_id: WorkspaceId) -> Result<WorkspaceConfi
         job_after: duration("workspace.job_after")?.unwrap_or(DEFAULT_JOB_AFTER),
         discovery_timeout: duration("workspace.discovery_timeout")?.unwrap_or(router.discovery_timeout),
         max_tool_name_length: sources.count("workspace.max_tool_name_length")?.unwrap_or(router.max_name_length),
+        lists_server_tools: sources
+            .read("workspace.server_tools", |setting| setting.choice(&listings))?
+            .unwrap_or(true),
         // Text for the model, so `${HOME}` is not expanded.
         instructions: sources.read("workspace.instructions", |setting| Ok(setting.field.text()?.to_owned()))?,
         context_files: sources.read_each("workspace.context_files", context_file)?,

@@ -32,6 +32,7 @@ use checker::Checker;
 pub use content::Content;
 use disk::NameInFolder;
 use finder::Finder;
+pub use git::repository::outside_repository;
 pub use guard::{Alarm, Guard};
 pub use held::Held;
 use ledger::Approved;

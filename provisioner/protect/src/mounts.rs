@@ -10,7 +10,7 @@ use crate::content::is_same;
 use crate::finder::list;
 use crate::git::index::Index;
 use crate::names::{self, Scope};
-use crate::{Content, NameInFolder, Policy, disk};
+use crate::{Content, NameInFolder, Policy, disk, git};
 
 /// A protected folder that is read-only in a sandbox, which therefore cannot have made changes in it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -37,6 +37,7 @@ pub fn choose_seals<'a>(policy: &Policy, protected: impl Iterator<Item = &'a Pat
     let mut folders = policy.read_only.clone();
     for root in policy.roots.iter().filter(|root| Some(*root) != policy.home.as_ref()) {
         folders.extend((!root.join(".git").is_symlink()).then(|| root.join(".git/hooks")));
+        folders.extend(git::is_git_dir(root, None).then(|| root.join("hooks")));
         let entries = list(root).into_iter().map(|name| root.join(name));
         let whole: Vec<_> = entries.filter(|path| is_protected_throughout(path)).collect();
         if !whole.is_empty()

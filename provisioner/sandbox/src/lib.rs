@@ -9,11 +9,13 @@
 pub mod backend;
 #[cfg(any(test, feature = "fake"))]
 pub mod fake;
+mod git_settings;
 pub mod http_client;
 pub mod network;
 pub mod protection;
 mod sandbox;
 
+pub use git_settings::GitSettings;
 pub use sandbox::{
     Awake, CLOSED_MEANWHILE, Callbacks, Fetched, LOG_OF_FAILED_STARTS, LOG_OF_LOSSES, Launch, Loss, Sandbox, Start,
     WorkspaceState, hook,

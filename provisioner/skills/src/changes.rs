@@ -14,7 +14,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::delivery::Deliverer;
-use crate::discovery::free_folder;
+use crate::found::free_folder;
 use crate::header::folder_name;
 use crate::{Incoming, NotFound, View};
 

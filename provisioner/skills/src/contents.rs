@@ -8,7 +8,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use cap_std::fs::{DirEntry, MetadataExt};
+use cap_std::fs::{Dir, DirEntry, MetadataExt};
 use napbox_shared::file_cache::FileCache;
 use napbox_shared::hex;
 use napbox_shared::tree::sha256_of;
@@ -56,11 +56,11 @@ impl Contents {
 
 impl SkillFolder {
     pub fn contents(&self, reach: Reach) -> Contents {
-        let mut contents = Contents {
-            entries: vec![(MANIFEST.into(), Kind::File)],
-            bytes: self.manifest().metadata().map_or(0, |metadata| metadata.len()),
-            ..Contents::default()
-        };
+        let mut contents = Contents::default();
+        if let Ok(manifest) = self.manifest() {
+            contents.entries.push((MANIFEST.into(), Kind::File));
+            contents.bytes = manifest.metadata().map_or(0, |metadata| metadata.len());
+        }
         let mut folders = VecDeque::from([PathBuf::new()]);
         while let Some(parent) = folders.pop_front() {
             let first = contents.entries.len();
@@ -95,7 +95,7 @@ impl SkillFolder {
     }
 
     fn add_children(&self, parent: &Path, reach: Reach, contents: &mut Contents) -> io::Result<()> {
-        for entry in self.dir.read_dir(Path::new(".").join(parent))?.take(2 * MAX_ENTRIES) {
+        for entry in Dir::from_std_file(self.open_entry(parent)?).entries()?.take(2 * MAX_ENTRIES) {
             let entry = entry?;
             let name = entry.file_name();
             let path = parent.join(&name);
@@ -123,10 +123,15 @@ impl SkillFolder {
         } else if metadata.is_dir() {
             Ok((Kind::Folder, 0))
         } else if metadata.is_symlink() {
-            if is_source && self.dir.metadata(path).is_err() {
-                bail!("it is a link that leads nowhere or out of the skill; copy the file in");
+            if !is_source || self.dir.metadata(path).is_ok() {
+                return Ok((Kind::Link(self.dir.read_link_contents(path)?), 0));
             }
-            Ok((Kind::Link(self.dir.read_link_contents(path)?), 0))
+            // What it leads to is delivered in its place.
+            match self.open_entry(path).and_then(|target| target.metadata()) {
+                Ok(target) if target.is_dir() => Ok((Kind::Folder, 0)),
+                Ok(target) if target.is_file() => Ok((Kind::File, target.len())),
+                _ => bail!("it is a link that leads nowhere or out of the skill; copy the file in"),
+            }
         } else if is_source {
             bail!("it is neither a file nor a folder")
         } else {

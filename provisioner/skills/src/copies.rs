@@ -8,7 +8,7 @@ use cap_std::ambient_authority;
 use cap_std::fs::{Dir, Permissions, PermissionsExt};
 use napbox_base::SKILLS_FOLDER;
 
-use crate::folder::{Origin, open_beneath, open_node};
+use crate::folder::{Origin, node_of, open_beneath};
 use crate::{MAX_FOLDER_ENTRIES, Node, SkillFolder};
 
 pub struct Copies {
@@ -39,13 +39,19 @@ impl Copies {
         SkillFolder::new(Dir::from_std_file(file), Origin::Workspace, |name| self.follow(&path.join(name)))
     }
 
+    /// Of a skill, or of a folder that skills share.
     pub fn fingerprint(&self, folder: &str) -> Option<String> {
-        self.open_skill(folder).ok()??.fingerprint().ok()
+        let plain = || self.follow(&path_of(folder)).ok().filter(|file| file.metadata().is_ok_and(|it| it.is_dir()));
+        self.open_skill(folder)
+            .ok()?
+            .or_else(|| Some(SkillFolder::without_manifest(Dir::from_std_file(plain()?), Origin::Workspace)))?
+            .fingerprint()
+            .ok()
     }
 
     /// `path` starts at the `skills` folder.
     pub fn open(&self, path: &Path) -> io::Result<Node> {
-        open_node(&self.root()?, &path_of(path))
+        node_of(open_beneath(&self.root()?, &path_of(path))?)
     }
 
     /// The `skills` folder, made if it is missing.

@@ -14,6 +14,7 @@ use napbox_shared::atomic;
 use napbox_store::Delivery;
 
 use crate::folder::Origin;
+use crate::found::Found;
 use crate::mentions::references;
 use crate::state::State;
 use crate::{Due, Mentions, OpenSkill, SkillFolder, View};
@@ -42,11 +43,11 @@ impl View<'_> {
             if always_all || !refreshed.is_empty() {
                 let found = self.sources.recent();
                 generation = self.sources.generation();
-                refreshed.extend(found.skills.keys().filter(|_| always_all).cloned());
+                refreshed.extend(always_all.then(|| self.all_folders(&found)).into_iter().flatten());
             }
         }
         if mentions.all {
-            refreshed.extend(self.sources.search().skills.keys().cloned().chain(self.records()?.into_keys()));
+            refreshed.extend(self.all_folders(&self.sources.search()).chain(self.records()?.into_keys()));
         }
         let mut outcome = Ok(());
         if !wanted.is_empty() || !refreshed.is_empty() {
@@ -76,15 +77,19 @@ impl View<'_> {
         superseded.try_for_each(|(folder, _)| deliverer.bring_up_to_date(&folder))
     }
 
+    fn all_folders(&self, found: &Found) -> impl Iterator<Item = String> {
+        let shared = found.shared.keys().filter(|folder| self.sources.files_in(folder).is_some());
+        found.skills.keys().chain(shared).cloned()
+    }
+
     fn folders_for(&self, mentions: &Mentions) -> BTreeSet<String> {
         let mut found = self.sources.recent();
-        if mentions.named.iter().any(|name| !found.skills.contains_key(name) && !self.copies.has(name)) {
+        if mentions.named.iter().any(|name| !found.has(name) && !self.copies.has(name)) {
             found = self.sources.search();
         }
-        let mut folders: BTreeSet<_> =
-            mentions.siblings.iter().filter(|name| found.skills.contains_key(*name)).cloned().collect();
+        let mut folders: BTreeSet<_> = mentions.siblings.iter().filter(|name| found.has(name)).cloned().collect();
         for name in &mentions.named {
-            if found.skills.contains_key(name) || self.copies.has(name) {
+            if found.has(name) || self.copies.has(name) {
                 folders.insert(name.clone());
             } else {
                 // A program may add the rest of the name, as in `"skills/pdf-" + kind`.
@@ -98,7 +103,12 @@ impl View<'_> {
     fn siblings_of(&self, folder: &str) -> Vec<String> {
         let Ok(Some(copy)) = self.copies.open_skill(folder) else { return Vec::new() };
         let found = self.sources.recent();
-        references(&copy).into_iter().filter(|name| found.skills.contains_key(name)).collect()
+        let shared = found.skills.get(folder).into_iter().flat_map(|skill| self.sources.shared_by(skill).beside);
+        references(&copy)
+            .into_iter()
+            .filter(|name| found.skills.contains_key(name))
+            .chain(shared.map(|(_, folder)| folder))
+            .collect()
     }
 }
 
@@ -134,7 +144,7 @@ impl<'a> Deliverer<'a> {
         if is_superseded {
             copies.unlock(folder);
         }
-        let source = sources.open(folder).map(|(_, files)| files);
+        let source = sources.files_in(folder);
         let state = || self.view.state_of(folder, record.as_ref(), || source.as_ref());
         match (state(), &record) {
             (State::Copy, Some(record @ Delivery { intended: Some(intended), .. })) => {
@@ -159,8 +169,8 @@ impl<'a> Deliverer<'a> {
         source.copy_to(&path)?;
         atomic::sync_tree(&path)?;
         let dir = Dir::open_ambient_dir(path, ambient_authority())?;
-        let staged = SkillFolder::new(dir, Origin::Workspace, |_| Err(ErrorKind::NotFound.into()))?;
-        staged.context("the staged copy disappeared")?.fingerprint().map(Some)
+        let skill = SkillFolder::new(dir.try_clone()?, Origin::Workspace, |_| Err(ErrorKind::NotFound.into()))?;
+        skill.unwrap_or_else(|| SkillFolder::without_manifest(dir, Origin::Workspace)).fingerprint().map(Some)
     }
 
     /// With nothing staged, this withdraws the copy.

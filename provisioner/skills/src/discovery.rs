@@ -1,6 +1,6 @@
 //! Finds the skills under the operator's paths.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{HashSet, VecDeque};
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use napbox_base::one_line;
-use napbox_shared::sha256_hex;
 
 use crate::archives::unpacked;
-use crate::header::folder_name;
-use crate::{Header, HostPaths, MANIFEST, MAX_FOLDER_ENTRIES, SkillFolder, Skipped};
+use crate::found::Found;
+use crate::plugins::{self, Installed, Plugin, RECORD};
+use crate::{Header, HostPaths, MANIFEST, MAX_FOLDER_ENTRIES, SkillFolder, Skipped, SourceSkill};
 
 const MAX_DEPTH: usize = 8;
 /// How many folders that are not skills are searched under one path.
@@ -20,72 +20,26 @@ const MAX_PLAIN_FOLDERS: usize = 2_000;
 const MAX_SKILLS: usize = 20_000;
 const NEVER_ENTERED: [&str; 7] = [".git", "node_modules", "__pycache__", "__MACOSX", ".venv", "venv", "site-packages"];
 
-#[derive(Clone, PartialEq)]
-pub struct SourceSkill {
-    pub name: String,
-    pub header: Arc<Header>,
-    /// Its folder, as reached from the operator's path.
-    pub path: PathBuf,
-    /// `path` with symlinks resolved.
-    pub resolved: PathBuf,
-    /// The name of that folder.
-    pub dir_name: String,
-    /// Later skills of the same name.
-    pub shadowed: Vec<PathBuf>,
-    /// It came in an archive, so `path` is only for messages.
-    pub is_unpacked: bool,
-}
-
-impl SourceSkill {
-    pub fn host_path(&self) -> &Path {
-        if self.is_unpacked { &self.resolved } else { &self.path }
-    }
-
-    pub fn warnings(&self) -> impl Iterator<Item = String> {
-        let renamed = (self.name != self.dir_name)
-            .then(|| format!("the name {:?} differs from its folder's, {:?}", self.name, self.dir_name));
-        let shadowed = self.shadowed.iter().map(|path| format!("{} has the same name and is skipped", path.display()));
-        renamed.into_iter().chain(shadowed)
-    }
-}
-
-#[derive(Clone, Default, PartialEq)]
-pub struct Found {
-    /// By the folder in which each is delivered.
-    pub skills: BTreeMap<String, Arc<SourceSkill>>,
-    pub skipped: Vec<Skipped>,
-}
-
 /// Of two skills with one name, the earlier path wins, then the shallower, then the first in the alphabet.
 ///
-/// `state_dir` is not searched, so that one workspace's skills cannot become a source for all.
-pub fn discover(paths: &[PathBuf], state_dir: &Path, host: &HostPaths) -> Found {
+/// `state_dir` is not searched, so that one workspace's skills cannot become a source for all. `project` decides which
+/// of Claude Code's plugins are on.
+pub fn discover(paths: &[PathBuf], state_dir: &Path, project: Option<&Path>, host: &HostPaths) -> Found {
     let mut search = Search {
         host,
         state_dir,
+        project,
+        root: PathBuf::new(),
         archive: None,
         skills: Vec::new(),
-        by_name: HashMap::new(),
+        plain_folders: Vec::new(),
         skipped: Vec::new(),
         visited: state_dir.canonicalize().into_iter().collect(),
     };
     for path in paths {
         search.search_under(path);
     }
-    let mut skills = BTreeMap::new();
-    let (safely_named, others): (Vec<_>, Vec<_>) =
-        search.skills.into_iter().partition(|skill| folder_name(&skill.name) == skill.name);
-    skills.extend(safely_named.into_iter().map(|skill| (skill.name.clone(), Arc::new(skill))));
-    for skill in others {
-        skills.insert(free_folder(&skill.name, |folder| skills.contains_key(folder)), Arc::new(skill));
-    }
-    Found { skills, skipped: search.skipped }
-}
-
-/// The folder in which to deliver the skill `name`. `C++` and `C#` are different skills.
-pub fn free_folder(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
-    let folder = folder_name(name);
-    if is_taken(&folder) { format!("{folder}-{}", &sha256_hex(name)[..8]) } else { folder }
+    Found::new(search.skills, search.plain_folders, search.skipped)
 }
 
 /// A path to a manifest means its skill.
@@ -102,10 +56,13 @@ pub fn archive_stem(archive: &Path) -> String {
 struct Search<'a> {
     host: &'a HostPaths,
     state_dir: &'a Path,
-    /// The path that is being searched, if that is an archive.
+    project: Option<&'a Path>,
+    /// The real folder that is being searched.
+    root: PathBuf,
+    /// The operator's path for it, if that is an archive.
     archive: Option<PathBuf>,
     skills: Vec<SourceSkill>,
-    by_name: HashMap<String, usize>,
+    plain_folders: Vec<PathBuf>,
     skipped: Vec<Skipped>,
     visited: HashSet<PathBuf>,
 }
@@ -114,6 +71,7 @@ struct QueuedFolder {
     path: PathBuf,
     resolved: PathBuf,
     depth: usize,
+    plugin: Option<Arc<Plugin>>,
 }
 
 impl Search<'_> {
@@ -121,7 +79,10 @@ impl Search<'_> {
         let root = searched_root(path);
         let mut queue = VecDeque::new();
         match self.open_root(root) {
-            Ok(resolved) => queue.push_back(QueuedFolder { path: root.into(), resolved, depth: 0 }),
+            Ok(resolved) => {
+                self.root.clone_from(&resolved);
+                queue.push_back(QueuedFolder { path: root.into(), resolved, depth: 0, plugin: None });
+            }
             Err(error) => self.skip(root, format!("{error:#}")),
         }
         let mut plain_folders = 0;
@@ -139,9 +100,7 @@ impl Search<'_> {
                 Ok(Some(folder)) => self.add(queued, &folder),
                 Ok(None) if queued.depth < MAX_DEPTH => {
                     plain_folders += 1;
-                    if let Err(error) = self.queue_children(&queued, &mut queue) {
-                        self.skip(&queued.path, format!("cannot list it: {error}"));
-                    }
+                    self.enter(queued, &mut queue);
                 }
                 Ok(None) => {}
                 Err(error) => self.skip(&queued.path, format!("cannot open it or its {MANIFEST}: {error}")),
@@ -156,6 +115,54 @@ impl Search<'_> {
             return Ok(resolved);
         }
         unpacked(root, &self.host.open(&resolved).context("cannot open it")?, self.state_dir)
+    }
+
+    fn enter(&mut self, mut folder: QueuedFolder, queue: &mut VecDeque<QueuedFolder>) {
+        if let Some(plugins_folder) = plugins::record_folder_of(&folder.resolved) {
+            match plugins::installed(plugins_folder, self.project, self.host) {
+                Ok(all) => return all.iter().for_each(|one| self.queue_installed(one, plugins_folder, &folder, queue)),
+                Err(error) => {
+                    self.skip(&plugins_folder.join(RECORD), format!("{error:#}; each plugin's highest version is used"))
+                }
+            }
+        }
+        if let Some(plugin) = Plugin::at(&folder.resolved, self.host) {
+            folder.plugin = Some(plugin.into());
+        }
+        if let Err(error) = self.queue_children(&folder, queue) {
+            self.skip(&folder.path, format!("cannot list it: {error}"));
+        }
+        self.plain_folders.push(folder.resolved);
+    }
+
+    fn queue_installed(
+        &mut self,
+        installed: &Installed,
+        plugins_folder: &Path,
+        parent: &QueuedFolder,
+        queue: &mut VecDeque<QueuedFolder>,
+    ) {
+        let recorded = plugins_folder.join(&installed.path);
+        let Ok(inner) = recorded.strip_prefix(&parent.resolved) else {
+            if installed.path.is_absolute() {
+                self.skip(&recorded, "the plugin is installed outside the plugins folder; name it with --skills");
+            }
+            return;
+        };
+        let path = parent.path.join(inner);
+        let plugin = match self.host.resolve(&recorded) {
+            Ok(root) => Arc::new(Plugin::new(&installed.name, &root, Default::default())),
+            Err(error) => return self.skip(&path, format!("cannot open the plugin ({error}); install it again")),
+        };
+        for inner in plugin.skill_paths(self.host) {
+            let path = path.join(&inner).components().collect::<PathBuf>();
+            match self.host.resolve(&plugin.root.join(inner)) {
+                Ok(resolved) => {
+                    queue.push_back(QueuedFolder { path, resolved, depth: 1, plugin: Some(plugin.clone()) })
+                }
+                Err(error) => self.skip(&path, error.to_string()),
+            }
+        }
     }
 
     fn queue_children(&mut self, parent: &QueuedFolder, queue: &mut VecDeque<QueuedFolder>) -> io::Result<()> {
@@ -173,7 +180,12 @@ impl Search<'_> {
                 continue;
             }
             let resolved = parent.resolved.join(&name);
-            let child = QueuedFolder { path: parent.path.join(&name), resolved, depth: parent.depth + 1 };
+            let child = QueuedFolder {
+                path: parent.path.join(&name),
+                resolved,
+                depth: parent.depth + 1,
+                plugin: parent.plugin.clone(),
+            };
             if kind.is_dir() {
                 queue.push_back(child);
             } else if kind.is_symlink() {
@@ -190,7 +202,7 @@ impl Search<'_> {
         Ok(())
     }
 
-    fn add(&mut self, QueuedFolder { path, resolved, .. }: QueuedFolder, folder: &SkillFolder) {
+    fn add(&mut self, QueuedFolder { path, resolved, plugin, .. }: QueuedFolder, folder: &SkillFolder) {
         let header = match Header::read(folder) {
             Ok(header) => header,
             Err(error) => return self.skip(&path.join(&folder.manifest_name), format!("{error:#}")),
@@ -201,15 +213,24 @@ impl Search<'_> {
             one_line(&path.file_name().or(resolved.file_name()).unwrap_or_default().to_string_lossy())
         };
         let name = header.name.clone().unwrap_or_else(|| dir_name.clone());
-        if let Some(&winner) = self.by_name.get(&name) {
-            let reason =
-                format!("the name {name:?} is taken by {}; rename one of them", self.skills[winner].path.display());
-            self.skip(&path.join(&folder.manifest_name), reason);
-            return self.skills[winner].shadowed.push(path);
-        }
-        self.by_name.insert(name.clone(), self.skills.len());
         let is_unpacked = self.archive.is_some();
-        self.skills.push(SourceSkill { name, header, path, resolved, dir_name, shadowed: Vec::new(), is_unpacked });
+        let root_of_plugin = plugin
+            .as_ref()
+            .map(|plugin| plugin.root.as_path())
+            .filter(|root| resolved.starts_with(root) && resolved != *root);
+        let collection = root_of_plugin.or(resolved.parent()).filter(|it| it.starts_with(&self.root)).map(Into::into);
+        let shadowed = Vec::new();
+        self.skills.push(SourceSkill {
+            name,
+            header,
+            path,
+            resolved,
+            dir_name,
+            shadowed,
+            is_unpacked,
+            plugin,
+            collection,
+        });
     }
 
     fn skip(&mut self, path: &Path, reason: impl Into<String>) {

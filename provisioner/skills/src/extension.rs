@@ -93,7 +93,7 @@ pub fn entry(open: &OpenSkill) -> Result<Value> {
             json!({ "uri": uri(folder, path), "digest": format!("sha256:{}", hex(&digest(&file)?)), "size": size }),
         );
     }
-    let text = String::from_utf8(read_whole(open.files.manifest())?).ok().filter(|text| text.starts_with("---"));
+    let text = String::from_utf8(read_whole(open.files.manifest()?)?).ok().filter(|text| text.starts_with("---"));
     let Some(text) = text.map(|text| text.replace("\r\n", "\n")) else {
         bail!("its {MANIFEST} is not UTF-8 that begins with `---`");
     };

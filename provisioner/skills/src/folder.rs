@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use cap_std::ambient_authority;
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
-use napbox_shared::view::{View, Window};
+use napbox_shared::view::{Selection, View};
 
 pub const MANIFEST: &str = "SKILL.md";
 /// The most entries that are read from one folder.
@@ -33,8 +33,9 @@ pub enum Node {
 }
 
 impl Node {
-    /// As the `read` tool shows a file; `path` is where commands find it.
-    pub fn show(self, path: &Path, window: Window) -> Result<View> {
+    /// As [`View::of`] shows a file; `path` is where commands find it.
+    pub fn show(self, path: &Path, selection: Selection) -> Result<Option<View>> {
+        let window = selection.window;
         let name = path.display().to_string();
         match self {
             Self::File(file) => {
@@ -43,7 +44,7 @@ impl Node {
                     size <= MAX_SKILL_BYTES,
                     "{name} has {size} bytes, too many for a skill's file; look into it with a command"
                 );
-                View::of(file.take(size), &name, size, window).with_context(|| format!("cannot read {name}"))
+                View::of(file.take(size), &name, size, selection).with_context(|| format!("cannot read {name}"))
             }
             Self::Folder(names) => {
                 let first = (window.offset as usize).saturating_sub(1).min(names.len());
@@ -55,31 +56,43 @@ impl Node {
                 if end < names.len() {
                     text += &format!("\n[Go on with offset {}.]", end + 1);
                 }
-                Ok(View::Text(text))
+                Ok(Some(View::text(text)))
             }
         }
     }
 }
 
-/// A folder with a manifest, which is presented as `SKILL.md` whatever its letter case or link target.
+/// Opens a path of a skill that leads out of it, if it may.
+pub type FollowLink = Box<dyn Fn(&Path) -> io::Result<File> + Send>;
+
+/// A skill's folder, or one that skills share. A manifest is presented as `SKILL.md` whatever its letter case or link target.
 pub struct SkillFolder {
     pub(crate) dir: Dir,
     pub(crate) origin: Origin,
     pub(crate) manifest_name: OsString,
-    manifest: File,
+    manifest: Option<File>,
+    pub(crate) follow_link: Option<FollowLink>,
 }
 
 impl SkillFolder {
     /// `None` if `dir` has no manifest. `follow` opens one that is a link out of the folder.
     pub fn new(dir: Dir, origin: Origin, follow: impl FnOnce(&OsStr) -> io::Result<File>) -> io::Result<Option<Self>> {
         if let Ok(manifest) = open_regular(&dir, MANIFEST.as_ref()) {
-            return Ok(Some(Self { dir, origin, manifest_name: MANIFEST.into(), manifest }));
+            return Ok(Some(Self {
+                manifest_name: MANIFEST.into(),
+                manifest: Some(manifest),
+                ..Self::without_manifest(dir, origin)
+            }));
         }
         let names = dir.entries()?.take(MAX_FOLDER_ENTRIES).flatten().map(|entry| entry.file_name());
         let spellings = names.filter(|name| name.eq_ignore_ascii_case(MANIFEST));
         let Some(manifest_name) = spellings.min() else { return Ok(None) };
         let manifest = open_regular(&dir, manifest_name.as_ref()).or_else(|_| regular(follow(&manifest_name)?))?;
-        Ok(Some(Self { dir, origin, manifest_name, manifest }))
+        Ok(Some(Self { manifest_name, manifest: Some(manifest), ..Self::without_manifest(dir, origin) }))
+    }
+
+    pub fn without_manifest(dir: Dir, origin: Origin) -> Self {
+        Self { dir, origin, manifest_name: OsString::new(), manifest: None, follow_link: None }
     }
 
     /// A skill in a folder that napbox alone writes to.
@@ -88,24 +101,33 @@ impl SkillFolder {
         Self::new(dir, Origin::Source, |_| Err(ErrorKind::NotFound.into()))?.ok_or(ErrorKind::NotFound.into())
     }
 
-    pub fn manifest(&self) -> &File {
-        &self.manifest
+    pub fn manifest(&self) -> io::Result<&File> {
+        self.manifest.as_ref().ok_or(ErrorKind::NotFound.into())
+    }
+
+    /// Opens a file or a folder in it, also through a link that it may follow.
+    pub(crate) fn open_entry(&self, path: &Path) -> io::Result<File> {
+        open_beneath(&self.dir, &Path::new(".").join(path)).or_else(|error| match &self.follow_link {
+            Some(follow) if error.kind() == ErrorKind::PermissionDenied => follow(path).map_err(|_| error),
+            _ => Err(error),
+        })
     }
 
     /// Whether a file or folder with this name is no part of the skill.
     pub(crate) fn ignores(&self, name: &OsStr) -> bool {
-        // A source's `.git` may hold credentials. A `.git` in the workspace is the agent's work.
-        IGNORED_NAMES.iter().any(|ignored| name == *ignored) || (name == ".git" && self.origin == Origin::Source)
+        // A source's `.git` may hold credentials, and so may a `.env` around skills. In the workspace they are the agent's.
+        let is_private = name == ".git" || self.manifest.is_none() && is_env_file(name);
+        IGNORED_NAMES.iter().any(|ignored| name == *ignored) || (is_private && self.origin == Origin::Source)
     }
 
     pub fn open_file(&self, path: &Path) -> io::Result<File> {
         if path == Path::new(MANIFEST) || path == self.manifest_name {
-            let mut manifest = self.manifest.try_clone()?;
+            let mut manifest = self.manifest()?.try_clone()?;
             manifest.rewind()?;
             return Ok(manifest);
         }
         self.refuse_ignored(path)?;
-        open_regular(&self.dir, path)
+        regular(self.open_entry(path)?)
     }
 
     /// `path` is empty for the folder itself.
@@ -114,7 +136,7 @@ impl SkillFolder {
             return Ok(Node::File(file));
         }
         self.refuse_ignored(path)?;
-        let mut node = open_node(&self.dir, &Path::new(".").join(path))?;
+        let mut node = node_of(self.open_entry(path)?)?;
         if let Node::Folder(names) = &mut node {
             names.retain(|name| !self.ignores(name.trim_end_matches('/').as_ref()));
             if path.as_os_str().is_empty()
@@ -139,12 +161,15 @@ fn open_regular(dir: &Dir, path: &Path) -> io::Result<File> {
     regular(open_beneath(dir, path)?)
 }
 
+fn is_env_file(name: &OsStr) -> bool {
+    name == ".env" || name.as_encoded_bytes().starts_with(b".env.")
+}
+
 fn regular(file: File) -> io::Result<File> {
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
 }
 
-pub fn open_node(dir: &Dir, path: &Path) -> io::Result<Node> {
-    let file = open_beneath(dir, path)?;
+pub fn node_of(file: File) -> io::Result<Node> {
     if !file.metadata()?.is_dir() {
         return regular(file).map(Node::File);
     }

@@ -46,7 +46,7 @@ pub struct Header {
 
 impl Header {
     pub fn read(folder: &SkillFolder) -> Result<Arc<Self>> {
-        let manifest = folder.manifest();
+        let manifest = folder.manifest()?;
         let parsed =
             HEADERS.get(manifest, |size| Ok(Self::parse(&Text::read(manifest, size.min(HEAD_BYTES))?).map(Arc::new)));
         let mut header = parsed.context("cannot read it")?.map_err(|reason| anyhow!(reason))?;

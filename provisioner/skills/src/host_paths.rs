@@ -4,13 +4,14 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use napbox_shared::{MAX_LINKS, Resolved, Symlink, resolve};
 
-use crate::SkillFolder;
 use crate::folder::{OPEN_FLAGS, Origin, open_beneath};
+use crate::{SkillFolder, SourceSkill};
 
 pub struct HostPaths {
     /// The project and the writable mounts: canonical, outermost first.
@@ -53,6 +54,37 @@ impl HostPaths {
             Some(hidden) => Err(hidden_error(hidden)),
             None => Ok(skill),
         }
+    }
+
+    /// With links to the rest of its collection followed.
+    pub fn open_source(self: &Arc<Self>, skill: &SourceSkill) -> Option<SkillFolder> {
+        let mut folder = self.open_skill(&skill.resolved).ok()??;
+        if let Some(collection) = skill.collection.clone() {
+            let (host, own) = (self.clone(), skill.resolved.clone());
+            folder.follow_link = Some(Box::new(move |path| {
+                let target = host.resolve(&own.join(path))?;
+                // Hidden files beside skills are a repository's own, such as its .git and its .env.
+                let is_plain = |inner: &Path| inner.iter().all(|name| !name.as_encoded_bytes().starts_with(b"."));
+                match target.strip_prefix(&collection).is_ok_and(is_plain) && !own.starts_with(&target) {
+                    true => host.open_shared(&target, &collection),
+                    false => Err(io::ErrorKind::PermissionDenied.into()),
+                }
+            }));
+        }
+        Some(folder)
+    }
+
+    /// Opens what skills share in `collection`, unless all of it would show too much.
+    pub fn open_shared(&self, resolved: &Path, collection: &Path) -> io::Result<File> {
+        let state_dir = self.state_dir.iter().filter(|state_dir| !collection.starts_with(state_dir));
+        match self.hidden.iter().chain(state_dir).find(|it| it.starts_with(resolved) || resolved.starts_with(it)) {
+            Some(hidden) => Err(hidden_error(hidden)),
+            None => self.open(resolved),
+        }
+    }
+
+    pub fn is_writable(&self, resolved: &Path) -> bool {
+        self.split(resolved).is_some()
     }
 
     /// Stays beneath a writable folder, where a link may have appeared since the path was resolved.

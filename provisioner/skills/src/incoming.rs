@@ -12,8 +12,9 @@ use napbox_base::archive::unpack_skills;
 use napbox_base::{ErrorKind, Staging, one_line};
 use napbox_shared::random_token;
 
-use crate::discovery::{Found, archive_stem, discover};
+use crate::discovery::{archive_stem, discover};
 use crate::folder::Origin;
+use crate::found::Found;
 use crate::{Header, HostPaths, MANIFEST, MAX_SKILL_BYTES, Reach, SkillFolder, Skipped, Sources, searched_root};
 
 /// Whatever is not added is removed when this is dropped.
@@ -46,7 +47,7 @@ impl Incoming {
             return Self::from_file(file, root, state_dir);
         }
         let mut incoming = Self::new(state_dir)?;
-        incoming.take_found(&discover(&[root.into()], state_dir, host), host, "".as_ref())?;
+        incoming.take_found(&discover(&[root.into()], state_dir, None, host), host, "".as_ref())?;
         Ok(incoming)
     }
 
@@ -71,8 +72,8 @@ impl Incoming {
     pub fn from_archive(input: &mut dyn Read, path: Option<&Path>, state_dir: &Path) -> Result<Self> {
         let mut incoming = Self::new(state_dir)?;
         let root = unpack_skills(input, incoming.staging.path())?;
-        let host = HostPaths::new(slice::from_ref(&root), None, &[]);
-        let mut found = discover(slice::from_ref(&root), state_dir, &host);
+        let host = Arc::new(HostPaths::new(slice::from_ref(&root), None, &[]));
+        let mut found = discover(slice::from_ref(&root), state_dir, None, &host);
         if let Some(top) = found.skills.values_mut().find(|skill| skill.path == root) {
             let name = top.header.name.clone().or(path.map(archive_stem));
             let name = name.ok_or_else(|| invalid("its SKILL.md has no name and no folder; add a `name:` line"))?;
@@ -98,7 +99,7 @@ impl Incoming {
     }
 
     /// All or nothing: a skill that would be skipped refuses the others too. Messages leave `root` out of paths.
-    fn take_found(&mut self, found: &Found, host: &HostPaths, root: &Path) -> Result<()> {
+    fn take_found(&mut self, found: &Found, host: &Arc<HostPaths>, root: &Path) -> Result<()> {
         let open = |path: &Path| host.open_skill(&host.resolve(path)?)?.context("it disappeared");
         let fingerprint = |path: &Path| open(path).and_then(|folder| folder.fingerprint()).ok();
         // Collections often hold a skill twice, for two clients.
@@ -119,7 +120,14 @@ impl Incoming {
             return Err(invalid("it holds no SKILL.md within 8 folders of its top; a skill is a folder with one"));
         }
         for skill in found.skills.values() {
-            self.take(skill.name.clone(), &open(&skill.resolved)?, skill.header.warnings.clone())?;
+            let mut warnings = skill.header.warnings.clone();
+            warnings.extend(
+                skill
+                    .plugin
+                    .as_ref()
+                    .map(|_| "its plugin's other files are not added; for those, give the plugin to --skills".into()),
+            );
+            self.take(skill.name.clone(), &host.open_source(skill).context("it disappeared")?, warnings)?;
         }
         Ok(())
     }

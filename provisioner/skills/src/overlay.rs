@@ -11,7 +11,8 @@ use napbox_base::block_on;
 use napbox_shared::disk::if_present;
 use napbox_store::{SkillChanges, WorkspaceStore};
 
-use crate::discovery::Found;
+use crate::found::Found;
+use crate::shared::SharedPaths;
 use crate::{Header, SkillFolder, Skipped, SourceSkill, Sources};
 
 /// In a workspace's root folder, created by the first change to its skills. It is also the lock on such changes.
@@ -87,6 +88,19 @@ impl<'a> Overlay<'a> {
         }
     }
 
+    /// The files that are delivered in `folder`: a skill's, or else those that skills share.
+    pub fn files_in(&self, folder: &str) -> Option<SkillFolder> {
+        match self.recent().shared.get(folder) {
+            Some(shared) if !self.changes.contains_key(folder) => self.shared.open_shared(shared),
+            _ => self.open(folder).map(|(_, files)| files),
+        }
+    }
+
+    /// As [`Sources::shared_by`].
+    pub fn shared_by(&self, skill: &SourceSkill) -> SharedPaths {
+        self.shared.shared_by(skill)
+    }
+
     pub fn files_of(&self, skill: &SourceSkill) -> Option<SkillFolder> {
         self.shared.files_of(skill)
     }
@@ -126,6 +140,8 @@ impl<'a> Overlay<'a> {
             dir_name: name.into(),
             shadowed: Vec::new(),
             is_unpacked: false,
+            plugin: None,
+            collection: None,
         };
         Ok((Arc::new(skill), files))
     }

@@ -38,7 +38,9 @@ impl Skill {
     }
 
     pub(crate) fn of_copy(folder: &str, header: Arc<Header>, source: Option<&Arc<SourceSkill>>) -> Self {
-        let name = header.name.clone().or(source.map(|source| source.name.clone())).unwrap_or_else(|| one_line(folder));
+        let renamed =
+            header.name.clone().filter(|name| source.is_none_or(|source| source.header.name.as_ref() != Some(name)));
+        let name = renamed.or(source.map(|source| source.name.clone())).unwrap_or_else(|| one_line(folder));
         Self { source: source.filter(|source| source.name == name).cloned(), name, folder: folder.into(), header }
     }
 }

@@ -8,7 +8,9 @@ use std::sync::{Arc, OnceLock};
 use napbox_shared::file_cache::Stamp;
 use parking_lot::Mutex;
 
-use crate::discovery::{Found, discover};
+use crate::discovery::discover;
+use crate::found::Found;
+use crate::plugins::RECORD;
 use crate::{Header, HostPaths, SkillFolder, SourceSkill};
 
 /// How many problems one search logs. A client that never reads our stderr must not block us.
@@ -18,9 +20,10 @@ const MAX_LOGGED: usize = 20;
 pub struct Sources {
     paths: Vec<PathBuf>,
     state_dir: PathBuf,
+    project: Option<PathBuf>,
     writable: Vec<PathBuf>,
     hidden: Vec<PathBuf>,
-    host: OnceLock<HostPaths>,
+    host: OnceLock<Arc<HostPaths>>,
     last_search: Mutex<Option<LastSearch>>,
     generation: AtomicU64,
     is_quiet: AtomicBool,
@@ -33,8 +36,14 @@ struct LastSearch {
 
 impl Sources {
     /// Reads nothing yet. `writable` and `hidden` are what a sandbox can change, and what it must not get.
-    pub fn new(paths: Vec<PathBuf>, state_dir: PathBuf, writable: Vec<PathBuf>, hidden: Vec<PathBuf>) -> Self {
-        Self { paths, state_dir, writable, hidden, ..Self::default() }
+    pub fn new(
+        paths: Vec<PathBuf>,
+        state_dir: PathBuf,
+        project: Option<PathBuf>,
+        writable: Vec<PathBuf>,
+        hidden: Vec<PathBuf>,
+    ) -> Self {
+        Self { paths, state_dir, project, writable, hidden, ..Self::default() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -55,7 +64,7 @@ impl Sources {
     pub(crate) fn search(&self) -> Arc<Found> {
         let mut last = self.last_search.lock();
         let roots = self.root_stamps();
-        let found = Arc::new(discover(&self.paths, &self.state_dir, self.host()));
+        let found = Arc::new(discover(&self.paths, &self.state_dir, self.project.as_deref(), self.host()));
         let previous = last.as_ref().map(|last| &*last.found);
         if previous != Some(&found) {
             self.generation.fetch_add(1, Ordering::Relaxed);
@@ -91,17 +100,17 @@ impl Sources {
     }
 
     pub(crate) fn files_of(&self, skill: &SourceSkill) -> Option<SkillFolder> {
-        self.host().open_skill(&skill.resolved).ok()?
+        self.host().open_source(skill)
     }
 
-    pub(crate) fn host(&self) -> &HostPaths {
-        self.host.get_or_init(|| HostPaths::new(&self.writable, Some(&self.state_dir), &self.hidden))
+    pub(crate) fn host(&self) -> &Arc<HostPaths> {
+        self.host.get_or_init(|| HostPaths::new(&self.writable, Some(&self.state_dir), &self.hidden).into())
     }
 
     /// `None` if one changed too recently to tell. A missing path has no stamp.
     fn root_stamps(&self) -> Option<Vec<Option<Stamp>>> {
-        let stamp = |path: &PathBuf| rustix::fs::stat(path).map_or(Some(None), |stat| Stamp::of(&stat).map(Some));
-        self.paths.iter().map(stamp).collect()
+        let stamp = |path: PathBuf| rustix::fs::stat(path).map_or(Some(None), |stat| Stamp::of(&stat).map(Some));
+        self.paths.iter().flat_map(|path| [path.clone(), path.join(RECORD)]).map(stamp).collect()
     }
 }
 

@@ -20,7 +20,7 @@ impl Text {
     /// The first `bytes` of `file`, which has at least that many.
     pub fn read(file: &File, bytes: u64) -> io::Result<Self> {
         let stored = read_start(file, bytes)?;
-        let utf16 = Kind::of_document(&stored).encoding().utf16();
+        let utf16 = Some(Kind::of_document(&stored).encoding()).filter(|encoding| *encoding != UTF_8);
         // A UTF-8 sequence that is truncated at the end of the input does not indicate another encoding.
         let is_guess = utf16.is_none() && str::from_utf8(&stored).is_err_and(|error| error.error_len().is_some());
         let is_legacy = is_guess && stored.utf8_chunks().all(|chunk| chunk.valid().is_ascii());

@@ -60,7 +60,7 @@ impl<'a> View<'a> {
         let copies: BTreeSet<_> = self.copies.folders().into_iter().collect();
         let found = self.sources.search();
         let mut listing = Listing { skills: Vec::new(), skipped: found.skipped.clone() };
-        for folder in found.skills.keys().chain(copies.iter().filter(|folder| !found.skills.contains_key(*folder))) {
+        for folder in found.skills.keys().chain(copies.iter().filter(|folder| !found.has(folder))) {
             let source = found.skills.get(folder);
             let copy =
                 copies.contains(folder).then(|| self.read_copy(folder).map(|copy| copy.map(|(header, _)| header)));
@@ -121,13 +121,20 @@ impl<'a> View<'a> {
         let listing = self.list()?;
         let wanted = name.trim().trim_start_matches(['/', '$']).to_lowercase();
         let first = |is_match: &dyn Fn(&Skill) -> bool| listing.skills.iter().find(|skill| is_match(skill));
+        let qualified = |skill: &Skill| skill.source.as_ref()?.qualified_name();
         let found = first(&|skill| skill.name == name)
             .or_else(|| first(&|skill| skill.name.to_lowercase() == wanted))
-            .or_else(|| {
-                first(&|skill| {
-                    skill.source.as_ref().is_some_and(|source| skill.folder == name || source.dir_name == name)
-                })
-            });
+            .or_else(|| first(&|skill| qualified(skill).is_some_and(|name| name.to_lowercase() == wanted)));
+        let is_contested = |skill: &&Skill| {
+            qualified(skill).as_ref() == Some(&skill.name) && skill.name.to_lowercase().ends_with(&format!(":{wanted}"))
+        };
+        let rivals: Vec<_> = listing.skills.iter().filter(is_contested).map(|skill| skill.name.as_str()).collect();
+        if found.is_none() && rivals.len() > 1 {
+            bail!(NotFound(format!("several plugins have a skill {wanted:?}; name one of {}", rivals.join(", "))));
+        }
+        let is_its_folder =
+            |skill: &Skill| skill.source.as_ref().is_some_and(|source| skill.folder == name || source.dir_name == name);
+        let found = found.or_else(|| first(&is_its_folder));
         if let Some(skill) = found {
             return Ok(OpenSkill { skill: skill.clone(), ..self.open(&skill.folder)? });
         }
@@ -193,9 +200,14 @@ impl<'a> View<'a> {
             Ok(open) => open.host_path == self.copies.host_path(folder),
             // It is not a skill, but may still be a folder or a file.
             Err(_) => {
-                let source = LazyCell::new(|| self.sources.open(folder));
-                let source = || source.as_ref().map(|(_, files)| files);
-                self.sources.is_empty() || self.state_of(folder, self.record(folder)?.as_ref(), source) == State::Copy
+                let source = self.sources.files_in(folder);
+                match (self.state_of(folder, self.record(folder)?.as_ref(), || source.as_ref()), source) {
+                    (State::Undelivered | State::Outdated, Some(shared)) => {
+                        let error_context = || format!("cannot read {}", self.skills_path().join(path).display());
+                        return shared.open(names.as_path()).map(Some).with_context(error_context);
+                    }
+                    (state, _) => self.sources.is_empty() || state == State::Copy,
+                }
             }
         };
         if is_copy {

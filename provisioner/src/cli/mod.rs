@@ -29,6 +29,7 @@ mod transfer;
 mod workbench;
 mod workspace;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -121,12 +122,28 @@ pub fn main() -> ExitCode {
         Command::Init(arguments) => init::run(options, arguments),
         Command::Completions(arguments) => completions::run(arguments).map(|()| ExitCode::SUCCESS),
         Command::Schema => print_json(&json_schema()).map(|()| ExitCode::SUCCESS),
-        Command::Configured(command) => match Config::for_command_line(options.config.clone(), options.into_flags()) {
-            Ok(config) => run(command, config),
-            Err(error) => return usage_error(&error),
-        },
+        Command::Configured(command) => {
+            let names_no_file =
+                options.config.is_none() && std::env::var_os("NAPBOX_CONFIG").is_none_or(|file| file.is_empty());
+            match Config::for_command_line(options.config.clone(), options.into_flags()) {
+                Ok(config) => {
+                    if names_no_file {
+                        mention_unread_file(&config);
+                    }
+                    run(command, config)
+                }
+                Err(error) => return usage_error(&error),
+            }
+        }
     };
     outcome.unwrap_or_else(|error| failure(&error))
+}
+
+fn mention_unread_file(config: &Config) {
+    let Ok(here) = Path::new(init::FILE_NAME).canonicalize() else { return };
+    if config.file.as_ref().and_then(|file| file.canonicalize().ok()) != Some(here) {
+        tracing::warn!("./{0} is not read unless it is named; to use it, add `--config {0}`", init::FILE_NAME);
+    }
 }
 
 /// The log's targets that would only repeat or clutter what a command prints.

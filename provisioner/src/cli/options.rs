@@ -33,6 +33,9 @@ pub struct Options {
     /// A folder that appears in the workdir under its own name; read-only with :ro (repeatable)
     #[arg(long, global = true, value_name = "PATH[:ro]")]
     mount: Vec<String>,
+    /// A further folder that is writable at its host path (repeatable)
+    #[arg(long, global = true, value_name = "DIR")]
+    writable: Vec<String>,
     /// A toolchain or other path that is readable at its host path (repeatable)
     #[arg(long, global = true, value_name = "PATH")]
     read_only: Vec<String>,
@@ -60,6 +63,7 @@ impl Options {
             ("backend", Vec::from_iter(self.backend)),
             ("project", Vec::from_iter(self.project)),
             ("mount", self.mount),
+            ("writable", self.writable),
             ("read-only", self.read_only),
             ("network", Vec::from_iter(self.network)),
             ("prewarm", Vec::from_iter(self.prewarm.then(|| "true".to_owned()))),

@@ -168,6 +168,8 @@ fn spec(workbench: &Workbench, own_folder: &Path, bounds: Bounds) -> Spec {
         project: None,
         project_as_named: None,
         mounts: Vec::new(),
+        writable: Vec::new(),
+        writable_as_named: Vec::new(),
         read_only: posture.read_only.clone(),
         hide: Vec::new(),
         unprotected: Vec::new(),

@@ -10,6 +10,8 @@ pub struct CallContext {
     pub wake: WakePolicy,
     pub reader: Reader,
     pub progress: Progress,
+    /// Whether it is an MCP client, which may cut the instructions and each tool's description near 2 KB.
+    pub cuts_texts: bool,
 }
 
 /// On whose behalf a workspace is changed.
@@ -50,7 +52,14 @@ pub enum Reader {
 
 impl CallContext {
     pub fn new(rights: Rights, owner: Owner) -> Self {
-        Self { rights, owner, wake: WakePolicy::AsNeeded, reader: Reader::Model, progress: Progress::default() }
+        Self {
+            rights,
+            owner,
+            wake: WakePolicy::AsNeeded,
+            reader: Reader::Model,
+            progress: Progress::default(),
+            cuts_texts: true,
+        }
     }
 
     pub fn without_waking(self) -> Self {

@@ -28,7 +28,13 @@ impl Host {
         let store = Store::new(state_dir.clone(), workspace.delete_after);
         let writable = sandbox.writable_folders().cloned().collect();
         Self {
-            skill_sources: Sources::new(skills.paths.clone(), state_dir.clone(), writable, sandbox.hide.clone()),
+            skill_sources: Sources::new(
+                skills.paths.clone(),
+                state_dir.clone(),
+                sandbox.project.clone(),
+                writable,
+                sandbox.hide.clone(),
+            ),
             pool: Pool::new(config.as_ref().into()),
             spares: Spares::new(config.clone(), store.clone()),
             counters: Counters::default(),

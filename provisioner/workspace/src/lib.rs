@@ -21,6 +21,7 @@ mod pool;
 mod preview;
 mod protected;
 mod remote;
+mod seen_files;
 mod server_set;
 mod servers;
 mod settings;

@@ -88,7 +88,7 @@ impl ProtectedFiles {
             let gap = "It can read a hidden file that you make or replace, until napbox has restarted it.";
             enforcement.add_gap("hidden_files", gap);
         }
-        if sandbox.project.is_some() || !sandbox.mounts.is_empty() {
+        if sandbox.writable_folders().next().is_some() || !sandbox.mounts.is_empty() {
             enforcement.add_gap("socket_files", "It can connect to a socket file in a folder that it was given.");
         }
     }

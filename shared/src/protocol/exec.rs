@@ -22,13 +22,15 @@ pub struct Shell {
     pub background: bool,
     /// When it becomes a job, if it has no timeout.
     pub job_after: Duration,
+    /// Whether it runs on a terminal. It then becomes a job as soon as its output pauses.
+    pub tty: bool,
 }
 
 impl Shell {
     /// A command of napbox's own, which never becomes a job.
     pub fn with_timeout(command: String, timeout: Duration) -> Self {
         let (cwd, env, stdin) = Default::default();
-        Self { command, cwd, env, stdin, timeout: Some(timeout), background: false, job_after: timeout }
+        Self { command, cwd, env, stdin, timeout: Some(timeout), background: false, job_after: timeout, tty: false }
     }
 }
 
@@ -38,7 +40,8 @@ pub struct JobRequest {
     pub id: String,
     pub action: JobAction,
     /// The longest to wait: for its end after [`JobAction::Wait`], otherwise for its end or for new output.
-    pub timeout: Duration,
+    /// With `None`, only a terminal that was sent something is waited for.
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,6 +53,8 @@ pub enum JobAction {
         text: String,
         eof: bool,
     },
+    /// Sends the signal of this name or number.
+    Signal(String),
     Kill,
 }
 
@@ -61,6 +66,10 @@ pub struct Report {
     /// The start of the command's text.
     pub command: String,
     pub state: CommandState,
+    /// Both streams in order, as plain text. For a terminal, the lines that have scrolled away and then the screen.
+    pub text: String,
+    /// Whether its errors may be in `stdout` whatever its exit code, as after `2>&1 | tail`.
+    pub may_hide_failure: bool,
     /// Its standard output, with a marker where some is left out.
     pub stdout: String,
     /// Its standard error, likewise.

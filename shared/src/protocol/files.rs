@@ -1,15 +1,15 @@
 //! Reading and changing single files. A path may be relative or begin with `~`.
 
+use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 
-use crate::view::Window;
+use crate::view::Selection;
 
 /// Shows a file. The reply is a [`crate::view::View`].
 #[derive(Serialize, Deserialize)]
 pub struct ReadFile {
     pub path: String,
-    /// Which lines, if it is text.
-    pub window: Window,
+    pub selection: Selection,
 }
 
 /// Makes or replaces a file with the bytes of the next frame. The reply is a text for the model.
@@ -18,6 +18,8 @@ pub struct WriteFile {
     pub path: String,
     /// Whether the bytes are UTF-8 text, which takes on the encoding and line ends of the file that it replaces.
     pub is_text: bool,
+    /// The encoding to store such a text in instead.
+    pub encoding: Option<&'static Encoding>,
 }
 
 /// Replaces text in a file. The reply is a text for the model.
@@ -28,4 +30,5 @@ pub struct EditFile {
     pub new: String,
     /// Otherwise `old` must occur exactly once.
     pub replace_all: bool,
+    pub encoding: Option<&'static Encoding>,
 }

@@ -30,6 +30,10 @@ pub struct Settings {
     pub keeps_image_env: bool,
     /// The most processes and threads, for a sandbox whose user namespace counts them apart from the host's.
     pub max_processes: Option<u64>,
+    /// Whether the host sends a new terminal to the gateway's standard error before each command that wants one.
+    pub is_sent_terminals: bool,
+    /// Texts that the gateway writes into `scratch_dir` as it starts, by their names.
+    pub scratch_files: BTreeMap<String, String>,
 }
 
 pub const IMAGE_PATH: &str = "$PATH";

@@ -1,5 +1,6 @@
 //! Finding files by name and by content. Each reply is a text for the model.
 
+use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 
 /// Where to search, and which page of the results to show.
@@ -34,6 +35,8 @@ pub struct Grep {
     pub case_insensitive: bool,
     pub multiline: bool,
     pub output: GrepOutput,
+    /// For the files that have no byte order mark.
+    pub encoding: Option<&'static Encoding>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

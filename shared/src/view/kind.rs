@@ -1,12 +1,11 @@
 //! Tells what a file is from its first bytes.
 
-use serde::{Deserialize, Serialize};
-
-use super::TextEncoding;
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
 /// How much of a file's start [`Kind::of`] should be given.
 pub const SNIFFED_BYTES: u64 = 8 << 10;
 
+const IMAGE_SIGNATURES: &[&[u8]] = &[b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*"];
 /// Offset, magic bytes and description.
 const SIGNATURES: &[(usize, &[u8], &str)] = &[
     (0, b"\xff\xfe\0\0", "UTF-32 text"),
@@ -25,9 +24,6 @@ const SIGNATURES: &[(usize, &[u8], &str)] = &[
     (0, b"SQLite format 3", "SQLite database"),
     (0, b"PAR1", "Parquet table"),
     (0, b"\x93NUMPY", "NumPy array"),
-    (0, b"II*\0", "TIFF image"),
-    (0, b"MM\0*", "TIFF image"),
-    (0, b"BM", "BMP image"),
     (4, b"ftyp", "MP4 or HEIF media"),
     (8, b"WAVE", "WAV audio"),
     (0, b"ID3", "MP3 audio"),
@@ -37,21 +33,14 @@ const SIGNATURES: &[(usize, &[u8], &str)] = &[
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// Text, perhaps with some bytes that are not valid.
-    Text(TextEncoding),
-    /// An image that models can see.
-    Image(ImageFormat),
-    /// Anything else, in a few words.
+    /// UTF-16, or else UTF-8, which stands for anything that agrees with ASCII.
+    Text(&'static Encoding),
+    Image,
+    Pdf,
+    /// A known format that is not shown, in a few words.
     Binary(&'static str),
-}
-
-/// The formats that models can see.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum ImageFormat {
-    Png,
-    Jpeg,
-    Gif,
-    Webp,
+    /// It holds a NUL, and has no known format.
+    Unknown,
 }
 
 impl Kind {
@@ -68,18 +57,26 @@ impl Kind {
         };
         let signed = SIGNATURES.iter().find(|(offset, signature, _)| has(*offset, signature));
         match signed {
-            _ if has(0, b"%PDF-") => Self::Binary("PDF document"),
+            _ if has(0, b"%PDF-") => Self::Pdf,
             // Before the signatures, some of which are ordinary words.
-            _ if is_utf8 && !has_nul => Self::Text(TextEncoding::Utf8),
-            _ if has(0, b"\x89PNG\r\n\x1a\n") => Self::Image(ImageFormat::Png),
-            _ if has(0, b"\xff\xd8\xff") => Self::Image(ImageFormat::Jpeg),
-            _ if has(0, b"GIF87a") || has(0, b"GIF89a") => Self::Image(ImageFormat::Gif),
-            _ if has(0, b"RIFF") && has(8, b"WEBP") => Self::Image(ImageFormat::Webp),
+            _ if is_utf8 && !has_nul => Self::Text(UTF_8),
+            _ if IMAGE_SIGNATURES.iter().any(|signature| has(0, signature)) => Self::Image,
+            _ if has(0, b"RIFF") && has(8, b"WEBP") || has(0, b"BM") && has(6, b"\0\0\0\0") => Self::Image,
             Some((_, signature, what)) if has_nul || signature.len() > 2 => Self::Binary(what),
-            _ if has(0, b"\xff\xfe") || is_utf16(1) => Self::Text(TextEncoding::Utf16Le),
-            _ if has(0, b"\xfe\xff") || is_utf16(0) => Self::Text(TextEncoding::Utf16Be),
-            _ if has_nul => Self::Binary("of no known format"),
-            _ => Self::Text(TextEncoding::Utf8),
+            _ if has(0, b"\xff\xfe") || is_utf16(1) => Self::Text(UTF_16LE),
+            _ if has(0, b"\xfe\xff") || is_utf16(0) => Self::Text(UTF_16BE),
+            _ if has_nul => Self::Unknown,
+            _ => Self::Text(UTF_8),
+        }
+    }
+
+    /// As [`of`](Self::of), for a call that may name an encoding. A byte order mark or a known format overrules it.
+    pub fn as_named(start: &[u8], named: Option<&'static Encoding>) -> Self {
+        match (Self::of(start), named) {
+            (Self::Text(_) | Self::Unknown, Some(named)) => {
+                Self::Text(Encoding::for_bom(start).map_or(named, |(marked, _)| marked))
+            }
+            (kind, _) => kind,
         }
     }
 
@@ -90,18 +87,7 @@ impl Kind {
     }
 
     /// What is not UTF-16 counts as UTF-8.
-    pub fn encoding(self) -> TextEncoding {
-        if let Self::Text(encoding) = self { encoding } else { TextEncoding::Utf8 }
-    }
-}
-
-impl ImageFormat {
-    pub fn mime_type(self) -> &'static str {
-        match self {
-            Self::Png => "image/png",
-            Self::Jpeg => "image/jpeg",
-            Self::Gif => "image/gif",
-            Self::Webp => "image/webp",
-        }
+    pub fn encoding(self) -> &'static Encoding {
+        if let Self::Text(encoding) = self { encoding } else { UTF_8 }
     }
 }

@@ -2,10 +2,11 @@
 
 use std::io::{self, BufRead, Read};
 
+use encoding_rs::{Encoding, UTF_8};
 use serde::{Deserialize, Serialize};
 
 const DEFAULT_LINES: u64 = 2000;
-const MAX_PAGE_BYTES: usize = 80_000;
+pub const MAX_PAGE_BYTES: usize = 80_000;
 const MAX_LINE_CHARS: usize = 2000;
 /// Enough for one character more than is shown, and a line end.
 const KEPT_LINE_BYTES: u64 = 4 * MAX_LINE_CHARS as u64 + 6;
@@ -66,7 +67,7 @@ impl Page {
     }
 
     /// The lines, with notes on any that are missing.
-    pub(super) fn with_remarks(self, name: &str) -> String {
+    pub(super) fn with_remarks(self, name: &str, encoding: &'static Encoding) -> String {
         let Self { numbered_lines: mut text, first, last, total, has_invalid_bytes } = self;
         if last == 0 {
             return format!("[{name} is empty.]");
@@ -75,7 +76,10 @@ impl Page {
             return format!("[{name} ends at line {last}, before offset {first}.]");
         }
         if has_invalid_bytes {
-            text += "[Bytes that are not UTF-8 are shown as \u{fffd}.]\n";
+            text += "[Bytes that are not UTF-8 are shown as \u{fffd}. If you can tell the file's encoding, give it as \
+                     `encoding`, such as windows-1252 or shift_jis.]\n";
+        } else if encoding != UTF_8 && text.contains('\u{fffd}') {
+            text += &format!("[Bytes that are not {} are shown as \u{fffd}.]\n", encoding.name());
         }
         if total != Some(last) {
             let of_total = total.map(|total| format!(" of {total}")).unwrap_or_default();

@@ -8,11 +8,13 @@ pub mod network;
 pub mod protected;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use napbox_base::host_path;
+use napbox_shared::{is_program, resolve};
 
 use crate::setting::without_repeats;
 use crate::{AllowList, ContainerConfig, PoolConfig, Setting, Sources};
@@ -28,6 +30,9 @@ pub struct SandboxConfig {
     /// The project's path with its symlinks still in it.
     pub project_as_named: Option<PathBuf>,
     pub mounts: Vec<MountConfig>,
+    /// More folders like the project, likewise without and with their symlinks.
+    pub writable: Vec<PathBuf>,
+    pub writable_as_named: Vec<PathBuf>,
     pub read_only: Vec<PathBuf>,
     /// Absolute, with symlinks unresolved. These and the `unprotected` paths need not exist.
     pub hide: Vec<PathBuf>,
@@ -52,7 +57,22 @@ pub struct SandboxConfig {
 impl SandboxConfig {
     /// The host's folders that the sandbox can write, besides its own. They have no symlinks in them.
     pub fn writable_folders(&self) -> impl Iterator<Item = &PathBuf> {
-        self.mounts.iter().filter(|mount| mount.writable).map(|mount| &mount.source).chain(&self.project)
+        self.mounts
+            .iter()
+            .filter(|mount| mount.writable)
+            .map(|mount| &mount.source)
+            .chain(&self.project)
+            .chain(&self.writable)
+    }
+
+    /// Whether the sandbox can change what `path` leads to.
+    pub fn can_change(&self, path: &Path) -> bool {
+        resolve(path).route().any(|step| self.writable_folders().any(|folder| step.starts_with(folder)))
+    }
+
+    /// The program on the host's `PATH`, passing over folders where the sandbox could have put one.
+    pub fn find_host_program(&self, name: &str) -> Option<PathBuf> {
+        host_path().into_iter().map(|folder| folder.join(name)).find(|path| is_program(path) && !self.can_change(path))
     }
 
     /// The settings in use that only some backends support.
@@ -61,6 +81,7 @@ impl SandboxConfig {
         let settings = [
             ("project", self.project.is_some()),
             ("mounts", !self.mounts.is_empty()),
+            ("writable", !self.writable.is_empty()),
             ("read_only", !self.read_only.is_empty()),
             ("hide", !self.hide.is_empty()),
             ("allow_hosts", !self.allow_hosts.is_empty()),
@@ -120,7 +141,9 @@ pub fn read(sources: &Sources, pool: &PoolConfig) -> Result<SandboxConfig> {
     let network = sources.read("sandbox.network", |setting| setting.choice(Network::NAMES))?.unwrap_or(Network::None);
     let project = sources.read("sandbox.project", |setting| setting.real_folder(&setting.path()?))?;
     let mounts = mounts::read(sources)?;
-    let folders: Vec<_> = project.iter().chain(mounts.iter().map(|mount| &mount.source)).collect();
+    let writable =
+        without_repeats(sources.read_each("sandbox.writable", |setting| setting.real_folder(&setting.path()?))?);
+    let folders: Vec<_> = project.iter().chain(&writable).chain(mounts.iter().map(|mount| &mount.source)).collect();
     let hide = without_repeats(protected::paths(sources, "sandbox.hide", &folders)?);
     protected::check_hidden(sources, &hide, &folders, pool.size > 0)?;
     Ok(SandboxConfig {
@@ -130,6 +153,8 @@ pub fn read(sources: &Sources, pool: &PoolConfig) -> Result<SandboxConfig> {
         project,
         project_as_named: sources.read("sandbox.project", Setting::path)?,
         mounts,
+        writable,
+        writable_as_named: without_repeats(sources.read_each("sandbox.writable", Setting::path)?),
         read_only: without_repeats(sources.read_each("sandbox.read_only", Setting::existing_path)?),
         env: sources.read("sandbox.env", Setting::table)?.unwrap_or_default(),
         network,

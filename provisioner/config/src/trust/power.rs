@@ -152,7 +152,9 @@ impl Item {
         let meaning = Key::find(&self.key).map_or("", |key| key.meaning);
         let effect = match self.key.as_str() {
             _ if self.is_read_only_mount() => format!("The sandbox can read {path}"),
-            "sandbox.project" | "sandbox.mounts" => format!("The sandbox can read and write {path}"),
+            "sandbox.project" | "sandbox.writable" | "sandbox.mounts" => {
+                format!("The sandbox can read and write {path}")
+            }
             "sandbox.read_only" => format!("The sandbox can read {path}"),
             "skills.paths" => format!("The agent can read the skills in {path}"),
             "mcp_configs" => format!("The servers in {path} are used, with all that they ask for"),

@@ -23,9 +23,11 @@ pub struct SandboxReach {
 impl SandboxReach {
     /// Built from settings that are not yet validated or approved.
     pub fn as_written(unreviewed: &Sources, state_dirs: &[PathBuf]) -> Self {
-        let project = unreviewed.each_as_written("sandbox.project").into_iter().filter_map(|it| it.path().ok());
+        let named = ["sandbox.project", "sandbox.writable"].into_iter().flat_map(|key| unreviewed.each_as_written(key));
         let mounts = unreviewed.each_as_written("sandbox.mounts").into_iter().filter_map(|it| mounts::path(&it).ok());
-        let writable = project.chain(mounts.filter_map(|(path, is_writable)| is_writable.then_some(path)));
+        let writable = named
+            .filter_map(|it| it.path().ok())
+            .chain(mounts.filter_map(|(path, is_writable)| is_writable.then_some(path)));
         let folders = writable.map(|path| resolve(&path).real).collect();
         let mut reach = Self { folders, state_dirs: Vec::new(), project: None, hidden: Vec::new() };
         state_dirs.iter().rev().for_each(|dir| reach.add_state_dir(dir));

@@ -20,7 +20,7 @@ pub struct Instructions {
 }
 
 pub async fn get_instructions(call: Call, (): ()) -> Reply<Instructions> {
-    reply(Instructions { instructions: McpServer::new(&call.workspace()).get_instructions().await? })
+    reply(Instructions { instructions: McpServer::for_program(&call.workspace()).get_instructions().await? })
 }
 
 /// The built-in tools and those of the workspace's servers.
@@ -30,7 +30,7 @@ pub struct Tools {
 }
 
 pub async fn list_tools(call: Call, (): ()) -> Reply<Tools> {
-    reply(Tools { tools: McpServer::new(&call.workspace()).list_tools().await? })
+    reply(Tools { tools: McpServer::for_program(&call.workspace()).list_tools().await? })
 }
 
 /// All the workspace's skills.

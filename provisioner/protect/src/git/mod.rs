@@ -3,6 +3,7 @@
 pub mod config;
 pub mod index;
 pub mod keys;
+pub mod repository;
 
 use std::ffi::OsStr;
 use std::fs;

@@ -55,7 +55,8 @@ pub fn settings(
     // rustup looks for its toolchains in the home, which is not the host's here.
     let rustup = view.grants.iter().find(|grant| grant.origin == Origin::ReadOnly && grant.source.ends_with(".rustup"));
     let rustup = rustup.and_then(|grant| Some(("RUSTUP_HOME", grant.source.to_str()?)));
-    let variables = common.iter().chain(&rustup).chain(defaults);
+    // Nobody is there to use an editor, so git takes the message that it proposes.
+    let variables = common.iter().chain(&[("GIT_EDITOR", "true")]).chain(&rustup).chain(defaults);
     let mut env: BTreeMap<String, String> = variables.map(|(name, value)| ((*name).into(), (*value).into())).collect();
     env.extend(spec.options.env.clone());
     *env.entry("PATH".into()).or_default() += &format!(":{}", path_text(paths.gateway_dir)?);

@@ -4,6 +4,8 @@
 
 use std::ffi::OsStr;
 use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
@@ -16,7 +18,7 @@ use napbox_shared::mcp::upstream::ProcessControl;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
-use super::{Instance, host_gateway};
+use super::{Instance, TerminalSender, host_gateway};
 
 /// How long a gateway has to end by itself once its link has closed.
 const GATEWAY_GRACE: Duration = Duration::from_millis(500);
@@ -73,15 +75,17 @@ pub struct Streams {
 impl Kept {
     /// Starts a command that a [`Keeper`] made.
     pub fn spawn(command: &mut Command) -> io::Result<(Self, Streams)> {
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let (mut kept, stdin, stdout) = Self::spawn_with_stderr(command, Stdio::piped())?;
+        let stderr = kept.0.stderr.take().expect("it is piped");
+        Ok((kept, Streams { stdin, stdout, stderr }))
+    }
+
+    fn spawn_with_stderr(command: &mut Command, stderr: Stdio) -> io::Result<(Self, ChildStdin, ChildStdout)> {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr);
         napbox_base::open_files::restore_for(command);
         let mut child = command.spawn()?;
-        let streams = Streams {
-            stdin: child.stdin.take().expect("it is piped"),
-            stdout: child.stdout.take().expect("it is piped"),
-            stderr: child.stderr.take().expect("it is piped"),
-        };
-        Ok((Self(child), streams))
+        let (stdin, stdout) = child.stdin.take().zip(child.stdout.take()).expect("they are piped");
+        Ok((Self(child), stdin, stdout))
     }
 
     fn signal_keeper(&self, signal: Signal) {
@@ -105,6 +109,7 @@ pub(super) struct KeptSandbox {
     stderr_tail: Tail,
     /// Turns the standard error of a sandbox that ended into advice.
     advise: fn(&str) -> &'static str,
+    terminal_sender: Option<TerminalSender>,
     /// Blocking work for when its processes are gone.
     pub after_stop: Option<Box<dyn FnOnce() + Send>>,
 }
@@ -116,22 +121,28 @@ impl KeptSandbox {
         mut command: Command,
         confine: impl FnOnce() -> Result<()> + Send,
         advise: fn(&str) -> &'static str,
+        sends_terminals: bool,
     ) -> Result<(Self, Box<dyn ByteStream>)> {
         let runtime = tokio::runtime::Handle::current();
+        // A socket, so that descriptors can go the other way.
+        let (stderr, its_stderr) = UnixStream::pair()?;
+        stderr.set_nonblocking(true)?;
         let spawn = || {
             let _runtime = runtime.enter();
             confine()?;
-            Kept::spawn(command.current_dir("/")).with_context(|| {
+            Kept::spawn_with_stderr(command.current_dir("/"), OwnedFd::from(its_stderr).into()).with_context(|| {
                 let keeper = command.as_std().get_program().display();
                 format!("cannot run {keeper}; if its file system is mounted noexec, name another --state-dir")
             })
         };
-        let (kept, streams) = std::thread::scope(|scope| {
+        let (kept, stdin, stdout) = std::thread::scope(|scope| {
             let thread = std::thread::Builder::new().spawn_scoped(scope, spawn)?;
             thread.join().map_err(|_| anyhow!("the spawning thread panicked"))?
         })?;
-        let sandbox = Self { kept, stderr_tail: Tail::follow(streams.stderr), advise, after_stop: None };
-        Ok((sandbox, Box::new(tokio::io::join(streams.stdout, streams.stdin))))
+        let terminal_sender = sends_terminals.then(|| stderr.try_clone().map(TerminalSender)).transpose()?;
+        let stderr_tail = Tail::follow(tokio::net::UnixStream::from_std(stderr)?);
+        let sandbox = Self { kept, stderr_tail, advise, terminal_sender, after_stop: None };
+        Ok((sandbox, Box::new(tokio::io::join(stdout, stdin))))
     }
 }
 
@@ -143,6 +154,10 @@ impl Instance for KeptSandbox {
 
     async fn first_process(&mut self) -> Option<u32> {
         self.kept.0.id()
+    }
+
+    fn take_terminal_sender(&mut self) -> Option<TerminalSender> {
+        self.terminal_sender.take()
     }
 
     async fn stop(mut self: Box<Self>) -> String {

@@ -26,6 +26,7 @@ mod local;
 mod missing;
 mod mount_point;
 mod owner;
+mod terminals;
 pub mod view;
 
 use std::fs::{self, Permissions};
@@ -48,6 +49,7 @@ use gateways::Gateway;
 pub use gateways::Gateways;
 pub use identity::Identity;
 pub use limits::{Limits, MemoryLimit};
+pub use terminals::TerminalSender;
 pub use view::{Grant, View};
 
 /// The backend where the condition holds, and otherwise one that says why it is missing.
@@ -208,6 +210,11 @@ pub trait Instance: Send {
 
     /// The process on this host that outlives all the sandbox's others, if there is one.
     async fn first_process(&mut self) -> Option<u32> {
+        None
+    }
+
+    /// Set where the gateway cannot open terminals by itself.
+    fn take_terminal_sender(&mut self) -> Option<TerminalSender> {
         None
     }
 

@@ -14,12 +14,21 @@ const SYSTEM: &[&str] = &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "
 /// What programs need of /etc. The rest stays hidden, since it holds keys and package registries' passwords.
 #[rustfmt::skip]
 const ETC: &[&str] = &[
-    "alternatives", "ld.so.cache", "ld-musl-x86_64.path", "ld-musl-aarch64.path", "localtime", "os-release",
-    "protocols", "services", "fonts", "R", "texmf", "maven/m2.conf", "maven/logging", "java", "ssl/openssl.cnf",
-    "pki/tls/openssl.cnf", "crypto-policies",
+    // The system.
+    "alternatives", "ld.so.cache", "ld-musl-x86_64.path", "ld-musl-aarch64.path", "localtime", "locale.alias",
+    "os-release", "protocols", "services", "mime.types", "ssl/openssl.cnf", "pki/tls/openssl.cnf", "crypto-policies",
+    // Documents and media.
+    "fonts", "libreoffice", "texmf", "ghostscript", "papersize", "groff", "manpath.config", "man_db.conf", "X11/rgb.txt",
+    "matplotlibrc",
+    // Browsers, without their policies, which may hold tokens.
+    "chromium.d", "chromium/master_preferences", "firefox-esr",
+    // Languages.
+    "R", "maven/m2.conf", "maven/logging", "java",
 ];
 /// Families of names in /etc that carry a version.
 const ETC_PREFIXES: &[&str] = &["java-", "ImageMagick-"];
+/// What their packages generate, to which links in /usr lead.
+const VAR: &[&str] = &["/var/lib/texmf", "/var/lib/ghostscript", "/var/lib/libreoffice", "/var/spool/libreoffice"];
 /// What only a sandbox with a network needs.
 #[rustfmt::skip]
 pub const NETWORK_FILES: &[&str] = &[
@@ -51,6 +60,7 @@ pub enum Origin {
     System,
     ReadOnly,
     Project,
+    Writable,
     /// It appears under this name in the workdir. The others appear at their host paths.
     Mount(String),
 }
@@ -81,11 +91,12 @@ impl View {
         }
 
         let project = options.project_as_named.iter().map(|path| (path, Origin::Project, true));
+        let writable = options.writable_as_named.iter().map(|path| (path, Origin::Writable, true));
         let read_only = options.read_only.iter().map(|path| (path, Origin::ReadOnly, false));
         let mounts = options.mounts.iter();
         let mounts = mounts.map(|mount| (&mount.as_named, Origin::Mount(mount.name.clone()), mount.writable));
         let mut routes = vec![(&spec.state_dir, state_dir)];
-        for (path, origin, writable) in project.chain(read_only).chain(mounts) {
+        for (path, origin, writable) in project.chain(writable).chain(read_only).chain(mounts) {
             let resolved = resolve(path);
             let setting = origin.setting();
             if let Err(error) = fs::metadata(path) {
@@ -99,12 +110,13 @@ impl View {
                 "`{setting}` cannot be {}, since the sandbox must not see all of that; name the folders that it needs",
                 path.display()
             );
-            ensure!(
-                origin != Origin::ReadOnly
-                    || view.writable_grant_of(&resolved.real).is_none_or(|project| project.source != resolved.real),
-                "{} is both the `project`, which is writable, and in `read_only`; take it out of one",
-                path.display()
-            );
+            if origin == Origin::ReadOnly
+                && let Some(same) = view.grants.iter().find(|grant| grant.writable && grant.source == resolved.real)
+            {
+                let other =
+                    if same.origin == Origin::Project { "the `project`, which is writable," } else { "in `writable`" };
+                bail!("{} is both {other} and in `read_only`; take it out of one", path.display());
+            }
             if !matches!(origin, Origin::Mount(_)) {
                 view.links.extend(resolved.links.iter().cloned());
             }
@@ -152,6 +164,7 @@ impl Origin {
         match self {
             Self::System | Self::ReadOnly => "read_only",
             Self::Project => "project",
+            Self::Writable => "writable",
             Self::Mount(_) => "mounts",
         }
     }
@@ -164,7 +177,12 @@ fn system_paths(has_network: bool) -> impl Iterator<Item = PathBuf> {
         let name = entry.file_name();
         ETC_PREFIXES.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
     });
-    let paths =
-        SYSTEM.iter().chain(for_network).map(PathBuf::from).chain(named).chain(versioned.map(|entry| entry.path()));
+    let paths = SYSTEM
+        .iter()
+        .chain(VAR)
+        .chain(for_network)
+        .map(PathBuf::from)
+        .chain(named)
+        .chain(versioned.map(|entry| entry.path()));
     paths.filter(|path| path.exists())
 }

@@ -15,6 +15,7 @@ use hyper_util::rt::TokioIo;
 use napbox_config::destination::Host;
 use napbox_config::{AllowList, Destination};
 use napbox_shared::link::ByteStream;
+use tokio::io::DuplexStream;
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
@@ -46,11 +47,22 @@ pub enum Route {
     /// These very addresses were checked, so a second answer from the resolver cannot lead elsewhere.
     Direct(Vec<SocketAddr>),
     Through(Box<Intercept>, Arc<Semaphore>),
+    /// A connection to a server in the sandbox itself.
+    Back(DuplexStream),
 }
 
 impl Dialer {
     pub fn new(allowed: AllowList) -> Self {
         Self { allowed, operators_proxy: Matcher::from_env(), lookups: Semaphore::new(MAX_LOOKUPS).into() }
+    }
+
+    /// Whether `to` means the sandbox's own loopback, and not the host's.
+    pub fn is_own_loopback(&self, to: &Destination) -> bool {
+        let is_loopback = match &to.host {
+            Host::Address(address) => address.is_loopback(),
+            Host::Name(name) => name == "localhost",
+        };
+        is_loopback && self.allowed.names(&to.host) && !self.allowed.allows(to)
     }
 
     /// A name that is not on the list is not even looked up, since a lookup can carry data out.
@@ -92,7 +104,7 @@ impl Route {
         let host = if to.port == 80 { to.host.to_string() } else { to.to_string() };
         let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
         let path = if path.starts_with('/') { path.to_owned() } else { format!("/{path}") };
-        let target = if matches!(self, Self::Direct(_)) { path } else { format!("http://{host}{path}") };
+        let target = if matches!(self, Self::Through(..)) { format!("http://{host}{path}") } else { path };
         *request.uri_mut() = target.parse()?;
         // Another name here could reach another site at the same address.
         request.headers_mut().insert(HOST, HeaderValue::from_str(&host)?);
@@ -100,8 +112,8 @@ impl Route {
     }
 
     pub async fn tunnel(self, to: &Destination) -> Result<Box<dyn ByteStream>, BoxError> {
-        if let Self::Direct(addresses) = &self {
-            return Ok(Box::new(connect(addresses).await?));
+        if !matches!(self, Self::Through(..)) {
+            return self.connect().await;
         }
         let request = Request::connect(to.to_string()).header(HOST, to.to_string()).body(Empty::<Bytes>::new())?;
         let response = timeout(TUNNEL_TIMEOUT, self.send(request)).await??;
@@ -111,18 +123,26 @@ impl Route {
         Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await?)))
     }
 
+    async fn connect(self) -> Result<Box<dyn ByteStream>, BoxError> {
+        Ok(match self {
+            Self::Direct(addresses) => Box::new(connect(&addresses).await?),
+            Self::Through(proxy, lookups) => Box::new(
+                connect_to_proxy(proxy.uri(), &lookups)
+                    .await
+                    .map_err(|cause| format!("the user's own proxy: {cause}"))?,
+            ),
+            Self::Back(stream) => Box::new(stream),
+        })
+    }
+
     async fn send<B>(self, mut request: Request<B>) -> Result<Response<Incoming>, BoxError>
     where
         B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
     {
-        let stream = match self {
-            Self::Direct(addresses) => connect(&addresses).await,
-            Self::Through(proxy, lookups) => {
-                request.headers_mut().extend(proxy.basic_auth().map(|value| (PROXY_AUTHORIZATION, value.clone())));
-                connect_to_proxy(proxy.uri(), &lookups).await.map_err(|cause| format!("the user's own proxy: {cause}"))
-            }
-        };
-        let stream = TokioIo::new(stream?);
+        if let Self::Through(proxy, _) = &self {
+            request.headers_mut().extend(proxy.basic_auth().map(|value| (PROXY_AUTHORIZATION, value.clone())));
+        }
+        let stream = TokioIo::new(self.connect().await?);
         let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
         // It ends when the response has been read or dropped.
         tokio::spawn(connection.with_upgrades());

@@ -20,8 +20,11 @@ use proxy::Proxy;
 const PROXY_PORT: u16 = 13128;
 /// curl reads only the lower case of the first, and some programs read only upper case.
 const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
-const TRUST_VARIABLES: [&str; 6] =
-    ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"];
+#[rustfmt::skip]
+const TRUST_VARIABLES: [&str; 8] = [
+    "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS",
+    "CARGO_HTTP_CAINFO", "DENO_CERT",
+];
 
 /// Gives the sandbox a proxy, before anything runs in it, if `options` allow it any host.
 pub fn add_proxy(launch: &mut Launch, options: &SandboxConfig, audit: Audit) {
@@ -32,6 +35,8 @@ pub fn add_proxy(launch: &mut Launch, options: &SandboxConfig, audit: Audit) {
     let mut set = |names: &[&str], value: &str| env.extend(names.iter().map(|name| ((*name).into(), value.into())));
     set(&PROXY_VARIABLES, &format!("http://127.0.0.1:{PROXY_PORT}"));
     set(&["no_proxy", "NO_PROXY"], &own_loopback(&options.allow_hosts));
+    // Without it, Node's `fetch` ignores those.
+    set(&["NODE_USE_ENV_PROXY"], "1");
     let trust = options.certificates.as_deref().map(|certificates| {
         let path = format!("{scratch_dir}/authorities.pem");
         set(&TRUST_VARIABLES, &path);
@@ -42,13 +47,13 @@ pub fn add_proxy(launch: &mut Launch, options: &SandboxConfig, audit: Audit) {
     let timeout = options.timeout;
     launch.on_ready.push(hook(move |awake| async move {
         let connections = awake.take_connections().context("the sandbox has a proxy already")?;
-        tokio::spawn(Proxy::new(allowed, awake.refusals.clone(), audit).serve(connections));
+        tokio::spawn(Proxy::new(allowed, &awake, audit).serve(connections));
         let offer = Request::OfferProxy(OfferProxy { port: PROXY_PORT, trust });
         tokio::time::timeout(timeout, awake.ask::<()>(&offer)).await.context("its gateway did not answer in time")?
     }));
 }
 
-/// The loopback names that bypass the proxy. One that is on the allow-list refers to the host instead.
+/// The loopback names that bypass the proxy. For one that is on the allow-list, the proxy decides by the port.
 fn own_loopback(allowed: &AllowList) -> String {
     let names = [
         ("localhost", Host::Name("localhost".into())),

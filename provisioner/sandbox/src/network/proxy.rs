@@ -1,7 +1,7 @@
 //! Answers one sandbox's connections to its proxy. Each request on a connection is decided by itself.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,7 +16,8 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use napbox_base::Audit;
 use napbox_config::{AllowList, Destination};
-use napbox_shared::link::{ByteStream, Channel};
+use napbox_shared::link::{ByteStream, Channel, Reply};
+use napbox_shared::protocol;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::io::{DuplexStream, copy_bidirectional, duplex};
@@ -24,8 +25,8 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::dial::{Denial, Dialer, failed};
-use crate::sandbox::{Connections, Refusals};
+use super::dial::{Denial, Dialer, Route, failed};
+use crate::sandbox::{Awake, Connections, Refusals};
 
 /// Half the gateway's channels, so that scripts can still call tools.
 const MAX_CONNECTIONS: usize = 128;
@@ -44,6 +45,7 @@ type Tunnel = (OnUpgrade, Box<dyn ByteStream>);
 
 pub struct Proxy {
     dialer: Dialer,
+    sandbox: Weak<Awake>,
     refusals: Refusals,
     audit: Audit,
     audit_lock: tokio::sync::Mutex<()>,
@@ -51,10 +53,11 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub fn new(allowed: AllowList, refusals: Refusals, audit: Audit) -> Arc<Self> {
+    pub fn new(allowed: AllowList, awake: &Arc<Awake>, audit: Audit) -> Arc<Self> {
+        let (sandbox, refusals) = (Arc::downgrade(awake), awake.refusals.clone());
         let dialer = Dialer::new(allowed);
         let permits = Semaphore::new(MAX_CONNECTIONS);
-        Arc::new(Self { dialer, refusals, audit, audit_lock: Default::default(), permits })
+        Arc::new(Self { dialer, sandbox, refusals, audit, audit_lock: Default::default(), permits })
     }
 
     /// Returns when the link has closed, which ends every connection.
@@ -119,8 +122,14 @@ impl Proxy {
         tunnel: &Mutex<Option<Tunnel>>,
     ) -> Result<Answer, Denial> {
         let is_tunnel = request.method() == Method::CONNECT;
-        let route = self.dialer.route(to, is_tunnel).await;
-        self.record(to, is_tunnel, route.as_ref().err()).await;
+        let route = match self.connect_to_own_server(to).await {
+            Some(stream) => Ok(Route::Back(stream)),
+            None => {
+                let route = self.dialer.route(to, is_tunnel).await;
+                self.record(to, is_tunnel, route.as_ref().err()).await;
+                route
+            }
+        };
         if is_tunnel {
             let server = route?.tunnel(to).await.map_err(|cause| failed(to, cause))?;
             *tunnel.lock() = Some((hyper::upgrade::on(&mut request), server));
@@ -130,6 +139,16 @@ impl Proxy {
         let mut response = route?.forward(to, request).await.map_err(|cause| failed(to, cause))?;
         remove_hop_by_hop(response.headers_mut());
         Ok(response.map(Either::Left))
+    }
+
+    /// `no_proxy` cannot except one port, so with a port of the host's loopback allowed, all the others come here too.
+    async fn connect_to_own_server(&self, to: &Destination) -> Option<DuplexStream> {
+        let sandbox = self.sandbox.upgrade().filter(|_| self.dialer.is_own_loopback(to))?;
+        let mut channel = sandbox.open(&protocol::Request::Connect(to.port)).await.ok()?;
+        channel.receive::<Reply<()>>().await.ok()?.ok()?;
+        let (near, far) = duplex(MAX_HEADER_BYTES);
+        tokio::spawn(channel.splice(far));
+        Some(near)
     }
 
     /// No path and no header is recorded, since either may hold a secret.

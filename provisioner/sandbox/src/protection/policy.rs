@@ -34,7 +34,7 @@ pub fn policy_of(spec: &Spec, workspace: &str) -> Policy {
         |path: &PathBuf| resolve(path).route().any(|step| roots.iter().any(|root| step.starts_with(root)));
     Policy {
         workspace: workspace.into(),
-        shown: options.project.iter().cloned().collect(),
+        shown: options.project.iter().chain(&options.writable).cloned().collect(),
         // Not resolved, since the sandbox could point a link in them at a protected file.
         unprotected: options.unprotected.clone(),
         read_only: options.read_only.iter().map(real).collect(),

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use napbox_shared::link::{Channel, Incoming, Link, Reply};
-use napbox_shared::protocol::Request;
+use napbox_shared::protocol::{Request, Shell};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::task::JoinHandle;
 
 use super::{Callbacks, Connections, Refusals, openings};
+use crate::backend::TerminalSender;
 use crate::protection::Protection;
 
 /// One sandbox, from its start to its end. After that every operation fails with a closed link.
@@ -25,6 +26,7 @@ pub struct Awake {
     /// Grows as whole files and folders cross the link.
     pub transfers: Arc<AtomicU64>,
     protection: Option<Arc<Protection>>,
+    terminals: Option<TerminalSender>,
 }
 
 impl Awake {
@@ -32,6 +34,7 @@ impl Awake {
         sandbox_id: String,
         (link, incoming): (Link, Incoming),
         protection: Option<Arc<Protection>>,
+        terminals: Option<TerminalSender>,
     ) -> Self {
         if let Some(protection) = protection.clone() {
             tokio::spawn(protection.settle_when_idle(link.clone()));
@@ -46,6 +49,7 @@ impl Awake {
             offer_of_tools: Default::default(),
             transfers: Arc::default(),
             protection,
+            terminals,
         }
     }
 
@@ -75,6 +79,9 @@ impl Awake {
             Some(protection) => Some(protection.begin().await?),
             None => None,
         };
+        if let (Request::Shell(Shell { tty: true, .. }), Some(terminals)) = (request, &self.terminals) {
+            terminals.send_one().context("cannot open a terminal")?;
+        }
         let mut channel = self.link.open(request).await?;
         operation.into_iter().for_each(|operation| channel.hold(operation));
         Ok(channel)

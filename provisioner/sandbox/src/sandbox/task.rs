@@ -186,7 +186,8 @@ async fn start(
         }
         blocking(move || protection.guard.confirm_mounts()).await.map_err(StartFailure::Other)?;
     }
-    let awake = Awake::new(sandbox_id, Link::start(stream, End::Host), running.protection.clone());
+    let terminals = running.instance.take_terminal_sender();
+    let awake = Awake::new(sandbox_id, Link::start(stream, End::Host), running.protection.clone(), terminals);
     // A gateway that needs no lease gets one too, so that a stall is detected.
     let term = lease.unwrap_or(timeout.max(MIN_LEASE));
     super::lease::keep(&awake.link, term).await.map_err(|_| StartFailure::Silent)?;

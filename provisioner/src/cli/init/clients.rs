@@ -22,9 +22,11 @@ pub enum Client {
     Codex,
 }
 
-/// The last three can run commands. The others would reach files that the sandbox cannot.
-const CLAUDE_CODE_TOOLS: &[&str] =
-    &["Read", "Edit", "Write", "NotebookEdit", "Glob", "Grep", "Bash", "PowerShell", "Monitor"];
+/// The first four can run commands. The others would reach files that the sandbox cannot.
+#[rustfmt::skip]
+const CLAUDE_CODE_TOOLS: &[&str] = &[
+    "Bash", "PowerShell", "Monitor", "EnterWorktree", "Read", "Edit", "Write", "NotebookEdit", "Glob", "Grep", "Artifact",
+];
 
 /// How a client starts napbox.
 pub struct LaunchCommand<'a> {

@@ -8,13 +8,14 @@ use indexmap::IndexSet;
 use napbox_base::{WorkspaceFolders, one_line, path_text};
 use napbox_config::{BackendKind, Config, Overridden, workspace_id_of};
 use napbox_mcp_config::Surroundings;
+use napbox_protect::outside_repository;
 use napbox_sandbox::backend::{Spec, View, choose};
 use napbox_shared::resolve;
 use napbox_skills::MANIFEST;
 use napbox_workspace::toolchain::hidden_folders;
 
 use super::secrets::ignored_secrets;
-use super::servers::FoundServers;
+use super::servers::{FoundServers, folder_in};
 
 /// Where clients keep skills, in a project and in the home.
 const SKILL_FOLDERS: &[&str] =
@@ -91,9 +92,12 @@ impl Findings {
             true => toolchains(&View::new(&spec)?, &servers, &mut notes),
             false => Vec::new(),
         };
+        let has_project = settings.contains_key("sandbox.project");
+        let repository = Vec::from_iter(outside_repository(&folder).filter(|_| has_project));
         let found = [
             ("mcp_configs", servers.files.iter().map(|file| file.path.clone()).collect()),
-            ("skills.paths", skill_folders(&folder, home.as_deref())),
+            ("skills.paths", skill_folders(&surroundings)),
+            ("sandbox.writable", repository.clone()),
             ("sandbox.read_only", toolchains),
         ];
         for (key, paths) in found {
@@ -103,7 +107,13 @@ impl Findings {
             }
             settings.extend((!all.is_empty()).then(|| (key, all.into_iter().collect())));
         }
-        let writable = config.sandbox.writable_folders().chain(&spec.options.project_as_named).cloned().collect();
+        let writable = config
+            .sandbox
+            .writable_folders()
+            .chain(&spec.options.project_as_named)
+            .chain(&repository)
+            .cloned()
+            .collect();
         Ok(Self { folder, home, settings, servers, secrets, writable, notes })
     }
 
@@ -117,12 +127,13 @@ impl Findings {
         let files = self.servers.files.iter().map(|file| format!("{}: {}", file.path.display(), file.names()));
         let rows = [
             ("Project", list("sandbox.project")),
+            ("Writable", list("sandbox.writable")),
             ("Skills", list("skills.paths")),
             ("MCP servers", files.collect()),
             ("Toolchains", list("sandbox.read_only")),
         ];
         let mut summary = String::new();
-        for (label, mut items) in rows {
+        for (label, mut items) in rows.into_iter().filter(|(label, items)| *label != "Writable" || !items.is_empty()) {
             items.extend(items.is_empty().then(|| "none".into()));
             for (index, item) in items.iter().enumerate() {
                 summary += &format!("  {:11}  {}\n", if index == 0 { label } else { "" }, one_line(item));
@@ -142,8 +153,15 @@ pub fn project_folder(config: &Config) -> Result<Option<PathBuf>> {
 }
 
 /// The project's come first. A folder that is a link to another is named once.
-fn skill_folders(project: &Path, home: Option<&Path>) -> Vec<PathBuf> {
-    let usual = [project].into_iter().chain(home).flat_map(|root| SKILL_FOLDERS.iter().map(|name| root.join(name)));
+fn skill_folders(surroundings: &Surroundings) -> Vec<PathBuf> {
+    let (project, home) = (surroundings.project.as_path(), surroundings.home.as_deref());
+    let claude = folder_in("CLAUDE_CONFIG_DIR", surroundings).or_else(|| Some(home?.join(".claude")));
+    let in_home = SKILL_FOLDERS.iter().filter_map(|name| match name.strip_prefix(".claude/") {
+        Some(name) => Some(claude.as_ref()?.join(name)),
+        None => Some(home?.join(name)),
+    });
+    let usual = SKILL_FOLDERS.iter().map(|name| project.join(name)).chain(in_home);
+    let plugins = claude.as_ref().map(|folder| folder.join("plugins")).filter(|folder| folder.join("cache").is_dir());
     let mut seen = IndexSet::new();
     let is_new = |folder: &PathBuf| folder.canonicalize().is_ok_and(|real| seen.insert(real));
     // napbox follows no link out of a folder that the sandbox can write.
@@ -153,7 +171,7 @@ fn skill_folders(project: &Path, home: Option<&Path>) -> Vec<PathBuf> {
             && !folder.canonicalize().is_ok_and(|real| real.starts_with(project))
     };
     let all = [project.join("skills")].into_iter().chain(usual);
-    all.filter(|folder| !leaves_the_project(folder) && holds_a_skill(folder, 2)).filter(is_new).collect()
+    all.filter(|folder| !leaves_the_project(folder) && holds_a_skill(folder, 2)).chain(plugins).filter(is_new).collect()
 }
 
 /// Hidden folders do not count: Codex keeps the skills that it comes with in one.

@@ -20,7 +20,7 @@ use super::options::Options;
 use super::output::{print, usage_error, write_atomically};
 use super::requests;
 
-const FILE_NAME: &str = "napbox.toml";
+pub const FILE_NAME: &str = "napbox.toml";
 
 #[derive(clap::Args)]
 #[command(

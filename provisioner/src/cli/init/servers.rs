@@ -109,19 +109,24 @@ fn notes_on(server: &ServerConfig, is_offline: bool) -> Vec<String> {
     notes
 }
 
+/// The folder to which a variable moves a client's files.
+pub fn folder_in(variable: &str, surroundings: &Surroundings) -> Option<PathBuf> {
+    surroundings.variable(variable).map(PathBuf::from).filter(|folder| folder.is_absolute())
+}
+
 /// The project's come first, as they do in each client.
 fn usual_files(surroundings: &Surroundings) -> Vec<(PathBuf, &'static [Client])> {
     let project = Some(surroundings.project.clone());
     let home = &surroundings.home;
     let settings = settings_folder(surroundings);
-    let codex = surroundings.variable("CODEX_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
-    let codex = codex.or_else(|| Some(home.as_ref()?.join(".codex")));
+    let codex = folder_in("CODEX_HOME", surroundings).or_else(|| Some(home.as_ref()?.join(".codex")));
+    let claude = folder_in("CLAUDE_CONFIG_DIR", surroundings).or(home.clone());
     let files: [(_, _, &[Client]); _] = [
         (&project, ".mcp.json", &[Client::ClaudeCode, Client::Vscode]),
         (&project, ".cursor/mcp.json", &[Client::Cursor]),
         (&project, ".vscode/mcp.json", &[Client::Vscode]),
         (&project, ".codex/config.toml", &[Client::Codex]),
-        (home, ".claude.json", &[Client::ClaudeCode]),
+        (&claude, ".claude.json", &[Client::ClaudeCode]),
         (home, ".cursor/mcp.json", &[Client::Cursor]),
         (&settings, "Code/User/mcp.json", &[Client::Vscode]),
         (&codex, "config.toml", &[Client::Codex]),

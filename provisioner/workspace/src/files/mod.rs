@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use napbox_base::{Error, ErrorKind, OWN_FOLDER, SKILLS_FOLDER, block_on};
-use napbox_shared::view::{View, Window};
+use napbox_shared::view::{Selection, View};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use crate::host_files::Layout;
@@ -95,7 +95,7 @@ impl Files {
     }
 
     /// Reads an upload or an offload on the host. `None` for any other path, or if only the sandbox can read it.
-    pub(crate) async fn read_staged(&self, path: &str, window: Window) -> Result<Option<View>> {
+    pub(crate) async fn read_staged(&self, path: &str, selection: Selection) -> Result<Option<View>> {
         let remote = &self.lifecycle.remote;
         let located = self.layout().await.locate_for_tool(path.as_ref()).filter(|_| remote.mirror().is_none());
         let Some(located) = located else { return Ok(None) };
@@ -108,8 +108,8 @@ impl Files {
         self.on_host(move |_, files| {
             let opened = files.open(&located).ok().flatten().filter(|(info, _)| info.size <= readable);
             let Some((FileInfo { sandbox_path, size, .. }, file)) = opened else { return Ok(None) };
-            let view = View::of(file.take(size), &sandbox_path, size, window);
-            view.map(Some).with_context(|| format!("cannot read {sandbox_path}"))
+            let view = View::of(file.take(size), &sandbox_path, size, selection);
+            view.with_context(|| format!("cannot read {sandbox_path}"))
         })
         .await
     }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use napbox_base::shell_quoted;
 use napbox_sandbox::backend::View;
 use napbox_shared::mcp::ServerDefinition;
 
@@ -52,7 +53,7 @@ impl Hints {
         let path = misses.iter().find_map(|line| visible_paths.missed_in(line))?;
         Some(format!(
             "Hint: the sandbox does not see the host's {path}. To show it, the user can name its folder with \
-             `--read-only`, or with `--project` to make it writable, and restart napbox."
+             `--read-only`, or with `--writable` to let it be changed, and restart napbox."
         ))
     }
 
@@ -60,17 +61,18 @@ impl Hints {
         if lines.iter().any(|line| NO_IDENTITY.contains(&line.trim_end())) {
             self.confining_backend()?;
             return Some(
-                "Hint: the sandbox does not see the user's git settings. Ask the user which name and address to \
+                "Hint: git has no name and address from the user's own settings here. Ask the user which to \
                  commit under; `git config --global` then keeps them for this workspace."
                     .into(),
             );
         }
         let repository = lines.iter().find_map(|line| line.strip_prefix(NO_REPOSITORY))?;
         self.visible_paths()?.hides(Path::new(repository)).then(|| {
+            let folder = shell_quoted(repository.rsplit_once("/worktrees/").map_or(repository, |(common, _)| common));
             format!(
                 "Hint: this is a worktree or a submodule whose repository, {repository:.500}, lies outside the \
-                 project. The user can pass `--read-only` with the main checkout's .git to let git read it, or \
-                 `--project` with a folder that holds both to let it commit."
+                 project. The user can pass `--writable {folder:.500}`, which shows no other work tree, and restart \
+                 napbox."
             )
         })
     }

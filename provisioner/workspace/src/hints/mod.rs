@@ -99,12 +99,17 @@ impl Hints {
                     .into(),
             );
         }
-        let loopback = if self.confining_backend()? == BackendKind::Local { ", not even loopback" } else { "" };
-        Some(format!(
-            "Hint: the sandbox has no network{loopback}. The user can name the hosts that it needs in `allow_hosts` or \
-             set `network = \"open\"` under [sandbox] in napbox's configuration, or pass `--allow-host HOST` or \
-             `--network open`, and restart napbox."
-        ))
+        Some(match self.confining_backend()? {
+            BackendKind::Local => {
+                "Hint: the sandbox has no network, not even loopback. The user can set `network = \"open\"` under \
+                 [sandbox] in napbox's configuration, or pass `--network open`, and restart napbox."
+            }
+            _ => {
+                "Hint: the sandbox has no network. The user can name the hosts that it needs in `allow_hosts` or set \
+                 `network = \"open\"` under [sandbox] in napbox's configuration, or pass `--allow-host HOST` or \
+                 `--network open`, and restart napbox."
+            }
+        }.into())
     }
 
     fn skills_hint(&self, lines: &[&str]) -> Option<String> {

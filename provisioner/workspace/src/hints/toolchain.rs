@@ -52,7 +52,7 @@ pub fn hint(program: &str, view: &View) -> Option<String> {
     let list = shown.iter().map(quoted).collect::<Vec<_>>().join(", ");
     let flags = shown.iter().filter_map(|folder| Some(format!("--read-only {}", shlex::try_quote(folder).ok()?)));
     Some(format!(
-        "Hint: `{}` is installed on the host but hidden from the sandbox. To show it, the user can add \
+        "Hint: `{}` is installed on the host but hidden from the sandbox. To show it, the user can add to \
          `read_only = [{list}]` under [sandbox] in napbox's configuration, or pass `{}`, and restart napbox.",
         name.display(),
         flags.collect::<Vec<_>>().join(" ")
@@ -67,7 +67,24 @@ fn toolchain_of(program: &Path) -> Option<PathBuf> {
     let prefix = folder.parent().filter(|prefix| {
         folder.ends_with("bin") && prefix.join("lib").is_dir() && !prefix.ends_with(".local") && !holds_home(prefix)
     });
-    managed.or(prefix).or(Some(folder)).filter(|folder| !holds_home(folder)).map(Path::to_owned)
+    managed
+        .or(npm_package_of(program))
+        .or(prefix)
+        .or(Some(folder))
+        .filter(|folder| !holds_home(folder))
+        .map(Path::to_owned)
+}
+
+/// A Node program needs its whole package, and the `node_modules` around that unless it was installed globally.
+fn npm_package_of(program: &Path) -> Option<&Path> {
+    let folders = || program.ancestors().skip(1);
+    let Some(modules) = folders().filter(|folder| folder.ends_with("node_modules")).last() else {
+        // As after `npm link`.
+        program.extension().filter(|extension| ["js", "mjs", "cjs"].iter().any(|known| extension == known))?;
+        return folders().take(3).find(|folder| !folder.ends_with("dist") && folder.join("package.json").is_file());
+    };
+    let is_package = |folder: &&Path| folder.starts_with(modules) && folder.join("package.json").is_file();
+    folders().filter(is_package).last().filter(|_| modules.ends_with("lib/node_modules")).or(Some(modules))
 }
 
 fn is_version_manager_folder(folder: &Path) -> bool {

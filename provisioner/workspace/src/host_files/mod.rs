@@ -27,7 +27,7 @@ use rustix::fs::OFlags;
 
 use install::InstallLock;
 pub use install::lock_out_changes;
-pub use layout::{DATA_FOLDER, Layout, SESSIONS_FOLDER, WorkspacePath};
+pub use layout::{Area, DATA_FOLDER, Layout, SESSIONS_FOLDER, WorkspacePath};
 pub use offloads::Offloads;
 pub use types::{Download, FileContent, FileInfo, FileKind, FileList, FileQuery};
 

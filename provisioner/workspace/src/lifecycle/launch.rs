@@ -7,7 +7,7 @@ use napbox_base::{blocking, locks};
 use napbox_sandbox::backend::{Backend, Limits, Spec, Started};
 use napbox_sandbox::network::add_proxy;
 use napbox_sandbox::protection::Handover;
-use napbox_sandbox::{Launch, hook};
+use napbox_sandbox::{GitSettings, Launch, hook};
 
 use super::{Lifecycle, setup};
 use crate::{HostFiles, Offloads, Placement};
@@ -26,6 +26,8 @@ impl Lifecycle {
         let own_spec = self.site.spec();
         blocking(move || own_spec.make_folders().and_then(|()| Offloads::recover(&HostFiles::new(own_spec, workdir))))
             .await?;
+        let git_options = spec.options.clone();
+        let git_settings = tokio::spawn(async move { GitSettings::of_the_user(&git_options).await });
         let protection = self.protected.protect(backend, &mut spec).await?;
         // Stops the guard if the start fails.
         let handover = protection.clone().map(Handover);
@@ -45,6 +47,7 @@ impl Lifecycle {
             spec.limits = Limits::of_a_workspace(&spec.options.container)?;
             Launch { held: vec![Box::new(spec.limits.clone())], ..backend.start(&spec).await?.into() }
         };
+        git_settings.await?.add_to(&mut launch.started.settings);
         add_proxy(&mut launch, &spec.options, self.site.audit());
 
         let config = self.site.config();

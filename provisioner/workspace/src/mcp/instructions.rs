@@ -3,25 +3,20 @@
 use napbox_config::Network;
 use napbox_shared::mcp::Client;
 
-use crate::{Site, Workspace};
+use crate::{CallContext, Site, Workspace};
 
-/// Some clients cut instructions near 2 KB.
-const BUDGET_BYTES: usize = 2000;
-/// The skill list's minimum budget, however long the rest is. The `skill` tool's description lists them too.
-const MIN_SKILL_BYTES: usize = 700;
 const MAX_NAMED_HOSTS: usize = 10;
 const SKILLS_HEADING: &str =
     "## Skills\nWhen a task fits one of these, first open it with the `skill` tool and follow its instructions.\n";
 
-pub async fn write(workspace: &Workspace, client: &Client) -> String {
+pub async fn write(workspace: &Workspace, context: &CallContext, client: &Client) -> String {
     let waiting = workspace.config().waiting_notice();
     let introduction = [introduction(&workspace.site).await].into_iter().chain(waiting).collect::<Vec<_>>().join("\n");
     let servers = workspace.servers.router.instructions(client).await;
-    let taken = introduction.len() + SKILLS_HEADING.len() + servers.len() + 2 * "\n\n".len();
-    let catalogue = workspace.skills.catalogue(BUDGET_BYTES.saturating_sub(taken).max(MIN_SKILL_BYTES)).await;
+    let catalogue = workspace.skills.catalogue(context).await.in_instructions;
     let skills = if catalogue.is_empty() { catalogue } else { format!("{SKILLS_HEADING}{}", catalogue.trim_end()) };
     let sections = [introduction, skills, servers].into_iter().filter(|section| !section.is_empty());
-    // Context files come last and outside the budget, so that a client that truncates keeps the skills. Listing the
+    // Context files come last, so that a client that truncates keeps the skills. Listing the
     // skills has already synced any mirror.
     sections.chain(super::context_files::sections(workspace).await).collect::<Vec<_>>().join("\n\n")
 }
@@ -37,6 +32,9 @@ async fn introduction(site: &Site) -> String {
     let mut text = format!("You have a Linux sandbox for commands and files. Files in {workdir} {kept}.");
     if let Some(project) = &config.sandbox.project {
         text += &format!(" Commands and relative paths start in the user's project, {}.", project.display());
+    }
+    for folder in &config.sandbox.writable {
+        text += &format!(" You can change {} too.", folder.display());
     }
     for mount in &config.sandbox.mounts {
         let access = if mount.writable { "" } else { ", read-only" };

@@ -26,9 +26,14 @@ pub struct McpServer {
 }
 
 impl McpServer {
-    /// For a model, which has an agent's rights.
+    /// For an MCP client, whose model has an agent's rights.
     pub fn new(workspace: &Workspace) -> Self {
         Self::with_context(workspace, workspace.context(Rights::Agent))
+    }
+
+    /// For a program that calls the model itself.
+    pub fn for_program(workspace: &Workspace) -> Self {
+        Self::with_context(workspace, CallContext { cuts_texts: false, ..workspace.context(Rights::Agent) })
     }
 
     pub fn with_context(workspace: &Workspace, context: CallContext) -> Self {
@@ -54,8 +59,11 @@ impl Handler for McpServer {
         self.workspace.servers.refresh().await;
         let mut capabilities = front::relayed_capabilities();
         capabilities["extensions"] = json!({ "io.modelcontextprotocol/skills": { "directoryRead": true } });
-        let instructions =
-            self.workspace.lifecycle.interruptible(Purpose::Work, instructions::write(&self.workspace, client)).await;
+        let instructions = self
+            .workspace
+            .lifecycle
+            .interruptible(Purpose::Work, instructions::write(&self.workspace, &self.context, client))
+            .await;
         Welcome { name: "napbox", instructions: instructions.unwrap_or_else(|error| error.to_string()), capabilities }
     }
 

@@ -35,7 +35,8 @@ struct Search {
 pub fn are_listed(workspace: &Workspace) -> bool {
     let config = workspace.config();
     let has_servers = !config.servers.is_empty() || !workspace.servers.current().entries.is_empty();
-    config.toolsets.contains(&Toolset::Manage) || (has_servers && config.toolsets.contains(&Toolset::Core))
+    let are_needed = config.toolsets.contains(&Toolset::Core) || !config.workspace.lists_server_tools;
+    config.toolsets.contains(&Toolset::Manage) || (has_servers && are_needed)
 }
 
 pub fn describe(workspace: &Workspace) -> [Value; 2] {

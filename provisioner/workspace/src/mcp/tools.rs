@@ -1,6 +1,6 @@
 //! `tools/list` and `tools/call`.
 
-use futures::future::join_all;
+use futures::future::{OptionFuture, join_all};
 use napbox_base::with_progress;
 use napbox_mcp_config::ServerEntry;
 use napbox_shared::mcp::front::append_text;
@@ -23,8 +23,14 @@ async fn is_served(workspace: &Workspace, client: &Client, name: &str) -> bool {
 pub async fn list(workspace: &Workspace, context: &CallContext, call: &Call) -> Outcome {
     let extensions: Vec<_> = enabled(workspace).collect();
     let tools: Vec<_> = extensions.iter().flat_map(|extension| extension.tools()).collect();
-    let built_in = join_all(tools.iter().map(|tool| tool.entry(workspace)));
-    let (mut entries, mut served) = tokio::join!(built_in, workspace.servers.router.list(&call.client, Kind::Tools));
+    let built_in = join_all(tools.iter().map(|tool| tool.entry(workspace, context)));
+    let served = workspace
+        .config()
+        .workspace
+        .lists_server_tools
+        .then(|| workspace.servers.router.list(&call.client, Kind::Tools));
+    let (mut entries, served) = tokio::join!(built_in, OptionFuture::from(served));
+    let mut served = served.unwrap_or_default();
     if server_tools::are_listed(workspace) {
         entries.extend(server_tools::describe(workspace));
     }

@@ -9,12 +9,18 @@ use std::sync::Arc;
 use anyhow::Result;
 use napbox_base::{Error, SKILLS_FOLDER};
 use napbox_shared::mcp::router::Router;
-use napbox_shared::view::{self, Window};
+use napbox_shared::view::{self, Selection};
 use napbox_shared::without_dots;
-use napbox_skills::{SkillInfo, View, catalogue};
+use napbox_skills::catalogue::{self, Catalogue};
+use napbox_skills::{SkillInfo, View};
 
 use crate::lifecycle::Purpose;
-use crate::{Files, Lifecycle, Site, WakePolicy};
+use crate::{CallContext, Files, Lifecycle, Site, WakePolicy};
+
+/// The catalogue's bytes in the `skill` tool's description and in the instructions. They are fixed, so that both agree
+/// on where the list is divided.
+const ROOM_IN_A_CLIENT: (usize, usize) = (1800, 1400);
+const ROOM_IN_A_PROGRAM: (usize, usize) = (0, 64 << 10);
 
 pub struct Skills {
     site: Arc<Site>,
@@ -50,20 +56,21 @@ impl Skills {
         self.lifecycle.deliveries.with_view(work).await
     }
 
-    /// The skills that the model may use, in at most `budget_bytes`; empty if there are none.
-    pub(crate) async fn catalogue(&self, budget_bytes: usize) -> String {
-        let rendered = self.read(move |skills| Ok(catalogue::render(&skills.list()?.skills, budget_bytes)));
+    /// The skills that the model may use; empty if there are none.
+    pub(crate) async fn catalogue(&self, context: &CallContext) -> Catalogue {
+        let (in_tool, in_instructions) = if context.cuts_texts { ROOM_IN_A_CLIENT } else { ROOM_IN_A_PROGRAM };
+        let rendered = self.read(move |skills| Ok(catalogue::render(&skills.list()?.skills, in_tool, in_instructions)));
         rendered.await.inspect_err(|error| tracing::warn!("cannot list the skills: {error:#}")).unwrap_or_default()
     }
 
-    /// Reads a path in `<workdir>/skills`. `None` for any other, and for one that only the sandbox can resolve.
-    pub(crate) async fn read_path(&self, path: &str, window: Window) -> Result<Option<view::View>> {
+    /// Reads a path in `<workdir>/skills`. `None` for any other, and for one that only the sandbox can read.
+    pub(crate) async fn read_path(&self, path: &str, selection: Selection) -> Result<Option<view::View>> {
         let workdir = PathBuf::from(self.site.workdir().await.unwrap_or_default());
         let start = self.site.config().sandbox.project.as_ref().unwrap_or(&workdir);
         let path = without_dots(&start.join(path));
         let Ok(inner) = path.strip_prefix(workdir.join(SKILLS_FOLDER)).map(PathBuf::from) else {
             return Ok(None);
         };
-        self.read(move |skills| skills.open_path(&inner)?.map(|node| node.show(&path, window)).transpose()).await
+        self.read(move |skills| skills.open_path(&inner)?.map_or(Ok(None), |node| node.show(&path, selection))).await
     }
 }

@@ -120,7 +120,7 @@ impl Skills {
             if !open.skill.header.user_invocable {
                 bail!(NotFound(format!("the skill {name:?} is not a prompt: it sets `user-invocable: false`")));
             }
-            let text = instructions::render(&open, Some(&arguments))?;
+            let text = instructions::render(skills, &open, Some(&arguments))?;
             skills.note_opened(&open);
             Ok(json!({
                 "description": open.skill.header.description.trim(),

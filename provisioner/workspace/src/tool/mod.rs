@@ -9,7 +9,7 @@ mod output;
 mod schema;
 
 pub use arguments::Arguments;
-pub use output::ToolOutput;
+pub use output::{Content, ToolOutput};
 pub use schema::{Effect, Parameters, listed_schema, merge_schemas};
 
 /// The two tools that list and call any server's tools. They belong to no toolset.

@@ -1,6 +1,5 @@
 //! What a tool returns.
 
-use napbox_shared::view::View;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -22,11 +21,11 @@ pub enum Content {
 
 impl ToolOutput {
     pub fn text(text: impl Into<String>) -> Self {
-        Self::of(Content::Text { text: text.into() })
+        Self::of(vec![Content::Text { text: text.into() }])
     }
 
-    fn of(content: Content) -> Self {
-        Self { content: vec![content], structured_content: None, is_error: false }
+    pub(crate) fn of(content: Vec<Content>) -> Self {
+        Self { content, structured_content: None, is_error: false }
     }
 
     /// The same JSON as text and as structured content.
@@ -60,14 +59,5 @@ impl ToolOutput {
 
     pub fn with_structured(self, structured: Value) -> Self {
         Self { structured_content: Some(structured), ..self }
-    }
-}
-
-impl From<View> for ToolOutput {
-    fn from(view: View) -> Self {
-        match view {
-            View::Text(text) => Self::text(text),
-            View::Image { format, base64: data } => Self::of(Content::Image { data, mime_type: format.mime_type() }),
-        }
     }
 }

@@ -1,15 +1,17 @@
 //! The `bash` tool.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use futures::future::BoxFuture;
 use napbox_shared::protocol::{Report, Request, Shell};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use super::command_result;
-use crate::{Call, Hints, ToolOutput, Workspace};
+use crate::{Call, CallContext, Hints, ToolOutput, Workspace};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Bash {
@@ -27,9 +29,17 @@ pub struct Bash {
     #[serde(default)]
     #[schemars(extend("aliases" = ["run_in_background"]))]
     background: bool,
+    /// More variables, for this command alone
+    #[serde(default)]
+    #[schemars(extend("additionalProperties" = { "type": "string" }))]
+    env: Map<String, Value>,
+    /// Run it on a terminal, as a REPL or a prompt needs. Returns the screen once it pauses; type with `job`
+    #[serde(default)]
+    #[schemars(extend("aliases" = ["pty"]))]
+    tty: bool,
 }
 
-pub fn describe(workspace: &Workspace) -> BoxFuture<'_, String> {
+pub fn describe<'w>(workspace: &'w Workspace, _: &CallContext) -> BoxFuture<'w, String> {
     let job_after = humantime::format_duration(workspace.config().workspace.job_after);
     Box::pin(std::future::ready(format!(
         "Run a shell command in the sandbox. Each call is a new shell: `cd` and variables do not carry over, while \
@@ -38,15 +48,31 @@ pub fn describe(workspace: &Workspace) -> BoxFuture<'_, String> {
     )))
 }
 
-pub async fn bash(call: Call, Bash { command, timeout_ms, cwd, stdin, background }: Bash) -> Result<ToolOutput> {
+pub async fn bash(call: Call, arguments: Bash) -> Result<ToolOutput> {
+    let Bash { command, timeout_ms, cwd, stdin, background, env, tty } = arguments;
     ensure!(!command.trim().is_empty(), "bash: `command` is empty; give the command to run");
+    let own_env = env.into_iter().map(variable).collect::<Result<BTreeMap<_, _>>>()?;
     let mentions: Vec<&str> =
-        [Some(command.as_str()), cwd.as_deref(), stdin.as_deref()].into_iter().flatten().collect();
+        [&command].into_iter().chain(&cwd).chain(&stdin).chain(own_env.values()).map(String::as_str).collect();
     let sandbox = call.wake(&mentions).await?;
     let timeout = timeout_ms.filter(|timeout| *timeout > 0).map(Duration::from_millis);
     let job_after = call.workspace.config().workspace.job_after;
-    let env = call.workspace.store().settings().await?.env.clone();
-    let request = Request::Shell(Shell { command, cwd, env, stdin, timeout, background, job_after });
-    let report: Report = call.during("Running the command", sandbox.ask(&request)).await?;
+    let mut env = call.workspace.store().settings().await?.env.clone();
+    env.extend(own_env);
+    let request = Request::Shell(Shell { command, cwd, env, stdin, timeout, background, job_after, tty });
+    let report: Report =
+        call.during("Running the command", call.workspace.seen_files.as_own_change(sandbox.ask(&request))).await?;
     Ok(command_result::render(&Hints::of(&call.workspace.lifecycle).await, &report))
+}
+
+fn variable((name, value): (String, Value)) -> Result<(String, String)> {
+    ensure!(
+        !name.is_empty() && !name.contains(['=', '\0']),
+        "bash: `env` has a name that is empty or holds `=` or a NUL"
+    );
+    match value {
+        Value::String(text) if !text.contains('\0') => Ok((name, text)),
+        Value::Number(_) | Value::Bool(_) => Ok((name, value.to_string())),
+        _ => bail!("bash: {name:.80} in `env` must be a string without a NUL"),
+    }
 }

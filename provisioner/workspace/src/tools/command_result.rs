@@ -3,6 +3,7 @@
 //! Some clients show the model only the text and others only the structured content, so each says everything.
 
 use napbox_shared::protocol::{CommandState, Report};
+use napbox_shared::terminal::plain_text;
 use serde_json::{Value, json};
 
 use crate::{Hints, ToolOutput};
@@ -27,15 +28,12 @@ pub fn schema() -> Value {
 pub fn render(hints: &Hints, report: &Report) -> ToolOutput {
     let mut notes = notes(report);
     // `node -v | tail` exits with 0 even without node, so stderr is examined whatever the exit code.
-    let stdout = if exit_code(report.state) == Some(0) { "" } else { &report.stdout };
+    let stdout = if exit_code(report.state) == Some(0) && !report.may_hide_failure { "" } else { &report.stdout };
     notes.extend(hints.take_proxy_refusals());
-    notes.extend(hints.for_failure(&[&report.stderr, stdout]));
+    let [stderr, stdout] = [&report.stderr, stdout].map(|output| plain_text(output.as_bytes()));
+    notes.extend(hints.for_failure(&[&stderr, &stdout]));
     notes.extend(hints.for_kill().filter(|_| exit_code(report.state).and_then(signal_name) == Some("SIGKILL")));
-    let mut text = report.stdout.clone();
-    if !report.stderr.is_empty() {
-        push_line(&mut text, "[stderr]\n");
-        text.push_str(&report.stderr);
-    }
+    let mut text = report.text.clone();
     let job = report.job_id.as_ref().map(|id| format!("job {id}: ")).unwrap_or_default();
     push_line(&mut text, &format!("[{job}{}]", describe_state(report.state)));
     for note in &notes {

@@ -1,42 +1,18 @@
-//! The `read`, `write` and `edit` tools.
+//! The `write` and `edit` tools.
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
+use encoding_rs::Encoding;
 use napbox_shared::link::Reply;
-use napbox_shared::protocol::{EditFile, ReadFile, Request, WriteFile};
-use napbox_shared::view::{View, Window};
+use napbox_shared::protocol::{EditFile, Request, WriteFile};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::unless_blank;
 use crate::{Call, Hints, ToolOutput};
 
 const MAX_CONTENT_BYTES: usize = 16 << 20;
-
-/// Read a file: text as numbered lines, a page at a time, or an image.
-#[derive(Deserialize, JsonSchema)]
-pub struct Read {
-    #[schemars(extend("aliases" = ["path"]))]
-    file_path: String,
-    /// The first line, counted from 1
-    offset: Option<u64>,
-    /// How many lines; default 2000
-    limit: Option<u64>,
-}
-
-pub async fn read(call: Call, Read { file_path: path, offset, limit }: Read) -> Result<ToolOutput> {
-    check_path(&call, &path)?;
-    let window = Window { offset: offset.unwrap_or(0), limit: limit.unwrap_or(0) };
-    if let Some(view) = call.workspace.skills.read_path(&path, window).await? {
-        return Ok(view.into());
-    }
-    if let Some(view) = call.workspace.files.read_staged(&path, window).await? {
-        return Ok(view.into());
-    }
-    let sandbox = call.wake(&[&path]).await?;
-    let request = Request::ReadFile(ReadFile { path, window });
-    Ok(call.during("Reading the file", sandbox.ask::<View>(&request)).await?.into())
-}
 
 /// Create a file, with its folders, or replace the whole of one.
 #[derive(Deserialize, JsonSchema)]
@@ -44,26 +20,33 @@ pub struct Write {
     #[schemars(extend("aliases" = ["path"]))]
     file_path: String,
     content: String,
-    /// How `content` is given; base64 writes exact bytes
-    #[schemars(extend("enum" = ["utf-8", "base64"]))]
+    /// To store it in, such as shift_jis; or base64, if `content` is exact bytes
     encoding: Option<String>,
 }
 
 pub async fn write(call: Call, Write { file_path: path, content, encoding }: Write) -> Result<ToolOutput> {
     check_path(&call, &path)?;
-    let (bytes, is_text) = match encoding.map(|name| name.to_ascii_lowercase()).as_deref() {
-        None | Some("utf-8" | "utf8" | "text") => (content.into_bytes(), true),
-        Some("base64") => (decode_base64(content)?, false),
-        Some(other) => bail!("write: `encoding` must be utf-8 or base64, not {other:?}"),
+    let (bytes, is_text, encoding) = match encoding.as_deref().map(str::to_ascii_lowercase).as_deref() {
+        Some("base64") => (decode_base64(content)?, false, None),
+        Some("text") => (content.into_bytes(), true, None),
+        _ => (content.into_bytes(), true, encoding_named(&call, encoding)?),
     };
     ensure_content_fits(&call, bytes.len())?;
 
     let sandbox = call.wake(&[&path]).await?;
+    let seen_files = &call.workspace.seen_files;
+    ensure!(
+        !seen_files.take_unseen_change(&path).await,
+        "cannot write {path}: it has changed since you read it, and not by a command of yours. The user has probably \
+         edited it. Read it again and keep their changes; a second `write` replaces it all the same"
+    );
     let hint = Hints::of(&call.workspace.lifecycle).await.for_write(&path);
-    let mut channel = sandbox.open(&Request::WriteFile(WriteFile { path, is_text })).await?;
+    let mut channel = sandbox.open(&Request::WriteFile(WriteFile { path: path.clone(), is_text, encoding })).await?;
     channel.send_bytes(bytes.into()).await?;
     let reply = channel.receive::<Reply<String>>();
-    Ok(ToolOutput::text(call.during("Writing the file", reply).await??).with_hint(hint))
+    let text = call.during("Writing the file", reply).await??;
+    seen_files.note(seen_files.version_of(&path).await);
+    Ok(ToolOutput::text(text).with_hint(hint))
 }
 
 /// Replace exact text in a file. `old_string` must occur once, unless `replace_all` is set; leave out the line numbers
@@ -78,22 +61,38 @@ pub struct Edit {
     new_string: String,
     #[serde(default)]
     replace_all: bool,
+    /// For a file that is not UTF-8, such as shift_jis
+    encoding: Option<String>,
 }
 
 pub async fn edit(call: Call, arguments: Edit) -> Result<ToolOutput> {
-    let Edit { file_path: path, old_string: old, new_string: new, replace_all } = arguments;
+    let Edit { file_path: path, old_string: old, new_string: new, replace_all, encoding } = arguments;
     check_path(&call, &path)?;
+    let encoding = encoding_named(&call, encoding)?;
     ensure!(!old.is_empty(), "edit: `old_string` is empty; use `write` to make a file");
     ensure!(old != new, "edit: `old_string` and `new_string` are the same, so nothing changes");
     ensure_content_fits(&call, old.len() + new.len())?;
 
     let sandbox = call.wake(&[&path]).await?;
-    let request = Request::EditFile(EditFile { path, old, new, replace_all });
-    let reply = sandbox.ask::<String>(&request);
+    let request = Request::EditFile(EditFile { path, old, new, replace_all, encoding });
+    let reply = call.workspace.seen_files.as_own_change(sandbox.ask::<String>(&request));
     Ok(ToolOutput::text(call.during("Editing the file", reply).await?))
 }
 
-fn check_path(call: &Call, path: &str) -> Result<()> {
+pub(super) fn encoding_named(call: &Call, label: Option<String>) -> Result<Option<&'static Encoding>> {
+    let find = |label: String| {
+        Encoding::for_label_no_replacement(label.as_bytes()).with_context(|| {
+            format!(
+                "{}: `encoding` {label:.40} is unknown; give a label as browsers take it, such as utf-8, windows-1252, \
+                 latin1, shift_jis, euc-kr, gbk or big5",
+                call.tool
+            )
+        })
+    };
+    unless_blank(label).map(find).transpose()
+}
+
+pub(super) fn check_path(call: &Call, path: &str) -> Result<()> {
     ensure!(!path.is_empty(), "{}: `file_path` is empty; name a file", call.tool);
     ensure!(!path.contains('\0'), "{}: `file_path` holds a NUL, which no path can", call.tool);
     Ok(())

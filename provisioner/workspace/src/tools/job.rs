@@ -9,18 +9,18 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::command_result;
+use super::{command_result, unless_blank};
 use crate::{Call, Hints, ToolOutput};
 
 /// Follow the commands that `bash` left running: `list` them, or get a job's `output` since the last look, `wait` for
-/// its end, send it `input`, or `kill` it and all it started.
+/// its end, send it `input` or a `signal`, or `kill` it and all it started.
 #[derive(Deserialize, JsonSchema)]
 pub struct Job {
-    #[schemars(extend("enum" = ["list", "output", "wait", "input", "kill"]))]
+    #[schemars(extend("enum" = ["list", "output", "wait", "input", "signal", "kill"]))]
     action: String,
     #[schemars(extend("aliases" = ["id"]))]
     job_id: Option<String>,
-    /// The longest to wait: for its end (wait) or for new output (output, input). The job keeps running
+    /// The longest to wait: for its end (wait) or for new output (the others). The job keeps running
     #[schemars(extend("aliases" = ["timeout"]))]
     timeout_ms: Option<u64>,
     /// For input; sent as it is, so end a line with a newline
@@ -29,6 +29,8 @@ pub struct Job {
     /// For input: close its standard input afterwards
     #[serde(default)]
     eof: bool,
+    /// For signal, such as TERM; default INT, as Ctrl-C
+    signal: Option<String>,
 }
 
 pub fn output_schema() -> Value {
@@ -37,21 +39,24 @@ pub fn output_schema() -> Value {
     schema
 }
 
-pub async fn job(call: Call, Job { action, job_id, timeout_ms, text, eof }: Job) -> Result<ToolOutput> {
+pub async fn job(call: Call, Job { action, job_id, timeout_ms, text, eof, signal }: Job) -> Result<ToolOutput> {
     let lifecycle = &call.workspace.lifecycle;
     let has_input = eof || text.as_ref().is_some_and(|text| !text.is_empty());
+    let signal = unless_blank(signal);
+    ensure!(signal.is_none() || action == "signal", "job: `signal` goes with the action `signal` only");
 
     let (action, default_wait) = match action.as_str() {
         "input" => {
             ensure!(has_input, "job: the action `input` needs `text`, or `eof` to end the input");
-            (JobAction::Input { text: text.clone().unwrap_or_default(), eof }, Duration::ZERO)
+            (JobAction::Input { text: text.clone().unwrap_or_default(), eof }, None)
         }
         _ if has_input => bail!("job: `text` and `eof` go with the action `input` only"),
         "list" => return Ok(render_list(&list_jobs(&lifecycle.sandbox).await?)),
-        "output" => (JobAction::Output, Duration::ZERO),
-        "wait" => (JobAction::Wait, call.workspace.config().workspace.job_after),
-        "kill" => (JobAction::Kill, Duration::ZERO),
-        _ => bail!("job: `action` must be list, output, wait, input or kill, not {action:?}"),
+        "output" => (JobAction::Output, None),
+        "wait" => (JobAction::Wait, Some(call.workspace.config().workspace.job_after)),
+        "signal" => (JobAction::Signal(signal.unwrap_or_else(|| "INT".into())), None),
+        "kill" => (JobAction::Kill, None),
+        _ => bail!("job: `action` must be list, output, wait, input, signal or kill, not {action:?}"),
     };
     let id = job_id.context("job: this action needs `job_id`; the action `list` shows the ids")?;
     ensure!(
@@ -60,7 +65,7 @@ pub async fn job(call: Call, Job { action, job_id, timeout_ms, text, eof }: Job)
     );
     // Input to a shell may name a skill.
     let sandbox = call.wake(text.as_deref().as_slice()).await?;
-    let timeout = timeout_ms.map_or(default_wait, Duration::from_millis);
+    let timeout = timeout_ms.map(Duration::from_millis).or(default_wait);
     let request = Request::Job(JobRequest { id, action, timeout });
     let report: Report = call.during("Waiting for the job", sandbox.ask(&request)).await?;
     Ok(command_result::render(&Hints::of(lifecycle).await, &report))

@@ -3,8 +3,10 @@
 mod bash;
 mod command_result;
 mod files;
+mod images;
 mod job;
 mod manage;
+mod read;
 mod search;
 mod skill;
 
@@ -28,7 +30,7 @@ pub static CORE: BuiltIn = BuiltIn(
                 .described_by(bash::describe)
                 .with_output_schema(command_result::schema),
             Tool::new("job", RunsCode, job::job).with_output_schema(job::output_schema),
-            Tool::new("read", Reads, files::read),
+            Tool::new("read", Reads, read::read),
             Tool::new("write", Replaces, files::write),
             Tool::new("edit", Changes, files::edit),
             Tool::new("glob", Reads, search::glob),

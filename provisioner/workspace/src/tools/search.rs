@@ -6,6 +6,7 @@ use napbox_shared::protocol::search::{self, GrepOutput, LineStyle, Scope};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::files::encoding_named;
 use crate::{Call, ToolOutput};
 
 const DEFAULT_RESULTS: u64 = 250;
@@ -66,17 +67,21 @@ pub struct Grep {
     /// Let a match, and the dot, span lines
     #[serde(default)]
     multiline: bool,
+    /// For files that are not UTF-8, such as shift_jis
+    encoding: Option<String>,
 }
 
 pub async fn grep(call: Call, arguments: Grep) -> Result<ToolOutput> {
     arguments.search.check(&call)?;
     let output = arguments.output()?;
-    let Grep { search, glob, r#type, case_insensitive, multiline, .. } = arguments;
+    let Grep { search, glob, r#type, case_insensitive, multiline, encoding, .. } = arguments;
+    let encoding = encoding_named(&call, encoding)?;
     let mentions = [Some(search.pattern.as_str()), search.path.as_deref(), glob.as_deref()];
     let sandbox = call.wake(&mentions.into_iter().flatten().collect::<Vec<_>>()).await?;
     let scope = search.scope(&call).await;
     let file_type = r#type.filter(|name| !name.is_empty());
-    let request = search::Grep { pattern: search.pattern, scope, glob, file_type, case_insensitive, multiline, output };
+    let request =
+        search::Grep { pattern: search.pattern, scope, glob, file_type, case_insensitive, multiline, output, encoding };
     Ok(ToolOutput::text(call.during("Searching", sandbox.ask::<String>(&Request::Grep(request))).await?))
 }
 

@@ -1,20 +1,20 @@
 //! The `skill` tool.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, bail, ensure};
 use futures::future::BoxFuture;
 use napbox_base::one_line;
-use napbox_shared::view::Window;
+use napbox_shared::view::{self, Selection, Window};
 use napbox_shared::without_dots;
 use napbox_skills::{OpenSkill, View, instructions, search};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::unless_blank;
-use crate::{Call, ToolOutput, Workspace};
+use super::{read, unless_blank};
+use crate::{Call, CallContext, ToolOutput, Workspace};
 
-/// Clients cut a tool's description near 2 KB.
-const DESCRIPTION_BYTES: usize = 2_000;
 const PURPOSE: &str = "Open a skill: instructions, scripts and references for one kind of task. When one fits the \
     task, open it by `name` first and follow it. With no arguments, lists them.\n\n";
 const NO_SKILLS: &str = "There are no skills yet. To make one, write skills/<name>/SKILL.md in the workdir, with \
@@ -42,9 +42,9 @@ pub struct Skill {
     limit: Option<u64>,
 }
 
-pub fn describe(workspace: &Workspace) -> BoxFuture<'_, String> {
+pub fn describe<'w>(workspace: &'w Workspace, context: &'w CallContext) -> BoxFuture<'w, String> {
     Box::pin(async {
-        let catalogue = workspace.skills.catalogue(DESCRIPTION_BYTES - PURPOSE.len()).await;
+        let catalogue = workspace.skills.catalogue(context).await.in_tool;
         format!("{PURPOSE}{}", if catalogue.is_empty() { NO_SKILLS } else { &catalogue })
     })
 }
@@ -52,15 +52,22 @@ pub fn describe(workspace: &Workspace) -> BoxFuture<'_, String> {
 pub async fn skill(call: Call, Skill { name, file, query, args, offset, limit }: Skill) -> Result<ToolOutput> {
     let [name, file, query, args] = [name, file, query, args].map(unless_blank);
     let window = Window { offset: offset.unwrap_or(0), limit: limit.unwrap_or(0) };
-    let reading = call.workspace.skills.read_as(call.context.wake, move |skills| match (name, file) {
-        (None, None) => list(skills, query.as_deref(), window),
+    let (skills, wake) = (&call.workspace.skills, call.context.wake);
+    match (name, file) {
+        (None, None) => skills.read_as(wake, move |skills| list(skills, query.as_deref(), window)).await,
         (None, Some(_)) => bail!("skill: `file` needs the skill's `name` too"),
         (Some(name), None) => {
-            Ok(ToolOutput::text(instructions::render(&open_for_model(skills, &name)?, args.as_deref())?))
+            let render =
+                move |skills: &View<'_>| instructions::render(skills, &open_for_model(skills, &name)?, args.as_deref());
+            skills.read_as(wake, render).await.map(ToolOutput::text)
         }
-        (Some(name), Some(file)) => read_file(skills, &open_for_model(skills, &name)?, &file, window),
-    });
-    reading.await
+        (Some(name), Some(file)) => {
+            let selection = Selection { window, ..Selection::default() };
+            let read = move |skills: &View<'_>| read_file(skills, &open_for_model(skills, &name)?, &file, selection);
+            let (path, view) = skills.read_as(wake, read).await?;
+            read::show(&call, &path.to_string_lossy(), selection, view).await
+        }
+    }
 }
 
 fn open_for_model(skills: &View<'_>, name: &str) -> Result<OpenSkill> {
@@ -74,7 +81,12 @@ fn open_for_model(skills: &View<'_>, name: &str) -> Result<OpenSkill> {
     Ok(open)
 }
 
-fn read_file(skills: &View<'_>, open: &OpenSkill, file: &str, window: Window) -> Result<ToolOutput> {
+fn read_file(
+    skills: &View<'_>,
+    open: &OpenSkill,
+    file: &str,
+    selection: Selection,
+) -> Result<(PathBuf, Option<view::View>)> {
     let path = without_dots(&open.base.join(file));
     let node = match (path.strip_prefix(&open.base), path.strip_prefix(skills.skills_path())) {
         (Ok(own), _) => Some(open.open_path(own)?),
@@ -84,7 +96,8 @@ fn read_file(skills: &View<'_>, open: &OpenSkill, file: &str, window: Window) ->
     let Some(node) = node else {
         bail!("{file:?} is outside the skills; give a path in {}, or use `read`", open.base.display());
     };
-    Ok(node.show(&path, window)?.into())
+    let view = node.show(&path, selection)?;
+    Ok((path, view))
 }
 
 fn list(skills: &View<'_>, query: Option<&str>, window: Window) -> Result<ToolOutput> {

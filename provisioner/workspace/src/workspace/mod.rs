@@ -19,6 +19,7 @@ use napbox_store::{Erasure, WorkspaceStore};
 use crate::lifecycle::{Exclusive, Purpose};
 use crate::masking::Masker;
 use crate::preview::Previews;
+use crate::seen_files::SeenFiles;
 use crate::servers::Servers;
 use crate::skills::Skills;
 use crate::{
@@ -43,6 +44,7 @@ pub struct Parts {
     pub skills: Skills,
     pub servers: Arc<Servers>,
     pub previews: Previews,
+    pub(crate) seen_files: SeenFiles,
     /// Whether the last check for idleness found a job. It is locked during each check.
     had_job: tokio::sync::Mutex<bool>,
 }
@@ -71,6 +73,7 @@ impl Workspace {
                 files: Files::new(lifecycle.clone()),
                 skills: Skills::new(lifecycle.clone(), servers.router.clone()),
                 previews: Previews::new(lifecycle.clone()),
+                seen_files: SeenFiles::new(site.clone(), memory.seen_files),
                 had_job: Default::default(),
                 provisioner,
                 site,

@@ -9,6 +9,7 @@ use napbox_skills::Due;
 use parking_lot::Mutex;
 
 use super::{Parts, Workspace};
+use crate::seen_files::Versions;
 
 /// Never drop a workspace while holding this lock: the drop calls [`Registry::release`], and would deadlock.
 #[derive(Default)]
@@ -25,6 +26,7 @@ struct Known {
 pub struct Memory {
     pub sandbox: Arc<Sandbox>,
     pub skills_due: Arc<Mutex<Due>>,
+    pub seen_files: Arc<Versions>,
 }
 
 impl Registry {
@@ -55,7 +57,7 @@ impl Registry {
         }
         // Even a weak handle keeps the allocation alive.
         one.handle = Weak::new();
-        let Memory { sandbox, skills_due } = &one.memory;
+        let Memory { sandbox, skills_due, .. } = &one.memory;
         if sandbox.snapshot().wakes == 0 && !skills_due.lock().has_opened() {
             known.remove(id);
         }

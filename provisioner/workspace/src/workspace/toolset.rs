@@ -17,6 +17,7 @@ use crate::tool::listed_schema;
 use crate::{Arguments, CallContext, DocumentFilter, Effect, Hints, Owner, Parameters, ToolOutput};
 
 type Handler = dyn Fn(Call, Arguments) -> BoxFuture<'static, Result<ToolOutput>> + Send + Sync;
+type Describe = for<'w> fn(&'w Workspace, &'w CallContext) -> BoxFuture<'w, String>;
 
 /// A toolset, with whatever else it adds to a workspace.
 #[async_trait]
@@ -49,7 +50,7 @@ pub struct Tool {
     effect: Effect,
     input_schema: fn() -> Value,
     output_schema: Option<fn() -> Value>,
-    describe: Option<for<'w> fn(&'w Workspace) -> BoxFuture<'w, String>>,
+    describe: Option<Describe>,
     handler: Box<Handler>,
 }
 
@@ -85,21 +86,25 @@ impl Tool {
     }
 
     /// For a description that depends on the workspace. `describe` must not wake it.
-    pub(crate) fn described_by(self, describe: for<'w> fn(&'w Workspace) -> BoxFuture<'w, String>) -> Self {
+    pub(crate) fn described_by(self, describe: Describe) -> Self {
         Self { describe: Some(describe), ..self }
     }
 
     /// Its entry in `tools/list`.
-    pub(crate) async fn entry(&self, workspace: &Workspace) -> Value {
+    pub(crate) async fn entry(&self, workspace: &Workspace, context: &CallContext) -> Value {
         let mut schema = (self.input_schema)();
         let mut description = schema.as_object_mut().and_then(|schema| schema.shift_remove("description"));
         if let Some(describe) = self.describe {
-            description = Some(describe(workspace).await.into());
+            description = Some(describe(workspace, context).await.into());
         }
         let mut entry = json!({ "name": self.name, "description": description });
         entry["inputSchema"] = schema;
         if let Some(output_schema) = self.output_schema {
             entry["outputSchema"] = output_schema();
+        }
+        if self.name == "skill" && context.cuts_texts {
+            // Claude Code would otherwise keep the description, with the catalogue, from the model until it searches.
+            entry["_meta"] = json!({ "anthropic/alwaysLoad": true });
         }
         entry["annotations"] = self.effect.annotations();
         entry

@@ -35,17 +35,20 @@ pub fn choose(server: &ServerDefinition, name: &str, limit: usize, taken: impl F
     format!("{stem}_{}", &digest[..DIGEST_LENGTH])
 }
 
-/// Whether `exposed` could be one of the server's names, judging by its start alone.
-pub fn may_own(server: &ServerDefinition, exposed: &str) -> bool {
-    let prefix = legal(&server.prefix);
+/// Whether `exposed` starts with the server's prefix or name.
+pub fn has_prefix_of(server: &ServerDefinition, exposed: &str) -> bool {
     let exposed = legal(exposed);
-    let starts_with = |label: &str| exposed.strip_prefix(label).is_some_and(|rest| rest.starts_with(SEPARATOR));
-    let has_digest = exposed.rsplit_once('_').is_some_and(|(_, digest)| digest.len() == DIGEST_LENGTH);
-    let has_cut_prefix = || exposed.split_once(SEPARATOR).is_some_and(|(start, _)| prefix.starts_with(start));
-    prefix.is_empty()
-        || starts_with(&prefix)
-        || starts_with(&legal(server.name.as_str()))
-        || (has_digest && has_cut_prefix())
+    let starts_with = |label: &str| exposed.strip_prefix(&legal(label)).is_some_and(|rest| rest.starts_with(SEPARATOR));
+    starts_with(&server.prefix) || starts_with(server.name.as_str())
+}
+
+/// Whether `exposed` could be one of the server's names, judging by its form alone.
+pub fn may_own(server: &ServerDefinition, exposed: &str) -> bool {
+    let is_digest = |text: &str| text.len() == DIGEST_LENGTH && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let has_digest = exposed.rsplit_once('_').is_some_and(|(_, end)| is_digest(end));
+    let has_cut_prefix =
+        || exposed.split_once(SEPARATOR).is_some_and(|(start, _)| legal(&server.prefix).starts_with(start));
+    server.prefix.is_empty() || has_prefix_of(server, exposed) || (has_digest && has_cut_prefix())
 }
 
 /// `name` with each character that some client refuses turned into `_`.

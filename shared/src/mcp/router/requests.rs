@@ -65,17 +65,23 @@ impl Router {
         if let Some(route) = look_up().await {
             return Ok(route);
         }
-        let mut refreshes: FuturesUnordered<_> = (self.sources(client).await.into_iter())
+        let sources = self.sources(client).await;
+        let has_owner = sources.iter().any(|(member, _)| naming::has_prefix_of(member.server.definition(), name));
+        let mut refreshes: FuturesUnordered<_> = (sources.into_iter())
             .filter(|(member, _)| naming::may_own(member.server.definition(), name))
             .filter(|(member, known)| known.is_none() || member.server.running(client).is_some())
-            .map(|(member, _)| async move { member.discover(client).await.map_err(|error| member.name_error(error)) })
+            .map(|(member, _)| async move {
+                // A server that only might have the name is not blamed beside one whose prefix it has.
+                let is_to_blame = !has_owner || naming::has_prefix_of(member.server.definition(), name);
+                member.discover(client).await.err().filter(|_| is_to_blame).map(|error| member.name_error(error))
+            })
             .collect();
         let mut failure = None;
-        while let Some(outcome) = refreshes.next().await {
+        while let Some(error) = refreshes.next().await {
             if let Some(route) = look_up().await {
                 return Ok(route);
             }
-            failure = failure.or(outcome.err());
+            failure = failure.or(error);
         }
         let (noun, list) = if kind == Kind::Tools { ("tool", "tools") } else { ("prompt", "prompts") };
         // Skills and servers' own instructions name tools without the prefix.

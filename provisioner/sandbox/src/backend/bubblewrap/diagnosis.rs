@@ -5,8 +5,6 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
-use napbox_base::host_path;
-use napbox_shared::{is_program, resolve};
 use rustix::thread::CapabilitySet;
 
 use crate::backend::Spec;
@@ -19,14 +17,8 @@ const NO_USER_NAMESPACES: &str = "This machine does not let you make user namesp
 const MASKED_PROC: &str = "Parts of /proc are masked here, as in most containers, so bwrap cannot mount its own. \
     Run the container with `--security-opt systempaths=unconfined`, or use `--backend local`.";
 
-/// The `bwrap` on the host's `PATH`, passing over folders where a sandbox could have put one.
 pub fn find_bwrap(spec: &Spec) -> Result<PathBuf> {
-    let writable: Vec<_> = spec.options.writable_folders().map(|path| resolve(path).real).collect();
-    let is_trusted = |program: &PathBuf| {
-        !resolve(program).route().any(|path| writable.iter().any(|folder| path.starts_with(folder)))
-    };
-    let mut programs = host_path().into_iter().map(|folder| folder.join("bwrap"));
-    programs.find(|program| is_program(program) && is_trusted(program)).context(
+    spec.options.find_host_program("bwrap").context(
         "bwrap is not on the PATH. Install the bubblewrap package (such as with `apt install bubblewrap`), or use \
          `--backend local`.",
     )

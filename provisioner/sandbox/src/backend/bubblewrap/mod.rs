@@ -29,7 +29,7 @@ impl Backend for Bubblewrap {
     }
 
     fn special_settings(&self) -> &'static [&'static str] {
-        &["project", "mounts", "read_only", "hide", "allow_hosts", "memory", "pids"]
+        &["project", "mounts", "writable", "read_only", "hide", "allow_hosts", "memory", "pids"]
     }
 
     fn check_limits(&self, spec: &Spec) -> Result<()> {
@@ -55,7 +55,7 @@ impl Backend for Bubblewrap {
     async fn start(&self, spec: &Spec) -> Result<Started> {
         let spec = spec.clone();
         let (command, settings) = tokio::task::spawn_blocking(move || prepare(&spec)).await??;
-        let (sandbox, stream) = KeptSandbox::spawn(command, leave_session_keyring, diagnosis::advise)?;
+        let (sandbox, stream) = KeptSandbox::spawn(command, leave_session_keyring, diagnosis::advise, false)?;
         let instance = Box::new(sandbox);
         Ok(Started { sandbox_id: new_sandbox_id(), stream, settings, instance, remote: None, lease: None })
     }

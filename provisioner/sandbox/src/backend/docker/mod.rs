@@ -21,10 +21,10 @@ use plan::Plan;
 
 #[rustfmt::skip]
 const SPECIAL_SETTINGS: &[&str] = &[
-    "project", "mounts", "read_only", "hide", "allow_hosts", "image", "memory", "cpus", "pids", "user", "labels",
-    "pool.size",
+    "project", "mounts", "writable", "read_only", "hide", "allow_hosts", "image", "memory", "cpus", "pids", "user",
+    "labels", "pool.size",
 ];
-const HOST_PATH_SETTINGS: [&str; 3] = ["project", "mounts", "read_only"];
+const HOST_PATH_SETTINGS: [&str; 4] = ["project", "mounts", "writable", "read_only"];
 
 pub struct Docker;
 

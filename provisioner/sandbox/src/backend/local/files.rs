@@ -20,7 +20,7 @@ use crate::backend::{Spec, View};
 const READABLE: &[&str] = &[
     "/proc", "/sys/devices/system/cpu", "/sys/fs/cgroup", "/sys/kernel/mm/transparent_hugepage", "/etc/passwd",
     "/etc/group", "/etc/hosts", "/etc/host.conf", "/etc/nsswitch.conf", "/etc/timezone", "/etc/debian_version",
-    "/etc/mime.types", "/etc/apache2/mime.types", "/etc/httpd/conf/mime.types", "/etc/locale.alias",
+    "/etc/apache2/mime.types", "/etc/httpd/conf/mime.types",
 ];
 /// Debian's Python loads its `sitecustomize` from /etc/python3.N.
 const READABLE_PREFIX_IN_ETC: &str = "python3";

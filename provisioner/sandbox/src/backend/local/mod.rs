@@ -8,7 +8,7 @@ mod temporary;
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use landlock::{ABI, RulesetCreated, RulesetStatus};
-use napbox_base::host_path;
+use napbox_base::{host_path, path_text};
 use napbox_config::{BackendKind, Network};
 use napbox_shared::protocol::{SYSTEM_PATH, Settings};
 use rustix::thread::{CapabilitySet, CapabilitySets};
@@ -32,7 +32,7 @@ impl Backend for Local {
     }
 
     fn special_settings(&self) -> &'static [&'static str] {
-        &["project", "mounts", "read_only", "memory", "pids"]
+        &["project", "mounts", "writable", "read_only", "memory", "pids"]
     }
 
     fn check_limits(&self, spec: &Spec) -> Result<()> {
@@ -88,7 +88,7 @@ impl Backend for Local {
             tokio::task::spawn_blocking(move || prepare(&spec, &id)).await??;
         let confine = || confinement.map_or(Ok(()), Confinement::apply_to_this_thread);
         let advise = |_: &str| "Run `napbox doctor` to try `local` and the other backends.";
-        let (mut sandbox, stream) = KeptSandbox::spawn(command, confine, advise)?;
+        let (mut sandbox, stream) = KeptSandbox::spawn(command, confine, advise, true)?;
         sandbox.after_stop = Some(Box::new(|| temporary.remove()));
         Ok(Started { sandbox_id, stream, settings, instance: Box::new(sandbox), remote: None, lease: None })
     }
@@ -133,10 +133,11 @@ fn prepare(spec: &Spec, sandbox_id: &str) -> Result<Prepared> {
         }
     }
 
-    let paths = SandboxPaths { workdir: &workdir, home: &home, temporary: temporary.path(), gateway_dir };
-    // Git gives up on a system configuration that it can see and cannot read.
-    let settings = environment::settings(spec, &view, &paths, &path, SYSTEM_PATH, &[("GIT_CONFIG_NOSYSTEM", "1")])?;
-    Ok(Prepared { command, confinement, temporary, settings })
+    let paths = SandboxPaths { workdir: &workdir, home: &home, temporary: temporary.short_path(), gateway_dir };
+    // Git gives up on a system configuration that it can see and cannot read. LibreOffice ignores `TMPDIR` for its socket.
+    let defaults = [("GIT_CONFIG_NOSYSTEM", "1"), ("OSL_SOCKET_PATH", path_text(paths.temporary)?)];
+    let settings = environment::settings(spec, &view, &paths, &path, SYSTEM_PATH, &defaults)?;
+    Ok(Prepared { command, confinement, temporary, settings: Settings { is_sent_terminals: true, ..settings } })
 }
 
 struct Confinement {

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -9,6 +10,8 @@ use napbox_base::{create_private_dir, remove_tree};
 
 pub struct TemporaryDir {
     path: PathBuf,
+    /// A link to it. A socket's path has at most 107 bytes, and browsers make theirs in `TMPDIR`.
+    short_path: Option<PathBuf>,
     /// Tells other processes on this workspace that the folder is in use.
     _lock: File,
 }
@@ -30,7 +33,8 @@ impl TemporaryDir {
             fs::create_dir(&path)?;
             let lock = File::open(&path)?;
             lock.lock_shared()?;
-            Ok(Self { path, _lock: lock })
+            let short_path = Some(link_to(&path)).filter(|link| symlink(&path, link).is_ok());
+            Ok(Self { path, short_path, _lock: lock })
         };
         create().with_context(|| format!("cannot make a temporary folder in {}", parent.display()))
     }
@@ -39,12 +43,24 @@ impl TemporaryDir {
         &self.path
     }
 
+    pub fn short_path(&self) -> &Path {
+        self.short_path.as_ref().unwrap_or(&self.path)
+    }
+
     pub fn remove(self) {
         remove(&self.path);
     }
 }
 
+fn link_to(path: &Path) -> PathBuf {
+    format!("/tmp/napbox-{}", path.file_name().unwrap_or_default().display()).into()
+}
+
 fn remove(path: &Path) {
+    let link = link_to(path);
+    if link.read_link().is_ok_and(|target| target == path) {
+        fs::remove_file(link).ok();
+    }
     if let Err(error) = remove_tree(path) {
         tracing::warn!("cannot remove {}: {error}", path.display());
     }
