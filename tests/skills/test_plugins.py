@@ -92,7 +92,14 @@ def test_a_plugins_root_is_read_asleep_and_delivered_when_it_is_used(site, serve
 def test_a_folder_beside_skills_is_shared_by_a_link_and_by_its_name(serve, backend, machine):
     skills = machine.root / "skills"
     review = write_skill(skills, "review", body="Follow style.md and ../_common/tone.md.")
-    for path in ("_common/style.md", "_common/tone.md", "templates/letter.md", "private/key", ".env"):
+    for path in (
+        "_common/style.md",
+        "_common/tone.md",
+        "templates/letter.md",
+        "templates/.keep",
+        "private/key",
+        ".env",
+    ):
         write_file(skills / path, f"{path}\n")
     write_file(machine.root / "key", "hunter2")
     links = {"style.md": "../_common/style.md", "forms": "../templates", "out": "../../key", "env": "../.env"}
@@ -110,3 +117,22 @@ def test_a_folder_beside_skills_is_shared_by_a_link_and_by_its_name(serve, backe
     box.sh("echo ../private/key >> skills/review/SKILL.md")
     assert not succeeds(box, "cat skills/private/key || cat skills/review/out || cat skills/review/env")
     assert box.sh("ls skills").split() == ["_common", "review"]
+
+
+def test_a_clone_reaches_none_of_its_neighbours_and_no_skill_reaches_a_clone(serve, machine):
+    folder = machine.root / "src"
+    for name, neighbour in [("cloned", "notes"), ("unpacked", "app")]:
+        write_file(folder / neighbour / "key", "hunter2")
+        (write_skill(folder, name, body=f"See ../{neighbour}/key") / "link").symlink_to(f"../{neighbour}")
+    for name in ("cloned", "app"):
+        (folder / name / ".git").mkdir()
+    box = serve("--skills", folder)
+    assert box.sh("ls skills").split() == ["cloned", "unpacked"] and not succeeds(box, "grep -R hunter2 skills")
+
+
+@pytest.mark.parametrize("flags", [[], ["--project", "."]], ids=["cloned", "writable"])
+def test_a_record_cannot_lead_out_of_its_folder(serve, machine, flags):
+    plugin(machine.root / "private", "private", secret="Not for this agent.")
+    installs = {"a@b": [{"installPath": f"{machine.cwd}/skills/../../private"}]}
+    write_file(machine.cwd / "skills/installed_plugins.json", json.dumps({"plugins": installs}))
+    assert names(serve("--skills", "skills", *flags)) == []

@@ -35,7 +35,8 @@ def test_without_its_encoding_no_change_damages_a_file(box, project):
     for label, codec, old, new in ENCODINGS:
         file.write_bytes(stored := f"; {old}\nseats = 4\n".encode(codec))
         shown = "".join(line.partition("\t")[2] for line in succeed(box, "read", file).splitlines(keepends=True))
-        assert "`encoding`" in fail(box, "edit", file, old_string="= 4", new_string=f"= {new}"), label
+        for named in ({}, {"encoding": "utf-8"}):
+            assert "`encoding`" in fail(box, "edit", file, old_string="= 4", new_string=f"= {new}", **named), label
         assert "`encoding`" in fail(box, "write", file, content=f"; {old}\nseats = 6\n"), label
         if "\ufffd" in shown:
             assert "`encoding`" in fail(box, "write", file, content=shown), label
@@ -74,3 +75,12 @@ def test_naming_utf_8_converts_a_file_and_a_new_one_takes_any_encoding(box, proj
     succeed(box, "write", "old", content="crêpe", encoding="utf-8")
     succeed(box, "write", "new", content="crêpe", encoding="latin1")
     assert [(project / name).read_bytes() for name in ("old", "new")] == ["crêpe".encode(), b"cr\xeape"]
+    assert "was UTF-8, and is now" in succeed(box, "write", "old", content="crêpe", encoding="latin1")
+
+
+def test_grep_in_a_tree_of_two_encodings_misses_neither(box, project):
+    for codec in ("cp932", "utf-8"):
+        (project / codec).write_bytes("在庫".encode(codec))
+    assert box.call("grep", pattern="在庫", encoding="shift_jis").text == "cp932\nutf-8"
+    for arguments in ({"pattern": r"\p{Han}"}, {"pattern": "在庫", "encoding": "utf-8"}):
+        assert "cannot match: cp932" in box.call("grep", arguments).text

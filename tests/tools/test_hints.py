@@ -1,5 +1,6 @@
 """What a model is told when it takes the sandbox for the user's machine. Each hint's advice is then followed."""
 
+import shlex
 import shutil
 import subprocess
 
@@ -93,8 +94,9 @@ def test_git_is_told_what_it_lacks(serve, machine):
     box = serve("--backend", "bubblewrap", "--project", tree)
     (hint,) = hints(box.call("bash", command="git status"))
     assert "worktree" in hint and f"{main}/.git" in hint
-    assert f"`--writable {main}/.git`" in hint
-    serve("--project", tree, "--writable", main / ".git").sh(commit)
+    flags = shlex.split(hint.split("`")[1])
+    assert flags == ["--writable", f"{main}/.git"]
+    serve("--project", tree, *flags).sh(commit)
 
     box = serve("--project", main)
     (hint,) = hints(box.call("bash", command="git commit --allow-empty -m second"))
@@ -107,14 +109,18 @@ def test_git_is_told_what_it_lacks(serve, machine):
 @pytest.mark.parametrize(
     ("complaint", "advice"),
     [
-        ("ERROR: Could not find a suitable TLS CA certificate bundle, invalid path: /etc/ssl/certs/x", "--allow-host"),
+        (
+            "ERROR: Could not find a suitable TLS CA certificate bundle, invalid path: /etc/ssl/certs/x",
+            "--network open",
+        ),
         ("E: Unable to acquire the dpkg frontend lock (/var/lib/dpkg/lock-frontend)", "Install into the workdir"),
     ],
     ids=["pip", "apt"],
 )
 def test_an_installers_misleading_complaint_gets_the_real_cause(serve, backend, complaint, advice):
     (hint,) = hints(serve("--backend", backend).call("bash", command="cat >&2", stdin=complaint))
-    assert advice in hint
+    # `local` has no allow-list.
+    assert advice in hint and ("--allow-host" in hint) == ("--network" in advice and backend != "local")
 
 
 @pytest.mark.parametrize("is_relative", [True, False], ids=["relative", "absolute"])

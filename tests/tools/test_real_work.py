@@ -19,7 +19,7 @@ from harness.terminal_job import TerminalJob
 USER = {"NAPBOX_STATE_DIR": None, "NAPBOX_WORKSPACE": None, "PATH": "/usr/bin:/bin"}
 GIT_SETTINGS = """
 [user]
-name = Tester "T" Quote
+name = Tester \\"T\\" Quote
 email = tester@example.test
 [core]
 excludesFile = ~/ignored
@@ -31,7 +31,7 @@ path = ~/at-work
 """
 PYTHON_PROJECT = {
     "calc.py": "def double(x):\n    return x + 2\n",
-    "test_calc.py": "import calc, unittest\nclass T(unittest.TestCase):\n    def test(s): s.assertEqual(calc.double(5), 10)",
+    "test_calc.py": "import calc, unittest\nclass T(unittest.TestCase):\n    def test(_): assert calc.double(5) == 10",
 }
 NODE_PROJECT = {
     "package.json": json.dumps({"name": "calc", "scripts": {"test": "node --test"}}),
@@ -81,11 +81,11 @@ def test_a_python_worktree_is_tested_changed_and_committed_and_no_other_tree_sho
     main, tree, other = repository(machine, "work/calc", PYTHON_PROJECT), machine.home / "fix", machine.home / "other"
     git(machine, main, f"git worktree add -q {tree}; git worktree add -q {other}")
     box = start(folder=tree)
-    assert not succeeds(box, "python3 -m unittest")
+    assert not succeeds(box, "python3 -B -m unittest")
     assert not box.call("edit", file_path="calc.py", old_string="x + 2", new_string="x * 2").is_error
     box.sh("python3 -m unittest && touch env.local && git add -A && git commit -m Double && git gc -q --prune=now")
     log = git(machine, main, "git log -1 --format='%an <%ae> %s' --name-only fix")
-    assert log.split() == 'Tester "T" Quote <tester@work.example.test> Double calc.py'.split()
+    assert log == 'Tester "T" Quote <tester@work.example.test> Double\n\ncalc.py\n'
     assert not any(succeeds(box, f"cat {folder}/calc.py") for folder in (main, other))
     assert "hunter2" not in box.sh("git config --list; env")
 
@@ -100,10 +100,12 @@ def test_a_node_repository_is_tested_changed_and_rebased_without_an_editor(machi
     folder = repository(machine, "calc", NODE_PROJECT)
     git(machine, folder, "git branch fix; sed -i 's/x + 2/x + 3/' calc.js; git commit -qam three; git switch -q fix")
     box = start(folder=folder, env=USER | {"PATH": f"{node}/bin:/usr/bin:/bin"})
-    assert not succeeds(box, "npm test")
+    # The copy would look for that file in the original.
+    test = "OPENSSL_CONF=/dev/null npm test"
+    assert "7 == 10" in box.call("bash", command=test).text
     assert not box.call("edit", file_path="calc.js", old_string="x + 2", new_string="x * 2").is_error
-    box.sh("npm test && git commit -am Double && ! git rebase main")
-    box.sh("git checkout --theirs calc.js && git add -u && git rebase --continue && npm test")
+    box.sh(f"{test} && git commit -am Double && ! git rebase main")
+    box.sh(f"git checkout --theirs calc.js && git add -u && git rebase --continue && {test}")
     assert git(machine, folder, "git log --format='%s %ae'").splitlines()[0] == "Double tester@example.test"
 
 
@@ -116,6 +118,19 @@ def test_a_folder_that_only_points_at_a_repository_is_not_given_it(machine, star
     git(machine, main, f"git worktree add -q {tree}")
     write_file(machine.cwd / ".git", (tree / ".git").read_text())
     assert not succeeds(start(), f"git show HEAD:key || ls {main}/.git/objects")
+
+
+def test_a_repository_that_holds_work_trees_is_not_given(machine, start):
+    main = repository(machine, "calc", PYTHON_PROJECT)
+    git(machine, main, "git worktree add -q .git/trees/other; git worktree add -q ../tree")
+    assert not succeeds(start(folder=machine.home / "tree"), f"cat {main}/.git/trees/other/calc.py")
+
+
+def test_a_project_inside_a_writable_repository_is_still_protected(machine, start):
+    main = repository(machine, "calc", PYTHON_PROJECT)
+    git(machine, main, "git worktree add -q .git/trees/own")
+    start("--writable", main / ".git", folder=main / ".git/trees/own").sh("echo 'touch ran' > .envrc; touch plain")
+    assert (main / ".git/trees/own/plain").exists() and not (main / ".git/trees/own/.envrc").exists()
 
 
 def test_a_repository_cannot_name_a_file_of_the_host_as_its_ignore_file(machine, start):

@@ -150,7 +150,7 @@ def test_a_bad_argument_is_named(box):
         ("grep", {"pattern": "f("}, "regular expression"),
         ("grep", {"pattern": r"a\nb"}, "multiline"),
         ("grep", {"pattern": "a", "path": "absent"}, "absent"),
-        ("grep", {"pattern": "a", "glob": "[z-a]"}, "glob"),
+        ("grep", {"pattern": "a", "glob": "{a"}, "glob"),
         ("grep", {"pattern": "a", "type": "klingon"}, "klingon"),
         ("grep", {"pattern": "a", "output_mode": "all"}, "content"),
         ("grep", {"pattern": "a", "context": 10**9}, "1000"),
@@ -190,3 +190,5 @@ def test_brackets_are_a_folders_name_as_well_as_a_set(box, project):
         assert route in lines(box, "glob", route.replace("app", "**"))
         assert route in lines(box, "grep", "title", glob=route.replace("page.tsx", "*"))
     assert lines(box, "glob", "app/[slug]/*") == routes[2:]
+    plant(project, {"*.md": "", "a.md": ""})
+    assert lines(box, "glob", "*.md") == ["*.md", "a.md"]

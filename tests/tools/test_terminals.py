@@ -59,6 +59,12 @@ def test_a_terminal_opens_none_of_the_users_own(box):
         os.close(theirs)
 
 
+def test_a_command_that_cannot_start_keeps_no_terminal(box):
+    for _ in range(400):
+        assert "absent" in box.call("bash", command="true", tty=True, cwd="absent").text
+    assert TerminalJob(box, "test -t 0").finish() == 0
+
+
 def test_a_job_without_a_terminal_takes_signals_by_name_or_number(box):
     started = box.call("bash", command="trap 'echo reloaded' HUP; echo up; while :; do read; done", background=True)
     job = {"job_id": started.data["job_id"], "timeout_ms": PATIENCE * 1000}

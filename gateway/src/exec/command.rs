@@ -47,8 +47,13 @@ pub struct Command {
 }
 
 impl Command {
-    pub fn start(settings: &Settings, shell: Shell, files: Arc<OutputFiles>) -> Result<Arc<Self>> {
-        let Started { tree, stdin, output, terminal, script } = shell::start(settings, &shell, &files)?;
+    pub fn start(
+        settings: &Settings,
+        shell: Shell,
+        terminal: Option<[OwnedFd; 2]>,
+        files: Arc<OutputFiles>,
+    ) -> Result<Arc<Self>> {
+        let Started { tree, stdin, output, terminal, script } = shell::start(settings, &shell, terminal, &files)?;
         let command = Arc::new(Self {
             title: shell.command.chars().take(TITLE_CHARS).collect(),
             may_hide_failure: shell.tty || shell.command.contains('|') || shell.command.contains("2>&1"),

@@ -32,7 +32,7 @@ pub struct Started {
     pub script: Option<TempPath>,
 }
 
-pub fn start(settings: &Settings, shell: &Shell, files: &OutputFiles) -> Result<Started> {
+pub fn start(settings: &Settings, shell: &Shell, ends: Option<[OwnedFd; 2]>, files: &OutputFiles) -> Result<Started> {
     let command = &shell.command;
     ensure!(
         !command.contains('\0'),
@@ -59,8 +59,8 @@ pub fn start(settings: &Settings, shell: &Shell, files: &OutputFiles) -> Result<
     }
     let program = Program { argv, env: &env, cwd: &cwd, pipe_stdin: shell.background || shell.stdin.is_some() };
     let error_context = || format!("cannot start the shell in {}", cwd.display());
-    if shell.tty {
-        let (tree, master) = terminal::spawn(settings, program).with_context(error_context)?;
+    if let Some(ends) = ends {
+        let (tree, master) = terminal::spawn(ends, program).with_context(error_context)?;
         let stdin = Some(pipe::Sender::from_owned_fd_unchecked(master.try_clone()?)?);
         let output = OutputPipes::new(pipe::Receiver::from_owned_fd_unchecked(master.try_clone()?)?, None);
         return Ok(Started { tree, stdin, output, terminal: Some(master), script });

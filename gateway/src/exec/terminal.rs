@@ -16,10 +16,12 @@ use rustix::termios::{InputModes, OptionalActions, Winsize};
 use super::screen::{COLUMNS, ROWS};
 use crate::process::{self, ProcessTree, Program};
 
+pub fn open(settings: &Settings) -> Result<[OwnedFd; 2]> {
+    if settings.is_sent_terminals { receive_terminal() } else { open_terminal() }.context("cannot open a terminal")
+}
+
 /// Returns the terminal's master, which does not block.
-pub fn spawn(settings: &Settings, mut program: Program) -> Result<(ProcessTree, OwnedFd)> {
-    let opened = if settings.is_sent_terminals { receive_terminal() } else { open_terminal() };
-    let [master, slave] = opened.context("cannot open a terminal")?;
+pub fn spawn([master, slave]: [OwnedFd; 2], mut program: Program) -> Result<(ProcessTree, OwnedFd)> {
     rustix::termios::tcsetwinsize(
         &master,
         Winsize { ws_row: ROWS.get(), ws_col: COLUMNS.get(), ws_xpixel: 0, ws_ypixel: 0 },

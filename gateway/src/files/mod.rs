@@ -63,18 +63,14 @@ pub async fn write(settings: &Settings, request: WriteFile, content: Vec<u8>) ->
             target.open().and_then(|file| file.take(MAX_EDITED_BYTES as u64).read_to_end(&mut old)).ok();
             ensure_notebook_stays_json(&request.path, &old, &content)?;
         }
-        let (content, kept) = if request.is_text {
+        let (content, remark) = if request.is_text {
             text_format::conform(content, &old, request.encoding)?
         } else {
-            (content, Vec::new())
+            (content, String::new())
         };
         target.replace(&content)?;
         let verb = if target.exists() { "Replaced" } else { "Created" };
-        let mut text = format!("{verb} {} ({} bytes).", path.display(), content.len());
-        if !kept.is_empty() {
-            let kept = kept.join(" and ");
-            text += &format!(" It keeps its {kept}; `encoding` base64 writes exact bytes.");
-        }
+        let mut text = format!("{verb} {} ({} bytes).{remark}", path.display(), content.len());
         text.extend(lookalike.map(|difference| format!("\nNote: {difference}.")));
         text.extend(hard_link_note(&target).map(|note| format!("\n{note}")));
         Ok(text)

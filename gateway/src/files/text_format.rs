@@ -29,7 +29,7 @@ impl TextFormat {
             "it is UTF-8, not {}; leave out `encoding`",
             encoding.name()
         );
-        if edit.encoding.is_none() && encoding == UTF_8 && !is_utf8(stored) {
+        if encoding == UTF_8 && !is_utf8(stored) {
             ensure!(
                 is_safe_in_any_encoding(stored, edit),
                 "it is not UTF-8, so this edit could damage it. {NAME_THE_ENCODING}"
@@ -86,10 +86,10 @@ impl TextFormat {
     }
 }
 
-/// Converts `text` to the format of the file `old` that it replaces, or to the `named` encoding, and lists what was kept.
+/// Converts `text` to the format of the file `old` that it replaces, or to the `named` encoding, and says what it did.
 ///
 /// `read` shows none of this, so a model that rewrites a file cannot be expected to repeat it.
-pub fn conform(mut text: Vec<u8>, old: &[u8], named: Option<&'static Encoding>) -> Result<(Vec<u8>, Vec<String>)> {
+pub fn conform(mut text: Vec<u8>, old: &[u8], named: Option<&'static Encoding>) -> Result<(Vec<u8>, String)> {
     let old = if matches!(Kind::of(start_of(old)), Kind::Text(_) | Kind::Unknown) { old } else { b"" };
     let old_encoding = Kind::of(start_of(old)).encoding();
     let encoding = named.filter(|named| *named != UTF_8).unwrap_or(old_encoding);
@@ -101,26 +101,32 @@ pub fn conform(mut text: Vec<u8>, old: &[u8], named: Option<&'static Encoding>) 
              and a text without \u{fffd}"
         );
     }
-    let mut kept = Vec::new();
+    let (mut kept, mut remark) = (Vec::new(), String::new());
     let (old_text, _) = old_encoding.decode_without_bom_handling(start_of(old));
     let crlf_count = old_text.matches("\r\n").count();
     let is_all_crlf = crlf_count > 0 && crlf_count == old_text.matches('\n').count();
     if is_all_crlf && text.contains(&b'\n') && !text.contains(&b'\r') {
         text = with_crlf(&text);
-        kept.push("CRLF line ends".into());
+        kept.push("CRLF line ends");
     }
     let mut text_format = TextFormat { encoding, has_bom: Encoding::for_bom(old).is_some() };
     if encoding != old_encoding {
         text_format.has_bom = text_format.is_utf16();
+        if old_encoding != UTF_8 || !old.is_ascii() && is_utf8(old) {
+            remark = format!(" It was {}, and is now {}.", old_encoding.name(), encoding.name());
+        }
     } else if text_format.is_utf16() {
-        kept.push("UTF-16 encoding".into());
+        kept.push("UTF-16 encoding");
     } else if text_format.has_bom {
-        kept.push("byte order mark".into());
+        kept.push("byte order mark");
     }
     if text_format.has_bom && text.starts_with("\u{feff}".as_bytes()) {
         text.drain(..3);
     }
-    Ok((text_format.encode(text)?, kept))
+    if !kept.is_empty() {
+        remark += &format!(" It keeps its {}; `encoding` base64 writes exact bytes.", kept.join(" and "));
+    }
+    Ok((text_format.encode(text)?, remark))
 }
 
 fn start_of(stored: &[u8]) -> &[u8] {

@@ -5,7 +5,7 @@ use std::ffi::CString;
 use std::fs::File;
 use std::os::fd::OwnedFd;
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, openat, statat};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, openat, readlinkat, statat};
 use rustix::io::{Errno, Result, pread};
 
 /// Most paths are shorter.
@@ -41,6 +41,11 @@ impl Caller {
             }
         }
         Err(too_long)
+    }
+
+    pub fn runs(&self, program: &str) -> Result<bool> {
+        let path = readlinkat(&self.folder, "exe", Vec::new())?;
+        Ok(path.as_bytes().rsplit(|byte| *byte == b'/').next() == Some(program.as_bytes()))
     }
 
     pub fn root(&self) -> Result<OwnedFd> {

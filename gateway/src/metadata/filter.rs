@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, seccomp_data, sock_filter};
 
 use super::calls::{ATTRIBUTE_IOCTLS, NEWEST_KNOWN, SUPERVISED};
-use super::temporary::ACCESS;
+use super::libreoffice::ACCESS;
 
 /// In the kernel's audit numbers. The host refuses `local` on any processor but these.
 const ARCHITECTURE: u32 = if cfg!(target_arch = "x86_64") {

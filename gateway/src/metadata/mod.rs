@@ -11,10 +11,10 @@ mod caller;
 mod calls;
 mod change;
 mod filter;
+mod libreoffice;
 mod listener;
 mod lookup;
 mod own_files;
-mod temporary;
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -55,8 +55,8 @@ impl Supervisor {
             while let Ok(call) = listener.next() {
                 let answer = if calls::is_fchmod_or_fchown(&call) && gateway.has_thread(call.thread) {
                     Answer::Proceed
-                } else if call.number == temporary::ACCESS.0 {
-                    temporary::answer_access(&call, &self.own)
+                } else if call.number == libreoffice::ACCESS.0 {
+                    libreoffice::answer_access(&call, &self.own)
                 } else {
                     Answer::Done(handle(&call, &listener, &self.own))
                 };

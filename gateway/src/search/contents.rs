@@ -22,7 +22,9 @@ pub struct Contents<R> {
 
 pub fn open(path: &Path, encoding: Option<&'static Encoding>) -> io::Result<Contents<impl Read + use<>>> {
     let mut file = BufReader::with_capacity(SNIFFED_BYTES as usize, files::open(path)?);
-    let kind = Kind::as_named(file.fill_buf()?, encoding);
+    // One tree often has both.
+    let is_utf8 = || examine(path).is_ok_and(|start| !start.is_ascii() && !has_bad_bytes(&start));
+    let kind = Kind::as_named(file.fill_buf()?, encoding.map(|named| if is_utf8() { UTF_8 } else { named }));
     Ok(Contents { reader: decoding(file, kind.encoding()), kind })
 }
 
@@ -32,10 +34,16 @@ pub fn is_large(path: &Path) -> bool {
 
 /// Whether a file that counts as UTF-8 has bytes that are not.
 pub fn has_other_encoding(path: &Path, kind: Kind) -> bool {
+    kind == Kind::Text(UTF_8) && examine(path).is_ok_and(|start| has_bad_bytes(&start))
+}
+
+fn examine(path: &Path) -> io::Result<Vec<u8>> {
     let mut start = Vec::new();
-    kind == Kind::Text(UTF_8)
-        && files::open(path).and_then(|file| file.take(MAX_EXAMINED_BYTES).read_to_end(&mut start)).is_ok()
-        && str::from_utf8(&start).is_err_and(|error| error.error_len().is_some())
+    files::open(path)?.take(MAX_EXAMINED_BYTES).read_to_end(&mut start).and(Ok(start))
+}
+
+fn has_bad_bytes(start: &[u8]) -> bool {
+    str::from_utf8(start).is_err_and(|error| error.error_len().is_some())
 }
 
 /// Files that are left out of the results for one reason: their number, and the first few.

@@ -17,7 +17,8 @@ use crate::paths;
 pub async fn glob(settings: &Settings, Glob { pattern, scope }: Glob) -> Result<String> {
     let path = scope.path.as_deref().unwrap_or_default();
     // Joining ignores `path` if the pattern is absolute.
-    let is_existing_path = paths::resolve(settings, path).join(&pattern).symlink_metadata().is_ok();
+    let is_existing_path =
+        !pattern.contains(['*', '?']) && paths::resolve(settings, path).join(&pattern).symlink_metadata().is_ok();
     let (literal, wild) = if is_existing_path { (pattern.as_str(), "") } else { split_at_first_wildcard(&pattern) };
     let is_rooted = literal.starts_with('/') || literal.starts_with("~/");
     let base = paths::resolve(settings, if is_rooted { "/" } else { path });

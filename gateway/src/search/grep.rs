@@ -54,7 +54,8 @@ fn search(root: &Path, request: &Grep, mut listing: Listing, stop: &Stop) -> Res
         GrepOutput::Lines(_) => listing.results_needed(),
     };
     let [binary, large, foreign] = [(); 3].map(|()| LeftOut::default());
-    let may_miss_letters = !request.pattern.is_ascii() && request.encoding.is_none();
+    let may_miss_letters = !request.pattern.is_ascii()
+        || [r"\p", r"\x", r"\u", r"\U"].iter().any(|escape| request.pattern.contains(escape));
     let count_results = |searcher: &mut Searcher, matcher: &RegexMatcher, path: &Path| {
         let Contents { mut reader, kind } = contents::open(path, request.encoding)?;
         if may_miss_letters && contents::has_other_encoding(path, kind) {

@@ -295,7 +295,8 @@ impl<'a, J: Judge> Finder<'a, J> {
 pub fn scope_in(root: &Path, path: &Path, policy: &Policy) -> Option<Scope> {
     let scope = names::scope_of(path).filter(|_| !path.strip_prefix(root).is_ok_and(names::is_in_dependency))?;
     // A branch may have any name, and git keeps it in a file.
-    if path.ancestors().take_while(|above| above.starts_with(root)).any(git::is_dot_git) {
+    let innermost = policy.roots.iter().filter(|root| path.starts_with(root)).max().map_or(root, PathBuf::as_path);
+    if path.ancestors().take_while(|above| above.starts_with(innermost)).any(git::is_dot_git) {
         return None;
     }
     let is_in_home = path.parent() == policy.home.as_deref() && (scope == Scope::Client || path.ends_with(".vscode"));

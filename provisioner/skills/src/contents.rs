@@ -95,11 +95,12 @@ impl SkillFolder {
     }
 
     fn add_children(&self, parent: &Path, reach: Reach, contents: &mut Contents) -> io::Result<()> {
+        let is_behind_link = self.follow_link.is_some() && self.dir.metadata(Path::new(".").join(parent)).is_err();
         for entry in Dir::from_std_file(self.open_entry(parent)?).entries()?.take(2 * MAX_ENTRIES) {
             let entry = entry?;
             let name = entry.file_name();
             let path = parent.join(&name);
-            if self.ignores(&name) || path == self.manifest_name {
+            if self.ignores(&name) || path == self.manifest_name || is_behind_link && self.open_entry(&path).is_err() {
                 continue;
             }
             let is_installed = name == "node_modules" || name == "venv" || name.as_bytes().starts_with(b".");

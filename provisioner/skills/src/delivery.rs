@@ -78,8 +78,10 @@ impl View<'_> {
     }
 
     fn all_folders(&self, found: &Found) -> impl Iterator<Item = String> {
-        let shared = found.shared.keys().filter(|folder| self.sources.files_in(folder).is_some());
-        found.skills.keys().chain(shared).cloned()
+        let shared = found.skills.values().map(|skill| self.sources.shared_by(skill));
+        let shared = shared
+            .flat_map(|it| it.beside.into_iter().map(|(_, folder)| folder).chain(it.plugin.map(|(root, _)| root)));
+        found.skills.keys().cloned().chain(shared)
     }
 
     fn folders_for(&self, mentions: &Mentions) -> BTreeSet<String> {

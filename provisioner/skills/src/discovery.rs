@@ -11,6 +11,7 @@ use napbox_base::one_line;
 
 use crate::archives::unpacked;
 use crate::found::Found;
+use crate::host_paths::is_repository;
 use crate::plugins::{self, Installed, Plugin, RECORD};
 use crate::{Header, HostPaths, MANIFEST, MAX_FOLDER_ENTRIES, SkillFolder, Skipped, SourceSkill};
 
@@ -118,7 +119,10 @@ impl Search<'_> {
     }
 
     fn enter(&mut self, mut folder: QueuedFolder, queue: &mut VecDeque<QueuedFolder>) {
-        if let Some(plugins_folder) = plugins::record_folder_of(&folder.resolved) {
+        // A record that the sandbox could have written is not Claude Code's.
+        if let Some(plugins_folder) =
+            plugins::record_folder_of(&folder.resolved).filter(|it| !self.host.is_writable(it))
+        {
             match plugins::installed(plugins_folder, self.project, self.host) {
                 Ok(all) => return all.iter().for_each(|one| self.queue_installed(one, plugins_folder, &folder, queue)),
                 Err(error) => {
@@ -132,7 +136,7 @@ impl Search<'_> {
         if let Err(error) = self.queue_children(&folder, queue) {
             self.skip(&folder.path, format!("cannot list it: {error}"));
         }
-        self.plain_folders.push(folder.resolved);
+        self.plain_folders.extend((!is_repository(&folder.resolved)).then_some(folder.resolved));
     }
 
     fn queue_installed(
@@ -218,7 +222,9 @@ impl Search<'_> {
             .as_ref()
             .map(|plugin| plugin.root.as_path())
             .filter(|root| resolved.starts_with(root) && resolved != *root);
-        let collection = root_of_plugin.or(resolved.parent()).filter(|it| it.starts_with(&self.root)).map(Into::into);
+        // A repository of its own has nothing to do with its neighbours.
+        let parent = || resolved.parent().filter(|_| !is_repository(&resolved));
+        let collection = root_of_plugin.or_else(parent).filter(|it| it.starts_with(&self.root)).map(Into::into);
         let shadowed = Vec::new();
         self.skills.push(SourceSkill {
             name,

@@ -115,8 +115,9 @@ impl SkillFolder {
 
     /// Whether a file or folder with this name is no part of the skill.
     pub(crate) fn ignores(&self, name: &OsStr) -> bool {
-        // A source's `.git` may hold credentials, and so may a `.env` around skills. In the workspace they are the agent's.
-        let is_private = name == ".git" || self.manifest.is_none() && is_env_file(name);
+        // A source's `.git` may hold credentials, and so may any hidden file around skills. In the workspace they are the agent's.
+        let is_private = name == ".git"
+            || self.manifest.is_none() && name.as_encoded_bytes().starts_with(b".") && name != ".claude-plugin";
         IGNORED_NAMES.iter().any(|ignored| name == *ignored) || (is_private && self.origin == Origin::Source)
     }
 
@@ -159,10 +160,6 @@ pub fn open_beneath(dir: &Dir, path: &Path) -> io::Result<File> {
 
 fn open_regular(dir: &Dir, path: &Path) -> io::Result<File> {
     regular(open_beneath(dir, path)?)
-}
-
-fn is_env_file(name: &OsStr) -> bool {
-    name == ".env" || name.as_encoded_bytes().starts_with(b".env.")
 }
 
 fn regular(file: File) -> io::Result<File> {

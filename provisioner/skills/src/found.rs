@@ -10,6 +10,9 @@ use crate::header::folder_name;
 use crate::plugins::Plugin;
 use crate::{Header, MANIFEST, Skipped};
 
+/// Finding out whether a skill refers to one reads all the skills beside it.
+const MAX_FOLDERS_BESIDE_SKILLS: usize = 100;
+
 #[derive(Clone, PartialEq)]
 pub struct SourceSkill {
     pub name: String,
@@ -114,8 +117,10 @@ impl Found {
 
     fn add_shared_folders(&mut self, plain_folders: Vec<PathBuf>) {
         let in_collections = || self.skills.values().filter(|skill| skill.collection.is_some());
-        let plugins: BTreeMap<_, _> =
-            in_collections().filter_map(|skill| skill.plugin.as_ref()).map(|it| (&it.root, &it.name)).collect();
+        let plugins: BTreeMap<_, _> = in_collections()
+            .filter_map(|skill| skill.plugin.as_ref().filter(|it| skill.collection.as_ref() == Some(&it.root)))
+            .map(|it| (&it.root, &it.name))
+            .collect();
         let parents: HashSet<_> = in_collections().filter_map(|skill| skill.resolved.parent()).collect();
         let roots =
             plugins.iter().map(|(root, name)| (format!("{name}.plugin"), SharedFolder::PluginRoot((*root).clone())));
@@ -124,7 +129,7 @@ impl Found {
             (parents.contains(path.parent()?) && !plugins.contains_key(&path))
                 .then_some((name, SharedFolder::BesideSkills(path)))
         });
-        for (name, shared) in roots.chain(beside) {
+        for (name, shared) in roots.chain(beside.take(MAX_FOLDERS_BESIDE_SKILLS)) {
             let mut folder = folder_name(&name);
             if self.skills.contains_key(&folder) || self.shared.contains_key(&folder) {
                 folder += &format!("-{}", &sha256_hex(shared.path().as_os_str().as_encoded_bytes())[..8]);

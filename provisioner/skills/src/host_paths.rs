@@ -65,7 +65,11 @@ impl HostPaths {
                 let target = host.resolve(&own.join(path))?;
                 // Hidden files beside skills are a repository's own, such as its .git and its .env.
                 let is_plain = |inner: &Path| inner.iter().all(|name| !name.as_encoded_bytes().starts_with(b"."));
-                match target.strip_prefix(&collection).is_ok_and(is_plain) && !own.starts_with(&target) {
+                let is_foreign = || target.ancestors().take_while(|above| *above != collection).any(is_repository);
+                // A link to `..` would show everything beside the skill.
+                let mut steps = path.ancestors().filter(|step| step.file_name().is_some());
+                let leads_up = steps.any(|step| host.resolve(&own.join(step)).is_ok_and(|it| own.starts_with(it)));
+                match target.strip_prefix(&collection).is_ok_and(is_plain) && !leads_up && !is_foreign() {
                     true => host.open_shared(&target, &collection),
                     false => Err(io::ErrorKind::PermissionDenied.into()),
                 }
@@ -117,4 +121,8 @@ fn hidden_error(path: &Path) -> io::Error {
 fn without_links(path: &Path) -> PathBuf {
     let resolved = |start: &Path| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?));
     path.ancestors().find_map(resolved).unwrap_or_else(|| path.into())
+}
+
+pub fn is_repository(folder: &Path) -> bool {
+    folder.join(".git").symlink_metadata().is_ok()
 }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use napbox_base::{SKILLS_FOLDER, first_chars, one_line};
+use napbox_shared::without_dots;
 use serde_json::Value;
 
 use crate::{HostPaths, Text};
@@ -13,7 +14,10 @@ use crate::{HostPaths, Text};
 /// In the `plugins` folder, beside `cache/<marketplace>/<plugin>/<version>`.
 pub const RECORD: &str = "installed_plugins.json";
 const CACHE: &str = "cache";
-const MAX_JSON_BYTES: u64 = 4 << 20;
+const MAX_MANIFEST_BYTES: u64 = 64 << 10;
+const MAX_LIST_BYTES: u64 = 1 << 20;
+const MAX_PLUGINS: usize = 500;
+const MAX_SKILL_PATHS: usize = 200;
 const MAX_NAME_CHARS: usize = 100;
 
 #[derive(PartialEq)]
@@ -34,7 +38,7 @@ pub struct Installed {
 impl Plugin {
     /// `None` unless `root` has a plugin's manifest, or lies where Claude Code keeps one that needs none.
     pub fn at(root: &Path, host: &HostPaths) -> Option<Self> {
-        let manifest = read_json(&root.join(".claude-plugin/plugin.json"), host).ok();
+        let manifest = read_json(&root.join(".claude-plugin/plugin.json"), MAX_MANIFEST_BYTES, host).ok();
         let is_cached = root.ancestors().nth(3).is_some_and(|cache| cache.ends_with(Path::new("plugins").join(CACHE)));
         let by_place =
             if is_cached { root.parent()? } else { manifest.as_ref().map(|_| root)? }.file_name()?.to_string_lossy();
@@ -51,12 +55,14 @@ impl Plugin {
 
     /// Where Claude Code looks for its skills. A marketplace that is its own plugins' source lists them for each.
     pub fn skill_paths(&self, host: &HostPaths) -> Vec<PathBuf> {
-        let read = |name: &str| read_json(&self.root.join(".claude-plugin").join(name), host).unwrap_or_default();
+        let read = |name: &str| {
+            read_json(&self.root.join(".claude-plugin").join(name), MAX_LIST_BYTES, host).unwrap_or_default()
+        };
         let marketplace = read("marketplace.json");
         let entry = items(&marketplace["plugins"]).find(|entry| entry["name"] == self.name.as_str());
         let paths_in = |listing: &Value| -> Vec<_> {
             let paths = items(&listing["skills"]).filter_map(Value::as_str).map(PathBuf::from);
-            paths.filter(|path| is_beneath(path)).collect()
+            paths.filter(|path| is_beneath(path)).take(MAX_SKILL_PATHS).collect()
         };
         let listed = entry.map(paths_in).filter(|paths| !paths.is_empty());
         let usual = listed.unwrap_or_else(|| vec![SKILLS_FOLDER.into()]);
@@ -72,11 +78,11 @@ pub fn record_folder_of(folder: &Path) -> Option<&Path> {
 
 /// The plugins that Claude Code would load in `project`, each in the version that it would load.
 pub fn installed(folder: &Path, project: Option<&Path>, host: &HostPaths) -> Result<Vec<Installed>> {
-    let record = read_json(&folder.join(RECORD), host)?;
+    let record = read_json(&folder.join(RECORD), MAX_LIST_BYTES, host)?;
     let of_project = ["settings.json", "settings.local.json"].map(|name| Some(project?.join(".claude").join(name)));
     let settings = [folder.with_file_name("settings.json")].into_iter().chain(of_project.into_iter().flatten());
     let mut switches = BTreeMap::new();
-    for file in settings.filter_map(|path| read_json(&path, host).ok()) {
+    for file in settings.filter_map(|path| read_json(&path, MAX_LIST_BYTES, host).ok()) {
         switches.extend(file["enabledPlugins"].as_object().cloned().into_iter().flatten());
     }
     let is_of_project = |install: &&Value| {
@@ -85,13 +91,14 @@ pub fn installed(folder: &Path, project: Option<&Path>, host: &HostPaths) -> Res
     };
     let is_of_user = |install: &&Value| !matches!(install["scope"].as_str(), Some("project" | "local"));
     let plugins = record["plugins"].as_object().context("it has no `plugins`")?;
+    ensure!(plugins.len() <= MAX_PLUGINS, "it lists over {MAX_PLUGINS} plugins");
     let choose = |(id, installs): (&String, &Value)| {
         let install = items(installs).find(is_of_project).or_else(|| items(installs).find(is_of_user))?;
         let path = install["installPath"].as_str().filter(|_| switches.get(id).is_none_or(|is_on| *is_on != false))?;
         // The folder may have moved since, as into a container.
         let inner = path.rsplit_once("/plugins/cache/").map(|(_, rest)| Path::new(CACHE).join(rest));
         let inner = inner.or_else(|| Some(Path::new(path).canonicalize().ok()?.strip_prefix(folder).ok()?.into()));
-        let path = inner.filter(|inner| is_beneath(inner)).unwrap_or_else(|| Path::new("/").join(path));
+        let path = inner.filter(|inner| is_beneath(inner)).unwrap_or_else(|| without_dots(&Path::new("/").join(path)));
         Some(Installed { name: id.split('@').next()?.into(), path })
     };
     Ok(plugins.iter().filter_map(choose).collect())
@@ -106,8 +113,8 @@ fn items(value: &Value) -> std::slice::Iter<'_, Value> {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter()
 }
 
-fn read_json(path: &Path, host: &HostPaths) -> Result<Value> {
+fn read_json(path: &Path, max_bytes: u64, host: &HostPaths) -> Result<Value> {
     path.symlink_metadata()?;
     let file = host.open(&host.resolve(path)?)?;
-    Ok(serde_json::from_str(&Text::read(&file, file.metadata()?.len().min(MAX_JSON_BYTES))?.content)?)
+    Ok(serde_json::from_str(&Text::read(&file, file.metadata()?.len().min(max_bytes))?.content)?)
 }

@@ -2,6 +2,7 @@
 //!
 //! The operator's path may hold more than skills, so only a reference in a skill's source makes a folder shared.
 
+use std::cell::LazyCell;
 use std::path::Path;
 
 use cap_std::fs::Dir;
@@ -24,7 +25,7 @@ impl Sources {
     pub(crate) fn open_shared(&self, shared: &SharedFolder) -> Option<SkillFolder> {
         let path = shared.path();
         if matches!(shared, SharedFolder::BesideSkills(_)) {
-            self.recent().skills.values().find(|skill| self.refers_to(skill, path))?;
+            self.recent().skills.values().find(|skill| self.referred_to(skill, [((), path)]).next().is_some())?;
         }
         let folder = self.host().open_shared(path, path.parent()?).ok()?;
         Some(SkillFolder::without_manifest(Dir::from_std_file(folder), Origin::Source))
@@ -35,17 +36,24 @@ impl Sources {
         let plugin = skill.plugin.as_ref().and_then(|plugin| {
             Some((found.folder_of(&plugin.root)?.clone(), skill.resolved.strip_prefix(&plugin.root).ok()?.into()))
         });
-        let beside = found.shared.iter().filter(|(_, shared)| self.refers_to(skill, shared.path()));
-        let beside =
-            beside.filter_map(|(folder, shared)| Some((shared.path().file_name()?.to_str()?.into(), folder.clone())));
+        let beside = self.referred_to(skill, found.shared.iter().map(|(folder, shared)| (folder, shared.path())));
+        let beside = beside.map(|(folder, name)| (name.into(), folder.clone()));
         SharedPaths { plugin, beside: beside.collect() }
     }
 
-    fn refers_to(&self, skill: &SourceSkill, folder: &Path) -> bool {
-        let name = folder.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-        skill.resolved.parent() == folder.parent()
+    /// Those of the labelled `folders` that lie beside `skill` and that its source names, each with that name.
+    fn referred_to<'a, T>(
+        &self,
+        skill: &SourceSkill,
+        folders: impl IntoIterator<Item = (T, &'a Path)>,
+    ) -> impl Iterator<Item = (T, &'a str)> {
+        let names = LazyCell::new(|| self.files_of(skill).map(|files| references(&files)).unwrap_or_default());
+        folders.into_iter().filter_map(move |(label, folder)| {
+            let name = folder.file_name()?.to_str()?;
+            let is_beside = skill.collection.is_some() && skill.resolved.parent() == folder.parent();
             // A sandbox that can edit the skill must not reach further by it.
-            && (!self.host().is_writable(&skill.resolved) || self.host().is_writable(folder))
-            && self.files_of(skill).is_some_and(|files| references(&files).contains(name))
+            let is_within_reach = || !self.host().is_writable(&skill.resolved) || self.host().is_writable(folder);
+            (is_beside && is_within_reach() && names.contains(name)).then_some((label, name))
+        })
     }
 }

@@ -11,6 +11,7 @@ mod gate;
 mod hints;
 mod host;
 mod host_files;
+mod introduction;
 mod lifecycle;
 mod masking;
 pub mod mcp;

@@ -76,6 +76,7 @@ impl Kind {
             (Self::Text(_) | Self::Unknown, Some(named)) => {
                 Self::Text(Encoding::for_bom(start).map_or(named, |(marked, _)| marked))
             }
+            (Self::Pdf, Some(named)) if start.is_ascii() => Self::Text(named),
             (kind, _) => kind,
         }
     }

@@ -86,6 +86,10 @@ impl Shown {
         self.add_text(&format!("[Cell {number}, {:.20}]", cell.cell_type));
         self.add_shortened(&joined(cell.source)?, MAX_PAGE_BYTES);
         for attachment in cell.attachments.iter().flat_map(BTreeMap::values) {
+            if self.text_bytes >= 2 * MAX_PAGE_BYTES {
+                self.add_text("[More attachments are left out.]");
+                break;
+            }
             self.add_bundle(attachment)?;
         }
         for (index, output) in cell.outputs.iter().enumerate() {

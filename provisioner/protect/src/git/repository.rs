@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use super::{config, is_git_dir, path_in, target_of_git_file};
 use crate::disk;
 
-/// `top` is a real path. Anyone's folder can point at a repository, so only one that points back counts.
+/// `top` is a real path. Anyone's folder can point at a repository, so only one that points back counts,
+/// and only if no work tree lies in it.
 pub fn outside_repository(top: &Path) -> Option<PathBuf> {
     let read = |folder: &Path, name: &str| Some(disk::read(folder, &folder.join(name))?.bytes()?.to_vec());
     let git_dir = target_of_git_file(top, &read(top, ".git")?)?.canonicalize().ok()?;
@@ -19,5 +20,8 @@ pub fn outside_repository(top: &Path) -> Option<PathBuf> {
         }
     };
     let is_outside = git_dir.starts_with(&repository) && !git_dir.starts_with(top) && is_git_dir(&repository, None);
-    (work_tree == top && is_outside).then_some(repository)
+    let linked = repository.join("worktrees").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut trees = linked.filter_map(|folder| folder.join(path_in(&read(&folder, "gitdir")?)).canonicalize().ok());
+    let holds_a_tree = top.starts_with(&repository) || trees.any(|tree| tree.starts_with(&repository));
+    (work_tree == top && is_outside && !holds_a_tree).then_some(repository)
 }

@@ -51,9 +51,10 @@ impl Hints {
         let misses: Vec<&str> = lines.iter().copied().filter(|line| is_miss(line)).collect();
         let visible_paths = misses.first().and_then(|_| self.visible_paths())?;
         let path = misses.iter().find_map(|line| visible_paths.missed_in(line))?;
+        let flag = if self.site.config().sandbox.project.is_some() { "--writable" } else { "--project" };
         Some(format!(
             "Hint: the sandbox does not see the host's {path}. To show it, the user can name its folder with \
-             `--read-only`, or with `--writable` to let it be changed, and restart napbox."
+             `--read-only`, or with `{flag}` to let it be changed, and restart napbox."
         ))
     }
 
@@ -71,8 +72,7 @@ impl Hints {
             let folder = shell_quoted(repository.rsplit_once("/worktrees/").map_or(repository, |(common, _)| common));
             format!(
                 "Hint: this is a worktree or a submodule whose repository, {repository:.500}, lies outside the \
-                 project. The user can pass `--writable {folder:.500}`, which shows no other work tree, and restart \
-                 napbox."
+                 project. The user can pass `--writable {folder:.500}` and restart napbox."
             )
         })
     }

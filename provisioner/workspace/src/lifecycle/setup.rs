@@ -226,7 +226,7 @@ fn avoid_agent_files(settings: &mut Settings, spec: &Spec, workdir: &str) {
     let temporary = settings.scratch_dir.rsplit_once('/').map_or("/tmp", |(parent, _)| parent).to_owned();
     let home = settings.env.insert("HOME".into(), temporary.clone()).unwrap_or_default();
     let mounts = spec.options.mounts.iter().map(|mount| &mount.source);
-    let shared = spec.options.project.iter().chain(mounts).map(|path| path.as_path());
+    let shared = spec.options.project.iter().chain(&spec.options.writable).chain(mounts).map(|path| path.as_path());
     let writable: Vec<&Path> = shared.chain([Path::new(&home), Path::new(workdir)]).collect();
     let is_safe =
         |folder: &&str| folder.starts_with('/') && !writable.iter().any(|path| Path::new(folder).starts_with(path));

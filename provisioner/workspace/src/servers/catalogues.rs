@@ -86,7 +86,7 @@ impl StoredCatalogues {
             Location::Host => json!(null),
             Location::Sandbox => {
                 let sources = sandbox.mounts.iter().map(|mount| &mount.source);
-                let paths = sandbox.project.iter().chain(sources).chain(&sandbox.read_only);
+                let paths = sandbox.project.iter().chain(sources).chain(&sandbox.read_only).chain(&sandbox.writable);
                 json!([
                     paths.map(|path| path.display().to_string()).collect::<Vec<_>>(),
                     sandbox.env.keys().collect::<Vec<_>>(),

@@ -15,12 +15,14 @@ use napbox_skills::catalogue::{self, Catalogue};
 use napbox_skills::{SkillInfo, View};
 
 use crate::lifecycle::Purpose;
-use crate::{CallContext, Files, Lifecycle, Site, WakePolicy};
+use crate::{CallContext, Files, Lifecycle, Site, WakePolicy, introduction};
 
-/// The catalogue's bytes in the `skill` tool's description and in the instructions. They are fixed, so that both agree
-/// on where the list is divided.
-const ROOM_IN_A_CLIENT: (usize, usize) = (1800, 1400);
-const ROOM_IN_A_PROGRAM: (usize, usize) = (0, 64 << 10);
+/// The catalogue's bytes for an MCP client, which may cut each text near 2 KB.
+const ROOM_IN_TOOL: usize = 1800;
+const ROOM_IN_INSTRUCTIONS: usize = 1850;
+const LEAST_ROOM_IN_INSTRUCTIONS: usize = 700;
+const ROOM_FOR_SERVERS: usize = 400;
+const ROOM_IN_A_PROGRAM: usize = 64 << 10;
 
 pub struct Skills {
     site: Arc<Site>,
@@ -58,9 +60,17 @@ impl Skills {
 
     /// The skills that the model may use; empty if there are none.
     pub(crate) async fn catalogue(&self, context: &CallContext) -> Catalogue {
-        let (in_tool, in_instructions) = if context.cuts_texts { ROOM_IN_A_CLIENT } else { ROOM_IN_A_PROGRAM };
+        let (in_tool, in_instructions) =
+            if context.cuts_texts { (ROOM_IN_TOOL, self.room_in_instructions().await) } else { (0, ROOM_IN_A_PROGRAM) };
         let rendered = self.read(move |skills| Ok(catalogue::render(&skills.list()?.skills, in_tool, in_instructions)));
         rendered.await.inspect_err(|error| tracing::warn!("cannot list the skills: {error:#}")).unwrap_or_default()
+    }
+
+    /// It follows from the configuration alone, so that both places agree on where the list is divided.
+    async fn room_in_instructions(&self) -> usize {
+        let for_servers = if self.site.config().servers.is_empty() { 0 } else { ROOM_FOR_SERVERS };
+        let taken = introduction::write(&self.site).await.len() + for_servers;
+        ROOM_IN_INSTRUCTIONS.saturating_sub(taken).max(LEAST_ROOM_IN_INSTRUCTIONS)
     }
 
     /// Reads a path in `<workdir>/skills`. `None` for any other, and for one that only the sandbox can read.

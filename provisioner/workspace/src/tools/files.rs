@@ -37,8 +37,8 @@ pub async fn write(call: Call, Write { file_path: path, content, encoding }: Wri
     let seen_files = &call.workspace.seen_files;
     ensure!(
         !seen_files.take_unseen_change(&path).await,
-        "cannot write {path}: it has changed since you read it, and not by a command of yours. The user has probably \
-         edited it. Read it again and keep their changes; a second `write` replaces it all the same"
+        "cannot write {path}: it has changed since you read it, by the user's hand or in a background job. Read it \
+         again and keep the changes; a second `write` replaces it all the same"
     );
     let hint = Hints::of(&call.workspace.lifecycle).await.for_write(&path);
     let mut channel = sandbox.open(&Request::WriteFile(WriteFile { path: path.clone(), is_text, encoding })).await?;

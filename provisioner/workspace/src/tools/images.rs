@@ -6,6 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use image::codecs::gif::GifDecoder;
+use image::codecs::png::PngDecoder;
+use image::codecs::webp::WebPDecoder;
 use image::metadata::Orientation;
 use image::{AnimationDecoder, DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits};
 use napbox_base::blocking;
@@ -49,7 +51,7 @@ fn fit_blocking(base64: String) -> Result<Vec<Content>> {
     let longest = image.width().max(image.height());
     ensure!(image.width().min(image.height()) > 0, "the image is damaged: it has no pixels");
     let is_accepted = ACCEPTED.contains(&format) && longest <= MAX_SIDE && bytes.len() <= MAX_BYTES;
-    if is_accepted && orientation == Orientation::NoTransforms && !is_animated_gif(&bytes) {
+    if is_accepted && orientation == Orientation::NoTransforms && !is_animated(&bytes, format) {
         return Ok(vec![Content::Image { data: base64, mime_type: format.to_mime_type() }]);
     }
 
@@ -119,7 +121,13 @@ fn has_its_end(bytes: &[u8], format: ImageFormat) -> bool {
 }
 
 /// Some APIs refuse those, so only the first frame is shown.
-fn is_animated_gif(bytes: &[u8]) -> bool {
-    let Ok(mut decoder) = GifDecoder::new(Cursor::new(bytes)) else { return false };
-    decoder.set_limits(Limits::default()).is_err() || decoder.into_frames().take(2).count() > 1
+fn is_animated(bytes: &[u8], format: ImageFormat) -> bool {
+    let file = Cursor::new(bytes);
+    match format {
+        ImageFormat::Png => PngDecoder::new(file).and_then(|decoder| decoder.is_apng()).unwrap_or(false),
+        ImageFormat::WebP => WebPDecoder::new(file).is_ok_and(|decoder| decoder.has_animation()),
+        _ => GifDecoder::new(file).is_ok_and(|mut decoder| {
+            decoder.set_limits(Limits::default()).is_err() || decoder.into_frames().take(2).count() > 1
+        }),
+    }
 }

@@ -1,6 +1,6 @@
-//! Tells a program that asks that it cannot write /tmp.
+//! Tells LibreOffice that it cannot write /tmp, so that it makes its socket in `OSL_SOCKET_PATH`.
 //!
-//! `access` knows nothing of Landlock. LibreOffice trusts its answer, and then gives up without trying another folder.
+//! It asks `access`, which knows nothing of Landlock. Its launcher asks too, and gives up if it hears the truth.
 
 use rustix::io::{Errno, Result};
 
@@ -24,7 +24,9 @@ pub fn answer_access(call: &Notification, own: &OwnFiles) -> Answer {
         let caller = Caller::open(call.thread)?;
         let path = caller.text(call.arguments[ACCESS.1], MAX_PATH_BYTES, Errno::NAMETOOLONG)?.into_bytes();
         let at = PathAt { folder: libc::AT_FDCWD, path, follows: true };
-        Ok(FOLDERS.contains(&at.path.as_slice()) && !own.includes(&lookup::find(&caller, &at)?)?)
+        Ok(FOLDERS.contains(&at.path.as_slice())
+            && caller.runs("soffice.bin")?
+            && !own.includes(&lookup::find(&caller, &at)?)?)
     };
     if is_closed() == Ok(true) { Answer::Done(Err(Errno::ACCESS)) } else { Answer::Proceed }
 }
