@@ -32,6 +32,13 @@ pub fn toolchain_path(view: &View) -> Vec<PathBuf> {
     folders.filter(|folder| toolchains().any(|grant| folder.starts_with(&grant.source))).collect()
 }
 
+const FOR_PROGRAMS: [(&str, &str); 2] = [
+    // Nobody is there to use an editor, so git takes the message that it proposes.
+    ("GIT_EDITOR", "true"),
+    // Firefox's pages crash when it cannot set up a user namespace for them.
+    ("MOZ_ASSUME_USER_NS", "0"),
+];
+
 /// As [`settings`], on top of the variables of an image.
 pub fn settings_for_image(spec: &Spec, view: &View, paths: &SandboxPaths) -> Result<Settings> {
     Ok(Settings { keeps_image_env: true, ..settings(spec, view, paths, &toolchain_path(view), IMAGE_PATH, &[])? })
@@ -55,8 +62,7 @@ pub fn settings(
     // rustup looks for its toolchains in the home, which is not the host's here.
     let rustup = view.grants.iter().find(|grant| grant.origin == Origin::ReadOnly && grant.source.ends_with(".rustup"));
     let rustup = rustup.and_then(|grant| Some(("RUSTUP_HOME", grant.source.to_str()?)));
-    // Nobody is there to use an editor, so git takes the message that it proposes.
-    let variables = common.iter().chain(&[("GIT_EDITOR", "true")]).chain(&rustup).chain(defaults);
+    let variables = common.iter().chain(&FOR_PROGRAMS).chain(&rustup).chain(defaults);
     let mut env: BTreeMap<String, String> = variables.map(|(name, value)| ((*name).into(), (*value).into())).collect();
     env.extend(spec.options.env.clone());
     *env.entry("PATH".into()).or_default() += &format!(":{}", path_text(paths.gateway_dir)?);
