@@ -254,13 +254,13 @@ def test_it_names_the_ignored_secrets_that_the_agent_will_see(init, machine):
 
 
 def test_an_npm_servers_whole_package_is_shown(init, machine):
-    package = machine.home / ".npm-global/lib/node_modules/@scope/server"
+    package = machine.home / ".local/lib/node_modules/@scope/server"
     write_file(package / "package.json", "{}")
-    (link := machine.home / ".npm-global/bin/server").parent.mkdir()
+    (link := machine.home / ".local/bin/server").parent.mkdir()
     link.symlink_to(write_file(package / "dist/index.js", "#!/bin/sh\n"))
     write_file(machine.home / ".claude.json", servers(own={"command": "server"}))
     assert init(env={"PATH": f"{link.parent}:/usr/bin:/bin"}).returncode == 0
-    assert "~/.npm-global/lib/node_modules/@scope/server" in written(machine.cwd)["sandbox"]["read_only"]
+    assert "~/.local/lib/node_modules/@scope/server" in written(machine.cwd)["sandbox"]["read_only"]
 
 
 def test_claude_codes_files_are_found_where_its_variable_puts_them(init, machine):

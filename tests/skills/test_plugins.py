@@ -56,9 +56,17 @@ def test_init_finds_the_installed_version_alone(serve, cli, machine, plugins):
 def test_without_a_record_the_highest_version_counts(serve, cli, plugins):
     assert "Version 1.10.0." in serve("--skills", plugins).call("skill", name="send").text
     assert cli("skills", "check", "--skills", plugins).returncode == 0
-    write_file(plugins / "installed_plugins.json", '{"plugins": ')
+
+
+@pytest.mark.parametrize(
+    "name", ["installed_plugins.json", "../settings.json", "cache/market/mail/1.2.0/.claude-plugin/plugin.json"]
+)
+def test_a_broken_file_is_named_and_turns_no_plugin_on(serve, cli, plugins, name):
+    write_file(plugins / "installed_plugins.json", record(plugins, ("1.2.0", {"scope": "user"})))
+    write_file(plugins / name, '{"enabledPlugins": {"mail@market": false,}}')
     checked = cli("skills", "check", "--skills", plugins)
-    assert checked.returncode == 1 and "installed_plugins.json" in checked.stdout + checked.stderr
+    assert checked.returncode == 1 and f"{name.removeprefix('../')}: it is not plain JSON" in checked.stdout
+    assert names(serve("--skills", plugins)) == []
 
 
 def test_two_plugins_with_one_skill_name_are_both_reached(serve, machine):

@@ -34,6 +34,22 @@ def test_a_pdf_is_read_as_text_by_its_pages(box, project):
     assert "for a PDF" in fail(box, "read", "text", pages="1")
 
 
+def test_a_pdfs_text_is_as_a_person_reads_it(serve, project):
+    def draw(*pieces):
+        return b" ".join(b"BT /F 10 Tf %d %d Td (%s) Tj ET" % piece for piece in pieces)
+
+    table = draw((72, 700, b"Item"), (200, 700, b"A"), (300, 700, b"B"), (72, 688, b"y"), (300, 688, b"7"))
+    accent = draw((72, 700, b"caf"), (87, 700, b"\xb4"), (86, 700, b"e"))
+    turned = b"0 1 -1 0 600 0 cm " + draw((72, 500, b"one"), (92, 500, b"line"))
+    stated = b"/Span <</ActualText (fine)>> BDC %s EMC" % draw((72, 700, b"xne"))
+    (project / "a.pdf").write_bytes(pdf([table, accent, turned, stated], deflate=True))
+    box = serve("--project", project)
+    _, head, row, *rest = succeed(box, "read", "a.pdf").splitlines()
+    assert head.index("B") == row.index("7") and rest[1:6:2] == ["café", "one line", "xne"]
+    assert "may be wrong" in rest[6]
+    assert "`read` shows its text" in box.call("grep", pattern="Item", path="a.pdf").text
+
+
 def test_a_bad_pdf_is_an_error_that_harms_nothing(box, project):
     (project / "scan").write_bytes(pdf([b"0 0 9 9 re f", b"BT /Missing 9 Tf (x) Tj ET", "The last."]))
     text = succeed(box, "read", "scan")

@@ -142,12 +142,12 @@ def test_a_repository_cannot_name_a_file_of_the_host_as_its_ignore_file(machine,
 def test_a_spreadsheet_is_made_and_recalculated_with_libreoffice(machine, start):
     need("soffice")
     box = start()
-    box.call("write", file_path="sums.csv", content="6,7,=A1*B1\n")
-    box.sh("soffice --headless --convert-to xlsx sums.csv", timeout_ms=PATIENCE * 1000)
+    box.call("write", file_path="sums.csv", content="6,7,=A1*B1\nשלום,café\n")
+    box.sh("soffice --headless --infilter=CSV:44,34,76 --convert-to xlsx sums.csv", timeout_ms=PATIENCE * 1000)
     with zipfile.ZipFile(machine.cwd / "sums.xlsx") as workbook:
         assert "A1*B1</f><v>42</v>" in workbook.read("xl/worksheets/sheet1.xml").decode()
     box.sh("soffice --headless --convert-to pdf sums.xlsx", timeout_ms=PATIENCE * 1000)
-    assert "42" in box.call("read", file_path="sums.pdf").text
+    assert {"42", "שלום", "café"} <= set(box.call("read", file_path="sums.pdf").text.split())
 
 
 def test_a_dev_servers_page_is_screenshotted_and_seen(start, backend):

@@ -35,7 +35,7 @@ impl Screen {
 
     pub fn take_contents(&mut self) -> String {
         self.has_unseen = false;
-        self.parser.screen().contents()
+        self.parser.screen().contents().split('\n').map(str::trim_end).collect::<Vec<_>>().join("\n")
     }
 }
 

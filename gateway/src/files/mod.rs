@@ -3,6 +3,7 @@
 mod mismatch;
 pub mod missing;
 pub mod pdf;
+mod pdf_layout;
 mod replace;
 mod target;
 mod text_format;

@@ -10,10 +10,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use napbox_shared::view::{MAX_PAGE_BYTES, Selection, View};
-use pdf_extract::{Document, PlainTextOutput, output_doc_page};
+use pdf_extract::{Document, decode_text_string, output_doc_page};
 use rustix::process::{Resource, Rlimit, Signal, setrlimit};
 use tokio::io::AsyncReadExt;
 
+use super::pdf_layout::Layout;
 use crate::process::{self, Program, Spawned};
 
 const MAX_PAGES: u32 = 20;
@@ -80,15 +81,27 @@ fn pages(path: &Path, first: u32, last: u32) -> Result<String> {
 }
 
 fn page_text(document: &Document, number: u32) -> String {
-    let mut text = String::new();
+    let mut layout = Layout::default();
     // The parser panics on what it does not support, which need not cost the other pages.
-    let outcome =
-        catch_unwind(AssertUnwindSafe(|| output_doc_page(document, &mut PlainTextOutput::new(&mut text), number)));
-    let text = text.trim();
+    let outcome = catch_unwind(AssertUnwindSafe(|| output_doc_page(document, &mut layout, number)));
+    let text = layout.into_text();
     let shown = &text[..text.floor_char_boundary(MAX_PAGE_BYTES)];
     match outcome {
-        Ok(Ok(())) if text.is_empty() => "[It has no text. To see it, make an image of it, as with pdftoppm.]".into(),
+        Ok(Ok(())) if text.trim().is_empty() => {
+            "[It has no text. To see it, make an image of it, as with pdftoppm.]".into()
+        }
+        Ok(Ok(())) if lacks_stated_text(document, number, &text) == Some(true) => {
+            format!("{shown}\n[Some characters of this page may be wrong; {ADVICE}.]")
+        }
         Ok(Ok(())) if shown.len() == text.len() => shown.into(),
         _ => format!("{shown}\n[The rest of this page cannot be shown; {ADVICE}.]"),
     }
+}
+
+/// A page may state what some glyphs mean, as `ActualText`, which the parser ignores.
+fn lacks_stated_text(document: &Document, number: u32, text: &str) -> Option<bool> {
+    let content = document.get_and_decode_page_content(*document.get_pages().get(&number)?).ok()?;
+    let operands = content.operations.iter().flat_map(|operation| &operation.operands);
+    let mut stated = operands.filter_map(|it| decode_text_string(it.as_dict().ok()?.get(b"ActualText").ok()?).ok());
+    Some(stated.any(|stated| !text.contains(stated.trim())))
 }

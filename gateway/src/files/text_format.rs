@@ -114,6 +114,8 @@ pub fn conform(mut text: Vec<u8>, old: &[u8], named: Option<&'static Encoding>) 
         text_format.has_bom = text_format.is_utf16();
         if old_encoding != UTF_8 || !old.is_ascii() && is_utf8(old) {
             remark = format!(" It was {}, and is now {}.", old_encoding.name(), encoding.name());
+        } else {
+            remark = format!(" It is stored in {}.", encoding.name());
         }
     } else if text_format.is_utf16() {
         kept.push("UTF-16 encoding");

@@ -53,13 +53,16 @@ fn search(root: &Path, request: &Grep, mut listing: Listing, stop: &Stop) -> Res
         GrepOutput::Files | GrepOutput::Counts => 1,
         GrepOutput::Lines(_) => listing.results_needed(),
     };
-    let [binary, large, foreign] = [(); 3].map(|()| LeftOut::default());
+    let [binary, large, foreign, packed] = [(); 4].map(|()| LeftOut::default());
     let may_miss_letters = !request.pattern.is_ascii()
         || [r"\p", r"\x", r"\u", r"\U"].iter().any(|escape| request.pattern.contains(escape));
     let count_results = |searcher: &mut Searcher, matcher: &RegexMatcher, path: &Path| {
         let Contents { mut reader, kind } = contents::open(path, request.encoding)?;
         if may_miss_letters && contents::has_other_encoding(path, kind) {
             foreign.add(path);
+        }
+        if kind == Kind::Pdf && path == root {
+            packed.add(path);
         }
         if matches!(kind, Kind::Text(_)) || path == root {
             return count(searcher, matcher, &mut reader, enough);
@@ -86,6 +89,7 @@ fn search(root: &Path, request: &Grep, mut listing: Listing, stop: &Stop) -> Res
         "These match too, and are binary or hold a NUL",
         "Give one as `path` to see its lines",
     );
+    packed.remark_in(&mut listing, "Only the bytes of this PDF were searched", "`read` shows its text");
     large.remark_in(&mut listing, "These large binary files were not searched", "Give one as `path` to search it");
     foreign.remark_in(
         &mut listing,

@@ -12,7 +12,7 @@ use napbox_base::one_line;
 use crate::archives::unpacked;
 use crate::found::Found;
 use crate::host_paths::is_repository;
-use crate::plugins::{self, Installed, Plugin, RECORD};
+use crate::plugins::{self, Installed, Plugin};
 use crate::{Header, HostPaths, MANIFEST, MAX_FOLDER_ENTRIES, SkillFolder, Skipped, SourceSkill};
 
 const MAX_DEPTH: usize = 8;
@@ -126,12 +126,13 @@ impl Search<'_> {
             match plugins::installed(plugins_folder, self.project, self.host) {
                 Ok(all) => return all.iter().for_each(|one| self.queue_installed(one, plugins_folder, &folder, queue)),
                 Err(error) => {
-                    self.skip(&plugins_folder.join(RECORD), format!("{error:#}; each plugin's highest version is used"))
+                    return self.skip(&folder.path, format!("{error:#}; no plugin is used until that is fixed"));
                 }
             }
         }
-        if let Some(plugin) = Plugin::at(&folder.resolved, self.host) {
-            folder.plugin = Some(plugin.into());
+        match Plugin::at(&folder.resolved, self.host) {
+            Ok(plugin) => folder.plugin = plugin.map(Arc::new).or(folder.plugin),
+            Err(error) => return self.skip(&folder.path, format!("{error:#}")),
         }
         if let Err(error) = self.queue_children(&folder, queue) {
             self.skip(&folder.path, format!("cannot list it: {error}"));
@@ -158,7 +159,8 @@ impl Search<'_> {
             Ok(root) => Arc::new(Plugin::new(&installed.name, &root, Default::default())),
             Err(error) => return self.skip(&path, format!("cannot open the plugin ({error}); install it again")),
         };
-        for inner in plugin.skill_paths(self.host) {
+        let skill_paths = plugin.skill_paths(self.host).inspect_err(|error| self.skip(&path, format!("{error:#}")));
+        for inner in skill_paths.unwrap_or_default() {
             let path = path.join(&inner).components().collect::<PathBuf>();
             match self.host.resolve(&plugin.root.join(inner)) {
                 Ok(resolved) => {

@@ -10,8 +10,8 @@ use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use napbox_shared::{MAX_LINKS, Resolved, Symlink, resolve};
 
+use crate::SkillFolder;
 use crate::folder::{OPEN_FLAGS, Origin, open_beneath};
-use crate::{SkillFolder, SourceSkill};
 
 pub struct HostPaths {
     /// The project and the writable mounts: canonical, outermost first.
@@ -56,11 +56,11 @@ impl HostPaths {
         }
     }
 
-    /// With links to the rest of its collection followed.
-    pub fn open_source(self: &Arc<Self>, skill: &SourceSkill) -> Option<SkillFolder> {
-        let mut folder = self.open_skill(&skill.resolved).ok()??;
-        if let Some(collection) = skill.collection.clone() {
-            let (host, own) = (self.clone(), skill.resolved.clone());
+    /// As [`open_skill`](Self::open_skill), with links to the rest of its collection followed.
+    pub fn open_source(self: &Arc<Self>, resolved: &Path, collection: Option<&Path>) -> Option<SkillFolder> {
+        let mut folder = self.open_skill(resolved).ok()??;
+        if let Some(collection) = collection.map(Path::to_owned) {
+            let (host, own) = (self.clone(), resolved.to_owned());
             folder.follow_link = Some(Box::new(move |path| {
                 let target = host.resolve(&own.join(path))?;
                 // Hidden files beside skills are a repository's own, such as its .git and its .env.

@@ -127,7 +127,11 @@ impl Incoming {
                     .as_ref()
                     .map(|_| "its plugin's other files are not added; for those, give the plugin to --skills".into()),
             );
-            self.take(skill.name.clone(), &host.open_source(skill).context("it disappeared")?, warnings)?;
+            self.take(
+                skill.name.clone(),
+                &host.open_source(&skill.resolved, skill.collection.as_deref()).context("it disappeared")?,
+                warnings,
+            )?;
         }
         Ok(())
     }

@@ -37,8 +37,12 @@ pub struct Installed {
 
 impl Plugin {
     /// `None` unless `root` has a plugin's manifest, or lies where Claude Code keeps one that needs none.
-    pub fn at(root: &Path, host: &HostPaths) -> Option<Self> {
-        let manifest = read_json(&root.join(".claude-plugin/plugin.json"), MAX_MANIFEST_BYTES, host).ok();
+    pub fn at(root: &Path, host: &HostPaths) -> Result<Option<Self>> {
+        let manifest = read_json(&root.join(".claude-plugin/plugin.json"), MAX_MANIFEST_BYTES, host)?;
+        Ok(Self::with_manifest(root, Some(manifest).filter(Value::is_object)))
+    }
+
+    fn with_manifest(root: &Path, manifest: Option<Value>) -> Option<Self> {
         let is_cached = root.ancestors().nth(3).is_some_and(|cache| cache.ends_with(Path::new("plugins").join(CACHE)));
         let by_place =
             if is_cached { root.parent()? } else { manifest.as_ref().map(|_| root)? }.file_name()?.to_string_lossy();
@@ -54,11 +58,9 @@ impl Plugin {
     }
 
     /// Where Claude Code looks for its skills. A marketplace that is its own plugins' source lists them for each.
-    pub fn skill_paths(&self, host: &HostPaths) -> Vec<PathBuf> {
-        let read = |name: &str| {
-            read_json(&self.root.join(".claude-plugin").join(name), MAX_LIST_BYTES, host).unwrap_or_default()
-        };
-        let marketplace = read("marketplace.json");
+    pub fn skill_paths(&self, host: &HostPaths) -> Result<Vec<PathBuf>> {
+        let read = |name: &str| read_json(&self.root.join(".claude-plugin").join(name), MAX_LIST_BYTES, host);
+        let (marketplace, manifest) = (read("marketplace.json")?, read("plugin.json")?);
         let entry = items(&marketplace["plugins"]).find(|entry| entry["name"] == self.name.as_str());
         let paths_in = |listing: &Value| -> Vec<_> {
             let paths = items(&listing["skills"]).filter_map(Value::as_str).map(PathBuf::from);
@@ -66,7 +68,7 @@ impl Plugin {
         };
         let listed = entry.map(paths_in).filter(|paths| !paths.is_empty());
         let usual = listed.unwrap_or_else(|| vec![SKILLS_FOLDER.into()]);
-        usual.into_iter().chain(paths_in(&read("plugin.json"))).filter(|path| self.root.join(path).exists()).collect()
+        Ok(usual.into_iter().chain(paths_in(&manifest)).filter(|path| self.root.join(path).exists()).collect())
     }
 }
 
@@ -82,7 +84,8 @@ pub fn installed(folder: &Path, project: Option<&Path>, host: &HostPaths) -> Res
     let of_project = ["settings.json", "settings.local.json"].map(|name| Some(project?.join(".claude").join(name)));
     let settings = [folder.with_file_name("settings.json")].into_iter().chain(of_project.into_iter().flatten());
     let mut switches = BTreeMap::new();
-    for file in settings.filter_map(|path| read_json(&path, MAX_LIST_BYTES, host).ok()) {
+    for path in settings {
+        let file = read_json(&path, MAX_LIST_BYTES, host)?;
         switches.extend(file["enabledPlugins"].as_object().cloned().into_iter().flatten());
     }
     let is_of_project = |install: &&Value| {
@@ -90,8 +93,8 @@ pub fn installed(folder: &Path, project: Option<&Path>, host: &HostPaths) -> Res
         project.zip(named).is_some_and(|(project, named)| project.starts_with(named))
     };
     let is_of_user = |install: &&Value| !matches!(install["scope"].as_str(), Some("project" | "local"));
-    let plugins = record["plugins"].as_object().context("it has no `plugins`")?;
-    ensure!(plugins.len() <= MAX_PLUGINS, "it lists over {MAX_PLUGINS} plugins");
+    let plugins = record["plugins"].as_object().with_context(|| format!("{RECORD} has no `plugins`"))?;
+    ensure!(plugins.len() <= MAX_PLUGINS, "{RECORD} lists over {MAX_PLUGINS} plugins");
     let choose = |(id, installs): (&String, &Value)| {
         let install = items(installs).find(is_of_project).or_else(|| items(installs).find(is_of_user))?;
         let path = install["installPath"].as_str().filter(|_| switches.get(id).is_none_or(|is_on| *is_on != false))?;
@@ -113,8 +116,21 @@ fn items(value: &Value) -> std::slice::Iter<'_, Value> {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter()
 }
 
+/// Null for a file that is missing or empty.
 fn read_json(path: &Path, max_bytes: u64, host: &HostPaths) -> Result<Value> {
-    path.symlink_metadata()?;
-    let file = host.open(&host.resolve(path)?)?;
-    Ok(serde_json::from_str(&Text::read(&file, file.metadata()?.len().min(max_bytes))?.content)?)
+    if path.symlink_metadata().is_err() {
+        return Ok(Value::Null);
+    }
+    let read = || -> Result<Value> {
+        let file = host.open(&host.resolve(path)?)?;
+        let size = file.metadata()?.len();
+        ensure!(size <= max_bytes, "it has over {max_bytes} bytes");
+        let text = Text::read(&file, size)?.content;
+        if text.trim().is_empty() {
+            Ok(Value::Null)
+        } else {
+            serde_json::from_str(&text).context("it is not plain JSON")
+        }
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
 }

@@ -17,7 +17,7 @@ pub struct Options {
     /// A skill, a folder of skills or an archive (repeatable)
     #[arg(long, global = true, value_name = "DIR")]
     skills: Vec<String>,
-    /// MCP servers in a file of Claude, Cursor, VS Code, Codex or AgentScope (repeatable)
+    /// MCP servers in a file of Claude, Cursor, VS Code, Codex or another client (repeatable)
     #[arg(long, global = true, value_name = "FILE")]
     mcp_config: Vec<String>,
     /// What makes the sandbox: auto, bubblewrap, local, docker, kubernetes, e2b, daytona or opensandbox

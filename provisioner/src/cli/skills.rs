@@ -116,7 +116,7 @@ fn report(view: &View<'_>, skill: &Skill) -> Result<Report> {
     let contents = open.files.contents(Reach::Everything);
     let mut warnings = skill.header.warnings.clone();
     warnings.extend(skill.source.iter().flat_map(|source| source.warnings()));
-    if skill.folder != skill.name {
+    if skill.folder != skill.name && skill.source.as_ref().is_none_or(|source| source.own_name() == skill.name) {
         warnings.push(format!("its folder in the sandbox is {}", open.base.display()));
     }
     warnings.extend(contents.excess.into_iter().chain(contents.warnings));

@@ -24,7 +24,7 @@ const SIGNATURES: &[(usize, &[u8], &str)] = &[
     (0, b"SQLite format 3", "SQLite database"),
     (0, b"PAR1", "Parquet table"),
     (0, b"\x93NUMPY", "NumPy array"),
-    (4, b"ftyp", "MP4 or HEIF media"),
+    (4, b"ftyp", "MP4, HEIF or AVIF media"),
     (8, b"WAVE", "WAV audio"),
     (0, b"ID3", "MP3 audio"),
     (0, b"OggS", "Ogg media"),

@@ -30,6 +30,7 @@ use crate::sandbox::{Awake, Connections, Refusals};
 
 /// Half the gateway's channels, so that scripts can still call tools.
 const MAX_CONNECTIONS: usize = 128;
+const OWN_SERVER_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_HEADER_BYTES: usize = 64 << 10;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a closed client's last bytes have to reach their server.
@@ -145,7 +146,7 @@ impl Proxy {
     async fn connect_to_own_server(&self, to: &Destination) -> Option<DuplexStream> {
         let sandbox = self.sandbox.upgrade().filter(|_| self.dialer.is_own_loopback(to))?;
         let mut channel = sandbox.open(&protocol::Request::Connect(to.port)).await.ok()?;
-        channel.receive::<Reply<()>>().await.ok()?.ok()?;
+        timeout(OWN_SERVER_TIMEOUT, channel.receive::<Reply<()>>()).await.ok()?.ok()?.ok()?;
         let (near, far) = duplex(MAX_HEADER_BYTES);
         tokio::spawn(channel.splice(far));
         Some(near)

@@ -48,12 +48,14 @@ impl Hints {
     }
 
     pub(super) fn hidden_path_hint(&self, lines: &[&str]) -> Option<String> {
-        let misses: Vec<&str> = lines.iter().copied().filter(|line| is_miss(line)).collect();
+        // On `local`, an interactive shell says so and goes on.
+        let is_harmless = |line: &str| line.contains("/etc/bash.bashrc: ") || line.contains("/etc/profile: ");
+        let misses: Vec<&str> = lines.iter().copied().filter(|line| is_miss(line) && !is_harmless(line)).collect();
         let visible_paths = misses.first().and_then(|_| self.visible_paths())?;
         let path = misses.iter().find_map(|line| visible_paths.missed_in(line))?;
         let flag = if self.site.config().sandbox.project.is_some() { "--writable" } else { "--project" };
         Some(format!(
-            "Hint: the sandbox does not see the host's {path}. To show it, the user can name its folder with \
+            "Hint: the sandbox does not see the host's {path}. To show it, the user can name it or its folder with \
              `--read-only`, or with `{flag}` to let it be changed, and restart napbox."
         ))
     }

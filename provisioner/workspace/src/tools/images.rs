@@ -45,13 +45,16 @@ fn fit_blocking(base64: String) -> Result<Vec<Content>> {
         Err(ImageError::Limits(_)) => {
             bail!("the image is over the limit of {} MiB of pixels; read a smaller copy of it", MAX_DECODED_BYTES >> 20)
         }
-        Err(ImageError::Unsupported(what)) => bail!("the image cannot be decoded ({what}); convert it to PNG"),
+        Err(ImageError::Unsupported(_)) => {
+            bail!("this kind of {} cannot be decoded; convert it to PNG", format.to_mime_type())
+        }
         Err(error) => bail!("the image is damaged ({error}). Make it again"),
     };
     let longest = image.width().max(image.height());
     ensure!(image.width().min(image.height()) > 0, "the image is damaged: it has no pixels");
     let is_accepted = ACCEPTED.contains(&format) && longest <= MAX_SIDE && bytes.len() <= MAX_BYTES;
-    if is_accepted && orientation == Orientation::NoTransforms && !is_animated(&bytes, format) {
+    let is_animated = is_animated(&bytes, format);
+    if is_accepted && orientation == Orientation::NoTransforms && !is_animated {
         return Ok(vec![Content::Image { data: base64, mime_type: format.to_mime_type() }]);
     }
 
@@ -68,6 +71,7 @@ fn fit_blocking(base64: String) -> Result<Vec<Content>> {
             text: format!("[Scaled from {size} to {shown} pixels. For detail, read a part of it.]"),
         });
     }
+    content.extend(is_animated.then(|| Content::Text { text: "[This is the first frame of an animation.]".into() }));
     Ok(content)
 }
 
