@@ -17,14 +17,17 @@ use crate::backend::{Grant, Spec, View};
 const COPIES_DIR: &str = "/.napbox/etc";
 /// A bind mount is quicker for larger files.
 const MAX_COPY_BYTES: u64 = 256 << 10;
+const MAX_COPIES: usize = 8;
 
 /// Adds the files to `layout`, and takes those that it copies out of `view`.
 pub fn add(layout: &mut Layout, view: &mut View, spec: &Spec, user: &str, home: &Path) -> Result<()> {
     let mut files = identity_files(spec, user, home);
-    for Grant { source, .. } in view.grants.extract_if(.., |grant| is_worth_copying(grant)) {
+    view.grants.retain(|grant| {
+        let Some(small) = files_worth_copying(grant) else { return true };
         // One that this user cannot read is of no use to the sandbox either.
-        files.extend(fs::read(&source).map(|content| (source, content)));
-    }
+        files.extend(small.into_iter().filter_map(|path| Some((path.clone(), fs::read(path).ok()?))));
+        false
+    });
     // Shared by the sandboxes that get the very same files, so that a new workspace has none to write.
     let folder = spec.state_dir.join("etc").join(name_of(&files));
     create_private_dir(&folder)?;
@@ -37,12 +40,18 @@ pub fn add(layout: &mut Layout, view: &mut View, spec: &Spec, user: &str, home: 
     Ok(())
 }
 
-fn is_worth_copying(grant: &Grant) -> bool {
-    let is_small = |file: fs::Metadata| file.is_file() && file.len() <= MAX_COPY_BYTES;
+/// The file itself, or all those of a small and flat folder.
+fn files_worth_copying(grant: &Grant) -> Option<Vec<PathBuf>> {
+    let Grant { source, origin, .. } = grant;
     // The resolver's settings change while a sandbox runs.
-    grant.origin == Origin::System
-        && !grant.source.ends_with("resolv.conf")
-        && fs::metadata(&grant.source).is_ok_and(is_small)
+    (*origin == Origin::System && !source.ends_with("resolv.conf")).then_some(())?;
+    let mut paths = match source.read_dir() {
+        Ok(entries) => entries.flatten().take(MAX_COPIES + 1).map(|entry| entry.path()).collect(),
+        Err(_) => vec![source.clone()],
+    };
+    paths.sort();
+    let is_small = |path: &PathBuf| path.symlink_metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_COPY_BYTES);
+    ((1..=MAX_COPIES).contains(&paths.len()) && paths.iter().all(is_small)).then_some(paths)
 }
 
 /// The files that name the sandbox's one user and its host.
