@@ -21,6 +21,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::middleware::{from_fn, from_fn_with_state};
+use futures::future::BoxFuture;
 use napbox_workspace::Provisioner;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -79,7 +80,13 @@ impl Server {
     }
 
     /// Serves every workspace, and the `extra` routes, until `stopping`. Then it finishes the requests in flight.
-    pub async fn serve(self, provisioner: Provisioner, extra: Routes, stopping: CancellationToken) {
+    ///
+    /// The future is boxed so that it is compiled here, optimised, and not in its caller's crate.
+    pub fn serve(self, provisioner: Provisioner, extra: Routes, stopping: CancellationToken) -> BoxFuture<'static, ()> {
+        Box::pin(self.run(provisioner, extra, stopping))
+    }
+
+    async fn run(self, provisioner: Provisioner, extra: Routes, stopping: CancellationToken) {
         let config = provisioner.config().http.clone();
         let app =
             Arc::new(App { provisioner, access: self.access, mcp: mcp::Endpoint::new(&config, stopping.clone()) });

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage, ServerResult};
 use rmcp::transport::Transport;
 use rmcp::{RoleServer, ServiceExt};
@@ -26,7 +27,13 @@ const MAX_QUEUED_ERRORS: usize = 10_000;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Serves until the client closes either stream, or a signal asks this process to end.
-pub async fn serve_stdio(handler: Arc<dyn Handler>) -> io::Result<()> {
+///
+/// The future is boxed so that it is compiled here, optimised, and not in its caller's crate.
+pub fn serve_stdio(handler: Arc<dyn Handler>) -> BoxFuture<'static, io::Result<()>> {
+    Box::pin(serve(handler))
+}
+
+async fn serve(handler: Arc<dyn Handler>) -> io::Result<()> {
     let mut signals = listen_for_signals()?;
     let (input, output) = rmcp::transport::io::stdio_pipes();
     let (outlet, mut messages) = Outlet::new(None);

@@ -45,13 +45,16 @@ fn files_worth_copying(grant: &Grant) -> Option<Vec<PathBuf>> {
     let Grant { source, origin, .. } = grant;
     // The resolver's settings change while a sandbox runs.
     (*origin == Origin::System && !source.ends_with("resolv.conf")).then_some(())?;
-    let mut paths = match source.read_dir() {
-        Ok(entries) => entries.flatten().take(MAX_COPIES + 1).map(|entry| entry.path()).collect(),
-        Err(_) => vec![source.clone()],
-    };
+    let is_small = |file: fs::Metadata| file.is_file() && file.len() <= MAX_COPY_BYTES;
+    if fs::metadata(source).is_ok_and(is_small) {
+        return Some(vec![source.clone()]);
+    }
+    source.starts_with("/etc").then_some(())?;
+    let mut paths: Vec<_> = source.read_dir().ok()?.flatten().take(MAX_COPIES + 1).map(|entry| entry.path()).collect();
     paths.sort();
-    let is_small = |path: &PathBuf| path.symlink_metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_COPY_BYTES);
-    ((1..=MAX_COPIES).contains(&paths.len()) && paths.iter().all(is_small)).then_some(paths)
+    // A link in the folder may lead to what the sandbox must not see.
+    let are_small = paths.iter().all(|path| path.symlink_metadata().is_ok_and(is_small));
+    (are_small && (1..=MAX_COPIES).contains(&paths.len())).then_some(paths)
 }
 
 /// The files that name the sandbox's one user and its host.
