@@ -41,6 +41,7 @@ use napbox_config::{BackendKind, Config, SandboxConfig};
 use napbox_shared::link::ByteStream;
 use napbox_shared::protocol::Settings;
 
+#[cfg(any(feature = "docker", feature = "kubernetes", feature = "hosted"))]
 use cleanup::Cleanup;
 pub use enforcement::Enforcement;
 use enforcement::Properties;
