@@ -81,7 +81,7 @@ pub async fn serve(stream: impl ByteStream, lease: Option<Duration>) -> anyhow::
 impl Gateway {
     async fn answer(&self, mut channel: Channel) -> Result<(), LinkError> {
         let request = channel.receive::<Request>().await?;
-        let outlasts_work = matches!(request, Request::Tree(_) | Request::Settle | Request::Lease);
+        let outlasts_work = matches!(request, Request::Tree(_) | Request::Track | Request::Settle | Request::Lease);
         tokio::select! {
             biased;
             () = self.working.cancelled(), if !outlasts_work => Ok(()),
@@ -119,6 +119,11 @@ impl Gateway {
             Request::OfferProxy(offer) => reply(channel, network::offer_proxy(offer, self.link.clone())).await,
             Request::Connect(port) => network::connect(port, channel).await,
             Request::Tree(request) => trees::answer(settings, request, channel).await,
+            Request::Track => {
+                trees::track(settings.clone(), channel).await;
+                Ok(())
+            }
+            Request::IdleTime => channel.send(&Reply::Ok(process::idle_time())).await,
             Request::KillAll => {
                 process::kill_descendants();
                 channel.send(&Reply::Ok(())).await

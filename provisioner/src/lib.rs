@@ -19,8 +19,9 @@ pub use napbox_sandbox::WorkspaceState;
 pub use napbox_shared::{InvalidName, WorkspaceId};
 pub use napbox_skills::{AddedSkill, SkillInfo};
 pub use napbox_workspace::{
-    CurrentSettings, Download, FileContent, FileInfo, FileKind, FileList, FileQuery, Preview, Pruned, ServerReport,
-    ToolDefinition, ToolResult, WorkspaceFilter, WorkspacePage, WorkspaceSettings, WorkspaceStatus, WorkspaceSummary,
+    Checkpoint, CheckpointKind, CheckpointList, CurrentSettings, Diff, Download, FileChange, FileContent, FileInfo,
+    FileKind, FileList, FileQuery, ForkOptions, Preview, Pruned, Reversal, ServerReport, ToolDefinition, ToolResult,
+    WorkspaceFilter, WorkspacePage, WorkspaceSettings, WorkspaceStatus, WorkspaceSummary,
 };
 pub use provisioner::Provisioner;
 pub use workspace::Workspace;
@@ -28,6 +29,7 @@ pub use workspace::Workspace;
 /// Every toolset, in the order in which its tools are listed.
 static EXTENSIONS: &[&dyn napbox_workspace::Extension] = &[
     &napbox_workspace::tools::CORE,
+    &napbox_workspace::tools::HISTORY,
     &napbox_workspace::tools::MANAGE,
     napbox_companion::EXTENSION,
     napbox_workbench::EXTENSION,

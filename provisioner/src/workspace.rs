@@ -2,14 +2,16 @@
 
 use std::path::Path;
 
+use napbox_workspace::history::{MAX_DIFF_BYTES, Selection};
 use napbox_workspace::{CallContext, McpServer, Rights};
 use serde::Serialize;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::{
-    AddedSkill, CurrentSettings, Download, Error, FileInfo, FileList, FileQuery, Preview, ServerReport, SkillInfo,
-    ToolDefinition, ToolResult, WorkspaceId, WorkspaceSettings, WorkspaceStatus,
+    AddedSkill, Checkpoint, CurrentSettings, Diff, Download, Error, FileInfo, FileList, FileQuery, ForkOptions,
+    Preview, Reversal, ServerReport, SkillInfo, ToolDefinition, ToolResult, WorkspaceId, WorkspaceSettings,
+    WorkspaceStatus,
 };
 
 /// The unit of isolation. It is tied to no connection, and clones share one sandbox.
@@ -78,6 +80,42 @@ impl Workspace {
     /// Missions arrive paused and unapproved.
     pub async fn import(&self, archive: impl AsyncRead) -> Result<(), Error> {
         self.0.import(&self.as_operator(), archive).await
+    }
+
+    /// Its checkpoints, newest first: one for each call that changed files, and the named ones. It wakes nothing.
+    pub async fn history(&self) -> Result<Vec<Checkpoint>, Error> {
+        Ok(self.0.history.list(Selection::default(), usize::MAX).await?.checkpoints)
+    }
+
+    /// Makes a named checkpoint, which is complete and is never dropped for room.
+    pub async fn checkpoint(&self, label: Option<&str>) -> Result<Checkpoint, Error> {
+        self.0.history.name(label.map(Into::into)).await
+    }
+
+    /// What the checkpoint `id` changed, or else the newest call. It wakes nothing.
+    pub async fn diff(&self, id: Option<&str>) -> Result<Diff, Error> {
+        self.0.history.diff(select(id), MAX_DIFF_BYTES).await
+    }
+
+    /// Reverses the changes of the checkpoint `id`, or else of the newest call. Files that have changed since stay, and
+    /// are named as conflicts. The model is told with its next result.
+    pub async fn undo(&self, id: Option<&str>) -> Result<Reversal, Error> {
+        self.0.history.undo(select(id), true).await
+    }
+
+    /// Ends the sandbox's processes, and makes all files as they were at the checkpoint `id`, or none.
+    pub async fn restore(&self, id: &str) -> Result<Reversal, Error> {
+        self.0.history.restore(select(Some(id)), true).await
+    }
+
+    /// Makes the new, sleeping workspace `id`, with this one's workdir, home, skills, servers, offloads and settings.
+    pub async fn fork(&self, id: WorkspaceId, options: ForkOptions) -> Result<Self, Error> {
+        self.0.fork(id, options).await.map(Self)
+    }
+
+    /// Deletes the checkpoint `id`, or else the whole history, and says whether there was any.
+    pub async fn purge_history(&self, id: Option<&str>) -> Result<bool, Error> {
+        self.0.history.purge(id).await
     }
 
     /// Changes its owner, labels, variables and secrets, all or none. It wakes nothing.
@@ -196,4 +234,8 @@ impl Workspace {
     fn as_operator(&self) -> CallContext {
         self.0.context(Rights::Operator)
     }
+}
+
+fn select(id: Option<&str>) -> Selection {
+    Selection { id: id.map(Into::into), path: None }
 }

@@ -124,10 +124,16 @@ pub fn sync_tree(path: &Path) -> io::Result<()> {
     match visit_each(MAX_INDIVIDUAL_SYNCS, start_writing) {
         Ok(()) => visit_each(u64::MAX, sync),
         // It is large, or has a mode that keeps its owner out.
-        #[cfg(target_os = "linux")]
-        Err(_) => Ok(rustix::fs::syncfs(&parent)?),
-        #[cfg(not(target_os = "linux"))]
-        Err(_) => sync_everything().and_then(|()| sync(&parent)),
+        Err(_) => sync_file_system(parent_of(path)),
+    }
+}
+
+/// Syncs the whole file system that has `folder`.
+pub fn sync_file_system(folder: &Path) -> io::Result<()> {
+    let Ok(folder) = File::open(folder) else { return sync_everything() };
+    cfg_select! {
+        target_os = "linux" => Ok(rustix::fs::syncfs(&folder)?),
+        _ => sync_everything().and_then(|()| sync(&folder)),
     }
 }
 

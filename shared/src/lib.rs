@@ -16,6 +16,7 @@ pub mod protocol;
 mod signals;
 mod tail;
 pub mod terminal;
+pub mod tracking;
 pub mod tree;
 pub mod view;
 

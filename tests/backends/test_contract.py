@@ -7,6 +7,7 @@ import tarfile
 import pytest
 
 from harness import wait_until, write_skill
+from harness.history import act, change
 from harness.rest import Api, skill_archive
 from harness.servers import FIXTURES, SYSTEM_PYTHON
 from harness.sites import POOLED, REMOTE
@@ -131,6 +132,44 @@ def test_files_outlast_sleep_and_reset_and_go_with_the_workspace(site, http, ski
     wait_until(lambda: not site.kept(), "the backend to have nothing left")
 
 
+def test_calls_are_undone_and_restored_and_a_fork_stays_asleep(site, http, skills):
+    api = Api(server := http(config=site.config(skills=skills, history={"max_file_size": "1MB"})))
+    box, chat, fork = server.connect(), api["test"], api["fork"]
+    describe = "-printf '%P %M %l\\n' -type f -exec sh -c 'cksum < $0' {} ';'"
+    state = f"find . ~ -mindepth 1 ! -path './skills*' {describe} | sort"
+    first = change(box, "mkdir -p src/empty; seq 100000 > src/a; chmod 751 src/a; ln -s src/a link; echo own > ~/own")
+    at_first = box.sh(state)
+    second = change(box, "rm -r src ~/own; echo new > new; sed -i s/hello/howdy/ skills/greet/SKILL.md")
+    change(box, "echo later > later")
+    assert "-100000" not in box.call("history", action="diff", id=second, path="new").text
+    assert act(box, "undo", second)["conflicts"] == [] and "Say hello." in box.call("skill", name="greet").text
+    assert box.sh("cat later ~/own; tail -1 link; test ! -e new") == "later\nown\n100000\n"
+    act(box, "restore", first)
+    assert box.sh(state) == at_first
+    act(box, "undo")
+    as_of = chat("GET", "files")["as_of"]
+    box.sh("sed -i s/hello/howdy/ skills/greet/SKILL.md; echo last > last")
+    at_last = box.sh(state)
+
+    chat("POST", "close")
+    wait_until(lambda: not site.running(), "the sandbox to end")
+    chat("POST", "fork", json={"id": "fork"})
+    chat("POST", "fork", json={"id": "past", "checkpoint": first})
+    for asleep in (chat, fork):
+        assert asleep.download("link").endswith(b"\n100000\n") and asleep.refusal("GET", "files/new")[0] == 404
+        assert [entry["path"] for entry in asleep("GET", "files/src")["entries"]] == ["src/a", "src/empty"]
+        assert "last" in [entry["path"] for entry in asleep("GET", f"files?since={as_of}")["entries"]]
+        with tarfile.open(fileobj=io.BytesIO(asleep.send("GET", "export").content)) as archive:
+            assert archive.extractfile("home/own").read() == b"own\n"
+            assert b"howdy" in archive.extractfile("workdir/skills/greet/SKILL.md").read()
+    assert (chat("GET")["wakes"], fork("GET")["wakes"], site.running()) == (1, 0, [])
+    assert fork.sh(state) == at_last and fork.sh("grep -c howdy skills/greet/SKILL.md") == "1\n"
+    fork.sh("rm last; head -c 2M /dev/zero > large")
+    fork("POST", "close")
+    assert len(fork.download("large")) == 2 << 20 and chat.download("last") == b"last\n"
+    assert api["past"].download("src/a").startswith(b"1\n") and api["past"].refusal("GET", "files/later")[0] == 404
+
+
 def test_a_lost_sandbox_is_an_honest_error_and_the_next_call_finds_the_files(site, serve):
     box = serve(config=site.config())
     box.sh("echo work > file; echo home > ~/file")
@@ -175,8 +214,22 @@ def test_a_ready_sandbox_is_used_once_refilled_and_gone_at_shutdown(site, http):
 
 
 @pytest.mark.parametrize("site", REMOTE, indirect=True)
-def test_a_remote_workspace_has_one_holder_and_tells_of_lost_files(site, http, cli, skills):
-    config = site.config(skills=skills, sandbox={"setup": ["echo set up > mark"]})
+def test_lost_storage_comes_back_from_the_last_checkpoint(site, http, skills):
+    server = http(config=site.config(skills=skills, history={"max_file_size": "1MB"}))
+    box, chat = server.connect(), Api(server)["test"]
+    box.sh("mkdir -m 750 dir; echo work > dir/file; echo own > ~/own; head -c 2M /dev/zero > large")
+    box.sh("sed -i s/hello/howdy/ skills/greet/SKILL.md")
+    chat("POST", "close")
+    chat("PUT", "files/dir/upload", content="since\n")
+    site.lose_files()
+    after = box.call("bash", command="cat dir/* ~/own; stat -c %a dir; grep -o howdy skills/greet/SKILL.md; ls")
+    assert after.data["stdout"] == "work\nsince\nown\n750\nhowdy\ndir\nskills\n"
+    assert all(said in after.text for said in ["together with its storage", "came back", "no copy of: large"])
+
+
+@pytest.mark.parametrize("site", REMOTE, indirect=True)
+def test_a_remote_workspace_has_one_holder_and_without_history_tells_of_lost_files(site, http, cli, skills):
+    config = site.config(skills=skills, sandbox={"setup": ["echo set up > mark"]}, history={"enabled": False})
     server = http(config=config)
     box, chat = server.connect(), Api(server)["test"]
     box.sh("echo work > file; sed -i s/hello/howdy/ skills/greet/SKILL.md")

@@ -11,7 +11,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
@@ -28,6 +28,7 @@ use tree_mark::TreeMark;
 static UNREAPED: Mutex<BTreeMap<i32, watch::Sender<Option<ExitStatus>>>> = Mutex::new(BTreeMap::new());
 
 static REAPED: Notify = Notify::const_new();
+static LAST_REAPED: Mutex<Option<Instant>> = Mutex::new(None);
 
 /// Adopts orphans and reaps children from now on. Call it once, within the runtime, before [`spawn`].
 pub fn start_reaper() -> io::Result<()> {
@@ -38,6 +39,7 @@ pub fn start_reaper() -> io::Result<()> {
         while exits.recv().await.is_some() {
             let mut unreaped = UNREAPED.lock();
             while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
+                *LAST_REAPED.lock() = Some(Instant::now());
                 if let Some(waiters) = unreaped.remove(&pid.as_raw_pid()) {
                     waiters.send_replace(Some(ExitStatus::from_raw(status.as_raw())));
                 }
@@ -52,13 +54,21 @@ pub fn start_reaper() -> io::Result<()> {
 pub async fn has_no_children(waits: bool) -> bool {
     loop {
         let reaped = REAPED.notified();
-        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        let has_none = matches!(rustix::process::waitid(WaitId::All, peek), Err(rustix::io::Errno::CHILD));
+        let has_none = !idle_time().is_zero();
         if has_none || !waits {
             return has_none;
         }
         reaped.await;
     }
+}
+
+/// How long the gateway has had no children.
+pub fn idle_time() -> Duration {
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    if !matches!(rustix::process::waitid(WaitId::All, peek), Err(rustix::io::Errno::CHILD)) {
+        return Duration::ZERO;
+    }
+    LAST_REAPED.lock().map_or(Duration::MAX, |time| time.elapsed().max(Duration::from_nanos(1)))
 }
 
 /// A program that has started, and the gateway's ends of its streams.

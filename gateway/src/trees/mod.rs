@@ -1,4 +1,4 @@
-//! Compares, packs, unpacks and removes whole files and folders for the host.
+//! Tracks, compares, packs, unpacks and removes whole files and folders for the host.
 
 mod extract;
 mod listing;
@@ -9,13 +9,15 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use napbox_shared::journal::QUOTA_FOLDER;
 use napbox_shared::link::{Channel, LinkError};
 use napbox_shared::protocol::Settings;
 use napbox_shared::protocol::trees::{Digests, TOP, TreeRequest};
+use napbox_shared::tracking;
 use napbox_shared::tree::{self, Limits, Packer, open_parent};
 
 use crate::reply::reply;
-use crate::{blocking, paths};
+use crate::{blocking, paths, process};
 
 pub async fn answer(settings: &Settings, request: TreeRequest, mut channel: Channel) -> Result<(), LinkError> {
     let resolve = |path: &str| paths::resolve(settings, path);
@@ -48,6 +50,16 @@ pub async fn answer(settings: &Settings, request: TreeRequest, mut channel: Chan
             reply(channel, blocking::run(move |stop| listing::list(&followed(&path), &list, stop))).await
         }
     }
+}
+
+/// Keeps the journal of the workspace's files, until the host drops the channel.
+pub async fn track(settings: Settings, channel: Channel) {
+    let serving = move || {
+        let real = |path: &Path| followed(&paths::resolve(&settings, &path.to_string_lossy()));
+        let quota_dir = Path::new(&settings.scratch_dir).join(QUOTA_FOLDER);
+        tracking::remote::serve(channel, &quota_dir, real, || !process::idle_time().is_zero());
+    };
+    tokio::task::spawn_blocking(serving).await.ok();
 }
 
 fn digests(base: &Path, paths: Vec<String>, each_in: &str, limits: Limits) -> Digests {

@@ -184,6 +184,10 @@ pub const KEYS: &[Key] = &[
     key("sandbox.opensandbox.secure_access", Switch, "Whether a Kubernetes ingress demands a token"),
     key("sandbox.opensandbox.volumes", List(&Defined("volume")), "Volumes to mount"),
 
+    key("history.enabled", Switch, "Whether each call that changes files leaves a checkpoint"),
+    key("history.max_size", Size, "For the whole state directory; past it the oldest automatic checkpoints go"),
+    key("history.max_file_size", Size, "Automatic checkpoints leave out larger files"),
+
     key("pool.size", Count(0, 1000), "Ready sandboxes for new workspaces"),
     key("pool.max_awake", Count(1, 100_000), "The most sandboxes of one process"),
     key("pool.max_queued", Count(1, 100_000), "The most wakes that wait for a place"),

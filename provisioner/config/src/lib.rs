@@ -5,6 +5,7 @@ mod audit_log;
 mod companion;
 mod defaults;
 pub mod destination;
+mod history;
 mod http;
 mod keys;
 mod known_keys;
@@ -29,6 +30,7 @@ pub use allow_list::AllowList;
 pub use companion::CompanionConfig;
 pub use defaults::{settings_folder, workspace_id_of};
 pub use destination::Destination;
+pub use history::HistoryConfig;
 pub use http::HttpConfig;
 pub use keys::KEYS;
 pub use load::{Overridden, is_json};
@@ -57,6 +59,7 @@ pub struct Config {
     pub skills: SkillsConfig,
     pub sandbox: SandboxConfig,
     pub setup: SetupConfig,
+    pub history: HistoryConfig,
     pub pool: PoolConfig,
     pub http: HttpConfig,
     pub workbench: Option<WorkbenchConfig>,

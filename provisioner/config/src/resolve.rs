@@ -8,8 +8,8 @@ use napbox_shared::WorkspaceId;
 use crate::sandbox::{self, lifecycle, protected};
 use crate::setting::without_repeats;
 use crate::{
-    Config, Materialize, Setting, SkillsConfig, Sources, Toolset, Trust, audit_log, companion, defaults, http, servers,
-    workbench, workspace,
+    Config, Materialize, Setting, SkillsConfig, Sources, Toolset, Trust, audit_log, companion, defaults, history, http,
+    servers, workbench, workspace,
 };
 
 /// `unreviewed` has the file's settings as written, including those that are not approved.
@@ -33,6 +33,7 @@ pub fn resolve(unreviewed: Sources, default_id: WorkspaceId) -> Result<Config> {
         workspace: workspace::read(sources, default_id)?,
         skills: skills(sources)?,
         setup: lifecycle::setup(sources, &sandbox)?,
+        history: history::read(sources)?,
         pool,
         sandbox,
         http: http::read(sources)?,

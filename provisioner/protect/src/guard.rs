@@ -10,7 +10,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail};
-use napbox_shared::journal::Journal;
+use napbox_shared::journal::{Journal, Priority, QUOTA_FOLDER};
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -68,13 +68,13 @@ impl Guard {
         has_mounts: bool,
         on_alarm: impl Fn(Alarm) + Send + 'static,
     ) -> Result<Arc<Self>> {
-        let allowances = registry::folder_in(state_dir).join("journals");
-        napbox_shared::atomic::create_dir_all(&allowances)
-            .with_context(|| format!("cannot make {}", allowances.display()))?;
+        let folder = registry::folder_in(state_dir);
+        napbox_shared::atomic::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
         let hidden: Vec<_> = policy.hidden.iter().map(|path| Hidden::note(path)).collect();
         // No mount covers a missing path, so the sandbox could create it.
         policy.hidden = hidden.iter().filter(|hidden| hidden.exists()).map(|hidden| hidden.path.clone()).collect();
-        let journal = Journal::watching(&policy.roots, &policy.excluded(), &allowances);
+        let journal =
+            Journal::watching(&policy.roots, &policy.excluded(), &state_dir.join(QUOTA_FOLDER), Priority::High);
         let mut checker = Checker::new(policy.clone(), state_dir, journal);
         checker.read_journal();
         let known_requests = Queue::in_state_dir(state_dir).last_asked();

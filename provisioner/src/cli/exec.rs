@@ -12,7 +12,7 @@ use napbox_sandbox::Loss;
 use napbox_shared::link::{Channel, LinkError, Reply};
 use napbox_shared::protocol::{Exec, FromProgram, Request, ToProgram};
 use napbox_shared::{Signal, listen_for_signals};
-use napbox_workspace::{WakePolicy, Workspace};
+use napbox_workspace::{CallRecord, FileChanges, WakePolicy, Workspace};
 use tokio::sync::mpsc;
 
 use super::output::print_notice;
@@ -24,6 +24,7 @@ use super::streams::{read_input, write};
 const STOP_GRACE: Duration = Duration::from_secs(5);
 /// The exit code that shells use.
 const COMMAND_NOT_FOUND: u8 = 127;
+const COPYING: &str = "Copying files, so that the command can be undone";
 
 #[derive(clap::Args)]
 #[command(after_help = examples![
@@ -44,9 +45,16 @@ pub async fn run(workspace: &Workspace, Arguments { previews, command }: Argumen
     let _previews = previews.open(workspace).await?;
     let line = command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
     let call = workspace.begin_call("exec", &serde_json::json!({ "command": line }).to_string()).await;
-    let outcome = run_in(workspace, &command).await;
+    let record = workspace.record_changes("exec", &line).await;
+    let outcome = run_in(workspace, &command, &record).await;
     call.finish(outcome.is_ok());
     let mut notices = workspace.lifecycle.protected.settle().await;
+    let copying = async { record.finish(&Progress::default()).await };
+    // Its output is the command's alone, unless something is wrong.
+    if let unrecorded @ FileChanges::Unknown(_) = progress_bar::during(&workspace.site.activity, COPYING, copying).await
+    {
+        notices.extend(unrecorded.line().filter(|_| outcome.is_ok()));
+    }
     workspace.close().await;
     // What the command left running may have changed more.
     notices.extend(workspace.lifecycle.protected.settle().await);
@@ -73,10 +81,10 @@ fn with_cause_of_loss(error: Error, workspace: &Workspace) -> Error {
     }
 }
 
-async fn run_in(workspace: &Workspace, command: &[OsString]) -> Result<u8> {
+async fn run_in(workspace: &Workspace, command: &[OsString], record: &CallRecord) -> Result<u8> {
     let mut signals = listen_for_signals()?;
     let mut channel = tokio::select! {
-        channel = start(workspace, command) => channel?,
+        channel = start(workspace, command, record) => channel?,
         Some(signal) = signals.recv() => return Ok(128 + signal as u8),
     };
     let (forward, forwarded) = mpsc::unbounded_channel();
@@ -89,11 +97,12 @@ async fn run_in(workspace: &Workspace, command: &[OsString]) -> Result<u8> {
     }
 }
 
-async fn start(workspace: &Workspace, command: &[OsString]) -> Result<Channel> {
+async fn start(workspace: &Workspace, command: &[OsString], record: &CallRecord) -> Result<Channel> {
     let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
     let mentions: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
     let waking = async { workspace.servers.wake_for("exec", &mentions, &Progress::default()).await };
     let sandbox = progress_bar::during(&workspace.site.activity, "Starting the sandbox", waking).await?;
+    progress_bar::during(&workspace.site.activity, COPYING, record.begin(&Progress::default())).await;
     let argv = command.iter().map(|word| word.as_encoded_bytes().to_vec()).collect();
     let mut channel =
         sandbox.open(&Request::Exec(Exec { argv, env: workspace.store().settings().await?.env.clone() })).await?;

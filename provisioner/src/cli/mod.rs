@@ -10,6 +10,7 @@ mod dashboard;
 mod doctor;
 mod exec;
 mod gateway;
+mod history;
 mod init;
 mod logging;
 mod login;
@@ -90,13 +91,15 @@ enum Configured {
     Deny(requests::Deny),
     /// Run one command in the workspace, passing on its streams and exit code
     Exec(exec::Arguments),
+    #[command(flatten)]
+    History(history::Command),
     /// List, check, add and remove skills
     #[command(subcommand)]
     Skills(skills::Command),
     /// List, add and remove MCP servers, discover their tools and log in to them
     #[command(subcommand)]
     Mcp(mcp::Command),
-    /// List, inspect, reset, destroy, export and import workspaces; --workspace says which
+    /// List, inspect, reset, destroy, fork, export and import workspaces; --workspace says which
     #[command(subcommand)]
     Workspace(workspace::Command),
     /// Review and approve the tools that agents have made from projects
@@ -152,9 +155,9 @@ fn muted_logs(command: &Command) -> &'static [&'static str] {
         // A client's file that has no servers deserves no warning when `init` found it by itself.
         Command::Init(_) => &["napbox_mcp_config::layout"],
         Command::Configured(Configured::Exec(_)) => &[LOG_OF_FAILED_STARTS, LOG_OF_LOSSES, LOG_OF_HELD],
-        Command::Configured(Configured::Doctor(_) | Configured::Mcp(_) | Configured::Workspace(_)) => {
-            &[LOG_OF_FAILED_STARTS]
-        }
+        Command::Configured(
+            Configured::Doctor(_) | Configured::Mcp(_) | Configured::Workspace(_) | Configured::History(_),
+        ) => &[LOG_OF_FAILED_STARTS],
         _ => &[],
     }
 }
@@ -179,10 +182,13 @@ fn run(command: Configured, config: Config) -> Result<ExitCode> {
             Configured::Requests(arguments) => requests::list(&config, arguments).map(success),
             Configured::Approve(arguments) => requests::approve(&config, arguments).map(success),
             Configured::Deny(arguments) => requests::deny(&config, arguments).map(success),
-            Configured::Exec(arguments) => exec::run(&own_workspace(config), arguments).await,
+            Configured::Exec(arguments) => then_shut_down(config, async |own| exec::run(own, arguments).await).await,
+            Configured::History(command) => then_shut_down(config, async |own| history::run(own, command).await).await,
             Configured::Skills(command) => skills::run(&own_workspace(config), command).await,
             Configured::Mcp(command) => mcp::run(&own_workspace(config), command).await,
-            Configured::Workspace(command) => workspace::run(&own_workspace(config), command).await,
+            Configured::Workspace(command) => {
+                then_shut_down(config, async |own| workspace::run(own, command).await).await
+            }
             Configured::Workbench(command) => workbench::run(&config, command).await.map(success),
             Configured::Dashboard(arguments) => dashboard::run(config, arguments).await,
             Configured::Tick => tick::run(config).await,
@@ -191,6 +197,14 @@ fn run(command: Configured, config: Config) -> Result<ExitCode> {
     });
     // A read of the standard input may be pending, and cannot be interrupted.
     runtime.shutdown_background();
+    outcome
+}
+
+/// For a command that may wake the sandbox, or leave the history to be cleared up.
+async fn then_shut_down(config: Config, work: impl AsyncFnOnce(&Workspace) -> Result<ExitCode>) -> Result<ExitCode> {
+    let workspace = own_workspace(config);
+    let outcome = work(&workspace).await;
+    workspace.provisioner.shutdown().await;
     outcome
 }
 

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use napbox_workspace::{Provisioner, Rights, Workspace, WorkspaceFilter, WorkspaceSummary};
+use anyhow::{Result, bail};
+use napbox_shared::WorkspaceId;
+use napbox_workspace::{ForkOptions, Provisioner, Rights, Workspace, WorkspaceFilter, WorkspaceSummary};
 use serde_json::json;
 
 use super::output::{failure, print, print_json};
@@ -33,6 +34,18 @@ pub enum Command {
     /// Delete it with all its files; the project and mounts stay
     #[command(after_help = examples!["napbox workspace destroy --workspace app"])]
     Destroy,
+    /// Make a new, sleeping workspace with its files, skills, servers and settings
+    #[command(after_help = examples!["napbox workspace fork trial --workspace app", "napbox workspace fork again --at 7"])]
+    Fork {
+        /// The id of the new workspace
+        new: WorkspaceId,
+        /// The checkpoint to begin with [default: now]
+        #[arg(long, value_name = "ID")]
+        at: Option<String>,
+        /// Give it the secrets too, and the servers on the host
+        #[arg(long)]
+        secrets: bool,
+    },
     /// Write its files, skills, servers and settings to a tar.gz, without its secrets
     #[command(after_help = examples!["napbox workspace export app.tar.gz --workspace app"])]
     Export {
@@ -76,12 +89,14 @@ pub async fn run(workspace: &Workspace, command: Command) -> Result<ExitCode> {
             workspace.destroy().await?;
             print(format!("Destroyed {id}.\n"))?;
         }
-        Command::Export { file } => {
-            let is_kept = provisioner.find_workspace(id.clone()).await?.is_some();
-            ensure!(is_kept, "nothing is kept of the workspace {id}; `napbox workspace list` gives the ids");
-            let exported = export(workspace, &file).await;
-            workspace.close().await;
-            exported?;
+        Command::Export { .. } | Command::Fork { .. } if provisioner.find_workspace(id.clone()).await?.is_none() => {
+            bail!("nothing is kept of the workspace {id}; `napbox workspace list` gives the ids");
+        }
+        Command::Export { file } => export(workspace, &file).await?,
+        Command::Fork { new, at, secrets } => {
+            let mut options = ForkOptions::default();
+            (options.checkpoint, options.secrets) = (at, secrets);
+            print(format!("Forked {id} as {}.\n", workspace.fork(new, options).await?.id()))?;
         }
         Command::Import { file } => import(workspace, &file).await?,
         Command::Prune { older_than } => return prune(provisioner, older_than).await,

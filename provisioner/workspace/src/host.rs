@@ -7,7 +7,7 @@ use napbox_skills::Sources;
 use napbox_store::Store;
 
 use crate::metrics::Counters;
-use crate::{Owner, Pool, Spares};
+use crate::{Collector, Owner, Pool, Spares};
 
 pub struct Host {
     pub config: Arc<Config>,
@@ -18,13 +18,14 @@ pub struct Host {
     pub pool: Arc<Pool>,
     pub spares: Arc<Spares>,
     pub counters: Counters,
+    pub collector: Arc<Collector>,
 }
 
 impl Host {
     /// Starts nothing and writes nothing.
     pub fn new(config: Config, owner: Owner) -> Self {
         let config = Arc::new(config);
-        let Config { state_dir, skills, sandbox, workspace, .. } = &*config;
+        let Config { state_dir, skills, sandbox, workspace, history, .. } = &*config;
         let store = Store::new(state_dir.clone(), workspace.delete_after);
         let writable = sandbox.writable_folders().cloned().collect();
         Self {
@@ -38,6 +39,7 @@ impl Host {
             pool: Pool::new(config.as_ref().into()),
             spares: Spares::new(config.clone(), store.clone()),
             counters: Counters::default(),
+            collector: Collector::new(napbox_history::Store::new(state_dir, history.max_size, history.max_file_size)),
             owner,
             store,
             config,

@@ -2,13 +2,17 @@
 //!
 //! This crate has no transport, no SQL and only the built-in toolsets. Other toolsets register an [`Extension`].
 
+mod checkpoints;
+mod collector;
 mod context;
+mod coverage;
 mod deliveries;
 mod events;
 mod export;
 mod files;
 mod gate;
 mod hints;
+pub mod history;
 mod host;
 mod host_files;
 mod introduction;
@@ -34,6 +38,9 @@ pub mod tool;
 pub mod tools;
 mod workspace;
 
+use checkpoints::Checkpoints;
+pub use checkpoints::{CallRecord, FileChanges};
+use collector::Collector;
 pub use context::{CallContext, Owner, Reader, Rights, WakePolicy};
 use deliveries::Deliveries;
 use events::EventGuard;
@@ -42,6 +49,8 @@ pub use export::DocumentFilter;
 use files::Files;
 use hints::Hints;
 pub use hints::toolchain;
+use history::History;
+pub use history::{Checkpoint, CheckpointKind, CheckpointList, Diff, FileChange, Reversal};
 use host::Host;
 pub use host_files::{Download, FileContent, FileInfo, FileKind, FileList, FileQuery};
 use host_files::{HostFiles, Offloads, WorkspacePath};
@@ -60,6 +69,6 @@ use site::{Placement, Site};
 use spares::Spares;
 pub use tool::{Arguments, Effect, Parameters, ToolOutput};
 pub use workspace::{
-    Call, Extension, Provisioner, Pruned, Tool, Workspace, WorkspaceFilter, WorkspacePage, WorkspaceStatus,
-    WorkspaceSummary,
+    Call, Extension, ForkOptions, Provisioner, Pruned, Tool, Workspace, WorkspaceFilter, WorkspacePage,
+    WorkspaceStatus, WorkspaceSummary,
 };

@@ -1,4 +1,4 @@
-//! Truncates a call's arguments and masks their secrets, for the audit log.
+//! Truncates a call's arguments and masks their secrets, for the audit log and the history.
 
 use std::cmp::Reverse;
 
@@ -76,7 +76,7 @@ impl Masker {
     }
 
     /// Truncates after masking, so that the cut cannot leave half a secret.
-    fn text(&self, text: &str) -> String {
+    pub fn text(&self, text: &str) -> String {
         let known = self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, MASK));
         let mut masked = without_labelled_secrets(&known);
         if masked.len() > MAX_TEXT_BYTES {

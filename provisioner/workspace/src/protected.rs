@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use napbox_base::{blocking, shell_quoted};
+use napbox_config::BackendKind;
 use napbox_protect::{Alarm, Held};
-use napbox_sandbox::backend::{Backend, Enforcement, Spec};
-use napbox_sandbox::protection::Protection;
+use napbox_sandbox::backend::{self, Backend, Enforcement, Spec};
 use napbox_sandbox::protection::notice::{self, Told};
+use napbox_sandbox::protection::{Handover, Protection};
 use napbox_sandbox::{Awake, Sandbox};
 use napbox_shared::protocol::{CommandState, Report, Request, Shell};
 use parking_lot::Mutex;
@@ -68,6 +69,21 @@ impl ProtectedFiles {
         .await?;
         spec.sealed = protection.guard.sealed().to_vec();
         Ok(Some(protection))
+    }
+
+    /// Starts a guard that judges what the host changes as it would a sandbox's changes, until the result is called.
+    ///
+    /// The sandbox's own guard would not do: it takes a change in a read-only mount for the user's. This blocks.
+    pub(crate) fn guard_own_changes(&self) -> Result<impl FnOnce() -> Vec<Held> + use<>> {
+        let config = self.site.config();
+        config.trust.remember(config.sandbox.writable_folders(), &config.state_dir)?;
+        let without_mounts = backend::named(BackendKind::Local.name())?;
+        let handover = Handover(Protection::start(&self.site.spec(), without_mounts, self.site.id().as_str(), drop)?);
+        handover.0.guard.begin_work()?;
+        Ok(move || {
+            handover.0.finish();
+            handover.0.guard.take_held()
+        })
     }
 
     pub fn protection(&self) -> Option<Arc<Protection>> {

@@ -1,19 +1,22 @@
 //! The files that a backend keeps for a workspace: how they are found again, mirrored and destroyed.
 
 use std::sync::{Arc, Weak};
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Result, bail};
 use napbox_base::locks::{self, Lock, Mode};
+use napbox_base::{blocking, rfc3339};
+use napbox_history::{Flag, Manifest, WORKDIR, is_own};
 use napbox_sandbox::backend::{self, Backend, Identity, RemoteFiles, Spec};
 use napbox_sandbox::{Awake, Launch, Sandbox, hook};
 use napbox_shared::link::LinkError;
 use napbox_shared::protocol::Request;
-use napbox_store::RemoteRecord;
+use napbox_store::{Agreement, RemoteRecord, Version};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use crate::mirror::Direction;
-use crate::{Mirror, Site};
+use crate::mirror::{Direction, has_unsent_batches};
+use crate::{Mirror, Site, coverage};
 
 pub struct Remote {
     site: Arc<Site>,
@@ -35,6 +38,15 @@ impl Remote {
     /// Whether a sandbox may have changes that the mirror lacks.
     pub async fn is_unsynced(&self) -> Result<bool> {
         Ok(self.site.store().remote().await?.is_some_and(|record| record.is_unsynced))
+    }
+
+    /// Whether it has remote storage, the host's copy is in step with that, and nothing is half on its way.
+    pub async fn is_all_mirrored(&self) -> bool {
+        let has_failed = |agreement: &Agreement| matches!(agreement.in_sandbox, Version::Failed(_));
+        self.has_files().await
+            && self.is_unsynced().await.is_ok_and(|is_unsynced| !is_unsynced)
+            && !has_unsent_batches(&self.site.folders())
+            && self.site.store().agreements().await.is_ok_and(|agreements| !agreements.values().any(has_failed))
     }
 
     /// The mirror of the sandbox that is running, if it has one.
@@ -97,7 +109,7 @@ impl Remote {
         }));
         let stopping = self.clone();
         let filled = slot.clone();
-        launch.before_stop = Some(hook(|awake: Arc<Awake>| async move {
+        launch.before_stop.push(hook(|awake: Arc<Awake>| async move {
             // A process could otherwise change a skill after the final sync.
             awake.ask::<()>(&Request::Settle).await?;
             let Some(mirror) = filled.get() else { return Ok(()) };
@@ -116,7 +128,13 @@ impl Remote {
         if is_lost {
             store.record_setup(None).await?;
             if self.site.keeps_files().await {
-                tracing::warn!(workspace = %self.site.id(), "its files were not found, so it begins anew");
+                let site = self.site.clone();
+                let workdir = files.workdir.clone();
+                let next = match blocking(move || bring_back_from_history(&site, workdir)).await? {
+                    true => "gets those of its last checkpoint",
+                    false => "begins anew",
+                };
+                tracing::warn!(workspace = %self.site.id(), "its files were not found, so it {next}");
                 self.sandbox.note_lost_files();
             }
         }
@@ -148,6 +166,29 @@ impl Remote {
     fn identity_in(&self, record: RemoteRecord) -> Identity {
         Identity { key: record.key, workspace: Some(self.site.id().to_string()), storage: record.storage }
     }
+}
+
+/// Has the history's last files laid out, if there are any. This blocks.
+fn bring_back_from_history(site: &Site, workdir: String) -> Result<bool> {
+    let timeline = site.timeline();
+    let objects = &timeline.store.objects;
+    let Some(last) = timeline.last()?.filter(|_| site.config().history.is_enabled) else { return Ok(false) };
+    let manifest =
+        Manifest::load(objects, last.manifest).inspect_err(|error| tracing::warn!("{error:#}")).unwrap_or_default();
+    if manifest.get(objects, WORKDIR.as_bytes())?.is_none() {
+        return Ok(false);
+    }
+    let omitted = manifest.omitted(objects)?;
+    let omitted =
+        omitted.iter().filter(|(path, _)| is_own(path)).filter_map(|(path, it)| Some((path.as_ref(), it.omission()?)));
+    let lacks = coverage::names(site.config(), Some(workdir)).omissions(omitted, 20);
+    let lacks = if lacks.is_empty() { String::new() } else { format!(" It had no copy of: {}.", lacks.join(", ")) };
+    let time = rfc3339(UNIX_EPOCH + Duration::from_millis(last.time_ms.unsigned_abs()));
+    site.tell_model(&format!(
+        "Note: the workdir and the home came back from the history, as of {time}; later changes are lost.{lacks}"
+    ))?;
+    timeline.set(Flag::NotLaidOut)?;
+    timeline.sync_flags().map(|()| true)
 }
 
 pub fn is_closed_link(cause: &(dyn std::error::Error + 'static)) -> bool {

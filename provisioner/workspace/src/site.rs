@@ -3,8 +3,11 @@
 use std::sync::{Arc, Weak};
 
 use anyhow::{Result, ensure};
-use napbox_base::{Activity, Audit, Error, ErrorKind, WorkspaceFolders, blocking, locks};
+use napbox_base::{
+    Activity, Audit, Error, ErrorKind, WorkspaceFolders, blocking, locks, read_if_present, replace_file,
+};
 use napbox_config::Config;
+use napbox_history::Timeline;
 use napbox_sandbox::backend::{self, Backend, Spec};
 use napbox_shared::WorkspaceId;
 use napbox_store::WorkspaceStore;
@@ -13,6 +16,10 @@ use parking_lot::Mutex;
 use crate::Host;
 use crate::gate::Gate;
 use crate::pool::Member;
+
+/// In the workspace's folder.
+const UNTOLD: &str = "untold.txt";
+const MAX_UNTOLD_BYTES: usize = 4000;
 
 pub struct Site {
     pub host: Arc<Host>,
@@ -54,6 +61,25 @@ impl Site {
 
     pub fn folders(&self) -> WorkspaceFolders {
         self.store.folders()
+    }
+
+    pub(crate) fn timeline(&self) -> Timeline {
+        Timeline::new(&self.host.collector.store, self.id())
+    }
+
+    /// Keeps a notice of what happened to the files for the model's next result, in any process. This blocks.
+    pub(crate) fn tell_model(&self, notice: &str) -> Result<()> {
+        let path = self.folders().root.join(UNTOLD);
+        let earlier = String::from_utf8(read_if_present(&path)?.unwrap_or_default()).unwrap_or_default();
+        let earlier =
+            if earlier.len() > MAX_UNTOLD_BYTES { "Note: the user has changed files many times.\n" } else { &earlier };
+        replace_file(&path, format!("{earlier}{notice}\n").as_bytes())
+    }
+
+    pub(crate) fn take_untold(&self) -> Option<String> {
+        let path = self.folders().root.join(UNTOLD);
+        let untold = std::fs::read_to_string(&path).ok()?;
+        std::fs::remove_file(path).ok().map(|()| untold.trim_end().into())
     }
 
     pub fn audit(&self) -> Audit {

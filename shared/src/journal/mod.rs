@@ -23,6 +23,9 @@ use rustix::fs::{Dir, FileType, Mode, OFlags};
 use crate::disk::UNTRUSTED;
 use watches::Watches;
 
+/// The `quota_dir` of the host's journals, in the state directory.
+pub const QUOTA_FOLDER: &str = "journals";
+
 /// Follows the changes under some folders. Everything here blocks.
 pub struct Journal {
     roots: Vec<PathBuf>,
@@ -31,6 +34,26 @@ pub struct Journal {
     watches: Result<Watches, &'static str>,
     has_scanned: bool,
     unreadable: Vec<PathBuf>,
+}
+
+/// Who gets inotify's watches and instances when they run short.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Priority {
+    /// For a journal whose delay would be a danger, and not only slow.
+    High,
+    Low,
+}
+
+/// Why a path is reported.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Seen {
+    /// The kernel has reported a change of this file.
+    Event,
+    /// All that is now beneath it follows.
+    ScanStart,
+    Listed {
+        is_link: bool,
+    },
 }
 
 /// What the kernel has reported.
@@ -45,8 +68,8 @@ struct Events {
 impl Journal {
     /// Watches `roots` except `excluded`; neither may contain symlinks. Journals with the same `quota_dir` folder
     /// share half of the user's inotify watches and instances.
-    pub fn watching(roots: &[PathBuf], excluded: &[PathBuf], quota_dir: &Path) -> Self {
-        Self { watches: Watches::new(roots, quota_dir), ..Self::scanning(roots, excluded) }
+    pub fn watching(roots: &[PathBuf], excluded: &[PathBuf], quota_dir: &Path, priority: Priority) -> Self {
+        Self { watches: Watches::new(roots, quota_dir, priority), ..Self::scanning(roots, excluded) }
     }
 
     pub fn scanning(roots: &[PathBuf], excluded: &[PathBuf]) -> Self {
@@ -68,18 +91,33 @@ impl Journal {
         self.watches.as_ref().ok().map(Watches::descriptor)
     }
 
+    /// Whether a read is certain to report nothing. This does not block.
+    pub fn is_quiet(&self) -> bool {
+        let has_no_events = |events: Arc<OwnedFd>| rustix::io::ioctl_fionread(&events) == Ok(0);
+        self.has_scanned && self.descriptor().is_some_and(has_no_events)
+    }
+
     /// Reports each path that may have been changed, created or removed, and whether it is a symlink. A folder is
     /// followed by its current contents.
     ///
     /// Says whether it scanned, in which case it has reported everything.
     pub fn read(&mut self, mut report: impl FnMut(&Path, bool)) -> bool {
+        self.read_in_detail(&[], |path, seen| match seen {
+            Seen::Listed { is_link } => report(path, is_link),
+            Seen::Event | Seen::ScanStart => report(path, path.is_symlink()),
+        })
+    }
+
+    /// As [`read`](Self::read), and also scans the paths `rescanned`.
+    pub fn read_in_detail(&mut self, rescanned: &[PathBuf], mut report: impl FnMut(&Path, Seen)) -> bool {
         let events = self.watches.as_mut().map(Watches::read).ok();
         let events = events.filter(|events| self.has_scanned && !events.overflowed);
         let scans = events.is_none();
-        let Events { files, folders, .. } =
+        let Events { files, mut folders, .. } =
             events.unwrap_or_else(|| Events { folders: self.roots.iter().cloned().collect(), ..Events::default() });
         self.has_scanned = true;
-        files.iter().for_each(|file| report(file, file.is_symlink()));
+        files.iter().for_each(|file| report(file, Seen::Event));
+        folders.extend(rescanned.iter().cloned());
         let mut outermost: Vec<_> = folders.into_iter().collect();
         outermost.dedup_by(|inner, outer| inner.starts_with(outer));
         // Detach all before scanning any, since a folder that has moved keeps its watch.
@@ -100,8 +138,8 @@ impl Journal {
         std::mem::take(&mut self.unreadable)
     }
 
-    fn scan(&mut self, top: PathBuf, report: &mut impl FnMut(&Path, bool)) {
-        report(&top, top.is_symlink());
+    fn scan(&mut self, top: PathBuf, report: &mut impl FnMut(&Path, Seen)) {
+        report(&top, Seen::ScanStart);
         let mut folders = Vec::from_iter(fs::symlink_metadata(&top).is_ok_and(|found| found.is_dir()).then_some(top));
         while let Some(folder) = folders.pop() {
             if self.excluded.contains(&folder) {
@@ -115,7 +153,7 @@ impl Journal {
             }
             match list(&folder) {
                 Ok(entries) => entries.for_each(|(path, kind)| {
-                    report(&path, kind == FileType::Symlink);
+                    report(&path, Seen::Listed { is_link: kind == FileType::Symlink });
                     folders.extend((kind == FileType::Directory).then_some(path));
                 }),
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => self.unreadable.push(folder.clone()),
@@ -160,7 +198,7 @@ mod tests {
         let root = scratch.path();
         fs::create_dir_all(root.join("z/b")).unwrap();
         fs::create_dir_all(root.join("state/in")).unwrap();
-        let mut journal = Journal::watching(&[root.into()], &[root.join("state")], quota_dir.path());
+        let mut journal = Journal::watching(&[root.into()], &[root.join("state")], quota_dir.path(), Priority::High);
         assert_eq!(changed_paths(&mut journal, root), ["", "state", "z", "z/b"]);
         assert_eq!(journal.reason_for_scanning(), None);
 
@@ -179,7 +217,7 @@ mod tests {
         let scratch = tempfile::tempdir().unwrap();
         let quota_dir = tempfile::tempdir().unwrap();
         let root = scratch.path();
-        let mut journal = Journal::watching(&[root.into()], &[], quota_dir.path());
+        let mut journal = Journal::watching(&[root.into()], &[], quota_dir.path(), Priority::High);
         changed_paths(&mut journal, root);
         let room: usize = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap().trim().parse().unwrap();
         for number in 0..room {

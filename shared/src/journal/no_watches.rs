@@ -7,7 +7,7 @@ use std::sync::Arc;
 pub enum Watches {}
 
 impl Watches {
-    pub fn new(_: &[PathBuf], _: &Path) -> Result<Self, &'static str> {
+    pub fn new(_: &[PathBuf], _: &Path, _: super::Priority) -> Result<Self, &'static str> {
         Err("this system has no inotify")
     }
 

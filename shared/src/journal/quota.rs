@@ -6,12 +6,18 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::Priority;
 use crate::disk::lock;
 
 /// Claimed ahead, so that a growing tree seldom needs the lock.
 const SPARE_WATCHES: usize = 256;
 
+/// What a journal of low priority never takes.
+const RESERVED_WATCHES: usize = 1000;
+const RESERVED_INSTANCES: usize = 2;
+
 pub struct Quota {
+    priority: Priority,
     folder: PathBuf,
     file: File,
     watches: usize,
@@ -19,15 +25,17 @@ pub struct Quota {
 
 impl Quota {
     /// `None` if all instances are taken.
-    pub fn claim(folder: &Path) -> io::Result<Option<Self>> {
+    pub fn claim(folder: &Path, priority: Priority) -> io::Result<Option<Self>> {
         fs::create_dir_all(folder)?;
         let _lock = lock(folder)?;
-        for number in 0..share_of("instances") {
+        let instances = share_of("instances");
+        let first = if priority == Priority::Low { RESERVED_INSTANCES.max(instances / 4) } else { 0 };
+        for number in first..instances {
             let file =
                 File::options().write(true).create(true).truncate(false).open(folder.join(number.to_string()))?;
             if file.try_lock().is_ok() {
                 file.set_len(0)?;
-                return Ok(Some(Self { folder: folder.into(), file, watches: 0 }));
+                return Ok(Some(Self { priority, folder: folder.into(), file, watches: 0 }));
             }
         }
         Ok(None)
@@ -50,7 +58,10 @@ impl Quota {
                 taken += file.metadata()?.len() as usize;
             }
         }
-        let granted = wanted.min(self.watches + share_of("watches").saturating_sub(taken));
+        let all = share_of("watches");
+        // Half, so that a journal of high priority has room to watch the same folders.
+        let most = if self.priority == Priority::Low { all.saturating_sub(RESERVED_WATCHES) / 2 } else { all };
+        let granted = wanted.min(most).min(self.watches + all.saturating_sub(taken));
         self.file.set_len(granted as u64)?;
         self.watches = granted;
         Ok(())

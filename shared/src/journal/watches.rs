@@ -11,8 +11,8 @@ use std::sync::Arc;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
-use super::Events;
 use super::quota::Quota;
+use super::{Events, Priority};
 
 const NO_INSTANCE: &str = "half of your inotify instances are in use (fs.inotify.max_user_instances)";
 const NO_WATCHES: &str = "it would take over half of your inotify watches (fs.inotify.max_user_watches)";
@@ -35,14 +35,14 @@ pub struct Watches {
 }
 
 impl Watches {
-    pub fn new(roots: &[PathBuf], quota_dir: &Path) -> Result<Self, &'static str> {
+    pub fn new(roots: &[PathBuf], quota_dir: &Path, priority: Priority) -> Result<Self, &'static str> {
         let is_remote = |root: &PathBuf| {
             rustix::fs::statfs(root).is_ok_and(|found| REMOTE_FILE_SYSTEMS.contains(&(found.f_type as u32)))
         };
         if roots.iter().any(is_remote) {
             return Err(NO_EVENTS);
         }
-        let quota = Quota::claim(quota_dir).ok().flatten().ok_or(NO_INSTANCE)?;
+        let quota = Quota::claim(quota_dir, priority).ok().flatten().ok_or(NO_INSTANCE)?;
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).map_err(|_| NO_INSTANCE)?;
         Ok(Self {
             inotify: inotify.into(),

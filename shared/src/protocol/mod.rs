@@ -73,10 +73,14 @@ pub enum Request {
     Connect(u16),
     /// Moves or compares whole files and folders.
     Tree(trees::TreeRequest),
+    /// The rest of the channel is that of [`tracking::remote`](crate::tracking::remote).
+    Track,
+    /// Asks how long no process but the gateway has lived. The reply is a `Duration`.
+    IdleTime,
     /// Kills what earlier commands have left running. The reply is `()`.
     KillAll,
-    /// Ends every process and every other operation, so that the files stay as they are. Only [`Request::Tree`] is
-    /// answered afterwards. The reply is `()`.
+    /// Ends every process and every other operation, so that the files stay as they are. Only [`Request::Tree`] and
+    /// [`Request::Track`] are answered afterwards. The reply is `()`.
     Settle,
     /// Asks whether no process but the gateway lives, and no change of a file is under way. With `true` the answer
     /// waits until that is so. The reply is a `bool`.
@@ -89,7 +93,8 @@ impl Request {
     /// Whether it can start a program or change a file.
     pub fn can_change_files(&self) -> bool {
         let only_reads = matches!(self, Self::ListJobs | Self::ReadFile(_) | Self::Glob(_) | Self::Grep(_));
-        !only_reads && !matches!(self, Self::OfferProxy(_) | Self::Connect(_) | Self::IsIdle(_) | Self::Lease)
+        let only_watches = matches!(self, Self::IsIdle(_) | Self::IdleTime | Self::Lease | Self::Track);
+        !only_reads && !only_watches && !matches!(self, Self::OfferProxy(_) | Self::Connect(_))
     }
 }
 

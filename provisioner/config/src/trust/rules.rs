@@ -31,7 +31,7 @@ const RULES: &[(Rule, &[&str])] = &[
         "sandbox.local.confine", "sandbox.local.ptys", "sandbox.docker.cap_add", "sandbox.docker.no_new_privileges",
         "sandbox.e2b.allow_out", "sandbox.daytona.allow_out", "sandbox.opensandbox.allow_out", "pool.size",
         "http.allowed_hosts", "http.allowed_origins", "workbench.projects_dir", "workbench.devices",
-        "companion.public_url",
+        "companion.public_url", "history.enabled",
     ]),
     (Rule::Restriction, &["sandbox.hide", "sandbox.e2b.deny_out", "sandbox.opensandbox.deny_out"]),
     (Rule::Ceiling, &["sandbox.memory", "sandbox.cpus", "sandbox.pids"]),
@@ -45,7 +45,7 @@ pub const STRICTEST: &[(&str, &[&str])] = &[
     ("sandbox.local.ptys", &["false"]), ("sandbox.docker.no_new_privileges", &["true"]), ("pool.size", &["0"]),
     ("workbench.network", &["none"]), ("workbench.install_network", &["none"]),
     ("workbench.install_scripts", &["false"]), ("workbench.approval", &["true"]),
-    ("companion.require_approval", &["true"]),
+    ("companion.require_approval", &["true"]), ("history.enabled", &["true"]),
 ];
 
 /// Values of [`Rule::Fixed`] settings that allow no more than leaving the setting out.

@@ -3,6 +3,7 @@
 mod body;
 mod contents;
 mod files;
+mod history;
 pub mod input;
 mod metrics;
 mod openapi;

@@ -4,7 +4,7 @@ use http::Method;
 
 use super::route::Route;
 use super::route::Who::{Agent, Anyone, Operator};
-use super::{contents, files, metrics, openapi, tokens, transfer, workspaces};
+use super::{contents, files, history, metrics, openapi, tokens, transfer, workspaces};
 
 /// Each row is `METHOD path, who may => handler, summary;`. A path without a slash at its start is a workspace's.
 macro_rules! routes {
@@ -25,6 +25,15 @@ pub fn routes() -> Vec<Route> {
         POST "reset", Agent => workspaces::reset, "Drop skill changes, added servers and offloads, and keep files";
         GET "export", Operator => transfer::export_workspace, "Download the workspace as an archive, without secrets";
         POST "import", Operator => transfer::import_workspace, "Replace the workspace with an exported one";
+
+        GET "checkpoints", Agent => history::list_checkpoints, "List the checkpoints, newest first";
+        POST "checkpoints", Agent => history::create_checkpoint, "Make a complete checkpoint that is kept";
+        DELETE "checkpoints", Operator => history::purge_history, "Delete the whole history";
+        DELETE "checkpoints/{checkpoint}", Operator => history::delete_checkpoint, "Delete one checkpoint";
+        GET "checkpoints/{checkpoint}/diff", Agent => history::get_diff, "Get what it changed";
+        POST "checkpoints/{checkpoint}/undo", Agent => history::undo, "Reverse its changes, but for files changed since";
+        POST "checkpoints/{checkpoint}/restore", Agent => history::restore, "Make all files as they were then";
+        POST "fork", Operator => history::fork, "Make a new, sleeping workspace from this one";
 
         POST "token", Operator => tokens::issue_token, "Make a token for this workspace alone, with an agent's rights";
         DELETE "token", Operator => tokens::revoke_tokens, "Revoke all the workspace's tokens";

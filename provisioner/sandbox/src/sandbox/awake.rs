@@ -1,7 +1,7 @@
 //! The handle on a running sandbox.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result};
 use napbox_shared::link::{Channel, Incoming, Link, Reply};
@@ -25,8 +25,28 @@ pub struct Awake {
     pub offer_of_tools: tokio::sync::Mutex<Option<JoinHandle<Result<()>>>>,
     /// Grows as whole files and folders cross the link.
     pub transfers: Arc<AtomicU64>,
+    pub changes: Arc<ChangeCounts>,
     protection: Option<Arc<Protection>>,
     terminals: Option<TerminalSender>,
+}
+
+/// Counts the requests that can start a program or change a file.
+#[derive(Default)]
+pub struct ChangeCounts {
+    begun: AtomicU64,
+    ended: AtomicU64,
+}
+
+impl ChangeCounts {
+    /// How many have begun, and how many have ended.
+    pub fn counts(&self) -> (u64, u64) {
+        (self.begun.load(Ordering::SeqCst), self.ended.load(Ordering::SeqCst))
+    }
+
+    fn begin(self: &Arc<Self>) -> impl Send + Sync + use<> {
+        self.begun.fetch_add(1, Ordering::SeqCst);
+        scopeguard::guard(self.clone(), |counts| _ = counts.ended.fetch_add(1, Ordering::SeqCst))
+    }
 }
 
 impl Awake {
@@ -48,6 +68,7 @@ impl Awake {
             refusals: Refusals::default(),
             offer_of_tools: Default::default(),
             transfers: Arc::default(),
+            changes: Arc::default(),
             protection,
             terminals,
         }
@@ -82,8 +103,9 @@ impl Awake {
         if let (Request::Shell(Shell { tty: true, .. }), Some(terminals)) = (request, &self.terminals) {
             terminals.send_one().context("cannot open a terminal")?;
         }
+        let counted = request.can_change_files().then(|| self.changes.begin());
         let mut channel = self.link.open(request).await?;
-        operation.into_iter().for_each(|operation| channel.hold(operation));
+        channel.hold((operation, counted));
         Ok(channel)
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, OptionFuture};
 use napbox_base::blocking;
 use napbox_shared::link::{self, ByteStream, End, Link, LinkError, Reply};
 use napbox_shared::protocol::{Ready, Settings};
@@ -53,8 +53,10 @@ pub struct Launch {
     pub started: Started,
     /// Run in turn once the gateway has answered, and before any operation. They keep their own time limits.
     pub on_ready: Vec<Hook>,
-    /// Run while the link is still open, when the sandbox is asked to stop.
-    pub before_stop: Option<Hook>,
+    /// Run in turn while the link is still open, when the sandbox is asked to stop.
+    pub before_stop: Vec<Hook>,
+    /// Run when its processes are gone and the protected files have been checked, however it ended.
+    pub after_stop: Option<BoxFuture<'static, ()>>,
     pub protection: Option<Arc<Protection>>,
     /// Dropped when the sandbox's processes are gone.
     pub held: Vec<Box<dyn Send>>,
@@ -70,7 +72,14 @@ pub fn hook<F: Future<Output = Result<()>> + Send + 'static>(
 
 impl From<Started> for Launch {
     fn from(started: Started) -> Self {
-        Self { started, on_ready: Vec::new(), before_stop: None, protection: None, held: Vec::new() }
+        Self {
+            started,
+            on_ready: Vec::new(),
+            before_stop: Vec::new(),
+            after_stop: None,
+            protection: None,
+            held: Vec::new(),
+        }
     }
 }
 
@@ -78,7 +87,8 @@ impl From<Started> for Launch {
 struct Running {
     instance: Box<dyn Instance>,
     on_ready: Vec<Hook>,
-    before_stop: Option<Hook>,
+    before_stop: Vec<Hook>,
+    after_stop: Option<BoxFuture<'static, ()>>,
     protection: Option<Arc<Protection>>,
     _held: Vec<Box<dyn Send>>,
 }
@@ -168,12 +178,12 @@ async fn start(
     stop: &CancellationToken,
 ) -> Result<Arc<Awake>, StartFailure> {
     let closed = || StartFailure::Other(anyhow!(CLOSED_MEANWHILE));
-    let Launch { started, on_ready, before_stop, protection, held } = tokio::select! {
+    let Launch { started, on_ready, before_stop, after_stop, protection, held } = tokio::select! {
         launch = launching => launch.map_err(StartFailure::Other)?,
         () = stop.cancelled().then(|()| tokio::time::sleep(LAUNCH_GRACE)) => return Err(closed()),
     };
     let Started { sandbox_id, mut stream, settings, instance, lease, .. } = started;
-    let running = running.insert(Running { instance, on_ready, before_stop, protection, _held: held });
+    let running = running.insert(Running { instance, on_ready, before_stop, after_stop, protection, _held: held });
     tokio::select! {
         biased;
         () = stop.cancelled() => return Err(closed()),
@@ -236,10 +246,13 @@ async fn serve(
     guard.outcome.send_replace(Some(Ok(awake.clone())));
     let stopping = async {
         stop.cancelled().await;
-        if let Some(hook) = running.before_stop.take()
-            && let Err(error) =
-                tokio::time::timeout(timeout, hook(awake.clone())).await.unwrap_or_else(|late| Err(late.into()))
-        {
+        let hooks = async {
+            for hook in std::mem::take(&mut running.before_stop) {
+                hook(awake.clone()).await?;
+            }
+            anyhow::Ok(())
+        };
+        if let Err(error) = tokio::time::timeout(timeout, hooks).await.unwrap_or_else(|late| Err(late.into())) {
             tracing::warn!("the sandbox did not end cleanly: {error:#}");
         }
     };
@@ -260,5 +273,6 @@ async fn end(running: Running, timeout: Duration) -> String {
     if let Some(protection) = running.protection {
         tokio::task::spawn_blocking(move || protection.finish()).await.ok();
     }
+    OptionFuture::from(running.after_stop).await;
     exit_reason
 }

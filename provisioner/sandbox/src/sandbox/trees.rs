@@ -27,6 +27,10 @@ impl Fetched {
     pub fn staging(&self) -> &Staging {
         &self.0
     }
+
+    pub fn into_staging(self) -> Staging {
+        self.0
+    }
 }
 
 impl Awake {

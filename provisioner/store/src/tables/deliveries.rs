@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::WorkspaceStore;
 
 /// The fingerprints of what napbox put in one folder.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Delivery {
     pub delivered: Option<String>,
     /// Set while the folder is being changed, so that a crash never looks like a deletion.

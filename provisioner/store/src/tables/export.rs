@@ -1,4 +1,4 @@
-//! The records that are exported and imported with a workspace's files.
+//! The records that are exported, imported and forked with a workspace's files.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -41,6 +41,22 @@ impl WorkspaceStore {
             skill_deliveries: self.deliveries().await?,
             uploads: uploads.await?,
         })
+    }
+
+    /// Gives a new fork the records of its files, and ends the erasure under which it was made.
+    pub async fn finish_fork(
+        &self,
+        skill_changes: SkillChanges,
+        deliveries: BTreeMap<String, Delivery>,
+        setup: Option<String>,
+    ) -> Result<()> {
+        let writing = self.write(move |database, id| {
+            skill_changes.iter().try_for_each(|(folder, change)| change.insert(database, id, folder))?;
+            deliveries.iter().try_for_each(|(folder, delivery)| delivery.insert(database, id, folder))?;
+            let update = "UPDATE workspaces SET has_run_agent_code = 1, setup = ?2, erasure = NULL WHERE id = ?1";
+            database.execute(update, (id, setup)).map(drop)
+        });
+        writing.await
     }
 
     /// Idempotent. `records` are untrusted, so their servers get only an agent's rights.

@@ -6,14 +6,13 @@ mod manifest;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{BufWriter, Read, Seek};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use napbox_base::archive::unpack_trees;
 use napbox_base::{Staging, block_on, remove_if_present};
-use napbox_sandbox::Fetched;
 use napbox_shared::atomic;
 use napbox_shared::tree::{Limits, Packer, open_parent};
 use napbox_skills::ADDED_FOLDER;
@@ -49,11 +48,11 @@ pub fn adopt_incoming(store: &WorkspaceStore) -> Result<()> {
     remove_if_present(&incoming)
 }
 
-/// For a remote workspace, `fetched` is its workdir and home, and `deliveries` was read before fetching them.
+/// Where the host has them only as copies, `fetched` is the workdir and the home, and `deliveries` was read before fetching them.
 pub fn pack(
     store: &WorkspaceStore,
     files: &HostFiles,
-    fetched: &[Fetched],
+    fetched: &[PathBuf],
     deliveries: BTreeMap<String, Delivery>,
     filter: DocumentFilter,
 ) -> Result<File> {
@@ -71,7 +70,7 @@ pub fn pack(
         packer.add_file(documents::NAME, size, lines)?;
     }
     for (index, folder) in FOLDERS.into_iter().enumerate() {
-        let path = fetched.get(index).map_or_else(|| root.join(folder), Fetched::path);
+        let path = fetched.get(index).cloned().unwrap_or_else(|| root.join(folder));
         if let Ok((parent, name)) = open_parent(&path) {
             packer.add_tree(&parent, name, folder.as_ref(), &[]).with_context(|| format!("in its {folder}"))?;
         }

@@ -2,6 +2,7 @@
 
 mod offload;
 mod remote;
+mod stored;
 
 use std::io::Read;
 use std::pin::pin;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use napbox_base::{Error, ErrorKind, OWN_FOLDER, SKILLS_FOLDER, block_on};
+use napbox_history::Flag;
 use napbox_shared::view::{Selection, View};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
@@ -44,6 +46,13 @@ impl Files {
             self.on_host(move |_, files| files.destination(&foreseen).and_then(|_| files.stage_file())).await?;
         // No lock is held while receiving, so a slow sender blocks nothing.
         receive(content, &staged, path, self.site.config().workspace.max_upload_size).await?;
+        let path = named.clone();
+        if self.is_only_in_sandbox(&named).await
+            && self.site.timeline().has(Flag::NotLaidOut)
+            && self.in_history(move |stored| stored.has_room_for(&path).map(Some)).await? != Some(true)
+        {
+            self.lay_out().await?;
+        }
         self.change(move |site, files| {
             let located = files.destination(&named)?;
             block_on(site.store().record_upload(located.name()))?;
@@ -59,14 +68,23 @@ impl Files {
     pub async fn download(&self, context: &CallContext, path: &str) -> Result<Download, Error> {
         let located = self.prepare_to_read(context.wake, path).await?;
         let staged = located.clone();
-        let opened = self.operate(context.wake, move |_, files| files.open(&staged)).await;
+        let mut opened = self.operate(context.wake, move |_, files| files.open(&staged)).await;
         // A staged file is newer than the sandbox's copy, and a mirrored file has just been synced.
         let is_known = matches!(opened, Ok(Some(_)))
             || (is_context_file(&self.site, &located)
                 && opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound));
         if !is_known && self.is_only_in_sandbox(&located).await {
-            let downloading = self.download_remote(context.wake, &located);
-            return Ok(self.lifecycle.interruptible(context.wake.into(), downloading).await??);
+            let path = located.clone();
+            opened = match self.in_history(move |stored| stored.open(&path)).await? {
+                Some(opened) => Ok(opened),
+                None if self.is_on_host_once_laid_out(context.wake).await? => {
+                    self.operate(context.wake, move |_, files| files.open(&located)).await
+                }
+                None => {
+                    let downloading = self.download_remote(context.wake, &located);
+                    return Ok(self.lifecycle.interruptible(context.wake.into(), downloading).await??);
+                }
+            };
         }
         Ok(opened?.map_or(Download::Folder, |(info, file)| Download::File(Box::new(FileContent::new(info, file)))))
     }
@@ -74,8 +92,15 @@ impl Files {
     pub async fn list(&self, context: &CallContext, path: &str, query: FileQuery) -> Result<FileList, Error> {
         let located = self.prepare_to_read(context.wake, path).await?;
         if self.is_only_in_sandbox(&located).await {
-            let listing = self.list_remote(context.wake, &located, query);
-            return Ok(self.lifecycle.interruptible(context.wake.into(), listing).await??);
+            let (path, asked) = (located.clone(), query.clone());
+            let listing = self.in_history(move |stored| stored.list(&path, &asked));
+            if let Some(list) = self.lifecycle.interruptible(context.wake.into(), listing).await?? {
+                return Ok(list);
+            }
+            if !self.is_on_host_once_laid_out(context.wake).await? {
+                let listing = self.list_remote(context.wake, &located, query);
+                return Ok(self.lifecycle.interruptible(context.wake.into(), listing).await??);
+            }
         }
         self.operate(context.wake, move |_, files| files.list(&located, &query)).await
     }
@@ -85,7 +110,9 @@ impl Files {
         let located = self.layout().await.parse(path)?;
         if self.is_only_in_sandbox(&located).await {
             self.host_files().await.refuse_deletion(&located)?;
-            return Ok(self.lifecycle.interruptible(Purpose::Work, self.delete_remote(&located)).await??);
+            if !self.is_on_host_once_laid_out(WakePolicy::AsNeeded).await? {
+                return Ok(self.lifecycle.interruptible(Purpose::Work, self.delete_remote(&located)).await??);
+            }
         }
         self.change(move |site, files| {
             let Some(deleted) = files.delete(&located)? else { return Ok(false) };
@@ -94,19 +121,25 @@ impl Files {
         .await
     }
 
-    /// Reads an upload or an offload on the host. `None` for any other path, or if only the sandbox can read it.
+    /// Reads an upload, an offload or a stored file on the host. `None` for any other path, or if only the sandbox can read it.
     pub(crate) async fn read_staged(&self, path: &str, selection: Selection) -> Result<Option<View>> {
         let remote = &self.lifecycle.remote;
         let located = self.layout().await.locate_for_tool(path.as_ref()).filter(|_| remote.mirror().is_none());
         let Some(located) = located else { return Ok(None) };
-        if !located.is_offload()
-            && (!self.site.store().is_upload(&located.name()).await? || remote.is_unsynced().await?)
-        {
+        let is_staged = located.is_offload()
+            || (self.site.store().is_upload(&located.name()).await? && !remote.is_unsynced().await?);
+        let path = located.clone();
+        let stored = match self.lifecycle.sandbox.awake().is_none() && self.is_only_in_sandbox(&located).await {
+            true => self.in_history(move |stored| stored.open(&path)).await.ok().flatten().flatten(),
+            false => None,
+        };
+        if !is_staged && stored.is_none() {
             return Ok(None);
         }
         let readable = self.largest_readable_file();
         self.on_host(move |_, files| {
-            let opened = files.open(&located).ok().flatten().filter(|(info, _)| info.size <= readable);
+            let opened =
+                stored.or_else(|| files.open(&located).ok().flatten()).filter(|(info, _)| info.size <= readable);
             let Some((FileInfo { sandbox_path, size, .. }, file)) = opened else { return Ok(None) };
             let view = View::of(file.take(size), &sandbox_path, size, selection);
             view.with_context(|| format!("cannot read {sandbox_path}"))
@@ -162,7 +195,19 @@ impl Files {
         located.is_in("")
             && !located.is_in(SKILLS_FOLDER)
             && !located.is_in(OWN_FOLDER)
-            && self.lifecycle.remote.has_files().await
+            && self.lifecycle.checkpoints.is_elsewhere().await
+    }
+
+    /// Lays out the files of a new fork, which takes its first wake, and says whether the host has them then.
+    pub(crate) async fn is_on_host_once_laid_out(&self, wake: WakePolicy) -> Result<bool, Error> {
+        if wake == WakePolicy::AsNeeded && self.site.timeline().has(Flag::NotLaidOut) {
+            self.lay_out().await?;
+        }
+        Ok(!self.lifecycle.checkpoints.is_elsewhere().await)
+    }
+
+    async fn lay_out(&self) -> Result<(), Error> {
+        Ok(self.lifecycle.interruptible(Purpose::Work, self.lifecycle.wake("files")).await?.map(drop)?)
     }
 
     async fn host_files(&self) -> HostFiles {

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering;
 use anyhow::{Context, Result};
 use napbox_base::locks::{self, Lock, Mode};
 use napbox_base::{SKILLS_FOLDER, block_on, remove_if_present};
+use napbox_history::Flag;
 use napbox_shared::atomic;
 use napbox_skills::{ADDED_FOLDER, Due};
 use napbox_store::Erasure;
@@ -79,10 +80,24 @@ impl Lifecycle {
         match erasure {
             Erasure::Reset => self.drop_changes(Rights::Operator),
             Erasure::AgentReset => self.drop_changes(Rights::Agent),
-            Erasure::Import => export::adopt_incoming(self.site.store()),
+            Erasure::Import => self.adopt_import(),
             Erasure::Destroy => self.drop_everything(),
         }?;
         block_on(self.site.host.store.sync_and_erase_secrets())
+    }
+
+    /// The history stays, but its last line no longer describes the files.
+    fn adopt_import(&self) -> Result<()> {
+        let timeline = self.site.timeline();
+        for flag in [Flag::Current, Flag::NotLaidOut, Flag::Reverting] {
+            timeline.clear(flag)?;
+        }
+        timeline.sync_flags()?;
+        if block_on(self.site.store().has_run_agent_code())? {
+            self.site.take_untold();
+            self.site.tell_model("Note: the files in the workdir and the home were replaced by an import.")?;
+        }
+        export::adopt_incoming(self.site.store())
     }
 
     fn drop_changes(&self, rights: Rights) -> Result<()> {
@@ -112,6 +127,8 @@ impl Lifecycle {
                 remove_if_present(&entry.path())?;
             }
         }
+        self.site.timeline().remove()?;
+        self.site.host.collector.start_if_due();
         folders.sync()?;
         self.sandbox.forget_history();
         self.noted_agent_code.store(false, Ordering::Relaxed);

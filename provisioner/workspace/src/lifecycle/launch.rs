@@ -26,6 +26,8 @@ impl Lifecycle {
         let own_spec = self.site.spec();
         blocking(move || own_spec.make_folders().and_then(|()| Offloads::recover(&HostFiles::new(own_spec, workdir))))
             .await?;
+        let records = occupant == Occupant::Agent;
+        let early = if records && !backend.runs_an_image() { self.checkpoints.start_early().await? } else { None };
         let git_options = spec.options.clone();
         let git_settings = tokio::spawn(async move { GitSettings::of_the_user(&git_options).await });
         let protection = self.protected.protect(backend, &mut spec).await?;
@@ -71,6 +73,7 @@ impl Lifecycle {
             None if backend.runs_an_image() => self.site.store().forget_remote().await?,
             None => {}
         }
+        self.checkpoints.add_to(&mut launch, early, records);
         Ok(launch)
     }
 

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::gate::Claim;
-use crate::{Deliveries, EventGuard, EventKind, ProtectedFiles, Remote, Site};
+use crate::{Checkpoints, Deliveries, EventGuard, EventKind, ProtectedFiles, Remote, Site};
 pub use notices::outcome_unknown;
 pub use operation::{Exclusive, Purpose};
 
@@ -26,6 +26,7 @@ pub struct Lifecycle {
     pub(crate) remote: Arc<Remote>,
     pub(crate) deliveries: Arc<Deliveries>,
     pub protected: Arc<ProtectedFiles>,
+    pub checkpoints: Arc<Checkpoints>,
     last_use: Mutex<Instant>,
     /// Whether the store already knows that agent code has run in this sandbox.
     noted_agent_code: AtomicBool,
@@ -35,9 +36,11 @@ pub struct Lifecycle {
 impl Lifecycle {
     pub(crate) fn new(site: Arc<Site>, sandbox: Arc<Sandbox>, skills_due: Arc<Mutex<Due>>) -> Self {
         let remote = Arc::new(Remote::new(site.clone(), sandbox.clone()));
+        let protected = Arc::new(ProtectedFiles::new(site.clone(), sandbox.clone()));
         Self {
+            checkpoints: Checkpoints::new(site.clone(), sandbox.clone(), remote.clone(), protected.clone()).into(),
             deliveries: Deliveries::new(site.clone(), remote.clone(), skills_due).into(),
-            protected: ProtectedFiles::new(site.clone(), sandbox.clone()).into(),
+            protected,
             last_use: Mutex::new(Instant::now()),
             noted_agent_code: AtomicBool::new(false),
             is_recording_use: AtomicBool::new(false),

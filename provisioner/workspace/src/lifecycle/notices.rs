@@ -16,16 +16,22 @@ impl Lifecycle {
             return Vec::new();
         }
         let held = self.protected.settle().await;
-        self.take_loss_notice().await.into_iter().chain(held).collect()
+        let untold = self.site.take_untold();
+        self.take_loss_notice(untold.is_some()).await.into_iter().chain(untold).chain(held).collect()
     }
 
     /// A notice if the sandbox was lost or put to sleep (reported once), or rejected a staged file.
-    async fn take_loss_notice(&self) -> Option<String> {
+    async fn take_loss_notice(&self, has_news_of_files: bool) -> Option<String> {
         let Some(loss) = self.sandbox.take_loss() else {
             return Some(format!("Note: {}.", self.remote.mirror()?.refusal()?));
         };
-        let files = if self.site.keeps_files().await { FILES_KEPT } else { FILES_LOST };
-        Some(match loss {
+        let files = match self.site.keeps_files().await && !matches!(loss, Loss::Files) {
+            true if has_news_of_files => "",
+            true => FILES_KEPT,
+            false if has_news_of_files && matches!(loss, Loss::Files) => "",
+            false => FILES_LOST,
+        };
+        let notice = match loss {
             Loss::Slept => format!(
                 "Note: the sandbox was put to sleep since the last result, so its processes and jobs ended and its \
                  temporary files (/tmp, $TMPDIR) are gone. {files}"
@@ -36,9 +42,10 @@ impl Lifecycle {
                 cause.map(|cause| format!(" ({})", cause.trim_end_matches(['.', ' ']))).unwrap_or_default()
             ),
             Loss::Files => {
-                format!("Note: the sandbox was lost together with its storage, and this is a new one. {FILES_LOST}")
+                format!("Note: the sandbox was lost together with its storage, and this is a new one. {files}")
             }
-        })
+        };
+        Some(notice.trim_end().into())
     }
 }
 

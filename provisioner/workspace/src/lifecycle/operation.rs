@@ -139,6 +139,9 @@ impl Lifecycle {
             self.finish_erasure().await?;
             record = site.store().record().await;
         }
+        if purpose == Purpose::Work {
+            self.checkpoints.finish_reverting().await;
+        }
         // Not fatal: work that needs the database reports its own error, and other work can continue.
         if let Err(error) = self.record_use(record).await {
             tracing::warn!("cannot record the use of `{}`: {error:#}", site.id());
@@ -147,7 +150,7 @@ impl Lifecycle {
     }
 
     /// Enforces `max_workspaces`. Only for a server, whose clients can name any number of workspaces.
-    async fn refuse_one_too_many(&self) -> Result<(), Error> {
+    pub(crate) async fn refuse_one_too_many(&self) -> Result<(), Error> {
         let most = self.site.config().pool.max_workspaces;
         if !self.site.host.store.take_room_for_workspace(most).await.unwrap_or(true) {
             return Err(ErrorKind::TooLarge.error(format!(

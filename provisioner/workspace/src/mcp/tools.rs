@@ -1,7 +1,7 @@
 //! `tools/list` and `tools/call`.
 
 use futures::future::{OptionFuture, join_all};
-use napbox_base::with_progress;
+use napbox_base::{Progress, first_chars, with_progress};
 use napbox_mcp_config::ServerEntry;
 use napbox_shared::mcp::front::append_text;
 use napbox_shared::mcp::router::{Kind, Route, legal_name, list_result};
@@ -104,14 +104,19 @@ pub async fn find(workspace: &Workspace, client: &Client, name: &str) -> Result<
 }
 
 pub async fn forward(workspace: &Workspace, route: &Route, call: Call, reader: Reader) -> Outcome {
+    let is_recorded = workspace.config().history.is_enabled && workspace.servers.is_in_sandbox(route);
+    let tool = is_recorded.then(|| first_chars(&format!("{}__{}", route.server().name, route.item().key), 128));
+    let record = OptionFuture::from(tool.as_ref().map(|tool| workspace.record_changes(tool, ""))).await;
+    record.iter().for_each(|record| workspace.lifecycle.checkpoints.expect(record));
     let outcome = workspace.servers.router.call_tool(route, call).await;
-    if !outcome.as_ref().is_ok_and(|result| result.raw("content").is_some()) {
-        workspace.lifecycle.protected.check().await;
+    let has_text = outcome.as_ref().is_ok_and(|result| result.raw("content").is_some());
+    let mut notices = workspace.lifecycle.take_notices(if has_text { reader } else { Reader::Background }).await;
+    if let Some(record) = record {
+        notices.extend(record.finish(&Progress::default()).await.line());
     }
     let mut result = outcome?;
     large_results::fit(workspace, route, &mut result).await;
-    if result.raw("content").is_some() {
-        let notices = workspace.lifecycle.take_notices(reader).await;
+    if has_text {
         let refusals = workspace.lifecycle.sandbox.awake().map(|awake| awake.refusals.take_hints());
         for notice in notices.into_iter().chain(refusals.into_iter().flatten()) {
             append_text(&mut result, &notice);

@@ -118,6 +118,10 @@ pub fn unstage(folders: &WorkspaceFolders, path: &Path) -> bool {
     batches(folders).into_iter().filter_map(open).filter(had_it).count() > 0
 }
 
+pub fn has_unsent_batches(folders: &WorkspaceFolders) -> bool {
+    !batches(folders).is_empty()
+}
+
 pub fn version_of(digest: Option<&Digest>) -> Version {
     digest.map_or(Version::Absent, |digest| Version::Digest(digest.sha256.clone()))
 }

@@ -29,7 +29,7 @@ use parking_lot::Mutex;
 
 use crate::Site;
 use copy::{HostCopy, version_of};
-pub use copy::{OUTGOING, unstage};
+pub use copy::{OUTGOING, has_unsent_batches, unstage};
 pub use scope::{LIMITS, Scope, reset_folders};
 
 /// Limits the host's copy of one sandbox's skills and context files.

@@ -85,7 +85,7 @@ impl Servers {
         })
     }
 
-    fn is_in_sandbox(&self, route: &Route) -> bool {
+    pub(crate) fn is_in_sandbox(&self, route: &Route) -> bool {
         // Compare the whole definition, since the name may have belonged to a host server a moment ago.
         self.current()
             .usable()

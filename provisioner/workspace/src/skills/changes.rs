@@ -58,7 +58,9 @@ impl Skills {
         let located = self.files.layout().await.locate_for_tool(searched_root(path.as_ref()));
         let located = located.context("it is not in the workdir, a mount or the project; copy it to the workdir")?;
         let mut fetched = None;
-        if self.files.is_only_in_sandbox(&located).await {
+        if self.files.is_only_in_sandbox(&located).await
+            && !self.files.is_on_host_once_laid_out(WakePolicy::AsNeeded).await?
+        {
             let mirror = self.files.wake_for_files(WakePolicy::AsNeeded).await?;
             fetched =
                 Some(self.files.fetch_remote(&mirror, &mirror.in_sandbox(&located.name()), mirror::LIMITS).await?);

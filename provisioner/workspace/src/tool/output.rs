@@ -3,6 +3,8 @@
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::FileChanges;
+
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ToolOutput {
@@ -55,6 +57,14 @@ impl ToolOutput {
             *text = format!("{text}\n{hint}");
         }
         self
+    }
+
+    /// Says what the call did to files.
+    pub(crate) fn with_changes(mut self, changes: &FileChanges) -> Self {
+        if let Some(Value::Object(structured)) = &mut self.structured_content {
+            changes.add_to(structured);
+        }
+        self.with_hint(changes.line())
     }
 
     pub fn with_structured(self, structured: Value) -> Self {

@@ -55,6 +55,7 @@ pub async fn bash(call: Call, arguments: Bash) -> Result<ToolOutput> {
     let mentions: Vec<&str> =
         [&command].into_iter().chain(&cwd).chain(&stdin).chain(own_env.values()).map(String::as_str).collect();
     let sandbox = call.wake(&mentions).await?;
+    call.record_changes(&command).await;
     let timeout = timeout_ms.filter(|timeout| *timeout > 0).map(Duration::from_millis);
     let job_after = call.workspace.config().workspace.job_after;
     let mut env = call.workspace.store().settings().await?.env.clone();

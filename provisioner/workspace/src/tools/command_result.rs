@@ -6,10 +6,10 @@ use napbox_shared::protocol::{CommandState, Report};
 use napbox_shared::terminal::plain_text;
 use serde_json::{Value, json};
 
-use crate::{Hints, ToolOutput};
+use crate::{FileChanges, Hints, ToolOutput};
 
 pub fn schema() -> Value {
-    json!({
+    FileChanges::add_to_schema(json!({
         "type": "object",
         "properties": {
             "exit_code": { "type": ["integer", "null"], "description": "Null unless it ran to its end" },
@@ -22,7 +22,7 @@ pub fn schema() -> Value {
             "job_id": { "type": ["string", "null"] },
             "notes": { "type": "array", "items": { "type": "string" } },
         },
-    })
+    }))
 }
 
 pub fn render(hints: &Hints, report: &Report) -> ToolOutput {

@@ -8,9 +8,10 @@ use napbox_shared::link::Reply;
 use napbox_shared::protocol::{EditFile, Request, WriteFile};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::unless_blank;
-use crate::{Call, Hints, ToolOutput};
+use crate::{Call, FileChanges, Hints, ToolOutput};
 
 const MAX_CONTENT_BYTES: usize = 16 << 20;
 
@@ -41,12 +42,13 @@ pub async fn write(call: Call, Write { file_path: path, content, encoding }: Wri
          again and keep the changes; a second `write` replaces it all the same"
     );
     let hint = Hints::of(&call.workspace.lifecycle).await.for_write(&path);
+    call.record_change_of(&path).await;
     let mut channel = sandbox.open(&Request::WriteFile(WriteFile { path: path.clone(), is_text, encoding })).await?;
     channel.send_bytes(bytes.into()).await?;
     let reply = channel.receive::<Reply<String>>();
     let text = call.during("Writing the file", reply).await??;
     seen_files.note(seen_files.version_of(&path).await);
-    Ok(ToolOutput::text(text).with_hint(hint))
+    Ok(output(hint.into_iter().fold(text, |text, hint| format!("{text}\n{hint}"))))
 }
 
 /// Replace exact text in a file. `old_string` must occur once, unless `replace_all` is set; leave out the line numbers
@@ -74,9 +76,19 @@ pub async fn edit(call: Call, arguments: Edit) -> Result<ToolOutput> {
     ensure_content_fits(&call, old.len() + new.len())?;
 
     let sandbox = call.wake(&[&path]).await?;
+    call.record_change_of(&path).await;
     let request = Request::EditFile(EditFile { path, old, new, replace_all, encoding });
     let reply = call.workspace.seen_files.as_own_change(sandbox.ask::<String>(&request));
-    Ok(ToolOutput::text(call.during("Editing the file", reply).await?))
+    Ok(output(call.during("Editing the file", reply).await?))
+}
+
+pub fn output_schema() -> Value {
+    FileChanges::add_to_schema(json!({ "type": "object", "properties": { "message": { "type": "string" } } }))
+}
+
+/// Some clients show the model only the structured result.
+fn output(message: String) -> ToolOutput {
+    ToolOutput::text(&message).with_structured(json!({ "message": message }))
 }
 
 pub(super) fn encoding_named(call: &Call, label: Option<String>) -> Result<Option<&'static Encoding>> {

@@ -65,6 +65,7 @@ pub async fn job(call: Call, Job { action, job_id, timeout_ms, text, eof, signal
     );
     // Input to a shell may name a skill.
     let sandbox = call.wake(text.as_deref().as_slice()).await?;
+    call.record_changes(&id).await;
     let timeout = timeout_ms.map(Duration::from_millis).or(default_wait);
     let request = Request::Job(JobRequest { id, action, timeout });
     let report: Report = call.during("Waiting for the job", sandbox.ask(&request)).await?;

@@ -3,6 +3,7 @@
 mod bash;
 mod command_result;
 mod files;
+mod history;
 mod images;
 mod job;
 mod manage;
@@ -22,7 +23,7 @@ use crate::tool::Effect::{Changes, Reads, Replaces, RunsCode};
 use crate::{Call, Extension, Tool, ToolOutput};
 
 pub static CORE: BuiltIn = BuiltIn(
-    Toolset::Core,
+    |config| config.toolsets.contains(&Toolset::Core),
     LazyLock::new(|| {
         vec![
             Tool::new("skill", Reads, skill::skill).described_by(skill::describe),
@@ -31,8 +32,8 @@ pub static CORE: BuiltIn = BuiltIn(
                 .with_output_schema(command_result::schema),
             Tool::new("job", RunsCode, job::job).with_output_schema(job::output_schema),
             Tool::new("read", Reads, read::read),
-            Tool::new("write", Replaces, files::write),
-            Tool::new("edit", Changes, files::edit),
+            Tool::new("write", Replaces, files::write).with_output_schema(files::output_schema),
+            Tool::new("edit", Changes, files::edit).with_output_schema(files::output_schema),
             Tool::new("glob", Reads, search::glob),
             Tool::new("grep", Reads, search::grep),
             Tool::new("workspace_status", Reads, status),
@@ -40,8 +41,14 @@ pub static CORE: BuiltIn = BuiltIn(
     }),
 );
 
+/// The part of `core` that needs the history.
+pub static HISTORY: BuiltIn = BuiltIn(
+    |config| config.toolsets.contains(&Toolset::Core) && config.history.is_enabled,
+    LazyLock::new(|| vec![Tool::new("history", Changes, history::history)]),
+);
+
 pub static MANAGE: BuiltIn = BuiltIn(
-    Toolset::Manage,
+    |config| config.toolsets.contains(&Toolset::Manage),
     LazyLock::new(|| {
         vec![
             Tool::new("add_skill", Replaces, manage::add_skill),
@@ -53,7 +60,7 @@ pub static MANAGE: BuiltIn = BuiltIn(
     }),
 );
 
-pub struct BuiltIn(Toolset, LazyLock<Vec<Tool>>);
+pub struct BuiltIn(fn(&Config) -> bool, LazyLock<Vec<Tool>>);
 
 impl Extension for BuiltIn {
     fn tools(&self) -> &[Tool] {
@@ -61,7 +68,7 @@ impl Extension for BuiltIn {
     }
 
     fn is_on(&self, config: &Config) -> bool {
-        config.toolsets.contains(&self.0)
+        self.0(config)
     }
 }
 

@@ -1,5 +1,6 @@
 //! `Workspace`, a thin facade over its parts, and the provisioner that hands out workspaces.
 
+mod fork;
 mod idle;
 mod listing;
 mod provisioner;
@@ -11,7 +12,7 @@ mod transfer;
 
 use std::sync::{Arc, Weak};
 
-use napbox_base::{Error, Progress};
+use napbox_base::{Error, Progress, first_chars, shorten};
 use napbox_config::Config;
 use napbox_shared::WorkspaceId;
 use napbox_store::{Erasure, WorkspaceStore};
@@ -23,14 +24,18 @@ use crate::seen_files::SeenFiles;
 use crate::servers::Servers;
 use crate::skills::Skills;
 use crate::{
-    CallContext, CurrentSettings, EventGuard, EventKind, Files, Lifecycle, Rights, Site, WakePolicy, WorkspaceSettings,
+    CallContext, CallRecord, CurrentSettings, EventGuard, EventKind, Files, History, Lifecycle, Rights, Site,
+    WakePolicy, WorkspaceSettings,
 };
+pub use fork::ForkOptions;
 pub use listing::{WorkspaceFilter, WorkspacePage, WorkspaceSummary};
 pub use provisioner::Provisioner;
 use registry::Memory;
 pub use retention::Pruned;
 pub use status::WorkspaceStatus;
 pub use toolset::{Call, Extension, Tool};
+
+const MAX_SUBJECT_CHARS: usize = 200;
 
 /// The unit of isolation. It is tied to no connection, and clones share one sandbox.
 #[derive(Clone)]
@@ -41,6 +46,7 @@ pub struct Parts {
     pub site: Arc<Site>,
     pub lifecycle: Arc<Lifecycle>,
     pub files: Files,
+    pub history: History,
     pub skills: Skills,
     pub servers: Arc<Servers>,
     pub previews: Previews,
@@ -71,6 +77,7 @@ impl Workspace {
             let servers = Arc::new(Servers::new(lifecycle.clone(), provisioner.0.shared_by_servers.clone()));
             Parts {
                 files: Files::new(lifecycle.clone()),
+                history: History::new(lifecycle.clone(), servers.clone()),
                 skills: Skills::new(lifecycle.clone(), servers.router.clone()),
                 previews: Previews::new(lifecycle.clone()),
                 seen_files: SeenFiles::new(site.clone(), memory.seen_files),
@@ -121,7 +128,9 @@ impl Workspace {
     }
 
     pub async fn destroy(&self) -> Result<(), Error> {
-        self.erase(Erasure::Destroy, self.lock_exclusively("destroy").await?).await
+        self.erase(Erasure::Destroy, self.lock_exclusively("destroy").await?).await?;
+        self.site.host.collector.run_if_due().await;
+        Ok(())
     }
 
     pub async fn configure(&self, settings: WorkspaceSettings) -> Result<(), Error> {
@@ -144,6 +153,19 @@ impl Workspace {
             call.audit_start(masker.map(|masker| masker.arguments(arguments)));
         }
         call
+    }
+
+    /// The history's record of a call that may change files. `subject` is its command or its path.
+    pub async fn record_changes(&self, tool: &str, subject: &str) -> Arc<CallRecord> {
+        let (host, server_set) = (self.site.host.clone(), self.servers.current());
+        let settings = self.store().settings().await.ok();
+        // Longer than what is kept, so that a secret is not cut before it is masked.
+        let subject = shorten(subject, 16 << 10).to_owned();
+        self.lifecycle.checkpoints.record(tool, move || {
+            let masked =
+                settings.as_ref().map(|settings| Masker::new(&host.config, settings, &server_set).text(&subject));
+            first_chars(&masked.unwrap_or_default(), MAX_SUBJECT_CHARS)
+        })
     }
 
     async fn lock_exclusively(&self, verb: &str) -> Result<Exclusive, Error> {

@@ -57,10 +57,11 @@ impl Provisioner {
     }
 
     pub async fn shutdown(&self) {
-        let Host { pool, spares, store, .. } = &*self.0.host;
+        let Host { pool, spares, store, collector, .. } = &*self.0.host;
         pool.close();
         let workspaces = self.held_workspaces();
         tokio::join!(join_all(workspaces.iter().map(Workspace::close)), spares.close());
+        collector.close().await;
         store.close().await;
     }
 

@@ -42,6 +42,7 @@ impl Provisioner {
                 Err(error) => pruned.failures.push(error.into()),
             }
         }
+        self.host().collector.run_if_due().await;
         Ok(pruned)
     }
 

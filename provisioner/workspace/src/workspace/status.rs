@@ -38,6 +38,9 @@ pub struct WorkspaceStatus {
     /// What in its configuration is off until the operator approves it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting: Option<String>,
+    /// Why its history is slow or missing, if it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history: Option<String>,
     /// Why it cannot wake, where that can be foreseen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
@@ -66,6 +69,7 @@ impl Workspace {
             enforced: enforcement.enforced.into_iter().map(|(name, holds)| (name.into(), holds)).collect(),
             not_enforced: enforcement.not_enforced,
             waiting: self.site.config().waiting_notice(),
+            history: self.lifecycle.checkpoints.trouble(),
             problem,
         }
     }

@@ -1,6 +1,6 @@
 //! Tools, and how a toolset registers itself.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -14,7 +14,7 @@ use super::Workspace;
 use crate::lifecycle::outcome_unknown;
 use crate::remote::is_closed_link;
 use crate::tool::listed_schema;
-use crate::{Arguments, CallContext, DocumentFilter, Effect, Hints, Owner, Parameters, ToolOutput};
+use crate::{Arguments, CallContext, CallRecord, DocumentFilter, Effect, Hints, Owner, Parameters, ToolOutput};
 
 type Handler = dyn Fn(Call, Arguments) -> BoxFuture<'static, Result<ToolOutput>> + Send + Sync;
 type Describe = for<'w> fn(&'w Workspace, &'w CallContext) -> BoxFuture<'w, String>;
@@ -58,6 +58,8 @@ pub struct Call {
     pub tool: &'static str,
     pub workspace: Workspace,
     pub context: CallContext,
+    /// Set by a handler that may change files. It is finished after the protected files have been checked.
+    record: Arc<OnceLock<Arc<CallRecord>>>,
 }
 
 impl Tool {
@@ -114,22 +116,27 @@ impl Tool {
     pub(crate) async fn call(&self, workspace: &Workspace, context: CallContext, arguments: Arguments) -> ToolOutput {
         let reader = context.reader;
         let lifecycle = &workspace.lifecycle;
-        let output =
-            match (self.handler)(Call { tool: self.name, workspace: workspace.clone(), context }, arguments).await {
-                Ok(output) => output,
-                Err(error) if error.chain().any(is_closed_link) => {
-                    // Wait for the stop, so that the protected files have been checked, as after any call.
-                    lifecycle.sandbox.finish_stopping().await;
-                    return ToolOutput::failure(&anyhow::anyhow!(outcome_unknown(self.name)));
-                }
-                Err(error) => ToolOutput::failure(&error)
-                    .with_hint(Hints::of(lifecycle).await.for_tool_error(&format!("{error:#}"))),
-            };
+        let (record, progress) = (Arc::<OnceLock<_>>::default(), context.progress.clone());
+        let call = Call { tool: self.name, workspace: workspace.clone(), context, record: record.clone() };
+        let mut output = match (self.handler)(call, arguments).await {
+            Ok(output) => output,
+            Err(error) if error.chain().any(is_closed_link) => {
+                // Wait for the stop, so that the protected files have been checked, as after any call.
+                lifecycle.sandbox.finish_stopping().await;
+                return ToolOutput::failure(&anyhow::anyhow!(outcome_unknown(self.name)));
+            }
+            Err(error) => {
+                ToolOutput::failure(&error).with_hint(Hints::of(lifecycle).await.for_tool_error(&format!("{error:#}")))
+            }
+        };
         // Programs poll the status, and would consume notices that are meant for the model.
         if self.name == "workspace_status" {
             return output;
         }
         let notices = lifecycle.take_notices(reader).await;
+        if let Some(record) = record.get() {
+            output = output.with_changes(&record.finish(&progress).await);
+        }
         if notices.is_empty() { output } else { output.with_notice(&notices.join("\n")) }
     }
 }
@@ -138,6 +145,18 @@ impl Call {
     /// `mentions` are the call's command, paths, folder and arguments, in which skills may be named.
     pub async fn wake(&self, mentions: &[&str]) -> Result<Arc<Awake>> {
         self.workspace.servers.wake_for(self.tool, mentions, &self.context.progress).await
+    }
+
+    /// Has what changes from now on recorded as this call's. Call it after [`wake`](Self::wake).
+    pub(crate) async fn record_changes(&self, subject: &str) {
+        let record = self.workspace.record_changes(self.tool, subject).await;
+        self.record.get_or_init(|| record).begin(&self.context.progress).await;
+    }
+
+    /// Likewise, for a call that changes the one file `path`.
+    pub(crate) async fn record_change_of(&self, path: &str) {
+        let record = self.workspace.record_changes(self.tool, path).await;
+        self.record.get_or_init(|| record).begin_alone(&self.context.progress).await;
     }
 
     /// Runs `work`, and reports `activity` once a second until it finishes.

@@ -1,18 +1,20 @@
 //! Export and import.
 
+use std::path::PathBuf;
 use std::pin::pin;
 
 use anyhow::{Context, Result};
 use futures::future::join_all;
 use napbox_base::archive::read_blocking;
-use napbox_base::{Error, blocking, remove_if_present};
-use napbox_sandbox::Fetched;
+use napbox_base::{Error, Staging, blocking, remove_if_present};
+use napbox_history::{HOME, Lease, Manifest, WORKDIR};
 use napbox_shared::atomic;
 use napbox_skills::Access;
 use napbox_store::Erasure;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 use super::Workspace;
+use crate::checkpoints::stored;
 use crate::lifecycle::Purpose;
 use crate::{CallContext, DocumentFilter, Offloads, Owner, WakePolicy, export};
 
@@ -21,12 +23,16 @@ impl Workspace {
         let cannot_export = || format!("cannot export the workspace `{}`", self.id());
         // Read before fetching the files, so that a skill that is delivered meanwhile does not look deleted.
         let delivered = self.store().deliveries().await?;
-        let fetched =
-            self.lifecycle.interruptible(Purpose::Work, self.fetch_if_remote()).await?.with_context(cannot_export)?;
+        let (fetched, staging) = self
+            .lifecycle
+            .interruptible(Purpose::Work, self.fetch_if_elsewhere())
+            .await?
+            .with_context(cannot_export)?;
         let deliveries = self.lifecycle.deliveries.clone();
         let filter = self.document_filter(Owner::Operator);
         // Pack to a file first, so that a slow reader blocks nothing and a failed export writes no output.
         let packing = self.files.operate(WakePolicy::AsNeeded, move |site, files| {
+            let _staging = staging;
             Offloads::recover(files)?;
             let _no_skill_is_added = deliveries.view(Access::Read)?;
             let _nor_delivered = deliveries.due.lock();
@@ -62,13 +68,25 @@ impl Workspace {
         extensions.find_map(|extension| extension.document_filter(owner)).unwrap_or_else(|| Box::new(|_| Ok(None)))
     }
 
-    /// Fetches the workdir and the home, if they are remote.
-    async fn fetch_if_remote(&self) -> Result<Vec<Fetched>> {
-        if !self.lifecycle.remote.has_files().await {
-            return Ok(Vec::new());
+    /// Copies of the workdir and the home unless the host has those, and the folders that hold the copies.
+    async fn fetch_if_elsewhere(&self) -> Result<(Vec<PathBuf>, Vec<Staging>)> {
+        let checkpoints = &self.lifecycle.checkpoints;
+        if checkpoints.is_stored().await {
+            let (site, names) = (self.site.clone(), checkpoints.names().await?);
+            let copy = move |_: &mut Lease, manifest: &Manifest, _| stored::copy_out(&site, manifest, &names);
+            match checkpoints.with_recorder(|recorder| recorder.with_complete(&[], copy)).await {
+                Ok(staging) => {
+                    return Ok(([WORKDIR, HOME].map(|area| staging.path().join(area)).into(), vec![staging]));
+                }
+                Err(error) => tracing::debug!("the export takes a wake: {error:#}"),
+            }
+        }
+        if self.files.is_on_host_once_laid_out(WakePolicy::AsNeeded).await? {
+            return Ok(Default::default());
         }
         let mirror = self.files.wake_for_files(WakePolicy::AsNeeded).await?;
         let workdir = self.files.fetch_remote(&mirror, &mirror.workdir, export::LIMITS).await?;
-        Ok(vec![workdir, self.files.fetch_remote(&mirror, "~", export::LIMITS).await?])
+        let home = self.files.fetch_remote(&mirror, "~", export::LIMITS).await?;
+        Ok([workdir, home].into_iter().map(|fetched| (fetched.path(), fetched.into_staging())).unzip())
     }
 }

@@ -1,0 +1,155 @@
+//! A manifest: every path's entry at one moment. It is a sorted list, cut into parts that are stored as objects.
+//!
+//! A change rewrites only its part and the list of parts, however the files are spread over folders.
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+use napbox_shared::tracking::{BString, Change, Entries, Entry, Updates, ancestors_of, beneath, is_within, parent_of};
+use serde::{Deserialize, Serialize};
+
+use crate::{ObjectId, Objects, Writer};
+
+/// A part is split once it has twice as many.
+const PART_ENTRIES: usize = 96;
+
+pub(crate) type Rows = Vec<(BString, Entry)>;
+
+#[derive(Clone, Default)]
+pub struct Manifest {
+    pub id: ObjectId,
+    pub(crate) parts: Vec<Part>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Part {
+    first: BString,
+    pub digest: [u8; 32],
+    entries: u32,
+    omitted: u32,
+    stored_bytes: u64,
+}
+
+impl Manifest {
+    pub fn load(objects: &Objects, id: ObjectId) -> Result<Self> {
+        Ok(Self { id, parts: if id == ObjectId::default() { Vec::new() } else { objects.decode(id)? } })
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.parts.iter().map(|part| part.entries as usize).sum()
+    }
+
+    pub(crate) fn stored_bytes(&self) -> u64 {
+        self.parts.iter().fold(0, |sum, part| sum.saturating_add(part.stored_bytes))
+    }
+
+    pub fn get(&self, objects: &Objects, path: &[u8]) -> Result<Option<Entry>> {
+        let Some(part) = self.parts.get(self.part_for(path)) else { return Ok(None) };
+        Ok(part.rows(objects)?.into_iter().find(|(own, _)| own == path).map(|(_, entry)| entry))
+    }
+
+    /// The entries at and beneath `folder`.
+    pub fn within(&self, objects: &Objects, folder: &[u8]) -> Result<Entries> {
+        let end = beneath(folder).end;
+        let parts = self.parts.iter().skip(self.part_for(folder));
+        let mut rows = rows_of(objects, parts.take_while(|part| folder.is_empty() || part.first < end))?;
+        rows.retain(|(path, _)| is_within(path, folder));
+        Ok(rows.into_iter().collect())
+    }
+
+    pub(crate) fn areas(&self, objects: &Objects) -> Result<Vec<BString>> {
+        let rows = rows_of(objects, &self.parts)?;
+        Ok(rows.into_iter().map(|(path, _)| path).filter(|path| parent_of(path).is_none()).collect())
+    }
+
+    /// The entries whose content it lacks.
+    pub fn omitted(&self, objects: &Objects) -> Result<Entries> {
+        let rows = rows_of(objects, self.parts.iter().filter(|part| part.omitted > 0))?;
+        Ok(rows.into_iter().filter(|(_, entry)| entry.omission().is_some()).collect())
+    }
+
+    pub fn with(&self, writer: &mut Writer, updates: Updates) -> Result<Self> {
+        if updates.is_empty() {
+            return Ok(self.clone());
+        }
+        let mut updates = updates.into_iter().peekable();
+        let mut parts = Vec::with_capacity(self.parts.len());
+        for index in 0..self.parts.len().max(1) {
+            let (part, next) = (self.parts.get(index), self.parts.get(index + 1));
+            let is_own = |(path, _): &(BString, Option<Entry>)| next.is_none_or(|next| *path < next.first);
+            if !updates.peek().is_some_and(is_own) {
+                parts.extend(part.cloned());
+                continue;
+            }
+            let mut entries: Entries = rows_of(writer.objects(), part)?.into_iter().collect();
+            while let Some((path, entry)) = updates.next_if(is_own) {
+                match entry {
+                    Some(entry) => entries.insert(path, entry),
+                    None => entries.remove(&path),
+                };
+            }
+            let rows: Rows = entries.into_iter().collect();
+            for rows in rows.chunks(if rows.len() < 2 * PART_ENTRIES { usize::MAX } else { PART_ENTRIES }) {
+                parts.push(Part::store(writer, rows)?);
+            }
+        }
+        Ok(Self { id: if parts.is_empty() { ObjectId::default() } else { writer.encode(&parts)? }, parts })
+    }
+
+    /// What differs in `later`, by path. Times do not count, nor what is in a folder that either of them leaves out.
+    pub fn changes_to(&self, objects: &Objects, later: &Self) -> Result<Vec<Change>> {
+        let only_in = |one: &Self, other: &Self| {
+            let shared: HashSet<_> = other.parts.iter().map(|part| &part.digest).collect();
+            rows_of(objects, one.parts.iter().filter(|part| !shared.contains(&part.digest)))
+        };
+        let mut pairs = std::collections::BTreeMap::<_, (Option<Entry>, Option<Entry>)>::new();
+        pairs.extend(only_in(self, later)?.into_iter().map(|(path, old)| (path, (Some(old), None))));
+        only_in(later, self)?.into_iter().for_each(|(path, new)| pairs.entry(path).or_default().1 = Some(new));
+        let mut left_out = HashSet::new();
+        let mut changes = Vec::new();
+        for (path, (old, new)) in pairs {
+            let is_beneath_left_out = !left_out.is_empty() && ancestors_of(&path).any(|it| left_out.contains(it));
+            if let (Some(old), Some(new)) = (&old, &new)
+                && (old.is_folder() && new.is_folder() && old.omission().or(new.omission()).is_some())
+            {
+                left_out.insert(path.clone());
+            }
+            if !is_beneath_left_out && !are_alike(old.as_ref(), new.as_ref()) {
+                changes.push(Change { path, old, new });
+            }
+        }
+        Ok(changes)
+    }
+
+    fn part_for(&self, path: &[u8]) -> usize {
+        self.parts.partition_point(|part| part.first.as_slice() <= path).saturating_sub(1)
+    }
+}
+
+impl Part {
+    fn store(writer: &mut Writer, rows: &[(BString, Entry)]) -> Result<Self> {
+        Ok(Self {
+            first: rows[0].0.clone(),
+            digest: writer.encode(&rows)?.0,
+            entries: rows.len() as u32,
+            omitted: rows.iter().filter(|(_, entry)| entry.omission().is_some()).count() as u32,
+            stored_bytes: rows.iter().fold(0, |sum, (_, entry)| sum.saturating_add(entry.stored_size())),
+        })
+    }
+
+    pub fn rows(&self, objects: &Objects) -> Result<Rows> {
+        objects.decode(ObjectId(self.digest))
+    }
+}
+
+fn rows_of<'a>(objects: &Objects, parts: impl IntoIterator<Item = &'a Part>) -> Result<Rows> {
+    let mut rows = Rows::new();
+    for part in parts {
+        rows.append(&mut part.rows(objects)?);
+    }
+    Ok(rows)
+}
+
+pub(crate) fn are_alike(one: Option<&Entry>, other: Option<&Entry>) -> bool {
+    one.zip(other).map_or(one.is_none() && other.is_none(), |(one, other)| one.is_like(other))
+}

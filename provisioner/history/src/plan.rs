@@ -1,0 +1,88 @@
+//! Decides which of some wished-for changes can be made to the files as they are now. It touches no disk.
+
+use std::collections::BTreeSet;
+
+use napbox_shared::tracking::{BString, ByteSlice, Change, Entries, Entry, Omission, ancestors_of, beneath, parent_of};
+
+use crate::Names;
+use crate::manifest::are_alike;
+
+#[derive(Default)]
+pub struct Plan {
+    /// Sorted by path. Each `old` is the present entry.
+    pub changes: Vec<Change>,
+    /// Paths that are no longer as the wish expects.
+    pub conflicts: Vec<BString>,
+    /// Paths that stay as they are, since one side's content is not stored.
+    pub lacking: Vec<(BString, Omission)>,
+}
+
+/// The paths that are left out now, and must be stored before `wishes` may replace them.
+///
+/// Removing a whole folder that can be rebuilt is worth storing it only for a goal that `is_complete`.
+pub fn to_store_first(now: &Entries, wishes: &[Change], is_complete: bool) -> Vec<BString> {
+    let omitted =
+        |path: &[u8]| now.get(path.as_bstr()).filter(|it| it.omission().is_some_and(|why| why != Omission::Special));
+    let mut wanted = BTreeSet::new();
+    for Change { path, old, new } in
+        wishes.iter().filter(|wish| wish.new.as_ref().is_none_or(|new| new.omission().is_none()))
+    {
+        let was_stored = old.as_ref().is_some_and(|old| old.omission().is_none());
+        let stays_a_folder = new.as_ref().is_some_and(Entry::is_folder);
+        if omitted(path).is_some_and(|entry| !entry.is_folder() || is_complete || was_stored || stays_a_folder) {
+            wanted.insert(path.clone());
+        }
+        wanted.extend(ancestors_of(path).filter(|folder| omitted(folder).is_some()).map(BString::from));
+    }
+    wanted.into_iter().collect()
+}
+
+/// `wishes` are sorted by path.
+pub fn plan(now: &Entries, wishes: Vec<Change>, names: &Names) -> Plan {
+    let mut plan = Plan::default();
+    let mut after = now.clone();
+    let mut changes = Vec::new();
+    for Change { path, old, new } in wishes {
+        let present = now.get(&path);
+        let is_chmod = present.zip(new.as_ref()).is_some_and(|(present, new)| present.is_folder() && new.is_folder());
+        let omission = |entry: Option<&Entry>| entry?.omission();
+        let lacking = omission(new.as_ref()).or(omission(present).filter(|why| *why != Omission::Special));
+        let has_parent = parent_of(&path).is_none_or(|parent| after.get(parent).is_some_and(Entry::is_folder));
+        if are_alike(present, new.as_ref()) {
+            continue;
+        } else if !are_alike(present, old.as_ref()) || (new.is_some() && !has_parent) {
+            plan.conflicts.push(path);
+            continue;
+        } else if let Some(why) = lacking.filter(|why| !is_chmod || *why != Omission::Unreadable) {
+            plan.lacking.push((path, why));
+            continue;
+        }
+        match &new {
+            Some(new) => after.insert(path.clone(), new.clone()),
+            None => after.remove(&path),
+        };
+        changes.push(Change { path, old: present.cloned(), new });
+    }
+    // A folder stays if anything stays in it. From the innermost, since that keeps those above it too.
+    for change in changes.into_iter().rev() {
+        let Change { path, old, new } = &change;
+        let ends_a_folder = old.as_ref().filter(|old| old.is_folder() && !new.as_ref().is_some_and(Entry::is_folder));
+        let inside = beneath(path);
+        let holds_excluded = names.excluded.iter().any(|excluded| inside.contains(excluded));
+        match ends_a_folder {
+            Some(old) if holds_excluded || after.range(inside.clone()).next().is_some() => {
+                let is_told = |told: &BString| inside.contains(told);
+                if new.is_some()
+                    || !(plan.conflicts.iter().any(is_told) || plan.lacking.iter().any(|(it, _)| is_told(it)))
+                {
+                    plan.conflicts.push(path.clone());
+                }
+                after.insert(path.clone(), old.clone());
+            }
+            _ => plan.changes.push(change),
+        }
+    }
+    plan.changes.reverse();
+    plan.conflicts.sort();
+    plan
+}

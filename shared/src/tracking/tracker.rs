@@ -1,0 +1,80 @@
+//! Tracked folders on this machine: an index of them, and the journal that says where to look again.
+
+use std::io;
+use std::path::Path;
+
+use bstr::BString;
+
+use super::beneath::{Cursor, absolute_paths, tracked_path};
+use super::look::{Index, Look, Reports, too_many_entries};
+use super::{Change, ContentSink, ContentSource, Entries, Folders, MAX_ENTRIES, Rules, Updates, apply, is_within};
+use crate::journal::{Journal, Priority, Seen};
+
+pub struct Tracker {
+    rules: Rules,
+    journal: Journal,
+    index: Index,
+    /// The next look leaves the rebuildable folders there out again.
+    last_wanted: Vec<BString>,
+}
+
+impl Tracker {
+    /// `entries` is what the folders last held, as far as that is known. Without a `quota_dir` each look scans.
+    pub fn new(rules: Rules, entries: Entries, quota_dir: Option<&Path>) -> Self {
+        let roots: Vec<_> = rules.areas.iter().map(|area| area.path.clone()).collect();
+        let journal = match quota_dir {
+            Some(quota_dir) => Journal::watching(&roots, &rules.excluded, quota_dir, Priority::Low),
+            None => Journal::scanning(&roots, &rules.excluded),
+        };
+        Self { rules, journal, index: Index::new(entries), last_wanted: Vec::new() }
+    }
+
+    fn read_journal(&mut self, wanted: &[BString]) -> io::Result<Reports> {
+        let Rules { areas, excluded, .. } = &self.rules;
+        let excluded: Vec<_> = excluded.iter().filter_map(|path| tracked_path(areas, path)).collect();
+        let last_wanted = std::mem::replace(&mut self.last_wanted, wanted.into());
+        let rescanned: Vec<_> =
+            wanted.iter().chain(&last_wanted).flat_map(|path| absolute_paths(areas, path)).collect();
+        let mut reports = Reports::new();
+        // Room for what is in rebuildable folders, which is reported too.
+        let most = 2 * MAX_ENTRIES;
+        self.journal.read_in_detail(&rescanned, |absolute, seen| {
+            let path = tracked_path(areas, absolute).filter(|path| !excluded.iter().any(|it| is_within(path, it)));
+            if let Some(path) = path.filter(|_| reports.len() < most) {
+                let report = reports.entry(path).or_default();
+                report.has_event |= seen == Seen::Event;
+                report.is_listed |= matches!(seen, Seen::Listed { .. });
+                report.is_scan_start |= seen == Seen::ScanStart;
+            }
+        });
+        for folder in self.journal.take_unreadable().iter().filter_map(|folder| tracked_path(areas, folder)) {
+            reports.entry(folder).and_modify(|report| report.is_unreadable = true);
+        }
+        if reports.len() < most { Ok(reports) } else { Err(too_many_entries()) }
+    }
+}
+
+impl Folders for Tracker {
+    fn is_quiet(&self) -> bool {
+        self.last_wanted.is_empty() && self.journal.is_quiet()
+    }
+
+    fn look(&mut self, wanted: &[BString], store: &mut dyn ContentSink) -> io::Result<Updates> {
+        let reports = self.read_journal(wanted)?;
+        let cursor = Cursor::new(&self.rules.areas)?;
+        Look { cursor, rules: &self.rules, index: &mut self.index, reports: &reports, wanted, store }.run()
+    }
+
+    fn apply(
+        &mut self,
+        changes: &[Change],
+        keeps_times: bool,
+        from: &mut dyn ContentSource,
+    ) -> io::Result<Vec<BString>> {
+        apply::apply(&self.rules.areas, changes, keeps_times, from)
+    }
+
+    fn reason_for_scanning(&self) -> Option<&'static str> {
+        self.journal.reason_for_scanning()
+    }
+}
