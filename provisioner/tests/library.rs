@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use napbox::{Config, ErrorKind, Provisioner, Workspace, WorkspaceSettings};
+use napbox::{Config, ErrorKind, ForkOptions, Provisioner, Workspace, WorkspaceSettings};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -231,4 +231,25 @@ async fn tools_and_results_lose_nothing() {
     assert!(workspace.call_tool("bash", json!({})).await.unwrap().is_error);
     assert_eq!(wakes(&workspace).await, 0);
     workspace.close().await;
+}
+
+#[tokio::test]
+async fn a_call_is_undone_and_restored_and_a_fork_begins_at_a_checkpoint() {
+    let app = App::new(json!({}));
+    let chat = app.workspace("chat");
+    shell(&chat, "echo one > file").await;
+    let named = chat.checkpoint(Some("first")).await.unwrap();
+    shell(&chat, "echo two > file").await;
+    assert_eq!(Vec::from_iter(chat.history().await.unwrap().into_iter().map(|it| it.id)), ["3", "2", "1"]);
+    assert!(chat.diff(None).await.unwrap().diff.contains("-one\n+two"));
+    assert_eq!(chat.undo(None).await.unwrap().changed, ["file"]);
+    assert_eq!(chat.restore("3").await.unwrap().changed, ["file"]);
+
+    let mut options = ForkOptions::default();
+    options.checkpoint = Some(named.id);
+    let fork = chat.fork("fork".parse().unwrap(), options).await.unwrap();
+    assert!(chat.purge_history(None).await.unwrap());
+    assert_eq!(chat.undo(None).await.unwrap_err().kind(), ErrorKind::NotFound);
+    assert_eq!([shell(&chat, "cat file").await, shell(&fork, "cat file").await], ["two\n", "one\n"]);
+    app.provisioner.shutdown().await;
 }

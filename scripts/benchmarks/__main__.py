@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import chats
+import checkpoints
 import containers
 import core
 import memory
@@ -26,7 +27,7 @@ from measure import Bench
 from report import PEERS
 from turns import seconds
 
-WITH_PEERS = ["start", "commands", "skills", "memory", "relay", "http"]
+WITH_PEERS = ["start", "commands", "skills", "memory", "relay", "http", "history"]
 PARTS = [*WITH_PEERS, "search", "protection", "projects", "tenfold", "sleepers", "docker", "conversations"]
 # Each size: its default, its value with --quick, and its help.
 SIZES = {
@@ -34,6 +35,7 @@ SIZES = {
     "sleepers": (100_000, 1000, "sleeping workspaces, for each era of client"),
     "project-files": (20_000, 400, "files of 50 KB in the large project"),
     "source-files": (30_000, 600, "small files in the repository that is the project"),
+    "fork-megabytes": (300, 20, "in the workspace that is forked"),
     "conversations": (1000, 20, "for lazy against --prewarm, on Docker"),
 }
 
@@ -84,6 +86,7 @@ def run_parts(bench: Bench, options: argparse.Namespace) -> None:
             "http": lambda: relaying.on_http(bench),
             "search": lambda: core.search(bench),
             "protection": lambda: protection.large_project(bench, options.source_files),
+            "history": lambda: checkpoints.history(bench, options.source_files, options.fork_megabytes),
             "projects": lambda: workbench.projects(bench, options.project_files),
             "tenfold": lambda: tenfold.tenfold(bench),
             "sleepers": lambda: sleepers.sleepers(bench, options.sleepers),

@@ -40,7 +40,8 @@ CONTEXTFORGE = Peer(
 )
 CODEX = Peer("Codex", "@openai/codex", "0.177.3", from_npm, "codex")
 AGENTSCOPE = Peer("AgentScope", "agentscope", "2.0.11", install_agentscope, "agentscope")
-ALL = [FASTMCP, PYPI_PROXY, NPM_PROXY, CONTEXTFORGE, CODEX, AGENTSCOPE]
+ZEROBOX = Peer("zerobox", "zerobox", "0.3.3", from_pypi, "zerobox")
+ALL = [FASTMCP, PYPI_PROXY, NPM_PROXY, CONTEXTFORGE, CODEX, AGENTSCOPE, ZEROBOX]
 NEVER_RUN = [
     ("AgentScope on Docker", AGENTSCOPE.version, "Not run: its image's build fetches from outside the registries"),
     ("Docker MCP Gateway, Bifrost, agentgateway", "", "Not run: native programs, from outside the registries"),

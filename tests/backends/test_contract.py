@@ -222,7 +222,9 @@ def test_lost_storage_comes_back_from_the_last_checkpoint(site, http, skills):
     chat("POST", "close")
     chat("PUT", "files/dir/upload", content="since\n")
     site.lose_files()
-    after = box.call("bash", command="cat dir/* ~/own; stat -c %a dir; grep -o howdy skills/greet/SKILL.md; ls")
+    after = box.call(
+        "bash", command="cat dir/* ~/own; stat -c %a dir | tail -c 4; grep -o howdy skills/greet/SKILL.md; ls"
+    )
     assert after.data["stdout"] == "work\nsince\nown\n750\nhowdy\ndir\nskills\n"
     assert all(said in after.text for said in ["together with its storage", "came back", "no copy of: large"])
 

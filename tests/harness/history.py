@@ -2,6 +2,7 @@
 
 import os
 import stat
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,12 @@ def tree_of(top: Path) -> Tree:
 
 
 def bytes_in(top: Path) -> int:
-    return sum(Path(folder, name).lstat().st_size for folder, _, files in os.walk(top) for name in files)
+    total = 0
+    for path in (Path(folder, name) for folder, _, files in os.walk(top) for name in files):
+        # A collection may be under way.
+        with suppress(FileNotFoundError):
+            total += path.lstat().st_size
+    return total
 
 
 def is_stored(top: Path, content: bytes) -> bool:

@@ -27,6 +27,11 @@ def limited(repository, **history):
     return repository.site.config(sandbox={"project": str(repository.path)}, history=history)
 
 
+def stored_copy(machine, content):
+    (path,) = (path for path in machine.state_dir.glob("history/1/objects/*/*") if path.read_bytes() == content)
+    return path
+
+
 def test_what_is_left_out_is_said_and_a_named_checkpoint_has_it(repository, http):
     repository.host("mkdir -p node_modules/a target build; echo a > node_modules/a/i.js; touch target/CACHEDIR.TAG")
     repository.host("echo source > build/rules; head -c 2000 /dev/urandom > large; rm -r .git")
@@ -48,6 +53,51 @@ def test_what_is_left_out_is_said_and_a_named_checkpoint_has_it(repository, http
     partial = tree_of(repository.path)
     assert act(box, "restore", named["id"])["lacks"] == [] and tree_of(repository.path) == whole
     assert act(box, "undo")["conflicts"] == [] and tree_of(repository.path) == partial
+
+
+@pytest.mark.parametrize("action", ["undo", "restore"])
+def test_a_large_file_that_was_only_moved_comes_back(repository, serve, action):
+    repository.host("mkdir app; head -c 2000 /dev/urandom > app/data.db")
+    before = tree_of(repository.path)
+    box = serve(config=limited(repository, max_file_size=1000))
+    change(box, "mv app moved")
+    act(box, action, {"undo": "1", "restore": "before-1"}[action])
+    assert tree_of(repository.path) == before
+
+
+def test_a_marker_takes_no_stored_folder_out_of_the_history(repository, cli):
+    repository.host("mkdir src; echo x > src/x; echo y > src/y")
+    for command in ["touch src/pyvenv.cfg; chmod 755 src; rm src/x", "rm -r src"]:
+        cli("exec", "--", "sh", "-c", command, config=repository.config())
+    assert cli("restore", "before-1", config=repository.config()).returncode == 0
+    assert (repository.read("src/x"), repository.read("src/y")) == ("x\n", "y\n")
+
+
+def test_a_write_that_raises_no_event_is_in_a_named_checkpoint(http):
+    api = Api(http())
+    api["chat"].sh("echo 1 > file")
+    api["chat"].sh("ln file twin; echo 2 >> twin; rm twin")
+    api["chat"]("POST", "fork", json={"id": "fork", "checkpoint": api["chat"]("POST", "checkpoints")["id"]})
+    assert api["fork"].download("file") == b"1\n2\n"
+
+
+def test_what_one_workspace_must_keep_costs_no_other_its_history(http):
+    api = Api(http(config='[history]\nmax_size = "4MB"\n'))
+    for number in range(3):
+        api["small"].sh(f"echo {number} > file")
+    for _ in range(4):
+        api["hog"].sh("head -c 3900000 /dev/urandom > file")
+    wait_until(lambda: len(api["hog"]("GET", "checkpoints")["checkpoints"]) == 1, "a collection")
+    assert len(api["small"]("GET", "checkpoints")["checkpoints"]) == 3
+
+
+def test_a_fork_with_a_damaged_file_wakes_and_says_so(http, machine):
+    api = Api(http())
+    api["chat"].sh("echo marked > lost; echo kept > kept")
+    api["chat"]("POST", "fork", json={"id": "fork"})
+    stored_copy(machine, b"marked\n").write_bytes(b"")
+    told = api["fork"].ask("tools/call", name="bash", arguments={"command": "ls"})["structuredContent"]
+    assert told["stdout"] == "kept\n" and "damaged: lost" in told["notice"]
 
 
 def test_a_named_checkpoint_that_cannot_be_complete_is_refused(http):
@@ -147,7 +197,7 @@ def test_on_a_full_disk_a_command_runs_and_says_that_it_cannot_be_undone(reposit
 
 def test_a_command_does_not_wait_for_a_first_copy_without_end(repository, serve, machine):
     # The copy cannot end while this holds the workspace's log.
-    (log := machine.state_dir / "history/1/workspaces/test").mkdir(parents=True)
+    (log := machine.state_dir / "history/1/timelines/test").mkdir(parents=True)
     with subprocess.Popen(
         ["flock", log, "sh", "-c", "echo; cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as lock:
@@ -167,8 +217,7 @@ def test_a_restore_from_a_damaged_store_changes_nothing(serve, machine, damage):
     first = change(box, "mkdir gone; echo 1 > a; echo 1 > gone/b; echo marked > m; echo 1 > z")
     change(box, "rm -r gone; echo 2 | tee a m z new")
     before = tree_of(machine.workspace_dir / "workdir")
-    (stored,) = (path for path in machine.state_dir.glob("history/1/objects/*/*") if path.read_bytes() == b"marked\n")
-    stored.write_bytes(damage)
+    stored_copy(machine, b"marked\n").write_bytes(damage)
     refused = box.call("history", action="restore", id=first)
     assert refused.is_error and "nothing was changed" in refused.text and "damaged" in refused.text
     assert tree_of(machine.workspace_dir / "workdir") == before and len(checkpoints(box)) == 2
@@ -177,9 +226,8 @@ def test_a_restore_from_a_damaged_store_changes_nothing(serve, machine, damage):
 def test_what_a_power_cut_took_is_stored_again(serve, machine):
     with serve() as box:
         change(box, "echo precious > file; sleep 0.1")
-    (stored,) = (path for path in machine.state_dir.glob("history/1/objects/*/*") if path.read_bytes() == b"precious\n")
-    stored.write_bytes(b"")
-    log = machine.state_dir / "history/1/workspaces/test/log.jsonl"
+    stored_copy(machine, b"precious\n").write_bytes(b"")
+    log = machine.state_dir / "history/1/timelines/test/log.jsonl"
     before_the_boot = (json.dumps(json.loads(line) | {"time_ms": 0}) for line in log.read_text().split("\n") if line)
     log.write_text("\n".join(before_the_boot) + '\n{"number":9,"ti')
     box = serve()
@@ -199,11 +247,12 @@ def test_a_restore_that_is_killed_is_finished_by_the_next_use(repository, serve,
             pass
         os.kill(restoring.pid, signal.SIGKILL)
     assert not (repository.path / "last").exists(), "it had finished"
-    repository.write("f1", "the user's\n")
+    mine = {name: (repository.write(name, "the user's\n").stat().st_mode, b"the user's\n") for name in ["f1", "own"]}
     told = serve(config=repository.config()).call("bash", command="true").data["notice"]
     assert "has now been finished" in told and "changed since: f1" in told
-    assert tree_of(repository.path) == goal | {"f1": (goal["f1"][0], b"the user's\n")}
+    assert tree_of(repository.path) == goal | mine
     assert cli("undo", config=repository.config()).returncode == 0 and repository.read("new") == ""
+    assert mine.items() <= tree_of(repository.path).items()
 
 
 def test_without_watches_it_scans_and_says_so(repository, machine):

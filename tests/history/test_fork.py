@@ -35,7 +35,12 @@ def test_a_fork_has_the_skills_servers_offloads_and_settings_of_that_moment(http
     chat("PUT", "mcps/hosted", json={"url": "http://127.0.0.1:9/mcp", "headers": {"Authorization": "host-key"}})
     assert chat("POST", "fork", json={"id": "past", "checkpoint": then})["state"] == "asleep"
     past = api["past"]
-    assert past("GET", "settings") == {"owner": "then", "labels": {"at": "then"}, "env": {"AT": "then"}, "secret_names": []}
+    assert past("GET", "settings") == {
+        "owner": "then",
+        "labels": {"at": "then"},
+        "env": {"AT": "then"},
+        "secret_names": [],
+    }
     assert past.names("mcps") == ["then"] and past.download("skills/added/part") == b"then"
     offload = past("POST", "sessions/s/context", json={"messages": [{"at": "fork"}]})["path"]
     assert past("GET")["wakes"] == 0

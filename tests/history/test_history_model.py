@@ -189,7 +189,7 @@ class World:
     def kill_during_a_restore(self):
         if not (checkpoint := self.pick()):
             return
-        intent = self.machine.state_dir / "history/1/workspaces/main/reverting.json"
+        intent = self.machine.state_dir / "history/1/timelines/main/reverting.json"
 
         def ask():
             with suppress(httpx2.TransportError):

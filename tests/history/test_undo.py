@@ -181,6 +181,7 @@ def test_a_restore_ends_the_processes_and_the_model_hears_of_the_operators(repos
     assert told.data["stdout"] == "a.txt\nfile\n1\n" and "deleted log, new" in told.data["notice"]
     assert "notice" not in box.call("bash", command="true").data
 
+    assert "Its jobs, if it has any, go on" in cli("restore", first, config=config).stdout
     assert cli("undo", config=config).returncode == 0
     assert "the user has changed files" in box.call("read", file_path="file").text
     chat("POST", "close")

@@ -16,6 +16,9 @@ FOR_THE_OPERATOR = {
     "revoke_token",
     "revoke_tokens",
     "get_metrics",
+    "purge_history",
+    "delete_checkpoint",
+    "fork",
 }
 
 
@@ -25,7 +28,7 @@ def api(http):
 
 
 def status_of(api, method, path, workspace):
-    filled = path.format(id=workspace, name="a", path="a", session="a", token_id="a")
+    filled = path.format(id=workspace, name="a", path="a", session="a", token_id="a", checkpoint="1")
     return api.client.request(method, filled).status_code
 
 

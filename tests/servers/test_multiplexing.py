@@ -337,7 +337,8 @@ def test_a_server_sees_only_the_variables_that_it_was_given(start, location):
 def test_a_server_and_the_shell_share_their_files(start, backend):
     talk = start(sandbox={"backend": backend}, s=scripted_server())
     code = "import pathlib; file = pathlib.Path('note.txt'); file.write_text('shared'); say(str(file.resolve()))"
-    path = text_of(talk.call("s__run", code=code))
+    path, changes = (block["text"] for block in talk.call("s__run", code=code)["content"])
+    assert changes == "[checkpoint 1: created note.txt]"
     assert talk.call("bash", command=f"cat {path} note.txt")["structuredContent"]["stdout"] == "sharedshared"
 
 

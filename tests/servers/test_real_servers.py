@@ -183,6 +183,9 @@ def test_three_servers_at_once_give_what_they_give_directly(setup, client, era):
         renamed = [tool | {"name": f"{server}__{tool['name']}"} for tool in own_listing["tools"]]
         assert listed == {tool["name"]: tool for tool in renamed}
     for request, result, direct in zip(requests, results, expected, strict=True):
+        # Another server that starts meanwhile fills its caches, and the history tells of that.
+        if result.get("content") and result["content"][-1].get("text", "").startswith("[checkpoint "):
+            result["content"].pop()
         assert without_era(result) == without_era(direct), request
     assert sum(bool(result.get("isError")) for result in results) == 2, "only the two wrong calls fail"
 

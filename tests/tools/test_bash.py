@@ -30,6 +30,8 @@ def test_both_streams_and_the_exit_code_are_in_the_text_and_in_the_data(box):
         "truncated": False,
         "output_file": None,
         "job_id": None,
+        "checkpoint": None,
+        "changed": [],
     }
 
 

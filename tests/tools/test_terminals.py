@@ -41,7 +41,9 @@ def test_an_interrupt_reaches_the_program_in_the_foreground_and_spares_its_shell
 
 
 def test_the_screen_is_rendered_and_what_scrolls_away_is_given_once(box):
-    job = TerminalJob(box, "seq 100; read; printf '\\e[2J\\e[3;5Hmoved\\e[6n'; read -sdR at; echo \" ${at#*[}\"; read")
+    # The answer may come before `read` has begun, and would then be echoed.
+    ask = "stty -echo; printf '\\e[2J\\e[3;5Hmoved\\e[6n'; read -dR at"
+    job = TerminalJob(box, "seq 100; read; " + ask + '; echo " ${at#*[}"; read')
     job.wait_for("100")
     assert job.scrolled_and_screen.split() == [str(number) for number in range(1, 101)]
     job.type("\n", "moved 3;10")

@@ -172,8 +172,11 @@ impl Store {
             largest.push((load(timeline)?.0.bytes, number));
         }
         let mut trimmed = HashMap::new();
-        while all.bytes > self.max_bytes / 10 * 9
-            && let Some((_, number)) = largest.pop()
+        let target = self.max_bytes / 10 * 9;
+        // What one workspace must keep does not cost another its share.
+        let share = target / timelines.len().max(1) as u64;
+        while all.bytes > target
+            && let Some((_, number)) = largest.pop().filter(|(bytes, _)| *bytes > share)
         {
             let (own, droppable, _, dropped) = match trimmed.entry(number) {
                 Entry::Occupied(known) => known.into_mut(),

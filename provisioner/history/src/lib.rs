@@ -22,5 +22,5 @@ pub use objects::{ObjectId, Objects, Writer};
 pub use patch::patch;
 pub use recorder::{Call, Goal, Recorded, Recorder, Revert, Reverted, Workspace};
 pub use store::{Lease, Store};
-pub use summary::Summary;
+pub use summary::{Summary, verb_of};
 pub use timeline::{Checkpoint, Flag, Kind, Line, Timeline};

@@ -153,3 +153,63 @@ fn rows_of<'a>(objects: &Objects, parts: impl IntoIterator<Item = &'a Part>) -> 
 pub(crate) fn are_alike(one: Option<&Entry>, other: Option<&Entry>) -> bool {
     one.zip(other).map_or(one.is_none() && other.is_none(), |(one, other)| one.is_like(other))
 }
+
+#[cfg(test)]
+mod tests {
+    use napbox_shared::tracking::{Content, Stamp};
+
+    use super::*;
+    use crate::Store;
+
+    fn link(target: u64) -> Entry {
+        let stamp = Stamp { inode: 0, modified: 0, changed: 0, is_settled: true };
+        Entry {
+            mode: 0o120777,
+            owner: None,
+            size: 0,
+            content: Content::Link(target.to_string().into()),
+            stamp,
+            is_rebuildable: false,
+        }
+    }
+
+    #[test]
+    fn it_agrees_with_a_map_while_its_parts_split_and_empty() {
+        let state_dir = tempfile::tempdir().unwrap();
+        let store = Store::new(state_dir.path(), u64::MAX, u64::MAX);
+        let (mut lease, objects) = (store.lease().unwrap(), &store.objects);
+        let mut seed = 1u64;
+        let mut random = |below: u64| {
+            seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            (seed >> 33) % below
+        };
+        let (mut manifest, mut model, mut most_parts) = (Manifest::default(), Entries::new(), 0);
+        for round in 0..60 {
+            let folder = ["a", "a.b", "a0", "b"][random(4) as usize];
+            let mut updates = Updates::new();
+            for _ in 0..random(400) {
+                updates.insert(format!("{folder}/{}", random(600)).into(), (random(5) > 0).then(|| link(random(3))));
+            }
+            if round % 9 == 8 {
+                updates.extend(
+                    model.keys().filter(|path| is_within(path, folder.as_bytes())).map(|it| (it.clone(), None)),
+                );
+            }
+            let changed = updates.iter().filter(|(path, entry)| model.get(*path) != entry.as_ref());
+            let changed: Vec<_> = changed.map(|(path, _)| path.clone()).collect();
+            model.retain(|path, _| !updates.contains_key(path));
+            model.extend(updates.clone().into_iter().filter_map(|(path, entry)| Some((path, entry?))));
+            let next = Manifest::load(objects, manifest.with(&mut lease, updates).unwrap().id).unwrap();
+
+            let changes = manifest.changes_to(objects, &next).unwrap();
+            assert_eq!(Vec::from_iter(changes.into_iter().map(|change| change.path)), changed);
+            assert_eq!(next.within(objects, b"").unwrap(), model);
+            assert_eq!(next.within(objects, b"a").unwrap().len(), model.range(beneath(b"a")).count());
+            let path = BString::from(format!("{folder}/{}", random(600)));
+            assert_eq!(next.get(objects, &path).unwrap().as_ref(), model.get(&path));
+            most_parts = most_parts.max(next.parts.len());
+            manifest = next;
+        }
+        assert!(most_parts > 5);
+    }
+}

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use napbox_shared::hex;
-use napbox_shared::tracking::{ContentSink, ContentSource, Digest, Omission, copy_and_digest};
+use napbox_shared::tracking::{ContentSink, ContentSource, Digest, Entry, Omission, copy_and_digest};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, statvfs, utimensat};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -54,7 +54,12 @@ impl Objects {
         self.folder.join(hex(&digest[..1])).join(hex(&digest[1..]))
     }
 
-    pub(crate) fn contains(&self, digest: &Digest, size: u64) -> bool {
+    /// Whether the entry's content was stored, and is now missing or cut short.
+    pub fn has_lost(&self, entry: &Entry) -> bool {
+        entry.digest().is_some_and(|digest| !self.contains(digest, entry.size))
+    }
+
+    fn contains(&self, digest: &Digest, size: u64) -> bool {
         fs::metadata(self.path(digest)).is_ok_and(|object| object.len() == size)
     }
 

@@ -8,7 +8,7 @@ use napbox_base::shorten;
 use napbox_shared::tracking::{ByteSlice, Change, Content, Entry};
 use similar::TextDiff;
 
-use crate::{Names, ObjectId, Objects, Summary};
+use crate::{Names, ObjectId, Objects, verb_of};
 
 const MAX_TEXT_BYTES: u64 = 2 << 20;
 /// For all files together. Past it a diff is still right, and no longer the shortest.
@@ -20,7 +20,7 @@ pub fn patch(objects: &Objects, changes: &[&Change], names: &Names, max_bytes: u
     let mut patch = String::new();
     for change @ Change { path, old, new } in changes {
         let name = names.show(path);
-        let verb = Summary::verb_of(change);
+        let verb = verb_of(change);
         if let (Some(old), Some(new)) = (old, new)
             && old.mode != new.mode
         {

@@ -1,6 +1,6 @@
 //! Decides which of some wished-for changes can be made to the files as they are now. It touches no disk.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use napbox_shared::tracking::{BString, ByteSlice, Change, Entries, Entry, Omission, ancestors_of, beneath, parent_of};
 
@@ -42,7 +42,17 @@ pub fn plan(now: &Entries, wishes: Vec<Change>, names: &Names) -> Plan {
     let mut plan = Plan::default();
     let mut after = now.clone();
     let mut changes = Vec::new();
-    for Change { path, old, new } in wishes {
+    let is_left_out_file = |entry: &Entry| entry.omission().is_some() && entry.kind().is_file();
+    let is_any_left_out = wishes.iter().any(|wish| wish.new.as_ref().is_some_and(is_left_out_file));
+    let stored = now.values().filter(|entry| is_any_left_out && entry.digest().is_some());
+    let by_inode: HashMap<_, _> = stored.map(|entry| (entry.stamp.inode, entry)).collect();
+    for Change { path, old, mut new } in wishes {
+        // A file that was left out may since have been moved, and is stored now that its new name is to go.
+        if let Some(new) = new.as_mut().filter(|new| is_left_out_file(new))
+            && let Some(moved) = by_inode.get(&new.stamp.inode).filter(|moved| moved.is_same_version(new))
+        {
+            new.content = moved.content.clone();
+        }
         let present = now.get(&path);
         let is_chmod = present.zip(new.as_ref()).is_some_and(|(present, new)| present.is_folder() && new.is_folder());
         let omission = |entry: Option<&Entry>| entry?.omission();
@@ -63,6 +73,7 @@ pub fn plan(now: &Entries, wishes: Vec<Change>, names: &Names) -> Plan {
         };
         changes.push(Change { path, old: present.cloned(), new });
     }
+    let mut told: BTreeSet<_> = plan.lacking.iter().map(|(path, _)| path).chain(&plan.conflicts).cloned().collect();
     // A folder stays if anything stays in it. From the innermost, since that keeps those above it too.
     for change in changes.into_iter().rev() {
         let Change { path, old, new } = &change;
@@ -71,10 +82,8 @@ pub fn plan(now: &Entries, wishes: Vec<Change>, names: &Names) -> Plan {
         let holds_excluded = names.excluded.iter().any(|excluded| inside.contains(excluded));
         match ends_a_folder {
             Some(old) if holds_excluded || after.range(inside.clone()).next().is_some() => {
-                let is_told = |told: &BString| inside.contains(told);
-                if new.is_some()
-                    || !(plan.conflicts.iter().any(is_told) || plan.lacking.iter().any(|(it, _)| is_told(it)))
-                {
+                if new.is_some() || told.range(inside).next().is_none() {
+                    told.insert(path.clone());
                     plan.conflicts.push(path.clone());
                 }
                 after.insert(path.clone(), old.clone());

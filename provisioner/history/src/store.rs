@@ -14,7 +14,7 @@ use crate::{Objects, Writer};
 
 /// In the state directory. The number is that of the format.
 const FOLDER: &str = "history/1";
-pub(crate) const TIMELINES: &str = "workspaces";
+pub(crate) const TIMELINES: &str = "timelines";
 /// Locked shared by each [`Lease`].
 pub(crate) const USERS: &str = "users.lock";
 /// Exists while what a purge or a destroy has freed is yet to be removed.

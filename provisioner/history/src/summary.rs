@@ -67,13 +67,9 @@ impl Summary {
         phrases.extend((!lacking.is_empty()).then(|| format!("not kept: {}", lacking.join(", "))));
         Self { line: phrases.join("; "), paths, count }
     }
-
-    pub fn verb_of(change: &Change) -> &'static str {
-        verb_of(change)
-    }
 }
 
-fn verb_of(change: &Change) -> &'static str {
+pub fn verb_of(change: &Change) -> &'static str {
     VERBS[usize::from(change.old.is_some()) + usize::from(change.new.is_none())]
 }
 

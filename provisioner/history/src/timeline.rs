@@ -111,6 +111,14 @@ impl Timeline {
         })
     }
 
+    /// Like [`find`](Self::find). The line's manifest is the one that `id` means, which may start with `before-`.
+    pub fn find_state(&self, id: Option<&str>) -> Result<(Line, Checkpoint)> {
+        let earlier = id.and_then(|id| id.trim().strip_prefix("before-"));
+        let (mut line, checkpoint) = self.find(earlier.or(id))?;
+        line.manifest = earlier.and(checkpoint.steps.first()).map_or(line.manifest, |(before, _)| *before);
+        Ok((line, checkpoint))
+    }
+
     pub fn append(&self, manifest: ObjectId, checkpoint: Option<Checkpoint>) -> Result<Line> {
         let _lock = self.lock()?;
         let path = self.folder.join(LOG);

@@ -173,8 +173,8 @@ fn bring_back_from_history(site: &Site, workdir: String) -> Result<bool> {
     let timeline = site.timeline();
     let objects = &timeline.store.objects;
     let Some(last) = timeline.last()?.filter(|_| site.config().history.is_enabled) else { return Ok(false) };
-    let manifest =
-        Manifest::load(objects, last.manifest).inspect_err(|error| tracing::warn!("{error:#}")).unwrap_or_default();
+    let whole = Manifest::load(objects, last.manifest).and_then(|it| it.within(objects, b"").map(|_| it));
+    let manifest = whole.inspect_err(|error| tracing::warn!("{error:#}")).unwrap_or_default();
     if manifest.get(objects, WORKDIR.as_bytes())?.is_none() {
         return Ok(false);
     }

@@ -162,7 +162,8 @@ impl Applier<'_> {
         let _tidy = scopeguard::guard((), |()| _ = unlinkat(parent, temporary, AtFlags::empty()));
         match &new.content {
             Content::Link(target) => {
-                symlinkat(target.as_bytes(), parent, temporary).map(|()| _ = give_away(temporary))?
+                symlinkat(target.as_bytes(), parent, temporary)?;
+                give_away(temporary);
             }
             Content::File(digest) => {
                 let mut file = open_file(parent, temporary, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;

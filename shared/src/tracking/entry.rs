@@ -20,6 +20,8 @@ pub struct Entry {
     pub size: u64,
     pub content: Content,
     pub stamp: Stamp,
+    /// For a folder whose entries are stored only since they were asked for.
+    pub is_rebuildable: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,6 +69,7 @@ impl Entry {
             owner: Some((stat.st_uid, stat.st_gid)),
             size: if is_file { stat.st_size.unsigned_abs() } else { 0 },
             content,
+            is_rebuildable: false,
             stamp: Stamp { inode: stat.st_ino as u64, modified, changed, is_settled },
         }
     }
@@ -110,7 +113,7 @@ impl Entry {
     }
 
     /// Whether both describe one file, with no write between them.
-    pub(super) fn is_same_version(&self, other: &Self) -> bool {
+    pub fn is_same_version(&self, other: &Self) -> bool {
         (self.stamp.inode, self.size, self.stamp.modified) == (other.stamp.inode, other.size, other.stamp.modified)
     }
 }

@@ -12,7 +12,7 @@ use super::beneath::Cursor;
 use super::rebuildable::is_rebuildable;
 use super::{
     Content, ContentSink, Digest, Entries, Entry, MAX_ENTRIES, Omission, Rules, Updates, ancestors_of, area_of,
-    beneath, copy_and_digest, is_within, parent_of,
+    beneath, copy_and_digest, parent_of,
 };
 use crate::MAX_PATH_BYTES;
 use crate::disk::open_file;
@@ -46,7 +46,7 @@ pub struct Look<'a> {
     pub rules: &'a Rules,
     pub index: &'a mut Index,
     pub reports: &'a Reports,
-    pub wanted: &'a [BString],
+    pub wanted: HashSet<&'a BStr>,
     pub store: &'a mut dyn ContentSink,
 }
 
@@ -162,19 +162,24 @@ impl Look<'_> {
         let (above, is_in_project) = area.map_or((0, false), |area| (area.path.as_os_str().len(), area.is_project));
         let exists =
             |path: &[u8]| self.reports.contains_key(path.as_bstr()) || self.index.entries.contains_key(path.as_bstr());
+        // Once a folder is stored it stays so, or a marker would take sources out of the history unnoticed.
+        let old = self.index.entries.get(path);
+        let was_stored = old
+            .is_some_and(|old| old.is_folder() && old.omission() != Some(Omission::Rebuildable) && !old.is_rebuildable);
+        let is_rebuildable = is_in_project && !was_stored && is_rebuildable(path, exists);
         let content = if report.is_unreadable {
             Content::Omitted(Omission::Unreadable)
         } else if above + path.len() - area_of(path).len() > MAX_FOLDER_BYTES || ancestors_of(path).count() >= MAX_DEPTH
         {
             Content::Omitted(Omission::TooDeep)
-        } else if is_in_project && is_rebuildable(path, exists) && !self.is_wanted(path) {
+        } else if is_rebuildable && !self.is_wanted(path) {
             Content::Omitted(Omission::Rebuildable)
         } else {
             Content::Folder
         };
-        let mut entry = Entry::of(stat, content);
+        let mut entry = Entry { is_rebuildable, ..Entry::of(stat, content) };
         // A folder's times change with its entries, which are tracked themselves.
-        let old = self.index.entries.get(path).filter(|old| old.content == entry.content);
+        let old = old.filter(|old| old.content == entry.content);
         if let Some(old) = old.filter(|_| entry.content == Content::Folder || !report.is_scan_start) {
             entry.stamp = old.stamp;
         }
@@ -183,6 +188,10 @@ impl Look<'_> {
 
     fn examine_file(&mut self, path: &BStr, stat: &Stat, report: Report) -> io::Result<Option<Entry>> {
         let omitted = |why| Ok(Some(Entry::of(stat, Content::Omitted(why))));
+        if self.wanted.contains(path) {
+            // The host may have had no room for what this index counts as stored.
+            self.index.set(path, None);
+        }
         let old = self.index.entries.get(path).filter(|old| old.digest().is_some()).cloned();
         let now = Entry::of(stat, old.as_ref().map_or(Content::Folder, |old| old.content.clone()));
         if !report.has_event && old.as_ref().is_some_and(|old| old.stamp.is_settled && *old == now) {
@@ -236,8 +245,8 @@ impl Look<'_> {
         }
     }
 
-    fn is_wanted(&self, path: &[u8]) -> bool {
-        self.wanted.iter().any(|wanted| is_within(path, wanted))
+    fn is_wanted(&self, path: &BStr) -> bool {
+        ancestors_of(path).chain([path]).any(|path| self.wanted.contains(path))
     }
 }
 

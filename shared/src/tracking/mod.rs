@@ -61,6 +61,9 @@ pub trait Folders: Send {
     /// Whether it is certain, without blocking, that nothing has changed since the last look.
     fn is_quiet(&self) -> bool;
 
+    /// Has the next look examine every path.
+    fn rescan(&mut self) {}
+
     /// Finds the changes since the last look, and stores new contents. After an error it must not be used again.
     ///
     /// Everything at and beneath `wanted` is examined and stored, however large or easily rebuilt.

@@ -25,12 +25,15 @@ const MAX_UPDATE_BYTES: usize = 256 << 20;
 
 #[derive(Serialize, Deserialize)]
 enum Message {
-    /// Part of a list: what the folders last held, what a look found, or the changes to make.
+    /// Part of a list: what the folders last held, what a look found, the changes to make, or those left.
     Changes(Vec<Change>),
     /// Part of a file's content, and whether it is the last.
     Chunk(BString, bool),
     Start(Rules),
-    Look(Vec<BString>),
+    Look {
+        wanted: Vec<BString>,
+        rescans: bool,
+    },
     Apply {
         keeps_times: bool,
     },
@@ -38,9 +41,7 @@ enum Message {
     Looked {
         is_idle: bool,
     },
-    Applied {
-        left: Vec<BString>,
-    },
+    Applied,
     Failed(String),
 }
 
@@ -56,6 +57,7 @@ pub struct RemoteFolders {
     count_requests: Box<dyn Fn() -> (u64, u64) + Send>,
     /// The number that had ended at the last look, if no process lived then.
     quiet_at: Option<u64>,
+    rescans: bool,
 }
 
 impl RemoteFolders {
@@ -71,7 +73,7 @@ impl RemoteFolders {
         let known = entries.values().filter_map(Entry::digest).copied().collect();
         wire.send_changes(entries.into_iter().map(|(path, entry)| Change { path, old: None, new: Some(entry) }))?;
         wire.send(&Message::Start(rules.clone()))?;
-        Ok(Self { wire, rules, known, count_requests, quiet_at: None })
+        Ok(Self { wire, rules, known, count_requests, quiet_at: None, rescans: false })
     }
 
     fn accept(
@@ -102,9 +104,13 @@ impl Folders for RemoteFolders {
         self.quiet_at == Some((self.count_requests)().0)
     }
 
+    fn rescan(&mut self) {
+        (self.quiet_at, self.rescans) = (None, true);
+    }
+
     fn look(&mut self, wanted: &[BString], store: &mut dyn ContentSink) -> io::Result<Updates> {
         let (_, ended) = (self.count_requests)();
-        self.wire.send(&Message::Look(wanted.into()))?;
+        self.wire.send(&Message::Look { wanted: wanted.into(), rescans: std::mem::take(&mut self.rescans) })?;
         let mut updates = Updates::new();
         let mut room = self.rules.max_bytes;
         let mut update_bytes = 0;
@@ -158,7 +164,17 @@ impl Folders for RemoteFolders {
                 sent => sent?,
             }
         }
-        if let Message::Applied { left } = self.wire.receive()? { Ok(left) } else { Err(malformed()) }
+        let mut left = Vec::new();
+        loop {
+            match self.wire.receive()? {
+                Message::Changes(more) if left.len() < changes.len() => {
+                    let is_asked = |path: &BString| changes.binary_search_by(|change| change.path.cmp(path)).is_ok();
+                    left.extend(more.into_iter().map(|change| change.path).filter(is_asked));
+                }
+                Message::Applied => return Ok(left),
+                _ => return Err(malformed()),
+            }
+        }
     }
 }
 
@@ -177,16 +193,19 @@ pub fn serve(channel: Channel, quota_dir: &Path, resolve: impl Fn(&Path) -> Path
                     std::mem::take(&mut changes).into_iter().filter_map(|change| Some((change.path, change.new?)));
                 *tracker = Some(Tracker::new(rules, entries.collect(), Some(quota_dir)));
             }
-            (Message::Look(wanted), Some(tracker)) => {
+            (Message::Look { wanted, rescans }, Some(tracker)) => {
+                if rescans {
+                    tracker.rescan();
+                }
                 let is_idle = is_idle();
                 let updates = tracker.look(&wanted, &mut Sender { wire, sent: HashSet::new() })?;
                 wire.send_changes(updates.into_iter().map(|(path, new)| Change { path, old: None, new }))?;
                 wire.send(&Message::Looked { is_idle })?;
             }
             (Message::Apply { keeps_times }, Some(tracker)) => {
-                let mut left = tracker.apply(&std::mem::take(&mut changes), keeps_times, wire)?;
-                left.truncate(BATCH_ENTRIES);
-                wire.send(&Message::Applied { left })?;
+                let left = tracker.apply(&std::mem::take(&mut changes), keeps_times, wire)?;
+                wire.send_changes(left.into_iter().map(|path| Change { path, old: None, new: None }))?;
+                wire.send(&Message::Applied)?;
             }
             _ => return Err(malformed()),
         }
@@ -296,4 +315,65 @@ impl Read for Incoming<'_> {
 
 fn malformed() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "the other end sent a malformed message about files")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::link::{End, Link};
+    use crate::tracking::{Area, Stamp};
+
+    /// Has every content, as a store that other workspaces share may.
+    struct SharedStore;
+
+    impl ContentSink for SharedStore {
+        fn has(&mut self, _: &Digest, _: u64) -> bool {
+            true
+        }
+
+        fn admits(&mut self, _: u64) -> Result<(), Omission> {
+            Ok(())
+        }
+
+        fn put(&mut self, content: &mut dyn Read) -> io::Result<(Digest, u64)> {
+            copy_and_digest(content, &mut io::sink())
+        }
+    }
+
+    /// What the host makes of a gateway that sends `content`, and then claims that `path` holds "secret".
+    async fn look_at_claim(content: &'static str, path: &'static str) -> io::Result<Content> {
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let ((host, _), (_gateway, mut incoming)) = (Link::start(near, End::Host), Link::start(far, End::Gateway));
+        let channel = host.open(&()).await.unwrap();
+        let mut gateway = Wire(incoming.recv().await.unwrap());
+        let looking = move || {
+            let (digest, size) = copy_and_digest(&mut &b"secret"[..], &mut io::sink())?;
+            let stamp = Stamp { inode: 0, modified: 0, changed: 0, is_settled: true };
+            let entry = Entry {
+                mode: 0o100644,
+                owner: None,
+                size,
+                content: Content::File(digest),
+                stamp,
+                is_rebuildable: false,
+            };
+            gateway.send(&Message::Chunk(content.into(), true))?;
+            gateway.send(&Message::Changes(vec![Change { path: path.into(), old: None, new: Some(entry) }]))?;
+            gateway.send(&Message::Looked { is_idle: true })?;
+            let areas = vec![Area { name: "workdir".into(), path: "/".into(), is_project: false }];
+            let rules = Rules { areas, excluded: Vec::new(), max_file_bytes: 100, max_bytes: 100 };
+            let mut folders = RemoteFolders::start(channel, rules, Entries::new(), Box::new(|| (0, 0)))?;
+            Ok(folders.look(&[], &mut SharedStore)?.pop_first().unwrap().1.unwrap().content)
+        };
+        tokio::task::spawn_blocking(looking).await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_gateway_names_only_content_that_it_has_sent_and_only_its_own_paths() {
+        assert!(matches!(look_at_claim("secret", "workdir/a").await, Ok(Content::File(_))));
+        assert!(matches!(look_at_claim("other", "workdir/a").await, Ok(Content::Omitted(_))));
+        for path in ["%2Fproject/a", "workdir/../a", "workdir//a", "workdir/a\0", ""] {
+            assert_eq!(look_at_claim("secret", path).await.unwrap_err().kind(), io::ErrorKind::InvalidData);
+        }
+    }
 }

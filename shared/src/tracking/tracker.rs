@@ -14,8 +14,8 @@ pub struct Tracker {
     rules: Rules,
     journal: Journal,
     index: Index,
-    /// The next look leaves the rebuildable folders there out again.
-    last_wanted: Vec<BString>,
+    /// What the next look scans. That includes what the last one wanted, to leave its rebuildable folders out again.
+    due: Vec<BString>,
 }
 
 impl Tracker {
@@ -26,15 +26,14 @@ impl Tracker {
             Some(quota_dir) => Journal::watching(&roots, &rules.excluded, quota_dir, Priority::Low),
             None => Journal::scanning(&roots, &rules.excluded),
         };
-        Self { rules, journal, index: Index::new(entries), last_wanted: Vec::new() }
+        Self { rules, journal, index: Index::new(entries), due: Vec::new() }
     }
 
     fn read_journal(&mut self, wanted: &[BString]) -> io::Result<Reports> {
         let Rules { areas, excluded, .. } = &self.rules;
         let excluded: Vec<_> = excluded.iter().filter_map(|path| tracked_path(areas, path)).collect();
-        let last_wanted = std::mem::replace(&mut self.last_wanted, wanted.into());
-        let rescanned: Vec<_> =
-            wanted.iter().chain(&last_wanted).flat_map(|path| absolute_paths(areas, path)).collect();
+        let due = std::mem::replace(&mut self.due, wanted.into());
+        let rescanned: Vec<_> = wanted.iter().chain(&due).flat_map(|path| absolute_paths(areas, path)).collect();
         let mut reports = Reports::new();
         // Room for what is in rebuildable folders, which is reported too.
         let most = 2 * MAX_ENTRIES;
@@ -56,13 +55,25 @@ impl Tracker {
 
 impl Folders for Tracker {
     fn is_quiet(&self) -> bool {
-        self.last_wanted.is_empty() && self.journal.is_quiet()
+        self.due.is_empty() && self.journal.is_quiet()
+    }
+
+    fn rescan(&mut self) {
+        self.due.push(BString::default());
     }
 
     fn look(&mut self, wanted: &[BString], store: &mut dyn ContentSink) -> io::Result<Updates> {
         let reports = self.read_journal(wanted)?;
         let cursor = Cursor::new(&self.rules.areas)?;
-        Look { cursor, rules: &self.rules, index: &mut self.index, reports: &reports, wanted, store }.run()
+        Look {
+            cursor,
+            rules: &self.rules,
+            index: &mut self.index,
+            reports: &reports,
+            wanted: wanted.iter().map(|path| path.as_ref()).collect(),
+            store,
+        }
+        .run()
     }
 
     fn apply(

@@ -3,24 +3,23 @@
 //! It looks at the start and the end of each call. What a look finds belongs to the call that ends there, or else to
 //! the latest that is open, or else to none.
 
+mod intent;
 mod open;
 mod revert;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Result, anyhow, bail};
 use napbox_base::ErrorKind;
 use napbox_shared::tracking::{BString, ByteSlice, Entries, Folders, Omission, is_within};
 
 use crate::timeline::changes_in;
-use crate::{
-    ADDED_SKILLS, Checkpoint, Flag, Kind, Lease, Line, Manifest, Names, ObjectId, Summary, Timeline, snapshot,
-};
+use crate::{ADDED_SKILLS, Checkpoint, Kind, Lease, Line, Manifest, Names, ObjectId, Summary, Timeline, snapshot};
+pub(crate) use intent::Intent;
 use open::Tracking;
-pub(crate) use revert::Intent;
 pub use revert::{Goal, Revert, Reverted};
 
 const MAX_NAMED_CHECKPOINTS: usize = 1000;
@@ -71,6 +70,7 @@ pub struct Recorder {
     tracking: Option<Tracking>,
     /// Until when a failure is given again without a new attempt.
     failure: Option<(Instant, String)>,
+    is_closed: bool,
     calls: Vec<OpenCall>,
     last_call_end: Option<Instant>,
     /// Whether a sandbox may have changed files that the last line lacks.
@@ -103,6 +103,7 @@ impl Recorder {
             failure,
             calls,
             last_call_end,
+            is_closed: false,
             has_gap: !is_current,
             last_records,
             stop,
@@ -159,6 +160,12 @@ impl Recorder {
         })?
     }
 
+    /// For a call that ran before the look at its start had ended. Its changes are listed as no call's.
+    pub fn abandon_call(&mut self, call: &Arc<Call>) {
+        self.calls.retain(|open| !Arc::ptr_eq(&open.call, call));
+        self.has_gap = true;
+    }
+
     /// The last look, for when the sandbox's processes have ended. Calls that are still open get what it finds.
     pub fn close(&mut self) -> Result<()> {
         let mut outcome = self.catch_up();
@@ -166,8 +173,8 @@ impl Recorder {
             outcome = outcome.and_then(|()| self.end_call(&call, false).map(drop));
         }
         self.tracking = None;
-        self.failure = Some((Instant::now() + Duration::from_secs(1 << 30), "its sandbox has ended".into()));
-        outcome.and_then(|()| self.timeline.set(Flag::Current))
+        self.is_closed = true;
+        outcome
     }
 
     /// Stores all of the `areas`, however large, and gives `work` the files and the records of that moment.
@@ -177,6 +184,7 @@ impl Recorder {
         work: impl FnOnce(&mut Lease, &Manifest, Checkpoint) -> Result<T>,
     ) -> Result<T> {
         self.transaction(|this, lease| {
+            this.rescan();
             this.look_between_ends(lease, &[])?;
             let omitted = this.manifest()?.omitted(lease.objects())?;
             let is_wanted = |path: &&BString| areas.iter().any(|area| is_within(path, area.as_bytes()));

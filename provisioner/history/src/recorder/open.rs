@@ -4,7 +4,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use napbox_base::{create_private_dir, milliseconds, now_ms};
-use napbox_shared::tracking::{BString, Change, Content, Entries, Entry, Folders, MAX_ENTRIES, Omission, Updates};
+use napbox_shared::tracking::{BString, Change, Content, Entries, Folders, MAX_ENTRIES, Omission, Updates};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{Recorder, Step};
@@ -35,6 +35,7 @@ impl Tracking {
 impl Recorder {
     /// Runs `work` under a lease, with the trackers started. If it fails, they are dropped, and the open calls with them.
     pub(super) fn transaction<T>(&mut self, work: impl FnOnce(&mut Self, &mut Lease) -> Result<T>) -> Result<T> {
+        ensure!(!self.is_closed, "its sandbox has ended");
         if let Some((_, cause)) = self.failure.as_ref().filter(|(until, _)| Instant::now() < *until) {
             return Err(anyhow!("{cause}"));
         }
@@ -59,6 +60,11 @@ impl Recorder {
 
     pub(super) fn manifest(&self) -> Result<&Manifest> {
         Ok(&self.tracking.as_ref().context("the files are not tracked")?.manifest)
+    }
+
+    /// Has the next look examine every file, and so find what raises no event.
+    pub(super) fn rescan(&mut self) {
+        self.tracking.iter_mut().flat_map(|it| &mut it.folders).for_each(|(_, folders)| folders.rescan());
     }
 
     /// `None` if nothing has changed. [`commit`](Self::commit) must follow.
@@ -135,8 +141,7 @@ impl Recorder {
         let mut logged = manifest.id;
         if last.time_ms < boot_time_ms() {
             // A power cut may have taken what was not synced. A new line says that this has been checked.
-            let is_lost = |entry: &Entry| entry.digest().is_some_and(|digest| !objects.contains(digest, entry.size));
-            for (path, entry) in entries.iter_mut().filter(|(_, entry)| is_lost(entry)) {
+            for (path, entry) in entries.iter_mut().filter(|(_, entry)| objects.has_lost(entry)) {
                 entry.content = Content::Omitted(Omission::NoTime);
                 updates.insert(path.clone(), Some(entry.clone()));
             }

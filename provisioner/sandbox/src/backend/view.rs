@@ -18,7 +18,7 @@ const ETC: &[&str] = &[
     "alternatives", "ld.so.cache", "ld-musl-x86_64.path", "ld-musl-aarch64.path", "localtime", "locale.alias",
     "os-release", "protocols", "services", "mime.types", "ssl/openssl.cnf", "pki/tls/openssl.cnf", "crypto-policies",
     // Documents and media.
-    "fonts", "libreoffice", "texmf", "papersize", "groff", "manpath.config", "man_db.conf", "X11/rgb.txt",
+    "fonts", "libreoffice", "texmf", "ghostscript", "papersize", "groff", "manpath.config", "man_db.conf", "X11/rgb.txt",
     "matplotlibrc",
     // Browsers, without their policies, which may hold tokens.
     "chromium.d", "chromium/master_preferences", "firefox-esr",
@@ -28,7 +28,7 @@ const ETC: &[&str] = &[
 /// Families of names in /etc that carry a version.
 const ETC_PREFIXES: &[&str] = &["java-", "ImageMagick-"];
 /// What their packages generate, to which links in /usr lead.
-const VAR: &[&str] = &["/var/lib/texmf", "/var/lib/ghostscript"];
+const VAR: &[&str] = &["/var/lib/texmf", "/var/lib/ghostscript", "/var/lib/libreoffice", "/var/spool/libreoffice"];
 /// What only a sandbox with a network needs.
 #[rustfmt::skip]
 pub const NETWORK_FILES: &[&str] = &[

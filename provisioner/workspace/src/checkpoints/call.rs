@@ -4,11 +4,12 @@ use std::fmt;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use napbox_base::Progress;
 use napbox_history::{Call, Recorded};
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
+use tokio::runtime::Handle;
 use tokio::sync::{OnceCell, OwnedMutexGuard};
 use tokio::time::timeout;
 
@@ -51,10 +52,10 @@ impl Checkpoints {
         expected.push(Arc::downgrade(record));
     }
 
-    pub async fn begin_expected(&self, progress: &Progress) {
+    pub async fn begin_expected(&self) {
         let expected: Vec<_> = self.expected.lock().iter().filter_map(Weak::upgrade).collect();
         for record in expected {
-            record.begin(progress).await;
+            record.begin(&Progress::default()).await;
         }
     }
 }
@@ -67,8 +68,8 @@ impl CallRecord {
             return;
         };
         let beginning = async {
-            let mut recorder = session.recorder.clone().lock_owned().await;
             *self.session.lock() = Some(session.clone());
+            let mut recorder = session.recorder.clone().lock_owned().await;
             let call = self.call.clone();
             if recorder.is_quiet() {
                 recorder.begin_call(call);
@@ -76,8 +77,13 @@ impl CallRecord {
             }
             session.run_with(recorder, |recorder| recorder.catch_up().map(|()| recorder.begin_call(call))).await
         };
-        let too_slow = "the copy of the files as they were before it is still being made";
-        self.begun.get_or_init(|| wait(&session, progress, too_slow, beginning)).await;
+        let waiting = async {
+            match wait(&session, progress, beginning).await {
+                Some(begun) => begun.map_err(|error| format!("{error:#}")),
+                None => Err("the copy of the files as they were before it is still being made".into()),
+            }
+        };
+        self.begun.get_or_init(|| waiting).await;
     }
 
     /// For a short call that changes one file, and no more.
@@ -95,31 +101,30 @@ impl CallRecord {
             None => None,
         };
         let Some(session) = session else { return FileChanges::Unknown(None) };
-        let ended = match session.recorder.try_lock().ok().filter(|recorder| recorder.is_quiet()) {
-            Some(mut recorder) => Some(recorder.end_call(&self.call, true).map_err(|error| format!("{error:#}"))),
-            None => None,
-        };
-        let ended = match ended {
-            Some(ended) => ended,
+        let quiet = session.recorder.try_lock().ok().filter(|recorder| recorder.is_quiet());
+        let ended = match quiet.map(|mut recorder| recorder.end_call(&self.call, true)) {
+            Some(ended) => Some(ended),
             None => {
                 let ending = tokio::spawn(end(session.clone(), self.call.clone()));
-                let too_slow = "its files are still being copied; the history will list it when that is done";
-                wait(&session, progress, too_slow, async { ending.await? }).await
+                wait(&session, progress, async { ending.await? }).await
             }
         };
-        match ended {
-            Ok(recorded) => recorded.map_or(FileChanges::None, FileChanges::Recorded),
-            Err(cause) => {
-                FileChanges::Unknown(Some(format!("this call has no checkpoint, and cannot be undone: {cause}")))
-            }
-        }
+        FileChanges::Unknown(Some(match ended {
+            Some(Ok(recorded)) => return recorded.map_or(FileChanges::None, FileChanges::Recorded),
+            Some(Err(cause)) => format!("this call has no checkpoint, and cannot be undone: {cause:#}"),
+            None => "this call's files are still being copied; the history will list its checkpoint then".into(),
+        }))
     }
 }
 
 impl Drop for CallRecord {
     fn drop(&mut self) {
-        if let (Some(session), Ok(runtime)) = (self.session.get_mut().take(), tokio::runtime::Handle::try_current()) {
-            runtime.spawn(end(session, self.call.clone()));
+        let (Some(session), Ok(runtime)) = (self.session.get_mut().take(), Handle::try_current()) else { return };
+        let call = self.call.clone();
+        if matches!(self.begun.get(), Some(Ok(()))) {
+            runtime.spawn(end(session, call));
+        } else {
+            runtime.spawn(async move { session.recorder.lock().await.abandon_call(&call) });
         }
     }
 }
@@ -128,19 +133,14 @@ async fn end(session: Arc<Session>, call: Arc<Call>) -> Result<Option<Recorded>>
     session.run(move |recorder| recorder.end_call(&call, false)).await
 }
 
-async fn wait<T>(
-    session: &Session,
-    progress: &Progress,
-    too_slow: &str,
-    work: impl Future<Output = Result<T>>,
-) -> Result<T, String> {
+/// `None` if it takes too long.
+async fn wait<T>(session: &Session, progress: &Progress, work: impl Future<Output = T>) -> Option<T> {
     let before = session.files_seen.load(Ordering::Relaxed);
     let activity = fmt::from_fn(|formatter| match session.files_seen.load(Ordering::Relaxed) - before {
         0 => write!(formatter, "Copying files, so that calls can be undone"),
         count => write!(formatter, "Copying files, so that calls can be undone: {count} so far"),
     });
-    let outcome = progress.during(activity, timeout(MAX_WAIT, work)).await;
-    outcome.unwrap_or_else(|_| Err(anyhow!("{too_slow}"))).map_err(|error| format!("{error:#}"))
+    progress.during(activity, timeout(MAX_WAIT, work)).await.ok()
 }
 
 impl FileChanges {

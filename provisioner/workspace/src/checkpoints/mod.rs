@@ -35,7 +35,7 @@ pub struct Checkpoints {
     remote: Arc<Remote>,
     protected: Arc<ProtectedFiles>,
     session: Mutex<Weak<Session>>,
-    /// Calls of the sandbox's servers, which begin only once the server's connector has woken the sandbox.
+    /// Calls of the sandbox's servers, which begin only once their server has started.
     expected: Mutex<Vec<Weak<CallRecord>>>,
     /// Held for each `write` and `edit`, so that two at once each get their own file.
     file_tools: Arc<tokio::sync::Mutex<()>>,
@@ -73,7 +73,11 @@ impl Checkpoints {
         let slot = Arc::new(Mutex::new(early));
         let was_current = Arc::new(AtomicBool::new(false));
         let (timeline, noted) = (self.site.timeline(), was_current.clone());
-        let clearing = async move { timeline.clear(Flag::Current).map(|was| noted.store(was, Ordering::Relaxed)) };
+        let clearing = async move {
+            noted.store(timeline.clear(Flag::Current)?, Ordering::Relaxed);
+            // Sleeping reads of remote files rely on the flag, so a power cut must not bring it back.
+            if is_remote { blocking(move || timeline.sync_flags()).await } else { Ok(()) }
+        };
         launch.on_ready.insert(0, hook(|_| clearing));
 
         let (this, filled) = (self.clone(), slot.clone());
@@ -95,7 +99,13 @@ impl Checkpoints {
             let Some(session) = filled.lock().clone() else { return Ok(()) };
             if is_remote {
                 filled.lock().take();
-                return session.run(Recorder::close).await;
+                let timeline = session.site.timeline();
+                let close = move |recorder: &mut Recorder| {
+                    recorder.close()?;
+                    timeline.store.sync()?;
+                    timeline.set(Flag::Current)
+                };
+                return session.run(close).await;
             }
             if !session.recorder.try_lock().is_ok_and(|recorder| recorder.is_quiet()) {
                 let idle_time = timeout(Duration::from_secs(1), awake.ask(&Request::IdleTime)).await;
@@ -253,11 +263,20 @@ impl Checkpoints {
         if !site.timeline().has(Flag::NotLaidOut) {
             return Ok(false);
         }
+        let names = self.names().await?;
         let _step = self.site.activity.begin("Laying out the workspace's files".into());
         let laying_out = self.site.blocking(move || {
             let timeline = site.timeline();
             timeline.lay_out_once(|manifest| {
-                let entries = stored::without_mirrored(&site, manifest)?;
+                let mut entries = stored::without_mirrored(&site, manifest)?;
+                let lost = entries.extract_if(.., |_, entry| timeline.store.objects.has_lost(entry));
+                let lost: Vec<_> = lost.map(|(path, _)| path).collect();
+                if !lost.is_empty() {
+                    let lost = names.show_first(lost.iter().map(|path| path.as_ref()), 20).join(", ");
+                    site.tell_model(&format!(
+                        "Note: these files are lost, since their stored copies are damaged: {lost}."
+                    ))?;
+                }
                 lay_out(&timeline.store.objects, entries, &mut *place.track(&site, Default::default(), false)?)
             })
         });
@@ -284,7 +303,8 @@ impl Session {
 
     /// A copy that takes long is cut short, and the next sandbox's goes on from there.
     async fn close(&self) -> Result<()> {
-        let mut closing = pin!(self.run(Recorder::close));
+        let timeline = self.site.timeline();
+        let mut closing = pin!(self.run(move |recorder| recorder.close().and_then(|()| timeline.set(Flag::Current))));
         let grace = if self.has_first_copy.load(Ordering::Relaxed) { MAX_WAIT } else { Duration::from_millis(100) };
         let outcome = timeout(grace, &mut closing).await;
         self.stop.store(true, Ordering::Relaxed);

@@ -82,14 +82,13 @@ impl StoredFiles<'_> {
             };
             list.incomplete |=
                 entry.is_folder() && entry.omission().is_some() && (query.since.is_some() || path == top);
-            match path
-                .get(WORKDIR.len() + 1..)
-                .filter(|_| is_wanted && !is_mirrored(&self.mirrored, &path))
-                .map(str::from_utf8)
-            {
+            let name = path.get(WORKDIR.len() + 1..).filter(|_| is_wanted && !is_mirrored(&self.mirrored, &path));
+            match name.map(str::from_utf8) {
                 Some(Ok(name)) if query.after.as_deref().is_none_or(|after| name > after) => {
                     page.entry(name.into()).or_insert_with(|| self.info(name.as_ref(), &entry));
-                    (page.len() > limit + 1).then(|| page.pop_last());
+                    if page.len() > limit + 1 {
+                        page.pop_last();
+                    }
                 }
                 Some(Err(_)) => list.incomplete = true,
                 _ => {}

@@ -7,8 +7,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
 use futures::future::join_all;
-use napbox_base::{Error, ErrorKind, OWN_FOLDER, rfc3339};
-use napbox_history::{Goal, Kind, Line, Manifest, Names, Recorder, Revert, Summary, Timeline, WORKDIR, patch};
+use napbox_base::{Error, ErrorKind, OWN_FOLDER, locks, rfc3339};
+use napbox_history::{Goal, Kind, Line, Manifest, Names, Recorder, Revert, Summary, Timeline, WORKDIR, patch, verb_of};
 use napbox_mcp_config::Location;
 use napbox_shared::protocol::Request;
 use napbox_shared::tracking::{BString, ByteSlice, Change, ancestors_of, is_within};
@@ -82,7 +82,7 @@ impl History {
             let (diff, is_cut) = patch(&timeline.store.objects, &shown, names, max_bytes)?;
             let describe = |change: &Change| FileChange {
                 path: names.show(&change.path),
-                change: Summary::verb_of(change),
+                change: verb_of(change),
                 kept: change.old.iter().chain(&change.new).all(|entry| entry.omission().is_none()),
             };
             Ok(Diff {
@@ -162,7 +162,8 @@ impl History {
             if self.lifecycle.checkpoints.is_elsewhere().await {
                 self.wake().await?;
             }
-            let has_ended_processes = goal == Goal::Restore && revert.only.is_empty() && self.end_processes().await?;
+            let ends_processes = goal == Goal::Restore && revert.only.is_empty();
+            let has_ended_processes = ends_processes && self.end_processes().await?;
             let ended = if has_ended_processes { "The sandbox's processes and jobs were ended first." } else { "" };
             let lifecycle = self.lifecycle.clone();
             let outcome = self.lifecycle.checkpoints.with_recorder(move |recorder| {
@@ -178,6 +179,10 @@ impl History {
             let mut reversal =
                 outcome.await.map_err(|error| if has_ended_processes { error.context(ended) } else { error })?;
             reversal.message = format!("{}\n{ended}", reversal.message).trim_end().into();
+            if ends_processes && !locks::awake_elsewhere(&self.site.folders().root).is_empty() {
+                reversal.message +=
+                    "\nAnother napbox process has a sandbox awake here. Its jobs, if it has any, go on.";
+            }
             self.lifecycle.remote.sync_if_awake(Direction::Both).await.map(|()| reversal)
         };
         Ok(self.lifecycle.interruptible(Purpose::Work, reverting).await??)

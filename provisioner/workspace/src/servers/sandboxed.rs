@@ -5,11 +5,9 @@ use std::sync::{Arc, Weak};
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use napbox_base::{Progress, with_progress};
-use napbox_sandbox::Awake;
 use napbox_shared::mcp::upstream::{Connector, Ending, Wire};
 use napbox_shared::mcp::{Call, Client, ServerDefinition, relay};
 use napbox_shared::protocol::{Request, UseServer};
-use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::Servers;
@@ -21,17 +19,11 @@ pub struct Sandboxed {
     definition: Arc<ServerDefinition>,
     /// If set, starting the server counts as running agent code.
     differs_from_config: bool,
-    last_sandbox: Mutex<Weak<Awake>>,
 }
 
 impl Sandboxed {
     pub fn new(servers: &Arc<Servers>, definition: &Arc<ServerDefinition>, differs_from_config: bool) -> Self {
-        Self {
-            servers: Arc::downgrade(servers),
-            definition: definition.clone(),
-            differs_from_config,
-            last_sandbox: Mutex::default(),
-        }
+        Self { servers: Arc::downgrade(servers), definition: definition.clone(), differs_from_config }
     }
 
     fn servers(&self) -> anyhow::Result<Arc<Servers>> {
@@ -73,19 +65,14 @@ impl Connector for Sandboxed {
         let servers = self.servers().map_err(to_ending)?;
         // Progress values must increase, so napbox's own reports would offset the server's. Send them only if slow.
         let audience = servers.lifecycle.cause_of_slow_wake().await.and(call.audience.as_deref());
-        let waking = |progress| async move {
-            let awake = servers.wake_for(&reason, &mentions, &progress).await?;
-            // Delivering the server's own skills is no change by the call that starts it.
-            if !Weak::ptr_eq(
-                &std::mem::replace(&mut *self.last_sandbox.lock(), Arc::downgrade(&awake)),
-                &Arc::downgrade(&awake),
-            ) {
-                servers.lifecycle.deliveries.deliver(&mentions_of(&self.definition)).await?;
-            }
-            servers.lifecycle.checkpoints.begin_expected(&progress).await;
-            Ok(())
-        };
-        with_progress(audience, waking).await.map_err(to_ending)
+        let waking = |progress| async move { servers.wake_for(&reason, &mentions, &progress).await };
+        with_progress(audience, waking).await.map(drop).map_err(to_ending)
+    }
+
+    async fn begin(&self, _: &Call) {
+        if let Ok(servers) = self.servers() {
+            servers.lifecycle.checkpoints.begin_expected().await;
+        }
     }
 
     fn is_relayed(&self) -> bool {

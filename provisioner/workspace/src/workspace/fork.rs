@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use napbox_base::locks::{self, Lock, Mode};
 use napbox_base::{Error, ErrorKind, block_on, create_private_dir};
-use napbox_history::{ADDED_SKILLS, Checkpoint, Flag, HOME, Kind, Lease, Manifest, Names, WORKDIR, is_own};
+use napbox_history::{ADDED_SKILLS, Checkpoint, Flag, HOME, Kind, Lease, Manifest, Names, Objects, WORKDIR, is_own};
 use napbox_shared::WorkspaceId;
 use napbox_shared::tracking::{Entries, Omission, Updates};
 use napbox_skills::ADDED_FOLDER;
@@ -36,7 +36,7 @@ impl Workspace {
             // A lease from before the checkpoint is read until the fork has its own line.
             let timeline = self.site.timeline();
             let lease = self.site.blocking(move || timeline.store.lease()).await?;
-            let (lease, base) = base_of(self, lease, options.checkpoint.clone()).await?;
+            let base = base_of(self, options.checkpoint.clone()).await?;
             let exclusive = fork.lifecycle.take_if_unused(|| fork.has_processes())?;
             let exclusive = exclusive.ok_or_else(|| ErrorKind::Conflict.error("it is in use; choose another id"))?;
             refuse_existing(&fork).await?;
@@ -63,38 +63,30 @@ async fn refuse_existing(fork: &Workspace) -> Result<()> {
 }
 
 /// The manifest to begin with, whose workdir and home are complete, and the records of that moment.
-async fn base_of(source: &Workspace, mut lease: Lease, id: Option<String>) -> Result<(Lease, (Manifest, Checkpoint))> {
-    let names = source.lifecycle.checkpoints.names().await?;
-    let objects = lease.objects().clone();
+async fn base_of(source: &Workspace, id: Option<String>) -> Result<(Manifest, Checkpoint)> {
+    let (names, timeline) = (source.lifecycle.checkpoints.names().await?, source.site.timeline());
     let Some(id) = id else {
         let complete = move |lease: &mut Lease, manifest: &Manifest, checkpoint| {
-            names.refuse_incomplete(&lacking(manifest, lease)?).map(|()| (manifest.clone(), checkpoint))
+            names.refuse_incomplete(&lacking(manifest, lease.objects())?).map(|()| (manifest.clone(), checkpoint))
         };
-        let base =
-            source.history.with_all_files(move |recorder| recorder.with_complete(&[WORKDIR, HOME], complete.clone()));
-        return Ok((lease, base.await?));
+        return source.history.with_all_files(move |it| it.with_complete(&[WORKDIR, HOME], complete.clone())).await;
     };
-    let timeline = source.site.timeline();
-    let (lease_back, (manifest, checkpoint), omitted) = source
-        .site
-        .blocking(move || {
-            let (line, checkpoint) = timeline.find_state(Some(&id))?;
-            let manifest = Manifest::load(&objects, line.manifest)?;
-            let omitted = lacking(&manifest, &lease)?;
-            Ok((lease, (manifest, checkpoint), omitted))
-        })
-        .await?;
-    lease = lease_back;
+    let finding = source.site.blocking(move || {
+        let (line, checkpoint) = timeline.find_state(Some(&id))?;
+        let manifest = Manifest::load(&timeline.store.objects, line.manifest)?;
+        Ok((lacking(&manifest, &timeline.store.objects)?, manifest, checkpoint))
+    });
+    let (omitted, manifest, checkpoint) = finding.await?;
     if omitted.is_empty() {
-        return Ok((lease, (manifest, checkpoint)));
+        return Ok((manifest, checkpoint));
     }
     let fill = move |lease: &mut Lease, now: &Manifest, _| fill_in(lease, &manifest, &omitted, now, &names);
     let filled = source.history.with_all_files(move |recorder| recorder.with_complete(&[WORKDIR, HOME], fill.clone()));
-    Ok((lease, (filled.await?, checkpoint)))
+    Ok((filled.await?, checkpoint))
 }
 
-fn lacking(manifest: &Manifest, lease: &Lease) -> Result<Entries> {
-    let mut omitted = manifest.omitted(lease.objects())?;
+fn lacking(manifest: &Manifest, objects: &Objects) -> Result<Entries> {
+    let mut omitted = manifest.omitted(objects)?;
     omitted.retain(|path, entry| is_own(path) && entry.omission() != Some(Omission::Special));
     Ok(omitted)
 }
@@ -113,7 +105,7 @@ fn fill_in(
         updates.extend(unchanged.map(|entry| (path.clone(), Some(entry))));
     }
     let filled = manifest.with(lease, updates)?;
-    names.refuse_incomplete(&lacking(&filled, lease)?).map(|()| filled)
+    names.refuse_incomplete(&lacking(&filled, lease.objects())?).map(|()| filled)
 }
 
 /// This blocks.

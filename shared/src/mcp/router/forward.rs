@@ -76,7 +76,9 @@ impl Member {
         let mut seconds = 0;
         loop {
             if let Ok(connected) = timeout(Duration::from_secs(1), &mut connecting).await {
-                return Ok(connected?);
+                let connection = connected?;
+                self.server.connector().begin(call).await;
+                return Ok(connection);
             }
             seconds += 1;
             let message = format!("Starting the MCP server {} ({seconds} s)", self.server.definition().name);

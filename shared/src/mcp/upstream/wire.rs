@@ -24,6 +24,9 @@ pub trait Connector: Send + Sync {
         Ok(())
     }
 
+    /// Runs once the server is connected, just before the call is sent.
+    async fn begin(&self, _: &Call) {}
+
     /// Whether a gateway runs the server.
     fn is_relayed(&self) -> bool {
         false
