@@ -2,7 +2,8 @@
 //!
 //! A change rewrites only its part and the list of parts, however the files are spread over folders.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use anyhow::Result;
 use napbox_shared::tracking::{BString, Change, Entries, Entry, Updates, ancestors_of, beneath, is_within, parent_of};
@@ -18,10 +19,10 @@ pub(crate) type Rows = Vec<(BString, Entry)>;
 #[derive(Clone, Default)]
 pub struct Manifest {
     pub id: ObjectId,
-    pub(crate) parts: Vec<Part>,
+    pub(crate) parts: Vec<Arc<Part>>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Part {
     first: BString,
     pub digest: [u8; 32],
@@ -90,7 +91,7 @@ impl Manifest {
             }
             let rows: Rows = entries.into_iter().collect();
             for rows in rows.chunks(if rows.len() < 2 * PART_ENTRIES { usize::MAX } else { PART_ENTRIES }) {
-                parts.push(Part::store(writer, rows)?);
+                parts.push(Part::store(writer, rows)?.into());
             }
         }
         Ok(Self { id: if parts.is_empty() { ObjectId::default() } else { writer.encode(&parts)? }, parts })
@@ -98,13 +99,24 @@ impl Manifest {
 
     /// What differs in `later`, by path. Times do not count, nor what is in a folder that either of them leaves out.
     pub fn changes_to(&self, objects: &Objects, later: &Self) -> Result<Vec<Change>> {
-        let only_in = |one: &Self, other: &Self| {
-            let shared: HashSet<_> = other.parts.iter().map(|part| &part.digest).collect();
-            rows_of(objects, one.parts.iter().filter(|part| !shared.contains(&part.digest)))
+        let (mut before, mut after) = (&self.parts[..], &later.parts[..]);
+        while let ([one, before_rest @ ..], [other, after_rest @ ..]) = (before, after)
+            && one.digest == other.digest
+        {
+            (before, after) = (before_rest, after_rest);
+        }
+        while let ([before_rest @ .., one], [after_rest @ .., other]) = (before, after)
+            && one.digest == other.digest
+        {
+            (before, after) = (before_rest, after_rest);
+        }
+        let only_in = |one: &[Arc<Part>], other: &[Arc<Part>]| {
+            let shared: HashSet<_> = other.iter().map(|part| &part.digest).collect();
+            rows_of(objects, one.iter().filter(|part| !shared.contains(&part.digest)))
         };
-        let mut pairs = std::collections::BTreeMap::<_, (Option<Entry>, Option<Entry>)>::new();
-        pairs.extend(only_in(self, later)?.into_iter().map(|(path, old)| (path, (Some(old), None))));
-        only_in(later, self)?.into_iter().for_each(|(path, new)| pairs.entry(path).or_default().1 = Some(new));
+        let mut pairs = BTreeMap::<_, (Option<Entry>, Option<Entry>)>::new();
+        pairs.extend(only_in(before, after)?.into_iter().map(|(path, old)| (path, (Some(old), None))));
+        only_in(after, before)?.into_iter().for_each(|(path, new)| pairs.entry(path).or_default().1 = Some(new));
         let mut left_out = HashSet::new();
         let mut changes = Vec::new();
         for (path, (old, new)) in pairs {
@@ -142,7 +154,7 @@ impl Part {
     }
 }
 
-fn rows_of<'a>(objects: &Objects, parts: impl IntoIterator<Item = &'a Part>) -> Result<Rows> {
+fn rows_of<'a>(objects: &Objects, parts: impl IntoIterator<Item = &'a Arc<Part>>) -> Result<Rows> {
     let mut rows = Rows::new();
     for part in parts {
         rows.append(&mut part.rows(objects)?);

@@ -1,5 +1,6 @@
 //! One workspace's history: a log of JSON lines, each of which names a manifest, and a few flags beside it.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
@@ -219,15 +220,23 @@ impl Line {
 
 impl Checkpoint {
     pub fn changes(&self, objects: &Objects) -> Result<Vec<Change>> {
-        changes_in(objects, &self.steps)
+        changes_in(objects, &self.steps, &[])
     }
 }
 
 /// What all the `steps` changed together, by path.
-pub(crate) fn changes_in(objects: &Objects, steps: &[(ObjectId, ObjectId)]) -> Result<Vec<Change>> {
+pub(crate) fn changes_in(
+    objects: &Objects,
+    steps: &[(ObjectId, ObjectId)],
+    loaded: &[&Manifest],
+) -> Result<Vec<Change>> {
     let mut all = BTreeMap::<BString, Change>::new();
+    let load = |id| match loaded.iter().find(|manifest| manifest.id == id) {
+        Some(manifest) => Ok(Cow::Borrowed(*manifest)),
+        None => Manifest::load(objects, id).map(Cow::Owned),
+    };
     for (before, after) in steps {
-        for change in Manifest::load(objects, *before)?.changes_to(objects, &Manifest::load(objects, *after)?)? {
+        for change in load(*before)?.changes_to(objects, &*load(*after)?)? {
             all.entry(change.path.clone()).and_modify(|earlier| earlier.new = change.new.clone()).or_insert(change);
         }
     }

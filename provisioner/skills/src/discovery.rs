@@ -224,9 +224,7 @@ impl Search<'_> {
             .as_ref()
             .map(|plugin| plugin.root.as_path())
             .filter(|root| resolved.starts_with(root) && resolved != *root);
-        // A repository of its own has nothing to do with its neighbours.
-        let parent = || resolved.parent().filter(|_| !is_repository(&resolved));
-        let collection = root_of_plugin.or_else(parent).filter(|it| it.starts_with(&self.root)).map(Into::into);
+        let collection = root_of_plugin.or(resolved.parent()).filter(|it| it.starts_with(&self.root)).map(Into::into);
         let shadowed = Vec::new();
         self.skills.push(SourceSkill {
             name,

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use napbox_shared::sha256_hex;
 
 use crate::header::folder_name;
+use crate::host_paths::is_repository;
 use crate::plugins::Plugin;
 use crate::{Header, MANIFEST, Skipped};
 
@@ -28,8 +29,16 @@ pub struct SourceSkill {
     /// It came in an archive, so `path` is only for messages.
     pub is_unpacked: bool,
     pub plugin: Option<Arc<Plugin>>,
-    /// The real folder around it whose files it may use: its plugin or its parent, within the operator's path.
+    /// The real folder around it: its plugin or its parent, within the operator's path.
     pub collection: Option<PathBuf>,
+}
+
+impl SourceSkill {
+    /// Its collection, if it may use the files there. A repository of its own has nothing to do with its neighbours.
+    pub(crate) fn usable_collection(&self) -> Option<&Path> {
+        let is_its_plugin = self.plugin.as_ref().is_some_and(|plugin| Some(&plugin.root) == self.collection.as_ref());
+        self.collection.as_deref().filter(|_| is_its_plugin || !is_repository(&self.resolved))
+    }
 }
 
 impl SourceSkill {
@@ -121,7 +130,13 @@ impl Found {
             .filter_map(|skill| skill.plugin.as_ref().filter(|it| skill.collection.as_ref() == Some(&it.root)))
             .map(|it| (&it.root, &it.name))
             .collect();
-        let parents: HashSet<_> = in_collections().filter_map(|skill| skill.resolved.parent()).collect();
+        // Only skills with a plain folder beside them are looked at, since that takes a system call each.
+        let candidates: HashSet<_> = plain_folders.iter().filter_map(|folder| folder.parent()).collect();
+        let parent_of = |skill: &Arc<SourceSkill>| {
+            let parent = skill.resolved.parent().filter(|parent| candidates.contains(parent))?;
+            skill.usable_collection().map(|_| parent.to_owned())
+        };
+        let parents: HashSet<_> = in_collections().filter_map(parent_of).collect();
         let roots =
             plugins.iter().map(|(root, name)| (format!("{name}.plugin"), SharedFolder::PluginRoot((*root).clone())));
         let beside = plain_folders.into_iter().filter_map(|path| {

@@ -50,7 +50,7 @@ impl Sources {
         let names = LazyCell::new(|| self.files_of(skill).map(|files| references(&files)).unwrap_or_default());
         folders.into_iter().filter_map(move |(label, folder)| {
             let name = folder.file_name()?.to_str()?;
-            let is_beside = skill.collection.is_some() && skill.resolved.parent() == folder.parent();
+            let is_beside = skill.resolved.parent() == folder.parent() && skill.usable_collection().is_some();
             // A sandbox that can edit the skill must not reach further by it.
             let is_within_reach = || !self.host().is_writable(&skill.resolved) || self.host().is_writable(folder);
             (is_beside && is_within_reach() && names.contains(name)).then_some((label, name))

@@ -100,7 +100,7 @@ impl Sources {
     }
 
     pub(crate) fn files_of(&self, skill: &SourceSkill) -> Option<SkillFolder> {
-        self.host().open_source(&skill.resolved, skill.collection.as_deref())
+        self.host().open_source(&skill.resolved, skill.usable_collection())
     }
 
     pub(crate) fn host(&self) -> &Arc<HostPaths> {

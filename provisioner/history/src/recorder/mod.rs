@@ -240,7 +240,8 @@ impl Recorder {
         steps: Vec<Step>,
         remark: &str,
     ) -> Result<Option<Recorded>> {
-        let mut changes = changes_in(lease.objects(), &steps)?;
+        let loaded: Vec<_> = self.tracking.iter().flat_map(|it| [&it.previous, &it.manifest]).collect();
+        let mut changes = changes_in(lease.objects(), &steps, &loaded)?;
         changes.retain(|change| !self.names.is_excluded(&change.path));
         if changes.is_empty() {
             return self.commit(None).map(|_| None);

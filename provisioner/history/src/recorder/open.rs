@@ -16,7 +16,9 @@ const BACKOFF: u32 = 20;
 pub(super) struct Tracking {
     /// Each with whether it has the workdir and the home.
     folders: Vec<(bool, Box<dyn Folders>)>,
-    manifest: Manifest,
+    pub manifest: Manifest,
+    /// The one before it, which saves reading that again.
+    pub previous: Manifest,
     /// The manifest of this recorder's last line, and the log that has that.
     logged: ObjectId,
     log: Option<(u64, Option<SystemTime>)>,
@@ -69,20 +71,24 @@ impl Recorder {
 
     /// `None` if nothing has changed. [`commit`](Self::commit) must follow.
     pub(super) fn look(&mut self, lease: &mut Lease, wanted: &[BString]) -> Result<Option<Step>> {
-        let Tracking { folders, manifest, .. } = self.tracking.as_mut().context("the files are not tracked")?;
+        let Tracking { folders, manifest, previous, .. } =
+            self.tracking.as_mut().context("the files are not tracked")?;
         let mut updates = Updates::new();
         for (_, folders) in folders {
             if !wanted.is_empty() || !folders.is_quiet() {
                 updates.append(&mut folders.look(wanted, &mut **lease)?);
             }
         }
+        if updates.is_empty() {
+            return Ok(None);
+        }
         let next = manifest.with(lease, updates)?;
         // Each tracker keeps to these by itself, but a gateway is not trusted to.
         let is_bounded = next.count() <= 2 * MAX_ENTRIES
             && next.stored_bytes() / 2 <= self.timeline.store.max_bytes.max(manifest.stored_bytes() / 2);
         ensure!(is_bounded, "the files are over `history.max_size`, or too many");
-        let before = std::mem::replace(manifest, next).id;
-        Ok((before != manifest.id).then_some((before, manifest.id)))
+        *previous = std::mem::replace(manifest, next);
+        Ok((previous.id != manifest.id).then_some((previous.id, manifest.id)))
     }
 
     /// Adds a line for the present manifest, unless it would say nothing new.
@@ -152,7 +158,7 @@ impl Recorder {
         for (own, entries) in [(true, own), (false, users)] {
             folders.extend(self.workspace.track(own, Entries::from_iter(entries))?.map(|tracked| (own, tracked)));
         }
-        Ok(Tracking { folders, manifest: manifest.with(lease, updates)?, logged, log })
+        Ok(Tracking { folders, manifest: manifest.with(lease, updates)?, previous: manifest, logged, log })
     }
 }
 
