@@ -249,7 +249,7 @@ def test_a_restore_that_is_killed_is_finished_by_the_next_use(repository, serve,
     assert not (repository.path / "last").exists(), "it had finished"
     mine = {name: (repository.write(name, "the user's\n").stat().st_mode, b"the user's\n") for name in ["f1", "own"]}
     told = serve(config=repository.config()).call("bash", command="true").data["notice"]
-    assert "has now been finished" in told and "changed since: f1" in told
+    assert "has now been finished" in told and "replaces one): f1" in told
     assert tree_of(repository.path) == goal | mine
     assert cli("undo", config=repository.config()).returncode == 0 and repository.read("new") == ""
     assert mine.items() <= tree_of(repository.path).items()

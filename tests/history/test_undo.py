@@ -94,6 +94,26 @@ def test_a_deleted_repository_comes_back_as_it_was(project, serve):
     assert tree_of(project.path) == before and project.host(state) == said and project.requests() == []
 
 
+@pytest.mark.parametrize(
+    ("later", "conflicts", "log"),
+    [
+        ("true", [], "first"),
+        ("git tag kept", [], "first"),
+        ("touch b; git add b", [".git"], "agent first"),
+        ("touch b; git add b; git commit -qm mine", [".git"], "mine agent first"),
+    ],
+)
+def test_undoing_a_commit_leaves_a_whole_repository_whatever_git_did_since(repository, serve, later, conflicts, log):
+    before = tree_of(repository.path)
+    box = serve(config=repository.config())
+    change(box, "echo two > a.txt; git commit -qam agent")
+    repository.host(later)
+    assert act(box, "undo")["conflicts"] == conflicts and repository.read("a.txt") == "one\n"
+    assert (tree_of(repository.path) == before) == (later == "true")
+    assert repository.host("git log --format=%s").split() == log.split()
+    repository.host("git fsck --full && git commit -qm next --allow-empty")
+
+
 def test_undo_reverses_one_call_and_keeps_what_changed_since(repository, serve):
     box = serve(config=repository.config())
     box.call("bash", command="sleep 900", background=True)
@@ -257,10 +277,19 @@ def test_the_command_line_lists_shows_and_undoes(repository, cli, machine):
     for arguments, said in [(["undo", "99"], "no checkpoint"), (["diff", "--path", "/etc"], "does not cover")]:
         assert (refused := napbox(*arguments)).returncode == 1 and said in refused.stderr
     assert "--config or --project" in cli("undo").stderr and "--config or --project" in cli("diff").stderr
+    assert 'No call has changed "typo"' in napbox("history", "--path", "typo").stdout
+    assert "for typo alone, changed no file" in napbox("undo", "--path", "typo").stdout
     repository.write("a.txt", "mine\n")
     assert (conflict := napbox("undo")).returncode == 1 and "a.txt" in conflict.stdout
     assert napbox("restore", "before-1").returncode == 0 and repository.read("a.txt") == "one\n"
     assert napbox("undo").returncode == 0 and repository.read("a.txt") == "mine\n"
+    napbox("checkpoint", "base")
+    assert "not copied" in napbox("workspace", "fork", "trial").stdout
+    repository.write("a.txt", "later\n")
+    assert (
+        "not part of" in napbox("restore", "1", "--workspace", "trial").stdout and repository.read("a.txt") == "later\n"
+    )
+    assert napbox("restore", "base").returncode == 0 and repository.read("a.txt") == "mine\n"
 
 
 def test_without_history_nothing_is_stored_or_offered(serve, cli, machine):

@@ -16,7 +16,7 @@ use napbox_base::{ErrorKind, create_private_dir, folder_names, remove_if_present
 use napbox_shared::disk::if_present;
 use napbox_shared::tracking::Digest;
 
-use crate::manifest::Rows;
+use crate::manifest::{Part, Rows};
 use crate::objects::NOW;
 use crate::recorder::Intent;
 use crate::store::{COLLECTING, COLLECTION_DUE, TIMELINES, USERS, open_or_create};
@@ -37,6 +37,7 @@ struct References {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Level {
     Manifest,
+    Group,
     Part,
     Content,
 }
@@ -61,7 +62,7 @@ impl Store {
                 continue;
             }
             let is_needed = |digest| {
-                [Level::Content, Level::Part, Level::Manifest]
+                [Level::Content, Level::Part, Level::Group, Level::Manifest]
                     .iter()
                     .any(|it| needed.counts.contains_key(&(*it, digest)))
             };
@@ -264,8 +265,12 @@ impl References {
             self.bytes = self.bytes.saturating_add_signed(size * i64::from(by));
             match level {
                 Level::Manifest => {
-                    let manifest = unless_damaged(Manifest::load(objects, ObjectId(digest)))?;
-                    due.extend(manifest.parts.iter().map(|part| (Level::Part, part.digest)));
+                    let groups = unless_damaged(objects.decode::<Vec<Digest>>(ObjectId(digest)))?;
+                    due.extend(groups.into_iter().map(|group| (Level::Group, group)));
+                }
+                Level::Group => {
+                    let parts = unless_damaged(objects.decode::<Vec<Part>>(ObjectId(digest)))?;
+                    due.extend(parts.iter().map(|part| (Level::Part, part.digest)));
                 }
                 Level::Part => {
                     let rows = unless_damaged(objects.decode::<Rows>(ObjectId(digest)))?;

@@ -4,6 +4,7 @@
 //! and a [`Recorder`] adds to that. Nothing here knows MCP or a backend, and everything blocks.
 
 mod collect;
+mod git;
 mod lay_out;
 mod manifest;
 mod names;
@@ -15,6 +16,7 @@ mod store;
 mod summary;
 mod timeline;
 
+pub use git::git_folder_of;
 pub use lay_out::{lay_out, snapshot};
 pub use manifest::Manifest;
 pub use names::{ADDED_SKILLS, HOME, Names, WORKDIR, area_name, is_own};

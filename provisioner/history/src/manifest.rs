@@ -1,18 +1,23 @@
 //! A manifest: every path's entry at one moment. It is a sorted list, cut into parts that are stored as objects.
 //!
-//! A change rewrites only its part and the list of parts, however the files are spread over folders.
+//! The manifest's own object lists groups, and a group lists parts. So a change rewrites three small objects, however
+//! many files there are and however they are spread over folders.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Result;
-use napbox_shared::tracking::{BString, Change, Entries, Entry, Updates, ancestors_of, beneath, is_within, parent_of};
+use napbox_shared::tracking::{
+    BString, Change, Digest, Entries, Entry, Updates, ancestors_of, beneath, is_within, parent_of,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{ObjectId, Objects, Writer};
 
 /// A part is split once it has twice as many.
-const PART_ENTRIES: usize = 96;
+const PART_ENTRIES: usize = 48;
+/// A group ends with a part whose digest starts below this, so one in 32 does.
+const GROUP_END: u8 = 8;
 
 pub(crate) type Rows = Vec<(BString, Entry)>;
 
@@ -20,12 +25,13 @@ pub(crate) type Rows = Vec<(BString, Entry)>;
 pub struct Manifest {
     pub id: ObjectId,
     pub(crate) parts: Vec<Arc<Part>>,
+    groups: Vec<Digest>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Part {
     first: BString,
-    pub digest: [u8; 32],
+    pub digest: Digest,
     entries: u32,
     omitted: u32,
     stored_bytes: u64,
@@ -33,7 +39,12 @@ pub(crate) struct Part {
 
 impl Manifest {
     pub fn load(objects: &Objects, id: ObjectId) -> Result<Self> {
-        Ok(Self { id, parts: if id == ObjectId::default() { Vec::new() } else { objects.decode(id)? } })
+        let groups: Vec<Digest> = if id == ObjectId::default() { Vec::new() } else { objects.decode(id)? };
+        let mut parts = Vec::new();
+        for group in &groups {
+            parts.append(&mut objects.decode(ObjectId(*group))?);
+        }
+        Ok(Self { id, parts, groups })
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -94,29 +105,30 @@ impl Manifest {
                 parts.push(Part::store(writer, rows)?.into());
             }
         }
-        Ok(Self { id: if parts.is_empty() { ObjectId::default() } else { writer.encode(&parts)? }, parts })
+        let known: HashMap<_, _> = groups_of(&self.parts).zip(&self.groups).map(|it| (it.0[0].digest, it)).collect();
+        let mut groups = Vec::new();
+        for group in groups_of(&parts) {
+            let is_same = |old: &[Arc<Part>]| old.iter().map(Arc::as_ptr).eq(group.iter().map(Arc::as_ptr));
+            groups.push(match known.get(&group[0].digest) {
+                Some((old, digest)) if is_same(old) => **digest,
+                _ => writer.encode(&group)?.0,
+            });
+        }
+        Ok(Self { id: if parts.is_empty() { ObjectId::default() } else { writer.encode(&groups)? }, parts, groups })
     }
 
     /// What differs in `later`, by path. Times do not count, nor what is in a folder that either of them leaves out.
     pub fn changes_to(&self, objects: &Objects, later: &Self) -> Result<Vec<Change>> {
-        let (mut before, mut after) = (&self.parts[..], &later.parts[..]);
-        while let ([one, before_rest @ ..], [other, after_rest @ ..]) = (before, after)
-            && one.digest == other.digest
-        {
-            (before, after) = (before_rest, after_rest);
-        }
-        while let ([before_rest @ .., one], [after_rest @ .., other]) = (before, after)
-            && one.digest == other.digest
-        {
-            (before, after) = (before_rest, after_rest);
-        }
+        let (before, after) = without_common_ends(&self.parts, &later.parts, |one, other| one.digest == other.digest);
         let only_in = |one: &[Arc<Part>], other: &[Arc<Part>]| {
             let shared: HashSet<_> = other.iter().map(|part| &part.digest).collect();
             rows_of(objects, one.iter().filter(|part| !shared.contains(&part.digest)))
         };
         let mut pairs = BTreeMap::<_, (Option<Entry>, Option<Entry>)>::new();
-        pairs.extend(only_in(before, after)?.into_iter().map(|(path, old)| (path, (Some(old), None))));
-        only_in(after, before)?.into_iter().for_each(|(path, new)| pairs.entry(path).or_default().1 = Some(new));
+        let (before, after) = (only_in(before, after)?, only_in(after, before)?);
+        let (before, after) = without_common_ends(&before, &after, PartialEq::eq);
+        pairs.extend(before.iter().cloned().map(|(path, old)| (path, (Some(old), None))));
+        after.iter().cloned().for_each(|(path, new)| pairs.entry(path).or_default().1 = Some(new));
         let mut left_out = HashSet::new();
         let mut changes = Vec::new();
         for (path, (old, new)) in pairs {
@@ -154,12 +166,23 @@ impl Part {
     }
 }
 
+fn groups_of(parts: &[Arc<Part>]) -> impl Iterator<Item = &[Arc<Part>]> {
+    parts.split_inclusive(|part| part.digest[0] < GROUP_END)
+}
+
 fn rows_of<'a>(objects: &Objects, parts: impl IntoIterator<Item = &'a Arc<Part>>) -> Result<Rows> {
     let mut rows = Rows::new();
     for part in parts {
         rows.append(&mut part.rows(objects)?);
     }
     Ok(rows)
+}
+
+fn without_common_ends<'a, T>(one: &'a [T], other: &'a [T], is_same: impl Fn(&T, &T) -> bool) -> (&'a [T], &'a [T]) {
+    let start = one.iter().zip(other).take_while(|(one, other)| is_same(one, other)).count();
+    let (one, other) = (&one[start..], &other[start..]);
+    let end = one.iter().rev().zip(other.iter().rev()).take_while(|(one, other)| is_same(one, other)).count();
+    (&one[..one.len() - end], &other[..other.len() - end])
 }
 
 pub(crate) fn are_alike(one: Option<&Entry>, other: Option<&Entry>) -> bool {

@@ -67,7 +67,7 @@ impl Names {
     pub fn refuse_foreign<'a>(&self, mut paths: impl Iterator<Item = &'a BString>) -> Result<()> {
         let Some(path) = paths.find(|path| !self.has_area_of(path)) else { return Ok(()) };
         bail!(ErrorKind::Conflict.error(format!(
-            "it has files in {}, which this configuration does not give the sandbox; use the --config or --project \
+            "the checkpoint has files in {}, which this configuration does not give the sandbox; use the --config or --project \
              that it was made with",
             self.show(area_of(path))
         )))

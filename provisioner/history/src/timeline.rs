@@ -94,17 +94,20 @@ impl Timeline {
         if_present(File::open(self.folder.join(LOG)))?.map_or(Ok(None), |log| last_in(&log))
     }
 
-    /// The checkpoint that a user calls `id`, or else the newest of a call.
+    /// The checkpoint with this id or label, or else the newest of a call.
     pub fn find(&self, id: Option<&str>) -> Result<(Line, Checkpoint)> {
-        let number = id.map(|id| id.trim().parse::<u64>().ok());
-        let is_it = |line: &Line, kind| number.map_or(kind == Kind::Call, |number| number == Some(line.number));
+        let is_it = |line: &Line, it: &Checkpoint| match id.map(|id| (id.trim().parse::<u64>(), id)) {
+            None => it.kind == Kind::Call,
+            Some((Ok(number), _)) => line.number == number,
+            Some((Err(_), label)) => it.kind == Kind::Named && it.subject == label,
+        };
         let mut checkpoints =
             self.lines()?.into_iter().rev().filter_map(|mut line| Some((line.checkpoint.take()?, line)));
-        let found = checkpoints.find(|(checkpoint, line)| is_it(line, checkpoint.kind));
+        let found = checkpoints.find(|(checkpoint, line)| is_it(line, checkpoint));
         found.map(|(checkpoint, line)| (line, checkpoint)).ok_or_else(|| {
             let why = match id {
                 Some(id) => {
-                    format!("there is no checkpoint {id:.40?}; it may have been dropped. List the history for the ids")
+                    format!("there is no checkpoint {id:.40?}; the history lists those that are kept")
                 }
                 None => "the history has no call that changed files".into(),
             };

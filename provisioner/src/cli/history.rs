@@ -1,4 +1,4 @@
-//! `napbox history`, `diff`, `undo` and `restore`.
+//! `napbox history`, `checkpoint`, `diff`, `undo` and `restore`.
 
 use std::process::ExitCode;
 
@@ -20,6 +20,12 @@ pub enum Command {
         /// Delete the workspace's whole history instead, or the checkpoint ID
         #[arg(long, value_name = "ID", conflicts_with_all = ["path", "json"])]
         purge: Option<Option<String>>,
+    },
+    /// Make a named checkpoint, which has every file and is never dropped for room
+    #[command(after_help = examples!["napbox checkpoint base --config napbox.toml"])]
+    Checkpoint {
+        /// What to call it; `napbox restore` takes this too
+        label: Option<String>,
     },
     /// Show what a call changed
     #[command(after_help = examples!["napbox diff --config napbox.toml", "napbox diff 7 --path src"])]
@@ -67,14 +73,18 @@ pub async fn run(workspace: &Workspace, command: Command) -> Result<ExitCode> {
             print(if was_there { format!("Deleted the {what} of {id}.\n") } else { format!("{id} has no {what}.\n") })?;
         }
         Command::History { options: Options { path, json }, purge: None } => {
-            let list = history.list(Selection { id: None, path }, usize::MAX).await?;
+            let list = history.list(Selection { id: None, path: path.clone() }, usize::MAX).await?;
             match json {
                 true => print_json(&list.checkpoints)?,
-                false if list.checkpoints.is_empty() => {
+                false if list.checkpoints.is_empty() && path.is_none() => {
                     print(format!("No call has changed a file in the workspace {id}.\n"))?
                 }
-                false => print(list.text() + "\n")?,
+                false => print(list.text(path.as_deref()) + "\n")?,
             }
+        }
+        Command::Checkpoint { label } => {
+            let made = progress_bar::during(activity, "Copying files", history.name(label)).await?;
+            print(format!("Made checkpoint {}.\n", made.id))?;
         }
         Command::Diff { id, options: Options { path, json } } => {
             let diff = history.diff(Selection { id, path }, MAX_DIFF_BYTES).await?;

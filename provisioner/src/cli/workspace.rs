@@ -97,6 +97,11 @@ pub async fn run(workspace: &Workspace, command: Command) -> Result<ExitCode> {
             let mut options = ForkOptions::default();
             (options.checkpoint, options.secrets) = (at, secrets);
             print(format!("Forked {id} as {}.\n", workspace.fork(new, options).await?.id()))?;
+            if workspace.config().sandbox.writable_folders().next().is_some() {
+                print(
+                    "It has its own workdir and home. The project and other folders of yours are not copied: both work in them as they are now.\n",
+                )?;
+            }
         }
         Command::Import { file } => import(workspace, &file).await?,
         Command::Prune { older_than } => return prune(provisioner, older_than).await,

@@ -10,7 +10,7 @@ use bstr::{BString, ByteSlice};
 use rustix::fs::{AtFlags, CWD, Stat, statat};
 use rustix::io::Errno;
 
-use super::{Area, area_of, join};
+use super::{Area, area_of, join, parent_of};
 use crate::disk::open_folder;
 
 /// Keeps the last path's folders open, since paths come in order.
@@ -18,11 +18,13 @@ pub struct Cursor<'a> {
     areas: &'a [Area],
     root: File,
     folders: Vec<(BString, File)>,
+    /// The last path's folder, and how many of `folders` lead to it.
+    last: Option<(BString, usize)>,
 }
 
 impl<'a> Cursor<'a> {
     pub fn new(areas: &'a [Area]) -> io::Result<Self> {
-        Ok(Self { areas, root: open_folder(CWD, "/".as_ref())?, folders: Vec::new() })
+        Ok(Self { areas, root: open_folder(CWD, "/".as_ref())?, folders: Vec::new(), last: None })
     }
 
     /// The folder that holds `path`, and its name there.
@@ -30,16 +32,26 @@ impl<'a> Cursor<'a> {
     where
         'a: 'p,
     {
+        let is_name = |name: &OsStr| !matches!(name.as_bytes(), b"" | b"." | b"..");
+        if let Some(((last, depth), folder)) = self.last.as_ref().zip(parent_of(path))
+            && let name = OsStr::from_bytes(&path[folder.len() + 1..])
+            && last == folder
+            && is_name(name)
+        {
+            return Ok((self.folder_at(*depth), name));
+        }
+        self.last = None;
         let name = area_of(path);
         let area = self.areas.iter().find(|area| area.name == name).ok_or(Errno::NOENT)?;
         let inner = path.split_str("/").skip(1).map(OsStr::from_bytes);
         let mut names = area.path.iter().skip(1).chain(inner).peekable();
         let mut depth = 0;
         while let Some(name) = names.next() {
-            if matches!(name.as_bytes(), b"" | b"." | b"..") {
+            if !is_name(name) {
                 break;
             }
             if names.peek().is_none() {
+                self.last = parent_of(path).map(|folder| (folder.into(), depth));
                 return Ok((self.folder_at(depth), name));
             }
             if self.folders.get(depth).is_none_or(|(known, _)| known != name.as_bytes()) {

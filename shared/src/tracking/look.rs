@@ -1,6 +1,6 @@
 //! One look: examines the paths that the journal has reported, and brings the index up to date.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, Read, Seek, Write};
 
@@ -23,7 +23,8 @@ const MAX_DEPTH: usize = 200;
 /// A larger file is read twice: for its digest, and then if it is new.
 const BUFFER_BYTES: u64 = 256 << 10;
 
-pub type Reports = BTreeMap<BString, Report>;
+/// Sorted by path, each once.
+pub struct Reports(Vec<(BString, Report)>);
 
 #[derive(Clone, Copy, Default)]
 pub struct Report {
@@ -50,6 +51,37 @@ pub struct Look<'a> {
     pub store: &'a mut dyn ContentSink,
 }
 
+impl Reports {
+    /// Joins the reports of each path.
+    pub fn new(mut all: Vec<(BString, Report)>) -> Self {
+        all.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
+        all.dedup_by(|(path, later), (known, report)| {
+            if path == known {
+                report.has_event |= later.has_event;
+                report.is_scan_start |= later.is_scan_start;
+                report.is_listed |= later.is_listed;
+                report.is_unreadable |= later.is_unreadable;
+            }
+            path == known
+        });
+        Self(all)
+    }
+
+    fn get(&self, path: &[u8]) -> Option<&Report> {
+        self.0.binary_search_by(|(own, _)| own.as_slice().cmp(path)).ok().map(|index| &self.0[index].1)
+    }
+
+    /// Tells of paths beneath `folder`, which must be asked in order, whether a scan has found them.
+    fn listed_in_order(&self, folder: &[u8]) -> impl FnMut(&BStr) -> bool {
+        let start = beneath(folder).start;
+        let mut rest = self.0[self.0.partition_point(|(path, _)| *path < start)..].iter().peekable();
+        move |path| {
+            while rest.next_if(|(own, _)| own.as_bstr() < path).is_some() {}
+            rest.next_if(|(own, _)| own == path).is_some_and(|(_, report)| report.is_listed)
+        }
+    }
+}
+
 impl Index {
     pub fn new(entries: Entries) -> Self {
         Self { stored_bytes: entries.values().map(Entry::stored_size).sum(), entries, updates: Updates::new() }
@@ -68,7 +100,7 @@ impl Index {
         self.updates.insert(path.into(), entry);
     }
 
-    fn remove_beneath(&mut self, folder: &[u8], is_gone: impl Fn(&BStr) -> bool) {
+    fn remove_beneath(&mut self, folder: &[u8], mut is_gone: impl FnMut(&BStr) -> bool) {
         let paths = self.entries.range(beneath(folder)).map(|(path, _)| path);
         for path in paths.filter(|path| is_gone(path.as_bstr())).cloned().collect::<Vec<_>>() {
             self.set(path.as_bstr(), None);
@@ -82,20 +114,21 @@ impl Index {
     }
 }
 
-impl Look<'_> {
+impl<'a> Look<'a> {
     pub fn run(mut self) -> io::Result<Updates> {
         let reports = self.reports;
         // First, so that what has moved is not counted twice against the room.
-        for (folder, _) in reports.iter().filter(|(_, report)| report.is_scan_start) {
-            let is_listed = |path: &BStr| reports.get(path).is_some_and(|report| report.is_listed);
+        for (folder, _) in reports.0.iter().filter(|(_, report)| report.is_scan_start) {
+            let mut is_listed = reports.listed_in_order(folder);
             let is_unreadable = |folder: &BStr| reports.get(folder).is_some_and(|report| report.is_unreadable);
             self.index.remove_beneath(folder, |path| !is_listed(path) && !ancestors_of(path).any(is_unreadable));
         }
         let mut linked = HashSet::new();
-        for (path, report) in reports {
+        for (path, report) in self.unsettled() {
             let stat = self.examine(path.as_bstr(), *report)?;
-            let stat = stat.filter(|stat| stat.st_nlink > 1 && FileType::from_raw_mode(stat.st_mode).is_file());
-            linked.extend(stat.and(self.index.updates.get(path)).and_then(Option::as_ref).map(|it| it.stamp.inode));
+            if stat.is_some_and(|stat| stat.st_nlink > 1 && FileType::from_raw_mode(stat.st_mode).is_file()) {
+                linked.extend(self.index.updates.get(path).and_then(Option::as_ref).map(|it| it.stamp.inode));
+            }
             if self.index.entries.len() > MAX_ENTRIES {
                 return Err(too_many_entries());
             }
@@ -103,12 +136,35 @@ impl Look<'_> {
         // A write raises an event for one of a file's names only.
         if !linked.is_empty() {
             let others = self.index.entries.iter().filter(|(_, entry)| linked.contains(&entry.stamp.inode));
-            let others = others.map(|(path, _)| path).filter(|path| !reports.contains_key(*path));
+            let others = others.map(|(path, _)| path).filter(|path| reports.get(path).is_none());
             for path in others.cloned().collect::<Vec<_>>() {
                 self.examine(path.as_bstr(), Report::default())?;
             }
         }
         Ok(std::mem::take(&mut self.index.updates))
+    }
+
+    /// The reports but for those of files that a scan finds as they were. It is one pass, as nearly all are such.
+    fn unsettled(&mut self) -> Vec<&'a (BString, Report)> {
+        let Self { cursor, index, reports, wanted, .. } = self;
+        let mut known = None;
+        let mut is_settled = |(path, report): &(BString, Report)| {
+            if report.has_event || !report.is_listed {
+                // The next may be far ahead in the index.
+                known = None;
+                return false;
+            }
+            let known = known.get_or_insert_with(|| index.entries.range(path.clone()..).peekable());
+            while known.next_if(|(own, _)| *own < path).is_some() {}
+            let old = known.next_if(|(own, old)| *own == path && old.stamp.is_settled && old.digest().is_some());
+            old.is_some_and(|(_, old)| {
+                cursor
+                    .stat(path)
+                    .is_ok_and(|stat| stat.is_some_and(|stat| Entry::of(&stat, old.content.clone()) == *old))
+                    && (wanted.is_empty() || !wanted.contains(path.as_bstr()))
+            })
+        };
+        reports.0.iter().filter(|report| !is_settled(report)).collect()
     }
 
     fn examine(&mut self, path: &BStr, report: Report) -> io::Result<Option<Stat>> {
@@ -160,8 +216,7 @@ impl Look<'_> {
         let Rules { areas, .. } = self.rules;
         let area = areas.iter().find(|area| area.name == area_of(path));
         let (above, is_in_project) = area.map_or((0, false), |area| (area.path.as_os_str().len(), area.is_project));
-        let exists =
-            |path: &[u8]| self.reports.contains_key(path.as_bstr()) || self.index.entries.contains_key(path.as_bstr());
+        let exists = |path: &[u8]| self.reports.get(path).is_some() || self.index.entries.contains_key(path.as_bstr());
         // Once a folder is stored it stays so, or a marker would take sources out of the history unnoticed.
         let old = self.index.entries.get(path);
         let was_stored = old

@@ -6,7 +6,7 @@ use std::path::Path;
 use bstr::BString;
 
 use super::beneath::{Cursor, absolute_paths, tracked_path};
-use super::look::{Index, Look, Reports, too_many_entries};
+use super::look::{Index, Look, Report, Reports, too_many_entries};
 use super::{Change, ContentSink, ContentSource, Entries, Folders, MAX_ENTRIES, Rules, Updates, apply, is_within};
 use crate::journal::{Journal, Priority, Seen};
 
@@ -34,22 +34,22 @@ impl Tracker {
         let excluded: Vec<_> = excluded.iter().filter_map(|path| tracked_path(areas, path)).collect();
         let due = std::mem::replace(&mut self.due, wanted.into());
         let rescanned: Vec<_> = wanted.iter().chain(&due).flat_map(|path| absolute_paths(areas, path)).collect();
-        let mut reports = Reports::new();
+        let mut reports = Vec::new();
         // Room for what is in rebuildable folders, which is reported too.
         let most = 2 * MAX_ENTRIES;
-        self.journal.read_in_detail(&rescanned, |absolute, seen| {
+        let mut note = |absolute: &Path, report| {
             let path = tracked_path(areas, absolute).filter(|path| !excluded.iter().any(|it| is_within(path, it)));
-            if let Some(path) = path.filter(|_| reports.len() < most) {
-                let report = reports.entry(path).or_default();
-                report.has_event |= seen == Seen::Event;
-                report.is_listed |= matches!(seen, Seen::Listed { .. });
-                report.is_scan_start |= seen == Seen::ScanStart;
-            }
+            reports.extend(path.filter(|_| reports.len() < most).map(|path| (path, report)));
+        };
+        self.journal.read_in_detail(&rescanned, |absolute, seen| {
+            let (has_event, is_scan_start) = (seen == Seen::Event, seen == Seen::ScanStart);
+            let is_listed = matches!(seen, Seen::Listed { .. });
+            note(absolute, Report { has_event, is_scan_start, is_listed, is_unreadable: false });
         });
-        for folder in self.journal.take_unreadable().iter().filter_map(|folder| tracked_path(areas, folder)) {
-            reports.entry(folder).and_modify(|report| report.is_unreadable = true);
+        for folder in self.journal.take_unreadable() {
+            note(&folder, Report { is_unreadable: true, ..Report::default() });
         }
-        if reports.len() < most { Ok(reports) } else { Err(too_many_entries()) }
+        if reports.len() < most { Ok(Reports::new(reports)) } else { Err(too_many_entries()) }
     }
 }
 

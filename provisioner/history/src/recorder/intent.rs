@@ -53,7 +53,8 @@ impl Recorder {
 
     pub(super) fn finish_intent(&mut self) -> Result<Option<Reverted>> {
         let Some(intent) = Intent::read(&self.timeline)? else { return Ok(None) };
-        let reverted = Reverted { title: format!("{} {}", intent.tool, intent.subject), ..Reverted::default() };
+        let reverted =
+            Reverted { title: format!("The {} of checkpoint {}", intent.tool, intent.subject), ..Reverted::default() };
         self.carry_out(intent, None, reverted).map(Some)
     }
 

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, HashSet};
 use anyhow::{Result, bail};
 use napbox_base::ErrorKind;
 use napbox_shared::tracking::{
-    BStr, BString, ByteSlice, Change, Content, Entry, Omission, area_of, is_within, parent_of,
+    BStr, BString, ByteSlice, Change, Content, Entries, Entry, Omission, area_of, is_within, parent_of,
 };
 
 use super::{Intent, Recorded, Recorder};
 use crate::plan::{Plan, plan, to_store_first};
-use crate::{Checkpoint, Kind, Lease, Line, Manifest, Objects};
+use crate::{Checkpoint, Kind, Lease, Line, Manifest, Objects, git, git_folder_of, is_own};
 
 pub(super) const MAX_TOLD: usize = 50;
 
@@ -34,7 +34,7 @@ pub struct Revert {
 
 #[derive(Default)]
 pub struct Reverted {
-    /// Such as `undo 7`.
+    /// The subject of a sentence about it.
     pub title: String,
     /// `None` if no file changed.
     pub recorded: Option<Recorded>,
@@ -45,8 +45,16 @@ pub struct Reverted {
 }
 
 enum Wish {
-    Changes(Vec<Change>),
-    State { goal: Manifest, is_complete: bool },
+    /// `after` is the files as the call left them.
+    Changes {
+        changes: Vec<Change>,
+        after: Manifest,
+    },
+    State {
+        goal: Manifest,
+        areas: Vec<BString>,
+        is_complete: bool,
+    },
 }
 
 impl Recorder {
@@ -63,8 +71,9 @@ impl Recorder {
         let wish = self.wish(revert, &line, &checkpoint)?;
         let (plan, mut wanted) = self.transaction(|this, lease| this.plan(lease, revert, &wish))?;
         self.refuse_impossible(&plan, &wish)?;
+        let limit = (!revert.only.is_empty()).then(|| format!(", for {} alone,", self.names.show(&revert.only)));
         let reverted = Reverted {
-            title: format!("{tool} {subject}"),
+            title: format!("The {tool} of checkpoint {subject}{}", limit.unwrap_or_default()),
             conflicts: self.names.show_first(plan.conflicts.iter().map(|path| path.as_bstr()), MAX_TOLD),
             lacks: self.lacks(revert, &wish, &plan)?,
             ..Reverted::default()
@@ -88,8 +97,11 @@ impl Recorder {
         let is_asked = |path: &&BString| revert.only.is_empty() || area_of(path) == area_of(&revert.only);
         if revert.goal == Goal::Restore {
             let goal = Manifest::load(objects, line.manifest)?;
-            self.names.refuse_foreign(goal.areas(objects)?.iter().filter(is_asked))?;
-            return Ok(Wish::State { goal, is_complete: checkpoint.kind == Kind::Named });
+            let mut areas = goal.areas(objects)?;
+            // The user's folders are not forked, so a fork's beginning is no state of theirs.
+            areas.retain(|area| checkpoint.kind != Kind::Base || is_own(area));
+            self.names.refuse_foreign(areas.iter().filter(is_asked))?;
+            return Ok(Wish::State { goal, areas, is_complete: checkpoint.kind == Kind::Named });
         }
         if checkpoint.steps.is_empty() {
             let why = format!("checkpoint {} changed nothing; `restore` brings back its files", line.number);
@@ -98,7 +110,7 @@ impl Recorder {
         let reverse = |Change { path, old, new }| Change { path, old: new, new: old };
         let changes: Vec<_> = checkpoint.changes(objects)?.into_iter().map(reverse).collect();
         self.names.refuse_foreign(changes.iter().map(|change| &change.path).filter(is_asked))?;
-        Ok(Wish::Changes(changes))
+        Ok(Wish::Changes { changes, after: Manifest::load(objects, line.manifest)? })
     }
 
     /// Also returns what had to be stored first.
@@ -111,18 +123,41 @@ impl Recorder {
             self.look_between_ends(lease, &wanted)?;
             let now = self.manifest()?.within(lease.objects(), b"")?;
             let mut changes = match wish {
-                Wish::Changes(changes) => changes.clone(),
-                Wish::State { goal, .. } => changes_towards(lease.objects(), self.manifest()?, goal, &revert.spared)?,
+                Wish::Changes { changes, after } => {
+                    let mut changes = changes.clone();
+                    git::keep_objects(&mut changes, &after.changes_to(lease.objects(), self.manifest()?)?);
+                    changes
+                }
+                Wish::State { goal, areas, .. } => {
+                    let mut changes = changes_towards(lease.objects(), self.manifest()?, goal)?;
+                    changes.retain(|it| areas.iter().any(|area| area == area_of(&it.path)));
+                    changes.retain(|it| !revert.spared.iter().any(|spared| is_within(&it.path, spared)));
+                    changes
+                }
             };
             let is_missing_folder = |it: &Change| is_within(&revert.only, &it.path) && it.old.is_none();
             changes.retain(|it| is_within(&it.path, &revert.only) || is_missing_folder(it));
             changes.retain(|it| !self.names.is_excluded(&it.path));
             let to_store = to_store_first(&now, &changes, wish.is_complete());
             if !wanted.is_empty() || to_store.is_empty() {
-                return Ok((plan(&now, changes, &self.names), wanted));
+                return Ok((self.plan_around_git(&now, changes), wanted));
             }
             wanted = to_store;
         }
+    }
+
+    /// A `.git` with a conflict stays as a whole.
+    fn plan_around_git(&self, now: &Entries, mut changes: Vec<Change>) -> Plan {
+        let first = plan(now, changes.clone(), &self.names);
+        let conflicted = git::conflicted(&first);
+        if conflicted.is_empty() {
+            return first;
+        }
+        changes.retain(|it| !conflicted.contains(git_folder_of(&it.path).unwrap_or(it.path.as_bstr())));
+        let mut second = plan(now, changes, &self.names);
+        second.conflicts.extend(conflicted);
+        second.conflicts.sort();
+        second
     }
 
     fn refuse_impossible(&self, plan: &Plan, wish: &Wish) -> Result<()> {
@@ -143,19 +178,19 @@ impl Recorder {
         let objects = &self.timeline.store.objects;
         let mut lacking: BTreeMap<_, _> = plan.lacking.iter().cloned().collect();
         let mut uncovered = Vec::new();
-        if let Wish::State { goal, .. } = wish {
-            for (path, entry) in goal.omitted(objects)?.into_iter().filter(|(path, _)| is_within(path, &revert.only)) {
+        if let Wish::State { goal, areas, .. } = wish {
+            let is_asked = |path: &BString| is_within(path, &revert.only) && areas.iter().any(|it| it == area_of(path));
+            for (path, entry) in goal.omitted(objects)?.into_iter().filter(|(path, _)| is_asked(path)) {
                 let is_found = plan.changes.binary_search_by(|change| change.path.cmp(&path)).is_ok();
                 lacking.extend(
                     entry.omission().filter(|why| !is_found && *why != Omission::Special).map(|why| (path, why)),
                 );
             }
-            let covered = goal.areas(objects)?;
             uncovered = self.manifest()?.areas(objects)?;
-            uncovered.retain(|area| !covered.contains(area) && is_within(area, &revert.only));
+            uncovered.retain(|area| !areas.contains(area) && is_within(area, &revert.only));
         }
         let mut lacks = self.names.omissions(lacking.iter().map(|(path, why)| (path.as_bstr(), *why)), MAX_TOLD);
-        lacks.extend(uncovered.iter().map(|area| format!("{} (not covered then)", self.names.show(area))));
+        lacks.extend(uncovered.iter().map(|area| format!("{} (not part of that checkpoint)", self.names.show(area))));
         Ok(lacks)
     }
 
@@ -179,17 +214,14 @@ impl Wish {
     }
 }
 
-/// Sorted by path. An area that `goal` does not have is left alone.
-fn changes_towards(objects: &Objects, now: &Manifest, goal: &Manifest, spared: &[BString]) -> Result<Vec<Change>> {
+/// Sorted by path.
+fn changes_towards(objects: &Objects, now: &Manifest, goal: &Manifest) -> Result<Vec<Change>> {
     let mut changes = now.changes_to(objects, goal)?;
     // A folder that the goal has in full may be left out now, which hides what differs in it.
     for (path, entry) in now.omitted(objects)?.into_iter().filter(|(_, entry)| entry.is_folder()) {
         let new = goal.get(objects, &path)?.filter(|new| new.content == Content::Folder && new.mode == entry.mode);
         changes.extend(new.map(|new| Change { path, old: Some(entry), new: Some(new) }));
     }
-    let areas = goal.areas(objects)?;
-    changes.retain(|it| areas.iter().any(|area| area == area_of(&it.path)));
-    changes.retain(|it| !spared.iter().any(|spared| is_within(&it.path, spared)));
     changes.sort_by(|one, other| one.path.cmp(&other.path));
     Ok(changes)
 }

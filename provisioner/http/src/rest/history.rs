@@ -44,6 +44,7 @@ pub struct NewFork {
     /// The id of the new workspace.
     id: String,
     /// The checkpoint to begin with; by default the workspace as it is now.
+    #[serde(alias = "at")]
     checkpoint: Option<String>,
     /// Whether it gets the present secrets too, and the servers on the host.
     #[serde(default)]

@@ -152,7 +152,8 @@ impl Checkpoints {
         }
         let no_erasure = Lock::take(&self.site.folders().root, locks::AWAKE, Mode::Shared).await?;
         let place = if self.is_elsewhere().await { Place::Stored } else { Place::Host };
-        let mut recorder = self.recorder(place, None, self.site.timeline().has(Flag::Current)).await?;
+        let has_woken = self.site.store().record().await?.is_some_and(|record| record.backend.is_some());
+        let mut recorder = self.recorder(place, None, !has_woken || self.site.timeline().has(Flag::Current)).await?;
         let site = self.site.clone();
         let working = self.site.blocking(move || {
             let _no_erasure = no_erasure;
@@ -324,11 +325,11 @@ impl Drop for Session {
 /// All that an undo or a restore did and left, for a person or a model.
 pub fn describe(Reverted { title, recorded, conflicts, lacks, held }: &Reverted) -> String {
     let mut text = match recorded {
-        Some(recorded) => format!("{title} is checkpoint {}: {}.", recorded.number, recorded.summary.line),
+        Some(recorded) => format!("{title} is saved as checkpoint {}: {}.", recorded.number, recorded.summary.line),
         None => format!("{title} changed no file."),
     };
     let parts = [
-        (conflicts, "Conflicts, left as they are since they have changed since"),
+        (conflicts, "Conflicts, which have changed since and stay (a restore of before-ID with a path replaces one)"),
         (lacks, "Left as they are, since the history has no copy"),
         (held, "Protected files, left as they are until the user approves (`napbox requests`)"),
     ];

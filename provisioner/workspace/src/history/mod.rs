@@ -8,10 +8,12 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, Result, bail};
 use futures::future::join_all;
 use napbox_base::{Error, ErrorKind, OWN_FOLDER, locks, rfc3339};
-use napbox_history::{Goal, Kind, Line, Manifest, Names, Recorder, Revert, Summary, Timeline, WORKDIR, patch, verb_of};
+use napbox_history::{
+    Goal, Kind, Line, Manifest, Names, Recorder, Revert, Summary, Timeline, WORKDIR, git_folder_of, patch, verb_of,
+};
 use napbox_mcp_config::Location;
 use napbox_shared::protocol::Request;
-use napbox_shared::tracking::{BString, ByteSlice, Change, ancestors_of, is_within};
+use napbox_shared::tracking::{BString, ByteSlice, Change, is_within};
 
 use crate::lifecycle::Purpose;
 use crate::mirror::Direction;
@@ -76,10 +78,12 @@ impl History {
             // Another configuration may have had the folder, and this one's sandbox must not read it.
             changes.retain(|it| is_within(&it.path, &only) && !names.is_excluded(&it.path));
             names.refuse_foreign(changes.iter().map(|change| &change.path))?;
-            let is_gits =
-                |it: &&Change| ancestors_of(&it.path).any(|up| up.ends_with(b"/.git") && !is_within(&only, up));
+            let is_gits = |it: &&Change| git_folder_of(&it.path).is_some_and(|folder| !is_within(&only, folder));
             let shown: Vec<_> = changes.iter().filter(|change| !is_gits(change)).collect();
-            let (diff, is_cut) = patch(&timeline.store.objects, &shown, names, max_bytes)?;
+            let (mut diff, is_cut) = patch(&timeline.store.objects, &shown, names, max_bytes)?;
+            if let hidden @ 1.. = changes.len() - shown.len() {
+                diff += &format!("{hidden} changes in .git are shown only for a path there, such as .git/refs\n");
+            }
             let describe = |change: &Change| FileChange {
                 path: names.show(&change.path),
                 change: verb_of(change),
@@ -171,7 +175,7 @@ impl History {
                 lifecycle.deliveries.due.lock().compare_again();
                 let said = outcome.as_ref().ok().filter(|it| it.checkpoint.is_some()).map(|it| it.message.as_str());
                 if tells_model && (said.is_some() || has_ended_processes) {
-                    let said = said.map(|said| format!("the user has changed files through the history: {said}\n"));
+                    let said = said.map(|said| format!("the user has changed files through the history. {said}\n"));
                     lifecycle.site.tell_model(format!("Note: {}{ended}", said.unwrap_or_default()).trim_end())?;
                 }
                 outcome

@@ -102,8 +102,7 @@ pub struct Reversal {
 }
 
 impl Checkpoint {
-    /// One line, for a person or a model.
-    pub fn line(&self) -> String {
+    fn line(&self) -> String {
         let Self { id, created_at, tool, subject, label, summary, .. } = self;
         let what = match self.kind {
             CheckpointKind::Call => {
@@ -119,9 +118,13 @@ impl Checkpoint {
 
 impl CheckpointList {
     /// A line for each, and what the newest lacks.
-    pub fn text(&self) -> String {
+    #[doc(hidden)]
+    pub fn text(&self, path: Option<&str>) -> String {
         let Some(newest) = self.checkpoints.first() else {
-            return "The history is empty: no call has changed a file.".into();
+            return match path {
+                Some(path) => format!("No call has changed {path:.200?}, from the project or else the workdir."),
+                None => "No call has changed a file.".into(),
+            };
         };
         let mut lines: Vec<_> = self.checkpoints.iter().map(Checkpoint::line).collect();
         lines.extend(

@@ -17,7 +17,7 @@ const MAX_DIFF_BYTES: usize = 30_000;
 pub struct History {
     #[schemars(extend("enum" = ["list", "diff", "undo", "restore"]))]
     action: String,
-    /// Default: the newest. For restore also before-ID; for list, the older ones
+    /// Default: the newest call. For restore also before-ID; for list, the older ones
     #[schemars(extend("aliases" = ["checkpoint", "checkpoint_id"]))]
     id: Option<String>,
     /// Only this file or folder
@@ -31,9 +31,11 @@ pub async fn history(call: Call, History { action, id, path }: History) -> Resul
     let tells_model = call.context.reader == Reader::Background;
     let reversal = match action.as_str() {
         "list" => {
-            let list = history.list(selection, PAGE).await?;
+            let list = history.list(selection.clone(), PAGE).await?;
             let more = list.next.as_ref().map(|id| format!("For older ones, list again with `id` {id}."));
-            return Ok(ToolOutput::text(list.text()).with_hint(more).with_structured(serde_json::json!(list)));
+            return Ok(ToolOutput::text(list.text(selection.path.as_deref()))
+                .with_hint(more)
+                .with_structured(serde_json::json!(list)));
         }
         "diff" => {
             let diff = history.diff(selection, MAX_DIFF_BYTES).await?;
