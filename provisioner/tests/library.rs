@@ -67,8 +67,10 @@ fn keyed(location: &str, flags: &[&str]) -> Value {
     scripted(location, flags, json!({ "KEY": "${secret:KEY}" }))
 }
 
+/// What the server said, without the line about a checkpoint.
 async fn run(workspace: &Workspace, server: &str, code: &str) -> String {
-    workspace.call_tool(&format!("{server}__run"), json!({ "code": code })).await.unwrap().text()
+    let text = workspace.call_tool(&format!("{server}__run"), json!({ "code": code })).await.unwrap().text();
+    text.split("\n[checkpoint ").next().unwrap().into()
 }
 
 async fn shell(workspace: &Workspace, command: &str) -> String {
