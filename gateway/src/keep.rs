@@ -4,6 +4,7 @@
 //! when the process that started it dies. On SIGUSR1 it sends the command SIGTERM, and goes on waiting.
 //! With `--shield` it also resumes the command whenever that is stopped. With `--own` it lets the command change
 //! the metadata of those files and folders alone, and with `--shared-memory` that of its new files in that folder.
+//! With `--loopback` as well, the command's only network is a loopback of its own.
 
 use std::ffi::OsString;
 use std::mem::MaybeUninit;
@@ -13,14 +14,16 @@ use std::process::{Command, ExitCode, ExitStatus};
 use std::{io, ptr};
 
 use anyhow::{Context, Result};
-use landlock::{AccessFs, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope, path_beneath_rules};
+use landlock::{
+    AccessFs, AccessNet, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope,
+    path_beneath_rules,
+};
 use rustix::process::{DumpableBehavior, Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, getppid};
 
-use crate::metadata::{Handover, Supervisor};
 use crate::process;
+use crate::supervisor::{Handover, Supervisor};
 
-const USAGE: &str =
-    "usage: napbox-gateway keep --parent PID [--shield] [--own PATH]... [--shared-memory PATH] -- COMMAND...";
+const USAGE: &str = "usage: napbox-gateway keep --parent PID [--shield] [--own PATH]... [--shared-memory PATH] [--loopback] -- COMMAND...";
 /// As a shell reports a command that it cannot start.
 const CANNOT_START: u8 = 127;
 /// As a shell reports a command that SIGKILL ended.
@@ -30,6 +33,7 @@ const KILLED: u8 = 137;
 struct Options<'a> {
     parent: Option<u32>,
     is_shielded: bool,
+    has_loopback: bool,
     own: Vec<&'a Path>,
     shared_memory: Option<&'a Path>,
     command: &'a [OsString],
@@ -43,6 +47,7 @@ impl<'a> Options<'a> {
             match words.next()?.to_str()? {
                 "--parent" => options.parent = words.next()?.to_str()?.parse().ok(),
                 "--shield" => options.is_shielded = true,
+                "--loopback" => options.has_loopback = true,
                 "--own" => options.own.push(words.next()?.as_ref()),
                 "--shared-memory" => options.shared_memory = Some(words.next()?.as_ref()),
                 "--" => return Some(Self { command: words.as_slice(), ..options }),
@@ -54,8 +59,9 @@ impl<'a> Options<'a> {
 
 /// Runs the keeper with the arguments after `keep`, and returns the command's exit code.
 pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
-    let Options { parent, is_shielded, own, shared_memory, command } = Options::parse(arguments).context(USAGE)?;
-    let parent = parent.context(USAGE)?;
+    let Options { parent, is_shielded, has_loopback, own, shared_memory, command } =
+        Options::parse(arguments).context(USAGE)?;
+    let parent = parent.filter(|_| !has_loopback || is_shielded && !own.is_empty()).context(USAGE)?;
     let (program, arguments) = command.split_first().context(USAGE)?;
     let is_orphaned = || Pid::as_raw(getppid()).cast_unsigned() != parent;
 
@@ -71,8 +77,9 @@ pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
         return Ok(KILLED.into());
     }
 
-    let shield = is_shielded.then(shield).transpose()?;
-    let (supervisor, handover) = (!own.is_empty()).then(|| Supervisor::new(&own, shared_memory)).transpose()?.unzip();
+    let shield = is_shielded.then(|| shield(has_loopback)).transpose()?;
+    let (supervisor, handover) =
+        (!own.is_empty()).then(|| Supervisor::new(&own, shared_memory, has_loopback)).transpose()?.unzip();
     let child = match spawn(Command::new(program).args(arguments), shield, handover) {
         Ok(child) => child,
         Err(error) => {
@@ -125,9 +132,17 @@ fn has_stopped(command: Pid) -> bool {
 }
 
 /// A Landlock domain from which no signal reaches the keeper, where the kernel can scope signals.
-fn shield() -> Result<RulesetCreated> {
+///
+/// With a loopback it can neither bind nor connect a TCP socket by itself, so it has only what the supervisor does.
+fn shield(has_loopback: bool) -> Result<RulesetCreated> {
+    let mut ruleset = Ruleset::default();
+    if has_loopback {
+        ruleset = ruleset.set_compatibility(CompatLevel::HardRequirement);
+        ruleset = ruleset.handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp)?;
+    }
     // Some kernels deny moves between folders in any domain that does not allow them.
-    let ruleset = Ruleset::default().scope(Scope::Signal)?.handle_access(AccessFs::Refer)?;
+    let ruleset =
+        ruleset.set_compatibility(CompatLevel::BestEffort).scope(Scope::Signal)?.handle_access(AccessFs::Refer)?;
     Ok(ruleset.create()?.add_rules(path_beneath_rules(["/"], AccessFs::Refer))?)
 }
 

@@ -12,7 +12,6 @@ mod lease;
 mod listen;
 mod lookalikes;
 mod mcp;
-mod metadata;
 mod network;
 mod occupy;
 mod paths;
@@ -21,6 +20,7 @@ mod reply;
 mod search;
 mod serve;
 mod standard_streams;
+mod supervisor;
 mod trees;
 
 use std::ffi::OsString;

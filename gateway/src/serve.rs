@@ -116,7 +116,9 @@ impl Gateway {
                 let folder = settings.env[mcp::script::FOLDER_VARIABLE].as_ref();
                 reply(channel, async { mcp::offer_tools(folder, self.servers.clone(), self.link.clone()) }).await
             }
-            Request::OfferProxy(offer) => reply(channel, network::offer_proxy(offer, self.link.clone())).await,
+            Request::OfferProxy(port) => reply(channel, network::offer_proxy(port, self.link.clone())).await,
+            Request::Trust(trust) => reply(channel, async { network::write_bundle(&trust) }).await,
+            Request::Dial(destination) => network::dial(destination, channel).await,
             Request::Connect(port) => network::connect(port, channel).await,
             Request::Tree(request) => trees::answer(settings, request, channel).await,
             Request::Track => {

@@ -30,6 +30,8 @@ pub struct HostUse {
     /// The file that it reads variables from.
     pub env_file: Option<EnvFilePath>,
     pub tools: ToolFilter,
+    /// Whether it brings the values of its secrets into the sandbox, rather than placeholders.
+    pub reveals_secrets: bool,
 }
 
 impl HostUse {
@@ -57,6 +59,7 @@ impl HostUse {
             secrets: secrets::names_in(transport),
             env_file: env_file.map(|file| file.path.clone()),
             tools,
+            reveals_secrets: false,
         }
     }
 }

@@ -1,8 +1,8 @@
 //! `${secret:NAME}`, which differs by workspace and so is filled in long after its file was read.
 //!
-//! Until then its placeholder is its name between two NULs, which no file or variable can hold.
+//! Until then a reference stands for it: its name between two NULs, which no file or variable can hold.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use napbox_shared::mcp::Transport;
 
@@ -14,6 +14,33 @@ const SECRET_ENDINGS: &[&str] = &[
 ];
 const SECRET_WORDS: &[&str] = &["jwt", "pass", "pat", "sig"];
 
+/// A value that stays on the host. Parts of it may be a workspace's own secrets.
+#[derive(Clone, PartialEq)]
+pub struct Secret(pub(crate) String);
+
+impl Secret {
+    pub fn known(value: &str) -> Self {
+        Self(value.replace(DELIMITER, ""))
+    }
+
+    pub(crate) fn of_the_workspace(name: &str) -> Self {
+        Self(reference(name))
+    }
+
+    /// Its value in a workspace with these `secrets`. The error names the one that is missing.
+    pub fn value(&self, secrets: &BTreeMap<String, String>) -> Result<String, String> {
+        let fill = |(index, piece)| if index % 2 == 1 { look_up(secrets, piece) } else { Ok(piece) };
+        // A key that was read from a file often ends in a line break.
+        Ok(self.0.split(DELIMITER).enumerate().map(fill).collect::<Result<String, _>>()?.trim().into())
+    }
+}
+
+pub fn look_up<'a>(secrets: &'a BTreeMap<String, String>, name: &str) -> Result<&'a str, String> {
+    secrets.get(name).map(String::as_str).ok_or_else(|| {
+        format!("it needs the secret {name}, which this workspace lacks; set it among the workspace's `secrets`")
+    })
+}
+
 /// Whether a variable, header or flag of this name is likely to hold a secret.
 pub fn is_secret_name(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
@@ -21,7 +48,7 @@ pub fn is_secret_name(name: &str) -> bool {
         .any(|word| SECRET_WORDS.contains(&word) || SECRET_ENDINGS.iter().any(|ending| word.ends_with(ending)))
 }
 
-/// The placeholder for the secret `name` in a definition.
+/// What stands for the secret `name` in a definition.
 pub fn reference(name: &str) -> String {
     format!("{DELIMITER}{name}{DELIMITER}")
 }

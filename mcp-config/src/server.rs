@@ -7,8 +7,8 @@ use napbox_shared::mcp::{ServerDefinition, Transport};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::endpoint::check_endpoint;
-use crate::secrets::{DELIMITER, edit_texts};
-use crate::{HostUse, Location, OAuthClient};
+use crate::secrets::{DELIMITER, edit_texts, look_up};
+use crate::{HostUse, Location, OAuthClient, Placeholder};
 
 /// Every character that is special in some part of a URL.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -71,6 +71,8 @@ pub struct ServerConfig {
     pub fingerprint: String,
     /// The secrets that it refers to. With any, it works only after [`ServerEntry::with_secrets`].
     pub secret_names: BTreeSet<String>,
+    /// What its definition holds in place of secrets.
+    pub placeholders: Vec<Placeholder>,
     /// For a URL whose authorization server does not register clients by itself.
     pub oauth: OAuthClient,
 }
@@ -87,10 +89,11 @@ pub enum Discovery {
 fn fill_in(server: &ServerConfig, secrets: &BTreeMap<String, String>) -> Result<ServerDefinition, String> {
     let mut definition = ServerDefinition::clone(&server.definition);
     for name in &server.secret_names {
-        let value = secrets.get(name).ok_or_else(|| {
-            format!("it needs the secret {name}, which this workspace lacks; set it among the workspace's `secrets`")
-        })?;
-        definition.secrets.insert(name.clone(), value.clone());
+        let value = look_up(secrets, name)?;
+        // The definition goes into the sandbox.
+        if server.placeholders.is_empty() {
+            definition.secrets.insert(name.clone(), value.into());
+        }
     }
     edit_texts(&mut definition.transport, |text, is_url| {
         let mut filled = String::new();
@@ -106,7 +109,10 @@ fn fill_in(server: &ServerConfig, secrets: &BTreeMap<String, String>) -> Result<
     });
     if let Transport::Http { endpoint, .. } = &definition.transport {
         let names = Vec::from_iter(server.secret_names.iter().cloned()).join(", ");
-        check_endpoint(endpoint).map_err(|fault| format!("with the secrets filled in ({names}), it {fault}"))?;
+        check_endpoint(endpoint).map_err(|fault| match server.placeholders.is_empty() {
+            true => format!("with the secrets filled in ({names}), it {fault}"),
+            false => format!("with placeholders for {names}, it {fault}; for the values, set `reveal_secrets = true`"),
+        })?;
     }
     Ok(definition)
 }

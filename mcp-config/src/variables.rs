@@ -101,12 +101,17 @@ impl<'a> Variables<'a> {
     /// The host's variables that `text` would read.
     pub fn names_in(&self, text: &str) -> BTreeSet<String> {
         let named = RefCell::default();
-        Variables { named: Some(&named), ..self.clone() }.substitute(text, 0).ok();
+        Variables { named: Some(&named), takes_secrets: true, ..self.clone() }.substitute(text, 0).ok();
         named.into_inner()
     }
 
     pub fn text(&self, field: &Field) -> Result<String, Invalid> {
         self.expand(field, field.word()?)
+    }
+
+    /// As [`text`](Self::text), where `${secret:NAME}` may stand too.
+    pub fn secret_text(&self, field: &Field) -> Result<secrets::Secret, Invalid> {
+        Variables { takes_secrets: true, ..self.clone() }.text(field).map(secrets::Secret)
     }
 
     /// An absolute path, from `text` that was found in `field`.
@@ -230,7 +235,7 @@ impl<'a> Variables<'a> {
 
     fn secret(&self, name: &str, default: Option<&str>) -> Result<String, String> {
         if !self.takes_secrets {
-            Err("uses ${secret:…}, which only a server's args, env, url and headers can; use a variable".into())
+            Err("uses ${secret:…}, which only a credential and a server's args, env, url and headers can; use a variable".into())
         } else if default.is_some() {
             Err("gives a secret a default, which it cannot have; remove that".into())
         } else if !secrets::is_valid_secret_name(name) {

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
+use napbox_config::access::Answer;
 
 use crate::{Error, Request, WorkspaceId};
 
@@ -33,13 +34,23 @@ impl Config {
         self.0.requests()
     }
 
-    /// Allows exactly what the request shows. A file changes at once, and a power holds for configurations read later.
-    pub fn approve(&self, id: &str) -> Result<Request, Error> {
-        self.0.approve(id)
+    /// The hosts and keys that were approved.
+    pub fn approved_requests(&self) -> Result<Vec<Request>, Error> {
+        self.0.approved_requests()
     }
 
-    /// Drops the held version of a file, or keeps a power off without asking again.
+    /// Allows exactly what the request shows; a host, for the workspace that asked.
+    pub fn approve(&self, id: &str) -> Result<Request, Error> {
+        self.0.answer(id, Answer::Approved)
+    }
+
+    /// As [`approve`](Self::approve), but allows a host for every workspace of its configuration.
+    pub fn approve_always(&self, id: &str) -> Result<Request, Error> {
+        self.0.answer(id, Answer::Always)
+    }
+
+    /// Drops the held version of a file, keeps a power off without asking again, or refuses or takes back a host or key.
     pub fn deny(&self, id: &str) -> Result<Request, Error> {
-        self.0.deny(id)
+        self.0.answer(id, Answer::Denied)
     }
 }

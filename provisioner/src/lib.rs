@@ -14,7 +14,7 @@ mod workspace;
 pub use cli::main as run_command_line;
 pub use config::Config;
 pub use napbox_base::{Error, ErrorKind};
-pub use napbox_config::{Request, RequestKind};
+pub use napbox_config::{Applies, Request, RequestKind};
 pub use napbox_sandbox::WorkspaceState;
 pub use napbox_shared::{InvalidName, WorkspaceId};
 pub use napbox_skills::{AddedSkill, SkillInfo};

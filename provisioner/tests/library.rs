@@ -64,7 +64,9 @@ fn scripted(location: &str, flags: &[&str], env: Value) -> Value {
 }
 
 fn keyed(location: &str, flags: &[&str]) -> Value {
-    scripted(location, flags, json!({ "KEY": "${secret:KEY}" }))
+    let mut entry = scripted(location, flags, json!({ "KEY": "${secret:KEY}" }));
+    entry["reveal_secrets"] = true.into();
+    entry
 }
 
 /// What the server said, without the line about a checkpoint.

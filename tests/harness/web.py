@@ -21,8 +21,8 @@ class Web(ThreadingHTTPServer):
 
     request_queue_size = 256
 
-    def __init__(self, folder: Path, certificate: Path | None = None) -> None:
-        super().__init__(("127.0.0.1", 0), lambda *given: _Handler(*given, directory=folder))
+    def __init__(self, folder: Path, certificate: Path | None = None, handler: Any = None) -> None:
+        super().__init__(("127.0.0.1", 0), lambda *given: (handler or WebHandler)(*given, directory=folder))
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(certificate)
@@ -41,7 +41,7 @@ class Web(ThreadingHTTPServer):
         self.server_close()
 
 
-class _Handler(SimpleHTTPRequestHandler):
+class WebHandler(SimpleHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def parse_request(self) -> bool:

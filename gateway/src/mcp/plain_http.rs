@@ -18,6 +18,8 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::network::connect_to;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const DIAL_FROM_HOST: &str = "have napbox dial it, with `location = \"host\"`";
 
@@ -65,7 +67,7 @@ async fn connect(url: &Uri) -> Result<TcpStream, HttpError> {
     };
     let mut first_error: Option<io::Error> = None;
     for address in addresses {
-        let connecting = TcpStream::connect(SocketAddr::new(address, url.port_u16().unwrap_or(80)));
+        let connecting = connect_to(SocketAddr::new(address, url.port_u16().unwrap_or(80)));
         match timeout(CONNECT_TIMEOUT, connecting).await.unwrap_or_else(|late| Err(late.into())) {
             Ok(stream) => {
                 stream.set_nodelay(true).ok();
@@ -81,7 +83,7 @@ async fn connect(url: &Uri) -> Result<TcpStream, HttpError> {
              or {DIAL_FROM_HOST}",
             origin(url)
         )),
-        ErrorKind::NetworkUnreachable => unusable(format!(
+        ErrorKind::NetworkUnreachable | ErrorKind::PermissionDenied => unusable(format!(
             "this sandbox has no route to {}; set `network = \"open\"`, or {DIAL_FROM_HOST}",
             origin(url)
         )),

@@ -28,6 +28,7 @@ pub struct Keys<'a> {
     pub enabled: Option<Field<'a>>,
     pub disabled: Option<Field<'a>>,
     pub location: Option<Field<'a>>,
+    pub reveal_secrets: Option<Field<'a>>,
     pub prefix: Option<Field<'a>>,
     pub discovery: Option<Field<'a>>,
     pub enabled_tools: Option<Field<'a>>,
@@ -80,6 +81,7 @@ impl<'a> Keys<'a> {
             enabled: table.take(&["enabled"]),
             disabled: table.take(&["disabled"]),
             location: table.take(&["location"]),
+            reveal_secrets: table.take(&["reveal_secrets"]),
             prefix: table.take(&["prefix"]),
             discovery: table.take(&["discovery"]),
             // `tools` is a filter only as a list of names; Codex keeps each tool's settings under it.

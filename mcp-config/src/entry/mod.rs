@@ -11,8 +11,8 @@ use napbox_shared::mcp::{ServerDefinition, ToolFilter};
 
 use crate::document::{Field, Invalid};
 use crate::{
-    Discovery, EnvFile, Expansion, HostUse, Location, OAuthClient, ServerConfig, ServerEntry, Variables, env_file,
-    fingerprint, secrets,
+    Discovery, EnvFile, Expansion, HostUse, Location, OAuthClient, Placeholder, ServerConfig, ServerEntry, Variables,
+    env_file, fingerprint, placeholders, secrets,
 };
 pub use keys::{Keys, URL_KEYS};
 use transport::TransportReader;
@@ -57,7 +57,7 @@ impl<'a> EntryReader<'a> {
                 None if self.dialect == Dialect::Napbox => {
                     return Err(field.invalid(
                         "is not a known key; a server has command, args, env, cwd, url, headers, location, prefix, \
-                         discovery, enabled_tools, disabled_tools, startup_timeout, timeout and oauth",
+                         discovery, enabled_tools, disabled_tools, startup_timeout, timeout, reveal_secrets and oauth",
                     ));
                 }
                 Some(meant) => tracing::warn!("{}", field.invalid(format!("is ignored; did you mean `{meant}`?"))),
@@ -88,7 +88,8 @@ impl<'a> EntryReader<'a> {
         let transport =
             TransportReader { entry, keys, dialect: self.dialect, location, variables, from_env_file }.read()?;
         let oauth = oauth_client(keys, variables)?;
-        Ok(HostUse::new((&transport, &oauth), location, named.take(), env_file, tool_filter(keys)?))
+        let host_use = HostUse::new((&transport, &oauth), location, named.take(), env_file, tool_filter(keys)?);
+        Ok(HostUse { reveals_secrets: location == Location::Sandbox && reveals_secrets(keys)?, ..host_use })
     }
 
     fn location(&self, keys: &Keys) -> Result<Location, Invalid> {
@@ -113,7 +114,7 @@ impl<'a> EntryReader<'a> {
         };
         let variables = &Variables { takes_secrets: true, ..self.variables.clone() };
         let reader = TransportReader { entry, keys, dialect: self.dialect, location, variables, from_env_file };
-        let definition = ServerDefinition {
+        let mut definition = ServerDefinition {
             prefix: optional(&keys.prefix, Field::text)?.unwrap_or(name.as_str()).to_owned(),
             name,
             transport: reader.read_and_check()?,
@@ -125,9 +126,14 @@ impl<'a> EntryReader<'a> {
             secrets: Default::default(),
         };
         let public_transport = TransportReader { variables: &self.without_secrets, ..reader }.read()?;
+        let secret_names = secrets::names_in(&definition.transport);
+        // What an agent wrote is no secret from it.
+        let is_trusted = self.variables.expansion != Expansion::Untrusted;
+        let conceals = !reveals_secrets(keys)? && location == Location::Sandbox && is_trusted;
         Ok(ServerConfig {
             fingerprint: fingerprint::of(&definition, public_transport, location),
-            secret_names: secrets::names_in(&definition.transport),
+            secret_names,
+            placeholders: if conceals { conceal(&mut definition, reader)? } else { Vec::new() },
             definition: definition.into(),
             location,
             discovery: optional(&keys.discovery, |field| field.choice(&discoveries))?.unwrap_or(Discovery::Once),
@@ -137,6 +143,19 @@ impl<'a> EntryReader<'a> {
             },
         })
     }
+}
+
+fn reveals_secrets(keys: &Keys) -> Result<bool, Invalid> {
+    Ok(optional(&keys.reveal_secrets, Field::flag)?.unwrap_or(false))
+}
+
+/// Puts placeholders in place of the secrets in `definition`, which `reader` has read.
+fn conceal(definition: &mut ServerDefinition, reader: TransportReader) -> Result<Vec<Placeholder>, Invalid> {
+    let named = RefCell::default();
+    TransportReader { variables: &Variables { named: Some(&named), ..reader.variables.clone() }, ..reader }.read()?;
+    let environment = &reader.variables.surroundings.environment;
+    let variables = named.take().into_iter().filter_map(|name| Some((name.clone(), environment.get(&name)?.clone())));
+    placeholders::put_in(definition, &variables.collect()).map_err(|fault| reader.entry.invalid(fault))
 }
 
 /// Fails for an entry that is turned off.

@@ -56,7 +56,7 @@ impl Extension for Companion {
 
 /// Begins a server's work in the background, if the toolset is on. `workspace` is the server's own.
 pub async fn start(workspace: &Workspace) -> Result<()> {
-    if !is_on(workspace.config()) {
+    if !is_on(&workspace.config()) {
         return Ok(());
     }
     // A stdio server's settings, such as its project, are for its own workspace alone.

@@ -62,7 +62,7 @@ pub async fn of_all(
     }
     Ok(json!({
         "now_ms": now_ms(),
-        "has_companion": crate::is_on(provisioner.config()),
+        "has_companion": crate::is_on(&provisioner.config()),
         "counts": { "total": total, "asleep": asleep, "awake": total - asleep, "approvals": waiting.len() },
         "matching": rows.len(),
         "workspaces": workspaces,

@@ -24,6 +24,10 @@ impl AllowList {
         self.0.is_empty()
     }
 
+    pub fn extend(&mut self, other: &Self) {
+        self.0.extend(other.0.iter().cloned());
+    }
+
     pub fn allows(&self, destination: &Destination) -> bool {
         self.0.iter().any(|rule| rule.covers(&destination.host) && rule.port.is_none_or(|it| it == destination.port))
     }
@@ -42,6 +46,10 @@ impl AllowList {
     pub fn reaches_loopback(&self, port: u16) -> bool {
         let is_here = |host: &Host| matches!(host, Host::Address(it) if it.is_loopback() || it.is_unspecified());
         self.0.iter().any(|rule| is_here(&rule.host) && (port == 0 || rule.port.is_none_or(|it| it == port)))
+    }
+
+    pub fn has_inner_address(&self) -> bool {
+        self.0.iter().any(|rule| matches!(rule.host, Host::Address(address) if !is_public(address)))
     }
 
     pub fn entries(&self) -> Vec<String> {

@@ -1,7 +1,8 @@
 //! Every key of the file: its shape and meaning, and the flag and variable that stand for it.
 //!
 //! To add a setting, give it a row here, read it in its table's module and, if it has a flag, declare that in
-//! `cli/options.rs`. If it needs no approval, list it in `trust/rules.rs`.
+//! `cli/options.rs`. If it needs no approval, list it in `trust/rules.rs`. If a running napbox cannot
+//! take it up, list it in `reload.rs`.
 //! Then regenerate `docs/napbox.schema.json` with `napbox schema`.
 
 use Shape::*;
@@ -28,6 +29,8 @@ pub enum Shape {
     Time,
     Size,
     Table,
+    /// A table of tables, each with the schema definition of this name.
+    Tables(&'static str),
     /// Space-separated names.
     Choice(&'static str),
     List(&'static Shape),
@@ -54,7 +57,7 @@ impl Key {
     }
 
     pub fn has_items(&self) -> bool {
-        matches!(self.shape, List(_) | Table)
+        matches!(self.shape, List(_) | Table | Tables(_))
     }
 
     pub fn holds_paths(&self) -> bool {
@@ -85,6 +88,7 @@ pub const KEYS: &[Key] = &[
     key("audit_log", Path, "A file for calls, wakes and network decisions, as JSON lines").flag("audit-log"),
     key("toolsets", List(&Choice("core manage workbench companion")), "The groups of built-in tools"),
     key("mcp", Defined("servers"), "MCP servers, each as [mcp.NAME]"),
+    key("credentials", Tables("credential"), "Keys that the sandbox can use and never holds, as [credentials.NAME]"),
 
     key("workspace.id", Text, "The workspace to use; by default one for each current directory").flag("workspace"),
     key("workspace.start", Choice("lazy prewarm"), "Whether the sandbox starts on need or at once").flag("prewarm"),
@@ -112,7 +116,7 @@ pub const KEYS: &[Key] = &[
     key("sandbox.env", Table, "Variables for the sandbox, which sees none of the host's"),
     key("sandbox.network", NETWORK, "Whether the sandbox can reach the network").flag("network"),
     key("sandbox.allow_hosts", List(&Text), "What it reaches without a network: HOST[:PORT]").adding_flag("allow-host"),
-    key("sandbox.ca_file", Path, "Certificates in PEM that programs trust on the way to those hosts"),
+    key("sandbox.ca_file", Path, "Certificates in PEM that programs and napbox trust on the way to those hosts"),
     key("sandbox.setup", List(&Text), "Commands that run once for each workspace, and again when changed"),
     key("sandbox.extra_pip", List(&Text), "Python packages for a venv that is on the sandbox's PATH"),
     key("sandbox.setup_network", Choice("none open always-open"), "The network of setup and extra_pip alone"),

@@ -1,5 +1,6 @@
 //! The checked configuration, and the requests that wait for the operator. Paths are absolute and every default is filled in.
 
+pub mod access;
 pub mod allow_list;
 mod audit_log;
 mod companion;
@@ -10,6 +11,7 @@ mod http;
 mod keys;
 mod known_keys;
 mod load;
+mod reload;
 mod requests;
 mod resolve;
 mod runtime;
@@ -22,7 +24,10 @@ mod trust;
 mod workbench;
 mod workspace;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use napbox_mcp_config::ServerEntry;
 
@@ -34,9 +39,11 @@ pub use history::HistoryConfig;
 pub use http::HttpConfig;
 pub use keys::KEYS;
 pub use load::{Overridden, is_json};
+pub use reload::{Applies, Inputs};
 pub use requests::{Request, RequestKind};
 pub use runtime::Runtime;
 pub use sandbox::containers::{ContainerConfig, DockerStorage, user_numbers};
+pub use sandbox::credentials::Credential;
 pub use sandbox::hosted::{DaytonaConfig, E2bConfig, OpenSandboxConfig, VendorConfig};
 pub use sandbox::lifecycle::{PoolConfig, SetupConfig, SetupNetwork};
 pub use sandbox::{BackendKind, Network, SandboxConfig};
@@ -71,6 +78,16 @@ pub struct Config {
     pub programs: Vec<PathBuf>,
     pub file: Option<PathBuf>,
     pub trust: trust::Trust,
+    /// How often it has been [reloaded](Self::reloaded).
+    pub generation: u64,
+    pub read_at: SystemTime,
+    /// The folders that a sandbox of this process can write, or could under an earlier generation.
+    pub ever_writable: BTreeSet<PathBuf>,
+    /// Where to read it again from.
+    origin: Option<Arc<load::Origin>>,
+    /// The approved settings as they are written, for telling what has changed.
+    written: Arc<BTreeMap<&'static str, serde_json::Value>>,
+    written_at_start: Arc<BTreeMap<&'static str, serde_json::Value>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -95,6 +112,32 @@ pub enum Materialize {
 }
 
 impl Config {
+    /// Fails, with the setting that is to blame, if code in a sandbox could reach this host's loopback `port`.
+    pub fn keeps_sandbox_from(&self, port: u16) -> Result<(), &'static str> {
+        let sandbox = &self.sandbox;
+        let workbench = self.workbench.as_ref();
+        let is_confined = sandbox.confine_local || sandbox.backend.is_some_and(|it| it != BackendKind::Local);
+        let ways = [
+            (sandbox.network == Network::Open, "an open network"),
+            (sandbox.allow_hosts.reaches_loopback(port), "this loopback port in `allow_hosts`"),
+            (
+                sandbox.credentials.iter().any(|it| it.hosts.reaches_loopback(port)),
+                "this loopback port in `credentials`",
+            ),
+            (!is_confined, "`confine = false`"),
+            (self.setup.network == SetupNetwork::AlwaysOpen, "`setup_network = \"always-open\"`"),
+            (
+                workbench.is_some_and(|it| [it.network, it.install_network].contains(&Network::Open)),
+                "an open network in the workbench",
+            ),
+            (
+                workbench.is_some_and(|it| it.install_hosts.reaches_loopback(port)),
+                "this loopback port in `install_hosts`",
+            ),
+        ];
+        ways.into_iter().find(|(is_open, _)| *is_open).map_or(Ok(()), |(_, setting)| Err(setting))
+    }
+
     /// Every variable that it gives to a sandbox, for masking those that are secrets.
     pub fn sandbox_variables(&self) -> impl Iterator<Item = (&String, &String)> {
         let of_projects =

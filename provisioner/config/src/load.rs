@@ -2,29 +2,53 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::{Result, anyhow};
 use napbox_base::path_text;
 use napbox_mcp_config::document::{Document, Node};
 use napbox_mcp_config::{Surroundings, Variables};
-use napbox_shared::random_token;
+use napbox_shared::{WorkspaceId, random_token};
 
 use crate::resolve::resolve;
-use crate::sources::overrides;
+use crate::sources::{Override, overrides};
 use crate::{Config, Flags, KEYS, Setting, Sources, defaults};
 
 /// What flags and variables set, by key, with absolute paths.
 pub type Overridden = BTreeMap<&'static str, Vec<String>>;
+
+/// All that a configuration is read from, besides the content of its files.
+pub struct Origin {
+    surroundings: Surroundings,
+    overrides: BTreeMap<&'static str, Override>,
+    pub file: Option<PathBuf>,
+    /// On the command line the default file need not exist.
+    is_command_line: bool,
+    default_id: WorkspaceId,
+}
+
+impl Origin {
+    pub fn load(self: &Arc<Self>) -> Result<Config> {
+        let read_at = SystemTime::now();
+        let document = match self.file.as_deref() {
+            Some(file) if self.is_command_line => file.symlink_metadata().is_ok().then(|| read_own_file(file)),
+            file => file.map(|file| Ok(Document::read_toml(file)?)),
+        };
+        let document = document.transpose()?;
+        let sources = Sources::new(&self.surroundings, &self.overrides, document.as_ref())?;
+        let config = resolve(sources, self.default_id.clone())?;
+        Ok(Config { read_at, origin: Some(self.clone()), ..config }.with_requests())
+    }
+}
 
 impl Config {
     /// Neither the user's own file nor any `NAPBOX_*` variable is read.
     pub fn for_library(file: Option<&Path>) -> Result<Self> {
         let surroundings = Surroundings::of_this_process()?;
         let file = file.map(|file| surroundings.current_dir.join(file));
-        let document = file.as_deref().map(Document::read_toml).transpose()?;
-        let no_overrides = BTreeMap::new();
-        let sources = Sources::new(&surroundings, &no_overrides, document.as_ref())?;
-        Ok(resolve(sources, random_token().parse()?)?.with_requests())
+        let (overrides, default_id) = (BTreeMap::new(), random_token().parse()?);
+        Arc::new(Origin { surroundings, overrides, file, is_command_line: false, default_id }).load()
     }
 
     /// `file` is the value of `--config`. A file in the current directory is never read unasked, since it could start
@@ -33,14 +57,13 @@ impl Config {
         let surroundings = Surroundings::of_this_process()?;
         let file =
             named_file(file, &surroundings, |setting| setting.file())?.or_else(|| defaults::config_file(&surroundings));
-        let document = file.as_deref().filter(|file| file.symlink_metadata().is_ok());
-        let document = document.map(read_own_file).transpose()?;
         let overrides = overrides(flags, &surroundings)?;
-        let sources = Sources::new(&surroundings, &overrides, document.as_ref())?;
-        let mut config = resolve(sources, defaults::workspace_id_of(&surroundings.current_dir)?)?;
+        let default_id = defaults::workspace_id_of(&surroundings.current_dir)?;
+        let mut config =
+            Arc::new(Origin { surroundings, overrides, file, is_command_line: true, default_id }).load()?;
         // The client starts it again, and it may be installed in the project.
         config.programs.extend(std::env::current_exe());
-        Ok(config.with_requests())
+        Ok(config)
     }
 
     /// For `napbox init`, which has no file yet. Returns the path to write (if one is named), the configuration from

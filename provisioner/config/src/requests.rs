@@ -3,35 +3,40 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use napbox_base::{Error, ErrorKind, printable, rfc3339};
+use napbox_base::{Audit, Error, ErrorKind, printable, rfc3339};
 use napbox_protect::requests::{Ask, Request as Stored};
 use napbox_protect::{Applied, Content, FileChange, Queue};
+use schemars::JsonSchema;
 use serde::Serialize;
+use serde_json::json;
 
-use crate::{Config, Power, Record, command_line, how_to_approve};
+use crate::access::{Access, AccessRequest, AccessRequests, Answer};
+use crate::{AllowList, Applies, Config, Power, Record, command_line, how_to_approve};
 
 /// Something that only the operator can allow.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Request {
     /// What it is answered by.
     pub id: String,
-    /// Whose sandbox was at work, for a file.
+    /// Whose sandbox was at work, for anything but a power.
     pub workspace: Option<String>,
     /// What it is about.
     pub kind: RequestKind,
-    /// The protected file, or the configuration file that asks.
+    /// The protected file, the configuration file that asks, or the host as `HOST:PORT`.
     pub subject: String,
     /// What approving it would allow.
     pub description: String,
     /// The change to a protected file, as a unified diff.
     pub diff: Option<String>,
+    /// When its approval holds in a napbox that is running.
+    pub applies: Applies,
     /// When it was first asked, in RFC 3339.
     pub created: String,
 }
 
 /// What a [`Request`] is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum RequestKind {
@@ -39,32 +44,52 @@ pub enum RequestKind {
     Power,
     /// A change to a protected file.
     File,
+    /// A host that a sandbox was refused.
+    Host,
+    /// A server's secret that a sandbox wants to have sent to a host.
+    Key,
 }
 
 impl Config {
     pub fn requests(&self) -> Result<Vec<Request>, Error> {
         let waiting = self.queue().list()?.into_iter().filter(|request| !request.is_denied);
-        Ok(waiting.map(|request| Request::describe(&request)).collect::<Result<_>>()?)
+        let mut requests = waiting.map(|request| self.describe(&request)).collect::<Result<Vec<_>>>()?;
+        let for_access = self.access_requests().read()?;
+        requests.extend(for_access.iter().filter(|it| it.answer.is_none() && !it.has_expired()).map(Request::from));
+        requests.sort_by(|one, other| one.created.cmp(&other.created));
+        Ok(requests)
     }
 
-    pub fn approve(&self, id: &str) -> Result<Request, Error> {
-        Ok(self.grant(&self.find(id)?)?)
+    /// The hosts and keys that were approved, which a denial takes back.
+    pub fn approved_requests(&self) -> Result<Vec<Request>, Error> {
+        Ok(self.access_requests().read()?.iter().filter(|it| it.is_approved()).map(Request::from).collect())
     }
 
-    pub fn deny(&self, id: &str) -> Result<Request, Error> {
-        let mut request = self.find(id)?;
-        request.is_denied = true;
-        match request.ask {
-            Ask::Power { .. } => self.queue().save(&request)?,
-            Ask::File(_) => self.queue().remove(&request)?,
-        }
-        Ok(Request::describe(&request)?)
+    pub fn answer(&self, id: &str, answer: Answer) -> Result<Request, Error> {
+        let id = id.trim().to_ascii_lowercase();
+        let stored = self.queue().list()?.into_iter().find(|request| request.id == id);
+        let (request, audit_log) = match stored {
+            Some(stored) if answer == Answer::Denied => (self.refuse(stored)?, None),
+            Some(stored) => (self.grant(&stored)?, None),
+            None => {
+                let answered = self.access_requests().answer(&id, answer)?.ok_or_else(|| self.no_such_request(&id))?;
+                (Request::from(&answered), answered.asker.audit_log)
+            }
+        };
+        let workspace = request.workspace.as_ref().and_then(|id| id.parse().ok()).unwrap_or(self.workspace.id.clone());
+        let outcome = if answer == Answer::Denied { "denied" } else { "approved" };
+        let always = (answer == Answer::Always).then_some(true);
+        let about = (request.kind == RequestKind::Key).then_some(&request.description);
+        let details = json!({ "request": id, "kind": request.kind, "always": always, "description": about });
+        let audit = Audit::new(audit_log.as_deref().or(self.audit_log.as_deref()), &workspace);
+        audit.record("request", &request.subject, outcome, details);
+        Ok(request)
     }
 
     /// The requests for this configuration's own powers, each with whether it was denied.
     pub fn own_requests(&self) -> Result<Vec<(Request, bool)>> {
         let requests = self.trust.asks()?.into_iter().map(|ask| self.queue().add(None, ask));
-        requests.map(|request| request.and_then(|it| Ok((Request::describe(&it)?, it.is_denied)))).collect()
+        requests.map(|request| request.and_then(|it| Ok((self.describe(&it)?, it.is_denied)))).collect()
     }
 
     /// Names the unapproved powers, without their values, and says how to approve them. `None` if there are none.
@@ -88,14 +113,22 @@ impl Config {
         Queue::in_state_dir(&self.state_dir)
     }
 
-    fn find(&self, id: &str) -> Result<Stored> {
-        let found = self.queue().list()?.into_iter().find(|request| request.id.eq_ignore_ascii_case(id.trim()));
-        found.ok_or_else(|| {
-            let state_dir = self.state_dir.display();
-            let list = self.command("requests");
-            let message = format!("no request {id:.40?} waits in {state_dir}; `{list}` lists those that do");
-            ErrorKind::NotFound.error(message).into()
-        })
+    pub fn access_requests(&self) -> AccessRequests {
+        AccessRequests::in_state_dir(&self.state_dir)
+    }
+
+    fn no_such_request(&self, id: &str) -> Error {
+        let (state_dir, list) = (self.state_dir.display(), self.command("requests"));
+        ErrorKind::NotFound.error(format!("no request {id:.40?} waits in {state_dir}; `{list}` lists those that do"))
+    }
+
+    fn refuse(&self, mut request: Stored) -> Result<Request> {
+        request.is_denied = true;
+        match request.ask {
+            Ask::Power { .. } => self.queue().save(&request)?,
+            Ask::File(_) => self.queue().remove(&request)?,
+        }
+        self.describe(&request)
     }
 
     fn grant(&self, request: &Stored) -> Result<Request> {
@@ -122,33 +155,67 @@ impl Config {
             }
         }
         self.queue().remove(request)?;
-        Request::describe(request)
+        self.describe(request)
     }
-}
 
-impl Request {
     /// Escapes control and bidirectional characters, which could hide part of the request in a terminal.
-    fn describe(stored: &Stored) -> Result<Self> {
-        let (kind, subject, description, diff) = match &stored.ask {
+    fn describe(&self, stored: &Stored) -> Result<Request> {
+        let (kind, subject, description, diff, applies) = match &stored.ask {
             Ask::Power { file, power, .. } => {
-                (RequestKind::Power, file, serde_json::from_value::<Power>(power.clone())?.describe(), None)
+                let power = serde_json::from_value::<Power>(power.clone())?;
+                (RequestKind::Power, file, power.describe(), None, self.applies(power.key()))
             }
             Ask::File(change) => {
                 let name = change.path.file_name().unwrap_or_default().display();
                 let description =
                     format!("Held: {} {name}, which programs on this host obey unasked.", change.summary());
-                (RequestKind::File, &change.path, description, Some(diff_of(change)))
+                (RequestKind::File, &change.path, description, Some(diff_of(change)), Applies::AtOnce)
             }
         };
-        Ok(Self {
+        Ok(Request {
             id: stored.id.clone(),
             workspace: stored.workspace.clone(),
             kind,
             subject: printable(&subject.to_string_lossy()),
             description: printable(&description),
             diff,
+            applies,
             created: rfc3339(stored.created),
         })
+    }
+}
+
+impl From<&AccessRequest> for Request {
+    fn from(request: &AccessRequest) -> Self {
+        let (kind, destination, mut description) = match (&request.access, request.answer) {
+            (Access::Host { destination }, Some(Answer::Always)) => {
+                let file = request.asker.config.as_ref().map(|file| file.display().to_string());
+                let file = file.unwrap_or("the default configuration".into());
+                (RequestKind::Host, destination, format!("Every workspace of {file} can reach {destination}."))
+            }
+            (Access::Host { destination }, _) => {
+                (RequestKind::Host, destination, format!("The sandbox wants to reach {destination}."))
+            }
+            (Access::Key { server, secret, destination, .. }, _) => {
+                let wish = format!("The sandbox wants to send {server}'s {secret} to {destination}.");
+                let scope =
+                    "An approval also allows that host, and holds wherever that server is defined as it is now.";
+                (RequestKind::Key, destination, format!("{wish} {scope}"))
+            }
+        };
+        if destination.parse().is_ok_and(|rule| AllowList(vec![rule]).has_inner_address()) {
+            description += " That address is on this host or in its own networks.";
+        }
+        Self {
+            id: request.id.clone(),
+            workspace: Some(request.asker.workspace.clone()),
+            kind,
+            subject: printable(destination),
+            description: printable(&description),
+            diff: None,
+            applies: Applies::AtOnce,
+            created: rfc3339(request.created),
+        }
     }
 }
 

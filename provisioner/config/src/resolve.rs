@@ -1,6 +1,9 @@
 //! Turns the settings into the checked configuration.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::Result;
 use napbox_shared::WorkspaceId;
@@ -8,12 +11,13 @@ use napbox_shared::WorkspaceId;
 use crate::sandbox::{self, lifecycle, protected};
 use crate::setting::without_repeats;
 use crate::{
-    Config, Materialize, Setting, SkillsConfig, Sources, Toolset, Trust, audit_log, companion, defaults, history, http,
-    servers, workbench, workspace,
+    Config, KEYS, Materialize, Setting, SkillsConfig, Sources, Toolset, Trust, audit_log, companion, defaults, history,
+    http, servers, workbench, workspace,
 };
 
 /// `unreviewed` has the file's settings as written, including those that are not approved.
 pub fn resolve(unreviewed: Sources, default_id: WorkspaceId) -> Result<Config> {
+    let read_at = SystemTime::now();
     let (mut trust, replacements) = Trust::review_settings(&unreviewed)?;
     let sources = &unreviewed.with_replacements(&replacements);
     let pool = lifecycle::pool(sources)?;
@@ -24,7 +28,15 @@ pub fn resolve(unreviewed: Sources, default_id: WorkspaceId) -> Result<Config> {
     trust.set_sandbox(&sandbox, &state_dir);
     let server_flags = servers::flags(sources)?;
     let servers = servers::read(sources, &sandbox, &mut trust)?;
+    let written = KEYS.iter().filter_map(|key| Some((key.name, sources.get(key.name)?.field.to_json())));
+    let written = Arc::new(BTreeMap::from_iter(written));
     Ok(Config {
+        generation: 0,
+        read_at,
+        ever_writable: sandbox.writable_folders().cloned().collect(),
+        origin: None,
+        written_at_start: written.clone(),
+        written,
         programs: protected::host_programs(&servers).into_iter().chain(trust.folders()).collect(),
         workbench: workbench::read(sources, &sandbox, &state_dir, &toolsets)?,
         audit_log: sources.read("audit_log", |setting| audit_log::read(setting, &sandbox, &state_dir))?,

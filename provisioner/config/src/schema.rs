@@ -49,6 +49,7 @@ fn schema_of(shape: Shape) -> Value {
         Shape::Table => {
             json!({ "type": "object", "additionalProperties": { "type": ["string", "number", "boolean"] } })
         }
+        Shape::Tables(name) => json!({ "type": "object", "additionalProperties": schema_of(Shape::Defined(name)) }),
         Shape::Choice(names) => or_a_variable(json!({ "enum": names.split(' ').collect::<Vec<_>>() })),
         Shape::List(item) => json!({ "type": "array", "items": schema_of(*item) }),
         Shape::Defined(name) => json!({ "$ref": format!("#/definitions/{name}") }),
@@ -70,7 +71,13 @@ fn definitions() -> Value {
         "host": text, "pvc": text, "ossfs": table,
     }));
     volume["required"] = json!(["name", "mount_path"]);
+    let mut credential = closed_table(json!({
+        "value": described(Shape::Text, "${VARIABLE}, or ${secret:NAME} for each workspace's own"),
+        "hosts": described(Shape::List(&Shape::Text), "Those that are sent the value, each HOST[:PORT]"),
+    }));
+    credential["required"] = json!(["value", "hosts"]);
     json!({
+        "credential": credential,
         "variable": { "type": "string", "pattern": "\\$\\{.+\\}", "description": "${NAME} or ${NAME:-default}" },
         "servers": { "type": "object", "additionalProperties": server() },
         "resources": closed_table(json!({ "requests": table, "limits": table })),
@@ -99,6 +106,7 @@ fn server() -> Value {
             "callback_port": described(Count(0, 65535), "The port of its registered redirect address"),
         })),
         "location": one_of(&["sandbox", "host"], "By default the sandbox for a command, and the host for a url alone"),
+        "reveal_secrets": described(Switch, "Gives a server in the sandbox real values, which the agent can read"),
         "prefix": described(Text, "Tools appear as PREFIX__TOOL; by default the server's name"),
         "discovery": one_of(&["once", "deferred"], "With deferred, the sandbox is never woken in order to list"),
         "enabled_tools": described(List(&Text), "Offer only these; * matches any run of characters"),

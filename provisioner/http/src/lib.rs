@@ -88,6 +88,9 @@ impl Server {
 
     async fn run(self, provisioner: Provisioner, extra: Routes, stopping: CancellationToken) {
         let config = provisioner.config().http.clone();
+        if matches!(self.access, Access::Anyone) {
+            provisioner.host().config.keep_sandboxes_from(self.bound.port());
+        }
         let app =
             Arc::new(App { provisioner, access: self.access, mcp: mcp::Endpoint::new(&config, stopping.clone()) });
         let policy = Arc::new(OriginPolicy::new(&config, &self.address, self.bound));

@@ -2,8 +2,8 @@
 
 use std::env;
 
-use anyhow::{Result, ensure};
-use napbox_config::{BackendKind, Config, Network, SetupNetwork};
+use anyhow::{Result, anyhow, ensure};
+use napbox_config::Config;
 use napbox_shared::random_token;
 
 use crate::address::{Address, is_loopback};
@@ -31,34 +31,18 @@ impl Access {
 
     /// Admits every local program. Fails if code in a sandbox could reach the server too.
     pub fn without_token(address: &Address, config: &Config) -> Result<Self> {
-        let sandbox = &config.sandbox;
         ensure!(
             is_loopback(&address.host),
             "--no-auth is for a loopback address only, and {} is none; \
              listen on 127.0.0.1, or drop --no-auth and set NAPBOX_TOKEN",
             address.host
         );
-        let refusal = |setting| {
-            format!(
-                "--no-auth cannot go with {setting}, since code in the sandbox could then use \
-                 this server; drop --no-auth and set NAPBOX_TOKEN"
+        config.keeps_sandbox_from(address.port).map_err(|setting| {
+            anyhow!(
+                "--no-auth cannot go with {setting}, since code in the sandbox could then use this server; drop \
+                 --no-auth and set NAPBOX_TOKEN"
             )
-        };
-        ensure!(sandbox.network == Network::None, refusal("an open network"));
-        ensure!(!sandbox.allow_hosts.reaches_loopback(address.port), refusal("this loopback port in `allow_hosts`"));
-        ensure!(
-            sandbox.confine_local || sandbox.backend.is_some_and(|backend| backend != BackendKind::Local),
-            refusal("`confine = false`")
-        );
-        ensure!(config.setup.network != SetupNetwork::AlwaysOpen, refusal("`setup_network = \"always-open\"`"));
-        if let Some(workbench) = &config.workbench {
-            let is_closed = [workbench.network, workbench.install_network] == [Network::None; 2];
-            ensure!(is_closed, refusal("an open network in the workbench"));
-            ensure!(
-                !workbench.install_hosts.reaches_loopback(address.port),
-                refusal("this loopback port in `install_hosts`")
-            );
-        }
+        })?;
         Ok(Self::Anyone)
     }
 }

@@ -2,11 +2,12 @@
 
 use std::error::Error;
 use std::io;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use http::Uri;
 use napbox_shared::mcp::upstream::http::is_loopback;
+use rustls::crypto::CryptoProvider;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Below the five seconds of Node and uvicorn: a call sent as the server closes the connection has an unknown outcome.
@@ -39,6 +40,11 @@ pub async fn client_for(url: &Uri) -> reqwest::Result<&'static reqwest::Client> 
 pub fn choose_tls_provider() {
     #[allow(deprecated, reason = "it lacks post-quantum key exchange, but builds with a C compiler alone")]
     rustls::crypto::ring::default_provider().install_default().ok();
+}
+
+pub fn tls_provider() -> Arc<CryptoProvider> {
+    choose_tls_provider();
+    CryptoProvider::get_default().expect("one has just been chosen").clone()
 }
 
 pub fn root_cause<'e>(error: &'e (dyn Error + 'static)) -> &'e (dyn Error + 'static) {

@@ -36,7 +36,7 @@ impl Incoming {
     /// `path` is the operator's: a skill's folder or its manifest, a folder of skills, or an archive.
     pub fn from_path(path: &Path, sources: &Sources, state_dir: &Path) -> Result<Self> {
         let path = &std::path::absolute(path).map_err(invalid)?;
-        let host = sources.host();
+        let host = &sources.host();
         let root = searched_root(path);
         let opened = host.resolve(path).and_then(|_| host.open(&host.resolve(root)?));
         let file = opened.map_err(|error| match error.kind() {

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
 
 use napbox_shared::file_cache::Stamp;
 use parking_lot::Mutex;
@@ -21,12 +21,17 @@ pub struct Sources {
     paths: Vec<PathBuf>,
     state_dir: PathBuf,
     project: Option<PathBuf>,
-    writable: Vec<PathBuf>,
-    hidden: Vec<PathBuf>,
-    host: OnceLock<Arc<HostPaths>>,
+    folders: Mutex<Folders>,
     last_search: Mutex<Option<LastSearch>>,
     generation: AtomicU64,
     is_quiet: AtomicBool,
+}
+
+#[derive(Default)]
+struct Folders {
+    writable: Vec<PathBuf>,
+    hidden: Vec<PathBuf>,
+    resolved: Option<Arc<HostPaths>>,
 }
 
 struct LastSearch {
@@ -35,15 +40,15 @@ struct LastSearch {
 }
 
 impl Sources {
-    /// Reads nothing yet. `writable` and `hidden` are what a sandbox can change, and what it must not get.
-    pub fn new(
-        paths: Vec<PathBuf>,
-        state_dir: PathBuf,
-        project: Option<PathBuf>,
-        writable: Vec<PathBuf>,
-        hidden: Vec<PathBuf>,
-    ) -> Self {
-        Self { paths, state_dir, project, writable, hidden, ..Self::default() }
+    /// Reads nothing yet.
+    pub fn new(paths: Vec<PathBuf>, state_dir: PathBuf, project: Option<PathBuf>) -> Self {
+        Self { paths, state_dir, project, ..Self::default() }
+    }
+
+    /// `writable` and `hidden` are what a sandbox can change, and what it must not get.
+    pub fn set_folders(&self, writable: Vec<PathBuf>, hidden: Vec<PathBuf>) {
+        *self.folders.lock() = Folders { writable, hidden, resolved: None };
+        self.last_search.lock().iter_mut().for_each(|last| last.roots = None);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -64,7 +69,7 @@ impl Sources {
     pub(crate) fn search(&self) -> Arc<Found> {
         let mut last = self.last_search.lock();
         let roots = self.root_stamps();
-        let found = Arc::new(discover(&self.paths, &self.state_dir, self.project.as_deref(), self.host()));
+        let found = Arc::new(discover(&self.paths, &self.state_dir, self.project.as_deref(), &self.host()));
         let previous = last.as_ref().map(|last| &*last.found);
         if previous != Some(&found) {
             self.generation.fetch_add(1, Ordering::Relaxed);
@@ -103,8 +108,9 @@ impl Sources {
         self.host().open_source(&skill.resolved, skill.usable_collection())
     }
 
-    pub(crate) fn host(&self) -> &Arc<HostPaths> {
-        self.host.get_or_init(|| HostPaths::new(&self.writable, Some(&self.state_dir), &self.hidden).into())
+    pub(crate) fn host(&self) -> Arc<HostPaths> {
+        let Folders { writable, hidden, resolved } = &mut *self.folders.lock();
+        resolved.get_or_insert_with(|| HostPaths::new(writable, Some(&self.state_dir), hidden).into()).clone()
     }
 
     /// `None` if one changed too recently to tell. A missing path has no stamp.

@@ -35,7 +35,7 @@ pub async fn log_out(workspace: &Workspace, name: &ServerName) -> Result<()> {
 
 async fn account(workspace: &Workspace, name: &ServerName) -> Result<Account> {
     match workspace.servers.refresh().await.entry(name.as_str()) {
-        Some(ServerEntry::Usable(server)) => Account::of(server, workspace.config()),
+        Some(ServerEntry::Usable(server)) => Account::of(server, &workspace.config()),
         Some(ServerEntry::Disabled { reason, .. }) => bail!("`{name}` is disabled: {reason}"),
         None => Err(no_such_server(name)),
     }

@@ -168,6 +168,9 @@ fn run(command: Configured, config: Config) -> Result<ExitCode> {
     {
         tracing::warn!("{notice}");
     }
+    if matches!(command, Configured::Serve(_) | Configured::Exec(_) | Configured::Doctor(_)) {
+        config.sandbox.credentials.iter().flat_map(|it| &it.fault).for_each(|fault| tracing::warn!("{fault}"));
+    }
     // One thread starts sooner and is enough for one client. Among many, one's large message would delay the rest.
     let mut runtime = match &command {
         Configured::Serve(arguments) if arguments.http.is_some() => Builder::new_multi_thread(),

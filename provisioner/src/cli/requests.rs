@@ -4,13 +4,17 @@ use std::path::Path;
 
 use anyhow::Result;
 use indexmap::IndexMap;
-use napbox_config::{Config, Request, RequestKind};
+use napbox_config::access::Answer;
+use napbox_config::{Applies, Config, Request, RequestKind};
 
 use super::output::{print, print_json};
 
 #[derive(clap::Args)]
 #[command(after_help = examples!["napbox requests --config napbox.toml"])]
 pub struct List {
+    /// List the approved hosts and keys instead, which `napbox deny` takes back
+    #[arg(long)]
+    approved: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -22,6 +26,9 @@ pub struct Approve {
     /// As `napbox requests` gives it [default: all that the configuration's own files ask for]
     #[arg(value_name = "ID")]
     ids: Vec<String>,
+    /// Allow a host for every workspace of its configuration [default: for the workspace that asked]
+    #[arg(long, requires = "ids")]
+    always: bool,
 }
 
 #[derive(clap::Args)]
@@ -32,10 +39,14 @@ pub struct Deny {
     ids: Vec<String>,
 }
 
-pub fn list(config: &Config, List { json }: List) -> Result<()> {
-    let requests = config.requests()?;
+pub fn list(config: &Config, List { approved, json }: List) -> Result<()> {
+    let requests = if approved { config.approved_requests() } else { config.requests() }?;
     if json {
         return print_json(&requests);
+    }
+    if approved {
+        let entries: String = requests.iter().map(entry).collect();
+        return print(if entries.is_empty() { "No host or key is approved.\n" } else { &entries });
     }
     if requests.is_empty() {
         return print("No request waits.\n");
@@ -54,7 +65,7 @@ pub fn list(config: &Config, List { json }: List) -> Result<()> {
     print(format!("Answer with `{}` or `{}`.\n", config.command("approve ID..."), config.command("deny ID...")))
 }
 
-pub fn approve(config: &Config, Approve { mut ids }: Approve) -> Result<()> {
+pub fn approve(config: &Config, Approve { mut ids, always }: Approve) -> Result<()> {
     let is_bare = ids.is_empty();
     if is_bare {
         for (request, is_denied) in config.own_requests()? {
@@ -67,13 +78,15 @@ pub fn approve(config: &Config, Approve { mut ids }: Approve) -> Result<()> {
             print("Nothing in the configuration needs approval.\n")?;
         }
     }
-    let mut has_power = false;
     for id in ids {
-        let request = config.approve(&id)?;
-        has_power |= request.kind == RequestKind::Power;
-        print(format!("Approved {}", entry(&request)))?;
+        let request = config.answer(&id, if always { Answer::Always } else { Answer::Approved })?;
+        let when = match request.applies {
+            Applies::NextWake => "    This needs a new sandbox, and applies at the next wake.\n",
+            Applies::Restart => "    A napbox that is running takes this up when its client restarts it.\n",
+            _ => "",
+        };
+        print(format!("Approved {}{when}", entry(&request)))?;
     }
-    print(if has_power { "A napbox that is running takes this up when its client restarts it.\n" } else { "" })?;
     if is_bare && !config.requests()?.is_empty() {
         print(format!("Other requests wait, each for its own answer; `{}` lists them.\n", config.command("requests")))?;
     }
@@ -82,7 +95,7 @@ pub fn approve(config: &Config, Approve { mut ids }: Approve) -> Result<()> {
 
 pub fn deny(config: &Config, Deny { ids }: Deny) -> Result<()> {
     for id in ids {
-        let request = config.deny(&id)?;
+        let request = config.answer(&id, Answer::Denied)?;
         print(format!("Denied {}  {}\n", request.id, request.subject))?;
     }
     Ok(())

@@ -52,7 +52,7 @@ struct Report {
 }
 
 pub async fn run(workspace: &Workspace, command: Command) -> Result<ExitCode> {
-    workspace.provisioner.host().skill_sources.stop_logging();
+    workspace.provisioner.host().config.skill_sources.stop_logging();
     match command {
         Command::List { json } => list(workspace, json).await?,
         Command::Check => return check(workspace).await,

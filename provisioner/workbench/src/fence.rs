@@ -9,7 +9,7 @@ use napbox_base::locks::{self, Lock, Mode};
 use napbox_base::{Staging, WorkspaceFolders, blocking};
 use napbox_config::{BackendKind, SandboxConfig};
 use napbox_sandbox::backend::{self, Backend, Limits, MemoryLimit, Spec};
-use napbox_sandbox::network::add_proxy;
+use napbox_sandbox::network::{Rules, add_proxy};
 use napbox_sandbox::{Awake, Launch, Sandbox, Start};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -118,7 +118,8 @@ impl Fence {
             let mut started = backend.start(&spec).await?;
             started.settings.env.entry("PATH".into()).or_default().insert_str(0, &first_on_path);
             let mut launch = Launch { held: vec![held], ..started.into() };
-            add_proxy(&mut launch, &spec.options, audit);
+            let rules = Arc::new(Rules { allowed: spec.options.allow_hosts.clone(), keys: Vec::new() });
+            add_proxy(&mut launch, (backend, &spec), Arc::new(rules), audit).await?;
             Ok(launch)
         }));
         let start = || Ok(Start::new(timeout, launching.lock().take().context("a fence starts once")?));
@@ -176,6 +177,7 @@ fn spec(workbench: &Workbench, own_folder: &Path, bounds: Bounds) -> Spec {
         env: posture.env.clone(),
         network: bounds.network,
         allow_hosts: if bounds.has_install_hosts { posture.install_hosts.clone() } else { Default::default() },
+        credentials: Vec::new(),
         certificates: config.sandbox.certificates.clone(),
         timeout: config.sandbox.timeout,
         gateway: None,

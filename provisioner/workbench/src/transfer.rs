@@ -149,7 +149,8 @@ pub async fn send(workspace: &Workspace, file: std::fs::File, to: &str) -> Resul
 
 /// The other tools start a relative path at the workspace's project, if it has one.
 fn resolve_path(workspace: &Workspace, path: &str) -> String {
-    let start = workspace.config().sandbox.project.as_deref();
+    let config = workspace.config();
+    let start = config.sandbox.project.as_deref();
     start.map_or_else(|| path.to_owned(), |start| start.join(path).display().to_string())
 }
 

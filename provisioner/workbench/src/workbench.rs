@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use napbox_base::locks::{Lock, Mode};
@@ -18,6 +19,7 @@ pub const RECORDS_FOLDER: &str = "workbench";
 #[derive(Clone)]
 pub struct Workbench {
     provisioner: Provisioner,
+    config: Arc<Config>,
     pub audit: Audit,
     /// For display.
     pub owner: String,
@@ -31,7 +33,8 @@ impl Workbench {
     /// This creates nothing.
     pub async fn of(workspace: &Workspace, owner: Owner) -> Result<Self> {
         let provisioner = workspace.provisioner.clone();
-        let posture = provisioner.config().workbench.as_ref();
+        let config = provisioner.config();
+        let posture = config.workbench.as_ref();
         let top = &posture.context("the workbench is off; set `projects_dir` under [workbench]")?.projects_dir;
         let (owner, folder) = if owner == Owner::Operator {
             ("the operator".to_owned(), top.clone())
@@ -42,12 +45,12 @@ impl Workbench {
         };
         // Several configurations, each with its own projects, may share a state directory.
         let key = sha256_hex(folder.as_os_str().as_encoded_bytes());
-        let records = provisioner.config().state_dir.join(RECORDS_FOLDER).join(&key[..32]);
-        Ok(Self { provisioner, audit: workspace.site.audit(), owner, folder, records })
+        let records = config.state_dir.join(RECORDS_FOLDER).join(&key[..32]);
+        Ok(Self { provisioner, config, audit: workspace.site.audit(), owner, folder, records })
     }
 
     pub fn config(&self) -> &Config {
-        self.provisioner.config()
+        &self.config
     }
 
     pub fn posture(&self) -> &WorkbenchConfig {

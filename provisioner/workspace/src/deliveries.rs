@@ -25,7 +25,7 @@ impl Deliveries {
     /// This blocks.
     pub fn view(&self, access: Access) -> Result<View<'_>> {
         let Self { site, due, .. } = self;
-        View::new(&site.host.skill_sources, site.store(), due, block_on(site.workdir()), access)
+        View::new(&site.host.config.skill_sources, site.store(), due, block_on(site.workdir()), access)
     }
 
     /// Runs `work` on a thread that may block.
@@ -39,7 +39,7 @@ impl Deliveries {
 
     /// Delivers the skills that an operation with these `mentions` may use, and any other staged files.
     pub async fn deliver(self: &Arc<Self>, mentions: &[&str]) -> Result<()> {
-        let sources = &self.site.host.skill_sources;
+        let sources = &self.site.host.config.skill_sources;
         let mentions = Mentions::in_operation(mentions);
         let is_nothing_due = || self.due.try_lock().is_some_and(|due| due.is_nothing(sources));
         let needs_no_seed = sources.is_empty() || (mentions.is_empty() && is_nothing_due());

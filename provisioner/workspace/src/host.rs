@@ -3,18 +3,16 @@
 use std::sync::Arc;
 
 use napbox_config::Config;
-use napbox_skills::Sources;
 use napbox_store::Store;
 
 use crate::metrics::Counters;
-use crate::{Collector, Owner, Pool, Spares};
+use crate::{Collector, LiveConfig, Owner, Pool, Spares};
 
 pub struct Host {
-    pub config: Arc<Config>,
+    pub config: Arc<LiveConfig>,
     /// Whose data callers see. With `Operator`, a workspace gets no record until it has something to store.
     pub owner: Owner,
     pub store: Store,
-    pub skill_sources: Sources,
     pub pool: Arc<Pool>,
     pub spares: Arc<Spares>,
     pub counters: Counters,
@@ -25,24 +23,16 @@ impl Host {
     /// Starts nothing and writes nothing.
     pub fn new(config: Config, owner: Owner) -> Self {
         let config = Arc::new(config);
-        let Config { state_dir, skills, sandbox, workspace, history, .. } = &*config;
+        let Config { state_dir, workspace, history, .. } = &*config;
         let store = Store::new(state_dir.clone(), workspace.delete_after);
-        let writable = sandbox.writable_folders().cloned().collect();
         Self {
-            skill_sources: Sources::new(
-                skills.paths.clone(),
-                state_dir.clone(),
-                sandbox.project.clone(),
-                writable,
-                sandbox.hide.clone(),
-            ),
             pool: Pool::new(config.as_ref().into()),
             spares: Spares::new(config.clone(), store.clone()),
             counters: Counters::default(),
             collector: Collector::new(napbox_history::Store::new(state_dir, history.max_size, history.max_file_size)),
             owner,
             store,
-            config,
+            config: LiveConfig::new(config),
         }
     }
 }

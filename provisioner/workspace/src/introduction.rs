@@ -29,13 +29,20 @@ async fn describe_sandbox(site: &Site) -> String {
         let access = if mount.writable { "" } else { ", read-only" };
         text += &format!(" {workdir}/{} is a folder of the user's{access}.", mount.name);
     }
-    let hosts = config.sandbox.allow_hosts.entries();
+    for credential in config.sandbox.credentials.iter().take(MAX_NAMED_HOSTS) {
+        let (name, hosts) = (&credential.placeholder.name, credential.hosts.entries().join(", "));
+        text += &format!(" ${name} is a placeholder: use it as the key in HTTPS headers or queries to {hosts}.");
+    }
+    let mut hosts = config.sandbox.allow_hosts.entries();
+    if config.sandbox.network == Network::None {
+        hosts.extend(config.sandbox.credentials.iter().flat_map(|credential| credential.hosts.entries()));
+    }
     if !hosts.is_empty() {
         let more = if hosts.len() > MAX_NAMED_HOSTS { " and a few more" } else { "" };
         let named = hosts[..hosts.len().min(MAX_NAMED_HOSTS)].join(", ");
         text += &format!(" Through $HTTPS_PROXY it reaches only {named}{more}.");
     } else if config.sandbox.network == Network::None {
-        text += " It has no network.";
+        text += " It has no network, but the user can approve a host that a command has tried.";
     }
     text
 }

@@ -2,6 +2,7 @@
 //!
 //! This crate has no transport, no SQL and only the built-in toolsets. Other toolsets register an [`Extension`].
 
+mod access;
 mod checkpoints;
 mod collector;
 mod context;
@@ -17,6 +18,7 @@ mod host;
 mod host_files;
 mod introduction;
 mod lifecycle;
+mod live_config;
 mod masking;
 pub mod mcp;
 mod metrics;
@@ -55,6 +57,7 @@ use host::Host;
 pub use host_files::{Download, FileContent, FileInfo, FileKind, FileList, FileQuery};
 use host_files::{HostFiles, Offloads, WorkspacePath};
 use lifecycle::Lifecycle;
+use live_config::LiveConfig;
 pub use mcp::McpServer;
 pub use mcp::library::{ToolDefinition, ToolResult};
 use mirror::Mirror;

@@ -26,6 +26,10 @@ impl Masker {
     pub fn new(config: &Config, settings: &SettingsRecord, server_set: &ServerSet) -> Self {
         let mut secrets: Vec<String> = settings.secrets.values().cloned().collect();
         let mut variables: Vec<(&String, &String)> = config.sandbox_variables().chain(&settings.env).collect();
+        let of_servers = server_set.usable().flat_map(|server| &server.placeholders);
+        let placeholders =
+            of_servers.chain(config.sandbox.credentials.iter().map(|credential| &credential.placeholder));
+        secrets.extend(placeholders.flat_map(|placeholder| placeholder.secret.value(&settings.secrets)));
         for server in server_set.usable() {
             variables.extend(server.definition.launch().into_iter().flat_map(|launch| &launch.env));
             if let Transport::Http { endpoint, .. } = &server.definition.transport {

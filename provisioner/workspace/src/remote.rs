@@ -181,7 +181,7 @@ fn bring_back_from_history(site: &Site, workdir: String) -> Result<bool> {
     let omitted = manifest.omitted(objects)?;
     let omitted =
         omitted.iter().filter(|(path, _)| is_own(path)).filter_map(|(path, it)| Some((path.as_ref(), it.omission()?)));
-    let lacks = coverage::names(site.config(), Some(workdir)).omissions(omitted, 20);
+    let lacks = coverage::names(&site.config(), Some(workdir)).omissions(omitted, 20);
     let lacks = if lacks.is_empty() { String::new() } else { format!(" It had no copy of: {}.", lacks.join(", ")) };
     let time = rfc3339(UNIX_EPOCH + Duration::from_millis(last.time_ms.unsigned_abs()));
     site.tell_model(&format!(

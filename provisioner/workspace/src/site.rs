@@ -28,6 +28,7 @@ pub struct Site {
     pub activity: Activity,
     store: WorkspaceStore,
     placement: Mutex<Option<Placement>>,
+    pinned_config: Mutex<Weak<Arc<Config>>>,
     workspace: Weak<dyn Member>,
 }
 
@@ -43,16 +44,33 @@ pub struct Placement {
 
 impl Site {
     pub(crate) fn new(host: Arc<Host>, id: &WorkspaceId, workspace: Weak<dyn Member>) -> Self {
-        let (gate, activity, placement) = Default::default();
-        Self { store: host.store.of(id), host, gate, activity, placement, workspace }
+        let (gate, activity, placement, pinned_config) = Default::default();
+        Self { store: host.store.of(id), host, gate, activity, placement, pinned_config, workspace }
     }
 
     pub fn id(&self) -> &WorkspaceId {
         self.store.id()
     }
 
-    pub fn config(&self) -> &Config {
-        &self.host.config
+    /// That under which its sandbox was started, so that all parts agree on what that sees. Without one, the newest.
+    pub fn config(&self) -> Arc<Config> {
+        self.pinned_config().unwrap_or_else(|| self.host.config.get())
+    }
+
+    /// Keeps [`config`](Self::config) at the newest, until the result is dropped.
+    pub(crate) async fn pin_config(&self) -> impl Send + use<> {
+        let pinned = Arc::new(self.host.config.refresh().await);
+        *self.pinned_config.lock() = Arc::downgrade(&pinned);
+        pinned
+    }
+
+    fn pinned_config(&self) -> Option<Arc<Config>> {
+        self.pinned_config.lock().upgrade().map(Arc::unwrap_or_clone)
+    }
+
+    /// What of an edit of the configuration does not hold for this workspace yet.
+    pub(crate) fn pending_config(&self) -> Option<String> {
+        self.host.config.pending_notice(self.pinned_config().as_deref())
     }
 
     pub fn store(&self) -> &WorkspaceStore {
@@ -87,7 +105,7 @@ impl Site {
     }
 
     pub fn spec(&self) -> Spec {
-        Spec { activity: self.activity.clone(), ..Spec::new(self.config(), self.folders()) }
+        Spec { activity: self.activity.clone(), ..Spec::new(&self.config(), self.folders()) }
     }
 
     /// Work that may outlive its caller holds this, so that the next caller gets the same [`Gate`].

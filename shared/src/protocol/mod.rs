@@ -67,10 +67,15 @@ pub enum Request {
     ForgetServer(Box<ForgetServer>),
     /// Lets scripts call MCP tools, for which the gateway sends [`Callback`]s.
     OfferTools,
-    /// Lets programs reach the host's proxy.
-    OfferProxy(OfferProxy),
+    /// Has the gateway listen on this port of the sandbox's loopback. The reply is `()`.
+    ///
+    /// Each connection becomes a channel that begins with [`Opening::Proxy`]. The gateway reads none of it.
+    OfferProxy(u16),
+    Trust(Trust),
     /// Connects to this port of the sandbox's loopback. After the reply, which is `()`, the channel is spliced.
     Connect(u16),
+    /// The same for `HOST:PORT`, through the sandbox's own network.
+    Dial(String),
     /// Moves or compares whole files and folders.
     Tree(trees::TreeRequest),
     /// The rest of the channel is that of [`tracking::remote`](crate::tracking::remote).
@@ -94,7 +99,9 @@ impl Request {
     pub fn can_change_files(&self) -> bool {
         let only_reads = matches!(self, Self::ListJobs | Self::ReadFile(_) | Self::Glob(_) | Self::Grep(_));
         let only_watches = matches!(self, Self::IsIdle(_) | Self::IdleTime | Self::Lease | Self::Track);
-        !only_reads && !only_watches && !matches!(self, Self::OfferProxy(_) | Self::Connect(_))
+        !only_reads
+            && !only_watches
+            && !matches!(self, Self::OfferProxy(_) | Self::Trust(_) | Self::Connect(_) | Self::Dial(_))
     }
 }
 

@@ -124,7 +124,7 @@ impl Plans<'_> {
         let mut plan = self.plan(id)?;
         ensure!(plan.kind == Kind::Mission, conflict(format!("{id} is a plan; use the `plan` tool's `react`")));
         self.refuse_unless_runnable(&plan)?;
-        check_toolsets(self.workspace.config())?;
+        check_toolsets(&self.workspace.config())?;
         let is_due = |status| trigger != Trigger::Resume || status != Status::Completed;
         let first = plan.steps.iter().position(|step| is_due(step.status));
         let first =

@@ -124,7 +124,7 @@ impl Plans<'_> {
 
 /// Claims the runs that are due, in one workspace or in all.
 pub async fn take_due_jobs(provisioner: &Provisioner, only: Option<&WorkspaceId>) -> Result<Vec<Job>> {
-    check_toolsets(provisioner.config())?;
+    check_toolsets(&provisioner.config())?;
     let due = provisioner.store().due_documents(SCHEDULES, now_ms(), only).await?;
     let mut jobs = Vec::new();
     for (id, mission) in due {
@@ -138,7 +138,7 @@ pub async fn take_due_jobs(provisioner: &Provisioner, only: Option<&WorkspaceId>
 
 /// Runs until the provisioner shuts down. A process without the tools leaves the schedules to one that has them.
 pub async fn run_scheduler(provisioner: Provisioner, only: Option<WorkspaceId>) {
-    while check_toolsets(provisioner.config()).is_ok() && !provisioner.host().pool.is_closed() {
+    while check_toolsets(&provisioner.config()).is_ok() && !provisioner.host().pool.is_closed() {
         match take_due_jobs(&provisioner, only.as_ref()).await {
             Ok(jobs) => jobs.into_iter().for_each(|job| drop(tokio::spawn(job.run()))),
             Err(error) => tracing::warn!("cannot look at the schedules: {error:#}"),

@@ -58,7 +58,7 @@ impl Action {
             Some(_) => bail!("`run` must be a shell command, or an object with `tool` and `arguments`"),
         };
         let action = Self { tool, arguments };
-        action.check(kind, workspace.config()).map(|()| Some(action))
+        action.check(kind, &workspace.config()).map(|()| Some(action))
     }
 
     fn check(&self, kind: Kind, config: &Config) -> Result<()> {

@@ -60,7 +60,6 @@ pub fn setup(sources: &Sources, sandbox: &SandboxConfig) -> Result<SetupConfig> 
         [("none", SetupNetwork::None), ("open", SetupNetwork::Open), ("always-open", SetupNetwork::AlwaysOpen)];
     let inherited = match sandbox.network {
         Network::Open => SetupNetwork::Open,
-        Network::None if sandbox.allow_hosts.is_empty() => SetupNetwork::None,
         Network::None => SetupNetwork::Listed,
     };
     Ok(SetupConfig {

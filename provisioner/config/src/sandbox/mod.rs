@@ -1,6 +1,7 @@
 //! The `[sandbox]` table.
 
 pub mod containers;
+pub mod credentials;
 pub mod hosted;
 pub mod lifecycle;
 pub mod mounts;
@@ -18,6 +19,7 @@ use napbox_shared::{is_program, resolve};
 
 use crate::setting::without_repeats;
 use crate::{AllowList, ContainerConfig, PoolConfig, Setting, Sources};
+use credentials::Credential;
 use mounts::MountConfig;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -41,6 +43,7 @@ pub struct SandboxConfig {
     pub network: Network,
     /// What it reaches through the host, if `network` is none.
     pub allow_hosts: AllowList,
+    pub credentials: Vec<Credential>,
     /// Extra CA certificates for those hosts, in PEM.
     pub certificates: Option<Arc<str>>,
     /// For each start or stop.
@@ -68,6 +71,14 @@ impl SandboxConfig {
     /// Whether the sandbox can change what `path` leads to.
     pub fn can_change(&self, path: &Path) -> bool {
         resolve(path).route().any(|step| self.writable_folders().any(|folder| step.starts_with(folder)))
+    }
+
+    /// Whether `path` lies in one of the user's folders that the sandbox sees, and is not hidden.
+    pub fn can_read(&self, path: &Path) -> bool {
+        let path = resolve(path).real;
+        let holds_it = |folder: &PathBuf| path.starts_with(resolve(folder).real);
+        let mut folders = self.writable_folders().chain(&self.read_only).chain(self.mounts.iter().map(|it| &it.source));
+        folders.any(holds_it) && !self.hide.iter().any(holds_it)
     }
 
     /// The program on the host's `PATH`, passing over folders where the sandbox could have put one.
@@ -146,7 +157,8 @@ pub fn read(sources: &Sources, pool: &PoolConfig) -> Result<SandboxConfig> {
     let folders: Vec<_> = project.iter().chain(&writable).chain(mounts.iter().map(|mount| &mount.source)).collect();
     let hide = without_repeats(protected::paths(sources, "sandbox.hide", &folders)?);
     protected::check_hidden(sources, &hide, &folders, pool.size > 0)?;
-    Ok(SandboxConfig {
+    let mut sandbox = SandboxConfig {
+        credentials: Vec::new(),
         hide,
         unprotected: protected::paths(sources, "sandbox.unprotected", &folders)?,
         backend: sources.read("sandbox.backend", |setting| setting.choice(&backends))?.flatten(),
@@ -166,5 +178,8 @@ pub fn read(sources: &Sources, pool: &PoolConfig) -> Result<SandboxConfig> {
         is_pooled: pool.size > 0,
         local_ptys: sources.read("sandbox.local.ptys", Setting::flag)?.unwrap_or(false),
         confine_local: sources.read("sandbox.local.confine", Setting::flag)?.unwrap_or(true),
-    })
+    };
+    let is_file_readable = || sources.file().is_some_and(|file| sandbox.can_read(file));
+    sandbox.credentials = credentials::read(sources, &sandbox.env, is_file_readable)?;
+    Ok(sandbox)
 }

@@ -31,6 +31,8 @@ pub struct Trust {
     /// The review of napbox's own file, if that is untrusted.
     own: Option<Review>,
     others: Vec<Review>,
+    /// The other files that were read, trusted or not.
+    inputs: Vec<PathBuf>,
     is_remembered: Arc<AtomicBool>,
 }
 
@@ -68,7 +70,8 @@ impl Trust {
             from_flag.into_iter().chain(defaults::state_dir(unreviewed.surroundings)).collect();
         fixed_dirs.dedup();
         let reach = SandboxReach::as_written(unreviewed, &fixed_dirs);
-        let mut trust = Self { fixed_dirs, reach, own: None, others: Vec::new(), is_remembered: Arc::default() };
+        let (others, inputs, is_remembered) = Default::default();
+        let mut trust = Self { fixed_dirs, reach, own: None, others, inputs, is_remembered };
         let Some(file) = unreviewed.file().and_then(|file| trust.reach.untrusted_name(file)) else {
             return Ok((trust, Replacements::new()));
         };
@@ -86,6 +89,7 @@ impl Trust {
 
     /// Registers another tool's file even if it asks for nothing, so that its old approvals lapse.
     pub fn register_file(&mut self, file: &Path) -> Result<()> {
+        self.inputs.push(file.into());
         self.reach.untrusted_name(file).map_or(Ok(()), |name| self.review_of(true, name).map(drop))
     }
 
@@ -97,6 +101,7 @@ impl Trust {
             ServerFile::Other(_) => self.reach.untrusted_name(path),
         };
         let env_file = host.env_file.as_ref();
+        self.inputs.extend(env_file.map(|file| file.as_named.clone()));
         let outside_env_file = env_file.filter(|file| !self.reach.is_visible(&file.real)).map(|file| file.real.clone());
         let reads_host_values = !host.variables.is_empty() || !host.secrets.is_empty();
         let needs_approval = match untrusted {
@@ -133,6 +138,11 @@ impl Trust {
         self.own.iter().chain(&self.others)
     }
 
+    /// The files and approvals that decided the configuration, besides its own file.
+    pub fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
+        self.inputs.iter().chain(self.reviews().flat_map(|review| &review.records))
+    }
+
     /// The powers that are off, each with its file.
     pub fn waiting(&self) -> impl Iterator<Item = (&Path, &Power)> {
         self.reviews().flat_map(|review| review.waiting.iter().map(|power| (review.file.as_path(), power)))
@@ -167,7 +177,7 @@ impl Trust {
         for folder in folders {
             fixed.map(PathBuf::as_path).into_iter().chain([state_dir]).try_for_each(|dir| reach::mark(dir, folder))?;
         }
-        if self.is_remembered.load(Ordering::Relaxed) {
+        if self.is_remembered() {
             return Ok(());
         }
         for review in self.reviews().filter(|review| review.effective != review.approved) {
@@ -180,6 +190,10 @@ impl Trust {
         }
         self.is_remembered.store(true, Ordering::Relaxed);
         Ok(())
+    }
+
+    pub fn is_remembered(&self) -> bool {
+        self.is_remembered.load(Ordering::Relaxed)
     }
 
     /// Marks `file` as untrusted wherever it is. `forget` also drops its approvals.

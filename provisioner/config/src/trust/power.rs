@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use napbox_mcp_config::{HostUse, is_secret_name};
+use napbox_mcp_config::{HostUse, is_secret_name, names_a_secret};
 use napbox_shared::ServerName;
 use napbox_shared::mcp::ToolFilter;
 use serde::{Deserialize, Serialize};
@@ -33,6 +33,8 @@ pub struct Server {
     env_file: Option<PathBuf>,
     /// Only for a server on the host.
     tools: ToolFilter,
+    #[serde(default)]
+    reveals_secrets: bool,
 }
 
 /// A setting, or one item of a list or a table.
@@ -49,9 +51,10 @@ pub struct Item {
 
 impl Power {
     pub(super) fn of_server(name: &ServerName, host: &HostUse, env_file: Option<PathBuf>) -> Self {
-        let HostUse { program, address, digest, variables, secrets, tools, .. } = host.clone();
+        let HostUse { program, address, digest, variables, secrets, tools, reveals_secrets, .. } = host.clone();
         let tools = if digest.is_some() { tools } else { ToolFilter::default() };
-        Self::Server(Server { name: name.to_string(), program, address, digest, variables, secrets, env_file, tools })
+        let name = name.to_string();
+        Self::Server(Server { name, program, address, digest, variables, secrets, env_file, tools, reveals_secrets })
     }
 
     /// Whether a server that asks for `asked` gets nothing beyond this.
@@ -61,6 +64,7 @@ impl Power {
         (&this.name, &this.digest) == (&asked.name, &asked.digest)
             && asked.variables.is_subset(&this.variables)
             && asked.secrets.is_subset(&this.secrets)
+            && (this.reveals_secrets || !asked.reveals_secrets)
             && (asked.env_file.is_none() || asked.env_file == this.env_file)
             && is_within(&this.tools.disabled, &asked.tools.disabled)
             && (this.tools.enabled.as_ref())
@@ -76,6 +80,14 @@ impl Power {
             }
             (Self::Lift(this), Self::Setting(earlier)) => this == earlier,
             _ => false,
+        }
+    }
+
+    /// The key of the file that it belongs to.
+    pub fn key(&self) -> &str {
+        match self {
+            Self::Server(_) => "mcp",
+            Self::Setting(item) | Self::Lift(item) => &item.key,
         }
     }
 
@@ -103,9 +115,15 @@ impl Server {
         let mut does = Vec::new();
         does.extend(self.program.as_ref().map(|it| format!("runs {it}, on this host and outside the sandbox")));
         does.extend(self.address.as_ref().map(|address| format!("has this host connect to {address}")));
+        let conceals = self.digest.is_none() && !self.reveals_secrets;
+        let (kept, variables) = self.variables.iter().cloned().partition(|name| conceals && names_a_secret(name));
+        let secrets = listed("the workspace's secret", &self.secrets);
+        for kept in [listed("your variable", &kept), secrets.clone().filter(|_| conceals)].into_iter().flatten() {
+            does.push(format!("gets a placeholder for {kept}, whose value goes only to hosts that you approve"));
+        }
         let given = [
-            listed("your variable", &self.variables),
-            listed("the workspace's secret", &self.secrets),
+            listed("your variable", &variables),
+            secrets.filter(|_| !conceals),
             self.env_file.as_ref().map(|file| format!("all that is in {}", file.display())),
         ];
         let given: Vec<_> = given.into_iter().flatten().collect();
@@ -141,6 +159,10 @@ impl Item {
             false => value.to_string(),
         };
         match self.value.as_object().filter(|members| members.len() == 1).and_then(|members| members.iter().next()) {
+            Some((name, credential)) if self.key == "credentials" => {
+                let value = credential["value"].as_str().filter(|it| it.contains("${")).unwrap_or("***");
+                format!("{{ {name} = {{ value = {value:?}, hosts = {} }} }}", credential["hosts"])
+            }
             Some((name, value)) => format!("{{ {name} = {} }}", shown(name, value)),
             None if self.key.ends_with("api_key") => shown(&self.key, &self.value),
             None => self.value.to_string(),
@@ -164,6 +186,7 @@ impl Item {
                 format!("The sandbox can change {}, which programs on this host obey", self.text())
             }
             "sandbox.local.confine" => "Commands run on this host with no isolation".into(),
+            "credentials" => "The sandbox can reach those hosts, and have that value sent to them".into(),
             "sandbox.env" => "The agent can read this variable".into(),
             "workspace.id" => "The agent gets that workspace's files, servers and secrets".into(),
             _ if self.path.is_some() => format!("{meaning}: {path}"),

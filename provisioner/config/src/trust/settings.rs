@@ -136,7 +136,7 @@ impl Reviewer<'_> {
     fn items_of(&self, key: &Key) -> Result<Vec<Item>> {
         let Some(setting) = self.unreviewed.get(key.name) else { return Ok(Vec::new()) };
         let settings = match key.shape {
-            Shape::Table => {
+            Shape::Table | Shape::Tables(_) => {
                 let members = setting.field.members()?.into_iter();
                 return members.map(|(name, member)| self.item(key, json!({ name: member.to_json() }))).collect();
             }
@@ -203,7 +203,9 @@ fn value_of(key: &Key, items: Vec<Item>) -> Option<Value> {
     values.peek()?;
     match key.shape {
         Shape::List(_) => Some(values.collect()),
-        Shape::Table => Some(Value::Object(values.filter_map(|it| it.as_object().cloned()).flatten().collect())),
+        Shape::Table | Shape::Tables(_) => {
+            Some(Value::Object(values.filter_map(|it| it.as_object().cloned()).flatten().collect()))
+        }
         _ => values.next(),
     }
 }

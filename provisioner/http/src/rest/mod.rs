@@ -8,6 +8,7 @@ pub mod input;
 mod metrics;
 mod openapi;
 pub mod output;
+mod requests;
 pub mod route;
 pub(crate) mod table;
 mod tokens;

@@ -4,7 +4,7 @@ use http::Method;
 
 use super::route::Route;
 use super::route::Who::{Agent, Anyone, Operator};
-use super::{contents, files, history, metrics, openapi, tokens, transfer, workspaces};
+use super::{contents, files, history, metrics, openapi, requests, tokens, transfer, workspaces};
 
 /// Each row is `METHOD path, who may => handler, summary;`. A path without a slash at its start is a workspace's.
 macro_rules! routes {
@@ -54,6 +54,10 @@ pub fn routes() -> Vec<Route> {
         DELETE "files/{path}", Agent => files::delete_file, "Delete a file or a whole folder";
         POST "sessions/{session}/context", Agent => files::offload_context, "Append messages to the session's file";
         POST "sessions/{session}/tool-results", Agent => files::offload_tool_result, "Store a tool's result in a file";
+
+        GET "/v1/requests", Operator => requests::list_requests, "List what waits for the operator";
+        POST "/v1/requests/{request}/approve", Operator => requests::approve_request, "Allow exactly what it shows";
+        POST "/v1/requests/{request}/deny", Operator => requests::deny_request, "Refuse it, or take its approval back";
 
         GET "/healthz", Anyone => metrics::get_health, "See that the server is up";
         GET "/metrics", Operator => metrics::get_metrics, "Get the metrics in Prometheus's text format";

@@ -18,7 +18,7 @@ use napbox_shared::mcp::upstream::ProcessControl;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
-use super::{Instance, TerminalSender, host_gateway};
+use super::{Instance, Loopback, TerminalSender, host_gateway};
 
 /// How long a gateway has to end by itself once its link has closed.
 const GATEWAY_GRACE: Duration = Duration::from_millis(500);
@@ -41,11 +41,18 @@ impl Keeper {
     /// As [`Keeper::command`], with the program in a Landlock domain from which it cannot signal the keeper.
     ///
     /// Unless `own` is empty, it can change the metadata only of those, and of its new files in `shared_memory`.
-    pub(super) fn shielded_command(&self, program: &Path, own: &[&Path], shared_memory: Option<&Path>) -> Command {
+    pub(super) fn shielded_command(
+        &self,
+        program: &Path,
+        own: &[&Path],
+        shared_memory: Option<&Path>,
+        has_loopback: bool,
+    ) -> Command {
         let own = own.iter().map(|path| ("--own", *path));
         let paths = own.chain(shared_memory.map(|path| ("--shared-memory", path)));
         let paths = paths.flat_map(|(flag, path)| [flag.as_ref(), path.as_os_str()]);
-        self.command_with(&paths.chain(["--shield".as_ref()]).collect::<Vec<_>>(), program.as_ref())
+        let switches = has_loopback.then_some("--loopback").into_iter().chain(["--shield"]).map(OsStr::new);
+        self.command_with(&paths.chain(switches).collect::<Vec<_>>(), program.as_ref())
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -110,6 +117,7 @@ pub(super) struct KeptSandbox {
     /// Turns the standard error of a sandbox that ended into advice.
     advise: fn(&str) -> &'static str,
     terminal_sender: Option<TerminalSender>,
+    pub loopback: Loopback,
     /// Blocking work for when its processes are gone.
     pub after_stop: Option<Box<dyn FnOnce() + Send>>,
 }
@@ -141,8 +149,12 @@ impl KeptSandbox {
         })?;
         let terminal_sender = sends_terminals.then(|| stderr.try_clone().map(TerminalSender)).transpose()?;
         let stderr_tail = Tail::follow(tokio::net::UnixStream::from_std(stderr)?);
-        let sandbox = Self { kept, stderr_tail, advise, terminal_sender, after_stop: None };
+        let sandbox = Self { kept, stderr_tail, advise, terminal_sender, loopback: Loopback::Own, after_stop: None };
         Ok((sandbox, Box::new(tokio::io::join(stdout, stdin))))
+    }
+
+    pub fn keeper_id(&self) -> Option<u32> {
+        self.kept.0.id()
     }
 }
 
@@ -153,7 +165,11 @@ impl Instance for KeptSandbox {
     }
 
     async fn first_process(&mut self) -> Option<u32> {
-        self.kept.0.id()
+        self.keeper_id()
+    }
+
+    fn loopback(&self) -> Loopback {
+        self.loopback
     }
 
     fn take_terminal_sender(&mut self) -> Option<TerminalSender> {

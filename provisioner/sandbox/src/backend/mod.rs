@@ -30,6 +30,7 @@ mod terminals;
 pub mod view;
 
 use std::fs::{self, Permissions};
+use std::net::Ipv4Addr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -165,6 +166,16 @@ pub trait Backend: Send + Sync {
         true
     }
 
+    /// Whether a sandbox without a network has a loopback, on which to run servers and reach the proxy.
+    fn has_loopback(&self, _: &Spec) -> bool {
+        true
+    }
+
+    /// Whether the vendor lets a sandbox without a network reach some hosts.
+    fn has_own_allow_list(&self, _: &Spec) -> bool {
+        false
+    }
+
     /// Fails, with the cause and the fix, if this machine is known to be unable to run the backend.
     fn check(&self, spec: &Spec) -> Result<()>;
 
@@ -203,6 +214,18 @@ pub struct RemoteFiles {
     pub workdir: String,
 }
 
+/// Where a sandbox's 127.0.0.1 is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Loopback {
+    /// In a network of its own.
+    Own,
+    /// It shares this host's network.
+    Host,
+    /// At this address of the host's loopback, and it has no other network.
+    At(Ipv4Addr),
+    Missing,
+}
+
 /// A backend's handle on a running sandbox. Dropping it ends the sandbox in the background.
 #[async_trait]
 pub trait Instance: Send {
@@ -212,6 +235,10 @@ pub trait Instance: Send {
     /// The process on this host that outlives all the sandbox's others, if there is one.
     async fn first_process(&mut self) -> Option<u32> {
         None
+    }
+
+    fn loopback(&self) -> Loopback {
+        Loopback::Own
     }
 
     /// Set where the gateway cannot open terminals by itself.

@@ -29,12 +29,13 @@ const ETC: &[&str] = &[
 const ETC_PREFIXES: &[&str] = &["java-", "ImageMagick-"];
 /// What their packages generate, to which links in /usr lead.
 const VAR: &[&str] = &["/var/lib/texmf", "/var/lib/ghostscript", "/var/lib/libreoffice", "/var/spool/libreoffice"];
-/// What only a sandbox with a network needs.
+/// What only a sandbox with an open network needs.
+pub const RESOLVER_FILES: &[&str] = &["/etc/resolv.conf", "/etc/gai.conf"];
+/// Any sandbox may be allowed a host while it runs.
 #[rustfmt::skip]
-pub const NETWORK_FILES: &[&str] = &[
-    "/etc/resolv.conf", "/etc/gai.conf", "/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/ssl/ca-bundle.pem",
-    "/etc/ca-certificates/extracted", "/etc/pki/ca-trust/extracted", "/etc/pki/tls/certs", "/etc/pki/tls/cert.pem",
-    "/etc/pki/java",
+pub const AUTHORITY_FILES: &[&str] = &[
+    "/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/ssl/ca-bundle.pem", "/etc/ca-certificates/extracted",
+    "/etc/pki/ca-trust/extracted", "/etc/pki/tls/certs", "/etc/pki/tls/cert.pem", "/etc/pki/java",
 ];
 
 pub struct View {
@@ -68,8 +69,7 @@ pub enum Origin {
 impl View {
     /// For a sandbox that runs this host's own system.
     pub fn new(spec: &Spec) -> Result<Self> {
-        let has_network = spec.options.network == Network::Open || !spec.options.allow_hosts.is_empty();
-        Self::with_system(spec, system_paths(has_network))
+        Self::with_system(spec, system_paths(spec.options.network == Network::Open))
     }
 
     /// For a sandbox whose system is an image's.
@@ -171,7 +171,7 @@ impl Origin {
 }
 
 fn system_paths(has_network: bool) -> impl Iterator<Item = PathBuf> {
-    let for_network = if has_network { NETWORK_FILES } else { &[] };
+    let for_network = if has_network { RESOLVER_FILES } else { &[] };
     let named = ETC.iter().map(|name| Path::new("/etc").join(name));
     let versioned = fs::read_dir("/etc").into_iter().flatten().flatten().filter(|entry| {
         let name = entry.file_name();
@@ -180,6 +180,7 @@ fn system_paths(has_network: bool) -> impl Iterator<Item = PathBuf> {
     let paths = SYSTEM
         .iter()
         .chain(VAR)
+        .chain(AUTHORITY_FILES)
         .chain(for_network)
         .map(PathBuf::from)
         .chain(named)

@@ -1,8 +1,7 @@
 //! Decides on a destination and connects to it, directly or through the operator's own proxy.
 
-use std::error::Error;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,15 +11,22 @@ use http_body_util::Empty;
 use hyper::body::{Body, Incoming};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
+use napbox_config::Destination;
+use napbox_config::access::Access;
 use napbox_config::destination::Host;
-use napbox_config::{AllowList, Destination};
-use napbox_shared::link::ByteStream;
-use tokio::io::DuplexStream;
+use napbox_shared::link::{ByteStream, Reply};
+use napbox_shared::protocol;
+use tokio::io::duplex;
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
+use super::Rules;
+use super::answer::{BoxError, Denial};
+use crate::sandbox::Awake;
+
+pub const BUFFER_BYTES: usize = 64 << 10;
 /// A lookup cannot be cancelled, and holds one of the threads that all workspaces share.
 const MAX_LOOKUPS: usize = 8;
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
@@ -28,70 +34,125 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const TUNNEL_TIMEOUT: Duration = Duration::from_secs(60);
 
-type BoxError = Box<dyn Error + Send + Sync>;
-
-/// Why there is no connection, as a message for the model.
-pub enum Denial {
-    Refused(String),
-    Failed(String),
+/// What a sandbox reaches without the proxy. Towards a host that has no key, the proxy gives it the same.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// Its network is closed, so the allow-list decides.
+    Nothing,
+    /// All that this host does.
+    Host,
+    /// What its own network does, which this host's may exceed.
+    Own,
 }
 
 pub struct Dialer {
-    allowed: AllowList,
+    reach: Reach,
     /// `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY` of this process.
     operators_proxy: Matcher,
+    /// The same of the sandbox's `env`.
+    own_proxy: Option<Matcher>,
     lookups: Arc<Semaphore>,
 }
 
-pub enum Route {
+pub struct Route {
+    first_hop: Hop,
+    /// Set if the first hop leads to a proxy.
+    proxy: Option<Intercept>,
+}
+
+enum Hop {
     /// These very addresses were checked, so a second answer from the resolver cannot lead elsewhere.
-    Direct(Vec<SocketAddr>),
-    Through(Box<Intercept>, Arc<Semaphore>),
-    /// A connection to a server in the sandbox itself.
-    Back(DuplexStream),
+    Addresses(Vec<SocketAddr>),
+    /// A connection that the gateway has made.
+    Made(Box<dyn ByteStream>),
 }
 
 impl Dialer {
-    pub fn new(allowed: AllowList) -> Self {
-        Self { allowed, operators_proxy: Matcher::from_env(), lookups: Semaphore::new(MAX_LOOKUPS).into() }
+    pub fn new(reach: Reach, own_proxy: Option<Matcher>) -> Self {
+        Self { reach, operators_proxy: Matcher::from_env(), own_proxy, lookups: Semaphore::new(MAX_LOOKUPS).into() }
     }
 
-    /// Whether `to` means the sandbox's own loopback, and not the host's.
-    pub fn is_own_loopback(&self, to: &Destination) -> bool {
+    /// A server in the sandbox itself. `no_proxy` cannot except one port, so its clients may come here too.
+    pub async fn own_server(&self, to: &Destination, rules: &Rules, sandbox: &Weak<Awake>) -> Option<Route> {
         let is_loopback = match &to.host {
             Host::Address(address) => address.is_loopback(),
             Host::Name(name) => name == "localhost",
         };
-        is_loopback && self.allowed.names(&to.host) && !self.allowed.allows(to)
+        (is_loopback && self.reach != Reach::Host && !rules.allowed.allows(to)).then_some(())?;
+        let stream = through_gateway(sandbox, protocol::Request::Connect(to.port)).await.ok()?;
+        Some(Route { first_hop: Hop::Made(stream), proxy: None })
     }
 
     /// A name that is not on the list is not even looked up, since a lookup can carry data out.
-    pub async fn route(&self, to: &Destination, is_tunnel: bool) -> Result<Route, Denial> {
-        if !self.allowed.allows(to) {
-            return Err(Denial::Refused(format!(
-                "{to} is not on the sandbox's allow-list. Ask the user to add \"{to}\" to `allow_hosts`, or to pass \
-                 `--allow-host {to}`"
-            )));
+    pub async fn route(
+        &self,
+        to: &Destination,
+        purpose: Purpose,
+        rules: &Rules,
+        sandbox: &Weak<Awake>,
+    ) -> Result<Route, Denial> {
+        let url = format!("{}://{to}", if purpose == Purpose::Http { "http" } else { "https" }).parse::<Uri>().ok();
+        let has_key = rules.keys_for(to).next().is_some();
+        if self.reach != Reach::Nothing && !has_key {
+            let proxy = url.and_then(|url| self.own_proxy.as_ref()?.intercept(&url));
+            return self.as_the_sandbox(to, proxy, sandbox).await.map_err(|cause| Denial::failed(to, cause));
         }
-        let url = format!("{}://{to}", if is_tunnel { "https" } else { "http" }).parse::<Uri>();
-        let proxy = url.ok().and_then(|url| self.operators_proxy.intercept(&url));
+        if !rules.allowed.allows(to) {
+            let refusal = format!("{to} is not on the sandbox's allow-list");
+            return Err(Denial::Unapproved(refusal, Access::Host { destination: to.to_string() }));
+        }
+        let proxy = url.and_then(|url| self.operators_proxy.intercept(&url));
         let addresses = match resolve(to, &self.lookups).await {
             Ok(addresses) => addresses,
             // Behind a proxy, this host may well be unable to look outside names up.
             Err(_) if proxy.is_some() => Vec::new(),
-            Err(cause) => return Err(failed(to, cause)),
+            Err(cause) => return Err(Denial::failed(to, cause)),
         };
-        let (usable, inner): (Vec<_>, Vec<_>) =
-            addresses.into_iter().partition(|address| self.allowed.allows_resolved(address.ip(), to.port));
+        // Whatever the name leads to gets nothing before it has shown that name's certificate.
+        let is_any_good = self.reach == Reach::Host || has_key && purpose == Purpose::VerifiedTls;
+        let is_usable = |address: &SocketAddr| is_any_good || rules.allowed.allows_resolved(address.ip(), to.port);
+        let (usable, inner): (Vec<_>, Vec<_>) = addresses.into_iter().partition(is_usable);
         // A proxy picks the address itself, so all must pass.
         if let Some(inner) = inner.first().filter(|_| usable.is_empty() || proxy.is_some()) {
-            return Err(Denial::Refused(format!(
-                "{to} leads to {inner}, which is a reserved, loopback, private or link-local address. If that is meant, ask the \
-                 user to add \"{inner}\" to `allow_hosts` too"
-            )));
+            let refusal =
+                format!("{to} leads to {inner}, which is a reserved, loopback, private or link-local address");
+            return Err(Denial::Unapproved(refusal, Access::Host { destination: inner.to_string() }));
         }
-        Ok(proxy.map_or(Route::Direct(usable), |proxy| Route::Through(proxy.into(), self.lookups.clone())))
+        let Some(proxy) = proxy else { return Ok(Route { first_hop: Hop::Addresses(usable), proxy: None }) };
+        let addresses = async { resolve(&destination_of(&proxy)?, &self.lookups).await }.await;
+        let addresses = addresses.map_err(|cause| Denial::failed(to, format!("the user's own proxy: {cause}")))?;
+        Ok(Route { first_hop: Hop::Addresses(addresses), proxy: Some(proxy) })
     }
+
+    async fn as_the_sandbox(
+        &self,
+        to: &Destination,
+        proxy: Option<Intercept>,
+        sandbox: &Weak<Awake>,
+    ) -> Result<Route, BoxError> {
+        let next = proxy.as_ref().map(destination_of).transpose()?.unwrap_or(to.clone());
+        let first_hop = match self.reach {
+            Reach::Host => Hop::Addresses(resolve(&next, &self.lookups).await?),
+            _ => Hop::Made(through_gateway(sandbox, protocol::Request::Dial(next.to_string())).await?),
+        };
+        Ok(Route { first_hop, proxy })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Http,
+    Tunnel,
+    /// The proxy is the TLS client.
+    VerifiedTls,
+}
+
+async fn through_gateway(sandbox: &Weak<Awake>, request: protocol::Request) -> Result<Box<dyn ByteStream>, BoxError> {
+    let mut channel = sandbox.upgrade().ok_or("the sandbox has ended")?.open(&request).await?;
+    timeout(LOOKUP_TIMEOUT + CONNECT_TIMEOUT, channel.receive::<Reply<()>>()).await???;
+    let (near, far) = duplex(BUFFER_BYTES);
+    tokio::spawn(channel.splice(far));
+    Ok(Box::new(near))
 }
 
 impl Route {
@@ -104,7 +165,7 @@ impl Route {
         let host = if to.port == 80 { to.host.to_string() } else { to.to_string() };
         let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
         let path = if path.starts_with('/') { path.to_owned() } else { format!("/{path}") };
-        let target = if matches!(self, Self::Through(..)) { format!("http://{host}{path}") } else { path };
+        let target = if self.proxy.is_some() { format!("http://{host}{path}") } else { path };
         *request.uri_mut() = target.parse()?;
         // Another name here could reach another site at the same address.
         request.headers_mut().insert(HOST, HeaderValue::from_str(&host)?);
@@ -112,7 +173,7 @@ impl Route {
     }
 
     pub async fn tunnel(self, to: &Destination) -> Result<Box<dyn ByteStream>, BoxError> {
-        if !matches!(self, Self::Through(..)) {
+        if self.proxy.is_none() {
             return self.connect().await;
         }
         let request = Request::connect(to.to_string()).header(HOST, to.to_string()).body(Empty::<Bytes>::new())?;
@@ -124,14 +185,12 @@ impl Route {
     }
 
     async fn connect(self) -> Result<Box<dyn ByteStream>, BoxError> {
-        Ok(match self {
-            Self::Direct(addresses) => Box::new(connect(&addresses).await?),
-            Self::Through(proxy, lookups) => Box::new(
-                connect_to_proxy(proxy.uri(), &lookups)
-                    .await
-                    .map_err(|cause| format!("the user's own proxy: {cause}"))?,
-            ),
-            Self::Back(stream) => Box::new(stream),
+        let whose = if self.proxy.is_some() { "the user's own proxy: " } else { "" };
+        Ok(match self.first_hop {
+            Hop::Addresses(addresses) => {
+                Box::new(connect(&addresses).await.map_err(|cause| format!("{whose}{cause}"))?)
+            }
+            Hop::Made(stream) => stream,
         })
     }
 
@@ -139,7 +198,7 @@ impl Route {
     where
         B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
     {
-        if let Self::Through(proxy, _) = &self {
+        if let Some(proxy) = &self.proxy {
             request.headers_mut().extend(proxy.basic_auth().map(|value| (PROXY_AUTHORIZATION, value.clone())));
         }
         let stream = TokioIo::new(self.connect().await?);
@@ -167,10 +226,11 @@ async fn resolve(to: &Destination, lookups: &Arc<Semaphore>) -> Result<Vec<Socke
     found.map_err(|error| error.to_string())
 }
 
-async fn connect_to_proxy(url: &Uri, lookups: &Arc<Semaphore>) -> Result<TcpStream, String> {
+fn destination_of(proxy: &Intercept) -> Result<Destination, String> {
+    let url = proxy.uri();
     let host = url.host().and_then(Host::parse).filter(|_| url.scheme_str() == Some("http"));
     let host = host.ok_or("only an http:// proxy can be used; the user can set HTTPS_PROXY to one")?;
-    connect(&resolve(&Destination { host, port: url.port_u16().unwrap_or(80) }, lookups).await?).await
+    Ok(Destination { host, port: url.port_u16().unwrap_or(80) })
 }
 
 async fn connect(addresses: &[SocketAddr]) -> Result<TcpStream, String> {
@@ -185,8 +245,4 @@ async fn connect(addresses: &[SocketAddr]) -> Result<TcpStream, String> {
         }
     }
     Err(cause)
-}
-
-pub fn failed(to: &Destination, cause: impl std::fmt::Display) -> Denial {
-    Denial::Failed(format!("{to} is allowed, but napbox could not reach it: {cause}"))
 }

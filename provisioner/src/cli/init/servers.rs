@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use indexmap::{IndexMap, IndexSet};
 use napbox_config::{Config, Network, settings_folder};
-use napbox_mcp_config::{Location, ServerConfig, ServerEntry, Surroundings, is_secret_name, load_in};
+use napbox_mcp_config::{Location, Placeholder, ServerConfig, ServerEntry, Surroundings, load_in};
 
 use super::clients::Client;
 
@@ -92,12 +92,22 @@ fn notes_on(server: &ServerConfig, is_offline: bool) -> Vec<String> {
     let Some(launch) = server.definition.launch().filter(|_| server.location == Location::Sandbox) else {
         return notes;
     };
-    let secrets: Vec<_> = launch.env.keys().filter(|name| is_secret_name(name)).map(String::as_str).collect();
-    if !secrets.is_empty() {
+    let (unswappable, others): (Vec<_>, Vec<_>) = server.placeholders.iter().partition(|it| it.looks_unswappable());
+    let names =
+        |placeholders: &[&Placeholder]| Vec::from_iter(placeholders.iter().map(|it| it.name.as_str())).join(" and ");
+    if !others.is_empty() {
         notes.push(format!(
-            "The server `{name}` will run in the sandbox, where the agent can read its {}. To prevent that, give its \
-             entry \"location\": \"host\".",
-            secrets.join(" and ")
+            "The server `{name}` will run in the sandbox with a placeholder for its {}. You will be asked before the \
+             value is first sent to a host.",
+            names(&others)
+        ));
+    }
+    if !unswappable.is_empty() {
+        notes.push(format!(
+            "The server `{name}` will get a placeholder for its {}, which works only in HTTPS headers and queries. If \
+             it needs the value, give its entry \"location\": \"host\", or \"reveal_secrets\": true, with which the agent \
+             can read it too.",
+            names(&unswappable)
         ));
     }
     if is_offline && DOWNLOADERS.iter().any(|program| Path::new(&launch.command).ends_with(program)) {

@@ -27,7 +27,8 @@ pub struct ExportedRecords {
 }
 
 impl WorkspaceStore {
-    pub async fn export_records(&self) -> Result<ExportedRecords> {
+    /// `entry_of` gives the text to export for a server.
+    pub async fn export_records(&self, entry_of: fn(&ServerChange) -> Option<String>) -> Result<ExportedRecords> {
         let SettingsRecord { owner, labels, env, servers, .. } = Arc::unwrap_or_clone(self.settings().await?);
         let servers = servers.into_iter().filter(|change| !change.is_on_host());
         let select = "SELECT path FROM uploads WHERE workspace = ?1 AND path NOT LIKE '/%'";
@@ -36,7 +37,7 @@ impl WorkspaceStore {
             owner,
             labels,
             env,
-            servers: servers.map(|change| (change.name, change.entry)).collect(),
+            servers: servers.map(|change| (change.name.clone(), entry_of(&change))).collect(),
             skill_changes: self.skill_changes().await?,
             skill_deliveries: self.deliveries().await?,
             uploads: uploads.await?,

@@ -204,7 +204,7 @@ impl Checkpoints {
 
     pub async fn names(&self) -> Result<Names> {
         let (site, workdir) = (self.site.clone(), self.site.workdir().await);
-        blocking(move || Ok(coverage::names(site.config(), workdir))).await
+        blocking(move || Ok(coverage::names(&site.config(), workdir))).await
     }
 
     /// Why the running sandbox's history is slow or missing, if it is.

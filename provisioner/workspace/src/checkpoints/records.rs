@@ -7,6 +7,8 @@ use anyhow::Result;
 use napbox_store::{Delivery, ServerChange, SettingsRecord, SkillChanges, WorkspaceStore};
 use serde::{Deserialize, Serialize};
 
+use crate::server_set::entry_without_secrets;
+
 /// Like an export, it has no secrets and no entry of a server on the host.
 #[derive(Serialize, Deserialize)]
 pub struct Records {
@@ -24,6 +26,7 @@ impl Records {
     pub async fn of(store: &WorkspaceStore) -> Result<Self> {
         let SettingsRecord { owner, labels, env, mut servers, .. } = Arc::unwrap_or_clone(store.settings().await?);
         servers.retain(|change| !change.is_on_host() || change.entry.is_none());
+        servers.iter_mut().for_each(|change| change.entry = entry_without_secrets(change));
         let (skill_changes, skill_deliveries) = (store.skill_changes().await?, store.deliveries().await?);
         let setup = store.record().await?.and_then(|record| record.setup);
         Ok(Self { owner, labels, env, servers, skill_changes, skill_deliveries, setup })

@@ -18,7 +18,7 @@ use crate::{Site, coverage};
 
 /// The tracked paths that the host always has itself.
 pub fn mirrored(site: &Site) -> Vec<BString> {
-    let paths = reset_folders().into_iter().chain(Scope::new(site.config()).context_files);
+    let paths = reset_folders().into_iter().chain(Scope::new(&site.config()).context_files);
     paths.map(|path| coverage::within(WORKDIR, Path::new(&path))).collect()
 }
 
@@ -59,7 +59,7 @@ impl Folders for StoredFolders {
     }
 
     fn look(&mut self, _: &[BString], store: &mut dyn ContentSink) -> io::Result<Updates> {
-        let mut rules = coverage::own_rules_on_host(self.site.config(), &self.site.folders());
+        let mut rules = coverage::own_rules_on_host(&self.site.config(), &self.site.folders());
         rules.max_file_bytes = u64::MAX;
         let on_host = Tracker::new(rules, Entries::new(), None).look(&[], store)?;
         let mirrored = mirrored(&self.site);

@@ -51,11 +51,11 @@ impl Place {
     pub fn track(&self, site: &Arc<Site>, last_known: Entries, watches: bool) -> Result<Box<dyn Folders>> {
         Ok(match self {
             Self::Host => {
-                on_host(site, coverage::own_rules_on_host(site.config(), &site.folders()), last_known, watches)
+                on_host(site, coverage::own_rules_on_host(&site.config(), &site.folders()), last_known, watches)
             }
             Self::Stored => Box::new(StoredFolders::new(site.clone(), last_known)),
             Self::Remote(awake, workdir) => {
-                let rules = coverage::own_rules(site.config(), workdir.into(), "~".into());
+                let rules = coverage::own_rules(&site.config(), workdir.into(), "~".into());
                 let channel = block_on(awake.open(&Request::Track))?;
                 let changes = awake.changes.clone();
                 Box::new(RemoteFolders::start(channel, rules, last_known, Box::new(move || changes.counts()))?)
@@ -75,7 +75,7 @@ impl napbox_history::Workspace for Tracked {
         match is_own {
             true => self.place.track(&self.site, last_known, watches).map(Some),
             false => {
-                Ok(coverage::user_rules(self.site.config())
+                Ok(coverage::user_rules(&self.site.config())
                     .map(|rules| on_host(&self.site, rules, last_known, watches)))
             }
         }

@@ -20,6 +20,7 @@ use napbox_store::{Delivery, WorkspaceStore};
 
 use crate::HostFiles;
 use crate::mirror::OUTGOING;
+use crate::server_set::entry_without_secrets;
 pub use documents::DocumentFilter;
 use manifest::{Manifest, require_real_folder};
 
@@ -57,7 +58,7 @@ pub fn pack(
     filter: DocumentFilter,
 ) -> Result<File> {
     let root = store.folders().root;
-    let mut manifest = Manifest::of(block_on(store.export_records())?, &root);
+    let mut manifest = Manifest::of(block_on(store.export_records(entry_without_secrets))?, &root);
     if !fetched.is_empty() {
         manifest.records.skill_deliveries = deliveries;
     }

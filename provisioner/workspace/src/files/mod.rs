@@ -233,7 +233,7 @@ impl Files {
 }
 
 fn is_context_file(site: &Site, located: &WorkspacePath) -> bool {
-    Scope::new(site.config()).is_context_file(&located.path)
+    Scope::new(&site.config()).is_context_file(&located.path)
 }
 
 async fn receive(content: impl AsyncRead, staged: &std::fs::File, path: &str, limit: u64) -> Result<(), Error> {

@@ -24,8 +24,6 @@ const NETWORK_FAILURES: &[&str] = &[
     "network is unreachable", "could not resolve", "couldn't resolve", "unable to resolve host", "failure resolving",
     "failure in name resolution", "name or service not known", "failed to lookup address", "eai_again", "enotfound",
     "enetunreach", "unknownhostexception", "dial tcp", "couldn't connect to server", "could not connect to server",
-    // A sandbox without a network has no CA certificates either, and Debian's pip reports that first.
-    "suitable tls ca certificate bundle",
 ];
 
 pub struct Hints {
@@ -66,7 +64,8 @@ impl Hints {
     pub fn for_missing_program(&self, program: &str) -> Option<String> {
         self.confining_backend()?;
         if self.placement.as_ref()?.backend.runs_an_image() {
-            let image = self.site.config().sandbox.container.image();
+            let config = self.site.config();
+            let image = config.sandbox.container.image();
             return Some(format!(
                 "Hint: the image {image} lacks `{program:.80}`. The user can name another with `--image`."
             ));
@@ -93,27 +92,22 @@ impl Hints {
         if self.site.config().sandbox.network != Network::None || !lines.iter().any(is_failure) {
             return None;
         }
-        if !self.site.config().sandbox.allow_hosts.is_empty() {
-            return Some(
-                "Hint: the sandbox reaches other hosts only through the proxy in $HTTPS_PROXY. Have the program use it."
-                    .into(),
-            );
-        }
-        Some(match self.confining_backend()? {
-            BackendKind::Local => {
-                "Hint: the sandbox has no network, not even loopback. The user can set `network = \"open\"` under \
-                 [sandbox] in napbox's configuration, or pass `--network open`, and restart napbox."
-            }
-            _ => {
-                "Hint: the sandbox has no network. The user can name the hosts that it needs in `allow_hosts` or set \
-                 `network = \"open\"` under [sandbox] in napbox's configuration, or pass `--allow-host HOST` or \
-                 `--network open`, and restart napbox."
-            }
+        self.confining_backend()?;
+        let options = &self.site.config().sandbox;
+        Some(if !self.placement.as_ref()?.backend.has_loopback(&self.site.spec()) {
+            "Hint: the sandbox has no network, not even loopback. The user can set `network = \"open\"` under \
+             [sandbox] in napbox's configuration, or pass `--network open`."
+        } else if options.allow_hosts.is_empty() && options.credentials.is_empty() {
+            "Hint: the sandbox has no network. If the program tries a host through the proxy in $HTTPS_PROXY, the user \
+             can approve it. They can also name hosts in `allow_hosts` or set `network = \"open\"` under [sandbox] in \
+             napbox's configuration, or pass `--allow-host HOST` or `--network open`."
+        } else {
+            "Hint: the sandbox reaches other hosts only through the proxy in $HTTPS_PROXY. Have the program use it."
         }.into())
     }
 
     fn skills_hint(&self, lines: &[&str]) -> Option<String> {
-        let project = self.site.config().sandbox.project.as_ref()?;
+        let project = self.site.config().sandbox.project.clone()?;
         let is_miss = |line: &&str| {
             // Python names the file by its absolute path.
             line.contains("No such file")

@@ -107,7 +107,7 @@ impl Lifecycle {
         remove_if_present(&folders.root.join(ADDED_FOLDER))?;
         Offloads::remove_all(&HostFiles::new(self.site.spec(), block_on(self.site.workdir())))?;
         block_on(store.record_remote_reset(true, reset_folders()))?;
-        let config = self.site.host.config.clone();
+        let config = self.site.host.config.get();
         for change in block_on(store.edit_settings(move |record| Ok(changes::forget(rights, &config.servers, record))))?
         {
             block_on(store.forget_catalogues_under(changes::prefix_of_added(&change.name), None))?;
@@ -127,6 +127,7 @@ impl Lifecycle {
                 remove_if_present(&entry.path())?;
             }
         }
+        self.site.config().access_requests().forget_workspace(self.site.id().as_str())?;
         self.site.timeline().remove()?;
         self.site.host.collector.start_if_due();
         folders.sync()?;

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use napbox_base::{blocking, locks};
+use napbox_config::SetupNetwork;
 use napbox_sandbox::backend::{Backend, Limits, Spec, Started};
 use napbox_sandbox::network::add_proxy;
 use napbox_sandbox::protection::Handover;
 use napbox_sandbox::{GitSettings, Launch, hook};
 
 use super::{Lifecycle, setup};
+use crate::access::WorkspacePolicy;
 use crate::{HostFiles, Offloads, Placement};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -50,9 +52,14 @@ impl Lifecycle {
             Launch { held: vec![Box::new(spec.limits.clone())], ..backend.start(&spec).await?.into() }
         };
         git_settings.await?.add_to(&mut launch.started.settings);
-        add_proxy(&mut launch, &spec.options, self.site.audit());
 
         let config = self.site.config();
+        if occupant == Occupant::Agent || config.setup.network != SetupNetwork::None {
+            let policy = WorkspacePolicy::new(&self.site);
+            let entrance = add_proxy(&mut launch, (backend, &spec), policy, self.site.audit()).await?;
+            *self.entrance.lock() = entrance.as_ref().map(Arc::downgrade).unwrap_or_default();
+            launch.held.push(Box::new(entrance));
+        }
         let remote = launch.started.remote.clone();
         if !config.setup.extra_pip.is_empty() {
             let workdir = remote.as_ref().map(|remote| remote.workdir.clone()).or_else(|| backend.workdir(&spec));

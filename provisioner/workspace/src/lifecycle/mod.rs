@@ -7,10 +7,11 @@ mod operation;
 mod setup;
 mod wake;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
 use napbox_sandbox::Sandbox;
+use napbox_sandbox::network::Entrance;
 use napbox_skills::Due;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -27,6 +28,10 @@ pub struct Lifecycle {
     pub(crate) deliveries: Arc<Deliveries>,
     pub protected: Arc<ProtectedFiles>,
     pub checkpoints: Arc<Checkpoints>,
+    /// That of the agent's sandbox, if it has a proxy.
+    pub(crate) entrance: Mutex<Weak<Entrance>>,
+    /// What the model was last told about an edit of the configuration.
+    told_of_config: Mutex<Option<String>>,
     last_use: Mutex<Instant>,
     /// Whether the store already knows that agent code has run in this sandbox.
     noted_agent_code: AtomicBool,
@@ -41,6 +46,8 @@ impl Lifecycle {
             checkpoints: Checkpoints::new(site.clone(), sandbox.clone(), remote.clone(), protected.clone()).into(),
             deliveries: Deliveries::new(site.clone(), remote.clone(), skills_due).into(),
             protected,
+            entrance: Mutex::default(),
+            told_of_config: Mutex::default(),
             last_use: Mutex::new(Instant::now()),
             noted_agent_code: AtomicBool::new(false),
             is_recording_use: AtomicBool::new(false),

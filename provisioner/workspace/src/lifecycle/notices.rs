@@ -1,4 +1,4 @@
-//! Notices for the model after a call, about a lost sandbox and about protected files.
+//! Notices for the model after a call, about a lost sandbox, protected files and the configuration.
 
 use napbox_sandbox::Loss;
 
@@ -17,7 +17,18 @@ impl Lifecycle {
         }
         let held = self.protected.settle().await;
         let untold = self.site.take_untold();
-        self.take_loss_notice(untold.is_some()).await.into_iter().chain(untold).chain(held).collect()
+        let loss = self.take_loss_notice(untold.is_some()).await;
+        loss.into_iter().chain(untold).chain(held).chain(self.take_config_notice()).collect()
+    }
+
+    /// What an edit has left waiting or pending, once.
+    fn take_config_notice(&self) -> Option<String> {
+        let config = self.site.host.config.get();
+        let waiting = (config.generation > 0).then(|| config.waiting_notice()).flatten();
+        let parts: Vec<_> = waiting.into_iter().chain(self.site.pending_config()).collect();
+        let notice = (!parts.is_empty()).then(|| format!("Note: {}", parts.join(" ")));
+        let told = std::mem::replace(&mut *self.told_of_config.lock(), notice.clone());
+        notice.filter(|notice| told.as_ref() != Some(notice))
     }
 
     /// A notice if the sandbox was lost or put to sleep (reported once), or rejected a staged file.

@@ -106,7 +106,7 @@ impl Lifecycle {
         let config = self.site.config();
         match config.setup.network {
             SetupNetwork::Listed => false,
-            SetupNetwork::None => config.sandbox.network == Network::Open || !config.sandbox.allow_hosts.is_empty(),
+            SetupNetwork::None => true,
             SetupNetwork::Open | SetupNetwork::AlwaysOpen => config.sandbox.network == Network::None,
         }
     }
@@ -152,7 +152,11 @@ impl Lifecycle {
         let mut advice = "Correct it under [sandbox]; the next call tries again";
         spec.options.network = if setup.network == SetupNetwork::Listed { Network::None } else { Network::Open };
         if setup.network == SetupNetwork::None {
-            (spec.options.network, spec.options.allow_hosts) = (Network::None, Default::default());
+            let options = &mut spec.options;
+            (options.network, options.allow_hosts, options.credentials) =
+                (Network::None, Default::default(), Vec::new());
+        }
+        if spec.options.network == Network::None && spec.options.allow_hosts.is_empty() {
             advice = "It ran without a network; if it needs one, set `setup_network = \"open\"` under [sandbox]";
         }
         // pip cannot be isolated from the agent's files if the agent can also replace the shell and Python.

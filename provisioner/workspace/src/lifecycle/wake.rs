@@ -103,6 +103,7 @@ impl Lifecycle {
             let waking = EventGuard::begin(&this.site, EventKind::Wake, &reason);
             let slot = stop.run_until_cancelled(slot).await.context(CLOSED_MEANWHILE)??;
             let attempt = this.site.host.counters.begin_wake(&reason, &stop);
+            let config = this.site.pin_config().await;
             let lock = this.lock_once_set_up(&stop).await?;
             // Another process may have reset or destroyed the workspace while it slept here.
             this.noted_agent_code.store(false, Ordering::Relaxed);
@@ -121,7 +122,7 @@ impl Lifecycle {
                     tracing::info!(workspace = %this.site.id(), sandbox_id, reason, ms, "awake");
                     Ok(())
                 }));
-                launch.held.push(Box::new((lock, attempt, slot)));
+                launch.held.push(Box::new((lock, attempt, slot, config)));
                 Ok(launch)
             })
         }))

@@ -12,7 +12,7 @@ use super::{large_results, server_tools};
 use crate::{Arguments, CallContext, Extension, Reader, Tool, Workspace};
 
 fn enabled(workspace: &Workspace) -> impl Iterator<Item = &'static dyn Extension> {
-    workspace.provisioner.0.extensions.iter().copied().filter(|extension| extension.is_on(workspace.config()))
+    workspace.provisioner.0.extensions.iter().copied().filter(|extension| extension.is_on(&workspace.config()))
 }
 
 /// Whether an MCP server has a tool `name`. A tool that an agent published never shadows such a tool.
@@ -114,11 +114,18 @@ pub async fn forward(workspace: &Workspace, route: &Route, call: Call, reader: R
     if let Some(record) = record {
         notices.extend(record.finish(&Progress::default()).await.line());
     }
-    let mut result = outcome?;
+    let refusals = || workspace.lifecycle.sandbox.awake().map(|awake| awake.refusals.take_hints()).unwrap_or_default();
+    let placeholder_hint = || workspace.servers.placeholder_hint(&route.server().name);
+    let mut result = outcome.map_err(|mut error| {
+        if let (CallError::Rpc(RpcError { message, .. }), Some(hint)) = (&mut error, placeholder_hint()) {
+            message.extend(refusals().into_iter().chain([hint]).map(|hint| format!("\n{hint}")));
+        }
+        error
+    })?;
     large_results::fit(workspace, route, &mut result).await;
     if has_text {
-        let refusals = workspace.lifecycle.sandbox.awake().map(|awake| awake.refusals.take_hints());
-        for notice in notices.into_iter().chain(refusals.into_iter().flatten()) {
+        let hint = (result.get("isError") == Some(true)).then(placeholder_hint).flatten();
+        for notice in notices.into_iter().chain(refusals()).chain(hint) {
             append_text(&mut result, &notice);
         }
     }

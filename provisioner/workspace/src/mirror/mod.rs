@@ -57,7 +57,7 @@ pub struct Mirror {
 
 impl Mirror {
     pub fn new(site: Arc<Site>, awake: Arc<Awake>, workdir: String) -> Arc<Self> {
-        let copy = HostCopy { folders: site.folders(), scope: Scope::new(site.config()) };
+        let copy = HostCopy { folders: site.folders(), scope: Scope::new(&site.config()) };
         Arc::new(Self { awake, workdir, site, copy, turn: Default::default(), refusal: Mutex::default() })
     }
 

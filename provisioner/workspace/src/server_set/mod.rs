@@ -87,6 +87,13 @@ pub fn read_added(name: &ServerName, json: &str, author: &Author) -> Result<Serv
     }
 }
 
+/// The entry with `${secret:NAME}` in place of each secret that it spells out, for a copy that must hold none.
+pub fn entry_without_secrets(change: &ServerChange) -> Option<String> {
+    let entry = change.entry.clone()?;
+    let placeholders = read_added(&change.name, &entry, &change.author).map(|server| server.placeholders);
+    Some(placeholders.iter().flatten().fold(entry, |entry, placeholder| placeholder.remove_from(&entry)))
+}
+
 /// Merges the workspace's variables into a sandbox server's, which win, so that changing one restarts the server.
 fn with_env(mut entry: ServerEntry, env: &BTreeMap<String, String>) -> ServerEntry {
     if let ServerEntry::Usable(server) = &mut entry

@@ -81,7 +81,7 @@ impl StoredCatalogues {
 
     /// Hashes everything that affects what a server lists: its definition, the files that it sees, and the client.
     fn key_of(&self, server: &ServerConfig, capabilities: &str) -> String {
-        let Config { sandbox, setup, .. } = self.lifecycle.site.config();
+        let Config { sandbox, setup, .. } = &*self.lifecycle.site.config();
         let surroundings = match server.location {
             Location::Host => json!(null),
             Location::Sandbox => {

@@ -42,7 +42,7 @@ impl Servers {
         let site = self.site.clone();
         // One blocking task, so that a deleted secret is erased even if the caller is cancelled.
         let storing = self.site.blocking(move || {
-            let config = site.host.config.clone();
+            let config = site.host.config.get();
             let outcome = block_on(site.store().edit_settings(move |record| edit(&config.servers, record)))?;
             block_on(site.host.store.sync_and_erase_secrets()).map(|()| outcome)
         });

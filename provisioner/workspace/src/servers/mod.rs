@@ -22,7 +22,8 @@ use napbox_shared::mcp::front::Parking;
 use napbox_shared::mcp::router::{Router, RouterOptions};
 use napbox_shared::mcp::upstream::http::{HttpClient, HttpConnector};
 use napbox_shared::mcp::upstream::{Connector, Server, StdioConnector};
-use napbox_shared::mcp::{Client, Transport};
+use napbox_shared::mcp::{Client, ServerDefinition, Transport};
+use napbox_shared::protocol::UseServer;
 use parking_lot::Mutex;
 
 use crate::{Lifecycle, ServerSet, Site};
@@ -36,7 +37,8 @@ pub use status::ServerReport;
 /// What the servers of all workspaces share.
 pub struct Common {
     /// The server set of every workspace without its own server changes, variables or secrets.
-    default_server_set: Arc<ServerSet>,
+    /// It belongs to this generation of the configuration.
+    default_server_set: Mutex<(u64, Arc<ServerSet>)>,
     catalogues: LoadedCatalogues,
     options: RouterOptions,
 }
@@ -49,8 +51,8 @@ pub struct Servers {
     common: Arc<Common>,
     /// The server set that the router currently uses.
     server_set: Mutex<Arc<ServerSet>>,
-    /// The settings revision behind `server_set`; `None` until first read. The lock serialises refreshes.
-    revision: tokio::sync::Mutex<Option<Option<String>>>,
+    /// The configuration's generation and the settings' revision behind `server_set`. The lock serialises refreshes.
+    revision: tokio::sync::Mutex<Option<(u64, Option<String>)>>,
     /// The client that was served last. Scripts reuse its server processes.
     last_client: Mutex<Option<Client>>,
 }
@@ -63,8 +65,17 @@ impl Common {
             discovery_timeout: config.workspace.discovery_timeout,
             reserved_tools: own_tools,
         };
-        let default_server_set = ServerSet::new(&config.servers, &Default::default()).into();
+        let default_server_set =
+            Mutex::new((config.generation, ServerSet::new(&config.servers, &Default::default()).into()));
         Self { default_server_set, catalogues: LoadedCatalogues::default(), options }
+    }
+
+    fn default_server_set(&self, config: &Config) -> Arc<ServerSet> {
+        let mut known = self.default_server_set.lock();
+        if known.0 != config.generation {
+            *known = (config.generation, ServerSet::new(&config.servers, &Default::default()).into());
+        }
+        known.1.clone()
     }
 }
 
@@ -100,6 +111,35 @@ impl Servers {
         stored.save_for_any_client(&*self.router.discover(name, &Client::bare()).await?).await
     }
 
+    /// A server of the sandbox as its gateway is to know it.
+    fn for_gateway(&self, definition: &ServerDefinition) -> ServerDefinition {
+        let entrance = self.lifecycle.entrance.lock().upgrade();
+        entrance.map_or_else(|| definition.clone(), |entrance| entrance.definition_for(definition))
+    }
+
+    /// Readies the sandbox for a server, and gives the request that starts it.
+    async fn prepare_use(&self, definition: &ServerDefinition, client: Client) -> anyhow::Result<UseServer> {
+        let entrance = self.lifecycle.entrance.lock().upgrade();
+        if let Some((entrance, awake)) = entrance.zip(self.lifecycle.sandbox.awake()) {
+            entrance.prepare(&awake, definition).await?;
+        }
+        Ok(UseServer { definition: self.for_gateway(definition), client })
+    }
+
+    /// For any failure of a server that holds placeholders.
+    pub(crate) fn placeholder_hint(&self, name: &ServerName) -> Option<String> {
+        let server_set = self.current();
+        let names: Vec<_> = server_set.server(name)?.placeholders.iter().map(|it| it.name.as_str()).collect();
+        (!names.is_empty()).then(|| {
+            format!(
+                "Hint: `{name}` holds a placeholder for {}, which becomes the value only in the headers or the query \
+                 of HTTPS through $HTTPS_PROXY. If it needs the value itself, as for a database or a signature, the \
+                 user can set `reveal_secrets = true` in its entry.",
+                names.join(" and ")
+            )
+        })
+    }
+
     fn connector(self: &Arc<Self>, server: &ServerConfig, differs_from_config: bool) -> Box<dyn Connector> {
         let definition = &server.definition;
         let config = self.site.config();
@@ -111,7 +151,7 @@ impl Servers {
             (Location::Sandbox, _) => Box::new(Sandboxed::new(self, definition, differs_from_config)),
             (Location::Host, Transport::Stdio(launch)) => Box::new(StdioConnector::new(launch.clone(), launcher())),
             (Location::Host, Transport::Http { endpoint, .. }) => {
-                let client: Arc<dyn HttpClient> = match Account::of(server, config) {
+                let client: Arc<dyn HttpClient> = match Account::of(server, &config) {
                     Ok(account) => Arc::new(Bearer(account.into())),
                     Err(_) => Arc::new(HostHttp),
                 };

@@ -1,4 +1,4 @@
-//! Keeps the router in sync with the stored settings, which this process or another may change at any time.
+//! Keeps the router in sync with the configuration and the stored settings, which this process or another may change at any time.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,18 +28,20 @@ impl Servers {
 
     /// Removed and replaced servers are stopped in the background.
     pub(super) async fn try_refresh(self: &Arc<Self>) -> Result<()> {
-        let configured = &self.site.config().servers;
         let mut revision = self.revision.lock().await;
+        let config = self.site.host.config.refresh().await;
+        let configured = &config.servers;
         let record = self.site.store().settings().await.inspect_err(|error| {
             if revision.is_none() {
                 *self.server_set.lock() = ServerSet::unknown(configured, &format!("{error:#}")).into();
             }
         })?;
-        if revision.as_ref() == Some(&record.revision) {
+        let newest = (config.generation, record.revision.clone());
+        if revision.as_ref() == Some(&newest) {
             return Ok(());
         }
         let server_set = if record.servers.is_empty() && record.env.is_empty() && record.secrets.is_empty() {
-            self.common.default_server_set.clone()
+            self.common.default_server_set(&config)
         } else {
             Arc::new(ServerSet::new(configured, &record))
         };
@@ -48,14 +50,17 @@ impl Servers {
         let is_new = |server: &&ServerConfig| {
             let name = &server.definition.name;
             let origin = |server_set: &ServerSet| (server_set.is_added(name), server_set.differs_from_config(server));
-            before.server(name) != Some(server) || origin(&before) != origin(&server_set)
+            // The proxy holds a placeholder's value, so a new one takes no restart.
+            let placeholders = server.placeholders.clone();
+            before.server(name).is_none_or(|known| ServerConfig { placeholders, ..known.clone() } != **server)
+                || origin(&before) != origin(&server_set)
         };
         let new_servers = server_set.usable().filter(is_new).map(|server| self.new_server(&server_set, server));
         let names: Vec<_> = server_set.usable().map(|server| &server.definition.name).collect();
         for retired in self.router.set_servers(&names, new_servers.collect()) {
             tokio::spawn(self.clone().drain_and_stop(retired));
         }
-        if revision.replace(record.revision.clone()).is_some() && listed(&before) != listed(&server_set) {
+        if revision.replace(newest).is_some() && listed(&before) != listed(&server_set) {
             let router = self.router.clone();
             tokio::spawn(async move { router.announce_new_lists().await });
         }
@@ -104,7 +109,7 @@ impl Servers {
             && !is_back
             && let Some(awake) = self.lifecycle.sandbox.awake()
         {
-            let request = ForgetServer { definition: definition.clone(), at_once: self.is_removed(server) };
+            let request = ForgetServer { definition: self.for_gateway(definition), at_once: self.is_removed(server) };
             let request = Request::ForgetServer(request.into());
             // If this fails the sandbox has ended, and its servers with it.
             tokio::time::timeout(FORGET_TIMEOUT, awake.ask::<()>(&request)).await.ok();

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use napbox_base::{Progress, with_progress};
 use napbox_shared::mcp::upstream::{Connector, Ending, Wire};
 use napbox_shared::mcp::{Call, Client, ServerDefinition, relay};
-use napbox_shared::protocol::{Request, UseServer};
+use napbox_shared::protocol::Request;
 use serde_json::Value;
 
 use super::Servers;
@@ -39,11 +39,12 @@ impl Sandboxed {
         } else {
             servers.lifecycle.wake_to_discover(&reason, &mentions).await?
         };
-        let request = UseServer { definition: ServerDefinition::clone(&self.definition), client: client.clone() };
+        let request = servers.prepare_use(&self.definition, client.clone()).await?;
         let channel = awake.open(&Request::UseServer(request.into())).await?;
         let hints = Hints::of(&servers.lifecycle).await;
         let definition = self.definition.clone();
-        Ok(relay::wire_over(channel, move |ending| with_hints(ending, &hints, &definition)))
+        let placeholder_hint = servers.placeholder_hint(&definition.name);
+        Ok(relay::wire_over(channel, move |ending| with_hints(ending, &hints, &definition, placeholder_hint.clone())))
     }
 }
 
@@ -107,7 +108,12 @@ fn collect_texts(value: Value, texts: &mut Vec<String>) {
 }
 
 /// Adds the backend's name, and hints at settings that would help, to a server's failure.
-fn with_hints(mut ending: Ending, hints: &Hints, definition: &ServerDefinition) -> Ending {
+fn with_hints(
+    mut ending: Ending,
+    hints: &Hints,
+    definition: &ServerDefinition,
+    placeholder_hint: Option<String>,
+) -> Ending {
     if ending.intended {
         return ending;
     }
@@ -121,7 +127,10 @@ fn with_hints(mut ending: Ending, hints: &Hints, definition: &ServerDefinition) 
         ending.cause = format!("{} in the {backend} sandbox. {hint}", ending.cause);
     }
     let script = hints.for_relative_script(definition, &ending.stderr);
-    for hint in script.into_iter().chain(hints.for_failure(&[&ending.stderr])) {
+    let guessed = script.into_iter().chain(hints.for_failure(&[&ending.stderr]));
+    for hint in
+        hints.take_proxy_refusals().into_iter().chain(guessed).chain(placeholder_hint.filter(|_| !ending.is_missing))
+    {
         ending.cause = format!("{}. {hint}", ending.cause.trim_end_matches('.'));
     }
     ending

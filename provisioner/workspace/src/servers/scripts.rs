@@ -11,7 +11,7 @@ use napbox_sandbox::{Awake, Callbacks};
 use napbox_shared::link::{Channel, Failure, LinkError};
 use napbox_shared::mcp::router::{Kind, Route};
 use napbox_shared::mcp::{Client, RawObject};
-use napbox_shared::protocol::{Callback, FoundTool, Request, UseServer};
+use napbox_shared::protocol::{Callback, FoundTool, Request};
 
 use super::Servers;
 use super::sandboxed::mentions_of;
@@ -79,7 +79,7 @@ impl Servers {
         );
         self.lifecycle.deliveries.deliver(&mentions_of(route.server())).await?;
         Ok(FoundTool {
-            server: UseServer { definition: route.server().clone(), client },
+            server: self.prepare_use(route.server(), client).await?,
             name: route.item().key.clone(),
             schema: route.item().entry.raw("inputSchema").map(ToOwned::to_owned),
         })

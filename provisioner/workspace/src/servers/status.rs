@@ -48,7 +48,7 @@ impl Servers {
             ServerEntry::Usable(server) => {
                 let name = &server.definition.name;
                 let status = self.router.status(name).await?;
-                let missing_login = || Account::of(server, self.site.config()).ok()?.missing_login();
+                let missing_login = || Account::of(server, &self.site.config()).ok()?.missing_login();
                 let (state, error) = match status.state {
                     ServerState::Idle | ServerState::Failed(Ending { needs_login: true, .. }) => {
                         missing_login().map_or(("idle", None), |advice| ("needs login", Some(advice)))

@@ -20,7 +20,7 @@ impl Skills {
         let source = source.to_owned();
         let host = self.site.host.clone();
         let preparing = blocking(move || {
-            Incoming::from_path(&source, &host.skill_sources, &host.config.state_dir)
+            Incoming::from_path(&source, &host.config.skill_sources, &host.config.get().state_dir)
                 .with_context(|| format!("cannot add {}", source.display()))
         });
         self.add_incoming(preparing.await?).await

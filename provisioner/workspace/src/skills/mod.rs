@@ -76,7 +76,8 @@ impl Skills {
     /// Reads a path in `<workdir>/skills`. `None` for any other, and for one that only the sandbox can read.
     pub(crate) async fn read_path(&self, path: &str, selection: Selection) -> Result<Option<view::View>> {
         let workdir = PathBuf::from(self.site.workdir().await.unwrap_or_default());
-        let start = self.site.config().sandbox.project.as_ref().unwrap_or(&workdir);
+        let config = self.site.config();
+        let start = config.sandbox.project.as_ref().unwrap_or(&workdir);
         let path = without_dots(&start.join(path));
         let Ok(inner) = path.strip_prefix(workdir.join(SKILLS_FOLDER)).map(PathBuf::from) else {
             return Ok(None);

@@ -99,7 +99,8 @@ impl Glob {
     /// On some backends the mounts are symlinks. Their paths are only certain once the sandbox is awake.
     async fn scope(&self, Call { workspace, .. }: &Call) -> Scope {
         let workdir = workspace.site.workdir().await;
-        let mounts = workspace.config().sandbox.mounts.iter();
+        let config = workspace.config();
+        let mounts = config.sandbox.mounts.iter();
         Scope {
             path: self.path.clone(),
             mounts: mounts.filter_map(|mount| Some(format!("{}/{}", workdir.as_ref()?, mount.name))).collect(),

@@ -7,12 +7,13 @@ use napbox_history::{ADDED_SKILLS, Checkpoint, Flag, HOME, Kind, Lease, Manifest
 use napbox_shared::WorkspaceId;
 use napbox_shared::tracking::{Entries, Omission, Updates};
 use napbox_skills::ADDED_FOLDER;
-use napbox_store::Erasure;
+use napbox_store::{Erasure, ServerChange};
 
 use super::Workspace;
 use crate::checkpoints::records::Records;
 use crate::checkpoints::stored;
 use crate::lifecycle::Purpose;
+use crate::server_set::entry_without_secrets;
 
 /// What a fork begins with. The default is the workspace as it is now, without its secrets.
 #[derive(Clone, Debug, Default)]
@@ -142,7 +143,8 @@ fn create(
 
     let present = block_on(source.store().settings())?;
     let secrets = if with_secrets { present.secrets.clone() } else { Default::default() };
-    for change in present.servers.iter().filter(|change| with_secrets && change.is_on_host()) {
+    let holds_secrets = |change: &&ServerChange| change.is_on_host() || entry_without_secrets(change) != change.entry;
+    for change in present.servers.iter().filter(|_| with_secrets).filter(holds_secrets) {
         records.servers.retain(|known| known.name != change.name);
         records.servers.push(change.clone());
     }

@@ -94,7 +94,7 @@ impl Workspace {
         self.site.id()
     }
 
-    pub fn config(&self) -> &Config {
+    pub fn config(&self) -> Arc<Config> {
         self.site.config()
     }
 
@@ -149,7 +149,7 @@ impl Workspace {
             let server_set = self.servers.refresh().await;
             // If the secrets cannot be read, the arguments cannot be masked and are omitted.
             let settings = self.store().settings().await.ok();
-            let masker = settings.map(|settings| Masker::new(self.config(), &settings, &server_set));
+            let masker = settings.map(|settings| Masker::new(&self.site.host.config.get(), &settings, &server_set));
             call.audit_start(masker.map(|masker| masker.arguments(arguments)));
         }
         call
@@ -163,7 +163,7 @@ impl Workspace {
         let subject = shorten(subject, 16 << 10).to_owned();
         self.lifecycle.checkpoints.record(tool, move || {
             let masked =
-                settings.as_ref().map(|settings| Masker::new(&host.config, settings, &server_set).text(&subject));
+                settings.as_ref().map(|settings| Masker::new(&host.config.get(), settings, &server_set).text(&subject));
             first_chars(&masked.unwrap_or_default(), MAX_SUBJECT_CHARS)
         })
     }

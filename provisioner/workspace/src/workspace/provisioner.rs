@@ -74,8 +74,8 @@ impl Provisioner {
         &self.0.host
     }
 
-    pub fn config(&self) -> &Config {
-        &self.0.host.config
+    pub fn config(&self) -> Arc<Config> {
+        self.0.host.config.get()
     }
 
     pub fn store(&self) -> &Store {

@@ -38,6 +38,9 @@ pub struct WorkspaceStatus {
     /// What in its configuration is off until the operator approves it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting: Option<String>,
+    /// What of an edit of the configuration does not hold yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending: Option<String>,
     /// Why its history is slow or missing, if it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub history: Option<String>,
@@ -48,6 +51,7 @@ pub struct WorkspaceStatus {
 
 impl Workspace {
     pub async fn status(&self) -> WorkspaceStatus {
+        let config = self.site.host.config.refresh().await;
         let (backend, mut enforcement, problem) = match self.site.placement().await {
             Ok(placement) => {
                 (Some(placement.backend.kind().name()), placement.backend.enforcement(&self.site.spec()), None)
@@ -68,7 +72,8 @@ impl Workspace {
             servers: self.servers.reports().await.iter().map(|report| serde_json::json!(report)).collect(),
             enforced: enforcement.enforced.into_iter().map(|(name, holds)| (name.into(), holds)).collect(),
             not_enforced: enforcement.not_enforced,
-            waiting: self.site.config().waiting_notice(),
+            waiting: config.waiting_notice(),
+            pending: self.site.pending_config(),
             history: self.lifecycle.checkpoints.trouble(),
             problem,
         }

@@ -16,8 +16,8 @@ use tokio::process::Command;
 use super::keeper::{Keeper, KeptSandbox};
 use super::layout::{GATEWAY, HOME, HOSTNAME, Layout, Step, WORKDIR, free_path};
 use super::{
-    Backend, Enforcement, Gateways, Properties, SandboxPaths, Spec, Started, View, environment, gateway_file, limits,
-    mount_point, new_sandbox_id,
+    Backend, Enforcement, Gateways, Loopback, Properties, SandboxPaths, Spec, Started, View, environment, gateway_file,
+    limits, mount_point, new_sandbox_id,
 };
 
 pub struct Bubblewrap;
@@ -53,9 +53,11 @@ impl Backend for Bubblewrap {
     }
 
     async fn start(&self, spec: &Spec) -> Result<Started> {
+        let loopback = if spec.options.network == Network::Open { Loopback::Host } else { Loopback::Own };
         let spec = spec.clone();
         let (command, settings) = tokio::task::spawn_blocking(move || prepare(&spec)).await??;
-        let (sandbox, stream) = KeptSandbox::spawn(command, leave_session_keyring, diagnosis::advise, false)?;
+        let (mut sandbox, stream) = KeptSandbox::spawn(command, leave_session_keyring, diagnosis::advise, false)?;
+        sandbox.loopback = loopback;
         let instance = Box::new(sandbox);
         Ok(Started { sandbox_id: new_sandbox_id(), stream, settings, instance, remote: None, lease: None })
     }

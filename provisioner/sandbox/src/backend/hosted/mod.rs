@@ -99,6 +99,10 @@ impl Backend for Hosted {
         true
     }
 
+    fn has_own_allow_list(&self, spec: &Spec) -> bool {
+        !self.params(spec).common.allow_out.is_empty()
+    }
+
     fn keeps_system(&self) -> bool {
         true
     }

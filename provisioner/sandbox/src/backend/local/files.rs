@@ -11,7 +11,7 @@ use landlock::{
     path_beneath_rules,
 };
 
-use crate::backend::view::NETWORK_FILES;
+use crate::backend::view::{AUTHORITY_FILES, RESOLVER_FILES};
 use crate::backend::{Spec, View};
 
 /// Readable beyond the view, as the network's files always are: programs see that these exist, and some give up
@@ -52,7 +52,7 @@ pub fn ruleset(abi: ABI, spec: &Spec, view: &View, own: &[&Path], programs: &[&P
         .add_rules(path_beneath_rules(writable(view, own), all))?
         .add_rules(path_beneath_rules(read_only, read))?
         .add_rules(path_beneath_rules(programs, read))?
-        .add_rules(path_beneath_rules(READABLE.iter().chain(NETWORK_FILES), read))?
+        .add_rules(path_beneath_rules(READABLE.iter().chain(RESOLVER_FILES).chain(AUTHORITY_FILES), read))?
         .add_rules(path_beneath_rules(python.map(|entry| entry.path()), read))?
         .add_rules(path_beneath_rules(DEVICES.iter().chain(PTYS.iter().filter(|_| ptys)), use_device))?
         .add_rules(path_beneath_rules(shared_memory(view), use_memory))?

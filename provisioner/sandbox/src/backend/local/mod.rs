@@ -5,12 +5,12 @@ mod supervision;
 mod system_calls;
 mod temporary;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
 use landlock::{ABI, RulesetCreated, RulesetStatus};
 use napbox_base::{host_path, path_text};
 use napbox_config::{BackendKind, Network};
-use napbox_shared::protocol::{SYSTEM_PATH, Settings};
+use napbox_shared::protocol::{SYSTEM_PATH, Settings, loopback_addresses};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 use seccompiler::BpfProgram;
 use tokio::process::Command;
@@ -18,8 +18,8 @@ use tokio::process::Command;
 use super::keeper::{Keeper, KeptSandbox};
 use super::view::{Origin, resolve};
 use super::{
-    Backend, Enforcement, Gateways, Properties, SandboxPaths, Spec, Started, View, environment, gateway_file, limits,
-    mount_point, new_sandbox_id,
+    Backend, Enforcement, Gateways, Loopback, Properties, SandboxPaths, Spec, Started, View, environment, gateway_file,
+    limits, mount_point, new_sandbox_id,
 };
 use temporary::TemporaryDir;
 
@@ -32,7 +32,7 @@ impl Backend for Local {
     }
 
     fn special_settings(&self) -> &'static [&'static str] {
-        &["project", "mounts", "writable", "read_only", "memory", "pids"]
+        &["project", "mounts", "writable", "read_only", "allow_hosts", "memory", "pids"]
     }
 
     fn check_limits(&self, spec: &Spec) -> Result<()> {
@@ -41,7 +41,25 @@ impl Backend for Local {
             spec.options.confine_local || (wanted.memory.is_none() && wanted.pids.is_none()),
             "an unconfined sandbox could lift `memory` and `pids`; remove those, or `confine = false`"
         );
+        let options = &spec.options;
+        ensure!(
+            options.confine_local || options.allow_hosts.is_empty(),
+            "an unconfined sandbox reaches every host; remove `allow_hosts`, or `confine = false`"
+        );
+        let is_used =
+            [("allow_hosts", !options.allow_hosts.is_empty()), ("credentials", !options.credentials.is_empty())];
+        if let Some((setting, _)) = is_used.iter().find(|(_, is_used)| *is_used && !self.has_loopback(spec)) {
+            bail!(
+                "the backend `local` cannot honour `{setting}` here: a closed network with a proxy takes Linux 6.7 \
+                 with Landlock, kernel.yama.ptrace_scope below 2, and no container or sandbox around napbox that \
+                 filters its calls. Remove that setting, or use bubblewrap"
+            );
+        }
         limits::check(self.kind(), wanted, false)
+    }
+
+    fn has_loopback(&self, spec: &Spec) -> bool {
+        shares_network(spec) || landlock_abi() >= ABI::V4 && supervision::reaches_sockets()
     }
 
     fn check(&self, spec: &Spec) -> Result<()> {
@@ -81,17 +99,27 @@ impl Backend for Local {
 
     async fn start(&self, spec: &Spec) -> Result<Started> {
         self.check(spec)?;
+        let (shares_network, has_loopback) = (shares_network(spec), self.has_loopback(spec));
         let spec = spec.clone();
         let sandbox_id = new_sandbox_id();
         let id = sandbox_id.clone();
         let Prepared { command, confinement, temporary, settings } =
-            tokio::task::spawn_blocking(move || prepare(&spec, &id)).await??;
+            tokio::task::spawn_blocking(move || prepare(&spec, &id, has_loopback && !shares_network)).await??;
         let confine = || confinement.map_or(Ok(()), Confinement::apply_to_this_thread);
         let advise = |_: &str| "Run `napbox doctor` to try `local` and the other backends.";
         let (mut sandbox, stream) = KeptSandbox::spawn(command, confine, advise, true)?;
+        sandbox.loopback = match sandbox.keeper_id().filter(|_| has_loopback) {
+            _ if shares_network => Loopback::Host,
+            Some(keeper) => Loopback::At(loopback_addresses(keeper)[0]),
+            None => Loopback::Missing,
+        };
         sandbox.after_stop = Some(Box::new(|| temporary.remove()));
         Ok(Started { sandbox_id, stream, settings, instance: Box::new(sandbox), remote: None, lease: None })
     }
+}
+
+fn shares_network(spec: &Spec) -> bool {
+    spec.options.network == Network::Open || !spec.options.confine_local
 }
 
 struct Prepared {
@@ -101,7 +129,7 @@ struct Prepared {
     settings: Settings,
 }
 
-fn prepare(spec: &Spec, sandbox_id: &str) -> Result<Prepared> {
+fn prepare(spec: &Spec, sandbox_id: &str, has_own_loopback: bool) -> Result<Prepared> {
     let view = View::new(spec)?;
     let keeper = Keeper::install(&spec.state_dir)?;
     let gateway = gateway_file::install(&spec.state_dir, Gateways::of(spec)?.preferred())?;
@@ -114,13 +142,13 @@ fn prepare(spec: &Spec, sandbox_id: &str) -> Result<Prepared> {
         let abi = landlock_abi();
         let own = [&workdir, &home, temporary.path()];
         let files = files::ruleset(abi, spec, &view, &own, &[keeper.path(), gateway_dir])?;
-        let mut filters = system_calls::filters(abi, spec.options.network)?;
+        let mut filters = system_calls::filters(abi, spec.options.network, has_own_loopback)?;
         if spec.limits.has_cgroup() {
             filters.push(system_calls::stay_in_cgroup()?);
         }
         let confinement = Confinement { files, filters };
         let supervised = if supervision::gap().is_none() { files::writable(&view, &own) } else { Vec::new() };
-        let command = keeper.shielded_command(&gateway, &supervised, files::shared_memory(&view));
+        let command = keeper.shielded_command(&gateway, &supervised, files::shared_memory(&view), has_own_loopback);
         (command, Some(confinement), environment::toolchain_path(&view))
     } else {
         (keeper.command(&gateway), None, host_path())
@@ -186,7 +214,7 @@ mod tests {
         let _listener = UnixListener::bind(&path).unwrap();
         let attempts = |abi| {
             let attempt = || {
-                for filter in system_calls::filters(abi, Network::Open).unwrap() {
+                for filter in system_calls::filters(abi, Network::Open, false).unwrap() {
                     seccompiler::apply_filter(&filter).unwrap();
                 }
                 [UnixStream::connect(&path).is_ok(), UnixDatagram::pair().is_ok(), UnixStream::pair().is_ok()]

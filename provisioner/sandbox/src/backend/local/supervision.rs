@@ -1,6 +1,9 @@
-//! Whether the keeper can supervise changes to files' metadata on this host.
+//! Whether the keeper can supervise changes to files' metadata, and sockets, on this host.
 
+use std::os::fd::AsRawFd;
 use std::sync::LazyLock;
+
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open};
 
 const PTRACE_SCOPE: &str = "/proc/sys/kernel/yama/ptrace_scope";
 
@@ -8,6 +11,15 @@ const PTRACE_SCOPE: &str = "/proc/sys/kernel/yama/ptrace_scope";
 pub fn gap() -> Option<&'static str> {
     static GAP: LazyLock<Option<&str>> = LazyLock::new(find_gap);
     *GAP
+}
+
+/// Whether the keeper can take hold of a sandbox's sockets, which a container's usual filter forbids.
+pub fn reaches_sockets() -> bool {
+    static REACHES: LazyLock<bool> = LazyLock::new(|| {
+        let own = pidfd_open(getpid(), PidfdFlags::empty());
+        own.and_then(|own| pidfd_getfd(&own, own.as_raw_fd(), PidfdGetfdFlags::empty())).is_ok()
+    });
+    gap().is_none() && *REACHES
 }
 
 fn find_gap() -> Option<&'static str> {

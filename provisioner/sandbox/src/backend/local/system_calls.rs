@@ -27,7 +27,7 @@ const X32_IOCTL: i64 = 514;
 /// For each call, the cases in which it is denied. An empty list denies it always.
 type Denials = BTreeMap<i64, Vec<SeccompRule>>;
 
-pub fn filters(abi: ABI, network: Network) -> Result<Vec<BpfProgram>> {
+pub fn filters(abi: ABI, network: Network, has_own_loopback: bool) -> Result<Vec<BpfProgram>> {
     let mut forbidden: Denials = FORBIDDEN.iter().map(|call| (*call, Vec::new())).collect();
     // Typing into a terminal.
     let typing = [libc::TIOCSTI as i32, libc::TIOCLINUX as i32];
@@ -48,6 +48,8 @@ pub fn filters(abi: ABI, network: Network) -> Result<Vec<BpfProgram>> {
     }
 
     let families: &[i32] = match network {
+        // The keeper is under this filter too, and makes these sockets for the sandbox.
+        Network::None if has_own_loopback => &[libc::AF_UNIX, libc::AF_INET, libc::AF_INET6],
         Network::None => &[libc::AF_UNIX],
         Network::Open => &[libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK],
     };

@@ -11,7 +11,7 @@ use rustix::net::{
     SendFlags, SocketFlags, SocketType, recvmsg, sendmsg, socketpair,
 };
 
-use super::{checked, filter};
+use super::checked;
 
 /// Has caller and supervisor take turns on one processor. From Linux 6.6.
 const SYNC_WAKE_UP: libc::c_ulong = 1;
@@ -24,9 +24,9 @@ pub struct Handover {
 
 impl Handover {
     /// Also gives the socket for [`Listener::receive`].
-    pub(super) fn new() -> Result<(Self, OwnedFd)> {
+    pub(super) fn new(program: Vec<libc::sock_filter>) -> Result<(Self, OwnedFd)> {
         let (sender, receiver) = socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
-        Ok((Self { program: filter::program(), sender }, receiver))
+        Ok((Self { program, sender }, receiver))
     }
 
     pub fn run(&self) -> Result<()> {
@@ -65,6 +65,8 @@ pub struct Notification {
 pub enum Answer {
     /// The caller gets this outcome, and the kernel does nothing.
     Done(Result<()>),
+    /// The caller gets this as a new descriptor, which it closes on exec if that is set.
+    Descriptor(OwnedFd, bool),
     /// The kernel runs the call, with whatever its arguments mean by then.
     Proceed,
 }
@@ -117,11 +119,29 @@ impl Listener {
     pub fn answer(&self, call: &Notification, answer: Answer) {
         let (error, flags) = match answer {
             Answer::Done(outcome) => (outcome.err().map_or(0, |error| -error.raw_os_error()), 0),
+            Answer::Descriptor(descriptor, closes_on_exec) => match self.send(call, &descriptor, closes_on_exec) {
+                Ok(()) => return,
+                Err(error) => (-error.raw_os_error(), 0),
+            },
             Answer::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
         };
         let response = libc::seccomp_notif_resp { id: call.id, val: 0, error, flags };
         // SAFETY: the kernel reads the structure, whose size is part of the request. It fails if the caller has left.
         unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const response) };
+    }
+
+    /// Answers the call with the descriptor's number in the caller.
+    fn send(&self, call: &Notification, descriptor: &OwnedFd, closes_on_exec: bool) -> Result<()> {
+        let addition = libc::seccomp_notif_addfd {
+            id: call.id,
+            flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            srcfd: descriptor.as_raw_fd().cast_unsigned(),
+            newfd: 0,
+            newfd_flags: if closes_on_exec { libc::O_CLOEXEC.cast_unsigned() } else { 0 },
+        };
+        // SAFETY: the kernel reads the structure, whose size is part of the request.
+        let returned = unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const addition) };
+        checked(returned.into()).map(drop)
     }
 
     fn has_no_callers(&self) -> bool {

@@ -16,7 +16,7 @@ const ARCHITECTURE: u32 = if cfg!(target_arch = "x86_64") {
     0xc000_00f3
 };
 
-pub fn program() -> Vec<sock_filter> {
+pub fn program(has_loopback: bool) -> Vec<sock_filter> {
     let allow = give(libc::SECCOMP_RET_ALLOW);
     let notify = give(libc::SECCOMP_RET_USER_NOTIF);
     // Its lower half, which is all that the kernel reads of a request or of flags.
@@ -36,6 +36,22 @@ pub fn program() -> Vec<sock_filter> {
 
     let asks_to_write = when(BPF_JEQ, libc::W_OK as u32, &[notify]);
     program.extend(when(BPF_JEQ, ACCESS.0 as u32, &[&[argument(ACCESS.1 + 1)], &asks_to_write[..], &[allow]].concat()));
+
+    if has_loopback {
+        let on = |call: libc::c_long, steps: &[&[sock_filter]]| {
+            when(BPF_JEQ, call as u32, &[steps.concat(), vec![allow]].concat())
+        };
+        let [inet, inet6] = [libc::AF_INET, libc::AF_INET6].map(|family| when(BPF_JEQ, family as u32, &[notify]));
+        program.extend(on(libc::SYS_socket, &[&[argument(0)], &inet, &inet6]));
+        program.extend([libc::SYS_bind, libc::SYS_connect].iter().flat_map(|call| on(*call, &[&[notify]])));
+        // TCP Fast Open connects as it sends, past both the supervisor and Landlock.
+        let refuse = [fail(libc::EOPNOTSUPP)];
+        for (call, flags) in [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)] {
+            program.extend(on(call, &[&[argument(flags)], &when(BPF_JSET, libc::MSG_FASTOPEN as u32, &refuse)]));
+        }
+        let defers = [&[argument(2)], &when(BPF_JEQ, libc::TCP_FASTOPEN_CONNECT as u32, &refuse)[..]].concat();
+        program.extend(on(libc::SYS_setsockopt, &[&[second_argument], &when(BPF_JEQ, libc::SOL_TCP as u32, &defers)]));
+    }
 
     // The kernel refuses a second listener only while the first is open. After that, the sandbox's would be asked.
     let listening = when(BPF_JSET, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32, &[fail(libc::EBUSY)]);

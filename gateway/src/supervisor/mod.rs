@@ -1,4 +1,5 @@
-//! Keeps a sandbox from changing the mode, owner, times and attributes of files that are not its own.
+//! Keeps a sandbox from changing the mode, owner, times and attributes of files that are not its own, and gives it a
+//! [loopback] of its own.
 //!
 //! Landlock has no rule for these, so a seccomp filter hands each such call to a thread of the keeper. The keeper has
 //! the sandbox's user and Landlock rules and no capabilities, so it can do nothing that the caller could not. It is
@@ -14,6 +15,7 @@ mod filter;
 mod libreoffice;
 mod listener;
 mod lookup;
+mod loopback;
 mod own_files;
 
 use std::io;
@@ -29,6 +31,7 @@ use caller::Caller;
 use calls::Target;
 pub use listener::Handover;
 use listener::{Answer, Listener, Notification};
+pub use loopback::connected_socket;
 use own_files::OwnFiles;
 
 /// A limit on memory counts the whole stack.
@@ -41,9 +44,9 @@ pub struct Supervisor {
 
 impl Supervisor {
     /// The command must run the [`Handover`] between its fork and its exec.
-    pub fn new(writable: &[&Path], shared_memory: Option<&Path>) -> Result<(Self, Handover)> {
+    pub fn new(writable: &[&Path], shared_memory: Option<&Path>, has_loopback: bool) -> Result<(Self, Handover)> {
         let own = OwnFiles::open(writable, shared_memory)?;
-        let (handover, receiver) = Handover::new()?;
+        let (handover, receiver) = Handover::new(filter::program(has_loopback))?;
         Ok((Self { own, receiver }, handover))
     }
 
@@ -55,6 +58,8 @@ impl Supervisor {
             while let Ok(call) = listener.next() {
                 let answer = if calls::is_fchmod_or_fchown(&call) && gateway.has_thread(call.thread) {
                     Answer::Proceed
+                } else if loopback::CALLS.contains(&call.number) {
+                    loopback::answer(&call, &listener)
                 } else if call.number == libreoffice::ACCESS.0 {
                     libreoffice::answer_access(&call, &self.own)
                 } else {

@@ -1,0 +1,61 @@
+//! What a sandbox may reach and which keys go where. The proxy asks anew for each connection and request.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use napbox_config::access::Access;
+use napbox_config::{AllowList, Destination};
+
+#[async_trait]
+pub trait Policy: Send + Sync {
+    async fn rules(&self) -> Arc<Rules>;
+
+    /// Whether it can ask the operator, so that a sandbox which may reach nothing yet has a use for a proxy.
+    fn can_ask(&self) -> bool {
+        false
+    }
+
+    /// Makes a request of what was refused, and says what the model can do about it.
+    async fn ask(&self, _: Access) -> Option<String> {
+        None
+    }
+}
+
+#[derive(Default)]
+pub struct Rules {
+    /// Includes the hosts of the keys.
+    pub allowed: AllowList,
+    pub keys: Vec<Key>,
+}
+
+/// A secret, and the placeholder that the sandbox holds for it.
+pub struct Key {
+    pub name: String,
+    pub placeholder: String,
+    /// The error says why it has none.
+    pub value: Result<String, String>,
+    pub hosts: AllowList,
+    /// The name and the fingerprint of the MCP server whose definition has it. `None` for a credential.
+    pub server: Option<(String, String)>,
+}
+
+impl Rules {
+    pub(super) fn keys_for<'a>(&'a self, to: &'a Destination) -> impl Iterator<Item = &'a Key> {
+        self.keys.iter().filter(|key| key.hosts.allows(to))
+    }
+}
+
+impl Key {
+    /// Its name, with its server's.
+    pub(super) fn label(&self) -> String {
+        self.server.as_ref().map_or(self.name.clone(), |(server, _)| format!("{server}'s {}", self.name))
+    }
+}
+
+/// Rules that never change.
+#[async_trait]
+impl Policy for Arc<Rules> {
+    async fn rules(&self) -> Arc<Rules> {
+        self.clone()
+    }
+}
