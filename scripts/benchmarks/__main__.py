@@ -15,6 +15,7 @@ import chats
 import checkpoints
 import containers
 import core
+import downloads
 import memory
 import peers
 import protection
@@ -28,7 +29,7 @@ from report import PEERS
 from turns import seconds
 
 WITH_PEERS = ["start", "commands", "skills", "memory", "relay", "http", "history"]
-PARTS = [*WITH_PEERS, "search", "protection", "projects", "tenfold", "sleepers", "docker", "conversations"]
+PARTS = [*WITH_PEERS, "search", "protection", "proxy", "projects", "tenfold", "sleepers", "docker", "conversations"]
 # Each size: its default, its value with --quick, and its help.
 SIZES = {
     "rounds": (51, 5, "turns for each measure, after one to warm up"),
@@ -36,6 +37,7 @@ SIZES = {
     "project-files": (20_000, 400, "files of 50 KB in the large project"),
     "source-files": (30_000, 600, "small files in the repository that is the project"),
     "fork-megabytes": (300, 20, "in the workspace that is forked"),
+    "download-megabytes": (500, 20, "in the download through the proxy"),
     "conversations": (1000, 20, "for lazy against --prewarm, on Docker"),
 }
 
@@ -86,6 +88,7 @@ def run_parts(bench: Bench, options: argparse.Namespace) -> None:
             "http": lambda: relaying.on_http(bench),
             "search": lambda: core.search(bench),
             "protection": lambda: protection.large_project(bench, options.source_files),
+            "proxy": lambda: downloads.through_the_proxy(bench, options.download_megabytes),
             "history": lambda: checkpoints.history(bench, options.source_files, options.fork_megabytes),
             "projects": lambda: workbench.projects(bench, options.project_files),
             "tenfold": lambda: tenfold.tenfold(bench),

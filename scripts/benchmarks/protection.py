@@ -1,4 +1,4 @@
-"""What protecting a project's files adds to commands, on bubblewrap."""
+"""What protecting a project's files adds to commands, on bubblewrap. History, which has its own rows, is off."""
 
 import subprocess
 from functools import partial
@@ -34,11 +34,12 @@ def large_project(bench: Bench, files: int) -> None:
     (empty := bench.scratch / "empty-project").mkdir()
     flags = [f"--project={folder}" for folder in [repository(bench.scratch / "large-project", files), empty]]
     name = f"in a repository of {files:,} files"
-    with bench.on_stdio(flags[0]) as large, bench.on_stdio(flags[1]) as small, bench.on_stdio() as bare:
+    off = bench.config({"history.enabled": False})
+    with bench.on_stdio(flags[0], off) as large, bench.on_stdio(flags[1], off) as small, bench.on_stdio(off) as bare:
         ours, usual, floor = bench.medians(*(partial(run_true, client) for client in [large, small, bare]), burst=5)
         bench.report.time(f"Warm `bash` {name}", ours, "An empty project", usual, 1.15)
         bench.report.time(f"Warm `bash` {name}", ours, "No project", floor)
         ours, usual = bench.medians(partial(write_a_file, large), partial(write_a_file, small), burst=5)
         bench.report.time("Warm `bash` that writes a file there", ours, "An empty project", usual, 1.15)
-    ours, usual = bench.medians(*(partial(bench.first_bash, flag) for flag in flags), at_most=15)
+    ours, usual = bench.medians(*(partial(bench.first_bash, flag, off) for flag in flags), at_most=15)
     bench.report.time("First `bash` there, with the wake", ours, "An empty project", usual)

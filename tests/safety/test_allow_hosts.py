@@ -233,12 +233,7 @@ def test_a_wrong_setting_is_refused(cli, flags, said):
     assert refusal.returncode == 2 and said in refusal.stderr
 
 
-def test_local_refuses_the_list(cli):
-    refusal = cli("exec", "--backend", "local", "--allow-host", "example.com", "--", "true")
-    assert "`local` cannot honour `allow_hosts`" in refusal.stderr and "bubblewrap" in refusal.stderr
-
-
-@pytest.mark.parametrize("site", ["bubblewrap", "docker"], indirect=True)
+@pytest.mark.parametrize("site", ["bubblewrap", "local", "docker"], indirect=True)
 def test_a_preview_shows_a_port_of_the_sandbox_and_never_wakes_it(site, serve, cli):
     box = serve("--preview", "3000", config=site.config())
     url, port = re.search(r"port 3000 is at (http://127.0.0.1:(\d+))", box.stderr).groups()

@@ -22,7 +22,9 @@ def web(machine):
 
 def fetch(url):
     """Through the proxy, though the address is a loopback one."""
-    return "no_proxy= NO_PROXY= " + python(f"import urllib.request as r; print(r.urlopen('{url}/hello').read().decode())")
+    return "no_proxy= NO_PROXY= " + python(
+        f"import urllib.request as r; print(r.urlopen('{url}/hello').read().decode())"
+    )
 
 
 def refused(box, url):
@@ -48,7 +50,12 @@ def test_a_host_is_refused_approved_from_another_process_and_reached_while_a_job
     request = request_in(refused(box, server.url))
     assert request_in(refused(box, server.url)) == request and not server.connections
     [listed] = json.loads(cli("requests", "--json").stdout)
-    assert [listed[name] for name in ["id", "kind", "subject", "workspace"]] == [request, "host", server.address, "test"]
+    assert [listed[name] for name in ["id", "kind", "subject", "workspace"]] == [
+        request,
+        "host",
+        server.address,
+        "test",
+    ]
     assert "on this host or in its own networks" in listed["description"]
 
     assert cli("approve", request).returncode == 0
@@ -58,7 +65,9 @@ def test_a_host_is_refused_approved_from_another_process_and_reached_while_a_job
     assert request in cli("requests", "--approved").stdout and cli("deny", request).returncode == 0
     assert "The user has denied that" in refused(box, server.url) and request not in cli("requests").stdout
     answers = [line for line in map(json.loads, log.read_text().splitlines()) if line["event"] == "request"]
-    assert [(line["subject"], line["outcome"]) for line in answers] == [(server.address, it) for it in ["approved", "denied"]]
+    assert [(line["subject"], line["outcome"]) for line in answers] == [
+        (server.address, it) for it in ["approved", "denied"]
+    ]
 
 
 def test_rest_answers_for_one_workspace_or_for_all_and_a_workspaces_token_cannot(http, serve, web):
@@ -73,7 +82,10 @@ def test_rest_answers_for_one_workspace_or_for_all_and_a_workspaces_token_cannot
 
     assert sorted(listed()) == sorted([first, second, bobs]) and listed(workspace="bob") == [bobs]
     agent = api["ada"].with_own_token().api.client
-    for response in [agent.get("/v1/requests"), *(agent.post(f"/v1/requests/{first}/{it}") for it in ["approve", "deny"])]:
+    for response in [
+        agent.get("/v1/requests"),
+        *(agent.post(f"/v1/requests/{first}/{it}") for it in ["approve", "deny"]),
+    ]:
         assert failed(response)[0] == 403
     assert failed(api.client.post("/v1/requests/unknown/approve"))[0] == 404
     assert request_in(refused(ada, one.url)) == first
@@ -81,7 +93,12 @@ def test_rest_answers_for_one_workspace_or_for_all_and_a_workspaces_token_cannot
     api.client.post(f"/v1/requests/{first}/approve").raise_for_status()
     api.client.post(f"/v1/requests/{second}/approve", json={"always": True}).raise_for_status()
     assert listed() == [] and listed(approved=True) == [first, second]
-    assert [succeeds(box, fetch(server.url)) for box in [ada, bob] for server in [one, every]] == [True, True, False, True]
+    assert [succeeds(box, fetch(server.url)) for box in [ada, bob] for server in [one, every]] == [
+        True,
+        True,
+        False,
+        True,
+    ]
     assert not succeeds(serve(config="# another configuration"), fetch(every.url))
 
     api["ada"]("POST", "fork", json={"id": "fork"})

@@ -31,6 +31,11 @@ const SUGGESTIONS: &[(&str, &str)] = &[
 ];
 
 const ENDING: &str = r#"
+# A key that commands can use towards these hosts, and that the agent cannot read.
+# [credentials.GITHUB_TOKEN]
+# value = "${GITHUB_TOKEN}"
+# hosts = ["github.com", "api.github.com"]
+
 # A server of napbox's own. Write a secret as "${VARIABLE}".
 # [mcp.time]
 # command = "mcp-server-time"
