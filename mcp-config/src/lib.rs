@@ -17,6 +17,7 @@ mod secrets;
 mod server;
 mod spelling;
 mod variables;
+mod written_secrets;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -28,11 +29,12 @@ use entry::{Dialect, EntryReader};
 use env_file::EnvFile;
 pub use env_file::EnvFilePath;
 pub use host_use::{HostUse, Location};
-pub use placeholders::{PLACEHOLDER_PREFIX, Placeholder, holds_placeholder, names_a_secret};
+pub use placeholders::{PLACEHOLDER_PREFIX, Placeholder, holds_placeholder};
 pub use secrets::{Secret, is_secret_name, is_valid_secret_name};
 pub use server::{Discovery, ServerConfig, ServerEntry, Servers};
 use variables::Expansion;
 pub use variables::{Surroundings, Variables, is_variable_name};
+pub use written_secrets::gets_placeholder;
 
 /// The servers of one file, for a program that runs them all where it runs itself, and has no secrets.
 pub fn load(path: &Path) -> Result<Vec<ServerEntry>, Invalid> {

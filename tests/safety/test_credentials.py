@@ -150,9 +150,10 @@ def test_real_programs_authenticate_with_a_placeholder(site, serve, cli, servers
 @FOUR_BACKENDS
 def test_no_value_is_in_the_sandbox_its_records_or_another_server(site, http, machine, servers):
     vault, other = servers.vault, servers.another()
-    values = [KEY, "made-up-literal-key", "made-up-own-key", "made-up-added-key", "made-up-password"]
+    values = [KEY, "made-up-literal-key", "made-up-own-key", "made-up-added-key", "made-up-password", "made-up-pem"]
     server = scripted_server(env={"A": "Bearer ${HOST_KEY}", "MY_TOKEN": values[1], "B": "${secret:OWN}"})
-    server["env"]["DB"] = f"postgres://me:{values[4]}@db.example.com/app"
+    server["env"]["DB"] = f"postgres://me:{values[4]}@db.example.com/{values[4]}"
+    server["env"] |= {"COPY": values[1], "ACCOUNT": json.dumps({"private_key": f"a\n{values[5]}"})}
     tables = servers.tables(allow_hosts=[other.address])
     inline = {"args": ["-c", (FIXTURES / "scripted_server.py").read_text().replace("${", "$${"), "--at-start="]}
     config = site.config(**tables, mcp={"one": server | inline}, audit_log=str(machine.root / "audit.jsonl"))
@@ -162,7 +163,7 @@ def test_no_value_is_in_the_sandbox_its_records_or_another_server(site, http, ma
     chat("PUT", "mcps/two", json=scripted_server(env={"API_TOKEN": values[3]}) | inline)
     box = chat.mcp.connect()
     seen = "".join(box.call(f"{name}__run", code="say(str(os.environ))").text for name in ["one", "two"])
-    assert len(set(re.findall(r"napbox_placeholder_\w+", seen))) == 6
+    assert len(set(re.findall(r"napbox_placeholder_\w+", seen))) == 7
 
     script = f"""
 basic = {{"Authorization": "Basic " + base64.b64encode(f"me:{{KEY}}".encode()).decode()}}
@@ -379,6 +380,8 @@ def test_a_file_in_the_project_cannot_reveal_or_redirect_a_key_unasked(cli, serv
 
     assert "napbox_placeholder_" in edit({"env": {"X": "a${HOST_KEY}b"}}) and run(box, get(servers.vault)) == "200\n"
     assert "in its `command` or `cwd`" in edit({"cwd": "${HOST_KEY}"})
+    for path in ["${HOST_KEY}", "/${UNSET:-${HOST_KEY}}/.."]:
+        assert "cannot be used" in (told := edit({"env_file": path})) and KEY not in told + str(box.status())
     assert "waits for the user's approval" in edit({"reveal_secrets": True})
     edit({}, credentials={"API_KEY": {"value": "${HOST_KEY}", "hosts": [other.address]}})
     assert not succeeds(box, python(CLIENT + get(other))) and not other.connections

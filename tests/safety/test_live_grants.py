@@ -107,6 +107,28 @@ def test_rest_answers_for_one_workspace_or_for_all_and_a_workspaces_token_cannot
         assert [succeeds(api[name].mcp.connect(), fetch(server.url)) for server in [one, every]] == [False, True]
 
 
+def test_a_sandboxs_own_server_is_reached_by_each_of_its_names_without_a_request(serve, cli, backend):
+    box = serve("--backend", backend)
+    script = f"""
+import http.server, socket, threading, urllib.request
+server = http.server.HTTPServer(("0.0.0.0", 0), http.server.SimpleHTTPRequestHandler)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+own = socket.gethostname() if {backend != "local"} else server.server_address[0]
+for name in ["localhost", "127.0.0.1", "0.0.0.0", own]:
+    print(urllib.request.urlopen(f"http://{{name}}:{{server.server_port}}/").status)
+"""
+    assert box.sh(python(script)).split() == ["200"] * 4 and json.loads(cli("requests", "--json").stdout) == []
+
+
+def test_an_agent_keeps_no_host_by_breaking_the_rest_of_the_configuration(serve, machine, web):
+    server, servers = web(), write_file(machine.cwd / "servers.json", "{}")
+    tables = {"mcp_configs": [str(servers)], "sandbox": {"project": str(machine.cwd), "allow_hosts": [server.address]}}
+    box = serve("--config", file := write_file(machine.root / "own.toml", toml(tables)))
+    assert box.sh(f"rm servers.json; {fetch(server.url)}") == "hello\n"
+    file.write_text(toml(tables | {"sandbox": {"project": str(machine.cwd)}}))
+    assert not succeeds(box, fetch(server.url))
+
+
 def test_requests_are_bounded_and_expire(serve, cli, machine):
     box = serve()
     script = """

@@ -13,7 +13,7 @@ from harness.servers import full_server, mcp_config, scripted_server, toml
 # `outcome(action)` is "ok", or the name of the error.
 OUTCOME = """
 import errno, socket
-from socket import AF_INET, AF_INET6
+from socket import AF_INET, AF_INET6, SOCK_DGRAM, SOCK_RAW, SOCK_STREAM
 def outcome(action):
     try:
         action()
@@ -95,7 +95,7 @@ print(outcome(lambda: socket.socket().sendto(b"x", socket.MSG_FASTOPEN, ("127.0.
 print(outcome(lambda: socket.socket().setsockopt(socket.SOL_TCP, 30, 1)))
 print(outcome(lambda: socket.socket().setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"")))
 MPTCP, SCTP = 262, 132
-for kind, protocol in [(socket.SOCK_DGRAM, 0), (socket.SOCK_RAW, 1), (socket.SOCK_STREAM, MPTCP), (socket.SOCK_STREAM, SCTP)]:
+for kind, protocol in [(SOCK_DGRAM, 0), (SOCK_RAW, 1), (SOCK_STREAM, MPTCP), (SOCK_STREAM, SCTP)]:
     print(outcome(lambda: socket.socket(AF_INET, kind, protocol)))
 # The keeper cannot read the memory of a process that is not dumpable, and leaves its calls to the kernel.
 ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)
@@ -105,6 +105,22 @@ print(dial("127.0.0.1", {ports[0]}))
         for listener in listeners:
             listener.setblocking(False)
             pytest.raises(BlockingIOError, listener.accept)
+
+
+def test_a_client_that_waits_for_a_full_server_holds_up_no_other_call(local):
+    script = """
+import os, threading, time
+server = socket.create_server(("127.0.0.1", 0), backlog=0)
+first = socket.create_connection(server.getsockname())
+(waiting := threading.Thread(target=lambda: print(dial(*server.getsockname())))).start()
+while f":{server.getsockname()[1]:04X} 02 " not in open("/proc/net/tcp").read():
+    time.sleep(0.01)
+os.chmod(".", 0o700)
+print(waiting.is_alive(), flush=True)
+server.accept()
+waiting.join()
+"""
+    assert run(local(), script) == ["True", "ok"]
 
 
 def test_a_server_that_speaks_http_runs_there(local):

@@ -55,6 +55,7 @@ impl Handover {
 }
 
 /// A call that waits for its answer.
+#[derive(Clone)]
 pub struct Notification {
     id: u64,
     pub thread: u32,

@@ -7,19 +7,24 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
 
 use napbox_shared::protocol::loopback_addresses;
-use rustix::io::{Errno, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{OFlags, fcntl_getfl};
+use rustix::io::{Errno, Result, ioctl_fionbio};
 use rustix::net::{self, AddressFamily, Protocol, SocketFlags, SocketType, sockopt};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::caller::Caller;
-use super::checked;
 use super::listener::{Answer, Listener, Notification};
+use super::{STACK_BYTES, checked};
 
 pub const CALLS: [libc::c_long; 3] = [libc::SYS_socket, libc::SYS_bind, libc::SYS_connect];
 /// Added to a port, it is the protocol with which `socket` gives a socket that is being connected to that port.
 const CONNECTED: u32 = 1 << 16;
+/// Each takes a thread.
+const MAX_WAITING: usize = 128;
 const LOOPBACK_DEVICE: libc::c_int = 1;
 
 /// For the gateway, whose memory the keeper cannot read. The socket does not block.
@@ -28,23 +33,53 @@ pub fn connected_socket(port: u16) -> Result<OwnedFd> {
     net::socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC, protocol)
 }
 
-pub fn answer(call: &Notification, listener: &Listener) -> Answer {
+/// `None` if another thread will answer.
+pub fn answer(call: &Notification, listener: &Arc<Listener>) -> Option<Answer> {
     if call.number == libc::SYS_socket {
         let [family, kind, protocol, ..] = call.arguments.map(|argument| argument as libc::c_int);
-        return match new_socket(family, kind, protocol.cast_unsigned()) {
+        return Some(match new_socket(family, kind, protocol.cast_unsigned()) {
             Ok(socket) => Answer::Descriptor(socket, kind & libc::SOCK_CLOEXEC != 0),
             Err(error) => Answer::Done(Err(error)),
-        };
+        });
     }
-    let Ok(Some((socket, address))) = arguments_of(call, listener) else { return Answer::Proceed };
+    let Ok(Some((socket, address))) = arguments_of(call, listener) else { return Some(Answer::Proceed) };
     let address = SocketAddr::new(address.ip().to_canonical(), address.port());
     let is_here = address.ip().is_loopback() || address.ip().is_unspecified();
-    Answer::Done(match (call.number == libc::SYS_bind, is_here) {
+    Some(Answer::Done(match (call.number == libc::SYS_bind, is_here) {
         (true, true) => bind(&socket, address.port()),
         (true, false) => Err(Errno::ADDRNOTAVAIL),
-        (false, true) => connect(&socket, address),
+        (false, true) if fcntl_getfl(&socket).is_ok_and(|flags| flags.contains(OFlags::NONBLOCK)) => {
+            connect(&socket, address)
+        }
+        (false, true) => connect_and_wait(socket, address, call, listener)?,
         (false, false) => Err(Errno::NETUNREACH),
-    })
+    }))
+}
+
+/// A server whose queue is full keeps its client waiting, which must not hold up the sandbox's other calls.
+fn connect_and_wait(
+    socket: OwnedFd,
+    asked: SocketAddr,
+    call: &Notification,
+    listener: &Arc<Listener>,
+) -> Option<Result<()>> {
+    let begun = ioctl_fionbio(&socket, true).and_then(|()| connect(&socket, asked));
+    ioctl_fionbio(&socket, false).ok();
+    if begun != Err(Errno::INPROGRESS) {
+        return Some(begun);
+    }
+    if poll(&mut [PollFd::new(&socket, PollFlags::OUT)], Some(&Timespec::default())) == Ok(1) {
+        return Some(sockopt::socket_error(&socket).flatten());
+    }
+    if Arc::strong_count(listener) > MAX_WAITING {
+        return Some(Err(Errno::AGAIN));
+    }
+    let (call, listener) = (call.clone(), listener.clone());
+    let wait = move || {
+        poll(&mut [PollFd::new(&socket, PollFlags::OUT)], None).ok();
+        listener.answer(&call, Answer::Done(sockopt::socket_error(&socket).flatten()));
+    };
+    std::thread::Builder::new().stack_size(STACK_BYTES).spawn(wait).err().map(|_| Err(Errno::AGAIN))
 }
 
 #[allow(unsafe_code)]

@@ -21,6 +21,7 @@ mod own_files;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -52,14 +53,15 @@ impl Supervisor {
 
     /// Answers in the background. Should that ever end, the listener closes and the calls fail.
     pub fn start(self, gateway: Pid) -> Result<()> {
-        let listener = Listener::receive(&self.receiver).context("cannot take over the seccomp listener")?;
+        let listener = Arc::new(Listener::receive(&self.receiver).context("cannot take over the seccomp listener")?);
         let gateway = Gateway { pid: gateway, handle: pidfd_open(gateway, PidfdFlags::empty())? };
         let supervise = move || {
             while let Ok(call) = listener.next() {
                 let answer = if calls::is_fchmod_or_fchown(&call) && gateway.has_thread(call.thread) {
                     Answer::Proceed
                 } else if loopback::CALLS.contains(&call.number) {
-                    loopback::answer(&call, &listener)
+                    let Some(answer) = loopback::answer(&call, &listener) else { continue };
+                    answer
                 } else if call.number == libreoffice::ACCESS.0 {
                     libreoffice::answer_access(&call, &self.own)
                 } else {

@@ -66,10 +66,7 @@ impl<'a> EntryReader<'a> {
         }
         let mut read = || {
             let server_name = usable_name(name, entry, &keys)?;
-            let env_file = optional(&keys.env_file, |field| {
-                env_file::read(&self.variables.path(field, field.text()?)?)
-                    .map_err(|fault| field.invalid(format!("cannot be used: {fault}")))
-            })?;
+            let env_file = optional(&keys.env_file, |field| self.env_file(field))?;
             // Recorded first, so that no entry is usable without its host use being known.
             self.host_use.push((server_name, self.host_use_of(entry, &keys, env_file.as_ref())?));
             self.server(name, entry, &keys, &env_file.map(|file| file.variables).unwrap_or_default())
@@ -77,6 +74,17 @@ impl<'a> EntryReader<'a> {
         Ok(match read() {
             Ok(server) => ServerEntry::Usable(Box::new(server)),
             Err(fault) => disabled(name, &fault),
+        })
+    }
+
+    /// An agent may have written the entry, and reads the error. So that shows the value of no variable.
+    fn env_file(&self, field: &Field) -> Result<EnvFile, Invalid> {
+        let written = field.text()?;
+        let named = RefCell::default();
+        Variables { named: Some(&named), ..self.variables.clone() }.path(field, written)?;
+        env_file::read(&self.variables.path(field, written)?).map_err(|fault| match named.borrow().is_empty() {
+            true => field.invalid(format!("cannot be used: {fault}")),
+            false => field.invalid(format!("cannot be used: {written} is no readable file of NAME=value lines")),
         })
     }
 
@@ -88,6 +96,7 @@ impl<'a> EntryReader<'a> {
         let transport =
             TransportReader { entry, keys, dialect: self.dialect, location, variables, from_env_file }.read()?;
         let oauth = oauth_client(keys, variables)?;
+        optional(&keys.env_file, |field| variables.path(field, field.text()?))?;
         let host_use = HostUse::new((&transport, &oauth), location, named.take(), env_file, tool_filter(keys)?);
         Ok(HostUse { reveals_secrets: location == Location::Sandbox && reveals_secrets(keys)?, ..host_use })
     }

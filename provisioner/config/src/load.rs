@@ -12,8 +12,9 @@ use napbox_mcp_config::{Surroundings, Variables};
 use napbox_shared::{WorkspaceId, random_token};
 
 use crate::resolve::resolve;
+use crate::sandbox::{credentials, network};
 use crate::sources::{Override, overrides};
-use crate::{Config, Flags, KEYS, Setting, Sources, defaults};
+use crate::{AllowList, Config, Credential, Flags, KEYS, SandboxConfig, Setting, Sources, Trust, defaults};
 
 /// What flags and variables set, by key, with absolute paths.
 pub type Overridden = BTreeMap<&'static str, Vec<String>>;
@@ -31,14 +32,30 @@ pub struct Origin {
 impl Origin {
     pub fn load(self: &Arc<Self>) -> Result<Config> {
         let read_at = SystemTime::now();
+        let document = self.document()?;
+        let sources = Sources::new(&self.surroundings, &self.overrides, document.as_ref())?;
+        let config = resolve(sources, self.default_id.clone())?;
+        Ok(Config { read_at, origin: Some(self.clone()), ..config }.with_requests())
+    }
+
+    /// Only the approved `allow_hosts` and `credentials`, for a sandbox that is otherwise `sandbox`.
+    pub fn load_hosts(&self, sandbox: &SandboxConfig) -> Result<(AllowList, Vec<Credential>)> {
+        let document = self.document()?;
+        let unreviewed = Sources::new(&self.surroundings, &self.overrides, document.as_ref())?;
+        let replacements = Trust::review_settings(&unreviewed)?.1;
+        let sources = &unreviewed.with_replacements(&replacements);
+        Ok((
+            network::allow_list(sources, "sandbox.allow_hosts", sandbox.network)?,
+            credentials::read(sources, sandbox)?,
+        ))
+    }
+
+    fn document(&self) -> Result<Option<Document>> {
         let document = match self.file.as_deref() {
             Some(file) if self.is_command_line => file.symlink_metadata().is_ok().then(|| read_own_file(file)),
             file => file.map(|file| Ok(Document::read_toml(file)?)),
         };
-        let document = document.transpose()?;
-        let sources = Sources::new(&self.surroundings, &self.overrides, document.as_ref())?;
-        let config = resolve(sources, self.default_id.clone())?;
-        Ok(Config { read_at, origin: Some(self.clone()), ..config }.with_requests())
+        document.transpose()
     }
 }
 

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use napbox_mcp_config::ServerEntry;
 use napbox_shared::resolve;
 use schemars::JsonSchema;
@@ -48,7 +48,9 @@ impl Inputs {
     /// A file that changed after `since` may have been read before its change, so it counts as changed again.
     pub fn of(config: &Config, since: SystemTime) -> Self {
         let files = config.origin.iter().flat_map(|origin| &origin.file).chain(config.trust.inputs());
-        Self(files.map(|file| (file.clone(), version(file).filter(|(.., changed)| *changed <= since))).collect())
+        let meanwhile = since..SystemTime::now();
+        let known = |file| version(file).filter(|(.., changed)| !meanwhile.contains(changed));
+        Self(files.map(|file| (file.clone(), known(file))).collect())
     }
 
     pub fn have_changed(&self) -> bool {
@@ -132,6 +134,15 @@ impl Config {
             ever_writable,
             ..old
         })
+    }
+
+    /// This with the hosts and credentials that the file has now. An agent can break a [reload](Self::reloaded), as by
+    /// deleting a folder that the file names, and must not keep what the user has taken away. This blocks.
+    pub fn with_present_hosts(&self) -> Result<Self> {
+        let origin = self.origin.as_ref().filter(|_| self.file.as_ref().is_some_and(|file| file.exists()));
+        let (allow_hosts, credentials) = origin.context("it has no file")?.load_hosts(&self.sandbox)?;
+        let sandbox = SandboxConfig { allow_hosts, credentials, ..self.sandbox.clone() };
+        Ok(Self { sandbox, generation: self.generation + 1, ..self.clone() })
     }
 
     /// Names the changes that do not hold yet. `awake` is the configuration under which the sandbox was started.

@@ -118,7 +118,7 @@ impl Policy for WorkspacePolicy {
         cached.take_if(|(known, _)| {
             !Arc::ptr_eq(&known.config, &sources.config)
                 || known.settings.revision != sources.settings.revision
-                || !Arc::ptr_eq(&known.requests, &sources.requests)
+                || !Arc::ptr_eq(&known.requests, &sources.requests) && known.requests.len() + sources.requests.len() > 0
         });
         cached
             .get_or_insert_with(|| {

@@ -42,7 +42,9 @@ async fn describe_sandbox(site: &Site) -> String {
         let named = hosts[..hosts.len().min(MAX_NAMED_HOSTS)].join(", ");
         text += &format!(" Through $HTTPS_PROXY it reaches only {named}{more}.");
     } else if config.sandbox.network == Network::None {
-        text += " It has no network, but the user can approve a host that a command has tried.";
+        let can_ask = site.placement().await.is_ok_and(|placement| placement.backend.has_loopback(&site.spec()));
+        text += " It has no network.";
+        text += if can_ask { " The user can approve a host that a command has tried." } else { "" };
     }
     text
 }

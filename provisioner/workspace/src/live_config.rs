@@ -81,7 +81,12 @@ impl LiveConfig {
         let began = SystemTime::now();
         let (config, fault) = match self.read_again(&old) {
             Ok(config) => (Arc::new(config), None),
-            Err(error) => (old.clone(), Some(format!("The edited configuration is not used: {error:#}."))),
+            Err(error) => {
+                let narrowed = old.with_present_hosts().and_then(|config| self.check(&config).map(|()| config));
+                let but = if narrowed.is_ok() { ", but for its hosts and credentials" } else { "" };
+                let fault = format!("The edited configuration is not used{but}: {error:#}.");
+                (narrowed.map_or(old.clone(), Arc::new), Some(fault))
+            }
         };
         if (&config.ever_writable, &config.sandbox.hide) != (&old.ever_writable, &old.sandbox.hide) {
             set_folders(&self.skill_sources, &config);
@@ -93,11 +98,14 @@ impl LiveConfig {
         *self.state.lock() = State { inputs: Inputs::of(&config, began).into(), config, fault };
     }
 
+    fn check(&self, config: &Config) -> Result<()> {
+        let checked = self.open_port().map_or(Ok(()), |port| config.keeps_sandbox_from(port));
+        checked.map_err(|setting| anyhow!("--no-auth cannot go with {setting}"))
+    }
+
     fn read_again(&self, old: &Config) -> Result<Config> {
         let config = old.reloaded()?;
-        if let Some(port) = self.open_port() {
-            config.keeps_sandbox_from(port).map_err(|setting| anyhow!("--no-auth cannot go with {setting}"))?;
-        }
+        self.check(&config)?;
         // A sandbox may be awake, and must not get back what the user has just taken away.
         if old.trust.is_remembered() {
             config.trust.remember(config.sandbox.writable_folders(), &config.state_dir)?;

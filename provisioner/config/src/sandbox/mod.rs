@@ -179,7 +179,6 @@ pub fn read(sources: &Sources, pool: &PoolConfig) -> Result<SandboxConfig> {
         local_ptys: sources.read("sandbox.local.ptys", Setting::flag)?.unwrap_or(false),
         confine_local: sources.read("sandbox.local.confine", Setting::flag)?.unwrap_or(true),
     };
-    let is_file_readable = || sources.file().is_some_and(|file| sandbox.can_read(file));
-    sandbox.credentials = credentials::read(sources, &sandbox.env, is_file_readable)?;
+    sandbox.credentials = credentials::read(sources, &sandbox)?;
     Ok(sandbox)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use napbox_mcp_config::{HostUse, is_secret_name, names_a_secret};
+use napbox_mcp_config::{HostUse, gets_placeholder, is_secret_name};
 use napbox_shared::ServerName;
 use napbox_shared::mcp::ToolFilter;
 use serde::{Deserialize, Serialize};
@@ -116,7 +116,7 @@ impl Server {
         does.extend(self.program.as_ref().map(|it| format!("runs {it}, on this host and outside the sandbox")));
         does.extend(self.address.as_ref().map(|address| format!("has this host connect to {address}")));
         let conceals = self.digest.is_none() && !self.reveals_secrets;
-        let (kept, variables) = self.variables.iter().cloned().partition(|name| conceals && names_a_secret(name));
+        let (kept, variables) = self.variables.iter().cloned().partition(|name| conceals && gets_placeholder(name));
         let secrets = listed("the workspace's secret", &self.secrets);
         for kept in [listed("your variable", &kept), secrets.clone().filter(|_| conceals)].into_iter().flatten() {
             does.push(format!("gets a placeholder for {kept}, whose value goes only to hosts that you approve"));

@@ -75,8 +75,8 @@ impl Dialer {
     /// A server in the sandbox itself. `no_proxy` cannot except one port, so its clients may come here too.
     pub async fn own_server(&self, to: &Destination, rules: &Rules, sandbox: &Weak<Awake>) -> Option<Route> {
         let is_loopback = match &to.host {
-            Host::Address(address) => address.is_loopback(),
-            Host::Name(name) => name == "localhost",
+            Host::Address(address) => address.is_loopback() || address.is_unspecified(),
+            Host::Name(name) => name.rsplit('.').next() == Some("localhost"),
         };
         (is_loopback && self.reach != Reach::Host && !rules.allowed.allows(to)).then_some(())?;
         let stream = through_gateway(sandbox, protocol::Request::Connect(to.port)).await.ok()?;

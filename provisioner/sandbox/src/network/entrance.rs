@@ -1,7 +1,7 @@
 //! How programs in a sandbox find their proxy: its port, its password, and the variables that name them.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +20,7 @@ use super::Policy;
 use super::dial::{Dialer, Reach};
 use super::proxy::{Proxy, SERVER_USER};
 use super::tls::Tls;
+use crate::backend::layout::HOSTNAME;
 use crate::backend::{Backend, Loopback, Spec};
 use crate::sandbox::{Awake, Launch, hook};
 
@@ -82,7 +83,7 @@ pub async fn add_proxy(
     let has_credentials = !options.credentials.is_empty();
     let is_for_all = reach == Reach::Nothing || has_credentials;
     let bypass = match reach {
-        Reach::Nothing => own_loopback(&policy.rules().await.allowed),
+        Reach::Nothing => own_names(&policy.rules().await.allowed, &launch.started.sandbox_id, loopback),
         // Plain HTTP still goes through the sandbox's own proxy, with that one's exceptions.
         Reach::Host | Reach::Own => {
             BYPASS_VARIABLES.iter().find_map(|name| env.get(*name)).cloned().unwrap_or_default()
@@ -127,7 +128,15 @@ impl Entrance {
 
     /// Call this before the server starts.
     pub async fn prepare(&self, awake: &Awake, definition: &ServerDefinition) -> Result<()> {
-        if definition.launch().is_some_and(holds_placeholder) { self.write_bundle(awake).await } else { Ok(()) }
+        let Some(launch) = definition.launch().filter(|launch| holds_placeholder(launch)) else { return Ok(()) };
+        if let Some(name) = launch.env.keys().find(|name| self.for_servers.contains_key(*name)) {
+            tracing::warn!(
+                "MCP server `{}` holds a placeholder, so napbox sets its {name}. Name an authority in `ca_file`, and a \
+                 proxy in napbox's own HTTPS_PROXY",
+                definition.name
+            );
+        }
+        self.write_bundle(awake).await
     }
 
     async fn write_bundle(&self, awake: &Awake) -> Result<()> {
@@ -169,12 +178,15 @@ fn own_proxy(env: &Variables) -> Option<Matcher> {
     })
 }
 
-/// The loopback names that bypass the proxy. For one that is on the allow-list, the proxy decides by the port.
-fn own_loopback(allowed: &AllowList) -> String {
-    let names = [
-        ("localhost", Host::Name("localhost".into())),
-        ("127.0.0.1", Host::Address(Ipv4Addr::LOCALHOST.into())),
-        ("::1", Host::Address(Ipv6Addr::LOCALHOST.into())),
-    ];
-    names.iter().filter(|(_, host)| !allowed.names(host)).map(|(name, _)| *name).collect::<Vec<_>>().join(",")
+/// The sandbox's names for itself, which bypass the proxy. For one that is on the allow-list, the proxy decides by the port.
+fn own_names(allowed: &AllowList, sandbox_id: &str, loopback: Loopback) -> String {
+    let own = match loopback {
+        Loopback::At(address) => address.to_string(),
+        // A pod's host name is its id.
+        _ => format!("{HOSTNAME},{sandbox_id}"),
+    };
+    let is_listed =
+        |name: &str| Host::parse(name).or(Host::parse(&format!("[{name}]"))).is_some_and(|it| allowed.names(&it));
+    let names = ["localhost", "127.0.0.1", "::1", "0.0.0.0"].into_iter().filter(|name| !is_listed(name));
+    names.chain([own.as_str()]).collect::<Vec<_>>().join(",")
 }

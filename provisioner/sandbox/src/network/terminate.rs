@@ -1,6 +1,8 @@
 //! A tunnel whose TLS ends at the proxy, so that keys can be put into its requests.
 
+use std::cmp::Reverse;
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{ACCEPT_ENCODING, CONNECTION, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
@@ -98,8 +100,8 @@ struct Connection<'a> {
     proxy: &'a Proxy,
     to: &'a Destination,
     tls_name: Option<String>,
-    /// Kept between requests, with whether a key was named for the host when it was made.
-    server: Mutex<Option<(SendRequest<Incoming>, bool)>>,
+    /// Kept between requests, with the rules under which it was made.
+    server: Mutex<Option<(SendRequest<Incoming>, Arc<Rules>)>>,
     upgrade: Mutex<Option<(OnUpgrade, OnUpgrade, Mask)>>,
 }
 
@@ -113,14 +115,16 @@ impl Connection<'_> {
             .map_err(|cause| Denial::Refused(format!("a request to {to} was not sent, since {cause}")))?;
         let rules = self.proxy.policy.rules().await;
         let swapped = self.swap(&mut head, &rules).await?;
-        let keys: Vec<_> = rules.keys_for(to).collect();
+        let mut keys: Vec<_> = rules.keys_for(to).collect();
+        // One value may be part of another.
+        keys.sort_by_key(|key| Reverse(key.value.as_ref().map_or(0, String::len)));
         if !keys.is_empty() {
             // An echoed value cannot be found in what is compressed.
             head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
         }
 
-        let mut server = self.server(&rules, !keys.is_empty()).await?;
+        let mut server = self.server(&rules).await?;
         for key in swapped {
             self.record(key, &head, "swapped").await;
         }
@@ -130,7 +134,7 @@ impl Connection<'_> {
             *self.upgrade.lock() = Some((client_upgrade, hyper::upgrade::on(&mut response), mask_of(&keys)));
             keep_only_upgrade(response.headers_mut());
         } else {
-            *self.server.lock() = Some((server, !keys.is_empty()));
+            *self.server.lock() = Some((server, rules.clone()));
             remove_hop_by_hop(response.headers_mut());
         }
         mask_response(response, &keys).map_err(|cause| Denial::Failed(format!("{to} was reached, but {cause}")))
@@ -157,10 +161,10 @@ impl Connection<'_> {
     }
 
     /// The earlier connection, unless it has ended or the operator has changed what is allowed.
-    async fn server(&self, rules: &Rules, has_key: bool) -> Result<SendRequest<Incoming>, Denial> {
+    async fn server(&self, rules: &Arc<Rules>) -> Result<SendRequest<Incoming>, Denial> {
         let earlier = self.server.lock().take();
-        if let Some((mut server, had_key)) = earlier
-            && had_key == has_key
+        if let Some((mut server, its_rules)) = earlier
+            && Arc::ptr_eq(&its_rules, rules)
             && server.ready().await.is_ok()
         {
             return Ok(server);
