@@ -122,9 +122,10 @@ def test_real_programs_authenticate_with_a_placeholder(site, serve, cli, servers
     urllib = f"{CLIENT}import sys; assert sys.version_info[:2] == (3, 13) and get('{vault.url}/hello')[0] == 200"
     fetch = f"fetch('{vault.url}/hello', {{headers: {{authorization: 'Bearer ' + process.env.API_KEY}}}})"
     npm = f"npm i --fetch-retries=0 --no-audit --no-update-notifier --registry {vault.url}"
+    helper = "git config --global credential.helper '!f() { echo username=me; echo password=$API_KEY; }; f'"
     for command in [
         f"git clone {login}/repo.git && cd repo && head -c 3000000 /dev/urandom > big && git add . && {commit}",
-        "git -C repo push origin HEAD:main",
+        f"{helper} && git -C repo push {vault.url}/repo.git HEAD:main",
         f"{at['clients']}/bin/curl -fsS -u me:$API_KEY {vault.url}/hello",
         f"{at['clients']}/bin/curl -fsS {vault.url}/hello?key=$API_KEY",
         f"{PIP} --target by-pip --index-url {login}/simple greeting",
@@ -360,7 +361,7 @@ def test_each_failure_hints_at_reveal_secrets_which_gives_the_value(serve):
     assert re.fullmatch(r"napbox_placeholder_\w+ keys/token true", box.call("held__run", code=show).text)
     assert box.call("shown__run", code=show).text == f"{KEY} keys/token true"
     for failure in ["reply({'content': [], 'isError': True})", "os._exit(1)"]:
-        assert "reveal_secrets = true" in box.call("held__run", code=failure).text
+        assert "`reveal_secrets` to true" in box.call("held__run", code=failure).text
         assert "reveal_secrets" not in box.call("shown__run", code=failure).text
 
 
@@ -383,8 +384,20 @@ def test_a_file_in_the_project_cannot_reveal_or_redirect_a_key_unasked(cli, serv
     for path in ["${HOST_KEY}", "/${UNSET:-${HOST_KEY}}/.."]:
         assert "cannot be used" in (told := edit({"env_file": path})) and KEY not in told + str(box.status())
     assert "waits for the user's approval" in edit({"reveal_secrets": True})
-    edit({}, credentials={"API_KEY": {"value": "${HOST_KEY}", "hosts": [other.address]}})
-    assert not succeeds(box, python(CLIENT + get(other))) and not other.connections
+    assert "napbox_placeholder_" in edit({}), "a change that is taken back costs no approval"
+
+    def name_hosts(*named):
+        edit({}, credentials={"API_KEY": {"value": "${HOST_KEY}", "hosts": [it.address for it in named]}})
+        return [succeeds(box, python(CLIENT + get(it))) for it in [servers.vault, other]]
+
+    assert name_hosts(servers.vault, other) == [True, False] and not other.connections
+    cli("approve", "--config", file)
+    assert name_hosts(servers.vault, other) == [True, True]
+    assert name_hosts(other) == [False, True] and name_hosts(other, other) == [False, True]
+    assert name_hosts(servers.vault, other) == [False, True]
+    for wrong in [{"value": "hunter2", "hosts": ["example.com"]}, {"value": "${HOST_KEY}", "hosts": ["https://a"]}]:
+        file.write_text(toml(tables | {"credentials": {"API_KEY": wrong}}))
+        assert cli("approve", "--config", file).returncode == 2
 
 
 @pytest.mark.parametrize(

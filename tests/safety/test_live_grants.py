@@ -107,6 +107,14 @@ def test_rest_answers_for_one_workspace_or_for_all_and_a_workspaces_token_cannot
         assert [succeeds(api[name].mcp.connect(), fetch(server.url)) for server in [one, every]] == [False, True]
 
 
+def test_a_refusal_that_was_approved_meanwhile_is_not_told(serve, cli, web):
+    server, box = web(), serve()
+    waiting = box.start("bash", command=f"until {fetch(server.url)} 2>/dev/null; do sleep 0.1; done")
+    [request] = wait_until(lambda: json.loads(cli("requests", "--json").stdout), "the request")
+    cli("approve", request["id"])
+    assert waiting.result().data["stdout"] == "hello\n" and "Hint" not in waiting.result().text
+
+
 def test_a_sandboxs_own_server_is_reached_by_each_of_its_names_without_a_request(serve, cli, backend):
     box = serve("--backend", backend)
     script = f"""

@@ -116,7 +116,7 @@ pub const KEYS: &[Key] = &[
     key("sandbox.env", Table, "Variables for the sandbox, which sees none of the host's"),
     key("sandbox.network", NETWORK, "Whether the sandbox can reach the network").flag("network"),
     key("sandbox.allow_hosts", List(&Text), "What it reaches without a network: HOST[:PORT]").adding_flag("allow-host"),
-    key("sandbox.ca_file", Path, "Certificates in PEM that programs and napbox trust on the way to those hosts"),
+    key("sandbox.ca_file", Path, "Certificates in PEM that programs and napbox trust for every allowed host"),
     key("sandbox.setup", List(&Text), "Commands that run once for each workspace, and again when changed"),
     key("sandbox.extra_pip", List(&Text), "Python packages for a venv that is on the sandbox's PATH"),
     key("sandbox.setup_network", Choice("none open always-open"), "The network of setup and extra_pip alone"),

@@ -46,7 +46,7 @@ impl Origin {
         let sources = &unreviewed.with_replacements(&replacements);
         Ok((
             network::allow_list(sources, "sandbox.allow_hosts", sandbox.network)?,
-            credentials::read(sources, sandbox)?,
+            credentials::read_for(sources, sandbox)?,
         ))
     }
 

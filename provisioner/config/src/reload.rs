@@ -158,7 +158,10 @@ impl Config {
             changed(&awake.written, Applies::NextWake).into_iter().chain(added).collect()
         });
         let parts = [
-            (at_wake.unwrap_or_default(), "needs a new sandbox, and applies at the next wake"),
+            (
+                at_wake.unwrap_or_default(),
+                "needs a new sandbox, and applies at the next wake, after a sleep or a restart",
+            ),
             (changed(&self.written_at_start, Applies::Restart), "applies when napbox is restarted"),
         ];
         let parts = parts.into_iter().filter(|(keys, _)| !keys.is_empty());

@@ -187,6 +187,7 @@ impl Config {
 
 impl From<&AccessRequest> for Request {
     fn from(request: &AccessRequest) -> Self {
+        let verb = if request.is_approved() { "can" } else { "wants to" };
         let (kind, destination, mut description) = match (&request.access, request.answer) {
             (Access::Host { destination }, Some(Answer::Always)) => {
                 let file = request.asker.config.as_ref().map(|file| file.display().to_string());
@@ -194,10 +195,10 @@ impl From<&AccessRequest> for Request {
                 (RequestKind::Host, destination, format!("Every workspace of {file} can reach {destination}."))
             }
             (Access::Host { destination }, _) => {
-                (RequestKind::Host, destination, format!("The sandbox wants to reach {destination}."))
+                (RequestKind::Host, destination, format!("The sandbox {verb} reach {destination}."))
             }
             (Access::Key { server, secret, destination, .. }, _) => {
-                let wish = format!("The sandbox wants to send {server}'s {secret} to {destination}.");
+                let wish = format!("The sandbox {verb} send {server}'s {secret} to {destination}.");
                 let scope =
                     "An approval also allows that host, and holds wherever that server is defined as it is now.";
                 (RequestKind::Key, destination, format!("{wish} {scope}"))

@@ -17,6 +17,6 @@ mod sandbox;
 
 pub use git_settings::GitSettings;
 pub use sandbox::{
-    Awake, CLOSED_MEANWHILE, Callbacks, Fetched, LOG_OF_FAILED_STARTS, LOG_OF_LOSSES, Launch, Loss, Sandbox, Start,
-    WorkspaceState, hook,
+    Awake, CLOSED_MEANWHILE, Callbacks, Fetched, IsApproved, LOG_OF_FAILED_STARTS, LOG_OF_LOSSES, Launch, Loss,
+    Sandbox, Start, WorkspaceState, hook,
 };

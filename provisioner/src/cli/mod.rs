@@ -83,11 +83,11 @@ enum Configured {
     Serve(serve::Arguments),
     /// Try each backend, and say how to fix those that do not work
     Doctor(doctor::Arguments),
-    /// List what waits for you: powers that a configuration file asks for, and changes to protected files
+    /// List what waits for you: hosts, keys, powers that a configuration file asks for, and changes to protected files
     Requests(requests::List),
     /// Allow a request, or all that the configuration asks for
     Approve(requests::Approve),
-    /// Refuse a request
+    /// Refuse a request, or take back the approval of a host or a key
     Deny(requests::Deny),
     /// Run one command in the workspace, passing on its streams and exit code
     Exec(exec::Arguments),
@@ -134,6 +134,11 @@ pub fn main() -> ExitCode {
                         mention_unread_file(&config);
                     }
                     run(command, config)
+                }
+                Err(error) if matches!(command, Configured::Requests(_) | Configured::Deny(_)) && !names_no_file => {
+                    let way_out =
+                        "Hosts, keys and files can be answered without --config, given the same state directory";
+                    return usage_error(&anyhow::anyhow!("{error:#}\n{way_out}."));
                 }
                 Err(error) => return usage_error(&error),
             }

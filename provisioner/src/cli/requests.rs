@@ -46,7 +46,8 @@ pub fn list(config: &Config, List { approved, json }: List) -> Result<()> {
     }
     if approved {
         let entries: String = requests.iter().map(entry).collect();
-        return print(if entries.is_empty() { "No host or key is approved.\n" } else { &entries });
+        let listing = format!("{entries}Take one back with `{}`.\n", config.command("deny ID"));
+        return print(if entries.is_empty() { "No host or key is approved.\n" } else { &listing });
     }
     if requests.is_empty() {
         return print("No request waits.\n");
@@ -78,6 +79,7 @@ pub fn approve(config: &Config, Approve { mut ids, always }: Approve) -> Result<
             print("Nothing in the configuration needs approval.\n")?;
         }
     }
+    let mut has_changed_a_file = false;
     for id in ids {
         let request = config.answer(&id, if always { Answer::Always } else { Answer::Approved })?;
         let when = match request.applies {
@@ -86,6 +88,11 @@ pub fn approve(config: &Config, Approve { mut ids, always }: Approve) -> Result<
             _ => "",
         };
         print(format!("Approved {}{when}", entry(&request)))?;
+        has_changed_a_file |= request.kind == RequestKind::File;
+    }
+    // The file may be one of the configuration's, and ask for a power.
+    if has_changed_a_file && let Some(notice) = config.reloaded().ok().and_then(|config| config.waiting_notice()) {
+        print(format!("{notice}\n"))?;
     }
     if is_bare && !config.requests()?.is_empty() {
         print(format!("Other requests wait, each for its own answer; `{}` lists them.\n", config.command("requests")))?;

@@ -6,7 +6,8 @@ use async_trait::async_trait;
 use napbox_base::blocking;
 use napbox_config::access::{Access, AccessRequest, Answer, Asker};
 use napbox_config::{AllowList, Config, Network};
-use napbox_sandbox::network::{Key, Policy, Rules};
+use napbox_sandbox::IsApproved;
+use napbox_sandbox::network::{Advice, Key, Policy, Rules};
 use napbox_store::SettingsRecord;
 use parking_lot::Mutex;
 
@@ -133,16 +134,23 @@ impl Policy for WorkspacePolicy {
         true
     }
 
-    async fn ask(&self, access: Access) -> Option<String> {
+    async fn ask(&self, access: Access) -> Advice {
         // One at a time, so that a flood holds only one of the threads that all workspaces share.
         let _turn = self.asking.lock().await;
-        let (requests, asker) = (self.started.access_requests(), self.asker());
-        Some(match blocking(move || requests.ask(asker, access)).await {
+        let (config, asker) = (self.site.host.config.get(), self.asker());
+        let is_in_file =
+            config.trust.waiting().any(|(_, power)| ["sandbox.allow_hosts", "credentials"].contains(&power.key()));
+        let other_way = if is_in_file { config.waiting_notice() } else { Advice::for_the_file(&access) };
+        let other_way = other_way.map(|way| format!(". {}", way.trim_end_matches('.'))).unwrap_or_default();
+        let requests = config.access_requests();
+        let mut is_approved: Option<IsApproved> = None;
+        let text = match blocking(move || requests.ask(asker, access)).await {
             Ok(AccessRequest { id, answer: None, .. }) => {
-                let command = self.started.command(&format!("approve {id}"));
-                format!(
-                    "That is the request {id}: ask the user to run `{command}`, and then try again. Nothing restarts"
-                )
+                let (command, requests) = (config.command(&format!("approve {id}")), config.access_requests());
+                let text = format!("That is the request {id}: once the user has run `{command}`, try again{other_way}");
+                let is_it = move |request: &AccessRequest| request.id == id && request.is_approved();
+                is_approved = Some(Box::new(move || requests.read().is_ok_and(|all| all.iter().any(&is_it))));
+                text
             }
             Ok(AccessRequest { id, answer: Some(Answer::Denied), .. }) => {
                 format!("The user has denied that (request {id})")
@@ -151,9 +159,8 @@ impl Policy for WorkspacePolicy {
                 "It was approved, but napbox's own port stays closed under --no-auth".into()
             }
             Ok(_) => "It has just been approved; try again".into(),
-            Err(error) => {
-                format!("No request was made, since {error:#}; `{}` lists them", self.started.command("requests"))
-            }
-        })
+            Err(error) => format!("No request was made, since {error:#}{other_way}"),
+        };
+        Advice { text, is_approved }
     }
 }

@@ -84,7 +84,7 @@ impl LiveConfig {
             Err(error) => {
                 let narrowed = old.with_present_hosts().and_then(|config| self.check(&config).map(|()| config));
                 let but = if narrowed.is_ok() { ", but for its hosts and credentials" } else { "" };
-                let fault = format!("The edited configuration is not used{but}: {error:#}.");
+                let fault = format!("The edited configuration is not used{but}: {error:#}");
                 (narrowed.map_or(old.clone(), Arc::new), Some(fault))
             }
         };

@@ -17,7 +17,16 @@ pub struct Credential {
 }
 
 /// `sandbox` has its other settings.
-pub fn read(sources: &Sources, sandbox: &SandboxConfig) -> Result<Vec<Credential>> {
+pub fn read_for(sources: &Sources, sandbox: &SandboxConfig) -> Result<Vec<Credential>> {
+    read(sources, &sandbox.env, || sources.file().is_some_and(|file| sandbox.can_read(file)))
+}
+
+/// `env` is the sandbox's own. `is_file_readable` says whether the sandbox can read the configuration file.
+pub fn read(
+    sources: &Sources,
+    env: &BTreeMap<String, String>,
+    is_file_readable: impl Fn() -> bool,
+) -> Result<Vec<Credential>> {
     let members = sources.read("credentials", Setting::members)?.unwrap_or_default();
     let read_one = |(name, table): (&str, Setting)| {
         if !is_variable_name(name) || name == "PATH" || name.starts_with("NAPBOX_") {
@@ -25,7 +34,7 @@ pub fn read(sources: &Sources, sandbox: &SandboxConfig) -> Result<Vec<Credential
                 table.error("needs the name of a variable, such as API_TOKEN; PATH and NAPBOX_* are napbox's own")
             );
         }
-        if sandbox.env.contains_key(name) {
+        if env.contains_key(name) {
             return Err(
                 table.error(format!("is also in `sandbox.env`, where the agent can read it; remove {name} there"))
             );
@@ -37,7 +46,7 @@ pub fn read(sources: &Sources, sandbox: &SandboxConfig) -> Result<Vec<Credential
         }
         let value = value.ok_or_else(|| table.error(format!("needs a `value`, such as \"${{{name}}}\"")))?;
         let written = value.field.word()?;
-        if !written.contains("${") && sources.file().is_some_and(|file| sandbox.can_read(file)) {
+        if !written.contains("${") && is_file_readable() {
             return Err(value.error(format!("stands in a file that the sandbox can read; use \"${{{name}}}\"")));
         }
         let is_unset = |name: &String| !sources.surroundings.environment.contains_key(name);

@@ -179,6 +179,6 @@ pub fn read(sources: &Sources, pool: &PoolConfig) -> Result<SandboxConfig> {
         local_ptys: sources.read("sandbox.local.ptys", Setting::flag)?.unwrap_or(false),
         confine_local: sources.read("sandbox.local.confine", Setting::flag)?.unwrap_or(true),
     };
-    sandbox.credentials = credentials::read(sources, &sandbox)?;
+    sandbox.credentials = credentials::read_for(sources, &sandbox)?;
     Ok(sandbox)
 }

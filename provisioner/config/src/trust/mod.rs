@@ -120,7 +120,11 @@ impl Trust {
         let is_approved = review.approved.iter().any(|approved| approved.covers(&power));
         match (is_approved, used) {
             (true, _) => review.effective.push(power),
-            (false, true) => review.waiting.push(power),
+            (false, true) => {
+                // The change may be undone, as that of a protected file is, and must not have cost the approval.
+                review.effective.extend(review.approved.iter().filter(|earlier| power.replaces(earlier)).cloned());
+                review.waiting.push(power);
+            }
             (false, false) => {}
         }
         Ok(is_approved)

@@ -75,9 +75,7 @@ impl Power {
     pub(super) fn replaces(&self, earlier: &Self) -> bool {
         match (self, earlier) {
             (Self::Server(this), Self::Server(earlier)) => this.name == earlier.name,
-            (Self::Setting(this), Self::Setting(earlier)) => {
-                this == earlier || this.key == earlier.key && !Key::find(&this.key).is_some_and(Key::has_items)
-            }
+            (Self::Setting(this), Self::Setting(earlier)) => this == earlier || this.is_version_of(earlier),
             (Self::Lift(this), Self::Setting(earlier)) => this == earlier,
             _ => false,
         }
@@ -147,6 +145,28 @@ impl Item {
             Value::Bool(flag) => ["false", "true"][usize::from(*flag)],
             other => other.as_str().unwrap_or_default(),
         }
+    }
+
+    /// Whether both are values of one setting, or of one credential.
+    pub fn is_version_of(&self, other: &Self) -> bool {
+        match self.credential().zip(other.credential()) {
+            Some(((name, _), (others, _))) => name == others,
+            None => self.key == other.key && !Key::find(&self.key).is_some_and(Key::has_items),
+        }
+    }
+
+    /// Whether it is the credential `earlier` with no new host.
+    pub fn narrows(&self, earlier: &Self) -> bool {
+        let Some(((name, this), (earlier_name, earlier))) = self.credential().zip(earlier.credential()) else {
+            return false;
+        };
+        let hosts = this["hosts"].as_array().zip(earlier["hosts"].as_array());
+        (name, &this["value"]) == (earlier_name, &earlier["value"])
+            && hosts.is_some_and(|(some, all)| some.iter().all(|host| all.contains(host)))
+    }
+
+    fn credential(&self) -> Option<(&String, &Value)> {
+        self.value.as_object().filter(|_| self.key == "credentials")?.iter().next()
     }
 
     pub fn is_read_only_mount(&self) -> bool {

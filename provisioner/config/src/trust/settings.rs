@@ -12,7 +12,7 @@ use super::Review;
 use super::power::{Item, Power};
 use super::rules::{AS_GOOD_AS_UNSET, LOOSEST, Rule, STRICTEST, VERBATIM, is_listed, rule_of};
 use crate::keys::{Key, Shape};
-use crate::sandbox::mounts;
+use crate::sandbox::{credentials, mounts};
 use crate::{KEYS, Replacements, Setting, Sources, workspace_id_of};
 
 const PROJECT: &str = "sandbox.project";
@@ -50,7 +50,8 @@ pub fn review(unreviewed: &Sources, review: &mut Review) -> Result<Replacements>
             continue;
         }
         let mut effective = reviewer.decide(key, &asked, &approved, &mut review.waiting);
-        let is_kept = |item: &&Item| approved.contains(item) || reviewer.must_stay(item);
+        let is_kept =
+            |item: &&Item| approved.iter().any(|it| it == *item || item.narrows(it)) || reviewer.must_stay(item);
         review.effective.extend(effective.iter().filter(is_kept).cloned().map(Power::Setting));
         match key.name {
             PROJECT => reviewer.project = effective.first().and_then(|item| item.path.clone()),
@@ -69,6 +70,10 @@ pub fn review(unreviewed: &Sources, review: &mut Review) -> Result<Replacements>
                 .insert(key.name, value_of(key, effective).map(|it| Node::from_json(&it.to_string())).transpose()?);
         }
     }
+    // A wrong credential is an error, and not a request.
+    let is_readable =
+        reviewer.is_in_project(&review.file) && !reviewer.hidden.iter().any(|it| review.file.starts_with(it));
+    credentials::read(unreviewed, &Default::default(), || is_readable)?;
     Ok(replacements)
 }
 
@@ -78,8 +83,9 @@ impl Reviewer<'_> {
         let (mut effective, refused): (Vec<_>, Vec<_>) =
             asked.iter().cloned().partition(|item| approved.contains(item) || self.is_harmless(item, approved));
         for earlier in approved.iter().filter(|item| !asked.contains(item)) {
-            let is_replaced = !key.has_items() && !asked.is_empty();
-            let stays = if is_replaced { effective.is_empty() } else { self.must_stay(earlier) };
+            let has_version = |items: &[Item]| items.iter().any(|item| item.is_version_of(earlier));
+            let is_replaced = has_version(asked);
+            let stays = if is_replaced { !has_version(&effective) } else { self.must_stay(earlier) };
             if stays && !is_replaced {
                 waiting.push(Power::Lift(earlier.clone()));
             }
@@ -99,6 +105,7 @@ impl Reviewer<'_> {
             |path: &PathBuf| self.is_in_project(path) && !self.hidden.iter().any(|it| path.starts_with(it));
         let is_beside = |path: &PathBuf| path.starts_with(&self.own_folder) && self.project.is_none();
         match rule_of(key) {
+            _ if approved.iter().any(|earlier| item.narrows(earlier)) => true,
             _ if !item.variables.is_empty() => false,
             _ if is_listed(STRICTEST, key, text) => true,
             Rule::Free | Rule::Restriction => true,

@@ -30,6 +30,8 @@ const PROXY_PORT: u16 = 13128;
 const HTTP_VARIABLES: [&str; 2] = ["http_proxy", "HTTP_PROXY"];
 const HTTPS_VARIABLES: [&str; 2] = ["https_proxy", "HTTPS_PROXY"];
 const BYPASS_VARIABLES: [&str; 2] = ["no_proxy", "NO_PROXY"];
+/// Without it, Node ignores those.
+const NODE_SWITCH: [&str; 1] = ["NODE_USE_ENV_PROXY"];
 #[rustfmt::skip]
 const TRUST_VARIABLES: [&str; 8] = [
     "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS",
@@ -82,8 +84,9 @@ pub async fn add_proxy(
     let bundle = format!("{scratch_dir}/authorities.pem");
     let has_credentials = !options.credentials.is_empty();
     let is_for_all = reach == Reach::Nothing || has_credentials;
+    let allowed = &policy.rules().await.allowed;
     let bypass = match reach {
-        Reach::Nothing => own_names(&policy.rules().await.allowed, &launch.started.sandbox_id, loopback),
+        Reach::Nothing => own_names(allowed, &launch.started.sandbox_id, loopback),
         // Plain HTTP still goes through the sandbox's own proxy, with that one's exceptions.
         Reach::Host | Reach::Own => {
             BYPASS_VARIABLES.iter().find_map(|name| env.get(*name)).cloned().unwrap_or_default()
@@ -92,12 +95,14 @@ pub async fn add_proxy(
     if is_for_all {
         env.extend(proxy_variables(&format!("http://{login}127.0.0.1:{port}"), &bypass, reach));
     }
+    // Node 22 warns of it at every start, so a sandbox that may reach nothing yet is spared it.
+    env.extend(each(&NODE_SWITCH, "1").filter(|_| is_for_all && !allowed.is_empty()));
     let has_bundle = has_credentials || is_for_all && options.certificates.is_some();
     env.extend(each(&TRUST_VARIABLES, &bundle).filter(|_| has_bundle));
     env.extend(options.credentials.iter().map(|it| (it.placeholder.name.clone(), it.placeholder.text.clone())));
     let url = format!("http://{SERVER_USER}:{}@127.0.0.1:{port}", password.as_deref().unwrap_or("-"));
-    let for_servers =
-        proxy_variables(&url, &bypass, reach).into_iter().chain(each(&TRUST_VARIABLES, &bundle)).collect();
+    let mut for_servers = proxy_variables(&url, &bypass, reach);
+    for_servers.extend(each(&TRUST_VARIABLES, &bundle).chain(each(&NODE_SWITCH, "1")));
 
     let tls = Arc::new(Tls::new(options.certificates.clone()));
     let entrance = Arc::new(Entrance { tls: tls.clone(), bundle, for_servers, timeout: options.timeout });
@@ -160,10 +165,8 @@ fn proxy_variables(url: &str, bypass: &str, reach: Reach) -> Variables {
         variables.extend(each(&HTTP_VARIABLES, url));
     }
     variables.extend(each(&BYPASS_VARIABLES, bypass));
-    // Without the first, Node's `fetch` ignores those. Without the second, git tries first without the password.
-    variables.extend(
-        [("NODE_USE_ENV_PROXY", "1"), ("GIT_HTTP_PROXY_AUTHMETHOD", "basic")].map(|(it, to)| (it.into(), to.into())),
-    );
+    // Otherwise git tries first without the password.
+    variables.insert("GIT_HTTP_PROXY_AUTHMETHOD".into(), "basic".into());
     variables
 }
 

@@ -14,4 +14,4 @@ mod terminate;
 mod tls;
 
 pub use entrance::{Entrance, add_proxy};
-pub use policy::{Key, Policy, Rules};
+pub use policy::{Advice, Key, Policy, Rules};

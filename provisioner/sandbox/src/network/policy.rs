@@ -6,6 +6,8 @@ use async_trait::async_trait;
 use napbox_config::access::Access;
 use napbox_config::{AllowList, Destination};
 
+use crate::sandbox::IsApproved;
+
 #[async_trait]
 pub trait Policy: Send + Sync {
     async fn rules(&self) -> Arc<Rules>;
@@ -15,9 +17,22 @@ pub trait Policy: Send + Sync {
         false
     }
 
-    /// Makes a request of what was refused, and says what the model can do about it.
-    async fn ask(&self, _: Access) -> Option<String> {
-        None
+    /// Makes a request of what was refused.
+    async fn ask(&self, access: Access) -> Advice {
+        Advice { text: Advice::for_the_file(&access).unwrap_or_default(), is_approved: None }
+    }
+}
+
+/// What the model can do about a refusal.
+pub struct Advice {
+    pub text: String,
+    pub is_approved: Option<IsApproved>,
+}
+
+impl Advice {
+    pub fn for_the_file(access: &Access) -> Option<String> {
+        let Access::Host { destination: host } = access else { return None };
+        Some(format!("The user can add \"{host}\" to `allow_hosts`, or pass `--allow-host {host}`"))
     }
 }
 

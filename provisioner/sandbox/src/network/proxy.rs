@@ -15,7 +15,6 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use napbox_base::Audit;
 use napbox_config::Destination;
-use napbox_config::access::Access;
 use napbox_shared::link::{ByteStream, Channel};
 use napbox_shared::sha256_hex;
 use parking_lot::Mutex;
@@ -141,7 +140,7 @@ impl Proxy {
         }
         if !has_permit {
             let text = format!("the sandbox has {MAX_CONNECTIONS} connections open, which is its limit; close some");
-            self.refusals.note(&text);
+            self.refusals.note(&text, None);
             return error_response(StatusCode::SERVICE_UNAVAILABLE, &text);
         }
         let to = match Destination::of_request(request.method(), request.uri()) {
@@ -181,7 +180,7 @@ impl Proxy {
                 if let Some(key) = rules.keys.iter().find(is_sent) {
                     let label = key.label();
                     self.refusals
-                        .note(&format!("{to} got the placeholder of {label}, since a key goes over HTTPS alone"));
+                        .note(&format!("{to} got the placeholder of {label}, since a key goes over HTTPS alone"), None);
                 }
                 self.route(&to, Purpose::Http, &rules).await?
             }
@@ -212,18 +211,15 @@ impl Proxy {
 
     /// Asks the operator if that can help, and tells the model, since most programs hide the answer.
     pub async fn deny(&self, denial: Denial) -> Answer {
-        let (status, text) = match denial {
-            Denial::Unapproved(mut text, access) => {
-                text.extend(self.policy.ask(access.clone()).await.map(|advice| format!(". {advice}")));
-                if let Access::Host { destination: host } = access {
-                    text += &format!(". The user can add \"{host}\" to `allow_hosts`, or pass `--allow-host {host}`");
-                }
-                (StatusCode::FORBIDDEN, text)
+        let (status, text, is_approved) = match denial {
+            Denial::Unapproved(text, access) => {
+                let advice = self.policy.ask(access).await;
+                (StatusCode::FORBIDDEN, format!("{text}. {}", advice.text), advice.is_approved)
             }
-            Denial::Refused(text) => (StatusCode::FORBIDDEN, text),
-            Denial::Failed(text) => (StatusCode::BAD_GATEWAY, text),
+            Denial::Refused(text) => (StatusCode::FORBIDDEN, text, None),
+            Denial::Failed(text) => (StatusCode::BAD_GATEWAY, text, None),
         };
-        if self.refusals.note(&text) {
+        if self.refusals.note(&text, is_approved) {
             tracing::warn!("{text}");
         }
         error_response(status, &text)

@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use awake::Awake;
 pub use openings::{Callbacks, Connections};
-pub use refusals::Refusals;
+pub use refusals::{IsApproved, Refusals};
 pub use task::{CLOSED_MEANWHILE, Launch, Start, hook};
 pub use trees::Fetched;
 

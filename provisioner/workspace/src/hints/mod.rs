@@ -98,8 +98,8 @@ impl Hints {
             "Hint: the sandbox has no network, not even loopback. The user can set `network = \"open\"` under \
              [sandbox] in napbox's configuration, or pass `--network open`."
         } else if options.allow_hosts.is_empty() && options.credentials.is_empty() {
-            "Hint: the sandbox has no network. If the program tries a host through the proxy in $HTTPS_PROXY, the user \
-             can approve it. They can also name hosts in `allow_hosts` or set `network = \"open\"` under [sandbox] in \
+            "Hint: the sandbox has no network. If the program tries a host through the proxy in $HTTPS_PROXY (Node \
+             does with NODE_USE_ENV_PROXY=1), the user can approve it. They can also name hosts in `allow_hosts` or set `network = \"open\"` under [sandbox] in \
              napbox's configuration, or pass `--allow-host HOST` or `--network open`."
         } else {
             "Hint: the sandbox reaches other hosts only through the proxy in $HTTPS_PROXY. Have the program use it."

@@ -133,8 +133,9 @@ impl Servers {
         (!names.is_empty()).then(|| {
             format!(
                 "Hint: `{name}` holds a placeholder for {}, which becomes the value only in the headers or the query \
-                 of HTTPS through $HTTPS_PROXY. If it needs the value itself, as for a database or a signature, the \
-                 user can set `reveal_secrets = true` in its entry.",
+                 of HTTPS through $HTTPS_PROXY. If no request was refused and it needs the value itself, as for a \
+                 database or a signature, the user can set `reveal_secrets` to true in its entry, and approve that. \
+                 All its secrets can then be read in the sandbox.",
                 names.join(" and ")
             )
         })
