@@ -23,22 +23,24 @@ const SYSTEM_BUNDLES: [&str; 4] = [
 /// The wait after a failed accept, usually for descriptors to be freed.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
-pub async fn offer_proxy(port: u16, link: Link) -> Result<()> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
+pub fn listen(port: u16) -> Result<TcpListener> {
+    let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port));
     let listener = listener.with_context(|| format!("cannot listen on the sandbox's port {port} for the proxy"))?;
-    tokio::spawn(async move {
-        loop {
-            let Ok((stream, _)) = listener.accept().await else {
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-                continue;
-            };
-            stream.set_nodelay(true).ok();
-            // While every channel is taken, further connections wait in the kernel and cost no descriptor.
-            let Ok(channel) = link.open(&Opening::Proxy).await else { return };
-            tokio::spawn(channel.splice(stream));
-        }
-    });
-    Ok(())
+    listener.set_nonblocking(true)?;
+    Ok(listener.try_into()?)
+}
+
+pub async fn carry_to_proxy(listener: TcpListener, link: Link) {
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        stream.set_nodelay(true).ok();
+        // While every channel is taken, further connections wait in the kernel and cost no descriptor.
+        let Ok(channel) = link.open(&Opening::Proxy).await else { return };
+        tokio::spawn(channel.splice(stream));
+    }
 }
 
 pub fn write_bundle(Trust { path, certificates }: &Trust) -> Result<()> {

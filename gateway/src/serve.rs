@@ -56,12 +56,16 @@ pub async fn serve(stream: impl ByteStream, lease: Option<Duration>) -> anyhow::
             .and_then(|()| fs::write(&path, text))
             .context(format!("cannot write {path}"))?;
     }
+    let proxy = settings.proxy_port.map(network::listen).transpose()?;
     process::start_reaper().context("cannot supervise processes")?;
     let mut terminate = signal(SignalKind::terminate())?;
 
     link::send_hello(&mut stream, &Reply::Ok(Ready {})).await?;
 
     let (link, mut incoming) = Link::start(stream, End::Gateway);
+    if let Some(listener) = proxy {
+        tokio::spawn(network::carry_to_proxy(listener, link.clone()));
+    }
     let commands = Commands::new(&settings);
     let servers = Arc::new(mcp::Servers::new(&settings));
     let gateway = Arc::new(Gateway { settings, commands, servers, link, lease, working: CancellationToken::new() });
@@ -116,7 +120,6 @@ impl Gateway {
                 let folder = settings.env[mcp::script::FOLDER_VARIABLE].as_ref();
                 reply(channel, async { mcp::offer_tools(folder, self.servers.clone(), self.link.clone()) }).await
             }
-            Request::OfferProxy(port) => reply(channel, network::offer_proxy(port, self.link.clone())).await,
             Request::Trust(trust) => reply(channel, async { network::write_bundle(&trust) }).await,
             Request::Dial(destination) => network::dial(destination, channel).await,
             Request::Connect(port) => network::connect(port, channel).await,

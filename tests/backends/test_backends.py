@@ -109,11 +109,11 @@ def test_a_failure_for_want_of_network_gets_the_setting(serve, backend):
     assert "notes" not in serve("--backend", backend, "--network", "open").call("bash", command=failure).data
 
 
-def test_local_says_why_loopback_and_tmp_fail(serve, machine):
+def test_local_says_why_the_network_and_tmp_fail(serve, machine):
     require_backend("local")
     box = serve("--backend", "local")
     # The socket is refused before any address is used.
-    assert "not even loopback" in box.call("bash", command=python("import socket; socket.socket()")).text
+    assert "has no network" in box.call("bash", command=python("import socket as s; s.socket(type=s.SOCK_DGRAM)")).text
     assert "$TMPDIR" in box.call("bash", command=f"echo > /tmp/{machine.root.name}.txt").text
 
 

@@ -89,7 +89,7 @@ def test_an_empty_project_gets_a_file_whose_suggestions_are_valid(init, machine)
 
 def test_every_clients_servers_are_named_and_turned_off_and_no_secret_is_copied(init, cli, machine):
     def server():
-        return {"command": "npx", "args": ["--key=hunter2"], "env": {"API_TOKEN": "hunter2"}}
+        return {"command": "npx", "args": ["--key=hunter2"], "env": {"API_TOKEN": "hunter2", "DB_PASSWORD": "hunter22"}}
 
     wiki = {"url": "https://me:hunter2@wiki.example.com", "headers": {"Authorization": "hunter2"}}
     write_file(machine.cwd / ".mcp.json", servers(shared=server()))
@@ -100,7 +100,8 @@ def test_every_clients_servers_are_named_and_turned_off_and_no_secret_is_copied(
     write_file(machine.home / ".codex/config.toml", '[mcp_servers."a b"]\ncommand = "true"\nenv.KEY = "hunter2"')
     output = init().stdout
     assert "hunter2" not in output + (machine.cwd / "napbox.toml").read_text()
-    assert "the agent can read its API_TOKEN" in output and "the sandbox has no network" in output
+    assert "with a placeholder for its API_TOKEN." in output and "the sandbox has no network" in output
+    assert re.search(r"placeholder for its DB_PASSWORD, .*reveal_secrets", output)
     listed = json.loads(cli("mcp", "list", "--json", "--config", "napbox.toml").stdout)
     assert {server["name"] for server in listed} == {"shared", "wiki", "own", "cursors", "desktops", "a b"}
 

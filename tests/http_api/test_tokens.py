@@ -19,6 +19,9 @@ FOR_THE_OPERATOR = {
     "purge_history",
     "delete_checkpoint",
     "fork",
+    "list_requests",
+    "approve_request",
+    "deny_request",
 }
 
 
@@ -28,7 +31,7 @@ def api(http):
 
 
 def status_of(api, method, path, workspace):
-    filled = path.format(id=workspace, name="a", path="a", session="a", token_id="a", checkpoint="1")
+    filled = path.format(id=workspace, name="a", path="a", session="a", token_id="a", checkpoint="1", request="none")
     return api.client.request(method, filled).status_code
 
 

@@ -381,10 +381,10 @@ def test_a_file_in_the_project_cannot_reveal_or_redirect_a_key_unasked(cli, serv
 
     assert "napbox_placeholder_" in edit({"env": {"X": "a${HOST_KEY}b"}}) and run(box, get(servers.vault)) == "200\n"
     assert "in its `command` or `cwd`" in edit({"cwd": "${HOST_KEY}"})
-    for path in ["${HOST_KEY}", "/${UNSET:-${HOST_KEY}}/.."]:
-        assert "cannot be used" in (told := edit({"env_file": path})) and KEY not in told + str(box.status())
     assert "waits for the user's approval" in edit({"reveal_secrets": True})
     assert "napbox_placeholder_" in edit({}), "a change that is taken back costs no approval"
+    for path in ["${HOST_KEY}", "/${UNSET:-${HOST_KEY}}/.."]:
+        assert "cannot be used" in (told := edit({"env_file": path})) and KEY not in told + str(box.status())
 
     def name_hosts(*named):
         edit({}, credentials={"API_KEY": {"value": "${HOST_KEY}", "hosts": [it.address for it in named]}})

@@ -197,11 +197,12 @@ def test_an_approved_edit_holds_at_once_or_says_that_it_waits_for_the_next_wake(
 
 def test_a_broken_edit_leaves_the_configuration_as_it_was(serve, machine, web):
     server = web()
-    file = write_file(machine.root / "own.toml", toml({"sandbox": {"allow_hosts": [server.address]}}))
+    sandbox = {"allow_hosts": [server.address]}
+    file = write_file(machine.root / "own.toml", toml({"sandbox": sandbox}))
     box = serve("--config", file)
     for change, said in [
         (lambda: file.write_text("[sandbox\n"), "line 1"),
-        (lambda: file.write_text(toml({"sandbox": {"project": str(machine.cwd)}})), "takes a restart"),
+        (lambda: file.write_text(toml({"sandbox": sandbox | {"project": str(machine.cwd)}})), "takes a restart"),
         (file.unlink, "its file is gone"),
     ]:
         change()

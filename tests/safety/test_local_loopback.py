@@ -142,4 +142,7 @@ def test_where_the_kernel_cannot_they_are_refused_by_name_and_a_server_gets_no_v
     config = mcp_config(s=scripted_server(env={"TOKEN": "made-up-key"}))
     with Box(machine, [*WITHOUT_GETFD, *machine.command("serve", "--backend", "local", config=config)]) as box:
         assert box.call("s__run", code="say(os.environ['TOKEN'])").text.startswith("napbox_placeholder_")
-        assert run(box, "print(outcome(socket.socket))") == ["ENETUNREACH"]
+        assert "not even loopback" in box.call("bash", command=python("import socket; socket.socket()")).text
+    config = mcp_config(web=full_server("--http", "8000", url="http://localhost:8000/mcp"))
+    with Box(machine, [*WITHOUT_GETFD, *machine.command("serve", "--backend", "local", config=config)]) as box:
+        assert "no loopback" in box.call("web__echo", text="").text

@@ -98,6 +98,7 @@ def test_a_repository_is_sent_no_variable_until_that_is_approved(user, site, ent
         {"envFile": "~/keys.env"},
         {"envFile": "link.env"},
         {"env": {"A": "${MY_KEY}"}},
+        {"env": {"A": "${MY_KEY}"}, "reveal_secrets": True},
         {"env_vars": ["MY_KEY"]},
         {"args": ["-c", "echo ${MY_KEY} > got"]},
     ],
@@ -105,11 +106,14 @@ def test_a_repository_is_sent_no_variable_until_that_is_approved(user, site, ent
 def test_its_server_in_the_sandbox_gets_nothing_of_the_hosts_until_then(user, entry):
     (user.path / "link.env").symlink_to(write_file(user.machine.home / "keys.env", "A=made-up-key\n"))
     user.servers(s={"command": "sh", "args": ["-c", "env > got"], **entry})
-    assert "for the agent to read" in user.follow_the_readme() and not (user.path / "got").exists()
+    is_revealed = "envFile" in entry or "reveal_secrets" in entry
+    said = "for the agent to read" if is_revealed else "gets a placeholder for your variable MY_KEY"
+    assert said in user.follow_the_readme() and not (user.path / "got").exists()
     [request] = user.waiting()
     assert user.run("approve", request).returncode == 0
     user.run("mcp", "discover", *OWN)
-    assert "made-up-key" in (user.path / "got").read_text()
+    got = (user.path / "got").read_text()
+    assert ("made-up-key" in got, "napbox_placeholder_" in got) == (is_revealed, not is_revealed)
 
 
 @pytest.mark.parametrize("more", ["", 'state_dir = "state"\n', 'sandbox.project = "."\n'])
@@ -235,7 +239,8 @@ def test_a_setting_that_gives_more_of_the_host_is_described_and_off(user, settin
     assert words.replace("HOME", str(user.machine.home)) in " ".join(user.waiting().values())
     box = user.serve()
     assert "made-up-key" not in box.call("bash", command=f"env; cat {private} /workspace/private/key").text
-    assert box.status()["enforced"]["network"] and box.sh("pwd; echo $HTTPS_PROXY") == f"{user.path}\n\n"
+    assert box.status()["enforced"]["network"] and box.sh("pwd") == f"{user.path}\n"
+    assert "It has no network" in box.instructions
     assert box.sh("echo ${B:-unset}") == ("plain\n" if "env" in setting else "unset\n")
 
 

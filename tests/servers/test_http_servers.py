@@ -217,7 +217,6 @@ def test_a_server_that_the_agent_started_is_dialled_in_the_sandbox(serve):
 @pytest.mark.parametrize(
     ("backend_name", "url", "cause"),
     [
-        ("local", "http://localhost:{port}/mcp", "no loopback"),
         ("bubblewrap", "https://localhost:{port}/mcp", "no TLS"),
         ("bubblewrap", "http://mcp.example.invalid/mcp", "cannot look up"),
     ],

@@ -94,7 +94,7 @@ def test_no_secret_token_host_server_or_mount_travels_and_the_target_keeps_its_o
     first, second = api["first"], api["second"]
     first("PUT", json={"owner": "ada", "labels": {"a": "1"}, "env": {"A": "1"}, "secrets": {"KEY": "first-secret"}})
     first("PUT", "mcps/outside", json=scripted_server(location="host", env={"TOKEN": "in-the-entry"}))
-    first("PUT", "mcps/inside", json=scripted_server(env={"TOKEN": "${secret:KEY}"}))
+    first("PUT", "mcps/inside", json=scripted_server(env={"TOKEN": "${secret:KEY}"}, reveal_secrets=True))
     token = first("POST", "token")["token"]
     assert "first-secret" in first.mcp.connect().call("inside__run", code="say(os.environ['TOKEN'])").text
     second("PUT", json={"owner": "bob", "env": {"B": "2"}, "secrets": {"KEY": "second-secret"}})

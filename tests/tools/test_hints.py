@@ -106,21 +106,14 @@ def test_git_is_told_what_it_lacks(serve, machine):
     serve("--project", main).sh("git commit --allow-empty -m second")
 
 
-@pytest.mark.parametrize(
-    ("complaint", "advice"),
-    [
-        (
-            "ERROR: Could not find a suitable TLS CA certificate bundle, invalid path: /etc/ssl/certs/x",
-            "--network open",
-        ),
-        ("E: Unable to acquire the dpkg frontend lock (/var/lib/dpkg/lock-frontend)", "Install into the workdir"),
-    ],
-    ids=["pip", "apt"],
-)
-def test_an_installers_misleading_complaint_gets_the_real_cause(serve, backend, complaint, advice):
+def test_an_installers_misleading_complaint_gets_the_real_cause(serve, backend):
+    complaint = "E: Unable to acquire the dpkg frontend lock (/var/lib/dpkg/lock-frontend)"
     (hint,) = hints(serve("--backend", backend).call("bash", command="cat >&2", stdin=complaint))
-    # `local` has no allow-list.
-    assert advice in hint and ("--allow-host" in hint) == ("--network" in advice and backend != "local")
+    assert "Install into the workdir" in hint
+
+
+def test_a_sandbox_without_a_network_has_the_authorities_for_a_host_that_is_approved_later(serve, backend):
+    serve("--backend", backend).sh("grep -q CERTIFICATE /etc/ssl/certs/ca-certificates.crt")
 
 
 @pytest.mark.parametrize("is_relative", [True, False], ids=["relative", "absolute"])

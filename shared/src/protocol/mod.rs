@@ -32,6 +32,9 @@ pub struct Settings {
     pub max_processes: Option<u64>,
     /// Whether the host sends a new terminal to the gateway's standard error before each command that wants one.
     pub is_sent_terminals: bool,
+    /// Where the gateway listens on the sandbox's loopback. Each connection becomes a channel that begins with
+    /// [`Opening::Proxy`], and the gateway reads none of it.
+    pub proxy_port: Option<u16>,
     /// Texts that the gateway writes into `scratch_dir` as it starts, by their names.
     pub scratch_files: BTreeMap<String, String>,
 }
@@ -67,10 +70,6 @@ pub enum Request {
     ForgetServer(Box<ForgetServer>),
     /// Lets scripts call MCP tools, for which the gateway sends [`Callback`]s.
     OfferTools,
-    /// Has the gateway listen on this port of the sandbox's loopback. The reply is `()`.
-    ///
-    /// Each connection becomes a channel that begins with [`Opening::Proxy`]. The gateway reads none of it.
-    OfferProxy(u16),
     Trust(Trust),
     /// Connects to this port of the sandbox's loopback. After the reply, which is `()`, the channel is spliced.
     Connect(u16),
@@ -99,9 +98,7 @@ impl Request {
     pub fn can_change_files(&self) -> bool {
         let only_reads = matches!(self, Self::ListJobs | Self::ReadFile(_) | Self::Glob(_) | Self::Grep(_));
         let only_watches = matches!(self, Self::IsIdle(_) | Self::IdleTime | Self::Lease | Self::Track);
-        !only_reads
-            && !only_watches
-            && !matches!(self, Self::OfferProxy(_) | Self::Trust(_) | Self::Connect(_) | Self::Dial(_))
+        !only_reads && !only_watches && !matches!(self, Self::Trust(_) | Self::Connect(_) | Self::Dial(_))
     }
 }
 

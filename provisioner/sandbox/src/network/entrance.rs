@@ -80,7 +80,8 @@ pub async fn add_proxy(
     let password = listener.is_some().then(random_token);
     let login = password.as_ref().map(|password| format!("sandbox:{password}@")).unwrap_or_default();
 
-    let Settings { env, scratch_dir, .. } = &mut launch.started.settings;
+    let Settings { env, scratch_dir, proxy_port, .. } = &mut launch.started.settings;
+    *proxy_port = listener.is_none().then_some(port);
     let bundle = format!("{scratch_dir}/authorities.pem");
     let has_credentials = !options.credentials.is_empty();
     let is_for_all = reach == Reach::Nothing || has_credentials;
@@ -109,12 +110,8 @@ pub async fn add_proxy(
     let (dialer, this) = (Dialer::new(reach, own_proxy), entrance.clone());
     launch.on_ready.push(hook(move |awake| async move {
         let connections = awake.take_connections().context("the sandbox has a proxy already")?;
-        let is_in_sandbox = listener.is_none();
         tokio::spawn(Proxy::new(&awake, policy, dialer, tls, password, audit).serve(connections, listener));
-        if has_bundle {
-            this.write_bundle(&awake).await?;
-        }
-        if is_in_sandbox { this.ask(&awake, Request::OfferProxy(port)).await } else { Ok(()) }
+        if has_bundle { this.write_bundle(&awake).await } else { Ok(()) }
     }));
     Ok(Some(entrance))
 }
@@ -146,11 +143,8 @@ impl Entrance {
 
     async fn write_bundle(&self, awake: &Awake) -> Result<()> {
         let trust = Trust { path: self.bundle.clone(), certificates: self.tls.certificates_for_sandbox()? };
-        self.ask(awake, Request::Trust(trust)).await
-    }
-
-    async fn ask(&self, awake: &Awake, request: Request) -> Result<()> {
-        tokio::time::timeout(self.timeout, awake.ask(&request)).await.context("its gateway did not answer in time")?
+        let writing = tokio::time::timeout(self.timeout, awake.ask(&Request::Trust(trust))).await;
+        writing.context("its gateway did not answer in time")?
     }
 }
 
