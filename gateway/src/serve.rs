@@ -1,6 +1,7 @@
 //! Serves the host over the link, until the link closes or the lease runs out.
 
 use std::fs;
+use std::path::Path;
 use std::pin::pin;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -9,7 +10,8 @@ use std::time::Duration;
 use anyhow::Context;
 use napbox_shared::allocator;
 use napbox_shared::link::{self, ByteStream, Channel, End, Link, LinkError, Reply};
-use napbox_shared::protocol::{Ready, Request, Settings};
+use napbox_shared::protocol::{Ready, Request, Settings, Trust};
+use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::BufReader;
 use tokio::signal::unix::{SignalKind, signal};
@@ -26,6 +28,7 @@ struct Gateway {
     servers: Arc<mcp::Servers>,
     link: Link,
     lease: Lease,
+    trust: Mutex<Option<Trust>>,
     /// Cancelled by [`Request::Settle`].
     working: CancellationToken,
 }
@@ -68,7 +71,8 @@ pub async fn serve(stream: impl ByteStream, lease: Option<Duration>) -> anyhow::
     }
     let commands = Commands::new(&settings);
     let servers = Arc::new(mcp::Servers::new(&settings));
-    let gateway = Arc::new(Gateway { settings, commands, servers, link, lease, working: CancellationToken::new() });
+    let (trust, working) = Default::default();
+    let gateway = Arc::new(Gateway { settings, commands, servers, link, lease, trust, working });
     let mut lease_end = pin!(gateway.lease.expired());
     while let Some(channel) = tokio::select! {
         channel = incoming.recv() => channel,
@@ -95,6 +99,9 @@ impl Gateway {
 
     async fn handle(&self, request: Request, mut channel: Channel) -> Result<(), LinkError> {
         let settings = &self.settings;
+        if matches!(request, Request::Shell(_) | Request::Exec(_)) {
+            self.restore_bundle();
+        }
         match request {
             Request::Shell(shell) => reply(channel, self.commands.run(settings, shell)).await,
             Request::Job(request) => reply(channel, self.commands.act_on_job(request)).await,
@@ -120,7 +127,10 @@ impl Gateway {
                 let folder = settings.env[mcp::script::FOLDER_VARIABLE].as_ref();
                 reply(channel, async { mcp::offer_tools(folder, self.servers.clone(), self.link.clone()) }).await
             }
-            Request::Trust(trust) => reply(channel, async { network::write_bundle(&trust) }).await,
+            Request::Trust(trust) => {
+                let written = network::write_bundle(self.trust.lock().insert(trust));
+                reply(channel, async { written }).await
+            }
             Request::Dial(destination) => network::dial(destination, channel).await,
             Request::Connect(port) => network::connect(port, channel).await,
             Request::Tree(request) => trees::answer(settings, request, channel).await,
@@ -146,6 +156,13 @@ impl Gateway {
                 reply(channel, is_idle).await
             }
             Request::Lease => self.lease.take_renewals(channel).await,
+        }
+    }
+
+    /// A command may have emptied /tmp, and without this file no program trusts any host.
+    fn restore_bundle(&self) {
+        if let Some(trust) = self.trust.lock().as_ref().filter(|trust| !Path::new(&trust.path).exists()) {
+            network::write_bundle(trust).ok();
         }
     }
 

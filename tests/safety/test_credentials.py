@@ -268,6 +268,12 @@ def test_a_protocol_in_which_the_server_speaks_first_passes_to_a_named_host(serv
         assert run(box, f"print(plain_tunnel('{address}').recv(20))") == "b'220 hello'\n"
 
 
+def test_the_authority_outlasts_an_emptied_temporary_folder(serve, backend, servers):
+    box = serve("--backend", backend, config=toml(servers.tables()), env=ENV)
+    box.sh("rm -r $TMPDIR/* && ! test -e $SSL_CERT_FILE")
+    assert run(box, f"print(get('{servers.vault.url}/hello'))") == "(200, 'hello')\n"
+
+
 def test_the_operators_own_proxy_is_used(serve, servers):
     with Web(servers.folder) as proxy:
         box = serve(config=toml(servers.tables()), env=ENV | {"HTTPS_PROXY": f"http://me:hunter2@{proxy.address}"})

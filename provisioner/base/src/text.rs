@@ -1,7 +1,7 @@
 //! Truncating, flattening and escaping text.
 
 pub fn first_chars(text: &str, count: usize) -> String {
-    text.chars().take(count).collect()
+    if text.len() <= count { text.into() } else { text.chars().take(count).collect() }
 }
 
 /// The longest prefix of `text` that fits in `bytes`.

@@ -37,7 +37,9 @@ impl Text {
 /// Removes ANSI colour codes, which a file has if it was saved from a program's output.
 pub fn strip_ansi(text: &str) -> Cow<'_, str> {
     const START: &str = "\x1b[";
-    let Some((first, rest)) = text.split_once(START) else { return text.into() };
+    // One character is much quicker to look for, and each skill passes here at each start.
+    let found = text.contains('\x1b').then(|| text.split_once(START)).flatten();
+    let Some((first, rest)) = found else { return text.into() };
     let mut plain = first.to_owned();
     for piece in rest.split(START) {
         match piece.trim_start_matches(|letter| matches!(letter, '0'..='9' | ';' | ':')).strip_prefix(['m', 'K']) {

@@ -84,6 +84,10 @@ impl Awake {
         self.link.is_closed()
     }
 
+    pub fn has_callbacks(&self) -> bool {
+        self.callbacks.lock().is_some()
+    }
+
     /// Only the first caller gets them.
     pub fn take_callbacks(&self) -> Option<Callbacks> {
         self.callbacks.lock().take()

@@ -34,7 +34,8 @@ impl Servers {
     /// Enables `napbox-gateway call`, once per sandbox, if any server runs in the sandbox.
     async fn offer_tools_to_scripts(self: &Arc<Self>, awake: &Arc<Awake>) -> Result<()> {
         let mut offer = awake.offer_of_tools.lock().await;
-        if self.refresh().await.usable().any(|server| server.location == Location::Sandbox)
+        if awake.has_callbacks()
+            && self.refresh().await.usable().any(|server| server.location == Location::Sandbox)
             && let Some(incoming) = awake.take_callbacks()
         {
             tokio::spawn(answer_callbacks(Arc::downgrade(self), incoming));
