@@ -8,13 +8,13 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use crate::secrets::{DELIMITER, Secret, edit_texts};
-use crate::written_secrets::{self, Written, gets_placeholder, is_setting};
+use crate::written_secrets::{self, Written, gets_placeholder, is_setting, looks_random};
 
 /// Every placeholder starts so.
 pub const PLACEHOLDER_PREFIX: &str = "napbox_placeholder_";
 /// A shorter value would be found in unrelated text.
 const MIN_SEARCHED_BYTES: usize = 4;
-/// A value of this length is a copy of the secret wherever it stands.
+/// A value of this length is a copy of the secret if it stands elsewhere too.
 const MIN_COPY_BYTES: usize = 12;
 /// These are signed with, or sent in a body or outside HTTP.
 #[rustfmt::skip]
@@ -127,7 +127,11 @@ pub(crate) fn put_in(
     }
     for placeholder in &found.placeholders {
         if let Some(value) = placeholder.secret.value(&BTreeMap::new()).ok().filter(|it| it.len() >= MIN_COPY_BYTES) {
-            edit_texts(&mut definition.transport, |text, _| *text = text.replace(&value, &placeholder.text));
+            edit_texts(&mut definition.transport, |text, _| {
+                if *text == value || looks_random(&value) && !is_setting(text) {
+                    *text = text.replace(&value, &placeholder.text);
+                }
+            });
         }
     }
     Ok(found.placeholders)

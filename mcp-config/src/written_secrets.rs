@@ -42,6 +42,13 @@ pub fn is_setting(value: &str) -> bool {
     is_path || value.parse::<u16>().is_ok() || SWITCHES.iter().any(|word| value.eq_ignore_ascii_case(word))
 }
 
+/// Whether it could be a key, rather than a name or code.
+pub fn looks_random(word: &str) -> bool {
+    word.len() >= MIN_TOKEN_BYTES
+        && word.contains(|letter: char| letter.is_ascii_digit())
+        && word.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-+/=.".contains(letter))
+}
+
 /// `text` is the value of the variable, header or flag `label`. The places do not overlap.
 pub fn find<'t>(label: &str, text: &'t str) -> Vec<Written<'t>> {
     in_value(label, text, 0)
@@ -62,7 +69,9 @@ fn in_value<'t>(label: &str, text: &'t str, depth: usize) -> Vec<Written<'t>> {
     if let Ok(members) = serde_json::from_str::<BTreeMap<String, &RawValue>>(text) {
         return members.iter().flat_map(|(name, json)| in_member(name, json.get(), depth + 1)).collect();
     }
-    let is_one_word = !text.contains(is_break);
+    // A password may hold a quote or a semicolon, but `;name=` goes on with a connection string.
+    let is_list = text.split(';').skip(1).any(|part| part.contains('=') && !part.contains('@'));
+    let is_one_word = !text.contains(char::is_whitespace) && !is_list;
     match text.find(['=', ':']).map(|end| (&text[..end], &text[end..=end], &text[end + 1..])) {
         Some((_, ":", rest)) if is_one_word && rest.starts_with("//") => in_url(label, text),
         // `--token=x`, `TOKEN=x` or `Authorization: x`.
@@ -96,21 +105,30 @@ fn in_member<'t>(name: &str, json: &'t str, depth: usize) -> Vec<Written<'t>> {
     if place == value {
         return in_value(name, place, depth);
     }
-    Vec::from_iter((!in_value(name, &value, depth).is_empty()).then(|| Written {
-        name: name.into(),
-        place,
-        value: value.clone(),
-    }))
+    let locate = |inner: Written| {
+        let quoted = serde_json::Value::from(inner.place).to_string();
+        let escaped = &quoted[1..quoted.len() - 1];
+        let start = place.rfind(escaped)?;
+        Some(Written { place: &place[start..start + escaped.len()], name: inner.name, value: inner.value })
+    };
+    let found: Option<Vec<_>> = in_value(name, &value, depth).into_iter().map(locate).collect();
+    // With several secrets, or other escapes, all of it is kept back.
+    found.filter(|found| found.len() < 2).unwrap_or_else(|| vec![Written { name: name.into(), place, value }])
 }
 
 fn in_url<'t>(label: &str, url: &'t str) -> Vec<Written<'t>> {
     let (scheme, rest) = url.split_once("://").unwrap_or_default();
     let (address, query) = rest.split_once('?').unwrap_or((rest, ""));
     let login = address.split('/').next().and_then(|authority| authority.rsplit_once('@')).unwrap_or_default().0;
-    // Over HTTP, a token often stands as the user.
-    let token = (scheme.starts_with("http") && login.len() > MIN_TOKEN_BYTES).then_some(("token", login));
-    let login =
-        login.split_once(':').map(|(_, password)| ("password", password)).or(token).filter(|(_, it)| !it.is_empty());
+    let login = match login.split_once(':').unwrap_or((login, "")) {
+        // Over HTTP, a token often stands as the user.
+        (user, "" | "x-oauth-basic") => {
+            let is_token =
+                looks_random(user) && user.len() >= 2 * MIN_TOKEN_BYTES && address.matches(user).count() == 1;
+            (scheme.contains("http") && is_token).then_some(("token", user))
+        }
+        (_, password) => Some(("password", password)),
+    };
     let login = login.map(|(kind, place)| (format!("{label}_{kind}").trim_matches('_').to_owned(), place));
     let parameters = query.split('&').filter_map(|pair| pair.split_once('='));
     let parameters = parameters.filter(|(name, value)| gets_placeholder(name) && !is_setting(value));
@@ -122,21 +140,17 @@ fn in_url<'t>(label: &str, url: &'t str) -> Vec<Written<'t>> {
 
 /// For a shell's command or a connection string. It may be any code, which must stay as it is.
 fn in_words(text: &str) -> Vec<Written<'_>> {
-    let is_token = |word: &str| {
-        word.len() >= MIN_TOKEN_BYTES
-            && word.contains(|letter: char| letter.is_ascii_digit())
-            && word.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-+/=.".contains(letter))
-    };
     let words = text.split(is_break).filter(|word| !word.is_empty());
     let pairs = [""].into_iter().chain(words.clone()).zip(words);
     let found = pairs.map(|(before, word)| match word.split_once('=') {
         Some((name, value)) if gets_placeholder(name) && !name.contains(['/', '(']) => {
-            let is_password = name == "Password" && !value.starts_with('$');
-            if is_token(value) || is_password { whole(name.trim_start_matches('-'), value) } else { Vec::new() }
+            let is_password =
+                name.eq_ignore_ascii_case("password") && text.contains(';') && !text.contains(['(', '\n']);
+            if looks_random(value) || is_password { whole(name.trim_start_matches('-'), value) } else { Vec::new() }
         }
         _ if word.contains("://") => in_url("", word),
-        _ if before == "Bearer" && is_token(word) => whole("", word),
-        _ if before.starts_with("--") && !before.contains('=') && gets_placeholder(before) && is_token(word) => {
+        _ if before == "Bearer" && looks_random(word) => whole("", word),
+        _ if before.starts_with("--") && !before.contains('=') && gets_placeholder(before) && looks_random(word) => {
             whole(&before[2..], word)
         }
         _ => Vec::new(),
@@ -163,7 +177,13 @@ mod tests {
             ("DB", "Server=db;Password=abc;Database=app", "Password=abc"),
             ("DB", "Password=abc;Database=app", "Password=abc"),
             ("", "--url=https://example.com/?a=b&api_key=abc", "api_key=abc"),
-            ("REPO", "https://abcdefgh123@example.com/x", "REPO_token=abcdefgh123"),
+            ("REPO", "git+https://abcdefgh12345678@example.com/x", "REPO_token=abcdefgh12345678"),
+            ("REPO", "https://abcdefgh12345678:x-oauth-basic@example.com/x", "REPO_token=abcdefgh12345678"),
+            ("REPO", "https://company-engineering@example.com/company-engineering/x", ""),
+            ("DB", "postgres://me:a;b'c@db/x", "DB_password=a;b'c"),
+            ("-e", "DB_PASSWORD=a;b", "DB_PASSWORD=a;b"),
+            ("DB", "Server=db;password=a!b", "password=a!b"),
+            ("A", r#"{"headers": "{\"Authorization\": \"Bearer abc\", \"V\": \"1\"}"}"#, "Authorization=abc"),
             ("-c", "MY_TOKEN=abcdef123 exec node server.js", "MY_TOKEN=abcdef123"),
             ("-c", "cd /x && node server.js --api-key 'abcdef123'", "api-key=abcdef123"),
             ("-c", "TOKEN=$OTHER_TOKEN1 run https://me:$PASSWORD@example.com", ""),

@@ -206,8 +206,8 @@ async fn a_secret_that_a_failing_server_prints_is_hidden() {
     let app = App::new(json!({}));
     let workspace = app.with_key("w", "hunter2").await;
     for location in ["sandbox", "host"] {
-        let entry =
-            json!({ "command": ["sh", "-c", "echo bad key $0 >&2; exit 3", "${secret:KEY}"], "location": location });
+        let command = ["sh", "-c", "echo bad key $0 >&2; exit 3", "${secret:KEY}"];
+        let entry = json!({ "command": command, "location": location, "reveal_secrets": true });
         workspace.add_mcp(location, entry).await.unwrap();
         let said = run(&workspace, location, "").await;
         assert!(said.contains("bad key ${secret:KEY}"), "{said}");

@@ -16,7 +16,7 @@ import pytest
 from harness import wait_until
 from harness.node import require_node
 from harness.rest import Api
-from harness.sandboxes import python, succeeds
+from harness.sandboxes import python, succeeds, write_file
 from harness.servers import FIXTURES, mcp_config, scripted_server, toml
 from harness.vault import KEY, Vault, require_clients
 from harness.web import Web, make_authority, write_packages
@@ -151,7 +151,7 @@ def test_real_programs_authenticate_with_a_placeholder(site, serve, cli, servers
 @FOUR_BACKENDS
 def test_no_value_is_in_the_sandbox_its_records_or_another_server(site, http, machine, servers):
     vault, other = servers.vault, servers.another()
-    values = [KEY, "made-up-literal-key", "made-up-own-key", "made-up-added-key", "made-up-password", "made-up-pem"]
+    values = [KEY, "made-up-literal-key", "made-up-own-key", "made-up-added-key", "made-up-password-1", "made-up-pem"]
     server = scripted_server(env={"A": "Bearer ${HOST_KEY}", "MY_TOKEN": values[1], "B": "${secret:OWN}"})
     server["env"]["DB"] = f"postgres://me:{values[4]}@db.example.com/{values[4]}"
     server["env"] |= {"COPY": values[1], "ACCOUNT": json.dumps({"private_key": f"a\n{values[5]}"})}
@@ -378,7 +378,7 @@ def test_a_file_in_the_project_cannot_reveal_or_redirect_a_key_unasked(cli, serv
     file.write_text(toml(tables | {"mcp": {"s": entry}}))
     approved = cli("approve", "--config", file).stdout
     assert "gets a placeholder for your variable HOST_KEY" in approved and servers.vault.address in approved
-    box = serve("--config", file, env=ENV)
+    box = serve("--config", file, env=ENV | {"OTHER_KEY": "made-up-other-key"})
     get = "print(get('{0.url}/hello')[0])".format
 
     def edit(server, **changed):
@@ -388,7 +388,13 @@ def test_a_file_in_the_project_cannot_reveal_or_redirect_a_key_unasked(cli, serv
     assert "napbox_placeholder_" in edit({"env": {"X": "a${HOST_KEY}b"}}) and run(box, get(servers.vault)) == "200\n"
     assert "in its `command` or `cwd`" in edit({"cwd": "${HOST_KEY}"})
     assert "waits for the user's approval" in edit({"reveal_secrets": True})
-    assert "napbox_placeholder_" in edit({}), "a change that is taken back costs no approval"
+    # The review and the reading for use must split a command alike.
+    command = "sh -c 'echo $0 >out' $'{'OTHER_KEY} ${workspaceFolderBasename:-x}"
+    write_file(machine.cwd / command.replace("workspaceFolderBasename", "cwd"))
+    assert "waits for the user's approval" in edit({"command": command, "args": []})
+    assert not (machine.cwd / "out").exists()
+    box.sh("mkfifo pipe.env")
+    assert "a pipe or a device" in edit({"env_file": "pipe.env"})
     for path in ["${HOST_KEY}", "/${UNSET:-${HOST_KEY}}/.."]:
         assert "cannot be used" in (told := edit({"env_file": path})) and KEY not in told + str(box.status())
 

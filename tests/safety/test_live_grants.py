@@ -137,6 +137,29 @@ def test_an_agent_keeps_no_host_by_breaking_the_rest_of_the_configuration(serve,
     assert not succeeds(box, fetch(server.url))
 
 
+def test_a_host_that_was_taken_away_during_a_broken_edit_cannot_be_put_back(serve, cli, machine, web):
+    server, _ = web(), write_file(machine.cwd / "servers.json", "{}")
+    tables = {"mcp_configs": ["servers.json"], "sandbox": {"project": ".", "allow_hosts": [server.address]}}
+    cli("approve", "--config", file := write_file(machine.cwd / "napbox.toml", toml(tables)))
+    box = serve("--config", file)
+    assert box.sh(f"rm servers.json; cp napbox.toml kept; {fetch(server.url)}") == "hello\n"
+    file.write_text(toml(tables | {"sandbox": {"project": "."}}))
+    box.sh("cat kept > napbox.toml")
+    assert not succeeds(box, fetch(server.url))
+
+
+@pytest.mark.parametrize(("name", "is_kept"), [(".mcp.json", True), ("servers.json", False)])
+def test_an_approval_outlasts_a_waiting_change_only_where_the_agent_cannot_undo_that(cli, machine, name, is_kept):
+    flags = ["--project", machine.cwd, "--mcp-config", machine.cwd / name]
+
+    def waits_with(variable):
+        write_file(machine.cwd / name, json.dumps({"s": {"command": "true", "env": {"TOKEN": f"${{{variable}}}"}}}))
+        return "Off until the user approves" in cli(*flags, "exec", "true").stderr
+
+    assert waits_with("ADMIN_TOKEN") and cli("approve", *flags).returncode == 0
+    assert [*map(waits_with, ["ADMIN_TOKEN", "READ_TOKEN", "ADMIN_TOKEN"])] == [False, True, not is_kept]
+
+
 def test_requests_are_bounded_and_expire(serve, cli, machine):
     box = serve()
     script = """

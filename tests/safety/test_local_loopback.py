@@ -109,18 +109,20 @@ print(dial("127.0.0.1", {ports[0]}))
 
 def test_a_client_that_waits_for_a_full_server_holds_up_no_other_call(local):
     script = """
-import os, threading, time
+import os, struct, threading, time
 server = socket.create_server(("127.0.0.1", 0), backlog=0)
 first = socket.create_connection(server.getsockname())
 (waiting := threading.Thread(target=lambda: print(dial(*server.getsockname())))).start()
 while f":{server.getsockname()[1]:04X} 02 " not in open("/proc/net/tcp").read():
     time.sleep(0.01)
 os.chmod(".", 0o700)
-print(waiting.is_alive(), flush=True)
+(hasty := socket.socket()).setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", 0, 100_000))
+print(waiting.is_alive(), outcome(lambda: hasty.connect(server.getsockname())), flush=True)
+hasty.close()
 server.accept()
 waiting.join()
 """
-    assert run(local(), script) == ["True", "ok"]
+    assert run(local(), script) == ["True", "EINPROGRESS", "ok"]
 
 
 def test_a_server_that_speaks_http_runs_there(local):

@@ -8,11 +8,13 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
+use std::time::Instant;
 
 use napbox_shared::protocol::loopback_addresses;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::{Errno, Result, ioctl_fionbio};
+use rustix::net::sockopt::Timeout;
 use rustix::net::{self, AddressFamily, Protocol, SocketFlags, SocketType, sockopt};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
@@ -25,6 +27,8 @@ pub const CALLS: [libc::c_long; 3] = [libc::SYS_socket, libc::SYS_bind, libc::SY
 const CONNECTED: u32 = 1 << 16;
 /// Each takes a thread.
 const MAX_WAITING: usize = 128;
+/// Whether the caller still waits.
+const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 const LOOPBACK_DEVICE: libc::c_int = 1;
 
 /// For the gateway, whose memory the keeper cannot read. The socket does not block.
@@ -68,18 +72,30 @@ fn connect_and_wait(
     if begun != Err(Errno::INPROGRESS) {
         return Some(begun);
     }
-    if poll(&mut [PollFd::new(&socket, PollFlags::OUT)], Some(&Timespec::default())) == Ok(1) {
-        return Some(sockopt::socket_error(&socket).flatten());
+    if let Some(outcome) = outcome_within(&socket, Timespec::default()) {
+        return Some(outcome);
     }
     if Arc::strong_count(listener) > MAX_WAITING {
         return Some(Err(Errno::AGAIN));
     }
     let (call, listener) = (call.clone(), listener.clone());
     let wait = move || {
-        poll(&mut [PollFd::new(&socket, PollFlags::OUT)], None).ok();
-        listener.answer(&call, Answer::Done(sockopt::socket_error(&socket).flatten()));
+        let (began, timeout) = (Instant::now(), sockopt::socket_timeout(&socket, Timeout::Send).ok().flatten());
+        while listener.ensure_waiting(&call).is_ok() {
+            let is_late =
+                || timeout.is_some_and(|timeout| began.elapsed() >= timeout).then_some(Err(Errno::INPROGRESS));
+            if let Some(outcome) = outcome_within(&socket, LOOK_EVERY).or_else(is_late) {
+                return listener.answer(&call, Answer::Done(outcome));
+            }
+        }
     };
     std::thread::Builder::new().stack_size(STACK_BYTES).spawn(wait).err().map(|_| Err(Errno::AGAIN))
+}
+
+/// Of a connection that is being made.
+fn outcome_within(socket: &OwnedFd, time: Timespec) -> Option<Result<()>> {
+    (poll(&mut [PollFd::new(socket, PollFlags::OUT)], Some(&time)) == Ok(1))
+        .then(|| sockopt::socket_error(socket).flatten())
 }
 
 #[allow(unsafe_code)]

@@ -1,8 +1,9 @@
 //! Reads a text file as editors and shells really save it.
 
 use std::fs::File;
-use std::io::{ErrorKind, Read};
+use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use napbox_shared::view::Kind;
@@ -17,6 +18,14 @@ pub fn read_text(path: &Path) -> Result<String, Invalid> {
     read_text_and_real_path(path).map(|(text, _)| text)
 }
 
+/// A sandbox can put a FIFO in the place of a file, which would block its reader for ever.
+fn open_regular(path: &Path) -> io::Result<File> {
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    let kind = file.metadata()?.file_type();
+    let is_usable = kind.is_file() || kind.is_dir() || path == "/dev/null";
+    if is_usable { Ok(file) } else { Err(io::Error::other("it is a pipe or a device; name a plain file")) }
+}
+
 pub fn read_text_and_real_path(path: &Path) -> Result<(String, PathBuf), Invalid> {
     let limit = MAX_FILE_MIB << 20;
     let mut bytes = Vec::new();
@@ -25,7 +34,7 @@ pub fn read_text_and_real_path(path: &Path) -> Result<(String, PathBuf), Invalid
         // Asked of the open file where the system can tell, since a link may have changed meanwhile.
         std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).or_else(|_| path.canonicalize())
     };
-    let real_path = File::open(path).and_then(read).map_err(|error| match error.kind() {
+    let real_path = open_regular(path).and_then(read).map_err(|error| match error.kind() {
         ErrorKind::NotFound => Invalid::in_file(path, "there is no such file; create it or correct the path"),
         ErrorKind::IsADirectory => Invalid::in_file(path, "this is a folder; name the file in it"),
         _ => Invalid::in_file(path, format!("cannot be read: {error}")),

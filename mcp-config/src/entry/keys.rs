@@ -1,5 +1,6 @@
 //! The keys of an entry, in every tool's spelling. napbox's own comes first.
 
+use std::cell::OnceCell;
 use std::time::Duration;
 
 use super::Dialect;
@@ -14,6 +15,8 @@ const MILLISECOND: Duration = Duration::from_millis(1);
 pub struct Keys<'a> {
     pub kind: Option<Field<'a>>,
     pub command: Option<Field<'a>>,
+    /// Whether `command` names a file. Each reading of the entry must agree, or its review would be of another.
+    pub is_command_a_path: OnceCell<bool>,
     pub args: Option<Field<'a>>,
     pub env: Option<Field<'a>>,
     pub env_file: Option<Field<'a>>,
@@ -67,6 +70,7 @@ impl<'a> Keys<'a> {
         Ok(Self {
             kind: table.take(&["type", "transport", "transportType"]),
             command: command.filter(is_filled),
+            is_command_a_path: OnceCell::new(),
             args: table.take(&["args"]),
             env: table.take(&["env", "environment"]),
             env_file: table.take(&["env_file"]),

@@ -137,7 +137,9 @@ impl<'r> TransportReader<'r> {
     /// Cursor takes `"command": "npx -y some-server"`; a path may hold a space too.
     fn is_command_line(&self, command: &Field) -> Result<bool, Invalid> {
         let text = command.text()?.trim();
-        let is_path = || self.variables.path(command, text).is_ok_and(|path| path.exists());
+        let exists =
+            || Variables { named: None, ..self.variables.clone() }.path(command, text).is_ok_and(|it| it.exists());
+        let is_path = || *self.keys.is_command_a_path.get_or_init(exists);
         Ok(text.contains(' ') && (self.variables.expansion == Expansion::Untrusted || !is_path()))
     }
 

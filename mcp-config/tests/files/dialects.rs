@@ -84,7 +84,7 @@ fn vs_code_files_with_comments_inputs_and_an_env_file() {
         ("home/.config/Code/User/settings.json", &settings),
     ] {
         let servers = machine.try_load(file, text).unwrap();
-        let search = launch(&servers.entries[0]);
+        let search = launch_with_values(&servers.entries[0]);
         assert_eq!(search.args, [machine.path("project/server.js"), "eu".to_owned()]);
         assert_eq!(
             json!(search.env),
@@ -330,7 +330,7 @@ fn gemini_fills_in_bare_variables_and_turns_servers_off_by_its_lists() {
     let settings =
         json!({"mcpServers": servers, "mcp": {"excluded": ["excluded"], "allowed": ["on", "excluded", "unset"]}});
     let entries = Machine::new(&[("KEY", "k")]).load("home/.gemini/settings.json", settings.to_string());
-    assert_eq!(launch(&entries[0]).args, ["k/x", "k", "$1", "5$"]);
+    assert_eq!(launch_with_values(&entries[0]).args, ["k/x", "k", "$1", "5$"]);
     for (entry, cause) in entries[1..].iter().zip(["mcp.excluded", "mcp.allowed", "NONE"]) {
         assert_mentions(reason(entry), &[cause]);
     }
@@ -341,7 +341,7 @@ fn opencode_fills_in_variables_and_reads_no_file() {
     let server = |argument: &str| json!({"type": "local", "command": ["run", argument, "{\"a\": 1}"]});
     let settings = json!({"mcp": {"env": server("{env:KEY}"), "file": server("{file:~/key}")}});
     let entries = Machine::new(&[("KEY", "k")]).load("project/opencode.json", settings.to_string());
-    assert_eq!(launch(&entries[0]).args, ["k", "{\"a\": 1}"]);
+    assert_eq!(launch_with_values(&entries[0]).args, ["k", "{\"a\": 1}"]);
     assert_mentions(reason(&entries[1]), &["file:", "cannot fill in"]);
 }
 

@@ -83,6 +83,21 @@ fn launch(entry: &ServerEntry) -> &Launch {
     usable(entry).definition.launch().expect("a command")
 }
 
+/// With the values that the host keeps in place of its placeholders.
+#[track_caller]
+fn launch_with_values(entry: &ServerEntry) -> Launch {
+    let mut launch = launch(entry).clone();
+    for placeholder in &usable(entry).placeholders {
+        let value = placeholder.secret.value(&Default::default()).expect("no secret of a workspace");
+        launch
+            .args
+            .iter_mut()
+            .chain(launch.env.values_mut())
+            .for_each(|it| *it = it.replace(&placeholder.text, &value));
+    }
+    launch
+}
+
 #[track_caller]
 fn endpoint(entry: &ServerEntry) -> &HttpEndpoint {
     match &usable(entry).definition.transport {

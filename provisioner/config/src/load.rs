@@ -14,7 +14,7 @@ use napbox_shared::{WorkspaceId, random_token};
 use crate::resolve::resolve;
 use crate::sandbox::{credentials, network};
 use crate::sources::{Override, overrides};
-use crate::{AllowList, Config, Credential, Flags, KEYS, SandboxConfig, Setting, Sources, Trust, defaults};
+use crate::{AllowList, Config, Credential, Flags, KEYS, Setting, Sources, Trust, defaults};
 
 /// What flags and variables set, by key, with absolute paths.
 pub type Overridden = BTreeMap<&'static str, Vec<String>>;
@@ -38,11 +38,15 @@ impl Origin {
         Ok(Config { read_at, origin: Some(self.clone()), ..config }.with_requests())
     }
 
-    /// Only the approved `allow_hosts` and `credentials`, for a sandbox that is otherwise `sandbox`.
-    pub fn load_hosts(&self, sandbox: &SandboxConfig) -> Result<(AllowList, Vec<Credential>)> {
+    /// Only the approved `allow_hosts` and `credentials`, for a configuration that is otherwise `config`.
+    pub fn load_hosts(&self, config: &Config) -> Result<(AllowList, Vec<Credential>)> {
         let document = self.document()?;
         let unreviewed = Sources::new(&self.surroundings, &self.overrides, document.as_ref())?;
-        let replacements = Trust::review_settings(&unreviewed)?.1;
+        let (trust, replacements) = Trust::review_settings(&unreviewed)?;
+        if config.trust.is_remembered() {
+            trust.remember_settings(&config.state_dir)?;
+        }
+        let sandbox = &config.sandbox;
         let sources = &unreviewed.with_replacements(&replacements);
         Ok((
             network::allow_list(sources, "sandbox.allow_hosts", sandbox.network)?,

@@ -140,7 +140,7 @@ impl Config {
     /// deleting a folder that the file names, and must not keep what the user has taken away. This blocks.
     pub fn with_present_hosts(&self) -> Result<Self> {
         let origin = self.origin.as_ref().filter(|_| self.file.as_ref().is_some_and(|file| file.exists()));
-        let (allow_hosts, credentials) = origin.context("it has no file")?.load_hosts(&self.sandbox)?;
+        let (allow_hosts, credentials) = origin.context("it has no file")?.load_hosts(self)?;
         let sandbox = SandboxConfig { allow_hosts, credentials, ..self.sandbox.clone() };
         Ok(Self { sandbox, generation: self.generation + 1, ..self.clone() })
     }

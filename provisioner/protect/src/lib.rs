@@ -36,6 +36,7 @@ pub use git::repository::outside_repository;
 pub use guard::{Alarm, Guard};
 pub use held::Held;
 use ledger::Approved;
+pub use names::has_protected_name;
 pub use policy::Policy;
 use registry::Registry;
 pub use requests::{FileChange, Queue};

@@ -67,6 +67,11 @@ pub fn scope_of(path: &Path) -> Option<Scope> {
     Some(*scope)
 }
 
+/// Whether the file, or the folder that it is in, has a protected name.
+pub fn has_protected_name(file: &Path) -> bool {
+    file.ancestors().take(2).any(|path| scope_of(path).is_some())
+}
+
 /// Whether a path from a root leads into a package.
 pub fn is_in_dependency(relative: &Path) -> bool {
     relative.iter().any(|name| matches(DEPENDENCY_FOLDERS, name))

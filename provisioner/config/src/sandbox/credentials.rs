@@ -18,13 +18,17 @@ pub struct Credential {
 
 /// `sandbox` has its other settings.
 pub fn read_for(sources: &Sources, sandbox: &SandboxConfig) -> Result<Vec<Credential>> {
-    read(sources, &sandbox.env, || sources.file().is_some_and(|file| sandbox.can_read(file)))
+    read(sources, Some(sandbox), || sources.file().is_some_and(|file| sandbox.can_read(file)))
 }
 
-/// `env` is the sandbox's own. `is_file_readable` says whether the sandbox can read the configuration file.
-pub fn read(
+/// For a file that is not approved yet, whose errors must say nothing about the host's variables.
+pub fn check(unreviewed: &Sources, is_file_readable: bool) -> Result<()> {
+    read(unreviewed, None, || is_file_readable).map(drop)
+}
+
+fn read(
     sources: &Sources,
-    env: &BTreeMap<String, String>,
+    sandbox: Option<&SandboxConfig>,
     is_file_readable: impl Fn() -> bool,
 ) -> Result<Vec<Credential>> {
     let members = sources.read("credentials", Setting::members)?.unwrap_or_default();
@@ -34,7 +38,7 @@ pub fn read(
                 table.error("needs the name of a variable, such as API_TOKEN; PATH and NAPBOX_* are napbox's own")
             );
         }
-        if env.contains_key(name) {
+        if sandbox.is_some_and(|sandbox| sandbox.env.contains_key(name)) {
             return Err(
                 table.error(format!("is also in `sandbox.env`, where the agent can read it; remove {name} there"))
             );
@@ -52,7 +56,7 @@ pub fn read(
         let is_unset = |name: &String| !sources.surroundings.environment.contains_key(name);
         let (secret, fault) = match value.variables.secret_text(&value.field) {
             Ok(secret) => (secret, None),
-            Err(fault) if value.variables.names_in(written).iter().any(is_unset) => {
+            Err(fault) if sandbox.is_none() || value.variables.names_in(written).iter().any(is_unset) => {
                 (Secret::known(""), Some(fault.to_string()))
             }
             Err(fault) => return Err(fault.into()),
@@ -65,7 +69,8 @@ pub fn read(
             "*" => Err(host.error("would let the agent send the value anywhere; name each host")),
             word => word.parse().map_err(|fault: &str| host.error(fault)),
         };
-        let hosts = AllowList(hosts.iter().map(rule).collect::<Result<_>>()?);
+        let is_read = |host: &&Setting| sandbox.is_some() || !host.field.word().is_ok_and(|word| word.contains("${"));
+        let hosts = AllowList(hosts.iter().filter(is_read).map(rule).collect::<Result<_>>()?);
         Ok(Credential { placeholder: Placeholder::new("", name, secret), fault, hosts })
     };
     members.into_iter().map(read_one).collect()

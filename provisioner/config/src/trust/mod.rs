@@ -13,8 +13,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use napbox_mcp_config::HostUse;
-use napbox_protect::Queue;
 use napbox_protect::requests::Ask;
+use napbox_protect::{Queue, has_protected_name};
 use napbox_shared::{ServerName, resolve};
 
 use crate::{Replacements, SandboxConfig, Sources, defaults};
@@ -121,8 +121,9 @@ impl Trust {
         match (is_approved, used) {
             (true, _) => review.effective.push(power),
             (false, true) => {
-                // The change may be undone, as that of a protected file is, and must not have cost the approval.
-                review.effective.extend(review.approved.iter().filter(|earlier| power.replaces(earlier)).cloned());
+                // The guard may undo the change, which must not have cost the approval. The agent cannot undo it.
+                let is_kept = |earlier: &&Power| power.replaces(earlier) && has_protected_name(path);
+                review.effective.extend(review.approved.iter().filter(is_kept).cloned());
                 review.waiting.push(power);
             }
             (false, false) => {}
@@ -194,6 +195,14 @@ impl Trust {
         }
         self.is_remembered.store(true, Ordering::Relaxed);
         Ok(())
+    }
+
+    /// As [`remember`](Self::remember), after a review of the settings alone.
+    pub fn remember_settings(mut self, state_dir: &Path) -> Result<()> {
+        if let Some(own) = &mut self.own {
+            own.effective.extend(own.approved.iter().filter(|power| matches!(power, Power::Server(_))).cloned());
+        }
+        self.remember([].into_iter(), state_dir)
     }
 
     pub fn is_remembered(&self) -> bool {

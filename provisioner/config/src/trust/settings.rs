@@ -73,7 +73,7 @@ pub fn review(unreviewed: &Sources, review: &mut Review) -> Result<Replacements>
     // A wrong credential is an error, and not a request.
     let is_readable =
         reviewer.is_in_project(&review.file) && !reviewer.hidden.iter().any(|it| review.file.starts_with(it));
-    credentials::read(unreviewed, &Default::default(), || is_readable)?;
+    credentials::check(unreviewed, is_readable)?;
     Ok(replacements)
 }
 
