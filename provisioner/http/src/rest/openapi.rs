@@ -125,7 +125,7 @@ fn describe(route: &Route, schemas: &mut Schemas) -> Value {
     for (status, _) in FAILURES {
         let can_happen = match status {
             401 | 500 => route.who != Who::Anyone,
-            404 | 409 => route.path.contains("{id}"),
+            404 | 409 => route.path.contains('{'),
             _ => true,
         };
         if can_happen {
