@@ -92,7 +92,7 @@ impl AccessRequests {
         Self(state_dir.join("access.json"))
     }
 
-    /// Oldest first, including any that have expired. While the file stays as it is, this costs one `stat`.
+    /// Oldest first, including any that have expired. An unchanged file is not parsed again.
     pub fn read(&self) -> Result<Arc<[AccessRequest]>> {
         static CACHE: FileCache<Arc<[AccessRequest]>> = FileCache::new(|requests| requests.len() * 512);
         let parse = || {

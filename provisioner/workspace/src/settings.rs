@@ -5,6 +5,7 @@ use std::fmt;
 
 use anyhow::Result;
 use napbox_base::{Error, ErrorKind};
+use napbox_config::is_settable_variable;
 use napbox_mcp_config::is_valid_secret_name;
 use napbox_store::{ExportedRecords, SettingsRecord};
 use schemars::JsonSchema;
@@ -134,7 +135,7 @@ const LABELS: Table = Table {
 };
 const ENV: Table = Table {
     noun: "variable",
-    is_valid_name: |name| napbox_mcp_config::is_variable_name(name) && name != "PATH" && !name.starts_with("NAPBOX_"),
+    is_valid_name: is_settable_variable,
     rule: "of letters, digits and `_` that start with no digit; PATH and NAPBOX_* are napbox's own",
     max_value_bytes: MAX_VALUE_BYTES,
 };

@@ -7,6 +7,11 @@ use napbox_mcp_config::{Placeholder, Secret, is_variable_name};
 
 use crate::{AllowList, SandboxConfig, Setting, Sources};
 
+/// Whether a key or a workspace may set this variable in the sandbox. `PATH` and `NAPBOX_*` are napbox's own.
+pub fn is_settable_variable(name: &str) -> bool {
+    is_variable_name(name) && name != "PATH" && !name.starts_with("NAPBOX_")
+}
+
 #[derive(Clone)]
 pub struct Credential {
     /// Its name is that of the sandbox's variable.
@@ -33,7 +38,7 @@ fn read(
 ) -> Result<Vec<Credential>> {
     let members = sources.read("credentials", Setting::members)?.unwrap_or_default();
     let read_one = |(name, table): (&str, Setting)| {
-        if !is_variable_name(name) || name == "PATH" || name.starts_with("NAPBOX_") {
+        if !is_settable_variable(name) {
             return Err(
                 table.error("needs the name of a variable, such as API_TOKEN; PATH and NAPBOX_* are napbox's own")
             );

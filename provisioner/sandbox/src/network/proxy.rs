@@ -13,10 +13,9 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use napbox_base::Audit;
+use napbox_base::{Audit, is_same_secret};
 use napbox_config::Destination;
 use napbox_shared::link::{ByteStream, Channel};
-use napbox_shared::sha256_hex;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::io::{copy_bidirectional_with_sizes, duplex};
@@ -131,8 +130,7 @@ impl Proxy {
         let login = request.headers().get(PROXY_AUTHORIZATION).and_then(swap::decode_basic).unwrap_or_default();
         let login = String::from_utf8_lossy(&login);
         let (user, password) = login.split_once(':').unwrap_or_default();
-        // Digests are compared, so that the time taken says nothing.
-        if self.password.as_ref().is_some_and(|own| sha256_hex(own) != sha256_hex(password)) {
+        if self.password.as_ref().is_some_and(|own| !is_same_secret(password, own)) {
             let text = "this proxy takes the user and the password in $HTTPS_PROXY";
             let mut answer = error_response(StatusCode::PROXY_AUTHENTICATION_REQUIRED, text);
             answer.headers_mut().insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"napbox\""));
