@@ -143,6 +143,9 @@ def test_the_users_uncommitted_settings_survive_a_stash(project, serve):
     project.write(".vscode/settings.json", "mine\n")
     box = serve(config=project.config())
     assert "Hint" not in box.call("bash", command="git stash -q && sleep 1.5 && git stash pop -q").text
+    # git deletes a file before it writes it. This widens that moment.
+    slowly = "rm .vscode/settings.json && sleep 0.1 && git checkout -- .vscode/settings.json"
+    assert "Hint" not in box.call("bash", command=f"git stash -q && sleep 1.5 && {slowly} && git stash pop -q").text
     assert "as a modification" in box.call("bash", command="git stash -q").text
     assert project.read(".vscode/settings.json") == "mine\n"
     box.sh("git checkout -- .vscode/settings.json && git stash pop -q")
