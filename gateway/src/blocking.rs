@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 
 use anyhow::Result;
+use napbox_shared::task;
 use tokio_util::sync::CancellationToken;
 
 /// Set when the future of [`run`] is dropped.
@@ -11,7 +12,7 @@ pub struct Stop(CancellationToken);
 pub async fn run<T: Send + 'static>(work: impl FnOnce(&Stop) -> Result<T> + Send + 'static) -> Result<T> {
     let stop = Stop(CancellationToken::new());
     let _set_on_drop = stop.0.clone().drop_guard();
-    tokio::task::spawn_blocking(move || work(&stop)).await?
+    task::spawn_blocking(move || work(&stop)).await?
 }
 
 impl Stop {

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use futures::{Stream, StreamExt};
 use napbox_shared::link::resumable::{Disconnect, Greeting, Session, socket_config};
 use napbox_shared::sha256_hex;
+use napbox_shared::task;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_tungstenite::{WebSocketStream, accept_async_with_config};
@@ -30,7 +31,7 @@ pub async fn serve_port(port: u16, digest: &str, lease: Duration) -> Result<Exit
         .await
         .with_context(|| format!("cannot listen on port {port}; name another as `gateway_port` under [sandbox]"))?;
     let (session, stream) = Session::new(lease);
-    tokio::spawn(carry(session, hosts(listener, digest.into())));
+    task::spawn(carry(session, hosts(listener, digest.into())));
     serve::serve(stream, Some(lease)).await
 }
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use napbox_shared::link::{Channel, Failure, Link, LinkError, Reply};
 use napbox_shared::protocol::{Opening, Trust};
+use napbox_shared::task;
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::supervisor::connected_socket;
@@ -39,7 +40,7 @@ pub async fn carry_to_proxy(listener: TcpListener, link: Link) {
         stream.set_nodelay(true).ok();
         // While every channel is taken, further connections wait in the kernel and cost no descriptor.
         let Ok(channel) = link.open(&Opening::Proxy).await else { return };
-        tokio::spawn(channel.splice(stream));
+        task::spawn(channel.splice(stream));
     }
 }
 

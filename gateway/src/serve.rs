@@ -11,6 +11,7 @@ use anyhow::Context;
 use napbox_shared::allocator;
 use napbox_shared::link::{self, ByteStream, Channel, End, Link, LinkError, Reply};
 use napbox_shared::protocol::{Ready, Request, Settings, Trust};
+use napbox_shared::task;
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::BufReader;
@@ -67,7 +68,7 @@ pub async fn serve(stream: impl ByteStream, lease: Option<Duration>) -> anyhow::
 
     let (link, mut incoming) = Link::start(stream, End::Gateway);
     if let Some(listener) = proxy {
-        tokio::spawn(network::carry_to_proxy(listener, link.clone()));
+        task::spawn(network::carry_to_proxy(listener, link.clone()));
     }
     let commands = Commands::new(&settings);
     let servers = Arc::new(mcp::Servers::new(&settings));
@@ -80,7 +81,7 @@ pub async fn serve(stream: impl ByteStream, lease: Option<Duration>) -> anyhow::
         () = &mut lease_end => None,
     } {
         let gateway = gateway.clone();
-        tokio::spawn(async move { gateway.answer(channel).await });
+        task::spawn(async move { gateway.answer(channel).await });
     }
     gateway.end_processes().await;
     Ok(ExitCode::SUCCESS)

@@ -3,10 +3,10 @@
 use std::io::{self, BufWriter, Read, Write};
 use std::pin::pin;
 
+use crate::task::spawn_blocking;
 use bytes::{Buf, Bytes};
 use futures::{Stream, StreamExt};
 use tokio::sync::mpsc;
-use tokio::task::spawn_blocking;
 
 pub const CHUNK_BYTES: usize = 64 << 10;
 

@@ -15,6 +15,7 @@ mod paths;
 pub mod protocol;
 mod signals;
 mod tail;
+pub mod task;
 pub mod terminal;
 pub mod tracking;
 pub mod tree;

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
+use crate::task;
+
 /// The signals that are passed on, with their usual numbers.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Signal {
@@ -24,7 +26,7 @@ pub fn listen_for_signals() -> io::Result<mpsc::UnboundedReceiver<Signal>> {
         }
         let mut arrivals = signal(SignalKind::from_raw(kind as i32))?;
         let sender = sender.clone();
-        tokio::spawn(async move { while arrivals.recv().await.is_some() && sender.send(kind).is_ok() {} });
+        task::spawn(async move { while arrivals.recv().await.is_some() && sender.send(kind).is_ok() {} });
     }
     Ok(signals)
 }

@@ -8,6 +8,8 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::task;
+
 const KEPT_BYTES: usize = 2048;
 
 /// The end of a stream. Dropping it closes the stream.
@@ -20,7 +22,7 @@ impl Tail {
     pub fn follow(mut stream: impl AsyncRead + Send + Unpin + 'static) -> Self {
         let bytes = Arc::new(Mutex::new(VecDeque::new()));
         let kept = bytes.clone();
-        let draining = tokio::spawn(async move {
+        let draining = task::spawn(async move {
             let mut piece = vec![0; 8192];
             while let Ok(length @ 1..) = stream.read(&mut piece).await {
                 let mut kept = kept.lock();

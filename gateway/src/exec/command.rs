@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use napbox_shared::protocol::{CommandState, Report, Settings, Shell, Stream};
+use napbox_shared::task;
 use parking_lot::Mutex;
 use rustix::process::{Signal, kill_process_group};
 use tempfile::TempPath;
@@ -69,7 +70,7 @@ impl Command {
         if let Some(text) = shell.stdin {
             command.write(text, true)?;
         }
-        tokio::spawn(command.clone().supervise(output, shell.timeout));
+        task::spawn(command.clone().supervise(output, shell.timeout));
         Ok(command)
     }
 
@@ -220,7 +221,7 @@ impl Command {
 /// Writes what is queued to `stdin`, and closes it when the queue is dropped.
 fn feed(mut stdin: pipe::Sender) -> mpsc::Sender<String> {
     let (queue, mut queued) = mpsc::channel::<String>(MAX_QUEUED_INPUTS);
-    tokio::spawn(async move {
+    task::spawn(async move {
         while let Some(text) = queued.recv().await
             && stdin.write_all(text.as_bytes()).await.is_ok()
         {}

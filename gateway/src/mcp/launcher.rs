@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use napbox_shared::mcp::Launch;
 use napbox_shared::mcp::upstream::{Ending, Launcher, ProcessControl, ServerProcess};
 use napbox_shared::protocol::Settings;
+use napbox_shared::task;
 use rustix::process::Signal;
 
 use crate::paths;
@@ -67,6 +68,6 @@ impl ProcessControl for Tree {
 impl Drop for Tree {
     fn drop(&mut self) {
         let tree = self.tree.clone();
-        tokio::spawn(async move { tree.end(Duration::ZERO).await });
+        task::spawn(async move { tree.end(Duration::ZERO).await });
     }
 }

@@ -14,6 +14,7 @@ use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
 use napbox_shared::mcp::upstream::Ending;
 use napbox_shared::mcp::upstream::http::{Body, HttpClient, HttpError, is_loopback, origin};
+use napbox_shared::task;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
@@ -38,7 +39,7 @@ impl HttpClient for PlainHttp {
 
         let broken = move |error: hyper::Error| HttpError::broken(&url, error.source().unwrap_or(&error));
         let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.map_err(&broken)?;
-        let connection = AbortOnDropHandle::new(tokio::spawn(connection));
+        let connection = AbortOnDropHandle::new(task::spawn(connection));
         let response = sender.send_request(request.map(Full::new)).await.map_err(&broken)?;
         Ok(response.map(|body| {
             let holding_connection = move |error| {

@@ -8,6 +8,7 @@ use futures::StreamExt;
 use napbox_shared::link::{Link, Reply};
 use napbox_shared::mcp::{Call, Message, MessageReader, RawObject, RpcError, method};
 use napbox_shared::protocol::{Callback, FoundTool, Opening};
+use napbox_shared::task;
 use serde::de::DeserializeOwned;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
@@ -24,11 +25,11 @@ pub fn offer_tools(folder: &Path, servers: Arc<Servers>, link: Link) -> Result<(
     // Open for writing as well, so that it never reads as ended between scripts.
     let doorbell = pipe::OpenOptions::new().read_write(true).open_receiver(make_fifo(folder, DOORBELL)?)?;
     let folder = folder.to_owned();
-    tokio::spawn(async move {
+    task::spawn(async move {
         let mut names = FramedRead::new(doorbell, LinesCodec::new_with_max_length(MAX_NAME_BYTES));
         loop {
             if let Some(Ok(name)) = names.next().await {
-                tokio::spawn(serve_script(folder.join(name), servers.clone(), link.clone()));
+                task::spawn(serve_script(folder.join(name), servers.clone(), link.clone()));
             }
         }
     });

@@ -13,6 +13,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
+use napbox_shared::task;
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 use tokio::net::unix::pipe;
@@ -35,7 +36,7 @@ pub fn start_reaper() -> io::Result<()> {
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     launch::withhold_inherited_descriptors();
     let mut exits = signal(SignalKind::child())?;
-    tokio::spawn(async move {
+    task::spawn(async move {
         while exits.recv().await.is_some() {
             let mut unreaped = UNREAPED.lock();
             while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
@@ -125,7 +126,7 @@ impl ProcessTree {
     /// Sends `signal` once to each process of the tree.
     pub async fn signal(&self, signal: Signal) {
         let tree = self.clone();
-        tokio::task::spawn_blocking(move || descendants::signal(Selection::Tree(&tree), signal)).await.ok();
+        task::spawn_blocking(move || descendants::signal(Selection::Tree(&tree), signal)).await.ok();
     }
 
     /// Sends `signal` to the program alone, if it still runs.
@@ -140,7 +141,7 @@ impl ProcessTree {
     /// Once begun it runs to its end, even if the future is dropped.
     pub async fn end(&self, grace: Duration) {
         let tree = self.clone();
-        tokio::task::spawn_blocking(move || descendants::end(Selection::Tree(&tree), grace)).await.ok();
+        task::spawn_blocking(move || descendants::end(Selection::Tree(&tree), grace)).await.ok();
     }
 
     fn is_running(&self) -> bool {

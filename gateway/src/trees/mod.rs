@@ -13,6 +13,7 @@ use napbox_shared::journal::QUOTA_FOLDER;
 use napbox_shared::link::{Channel, LinkError};
 use napbox_shared::protocol::Settings;
 use napbox_shared::protocol::trees::{Digests, TOP, TreeRequest};
+use napbox_shared::task;
 use napbox_shared::tracking;
 use napbox_shared::tree::{self, Limits, Packer, open_parent};
 
@@ -59,7 +60,7 @@ pub async fn track(settings: Settings, channel: Channel) {
         let quota_dir = Path::new(&settings.scratch_dir).join(QUOTA_FOLDER);
         tracking::remote::serve(channel, &quota_dir, real, || !process::idle_time().is_zero());
     };
-    tokio::task::spawn_blocking(serving).await.ok();
+    task::spawn_blocking(serving).await.ok();
 }
 
 fn digests(base: &Path, paths: Vec<String>, each_in: &str, limits: Limits) -> Digests {

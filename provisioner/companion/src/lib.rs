@@ -23,6 +23,7 @@ use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use napbox_base::ErrorKind;
 use napbox_config::{Config, Toolset};
+use napbox_shared::task;
 use napbox_workspace::{DocumentFilter, Extension, Owner, Tool, Workspace};
 use tokio::time::{Instant, sleep};
 
@@ -63,9 +64,9 @@ pub async fn start(workspace: &Workspace) -> Result<()> {
     let only = (workspace.provisioner.owner() == Owner::Operator).then(|| workspace.id().clone());
     if only.is_some() {
         ensure_record(workspace).await?;
-        tokio::spawn(remote_control::serve(workspace.clone()));
+        task::spawn(remote_control::serve(workspace.clone()));
     }
-    tokio::spawn(plans::run_scheduler(workspace.provisioner.clone(), only));
+    task::spawn(plans::run_scheduler(workspace.provisioner.clone(), only));
     Ok(())
 }
 

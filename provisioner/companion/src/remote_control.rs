@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use napbox_base::{Error, ErrorKind, locks};
+use napbox_shared::task;
 use napbox_store::Document;
 use napbox_workspace::{Rights, Workspace};
 use serde::{Deserialize, Serialize};
@@ -88,7 +89,7 @@ async fn poll_once(workspace: &Workspace, lease: &mut Option<Lease>) -> Result<(
     for request in requests.into_iter().filter(|request| request.lease == *lease && !request.is_taken) {
         let request = save(workspace, Request { is_taken: true, ..request }).await?;
         let workspace = workspace.clone();
-        tokio::spawn(async move {
+        task::spawn(async move {
             let outcome = Some(execute(&workspace, request.command).await.map_err(|error| error.to_string()));
             save(&workspace, Request { outcome, ..request }).await
         });

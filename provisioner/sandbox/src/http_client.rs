@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use http::Uri;
 use napbox_shared::mcp::upstream::http::is_loopback;
+use napbox_shared::task;
 use rustls::crypto::CryptoProvider;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -22,7 +23,7 @@ pub async fn client_for(url: &Uri) -> reqwest::Result<&'static reqwest::Client> 
     if let Some(client) = slot.get() {
         return Ok(client);
     }
-    let building = tokio::task::spawn_blocking(move || {
+    let building = task::spawn_blocking(move || {
         choose_tls_provider();
         let builder = reqwest::Client::builder()
             .redirect(reqwest::redirect::Policy::none())

@@ -8,6 +8,7 @@ use napbox_config::Config;
 use napbox_http::{Access, Address, Server};
 use napbox_mcp_config::ServerEntry;
 use napbox_shared::mcp::front;
+use napbox_shared::task;
 use napbox_workspace::{McpServer, Owner, Provisioner};
 
 use super::output::usage_error;
@@ -59,7 +60,7 @@ pub async fn run(config: Config, arguments: Arguments) -> Result<ExitCode> {
     let provisioner = Provisioner::new(config, owner, EXTENSIONS);
     let workspace = provisioner.workspace(id);
     let _previews = arguments.previews.open(&workspace).await?;
-    tokio::spawn(provisioner.clone().prune_regularly());
+    task::spawn(provisioner.clone().prune_regularly());
     provisioner.host().spares.fill();
     napbox_companion::start(&workspace).await?;
     if prewarm {

@@ -5,6 +5,7 @@ use std::os::fd::BorrowedFd;
 
 use bytes::{Buf, Bytes};
 use napbox_shared::protocol::Stream;
+use napbox_shared::task;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use tokio::sync::mpsc;
@@ -36,7 +37,7 @@ pub async fn write(stream: Stream, mut bytes: Bytes) -> io::Result<()> {
         }
         Ok(())
     };
-    tokio::task::spawn_blocking(write_all).await?
+    task::spawn_blocking(write_all).await?
 }
 
 /// Blocks even on a stream that the parent process made non-blocking.

@@ -11,6 +11,7 @@ use napbox_config::{BackendKind, SandboxConfig};
 use napbox_sandbox::backend::{self, Backend, Limits, MemoryLimit, Spec};
 use napbox_sandbox::network::{Rules, add_proxy};
 use napbox_sandbox::{Awake, Launch, Sandbox, Start};
+use napbox_shared::task;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -150,7 +151,7 @@ impl Fence {
     pub async fn stop(self) {
         self.sandbox.sleep(false).await;
         let staging = self.staging;
-        tokio::task::spawn_blocking(move || drop(staging)).await.ok();
+        task::spawn_blocking(move || drop(staging)).await.ok();
     }
 }
 

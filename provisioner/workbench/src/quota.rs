@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use napbox_base::blocking;
+use napbox_shared::task;
 
 use crate::folder::MAX_ENTRIES;
 use crate::names::MAX_DEPTH;
@@ -101,7 +102,7 @@ pub async fn after_run(project: &Project) -> Result<()> {
     // One measurement serves all the runs that end before it begins.
     if let Some(waiting) = project.try_lock_alone("measure")? {
         let project = project.clone();
-        tokio::spawn(async move {
+        task::spawn(async move {
             tokio::time::sleep(INTERVAL).await;
             drop(waiting);
             check(&project).await.ok();

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use napbox_base::{Error, ErrorKind};
 use napbox_shared::link::Reply;
 use napbox_shared::protocol::Request;
+use napbox_shared::task;
 use serde_json::json;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
@@ -53,7 +54,7 @@ impl Previews {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, host_port)).await.map_err(refusal)?;
         let address = listener.local_addr().map_err(refusal)?;
         self.lifecycle.site.audit().record("preview", &port.to_string(), "ok", json!({ "address": address }));
-        let serving = tokio::spawn(self.clone().serve(listener, port, self.lifecycle.site.keep_alive()));
+        let serving = task::spawn(self.clone().serve(listener, port, self.lifecycle.site.keep_alive()));
         Ok(Preview { address, _serving: AbortOnDropHandle::new(serving) })
     }
 

@@ -22,6 +22,8 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio_util::compat::TokioAsyncReadCompatExt;
 use tokio_util::sync::CancellationToken;
 
+use crate::task;
+
 pub use channel::{Channel, MAX_FRAME_BYTES, MAX_MESSAGE_BYTES};
 pub use hello::{KEEP_WAITING, receive_hello, send_hello};
 pub use reply::{Failure, Reply};
@@ -98,7 +100,7 @@ impl Link {
         };
         let closed = CancellationToken::new();
         let closing = closed.clone();
-        tokio::spawn(async move {
+        task::spawn(async move {
             closing.run_until_cancelled(poll_fn(|context| driver.poll(context))).await;
             // Before the channels fail, so that whoever sees one fail finds the link closed.
             closing.cancel();

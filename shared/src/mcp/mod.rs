@@ -23,6 +23,8 @@ use rpc::{Questions, Unreadable};
 pub const MODERN_VERSION: &str = "2026-07-28";
 /// The last revision with one.
 pub const LEGACY_VERSION: &str = "2025-11-25";
+/// Every revision that a client may speak, oldest first.
+pub const VERSIONS: [&str; 5] = ["2024-11-05", "2025-03-26", "2025-06-18", LEGACY_VERSION, MODERN_VERSION];
 
 pub mod meta {
     /// The revision that a modern request speaks.

@@ -15,6 +15,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use super::upstream::{Audiences, CallExtras, Connection, Ending, Incoming, Outgoing, Related, Server, Wire, WireEnd};
 use super::{Audience, Call, CallError, Client, Message, Questions, RawObject, RpcError, method};
 use crate::link::{Channel, LinkError};
+use crate::task;
 
 const QUEUE: usize = 16;
 
@@ -22,7 +23,7 @@ const QUEUE: usize = 16;
 pub fn wire_over(channel: Channel, explain: impl Fn(Ending) -> Ending + Send + Sync + 'static) -> Wire {
     let (mut wire, WireEnd { mut outgoing, incoming }) = Wire::new();
     wire.relayed = true;
-    tokio::spawn(async move {
+    task::spawn(async move {
         let explain = |frame| match frame {
             Incoming::Closed(ending) => Incoming::Closed(explain(ending)),
             other => other,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use napbox_base::now_ms;
 use napbox_shared::WorkspaceId;
+use napbox_shared::task;
 use napbox_store::Document;
 use napbox_workspace::Provisioner;
 use serde::{Deserialize, Serialize};
@@ -140,7 +141,7 @@ pub async fn take_due_jobs(provisioner: &Provisioner, only: Option<&WorkspaceId>
 pub async fn run_scheduler(provisioner: Provisioner, only: Option<WorkspaceId>) {
     while check_toolsets(&provisioner.config()).is_ok() && !provisioner.host().pool.is_closed() {
         match take_due_jobs(&provisioner, only.as_ref()).await {
-            Ok(jobs) => jobs.into_iter().for_each(|job| drop(tokio::spawn(job.run()))),
+            Ok(jobs) => jobs.into_iter().for_each(|job| drop(task::spawn(job.run()))),
             Err(error) => tracing::warn!("cannot look at the schedules: {error:#}"),
         }
         tokio::time::sleep(POLL_INTERVAL).await;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use napbox_shared::task;
 use napbox_workspace::tool::listed_schema;
 use napbox_workspace::{Arguments, Call, Workspace};
 use schemars::JsonSchema;
@@ -131,7 +132,7 @@ pub async fn follow(job: Job, wait: Option<Duration>, call: &Call) -> Result<Val
     let workspace = job.workspace.clone();
     let id = job.plan_id;
     let wait = wait.unwrap_or(workspace.config().workspace.job_after);
-    call.during("Running", tokio::time::timeout(wait, tokio::spawn(job.run()))).await.ok();
+    call.during("Running", tokio::time::timeout(wait, task::spawn(job.run()))).await.ok();
     let mut detail = plans::read(&workspace, move |plans| plans.detail(id)).await?;
     if detail["state"] == "running" {
         detail["note"] = "It has not finished. Wait for it with `get` and `wait_seconds`, or `stop` it.".into();

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use anyhow::{Error, Result};
 use napbox_http::{Access, Routes, Scope, Server, rest};
 use napbox_shared::random_token;
+use napbox_shared::task;
 use napbox_workspace::Provisioner;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -39,7 +40,7 @@ pub(crate) async fn origin_of_screens(provisioner: &Provisioner) -> Result<Strin
     let origin = server.origin();
     let (routes, registration) = register(&server, provisioner);
     let serving = server.serve(provisioner.clone(), routes, CancellationToken::new());
-    tokio::spawn(async move {
+    task::spawn(async move {
         let _registration = registration;
         serving.await;
     });

@@ -7,6 +7,7 @@ use napbox_http::rest::input::{Json, Query};
 use napbox_http::rest::output::{Reply, reply};
 use napbox_http::rest::route::{Answer, Call, Route, Who};
 use napbox_sandbox::WorkspaceState;
+use napbox_shared::task;
 use napbox_workspace::{WakePolicy, Workspace};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -133,7 +134,7 @@ async fn act(call: Call, Json(act): Json<Act>) -> Reply<Value> {
 async fn perform(workspace: &Workspace, act: Act) -> anyhow::Result<Value> {
     let by = Author::Operator;
     let start = async |id, trigger| {
-        plans::change(workspace, move |plans| plans.start(id, trigger)).await.map(|job| tokio::spawn(job.run()))
+        plans::change(workspace, move |plans| plans.start(id, trigger)).await.map(|job| task::spawn(job.run()))
     };
     match act {
         Act::Wake {} => remote_control::command(workspace, Command::Wake).await?,

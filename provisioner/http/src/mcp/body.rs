@@ -10,6 +10,7 @@ use http::{HeaderMap, StatusCode};
 use napbox_shared::link::MAX_MESSAGE_BYTES;
 use napbox_shared::mcp::front::Session;
 use napbox_shared::mcp::{Message, MessageBuffer, RpcError};
+use napbox_shared::task;
 use tokio::time::timeout;
 
 use crate::Refusal;
@@ -37,7 +38,7 @@ pub async fn read(
     }
     // Drain the body: most clients read only after sending it all, and would see a reset instead of the error.
     if collected.length > 0 || !headers.contains_key(EXPECT) {
-        tokio::spawn(timeout(read_timeout, async move {
+        task::spawn(timeout(read_timeout, async move {
             while let Some(Ok(chunk)) = chunks.next().await {
                 collected.push(&chunk);
             }

@@ -1,11 +1,9 @@
 //! MCP's Streamable HTTP transport, both session-based and stateless ("modern").
-//!
-//! rmcp validates versions, metadata and the handshake. Sessions and streams are managed here, so
-//! that payloads stay raw and a session can outlast its connections.
 
 mod body;
 mod events;
 mod exchange;
+mod request_headers;
 mod session;
 mod sessions;
 
@@ -20,14 +18,14 @@ use http::{HeaderMap, Method, StatusCode};
 use napbox_config::HttpConfig;
 use napbox_shared::WorkspaceId;
 use napbox_shared::mcp::front::{Outlet, Session};
-use napbox_shared::mcp::headers::{self, SESSION, VERSION};
+use napbox_shared::mcp::headers::{self, SESSION};
 use napbox_shared::mcp::{Client, MODERN_VERSION, Message, RawObject, RpcError, meta, method};
 use napbox_workspace::{McpServer, Workspace};
-use rmcp::model::ProtocolVersion;
 use tokio_util::sync::CancellationToken;
 
 use crate::{Caller, Refusal};
-use exchange::{Exchanges, Incoming};
+use exchange::{Exchange, Incoming};
+use request_headers::{check_known_version, declares_modern};
 use session::{HttpSession, SessionGuard};
 use sessions::Sessions;
 
@@ -42,7 +40,6 @@ pub struct Authorized {
 
 /// Serves any number of workspaces, and keeps nothing for one that has no session.
 pub struct Endpoint {
-    exchanges: Exchanges,
     pub sessions: Sessions,
     read_timeout: Duration,
     stopping: CancellationToken,
@@ -50,12 +47,7 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn new(config: &HttpConfig, stopping: CancellationToken) -> Self {
-        Self {
-            exchanges: Exchanges::new(stopping.clone()),
-            sessions: Sessions::new(config),
-            read_timeout: config.read_timeout,
-            stopping,
-        }
+        Self { sessions: Sessions::new(config), read_timeout: config.read_timeout, stopping }
     }
 
     /// Ends the workspace's sessions whose caller `matches`, with their calls and streams.
@@ -102,7 +94,7 @@ impl Endpoint {
         } else if is_stateless {
             self.answer_stateless(&authorized.workspace, incoming).await
         } else {
-            async { Ok(self.exchanges.start_in_session(guard?, incoming).into_response().await) }.await
+            async { Ok(Exchange::in_session(guard?, incoming, &self.stopping)?.into_response().await) }.await
         };
         answer.map_err(|refusal| refusal.with_id(Some(id)))
     }
@@ -114,7 +106,7 @@ impl Endpoint {
             return Err(Refusal::with_error(StatusCode::NOT_FOUND, error));
         }
         let session = HttpSession::new(authorized);
-        let exchange = self.exchanges.start_in_session(session.attach(), incoming);
+        let exchange = Exchange::in_session(session.attach(), incoming, &self.stopping)?;
         Ok(match exchange.into_whole_response().await {
             Ok(response) => ([(SESSION, self.sessions.insert(session)?)], response).into_response(),
             Err(response) => response,
@@ -127,22 +119,15 @@ impl Endpoint {
             checked.map_err(|error| Refusal::with_error(StatusCode::BAD_REQUEST, error))?;
         }
         let session = Session::new(Arc::new(McpServer::new(workspace)), Outlet::new(None).0);
-        Ok(self.exchanges.start_stateless(session, incoming).into_response().await)
+        Ok(Exchange::stateless(session, incoming, &self.stopping)?.into_response().await)
     }
 
     fn attach(&self, authorized: &Authorized, headers: &HeaderMap) -> Result<SessionGuard, Refusal> {
-        let bad_request = |why: String| Err(Refusal::new(StatusCode::BAD_REQUEST, why));
-        let known = ProtocolVersion::KNOWN_VERSIONS.iter().map(ProtocolVersion::as_str);
-        if let Some(version) = headers.get(VERSION)
-            && !known.clone().any(|known| version == known)
-        {
-            let known = known.collect::<Vec<_>>().join(", ");
-            return bad_request(format!("MCP-Protocol-Version {version:?} is not one of {known}"));
-        }
+        check_known_version(headers).map_err(|error| Refusal::with_error(StatusCode::BAD_REQUEST, error))?;
         let Some(id) = headers.get(SESSION) else {
-            return bad_request(format!(
-                "the request has no Mcp-Session-Id; get one with `initialize`, or speak {MODERN_VERSION}"
-            ));
+            let why =
+                format!("the request has no Mcp-Session-Id; get one with `initialize`, or speak {MODERN_VERSION}");
+            return Err(Refusal::new(StatusCode::BAD_REQUEST, why));
         };
         self.sessions.attach(id.to_str().unwrap_or_default(), authorized).ok_or_else(|| {
             let why = "this session has ended; start another with `initialize`, which finds the workspace as it was";
@@ -151,19 +136,14 @@ impl Endpoint {
     }
 }
 
-fn declares_modern(headers: &HeaderMap) -> bool {
-    // Revisions are dates, so they sort as text.
-    headers.get(VERSION).is_some_and(|version| *version >= *MODERN_VERSION)
-}
-
-/// Whether a request is meant to be stateless. If it is malformed, rmcp reports why.
+/// Whether a request is meant to be stateless. It may still be malformed.
 fn is_stateless(parts: &Parts, method: &str, params: &RawObject) -> bool {
     declares_modern(&parts.headers)
         || method == method::DISCOVER
         || (!parts.headers.contains_key(SESSION) && params.meta().raw(meta::VERSION).is_some())
 }
 
-/// Checks that the `Mcp-*` headers match the body. rmcp cannot, since it sees only a placeholder request.
+/// Checks that the `Mcp-*` headers match the body.
 async fn check_mirrored_headers(workspace: &Workspace, incoming: &Incoming) -> Result<(), RpcError> {
     let Incoming { parts, method, params, .. } = incoming;
     let mut route = None;

@@ -98,7 +98,6 @@ impl SessionGuard {
     /// Handles a notification or a response from the client.
     pub fn take_in(&self, message: Message) {
         self.0.running.cancel_if_asked(&message);
-        // rmcp keeps no state between requests here, so nothing is forwarded to it.
         self.0.front.take_in(message);
     }
 

@@ -6,6 +6,7 @@ use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, stream};
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use napbox_base::Error;
+use napbox_shared::task;
 use napbox_workspace::WorkspaceStatus;
 use tokio_util::io::ReaderStream;
 use tokio_util::task::AbortOnDropHandle;
@@ -40,7 +41,7 @@ impl IntoResponse for Export {
 pub async fn export_workspace(call: Call, (): ()) -> Answer<Export> {
     let workspace = call.existing_workspace().await?;
     let (writer, reader) = tokio::io::duplex(CHUNK_BYTES);
-    let exporting = AbortOnDropHandle::new(tokio::spawn(async move { workspace.export(writer).await }));
+    let exporting = AbortOnDropHandle::new(task::spawn(async move { workspace.export(writer).await }));
     let outcome = async { exporting.await.map_err(|error| Error::from(anyhow::Error::from(error)))? };
     let mut chunks = ReaderStream::with_capacity(reader, CHUNK_BYTES);
     let content = match chunks.next().await {

@@ -2,6 +2,7 @@
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use napbox_shared::task;
 use parking_lot::Mutex;
 
 /// Work that is done when asked for, or else in the background when this is dropped.
@@ -15,7 +16,7 @@ impl Cleanup {
     /// The work continues even if this future is dropped.
     pub async fn run(mut self) {
         if let Some(work) = self.0.get_mut().take() {
-            tokio::spawn(work).await.ok();
+            task::spawn(work).await.ok();
         }
     }
 

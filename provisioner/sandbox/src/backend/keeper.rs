@@ -15,6 +15,7 @@ use async_trait::async_trait;
 use napbox_shared::Tail;
 use napbox_shared::link::ByteStream;
 use napbox_shared::mcp::upstream::ProcessControl;
+use napbox_shared::task;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
@@ -184,7 +185,7 @@ impl Instance for KeptSandbox {
         // Had the keeper been killed, the gateway would hold this open until it had ended the rest.
         let stderr = self.stderr_tail.finish(10 * GATEWAY_GRACE).await;
         if let Some(after_stop) = self.after_stop {
-            tokio::task::spawn_blocking(after_stop).await.ok();
+            task::spawn_blocking(after_stop).await.ok();
         }
         let advice = (self.advise)(&stderr);
         match stderr.trim() {

@@ -16,10 +16,11 @@ use napbox_config::access::Access;
 use napbox_config::destination::Host;
 use napbox_shared::link::{ByteStream, Reply};
 use napbox_shared::protocol;
+use napbox_shared::task;
+use napbox_shared::task::spawn_blocking;
 use tokio::io::duplex;
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
-use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::Rules;
@@ -151,7 +152,7 @@ async fn through_gateway(sandbox: &Weak<Awake>, request: protocol::Request) -> R
     let mut channel = sandbox.upgrade().ok_or("the sandbox has ended")?.open(&request).await?;
     timeout(LOOKUP_TIMEOUT + CONNECT_TIMEOUT, channel.receive::<Reply<()>>()).await???;
     let (near, far) = duplex(BUFFER_BYTES);
-    tokio::spawn(channel.splice(far));
+    task::spawn(channel.splice(far));
     Ok(Box::new(near))
 }
 
@@ -204,7 +205,7 @@ impl Route {
         let stream = TokioIo::new(self.connect().await?);
         let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
         // It ends when the response has been read or dropped.
-        tokio::spawn(connection.with_upgrades());
+        task::spawn(connection.with_upgrades());
         Ok(sender.send_request(request).await?)
     }
 }

@@ -14,6 +14,7 @@ use napbox_mcp_config::holds_placeholder;
 use napbox_shared::mcp::{ServerDefinition, Transport};
 use napbox_shared::protocol::{Request, Settings, Trust};
 use napbox_shared::random_token;
+use napbox_shared::task;
 use tokio::net::TcpListener;
 
 use super::Policy;
@@ -110,7 +111,7 @@ pub async fn add_proxy(
     let (dialer, this) = (Dialer::new(reach, own_proxy), entrance.clone());
     launch.on_ready.push(hook(move |awake| async move {
         let connections = awake.take_connections().context("the sandbox has a proxy already")?;
-        tokio::spawn(Proxy::new(&awake, policy, dialer, tls, password, audit).serve(connections, listener));
+        task::spawn(Proxy::new(&awake, policy, dialer, tls, password, audit).serve(connections, listener));
         if has_bundle { this.write_bundle(&awake).await } else { Ok(()) }
     }));
     Ok(Some(entrance))

@@ -16,6 +16,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use napbox_base::{Audit, is_same_secret};
 use napbox_config::Destination;
 use napbox_shared::link::{ByteStream, Channel};
+use napbox_shared::task;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::io::{copy_bidirectional_with_sizes, duplex};
@@ -85,7 +86,7 @@ impl Proxy {
             let accepting = listener.as_ref().filter(|_| accepted.len() < MAX_ACCEPTED).map(TcpListener::accept);
             tokio::select! {
                 channel = connections.recv() => match channel {
-                    Some(channel) => drop(tokio::spawn(self.clone().carry(channel))),
+                    Some(channel) => drop(task::spawn(self.clone().carry(channel))),
                     None => return,
                 },
                 Some(outcome) = OptionFuture::from(accepting) => match outcome {
@@ -102,7 +103,7 @@ impl Proxy {
 
     async fn carry(self: Arc<Self>, channel: Channel) {
         let (near, far) = duplex(BUFFER_BYTES);
-        let serving = AbortOnDropHandle::new(tokio::spawn(self.serve_http(Box::new(near))));
+        let serving = AbortOnDropHandle::new(task::spawn(self.serve_http(Box::new(near))));
         channel.splice(far).await;
         timeout(LINGER, serving).await.ok();
     }

@@ -17,6 +17,7 @@ use napbox_base::first_chars;
 use napbox_config::Destination;
 use napbox_config::access::Access;
 use napbox_shared::link::ByteStream;
+use napbox_shared::task;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -180,7 +181,7 @@ impl Connection<'_> {
             let (server, connection) =
                 http1::Builder::new().preserve_header_case(true).handshake(TokioIo::new(stream)).await?;
             // It ends when the client's connection has, and the last response has been read or dropped.
-            tokio::spawn(connection.with_upgrades());
+            task::spawn(connection.with_upgrades());
             Ok::<_, BoxError>(server)
         };
         shaking_hands.await.map_err(|cause| Denial::failed(self.to, cause))

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::{Context, Result};
 use napbox_shared::link::{Channel, Incoming, Link, Reply};
 use napbox_shared::protocol::{Request, Shell};
+use napbox_shared::task;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::task::JoinHandle;
@@ -57,7 +58,7 @@ impl Awake {
         terminals: Option<TerminalSender>,
     ) -> Self {
         if let Some(protection) = protection.clone() {
-            tokio::spawn(protection.settle_when_idle(link.clone()));
+            task::spawn(protection.settle_when_idle(link.clone()));
         }
         let (callbacks, connections) = openings::sort(incoming);
         Self {

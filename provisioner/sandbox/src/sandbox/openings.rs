@@ -4,6 +4,7 @@
 
 use napbox_shared::link::{Channel, Incoming, MAX_FRAME_BYTES};
 use napbox_shared::protocol::{Callback, Opening};
+use napbox_shared::task;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 /// So that a thousand channels, each with half a first frame, cost the host little.
@@ -18,11 +19,11 @@ pub type Connections = UnboundedReceiver<Channel>;
 pub(super) fn sort(mut incoming: Incoming) -> (Callbacks, Connections) {
     let (to_callbacks, callbacks) = unbounded_channel();
     let (to_connections, connections) = unbounded_channel();
-    tokio::spawn(async move {
+    task::spawn(async move {
         while let Some(mut channel) = incoming.recv().await {
             let to_callbacks = to_callbacks.clone();
             let to_connections = to_connections.clone();
-            tokio::spawn(async move {
+            task::spawn(async move {
                 channel.limit_frames(MAX_OPENING_BYTES);
                 let opening = channel.receive().await.ok()?;
                 channel.limit_frames(MAX_FRAME_BYTES);

@@ -9,6 +9,7 @@ use futures::future::{BoxFuture, OptionFuture};
 use napbox_base::blocking;
 use napbox_shared::link::{self, ByteStream, End, Link, LinkError, Reply};
 use napbox_shared::protocol::{Ready, Settings};
+use napbox_shared::task;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -120,7 +121,7 @@ pub(super) fn spawn(state: Arc<Mutex<State>>, plan: Start) -> Task {
     let task = Task { stop: CancellationToken::new(), outcome: watching };
     let stop = task.stop.clone();
     // The guard is made in the task, since dropping it takes the lock that the caller holds.
-    tokio::spawn(async move {
+    task::spawn(async move {
         run(ExitGuard { state, outcome, failure: None }, plan, stop).await;
     });
     task
@@ -271,7 +272,7 @@ async fn end(running: Running, timeout: Duration) -> String {
         "its gateway did not answer; run `napbox doctor`".into()
     });
     if let Some(protection) = running.protection {
-        tokio::task::spawn_blocking(move || protection.finish()).await.ok();
+        task::spawn_blocking(move || protection.finish()).await.ok();
     }
     OptionFuture::from(running.after_stop).await;
     exit_reason

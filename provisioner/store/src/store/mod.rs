@@ -2,12 +2,13 @@
 
 pub mod events;
 
+use std::any::Any;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures::future::OptionFuture;
+use futures::future::{BoxFuture, OptionFuture};
 use napbox_base::WorkspaceFolders;
 use napbox_shared::WorkspaceId;
 use parking_lot::Mutex;
@@ -20,6 +21,11 @@ use crate::{Invalidates, Revision};
 
 /// For a change that may be lost in a power failure, or that the caller syncs itself.
 pub(crate) const UNSYNCED: bool = false;
+
+/// Queries and their answers are boxed, so that what carries them is compiled once and not for each.
+type Answer = Box<dyn Any + Send>;
+type Query = Box<dyn FnOnce(&Connection) -> rusqlite::Result<Answer> + Send>;
+type Change = Box<dyn FnOnce(&mut Transaction<'_>) -> rusqlite::Result<Answer> + Send>;
 
 /// The records of all workspaces. Clones are cheap.
 #[derive(Clone)]
@@ -108,8 +114,12 @@ impl Store {
         if self.0.database.is_absent() {
             return Ok(T::default());
         }
+        self.read_boxed(Box::new(|database| Ok(Box::new(query(database)?)))).await.map(unbox)
+    }
+
+    fn read_boxed(&self, query: Query) -> BoxFuture<'static, Result<Answer>> {
         let store = self.clone();
-        self.0.reader.run(move || store.0.database.read(query)).await
+        Box::pin(self.0.reader.run(move || store.0.database.read(query)))
     }
 
     /// `None` until the database is open. Fails, as a query would, if the database was deleted.
@@ -124,14 +134,25 @@ impl Store {
         is_durable: bool,
         change: impl FnOnce(&mut Transaction<'_>) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
+        let change: Change = Box::new(|transaction| Ok(Box::new(change(transaction)?)));
+        self.write_boxed(invalidates, is_durable, change).await.map(unbox)
+    }
+
+    fn write_boxed(&self, invalidates: Invalidates, is_durable: bool, change: Change) -> BoxFuture<'_, Result<Answer>> {
         // The writer queues the sync itself, so that a cancelled caller cannot skip it.
         let writing = self.on_writer(move |shared| {
             let (outcome, has_changed) = shared.database.write(&invalidates, change)?;
             anyhow::Ok((outcome, (has_changed && is_durable).then(|| shared.sync())))
         });
-        let (outcome, syncing) = writing.await??;
-        OptionFuture::from(syncing).await.transpose().map(|_| outcome)
+        Box::pin(async {
+            let (outcome, syncing) = writing.await??;
+            OptionFuture::from(syncing).await.transpose().map(|_| outcome)
+        })
     }
+}
+
+fn unbox<T: 'static>(answer: Answer) -> T {
+    *answer.downcast().expect("the query returns a `T`")
 }
 
 impl Shared {
@@ -171,12 +192,14 @@ impl WorkspaceStore {
     }
 
     /// Like [`read`](Self::read), but returns the result cached under `key` if it is still valid.
+    ///
+    /// A cached one does not show that the database is still there. Each use begins with `record`, which checks that.
     pub(crate) async fn read_cached<T: Clone + Default + Send + 'static>(
         &self,
         key: (&'static str, &str),
         query: impl FnOnce(&Connection, &str) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let Some(revision) = self.store.revision_of(self.id.as_str())? else { return self.read(query).await };
+        let Some(revision) = self.store.0.database.revision_of(self.id.as_str()) else { return self.read(query).await };
         if let Some(answer) = self.cache.get(revision, key) {
             return Ok(answer);
         }

@@ -132,6 +132,7 @@ impl Store {
 
 impl WorkspaceStore {
     pub async fn record(&self) -> Result<Option<WorkspaceRecord>> {
+        self.store.check_present()?;
         let select = "SELECT * FROM workspaces WHERE id = ?1";
         Ok(self.cached_rows::<_, Vec<_>>(select, record_from).await?.pop())
     }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use napbox_base::{Staging, blocking};
+use napbox_shared::task;
 use serde_json::{Map, Value, json};
 
 use super::catalogue::ToolFolder;
@@ -64,6 +65,6 @@ pub async fn run(
         subject["runtime"] = runtime.into();
     }
     let record = PreparedRun { workbench, job, fence, program, start: &start, subject, notes }.run(None).await;
-    tokio::task::spawn_blocking(move || drop(staging)).await?;
+    task::spawn_blocking(move || drop(staging)).await?;
     record
 }

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use napbox_base::{Staging, blocking};
+use napbox_shared::task;
 use serde_json::{Value, json};
 
 use super::catalogue::{ToolFolder, Version};
@@ -94,7 +95,7 @@ impl TestedSnapshot {
             outcome["note"] =
                 "It is published once the operator approves it; they see it with `napbox workbench pending`.".into();
         }
-        tokio::task::spawn_blocking(move || drop(self.staging)).await?;
+        task::spawn_blocking(move || drop(self.staging)).await?;
         Ok(merged(self.report, outcome))
     }
 }

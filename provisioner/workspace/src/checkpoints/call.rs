@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 use anyhow::Result;
 use napbox_base::Progress;
 use napbox_history::{Call, Recorded};
+use napbox_shared::task;
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use tokio::runtime::Handle;
@@ -105,7 +106,7 @@ impl CallRecord {
         let ended = match quiet.map(|mut recorder| recorder.end_call(&self.call, true)) {
             Some(ended) => Some(ended),
             None => {
-                let ending = tokio::spawn(end(session.clone(), self.call.clone()));
+                let ending = task::spawn(end(session.clone(), self.call.clone()));
                 wait(&session, progress, async { ending.await? }).await
             }
         };

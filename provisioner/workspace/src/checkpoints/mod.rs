@@ -17,6 +17,7 @@ use napbox_base::locks::{self, Lock, Mode};
 use napbox_history::{Flag, Names, Recorder, Reverted, lay_out};
 use napbox_sandbox::{Awake, Launch, Sandbox, hook};
 use napbox_shared::protocol::Request;
+use napbox_shared::task;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::timeout;
@@ -244,7 +245,7 @@ impl Checkpoints {
             has_first_copy: Arc::default(),
         });
         let (site, has_first_copy) = (self.site.clone(), session.has_first_copy.clone());
-        tokio::task::spawn_blocking(move || {
+        task::spawn_blocking(move || {
             // Half of a restore is not the sandbox's doing. Finishing it makes the first look.
             if !site.timeline().has(Flag::Reverting)
                 && let Err(error) = first.catch_up()

@@ -12,9 +12,10 @@ use napbox_base::locks::{self, Lock, Mode};
 use napbox_base::{SKILLS_FOLDER, block_on, remove_if_present};
 use napbox_history::Flag;
 use napbox_shared::atomic;
+use napbox_shared::task;
+use napbox_shared::task::spawn_blocking;
 use napbox_skills::{ADDED_FOLDER, Due};
 use napbox_store::Erasure;
-use tokio::task::spawn_blocking;
 
 use super::Lifecycle;
 use crate::mirror::reset_folders;
@@ -54,7 +55,7 @@ impl Lifecycle {
 
     /// Spawned, since a cancelled caller would release `guard` while the record is still waiting to be written.
     pub(crate) async fn begin_erasure(self: &Arc<Self>, erasure: Erasure, guard: impl Send + 'static) -> Result<()> {
-        tokio::spawn(self.clone().record_and_erase(erasure, (guard, self.site.keep_alive()))).await?
+        task::spawn(self.clone().record_and_erase(erasure, (guard, self.site.keep_alive()))).await?
     }
 
     async fn record_and_erase(self: Arc<Self>, erasure: Erasure, guard: impl Send + 'static) -> Result<()> {

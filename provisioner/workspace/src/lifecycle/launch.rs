@@ -9,6 +9,7 @@ use napbox_sandbox::backend::{Backend, Limits, Spec, Started};
 use napbox_sandbox::network::add_proxy;
 use napbox_sandbox::protection::Handover;
 use napbox_sandbox::{GitSettings, Launch, hook};
+use napbox_shared::task;
 
 use super::{Lifecycle, setup};
 use crate::access::WorkspacePolicy;
@@ -31,7 +32,7 @@ impl Lifecycle {
         let records = occupant == Occupant::Agent;
         let early = if records && !backend.runs_an_image() { self.checkpoints.start_early().await? } else { None };
         let git_options = spec.options.clone();
-        let git_settings = tokio::spawn(async move { GitSettings::of_the_user(&git_options).await });
+        let git_settings = task::spawn(async move { GitSettings::of_the_user(&git_options).await });
         let protection = self.protected.protect(backend, &mut spec).await?;
         // Stops the guard if the start fails.
         let handover = protection.clone().map(Handover);

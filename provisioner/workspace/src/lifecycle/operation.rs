@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use napbox_base::locks::{self, Lock, Mode};
 use napbox_base::{Error, ErrorKind};
+use napbox_shared::task;
 use napbox_store::{WorkspaceRecord, recording_lag};
 use tokio::time::{Instant, sleep};
 
@@ -177,7 +178,7 @@ impl Lifecycle {
         }
         let this = self.clone();
         let guards = (site.gate.extend(), site.keep_alive());
-        let recording = tokio::spawn(async move {
+        let recording = task::spawn(async move {
             let _guards = guards;
             let recorded = this.site.store().record_use().await;
             this.is_recording_use.store(false, Ordering::Relaxed);

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use napbox_base::locks::{self, Lock, Mode};
 use napbox_base::{ErrorKind, Progress};
 use napbox_sandbox::{Awake, CLOSED_MEANWHILE, Start, hook};
-use tokio::task::spawn_blocking;
+use napbox_shared::task::spawn_blocking;
 
 use super::launch::Occupant;
 use super::{Lifecycle, Purpose};

@@ -23,6 +23,7 @@ use napbox_sandbox::{Awake, Fetched};
 use napbox_shared::link::Failure;
 use napbox_shared::protocol::Request;
 use napbox_shared::protocol::trees::{Digests, Old, TreeRequest};
+use napbox_shared::task;
 use napbox_shared::tree::{Digest, Limits};
 use napbox_store::{Agreement, Version};
 use parking_lot::Mutex;
@@ -74,7 +75,7 @@ impl Mirror {
             let agreements = mirror.push(&on_host).await?;
             if direction == Direction::Both { mirror.pull(on_host, agreements).await } else { Ok(()) }
         };
-        let outcome = tokio::spawn(async move { stall::unless_stalled(&transfers, timeout, syncing).await }).await?;
+        let outcome = task::spawn(async move { stall::unless_stalled(&transfers, timeout, syncing).await }).await?;
         let outcome = outcome.context("the sandbox did not answer within `timeout`").flatten();
         outcome.context("cannot exchange files with the sandbox")
     }

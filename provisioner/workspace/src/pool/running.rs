@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use napbox_shared::WorkspaceId;
+use napbox_shared::task;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -71,7 +72,7 @@ impl Pool {
                 with_only_host_servers += usize::from(has_only_host_servers);
                 let is_surplus = has_only_host_servers && with_only_host_servers > max_awake;
                 if is_surplus || idle_timeout.is_some_and(|idle| workspace.last_use().elapsed() >= idle) {
-                    tokio::spawn(workspace.sleep_if_idle());
+                    task::spawn(workspace.sleep_if_idle());
                 }
             }
             let mut running = self.running.0.lock();

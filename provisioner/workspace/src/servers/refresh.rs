@@ -9,6 +9,7 @@ use napbox_mcp_config::{Discovery, ServerConfig};
 use napbox_shared::mcp::router::{NewServer, Retired};
 use napbox_shared::mcp::upstream::Server;
 use napbox_shared::protocol::{ForgetServer, Request};
+use napbox_shared::task;
 
 use super::Servers;
 use super::catalogues::StoredCatalogues;
@@ -58,11 +59,11 @@ impl Servers {
         let new_servers = server_set.usable().filter(is_new).map(|server| self.new_server(&server_set, server));
         let names: Vec<_> = server_set.usable().map(|server| &server.definition.name).collect();
         for retired in self.router.set_servers(&names, new_servers.collect()) {
-            tokio::spawn(self.clone().drain_and_stop(retired));
+            task::spawn(self.clone().drain_and_stop(retired));
         }
         if revision.replace(newest).is_some() && listed(&before) != listed(&server_set) {
             let router = self.router.clone();
-            tokio::spawn(async move { router.announce_new_lists().await });
+            task::spawn(async move { router.announce_new_lists().await });
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ use napbox_shared::link::{Channel, Failure, LinkError};
 use napbox_shared::mcp::router::{Kind, Route};
 use napbox_shared::mcp::{Client, RawObject};
 use napbox_shared::protocol::{Callback, FoundTool, Request};
+use napbox_shared::task;
 
 use super::Servers;
 use super::sandboxed::mentions_of;
@@ -38,10 +39,10 @@ impl Servers {
             && self.refresh().await.usable().any(|server| server.location == Location::Sandbox)
             && let Some(incoming) = awake.take_callbacks()
         {
-            tokio::spawn(answer_callbacks(Arc::downgrade(self), incoming));
+            task::spawn(answer_callbacks(Arc::downgrade(self), incoming));
             // Spawned, because the offer is made only once and must survive a cancelled caller.
             let offering = awake.clone();
-            *offer = Some(tokio::spawn(async move { offering.ask(&Request::OfferTools).await }));
+            *offer = Some(task::spawn(async move { offering.ask(&Request::OfferTools).await }));
         }
         let outcome = OptionFuture::from(offer.as_mut()).await;
         *offer = None;

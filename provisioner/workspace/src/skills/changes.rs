@@ -7,9 +7,10 @@ use anyhow::{Context, Result, bail};
 use napbox_base::archive::read_blocking;
 use napbox_base::{Error, Staging, blocking, create_private_dir};
 use napbox_sandbox::Fetched;
+use napbox_shared::task;
+use napbox_shared::task::spawn_blocking;
 use napbox_skills::{ADDED_FOLDER, Access, AddedSkill, Incoming, View, searched_root};
 use tokio::io::AsyncRead;
-use tokio::task::spawn_blocking;
 
 use super::Skills;
 use crate::{Deliveries, Site, WakePolicy, mirror};
@@ -101,7 +102,7 @@ impl Skills {
         self.lifecycle.refresh_mirror(WakePolicy::AsNeeded).await?;
         let lifecycle = self.lifecycle.clone();
         let router = self.router.clone();
-        let changing = tokio::spawn(async move {
+        let changing = task::spawn(async move {
             let remote = lifecycle.remote.clone();
             let (changed, outcome) = blocking(move || change(&lifecycle.site, &lifecycle.deliveries)).await?;
             remote.pass_on_changes().await;

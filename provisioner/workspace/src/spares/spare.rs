@@ -11,10 +11,10 @@ use napbox_sandbox::backend::{self, Backend, Identity, RENEWALS_PER_TERM, Spec, 
 use napbox_shared::WorkspaceId;
 use napbox_shared::atomic::{swap_in, sync_tree};
 use napbox_shared::link::KEEP_WAITING;
+use napbox_shared::task::spawn_blocking;
 use napbox_shared::tree::{Limits, open_parent, walk};
 use napbox_store::Store;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 

@@ -6,7 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use image::codecs::gif::GifDecoder;
-use image::codecs::png::PngDecoder;
+use image::codecs::jpeg::JpegEncoder;
+use image::codecs::png::{PngDecoder, PngEncoder};
 use image::codecs::webp::WebPDecoder;
 use image::metadata::Orientation;
 use image::{AnimationDecoder, DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits};
@@ -92,10 +93,14 @@ fn encode_within_limit(image: DynamicImage, is_photograph: bool) -> Result<(Dyna
     let mut image: DynamicImage =
         if image.color().has_alpha() { image.into_rgba8().into() } else { image.into_rgb8().into() };
     loop {
-        let mut bytes = Cursor::new(Vec::new());
-        image.write_to(&mut bytes, format)?;
-        if bytes.get_ref().len() <= MAX_BYTES {
-            return Ok((image, format, bytes.into_inner()));
+        let mut bytes = Vec::new();
+        // `write_to` would compile every format's encoder.
+        match format {
+            ImageFormat::Png => image.write_with_encoder(PngEncoder::new(&mut bytes))?,
+            _ => image.write_with_encoder(JpegEncoder::new(&mut bytes))?,
+        }
+        if bytes.len() <= MAX_BYTES {
+            return Ok((image, format, bytes));
         }
         if format == ImageFormat::Png && !image.color().has_alpha() {
             format = ImageFormat::Jpeg;

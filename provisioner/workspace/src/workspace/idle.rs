@@ -10,6 +10,7 @@ use napbox_sandbox::WorkspaceState;
 use napbox_shared::WorkspaceId;
 use napbox_shared::mcp::upstream::{Server, ServerState};
 use napbox_shared::protocol::{CommandState, JobSummary, Request};
+use napbox_shared::task;
 use tokio::time::{Instant, timeout};
 
 use super::Parts;
@@ -65,7 +66,7 @@ impl Member for Parts {
         }
         let Some(claim) = self.claim_if_idle(since) else { return false };
         let servers = self.servers.started(Some(Location::Sandbox));
-        tokio::spawn(async move { self.stop(servers, Some(claim), "pool").await });
+        task::spawn(async move { self.stop(servers, Some(claim), "pool").await });
         true
     }
 }

@@ -8,6 +8,7 @@ use napbox_base::{
     Error, ErrorKind, WORKSPACES_FOLDER, block_on, blocking, folder_names, remove_if_present, remove_tree,
 };
 use napbox_shared::WorkspaceId;
+use napbox_shared::task;
 use napbox_store::Unused;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
@@ -36,7 +37,7 @@ impl Provisioner {
         let mut pruned = Pruned { destroyed: Vec::new(), failures };
         for id in self.store().workspaces_to_prune(unused).await? {
             // Spawned, so that the lock is held until the record is written, even if the caller is cancelled.
-            match tokio::spawn(destroy_if(self.workspace(id.clone()), unused)).await.context("cannot prune").flatten() {
+            match task::spawn(destroy_if(self.workspace(id.clone()), unused)).await.context("cannot prune").flatten() {
                 Ok(true) => pruned.destroyed.push(id),
                 Ok(false) => {}
                 Err(error) => pruned.failures.push(error.into()),

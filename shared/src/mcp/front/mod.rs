@@ -1,31 +1,27 @@
 //! The side of the router that faces clients, of either era.
-//!
-//! rmcp handles the connection's lifecycle: the handshake, versions and per-request metadata. Its types would alter
-//! relayed payloads, so a transport gives it only a [`StandIn`] for a request, and nothing if the metadata is cached in
-//! [`ValidationCache`]. The request itself and its responses bypass rmcp as raw JSON.
 
 mod exchange;
 mod lifecycle;
 mod listen;
 mod outlet;
 mod parking;
+mod request;
 mod running;
 mod session;
 mod shape;
 mod stdio;
-mod validation_cache;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-pub use lifecycle::{Arrival, Lifecycle, Request, STAND_IN_METHOD, StandIn};
+pub use lifecycle::lacks_metadata;
 pub use outlet::Outlet;
 pub use parking::Parking;
+pub use request::Request;
 pub use running::{Running, RunningRequests};
 pub use session::Session;
 pub use shape::{append_text, for_era};
 pub use stdio::serve_stdio;
-pub use validation_cache::{Lookup, ValidationCache};
 
 use super::router::Router;
 use super::upstream::Subscription;

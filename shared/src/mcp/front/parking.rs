@@ -14,6 +14,7 @@ use super::Handler;
 use super::exchange::Caller;
 use crate::mcp::{Call, CallError, Outcome, RawObject, RpcError};
 use crate::random_token;
+use crate::task;
 
 /// Long enough for a person to fill in a form.
 const EXPIRY: Duration = Duration::from_secs(600);
@@ -101,7 +102,7 @@ impl Parking {
         let state = random_token();
         let all = Arc::downgrade(&self.0);
         let expired = state.clone();
-        let expiry = tokio::spawn(async move {
+        let expiry = task::spawn(async move {
             tokio::time::sleep(EXPIRY).await;
             drop(all.upgrade().map(|all| all.lock().remove(&expired)));
         });

@@ -7,8 +7,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::lifecycle::Request;
-use super::{Handler, Outlet, exchange, listen, shape};
+use super::{Handler, Outlet, exchange, listen};
 use crate::mcp::upstream::Subscription;
 use crate::mcp::{
     Audience, Call, Client, Logs, Message, Outcome, Questions, RawObject, RpcError, Unreadable, meta, method,
@@ -47,6 +46,20 @@ impl Session {
         self.ended.cancel();
         self.questions.abandon();
         self.subscriptions.lock().clear();
+    }
+
+    /// Handles a client's response or notification. Cancelling a request is left to the transport.
+    pub fn take_in(self: &Arc<Self>, message: Message) {
+        self.start_listening();
+        match (message, self.client.get()) {
+            (Message::Response { id, outcome }, _) => self.questions.answer(&id, outcome),
+            (Message::Notification { method, params }, Some(client))
+                if method != method::INITIALIZED && method != method::CANCELLED =>
+            {
+                self.handler.router().notify_running(client, &method, &params);
+            }
+            _ => {}
+        }
     }
 
     /// Fails the question that `unreadable` was meant to answer. False if there is none.
@@ -90,8 +103,8 @@ impl Session {
         }
     }
 
-    fn call_of(&self, method: &str, params: RawObject) -> Call {
-        let given = params.meta();
+    /// `given` is the `_meta` of `params`.
+    pub(super) fn call_of(&self, method: &str, params: RawObject, given: &RawObject) -> Call {
         let declared = given.get::<String>(meta::VERSION);
         let declared = declared.map(|version| Client::new(&version, given.get(meta::CAPABILITIES).unwrap_or_default()));
         let (client, logs) = match (self.client.get(), declared) {
@@ -105,7 +118,7 @@ impl Session {
         Call { logs, ..Call::new(method, params, &client) }
     }
 
-    async fn answer_legacy(self: &Arc<Self>, call: Call, outlet: &Outlet) -> Outcome {
+    pub(super) async fn answer_legacy(self: &Arc<Self>, call: Call, outlet: &Outlet) -> Outcome {
         match call.method.as_str() {
             method::SET_LOG_LEVEL => {
                 let level = call.params.get("level").ok_or_else(|| {
@@ -128,21 +141,6 @@ impl Session {
             _ => return exchange::with_requests(self, call, outlet).await,
         }
         Ok(RawObject::default())
-    }
-}
-
-impl Request {
-    /// Sends the response, after whatever precedes it.
-    pub async fn answer(self) {
-        let Self { session, outlet, id, method, params } = self;
-        let call = session.call_of(&method, params);
-        let modern = call.client.is_modern();
-        let outcome = match method.as_str() {
-            _ if !modern => session.answer_legacy(call, &outlet).await,
-            method::LISTEN => listen::serve(session.handler.as_ref(), &call, &id, &outlet, &session.ended).await,
-            _ => exchange::with_round_trips(&session.handler, call, &outlet).await,
-        };
-        outlet.send(Message::Response { id, outcome: shape::for_era(modern, &method, outcome) }).await;
     }
 }
 

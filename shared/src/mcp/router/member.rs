@@ -13,6 +13,7 @@ use super::catalogue::{Catalogue, CatalogueStore, Item, Kind, fetch};
 use crate::ServerName;
 use crate::mcp::upstream::{Audiences, Connection, Server};
 use crate::mcp::{CallError, Client};
+use crate::task;
 
 /// Kinds of client whose catalogues are held in memory.
 const MAX_LISTINGS: usize = 16;
@@ -220,7 +221,7 @@ impl Member {
         let member = Arc::downgrade(self);
         let server = self.server.clone();
         let client = client.clone();
-        AbortOnDropHandle::new(tokio::spawn(async move {
+        AbortOnDropHandle::new(task::spawn(async move {
             server.connector().logged_in().await;
             if let Some(member) = member.upgrade() {
                 member.discover(&client).await.ok();

@@ -26,6 +26,8 @@ impl RpcError {
     pub const INTERNAL: i64 = -32603;
     /// A missing resource, in the handshake era.
     pub const RESOURCE_NOT_FOUND: i64 = -32002;
+    /// A modern request names a revision that the server does not speak.
+    pub const UNSUPPORTED_VERSION: i64 = -32022;
 
     pub fn new(code: i64, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), data: None }

@@ -12,6 +12,7 @@ use tokio::task::AbortHandle;
 use super::broadcast::Broadcast;
 use super::{Audiences, Connection, Connector, Ending};
 use crate::mcp::{Call, CallError, Client, RawObject, ServerDefinition, method};
+use crate::task;
 
 /// A server with a handshake learns a client's capabilities once, so each kind of client needs a connection.
 const MAX_CONNECTIONS: usize = 8;
@@ -102,7 +103,7 @@ impl Server {
     }
 
     fn spawn_start(self: &Arc<Self>, client: &Client) -> (Start, AbortHandle) {
-        let task = tokio::spawn(self.clone().start(client.clone()));
+        let task = task::spawn(self.clone().start(client.clone()));
         let abort = task.abort_handle();
         let stopped = || Ending { intended: true, ..Ending::because("it was stopped while it started; call again") };
         (task.map(move |joined| joined.unwrap_or_else(|_| Err(stopped()))).boxed().shared(), abort)

@@ -17,6 +17,7 @@ use super::{Connector, Ending, Incoming, Related, Wire, WireEnd};
 use crate::Tail;
 use crate::mcp::rpc::write_messages;
 use crate::mcp::{Client, Launch, MessageReader};
+use crate::task;
 
 /// How long a server has to exit after its input closes, and again after SIGTERM.
 pub(super) const GRACE: Duration = Duration::from_millis(500);
@@ -74,7 +75,7 @@ impl Connector for StdioConnector {
     async fn connect(&self, _client: &Client) -> Result<Wire, Ending> {
         let process = self.launcher.launch(&self.launch)?;
         let (wire, end) = Wire::new();
-        tokio::spawn(carry(process, end, self.launch.clone()));
+        task::spawn(carry(process, end, self.launch.clone()));
         Ok(wire)
     }
 }

@@ -11,6 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::handshake::introduce_client;
 use super::peer::Peer;
 use crate::mcp::{Audience, Call, CallError, Client, RawObject, method};
+use crate::task;
 
 /// How long to wait for the acknowledgement. A server that sends none may still send the notifications.
 const SUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -25,7 +26,7 @@ pub async fn listen(peer: &Peer, client: &Client, filter: &Value) -> Result<List
     let (sender, mut acknowledged) = mpsc::channel(1);
     let audience = Arc::new(Acknowledgement(sender.clone()));
     let request = peer.request(Call { audience: Some(audience), ..Call::new(method::LISTEN, params, client) });
-    let request = AbortOnDropHandle::new(tokio::spawn(async move {
+    let request = AbortOnDropHandle::new(task::spawn(async move {
         sender.try_send(request.await.map(drop)).ok();
     }));
     if let Ok(Some(Err(refusal))) = tokio::time::timeout(SUBSCRIBE_TIMEOUT, acknowledged.recv()).await {

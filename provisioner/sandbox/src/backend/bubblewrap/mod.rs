@@ -10,6 +10,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use napbox_config::{BackendKind, Network};
 use napbox_shared::protocol::{SYSTEM_PATH, Settings};
+use napbox_shared::task;
 use rustix::process::getuid;
 use tokio::process::Command;
 
@@ -55,7 +56,7 @@ impl Backend for Bubblewrap {
     async fn start(&self, spec: &Spec) -> Result<Started> {
         let loopback = if spec.options.network == Network::Open { Loopback::Host } else { Loopback::Own };
         let spec = spec.clone();
-        let (command, settings) = tokio::task::spawn_blocking(move || prepare(&spec)).await??;
+        let (command, settings) = task::spawn_blocking(move || prepare(&spec)).await??;
         let (mut sandbox, stream) = KeptSandbox::spawn(command, leave_session_keyring, diagnosis::advise, false)?;
         sandbox.loopback = loopback;
         let instance = Box::new(sandbox);

@@ -14,6 +14,7 @@ use bollard::query_parameters::{
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use napbox_shared::Tail;
 use napbox_shared::link::ByteStream;
+use napbox_shared::task;
 use tokio::io::AsyncWriteExt;
 use tokio::time::{sleep, timeout};
 use tokio_util::io::StreamReader;
@@ -52,7 +53,7 @@ impl Created {
         let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
         let engine = engine.clone();
         // In a separate task, so that a cancelled caller cannot try the removal before the container exists.
-        let creating = tokio::spawn(async move {
+        let creating = task::spawn(async move {
             engine.api.create_container(Some(options), body).await?;
             let remover = engine.clone();
             let id = name.clone();
@@ -65,7 +66,7 @@ impl Created {
         let Self { engine, name, removal } = self;
         let api = engine.api.clone();
         let id = name.clone();
-        let exit = AbortOnDropHandle::new(tokio::spawn(async move {
+        let exit = AbortOnDropHandle::new(task::spawn(async move {
             match api.wait_container(&id, Some(WaitContainerOptions { condition: "removed".into() })).next().await? {
                 Ok(ended) => Some(ended.status_code),
                 Err(ApiError::DockerContainerWaitError { code, .. }) => Some(code),

@@ -12,6 +12,7 @@ use bollard::errors::Error as ApiError;
 use bollard::models::ImageInspect;
 use napbox_base::path_text;
 use napbox_config::{BackendKind, DockerStorage};
+use napbox_shared::task;
 
 use super::layout::{WORKDIR, free_path};
 use super::{Backend, Enforcement, Gateway, Gateways, Properties, RemoteFiles, Spec, Started, View};
@@ -87,8 +88,7 @@ impl Backend for Docker {
             let image = image.clone();
             let own_gateway = gateway.clone();
             let mut plan =
-                tokio::task::spawn_blocking(move || plan::plan(&own_spec, &facts, &image, &own_gateway, storage))
-                    .await??;
+                task::spawn_blocking(move || plan::plan(&own_spec, &facts, &image, &own_gateway, storage)).await??;
             match Created::new(&engine, std::mem::take(&mut plan.body)).await {
                 Ok(created) => return launch(&engine, spec, created, plan, stored.zip(Some(gateway))).await,
                 // As when napbox itself is in a container, and was given the engine's socket.

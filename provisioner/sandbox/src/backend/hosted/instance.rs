@@ -10,6 +10,7 @@ use futures::future::{BoxFuture, Shared};
 use napbox_shared::link::resumable::Session;
 use napbox_shared::protocol::Settings;
 use napbox_shared::random_token;
+use napbox_shared::task;
 use parking_lot::Mutex;
 use tokio::io::DuplexStream;
 use tokio::time::{Instant, sleep, timeout};
@@ -112,7 +113,7 @@ async fn connect(
     let has_files = found.is_some() && spec.identity.storage.is_some();
     *action.lock() = if has_files { Teardown::Suspend(id.clone()) } else { Teardown::Delete(Some(id.clone())) };
     lifecycle::wake(&*vendor, &id, deadline).await?;
-    let renewing = AbortOnDropHandle::new(tokio::spawn(keep_renewing(vendor.clone(), id.clone())));
+    let renewing = AbortOnDropHandle::new(task::spawn(keep_renewing(vendor.clone(), id.clone())));
     if found.is_some() {
         vendor.set_network(&id).await.with_context(|| format!("cannot set the network of the sandbox {id}"))?;
     }
@@ -128,7 +129,7 @@ async fn connect(
     let (session, stream) = Session::new(lease);
     let dialer = Dialer { vendor: vendor.clone(), id: id.clone(), facts, secret: secret.into(), session };
     let connection = dialer.connect(soon(), UNCHECKED_DIALS).await?;
-    let carrying = AbortOnDropHandle::new(tokio::spawn(dialer.carry(connection, stopping.clone())));
+    let carrying = AbortOnDropHandle::new(task::spawn(dialer.carry(connection, stopping.clone())));
     if may_have_duplicate && let Err(error) = lifecycle::delete_all_but(&*vendor, Some(&id)).await {
         tracing::warn!("cannot look for a second sandbox that a failed request may have made: {error:#}");
     }

@@ -11,6 +11,7 @@ use landlock::{ABI, RulesetCreated, RulesetStatus};
 use napbox_base::{host_path, path_text};
 use napbox_config::{BackendKind, Network};
 use napbox_shared::protocol::{SYSTEM_PATH, Settings, loopback_addresses};
+use napbox_shared::task;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 use seccompiler::BpfProgram;
 use tokio::process::Command;
@@ -104,7 +105,7 @@ impl Backend for Local {
         let sandbox_id = new_sandbox_id();
         let id = sandbox_id.clone();
         let Prepared { command, confinement, temporary, settings } =
-            tokio::task::spawn_blocking(move || prepare(&spec, &id, has_loopback && !shares_network)).await??;
+            task::spawn_blocking(move || prepare(&spec, &id, has_loopback && !shares_network)).await??;
         let confine = || confinement.map_or(Ok(()), Confinement::apply_to_this_thread);
         let advise = |_: &str| "Run `napbox doctor` to try `local` and the other backends.";
         let (mut sandbox, stream) = KeptSandbox::spawn(command, confine, advise, true)?;

@@ -10,6 +10,7 @@ use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use http::{HeaderValue, Request, Response, StatusCode};
 use napbox_shared::mcp::upstream::Ending;
 use napbox_shared::mcp::upstream::http::{Body, HttpClient, HttpError};
+use napbox_shared::task;
 use rmcp::transport::auth::WWWAuthenticateParams;
 
 use super::Account;
@@ -75,7 +76,7 @@ impl Bearer {
     /// Finishes even if the caller is cancelled, since a new refresh token that is not stored is lost for good.
     async fn renew(&self, stale_token: String) -> Result<Option<Grant>> {
         let account = self.0.clone();
-        let renewal = tokio::spawn(async move { account.renew(&stale_token).await });
+        let renewal = task::spawn(async move { account.renew(&stale_token).await });
         renewal
             .await?
             .with_context(|| format!("its login cannot be renewed now (if this lasts, run `{}`)", self.0.login_command))

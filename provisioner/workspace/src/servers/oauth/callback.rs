@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 use axum::Router;
 use axum::routing::get;
 use http::{StatusCode, Uri};
+use napbox_shared::task;
 use reqwest::Url;
 use rmcp::transport::auth::AuthorizationCallback;
 use tokio::net::TcpListener;
@@ -61,7 +62,7 @@ impl Callback {
         let done = CancellationToken::new();
         let serving = axum::serve(self.listener, Router::new().route(PATH, get(page)))
             .with_graceful_shutdown(done.clone().cancelled_owned());
-        let serving = AbortOnDropHandle::new(tokio::spawn(serving.into_future()));
+        let serving = AbortOnDropHandle::new(task::spawn(serving.into_future()));
 
         let answer = timeout(USER_TIMEOUT, answered.recv()).await.ok().flatten();
         let answer = answer.with_context(|| format!("no answer came within {USER_TIMEOUT:?}"))?;

@@ -16,6 +16,7 @@ use crate::Tail;
 use crate::mcp::Launch;
 use crate::mcp::upstream::stdio::{GRACE, describe_exit, masked_stderr};
 use crate::mcp::upstream::{Ending, Launcher, ServerProcess};
+use crate::task;
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(25);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -85,7 +86,7 @@ impl Listener {
     fn start(&self) -> Result<Process, Ending> {
         let stop = CancellationToken::new();
         let started = self.launcher.launch(&self.launch)?;
-        let watching = tokio::spawn(watch(started, self.launch.clone(), stop.clone()));
+        let watching = task::spawn(watch(started, self.launch.clone(), stop.clone()));
         let process = Process(watching.map(Result::unwrap_or_default).boxed().shared());
         *self.running.lock() = Some((process.clone(), stop.drop_guard()));
         Ok(process)

@@ -17,6 +17,7 @@ use super::process::Process;
 use super::{Body, HttpError, Target};
 use crate::mcp::upstream::{Ending, Incoming, Outgoing, Related, Wire, WireEnd};
 use crate::mcp::{CallError, HttpProtocol, MODERN_VERSION, Message, Unreadable, headers, method};
+use crate::task;
 
 /// How long a server may take to accept a notification or an answer.
 const NOTICE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -60,7 +61,7 @@ impl Session {
             retired: watch::Sender::new(None),
             paused: watch::Sender::new(false),
         };
-        tokio::spawn(Arc::new(session).carry(outgoing));
+        task::spawn(Arc::new(session).carry(outgoing));
         wire
     }
 
@@ -112,7 +113,7 @@ impl Session {
 
     /// Runs `work` until the connection closes.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.closed.clone().run_until_cancelled_owned(work));
+        task::spawn(self.closed.clone().run_until_cancelled_owned(work));
     }
 
     /// Closes the connection once the requests in flight have ended.

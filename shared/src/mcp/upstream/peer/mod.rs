@@ -16,6 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{CallExtras, Ending, Incoming, Outgoing, Related, Wire};
 use crate::mcp::{Audience, Call, CallError, Id, Logs, Message, Outcome, RawObject, RpcError, meta, method};
 use crate::random_token;
+use crate::task;
 
 /// Requests of one server that may wait for a client's answer at once.
 const MAX_OPEN_QUESTIONS: usize = 256;
@@ -68,7 +69,7 @@ impl Peer {
             ending: OnceLock::new(),
             ended: CancellationToken::new(),
         });
-        tokio::spawn(shared.clone().listen(wire.incoming));
+        task::spawn(shared.clone().listen(wire.incoming));
         Self(shared)
     }
 
@@ -257,7 +258,7 @@ impl Shared {
         }
         let peer = self.clone();
         let key = id.as_json().to_owned();
-        let asking = tokio::spawn(async move {
+        let asking = task::spawn(async move {
             let outcome = peer.ask(&method, params, related).await;
             let _answered = peer.questions.lock().remove(id.as_json());
             peer.send_now(Message::Response { id, outcome });

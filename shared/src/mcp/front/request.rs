@@ -1,0 +1,63 @@
+//! A client's request, from its check to its response.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+
+use super::{Outlet, Session, exchange, lifecycle, listen, shape};
+use crate::mcp::{Id, Message, RawObject, RpcError, method};
+
+/// A request whose metadata is in order, and where its answer goes.
+pub struct Request {
+    session: Arc<Session>,
+    outlet: Outlet,
+    id: Id,
+    method: String,
+    params: RawObject,
+    /// The `_meta` of `params`.
+    meta: RawObject,
+    stands_alone: bool,
+}
+
+impl Request {
+    pub fn check(
+        session: &Arc<Session>,
+        id: Id,
+        method: String,
+        params: RawObject,
+        outlet: Outlet,
+    ) -> Result<Self, RpcError> {
+        session.start_listening();
+        let meta = params.meta();
+        let has_handshake = session.client.get().is_some();
+        let stands_alone = method != method::INITIALIZE && lifecycle::check_metadata(&method, &meta, has_handshake)?;
+        Ok(Self { session: session.clone(), outlet, id, method, params, meta, stands_alone })
+    }
+
+    /// Sends the response, after whatever precedes it.
+    ///
+    /// The future is boxed so that it is compiled here, optimised, and not in its caller's crate.
+    pub fn answer(self) -> BoxFuture<'static, ()> {
+        let Self { session, outlet, id, method, params, meta, stands_alone } = self;
+        Box::pin(async move {
+            let outcome = match method.as_str() {
+                method::INITIALIZE => lifecycle::initialize(&session, &params).await,
+                method::DISCOVER => Ok(lifecycle::discover(&session, &meta).await),
+                method::PING if stands_alone => Err(RpcError::method_not_found(method::PING)),
+                method::PING => Ok(RawObject::default()),
+                _ => {
+                    let call = session.call_of(&method, params, &meta);
+                    let modern = call.client.is_modern();
+                    let Session { handler, ended, .. } = &*session;
+                    let outcome = match method.as_str() {
+                        _ if !modern => session.answer_legacy(call, &outlet).await,
+                        method::LISTEN => listen::serve(handler.as_ref(), &call, &id, &outlet, ended).await,
+                        _ => exchange::with_round_trips(handler, call, &outlet).await,
+                    };
+                    shape::for_era(modern, &method, outcome)
+                }
+            };
+            outlet.send(Message::Response { id, outcome }).await;
+        })
+    }
+}
