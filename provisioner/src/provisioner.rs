@@ -13,6 +13,7 @@ pub struct Provisioner(napbox_workspace::Provisioner);
 impl Provisioner {
     /// Starts nothing and writes nothing.
     pub fn new(config: Config) -> Self {
+        napbox_backends::register();
         Self(napbox_workspace::Provisioner::new(config.0, Owner::Tenant, EXTENSIONS))
     }
 

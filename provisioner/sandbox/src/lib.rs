@@ -1,10 +1,7 @@
 //! Backends, the lifecycle of one sandbox, its proxy and its protected files. It knows no workspace, skill or store.
 
-// Some helpers serve only the backends that need Linux, or that a feature leaves out.
-#![cfg_attr(
-    not(all(target_os = "linux", feature = "docker", feature = "kubernetes", feature = "hosted")),
-    allow(dead_code)
-)]
+// Some helpers serve only the backends that need Linux.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
 pub mod backend;
 #[cfg(any(test, feature = "fake"))]

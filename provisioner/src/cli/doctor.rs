@@ -53,14 +53,14 @@ pub async fn run(workspace: &Workspace, arguments: Arguments) -> Result<ExitCode
         problem: placement.err().map(|error| format!("{error:#}")),
         backends: Vec::new(),
     };
-    for backend in backend::ALL {
+    for backend in backend::all() {
         let spec = workspace.site.spec();
         // An image may have to be pulled or paid for, so only the workspace's own backend is given one.
         let tried = !backend.runs_an_image() || findings.selected == Some(backend.kind().name());
-        let outcome = match backend::refuse_special_settings(*backend, &spec) {
+        let outcome = match backend::refuse_special_settings(backend, &spec) {
             Ok(()) if tried => {
                 let trying = format!("Trying {}", backend.kind().name());
-                progress_bar::during(&spec.activity, &trying, probe(*backend, &spec)).await
+                progress_bar::during(&spec.activity, &trying, probe(backend, &spec)).await
             }
             outcome => outcome.and_then(|()| backend.check(&spec)),
         };

@@ -117,6 +117,7 @@ enum Configured {
 /// Runs the `napbox` command.
 pub fn main() -> ExitCode {
     napbox_shared::allocator::release_large_buffers_promptly();
+    napbox_backends::register();
     let CommandLine { command, options } = CommandLine::parse();
     if let Err(error) = logging::start(muted_logs(&command)) {
         return usage_error(&error);

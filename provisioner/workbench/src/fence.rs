@@ -193,7 +193,7 @@ fn spec(workbench: &Workbench, own_folder: &Path, bounds: Bounds) -> Spec {
 fn choose(workbench: &Workbench, spec: &Spec) -> Result<&'static dyn Backend> {
     let named = workbench.posture().backend;
     let kinds = ON_THIS_HOST.into_iter().filter(|kind| named.is_none_or(|named| named == *kind));
-    let backends = kinds.filter_map(|kind| backend::ALL.iter().find(|backend| backend.kind() == kind));
+    let backends = kinds.filter_map(|kind| backend::all().find(|backend| backend.kind() == kind));
     backend::first_able(backends, spec).or_else(|refusals| {
         refuse!(Unavailable, "no fence works on this machine, and projects never run without one:{refusals}")
     })

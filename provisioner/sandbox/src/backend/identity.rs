@@ -19,7 +19,7 @@ impl Identity {
     }
 
     /// The format of `storage`: where the files are, and their id there.
-    pub(super) fn storage_at(location: &str, id: &str) -> String {
+    pub fn storage_at(location: &str, id: &str) -> String {
         format!("{location} {id}")
     }
 
@@ -29,7 +29,7 @@ impl Identity {
     }
 
     /// For files that were not found at `location`: fails if they are stored elsewhere, and so are not lost.
-    pub(super) fn refuse_other_location(&self, location: &str) -> Result<()> {
+    pub fn refuse_other_location(&self, location: &str) -> Result<()> {
         match self.storage.as_ref().and_then(|storage| storage.rsplit_once(' ')) {
             Some((stored, _)) if stored != location => bail!(
                 "the workspace's files are on {stored}, and napbox is now set to use {location}; set it back, or use \

@@ -5,27 +5,19 @@
 #[cfg(target_os = "linux")]
 mod bubblewrap;
 mod cgroup;
-mod cleanup;
-#[cfg(feature = "docker")]
-mod docker;
 mod enforcement;
 pub mod environment;
-mod gateway_file;
+pub mod gateway_file;
 mod gateways;
-#[cfg(feature = "hosted")]
-mod hosted;
-mod identity;
+pub mod identity;
 #[cfg(target_os = "linux")]
 pub mod keeper;
-#[cfg(feature = "kubernetes")]
-mod kubernetes;
 pub mod layout;
 mod limits;
 #[cfg(target_os = "linux")]
 mod local;
 mod missing;
-mod mount_point;
-mod owner;
+pub mod mount_point;
 mod terminals;
 pub mod view;
 
@@ -33,6 +25,7 @@ use std::fs::{self, Permissions};
 use std::net::Ipv4Addr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -42,37 +35,31 @@ use napbox_config::{BackendKind, Config, SandboxConfig};
 use napbox_shared::link::ByteStream;
 use napbox_shared::protocol::Settings;
 
-#[cfg(any(feature = "docker", feature = "kubernetes", feature = "hosted"))]
-use cleanup::Cleanup;
-pub use enforcement::Enforcement;
-use enforcement::Properties;
-use environment::SandboxPaths;
-use gateways::Gateway;
-pub use gateways::Gateways;
+pub use enforcement::{Enforcement, Properties};
+pub use environment::SandboxPaths;
+pub use gateways::{Gateway, Gateways};
 pub use identity::Identity;
 pub use limits::{Limits, MemoryLimit};
+use missing::Missing;
 pub use terminals::TerminalSender;
 pub use view::{Grant, View};
 
-/// The backend where the condition holds, and otherwise one that says why it is missing.
-macro_rules! built_if {
-    ($condition:meta, $kind:ident, $backend:expr) => {{
-        let _backend = &missing::Missing(BackendKind::$kind);
-        #[cfg($condition)]
-        let _backend = &$backend;
-        _backend
-    }};
-}
-
+static BUILT_IN: &[&dyn Backend] = &[
+    #[cfg(target_os = "linux")]
+    &bubblewrap::Bubblewrap,
+    #[cfg(target_os = "linux")]
+    &local::Local,
+];
+static REGISTERED: OnceLock<&[&dyn Backend]> = OnceLock::new();
 /// Every backend, in the order in which `auto` prefers them.
-pub static ALL: &[&dyn Backend] = &[
-    built_if!(target_os = "linux", Bubblewrap, bubblewrap::Bubblewrap),
-    built_if!(target_os = "linux", Local, local::Local),
-    built_if!(feature = "docker", Docker, docker::Docker),
-    built_if!(feature = "kubernetes", Kubernetes, kubernetes::Kubernetes),
-    built_if!(feature = "hosted", E2b, hosted::Hosted::E2b),
-    built_if!(feature = "hosted", Daytona, hosted::Hosted::Daytona),
-    built_if!(feature = "hosted", OpenSandbox, hosted::Hosted::OpenSandbox),
+static KINDS: [Missing; 7] = [
+    Missing(BackendKind::Bubblewrap),
+    Missing(BackendKind::Local),
+    Missing(BackendKind::Docker),
+    Missing(BackendKind::Kubernetes),
+    Missing(BackendKind::E2b),
+    Missing(BackendKind::Daytona),
+    Missing(BackendKind::OpenSandbox),
 ];
 /// Those that `auto` chooses among. A sandbox elsewhere is only made on request.
 const AUTOMATIC: usize = 3;
@@ -257,24 +244,37 @@ pub trait Instance: Send {
     async fn stop(self: Box<Self>) -> String;
 }
 
+/// Adds the backends of another crate. Only the first call counts.
+pub fn register(backends: &'static [&'static dyn Backend]) {
+    REGISTERED.get_or_init(|| backends);
+}
+
+/// One of each kind. Where this build lacks it, it is one that says why.
+pub fn all() -> impl Iterator<Item = &'static dyn Backend> {
+    KINDS.iter().map(|missing| {
+        let mut present = BUILT_IN.iter().chain(REGISTERED.get().copied().unwrap_or_default());
+        present.find(|backend| backend.kind() == missing.0).map_or(missing as &dyn Backend, |backend| *backend)
+    })
+}
+
 /// The backend that `spec` names or, for `auto`, the first that takes its settings and passes its check.
 pub fn choose(spec: &Spec) -> Result<&'static dyn Backend> {
     // A check is only a prediction, so a backend that the operator named is always tried.
     if let Some(kind) = spec.options.backend {
         return named(kind.name());
     }
-    first_able(&ALL[..AUTOMATIC], spec).or_else(|refusals| bail!("no backend works on this machine:{refusals}"))
+    first_able(all().take(AUTOMATIC), spec).or_else(|refusals| bail!("no backend works on this machine:{refusals}"))
 }
 
 /// The first that takes the settings of `spec` and passes its check, or else a line for each that says why not.
-pub fn first_able<'b>(
-    backends: impl IntoIterator<Item = &'b &'static dyn Backend>,
+pub fn first_able(
+    backends: impl IntoIterator<Item = &'static dyn Backend>,
     spec: &Spec,
 ) -> Result<&'static dyn Backend, String> {
     let mut refusals = String::new();
     for backend in backends {
-        match refuse_special_settings(*backend, spec).and_then(|()| backend.check(spec)) {
-            Ok(()) => return Ok(*backend),
+        match refuse_special_settings(backend, spec).and_then(|()| backend.check(spec)) {
+            Ok(()) => return Ok(backend),
             Err(error) => refusals += &format!("\n- {}: {error:#}", backend.kind().name()),
         }
     }
@@ -282,7 +282,7 @@ pub fn first_able<'b>(
 }
 
 pub fn named(name: &str) -> Result<&'static dyn Backend> {
-    let found = ALL.iter().copied().find(|backend| backend.kind().name() == name);
+    let found = all().find(|backend| backend.kind().name() == name);
     found.with_context(|| format!("this napbox lacks the backend `{name}`; upgrade napbox"))
 }
 
@@ -298,7 +298,7 @@ pub fn refuse_special_settings(backend: &dyn Backend, spec: &Spec) -> Result<()>
     backend.check_built_in()?;
     let is_foreign = |setting: &&str| !backend.special_settings().contains(setting);
     let Some(setting) = spec.options.special_settings().find(is_foreign) else { return backend.check_limits(spec) };
-    let able = ALL.iter().filter(|other| other.special_settings().contains(&setting));
+    let able = all().filter(|other| other.special_settings().contains(&setting));
     let able: Vec<_> = able.map(|other| other.kind().name()).collect();
     bail!(
         "the backend `{}` cannot honour `{setting}`; remove that setting, or use {}",
@@ -312,6 +312,6 @@ pub fn host_gateway(state_dir: &Path) -> Result<PathBuf> {
     gateway_file::install(state_dir, Gateways::embedded().preferred())
 }
 
-fn new_sandbox_id() -> String {
+pub fn new_sandbox_id() -> String {
     napbox_shared::random_token()[..12].to_owned()
 }

@@ -1,0 +1,130 @@
+//! The container that a spec asks for.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use bollard::models::{ContainerCreateBody, ImageInspect};
+use napbox_base::path_text;
+use napbox_config::{DockerStorage, Network};
+use napbox_sandbox::backend::layout::{GATEWAY, HOME, HOSTNAME, Layout, Step, WORKDIR, free_path};
+use napbox_sandbox::backend::{Gateway, SandboxPaths, Spec, View, environment, gateway_file, mount_point};
+use napbox_shared::protocol::Settings;
+use napbox_shared::resolve;
+use rustix::process::{getgid, getuid};
+use serde_json::{Value, json};
+
+use super::engine::Facts;
+use super::volumes;
+use crate::owner;
+
+pub struct Plan {
+    pub body: ContainerCreateBody,
+    pub settings: Settings,
+    pub workdir: PathBuf,
+    pub home: PathBuf,
+    /// Empty for root.
+    pub user: String,
+}
+
+/// This blocks.
+pub fn plan(
+    spec: &Spec,
+    facts: &Facts,
+    image: &ImageInspect,
+    gateway: &Gateway,
+    storage: DockerStorage,
+) -> Result<Plan> {
+    let view = View::without_system(spec)?;
+    let options = &spec.options.container;
+    let workdir = free_path(&view, WORKDIR);
+    let home = free_path(&view, HOME);
+    let mut layout = Layout::default();
+    let mut mounts = Vec::new();
+    let mut command = vec![GATEWAY.to_owned(), "link".into()];
+    let user = if storage == DockerStorage::Bind {
+        layout.bind(&resolve(&spec.workdir).real, &workdir, true);
+        layout.bind(&resolve(&spec.home).real, &home, true);
+        layout.bind(&gateway_file::install(&spec.state_dir, gateway)?, GATEWAY.as_ref(), false);
+        // The engine would make these as root.
+        for mount in &spec.options.mounts {
+            mount_point::make_bindable(&spec.workdir, &mount.name)?;
+        }
+        Some(host_user(facts))
+    } else {
+        let volume = |(name, target)| json!({ "Type": "volume", "Source": name, "Target": target });
+        mounts.extend(volumes::names(&spec.identity).into_iter().zip([&workdir, &home]).map(volume));
+        command.extend(["--lease".into(), options.lease.as_secs().to_string()]);
+        image.config.as_ref().and_then(|config| config.user.clone())
+    };
+    let user = options.user.clone().or(user).unwrap_or_default();
+    layout.show(&view, &workdir, spec)?;
+    for (target, step) in layout.into_steps().0 {
+        let target = path_text(&target)?;
+        let mount = match step {
+            Step::Bind { source, writable } => {
+                json!({ "Type": "bind", "Source": path_text(&source)?, "Target": target, "ReadOnly": !writable })
+            }
+            Step::Empty => json!({ "Type": "tmpfs", "Target": target, "ReadOnly": true }),
+            _ => continue,
+        };
+        mounts.retain(|lower| lower["Target"] != target);
+        mounts.push(mount);
+    }
+
+    let temporary = view.temporary_folder();
+    let paths = SandboxPaths::in_own_root(&workdir, &home, temporary);
+    let body = json!({
+        "Image": image.id,
+        "Entrypoint": command,
+        "Cmd": [],
+        "User": user,
+        "Hostname": HOSTNAME,
+        "WorkingDir": "/",
+        "Labels": owner::sandbox_labels(spec),
+        "Healthcheck": { "Test": ["NONE"] },
+        // The gateway's input then ends with this process, by SIGKILL too.
+        "OpenStdin": true,
+        "StdinOnce": true,
+        "AttachStdin": true,
+        "AttachStdout": true,
+        "AttachStderr": true,
+        "HostConfig": host_config(spec, mounts, temporary),
+    });
+    let settings = environment::settings_for_image(spec, &view, &paths)?;
+    Ok(Plan { body: serde_json::from_value(body)?, settings, workdir, home, user })
+}
+
+fn host_config(spec: &Spec, mounts: Vec<Value>, temporary: &str) -> Value {
+    let options = &spec.options.container;
+    json!({
+        "AutoRemove": true,
+        // Any other driver would store all that crosses the link.
+        "LogConfig": { "Type": "none" },
+        "NetworkMode": if spec.options.network == Network::Open { "default" } else { "none" },
+        "CapDrop": ["ALL"],
+        "CapAdd": options.docker.cap_add,
+        "SecurityOpt": Vec::from_iter(options.docker.no_new_privileges.then_some("no-new-privileges")),
+        "Runtime": options.docker.runtime,
+        // The gateway is the first process, and reaps.
+        "Init": false,
+        "Memory": options.memory,
+        "MemorySwap": options.memory,
+        "NanoCpus": options.cpus.map(|cpus| (cpus * 1e9) as u64),
+        "PidsLimit": options.pids,
+        "Mounts": mounts,
+        // An image need not have one.
+        "Tmpfs": { temporary: "rw,exec,mode=1777" },
+    })
+}
+
+/// The container's user whose files belong to this process's user on the host.
+fn host_user(facts: &Facts) -> String {
+    if facts.is_rootless { "0:0".into() } else { format!("{}:{}", getuid().as_raw(), getgid().as_raw()) }
+}
+
+/// Whether what the container writes to a host folder would belong to this process's user.
+pub fn writes_as_host_user(spec: &Spec, facts: &Facts) -> bool {
+    let options = &spec.options.container;
+    let is_host_user = |(user, _): (u32, _)| host_user(facts).starts_with(&format!("{user}:"));
+    !facts.remaps_users && (options.user.is_none() || options.numeric_user().is_some_and(is_host_user))
+}

@@ -1,0 +1,42 @@
+//! Daytona's daemon.
+
+use anyhow::Result;
+use async_trait::async_trait;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use http::Method;
+use napbox_base::shell_quoted;
+use napbox_shared::random_token;
+use serde_json::json;
+
+use crate::hosted::endpoint::Endpoint;
+use crate::hosted::retry::{CONFLICT, ignore_status};
+use crate::hosted::vendor::{Daemon, text_in};
+
+pub struct Toolbox(pub Endpoint);
+
+#[async_trait]
+impl Daemon for Toolbox {
+    async fn run(&self, script: &str) -> Result<String> {
+        // This means the same to a daemon that splits the command itself and to one that gives it to a shell.
+        let command = format!("sh -c \"echo {} | base64 -d | sh 2>&1\"", STANDARD.encode(script));
+        let call = self.0.call(Method::POST, "/process/execute").json(&json!({ "command": command }));
+        Ok(text_in(&call.once().value().await?, "result")?.into())
+    }
+
+    async fn upload(&self, path: &str, content: Bytes) -> Result<()> {
+        let call = self.0.call(Method::POST, "/files/upload-v2").query("path", path);
+        call.form(&[("file", "application/octet-stream", &content)]).send().await
+    }
+
+    /// Only what a session runs outlives its request. The session goes when the sandbox stops.
+    async fn spawn(&self, script: &str) -> Result<()> {
+        let session = format!("napbox-{}", random_token());
+        let creating = self.0.call(Method::POST, "/process/session").json(&json!({ "sessionId": session }));
+        // A retry finds that the session exists.
+        ignore_status(CONFLICT, creating.send().await)?;
+        let request = json!({ "command": format!("sh -c {}", shell_quoted(script)), "runAsync": true });
+        self.0.call(Method::POST, &format!("/process/session/{session}/exec")).json(&request).once().send().await
+    }
+}

@@ -1,0 +1,152 @@
+//! Finds, creates, wakes, suspends and deletes a vendor's sandbox, coping with failed requests.
+
+use anyhow::{Context, Result, bail, ensure};
+use napbox_sandbox::backend::Identity;
+use tokio::time::Instant;
+
+use super::retry::{ATTEMPTS, Backoff, CONFLICT, NOT_FOUND, has_status, ignore_status, is_outcome_unknown};
+use super::vendor::{State, Vendor};
+
+/// A sandbox may be listed some time after it was made.
+const SEARCHES_AFTER_FAILURE: u32 = 3;
+
+pub fn location(vendor: &dyn Vendor) -> String {
+    format!("{} at {}", vendor.params().kind.name(), vendor.api().origin)
+}
+
+/// A sandbox can lose its files and keep its id, so a `marker` among the files is part of it.
+pub fn storage(vendor: &dyn Vendor, id: &str, marker: &str) -> String {
+    Identity::storage_at(&location(vendor), &format!("{id}/{marker}"))
+}
+
+pub fn stored_id(identity: &Identity) -> Option<String> {
+    Some(identity.storage.as_ref()?.rsplit(' ').next()?.split('/').next()?.into())
+}
+
+pub async fn state(vendor: &dyn Vendor, id: &str) -> Result<State> {
+    Ok(ignore_status(NOT_FOUND, vendor.state(id).await)?.unwrap_or(State::Gone))
+}
+
+/// `None` only if the vendor has said that there is none.
+pub async fn find(vendor: &dyn Vendor) -> Result<Option<String>> {
+    let identity = &vendor.params().identity;
+    identity.refuse_other_location(&location(vendor))?;
+    if let Some(id) = stored_id(identity)
+        && state(vendor, &id).await.with_context(|| format!("cannot look up the sandbox {id}"))? != State::Gone
+    {
+        return Ok(Some(id));
+    }
+    search(vendor).await
+}
+
+async fn search(vendor: &dyn Vendor) -> Result<Option<String>> {
+    for id in vendor.search().await.context("cannot search for the workspace's sandbox")? {
+        if state(vendor, &id).await? != State::Gone {
+            return Ok(Some(id));
+        }
+    }
+    Ok(None)
+}
+
+/// Whether a failed [`create`] may have left a sandbox.
+pub fn may_have_created(error: &anyhow::Error) -> bool {
+    is_outcome_unknown(error) || has_status(error, CONFLICT)
+}
+
+/// Returns the id, and whether an earlier attempt may have created a duplicate.
+pub async fn create(vendor: &dyn Vendor) -> Result<(String, bool)> {
+    let mut attempts = 0;
+    let mut last_error = None::<anyhow::Error>;
+    loop {
+        attempts += 1;
+        let error = match vendor.create().await {
+            Err(error) if may_have_created(&error) && attempts < ATTEMPTS - 1 => error,
+            // The refusal may be for a quota that the earlier attempt has filled.
+            Err(error) if let Some(earlier) = last_error.take() => {
+                return Err(
+                    earlier.context(format!("cannot create a sandbox: {error:#}; an earlier attempt may have worked"))
+                );
+            }
+            outcome => return Ok((outcome.context("cannot create a sandbox")?, attempts > 1)),
+        };
+        let mut backoff = Backoff::for_failures();
+        for _ in 0..SEARCHES_AFTER_FAILURE {
+            backoff.pause().await;
+            match search(vendor).await {
+                Ok(Some(id)) => return Ok((id, attempts > 1)),
+                Ok(None) => {}
+                Err(failure) => return Err(error.context(format!("{failure:#}; a create may have worked"))),
+            }
+        }
+        last_error = Some(error);
+    }
+}
+
+/// Returns once it is running. One that fails is never replaced, since it holds the workspace's files.
+pub async fn wake(vendor: &dyn Vendor, id: &str, deadline: Instant) -> Result<()> {
+    let mut backoff = Backoff::for_polling();
+    let mut resumes = 0;
+    let advice = "try again later or, to begin anew without its files, delete it at the vendor";
+    loop {
+        let status = match state(vendor, id).await? {
+            State::Running => return Ok(()),
+            State::Gone => bail!("the sandbox {id} has expired or was deleted; the next call starts a new one"),
+            State::Failed(reason) => bail!("the sandbox {id} has failed: {reason}; {advice}"),
+            State::Changing(status) => status,
+            State::Asleep => {
+                ensure!(resumes < ATTEMPTS, "the sandbox {id} does not stay awake; {advice}");
+                let resumed = ignore_status(CONFLICT, vendor.resume(id).await);
+                let resumed = resumed.with_context(|| format!("cannot resume the sandbox {id} ({advice})"))?;
+                resumes += u32::from(resumed.is_some());
+                "asleep".into()
+            }
+        };
+        ensure!(Instant::now() < deadline, "the sandbox {id} is still {status}; raise `timeout` under [sandbox]");
+        backoff.pause().await;
+    }
+}
+
+/// Returns once it has stopped. The caller sets the timeout.
+pub async fn suspend(vendor: &dyn Vendor, id: &str) -> Result<()> {
+    let mut backoff = Backoff::for_polling();
+    let mut is_accepted = false;
+    loop {
+        match state(vendor, id).await? {
+            State::Running if !is_accepted => {
+                is_accepted = ignore_status(CONFLICT, vendor.suspend(id).await)?.is_some();
+                if is_accepted {
+                    continue;
+                }
+            }
+            State::Running | State::Changing(_) => {}
+            State::Asleep | State::Failed(_) | State::Gone => return Ok(()),
+        }
+        backoff.pause().await;
+    }
+}
+
+/// Deletes `known` and all that is listed under the key. The caller sets the time limit.
+pub async fn delete_all(vendor: &dyn Vendor, known: Option<String>) -> Result<()> {
+    if let Some(id) = &known {
+        delete(vendor, id).await?;
+    }
+    delete_all_but(vendor, known.as_deref()).await
+}
+
+pub async fn delete_all_but(vendor: &dyn Vendor, kept: Option<&str>) -> Result<()> {
+    for id in vendor.search().await?.iter().filter(|id| Some(id.as_str()) != kept) {
+        delete(vendor, id).await?;
+    }
+    Ok(())
+}
+
+async fn delete(vendor: &dyn Vendor, id: &str) -> Result<()> {
+    let mut backoff = Backoff::for_polling();
+    // A conflict says only that it is changing, perhaps because it is being deleted already.
+    while ignore_status(CONFLICT, ignore_status(NOT_FOUND, vendor.delete(id).await))?.is_none()
+        && state(vendor, id).await? != State::Gone
+    {
+        backoff.pause().await;
+    }
+    Ok(())
+}

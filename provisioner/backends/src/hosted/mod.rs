@@ -1,0 +1,141 @@
+//! The hosted backends: `e2b`, `daytona` and `opensandbox`.
+//!
+//! A [`Vendor`] translates single requests. Their order, the retries and the link are the same for all three.
+
+mod bootstrap;
+mod call;
+mod daytona;
+mod e2b;
+mod endpoint;
+mod instance;
+mod lifecycle;
+mod opensandbox;
+mod retry;
+mod socket;
+mod teardown;
+mod vendor;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use napbox_config::{BackendKind, Network};
+use napbox_sandbox::backend::{Backend, Enforcement, Properties, Spec, Started};
+
+use instance::HostedSandbox;
+use vendor::{Params, Vendor};
+
+pub enum Hosted {
+    E2b,
+    Daytona,
+    OpenSandbox,
+}
+
+impl Hosted {
+    fn params(&self, spec: &Spec) -> Params {
+        let hosted = &spec.options.container.hosted;
+        let common = match self {
+            Self::E2b => &hosted.e2b.common,
+            Self::Daytona => &hosted.daytona.common,
+            Self::OpenSandbox => &hosted.opensandbox.common,
+        };
+        Params::new(self.kind(), spec, common)
+    }
+
+    /// Only E2B's API promises a closed network to every account.
+    fn network_gap(&self, spec: &Spec) -> Option<&'static str> {
+        Some(match (self, self.params(spec).common.allow_out.is_empty()) {
+            _ if spec.options.network == Network::Open => "It can reach the network.",
+            (Self::E2b, true) => return None,
+            (Self::E2b, false) => "It can reach what `allow_out` names.",
+            (Self::Daytona, true) => {
+                "Daytona is asked to block all traffic, but on its lower tiers the organisation's own rules decide."
+            }
+            (Self::Daytona, false) => {
+                "It can reach what `allow_out` names, and on Daytona's lower tiers the organisation's own rules decide."
+            }
+            (Self::OpenSandbox, true) => {
+                "It can reach any IP address, unless the OpenSandbox server's `egress.mode` is `dns+nft`."
+            }
+            (Self::OpenSandbox, false) => {
+                "It can reach what `allow_out` names, and any IP address unless the OpenSandbox server's \
+                 `egress.mode` is `dns+nft`."
+            }
+        })
+    }
+
+    /// Checks the settings, and sends nothing.
+    fn vendor(&self, spec: &Spec) -> Result<Arc<dyn Vendor>> {
+        let params = self.params(spec);
+        Ok(match self {
+            Self::E2b => Arc::new(e2b::E2b::new(params)?),
+            Self::Daytona => Arc::new(daytona::Daytona::new(params)?),
+            Self::OpenSandbox => Arc::new(opensandbox::OpenSandbox::new(params)?),
+        })
+    }
+}
+
+#[async_trait]
+impl Backend for Hosted {
+    fn kind(&self) -> BackendKind {
+        match self {
+            Self::E2b => BackendKind::E2b,
+            Self::Daytona => BackendKind::Daytona,
+            Self::OpenSandbox => BackendKind::OpenSandbox,
+        }
+    }
+
+    fn special_settings(&self) -> &'static [&'static str] {
+        match self {
+            // Its template decides the software and the size.
+            Self::E2b => &["user", "labels", "pool.size", "allow_hosts"],
+            Self::Daytona | Self::OpenSandbox => {
+                &["image", "memory", "cpus", "user", "labels", "pool.size", "allow_hosts"]
+            }
+        }
+    }
+
+    fn runs_an_image(&self) -> bool {
+        true
+    }
+
+    fn has_own_allow_list(&self, spec: &Spec) -> bool {
+        !self.params(spec).common.allow_out.is_empty()
+    }
+
+    fn keeps_system(&self) -> bool {
+        true
+    }
+
+    fn check(&self, spec: &Spec) -> Result<()> {
+        self.vendor(spec).map(drop)
+    }
+
+    fn workdir(&self, spec: &Spec) -> Option<String> {
+        self.params(spec).common.workdir
+    }
+
+    fn enforcement(&self, spec: &Spec) -> Enforcement {
+        let network_caveat = self.network_gap(spec);
+        Properties {
+            network: network_caveat.is_none(),
+            network_caveat,
+            unix_sockets: true,
+            memory: true,
+            cpu: true,
+            ..Properties::of_namespaces(spec)
+        }
+        .into()
+    }
+
+    async fn start(&self, spec: &Spec) -> Result<Started> {
+        HostedSandbox::begin(self.vendor(spec)?, spec).await
+    }
+
+    async fn destroy(&self, spec: &Spec) -> Result<()> {
+        let vendor = self.vendor(spec)?;
+        spec.identity.refuse_other_location(&lifecycle::location(&*vendor))?;
+        let _lock = teardown::lock_key(&spec.identity.key).await;
+        lifecycle::delete_all(&*vendor, lifecycle::stored_id(&spec.identity)).await
+    }
+}
