@@ -72,6 +72,11 @@ impl<T: Clone> FileCache<T> {
         entries.results.insert(stamp, result.clone());
         Ok(result)
     }
+
+    /// For a file whose bytes may have changed although its times have not.
+    pub fn forget(&self, file: &Stat) {
+        Stamp::of(file).and_then(|stamp| self.entries.lock().results.remove(&stamp));
+    }
 }
 
 #[cfg(test)]

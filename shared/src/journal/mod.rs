@@ -1,8 +1,8 @@
 //! The change journal: which paths under some folders may have changed since the last read.
 //!
 //! With inotify a read costs time in proportion to the changes. It scans the folders instead the first time, after the
-//! kernel's queue has overflowed, and when watches are unavailable. A write through a hard link or a memory map raises
-//! no event.
+//! kernel's queue has overflowed, and when watches are unavailable. A write through a memory map raises no event until
+//! the file is unmapped, and one through a hard link raises none unless the file has a watch of its own.
 
 #[cfg(target_os = "linux")]
 mod quota;
@@ -30,11 +30,15 @@ pub const QUOTA_FOLDER: &str = "journals";
 pub struct Journal {
     roots: Vec<PathBuf>,
     excluded: Vec<PathBuf>,
+    selection: Option<Selection>,
     /// The error says why there are no watches.
     watches: Result<Watches, &'static str>,
     has_scanned: bool,
     unreadable: Vec<PathBuf>,
 }
+
+/// Is given a path, and whether it is a folder.
+type Selection = Box<dyn Fn(&Path, bool) -> bool + Send + Sync>;
 
 /// Who gets inotify's watches and instances when they run short.
 #[derive(Clone, Copy, PartialEq)]
@@ -76,10 +80,16 @@ impl Journal {
         Self {
             roots: roots.into(),
             excluded: excluded.into(),
+            selection: None,
             watches: Err("it was not asked to watch"),
             has_scanned: false,
             unreadable: Vec::new(),
         }
+    }
+
+    /// Enters only the folders that `is_selected` accepts, and gives each file that it accepts a watch of its own.
+    pub fn selecting(self, is_selected: impl Fn(&Path, bool) -> bool + Send + Sync + 'static) -> Self {
+        Self { selection: Some(Box::new(is_selected)), ..self }
     }
 
     pub fn reason_for_scanning(&self) -> Option<&'static str> {
@@ -122,11 +132,14 @@ impl Journal {
         outermost.dedup_by(|inner, outer| inner.starts_with(outer));
         // Detach all before scanning any, since a folder that has moved keeps its watch.
         if let Ok(watches) = &mut self.watches {
-            outermost.iter().for_each(|folder| watches.detach(folder));
+            // Another file may have taken the name of one that has a watch.
+            let files = files.iter().filter(|_| self.selection.is_some());
+            outermost.iter().chain(files).for_each(|path| watches.detach(path));
         }
         for folder in outermost {
             self.scan(folder, &mut report);
         }
+        files.iter().for_each(|file| self.watch_if_selected(file));
         if let Ok(watches) = &mut self.watches {
             watches.release_detached();
         }
@@ -142,7 +155,8 @@ impl Journal {
         report(&top, Seen::ScanStart);
         let mut folders = Vec::from_iter(fs::symlink_metadata(&top).is_ok_and(|found| found.is_dir()).then_some(top));
         while let Some(folder) = folders.pop() {
-            if self.excluded.contains(&folder) {
+            if self.excluded.contains(&folder) || self.selection.as_ref().is_some_and(|selects| !selects(&folder, true))
+            {
                 continue;
             }
             // Watch before listing, so that no change between the two is missed.
@@ -154,11 +168,24 @@ impl Journal {
             match list(&folder) {
                 Ok(entries) => entries.for_each(|(path, kind)| {
                     report(&path, Seen::Listed { is_link: kind == FileType::Symlink });
-                    folders.extend((kind == FileType::Directory).then_some(path));
+                    match kind {
+                        FileType::Directory => folders.push(path),
+                        FileType::RegularFile => self.watch_if_selected(&path),
+                        _ => {}
+                    }
                 }),
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => self.unreadable.push(folder.clone()),
                 Err(_) => {}
             }
+        }
+    }
+
+    fn watch_if_selected(&mut self, file: &Path) {
+        if let Ok(watches) = &mut self.watches
+            && self.selection.as_ref().is_some_and(|selects| selects(file, false))
+            && let Err(reason) = watches.add_file(file)
+        {
+            self.watches = Err(reason);
         }
     }
 }
@@ -210,6 +237,35 @@ mod tests {
         fs::write(root.join("a/b/g"), "").unwrap();
         assert_eq!(changed_paths(&mut journal, root), ["a/b/g"]);
         assert!(changed_paths(&mut journal, root).is_empty());
+    }
+
+    #[test]
+    fn a_selected_file_is_reported_under_each_name_whichever_was_written() {
+        let scratch = tempfile::tempdir().unwrap();
+        let quota_dir = tempfile::tempdir().unwrap();
+        let root = &scratch.path().join("root");
+        let write_through_link = |name: &str| {
+            let link = scratch.path().join("link");
+            fs::hard_link(root.join(name), &link).unwrap();
+            fs::write(&link, "new").unwrap();
+            fs::remove_file(link).unwrap();
+        };
+        fs::create_dir_all(root.join("skipped/in")).unwrap();
+        fs::write(root.join("a"), "").unwrap();
+        fs::hard_link(root.join("a"), root.join("b")).unwrap();
+        let mut journal = Journal::watching(&[root.into()], &[], quota_dir.path(), Priority::High)
+            .selecting(|path, _| !path.ends_with("skipped"));
+        assert_eq!(changed_paths(&mut journal, root), ["", "a", "b", "skipped"]);
+        write_through_link("a");
+        assert_eq!(changed_paths(&mut journal, root), ["a", "b"]);
+
+        fs::write(root.join("skipped/f"), "").unwrap();
+        fs::rename(root.join("skipped/f"), root.join("a")).unwrap();
+        changed_paths(&mut journal, root);
+        for name in ["a", "b"] {
+            write_through_link(name);
+            assert_eq!(changed_paths(&mut journal, root), [name]);
+        }
     }
 
     #[test]

@@ -23,6 +23,10 @@ impl Watches {
         match *self {}
     }
 
+    pub fn add_file(&mut self, _: &Path) -> Result<(), &'static str> {
+        match *self {}
+    }
+
     pub fn detach(&mut self, _: &Path) {}
 
     pub fn release_detached(&mut self) {}

@@ -1,6 +1,6 @@
-//! One inotify instance, with a watch on each folder.
+//! One inotify instance, with a watch on each folder and on some files.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
@@ -28,6 +28,8 @@ pub struct Watches {
     inotify: Arc<OwnedFd>,
     roots: Vec<PathBuf>,
     paths: HashMap<i32, PathBuf>,
+    /// Hard links to one file share a watch.
+    files: HashMap<i32, BTreeSet<PathBuf>>,
     numbers: BTreeMap<PathBuf, i32>,
     /// Watches whose folders have gone or moved, until a scan finds them again.
     detached: HashSet<i32>,
@@ -48,6 +50,7 @@ impl Watches {
             inotify: inotify.into(),
             roots: roots.into(),
             paths: HashMap::new(),
+            files: HashMap::new(),
             numbers: BTreeMap::new(),
             detached: HashSet::new(),
             quota,
@@ -69,6 +72,7 @@ impl Watches {
                 Err(error) => return Events { overflowed: events.overflowed || error != Errno::AGAIN, ..events },
             };
             events.overflowed |= event.events().contains(ReadFlags::QUEUE_OVERFLOW);
+            events.files.extend(self.files.get(&event.wd()).into_iter().flatten().cloned());
             let Some(folder) = self.paths.get(&event.wd()) else { continue };
             match event.file_name().map(|name| folder.join(OsStr::from_bytes(name.to_bytes()))) {
                 Some(path) if event.events().contains(ReadFlags::ISDIR) => events.folders.insert(path),
@@ -82,28 +86,58 @@ impl Watches {
 
     /// Fails if the watches have run out. A missing or unreadable folder is skipped.
     pub fn add(&mut self, folder: &Path) -> Result<(), &'static str> {
-        let changes = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::MOVE_SELF;
-        let writes = WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::ATTRIB;
-        let flags = changes | writes | WatchFlags::ONLYDIR | WatchFlags::DONT_FOLLOW;
-        let number = match inotify::add_watch(&self.inotify, folder, flags) {
-            Ok(number) => number,
-            Err(Errno::NOSPC | Errno::NOMEM) => return Err(NO_WATCHES),
-            Err(_) => return Ok(()),
-        };
-        self.detached.remove(&number);
+        let Some(number) = self.watch(folder, WatchFlags::ONLYDIR)? else { return Ok(()) };
         if let Some(earlier) = self.paths.insert(number, folder.into()) {
             self.numbers.remove(&earlier);
         }
         self.numbers.insert(folder.into(), number);
-        self.quota.covers(self.paths.len() + self.detached.len()).then_some(()).ok_or(NO_WATCHES)
+        self.claim_quota()
     }
 
-    /// Forgets where the watches at and beneath `folder` are.
-    pub fn detach(&mut self, folder: &Path) {
-        while let Some((path, &number)) = self.numbers.range(folder.to_owned()..).next()
-            && path.starts_with(folder)
+    /// As [`add`](Self::add).
+    pub fn add_file(&mut self, file: &Path) -> Result<(), &'static str> {
+        if self.numbers.contains_key(file) {
+            return Ok(());
+        }
+        // A folder may have been moved here since the file was seen.
+        let number = self.watch(file, WatchFlags::empty())?.filter(|number| !self.paths.contains_key(number));
+        let Some(number) = number else { return Ok(()) };
+        self.files.entry(number).or_default().insert(file.into());
+        self.numbers.insert(file.into(), number);
+        self.claim_quota()
+    }
+
+    fn watch(&mut self, path: &Path, flags: WatchFlags) -> Result<Option<i32>, &'static str> {
+        let changes = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::MOVE_SELF;
+        let writes = WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::ATTRIB;
+        match inotify::add_watch(&self.inotify, path, changes | writes | flags | WatchFlags::DONT_FOLLOW) {
+            Ok(number) => {
+                self.detached.remove(&number);
+                Ok(Some(number))
+            }
+            Err(Errno::NOSPC | Errno::NOMEM) => Err(NO_WATCHES),
+            Err(_) => Ok(None),
+        }
+    }
+
+    fn claim_quota(&mut self) -> Result<(), &'static str> {
+        self.quota.covers(self.paths.len() + self.files.len() + self.detached.len()).then_some(()).ok_or(NO_WATCHES)
+    }
+
+    /// Forgets where the watches at and beneath `top` are.
+    pub fn detach(&mut self, top: &Path) {
+        while let Some((path, &number)) = self.numbers.range(top.to_owned()..).next()
+            && path.starts_with(top)
         {
-            self.numbers.remove(&path.clone());
+            let path = path.clone();
+            self.numbers.remove(&path);
+            if let Some(names) = self.files.get_mut(&number)
+                && names.remove(&path)
+                && !names.is_empty()
+            {
+                continue;
+            }
+            self.files.remove(&number);
             self.paths.remove(&number);
             self.detached.insert(number);
         }

@@ -8,7 +8,7 @@ use rustix::fs::{FileType, OFlags};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-use super::{Limits, walk};
+use super::{Found, Limits, walk};
 use crate::file_cache::FileCache;
 use crate::hex;
 
@@ -24,11 +24,24 @@ pub struct Digest {
 }
 
 /// `None` if there is no `name` in `parent`.
-pub fn digest(parent: &File, name: &OsStr, mut limits: Limits) -> io::Result<Option<Digest>> {
+pub fn digest(parent: &File, name: &OsStr, limits: Limits) -> io::Result<Option<Digest>> {
+    digest_rereading(parent, name, limits, |_| false)
+}
+
+/// As [`digest`], but reads each file that `is_suspect` whatever its times, which a memory map may leave as they are.
+pub fn digest_rereading(
+    parent: &File,
+    name: &OsStr,
+    mut limits: Limits,
+    mut is_suspect: impl FnMut(&Found<'_>) -> bool,
+) -> io::Result<Option<Digest>> {
     let mut hasher = Sha256::new();
     let mut bytes = 0;
     let mut exists = false;
     walk(parent, name, &mut limits, &mut |found| {
+        if found.kind().is_file() && is_suspect(found) {
+            CONTENTS.forget(&found.stat);
+        }
         let content =
             || CONTENTS.get_by_stat(&found.stat, || sha256_of(found.open(OFlags::RDONLY)?.take(found.size())));
         let (kind, content) = match found.kind() {

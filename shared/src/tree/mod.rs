@@ -15,7 +15,7 @@ use std::path::Path;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat, openat, readlinkat, statat};
 
 use crate::disk::UNTRUSTED;
-pub use digest::{Digest, digest, sha256_of};
+pub use digest::{Digest, digest, digest_rereading, sha256_of};
 pub use pack::Packer;
 use read_grant::ReadGrant;
 
