@@ -15,6 +15,11 @@ pub fn resolve(settings: &Settings, path: &str) -> PathBuf {
     Path::new(base).join(rest).components().collect()
 }
 
+/// A link that leads nowhere stays as it is.
+pub fn followed(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.into())
+}
+
 /// The folder in which a program is to start.
 pub fn working_folder(settings: &Settings, cwd: Option<&str>) -> Result<PathBuf> {
     let folder = resolve(settings, cwd.unwrap_or_default());

@@ -29,6 +29,7 @@ struct Gateway {
     link: Link,
     lease: Lease,
     trust: Mutex<Option<Trust>>,
+    digests: Arc<Mutex<trees::KnownDigests>>,
     /// Cancelled by [`Request::Settle`].
     working: CancellationToken,
 }
@@ -71,8 +72,8 @@ pub async fn serve(stream: impl ByteStream, lease: Option<Duration>) -> anyhow::
     }
     let commands = Commands::new(&settings);
     let servers = Arc::new(mcp::Servers::new(&settings));
-    let (trust, working) = Default::default();
-    let gateway = Arc::new(Gateway { settings, commands, servers, link, lease, trust, working });
+    let (trust, digests, working) = Default::default();
+    let gateway = Arc::new(Gateway { settings, commands, servers, link, lease, trust, digests, working });
     let mut lease_end = pin!(gateway.lease.expired());
     while let Some(channel) = tokio::select! {
         channel = incoming.recv() => channel,
@@ -133,7 +134,7 @@ impl Gateway {
             }
             Request::Dial(destination) => network::dial(destination, channel).await,
             Request::Connect(port) => network::connect(port, channel).await,
-            Request::Tree(request) => trees::answer(settings, request, channel).await,
+            Request::Tree(request) => trees::answer(settings, self.digests.clone(), request, channel).await,
             Request::Track => {
                 trees::track(settings.clone(), channel).await;
                 Ok(())

@@ -71,7 +71,7 @@ fn repeat_for(limit: Duration, mut is_unfinished: impl FnMut() -> bool) {
 }
 
 /// The selected processes, parents first.
-fn living(selection: Selection) -> Vec<Child> {
+pub fn living(selection: Selection) -> Vec<Child> {
     let mut children_of: HashMap<i32, Vec<Child>> = HashMap::new();
     for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
         if let Some(process) = entry.file_name().to_str().and_then(read_process) {

@@ -4,6 +4,7 @@
 
 mod descendants;
 mod launch;
+mod mappings;
 mod tree_mark;
 
 use std::collections::BTreeMap;
@@ -22,6 +23,7 @@ use tokio::sync::{Notify, watch};
 pub use descendants::kill_descendants;
 use descendants::{Child, Selection};
 pub use launch::{Program, find_program, withhold_inherited_descriptors};
+pub use mappings::mapped_files;
 use tree_mark::TreeMark;
 
 /// Who waits for each root that has not been reaped. Spawning and reaping hold it, so no exit is missed.

@@ -1,5 +1,6 @@
 //! Tracks, compares, packs, unpacks and removes whole files and folders for the host.
 
+mod digests;
 mod extract;
 mod listing;
 mod unpack;
@@ -7,24 +8,39 @@ mod unpack;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Context;
 use napbox_shared::journal::QUOTA_FOLDER;
 use napbox_shared::link::{Channel, LinkError};
 use napbox_shared::protocol::Settings;
-use napbox_shared::protocol::trees::{Digests, TOP, TreeRequest};
+use napbox_shared::protocol::trees::{TOP, TreeRequest};
 use napbox_shared::tracking;
-use napbox_shared::tree::{self, Limits, Packer, open_parent};
+use napbox_shared::tree::{Limits, Packer, open_parent};
+use parking_lot::Mutex;
 
+use crate::paths::followed;
 use crate::reply::reply;
 use crate::{blocking, paths, process};
+pub use digests::KnownDigests;
 
-pub async fn answer(settings: &Settings, request: TreeRequest, mut channel: Channel) -> Result<(), LinkError> {
+pub async fn answer(
+    settings: &Settings,
+    known: Arc<Mutex<KnownDigests>>,
+    request: TreeRequest,
+    mut channel: Channel,
+) -> Result<(), LinkError> {
     let resolve = |path: &str| paths::resolve(settings, path);
     match request {
         TreeRequest::Digest { base, paths, each_in, limits } => {
             let base = resolve(&base);
-            reply(channel, blocking::run(move |_| Ok(digests(&base, paths, &each_in, limits)))).await
+            let quota_dir = quota_dir(settings);
+            let digesting = move |_: &_| {
+                let mut digests = known.lock().of_each_in(&base, &each_in, limits, &quota_dir);
+                digests.append(&mut digests::of_paths(&base, paths, limits));
+                Ok(digests)
+            };
+            reply(channel, blocking::run(digesting)).await
         }
         TreeRequest::Pack { path, except, limits } => {
             let path = resolve(&path);
@@ -56,22 +72,9 @@ pub async fn answer(settings: &Settings, request: TreeRequest, mut channel: Chan
 pub async fn track(settings: Settings, channel: Channel) {
     let serving = move || {
         let real = |path: &Path| followed(&paths::resolve(&settings, &path.to_string_lossy()));
-        let quota_dir = Path::new(&settings.scratch_dir).join(QUOTA_FOLDER);
-        tracking::remote::serve(channel, &quota_dir, real, || !process::idle_time().is_zero());
+        tracking::remote::serve(channel, &quota_dir(&settings), real, || !process::idle_time().is_zero());
     };
     tokio::task::spawn_blocking(serving).await.ok();
-}
-
-fn digests(base: &Path, paths: Vec<String>, each_in: &str, limits: Limits) -> Digests {
-    let entries = fs::read_dir(base.join(each_in)).into_iter().flatten().flatten().take(limits.entries as usize);
-    let inner = entries.filter_map(|entry| Some(format!("{each_in}/{}", entry.file_name().to_str()?)));
-    let digest = |path: String| {
-        let real = followed(&base.join(&path));
-        let (parent, name) = open_parent(&real).ok()?;
-        let digest = tree::digest(&parent, name, limits).transpose()?;
-        Some((path, digest.map_err(|error| error.to_string())))
-    };
-    paths.into_iter().chain(inner).filter_map(digest).collect()
 }
 
 fn pack(path: &Path, except: &[String], limits: Limits, output: &mut dyn Write) -> io::Result<()> {
@@ -82,9 +85,8 @@ fn pack(path: &Path, except: &[String], limits: Limits, output: &mut dyn Write) 
     packer.finish().map(drop)
 }
 
-/// A link that leads nowhere stays as it is.
-fn followed(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| path.into())
+fn quota_dir(settings: &Settings) -> PathBuf {
+    Path::new(&settings.scratch_dir).join(QUOTA_FOLDER)
 }
 
 fn remove(path: &Path) -> io::Result<bool> {

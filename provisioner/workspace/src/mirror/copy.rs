@@ -1,19 +1,19 @@
 //! The host's side of the mirror. Everything here blocks.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
-use napbox_base::{SKILLS_FOLDER, WorkspaceFolders, remove_if_present};
+use napbox_base::{WorkspaceFolders, remove_if_present};
 use napbox_sandbox::Fetched;
 use napbox_shared::atomic;
-use napbox_shared::tree::{self, Digest, Limits, open_parent, walk};
+use napbox_shared::tree::Digest;
 use napbox_store::Version;
 
-use super::scope::{Scope, offload_folders};
+use super::digests::digest_of;
+use super::scope::Scope;
 use crate::host_files::lock_out_changes;
 
 /// A subfolder of the workspace's root, holding numbered batches of staged files that are not yet sent.
@@ -51,37 +51,11 @@ impl HostCopy {
         Ok(batches)
     }
 
-    /// The digest of each mirrored path that exists on the host.
-    pub fn digests(&self) -> Result<BTreeMap<String, Digest>> {
-        let skills = fs::read_dir(self.folders.workdir.join(SKILLS_FOLDER)).into_iter().flatten().flatten();
-        let skills = skills.filter_map(|entry| Some(format!("{SKILLS_FOLDER}/{}", entry.file_name().to_str()?)));
-        let mut paths: Vec<String> = skills.chain(self.scope.context_files.clone()).collect();
-        for folder in offload_folders() {
-            let whole = self.folders.workdir.join(&folder);
-            let Ok((parent, name)) = open_parent(&whole) else { continue };
-            walk(&parent, name, &mut { Limits::OF_A_WORKSPACE }, &mut |found| {
-                paths.extend(
-                    found.path.to_str().filter(|_| found.kind().is_file()).map(|path| format!("{folder}/{path}")),
-                );
-                Ok(true)
-            })?;
-        }
-        let digest = |path: String| {
-            self.digest(&self.folders.workdir.join(&path)).map(|digest| Some((path, digest?))).transpose()
-        };
-        paths.into_iter().filter_map(digest).collect()
-    }
-
-    pub fn digest(&self, path: &Path) -> Result<Option<Digest>> {
-        let Ok((parent, name)) = open_parent(path) else { return Ok(None) };
-        Ok(tree::digest(&parent, name, Limits { bytes: u64::MAX, ..Limits::OF_A_WORKSPACE })?)
-    }
-
     /// Replaces `path` with `new`, or removes it. Returns false if `path` no longer has the version `expected`.
     pub fn replace(&self, path: &str, expected: &Version, new: Option<&Fetched>) -> Result<bool> {
         let _unchanging = lock_out_changes(&self.folders.root)?;
         let place = self.folders.workdir.join(path);
-        if version_of(self.digest(&place)?.as_ref()) != *expected {
+        if version_of(digest_of(&place)?.as_ref()) != *expected {
             return Ok(false);
         }
         match new.filter(|new| new.path().symlink_metadata().is_ok()) {

@@ -5,8 +5,11 @@
 //!
 //! The store holds each path's digest on both sides at the last sync, which shows which side has changed. If both have,
 //! the host wins: it only changes a file that it has just seen unmodified, or that it was told to replace.
+//!
+//! Each side keeps its digests by a change journal, so a sync looks into no skill that is unchanged.
 
 mod copy;
+mod digests;
 mod scope;
 mod stall;
 #[cfg(test)]
@@ -20,16 +23,19 @@ use std::sync::atomic::Ordering;
 use anyhow::{Context, Result};
 use napbox_base::{Error, SKILLS_FOLDER, block_on, blocking, remove_if_present};
 use napbox_sandbox::{Awake, Fetched};
+use napbox_shared::journal::QUOTA_FOLDER;
 use napbox_shared::link::Failure;
 use napbox_shared::protocol::Request;
 use napbox_shared::protocol::trees::{Digests, Old, TreeRequest};
 use napbox_shared::tree::{Digest, Limits};
 use napbox_store::{Agreement, Version};
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 
 use crate::Site;
 use copy::{HostCopy, version_of};
 pub use copy::{OUTGOING, has_unsent_batches, unstage};
+use digests::{HostDigests, digest_of};
 pub use scope::{LIMITS, Scope, reset_folders};
 
 /// Limits the host's copy of one sandbox's skills and context files.
@@ -49,6 +55,8 @@ pub struct Mirror {
     pub workdir: String,
     site: Arc<Site>,
     copy: HostCopy,
+    /// Made by the first sync, since that blocks.
+    digests: Mutex<Option<HostDigests>>,
     turn: tokio::sync::Mutex<()>,
     /// Why the sandbox rejected a file in the last sync. The file stays pending and other work continues, so that a
     /// command can free disk space.
@@ -58,7 +66,8 @@ pub struct Mirror {
 impl Mirror {
     pub fn new(site: Arc<Site>, awake: Arc<Awake>, workdir: String) -> Arc<Self> {
         let copy = HostCopy { folders: site.folders(), scope: Scope::new(&site.config()) };
-        Arc::new(Self { awake, workdir, site, copy, turn: Default::default(), refusal: Mutex::default() })
+        let (digests, turn, refusal) = Default::default();
+        Arc::new(Self { awake, workdir, site, copy, digests, turn, refusal })
     }
 
     /// Once started, the sync finishes even if the caller is cancelled.
@@ -70,7 +79,7 @@ impl Mirror {
             let _turn = mirror.turn.lock().await;
             mirror.refusal.lock().take();
             mirror.send_staged().await?;
-            let on_host = mirror.blocking(HostCopy::digests).await?;
+            let on_host = mirror.digests_on_host().await?;
             let agreements = mirror.push(&on_host).await?;
             if direction == Direction::Both { mirror.pull(on_host, agreements).await } else { Ok(()) }
         };
@@ -108,6 +117,15 @@ impl Mirror {
         Ok(self.awake.remove_tree(whole).await? || was_staged)
     }
 
+    async fn digests_on_host(self: &Arc<Self>) -> Result<BTreeMap<String, Digest>> {
+        let mirror = self.clone();
+        self.blocking(move |copy| {
+            let start = || HostDigests::new(&copy.folders.workdir, &mirror.site.config().state_dir.join(QUOTA_FOLDER));
+            mirror.digests.lock().get_or_insert_with(start).present(&copy.scope)
+        })
+        .await
+    }
+
     async fn send_staged(self: &Arc<Self>) -> Result<()> {
         for batch in self.blocking(HostCopy::collect_staged).await? {
             for (area, path) in [("workdir", self.workdir.as_str()), ("home", "~")] {
@@ -136,10 +154,7 @@ impl Mirror {
     async fn push(&self, on_host: &BTreeMap<String, Digest>) -> Result<BTreeMap<String, Agreement>> {
         let mut agreements = self.site.store().agreements().await?;
         // A context file that is no longer configured has just been sent as a staged file, and must not be deleted.
-        let is_mirrored = |path: &String| {
-            self.copy.scope.goes_both_ways(path)
-                || scope::offload_folders().iter().any(|folder| path.starts_with(folder))
-        };
+        let is_mirrored = |path: &String| self.copy.scope.goes_both_ways(path) || scope::is_offload(path);
         let paths: BTreeSet<String> = on_host.keys().chain(agreements.keys()).cloned().collect();
         for path in paths {
             let present = version_of(on_host.get(&path));
@@ -181,10 +196,12 @@ impl Mirror {
         let in_sandbox: Digests = self.awake.ask(&Request::Tree(request)).await?;
         on_host.retain(|path, _| scope.goes_both_ways(path));
         let paths: BTreeSet<&String> = agreements.keys().chain(in_sandbox.keys().take(MAX_MIRRORED_PATHS)).collect();
+        let mut bytes: u64 = on_host.values().map(|digest| digest.bytes).sum();
         for path in paths.into_iter().filter(|path| scope.goes_both_ways(path)) {
             let agreement = agreements.get(path).cloned().unwrap_or_default();
             let own = on_host.remove(path);
-            let room = MAX_MIRRORED_BYTES.saturating_sub(on_host.values().map(|digest| digest.bytes).sum());
+            bytes -= own.as_ref().map_or(0, |digest| digest.bytes);
+            let room = MAX_MIRRORED_BYTES.saturating_sub(bytes);
             let present = match in_sandbox.get(path) {
                 None => Version::Absent,
                 Some(Ok(digest)) if digest.bytes <= room && on_host.len() < MAX_MIRRORED_PATHS => {
@@ -208,6 +225,7 @@ impl Mirror {
                 });
                 self.install(path, agreement, fetched.ok().flatten(), unmirrored).await?
             };
+            bytes += kept.as_ref().map_or(0, |digest| digest.bytes);
             on_host.extend(kept.map(|digest| (path.clone(), digest)));
         }
         Ok(())
@@ -233,7 +251,7 @@ impl Mirror {
         let mirror = self.clone();
         let path = path.to_owned();
         self.blocking(move |copy| {
-            let digest = new.as_ref().map(|new| copy.digest(&new.path())).transpose()?.flatten();
+            let digest = new.as_ref().map(|new| digest_of(&new.path())).transpose()?.flatten();
             let on_host = version_of(digest.as_ref());
             block_on(mirror.record(&path, Agreement { intended: Some(on_host.clone()), ..before.clone() }))?;
             let after =
@@ -255,6 +273,15 @@ impl Mirror {
     ) -> Result<T> {
         let mirror = self.clone();
         blocking(move || work(&mirror.copy)).await
+    }
+}
+
+impl Drop for Mirror {
+    fn drop(&mut self) {
+        // Closing an inotify instance blocks for milliseconds.
+        if let (Some(digests), Ok(runtime)) = (self.digests.get_mut().take(), Handle::try_current()) {
+            runtime.spawn_blocking(|| drop(digests));
+        }
     }
 }
 

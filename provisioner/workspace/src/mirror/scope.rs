@@ -43,6 +43,15 @@ impl Scope {
         self.context_files.iter().any(|file| path.as_os_str() == file.as_str())
     }
 
+    /// The skill, context file or offload that `path` is, or is a part of.
+    pub(super) fn mirrored_path_of(&self, path: &Path) -> Option<String> {
+        if path.starts_with(SKILLS_FOLDER) {
+            return Some(format!("{SKILLS_FOLDER}/{}", path.iter().nth(1)?.to_str()?));
+        }
+        let context_file = self.context_files.iter().find(|file| path.starts_with(file));
+        context_file.cloned().or_else(|| path.to_str().filter(|path| is_offload(path)).map(Into::into))
+    }
+
     pub(super) fn is_mirrored_top(&self, path: &Path, is_folder: bool) -> bool {
         self.is_context_file(path) || (is_folder && reset_folders().iter().any(|folder| path == Path::new(folder)))
     }
@@ -53,7 +62,12 @@ impl Scope {
     }
 }
 
-pub fn offload_folders() -> [String; 2] {
+pub fn is_offload(path: &str) -> bool {
+    let in_own = path.strip_prefix(OWN_FOLDER).and_then(|rest| rest.strip_prefix('/')?.split_once('/'));
+    matches!(in_own, Some((SESSIONS_FOLDER | DATA_FOLDER, _)))
+}
+
+fn offload_folders() -> [String; 2] {
     [SESSIONS_FOLDER, DATA_FOLDER].map(|folder| format!("{OWN_FOLDER}/{folder}"))
 }
 
