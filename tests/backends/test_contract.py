@@ -230,6 +230,19 @@ def test_lost_storage_comes_back_from_the_last_checkpoint(site, http, skills):
 
 
 @pytest.mark.parametrize("site", REMOTE, indirect=True)
+def test_storage_that_is_lost_while_awake_comes_back_with_the_last_change_of_a_skill(site, serve, skills):
+    box = serve(config=site.config(skills=skills, workspace={"context_files": ["MEMORY.md"]}))
+    box.sh("echo work > file; echo Remember. > MEMORY.md; sed -i s/hello/howdy/ skills/greet/SKILL.md")
+    site.kill(box)
+    wait_until(lambda: not site.running(), "the sandbox to end")
+    box.close()
+    site.lose_files()
+    later = serve(config=site.config(skills=skills, workspace={"context_files": ["MEMORY.md"]}))
+    after = later.call("bash", command="cat file MEMORY.md; grep -o howdy skills/greet/SKILL.md")
+    assert after.data["stdout"] == "work\nRemember.\nhowdy\n" and "came back" in after.text
+
+
+@pytest.mark.parametrize("site", REMOTE, indirect=True)
 def test_a_remote_workspace_has_one_holder_and_without_history_tells_of_lost_files(site, http, cli, skills):
     config = site.config(skills=skills, sandbox={"setup": ["echo set up > mark"]}, history={"enabled": False})
     server = http(config=config)

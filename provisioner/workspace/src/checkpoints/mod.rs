@@ -1,6 +1,7 @@
 //! Ties the history's [`Recorder`] to a workspace's sandbox, from its start until its processes are gone.
 
 mod call;
+mod mirroring;
 pub mod records;
 pub mod stored;
 mod tracked;
@@ -225,7 +226,8 @@ impl Checkpoints {
         liveness: Option<Arc<Mutex<Liveness>>>,
         is_current: bool,
     ) -> Result<Recorder> {
-        let tracked = Tracked { site: self.site.clone(), protected: self.protected.clone(), place, liveness };
+        let (site, remote, protected) = (self.site.clone(), self.remote.clone(), self.protected.clone());
+        let tracked = Tracked { site, remote, protected, place, liveness };
         Ok(Recorder::new(self.site.timeline(), Box::new(tracked), self.names().await?, is_current))
     }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use napbox_base::Staging;
+use napbox_base::{SKILLS_FOLDER, Staging};
 use napbox_history::{HOME, Manifest, Names, WORKDIR};
 use napbox_shared::tracking::{
     BString, Change, ContentSink, ContentSource, Entries, Folders, Tracker, Updates, ancestors_of, beneath, is_within,
@@ -19,6 +19,12 @@ use crate::{Site, coverage};
 /// The tracked paths that the host always has itself.
 pub fn mirrored(site: &Site) -> Vec<BString> {
     let paths = reset_folders().into_iter().chain(Scope::new(&site.config()).context_files);
+    paths.map(|path| coverage::within(WORKDIR, Path::new(&path))).collect()
+}
+
+/// Those of them whose changes in the sandbox the host takes.
+pub fn mirrored_both_ways(site: &Site) -> Vec<BString> {
+    let paths = Scope::new(&site.config()).context_files.into_iter().chain([SKILLS_FOLDER.into()]);
     paths.map(|path| coverage::within(WORKDIR, Path::new(&path))).collect()
 }
 

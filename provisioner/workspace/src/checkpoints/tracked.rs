@@ -14,12 +14,14 @@ use napbox_shared::tracking::{Entries, Folders, Rules, Tracker};
 use napbox_skills::ADDED_FOLDER;
 use parking_lot::Mutex;
 
+use super::mirroring::MirroringFolders;
 use super::records::Records;
 use super::stored::StoredFolders;
-use crate::{ProtectedFiles, Site, coverage};
+use crate::{ProtectedFiles, Remote, Site, coverage};
 
 pub struct Tracked {
     pub site: Arc<Site>,
+    pub remote: Arc<Remote>,
     pub protected: Arc<ProtectedFiles>,
     pub place: Place,
     /// `None` for a recorder that serves one operation while the sandbox sleeps.
@@ -73,7 +75,13 @@ impl napbox_history::Workspace for Tracked {
     fn track(&self, is_own: bool, last_known: Entries) -> Result<Option<Box<dyn Folders>>> {
         let watches = self.liveness.is_some();
         match is_own {
-            true => self.place.track(&self.site, last_known, watches).map(Some),
+            true => {
+                let folders = self.place.track(&self.site, last_known, watches)?;
+                Ok(Some(match self.place {
+                    Place::Remote(..) => Box::new(MirroringFolders::new(folders, &self.site, self.remote.clone())),
+                    Place::Host | Place::Stored => folders,
+                }))
+            }
             false => {
                 Ok(coverage::user_rules(&self.site.config())
                     .map(|rules| on_host(&self.site, rules, last_known, watches)))
