@@ -7,8 +7,10 @@ import subprocess
 
 import pytest
 
-from harness import BINARY, CHECKOUT, wait_until
+from harness import BINARY, CHECKOUT, wait_until, write_skill
+from harness.history import act, change
 from harness.http import TOKEN
+from harness.rest import Api
 from harness.rigs import BUSYBOX, DEBIAN, DOCKER_HOST, FOLDER, docker
 from harness.sites import KubernetesSite, manifests
 
@@ -47,6 +49,61 @@ def test_the_pod_is_closed_and_has_its_options(site, serve):
     hog = box.call("bash", command="head -c 500m /dev/zero | tail")
     # Where the kernel ends the whole container, the notice names the cause.
     assert "out of memory" in hog.text or "OOMKilled" in box.call("bash", command="true").text
+
+
+def ephemeral(site, sandbox=None, **tables):
+    return site.config(sandbox={"kubernetes": {"storage": "ephemeral"}, **(sandbox or {})}, **tables)
+
+
+def lose_pod(site, box, chat):
+    site.kill(box)
+    wait_until(lambda: chat("GET")["state"] == "asleep", "the loss to be seen")
+
+
+def test_ephemeral_files_come_back_after_a_lost_pod_and_end_with_a_sleep(site, http, tmp_path):
+    write_skill(tmp_path / "skills", "greet", body="Say hello.\n")
+    server = http(config=ephemeral(site, skills={"paths": [str(tmp_path / "skills")]}))
+    box, chat = server.connect(), Api(server)["test"]
+    made = change(box, "echo work > file; echo own > ~/own; sed -i s/hello/howdy/ skills/greet/SKILL.md")
+    chat("PUT", "files/upload", content="sent\n")
+    lose_pod(site, box, chat)
+    after = box.call("bash", command="cat file ~/own upload; grep -o howdy skills/greet/SKILL.md")
+    assert after.data["stdout"] == "work\nown\nsent\nhowdy\n"
+    assert "was lost" in after.text and "came back" in after.text and "are gone" not in after.text
+
+    chat("POST", "close")
+    after = box.call("bash", command="ls")
+    assert after.data["stdout"] == "skills\n" and "came back" not in after.text
+    act(box, "restore", made)
+    assert box.sh("cat file ~/own") == "work\nown\n"
+
+    lose_pod(site, box, chat)
+    assert "gets the workdir and the home of the last checkpoint" in box.call("history", action="list").text
+    assert chat.download("file") == b"work\n"
+    chat("POST", "close")
+    after = box.call("bash", command="ls")
+    assert after.data["stdout"] == "skills\n" and "home are gone" in after.text.partition("came back")[2]
+
+
+@pytest.mark.parametrize("has_history", [True, False])
+def test_ephemeral_files_after_sigkill(site, serve, has_history):
+    config = ephemeral(site, {"lease": "10s"}, history={"enabled": has_history})
+    box = serve(config=config)
+    box.sh("echo work > file")
+    box.kill()
+    wait_until(lambda: not site.running(), "the pod to end by itself")
+    after = serve(config=config).call("bash", command="cat file")
+    assert after.data["stdout"] == ("work\n" if has_history else "")
+    assert ("came back" in after.text, "home are gone" in after.text) == (has_history, not has_history)
+
+
+def test_a_setup_that_needs_an_empty_workdir_gets_one_after_a_lost_pod(site, http):
+    server = http(config=ephemeral(site, {"setup": ["mkdir made"]}))
+    box, chat = server.connect(), Api(server)["test"]
+    box.sh("touch file")
+    lose_pod(site, box, chat)
+    assert "File exists" in box.call("bash", command="ls").text
+    assert box.sh("ls") == "made\n"
 
 
 def test_refusals_come_in_the_clusters_words_and_leave_nothing(site, cli):

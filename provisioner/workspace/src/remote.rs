@@ -18,6 +18,9 @@ use tokio::time::{Instant, sleep};
 use crate::mirror::{Direction, has_unsent_batches};
 use crate::{Mirror, Site, coverage};
 
+pub const FILES_LOST: &str = "The files in its workdir and home are gone, but for skills, context files and offloads.";
+pub const HOW_TO_RESTORE: &str = "The `history` tool can restore those of a checkpoint.";
+
 pub struct Remote {
     site: Arc<Site>,
     sandbox: Arc<Sandbox>,
@@ -115,9 +118,20 @@ impl Remote {
             let Some(mirror) = filled.get() else { return Ok(()) };
             mirror.sync(Direction::Both).await?;
             *stopping.mirror.lock() = Default::default();
-            stopping.site.store().record_synced().await
+            stopping.record_clean_end().await
         }));
         launch.held.push(Box::new(slot));
+    }
+
+    /// For when the mirror is up to date and the sandbox is ending. Ephemeral files then end with it.
+    pub async fn record_clean_end(&self) -> Result<()> {
+        // The model may not yet have heard that they came back, which is no longer true.
+        if !self.site.keeps_files().await && self.site.has_untold() {
+            let site = self.site.clone();
+            let notice = format!("Note: after that, the sandbox ended. {FILES_LOST} {HOW_TO_RESTORE}");
+            blocking(move || site.tell_model(&notice)).await?;
+        }
+        self.site.store().record_synced().await
     }
 
     async fn attach(&self, mirror: &Arc<Mirror>, files: &RemoteFiles) -> Result<()> {
@@ -127,7 +141,8 @@ impl Remote {
         let is_lost = earlier.is_some_and(|earlier| !Identity::is_same_storage(earlier, &files.storage));
         if is_lost {
             store.record_setup(None).await?;
-            if self.site.keeps_files().await {
+            // Ephemeral files are meant to end with a sleep, but not with an accident.
+            if self.site.keeps_files().await || before.as_ref().is_some_and(|before| before.is_unsynced) {
                 let site = self.site.clone();
                 let workdir = files.workdir.clone();
                 let next = match blocking(move || bring_back_from_history(&site, workdir)).await? {

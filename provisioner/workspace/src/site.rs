@@ -94,6 +94,10 @@ impl Site {
         replace_file(&path, format!("{earlier}{notice}\n").as_bytes())
     }
 
+    pub(crate) fn has_untold(&self) -> bool {
+        self.folders().root.join(UNTOLD).exists()
+    }
+
     pub(crate) fn take_untold(&self) -> Option<String> {
         let path = self.folders().root.join(UNTOLD);
         let untold = std::fs::read_to_string(&path).ok()?;

@@ -62,8 +62,8 @@ pub enum Loss {
     /// It ended unexpectedly. The backend's reason follows once its processes are gone.
     Died(Option<String>),
     Slept,
-    /// It has woken without its files.
-    Files,
+    /// It has woken without its files. With the reason why the last one died, if that has not been told.
+    Files(Option<String>),
 }
 
 #[derive(Default)]
@@ -156,7 +156,12 @@ impl Sandbox {
 
     /// Makes the next result report that the files are gone too.
     pub fn note_lost_files(&self) {
-        self.state().unreported_loss = Some(Loss::Files);
+        let mut state = self.state();
+        let cause = match state.unreported_loss.take() {
+            Some(Loss::Died(cause) | Loss::Files(cause)) => cause,
+            Some(Loss::Slept) | None => None,
+        };
+        state.unreported_loss = Some(Loss::Files(cause));
     }
 
     /// Returns once a stop that is under way has ended.

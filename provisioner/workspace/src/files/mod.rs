@@ -183,6 +183,10 @@ impl Files {
         };
         let outcome = self.operate(WakePolicy::AsNeeded, durably).await?;
         self.lifecycle.remote.pass_on_changes().await;
+        // The host has dropped its copy of an upload, so only the history would outlast an ephemeral sandbox.
+        if !self.site.keeps_files().await {
+            self.lifecycle.checkpoints.catch_up().await;
+        }
         Ok(outcome)
     }
 

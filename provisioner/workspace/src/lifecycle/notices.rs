@@ -4,9 +4,10 @@ use napbox_sandbox::Loss;
 
 use super::Lifecycle;
 use crate::Reader;
+use crate::remote::{FILES_LOST, HOW_TO_RESTORE};
 
 const FILES_KEPT: &str = "Files in the workdir, the home, the project and mounts were kept.";
-const FILES_LOST: &str = "The files in its workdir and home are gone, but for skills, context files and offloads.";
+const FILES_COME_BACK: &str = "The next sandbox gets the workdir and the home of the last checkpoint.";
 
 impl Lifecycle {
     /// Runs at the end of a call: checks the protected files, and returns the pending notices for the model.
@@ -36,11 +37,19 @@ impl Lifecycle {
         let Some(loss) = self.sandbox.take_loss() else {
             return Some(format!("Note: {}.", self.remote.mirror()?.refusal()?));
         };
-        let files = match self.site.keeps_files().await && !matches!(loss, Loss::Files) {
-            true if has_news_of_files => "",
-            true => FILES_KEPT,
-            false if has_news_of_files && matches!(loss, Loss::Files) => "",
-            false => FILES_LOST,
+        let keeps_files = self.site.keeps_files().await;
+        let has_history = self.site.config().history.is_enabled && self.site.timeline().exists();
+        let files = match loss {
+            Loss::Files(_) if has_news_of_files => "",
+            Loss::Files(_) => FILES_LOST,
+            _ if keeps_files && has_news_of_files => "",
+            _ if keeps_files => FILES_KEPT,
+            Loss::Died(_) if has_history => FILES_COME_BACK,
+            Loss::Slept if has_history => &format!("{FILES_LOST} {HOW_TO_RESTORE}"),
+            _ => FILES_LOST,
+        };
+        let in_brackets = |cause: Option<String>| {
+            cause.map(|cause| format!(" ({})", cause.trim_end_matches(['.', ' ']))).unwrap_or_default()
         };
         let notice = match loss {
             Loss::Slept => format!(
@@ -50,11 +59,12 @@ impl Lifecycle {
             Loss::Died(cause) => format!(
                 "Note: the sandbox was lost since the last result{}. Its processes and jobs are gone, and so are its \
                  temporary files (/tmp, $TMPDIR). {files}",
-                cause.map(|cause| format!(" ({})", cause.trim_end_matches(['.', ' ']))).unwrap_or_default()
+                in_brackets(cause)
             ),
-            Loss::Files => {
-                format!("Note: the sandbox was lost together with its storage, and this is a new one. {files}")
-            }
+            Loss::Files(cause) => format!(
+                "Note: the sandbox was lost together with its storage{}, and this is a new one. {files}",
+                in_brackets(cause)
+            ),
         };
         Some(notice.trim_end().into())
     }

@@ -86,7 +86,12 @@ impl Lifecycle {
         }
         ensure!(!self.setup_runs_apart(), "its files were lost, so its setup must run again; repeat the call");
         let _turn = Lock::take(&self.site.folders().root, locks::SETUP, Mode::Exclusive).await?;
-        self.run_phases(|phase| async move { self.run_steps(&phase, awake).await }).await?;
+        let outcome = self.run_phases(|phase| async move { self.run_steps(&phase, awake).await }).await;
+        // A setup for ephemeral storage may need an empty workdir, and would fail at each wake if files came back.
+        if outcome.is_err() && !awake.is_gone() && !self.site.keeps_files().await {
+            self.remote.record_clean_end().await?;
+        }
+        outcome?;
         // Kill the setup's processes, since later wakes would not have them.
         awake.ask(&Request::KillAll).await
     }
