@@ -1,8 +1,16 @@
 """The `watch` tool, and what the `screen` tool does without a browser."""
 
-import httpx2
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
 
-from harness.companion import COMPANION, MISSIONS, Agent
+import httpx2
+import pytest
+
+from harness.companion import COMPANION, MISSIONS, Agent, Operator
+from harness.openings import Openings
 
 
 def events(changes):
@@ -72,6 +80,116 @@ def test_too_many_changes_overflow_and_say_so(serve, tmp_path):
     last = agent.watch("changes", cursor=1099)
     assert (last["overflow"], last["more"], events(last)) == (False, False, [("added", "1099")])
     assert "past the last change" in agent.refusal("watch", "changes", cursor=1101)
+
+
+def follow(agent):
+    """Gives a function that returns the events since its last call. By then the watchers have their journals."""
+    cursor = 0
+
+    def news():
+        nonlocal cursor
+        changes = agent.watch("changes", cursor=cursor)
+        cursor = changes["cursor"]
+        assert changes["problems"] == []
+        return events(changes)
+
+    assert news() == []
+    return news
+
+
+@pytest.mark.parametrize("place", ["project", "workbench", "workdir"])
+def test_a_poll_lists_only_the_folders_that_changed(serve, machine, tmp_path, place):
+    top = {"project": "app", "workbench": "projects/p", "workdir": machine.workspace_dir / "workdir"}[place]
+    top = tmp_path / top
+    (tmp_path / "app").mkdir()
+    agent = Agent(serve(*["--project", top] * (place == "project"), config=MISSIONS))
+    if place == "workbench":
+        agent.project("p", main="true")
+    if place == "workdir":
+        agent.box.sh("true")
+    write(top, {"quiet/a": "", "busy/in/b": "", "node_modules/c/d": ""})
+    agent.watch("add", **{"project": "p"} if place == "workbench" else {})
+    with Openings(top / "node_modules/c") as skipped:
+        news = follow(agent)
+        assert not skipped.happened()
+    with Openings(top / "quiet") as quiet:
+        write(top, {"busy/in/b": "x", "new/e": ""})
+        assert news() == [("modified", "busy/in/b"), ("added", "new/e")]
+        (top / "busy").rename(top / "moved")
+        assert news() == [("deleted", "busy/in/b"), ("added", "moved/in/b")]
+        os.link(top / "moved/in/b", tmp_path / "link")
+        (tmp_path / "link").write_text("through a link")
+        assert news() == [("modified", "moved/in/b")] and not quiet.happened()
+
+
+@pytest.mark.parametrize("has_watches", [True, False])
+def test_an_overflow_of_events_and_a_replaced_folder_hide_no_change(serve, machine, tmp_path, has_watches):
+    if not has_watches:
+        # A journal that cannot claim its share of inotify does without.
+        machine.state_dir.mkdir(parents=True, mode=0o700)
+        (machine.state_dir / "journals").touch()
+    write(top := tmp_path / "app/src", {"in/old.py": ""})
+    agent = Agent(serve("--project", top.parent, config=COMPANION))
+    agent.watch("add", path="src", patterns=["*.py"])
+    news = follow(agent)
+    for number in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())):
+        (top / f"{number % 2}.log").touch()
+    (top / "in/old.py").rename(top / "in/late.py")
+    assert news() == [("deleted", "in/old.py"), ("added", "in/late.py")]
+    shutil.rmtree(top)
+    write(top, {"in/new.py": ""})
+    assert news() == [("deleted", "in/late.py"), ("added", "in/new.py")]
+    write(top, {"in/new.py": "x"})
+    assert news() == [("modified", "in/new.py")]
+
+
+def test_a_process_with_other_folders_records_no_change(serve, dashboard, tmp_path):
+    write(tmp_path, {"app/a": "", "other/b": "", "data/c": ""})
+    agent = Agent(serve(config=COMPANION))
+    agent.box.sh("mkdir out; touch out/own")
+    agent.watch("add", path="out")
+    agent.box.close()
+    agent = Agent(serve("--project", tmp_path / "app", config=COMPANION + '[sandbox]\nmounts = ["data"]\n'))
+    agent.watch("add")
+    agent.watch("add", path=f"{agent.box.status()['workdir']}/data")
+    news = follow(agent)
+    for flags in [[], ["--project", tmp_path / "other"]]:
+        tab = Operator(dashboard(*flags, config=COMPANION)).tab("watchers")
+        in_workdir, in_project, in_mount = (watcher["problem"] for watcher in tab["watchers"])
+        assert tab["changes"] == [] and in_workdir is None
+        assert str(tmp_path / "app") in in_project and str(tmp_path / "data") in in_mount
+    assert [watcher["problem"] for watcher in agent.watch("list")["watchers"]] == [None] * 3
+    write(tmp_path, {"app/new": "", "data/more": ""})
+    assert news() == [("added", "new"), ("added", "more")]
+    assert Agent(serve("--project", tmp_path / "other", config=COMPANION)).watch("add")["watcher"]["id"] == 4
+
+
+def test_a_watcher_of_the_first_release_takes_its_root_from_its_own_files(serve, dashboard, machine, tmp_path):
+    write(tmp_path, {"app/a": "", "other/a": "other"})
+    agent = Agent(serve("--project", tmp_path / "app", config=COMPANION))
+    agent.watch("add")
+    agent.box.close()
+    with closing(sqlite3.connect(machine.state_dir / "napbox.db")) as database, database:
+        strip = "UPDATE documents SET body = json_remove(body, '$.root') WHERE shelf = 'watch-snapshots'"
+        assert database.execute(strip).rowcount == 1
+    write(tmp_path, {"app/new": ""})
+    stranger = Operator(dashboard("--project", tmp_path / "other", config=COMPANION))
+    tab = stranger.tab("watchers")
+    assert tab["changes"] == [] and "not known" in tab["watchers"][0]["problem"]
+    tab = Operator(dashboard("--project", tmp_path / "app", config=COMPANION)).tab("watchers")
+    assert [(change["event"], change["path"]) for change in tab["changes"]] == [("added", "new")]
+    assert str(tmp_path / "app") in stranger.tab("watchers")["watchers"][0]["problem"]
+
+
+def test_a_watcher_follows_a_project_that_was_moved(serve, tmp_path):
+    write(tmp_path, {"app/a": ""})
+    agent = Agent(serve("--project", tmp_path / "app", config=COMPANION))
+    agent.watch("add")
+    agent.box.close()
+    (tmp_path / "app").rename(tmp_path / "moved")
+    news = follow(Agent(serve("--project", tmp_path / "moved", config=COMPANION)))
+    write(tmp_path, {"moved/b": ""})
+    assert news() == [("added", "b")]
 
 
 def test_a_screens_key_opens_that_screen_alone(serve, machine):

@@ -1,7 +1,7 @@
 //! Lists files in the workbench's projects.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use cap_std::ambient_authority;
@@ -12,12 +12,20 @@ use napbox_workspace::{Owner, Workspace};
 use crate::files::FoundFile;
 
 /// A run can plant links in a project, so it is read beneath a directory handle.
-pub struct ProjectFolder(Dir);
+pub struct ProjectFolder {
+    handle: Dir,
+    path: PathBuf,
+}
 
 impl ProjectFolder {
     pub async fn open(workspace: &Workspace, owner: Owner, name: &str) -> Result<Self> {
         let path = napbox_workbench::project_folder(workspace, owner, name).await?;
-        Ok(Self(Dir::open_ambient_dir(path, ambient_authority())?))
+        Ok(Self { handle: Dir::open_ambient_dir(&path, ambient_authority())?, path })
+    }
+
+    /// Where `path` leads, if that is in the project. It is for watching, and not for reading. This blocks.
+    pub fn host_path(&self, path: &Path) -> Option<PathBuf> {
+        Some(self.path.canonicalize().ok()?.join(self.handle.canonicalize(path).ok()?).components().collect())
     }
 
     /// Up to `limit` of the files and folders at `path`. For a file, just that file. This blocks.
@@ -28,11 +36,11 @@ impl ProjectFolder {
             (found.is_dir() || found.is_file()).then(|| FoundFile::new(name, found.is_dir(), found.len(), modified))
         };
         let list = || {
-            let found = self.0.metadata(path)?;
+            let found = self.handle.metadata(path)?;
             if !found.is_dir() {
                 return Ok(Vec::from_iter(entry(path.file_name().unwrap_or_default(), found)));
             }
-            let listed = self.0.read_dir(path)?.take(limit).collect::<io::Result<Vec<_>>>()?;
+            let listed = self.handle.read_dir(path)?.take(limit).collect::<io::Result<Vec<_>>>()?;
             Ok(listed.iter().filter_map(|listed| entry(&listed.file_name(), listed.metadata().ok()?)).collect())
         };
         list().map_err(|error: io::Error| {

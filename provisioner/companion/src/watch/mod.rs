@@ -1,11 +1,14 @@
 //! File watchers. Each keeps a snapshot and compares it on demand, so it needs neither a sandbox nor a running napbox.
 
+mod filter;
+mod listings;
+mod root;
 mod scan;
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use napbox_base::now_ms;
+use napbox_base::{blocking, now_ms};
 use napbox_store::{Document, Documents, StoredDocument};
 use napbox_workspace::Workspace;
 use serde::{Deserialize, Serialize};
@@ -13,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::export_record::Record;
 use crate::files::{Stamp, is_unchanged};
 use crate::{checked_text, documents};
+use root::Root;
 pub use scan::Target;
 
 const WATCHERS: &str = "watchers";
@@ -23,7 +27,7 @@ const MAX_WATCHERS: u32 = 20;
 const KEPT_CHANGES: u32 = 1000;
 const PAGE: u32 = 200;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Watcher {
     id: u32,
     label: Option<String>,
@@ -38,6 +42,17 @@ pub struct Watcher {
 struct Snapshot {
     revision: u64,
     files: BTreeMap<String, Stamp>,
+    /// `None` after an import, and in the records of 0.1.0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    root: Option<Root>,
+}
+
+/// Who has asked for the changes.
+#[derive(Clone, Copy, PartialEq)]
+enum Asker {
+    Agent,
+    /// It may run with the settings of any other workspace.
+    Dashboard,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,12 +84,16 @@ impl Document for Change {}
 pub async fn add(workspace: &Workspace, target: Target, label: Option<String>) -> Result<(Watcher, u32)> {
     let label = label.filter(|label| !label.trim().is_empty());
     let label = label.map(|label| checked_text("`label`", &label, 200)).transpose()?;
-    let files = target.scan(workspace).await?;
+    let root = target.root(workspace, None).await?;
+    let files = target.scan(workspace, &root).await?;
     documents::change(workspace, move |documents| {
         let cursor = documents.last_number(CHANGES)?;
         let watchers: Vec<Watcher> = documents.all(WATCHERS)?;
-        if let Some(same) = watchers.into_iter().find(|watcher| watcher.target == target) {
-            return Ok((same, cursor));
+        for same in watchers.into_iter().filter(|watcher| watcher.target == target) {
+            let own = documents.get::<Snapshot>(SNAPSHOTS, same.id)?.and_then(|snapshot| snapshot.root);
+            if own.is_none_or(|own| own == root) {
+                return Ok((same, cursor));
+            }
         }
         ensure!(
             documents.count(WATCHERS)? < MAX_WATCHERS,
@@ -82,7 +101,7 @@ pub async fn add(workspace: &Workspace, target: Target, label: Option<String>) -
         );
         let watcher = Watcher { id: documents.new_number(WATCHERS)?, label, target, files: files.len(), problem: None };
         documents.put(WATCHERS, watcher.id, &watcher)?;
-        documents.put(SNAPSHOTS, watcher.id, &Snapshot { revision: 0, files })?;
+        documents.put(SNAPSHOTS, watcher.id, &Snapshot { revision: 0, files, root: Some(root) })?;
         Ok((watcher, cursor))
     })
     .await
@@ -108,9 +127,8 @@ pub async fn count(workspace: &Workspace) -> Result<u32> {
 
 /// Scans the files, and returns a page of the changes after `cursor`.
 pub async fn changes(workspace: &Workspace, cursor: u32) -> Result<Changes> {
-    compare_all(workspace).await?;
     let problem = |watcher: Watcher| Some(format!("watcher {}: {}", watcher.id, watcher.problem?));
-    let problems = list(workspace).await?.into_iter().filter_map(problem).collect();
+    let problems = compare_all(workspace, Asker::Agent).await?.into_iter().filter_map(problem).collect();
     documents::read(workspace, move |documents| {
         let last = documents.last_number(CHANGES)?;
         ensure!(cursor <= last, "the cursor {cursor} is past the last change, {last}; start again from 0");
@@ -122,10 +140,10 @@ pub async fn changes(workspace: &Workspace, cursor: u32) -> Result<Changes> {
     .await
 }
 
-/// Scans the files, and returns the latest changes, newest first.
-pub async fn latest_changes(workspace: &Workspace) -> Result<Vec<Change>> {
-    compare_all(workspace).await?;
-    documents::read(workspace, move |documents| documents.latest(CHANGES, PAGE)).await
+/// Scans the files for the dashboard. Returns the watchers and the latest changes, newest first.
+pub async fn latest_changes(workspace: &Workspace) -> Result<(Vec<Watcher>, Vec<Change>)> {
+    let watchers = compare_all(workspace, Asker::Dashboard).await?;
+    Ok((watchers, documents::read(workspace, move |documents| documents.latest(CHANGES, PAGE)).await?))
 }
 
 /// Prepares a record for export or import. Watchers scan only on request, so they need no pausing.
@@ -136,41 +154,79 @@ pub fn sanitize(record: &Record<'_>) -> Result<StoredDocument> {
             record.check_id(watcher.id)
         }),
         SNAPSHOTS => record.rewrite(MAX_WATCHERS, |snapshot: &mut Snapshot| {
-            snapshot.revision = 0;
+            // Its folders are those of one host.
+            (snapshot.revision, snapshot.root) = (0, None);
             Ok(())
         }),
         _ => record.rewrite(KEPT_CHANGES, |change: &mut Change| record.check_id(change.seq)),
     }
 }
 
-async fn compare_all(workspace: &Workspace) -> Result<()> {
-    for mut watcher in list(workspace).await? {
-        let id = watcher.id;
-        let snapshot_of = move |documents: &Documents<'_>| documents.get::<Snapshot>(SNAPSHOTS, id);
-        let Some(before) = documents::read(workspace, snapshot_of).await? else { continue };
-        let (files, problem) = match watcher.target.scan_if_present(workspace).await {
-            Ok(files) => (Some(files).filter(|files| *files != before.files), None),
-            Err(error) => (None, Some(format!("{error:#}"))),
-        };
-        if files.is_none() && problem == watcher.problem {
-            continue;
-        }
-        watcher.problem = problem;
-        documents::change(workspace, move |documents| {
-            // A concurrent scan has already recorded the changes.
-            if snapshot_of(documents)?.is_none_or(|present| present.revision != before.revision) {
-                return Ok(());
-            }
-            if let Some(files) = files {
-                record_differences(documents, watcher.id, &before.files, &files)?;
-                watcher.files = files.len();
-                documents.put(SNAPSHOTS, watcher.id, &Snapshot { revision: before.revision + 1, files })?;
-            }
-            documents.put(WATCHERS, watcher.id, &watcher)
-        })
-        .await?;
+/// Returns the watchers as they are then.
+async fn compare_all(workspace: &Workspace, asker: Asker) -> Result<Vec<Watcher>> {
+    let mut watchers = list(workspace).await?;
+    for watcher in &mut watchers {
+        compare(workspace, watcher, asker).await?;
     }
-    Ok(())
+    Ok(watchers)
+}
+
+async fn compare(workspace: &Workspace, watcher: &mut Watcher, asker: Asker) -> Result<()> {
+    let id = watcher.id;
+    let snapshot_of = move |documents: &Documents<'_>| documents.get::<Snapshot>(SNAPSHOTS, id);
+    let Some(before) = documents::read(workspace, snapshot_of).await? else { return Ok(()) };
+    let (after, problem) = match look(workspace, &watcher.target, &before, asker).await {
+        Ok(Ok(after)) => (Some(after).filter(|after| after.files != before.files || after.root != before.root), None),
+        Ok(Err(elsewhere)) => {
+            // Not stored, since it is a problem of this process alone.
+            watcher.problem = Some(elsewhere);
+            return Ok(());
+        }
+        Err(error) => (None, Some(format!("{error:#}"))),
+    };
+    if after.is_none() && problem == watcher.problem {
+        return Ok(());
+    }
+    watcher.problem = problem;
+    watcher.files = after.as_ref().map_or(watcher.files, |after| after.files.len());
+    let watcher = watcher.clone();
+    documents::change(workspace, move |documents| {
+        // A concurrent scan has already recorded the changes.
+        if snapshot_of(documents)?.is_none_or(|present| present.revision != before.revision) {
+            return Ok(());
+        }
+        if let Some(after) = after {
+            record_differences(documents, id, &before.files, &after.files)?;
+            documents.put(SNAPSHOTS, id, &after)?;
+        }
+        documents.put(WATCHERS, id, &watcher)
+    })
+    .await
+}
+
+/// The snapshot that follows `before`. The inner error says why this process would look at other folders.
+async fn look(
+    workspace: &Workspace,
+    target: &Target,
+    before: &Snapshot,
+    asker: Asker,
+) -> Result<Result<Snapshot, String>> {
+    let root = target.root(workspace, before.root.as_ref()).await?;
+    if let Some(own) = before.root.clone().filter(|own| *own != root) {
+        let present = root.clone();
+        if let Some(folder) = blocking(move || Ok(own.folder_missing_from(&present))).await? {
+            return Ok(Err(format!(
+                "it watches {folder}, which this napbox was not given; ask one that was, or remove the watcher"
+            )));
+        }
+    }
+    let files = target.scan_if_present(workspace, &root).await?;
+    let takes_new_root = target.project.is_none() && before.root.as_ref().is_none_or(|own| own.start != root.start);
+    let is_known = |(path, now): (&String, &Stamp)| before.files.get(path).is_some_and(|old| is_unchanged(old, now));
+    if takes_new_root && asker == Asker::Dashboard && !files.iter().any(is_known) {
+        return Ok(Err("its folder is not known until the agent next asks for `changes`".into()));
+    }
+    Ok(Ok(Snapshot { revision: before.revision + 1, files, root: Some(root) }))
 }
 
 fn record_differences(

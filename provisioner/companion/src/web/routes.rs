@@ -81,7 +81,8 @@ async fn tab(workspace: &Workspace, TabQuery { tab, item, limit }: TabQuery) -> 
             .await?
         }
         "watchers" => {
-            json!({ "changes": watch::latest_changes(workspace).await?, "watchers": watch::list(workspace).await? })
+            let (watchers, changes) = watch::latest_changes(workspace).await?;
+            json!({ "changes": changes, "watchers": watchers })
         }
         "screen" => json!({
             "key": screen::key(workspace).await?,

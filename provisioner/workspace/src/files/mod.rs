@@ -1,6 +1,7 @@
 //! Moves files into and out of a workspace. Wakes the sandbox only for files that the host has no copy of.
 
 mod offload;
+mod places;
 mod remote;
 mod stored;
 

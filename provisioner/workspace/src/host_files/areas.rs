@@ -31,6 +31,15 @@ impl HostFiles {
         opened.map_err(failure("reach", located))
     }
 
+    /// `located` with its links resolved, and its path on this host.
+    pub fn place_of(&self, located: &WorkspacePath) -> Result<(WorkspacePath, PathBuf)> {
+        let located = self.resolve(located)?;
+        self.open_top(&located)?;
+        let top = self.grant(&located)?.map_or(&self.spec.workdir, |grant| &grant.source);
+        let place = top.iter().chain(&located.inner).collect();
+        Ok((located, place))
+    }
+
     pub(super) fn open_workdir(&self) -> io::Result<Dir> {
         let workdir = &self.spec.workdir;
         // A command may have removed the owner's permissions.
