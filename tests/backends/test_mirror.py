@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness import write_skill
+from harness.history import change
 from harness.openings import Openings
 from harness.rest import Api
 from harness.rigs import docker
@@ -13,6 +14,8 @@ from harness.servers import SYSTEM_PYTHON
 
 pytestmark = pytest.mark.parametrize("site", ["docker-volume"], indirect=True)
 
+# A journal that cannot claim its share of inotify in this folder does without.
+BLOCK_JOURNALS = "journals=$(dirname $MCP_GATEWAY_DIR)/journals && rm -r $journals && touch $journals"
 # Each line of its input replaces the word in the manifest, through a map whose descriptor is closed.
 MAPPER = """
 import ctypes, os, sys
@@ -104,16 +107,34 @@ def test_a_replaced_folder_and_an_overflow_of_events_leave_nothing_stale(serve, 
     assert names(box) == ["greet", "late"]
 
 
+@pytest.mark.parametrize("config", [True], indirect=True)
+def test_a_skill_that_was_too_large_to_mirror_is_named_when_storage_is_lost(site, serve, config):
+    box = serve(config=config)
+    box.sh("truncate -s 1G skills/greet/large")
+    box.close()
+    site.lose_files()
+    assert "skills/greet (not mirrored)" in serve(config=config).call("bash", command="true").text
+
+
+def test_the_status_says_when_the_gateways_history_scans(site, http):
+    server = http(config=site.config())
+    box, chat = server.connect(), Api(server)["test"]
+    box.sh(f"touch file && {BLOCK_JOURNALS}")
+    assert "history" not in box.status()
+    # The history then starts a new journal.
+    chat("DELETE", "checkpoints")
+    change(box, "rm file")
+    assert "scans for changes" in box.status()["history"]
+
+
 def test_without_watches_both_sides_scan(serve, config, machine):
-    # A journal that cannot claim its share of inotify does without.
     machine.state_dir.mkdir(parents=True, mode=0o700)
     (machine.state_dir / "journals").touch()
     box = serve(config=config)
     box.sh("true")
     assert greeting(box) == "hello"
     # The gateway starts a new journal for a new folder.
-    block = "journals=$(dirname $MCP_GATEWAY_DIR)/journals && rm -r $journals && touch $journals"
-    box.sh(f"{block} && mv skills old && cp -r old skills")
+    box.sh(f"{BLOCK_JOURNALS} && mv skills old && cp -r old skills")
     assert greeting(box) == "hello"
     box.sh("sed -i s/hello/howdy/ skills/greet/SKILL.md; rm -r skills/quiet")
     assert greeting(box) == "howdy" and names(box) == ["greet"]

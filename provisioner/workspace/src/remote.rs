@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Result, bail};
 use napbox_base::locks::{self, Lock, Mode};
-use napbox_base::{blocking, rfc3339};
+use napbox_base::{blocking, printable, rfc3339};
 use napbox_history::{Flag, Manifest, WORKDIR, is_own};
 use napbox_sandbox::backend::{self, Backend, Identity, RemoteFiles, Spec};
 use napbox_sandbox::{Awake, Launch, Sandbox, hook};
@@ -45,7 +45,6 @@ impl Remote {
 
     /// Whether it has remote storage, the host's copy is in step with that, and nothing is half on its way.
     pub async fn is_all_mirrored(&self) -> bool {
-        let has_failed = |agreement: &Agreement| matches!(agreement.in_sandbox, Version::Failed(_));
         self.has_files().await
             && self.is_unsynced().await.is_ok_and(|is_unsynced| !is_unsynced)
             && !has_unsent_batches(&self.site.folders())
@@ -145,7 +144,9 @@ impl Remote {
             if self.site.keeps_files().await || before.as_ref().is_some_and(|before| before.is_unsynced) {
                 let site = self.site.clone();
                 let workdir = files.workdir.clone();
-                let next = match blocking(move || bring_back_from_history(&site, workdir)).await? {
+                let agreements = store.agreements().await?.into_iter();
+                let unmirrored = agreements.filter(|(_, it)| has_failed(it)).map(|(path, _)| path).collect();
+                let next = match blocking(move || bring_back_from_history(&site, workdir, unmirrored)).await? {
                     true => "gets those of its last checkpoint",
                     false => "begins anew",
                 };
@@ -183,8 +184,9 @@ impl Remote {
     }
 }
 
-/// Has the history's last files laid out, if there are any. This blocks.
-fn bring_back_from_history(site: &Site, workdir: String) -> Result<bool> {
+/// Has the history's last files laid out, if there are any. The `unmirrored` skills and context files
+/// are not among them. This blocks.
+fn bring_back_from_history(site: &Site, workdir: String, unmirrored: Vec<String>) -> Result<bool> {
     let timeline = site.timeline();
     let objects = &timeline.store.objects;
     let Some(last) = timeline.last()?.filter(|_| site.config().history.is_enabled) else { return Ok(false) };
@@ -196,7 +198,8 @@ fn bring_back_from_history(site: &Site, workdir: String) -> Result<bool> {
     let omitted = manifest.omitted(objects)?;
     let omitted =
         omitted.iter().filter(|(path, _)| is_own(path)).filter_map(|(path, it)| Some((path.as_ref(), it.omission()?)));
-    let lacks = coverage::names(&site.config(), Some(workdir)).omissions(omitted, 20);
+    let mut lacks = coverage::names(&site.config(), Some(workdir)).omissions(omitted, 20);
+    lacks.extend(unmirrored.iter().take(20).map(|path| format!("{} (not mirrored)", printable(path))));
     let lacks = if lacks.is_empty() { String::new() } else { format!(" It had no copy of: {}.", lacks.join(", ")) };
     let time = rfc3339(UNIX_EPOCH + Duration::from_millis(last.time_ms.unsigned_abs()));
     site.tell_model(&format!(
@@ -204,6 +207,10 @@ fn bring_back_from_history(site: &Site, workdir: String) -> Result<bool> {
     ))?;
     timeline.set(Flag::NotLaidOut)?;
     timeline.sync_flags().map(|()| true)
+}
+
+fn has_failed(agreement: &Agreement) -> bool {
+    matches!(agreement.in_sandbox, Version::Failed(_))
 }
 
 pub fn is_closed_link(cause: &(dyn std::error::Error + 'static)) -> bool {

@@ -37,9 +37,10 @@ enum Message {
     Apply {
         keeps_times: bool,
     },
-    /// `is_idle`: no process lived when the look began.
+    /// `is_idle`: no process lived when the look began. `scans`: the journal has no watches.
     Looked {
         is_idle: bool,
+        scans: bool,
     },
     Applied,
     Failed(String),
@@ -58,6 +59,7 @@ pub struct RemoteFolders {
     /// The number that had ended at the last look, if no process lived then.
     quiet_at: Option<u64>,
     rescans: bool,
+    scans: bool,
 }
 
 impl RemoteFolders {
@@ -73,7 +75,7 @@ impl RemoteFolders {
         let known = entries.values().filter_map(Entry::digest).copied().collect();
         wire.send_changes(entries.into_iter().map(|(path, entry)| Change { path, old: None, new: Some(entry) }))?;
         wire.send(&Message::Start(rules.clone()))?;
-        Ok(Self { wire, rules, known, count_requests, quiet_at: None, rescans: false })
+        Ok(Self { wire, rules, known, count_requests, quiet_at: None, rescans: false, scans: false })
     }
 
     fn accept(
@@ -135,8 +137,8 @@ impl Folders for RemoteFolders {
                         updates.insert(path, entry);
                     }
                 }
-                Message::Looked { is_idle } => {
-                    self.quiet_at = is_idle.then_some(ended);
+                Message::Looked { is_idle, scans } => {
+                    (self.quiet_at, self.scans) = (is_idle.then_some(ended), scans);
                     return Ok(updates);
                 }
                 _ => return Err(malformed()),
@@ -176,6 +178,10 @@ impl Folders for RemoteFolders {
             }
         }
     }
+
+    fn reason_for_scanning(&self) -> Option<&'static str> {
+        self.scans.then_some("the sandbox has too few inotify watches, or its file system does not report every change")
+    }
 }
 
 /// The gateway's side. It returns when the host drops the channel. `resolve` gives an area's real path.
@@ -200,7 +206,7 @@ pub fn serve(channel: Channel, quota_dir: &Path, resolve: impl Fn(&Path) -> Path
                 let is_idle = is_idle();
                 let updates = tracker.look(&wanted, &mut Sender { wire, sent: HashSet::new() })?;
                 wire.send_changes(updates.into_iter().map(|(path, new)| Change { path, old: None, new }))?;
-                wire.send(&Message::Looked { is_idle })?;
+                wire.send(&Message::Looked { is_idle, scans: tracker.reason_for_scanning().is_some() })?;
             }
             (Message::Apply { keeps_times }, Some(tracker)) => {
                 let left = tracker.apply(&std::mem::take(&mut changes), keeps_times, wire)?;
@@ -359,7 +365,7 @@ mod tests {
             };
             gateway.send(&Message::Chunk(content.into(), true))?;
             gateway.send(&Message::Changes(vec![Change { path: path.into(), old: None, new: Some(entry) }]))?;
-            gateway.send(&Message::Looked { is_idle: true })?;
+            gateway.send(&Message::Looked { is_idle: true, scans: false })?;
             let areas = vec![Area { name: "workdir".into(), path: "/".into(), is_project: false }];
             let rules = Rules { areas, excluded: Vec::new(), max_file_bytes: 100, max_bytes: 100 };
             let mut folders = RemoteFolders::start(channel, rules, Entries::new(), Box::new(|| (0, 0)))?;
