@@ -3,6 +3,7 @@
 import io
 import random
 import tarfile
+from types import SimpleNamespace
 
 import pytest
 
@@ -231,13 +232,17 @@ def test_lost_storage_comes_back_from_the_last_checkpoint(site, http, skills):
 
 @pytest.mark.parametrize("site", REMOTE, indirect=True)
 def test_storage_that_is_lost_while_awake_comes_back_with_the_last_change_of_a_skill(site, serve, skills):
-    box = serve(config=site.config(skills=skills, workspace={"context_files": ["MEMORY.md"]}))
+    config = site.config(skills=skills, workspace={"context_files": ["MEMORY.md"]})
+    box = serve(config=config)
+    box.sh("true")
+    # Taken now, since asking for the status brings the mirror up to date.
+    status = box.status()
     box.sh("echo work > file; echo Remember. > MEMORY.md; sed -i s/hello/howdy/ skills/greet/SKILL.md")
-    site.kill(box)
+    site.kill(SimpleNamespace(status=lambda: status))
     wait_until(lambda: not site.running(), "the sandbox to end")
     box.close()
     site.lose_files()
-    later = serve(config=site.config(skills=skills, workspace={"context_files": ["MEMORY.md"]}))
+    later = serve(config=config)
     after = later.call("bash", command="cat file MEMORY.md; grep -o howdy skills/greet/SKILL.md")
     assert after.data["stdout"] == "work\nRemember.\nhowdy\n" and "came back" in after.text
 

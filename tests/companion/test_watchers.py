@@ -102,11 +102,10 @@ def test_a_poll_lists_only_the_folders_that_changed(serve, machine, tmp_path, pl
     top = {"project": "app", "workbench": "projects/p", "workdir": machine.workspace_dir / "workdir"}[place]
     top = tmp_path / top
     (tmp_path / "app").mkdir()
-    agent = Agent(serve(*["--project", top] * (place == "project"), config=MISSIONS))
+    agent = Agent(serve(*(["--project", top] if place == "project" else []), config=MISSIONS))
     if place == "workbench":
         agent.project("p", main="true")
-    if place == "workdir":
-        agent.box.sh("true")
+    top.mkdir(parents=True, exist_ok=True)
     write(top, {"quiet/a": "", "busy/in/b": "", "node_modules/c/d": ""})
     agent.watch("add", **{"project": "p"} if place == "workbench" else {})
     with Openings(top / "node_modules/c") as skipped:
