@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use napbox_shared::{WorkspaceId, atomic};
 
+use crate::joined;
+
 /// Relative to the state directory.
 pub const WORKSPACES_FOLDER: &str = "workspaces";
 /// The folder in the workdir that holds the skills.
@@ -22,11 +24,16 @@ pub struct WorkspaceFolders {
 
 impl WorkspaceFolders {
     pub fn of(state_dir: &Path, id: &WorkspaceId) -> Self {
-        Self::at(state_dir.join(WORKSPACES_FOLDER).join(id.as_str()))
+        Self::at(joined(state_dir, &[WORKSPACES_FOLDER, id.as_str()]))
+    }
+
+    /// A file or folder in the root, without the other paths.
+    pub fn entry_of(state_dir: &Path, id: &WorkspaceId, name: &str) -> PathBuf {
+        joined(state_dir, &[WORKSPACES_FOLDER, id.as_str(), name])
     }
 
     pub fn at(root: PathBuf) -> Self {
-        Self { workdir: root.join("workdir"), home: root.join("home"), root }
+        Self { workdir: joined(&root, &["workdir"]), home: joined(&root, &["home"]), root }
     }
 
     /// Fsyncs the workspace's folders, which a wake creates without syncing. This blocks.

@@ -23,7 +23,7 @@ pub use clock::{milliseconds, now_ms, now_us, rfc3339, since_epoch};
 pub use disk::{create_private_dir, folder_names, read_if_present, replace_file};
 pub use error::{Error, ErrorKind};
 pub use folders::{OWN_FOLDER, SKILLS_FOLDER, WORKSPACES_FOLDER, WorkspaceFolders};
-pub use paths::{host_path, path_text};
+pub use paths::{host_path, joined, path_text};
 pub use progress::{Activity, Doing, Progress, Step, with_progress};
 pub use remove_tree::{empty_folder, remove_if_present, remove_tree};
 pub use secret::is_same_secret;

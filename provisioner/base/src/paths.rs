@@ -14,3 +14,12 @@ pub fn host_path() -> Vec<PathBuf> {
 pub fn path_text(path: &Path) -> Result<&str> {
     path.to_str().with_context(|| format!("the path {} is not UTF-8; rename it", path.display()))
 }
+
+/// [`Path::join`] with one allocation, for the paths that each call looks at.
+pub fn joined(folder: &Path, names: &[&str]) -> PathBuf {
+    let length = names.iter().map(|name| name.len() + 1).sum::<usize>();
+    let mut path = PathBuf::with_capacity(folder.as_os_str().len() + length);
+    path.push(folder);
+    path.extend(names);
+    path
+}

@@ -85,16 +85,15 @@ impl Drop for Step<'_> {
 
 /// Runs `work`, and forwards its reports to `audience` as MCP progress notifications.
 pub async fn with_progress<F: Future>(audience: Option<&dyn Audience>, work: impl FnOnce(Progress) -> F) -> F::Output {
-    let (reports, mut reported) = mpsc::channel(1);
-    let mut working = pin!(work(Progress::new(move |message| drop(reports.try_send(message)))));
+    let (reports, reported) = audience.map(|_| mpsc::channel(1)).unzip();
+    let progress = reports.map(|reports| Progress::new(move |message| drop(reports.try_send(message))));
+    let mut working = pin!(work(progress.unwrap_or_default()));
+    let Some((audience, mut reported)) = audience.zip(reported) else { return working.await };
     let relaying = async {
         let mut count = 0;
         while let Some(message) = reported.recv().await {
             count += 1;
-            if let Some(audience) = audience {
-                let params = RawObject::of(&json!({ "progress": count, "message": message }));
-                audience.notify(method::PROGRESS, params).await;
-            }
+            audience.notify(method::PROGRESS, RawObject::of(&json!({ "progress": count, "message": message }))).await;
         }
     };
     tokio::select! {

@@ -8,7 +8,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use napbox_base::{ErrorKind, create_private_dir, now_ms, read_if_present};
+use napbox_base::{ErrorKind, create_private_dir, joined, now_ms, read_if_present};
 use napbox_shared::disk::{if_present, lock};
 use napbox_shared::tracking::{BString, Change, area_of, parent_of};
 use napbox_shared::{WorkspaceId, atomic};
@@ -77,7 +77,7 @@ pub enum Flag {
 impl Timeline {
     /// Creates nothing.
     pub fn new(store: &Store, id: &WorkspaceId) -> Self {
-        Self { folder: store.folder.join(TIMELINES).join(id.as_str()), store: store.clone() }
+        Self { folder: joined(&store.folder, &[TIMELINES, id.as_str()]), store: store.clone() }
     }
 
     pub fn exists(&self) -> bool {
@@ -139,7 +139,7 @@ impl Timeline {
 
     /// Changes whenever lines were dropped.
     pub(crate) fn identity(&self) -> Option<(u64, Option<std::time::SystemTime>)> {
-        fs::metadata(self.folder.join(LOG)).ok().map(|log| (log.ino(), log.created().ok()))
+        fs::metadata(joined(&self.folder, &[LOG])).ok().map(|log| (log.ino(), log.created().ok()))
     }
 
     /// The caller holds the lock on collections, so that none sees half of a fork.
@@ -173,11 +173,12 @@ impl Timeline {
     }
 
     pub(crate) fn path_of(&self, flag: Flag) -> PathBuf {
-        self.folder.join(match flag {
+        let name = match flag {
             Flag::Current => "current",
             Flag::NotLaidOut => "not-laid-out",
             Flag::Reverting => "reverting.json",
-        })
+        };
+        joined(&self.folder, &[name])
     }
 
     /// Waits until no process undoes, restores or lays out this workspace's files, and keeps all from doing so.

@@ -1,4 +1,4 @@
-//! Backends, the lifecycle of one sandbox, its proxy and its protected files. It knows no workspace, skill or store.
+//! One sandbox: its backend, its lifecycle, its proxy and its protected files. It knows no workspace, skill or store.
 
 // Some helpers serve only the backends that need Linux.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]

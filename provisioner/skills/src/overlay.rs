@@ -5,6 +5,7 @@ use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use napbox_base::block_on;
@@ -73,6 +74,10 @@ impl<'a> Overlay<'a> {
     /// As [`Sources::search`].
     pub fn search(&self) -> Arc<Found> {
         self.apply_to(self.shared.search())
+    }
+
+    pub fn search_since(&self, asked: Instant) -> Arc<Found> {
+        self.apply_to(self.shared.search_since(asked))
     }
 
     /// As [`Sources::recent`].

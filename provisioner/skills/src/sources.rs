@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Instant;
 
 use napbox_shared::file_cache::Stamp;
 use parking_lot::Mutex;
@@ -36,6 +37,8 @@ struct Folders {
 
 struct LastSearch {
     found: Arc<Found>,
+    /// Both are `None` once the folders have been set anew.
+    began: Option<Instant>,
     roots: Option<Vec<Option<Stamp>>>,
 }
 
@@ -48,7 +51,7 @@ impl Sources {
     /// `writable` and `hidden` are what a sandbox can change, and what it must not get.
     pub fn set_folders(&self, writable: Vec<PathBuf>, hidden: Vec<PathBuf>) {
         *self.folders.lock() = Folders { writable, hidden, resolved: None };
-        self.last_search.lock().iter_mut().for_each(|last| last.roots = None);
+        self.last_search.lock().iter_mut().for_each(|last| (last.began, last.roots) = (None, None));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -67,7 +70,21 @@ impl Sources {
 
     /// The skills as they are now.
     pub(crate) fn search(&self) -> Arc<Found> {
+        self.search_since(Instant::now())
+    }
+
+    /// Does the search for a request that came at `asked`, while its caller waits for something else. This blocks.
+    pub fn search_ahead(&self, asked: Instant) {
+        self.search_since(asked);
+    }
+
+    /// A search that began after `asked` has seen every change before it, and is not repeated.
+    pub(crate) fn search_since(&self, asked: Instant) -> Arc<Found> {
         let mut last = self.last_search.lock();
+        if let Some(last) = last.as_ref().filter(|last| last.began.is_some_and(|began| began > asked)) {
+            return last.found.clone();
+        }
+        let began = Some(Instant::now());
         let roots = self.root_stamps();
         let found = Arc::new(discover(&self.paths, &self.state_dir, self.project.as_deref(), &self.host()));
         let previous = last.as_ref().map(|last| &*last.found);
@@ -77,7 +94,7 @@ impl Sources {
                 log_new_problems(&found, previous);
             }
         }
-        *last = Some(LastSearch { found: found.clone(), roots });
+        *last = Some(LastSearch { found: found.clone(), began, roots });
         found
     }
 
@@ -136,4 +153,21 @@ fn problems(found: &Found) -> impl Iterator<Item = String> {
         skill.header.warnings.iter().map(|warning| format!("skill {}: {warning}", skill.path.display()))
     });
     found.skipped.iter().map(ToString::to_string).chain(warnings)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_search_is_shared_only_with_the_requests_that_came_before_it() {
+        let (skills, state) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let sources = Sources::new(vec![skills.path().into()], state.path().into(), None);
+        let earlier = Instant::now() - std::time::Duration::from_millis(1);
+        sources.search_ahead(earlier);
+        std::fs::create_dir(skills.path().join("new")).unwrap();
+        std::fs::write(skills.path().join("new/SKILL.md"), "---\nname: new\ndescription: New.\n---\n").unwrap();
+        assert!(!sources.search_since(earlier).has("new"));
+        assert!(sources.search_since(Instant::now()).has("new"));
+    }
 }

@@ -4,6 +4,7 @@ use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use napbox_base::{SKILLS_FOLDER, WorkspaceFolders, block_on, one_line, shorten};
@@ -56,9 +57,14 @@ impl<'a> View<'a> {
 
     /// Reads no bundled file, unless a copy and its source describe themselves differently.
     pub fn list(&self) -> Result<Listing> {
+        self.list_since(Instant::now())
+    }
+
+    /// The skills as they were at some moment after `asked`.
+    pub fn list_since(&self, asked: Instant) -> Result<Listing> {
         let records = self.records()?;
         let copies: BTreeSet<_> = self.copies.folders().into_iter().collect();
-        let found = self.sources.search();
+        let found = self.sources.search_since(asked);
         let mut listing = Listing { skills: Vec::new(), skipped: found.skipped.clone() };
         for folder in found.skills.keys().chain(copies.iter().filter(|folder| !found.has(folder))) {
             let source = found.skills.get(folder);

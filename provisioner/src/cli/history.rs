@@ -11,6 +11,7 @@ use super::output::{print, print_json, print_notice};
 use super::progress_bar;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// List the calls that changed files, newest first
     #[command(after_help = examples!["napbox history --config napbox.toml", "napbox history --path src/main.rs"])]

@@ -13,7 +13,7 @@ use super::output::{print, print_json};
 use super::{login, progress_bar};
 
 #[derive(clap::Subcommand)]
-#[command(after_help = examples!["napbox mcp list --mcp-config .mcp.json", "napbox mcp add time -- mcp-server-time"])]
+#[command(defer = true, after_help = examples!["napbox mcp list --mcp-config .mcp.json", "napbox mcp add time -- mcp-server-time"])]
 pub enum Command {
     /// List the MCP servers, without starting any
     #[command(after_help = examples!["napbox mcp list --mcp-config .mcp.json"])]

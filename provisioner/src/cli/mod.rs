@@ -64,6 +64,7 @@ struct CommandLine {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Write a configuration for this project, and print what to give each MCP client
     Init(init::Arguments),
@@ -78,6 +79,7 @@ enum Command {
 
 /// The commands that read the configuration.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Configured {
     /// Serve a workspace to an MCP client
     Serve(serve::Arguments),

@@ -16,7 +16,7 @@ use super::progress_bar;
 const SHOWN_DESCRIPTION_BYTES: usize = 100;
 
 #[derive(clap::Subcommand)]
-#[command(after_help = examples!["napbox skills check --skills ./skills", "napbox skills add pdf.zip"])]
+#[command(defer = true, after_help = examples!["napbox skills check --skills ./skills", "napbox skills add pdf.zip"])]
 pub enum Command {
     /// List the workspace's skills
     #[command(after_help = examples!["napbox skills list --skills ./skills --json"])]

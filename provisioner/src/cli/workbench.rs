@@ -6,7 +6,7 @@ use napbox_config::Config;
 use super::output::{print, print_json};
 
 #[derive(clap::Subcommand)]
-#[command(after_help = examples!["napbox workbench pending --config napbox.toml"])]
+#[command(defer = true, after_help = examples!["napbox workbench pending --config napbox.toml"])]
 pub enum Command {
     /// List the tools that wait for approval, with their descriptions and where their code lies
     #[command(after_help = examples!["napbox workbench pending --config napbox.toml"])]

@@ -13,7 +13,7 @@ use super::output::{failure, print, print_json};
 use super::transfer::{export, import};
 
 #[derive(clap::Subcommand)]
-#[command(after_help = examples!["napbox workspace list", "napbox workspace export app.tar.gz --workspace app"])]
+#[command(defer = true, after_help = examples!["napbox workspace list", "napbox workspace export app.tar.gz --workspace app"])]
 pub enum Command {
     /// List the workspaces in the state directory
     #[command(after_help = examples!["napbox workspace list --json"])]

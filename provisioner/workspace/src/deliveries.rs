@@ -44,7 +44,7 @@ impl Deliveries {
         let is_nothing_due = || self.due.try_lock().is_some_and(|due| due.is_nothing(sources));
         let needs_no_seed = sources.is_empty() || (mentions.is_empty() && is_nothing_due());
         // Another process may have added a skill.
-        if needs_no_seed && !self.site.folders().root.join(ADDED_FOLDER).exists() {
+        if needs_no_seed && !self.site.store().path_of(ADDED_FOLDER).exists() {
             return self.remote.sync_if_awake(Direction::ToSandbox).await;
         }
         // Sync first, so that a copy that was edited in the sandbox is not mistaken for an unmodified one.

@@ -22,6 +22,8 @@ struct State {
     inputs: Arc<Inputs>,
     /// Why the files could not be read again.
     fault: Option<String>,
+    /// Counts those that failed too.
+    reloads: u64,
 }
 
 impl LiveConfig {
@@ -29,7 +31,8 @@ impl LiveConfig {
         let Config { state_dir, skills, sandbox, .. } = &*config;
         let skill_sources = Sources::new(skills.paths.clone(), state_dir.clone(), sandbox.project.clone());
         set_folders(&skill_sources, &config);
-        let state = State { inputs: Inputs::of(&config, config.read_at).into(), config, fault: None }.into();
+        let state =
+            State { inputs: Inputs::of(&config, config.read_at).into(), config, fault: None, reloads: 0 }.into();
         Arc::new(Self { state, reloading: Mutex::default(), open_port: OnceLock::new(), skill_sources })
     }
 
@@ -67,6 +70,10 @@ impl LiveConfig {
         state.fault.clone().or_else(|| (state.config.generation > 0).then(|| state.config.pending_notice(awake))?)
     }
 
+    pub fn reloads(&self) -> u64 {
+        self.state.lock().reloads
+    }
+
     fn inputs(&self) -> Arc<Inputs> {
         self.state.lock().inputs.clone()
     }
@@ -95,7 +102,9 @@ impl LiveConfig {
         for notice in fault.clone().or_else(|| config.pending_notice(Some(&old))).into_iter().chain(waiting) {
             tracing::warn!("{notice}");
         }
-        *self.state.lock() = State { inputs: Inputs::of(&config, began).into(), config, fault };
+        let inputs = Inputs::of(&config, began).into();
+        let mut state = self.state.lock();
+        *state = State { inputs, config, fault, reloads: state.reloads + 1 };
     }
 
     fn check(&self, config: &Config) -> Result<()> {

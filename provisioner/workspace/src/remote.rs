@@ -4,6 +4,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Result, bail};
+use futures::FutureExt;
 use napbox_base::locks::{self, Lock, Mode};
 use napbox_base::{blocking, printable, rfc3339};
 use napbox_history::{Flag, Manifest, WORKDIR, is_own};
@@ -59,7 +60,7 @@ impl Remote {
     /// Syncs with a running sandbox. A sleeping one is synced when it wakes.
     pub async fn sync_if_awake(&self, direction: Direction) -> Result<()> {
         let Some(mirror) = self.mirror() else { return Ok(()) };
-        match mirror.sync(direction).await {
+        match mirror.sync(direction).boxed().await {
             Err(error) if error.chain().any(is_closed_link) => Ok(()),
             outcome => outcome,
         }

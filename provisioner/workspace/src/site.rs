@@ -3,6 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use anyhow::{Result, ensure};
+use futures::FutureExt;
 use napbox_base::{
     Activity, Audit, Error, ErrorKind, WorkspaceFolders, blocking, locks, read_if_present, replace_file,
 };
@@ -87,7 +88,7 @@ impl Site {
 
     /// Keeps a notice of what happened to the files for the model's next result, in any process. This blocks.
     pub(crate) fn tell_model(&self, notice: &str) -> Result<()> {
-        let path = self.folders().root.join(UNTOLD);
+        let path = self.store.path_of(UNTOLD);
         let earlier = String::from_utf8(read_if_present(&path)?.unwrap_or_default()).unwrap_or_default();
         let earlier =
             if earlier.len() > MAX_UNTOLD_BYTES { "Note: the user has changed files many times.\n" } else { &earlier };
@@ -95,11 +96,11 @@ impl Site {
     }
 
     pub(crate) fn has_untold(&self) -> bool {
-        self.folders().root.join(UNTOLD).exists()
+        self.store.path_of(UNTOLD).exists()
     }
 
     pub(crate) fn take_untold(&self) -> Option<String> {
-        let path = self.folders().root.join(UNTOLD);
+        let path = self.store.path_of(UNTOLD);
         let untold = std::fs::read_to_string(&path).ok()?;
         std::fs::remove_file(path).ok().map(|()| untold.trim_end().into())
     }
@@ -153,7 +154,7 @@ impl Site {
         if let Some(known) = &*self.placement.lock() {
             return Ok(known.clone());
         }
-        self.choose_placement().await
+        self.choose_placement().boxed().await
     }
 
     pub(crate) fn forget_placement(&self) {

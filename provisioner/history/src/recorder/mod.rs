@@ -113,8 +113,12 @@ impl Recorder {
 
     /// Whether it is certain that a look would find nothing. This does not block, nor then do the calls' methods.
     pub fn is_quiet(&self) -> bool {
-        self.calls.iter().all(|call| call.steps.is_empty())
-            && self.tracking.as_ref().is_some_and(|tracking| tracking.is_quiet(&self.timeline))
+        self.has_no_changes() && self.tracking.as_ref().is_some_and(|tracking| tracking.has_log_of(&self.timeline))
+    }
+
+    /// Enough for the end of a call: with nothing to record, it does not matter whether the history has been purged.
+    pub fn has_no_changes(&self) -> bool {
+        self.calls.iter().all(|call| call.steps.is_empty()) && self.tracking.as_ref().is_some_and(Tracking::is_quiet)
     }
 
     /// Why each look is slow or fails, if it does.

@@ -25,8 +25,12 @@ pub(super) struct Tracking {
 }
 
 impl Tracking {
-    pub fn is_quiet(&self, timeline: &Timeline) -> bool {
-        self.folders.iter().all(|(_, folders)| folders.is_quiet()) && self.log == timeline.identity()
+    pub fn is_quiet(&self) -> bool {
+        self.folders.iter().all(|(_, folders)| folders.is_quiet())
+    }
+
+    pub fn has_log_of(&self, timeline: &Timeline) -> bool {
+        self.log == timeline.identity()
     }
 
     pub fn reason_for_scanning(&self) -> Option<&'static str> {

@@ -183,6 +183,11 @@ impl WorkspaceStore {
         WorkspaceFolders::of(&self.store.0.state_dir, &self.id)
     }
 
+    /// A file or folder in the workspace's own.
+    pub fn path_of(&self, name: &str) -> PathBuf {
+        WorkspaceFolders::entry_of(&self.store.0.state_dir, &self.id, name)
+    }
+
     pub(crate) async fn read<T: Default + Send + 'static>(
         &self,
         query: impl FnOnce(&Connection, &str) -> rusqlite::Result<T> + Send + 'static,

@@ -102,7 +102,7 @@ impl CallRecord {
             None => None,
         };
         let Some(session) = session else { return FileChanges::Unknown(None) };
-        let quiet = session.recorder.try_lock().ok().filter(|recorder| recorder.is_quiet());
+        let quiet = session.recorder.try_lock().ok().filter(|recorder| recorder.has_no_changes());
         let ended = match quiet.map(|mut recorder| recorder.end_call(&self.call, true)) {
             Some(ended) => Some(ended),
             None => {

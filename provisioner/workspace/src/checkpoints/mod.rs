@@ -180,7 +180,7 @@ impl Checkpoints {
                 describe(&reverted)
             ))
         });
-        if let Err(error) = finishing.await {
+        if let Err(error) = finishing.boxed().await {
             tracing::warn!("cannot finish an undo or a restore in the workspace `{}`: {error:#}", self.site.id());
         }
     }

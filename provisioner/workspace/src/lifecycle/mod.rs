@@ -30,8 +30,8 @@ pub struct Lifecycle {
     pub checkpoints: Arc<Checkpoints>,
     /// That of the agent's sandbox, if it has a proxy.
     pub(crate) entrance: Mutex<Weak<Entrance>>,
-    /// What the model was last told about an edit of the configuration.
-    told_of_config: Mutex<Option<String>>,
+    /// What the model was last told about an edit of the configuration, after which reload and in which generation.
+    told_of_config: Mutex<((u64, u64), Option<String>)>,
     last_use: Mutex<Instant>,
     /// Whether the store already knows that agent code has run in this sandbox.
     noted_agent_code: AtomicBool,

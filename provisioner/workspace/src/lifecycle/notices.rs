@@ -24,12 +24,18 @@ impl Lifecycle {
 
     /// What an edit has left waiting or pending, once.
     fn take_config_notice(&self) -> Option<String> {
+        // Comparing two configurations would take longer than the call.
+        let versions = (self.site.host.config.reloads(), self.site.config().generation);
+        let (told_at, told) = &mut *self.told_of_config.lock();
+        if std::mem::replace(told_at, versions) == versions {
+            return None;
+        }
         let config = self.site.host.config.get();
         let waiting = (config.generation > 0).then(|| config.waiting_notice()).flatten();
         let parts: Vec<_> = waiting.into_iter().chain(self.site.pending_config()).collect();
         let notice = (!parts.is_empty()).then(|| format!("Note: {}", parts.join(" ")));
-        let told = std::mem::replace(&mut *self.told_of_config.lock(), notice.clone());
-        notice.filter(|notice| told.as_ref() != Some(notice))
+        let before = std::mem::replace(told, notice.clone());
+        notice.filter(|notice| before.as_ref() != Some(notice))
     }
 
     /// A notice if the sandbox was lost or put to sleep (reported once), or rejected a staged file.

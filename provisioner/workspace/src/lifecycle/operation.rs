@@ -137,7 +137,7 @@ impl Lifecycle {
         }
         let operation = operation();
         if matches!(record, Ok(Some(WorkspaceRecord { erasure: Some(_), .. }))) {
-            self.finish_erasure().await?;
+            Box::pin(self.finish_erasure()).await?;
             record = site.store().record().await;
         }
         if purpose == Purpose::Work {

@@ -1,6 +1,7 @@
 //! Offloads a server's result that exceeds `max_result_size` to a file, and returns a preview and the file's path.
 
 use anyhow::Result;
+use futures::FutureExt;
 use napbox_base::shorten;
 use napbox_shared::mcp::RawObject;
 use napbox_shared::mcp::router::Route;
@@ -32,7 +33,7 @@ pub async fn fit(workspace: &Workspace, route: &Route, result: &mut RawObject) {
     if size as u64 <= limit || !is_for_the_model(route) {
         return;
     }
-    match offload(workspace, result, size, limit as usize).await {
+    match offload(workspace, result, size, limit as usize).boxed().await {
         Ok(text) => {
             result.remove("structuredContent");
             result.set("content", &json!([{ "type": "text", "text": text }]));

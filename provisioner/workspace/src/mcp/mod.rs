@@ -8,8 +8,11 @@ mod server_tools;
 mod skills;
 mod tools;
 
+use std::time::Instant;
+
 use async_trait::async_trait;
-use futures::future::OptionFuture;
+use futures::FutureExt;
+use futures::future::{BoxFuture, OptionFuture};
 use napbox_shared::mcp::front::{self, Handler, Parking, Welcome};
 use napbox_shared::mcp::router::{Kind, Router, legal_name};
 use napbox_shared::mcp::upstream::Subscription;
@@ -56,13 +59,16 @@ impl Handler for McpServer {
     }
 
     async fn welcome(&self, client: &Client) -> Welcome {
+        // The first request also has to open the database.
+        let asked = Instant::now();
+        self.workspace.skills.search_ahead(asked);
         self.workspace.servers.refresh().await;
         let mut capabilities = front::relayed_capabilities();
         capabilities["extensions"] = json!({ "io.modelcontextprotocol/skills": { "directoryRead": true } });
         let instructions = self
             .workspace
             .lifecycle
-            .interruptible(Purpose::Work, instructions::write(&self.workspace, &self.context, client))
+            .interruptible(Purpose::Work, instructions::write(&self.workspace, &self.context, client, asked))
             .await;
         Welcome { name: "napbox", instructions: instructions.unwrap_or_else(|error| error.to_string()), capabilities }
     }
@@ -70,37 +76,35 @@ impl Handler for McpServer {
     async fn answer(&self, call: Call) -> Outcome {
         self.workspace.servers.refresh().await;
         let tool = call.params.get::<String>("name").filter(|_| call.method == method::CALL_TOOL);
+        let answering = self.dispatch(call).boxed();
         match tool.map(|tool| legal_name(&tool)).as_deref() {
             // Unguarded, because a reset would wait for its own call.
-            Some("workspace_reset") => self.dispatch(call).await,
-            Some("workspace_status") => self.guarded(Purpose::Status, self.dispatch(call)).await,
-            _ => self.guarded(Purpose::Work, self.dispatch(call)).await,
+            Some("workspace_reset") => answering.await,
+            Some("workspace_status") => self.guarded(Purpose::Status, answering).await,
+            _ => self.guarded(Purpose::Work, answering).await,
         }
     }
 
     async fn subscribe(&self, client: &Client, uri: &str) -> Result<Subscription, CallError> {
-        self.guarded(Purpose::Work, self.subscribe_at_server(client, uri)).await
+        self.guarded(Purpose::Work, self.subscribe_at_server(client, uri).boxed()).await
     }
 }
 
 impl McpServer {
-    async fn guarded<T>(
-        &self,
-        purpose: Purpose,
-        work: impl Future<Output = Result<T, CallError>>,
-    ) -> Result<T, CallError> {
-        let outcome = self.workspace.lifecycle.interruptible(purpose, Box::pin(work)).await;
+    async fn guarded<T>(&self, purpose: Purpose, work: BoxFuture<'_, Result<T, CallError>>) -> Result<T, CallError> {
+        let outcome = self.workspace.lifecycle.interruptible(purpose, work).await;
         outcome.map_err(|error| CallError::Failed(error.to_string()))?
     }
 
+    /// The rarer ways are boxed, since each call allocates and copies a future as large as the largest.
     async fn dispatch(&self, call: Call) -> Outcome {
         self.workspace.servers.note_client(&call.client);
         match call.method.as_str() {
             method::CALL_TOOL => self.call_and_record(call).await,
             other if Kind::listed_by(other) == Some(Kind::Tools) => {
-                tools::list(&self.workspace, &self.context, &call).await
+                tools::list(&self.workspace, &self.context, &call).boxed().await
             }
-            _ => skills::answer(&self.workspace, call).await,
+            _ => skills::answer(&self.workspace, call).boxed().await,
         }
     }
 

@@ -1,5 +1,6 @@
 //! `tools/list` and `tools/call`.
 
+use futures::FutureExt;
 use futures::future::{OptionFuture, join_all};
 use napbox_base::{Progress, first_chars, with_progress};
 use napbox_mcp_config::ServerEntry;
@@ -60,8 +61,8 @@ pub async fn call(workspace: &Workspace, context: &CallContext, call: Call) -> O
         }
     }
     match spelled.as_str() {
-        server_tools::LIST => server_tools::list(workspace, &call).await,
-        server_tools::CALL => server_tools::call(workspace, call, context.reader).await,
+        server_tools::LIST => server_tools::list(workspace, &call).boxed().await,
+        server_tools::CALL => server_tools::call(workspace, call, context.reader).boxed().await,
         _ => forward(workspace, &find(workspace, &call.client, &name).await?, call, context.reader).await,
     }
 }

@@ -5,10 +5,12 @@ mod protocol;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::Result;
 use napbox_base::{Error, SKILLS_FOLDER};
 use napbox_shared::mcp::router::Router;
+use napbox_shared::task::spawn_blocking;
 use napbox_shared::view::{self, Selection};
 use napbox_shared::without_dots;
 use napbox_skills::catalogue::{self, Catalogue};
@@ -58,11 +60,20 @@ impl Skills {
         self.lifecycle.deliveries.with_view(work).await
     }
 
-    /// The skills that the model may use; empty if there are none.
-    pub(crate) async fn catalogue(&self, context: &CallContext) -> Catalogue {
+    /// Begins the search that a [`catalogue`](Self::catalogue) with the same `asked` will need.
+    pub(crate) fn search_ahead(&self, asked: Instant) {
+        let config = self.site.host.config.clone();
+        if !config.skill_sources.is_empty() {
+            drop(spawn_blocking(move || config.skill_sources.search_ahead(asked)));
+        }
+    }
+
+    /// The skills that the model may use, for a request that came at `asked`; empty if there are none.
+    pub(crate) async fn catalogue(&self, context: &CallContext, asked: Instant) -> Catalogue {
         let (in_tool, in_instructions) =
             if context.cuts_texts { (ROOM_IN_TOOL, self.room_in_instructions().await) } else { (0, ROOM_IN_A_PROGRAM) };
-        let rendered = self.read(move |skills| Ok(catalogue::render(&skills.list()?.skills, in_tool, in_instructions)));
+        let rendered =
+            self.read(move |skills| Ok(catalogue::render(&skills.list_since(asked)?.skills, in_tool, in_instructions)));
         rendered.await.inspect_err(|error| tracing::warn!("cannot list the skills: {error:#}")).unwrap_or_default()
     }
 

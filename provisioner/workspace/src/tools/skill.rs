@@ -1,6 +1,7 @@
 //! The `skill` tool.
 
 use std::path::PathBuf;
+use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use futures::future::BoxFuture;
@@ -44,7 +45,7 @@ pub struct Skill {
 
 pub fn describe<'w>(workspace: &'w Workspace, context: &'w CallContext) -> BoxFuture<'w, String> {
     Box::pin(async {
-        let catalogue = workspace.skills.catalogue(context).await.in_tool;
+        let catalogue = workspace.skills.catalogue(context, Instant::now()).await.in_tool;
         format!("{PURPOSE}{}", if catalogue.is_empty() { NO_SKILLS } else { &catalogue })
     })
 }

@@ -18,6 +18,8 @@ const COPIES_DIR: &str = "/.napbox/etc";
 /// A bind mount is quicker for larger files.
 const MAX_COPY_BYTES: u64 = 256 << 10;
 const MAX_COPIES: usize = 8;
+/// A folder that takes more than one block has too many entries, and would be slow to list.
+const MAX_FOLDER_BYTES: u64 = 4096;
 
 /// Adds the files to `layout`, and takes those that it copies out of `view`.
 pub fn add(layout: &mut Layout, view: &mut View, spec: &Spec, user: &str, home: &Path) -> Result<()> {
@@ -29,11 +31,12 @@ pub fn add(layout: &mut Layout, view: &mut View, spec: &Spec, user: &str, home: 
         false
     });
     // Shared by the sandboxes that get the very same files, so that a new workspace has none to write.
-    let folder = spec.state_dir.join("etc").join(name_of(&files));
+    let names: Vec<_> = files.iter().map(|(path, content)| (path, name_of(content))).collect();
+    let folder = spec.state_dir.join("etc").join(name_of(&names));
     create_private_dir(&folder)?;
     layout.bind(&folder, COPIES_DIR.as_ref(), false);
-    for (path, content) in files.iter().filter(|(path, _)| !view.shows(path)) {
-        let name = write_once(&folder, content)
+    for ((path, name), (_, content)) in names.iter().zip(&files).filter(|((path, _), _)| !view.shows(path)) {
+        write_once(&folder.join(name), content)
             .with_context(|| format!("cannot write the sandbox's {} in {}", path.display(), folder.display()))?;
         layout.link(path, &Path::new(COPIES_DIR).join(name));
     }
@@ -45,15 +48,16 @@ fn files_worth_copying(grant: &Grant) -> Option<Vec<PathBuf>> {
     let Grant { source, origin, .. } = grant;
     // The resolver's settings change while a sandbox runs.
     (*origin == Origin::System && !source.ends_with("resolv.conf")).then_some(())?;
-    let is_small = |file: fs::Metadata| file.is_file() && file.len() <= MAX_COPY_BYTES;
-    if fs::metadata(source).is_ok_and(is_small) {
+    let is_small = |file: &fs::Metadata| file.is_file() && file.len() <= MAX_COPY_BYTES;
+    let found = fs::metadata(source).ok()?;
+    if is_small(&found) {
         return Some(vec![source.clone()]);
     }
-    source.starts_with("/etc").then_some(())?;
+    (source.starts_with("/etc") && found.len() <= MAX_FOLDER_BYTES).then_some(())?;
     let mut paths: Vec<_> = source.read_dir().ok()?.flatten().take(MAX_COPIES + 1).map(|entry| entry.path()).collect();
     paths.sort();
     // A link in the folder may lead to what the sandbox must not see.
-    let are_small = paths.iter().all(|path| path.symlink_metadata().is_ok_and(is_small));
+    let are_small = paths.iter().all(|path| path.symlink_metadata().is_ok_and(|file| is_small(&file)));
     (are_small && (1..=MAX_COPIES).contains(&paths.len())).then_some(paths)
 }
 
@@ -71,14 +75,12 @@ fn identity_files(spec: &Spec, user: &str, home: &Path) -> Vec<(PathBuf, Vec<u8>
     vec![("/etc/passwd".into(), passwd.into()), ("/etc/group".into(), group.into()), ("/etc/hosts".into(), hosts)]
 }
 
-/// Names the file by its content, so that nothing changes under another process's sandbox.
-fn write_once(folder: &Path, content: &[u8]) -> std::io::Result<String> {
-    let name = name_of(content);
-    let path = folder.join(&name);
-    if !fs::metadata(&path).is_ok_and(|file| file.len() == content.len() as u64) {
+/// The file is named by its content, so that nothing changes under another process's sandbox.
+fn write_once(path: &Path, content: &[u8]) -> std::io::Result<()> {
+    if !fs::metadata(path).is_ok_and(|file| file.len() == content.len() as u64) {
         fs::File::options().write(true).create(true).truncate(false).open(path)?.write_all(content)?;
     }
-    Ok(name)
+    Ok(())
 }
 
 fn name_of(content: impl Hash) -> String {
