@@ -44,7 +44,8 @@ def test_each_call_that_changes_files_says_so_and_no_other_leaves_a_checkpoint(s
     )
     assert box.call("bash", command="touch a; cp out/b b2; mv b2 out/b").data["checkpoint"] is None
 
-    job = box.call("bash", command="read line; rm -r out", background=True).data["job_id"]
+    # One step, since a look between two would rightly give each its own checkpoint.
+    job = box.call("bash", command="read line; rm out/b", background=True).data["job_id"]
     box.call("job", action="input", job_id=job, text="go\n")
     box.call("job", action="wait", job_id=job)
     listed = checkpoints(box)
