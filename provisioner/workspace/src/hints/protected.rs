@@ -27,7 +27,7 @@ impl Hints {
         Some(format!(
             "Hint: napbox holds {folder} read-only. It is protected, since git, editors or agent clients run what is in \
              it on the user's machine, outside the sandbox. Tell the user what you would change there. To let you do \
-             it, the user can add it to `unprotected` under [sandbox] and restart napbox."
+             it, the user can add it to `unprotected` under [sandbox], which holds from the next wake."
         ))
     }
 }

@@ -53,7 +53,8 @@ pub fn hint(program: &str, view: &View) -> Option<String> {
     let flags = shown.iter().filter_map(|folder| Some(format!("--read-only {}", shlex::try_quote(folder).ok()?)));
     Some(format!(
         "Hint: `{}` is installed on the host but hidden from the sandbox. To show it, the user can add to \
-         `read_only = [{list}]` under [sandbox] in napbox's configuration, or pass `{}`, and restart napbox.",
+         `read_only = [{list}]` under [sandbox] in napbox's configuration, which holds from the next wake, or \
+         pass `{}` and restart napbox.",
         name.display(),
         flags.collect::<Vec<_>>().join(" ")
     ))
