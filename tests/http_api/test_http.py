@@ -265,6 +265,16 @@ def test_only_idle_sessions_expire(http, project):
     assert [is_known(client) for client in (streaming, calling, idle)] == [True, True, False]
 
 
+@pytest.mark.parametrize("version", ["2024-10-07", "2099-01-01"])
+def test_a_handshake_may_propose_an_unknown_revision_in_its_header_too(http, version):
+    server = http()
+    opening = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": version}}
+    agreed = server.send("POST", opening, {"MCP-Protocol-Version": version})
+    assert (agreed.status, agreed.last()["result"]["protocolVersion"]) == (200, "2025-11-25")
+    status, why = server.send("POST", opening, {"MCP-Protocol-Version": "2025-06-18"}).refusal()
+    assert status == 400 and "protocolVersion" in why
+
+
 def test_a_legacy_request_needs_its_session(http):
     client = http().raw()
     status, why = client.start("ping", headers={"Mcp-Session-Id": None}).refusal()

@@ -55,8 +55,8 @@ fn check_version(headers: &HeaderMap, method: &str, params: &RawObject) -> Resul
     }
 }
 
+/// An unknown revision is only a proposal here.
 fn check_handshake(headers: &HeaderMap, params: &RawObject) -> Result<(), RpcError> {
-    check_known_version(headers)?;
     if let (Some(in_header), Some(in_body)) = (headers.get(VERSION), params.get::<String>("protocolVersion"))
         && *in_header != in_body
     {

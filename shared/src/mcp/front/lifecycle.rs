@@ -6,24 +6,24 @@ use serde_json::{Value, json};
 use super::{Session, Welcome};
 use crate::mcp::{Client, LEGACY_VERSION, MODERN_VERSION, RawObject, RpcError, VERSIONS, meta, method};
 
-/// Checks the `_meta` of any request but `initialize`. Returns whether the request stands without a handshake.
+/// Checks the `_meta` of any request but `initialize`. Returns whether the modern era's rules apply to it.
 pub(super) fn check_metadata(method: &str, given: &RawObject, has_handshake: bool) -> Result<bool, RpcError> {
     let version = given.get::<String>(meta::VERSION);
     if let Some(version) = version.as_deref().filter(|version| !VERSIONS.contains(version)) {
         let data = to_raw_value(&json!({ "requested": version, "supported": VERSIONS })).ok();
         return Err(RpcError { data, ..RpcError::new(RpcError::UNSUPPORTED_VERSION, "Unsupported protocol version") });
     }
-    let stands_alone = match &version {
+    let is_modern = match &version {
         _ if method == method::DISCOVER => true,
-        Some(version) => !has_handshake || version.as_str() >= MODERN_VERSION,
+        Some(version) => version.as_str() >= MODERN_VERSION,
         // A ping may precede the handshake.
         None => !has_handshake && method != method::PING,
     };
     let has_capabilities = given.raw(meta::CAPABILITIES).is_some_and(|value| value.get().starts_with('{'));
     match (version.is_some(), has_capabilities) {
-        (false, _) if stands_alone => Err(lacks_metadata(meta::VERSION)),
-        (_, false) if stands_alone => Err(lacks_metadata(meta::CAPABILITIES)),
-        _ => Ok(stands_alone),
+        (false, _) if is_modern => Err(lacks_metadata(meta::VERSION)),
+        (_, false) if is_modern => Err(lacks_metadata(meta::CAPABILITIES)),
+        _ => Ok(is_modern),
     }
 }
 

@@ -16,7 +16,7 @@ pub struct Request {
     params: RawObject,
     /// The `_meta` of `params`.
     meta: RawObject,
-    stands_alone: bool,
+    is_modern: bool,
 }
 
 impl Request {
@@ -30,31 +30,30 @@ impl Request {
         session.start_listening();
         let meta = params.meta();
         let has_handshake = session.client.get().is_some();
-        let stands_alone = method != method::INITIALIZE && lifecycle::check_metadata(&method, &meta, has_handshake)?;
-        Ok(Self { session: session.clone(), outlet, id, method, params, meta, stands_alone })
+        let is_modern = method != method::INITIALIZE && lifecycle::check_metadata(&method, &meta, has_handshake)?;
+        Ok(Self { session: session.clone(), outlet, id, method, params, meta, is_modern })
     }
 
     /// Sends the response, after whatever precedes it.
     ///
     /// The future is boxed so that it is compiled here, optimised, and not in its caller's crate.
     pub fn answer(self) -> BoxFuture<'static, ()> {
-        let Self { session, outlet, id, method, params, meta, stands_alone } = self;
+        let Self { session, outlet, id, method, params, meta, is_modern } = self;
         Box::pin(async move {
             let outcome = match method.as_str() {
                 method::INITIALIZE => lifecycle::initialize(&session, &params).await,
                 method::DISCOVER => Ok(lifecycle::discover(&session, &meta).await),
-                method::PING if stands_alone => Err(RpcError::method_not_found(method::PING)),
+                method::PING if is_modern => Err(RpcError::method_not_found(method::PING)),
                 method::PING => Ok(RawObject::default()),
                 _ => {
                     let call = session.call_of(&method, params, &meta);
-                    let modern = call.client.is_modern();
                     let Session { handler, ended, .. } = &*session;
                     let outcome = match method.as_str() {
-                        _ if !modern => session.answer_legacy(call, &outlet).await,
+                        _ if !is_modern => session.answer_legacy(call, &outlet).await,
                         method::LISTEN => listen::serve(handler.as_ref(), &call, &id, &outlet, ended).await,
                         _ => exchange::with_round_trips(handler, call, &outlet).await,
                     };
-                    shape::for_era(modern, &method, outcome)
+                    shape::for_era(is_modern, &method, outcome)
                 }
             };
             outlet.send(Message::Response { id, outcome }).await;
