@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -83,6 +84,16 @@ def test_ephemeral_files_come_back_after_a_lost_pod_and_end_with_a_sleep(site, h
     chat("POST", "close")
     after = box.call("bash", command="ls")
     assert after.data["stdout"] == "skills\n" and "home are gone" in after.text.partition("came back")[2]
+
+
+def test_uploads_that_overlap_all_outlast_an_ephemeral_pod(site, http):
+    server = http(config=ephemeral(site))
+    box, chat = server.connect(), Api(server)["test"]
+    box.sh("true")
+    with ThreadPoolExecutor(8) as uploads:
+        list(uploads.map(lambda number: chat("PUT", f"files/{number}", content=f"{number}"), range(8)))
+    lose_pod(site, box, chat)
+    assert box.sh("cat ?") == "01234567"
 
 
 @pytest.mark.parametrize("has_history", [True, False])

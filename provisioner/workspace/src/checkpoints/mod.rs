@@ -204,6 +204,13 @@ impl Checkpoints {
         }
     }
 
+    /// Records the running sandbox's files. Unlike [`catch_up`](Self::catch_up), it waits if another look is under way.
+    pub async fn record_now(&self) {
+        if let Some(session) = self.session().filter(|_| self.site.config().history.is_enabled) {
+            session.run(Recorder::catch_up).await.inspect_err(|error| tracing::warn!("{error:#}")).ok();
+        }
+    }
+
     pub async fn names(&self) -> Result<Names> {
         let (site, workdir) = (self.site.clone(), self.site.workdir().await);
         blocking(move || Ok(coverage::names(&site.config(), workdir))).await

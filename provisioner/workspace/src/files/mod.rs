@@ -186,7 +186,7 @@ impl Files {
         self.lifecycle.remote.pass_on_changes().await;
         // The host has dropped its copy of an upload, so only the history would outlast an ephemeral sandbox.
         if !self.site.keeps_files().await {
-            self.lifecycle.checkpoints.catch_up().await;
+            self.lifecycle.checkpoints.record_now().await;
         }
         Ok(outcome)
     }
