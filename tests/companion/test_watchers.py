@@ -1,5 +1,6 @@
 """The `watch` tool, and what the `screen` tool does without a browser."""
 
+import json
 import os
 import shutil
 import sqlite3
@@ -9,6 +10,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
+from harness import Box, require
 from harness.companion import COMPANION, MISSIONS, Agent, Operator
 from harness.openings import Openings
 
@@ -189,6 +191,41 @@ def test_a_watcher_follows_a_project_that_was_moved(serve, tmp_path):
     news = follow(Agent(serve("--project", tmp_path / "moved", config=COMPANION)))
     write(tmp_path, {"moved/b": ""})
     assert news() == [("added", "b")]
+
+
+def test_a_watcher_waits_for_a_project_that_is_away(serve, tmp_path):
+    write(tmp_path, {"app/a": ""})
+    with serve("--project", tmp_path / "app", config=COMPANION) as box:
+        Agent(box).watch("add")
+    (tmp_path / "app").rename(tmp_path / "away")
+    with serve(config=COMPANION) as box:
+        changes = Agent(box).watch("changes")
+        assert changes["events"] == [] and str(tmp_path / "app") in changes["problems"][0]
+    (tmp_path / "away").rename(tmp_path / "app")
+    write(tmp_path, {"app/b": ""})
+    assert events(Agent(serve("--project", tmp_path / "app", config=COMPANION)).watch("changes")) == [("added", "b")]
+
+
+@pytest.mark.parametrize("pattern", ["src/", "./src/", "/src/*.py"])
+def test_a_pattern_may_begin_or_end_with_a_slash(serve, tmp_path, pattern):
+    write(tmp_path, {"app/src/a.py": "", "app/b.py": ""})
+    agent = Agent(serve("--project", tmp_path / "app", config=COMPANION))
+    assert agent.watch("add", patterns=[pattern])["watcher"]["files"] == 1
+
+
+def test_watchers_leave_the_watches_that_protection_and_history_need(machine, tmp_path):
+    require(shutil.which("unshare"), "needs unshare")
+    write(top := tmp_path / "app", {f"{folder}/{file}": "" for folder in range(100) for file in range(9)})
+    lower = 'echo 8000 > /proc/sys/user/max_inotify_watches && exec "$@"'
+    command = machine.command("serve", "--backend", "local", "--project", top, config=COMPANION)
+    with Box(machine, ["unshare", "--map-root-user", "sh", "-c", lower, "-", *command]) as box:
+        agent = Agent(box)
+        for number in range(4):
+            agent.watch("add", patterns=["*", f"other-{number}"])
+        news = follow(agent)
+        box.sh("echo x > 7/7")
+        assert news() == [("modified", "7/7")] * 4
+        assert "max_user_watches" not in json.dumps(box.status())
 
 
 def test_a_screens_key_opens_that_screen_alone(serve, machine):

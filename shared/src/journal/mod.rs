@@ -46,6 +46,8 @@ pub enum Priority {
     /// For a journal whose delay would be a danger, and not only slow.
     High,
     Low,
+    /// For one that an agent can ask for, and that must not cost the others their watches.
+    Spare,
 }
 
 /// Why a path is reported.
@@ -94,6 +96,11 @@ impl Journal {
 
     pub fn reason_for_scanning(&self) -> Option<&'static str> {
         self.watches.as_ref().err().copied()
+    }
+
+    /// A root that was missing at a read has no watch, and its return is not seen until it is rescanned.
+    pub fn has_watch_on(&self, folder: &Path) -> bool {
+        self.watches.as_ref().is_ok_and(|watches| watches.has(folder))
     }
 
     /// A descriptor that is readable when there are events.

@@ -19,6 +19,10 @@ impl Watches {
         match *self {}
     }
 
+    pub fn has(&self, _: &Path) -> bool {
+        match *self {}
+    }
+
     pub fn add(&mut self, _: &Path) -> Result<(), &'static str> {
         match *self {}
     }

@@ -12,7 +12,7 @@ use crate::disk::lock;
 /// Claimed ahead, so that a growing tree seldom needs the lock.
 const SPARE_WATCHES: usize = 256;
 
-/// What a journal of low priority never takes.
+/// What only a journal of high priority takes.
 const RESERVED_WATCHES: usize = 1000;
 const RESERVED_INSTANCES: usize = 2;
 
@@ -29,7 +29,11 @@ impl Quota {
         fs::create_dir_all(folder)?;
         let _lock = lock(folder)?;
         let instances = share_of("instances");
-        let first = if priority == Priority::Low { RESERVED_INSTANCES.max(instances / 4) } else { 0 };
+        let first = match priority {
+            Priority::High => 0,
+            Priority::Low => RESERVED_INSTANCES.max(instances / 4),
+            Priority::Spare => RESERVED_INSTANCES.max(instances - instances / 4),
+        };
         for number in first..instances {
             let file =
                 File::options().write(true).create(true).truncate(false).open(folder.join(number.to_string()))?;
@@ -59,9 +63,14 @@ impl Quota {
             }
         }
         let all = share_of("watches");
-        // Half, so that a journal of high priority has room to watch the same folders.
-        let most = if self.priority == Priority::Low { all.saturating_sub(RESERVED_WATCHES) / 2 } else { all };
-        let granted = wanted.min(most).min(self.watches + all.saturating_sub(taken));
+        let unreserved = all.saturating_sub(RESERVED_WATCHES);
+        let (most, most_of_all) = match self.priority {
+            Priority::High => (all, all),
+            // Half, so that a journal of high priority has room to watch the same folders.
+            Priority::Low => (unreserved / 2, unreserved),
+            Priority::Spare => (unreserved, unreserved / 4),
+        };
+        let granted = wanted.min(most).min(self.watches + most_of_all.saturating_sub(taken));
         self.file.set_len(granted as u64)?;
         self.watches = granted;
         Ok(())

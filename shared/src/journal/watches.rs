@@ -61,6 +61,10 @@ impl Watches {
         self.inotify.clone()
     }
 
+    pub fn has(&self, path: &Path) -> bool {
+        self.numbers.contains_key(path)
+    }
+
     pub(super) fn read(&mut self) -> Events {
         let mut events = Events::default();
         let mut buffer = [MaybeUninit::uninit(); 16 << 10];

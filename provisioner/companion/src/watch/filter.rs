@@ -24,14 +24,17 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// A pattern without a slash is for a file's name, at any depth.
+    /// A pattern without a slash is for a file's name, at any depth. One that ends in a slash is for a whole folder.
     pub fn new(patterns: &[String], is_recursive: bool) -> Result<Self> {
         ensure!(patterns.len() <= MAX_PATTERNS, "a watcher may have {MAX_PATTERNS} patterns; merge some");
         let mut set = GlobSetBuilder::new();
         for pattern in patterns {
             let pattern = checked_text("a pattern", pattern, 200)?;
-            let whole =
-                if pattern.contains('/') { pattern.trim_start_matches("./").into() } else { format!("**/{pattern}") };
+            let whole = match pattern.trim_start_matches("./").trim_start_matches('/') {
+                _ if !pattern.contains('/') => format!("**/{pattern}"),
+                folder if pattern.ends_with('/') => format!("{folder}**"),
+                path => path.into(),
+            };
             let glob = GlobBuilder::new(&whole).literal_separator(true).build();
             set.add(glob.with_context(|| format!("{pattern:?} is no pattern such as \"*.py\" or \"src/**/*.rs\""))?);
         }

@@ -105,7 +105,9 @@ impl Listings {
         // The listings are a scan already, so one by the journal would be wasted.
         self.journal.take_if(|journal| journal.reason_for_scanning().is_some());
         let Some(journal) = &mut self.journal else { return self.known.clear() };
-        journal.read_in_detail(&[], |path, seen| {
+        // The folder may have been removed and made again, even with the same inode.
+        let rescanned = Vec::from_iter((!journal.has_watch_on(top)).then(|| top.to_owned()));
+        journal.read_in_detail(&rescanned, |path, seen| {
             let Ok(path) = path.strip_prefix(top) else { return };
             path.parent().and_then(|parent| self.known.remove(parent));
             while seen == Seen::ScanStart
@@ -121,8 +123,37 @@ impl Listings {
 fn start_journal(folder: &Path, filter: Filter, state_dir: &Path) -> Journal {
     let top = folder.to_owned();
     let journal =
-        Journal::watching(&[folder.into()], &[state_dir.into()], &state_dir.join(QUOTA_FOLDER), Priority::Low);
+        Journal::watching(&[folder.into()], &[state_dir.into()], &state_dir.join(QUOTA_FOLDER), Priority::Spare);
     journal.selecting(move |path, is_folder| {
         path.strip_prefix(&top).is_ok_and(|path| if is_folder { filter.enters(path) } else { filter.matches(path) })
     })
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_folder_that_was_missing_at_a_poll_is_watched_again() {
+        let (scratch, state) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let top = scratch.path().join("dist");
+        fs::create_dir(&top).unwrap();
+        let journal = Some(start_journal(&top, Filter::new(&[], true).unwrap(), state.path()));
+        let mut listings = Listings { journal, ..Listings::default() };
+        let mut keeps_listing = || {
+            listings.known.insert(PathBuf::new(), Listing::default());
+            listings.forget_changed(&top);
+            !listings.known.is_empty()
+        };
+        keeps_listing();
+        fs::remove_dir(&top).unwrap();
+        keeps_listing();
+        fs::create_dir(&top).unwrap();
+        assert!(!keeps_listing());
+        assert!(keeps_listing());
+        fs::write(top.join("new"), "").unwrap();
+        assert!(!keeps_listing());
+    }
 }

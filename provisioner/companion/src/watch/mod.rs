@@ -213,8 +213,10 @@ async fn look(
 ) -> Result<Result<Snapshot, String>> {
     let root = target.root(workspace, before.root.as_ref()).await?;
     if let Some(own) = before.root.clone().filter(|own| *own != root) {
-        let present = root.clone();
-        if let Some(folder) = blocking(move || Ok(own.folder_missing_from(&present))).await? {
+        // A relative path would start in the workdir from then on, even once the user's project is back.
+        let lacks_project = target.project.is_none() && root.start.is_none();
+        let (present, project) = (root.clone(), own.start.clone().filter(|_| lacks_project));
+        if let Some(folder) = blocking(move || Ok(project.or_else(|| own.folder_missing_from(&present)))).await? {
             return Ok(Err(format!(
                 "it watches {folder}, which this napbox was not given; ask one that was, or remove the watcher"
             )));
