@@ -101,7 +101,7 @@ impl Gateway {
 
     async fn handle(&self, request: Request, mut channel: Channel) -> Result<(), LinkError> {
         let settings = &self.settings;
-        if matches!(request, Request::Shell(_) | Request::Exec(_)) {
+        if matches!(request, Request::Shell(_) | Request::Exec(_) | Request::Python(_)) {
             self.restore_bundle();
         }
         match request {
@@ -109,6 +109,7 @@ impl Gateway {
             Request::Job(request) => reply(channel, self.commands.act_on_job(request)).await,
             Request::ListJobs => channel.send(&Reply::Ok(self.commands.list_jobs())).await,
             Request::Exec(program) => exec::relay(settings, program, channel).await,
+            Request::Python(request) => reply(channel, self.commands.python(settings).run(request)).await,
             Request::ReadFile(request) => reply(channel, files::read(settings, request)).await,
             Request::WriteFile(request) => {
                 let content = channel.receive_bytes().await?.into();

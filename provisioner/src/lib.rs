@@ -30,6 +30,7 @@ pub use workspace::Workspace;
 static EXTENSIONS: &[&dyn napbox_workspace::Extension] = &[
     &napbox_workspace::tools::CORE,
     &napbox_workspace::tools::HISTORY,
+    &napbox_workspace::tools::PYTHON,
     &napbox_workspace::tools::MANAGE,
     napbox_companion::EXTENSION,
     napbox_workbench::EXTENSION,

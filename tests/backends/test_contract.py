@@ -47,6 +47,17 @@ def test_a_conversation_that_only_talks_starts_nothing(site, serve, skills, mach
     assert site.kept() == [] and not machine.state_dir.exists()
 
 
+def test_a_python_session_keeps_its_variables(site, serve, skills):
+    box = serve(config=site.config(skills=skills, toolsets=["core", "python"], mcp={"one": SERVER}))
+    first = box.call("python", code="import os; x = 6; os.system('skills/greet/run | tee said')").data
+    assert (first["stdout"], first["value"]) == ("hi\n", "0") and "said" in first["changed"]
+    assert box.call("python", code="import time; time.sleep(900)", timeout_ms=200).data["timed_out"]
+    assert box.call("python", code="tools.one__run(code=f'say(str({x} * 7))')").data["value"] == "'42'"
+    assert box.call("python", code="x", restart=True).data["error"] == "NameError"
+    box.close()
+    wait_until(lambda: not site.running(), "the sandbox to end")
+
+
 def test_tools_and_servers_work_in_one_sandbox(site, serve, skills):
     config = site.config(skills=skills, sandbox={"env": {"GIVEN": "yes"}}, mcp={"one": SERVER})
     box = serve(config=config, env={"HOST_SECRET": "hush"})

@@ -146,7 +146,7 @@ def write_wheel(folder, name):
     write_zip(folder / f"{name}-1.0-py3-none-any.whl", [Entry(*file) for file in files.items()])
 
 
-def test_extra_pip_installs_into_a_venv_on_the_path_before_the_commands(cli, tmp_path):
+def test_extra_pip_installs_into_a_venv_on_the_path_before_the_commands(cli, serve, tmp_path):
     has_venv = subprocess.run([SYSTEM_PYTHON, "-c", "import ensurepip"], capture_output=True).returncode == 0
     require(has_venv, f"needs {SYSTEM_PYTHON} with venv")
     (wheels := tmp_path / "wheels").mkdir()
@@ -156,6 +156,8 @@ def test_extra_pip_installs_into_a_venv_on_the_path_before_the_commands(cli, tmp
     config = configured("greeter >> log", extra_pip=["greeter>=1"], **offline)
     script = "cat log; greeter; python3 -c 'import greeter'; test $VIRTUAL_ENV = $PWD/.napbox-venv"
     assert [output(cli, config, script) for _ in range(2)] == ["greeter ran\n" * 2] * 2
+    with serve(config='toolsets = ["python"]\n' + config) as box:
+        assert "greeter" in box.call("python", code="import greeter; greeter.__file__").data["value"]
 
     failed = run(cli, configured(extra_pip=["greeter", "absent"], **offline))
     assert failed.returncode == 1 and "`extra_pip` failed" in failed.stderr

@@ -1,17 +1,19 @@
-//! Runs shell commands and keeps those that become jobs.
+//! Runs shell commands and keeps those that become jobs, and the Python session.
 
 mod capture;
 mod command;
 mod excerpt;
+mod interpreter;
 mod output_file;
 mod pipes;
+mod python;
 mod relay;
 mod screen;
 mod shell;
 mod terminal;
 mod transcript;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -24,6 +26,7 @@ use tokio::time::timeout;
 
 use command::Command;
 use output_file::OutputFiles;
+use python::Python;
 pub use relay::relay;
 pub use terminal::become_program_on_terminal;
 
@@ -41,6 +44,7 @@ const SIGNALS: [(&str, Signal); 11] = [
 pub struct Commands {
     jobs: Mutex<Jobs>,
     output_files: Arc<OutputFiles>,
+    python: OnceLock<Python>,
 }
 
 struct Jobs {
@@ -56,7 +60,12 @@ impl Commands {
         Self {
             jobs: Mutex::new(Jobs { id_prefix, started: 0, oldest_first: Vec::new() }),
             output_files: Arc::new(OutputFiles::new(settings.scratch_dir.clone().into())),
+            python: OnceLock::new(),
         }
+    }
+
+    pub fn python(&self, settings: &Settings) -> &Python {
+        self.python.get_or_init(|| Python::new(settings.clone(), self.output_files.clone()))
     }
 
     /// Runs a command until it ends or becomes a job. Dropping the future before then kills it.

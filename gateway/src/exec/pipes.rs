@@ -53,9 +53,14 @@ impl OutputPipes {
 
     /// What is left to read now that the program has exited.
     pub fn after_exit(&mut self) -> Drain<'_> {
+        Drain { deadline: Instant::now() + LINGER, ..self.written_so_far() }
+    }
+
+    /// What is in the pipes now.
+    pub fn written_so_far(&mut self) -> Drain<'_> {
         let unread = |pipe: &Arc<pipe::Receiver>| rustix::io::ioctl_fionread(&**pipe).unwrap_or(0);
         let pending = self.pipes.each_ref().map(|pipe| pipe.as_ref().map_or(0, unread));
-        Drain { pipes: self, pending, deadline: Instant::now() + LINGER }
+        Drain { pipes: self, pending, deadline: Instant::now() }
     }
 
     fn start_reading(&mut self, stream: Stream) {

@@ -138,6 +138,13 @@ impl ProcessTree {
         }
     }
 
+    /// Sends `signal` to the program's process group, if the program still runs.
+    pub fn signal_group(&self, signal: Signal) {
+        if self.is_running() {
+            rustix::process::kill_process_group(self.root, signal).ok();
+        }
+    }
+
     /// Sends SIGTERM, gives the tree `grace` to tidy up, kills what is left and waits until it is gone.
     ///
     /// Once begun it runs to its end, even if the future is dropped.

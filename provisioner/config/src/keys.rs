@@ -86,7 +86,7 @@ pub const KEYS: &[Key] = &[
     key("state_dir", Path, "Where workspaces and their records are kept").flag("state-dir"),
     key("mcp_configs", List(&Path), "Other tools' files of MCP servers, read as they are").flag("mcp-config"),
     key("audit_log", Path, "A file for calls, wakes and network decisions, as JSON lines").flag("audit-log"),
-    key("toolsets", List(&Choice("core manage workbench companion")), "The groups of built-in tools"),
+    key("toolsets", List(&Choice("core manage python workbench companion")), "The groups of built-in tools"),
     key("mcp", Defined("servers"), "MCP servers, each as [mcp.NAME]"),
     key("credentials", Tables("credential"), "Keys that the sandbox can use and never holds, as [credentials.NAME]"),
 

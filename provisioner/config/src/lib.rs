@@ -94,6 +94,7 @@ pub struct Config {
 pub enum Toolset {
     Core,
     Manage,
+    Python,
     Workbench,
     Companion,
 }

@@ -73,6 +73,7 @@ fn toolsets(sources: &Sources) -> Result<Vec<Toolset>> {
     let names = [
         ("core", Toolset::Core),
         ("manage", Toolset::Manage),
+        ("python", Toolset::Python),
         ("workbench", Toolset::Workbench),
         ("companion", Toolset::Companion),
     ];

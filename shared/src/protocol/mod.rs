@@ -7,6 +7,7 @@ mod exec;
 mod files;
 mod mcp;
 mod network;
+mod python;
 pub mod search;
 pub mod trees;
 
@@ -14,7 +15,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use {exec::*, files::*, mcp::*, network::*};
+pub use {exec::*, files::*, mcp::*, network::*, python::*};
 
 /// How the gateway is to run things. It travels on the link so that no secret is on a command line.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -61,6 +62,7 @@ pub enum Request {
     /// Asks for an [`JobSummary`] of each job.
     ListJobs,
     Exec(Exec),
+    Python(RunPython),
     ReadFile(ReadFile),
     WriteFile(WriteFile),
     EditFile(EditFile),

@@ -40,7 +40,7 @@ const RULES: &[(Rule, &[&str])] = &[
 /// Values that allow no more than any other.
 #[rustfmt::skip]
 pub const STRICTEST: &[(&str, &[&str])] = &[
-    ("toolsets", &["core", "manage", "companion"]), ("workspace.delete_after", &["never"]),
+    ("toolsets", &["core", "manage", "python", "companion"]), ("workspace.delete_after", &["never"]),
     ("sandbox.network", &["none"]), ("sandbox.setup_network", &["none"]), ("sandbox.local.confine", &["true"]),
     ("sandbox.local.ptys", &["false"]), ("sandbox.docker.no_new_privileges", &["true"]), ("pool.size", &["0"]),
     ("workbench.network", &["none"]), ("workbench.install_network", &["none"]),

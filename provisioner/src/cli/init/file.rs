@@ -18,7 +18,7 @@ const HEADING: &str = "\
 /// The keys that are worth showing though they are not set, each with a value to start from.
 const SUGGESTIONS: &[(&str, &str)] = &[
     ("mcp_configs", r#"[".mcp.json"]"#),
-    ("toolsets", r#"["core", "manage"]"#),
+    ("toolsets", r#"["core", "manage", "python"]"#),
     ("workspace.idle_timeout", r#""15m""#),
     ("skills.paths", r#"["./skills"]"#),
     ("sandbox.backend", r#""auto""#),

@@ -32,7 +32,7 @@ pub fn render(hints: &Hints, report: &Report) -> ToolOutput {
     notes.extend(hints.take_proxy_refusals());
     let [stderr, stdout] = [&report.stderr, stdout].map(|output| plain_text(output.as_bytes()));
     notes.extend(hints.for_failure(&[&stderr, &stdout]));
-    notes.extend(hints.for_kill().filter(|_| exit_code(report.state).and_then(signal_name) == Some("SIGKILL")));
+    notes.extend(hints.for_kill().filter(|_| exit_code(report.state).is_some_and(is_kill)));
     let mut text = report.text.clone();
     let job = report.job_id.as_ref().map(|id| format!("job {id}: ")).unwrap_or_default();
     push_line(&mut text, &format!("[{job}{}]", describe_state(report.state)));
@@ -71,14 +71,22 @@ fn notes(report: &Report) -> Vec<String> {
         CommandState::Exited(_) => {}
     }
     if report.truncated {
-        let fault = report.output_file_fault.as_deref();
-        notes.push(match (&report.output_file, fault) {
-            (Some(file), None) => format!("The whole output is in {file}"),
-            (Some(file), Some(fault)) => format!("Only the output's start is in {file}: {fault}"),
-            (None, _) => format!("The whole output was not kept: {}", fault.unwrap_or("no file")),
-        });
+        notes.push(output_file_note(report.output_file.as_deref(), report.output_file_fault.as_deref()));
     }
     notes
+}
+
+/// Where to find output that was cut.
+pub fn output_file_note(file: Option<&str>, fault: Option<&str>) -> String {
+    match (file, fault) {
+        (Some(file), None) => format!("The whole output is in {file}"),
+        (Some(file), Some(fault)) => format!("Only the output's start is in {file}: {fault}"),
+        (None, _) => format!("The whole output was not kept: {}", fault.unwrap_or("no file")),
+    }
+}
+
+pub fn is_kill(exit_code: i32) -> bool {
+    signal_name(exit_code) == Some("SIGKILL")
 }
 
 pub fn exit_code(state: CommandState) -> Option<i32> {
@@ -110,7 +118,7 @@ fn signal_name(exit_code: i32) -> Option<&'static str> {
     NAMES.iter().find(|(number, _)| 128 + number == exit_code).map(|(_, name)| *name)
 }
 
-fn push_line(text: &mut String, line: &str) {
+pub fn push_line(text: &mut String, line: &str) {
     if !text.is_empty() && !text.ends_with('\n') {
         text.push('\n');
     }

@@ -1,4 +1,4 @@
-//! The toolsets `core` and `manage`.
+//! The toolsets `core`, `python` and `manage`.
 
 mod bash;
 mod command_result;
@@ -7,6 +7,7 @@ mod history;
 mod images;
 mod job;
 mod manage;
+mod python;
 mod read;
 mod search;
 mod skill;
@@ -45,6 +46,17 @@ pub static CORE: BuiltIn = BuiltIn(
 pub static HISTORY: BuiltIn = BuiltIn(
     |config| config.toolsets.contains(&Toolset::Core) && config.history.is_enabled,
     LazyLock::new(|| vec![Tool::new("history", Changes, history::history)]),
+);
+
+pub static PYTHON: BuiltIn = BuiltIn(
+    |config| config.toolsets.contains(&Toolset::Python),
+    LazyLock::new(|| {
+        vec![
+            Tool::new("python", RunsCode, python::python)
+                .described_by(python::describe)
+                .with_output_schema(python::schema),
+        ]
+    }),
 );
 
 pub static MANAGE: BuiltIn = BuiltIn(

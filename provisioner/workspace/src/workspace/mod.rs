@@ -10,6 +10,7 @@ mod status;
 mod toolset;
 mod transfer;
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 
 use napbox_base::{Error, Progress, first_chars, shorten};
@@ -51,6 +52,8 @@ pub struct Parts {
     pub servers: Arc<Servers>,
     pub previews: Previews,
     pub(crate) seen_files: SeenFiles,
+    /// Whether the last result of `python` left a session, so that its loss has to be told.
+    pub(crate) has_python_session: Arc<AtomicBool>,
     /// Whether the last check for idleness found a job. It is locked during each check.
     had_job: tokio::sync::Mutex<bool>,
 }
@@ -81,6 +84,7 @@ impl Workspace {
                 skills: Skills::new(lifecycle.clone(), servers.router.clone()),
                 previews: Previews::new(lifecycle.clone()),
                 seen_files: SeenFiles::new(site.clone(), memory.seen_files),
+                has_python_session: memory.has_python_session,
                 had_job: Default::default(),
                 provisioner,
                 site,

@@ -1,6 +1,7 @@
 //! Maps each id in use to one [`Workspace`], and keeps a little state for unused ids in case their clients return.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 
 use napbox_sandbox::Sandbox;
@@ -25,6 +26,7 @@ struct Known {
 #[derive(Clone, Default)]
 pub struct Memory {
     pub sandbox: Arc<Sandbox>,
+    pub has_python_session: Arc<AtomicBool>,
     pub skills_due: Arc<Mutex<Due>>,
     pub seen_files: Arc<Versions>,
 }
