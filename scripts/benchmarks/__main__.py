@@ -19,6 +19,7 @@ import downloads
 import memory
 import peers
 import protection
+import python_session
 import relaying
 import sleepers
 import tenfold
@@ -29,7 +30,8 @@ from report import PEERS
 from turns import seconds
 
 WITH_PEERS = ["start", "commands", "skills", "memory", "relay", "http", "history"]
-PARTS = [*WITH_PEERS, "search", "protection", "proxy", "projects", "tenfold", "sleepers", "docker", "conversations"]
+ALONE = ["search", "protection", "proxy", "projects", "python", "tenfold", "sleepers", "docker", "conversations"]
+PARTS = [*WITH_PEERS, *ALONE]
 # Each size: its default, its value with --quick, and its help.
 SIZES = {
     "rounds": (51, 5, "turns for each measure, after one to warm up"),
@@ -91,6 +93,7 @@ def run_parts(bench: Bench, options: argparse.Namespace) -> None:
             "proxy": lambda: downloads.through_the_proxy(bench, options.download_megabytes),
             "history": lambda: checkpoints.history(bench, options.source_files, options.fork_megabytes),
             "projects": lambda: workbench.projects(bench, options.project_files),
+            "python": lambda: python_session.second_turn(bench),
             "tenfold": lambda: tenfold.tenfold(bench),
             "sleepers": lambda: sleepers.sleepers(bench, options.sleepers),
             "docker": lambda: with_docker(containers.on_docker),
