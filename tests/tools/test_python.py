@@ -260,7 +260,9 @@ def test_figures_come_back_as_images(serve):
     programs = environment_bin("data-analysis", CHECKOUT / "tests/fixtures/data-analysis.txt").resolve()
     sandbox = {"read_only": [*map(str, [programs.parent, *python_paths()])], "env": {"PATH": f"{programs}:/bin"}}
     box = serve("--backend", "bubblewrap", config=PYTHON + mcp_config(sandbox=sandbox))
-    assert len(sizes(run(box, "import pandas; pandas.Series([1, 3, 2]).plot()"))) == 1
+    # One at a time, since they have no bytecode and a busy machine could take too long for both.
+    assert value(box, "import pandas") is value(box, "import matplotlib.figure") is None
+    assert len(sizes(run(box, "pandas.Series([1, 3, 2]).plot()"))) == 1
     assert sizes(run(box, "import matplotlib, matplotlib.pyplot as plt; matplotlib.use('Agg')")) == []
 
     code = "for size in [(6, 2), (2, 6)]:\n  plt.figure(figsize=size); plt.plot([1, 2]); plt.show(); plt.close()"
