@@ -18,7 +18,7 @@ use tokio::io::BufReader;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::exec::{self, Commands};
+use crate::exec::Commands;
 use crate::lease::Lease;
 use crate::reply::reply;
 use crate::{files, image_env, mcp, network, process, search, standard_streams, trees};
@@ -108,7 +108,7 @@ impl Gateway {
             Request::Shell(shell) => reply(channel, self.commands.run(settings, shell)).await,
             Request::Job(request) => reply(channel, self.commands.act_on_job(request)).await,
             Request::ListJobs => channel.send(&Reply::Ok(self.commands.list_jobs())).await,
-            Request::Exec(program) => exec::relay(settings, program, channel).await,
+            Request::Exec(program) => self.commands.relay(settings, program, channel).await,
             Request::ReadFile(request) => reply(channel, files::read(settings, request)).await,
             Request::WriteFile(request) => {
                 let content = channel.receive_bytes().await?.into();

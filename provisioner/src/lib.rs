@@ -19,9 +19,9 @@ pub use napbox_sandbox::WorkspaceState;
 pub use napbox_shared::{InvalidName, WorkspaceId};
 pub use napbox_skills::{AddedSkill, SkillInfo};
 pub use napbox_workspace::{
-    Checkpoint, CheckpointKind, CheckpointList, CurrentSettings, Diff, Download, FileChange, FileContent, FileInfo,
-    FileKind, FileList, FileQuery, ForkOptions, Preview, Pruned, Reversal, ServerReport, ToolDefinition, ToolResult,
-    WorkspaceFilter, WorkspacePage, WorkspaceSettings, WorkspaceStatus, WorkspaceSummary,
+    Checkpoint, CheckpointKind, CheckpointList, Command, CurrentSettings, Diff, Download, Exit, FileChange,
+    FileContent, FileInfo, FileKind, FileList, FileQuery, ForkOptions, Preview, Pruned, Reversal, ServerReport,
+    ToolDefinition, ToolResult, WorkspaceFilter, WorkspacePage, WorkspaceSettings, WorkspaceStatus, WorkspaceSummary,
 };
 pub use provisioner::Provisioner;
 pub use workspace::Workspace;

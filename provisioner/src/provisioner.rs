@@ -41,6 +41,11 @@ impl Provisioner {
         self.0.prune(older_than).await
     }
 
+    /// Destroys every workspace of `owner`, awake or not. One that cannot be destroyed does not stop the others.
+    pub async fn destroy_workspaces_of(&self, owner: &str) -> Result<Pruned, Error> {
+        self.0.destroy_workspaces_of(owner).await
+    }
+
     /// Begins to keep `pool.size` sandboxes ready for new workspaces, until [`shutdown`](Self::shutdown).
     pub fn fill_pool(&self) {
         self.0.host().spares.fill();

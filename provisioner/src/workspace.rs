@@ -9,9 +9,9 @@ use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::{
-    AddedSkill, Checkpoint, CurrentSettings, Diff, Download, Error, FileInfo, FileList, FileQuery, ForkOptions,
-    Preview, Reversal, ServerReport, SkillInfo, ToolDefinition, ToolResult, WorkspaceId, WorkspaceSettings,
-    WorkspaceStatus,
+    AddedSkill, Checkpoint, Command, CurrentSettings, Diff, Download, Error, Exit, FileInfo, FileList, FileQuery,
+    ForkOptions, Preview, Reversal, ServerReport, SkillInfo, ToolDefinition, ToolResult, WorkspaceId,
+    WorkspaceSettings, WorkspaceStatus,
 };
 
 /// The unit of isolation. It is tied to no connection, and clones share one sandbox.
@@ -148,6 +148,19 @@ impl Workspace {
         McpServer::for_program(&self.0).call_tool(name, arguments).await
     }
 
+    /// Runs a command to its end, and passes its streams on byte for byte, as fast as each side takes them.
+    ///
+    /// It is a call like one of `bash`, but never becomes a job. Dropping the future kills it and all that it started.
+    pub async fn exec(
+        &self,
+        command: Command,
+        stdin: impl AsyncRead,
+        stdout: impl AsyncWrite,
+        stderr: impl AsyncWrite,
+    ) -> Result<Exit, Error> {
+        self.0.exec(command, stdin, stdout, stderr).await
+    }
+
     /// Lists the skills by name, including hidden ones, whether configured, added or created in the sandbox.
     pub async fn list_skills(&self) -> Result<Vec<SkillInfo>, Error> {
         self.0.skills.list().await
@@ -174,23 +187,24 @@ impl Workspace {
     /// Stores `content` as the file at `path`, which starts at the workdir or is absolute as the model sees it.
     ///
     /// Missing folders are made. The file appears, or replaces the one that was there, only once it is whole.
+    /// Here and in the next three, a path outside the workdir and the project wakes the sandbox.
     pub async fn upload(&self, path: &str, content: impl AsyncRead) -> Result<FileInfo, Error> {
-        self.0.files.upload(path, content).await
+        self.0.files.upload_anywhere(path, content).await
     }
 
-    /// Opens the file at `path`. Links are followed as far as they stay in the workdir, the mounts and the project.
+    /// Opens the file at `path`. A link in the workdir, a mount or the project must not lead out of those.
     pub async fn download(&self, path: &str) -> Result<Download, Error> {
-        self.0.files.download(&self.as_operator(), path).await
+        self.0.files.download_anywhere(&self.as_operator(), path).await
     }
 
     /// Lists the folder at `path`, which is empty for the workdir, or what has changed anywhere beneath it.
     pub async fn list_files(&self, path: &str, query: FileQuery) -> Result<FileList, Error> {
-        self.0.files.list(&self.as_operator(), path, query).await
+        self.0.files.list_anywhere(&self.as_operator(), path, query).await
     }
 
     /// Deletes the file, the link or the whole folder at `path`, and says whether there was one.
     pub async fn delete_file(&self, path: &str) -> Result<bool, Error> {
-        self.0.files.delete(path).await
+        self.0.files.delete_anywhere(path).await
     }
 
     /// Appends `messages`, all or none, to the session's `context.jsonl`, and gives its path as the model sees it.

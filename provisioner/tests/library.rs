@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use napbox::{Config, ErrorKind, ForkOptions, Provisioner, Workspace, WorkspaceSettings};
+use napbox::{Command, Config, ErrorKind, ForkOptions, Provisioner, Workspace, WorkspaceSettings};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -256,4 +256,18 @@ async fn a_call_is_undone_and_restored_and_a_fork_begins_at_a_checkpoint() {
     assert_eq!(chat.undo(None).await.unwrap_err().kind(), ErrorKind::NotFound);
     assert_eq!([shell(&chat, "cat file").await, shell(&fork, "cat file").await], ["two\n", "one\n"]);
     app.provisioner.shutdown().await;
+}
+
+#[tokio::test]
+async fn a_command_passes_bytes_and_an_owners_workspaces_go_together() {
+    let app = App::new(json!({}));
+    let workspace = app.workspace("a");
+    workspace.configure(WorkspaceSettings::new().owner("ada")).await.unwrap();
+    let input: Vec<u8> = (0..=255).cycle().take(1 << 20).collect();
+    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    let command = Command::shell("tee copy; echo done >&2; exit 3");
+    let exit = workspace.exec(command, &input[..], &mut stdout, &mut stderr).await.unwrap();
+    assert!(stdout == input && stderr == b"done\n" && exit.exit_code == 3 && exit.checkpoint.is_some());
+    assert_eq!(app.provisioner.destroy_workspaces_of("ada").await.unwrap().destroyed, [workspace.id().clone()]);
+    assert!(app.provisioner.find_workspace(workspace.id().clone()).await.unwrap().is_none());
 }

@@ -73,8 +73,8 @@ class RestWorkspace:
     def download(self, path: str) -> bytes:
         return self.send("GET", f"files/{path}").raise_for_status().content
 
-    def with_own_token(self) -> "RestWorkspace":
-        return Api(self.api.server, self("POST", "token")["token"])[self.id]
+    def with_own_token(self, **limits: Any) -> "RestWorkspace":
+        return Api(self.api.server, self("POST", "token", json=limits or None)["token"])[self.id]
 
     @property
     def mcp(self) -> HttpServer:

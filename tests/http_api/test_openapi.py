@@ -41,7 +41,7 @@ def test_generated_requests_find_no_error_and_no_mismatch(http, machine, workspa
     api = Api(http("--skills", CHECKOUT / "examples/skills"))
     api["furnished"]("POST", "skills", content=skill_archive("added"))
     api["furnished"].sh("mkdir folder; echo 1 > 0; ln -s 0 link")
-    spared = ["--exclude-operation-id=destroy"] if workspace else []
+    spared = ["--exclude-operation-id=destroy", "--exclude-operation-id=destroy_by_owner"] if workspace else []
     fuzz(machine, api, "--exclude-operation-id=add_mcp", *spared, workspace=workspace)
     assert api["furnished"].names("mcps") == []
 

@@ -10,6 +10,7 @@ FOR_THE_OPERATOR = {
     "configure",
     "get_settings",
     "destroy",
+    "destroy_by_owner",
     "export_workspace",
     "import_workspace",
     "issue_token",

@@ -34,7 +34,9 @@ def test_every_route_refuses_an_unknown_field_and_does_nothing(api):
             url, body = re.sub(r"{\w+}", "test", path), VALID.get(operation["operationId"], {})
             if "application/octet-stream" not in operation.get("requestBody", {}).get("content", {}):
                 assert_refused(api.client.request(method, url, json=body | {"lifetime": 1}))
-            if method != "get":
+            if operation["operationId"] == "destroy_by_owner":
+                assert_refused(api.client.request(method, f"{url}?owner=ada&lifetime=1"))
+            elif method != "get":
                 assert_refused(api.client.request(method, f"{url}?lifetime=1", json=body), "takes no query")
     assert api["test"].download("test") == b"kept" and api["test"]("GET")["wakes"] == 0
     assert api["test"]("DELETE", "token") == {"removed": False} and api["test"].names("mcps") == []

@@ -1,5 +1,6 @@
 """What the state directory forgets and what it never does: secrets, retention, its own loss, and released formats."""
 
+import hashlib
 import random
 import re
 import shutil
@@ -206,6 +207,14 @@ def test_a_database_of_format_1_opens_whole_and_is_under_no_delete_after(release
     assert workspace("GET", "settings")["secret_names"] == ["KEY"]
     workspace("PUT", json={"secrets": None})
     assert not is_stored(machine, "hunter2")
+
+
+def test_a_token_of_format_1_keeps_an_agents_rights(released, http, machine):
+    token = "napbox_ws_" + "1" * 32
+    with closing(sqlite3.connect(machine.state_dir / "napbox.db")) as database, database:
+        database.execute("UPDATE tokens SET digest = ?", [hashlib.sha256(token.encode()).hexdigest()])
+    agent = Api(http(), token)["test"]
+    assert agent.sh("cat upload") == "uploaded\n" and agent.refusal("GET", "settings")[0] == 403
 
 
 def test_an_export_of_format_1_imports_whole_and_leaves_the_companions_records(http):

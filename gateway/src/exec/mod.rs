@@ -15,7 +15,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use napbox_shared::protocol::{CommandState, JobAction, JobRequest, JobSummary, Report, Settings, Shell};
+use napbox_shared::link::{Channel, LinkError};
+use napbox_shared::protocol::{CommandState, Exec, JobAction, JobRequest, JobSummary, Report, Settings, Shell};
 use napbox_shared::random_token;
 use parking_lot::Mutex;
 use rustix::process::Signal;
@@ -24,7 +25,6 @@ use tokio::time::timeout;
 
 use command::Command;
 use output_file::OutputFiles;
-pub use relay::relay;
 pub use terminal::become_program_on_terminal;
 
 /// How many jobs may run before `background` is refused, and how many that have ended are remembered.
@@ -89,6 +89,10 @@ impl Commands {
         ScopeGuard::into_inner(on_cancel);
         let job_id = (!has_ended).then(|| self.jobs.lock().add(command.clone()));
         Ok(command.take_report(job_id))
+    }
+
+    pub async fn relay(&self, settings: &Settings, exec: Exec, channel: Channel) -> Result<(), LinkError> {
+        relay::relay(settings, exec, &self.output_files, channel).await
     }
 
     pub async fn act_on_job(&self, request: JobRequest) -> Result<Report> {

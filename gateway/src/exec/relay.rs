@@ -1,39 +1,74 @@
-//! Runs a program for `napbox exec`, passing on its streams as fast as each side takes them.
+//! Runs a program for the host, passing on its streams as fast as each side takes them.
 
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::OsStringExt;
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use napbox_shared::Signal;
 use napbox_shared::link::{Channel, Failure, LinkError, Reply};
 use napbox_shared::protocol::{Exec, FromProgram, Settings, Stream, ToProgram};
+use napbox_shared::{Signal, task};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 
 use super::command::KILL_GRACE;
+use super::output_file::OutputFiles;
 use super::pipes::OutputPipes;
+use super::shell;
 use crate::paths;
 use crate::process::{self, ProcessTree, Program, Spawned};
 
-pub async fn relay(settings: &Settings, exec: Exec, mut channel: Channel) -> Result<(), LinkError> {
-    let cwd = match paths::working_folder(settings, None) {
-        Ok(cwd) => cwd,
+pub async fn relay(
+    settings: &Settings,
+    exec: Exec,
+    files: &OutputFiles,
+    mut channel: Channel,
+) -> Result<(), LinkError> {
+    let mut env = settings.env_with(&exec.env);
+    let prepared = paths::working_folder(settings, exec.cwd.as_deref()).and_then(|cwd| match &exec.command {
+        Some(command) => Ok((shell::invocation(command, &mut env, &cwd, files)?, cwd)),
+        None => Ok(((exec.argv.into_iter().map(OsString::from_vec).collect(), None), cwd)),
+    });
+    let ((argv, _script), cwd) = match prepared {
+        Ok(prepared) => prepared,
         Err(error) => return channel.send(&Reply::<()>::Err(Failure::because(error))).await,
     };
     channel.send(&Reply::Ok(())).await?;
-    let argv = exec.argv.into_iter().map(OsString::from_vec).collect();
-    let env = settings.env_with(&exec.env);
     let program = Program { argv, env: &env, cwd: &cwd, pipe_stdin: true };
     let Spawned { tree, stdin, stdout, stderr } = match process::spawn(&program) {
         Ok(spawned) => spawned,
         Err(error) => return fail_as_a_shell_would(&mut channel, &program, &error).await,
     };
-    let outcome = pass_streams(&mut channel, &tree, stdin, OutputPipes::new(stdout, Some(stderr))).await;
-    if outcome.is_err() {
+    let mut pipes = OutputPipes::new(stdout, Some(stderr));
+    let passing = pass_streams(&mut channel, &tree, stdin, &mut pipes);
+    let outcome = tokio::try_join!(passing, async { Ok::<_, LinkError>(end_if_late(&tree, exec.timeout).await) });
+    let (code, is_late) = match outcome {
+        Ok(ended) => ended,
+        Err(error) => {
+            tree.end(KILL_GRACE).await;
+            return Err(error);
+        }
+    };
+    // Its children would die of SIGPIPE if nobody read on.
+    task::spawn(async move { while pipes.next().await.is_some() {} });
+    if is_late {
+        channel.send(&FromProgram::TimedOut).await?;
+    }
+    channel.send(&FromProgram::Exited(code)).await?;
+    // The host may still be sending input, which must not fail before it has read the exit code.
+    channel.closed().await;
+    Ok(())
+}
+
+/// Returns once the program has ended, and says whether `limit` ended it.
+async fn end_if_late(tree: &ProcessTree, limit: Option<Duration>) -> bool {
+    let Some(limit) = limit else { return false };
+    let is_late = tokio::time::timeout(limit, tree.wait()).await.is_err();
+    if is_late {
         tree.end(KILL_GRACE).await;
     }
-    outcome
+    is_late
 }
 
 async fn fail_as_a_shell_would(
@@ -55,8 +90,8 @@ async fn pass_streams(
     channel: &mut Channel,
     tree: &ProcessTree,
     mut stdin: Option<pipe::Sender>,
-    mut pipes: OutputPipes,
-) -> Result<(), LinkError> {
+    pipes: &mut OutputPipes,
+) -> Result<u8, LinkError> {
     let mut input = Bytes::new();
     let status = loop {
         tokio::select! {
@@ -84,10 +119,7 @@ async fn pass_streams(
     while let Some(output) = rest.next().await {
         send_output(channel, output).await?;
     }
-    channel.send(&FromProgram::Exited(process::exit_code(status) as u8)).await?;
-    // The host may still be sending input, which must not fail before it has read the exit code.
-    channel.closed().await;
-    Ok(())
+    Ok(process::exit_code(status) as u8)
 }
 
 async fn send_output(channel: &mut Channel, (stream, bytes): (Stream, Vec<u8>)) -> Result<(), LinkError> {

@@ -33,30 +33,12 @@ pub struct Started {
 }
 
 pub fn start(settings: &Settings, shell: &Shell, ends: Option<[OwnedFd; 2]>, files: &OutputFiles) -> Result<Started> {
-    let command = &shell.command;
-    ensure!(
-        !command.contains('\0'),
-        "the command holds a NUL character, which no shell takes; write it as printf '\\0'"
-    );
     let cwd = paths::working_folder(settings, shell.cwd.as_deref())?;
     let mut env = settings.env_with(&shell.env);
     if shell.tty && env.get("TERM").is_none_or(|kind| kind == "dumb") {
         env.insert("TERM".into(), "xterm-256color".into());
     }
-    let mut argv = vec![find_shell(&env, &cwd)?];
-    let script = (command.len() > MAX_ARGUMENT_BYTES).then(|| write_script(files, command));
-    let script = script.transpose().context("cannot put this long command in a file")?;
-    match &script {
-        Some(script) => argv.push(script.into()),
-        // The shell turns into the program of a simple command. Otherwise it stays, and `pgrep -f` would match it.
-        None if !command.contains(['|', '&', ';', '(', '<', '>', '`', '!', '\n']) => {
-            argv.extend(["-c", "--", command].map(OsString::from));
-        }
-        None => {
-            env.insert("__C".into(), command.clone());
-            argv.extend(["-c", RUN_VARIABLE].map(OsString::from));
-        }
-    }
+    let (argv, script) = invocation(&shell.command, &mut env, &cwd, files)?;
     let program = Program { argv, env: &env, cwd: &cwd, pipe_stdin: shell.background || shell.stdin.is_some() };
     let error_context = || format!("cannot start the shell in {}", cwd.display());
     if let Some(ends) = ends {
@@ -67,6 +49,34 @@ pub fn start(settings: &Settings, shell: &Shell, ends: Option<[OwnedFd; 2]>, fil
     }
     let Spawned { tree, stdin, stdout, stderr } = process::spawn(&program).with_context(error_context)?;
     Ok(Started { tree, stdin, output: OutputPipes::new(stdout, Some(stderr)), terminal: None, script })
+}
+
+/// The words that make the shell run `command`, and the file that a long one is in. It may add to `env`.
+pub fn invocation(
+    command: &str,
+    env: &mut BTreeMap<String, String>,
+    cwd: &Path,
+    files: &OutputFiles,
+) -> Result<(Vec<OsString>, Option<TempPath>)> {
+    ensure!(
+        !command.contains('\0'),
+        "the command holds a NUL character, which no shell takes; write it as printf '\\0'"
+    );
+    let mut argv = vec![find_shell(env, cwd)?];
+    let script = (command.len() > MAX_ARGUMENT_BYTES).then(|| write_script(files, command));
+    let script = script.transpose().context("cannot put this long command in a file")?;
+    match &script {
+        Some(script) => argv.push(script.into()),
+        // The shell turns into the program of a simple command. Otherwise it stays, and `pgrep -f` would match it.
+        None if !command.contains(['|', '&', ';', '(', '<', '>', '`', '!', '\n']) => {
+            argv.extend(["-c", "--", command].map(OsString::from));
+        }
+        None => {
+            env.insert("__C".into(), command.into());
+            argv.extend(["-c", RUN_VARIABLE].map(OsString::from));
+        }
+    }
+    Ok((argv, script))
 }
 
 fn find_shell(env: &BTreeMap<String, String>, cwd: &Path) -> Result<OsString> {

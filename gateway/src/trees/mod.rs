@@ -3,6 +3,7 @@
 mod digests;
 mod extract;
 mod listing;
+mod single;
 mod unpack;
 
 use std::fs;
@@ -61,6 +62,23 @@ pub async fn answer(
         TreeRequest::Inspect(path) => {
             let path = resolve(&path);
             reply(channel, blocking::run(move |_| listing::inspect(&path))).await
+        }
+        TreeRequest::Resolve(path) => {
+            let path = resolve(&path);
+            reply(channel, blocking::run(move |_| Ok(single::followed_in_part(&path)))).await
+        }
+        TreeRequest::Load { path, max_bytes } => {
+            let path = resolve(&path);
+            channel.send_bulk(move |output| single::load(&path, max_bytes, output)).await
+        }
+        TreeRequest::Store(path) => {
+            let path = resolve(&path);
+            let storing = move |input: &mut dyn io::Read| {
+                single::store(input, &path)?;
+                listing::inspect(&path)?.context("a command removed it at once")
+            };
+            let outcome = channel.receive_bulk(storing).await;
+            reply(channel, async { outcome? }).await
         }
         TreeRequest::List(list) => {
             let path = resolve(&list.path);

@@ -20,6 +20,8 @@ pub struct HttpConfig {
     pub allowed_hosts: Vec<String>,
     /// As a browser writes them.
     pub allowed_origins: Vec<String>,
+    /// Whether any request makes the workspace that it names, and not only a PUT of that.
+    pub creates_on_use: bool,
     pub max_connections: usize,
     pub max_sessions: usize,
     pub session_timeout: Duration,
@@ -31,6 +33,7 @@ pub fn read(sources: &Sources) -> Result<HttpConfig> {
     Ok(HttpConfig {
         allowed_hosts: sources.read_each("http.allowed_hosts", host)?,
         allowed_origins: sources.read_each("http.allowed_origins", origin)?,
+        creates_on_use: sources.read("http.create_on_use", Setting::flag)?.unwrap_or(true),
         max_connections: sources.count("http.max_connections")?.unwrap_or(DEFAULT_MAX_CONNECTIONS),
         max_sessions: sources.count("http.max_sessions")?.unwrap_or(DEFAULT_MAX_SESSIONS),
         session_timeout: sources.read("http.session_timeout", Setting::duration)?.unwrap_or(DEFAULT_SESSION_TIMEOUT),

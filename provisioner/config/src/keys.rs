@@ -199,6 +199,7 @@ pub const KEYS: &[Key] = &[
 
     key("http.allowed_hosts", List(&Text), "Names by which the server may be reached"),
     key("http.allowed_origins", List(&Text), "Web sites whose pages may call it"),
+    key("http.create_on_use", Switch, "Whether any request makes the workspace that it names, and not only a PUT"),
     key("http.max_connections", Count(1, 1_000_000), "The most connections"),
     key("http.max_sessions", Count(1, 1_000_000), "The most MCP sessions"),
     key("http.session_timeout", Time, "When a session without a call or a stream is ended"),

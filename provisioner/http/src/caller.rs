@@ -1,11 +1,13 @@
 //! Who sent a request, and which workspaces they may use.
 
+use std::time::Duration;
+
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, StatusCode};
-use napbox_base::is_same_secret;
+use napbox_base::{is_same_secret, now_us};
 use napbox_shared::WorkspaceId;
 use napbox_workspace::Provisioner;
-use napbox_workspace::tokens::{self, PREFIX};
+use napbox_workspace::tokens::{self, PREFIX, TokenLimits};
 
 use crate::{Access, Failure};
 
@@ -17,7 +19,7 @@ pub enum Caller {
     /// Has the server's token, or needs none.
     Operator,
     /// Has a token for one workspace.
-    Agent { workspace: WorkspaceId, token_id: String },
+    Agent { workspace: WorkspaceId, token_id: String, limits: TokenLimits },
 }
 
 impl Caller {
@@ -29,7 +31,10 @@ impl Caller {
             (Access::Bearer { token, .. }, Some(presented)) if is_same_secret(presented, token) => Ok(Self::Operator),
             (_, Some(presented)) if presented.starts_with(PREFIX) => {
                 match tokens::find(provisioner.store(), presented).await? {
-                    Some((workspace, token_id)) => Ok(Self::Agent { workspace, token_id }),
+                    Some((workspace, token_id, limits)) => {
+                        let caller = Self::Agent { workspace, token_id, limits };
+                        if caller.has_expired() { Err(caller.refusal()) } else { Ok(caller) }
+                    }
                     None => Err(Failure::unauthorized(
                         WRONG_TOKEN,
                         "this workspace token is wrong or was revoked; get another with POST /v1/workspaces/{id}/token",
@@ -40,6 +45,27 @@ impl Caller {
             (_, Some(_)) => Err(Failure::unauthorized(WRONG_TOKEN, format!("the token is wrong; {advice}"))),
             (_, None) => Err(Failure::unauthorized(NO_TOKEN, format!("the request has no bearer token; {advice}"))),
         }
+    }
+
+    pub fn only_reads(&self) -> bool {
+        matches!(self, Self::Agent { limits, .. } if limits.only_reads)
+    }
+
+    /// `None` if its token never expires.
+    pub fn time_left(&self) -> Option<Duration> {
+        let Self::Agent { limits, .. } = self else { return None };
+        Some(Duration::from_millis((limits.expires_ms? - now_us() / 1000).try_into().unwrap_or(0)))
+    }
+
+    pub fn has_expired(&self) -> bool {
+        self.time_left() == Some(Duration::ZERO)
+    }
+
+    /// For a token that was good once.
+    pub fn refusal(&self) -> Failure {
+        let fate = if self.has_expired() { "has expired" } else { "was revoked" };
+        let why = format!("this workspace token {fate}; get another with POST /v1/workspaces/{{id}}/token");
+        Failure::unauthorized(WRONG_TOKEN, why)
     }
 
     /// The refusal is the same whether or not the workspace exists.

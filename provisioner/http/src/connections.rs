@@ -6,9 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::response::IntoResponse;
 use http::StatusCode;
-use http::header::RETRY_AFTER;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -21,7 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::Refusal;
+use crate::Failure;
 
 /// Accepted connections that wait for a slot. Any more wait in the kernel's backlog.
 const MAX_WAITING: usize = 128;
@@ -132,9 +130,9 @@ impl Connections {
         let why =
             format!("all {} connections are in use; try again, or raise `max_connections` under [http]", self.limit);
         tracing::warn!("{why}");
-        let service = service_fn(|_| async {
-            let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, &why);
-            Ok::<_, Infallible>(([(RETRY_AFTER, "1")], refusal).into_response())
+        let service = service_fn(|request: http::Request<_>| {
+            let refusal = Failure::new(StatusCode::SERVICE_UNAVAILABLE, &why);
+            std::future::ready(Ok::<_, Infallible>(refusal.into_response_at(request.uri().path())))
         });
         let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
         timeout(MIN_IDLE, connection).await.ok();

@@ -23,13 +23,50 @@ pub struct Failure {
 #[derive(Serialize, JsonSchema)]
 #[schemars(inline)]
 struct Cause {
+    code: Code,
     /// What failed, why, and what to do.
     message: String,
 }
 
+/// What a program can branch on.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(inline)]
+enum Code {
+    Invalid,
+    Unauthorized,
+    Forbidden,
+    NotFound,
+    MethodNotAllowed,
+    Timeout,
+    Conflict,
+    TooLarge,
+    UnsupportedMediaType,
+    Internal,
+    Unavailable,
+}
+
+impl Code {
+    fn of(status: StatusCode) -> Self {
+        match status {
+            StatusCode::BAD_REQUEST => Self::Invalid,
+            StatusCode::UNAUTHORIZED => Self::Unauthorized,
+            StatusCode::FORBIDDEN => Self::Forbidden,
+            StatusCode::NOT_FOUND => Self::NotFound,
+            StatusCode::METHOD_NOT_ALLOWED => Self::MethodNotAllowed,
+            StatusCode::REQUEST_TIMEOUT => Self::Timeout,
+            StatusCode::CONFLICT => Self::Conflict,
+            StatusCode::PAYLOAD_TOO_LARGE => Self::TooLarge,
+            StatusCode::UNSUPPORTED_MEDIA_TYPE => Self::UnsupportedMediaType,
+            StatusCode::SERVICE_UNAVAILABLE => Self::Unavailable,
+            _ => Self::Internal,
+        }
+    }
+}
+
 impl Failure {
     pub fn new(status: StatusCode, why: impl ToString) -> Self {
-        Self { error: Cause { message: why.to_string() }, status, challenge: None }
+        Self { error: Cause { code: Code::of(status), message: why.to_string() }, status, challenge: None }
     }
 
     pub fn invalid(why: impl ToString) -> Self {
@@ -43,6 +80,16 @@ impl Failure {
     /// As a JSON-RPC error.
     pub fn into_mcp_response(self) -> Response {
         (self.headers(), Refusal::new(self.status, self.error.message)).into_response()
+    }
+
+    /// In the form that the client of `path` reads, for a failure that comes before any route.
+    pub fn into_response_at(self, path: &str) -> Response {
+        let is_rest = ["/v1", "/dashboard", "/screens", "/healthz", "/metrics", "/openapi.json"];
+        if is_rest.iter().any(|start| path.starts_with(start)) {
+            self.into_response()
+        } else {
+            self.into_mcp_response()
+        }
     }
 
     fn headers(&self) -> HeaderMap {

@@ -7,7 +7,9 @@ mod address;
 mod app;
 mod caller;
 mod connections;
+mod events;
 mod failure;
+mod lapse;
 mod log;
 mod mcp;
 mod origin;
@@ -19,6 +21,7 @@ mod token;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use axum::middleware::{from_fn, from_fn_with_state};
 use futures::future::BoxFuture;
@@ -90,6 +93,9 @@ impl Server {
         let config = provisioner.config().http.clone();
         if matches!(self.access, Access::Anyone) {
             provisioner.host().config.keep_sandboxes_from(self.bound.port());
+        }
+        if self.scope == Scope::Everything {
+            provisioner.host().creates_on_use.store(config.creates_on_use, Ordering::Relaxed);
         }
         let app =
             Arc::new(App { provisioner, access: self.access, mcp: mcp::Endpoint::new(&config, stopping.clone()) });

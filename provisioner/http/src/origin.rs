@@ -15,7 +15,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use napbox_config::HttpConfig;
 
 use crate::address::{ip_address, is_loopback};
-use crate::{Address, Refusal};
+use crate::{Address, Failure};
 
 pub struct OriginPolicy {
     hosts: Vec<String>,
@@ -48,17 +48,17 @@ impl OriginPolicy {
         site == Some(host) || self.origins.iter().any(|allowed| allowed == origin)
     }
 
-    fn check(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+    fn check(&self, headers: &HeaderMap) -> Result<(), Failure> {
         let hosts: Vec<_> = values(headers, HOST).collect();
         let [host] = &hosts[..] else {
-            return Err(Refusal::new(StatusCode::BAD_REQUEST, "a request needs one Host header"));
+            return Err(Failure::new(StatusCode::BAD_REQUEST, "a request needs one Host header"));
         };
         let forbidden = |what: &str, value: &str, key: &str| {
             let why = format!(
                 "the {what} {value:?} is not allowed; \
                  if it should be, add it to `{key}` under [http] in napbox's configuration"
             );
-            Err(Refusal::new(StatusCode::FORBIDDEN, why))
+            Err(Failure::new(StatusCode::FORBIDDEN, why))
         };
         if !self.allows_host(host) {
             return forbidden("host", host, "allowed_hosts");
@@ -77,7 +77,7 @@ fn values(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = String>
 /// Refuses other sites, and lets the pages of those that are allowed read the answer (CORS).
 pub async fn check(State(policy): State<Arc<OriginPolicy>>, request: Request, next: Next) -> Response {
     if let Err(refusal) = policy.check(request.headers()) {
-        return refusal.into_response();
+        return refusal.into_response_at(request.uri().path());
     }
     let Some(origin) = request.headers().get(ORIGIN).cloned() else {
         return next.run(request).await;

@@ -8,12 +8,12 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::any;
 use http::{StatusCode, Uri};
 
-use crate::{App, Caller, Failure, Parameters, Refusal, Routes, Scope, mcp, rest};
+use crate::{App, Caller, Failure, Parameters, Refusal, Routes, Scope, lapse, mcp, rest};
 
 pub fn all(app: &Arc<App>, scope: Scope, extra: Routes) -> Router {
     let routes = if scope == Scope::Screens { extra } else { rest::router(rest::table::routes()).merge(extra) };
     if scope != Scope::Everything {
-        return routes.with_state(app.clone());
+        return routes.fallback(async || Failure::new(StatusCode::NOT_FOUND, "no such path")).with_state(app.clone());
     }
     let paths = ["/mcp", "/mcp/", "/workspaces/{id}/mcp", "/workspaces/{id}/mcp/"];
     let routes = paths.into_iter().fold(routes, |routes, path| routes.route(path, any(serve_mcp)));
@@ -21,15 +21,20 @@ pub fn all(app: &Arc<App>, scope: Scope, extra: Routes) -> Router {
 }
 
 async fn serve_mcp(State(app): State<Arc<App>>, mut request: Request) -> Response {
-    let admitted = async {
+    let answering = async {
         let caller = Caller::identify(request.headers(), &app.access, &app.provisioner).await?;
         let id = Parameters::of(&mut request).await?.workspace(&app, &caller)?;
-        Ok::<_, Failure>(mcp::Authorized { workspace: app.provisioner.workspace(id), caller })
+        // Even a list of tools can start a server, and nobody knows what a server's tool changes.
+        if caller.only_reads() {
+            let why = "a token with the scope `read` cannot use MCP; that takes the scope `agent`";
+            return Err(Failure::new(StatusCode::FORBIDDEN, why));
+        }
+        let authorized = mcp::Authorized { workspace: app.provisioner.workspace(id), caller };
+        authorized.workspace.lifecycle.refuse_to_create().await?;
+        let answering = async { Ok(app.mcp.answer(&authorized, request).await) };
+        lapse::guard(&authorized.caller, &app.provisioner, answering).await
     };
-    match admitted.await {
-        Ok(authorized) => app.mcp.answer(&authorized, request).await,
-        Err(failure) => failure.into_mcp_response(),
-    }
+    answering.await.unwrap_or_else(Failure::into_mcp_response)
 }
 
 async fn no_such_path(uri: Uri) -> Response {

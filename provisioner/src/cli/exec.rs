@@ -104,8 +104,8 @@ async fn start(workspace: &Workspace, command: &[OsString], record: &CallRecord)
     let sandbox = progress_bar::during(&workspace.site.activity, "Starting the sandbox", waking).await?;
     progress_bar::during(&workspace.site.activity, COPYING, record.begin(&Progress::default())).await;
     let argv = command.iter().map(|word| word.as_encoded_bytes().to_vec()).collect();
-    let mut channel =
-        sandbox.open(&Request::Exec(Exec { argv, env: workspace.store().settings().await?.env.clone() })).await?;
+    let env = workspace.store().settings().await?.env.clone();
+    let mut channel = sandbox.open(&Request::Exec(Exec { argv, env, ..Exec::default() })).await?;
     channel.receive::<Reply<()>>().await??;
     Ok(channel)
 }
@@ -130,6 +130,7 @@ async fn relay(channel: &mut Channel, mut signals: mpsc::UnboundedReceiver<Signa
         let to_send = tokio::select! {
             message = channel.receive() => match message? {
                 FromProgram::Exited(code) => return Ok(code),
+                FromProgram::TimedOut => continue,
                 FromProgram::InputTaken => {
                     input_is_wanted = true;
                     continue;

@@ -21,4 +21,5 @@ pub use tables::remotes::{Agreement, RemoteRecord, Version};
 pub use tables::retention::{Unused, recording_lag};
 pub use tables::settings::{Author, ServerChange, SettingsRecord};
 pub use tables::skill_changes::{SkillChange, SkillChanges};
+pub use tables::tokens::TokenLimits;
 pub use tables::workspaces::{Erasure, ListedWorkspace, WorkspaceQuery, WorkspaceRecord};

@@ -75,7 +75,7 @@ async fn a_token_stops_working_whoever_revokes_it() {
     let folder = TempDir::new().unwrap();
     let [own, other] = ["a", "a"].map(|id| open(&folder, id));
     for (revoker, by_destroying) in [(&own, false), (&other, false), (&own, true), (&other, true)] {
-        own.add_token("digest".into(), 9).await.unwrap();
+        own.add_token("digest".into(), Default::default(), 9).await.unwrap();
         assert!(own.store.workspace_of_token("digest").await.unwrap().is_some());
         if by_destroying { revoker.forget().await } else { revoker.forget_tokens(None).await.map(drop) }.unwrap();
         assert!(own.store.workspace_of_token("digest").await.unwrap().is_none());

@@ -69,7 +69,7 @@ async fn a_path_that_cannot_be_used_is_refused_with_its_cause() {
     let cases = [
         ("../escaped", Invalid, "outside"),
         ("folder/../../escaped", Invalid, "outside"),
-        ("/elsewhere", Invalid, "outside"),
+        ("/proc/elsewhere", Invalid, "outside"),
         ("a\0b", Invalid, "NUL"),
         (&long, Invalid, "255 bytes"),
         ("new/", Invalid, "name a file"),

@@ -74,7 +74,7 @@ fn advice_for_missing(name: &str) -> String {
 
 async fn relay(awake: &Awake, program: &Program, outputs: &mut [Capture; 2]) -> Result<u8> {
     let argv = program.argv.iter().map(|word| word.clone().into_bytes()).collect();
-    let mut channel = awake.open(&Request::Exec(Exec { argv, env: Default::default() })).await?;
+    let mut channel = awake.open(&Request::Exec(Exec { argv, ..Exec::default() })).await?;
     channel.receive::<Reply<()>>().await??;
     let (mut sending, mut receiving) = channel.split();
     let taken = tokio::sync::Notify::new();
@@ -90,6 +90,7 @@ async fn relay(awake: &Awake, program: &Program, outputs: &mut [Capture; 2]) -> 
         loop {
             match receiving.receive().await? {
                 FromProgram::Exited(code) => return Ok(code),
+                FromProgram::TimedOut => {}
                 FromProgram::InputTaken => taken.notify_one(),
                 FromProgram::Output(stream) => outputs[stream as usize].push(&receiving.receive_bytes().await?),
             }

@@ -8,6 +8,8 @@ pub struct CallContext {
     pub rights: Rights,
     pub owner: Owner,
     pub wake: WakePolicy,
+    /// Whether it must leave the workspace as it is, so that not even a skill is delivered for it.
+    pub only_reads: bool,
     pub reader: Reader,
     pub progress: Progress,
     /// Whether it is an MCP client, which may cut the instructions and each tool's description near 2 KB.
@@ -56,10 +58,15 @@ impl CallContext {
             rights,
             owner,
             wake: WakePolicy::AsNeeded,
+            only_reads: false,
             reader: Reader::Model,
             progress: Progress::default(),
             cuts_texts: true,
         }
+    }
+
+    pub fn only_reading(self) -> Self {
+        Self { only_reads: true, ..self.without_waking() }
     }
 
     pub fn without_waking(self) -> Self {

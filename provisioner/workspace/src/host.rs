@@ -1,6 +1,7 @@
 //! What all the workspaces of one process share.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use napbox_config::Config;
 use napbox_store::Store;
@@ -12,6 +13,8 @@ pub struct Host {
     pub config: Arc<LiveConfig>,
     /// Whose data callers see. With `Operator`, a workspace gets no record until it has something to store.
     pub owner: Owner,
+    /// `create_on_use`, which an HTTP server sets. The library and the commands always create.
+    pub creates_on_use: AtomicBool,
     pub store: Store,
     pub pool: Arc<Pool>,
     pub spares: Arc<Spares>,
@@ -31,6 +34,7 @@ impl Host {
             counters: Counters::default(),
             collector: Collector::new(napbox_history::Store::new(state_dir, history.max_size, history.max_file_size)),
             owner,
+            creates_on_use: true.into(),
             store,
             config: LiveConfig::new(config),
         }

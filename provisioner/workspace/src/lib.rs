@@ -5,6 +5,7 @@
 mod access;
 mod checkpoints;
 mod collector;
+mod command;
 mod context;
 mod coverage;
 mod deliveries;
@@ -43,6 +44,7 @@ mod workspace;
 use checkpoints::Checkpoints;
 pub use checkpoints::{CallRecord, FileChanges};
 use collector::Collector;
+pub use command::{Command, Exit};
 pub use context::{CallContext, Owner, Reader, Rights, WakePolicy};
 use deliveries::Deliveries;
 use events::EventGuard;
@@ -72,6 +74,6 @@ use site::{Placement, Site};
 use spares::Spares;
 pub use tool::{Arguments, Effect, Parameters, ToolOutput};
 pub use workspace::{
-    Call, Extension, ForkOptions, Provisioner, Pruned, Tool, Workspace, WorkspaceFilter, WorkspacePage,
+    Call, ExecEvent, Extension, ForkOptions, Provisioner, Pruned, Tool, Workspace, WorkspaceFilter, WorkspacePage,
     WorkspaceStatus, WorkspaceSummary,
 };

@@ -11,7 +11,7 @@ use napbox_config::Config;
 use napbox_history::Timeline;
 use napbox_sandbox::backend::{self, Backend, Spec};
 use napbox_shared::WorkspaceId;
-use napbox_store::WorkspaceStore;
+use napbox_store::{Erasure, WorkspaceStore};
 use parking_lot::Mutex;
 
 use crate::Host;
@@ -143,6 +143,14 @@ impl Site {
 
     pub async fn workdir(&self) -> Option<String> {
         self.placement().await.ok()?.workdir
+    }
+
+    /// Whether the workspace has been used, and not destroyed since.
+    pub async fn exists(&self) -> Result<bool> {
+        Ok(match self.store().record().await? {
+            Some(record) => record.erasure != Some(Erasure::Destroy),
+            None => self.folders().workdir.exists(),
+        })
     }
 
     pub async fn keeps_files(&self) -> bool {

@@ -3,6 +3,7 @@
 use napbox_base::Error;
 use napbox_shared::{WorkspaceId, random_token, sha256_hex};
 use napbox_store::Store;
+pub use napbox_store::TokenLimits;
 
 use crate::{WakePolicy, Workspace};
 
@@ -18,14 +19,15 @@ pub struct IssuedToken {
     pub displaced: Vec<String>,
 }
 
-pub async fn issue(workspace: &Workspace) -> Result<IssuedToken, Error> {
+pub async fn issue(workspace: &Workspace, limits: TokenLimits) -> Result<IssuedToken, Error> {
     let _operation = workspace.lifecycle.operation(WakePolicy::AsNeeded).await?;
     let token = format!("{PREFIX}{}", random_token());
     let id = sha256_hex(&token);
-    Ok(IssuedToken { displaced: workspace.store().add_token(id.clone(), MAX_PER_WORKSPACE).await?, token, id })
+    Ok(IssuedToken { displaced: workspace.store().add_token(id.clone(), limits, MAX_PER_WORKSPACE).await?, token, id })
 }
 
-pub async fn find(store: &Store, token: &str) -> Result<Option<(WorkspaceId, String)>, Error> {
+/// Gives its workspace, its id and its limits, also if it has expired.
+pub async fn find(store: &Store, token: &str) -> Result<Option<(WorkspaceId, String, TokenLimits)>, Error> {
     let id = sha256_hex(token);
-    Ok(store.workspace_of_token(&id).await?.map(|workspace| (workspace, id)))
+    Ok(store.workspace_of_token(&id).await?.map(|(workspace, limits)| (workspace, id, limits)))
 }

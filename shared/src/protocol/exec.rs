@@ -99,14 +99,20 @@ pub struct JobSummary {
     pub state: CommandState,
 }
 
-/// Runs a program without a shell and relays its streams.
+/// Runs a program and relays its streams.
 ///
 /// After a [`super::Reply`] of `()`, the host sends [`ToProgram`] and the gateway [`FromProgram`]. Dropping the
 /// channel kills the program.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Exec {
     /// The program and its arguments, which need not be UTF-8.
     pub argv: Vec<Vec<u8>>,
+    /// A command for the shell, in place of `argv`.
+    pub command: Option<String>,
+    /// Where it starts, if not at the start folder.
+    pub cwd: Option<String>,
+    /// When to end it and all that it started, whether or not its output is being read.
+    pub timeout: Option<Duration>,
     /// Variables on top of the sandbox's.
     pub env: BTreeMap<String, String>,
 }
@@ -129,6 +135,8 @@ pub enum FromProgram {
     Output(Stream),
     /// The last input has been written.
     InputTaken,
+    /// The [`Exec::timeout`] ended the program. `Exited` still follows.
+    TimedOut,
     /// The program has ended with this code, and all its output has been sent.
     Exited(u8),
 }

@@ -42,6 +42,13 @@ pub enum TreeRequest {
     Remove(String),
     /// The reply is the path's [`FileStat`], if there is one.
     Inspect(String),
+    /// The reply is the path with its links followed, as far as it exists.
+    Resolve(String),
+    /// The gateway sends one file's bytes in bulk. Unlike `Pack`, it lifts no mode that is in the way.
+    Load { path: String, max_bytes: u64 },
+    /// The host sends one file's bytes in bulk, which atomically replace it, if a command could write it. Missing
+    /// folders are made. The reply is its [`FileStat`].
+    Store(String),
     /// The reply is a [`Listing`].
     List(List),
 }

@@ -22,7 +22,7 @@ const RULES: &[(Rule, &[&str])] = &[
         "workspace.max_upload_size", "workspace.max_result_size", "skills.materialize", "sandbox.env", "sandbox.setup",
         "sandbox.extra_pip", "sandbox.timeout", "sandbox.lease", "pool.max_awake", "pool.max_queued",
         "pool.max_workspaces", "http.max_connections", "http.max_sessions", "http.session_timeout", "http.read_timeout",
-        "companion.min_interval", "companion.max_failures", "workspace.server_tools",
+        "companion.min_interval", "companion.max_failures", "workspace.server_tools", "http.create_on_use",
     ]),
     (Rule::Grant, &[
         "mcp_configs", "toolsets", "workspace.id", "workspace.delete_after", "skills.paths", "sandbox.project",

@@ -16,9 +16,9 @@ use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::session::SessionGuard;
-use super::{SLOW_READER_TIMEOUT, events, request_headers};
-use crate::Refusal;
+use super::{SLOW_READER_TIMEOUT, request_headers};
 use crate::refusal::json_response;
+use crate::{Refusal, events};
 
 /// A JSON-RPC request and the HTTP request that brought it.
 pub struct Incoming {
@@ -70,7 +70,7 @@ impl Exchange {
             first => first,
         };
         let rest = stream::unfold(self, |mut exchange| async { Some((exchange.next().await?, exchange)) });
-        events::stream(stream::iter(first).chain(rest))
+        events::of_messages(stream::iter(first).chain(rest))
     }
 
     /// For a request whose first message is its response. `Ok` if that is a result, and `Err` otherwise.
@@ -78,7 +78,7 @@ impl Exchange {
         match self.next().await {
             Some(result @ Message::Response { outcome: Ok(_), .. }) => Ok(json_response(StatusCode::OK, &result)),
             Some(failure) => Err(json_response(StatusCode::OK, &failure)),
-            None => Err(events::stream(stream::empty())),
+            None => Err(events::of_messages(stream::empty())),
         }
     }
 

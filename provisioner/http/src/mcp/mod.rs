@@ -1,7 +1,6 @@
 //! MCP's Streamable HTTP transport, both session-based and stateless ("modern").
 
 mod body;
-mod events;
 mod exchange;
 mod request_headers;
 mod session;
@@ -23,7 +22,7 @@ use napbox_shared::mcp::{Client, MODERN_VERSION, Message, RawObject, RpcError, m
 use napbox_workspace::{McpServer, Workspace};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Caller, Refusal};
+use crate::{Caller, Refusal, events};
 use exchange::{Exchange, Incoming};
 use request_headers::{check_known_version, declares_modern};
 use session::{HttpSession, SessionGuard};
@@ -61,7 +60,7 @@ impl Endpoint {
         match *request.method() {
             Method::POST => self.post(authorized, request).await.into_response(),
             Method::GET if has_session => (self.attach(authorized, headers))
-                .map(|guard| events::stream(guard.into_messages(self.stopping.clone())))
+                .map(|guard| events::of_messages(guard.into_messages(self.stopping.clone())))
                 .into_response(),
             Method::DELETE if has_session => {
                 (self.attach(authorized, headers)).map(|guard| self.sessions.remove(guard.id())).into_response()

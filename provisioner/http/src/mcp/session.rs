@@ -1,16 +1,17 @@
 //! One MCP session: its running requests, its GET stream, and whether anyone still uses it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use futures::{Stream, stream};
 use napbox_shared::mcp::front::{Outlet, RunningRequests, Session};
 use napbox_shared::mcp::{Id, Message};
-use napbox_shared::{WorkspaceId, random_token};
+use napbox_shared::{WorkspaceId, random_token, task};
 use napbox_workspace::McpServer;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Authorized, SLOW_READER_TIMEOUT};
 use crate::Caller;
@@ -27,6 +28,8 @@ pub struct HttpSession {
     running: RunningRequests,
     ended: CancellationToken,
     state: Mutex<State>,
+    /// Ends it when its token expires, since a call runs on without a connection.
+    _expiry: Option<AbortOnDropHandle<()>>,
 }
 
 struct State {
@@ -49,7 +52,12 @@ impl HttpSession {
     pub fn new(Authorized { workspace, caller }: &Authorized) -> Arc<Self> {
         let (outlet, messages) = Outlet::new(Some(SLOW_READER_TIMEOUT));
         outlet.set_reader_away(true);
-        Arc::new(Self {
+        let end_after = |this: Weak<Self>, time| async move {
+            tokio::time::sleep(time).await;
+            this.upgrade().inspect(|session| session.end());
+        };
+        Arc::new_cyclic(|this| Self {
+            _expiry: caller.time_left().map(|time| AbortOnDropHandle::new(task::spawn(end_after(this.clone(), time)))),
             id: random_token(),
             workspace: workspace.id().clone(),
             caller: caller.clone(),

@@ -67,14 +67,14 @@ impl Sessions {
         self.by_id.lock().extract_if(|_, session| is_over(session)).for_each(|(_, session)| session.end());
     }
 
-    /// Ends sessions that have been idle for too long. Never returns.
+    /// Ends sessions that have been idle for too long, and drops those of expired tokens. Never returns.
     pub async fn expire(&self) {
         let has_expired = |session: &HttpSession| match session.usage() {
             Usage::IdleSince(since) if since.elapsed() >= self.timeout => {
                 tracing::debug!("a session of the workspace {} has expired", session.workspace);
                 true
             }
-            _ => false,
+            _ => session.caller.has_expired(),
         };
         loop {
             tokio::time::sleep((self.timeout / 4).min(MAX_SWEEP_INTERVAL)).await;

@@ -40,7 +40,7 @@ pub struct Skills {
 }
 
 pub async fn list_skills(call: Call, (): ()) -> Reply<Skills> {
-    reply(Skills { skills: call.workspace().skills.list().await? })
+    reply(Skills { skills: call.workspace().skills.list_as(call.context.wake).await? })
 }
 
 /// The skills that the archive held.

@@ -63,7 +63,7 @@ fn parse_time(text: &str) -> Option<SystemTime> {
 
 pub async fn list_files(call: Call, Query(query): Query<ListingQuery>) -> Reply<FileList> {
     let query = query.check()?;
-    reply(call.existing_workspace().await?.files.list(&call.context, call.parameter("path"), query).await?)
+    reply(call.existing_workspace().await?.files.list_anywhere(&call.context, call.parameter("path"), query).await?)
 }
 
 pub enum FileOrListing {
@@ -75,9 +75,9 @@ pub async fn download(call: Call, Query(query): Query<ListingQuery>) -> Answer<F
     let query = query.check()?;
     let path = call.parameter("path");
     let workspace = call.existing_workspace().await?;
-    Ok(match workspace.files.download(&call.context, path).await? {
+    Ok(match workspace.files.download_anywhere(&call.context, path).await? {
         Download::File(file) => FileOrListing::File(file),
-        Download::Folder => FileOrListing::Listing(workspace.files.list(&call.context, path, query).await?),
+        Download::Folder => FileOrListing::Listing(workspace.files.list_anywhere(&call.context, path, query).await?),
     })
 }
 
@@ -120,12 +120,12 @@ pub async fn upload(call: Call, body: Body) -> Reply<FileInfo> {
             format!("the file is over the limit of {limit} bytes for an upload; raise `workspace.max_upload_size`");
         return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, why));
     }
-    reply(call.receiving_workspace().await?.files.upload(call.parameter("path"), body.content).await?)
+    reply(call.receiving_workspace().await?.files.upload_anywhere(call.parameter("path"), body.content).await?)
 }
 
 pub async fn delete_file(call: Call, (): ()) -> Reply<Removal> {
     let Some(workspace) = call.find_workspace().await? else { return reply(Removal { removed: false }) };
-    reply(Removal { removed: workspace.files.delete(call.parameter("path")).await? })
+    reply(Removal { removed: workspace.files.delete_anywhere(call.parameter("path")).await? })
 }
 
 #[derive(Deserialize, JsonSchema)]

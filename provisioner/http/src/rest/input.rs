@@ -17,6 +17,8 @@ use super::route::Answer;
 use crate::Failure;
 
 pub trait Input: Sized + Send + 'static {
+    const IS_QUERY: bool = false;
+
     fn describe(operation: &mut Operation<'_>);
     fn read(request: Request<Body>) -> impl Future<Output = Answer<Self>> + Send;
 }
@@ -57,14 +59,16 @@ impl Input for Body {
 pub struct Query<T>(pub T);
 
 impl<T: DeserializeOwned + JsonSchema + Send + 'static> Input for Query<T> {
+    const IS_QUERY: bool = true;
+
     fn describe(operation: &mut Operation<'_>) {
         operation.takes_query::<T>();
     }
 
     async fn read(request: Request<Body>) -> Answer<Self> {
         let query = axum::extract::Query::try_from_uri(request.uri());
-        let query = query.map_err(|rejection| Failure::invalid(rejection.body_text()))?;
-        <()>::read(request).await.map(|()| Self(query.0))
+        <()>::read(request).await?;
+        query.map(|query| Self(query.0)).map_err(|rejection| Failure::invalid(rejection.body_text()))
     }
 }
 

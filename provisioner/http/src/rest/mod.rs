@@ -2,6 +2,7 @@
 
 mod body;
 mod contents;
+mod exec;
 mod files;
 mod history;
 pub mod input;

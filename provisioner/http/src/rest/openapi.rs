@@ -45,7 +45,11 @@ impl Operation<'_> {
                 values.retain(|value| !value.is_null());
             }
             let description = field.shift_remove("description");
-            self.parameters.push(json!({ "name": name, "in": "query", "description": description, "schema": field }));
+            let mut parameter = json!({ "name": name, "in": "query", "description": description, "schema": field });
+            if schema["required"].as_array().is_some_and(|required| required.contains(&json!(name))) {
+                parameter["required"] = true.into();
+            }
+            self.parameters.push(parameter);
         }
     }
 
@@ -98,6 +102,7 @@ fn document() -> Value {
             "securitySchemes": {
                 "server": { "type": "http", "scheme": "bearer", "description": "NAPBOX_TOKEN." },
                 "workspace": { "type": "http", "scheme": "bearer", "description": "A token for this workspace." },
+                "read": { "type": "http", "scheme": "bearer", "description": "One with the scope `read`." },
             },
         },
     })
@@ -105,7 +110,7 @@ fn document() -> Value {
 
 const FAILURES: &[(u16, &str)] = &[
     (400, "The request is wrong."),
-    (401, "The token is missing, wrong or revoked."),
+    (401, "The token is missing, wrong, expired or revoked."),
     (403, "The token, the Host or the Origin is not allowed here."),
     (404, "What it names is not there."),
     (408, "The body stalled."),
@@ -125,7 +130,8 @@ fn describe(route: &Route, schemas: &mut Schemas) -> Value {
     for (status, _) in FAILURES {
         let can_happen = match status {
             401 | 500 => route.who != Who::Anyone,
-            404 | 409 => route.path.contains('{'),
+            404 => route.path.contains('{'),
+            409 => route.path.contains('{') || route.method == http::Method::DELETE,
             _ => true,
         };
         if can_happen {
@@ -134,6 +140,7 @@ fn describe(route: &Route, schemas: &mut Schemas) -> Value {
     }
     let security = match route.who {
         Who::Anyone => json!([]),
+        Who::Reader => json!([{ "server": [] }, { "workspace": [] }, { "read": [] }]),
         Who::Agent => json!([{ "server": [] }, { "workspace": [] }]),
         Who::Operator => json!([{ "server": [] }]),
     };
@@ -153,7 +160,7 @@ fn path_parameter(name: &str) -> Value {
         _ => json!({ "type": "string", "minLength": 1 }),
     };
     if name == "path" {
-        parameter["description"] = "From the workdir, or absolute as the model sees it. It may hold slashes.".into();
+        parameter["description"] = "From the workdir, or any absolute path of the sandbox. It may hold slashes.".into();
     }
     parameter
 }

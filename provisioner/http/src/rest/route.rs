@@ -8,14 +8,15 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTIONS};
 use http::{Method, StatusCode};
+use napbox_base::ErrorKind;
 use napbox_shared::WorkspaceId;
-use napbox_workspace::{CallContext, Rights, Workspace};
+use napbox_workspace::{CallContext, Rights, WakePolicy, Workspace};
 
 use super::body::Body;
 use super::input::Input;
 use super::openapi::Operation;
-use super::output::Output;
-use crate::{App, Caller, Failure, Parameters};
+use super::output::{Output, Removal};
+use crate::{App, Caller, Failure, Parameters, lapse};
 
 /// A browser that is shown a download gives it no origin, runs none of its scripts and fetches nothing for it.
 const POLICY: &str = "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'";
@@ -27,6 +28,7 @@ type Handler = dyn Fn(Call, http::Request<Body>) -> BoxFuture<'static, Answer<Re
 #[derive(Clone, Copy, PartialEq)]
 pub enum Who {
     Anyone,
+    Reader,
     Agent,
     Operator,
 }
@@ -39,6 +41,7 @@ pub struct Route {
     pub name: &'static str,
     pub summary: &'static str,
     pub describe: fn(&mut Operation<'_>),
+    takes_query: bool,
     handler: Box<Handler>,
 }
 
@@ -56,7 +59,8 @@ impl Route {
             I::describe(operation);
             O::describe(operation);
         };
-        Self { method, path, who, name, summary, describe, handler }
+        let takes_query = method == Method::GET || I::IS_QUERY;
+        Self { method, path, who, name, summary, describe, takes_query, handler }
     }
 
     pub async fn answer(&self, app: Arc<App>, request: Request) -> Response {
@@ -72,20 +76,45 @@ impl Route {
         let body = Body::new(&parts.headers, body, app.provisioner.config().http.read_timeout);
         let caller = match self.who {
             Who::Anyone => None,
-            Who::Agent | Who::Operator => Some(Caller::identify(&parts.headers, &app.access, &app.provisioner).await?),
+            _ => Some(Caller::identify(&parts.headers, &app.access, &app.provisioner).await?),
         };
         let rights = if caller == Some(Caller::Operator) { Rights::Operator } else { Rights::Agent };
         if self.who == Who::Operator && rights != Rights::Operator {
             let why = format!("a workspace's token cannot {method} {path}; that takes the server's token");
             return Err(Failure::new(StatusCode::FORBIDDEN, why));
         }
+        let only_reads = caller.as_ref().is_some_and(Caller::only_reads);
+        if only_reads && self.who != Who::Reader {
+            let why = format!("a token with the scope `read` cannot {method} {path}; that takes the scope `agent`");
+            return Err(Failure::new(StatusCode::FORBIDDEN, why));
+        }
         let parameters = parameters?;
         let workspace = caller.as_ref().map(|caller| parameters.workspace(&app, caller)).transpose()?;
-        if self.method != Method::GET && parts.uri.query().is_some_and(|query| !query.is_empty()) {
+        if !self.takes_query && parts.uri.query().is_some_and(|query| !query.is_empty()) {
             return Err(Failure::invalid(format!("{method} {path} takes no query; leave out all from the `?`")));
         }
-        let call = Call { context: CallContext::new(rights, app.provisioner.owner()), app, workspace, parameters };
-        (self.handler)(call, http::Request::from_parts(parts, body)).await
+        let context = CallContext::new(rights, app.provisioner.owner());
+        let context = if only_reads { context.only_reading() } else { context };
+        let call = Call { app: app.clone(), context, caller: caller.clone(), workspace, parameters };
+        if self.needs_workspace() {
+            match call.workspace().lifecycle.refuse_to_create().await {
+                Err(error) if error.kind() == ErrorKind::NotFound && method == Method::DELETE => {
+                    return Ok(axum::Json(Removal { removed: false }).into_response());
+                }
+                outcome => outcome?,
+            }
+        }
+        let answering = (self.handler)(call, http::Request::from_parts(parts, body));
+        match &caller {
+            Some(caller) => lapse::guard(caller, &app.provisioner, answering).await,
+            None => answering.await,
+        }
+    }
+
+    /// Whether `create_on_use = false` keeps it from a workspace that does not exist.
+    fn needs_workspace(&self) -> bool {
+        let makes_or_destroys = self.path.ends_with("{id}") && matches!(self.method, Method::PUT | Method::DELETE);
+        self.who != Who::Anyone && self.path.contains("{id}") && !makes_or_destroys
     }
 }
 
@@ -93,6 +122,8 @@ impl Route {
 pub struct Call {
     pub app: Arc<App>,
     pub context: CallContext,
+    /// `None` on a route that is open to anyone.
+    pub(crate) caller: Option<Caller>,
     workspace: Option<WorkspaceId>,
     parameters: Parameters,
 }
@@ -116,6 +147,8 @@ impl Call {
     pub async fn receiving_workspace(&self) -> Answer<Workspace> {
         let workspace = self.workspace();
         if self.context.rights == Rights::Agent {
+            // The mark would otherwise bring back a workspace that was destroyed just now.
+            let _operation = workspace.lifecycle.operation(WakePolicy::AsNeeded).await?;
             workspace.lifecycle.mark_agent_files().await.map_err(napbox_base::Error::from)?;
         }
         Ok(workspace)

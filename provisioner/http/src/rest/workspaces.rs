@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use napbox_sandbox::WorkspaceState;
 use napbox_workspace::{CurrentSettings, WorkspaceFilter, WorkspacePage, WorkspaceSettings, WorkspaceStatus};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::input::{Json, Query};
 use super::output::{Removal, Reply, reply};
@@ -95,4 +95,33 @@ pub async fn destroy(call: Call, (): ()) -> Reply<Removal> {
     call.workspace().destroy().await?;
     call.app.mcp.end_sessions(call.id(), |_| true);
     reply(Removal { removed })
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct OwnerQuery {
+    /// Whose workspaces to destroy.
+    #[schemars(length(min = 1))]
+    owner: String,
+}
+
+/// The outcome of destroying an owner's workspaces.
+#[derive(Serialize, JsonSchema)]
+pub struct Destroyed {
+    /// False if the owner had none.
+    removed: bool,
+    /// Their ids.
+    workspaces: Vec<String>,
+}
+
+pub async fn destroy_by_owner(call: Call, Query(query): Query<OwnerQuery>) -> Reply<Destroyed> {
+    let outcome = call.app.provisioner.destroy_workspaces_of(&query.owner).await?;
+    outcome.destroyed.iter().for_each(|id| call.app.mcp.end_sessions(id, |_| true));
+    if let Some(first) = outcome.failures.first() {
+        let (gone, left) = (outcome.destroyed.len(), outcome.failures.len());
+        let why = format!("destroyed: {gone}, left: {left}, so repeat the request; the first failure: {first}");
+        return Err(first.kind().error(why).into());
+    }
+    let workspaces: Vec<_> = outcome.destroyed.iter().map(ToString::to_string).collect();
+    reply(Destroyed { removed: !workspaces.is_empty(), workspaces })
 }

@@ -5,3 +5,7 @@ ALTER TABLE workspaces ADD COLUMN delete_after_ms INTEGER;
 CREATE TABLE dropped_secrets (serial INTEGER PRIMARY KEY AUTOINCREMENT) STRICT;
 -- Format 1 kept no such note, so one may be due.
 INSERT INTO dropped_secrets SELECT NULL FROM workspaces LIMIT 1;
+
+-- In milliseconds since 1970. The tokens of format 1 never expire, and have an agent's rights.
+ALTER TABLE tokens ADD COLUMN expires_ms INTEGER;
+ALTER TABLE tokens ADD COLUMN only_reads INTEGER NOT NULL DEFAULT 0;

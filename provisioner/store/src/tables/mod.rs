@@ -8,7 +8,7 @@ pub mod remotes;
 pub mod retention;
 pub mod settings;
 pub mod skill_changes;
-mod tokens;
+pub mod tokens;
 mod uploads;
 pub mod workspaces;
 

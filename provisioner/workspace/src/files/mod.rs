@@ -1,5 +1,6 @@
 //! Moves files into and out of a workspace. Wakes the sandbox only for files that the host has no copy of.
 
+mod anywhere;
 mod offload;
 mod places;
 mod remote;
@@ -39,9 +40,7 @@ impl Files {
 
     pub async fn upload(&self, path: &str, content: impl AsyncRead) -> Result<FileInfo, Error> {
         let named = self.layout().await.parse(path)?;
-        if path.ends_with('/') {
-            return Err(ErrorKind::Invalid.error(format!("the path {path:?} ends in `/`; name a file")));
-        }
+        refuse_folder_name(path)?;
         let foreseen = named.clone();
         let staged =
             self.on_host(move |_, files| files.destination(&foreseen).and_then(|_| files.stage_file())).await?;
@@ -67,7 +66,7 @@ impl Files {
     }
 
     pub async fn download(&self, context: &CallContext, path: &str) -> Result<Download, Error> {
-        let located = self.prepare_to_read(context.wake, path).await?;
+        let located = self.prepare_to_read(context, path).await?;
         let staged = located.clone();
         let mut opened = self.operate(context.wake, move |_, files| files.open(&staged)).await;
         // A staged file is newer than the sandbox's copy, and a mirrored file has just been synced.
@@ -91,7 +90,7 @@ impl Files {
     }
 
     pub async fn list(&self, context: &CallContext, path: &str, query: FileQuery) -> Result<FileList, Error> {
-        let located = self.prepare_to_read(context.wake, path).await?;
+        let located = self.prepare_to_read(context, path).await?;
         if self.is_only_in_sandbox(&located).await {
             let (path, asked) = (located.clone(), query.clone());
             let listing = self.in_history(move |stored| stored.list(&path, &asked));
@@ -224,17 +223,25 @@ impl Files {
     }
 
     /// Parses `path`. If it is inside a skill, delivers that skill first, as for a command.
-    async fn prepare_to_read(&self, wake: WakePolicy, path: &str) -> Result<WorkspacePath, Error> {
+    async fn prepare_to_read(&self, context: &CallContext, path: &str) -> Result<WorkspacePath, Error> {
+        let wake = context.wake;
         let located = self.layout().await.parse(path)?;
         if located.is_in(SKILLS_FOLDER) || is_context_file(&self.site, &located) {
             self.lifecycle.interruptible(wake.into(), self.lifecycle.refresh_mirror(wake)).await??;
         }
-        if located.is_in(SKILLS_FOLDER) && located.path.iter().count() > 1 {
+        if located.is_in(SKILLS_FOLDER) && located.path.iter().count() > 1 && !context.only_reads {
             let _operation = self.lifecycle.operation(wake).await?;
             self.lifecycle.deliveries.deliver(&[&located.name()]).await?;
         }
         Ok(located)
     }
+}
+
+fn refuse_folder_name(path: &str) -> Result<(), Error> {
+    if path.ends_with('/') {
+        return Err(ErrorKind::Invalid.error(format!("the path {path:?} ends in `/`; name a file")));
+    }
+    Ok(())
 }
 
 fn is_context_file(site: &Site, located: &WorkspacePath) -> bool {

@@ -3,7 +3,7 @@
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use cap_std::ambient_authority;
@@ -17,6 +17,8 @@ use napbox_sandbox::protection::policy_of;
 use super::layout::{Area, WorkspacePath};
 use super::walk::open_folder;
 use super::{HostFiles, failure};
+
+const PROTECTED: &str = "a protected file is there, which programs on the host obey; see `unprotected`";
 
 impl HostFiles {
     /// Opens the root of the area that contains `located`.
@@ -100,10 +102,25 @@ impl HostFiles {
             return refuse(verb, located, "napbox's state, or a path in `read_only` or `hide`, is there");
         }
         if is_protected(&policy_of(&self.spec, ""), &path) {
-            let cause = "a protected file is there, which programs on the host obey; see `unprotected`";
-            return refuse(verb, located, cause);
+            return refuse(verb, located, PROTECTED);
         }
         Ok(())
+    }
+
+    /// Why the real `path`, outside the areas, must not be read or changed. The sandbox may see it at that host path.
+    pub fn objection_elsewhere(&self, path: &Path, is_change: bool) -> Result<Option<&'static str>> {
+        let view = self.view()?;
+        let shared = view.grants.iter().filter(|grant| grant.origin != Origin::System).map(|grant| &grant.source);
+        let workdir = PathBuf::from(self.layout.sandbox_path("".as_ref()));
+        Ok(if view.hidden.iter().any(|hidden| path.starts_with(hidden)) {
+            Some("a path in `hide` is there")
+        } else if !is_change {
+            None
+        } else if shared.chain(&view.hidden).chain([&view.state_dir, &workdir]).any(|top| top.starts_with(path)) {
+            Some("the workdir or a folder of the host is there; name what is in it")
+        } else {
+            is_protected(&policy_of(&self.spec, ""), path).then_some(PROTECTED)
+        })
     }
 
     /// The real paths beneath a writable `grant` that the sandbox cannot change either.

@@ -46,6 +46,13 @@ impl Layout {
 
     /// Validates and locates a path from a caller.
     pub fn parse(&self, text: &str) -> Result<WorkspacePath, Error> {
+        let why =
+            || format!("the path {text:?} is outside the workspace; start it at the workdir, as in `out/chart.png`");
+        self.parse_any(text)?.ok_or_else(|| ErrorKind::Invalid.error(why()))
+    }
+
+    /// Likewise, but gives `None` for a path outside the workdir and the project.
+    pub fn parse_any(&self, text: &str) -> Result<Option<WorkspacePath>, Error> {
         let refuse = |cause: &str| ErrorKind::Invalid.error(format!("the path {text:?} {cause}"));
         if text.len() > MAX_PATH_BYTES {
             let message = format!("a path of {} bytes is over the limit of {MAX_PATH_BYTES}", text.len());
@@ -57,8 +64,7 @@ impl Layout {
         if text.split('/').any(|name| name.len() > MAX_NAME_BYTES) {
             return Err(refuse(&format!("has a name of more than {MAX_NAME_BYTES} bytes; shorten it")));
         }
-        self.locate(text.as_ref())
-            .ok_or_else(|| refuse("is outside the workspace; start it at the workdir, as in `out/chart.png`"))
+        Ok(self.locate(text.as_ref()))
     }
 
     /// `path` is absolute or starts at the workdir. `None` if it is outside the workdir and the project.

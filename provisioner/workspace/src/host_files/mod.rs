@@ -56,6 +56,7 @@ impl HostFiles {
         if found.is_dir() {
             return Ok(None);
         }
+        walk::require(&found, walk::READ).map_err(failure("read", &located))?;
         let file = open_file(&folder, name, OFlags::RDONLY).map_err(failure("read", &located))?;
         Ok(Some((self.info(&located, &Metadata::from_file(&file)?), file)))
     }
@@ -76,12 +77,10 @@ impl HostFiles {
     pub fn destination(&self, located: &WorkspacePath) -> Result<WorkspacePath> {
         let located = self.resolve_parent(located)?;
         self.refuse_upload(&located)?;
-        match self.open_parent(&located, false) {
-            Ok((folder, name)) if folder.symlink_metadata(name).is_ok_and(|found| found.is_dir()) => {
-                Err(failure("write", &located)(io::ErrorKind::IsADirectory.into()))
-            }
-            _ => Ok(located),
+        if let Ok((folder, name)) = self.open_parent(&located, false) {
+            check_replaceable(&folder, name).map_err(failure("write", &located))?;
         }
+        Ok(located)
     }
 
     pub fn stage_file(&self) -> Result<File> {
@@ -105,7 +104,12 @@ impl HostFiles {
             self.spec.private_dir.exists().then(|| InstallLock::lock(&self.spec.private_dir, "uploads")).transpose()?;
         let _no_offload_meanwhile = if located.is_in(OWN_FOLDER) { Offloads::lock_if_any(self)? } else { None };
         let removed = self.open_parent(&located, false).and_then(|(folder, name)| {
-            walk::remove(&folder, name).and_then(|()| atomic::sync_folder(&folder)).map_err(failure("delete", &located))
+            let remove = || {
+                folder.symlink_metadata(name)?;
+                walk::require(&folder.dir_metadata()?, walk::WRITE)?;
+                walk::remove(&folder, name).and_then(|()| atomic::sync_folder(&folder))
+            };
+            remove().map_err(failure("delete", &located))
         });
         Ok(unless_missing(removed)?.map(|()| located))
     }
@@ -119,6 +123,16 @@ impl HostFiles {
             modified: found.modified().map_or(UNIX_EPOCH, |time| time.into_std()),
         }
     }
+}
+
+/// A rename asks nothing of the file that it replaces, so this does.
+fn check_replaceable(folder: &Dir, name: &OsStr) -> io::Result<()> {
+    match folder.symlink_metadata(name) {
+        Ok(found) if found.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),
+        Ok(found) if found.is_file() => walk::require(&found, walk::WRITE)?,
+        _ => {}
+    }
+    walk::require(&folder.dir_metadata()?, walk::WRITE)
 }
 
 /// The permission bits of the regular file `name`, if there is one.

@@ -19,7 +19,7 @@ const MAX_LIMIT: usize = 10_000;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct FileInfo {
-    /// From the workdir; absolute for a file of the project.
+    /// From the workdir; absolute for a file outside it.
     pub path: String,
     /// The path to give to the model: its tools and commands find the file there, wherever they start.
     pub sandbox_path: String,

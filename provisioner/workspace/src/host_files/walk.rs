@@ -5,12 +5,16 @@ use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use cap_std::fs::{Dir, Permissions, PermissionsExt};
+use cap_std::fs::{Dir, Metadata, Permissions, PermissionsExt};
 use napbox_base::{ErrorKind, empty_folder};
 use napbox_shared::{MAX_LINKS, atomic, disk};
 
 use super::layout::WorkspacePath;
 use super::{HostFiles, failure, unless_missing};
+
+pub const READ: u32 = 0o400;
+pub const WRITE: u32 = 0o200;
+const ENTER: u32 = 0o100;
 
 impl HostFiles {
     /// Resolves the symlinks in `located`. Its last components need not exist.
@@ -55,10 +59,21 @@ impl HostFiles {
     pub(super) fn open_parent<'a>(&self, located: &'a WorkspacePath, create: bool) -> Result<(Dir, &'a OsStr)> {
         let mut names = located.inner.iter();
         let last = names.next_back().unwrap_or(".".as_ref());
-        let step = |folder: Dir, name| if create { make_folder(&folder, name) } else { open_folder(&folder, name) };
+        let step = |folder: Dir, name| {
+            if create && folder.symlink_metadata(name).is_err() {
+                require(&folder.dir_metadata()?, WRITE)?;
+            }
+            let next = if create { make_folder(&folder, name) } else { open_folder(&folder, name) }?;
+            require(&next.dir_metadata()?, ENTER).map(|()| next)
+        };
         let folder = names.try_fold(self.open_top(located)?, step);
         Ok((folder.map_err(failure(if create { "write" } else { "reach" }, located))?, last))
     }
+}
+
+/// Holds napbox to the owner's permissions, as a command is held. The kernel would let root pass.
+pub fn require(found: &Metadata, right: u32) -> io::Result<()> {
+    if found.permissions().mode() & right == right { Ok(()) } else { Err(io::ErrorKind::PermissionDenied.into()) }
 }
 
 pub fn open_folder(parent: &Dir, name: &OsStr) -> io::Result<Dir> {

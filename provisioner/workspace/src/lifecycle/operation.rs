@@ -33,10 +33,18 @@ pub struct Operation {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Work,
+    /// Work that may make the workspace even under `create_on_use = false`.
+    Creating,
     /// Programs poll the status, which must not keep a sandbox awake.
     Status,
     /// Like `Status`, and not recorded as a use.
     Watching,
+}
+
+impl Purpose {
+    fn is_work(self) -> bool {
+        matches!(self, Self::Work | Self::Creating)
+    }
 }
 
 impl From<WakePolicy> for Purpose {
@@ -56,6 +64,22 @@ impl Lifecycle {
     /// Begins a use that a change (see `Gate`) waits for. Allowed during another use, but not under an [`Exclusive`].
     pub async fn operation(self: &Arc<Self>, wake: WakePolicy) -> Result<Operation, Error> {
         self.begin(self.site.gate.admit_operation().await, wake.into()).await
+    }
+
+    pub(crate) async fn creating_operation(self: &Arc<Self>) -> Result<Operation, Error> {
+        self.begin(self.site.gate.admit_operation().await, Purpose::Creating).await
+    }
+
+    /// Enforces `create_on_use = false`. Only under a pass or a claim does the answer outlast a destroy.
+    pub async fn refuse_to_create(&self) -> Result<(), Error> {
+        if self.site.host.creates_on_use.load(Ordering::Relaxed) || self.site.exists().await? {
+            return Ok(());
+        }
+        let id = self.site.id();
+        Err(ErrorKind::NotFound.error(format!(
+            "there is no workspace `{id}`, and `create_on_use` under [http] is false; make it with \
+             PUT /v1/workspaces/{id}"
+        )))
     }
 
     /// Runs `work`, which may take any time, as a use that a change interrupts. The caller holds no [`Operation`].
@@ -129,6 +153,9 @@ impl Lifecycle {
         if purpose == Purpose::Watching {
             return Ok(operation());
         }
+        if purpose != Purpose::Creating {
+            self.refuse_to_create().await?;
+        }
         let mut record = site.store().record().await;
         match record {
             Ok(None) if site.host.owner == Owner::Tenant => self.refuse_one_too_many().await?,
@@ -140,7 +167,7 @@ impl Lifecycle {
             Box::pin(self.finish_erasure()).await?;
             record = site.store().record().await;
         }
-        if purpose == Purpose::Work {
+        if purpose.is_work() {
             self.checkpoints.finish_reverting().await;
         }
         // Not fatal: work that needs the database reports its own error, and other work can continue.
@@ -190,7 +217,7 @@ impl Lifecycle {
 
 impl Drop for Operation {
     fn drop(&mut self) {
-        if self.purpose == Purpose::Work {
+        if self.purpose.is_work() {
             self.lifecycle.restart_idle_clock();
         }
         if let Some(workspace) = self.workspace.as_ref().filter(|workspace| workspace.must_stay_in_memory()) {

@@ -16,7 +16,6 @@ use napbox_shared::without_dots;
 use napbox_skills::catalogue::{self, Catalogue};
 use napbox_skills::{SkillInfo, View};
 
-use crate::lifecycle::Purpose;
 use crate::{CallContext, Files, Lifecycle, Site, WakePolicy, introduction};
 
 /// The catalogue's bytes for an MCP client, which may cut each text near 2 KB.
@@ -40,7 +39,11 @@ impl Skills {
     }
 
     pub async fn list(&self) -> Result<Vec<SkillInfo>, Error> {
-        Ok(self.lifecycle.interruptible(Purpose::Work, self.read(|skills| skills.infos())).await??)
+        self.list_as(WakePolicy::AsNeeded).await
+    }
+
+    pub async fn list_as(&self, wake: WakePolicy) -> Result<Vec<SkillInfo>, Error> {
+        Ok(self.lifecycle.interruptible(wake.into(), self.read_as(wake, |skills| skills.infos())).await??)
     }
 
     /// Runs `work` on the skills as they are now, on a thread that may block.

@@ -1,5 +1,6 @@
 //! `Workspace`, a thin facade over its parts, and the provisioner that hands out workspaces.
 
+mod exec;
 mod fork;
 mod idle;
 mod listing;
@@ -25,8 +26,9 @@ use crate::servers::Servers;
 use crate::skills::Skills;
 use crate::{
     CallContext, CallRecord, CurrentSettings, EventGuard, EventKind, Files, History, Lifecycle, Rights, Site,
-    WakePolicy, WorkspaceSettings,
+    WorkspaceSettings,
 };
+pub use exec::ExecEvent;
 pub use fork::ForkOptions;
 pub use listing::{WorkspaceFilter, WorkspacePage, WorkspaceSummary};
 pub use provisioner::Provisioner;
@@ -123,6 +125,7 @@ impl Workspace {
             Rights::Operator => (Erasure::Reset, "operator"),
         };
         let exclusive = self.lifecycle.finish_erasure_under(self.lock_exclusively("reset").await?).await?;
+        self.lifecycle.refuse_to_create().await?;
         EventGuard::begin(&self.site, EventKind::Reset, author).finish(true);
         self.erase(erasure, exclusive).await
     }
@@ -134,7 +137,7 @@ impl Workspace {
     }
 
     pub async fn configure(&self, settings: WorkspaceSettings) -> Result<(), Error> {
-        let _operation = self.lifecycle.operation(WakePolicy::AsNeeded).await?;
+        let _operation = self.lifecycle.creating_operation().await?;
         self.servers.change_settings(|_, record| settings.apply_to(record)).await
     }
 

@@ -7,7 +7,7 @@ use futures::future::join_all;
 use napbox_base::Error;
 use napbox_config::Config;
 use napbox_shared::WorkspaceId;
-use napbox_store::{Erasure, Store};
+use napbox_store::Store;
 
 use super::registry::Registry;
 use super::{Extension, Workspace};
@@ -41,11 +41,7 @@ impl Provisioner {
 
     pub async fn find_workspace(&self, id: WorkspaceId) -> Result<Option<Workspace>, Error> {
         let workspace = self.workspace(id);
-        let exists = match workspace.store().record().await? {
-            Some(record) => record.erasure != Some(Erasure::Destroy),
-            None => workspace.site.folders().workdir.exists(),
-        };
-        Ok(exists.then_some(workspace))
+        Ok(workspace.site.exists().await?.then_some(workspace))
     }
 
     pub fn held_workspaces(&self) -> Vec<Workspace> {

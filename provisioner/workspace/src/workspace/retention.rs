@@ -1,9 +1,10 @@
-//! Destroys the workspaces that nobody uses any more, and clears up after crashes.
+//! Destroys the workspaces that nobody uses any more or that one owner has, and clears up after crashes.
 
 use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures::{StreamExt, stream};
 use napbox_base::{
     Error, ErrorKind, WORKSPACES_FOLDER, block_on, blocking, folder_names, remove_if_present, remove_tree,
 };
@@ -13,12 +14,14 @@ use napbox_store::Unused;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
-use super::{Provisioner, Workspace};
+use super::{Provisioner, Workspace, WorkspaceFilter};
 
+/// Each may wait for its calls and its backend.
+const DESTROYED_AT_ONCE: usize = 8;
 const SHORTEST_SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 
-/// What `Provisioner::prune` did.
+/// What `Provisioner::prune` or `destroy_workspaces_of` did.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Pruned {
@@ -45,6 +48,27 @@ impl Provisioner {
         }
         self.host().collector.run_if_due().await;
         Ok(pruned)
+    }
+
+    pub async fn destroy_workspaces_of(&self, owner: &str) -> Result<Pruned, Error> {
+        if owner.is_empty() {
+            return Err(ErrorKind::Invalid.error("`owner` is empty; name the owner whose workspaces are to go"));
+        }
+        let mut pruned = Pruned::default();
+        let mut filter = WorkspaceFilter { owner: Some(owner.into()), ..WorkspaceFilter::default() };
+        loop {
+            let page = self.list_workspaces(filter.clone()).await?;
+            let listed = page.workspaces.into_iter().map(|listed| self.workspace(listed.id));
+            let destroying: Vec<_> = listed.map(|workspace| destroy_if_owned(workspace, owner)).collect();
+            for outcome in stream::iter(destroying).buffered(DESTROYED_AT_ONCE).collect::<Vec<_>>().await {
+                match outcome {
+                    Ok(destroyed) => pruned.destroyed.extend(destroyed),
+                    Err(error) => pruned.failures.push(error),
+                }
+            }
+            let Some(next) = page.next else { return Ok(pruned) };
+            filter.after = Some(next);
+        }
     }
 
     /// Prunes periodically, if `delete_after` is set.
@@ -76,6 +100,14 @@ impl Provisioner {
 fn is_abandoned_trial(name: &str) -> bool {
     let process = name.strip_prefix("doctor-").and_then(|id| id.parse::<i32>().ok()).filter(|id| *id > 0);
     process.and_then(Pid::from_raw).is_some_and(|process| test_kill_process(process) == Err(Errno::SRCH))
+}
+
+/// It may have changed hands since it was listed.
+async fn destroy_if_owned(workspace: Workspace, owner: &str) -> Result<Option<WorkspaceId>, Error> {
+    if workspace.store().settings().await?.owner.as_deref() != Some(owner) {
+        return Ok(None);
+    }
+    workspace.destroy().await.map(|()| Some(workspace.id().clone()))
 }
 
 /// Returns whether the workspace was destroyed as `unused`. Finishes any unfinished erasure either way.

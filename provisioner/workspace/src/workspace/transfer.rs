@@ -50,6 +50,7 @@ impl Workspace {
         let unpacking = read_blocking(archive, move |input| export::unpack(input, &state_dir, filter));
         let staging = unpacking.await.context("cannot import the archive")?;
         let exclusive = self.lifecycle.finish_erasure_under(self.lock_exclusively("replace").await?).await?;
+        self.lifecycle.refuse_to_create().await?;
         let folders = self.site.folders();
         let moving = blocking(move || {
             let incoming = folders.root.join(export::INCOMING);
