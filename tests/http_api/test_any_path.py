@@ -33,6 +33,18 @@ def test_files_outside_the_workdir_go_both_ways(chat):
     assert chat.download("/usr/bin/env").startswith(b"\x7fELF")
 
 
+def test_the_root_can_be_listed(http):
+    require_backend("bubblewrap")
+    listed = Api(http("--backend", "bubblewrap"))["chat"]("GET", "files//")
+    assert "/usr" in [entry["path"] for entry in listed["entries"]]
+
+
+def test_a_token_that_only_reads_gets_nothing_of_the_home(chat):
+    home = chat.sh("cd; echo hunter2 > .netrc; pwd -P").strip()
+    reader = chat.with_own_token(scope="read")
+    assert reader.refusal("GET", f"files/{home}/.netrc")[0] == reader.refusal("GET", f"files/{home}")[0] == 403
+
+
 @pytest.mark.parametrize("where", ["workdir", "temporary"])
 def test_a_mode_that_stops_a_command_stops_a_transfer(chat, where):
     top = temporary(chat) if where == "temporary" else chat.sh("pwd").strip()

@@ -7,6 +7,7 @@ def test_each_failure_has_a_code_and_a_message(http):
     api = Api(http(config="workspace.max_upload_size = 9"))
     chat, agent = api["chat"], api["chat"].with_own_token()
     chat("PUT", "files/folder/a", content=b"")
+    cannot_wake = Api(http(config="sandbox.setup = ['false']"))["broken"]
     for code, response in [
         ("invalid", chat.send("PUT", content=b"[")),
         ("unauthorized", Api(api.server, "wrong")["chat"].send("GET")),
@@ -19,7 +20,7 @@ def test_each_failure_has_a_code_and_a_message(http):
         ("conflict", chat.send("PUT", "files/folder", content=b"")),
         ("too_large", chat.send("PUT", "files/a", content=bytes(10))),
         ("unsupported_media_type", chat.send("PUT", "files/a", content=b"a", headers={"Content-Encoding": "gzip"})),
-        ("unavailable", api["chat"].with_own_token(scope="read").send("GET", "files//tmp")),
+        ("unavailable", cannot_wake.send("POST", "exec", json={"command": "true"})),
     ]:
         assert response.json()["error"].keys() == {"code", "message"} and response.json()["error"]["code"] == code
 

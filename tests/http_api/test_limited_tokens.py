@@ -32,7 +32,7 @@ def test_a_read_token_changes_nothing_and_wakes_nothing(http, machine):
                 allowed |= {operation["operationId"]} if is_allowed else set()
     assert allowed == FOR_A_READER and reader.download("1") == b"shown" and reader.names("skills") == ["own"]
     assert reader.refusal("GET", "files/skills/own/SKILL.md")[0] == 404
-    assert reader.refusal("GET", "files//etc/passwd")[0] == 503
+    assert reader.refusal("GET", "files//etc/passwd")[0] == 403
     for method in ("POST", "GET", "DELETE"):
         status, message = reader.mcp.send(method, {}).refusal()
         assert status == 403 and "scope" in message

@@ -53,7 +53,7 @@ def test_variables_last_and_the_last_expression_is_shown(box, project):
     assert run(box, "x = 20\ndef double(n): return 2 * n").text == "[no output]"
     assert run(box, "double(x) + 2").text == "42"
     assert run(box, "print('é', end=''); 'a' + str(_)").text == "é\n[value]\n'a42'"
-    assert value(box, "x;") is None
+    assert value(box, "x;") is None and value(box, "x;  # quiet") is None and value(box, "1  # note;") == "1"
     assert value(box, "import mine; mine.ANSWER, __name__") == "(42, '__main__')"
     assert value(box, "import inspect; inspect.getsource(double)") == repr("def double(n): return 2 * n\n")
     assert value(box, "class Odd:\n  def __repr__(self): return '\\ud800'\nOdd()") == "\\ud800"
@@ -121,6 +121,7 @@ def test_an_end_between_calls_is_told_once(box):
 @pytest.mark.parametrize("code", [FOREVER, "while True: pass", "os.system('sleep 970')", "await asyncio.sleep(900)"])
 def test_a_timeout_interrupts_and_keeps_the_variables(box, code):
     run(box, "import asyncio, os, subprocess; x = 1; own = subprocess.Popen(['sleep', '969'], start_new_session=True)")
+    run(box, "await asyncio.sleep(0)")
     result = run(box, code, timeout_ms=200)
     assert result.data["timed_out"] and "the variables are kept" in result.text and "napbox" not in result.text
     wait_until(lambda: not is_running(box, "sleep 970"), "the child to end")

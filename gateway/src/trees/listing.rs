@@ -28,7 +28,10 @@ pub fn list(path: &Path, list: &List, stop: &Stop) -> Result<Listing> {
     // Files are stamped by this clock, which lags the precise one.
     let now = clock_gettime(ClockId::RealtimeCoarse);
     let mut listing = Listing { entries: BTreeMap::new(), incomplete: false, as_of: time(now.tv_sec, now.tv_nsec) };
-    let (parent, name) = open_parent(path)?;
+    let (parent, name) = match path.parent() {
+        Some(_) => open_parent(path)?,
+        None => (std::fs::File::open(path)?, ".".as_ref()),
+    };
     let walked = walk(&parent, name, &mut { LIMITS }, &mut |found| {
         stop.check()?;
         let Some(inner) = found.path.to_str() else {

@@ -50,6 +50,7 @@ impl Files {
         if !self.is_elsewhere(path).await? {
             return self.download(context, path).await;
         }
+        refuse_reader(context, path)?;
         match self.reach("read", path, Access::Read(context.wake), |awake, path| self.load(awake, path)).await? {
             Reached::Done(download) => Ok(download),
             Reached::Inside(path) => self.download(context, &path).await,
@@ -60,6 +61,7 @@ impl Files {
         if !self.is_elsewhere(path).await? {
             return self.list(context, path, query).await;
         }
+        refuse_reader(context, path)?;
         match self.reach("list", path, Access::Read(context.wake), |awake, path| list(awake, path, &query)).await? {
             Reached::Done(list) => Ok(list),
             Reached::Inside(path) => self.list(context, &path, query).await,
@@ -110,7 +112,7 @@ impl Files {
             let outcome = work(awake, text).await;
             if is_change {
                 self.lifecycle.protected.check().await;
-                self.lifecycle.checkpoints.catch_up().await;
+                self.lifecycle.checkpoints.record_now().await;
             }
             outcome.map(Reached::Done)
         };
@@ -151,6 +153,12 @@ impl Files {
     }
 }
 
+/// Such a caller can run no command, so it must not get all that a command could read, such as the keys in the home.
+fn refuse_reader(context: &CallContext, path: &str) -> Result<(), Error> {
+    let why = || format!("a token with the scope `read` reaches only the workdir and the project, and not {path:?}");
+    if context.only_reads { Err(ErrorKind::Forbidden.error(why())) } else { Ok(()) }
+}
+
 /// These would show the gateway's own process, and not a command's.
 fn refuse_system_path(path: &Path) -> Result<()> {
     if path.starts_with("/proc") || (path.starts_with("/dev") && !path.starts_with("/dev/shm")) {
@@ -162,7 +170,7 @@ fn refuse_system_path(path: &Path) -> Result<()> {
 fn with_kind(error: anyhow::Error) -> anyhow::Error {
     let in_stream = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
     if error.is::<Failure>() || in_stream.is_some_and(|cause| cause.is::<Failure>()) {
-        ErrorKind::Conflict.error(format!("the sandbox cannot either: {error:#}")).into()
+        ErrorKind::Conflict.error(format!("the sandbox refused: {error:#}")).into()
     } else if error.chain().any(is_closed_link) {
         ErrorKind::Unavailable.error("the sandbox has just ended; try again").into()
     } else {

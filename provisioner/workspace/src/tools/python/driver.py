@@ -18,6 +18,7 @@ import signal
 import site
 import subprocess
 import sys
+import tokenize
 import traceback
 import types
 from typing import Any
@@ -162,6 +163,15 @@ def shown(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+def ends_with_semicolon(source: str) -> bool:
+    """Comments do not count."""
+    if ";" not in source:
+        return False
+    tokens = tokenize.generate_tokens(io.StringIO(source, None).readline)
+    words = [token.string for token in tokens if token.string.strip() and token.type != tokenize.COMMENT]
+    return words[-1:] == [";"]
+
+
 def format_error(error: BaseException) -> str:
     """The traceback from the code's first frame on, without the driver's."""
     whole = traceback.TracebackException.from_exception(error)
@@ -264,7 +274,7 @@ class Session:
         expression = compile(ast.Expression(last.value), name, "eval", TOP_LEVEL_AWAIT) if last else None
         self.evaluate(statements)
         value = self.evaluate(expression) if expression else None
-        if value is not None and not source.rstrip().endswith(";"):
+        if value is not None and not ends_with_semicolon(source):
             vars(builtins)["_"] = value
             self.images.add(value)
             answer["value"] = shown(repr(value))
