@@ -157,8 +157,8 @@ def test_it_is_a_call_like_any_other(http, machine):
     chat("POST", f"checkpoints/{made['checkpoint']}/undo")
     run(chat, "echo {} > .vscode/tasks.json; false")
     assert not (app.parent / "copy").exists() and not (app / "tasks.json").exists()
-    timeline = chat.api.client.get("/dashboard/workspaces/chat?tab=timeline")
-    assert '"subject":"exec"' in timeline.text
+    timeline = "/dashboard/workspaces/chat?tab=timeline"
+    wait_until(lambda: '"subject":"exec"' in chat.api.client.get(timeline).text, "the batch of events")
     wait_until(lambda: '"failed"' in log.read_text(), "the audit log")
     assert "tee copy" in log.read_text() and "hunter2" not in log.read_text()
 
