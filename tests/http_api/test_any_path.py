@@ -35,8 +35,9 @@ def test_files_outside_the_workdir_go_both_ways(chat):
 
 def test_the_root_can_be_listed(http):
     require_backend("bubblewrap")
-    listed = Api(http("--backend", "bubblewrap"))["chat"]("GET", "files//")
-    assert "/usr" in [entry["path"] for entry in listed["entries"]]
+    chat = Api(http("--backend", "bubblewrap"))["chat"]
+    chat("PUT")
+    assert "/usr" in [entry["path"] for entry in chat("GET", "files//")["entries"]]
 
 
 def test_a_token_that_only_reads_gets_nothing_of_the_home(chat):
