@@ -1,6 +1,9 @@
 """`napbox workspace list`, `status`, `reset`, `destroy` and `prune`, and `delete_after`."""
 
+import fcntl
 import json
+import threading
+from contextlib import ExitStack
 
 import pytest
 
@@ -146,6 +149,29 @@ def test_it_is_refused_while_another_process_is_awake(workspace, cli, http, verb
     there("POST", "close")
     workspace(verb)
     assert there.names("skills") == [] and there.sh("ls skills 2>/dev/null; echo works") == "works\n"
+
+
+def test_the_other_process_is_found_while_programs_take_and_release_locks(http, tmp_path):
+    here, there = Api(http())["test"], Api(http())["test"]
+    sandboxes = [side("POST", "initialize")["sandbox_id"] for side in (here, there)]
+    done = threading.Event()
+
+    def churn(files):
+        while not done.is_set():
+            for operation in (fcntl.LOCK_SH, fcntl.LOCK_UN):
+                for file in files:
+                    fcntl.flock(file, operation)
+
+    with ExitStack() as stack:
+        files = [stack.enter_context((tmp_path / f"{number}.lock").open("w")) for number in range(300)]
+        churning = threading.Thread(target=churn, args=[files])
+        churning.start()
+        stack.callback(churning.join)
+        stack.callback(done.set)
+        for _ in range(6):
+            status, message = here.refusal("POST", "reset")
+            assert status == 409 and f"(pid {there.api.server.pid})" in message
+    assert [side("GET")["sandbox_id"] for side in (here, there)] == sandboxes
 
 
 def test_a_killed_process_holds_nothing_up(workspace, serve):

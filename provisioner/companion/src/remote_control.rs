@@ -119,7 +119,7 @@ pub async fn command(workspace: &Workspace, command: Command) -> Result<()> {
         }
     }
     match (command, processes.last()) {
-        (Command::Sleep, _) => match locks::awake_elsewhere(&workspace.site.folders().root).first() {
+        (Command::Sleep, _) => match locks::awake_elsewhere(&workspace.site.folders().root) {
             None => Ok(()),
             Some(process) => Err(conflict(format!(
                 "another napbox process (pid {process}) has `{}` awake; close it there, or give a stdio server the \

@@ -132,8 +132,7 @@ impl Site {
     }
 
     pub(crate) fn refusal_while_awake(&self, verb: &str) -> Error {
-        let processes: Vec<_> = locks::awake_elsewhere(&self.folders().root).iter().map(u32::to_string).collect();
-        let named = if processes.is_empty() { String::new() } else { format!(" (pid {})", processes.join(", ")) };
+        let named = locks::awake_elsewhere(&self.folders().root).map(|pid| format!(" (pid {pid})")).unwrap_or_default();
         ErrorKind::Conflict.error(format!(
             "cannot {verb} the workspace `{}`: another napbox process{named} has it awake; close it there, or wait \
              until it falls asleep",

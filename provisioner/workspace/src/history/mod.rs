@@ -183,7 +183,7 @@ impl History {
             let mut reversal =
                 outcome.await.map_err(|error| if has_ended_processes { error.context(ended) } else { error })?;
             reversal.message = format!("{}\n{ended}", reversal.message).trim_end().into();
-            if ends_processes && !locks::awake_elsewhere(&self.site.folders().root).is_empty() {
+            if ends_processes && locks::awake_elsewhere(&self.site.folders().root).is_some() {
                 reversal.message +=
                     "\nAnother napbox process has a sandbox awake here. Its jobs, if it has any, go on.";
             }

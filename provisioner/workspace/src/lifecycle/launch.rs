@@ -91,7 +91,7 @@ impl Lifecycle {
         if occupant != Occupant::Agent
             || has_woken
             || self.site.store().remote().await?.is_some()
-            || !locks::awake_elsewhere(&self.site.folders().root).is_empty()
+            || locks::awake_elsewhere(&self.site.folders().root).is_some()
         {
             return Ok(None);
         }

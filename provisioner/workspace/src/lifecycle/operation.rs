@@ -111,7 +111,7 @@ impl Lifecycle {
         let root = self.site.folders().root;
         // Check other processes first, so that a refused change does not interrupt this process's work.
         let began = Instant::now();
-        while !locks::awake_elsewhere(&root).is_empty() {
+        while locks::awake_elsewhere(&root).is_some() {
             if began.elapsed() > locks::RELEASE_TIMEOUT {
                 return Err(self.site.refusal_while_awake(verb));
             }

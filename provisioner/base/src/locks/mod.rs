@@ -1,5 +1,17 @@
 //! File locks that coordinate the processes that use one workspace. A lock is released when its process exits.
 
+#[cfg(target_os = "linux")]
+mod signature;
+/// Elsewhere a lock on a range would collide with `flock`.
+#[cfg(not(target_os = "linux"))]
+mod signature {
+    pub fn add(_: &std::fs::File) {}
+    pub fn remove(_: &std::fs::File) {}
+    pub fn find_other(_: &std::fs::File) -> Option<u32> {
+        None
+    }
+}
+
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -7,7 +19,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rustix::fs::{major, minor};
 
 use crate::disk::create_private_dir;
 
@@ -40,7 +51,7 @@ impl Lock {
         let path = root.join(name);
         loop {
             let created = create_private_dir(root);
-            let file = match File::options().append(true).create(true).mode(0o600).open(&path) {
+            let file = match File::options().read(true).append(true).create(true).mode(0o600).open(&path) {
                 // The exclusive holder has just removed the folder.
                 Err(error) if error.kind() == io::ErrorKind::NotFound && created.is_ok() => continue,
                 Err(error) => {
@@ -55,6 +66,9 @@ impl Lock {
             let inode = file.metadata()?.ino();
             if fs::metadata(&path).is_ok_and(|present| present.ino() == inode) {
                 let owned_root = (name == AWAKE && mode == Mode::Exclusive).then(|| root.to_owned());
+                if mode == Mode::Shared {
+                    signature::add(&file);
+                }
                 return Ok(Some(Self { file, owned_root }));
             }
         }
@@ -79,6 +93,7 @@ impl Drop for Lock {
             fs::remove_file(root.join(AWAKE)).and_then(|()| fs::remove_dir(root)).ok();
         }
         // Closing is not enough: a child between fork and exec has a copy of the descriptor.
+        signature::remove(&self.file);
         self.file.unlock().ok();
     }
 }
@@ -92,14 +107,7 @@ pub fn is_awake(root: &Path) -> bool {
     })
 }
 
-/// The pids of other processes that have the workspace awake, according to `/proc/locks`.
-pub fn awake_elsewhere(root: &Path) -> Vec<u32> {
-    let Some(file) = fs::metadata(root.join(AWAKE)).ok().filter(|_| is_awake(root)) else { return Vec::new() };
-    let identity = format!("{:02x}:{:02x}:{}", major(file.dev() as _), minor(file.dev() as _), file.ino());
-    let holder = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [_, "FLOCK", _, "READ", process, locked, ..] if locked == identity => process.parse().ok(),
-        _ => None,
-    };
-    let locks = fs::read_to_string("/proc/locks").unwrap_or_default();
-    locks.lines().filter_map(holder).filter(|process| *process != std::process::id()).collect()
+/// The pid of another process that has the workspace awake. Only Linux tells.
+pub fn awake_elsewhere(root: &Path) -> Option<u32> {
+    signature::find_other(&File::open(root.join(AWAKE)).ok()?)
 }
