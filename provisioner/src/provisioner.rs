@@ -46,6 +46,16 @@ impl Provisioner {
         self.0.destroy_workspaces_of(owner).await
     }
 
+    /// Builds the environment of `extra_pip` and `prepare` unless it is there, so that no first command waits for it.
+    pub async fn prepare(&self) -> Result<(), Error> {
+        self.0.prepare(false, Default::default()).await.map(drop)
+    }
+
+    /// Builds that environment anew. Each workspace gets the new one when it next wakes.
+    pub async fn prepare_again(&self) -> Result<(), Error> {
+        self.0.prepare(true, Default::default()).await.map(drop)
+    }
+
     /// Begins to keep `pool.size` sandboxes ready for new workspaces, until [`shutdown`](Self::shutdown).
     pub fn fill_pool(&self) {
         self.0.host().spares.fill();

@@ -18,6 +18,7 @@ import core
 import downloads
 import memory
 import peers
+import prepared
 import protection
 import python_session
 import relaying
@@ -30,7 +31,19 @@ from report import PEERS
 from turns import seconds
 
 WITH_PEERS = ["start", "commands", "skills", "memory", "relay", "http", "history"]
-ALONE = ["search", "protection", "proxy", "projects", "python", "tenfold", "sleepers", "docker", "conversations"]
+ALONE = [
+    "search",
+    "protection",
+    "proxy",
+    "projects",
+    "python",
+    "prepared",
+    "tenfold",
+    "sleepers",
+    "docker",
+    "docker-prepared",
+    "conversations",
+]
 PARTS = [*WITH_PEERS, *ALONE]
 # Each size: its default, its value with --quick, and its help.
 SIZES = {
@@ -94,6 +107,8 @@ def run_parts(bench: Bench, options: argparse.Namespace) -> None:
             "history": lambda: checkpoints.history(bench, options.source_files, options.fork_megabytes),
             "projects": lambda: workbench.projects(bench, options.project_files),
             "python": lambda: python_session.second_turn(bench),
+            "prepared": lambda: prepared.on_bubblewrap(bench),
+            "docker-prepared": lambda: with_docker(prepared.on_docker),
             "tenfold": lambda: tenfold.tenfold(bench),
             "sleepers": lambda: sleepers.sleepers(bench, options.sleepers),
             "docker": lambda: with_docker(containers.on_docker),

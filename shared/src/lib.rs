@@ -12,6 +12,7 @@ pub mod link;
 pub mod mcp;
 mod names;
 mod paths;
+pub mod prepared;
 pub mod protocol;
 mod signals;
 mod tail;

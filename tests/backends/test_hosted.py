@@ -76,10 +76,11 @@ def test_a_create_that_fills_the_quota_unseen_can_still_be_destroyed(site, cli):
 
 
 @on("e2b")
-def test_pip_gets_no_network_once_an_agent_could_have_changed_the_system(site, cli):
-    assert cli("exec", "--", "true", config=site.config()).returncode == 0
-    sandbox = {"extra_pip": ["./no-such-package"], "setup_network": "open"}
-    assert "an agent has worked" in failure(cli, site.config(sandbox=sandbox))
+def test_an_environment_is_not_prepared_where_an_agent_could_have_changed_the_system(site, cli):
+    assert cli("exec", "--", "sh", "-c", "touch ~/../planted", config=site.config()).returncode == 0
+    config = site.config(sandbox={"prepare": ["test ! -e ~/../planted && echo clean > made"], "setup_network": "open"})
+    assert cli("exec", "--", "sh", "-c", "cat made ~/../planted", config=config).stdout == "clean\n"
+    assert len(site.kept()) == 1
 
 
 @on(*VENDORS)

@@ -59,8 +59,8 @@ def test_prune_sweeps_the_folder_of_one_that_was_interrupted_and_spares_one_that
     env = machine.environment({"PATH": f"{stalling.parent}:{os.environ['PATH']}"})
     with subprocess.Popen(machine.command("doctor"), env=env, stdout=subprocess.DEVNULL) as doctor:
         try:
-            folder = machine.state_dir / f"doctor-{doctor.pid}"
-            wait_until(folder.exists, "the trial to begin")
+            wait_until(lambda: any(machine.state_dir.glob("spares/*")), "the trial to begin")
+            (folder,) = machine.state_dir.glob("spares/*")
             assert cli("workspace", "prune").returncode == 0 and folder.exists()
         finally:
             doctor.send_signal(ending)

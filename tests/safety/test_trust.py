@@ -287,6 +287,18 @@ def test_an_approval_is_for_what_was_shown(user, before, after):
     assert len(user.waiting()) == 1 and shown not in user.waiting()
 
 
+@pytest.mark.parametrize(
+    "setting", ['prepare = ["x"]', 'setup = ["x"]', 'extra_pip = ["x"]', 'env = { BASH_ENV = "x" }']
+)
+def test_what_would_run_with_the_setups_open_network_waits(user, setting):
+    user.run("init")
+    user.edit("[sandbox]", '[sandbox]\nsetup_network = "open"')
+    assert user.run("approve", *OWN).returncode == 0
+    user.edit("[sandbox]", f"[sandbox]\n{setting}")
+    [description] = user.waiting().values()
+    assert setting.split()[0] in description and user.serve().sh("echo ${BASH_ENV:-off}") == "off\n"
+
+
 def test_the_agent_can_neither_take_a_limit_out_nor_put_back_what_the_user_took_out(user):
     require_backend("bubblewrap")
     write_file(user.path / ".env", "hunter2")

@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 from harness import require, wait_until, write_skill
-from harness.archives import Entry, write_zip
 from harness.rest import Api
 from harness.servers import SYSTEM_PYTHON, mcp_config
+from harness.wheels import write_wheel
 
 
 def configured(*setup, **keys):
@@ -131,19 +131,6 @@ def test_a_setup_with_a_network_never_runs_beside_an_agent(serve, cli):
     assert refused.returncode == 1 and "has it awake" in refused.stderr
     box.close()
     assert output(cli, config, "ls log") == "log\n"
-
-
-def write_wheel(folder, name):
-    """A package with a program of its name."""
-    info = f"{name}-1.0.dist-info"
-    files = {
-        f"{name}.py": f"def main():\n    print('{name} ran')\n",
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n",
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
-    }
-    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
-    write_zip(folder / f"{name}-1.0-py3-none-any.whl", [Entry(*file) for file in files.items()])
 
 
 def test_extra_pip_installs_into_a_venv_on_the_path_before_the_commands(cli, serve, tmp_path):

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use ignore::{DirEntry, WalkBuilder, WalkState};
+use napbox_shared::prepared;
 use napbox_shared::protocol::search::Scope;
 use parking_lot::Mutex;
 
@@ -104,6 +105,7 @@ fn is_folder(entry: &DirEntry) -> bool {
 }
 
 fn is_ordinary(entry: &DirEntry) -> bool {
-    !VERSION_CONTROL_FOLDERS.iter().any(|name| entry.file_name() == *name)
+    !VERSION_CONTROL_FOLDERS.iter().chain(&[prepared::VENV]).any(|name| entry.file_name() == *name)
+        && !(entry.path_is_symlink() && prepared::is_link(entry.path()))
         && !KERNEL_FOLDERS.iter().any(|path| entry.path().as_os_str() == *path)
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
+use napbox_shared::prepared;
 use napbox_shared::protocol::trees::{FileStat, List, Listing};
 use napbox_shared::tree::{Limits, open_parent, walk};
 use rustix::fs::{FileType, Stat};
@@ -47,7 +48,8 @@ pub fn list(path: &Path, list: &List, stop: &Stop) -> Result<Listing> {
             return Ok(can_enter);
         }
         let is_recent = list.since.is_none_or(|since| time(found.stat.st_ctime, found.stat.st_ctime_nsec) >= since);
-        if is_recent && list.after.as_deref().is_none_or(|after| inner > after) {
+        let is_prepared = || list.since.is_some() && found.kind().is_symlink() && prepared::is_link(&path.join(inner));
+        if is_recent && !is_prepared() && list.after.as_deref().is_none_or(|after| inner > after) {
             listing.entries.insert(inner.into(), entry_of(&found.stat));
             if listing.entries.len() > list.limit {
                 listing.entries.pop_last();

@@ -3,6 +3,7 @@
 mod digests;
 mod extract;
 mod listing;
+mod prepared;
 mod single;
 mod unpack;
 
@@ -15,7 +16,7 @@ use anyhow::Context;
 use napbox_shared::journal::QUOTA_FOLDER;
 use napbox_shared::link::{Channel, LinkError};
 use napbox_shared::protocol::Settings;
-use napbox_shared::protocol::trees::{TOP, TreeRequest};
+use napbox_shared::protocol::trees::{LinkPrepared, TOP, TreeRequest};
 use napbox_shared::task;
 use napbox_shared::tracking;
 use napbox_shared::tree::{Limits, Packer, open_parent};
@@ -83,6 +84,15 @@ pub async fn answer(
         TreeRequest::List(list) => {
             let path = resolve(&list.path);
             reply(channel, blocking::run(move |stop| listing::list(&followed(&path), &list, stop))).await
+        }
+        TreeRequest::LinkPrepared(LinkPrepared { environment, workdir, except }) => {
+            let home = resolve("~");
+            let linking = move |_: &_| {
+                let shared = |name| environment.as_ref().map(|folder| Path::new(folder).join(name));
+                let in_workdir = prepared::link(shared("workdir").as_deref(), workdir.as_ref(), &except);
+                Ok(in_workdir.and(prepared::link(shared("home").as_deref(), &home, &[]))?)
+            };
+            reply(channel, blocking::run(linking)).await
         }
     }
 }

@@ -4,11 +4,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use napbox_base::remove_if_present;
-use napbox_sandbox::backend::{self, Backend, Enforcement, Identity, Spec};
+use napbox_sandbox::backend::{self, Backend, Enforcement, Spec};
 use napbox_sandbox::{Launch, Sandbox, Start};
 use napbox_shared::protocol::{CommandState, Report, Request, Shell};
-use napbox_workspace::{Workspace, spares};
+use napbox_workspace::Workspace;
+use napbox_workspace::unassigned::Unassigned;
 use serde::Serialize;
 
 use super::output::{print, print_json};
@@ -60,7 +60,7 @@ pub async fn run(workspace: &Workspace, arguments: Arguments) -> Result<ExitCode
         let outcome = match backend::refuse_special_settings(backend, &spec) {
             Ok(()) if tried => {
                 let trying = format!("Trying {}", backend.kind().name());
-                progress_bar::during(&spec.activity, &trying, probe(backend, &spec)).await
+                progress_bar::during(&spec.activity, &trying, probe(workspace, backend)).await
             }
             outcome => outcome.and_then(|()| backend.check(&spec)),
         };
@@ -75,21 +75,13 @@ pub async fn run(workspace: &Workspace, arguments: Arguments) -> Result<ExitCode
 }
 
 /// Uses folders of its own, so that no workspace is made or changed.
-async fn probe(backend: &'static dyn Backend, spec: &Spec) -> Result<()> {
-    let identity = Identity::new(None);
-    let root = match backend.runs_an_image() {
-        // If this is interrupted, `prune` then finds what the backend keeps.
-        true => spares::folder(&spec.state_dir, backend, &identity),
-        false => spec.state_dir.join(format!("doctor-{}", std::process::id())),
-    };
-    let spec =
-        Spec { workdir: root.join("workdir"), home: root.join("home"), private_dir: root, identity, ..spec.clone() };
-    let _lock = spares::occupy(&spec)?;
+async fn probe(workspace: &Workspace, backend: &'static dyn Backend) -> Result<()> {
+    let mut storage = Unassigned::new(&workspace.config(), workspace.provisioner.store(), backend)?;
+    storage.spec.activity = workspace.site.activity.clone();
     let sandbox = Sandbox::default();
-    let outcome = run_test_command(&sandbox, backend, &spec).await;
+    let outcome = run_test_command(&sandbox, backend, &storage.spec).await;
     sandbox.sleep(false).await;
-    let destroyed = backend::destroy_in_time(backend, &spec).await;
-    outcome.and(destroyed.and_then(|()| remove_if_present(&spec.private_dir)))
+    outcome.and(storage.try_remove().await)
 }
 
 async fn run_test_command(sandbox: &Sandbox, backend: &'static dyn Backend, spec: &Spec) -> Result<()> {

@@ -18,6 +18,7 @@ mod mcp;
 mod mcp_entry;
 mod options;
 mod output;
+mod prepare;
 mod preview;
 mod progress_bar;
 mod requests;
@@ -93,6 +94,8 @@ enum Configured {
     Deny(requests::Deny),
     /// Run one command in the workspace, passing on its streams and exit code
     Exec(exec::Arguments),
+    /// Build the environment of `extra_pip` and `prepare`, so that no first command waits for it
+    Prepare(prepare::Arguments),
     #[command(flatten)]
     History(history::Command),
     /// List, check, add and remove skills
@@ -164,7 +167,11 @@ fn muted_logs(command: &Command) -> &'static [&'static str] {
         Command::Init(_) => &["napbox_mcp_config::layout"],
         Command::Configured(Configured::Exec(_)) => &[LOG_OF_FAILED_STARTS, LOG_OF_LOSSES, LOG_OF_HELD],
         Command::Configured(
-            Configured::Doctor(_) | Configured::Mcp(_) | Configured::Workspace(_) | Configured::History(_),
+            Configured::Doctor(_)
+            | Configured::Mcp(_)
+            | Configured::Workspace(_)
+            | Configured::History(_)
+            | Configured::Prepare(_),
         ) => &[LOG_OF_FAILED_STARTS],
         _ => &[],
     }
@@ -194,6 +201,9 @@ fn run(command: Configured, config: Config) -> Result<ExitCode> {
             Configured::Approve(arguments) => requests::approve(&config, arguments).map(success),
             Configured::Deny(arguments) => requests::deny(&config, arguments).map(success),
             Configured::Exec(arguments) => then_shut_down(config, async |own| exec::run(own, arguments).await).await,
+            Configured::Prepare(arguments) => {
+                then_shut_down(config, async |own| prepare::run(&own.provisioner, arguments).await).await
+            }
             Configured::History(command) => then_shut_down(config, async |own| history::run(own, command).await).await,
             Configured::Skills(command) => skills::run(&own_workspace(config), command).await,
             Configured::Mcp(command) => mcp::run(&own_workspace(config), command).await,

@@ -75,9 +75,7 @@ impl WorkspacePolicy {
             let placeholder = &credential.placeholder;
             // Otherwise the sandbox has no variable for it, and may not trust the proxy.
             if self.started.sandbox.credentials.iter().any(|known| known.placeholder.name == placeholder.name) {
-                let value = credential.fault.clone().map_or_else(|| placeholder.secret.value(&settings.secrets), Err);
-                let (name, placeholder) = (placeholder.name.clone(), placeholder.text.clone());
-                keys.push(Key { name, placeholder, value, hosts: credential.hosts.clone(), server: None });
+                keys.push(Key::of(credential, &settings.secrets));
             }
         }
         for server in ServerSet::new(&config.servers, settings).usable() {

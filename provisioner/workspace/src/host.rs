@@ -7,7 +7,7 @@ use napbox_config::Config;
 use napbox_store::Store;
 
 use crate::metrics::Counters;
-use crate::{Collector, LiveConfig, Owner, Pool, Spares};
+use crate::{Collector, Environments, LiveConfig, Owner, Pool, Spares};
 
 pub struct Host {
     pub config: Arc<LiveConfig>,
@@ -18,6 +18,7 @@ pub struct Host {
     pub store: Store,
     pub pool: Arc<Pool>,
     pub spares: Arc<Spares>,
+    pub environments: Arc<Environments>,
     pub counters: Counters,
     pub collector: Arc<Collector>,
 }
@@ -28,15 +29,18 @@ impl Host {
         let config = Arc::new(config);
         let Config { state_dir, workspace, history, .. } = &*config;
         let store = Store::new(state_dir.clone(), workspace.delete_after);
+        let live = LiveConfig::new(config.clone());
+        let environments = Environments::new(live.clone(), store.clone());
         Self {
             pool: Pool::new(config.as_ref().into()),
-            spares: Spares::new(config.clone(), store.clone()),
+            spares: Spares::new(config.clone(), store.clone(), environments.clone()),
+            environments,
             counters: Counters::default(),
             collector: Collector::new(napbox_history::Store::new(state_dir, history.max_size, history.max_file_size)),
             owner,
             creates_on_use: true.into(),
             store,
-            config: LiveConfig::new(config),
+            config: live,
         }
     }
 }

@@ -51,6 +51,18 @@ pub enum TreeRequest {
     Store(String),
     /// The reply is a [`Listing`].
     List(List),
+    /// The reply is `()`.
+    LinkPrepared(LinkPrepared),
+}
+
+/// Makes the links in the workdir and the home lead to one [prepared environment](crate::prepared), or removes them.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct LinkPrepared {
+    /// The folder that holds its `workdir` and `home`.
+    pub environment: Option<String>,
+    pub workdir: String,
+    /// Names in the workdir that are left alone.
+    pub except: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

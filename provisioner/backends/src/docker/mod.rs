@@ -12,7 +12,7 @@ use bollard::errors::Error as ApiError;
 use bollard::models::ImageInspect;
 use napbox_base::path_text;
 use napbox_config::{BackendKind, DockerStorage};
-use napbox_sandbox::backend::layout::{WORKDIR, free_path};
+use napbox_sandbox::backend::layout::{PREPARED_DIR, WORKDIR, free_path};
 use napbox_sandbox::backend::{Backend, Enforcement, Gateway, Gateways, Properties, RemoteFiles, Spec, Started, View};
 use napbox_shared::task;
 
@@ -151,11 +151,12 @@ async fn launch(
     let options = &spec.options.container;
     let mut remote = None;
     if let Some((storage, gateway)) = in_volumes {
-        if let Err(error) = volumes::populate(engine, &sandbox_id, gateway, [&workdir, &home], &user).await {
+        let folders = [&*workdir, &home].into_iter().chain(spec.prepared.as_ref().map(|_| PREPARED_DIR.as_ref()));
+        if let Err(error) = volumes::populate(engine, &sandbox_id, gateway, folders.collect(), &user).await {
             created.removal.run().await;
             return Err(error);
         }
-        remote = Some(RemoteFiles { storage, workdir: path_text(&workdir)?.into() });
+        remote = Some(RemoteFiles { storage, workdir: path_text(&workdir)?.into(), prepared_dir: PREPARED_DIR.into() });
     }
     let (stream, instance) = created.start(options.memory.is_some()).await?;
     Ok(Started { sandbox_id, stream, settings, instance, lease: remote.as_ref().map(|_| options.lease), remote })

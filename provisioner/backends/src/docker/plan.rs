@@ -6,7 +6,7 @@ use anyhow::Result;
 use bollard::models::{ContainerCreateBody, ImageInspect};
 use napbox_base::path_text;
 use napbox_config::{DockerStorage, Network};
-use napbox_sandbox::backend::layout::{GATEWAY, HOME, HOSTNAME, Layout, Step, WORKDIR, free_path};
+use napbox_sandbox::backend::layout::{GATEWAY, HOME, HOSTNAME, Layout, PREPARED_DIR, Step, WORKDIR, free_path};
 use napbox_sandbox::backend::{Gateway, SandboxPaths, Spec, View, environment, gateway_file, mount_point};
 use napbox_shared::protocol::Settings;
 use napbox_shared::resolve;
@@ -45,6 +45,7 @@ pub fn plan(
         layout.bind(&resolve(&spec.workdir).real, &workdir, true);
         layout.bind(&resolve(&spec.home).real, &home, true);
         layout.bind(&gateway_file::install(&spec.state_dir, gateway)?, GATEWAY.as_ref(), false);
+        layout.bind_prepared(spec);
         // The engine would make these as root.
         for mount in &spec.options.mounts {
             mount_point::make_bindable(&spec.workdir, &mount.name)?;
@@ -53,6 +54,11 @@ pub fn plan(
     } else {
         let volume = |(name, target)| json!({ "Type": "volume", "Source": name, "Target": target });
         mounts.extend(volumes::names(&spec.identity).into_iter().zip([&workdir, &home]).map(volume));
+        if spec.prepared.is_some() {
+            let (name, labels) = (volumes::name_of_prepared(&spec.identity), owner::storage_labels(spec));
+            let options = json!({ "Labels": labels });
+            mounts.push(json!({ "Type": "volume", "Source": name, "Target": PREPARED_DIR, "VolumeOptions": options }));
+        }
         command.extend(["--lease".into(), options.lease.as_secs().to_string()]);
         image.config.as_ref().and_then(|config| config.user.clone())
     };

@@ -23,6 +23,11 @@ pub fn names(identity: &Identity) -> [String; 2] {
     ["workdir", "home"].map(|part| format!("napbox-{}-{part}", identity.key))
 }
 
+/// The engine makes it with the container. It holds only a copy, so its loss is no loss of files.
+pub fn name_of_prepared(identity: &Identity) -> String {
+    format!("napbox-{}-prepared", identity.key)
+}
+
 /// Returns their [`Identity::storage`].
 pub async fn find_or_create(engine: &Engine, spec: &Spec) -> Result<String> {
     let mut generations = Vec::new();
@@ -43,8 +48,10 @@ pub async fn find_or_create(engine: &Engine, spec: &Spec) -> Result<String> {
 }
 
 pub async fn remove(engine: &Engine, identity: &Identity) -> Result<()> {
-    for name in names(identity) {
-        match engine.api.remove_volume(&name, None::<RemoveVolumeOptions>).await {
+    let prepared = name_of_prepared(identity);
+    for name in [&prepared].into_iter().chain(&names(identity)) {
+        match engine.api.remove_volume(name, None::<RemoveVolumeOptions>).await {
+            Err(error) if is_missing(&error) && *name == prepared => {}
             Err(error) if is_missing(&error) => identity.refuse_other_location(&engine.address)?,
             removed => removed.map_err(engine.failure(format!("remove the volume {name}")))?,
         }
@@ -57,7 +64,7 @@ pub async fn populate(
     engine: &Engine,
     container: &str,
     gateway: &Gateway,
-    folders: [&Path; 2],
+    folders: Vec<&Path>,
     user: &str,
 ) -> Result<()> {
     let (owner, group) = ids_of(engine, container, user).await?;

@@ -101,6 +101,10 @@ impl Facts {
         environment::settings_for_image(spec, &View::without_system(spec)?, &paths)
     }
 
+    pub fn prepared_dir(&self) -> String {
+        format!("{}/prepared", self.base_dir)
+    }
+
     fn program(&self) -> String {
         format!("{}/napbox-gateway", self.gateway_dir)
     }

@@ -125,8 +125,11 @@ async fn connect(
     let secret = random_token();
     let settings = facts.settings(spec)?;
     facts.launch(&*daemon, vendor.params().port(), lease, &secret).await?;
-    let files =
-        RemoteFiles { storage: lifecycle::storage(&*vendor, &id, &facts.marker), workdir: facts.workdir.clone() };
+    let files = RemoteFiles {
+        storage: lifecycle::storage(&*vendor, &id, &facts.marker),
+        workdir: facts.workdir.clone(),
+        prepared_dir: facts.prepared_dir(),
+    };
     let (session, stream) = Session::new(lease);
     let dialer = Dialer { vendor: vendor.clone(), id: id.clone(), facts, secret: secret.into(), session };
     let connection = dialer.connect(soon(), UNCHECKED_DIALS).await?;

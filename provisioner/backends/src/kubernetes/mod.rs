@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use kube::api::AttachedProcess;
 use napbox_config::{BackendKind, Network};
-use napbox_sandbox::backend::layout::{HOME, WORKDIR};
+use napbox_sandbox::backend::layout::{HOME, PREPARED_DIR, WORKDIR};
 use napbox_sandbox::backend::{
     Backend, Enforcement, Identity, Properties, RemoteFiles, SandboxPaths, Spec, Started, View, environment,
 };
@@ -98,7 +98,7 @@ impl Backend for Kubernetes {
             stream,
             settings,
             instance: Box::new(instance),
-            remote: Some(RemoteFiles { storage, workdir: WORKDIR.into() }),
+            remote: Some(RemoteFiles { storage, workdir: WORKDIR.into(), prepared_dir: PREPARED_DIR.into() }),
             lease: Some(spec.options.container.lease),
         })
     }

@@ -1,7 +1,7 @@
 //! The pod, the claim and the network policy that a spec asks for.
 
 use anyhow::{Result, bail};
-use napbox_sandbox::backend::layout::{GATEWAY, GATEWAY_DIR, HOME, HOSTNAME, WORKDIR};
+use napbox_sandbox::backend::layout::{GATEWAY, GATEWAY_DIR, HOME, HOSTNAME, PREPARED_DIR, WORKDIR};
 use napbox_sandbox::backend::{Gateway, Gateways, Spec};
 use serde_json::{Value, json};
 
@@ -60,8 +60,8 @@ pub fn pod(spec: &Spec, name: &str, claim: Option<&str>, gateway: &Gateway) -> R
     let size = gateway.content.len();
     let lease = options.lease.as_secs();
     let receive = format!(
-        "mkdir -p /files/workdir /files/home && timeout {lease} head -c {size} > {GATEWAY} && \
-         test $(wc -c < {GATEWAY}) -eq {size} && chmod 555 {GATEWAY}"
+        "mkdir -p /files/workdir /files/home /files/prepared && \
+         timeout {lease} head -c {size} > {GATEWAY} && test $(wc -c < {GATEWAY}) -eq {size} && chmod 555 {GATEWAY}"
     );
     let mounts = json!([{ "name": "gateway", "mountPath": GATEWAY_DIR }, { "name": "files", "mountPath": "/files" }]);
     let mut init = container(INIT_CONTAINER, config.init_image.as_str(), json!(["sh", "-c", receive]), mounts);
@@ -71,6 +71,7 @@ pub fn pod(spec: &Spec, name: &str, claim: Option<&str>, gateway: &Gateway) -> R
         { "name": "gateway", "mountPath": GATEWAY_DIR, "readOnly": true },
         { "name": "files", "mountPath": WORKDIR, "subPath": "workdir" },
         { "name": "files", "mountPath": HOME, "subPath": "home" },
+        { "name": "files", "mountPath": PREPARED_DIR, "subPath": "prepared" },
         { "name": "tmp", "mountPath": "/tmp" },
     ]);
     let sandbox = container(CONTAINER, options.image(), json!([GATEWAY, "hold", lease.to_string()]), mounts);

@@ -19,7 +19,9 @@ pub struct PoolConfig {
 #[derive(Clone)]
 pub struct SetupConfig {
     pub commands: Vec<String>,
+    /// These two make the environment that all workspaces share.
     pub extra_pip: Vec<String>,
+    pub prepare: Vec<String>,
     pub network: SetupNetwork,
 }
 
@@ -34,10 +36,27 @@ pub enum SetupNetwork {
 }
 
 impl SetupConfig {
-    /// A digest of the setup's steps, or `None` if there are none. It is stored, so it must not change.
+    /// A digest of all steps, or `None` if there are none. It is stored, so it must not change.
     pub fn digest(&self) -> Option<String> {
-        let is_empty = self.commands.is_empty() && self.extra_pip.is_empty();
-        (!is_empty).then(|| sha256_hex(json!([self.extra_pip, self.commands]).to_string()))
+        let lists =
+            [&self.extra_pip, &self.commands].into_iter().chain(Some(&self.prepare).filter(|it| !it.is_empty()));
+        (self.has_environment() || !self.commands.is_empty())
+            .then(|| sha256_hex(json!(Vec::from_iter(lists)).to_string()))
+    }
+
+    pub fn has_environment(&self) -> bool {
+        !self.extra_pip.is_empty() || !self.prepare.is_empty()
+    }
+
+    /// Gives `options` the setup's network in place of the agent's.
+    pub fn apply_network(&self, options: &mut SandboxConfig) {
+        options.network = match self.network {
+            SetupNetwork::None | SetupNetwork::Listed => Network::None,
+            SetupNetwork::Open | SetupNetwork::AlwaysOpen => Network::Open,
+        };
+        if self.network == SetupNetwork::None {
+            (options.allow_hosts, options.credentials) = Default::default();
+        }
     }
 }
 
@@ -65,6 +84,7 @@ pub fn setup(sources: &Sources, sandbox: &SandboxConfig) -> Result<SetupConfig> 
     Ok(SetupConfig {
         commands: sources.read_each("sandbox.setup", verbatim)?,
         extra_pip: sources.read_each("sandbox.extra_pip", verbatim)?,
+        prepare: sources.read_each("sandbox.prepare", verbatim)?,
         network: sources.read("sandbox.setup_network", |setting| setting.choice(&networks))?.unwrap_or(inherited),
     })
 }

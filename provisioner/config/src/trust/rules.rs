@@ -20,7 +20,7 @@ const RULES: &[(Rule, &[&str])] = &[
         "workspace.start", "workspace.idle_timeout", "workspace.job_after", "workspace.discovery_timeout",
         "workspace.max_tool_name_length", "workspace.instructions", "workspace.context_files",
         "workspace.max_upload_size", "workspace.max_result_size", "skills.materialize", "sandbox.env", "sandbox.setup",
-        "sandbox.extra_pip", "sandbox.timeout", "sandbox.lease", "pool.max_awake", "pool.max_queued",
+        "sandbox.extra_pip", "sandbox.prepare", "sandbox.timeout", "sandbox.lease", "pool.max_awake", "pool.max_queued",
         "pool.max_workspaces", "http.max_connections", "http.max_sessions", "http.session_timeout", "http.read_timeout",
         "companion.min_interval", "companion.max_failures", "workspace.server_tools", "http.create_on_use",
     ]),
@@ -64,7 +64,10 @@ pub const LOOSEST: &[(&str, &[&str])] = &[
 ];
 
 /// Keys in which `${NAME}` is not expanded.
-pub const VERBATIM: &[&str] = &["workspace.instructions", "sandbox.setup", "sandbox.extra_pip"];
+pub const VERBATIM: &[&str] = &["workspace.instructions", "sandbox.setup", "sandbox.extra_pip", "sandbox.prepare"];
+
+/// Free keys that decide what runs with `setup_network`, and so need approval where that is open.
+pub const RUN_BY_SETUP: &[&str] = &["sandbox.setup", "sandbox.extra_pip", "sandbox.prepare", "sandbox.env"];
 
 pub fn rule_of(key: &str) -> Rule {
     RULES.iter().find(|(_, keys)| keys.contains(&key)).map_or(Rule::Fixed, |(rule, _)| *rule)
@@ -82,7 +85,8 @@ mod tests {
     #[test]
     fn every_rule_is_for_a_key_that_exists() {
         let values = [STRICTEST, AS_GOOD_AS_UNSET, LOOSEST].concat().into_iter().map(|(key, _)| key);
-        for name in RULES.iter().flat_map(|(_, keys)| *keys).chain(VERBATIM).copied().chain(values) {
+        for name in RULES.iter().flat_map(|(_, keys)| *keys).chain(VERBATIM).chain(RUN_BY_SETUP).copied().chain(values)
+        {
             assert!(KEYS.iter().any(|key| key.name == name), "{name}");
         }
     }

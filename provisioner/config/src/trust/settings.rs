@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Review;
 use super::power::{Item, Power};
-use super::rules::{AS_GOOD_AS_UNSET, LOOSEST, Rule, STRICTEST, VERBATIM, is_listed, rule_of};
+use super::rules::{AS_GOOD_AS_UNSET, LOOSEST, RUN_BY_SETUP, Rule, STRICTEST, VERBATIM, is_listed, rule_of};
 use crate::keys::{Key, Shape};
 use crate::sandbox::{credentials, mounts};
 use crate::{KEYS, Replacements, Setting, Sources, workspace_id_of};
@@ -108,6 +108,7 @@ impl Reviewer<'_> {
             _ if approved.iter().any(|earlier| item.narrows(earlier)) => true,
             _ if !item.variables.is_empty() => false,
             _ if is_listed(STRICTEST, key, text) => true,
+            _ if RUN_BY_SETUP.contains(&key) && self.opens_network_of_setup() => false,
             Rule::Free | Rule::Restriction => true,
             Rule::Ceiling => approved.iter().all(|earlier| self.amount(item) <= self.amount(earlier)),
             Rule::Fixed => is_listed(AS_GOOD_AS_UNSET, key, text) && !approved.iter().any(|it| self.must_stay(it)),
@@ -124,6 +125,11 @@ impl Reviewer<'_> {
                 _ => false,
             },
         }
+    }
+
+    fn opens_network_of_setup(&self) -> bool {
+        let is_closed = |setting: &Setting| setting.word().is_ok_and(|word| word.eq_ignore_ascii_case("none"));
+        self.unreviewed.get("sandbox.setup_network").is_some_and(|setting| !is_closed(&setting))
     }
 
     /// Whether removing it from the file would allow more.

@@ -14,6 +14,7 @@ pub const WORKDIR: &str = "/workspace";
 pub const HOME: &str = "/home/agent";
 pub const GATEWAY_DIR: &str = "/.napbox/bin";
 pub const GATEWAY: &str = "/.napbox/bin/napbox-gateway";
+pub const PREPARED_DIR: &str = "/.napbox/prepared";
 pub const HOSTNAME: &str = "napbox";
 
 /// `preferred`, unless a host path that the sandbox sees lies in it or above it.
@@ -58,6 +59,13 @@ impl Layout {
 
     pub fn bind(&mut self, source: &Path, destination: &Path, writable: bool) {
         self.make(Step::Bind { source: source.into(), writable }, destination);
+    }
+
+    /// Adds the prepared environment of `spec`, if it has one.
+    pub fn bind_prepared(&mut self, spec: &Spec) {
+        if let Some((folder, name)) = spec.prepared.as_ref().and_then(|folder| Some((folder, folder.file_name()?))) {
+            self.bind(folder, &Path::new(PREPARED_DIR).join(name), false);
+        }
     }
 
     pub fn link(&mut self, location: &Path, target: &Path) {

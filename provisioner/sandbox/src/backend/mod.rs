@@ -81,6 +81,8 @@ pub struct Spec {
     pub config_file: Option<PathBuf>,
     /// Real folders in the writable ones that are to be read-only, if the backend [has mounts](Backend::has_mounts).
     pub sealed: Vec<PathBuf>,
+    /// The folder of a prepared environment, which is to be readable unless the files are [remote](RemoteFiles).
+    pub prepared: Option<PathBuf>,
     pub identity: Identity,
     /// Where a slow start reports its progress.
     pub activity: Activity,
@@ -99,6 +101,7 @@ impl Spec {
             programs: config.programs.clone(),
             config_file: config.file.clone(),
             sealed: Vec::new(),
+            prepared: None,
             identity: Identity::default(),
             activity: Activity::default(),
             limits: Limits::default(),
@@ -199,6 +202,8 @@ pub struct RemoteFiles {
     pub storage: String,
     /// As commands see it.
     pub workdir: String,
+    /// Where a copy of [`Spec::prepared`] can be kept, outside the workdir and the home.
+    pub prepared_dir: String,
 }
 
 /// Where a sandbox's 127.0.0.1 is.

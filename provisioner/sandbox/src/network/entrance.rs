@@ -64,7 +64,9 @@ pub async fn add_proxy(
         _ if options.network == Network::Open || has_own_way_out => Reach::Own,
         _ => Reach::Nothing,
     };
-    if loopback == Loopback::Missing || options.allow_hosts.is_empty() && !policy.can_ask() {
+    if loopback == Loopback::Missing
+        || options.allow_hosts.is_empty() && options.credentials.is_empty() && !policy.can_ask()
+    {
         return Ok(None);
     }
     let listener = match loopback {

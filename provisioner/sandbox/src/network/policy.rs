@@ -1,10 +1,11 @@
 //! What a sandbox may reach and which keys go where. The proxy asks anew for each connection and request.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use napbox_config::access::Access;
-use napbox_config::{AllowList, Destination};
+use napbox_config::{AllowList, Credential, Destination};
 
 use crate::sandbox::IsApproved;
 
@@ -61,6 +62,13 @@ impl Rules {
 }
 
 impl Key {
+    /// `secrets` are the workspace's.
+    pub fn of(Credential { placeholder, fault, hosts }: &Credential, secrets: &BTreeMap<String, String>) -> Self {
+        let value = fault.clone().map_or_else(|| placeholder.secret.value(secrets), Err);
+        let (name, placeholder) = (placeholder.name.clone(), placeholder.text.clone());
+        Self { name, placeholder, value, hosts: hosts.clone(), server: None }
+    }
+
     /// Its name, with its server's.
     pub(super) fn label(&self) -> String {
         self.server.as_ref().map_or(self.name.clone(), |(server, _)| format!("{server}'s {}", self.name))

@@ -13,8 +13,8 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use napbox_base::archive::unpack_trees;
 use napbox_base::{Staging, block_on, remove_if_present};
-use napbox_shared::atomic;
 use napbox_shared::tree::{Limits, Packer, open_parent};
+use napbox_shared::{atomic, prepared};
 use napbox_skills::ADDED_FOLDER;
 use napbox_store::{Delivery, WorkspaceStore};
 
@@ -73,7 +73,8 @@ pub fn pack(
     for (index, folder) in FOLDERS.into_iter().enumerate() {
         let path = fetched.get(index).cloned().unwrap_or_else(|| root.join(folder));
         if let Ok((parent, name)) = open_parent(&path) {
-            packer.add_tree(&parent, name, folder.as_ref(), &[]).with_context(|| format!("in its {folder}"))?;
+            let adding = prepared::paths_in(&path).and_then(|it| packer.add_tree(&parent, name, folder.as_ref(), &it));
+            adding.with_context(|| format!("in its {folder}"))?;
         }
     }
     let mut packed = packer.finish()?.finish()?.into_inner()?;

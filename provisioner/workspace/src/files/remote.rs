@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use napbox_base::{ErrorKind, OWN_FOLDER, SKILLS_FOLDER};
+use napbox_base::ErrorKind;
 use napbox_sandbox::Fetched;
 use napbox_shared::protocol::Request;
 use napbox_shared::protocol::trees::{FileStat, List, Listing, TreeRequest};
 use napbox_shared::tree::Limits;
 
 use super::Files;
+use crate::host_files::NEVER_NEW;
 use crate::mirror::{Direction, unstage};
 use crate::{Download, FileContent, FileInfo, FileKind, FileList, FileQuery, Mirror, WakePolicy, WorkspacePath};
 
@@ -66,8 +67,7 @@ impl Files {
             bail!(ErrorKind::Invalid.error(format!("cannot list {:?}: it is not a folder", located.name())));
         }
         let prefix = if located.is_top() { String::new() } else { format!("{}/", located.name()) };
-        // Deliveries and offloads are not changes by the agent.
-        let noise = [SKILLS_FOLDER, OWN_FOLDER].into_iter().filter(|_| located.is_top() && query.since.is_some());
+        let noise = NEVER_NEW.into_iter().filter(|_| located.is_top() && query.since.is_some());
         let after = query.after.map(|after| after.strip_prefix(&prefix).unwrap_or(&after).to_owned());
         let except = noise.map(Into::into).collect();
         let list = List { path: folder.sandbox_path, except, since: query.since, after, limit: limit + 1 };

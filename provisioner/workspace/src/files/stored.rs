@@ -7,15 +7,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use napbox_base::{ErrorKind, OWN_FOLDER};
+use napbox_base::ErrorKind;
 use napbox_history::{Manifest, Objects, WORKDIR};
 use napbox_shared::MAX_LINKS;
+use napbox_shared::prepared;
 use napbox_shared::tracking::{BString, ByteSlice, Content, Entry, ancestors_of, is_within, parent_of};
 
 use super::Files;
 use crate::checkpoints::stored::{is_mirrored, mirrored};
 use crate::coverage::within;
 use crate::host_files::Area;
+use crate::host_files::NEVER_NEW;
 use crate::{FileInfo, FileKind, FileList, FileQuery, HostFiles, WorkspacePath};
 
 /// Everything here blocks.
@@ -74,10 +76,15 @@ impl StoredFiles<'_> {
         let mut list =
             on_host.unwrap_or_else(|_| FileList::page(Vec::new(), limit, false, std::time::SystemTime::now()));
         let mut page: BTreeMap<_, _> = list.entries.into_iter().map(|info| (info.path.clone(), info)).collect();
-        let (top, own) = (within(WORKDIR, &located.path), within(WORKDIR, OWN_FOLDER.as_ref()));
+        let top = within(WORKDIR, &located.path);
+        let never_new = NEVER_NEW.map(|name| within(WORKDIR, name.as_ref()));
+        let is_noise = |path: &[u8], entry: &Entry| {
+            located.is_top() && never_new.iter().any(|folder| is_within(path, folder))
+                || matches!(&entry.content, Content::Link(target) if prepared::is_link_target(OsStr::from_bytes(target).as_ref()))
+        };
         for (path, entry) in self.manifest.within(self.objects, &top)? {
             let is_wanted = match query.since {
-                Some(since) => !entry.is_folder() && entry.changed() >= since && !is_within(&path, &own),
+                Some(since) => !entry.is_folder() && entry.changed() >= since && !is_noise(&path, &entry),
                 None => parent_of(&path) == Some(top.as_bstr()),
             };
             list.incomplete |=

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use napbox_config::{BackendKind, Network};
 use napbox_sandbox::Sandbox;
 use napbox_sandbox::backend::View;
+use napbox_shared::prepared::FOLDER_PREFIX;
 
 use crate::{Lifecycle, Placement, ProtectedFiles, Site};
 
@@ -46,6 +47,7 @@ impl Hints {
         let toolchain = missing.find_map(|program| self.for_missing_program(program));
         let cause = (self.protection_hint(&lines))
             .or(toolchain)
+            .or_else(|| self.prepared_hint(&lines))
             .or_else(|| self.system_package_hint(&lines))
             .or_else(|| self.temporary_hint(&lines))
             .or_else(|| self.hidden_path_hint(&lines));
@@ -119,6 +121,18 @@ impl Hints {
             "Hint: relative paths start in the project, and skills lie in {}/skills.",
             self.placement.as_ref()?.workdir.as_ref()?
         ))
+    }
+
+    fn prepared_hint(&self, lines: &[&str]) -> Option<String> {
+        let refusal =
+            if self.confining_backend()? == BackendKind::Local { "permission denied" } else { "read-only file system" };
+        let is_refusal = |line: &&str| line.to_ascii_lowercase().contains(refusal);
+        (!self.site.config().setup.prepare.is_empty() && lines.iter().any(is_refusal)).then(|| {
+            format!(
+                "Hint: links into a {FOLDER_PREFIX}* folder lead to shared, read-only files. To change one, make it a \
+                 copy: `shared=$(readlink LINK) && rm LINK && cp -R \"$shared\" LINK`."
+            )
+        })
     }
 
     fn temporary_hint(&self, lines: &[&str]) -> Option<String> {

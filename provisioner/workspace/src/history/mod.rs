@@ -187,6 +187,10 @@ impl History {
                 reversal.message +=
                     "\nAnother napbox process has a sandbox awake here. Its jobs, if it has any, go on.";
             }
+            // The checkpoint may be older than the environment.
+            if let Some(awake) = self.lifecycle.sandbox.awake() {
+                self.lifecycle.link_environment(&awake).await;
+            }
             self.lifecycle.remote.sync_if_awake(Direction::Both).await.map(|()| reversal)
         };
         Ok(self.lifecycle.interruptible(Purpose::Work, reverting).await??)

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use anyhow::{Result, bail};
 use cap_std::fs::{Dir, DirEntry, Metadata, MetadataExt};
 use napbox_base::{ErrorKind, OWN_FOLDER, SKILLS_FOLDER};
+use napbox_shared::prepared;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::layout::{Area, WorkspacePath};
@@ -14,6 +15,8 @@ use super::walk::open_folder;
 use super::{HostFiles, Offloads, failure, unless_missing};
 use crate::host_files::{FileInfo, FileList, FileQuery};
 
+/// In the workdir: deliveries, offloads and installed packages are not the agent's work.
+pub const NEVER_NEW: [&str; 3] = [SKILLS_FOLDER, OWN_FOLDER, prepared::VENV];
 const MAX_SEEN_ENTRIES: usize = 1_000_000;
 /// Each level holds descriptors open.
 const MAX_DEPTH: usize = 64;
@@ -87,8 +90,7 @@ impl Scan<'_> {
     fn entry(&mut self, folder: &Dir, entry: &DirEntry, parent: &WorkspacePath, depth: usize) -> io::Result<()> {
         let name = entry.file_name();
         let located = parent.child(&name);
-        // Deliveries and offloads are not changes by the agent.
-        let is_noise = self.query.since.is_some() && (name == SKILLS_FOLDER || name == OWN_FOLDER);
+        let is_noise = self.query.since.is_some() && NEVER_NEW.iter().any(|it| name == *it);
         if is_workdir(parent) && (is_noise || self.files.layout.is_mount(&name))
             || self.files.is_hidden(&located).unwrap_or(true)
         {
@@ -99,6 +101,7 @@ impl Scan<'_> {
         match found.is_dir() {
             true if depth == MAX_DEPTH => Err(io::Error::other("it is nested too deeply")),
             true => self.folder(&open_folder(folder, &name)?, &located, depth + 1),
+            false if found.is_symlink() && prepared::is_link_target(&folder.read_link_contents(&name)?) => Ok(()),
             false if changed(&found) >= since => self.offer(&located, || Ok(found)),
             false => Ok(()),
         }

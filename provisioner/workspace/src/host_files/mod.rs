@@ -28,6 +28,7 @@ use rustix::fs::OFlags;
 use install::InstallLock;
 pub use install::lock_out_changes;
 pub use layout::{Area, DATA_FOLDER, Layout, SESSIONS_FOLDER, WorkspacePath};
+pub use listing::NEVER_NEW;
 pub use offloads::Offloads;
 pub use types::{Download, FileContent, FileInfo, FileKind, FileList, FileQuery};
 

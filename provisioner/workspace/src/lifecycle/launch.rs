@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use napbox_base::{blocking, locks};
 use napbox_config::SetupNetwork;
 use napbox_sandbox::backend::{Backend, Limits, Spec, Started};
@@ -11,7 +11,7 @@ use napbox_sandbox::protection::Handover;
 use napbox_sandbox::{GitSettings, Launch, hook};
 use napbox_shared::task;
 
-use super::{Lifecycle, setup};
+use super::Lifecycle;
 use crate::access::WorkspacePolicy;
 use crate::{HostFiles, Offloads, Placement};
 
@@ -41,7 +41,7 @@ impl Lifecycle {
         let mut launch = if backend.runs_an_image() {
             remote_lock = Some(self.remote.lock().await?);
             has_tried_before = self.site.store().remote().await?.is_some();
-            match self.take_ready(backend, occupant).await? {
+            match self.take_ready(backend, &spec, occupant).await? {
                 Some(started) => Launch::from(started),
                 None => {
                     spec.identity = self.remote.identity_on(backend).await?;
@@ -62,10 +62,6 @@ impl Lifecycle {
             launch.held.push(Box::new(entrance));
         }
         let remote = launch.started.remote.clone();
-        if !config.setup.extra_pip.is_empty() {
-            let workdir = remote.as_ref().map(|remote| remote.workdir.clone()).or_else(|| backend.workdir(&spec));
-            setup::put_venv_on_path(&mut launch.started.settings, &workdir.context("the workdir is unknown")?);
-        }
         launch.protection = protection;
         launch.held.push(Box::new(handover));
         // Only a successful start ties the workspace to its backend.
@@ -82,10 +78,11 @@ impl Lifecycle {
             None => {}
         }
         self.checkpoints.add_to(&mut launch, early, records);
+        self.add_environment(&mut launch, backend, &spec)?;
         Ok(launch)
     }
 
-    async fn take_ready(&self, backend: &dyn Backend, occupant: Occupant) -> Result<Option<Started>> {
+    async fn take_ready(&self, backend: &dyn Backend, spec: &Spec, occupant: Occupant) -> Result<Option<Started>> {
         let has_woken = self.site.store().record().await?.is_some_and(|record| record.backend.is_some());
         // A spare has its own folders, so it cannot serve a workspace whose folders are in use.
         if occupant != Occupant::Agent
@@ -95,6 +92,6 @@ impl Lifecycle {
         {
             return Ok(None);
         }
-        self.site.host.spares.take(backend, self.site.id()).await
+        self.site.host.spares.take(backend, spec, self.site.id()).await
     }
 }

@@ -1,5 +1,6 @@
 //! A workspace's lifecycle: use, wake, sleep and erasure.
 
+mod environment;
 mod erasure;
 mod launch;
 mod notices;
@@ -12,6 +13,7 @@ use std::sync::{Arc, Weak};
 
 use napbox_sandbox::Sandbox;
 use napbox_sandbox::network::Entrance;
+use napbox_shared::protocol::trees::LinkPrepared;
 use napbox_skills::Due;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -30,6 +32,8 @@ pub struct Lifecycle {
     pub checkpoints: Arc<Checkpoints>,
     /// That of the agent's sandbox, if it has a proxy.
     pub(crate) entrance: Mutex<Weak<Entrance>>,
+    /// How the newest sandbox is linked to its prepared environment.
+    links: Mutex<Option<LinkPrepared>>,
     /// What the model was last told about an edit of the configuration, after which reload and in which generation.
     told_of_config: Mutex<((u64, u64), Option<String>)>,
     last_use: Mutex<Instant>,
@@ -47,6 +51,7 @@ impl Lifecycle {
             deliveries: Deliveries::new(site.clone(), remote.clone(), skills_due).into(),
             protected,
             entrance: Mutex::default(),
+            links: Mutex::default(),
             told_of_config: Mutex::default(),
             last_use: Mutex::new(Instant::now()),
             noted_agent_code: AtomicBool::new(false),

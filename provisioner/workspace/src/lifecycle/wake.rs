@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use anyhow::{Context, Result};
 use napbox_base::locks::{self, Lock, Mode};
 use napbox_base::{ErrorKind, Progress};
+use napbox_sandbox::backend::Spec;
 use napbox_sandbox::{Awake, CLOSED_MEANWHILE, Start, hook};
 use napbox_shared::task::spawn_blocking;
 
@@ -104,13 +105,16 @@ impl Lifecycle {
             let slot = stop.run_until_cancelled(slot).await.context(CLOSED_MEANWHILE)??;
             let attempt = this.site.host.counters.begin_wake(&reason, &stop);
             let config = this.site.pin_config().await;
-            let lock = this.lock_once_set_up(&stop).await?;
+            let environment =
+                stop.run_until_cancelled(this.prepared_environment()).await.context(CLOSED_MEANWHILE)??;
+            let spec = Spec { prepared: environment.as_ref().map(|it| it.folder.clone()), ..this.site.spec() };
+            let lock = this.lock_once_set_up(&spec, &stop).await?;
             // Another process may have reset or destroyed the workspace while it slept here.
             this.noted_agent_code.store(false, Ordering::Relaxed);
             let recheck = this.clone();
             spawn_blocking(move || recheck.deliveries.due.lock().compare_again()).await?;
             Ok(async move {
-                let mut launch = this.launch(this.site.spec(), Occupant::Agent).await?;
+                let mut launch = this.launch(spec, Occupant::Agent).await?;
                 let setting_up = this.clone();
                 let ready = attempt.clone();
                 launch.on_ready.push(hook(|awake| async move { setting_up.set_up_in(&awake).await }));
@@ -122,7 +126,7 @@ impl Lifecycle {
                     tracing::info!(workspace = %this.site.id(), sandbox_id, reason, ms, "awake");
                     Ok(())
                 }));
-                launch.held.push(Box::new((lock, attempt, slot, config)));
+                launch.held.push(Box::new((lock, attempt, slot, config, environment)));
                 Ok(launch)
             })
         }))

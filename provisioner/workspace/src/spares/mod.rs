@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use napbox_config::Config;
-use napbox_sandbox::backend::{Backend, Started};
+use napbox_sandbox::backend::{Backend, Spec, Started};
 use napbox_shared::WorkspaceId;
 use napbox_store::Store;
 use parking_lot::Mutex;
@@ -17,8 +17,9 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::Environments;
+use crate::unassigned::Unassigned;
 use spare::Spare;
-pub use spare::{folder, occupy};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
@@ -29,6 +30,7 @@ type Offer = oneshot::Sender<oneshot::Sender<Spare>>;
 pub struct Spares {
     config: Arc<Config>,
     store: Store,
+    environments: Arc<Environments>,
     offers: Mutex<VecDeque<Offer>>,
     filling: Once,
     closing: CancellationToken,
@@ -36,14 +38,14 @@ pub struct Spares {
 }
 
 impl Spares {
-    pub fn new(config: Arc<Config>, store: Store) -> Arc<Self> {
+    pub fn new(config: Arc<Config>, store: Store, environments: Arc<Environments>) -> Arc<Self> {
         let (offers, closing, tasks) = Default::default();
-        Arc::new(Self { config, store, offers, filling: Once::new(), closing, tasks })
+        Arc::new(Self { config, store, environments, offers, filling: Once::new(), closing, tasks })
     }
 
     /// Removes the spares that a killed process left behind.
     pub async fn sweep(self: Arc<Self>) {
-        Spare::sweep(&self.config, &self.store).await;
+        Unassigned::sweep(&self.config, &self.store).await;
     }
 
     pub fn ready(&self) -> usize {
@@ -69,14 +71,14 @@ impl Spares {
     }
 
     /// Takes a spare on `backend`, and assigns it to the workspace `id`.
-    pub async fn take(&self, backend: &dyn Backend, id: &WorkspaceId) -> Result<Option<Started>> {
+    pub async fn take(&self, backend: &dyn Backend, spec: &Spec, id: &WorkspaceId) -> Result<Option<Started>> {
         loop {
             let Some(offer) = self.offers.lock().pop_front() else { return Ok(None) };
             let (wanted, handed) = oneshot::channel();
             offer.send(wanted).ok();
             if let Ok(spare) = handed.await {
                 // Spawned, so that the spare is either assigned or removed even if the caller is cancelled.
-                return self.tasks.spawn(spare.give_to(backend.kind(), id.clone())).await?;
+                return self.tasks.spawn(spare.give_to(id.clone(), (backend.kind(), spec.prepared.clone()))).await?;
             }
         }
     }
@@ -84,7 +86,7 @@ impl Spares {
     async fn keep_one_ready(self: Arc<Self>) {
         let mut pause = FIRST_PAUSE;
         while !self.closing.is_cancelled() {
-            let failure = match Spare::start(&self.config, &self.store, &self.closing).await {
+            let failure = match Spare::start(&self.config, &self.store, &self.environments, &self.closing).await {
                 Ok(spare) => self.offer(spare).await,
                 Err(error) => Some(format!("{error:#}")),
             };

@@ -1,13 +1,14 @@
-//! One spare: a sandbox with no workspace yet, whose folders are in `spares/<backend>-<key>`.
+//! One spare: a sandbox with no workspace yet, and the prepared environment that it was started with.
 
-use std::fs::{self, File};
+use std::fs;
 use std::future::pending;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use napbox_base::{WorkspaceFolders, remove_if_present};
+use napbox_base::{Activity, WorkspaceFolders, remove_if_present};
 use napbox_config::{BackendKind, Config};
-use napbox_sandbox::backend::{self, Backend, Identity, RENEWALS_PER_TERM, Spec, Started};
+use napbox_sandbox::backend::{RENEWALS_PER_TERM, Started};
 use napbox_shared::WorkspaceId;
 use napbox_shared::atomic::{swap_in, sync_tree};
 use napbox_shared::link::KEEP_WAITING;
@@ -19,37 +20,32 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::host_files::lock_out_changes;
-
-const FOLDER: &str = "spares";
+use crate::pool::SHUT_DOWN;
+use crate::prepared::{Environment, Environments, Requester};
+use crate::unassigned::Unassigned;
 
 pub struct Spare {
     started: Started,
-    storage: Storage,
-}
-
-/// A spare's folders and backend storage. The folder is locked while a process owns the spare.
-struct Storage {
-    store: Store,
-    backend: &'static dyn Backend,
-    spec: Spec,
-    _lock: File,
+    storage: Unassigned,
+    environment: Option<Arc<Environment>>,
 }
 
 impl Spare {
-    pub async fn start(config: &Config, store: &Store, closing: &CancellationToken) -> Result<Self> {
-        let identity = Identity::new(None);
-        let state_dir = &config.state_dir;
-        let spec_at =
-            |root: PathBuf| Spec { identity: identity.clone(), ..Spec::new(config, WorkspaceFolders::at(root)) };
-        let backend = backend::choose(&spec_at(state_dir.join(FOLDER)))?;
-        let spec = spec_at(folder(state_dir, backend, &identity));
-        backend::refuse_special_settings(backend, &spec)?;
-        let _lock = occupy(&spec)?;
-        let storage = Storage { store: store.clone(), backend, spec, _lock };
+    pub async fn start(
+        config: &Arc<Config>,
+        store: &Store,
+        environments: &Arc<Environments>,
+        closing: &CancellationToken,
+    ) -> Result<Self> {
+        let backend = Unassigned::choose_backend(config)?;
+        let preparing = environments.get(config.clone(), backend, Requester::operator(config, Activity::default()));
+        let environment = closing.run_until_cancelled(preparing).await.context(SHUT_DOWN)??;
+        let mut storage = Unassigned::new(config, store, backend)?;
+        storage.spec.prepared = environment.as_ref().map(|environment| environment.folder.clone());
         let starting =
             closing.run_until_cancelled(timeout(storage.spec.options.timeout, backend.start(&storage.spec))).await;
         match starting.and_then(Result::ok).context("it was not ready within `timeout`").flatten() {
-            Ok(started) => Ok(Self { started, storage }),
+            Ok(started) => Ok(Self { started, storage, environment }),
             Err(error) => {
                 storage.remove().await;
                 Err(error)
@@ -77,9 +73,11 @@ impl Spare {
         }
     }
 
-    /// Assigns the spare to the never-woken workspace `id`, whose backend is `kind`. Removes the spare on failure.
-    pub async fn give_to(mut self, kind: BackendKind, id: WorkspaceId) -> Result<Option<Started>> {
-        let outcome = if kind == self.storage.backend.kind() { self.assign(&id).await } else { Ok(false) };
+    /// Assigns the spare to the never-woken workspace `id`, if it has that one's backend and prepared environment.
+    /// Removes the spare otherwise.
+    pub async fn give_to(mut self, id: WorkspaceId, wanted: (BackendKind, Option<PathBuf>)) -> Result<Option<Started>> {
+        let fits = wanted == (self.storage.backend.kind(), self.environment.as_ref().map(|it| it.folder.clone()));
+        let outcome = if fits { self.assign(&id).await } else { Ok(false) };
         if !matches!(outcome, Ok(true)) {
             self.remove().await;
             return outcome.map(|_| None);
@@ -95,14 +93,6 @@ impl Spare {
         let exit_reason = timeout(self.storage.spec.options.timeout, instance.stop()).await.unwrap_or_default();
         self.storage.remove().await;
         exit_reason
-    }
-
-    pub async fn sweep(config: &Config, store: &Store) {
-        let entries = fs::read_dir(config.state_dir.join(FOLDER)).into_iter().flatten().flatten();
-        let abandoned: Vec<_> = entries.filter_map(|entry| Storage::adopt(config, store, entry.path())).collect();
-        for storage in abandoned {
-            storage.remove().await;
-        }
     }
 
     async fn assign(&mut self, id: &WorkspaceId) -> Result<bool> {
@@ -122,44 +112,6 @@ impl Spare {
         })
         .await?
     }
-}
-
-impl Storage {
-    fn adopt(config: &Config, store: &Store, root: PathBuf) -> Option<Self> {
-        let (name, key) = root.file_name()?.to_str()?.split_once('-')?;
-        let backend = backend::named(name).ok()?;
-        let identity = Identity { key: key.into(), ..Identity::default() };
-        let _lock = File::open(&root).ok().filter(|folder| folder.try_lock().is_ok())?;
-        let spec = Spec { identity, ..Spec::new(config, WorkspaceFolders::at(root)) };
-        Some(Self { store: store.clone(), backend, spec, _lock })
-    }
-
-    /// If this fails the folder stays, and the next sweep tries again.
-    async fn remove(self) {
-        let removing = async {
-            // The process may have been killed just after it assigned this storage to a workspace.
-            if !self.store.has_remote_key(self.spec.identity.key.clone()).await? {
-                backend::destroy_in_time(self.backend, &self.spec).await?;
-            }
-            remove_if_present(&self.spec.private_dir)
-        };
-        if let Err(error) = removing.await {
-            tracing::warn!("{error:#}");
-        }
-    }
-}
-
-/// The folder's name holds all that a sweep needs in order to remove the backend's storage.
-pub fn folder(state_dir: &Path, backend: &dyn Backend, identity: &Identity) -> PathBuf {
-    state_dir.join(FOLDER).join(format!("{}-{}", backend.kind().name(), identity.key))
-}
-
-/// Creates the folders of `spec`, and locks them against sweeps until the result is dropped.
-pub fn occupy(spec: &Spec) -> Result<File> {
-    spec.make_folders()?;
-    let lock = File::open(&spec.private_dir)?;
-    lock.try_lock()?;
-    Ok(lock)
 }
 
 /// A bind mount follows a renamed folder. So this hard-links the files of `theirs` into `mounted`, and swaps the two.

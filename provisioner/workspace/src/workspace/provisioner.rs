@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use futures::future::join_all;
-use napbox_base::Error;
+use napbox_base::{Activity, Error};
 use napbox_config::Config;
 use napbox_shared::WorkspaceId;
 use napbox_store::Store;
 
 use super::registry::Registry;
 use super::{Extension, Workspace};
+use crate::prepared::Requester;
 use crate::servers::Common;
 use crate::tool::SERVER_TOOLS;
+use crate::unassigned::Unassigned;
 use crate::{Host, Owner};
 
 /// Clones are cheap.
@@ -52,11 +54,22 @@ impl Provisioner {
         self.0.registry.held(id).is_some()
     }
 
+    /// Builds the prepared environment, unless it is there and is not to be built `again`. `false` if there is none.
+    pub async fn prepare(&self, again: bool, activity: Activity) -> Result<bool, Error> {
+        let Host { config, environments, .. } = &*self.0.host;
+        let config = config.refresh().await;
+        if !config.setup.has_environment() {
+            return Ok(false);
+        }
+        let requester = Requester { wants_new: again, ..Requester::operator(&config, activity) };
+        Ok(environments.get(config.clone(), Unassigned::choose_backend(&config)?, requester).await?.is_some())
+    }
+
     pub async fn shutdown(&self) {
-        let Host { pool, spares, store, collector, .. } = &*self.0.host;
+        let Host { pool, spares, environments, store, collector, .. } = &*self.0.host;
         pool.close();
         let workspaces = self.held_workspaces();
-        tokio::join!(join_all(workspaces.iter().map(Workspace::close)), spares.close());
+        tokio::join!(join_all(workspaces.iter().map(Workspace::close)), spares.close(), environments.close());
         collector.close().await;
         store.close().await;
     }

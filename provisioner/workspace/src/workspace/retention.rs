@@ -5,14 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, stream};
-use napbox_base::{
-    Error, ErrorKind, WORKSPACES_FOLDER, block_on, blocking, folder_names, remove_if_present, remove_tree,
-};
+use napbox_base::{Error, ErrorKind, WORKSPACES_FOLDER, block_on, blocking, folder_names, remove_if_present};
 use napbox_shared::WorkspaceId;
 use napbox_shared::task;
 use napbox_store::Unused;
-use rustix::io::Errno;
-use rustix::process::{Pid, test_kill_process};
 
 use super::{Provisioner, Workspace, WorkspaceFilter};
 
@@ -35,6 +31,7 @@ impl Provisioner {
     pub async fn prune(&self, older_than: Option<Duration>) -> Result<Pruned, Error> {
         let unused = older_than.map_or(Unused::PastDeleteAfter(self.config().workspace.delete_after), Unused::For);
         self.host().spares.clone().sweep().await;
+        self.host().environments.sweep().await?;
         let this = self.clone();
         let failures = blocking(move || Ok(this.remove_leftovers())).await?;
         let mut pruned = Pruned { destroyed: Vec::new(), failures };
@@ -84,22 +81,9 @@ impl Provisioner {
 
     fn remove_leftovers(&self) -> Vec<Error> {
         let state_dir = &self.config().state_dir;
-        let trials =
-            folder_names::<String>(state_dir).into_iter().filter(|name| is_abandoned_trial(name)).map(|name| {
-                let path = state_dir.join(name);
-                remove_tree(&path)
-                    .map_err(|error| ErrorKind::Other.error(format!("cannot remove {}: {error}", path.display())))
-            });
         let ids = folder_names(&state_dir.join(WORKSPACES_FOLDER)).into_iter();
-        let workspaces = ids.map(|id| Ok(remove_leftovers(&self.workspace(id))?));
-        trials.chain(workspaces).filter_map(Result::err).collect()
+        ids.filter_map(|id| Some(remove_leftovers(&self.workspace(id)).err()?.into())).collect()
     }
-}
-
-/// Whether this is the folder of a `napbox doctor` that was killed.
-fn is_abandoned_trial(name: &str) -> bool {
-    let process = name.strip_prefix("doctor-").and_then(|id| id.parse::<i32>().ok()).filter(|id| *id > 0);
-    process.and_then(Pid::from_raw).is_some_and(|process| test_kill_process(process) == Err(Errno::SRCH))
 }
 
 /// It may have changed hands since it was listed.

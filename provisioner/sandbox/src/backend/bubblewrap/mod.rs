@@ -87,6 +87,7 @@ fn prepare(spec: &Spec) -> Result<(Command, Settings)> {
     layout.bind(&spec.workdir, &workdir, true);
     layout.bind(&spec.home, &home, true);
     layout.bind(&gateway_file::install(&spec.state_dir, Gateways::of(spec)?.preferred())?, gateway, false);
+    layout.bind_prepared(spec);
     etc::add(&mut layout, &mut view, spec, user, &home)?;
     for mount in &spec.options.mounts {
         mount_point::make_bindable(&spec.workdir, &mount.name)?;

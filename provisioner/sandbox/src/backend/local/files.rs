@@ -52,6 +52,7 @@ pub fn ruleset(abi: ABI, spec: &Spec, view: &View, own: &[&Path], programs: &[&P
         .add_rules(path_beneath_rules(writable(view, own), all))?
         .add_rules(path_beneath_rules(read_only, read))?
         .add_rules(path_beneath_rules(programs, read))?
+        .add_rules(path_beneath_rules(&spec.prepared, read))?
         .add_rules(path_beneath_rules(READABLE.iter().chain(RESOLVER_FILES).chain(AUTHORITY_FILES), read))?
         .add_rules(path_beneath_rules(python.map(|entry| entry.path()), read))?
         .add_rules(path_beneath_rules(DEVICES.iter().chain(PTYS.iter().filter(|_| ptys)), use_device))?

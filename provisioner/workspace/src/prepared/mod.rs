@@ -1,0 +1,126 @@
+//! Prepared environments: what `extra_pip` and `prepare` leave in a clean sandbox, built once and shared.
+
+mod build;
+mod definition;
+mod storage;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
+use napbox_base::{Activity, Audit, blocking};
+use napbox_config::Config;
+use napbox_sandbox::backend::Backend;
+use napbox_store::Store;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::LiveConfig;
+use crate::pool::SHUT_DOWN;
+use crate::unassigned::Unassigned;
+pub use build::put_venv_on_path;
+use definition::Definition;
+pub use storage::Environment;
+use storage::Storage;
+
+pub const PREPARING: &str = "Preparing the environment";
+
+/// The error is text, because every waiter gets a copy.
+type Build = Shared<BoxFuture<'static, Result<Arc<Environment>, String>>>;
+
+pub struct Environments {
+    config: Arc<LiveConfig>,
+    store: Store,
+    /// Those under way in this process, by their definitions' keys.
+    builds: Mutex<HashMap<String, Build>>,
+    closing: CancellationToken,
+    tasks: TaskTracker,
+}
+
+/// Who asks for an environment. A build reports to the first that asked.
+pub struct Requester {
+    pub activity: Activity,
+    pub audit: Audit,
+    /// Whether one that is there already is to be replaced.
+    pub wants_new: bool,
+}
+
+impl Requester {
+    pub fn operator(config: &Config, activity: Activity) -> Self {
+        Self { activity, audit: Audit::new(config.audit_log.as_deref(), &config.workspace.id), wants_new: false }
+    }
+}
+
+impl Environments {
+    pub fn new(config: Arc<LiveConfig>, store: Store) -> Arc<Self> {
+        let (builds, closing, tasks) = Default::default();
+        Arc::new(Self { config, store, builds, closing, tasks })
+    }
+
+    /// The environment that `config` asks for, if it does. A build goes on when its callers are cancelled.
+    pub async fn get(
+        self: &Arc<Self>,
+        config: Arc<Config>,
+        backend: &'static dyn Backend,
+        requester: Requester,
+    ) -> Result<Option<Arc<Environment>>> {
+        if !config.setup.has_environment() {
+            return Ok(None);
+        }
+        let live = self.config.clone();
+        let finding = blocking(move || {
+            let definition = Definition::new(config, backend, &live.skill_sources)?;
+            Ok((Storage::new(&definition.config.state_dir).find(&definition.key), definition))
+        });
+        let (found, definition) = finding.await?;
+        if found.is_some() && !requester.wants_new {
+            return Ok(found);
+        }
+        let activity = requester.activity.clone();
+        let _step = activity.begin(PREPARING.into());
+        let build = self.join_or_start(definition, requester);
+        build.await.map(Some).map_err(|error| anyhow!("cannot prepare the environment: {error}"))
+    }
+
+    /// Removes the environments that are no longer wanted, unless one is being built.
+    pub async fn sweep(&self) -> Result<()> {
+        let storage = Storage::new(&self.config.get().state_dir);
+        blocking(move || storage.sweep_unless_building()).await
+    }
+
+    /// Returns once every build has ended.
+    pub async fn close(&self) {
+        self.closing.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    fn join_or_start(self: &Arc<Self>, definition: Definition, requester: Requester) -> Build {
+        let key = definition.key.clone();
+        let start = |key: &String| {
+            let (this, key) = (self.clone(), key.clone());
+            let building = async move {
+                let _forget = scopeguard::guard((), |()| drop(this.builds.lock().remove(&key)));
+                this.build(definition, requester).await.map_err(|error| format!("{error:#}"))
+            };
+            self.tasks.spawn(building.boxed()).map(|ended| ended.map_err(|it| it.to_string())?).boxed().shared()
+        };
+        self.builds.lock().entry(key).or_insert_with_key(start).clone()
+    }
+
+    async fn build(&self, definition: Definition, requester: Requester) -> Result<Arc<Environment>> {
+        let storage = Storage::new(&definition.config.state_dir);
+        let turn = self.closing.run_until_cancelled(storage.take_turn()).await.context(SHUT_DOWN)??;
+        // Another process may have built it meanwhile.
+        if let Some(found) = storage.find(&definition.key).filter(|_| !requester.wants_new) {
+            return Ok(found);
+        }
+        Unassigned::sweep(&definition.config, &self.store).await;
+        let draft = blocking(move || storage.begin(turn)).await?;
+        let built = build::run(&definition, &draft.folder, &self.store, requester, &self.closing).await;
+        blocking(move || built.and_then(|()| draft.publish(&definition.key))).await
+    }
+}
