@@ -27,7 +27,8 @@ def test_it_tries_each_backend_and_makes_no_workspace(cli, machine):
     others = {found["name"]: found["problem"] for found in findings["backends"] if not found["tried"]}
     assert "DOCKER_HOST" in others["docker"] and "KUBECONFIG" in others["kubernetes"] and "E2B_API_KEY" in others["e2b"]
     # Only the two caches that all workspaces share.
-    assert sorted(path.name for path in machine.state_dir.iterdir()) == ["etc", "gateways"]
+    assert sorted(path.name for path in machine.state_dir.iterdir()) == ["etc", "gateways", "spares"]
+    assert not any((machine.state_dir / "spares").iterdir())
     assert "local: works" in cli("doctor").stdout
 
 

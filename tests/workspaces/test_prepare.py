@@ -131,7 +131,8 @@ def test_the_build_sees_nothing_that_an_agent_can_write(http, tmp_path, backend)
     shown = write_file(tmp_path / "shown/file").parent
     write_skill(project / "skills", "theirs")
     paths = [project / "file", "mount/file", "upload", "skills/theirs/SKILL.md", "shown/file"]
-    look = f"for path in {' '.join(map(str, paths))}; do cat $path >/dev/null && echo $path; done > seen; echo $OWN >> seen"
+    look = f"for path in {' '.join(map(str, paths))}; do cat $path >/dev/null && echo $path; done > seen"
+    look += "; echo $OWN >> seen"
     keys = {"project": str(project), "mounts": [str(mount), f"{shown}:ro"], "read_only": [str(project.parent)]}
     chat = Api(http("--skills", project / "skills", config=configured(look, backend=backend, **keys)))["chat"]
     chat("PUT", json={"env": {"OWN": "own"}})
