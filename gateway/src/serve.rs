@@ -12,6 +12,7 @@ use napbox_shared::allocator;
 use napbox_shared::link::{self, ByteStream, Channel, End, Link, LinkError, Reply};
 use napbox_shared::protocol::{Ready, Request, Settings, Trust};
 use napbox_shared::task;
+use napbox_shared::tree::disk_usage;
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::BufReader;
@@ -21,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use crate::exec::Commands;
 use crate::lease::Lease;
 use crate::reply::reply;
-use crate::{files, image_env, mcp, network, process, search, standard_streams, trees};
+use crate::{blocking, files, image_env, mcp, network, process, search, standard_streams, trees};
 
 struct Gateway {
     settings: Settings,
@@ -91,7 +92,8 @@ pub async fn serve(stream: impl ByteStream, lease: Option<Duration>) -> anyhow::
 impl Gateway {
     async fn answer(&self, mut channel: Channel) -> Result<(), LinkError> {
         let request = channel.receive::<Request>().await?;
-        let outlasts_work = matches!(request, Request::Tree(_) | Request::Track | Request::Settle | Request::Lease);
+        let outlasts_work = request.is_for_usage()
+            || matches!(request, Request::Tree(_) | Request::Track | Request::Settle | Request::Lease);
         tokio::select! {
             biased;
             () = self.working.cancelled(), if !outlasts_work => Ok(()),
@@ -142,6 +144,11 @@ impl Gateway {
                 Ok(())
             }
             Request::IdleTime => channel.send(&Reply::Ok(process::idle_time())).await,
+            Request::CpuTime => reply(channel, blocking::run(|_| Ok(process::cpu_time()))).await,
+            Request::DiskUsage(workdir) => {
+                let home = settings.env.get("HOME").cloned().unwrap_or_default();
+                reply(channel, blocking::run(move |_| Ok(disk_usage(&[workdir.as_ref(), home.as_ref()])))).await
+            }
             Request::KillAll => {
                 process::kill_descendants();
                 channel.send(&Reply::Ok(())).await

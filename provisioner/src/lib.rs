@@ -15,13 +15,16 @@ pub use cli::main as run_command_line;
 pub use config::Config;
 pub use napbox_base::{Error, ErrorKind};
 pub use napbox_config::{Applies, Request, RequestKind};
+pub use napbox_http::Link;
 pub use napbox_sandbox::WorkspaceState;
 pub use napbox_shared::{InvalidName, WorkspaceId};
 pub use napbox_skills::{AddedSkill, SkillInfo};
+pub use napbox_workspace::links::LinkTarget;
 pub use napbox_workspace::{
     Checkpoint, CheckpointKind, CheckpointList, Command, CurrentSettings, Diff, Download, Exit, FileChange,
     FileContent, FileInfo, FileKind, FileList, FileQuery, ForkOptions, Preview, Pruned, Reversal, ServerReport,
-    ToolDefinition, ToolResult, WorkspaceFilter, WorkspacePage, WorkspaceSettings, WorkspaceStatus, WorkspaceSummary,
+    ToolDefinition, ToolResult, Usage, UsageFilter, UsageReport, WorkspaceFilter, WorkspacePage, WorkspaceSettings,
+    WorkspaceStatus, WorkspaceSummary, WorkspaceUsage,
 };
 pub use provisioner::Provisioner;
 pub use workspace::Workspace;

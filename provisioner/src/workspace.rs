@@ -1,8 +1,12 @@
 //! A workspace as the library offers it, with the operator's rights.
 
 use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
+use napbox_http::Links;
 use napbox_workspace::history::{MAX_DIFF_BYTES, Selection};
+use napbox_workspace::links::{self, NewLink};
 use napbox_workspace::{CallContext, McpServer, Rights};
 use serde::Serialize;
 use serde_json::Value;
@@ -10,13 +14,13 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::{
     AddedSkill, Checkpoint, Command, CurrentSettings, Diff, Download, Error, Exit, FileInfo, FileList, FileQuery,
-    ForkOptions, Preview, Reversal, ServerReport, SkillInfo, ToolDefinition, ToolResult, WorkspaceId,
+    ForkOptions, Link, LinkTarget, Preview, Reversal, ServerReport, SkillInfo, ToolDefinition, ToolResult, WorkspaceId,
     WorkspaceSettings, WorkspaceStatus,
 };
 
 /// The unit of isolation. It is tied to no connection, and clones share one sandbox.
 #[derive(Clone)]
-pub struct Workspace(pub(crate) napbox_workspace::Workspace);
+pub struct Workspace(pub(crate) napbox_workspace::Workspace, pub(crate) Arc<Links>);
 
 impl Workspace {
     /// Its id.
@@ -66,6 +70,18 @@ impl Workspace {
         self.0.previews.open(port, host_port).await
     }
 
+    /// Makes a URL that opens `target` to whoever has it. It wakes nothing.
+    ///
+    /// This process serves it on 127.0.0.1, or at `links_address`, until the provisioner is shut down or dropped.
+    pub async fn link(&self, target: LinkTarget, expires_in: Duration) -> Result<Link, Error> {
+        self.1.issue(&self.0, NewLink { target, expires_in, token: None }, None).await
+    }
+
+    /// Revokes the link `id`, or else all of them, and says whether there was any.
+    pub async fn revoke_links(&self, id: Option<&str>) -> Result<bool, Error> {
+        links::revoke(&self.0, id).await
+    }
+
     /// Writes the workdir, the home, the changes to skills and servers, the settings and the companion's records as a
     /// tar.gz.
     ///
@@ -110,7 +126,7 @@ impl Workspace {
 
     /// Makes the new, sleeping workspace `id`, with this one's workdir, home, skills, servers, offloads and settings.
     pub async fn fork(&self, id: WorkspaceId, options: ForkOptions) -> Result<Self, Error> {
-        self.0.fork(id, options).await.map(Self)
+        self.0.fork(id, options).await.map(|fork| Self(fork, self.1.clone()))
     }
 
     /// Deletes the checkpoint `id`, or else the whole history, and says whether there was any.

@@ -6,9 +6,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use napbox::{Command, Config, ErrorKind, ForkOptions, Provisioner, Workspace, WorkspaceSettings};
+use napbox::{
+    Command, Config, ErrorKind, ForkOptions, LinkTarget, Provisioner, UsageFilter, Workspace, WorkspaceSettings,
+};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 const PYTHON: &str = "/usr/bin/python3";
 /// Makes a server introduce itself with the user whose key it has.
@@ -270,4 +273,28 @@ async fn a_command_passes_bytes_and_an_owners_workspaces_go_together() {
     assert!(stdout == input && stderr == b"done\n" && exit.exit_code == 3 && exit.checkpoint.is_some());
     assert_eq!(app.provisioner.destroy_workspaces_of("ada").await.unwrap().destroyed, [workspace.id().clone()]);
     assert!(app.provisioner.find_workspace(workspace.id().clone()).await.unwrap().is_none());
+}
+
+#[tokio::test]
+async fn a_program_without_a_server_makes_links_and_reads_usage() {
+    let app = App::new(json!({}));
+    let chat = app.workspace("chat");
+    chat.call_tool("bash", json!({ "command": "echo drawn > chart.txt" })).await.unwrap();
+    let link = chat.link(LinkTarget::File("chart.txt".into()), Duration::from_secs(3600)).await.unwrap();
+    let (host, path) = link.url.trim_start_matches("http://").split_once('/').unwrap();
+    let fetch = async || {
+        let mut stream = tokio::net::TcpStream::connect(host).await.unwrap();
+        let request = format!("GET /{path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n");
+        stream.write_all(request.as_bytes()).await.unwrap();
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer).await.unwrap();
+        answer
+    };
+    assert!(fetch().await.ends_with("\r\n\r\ndrawn\n"));
+    assert!(chat.revoke_links(Some(&link.id)).await.unwrap());
+    assert!(fetch().await.starts_with("HTTP/1.1 403"));
+
+    chat.destroy().await.unwrap();
+    let report = app.provisioner.usage(UsageFilter::default()).await.unwrap();
+    assert_eq!((report.usage[0].workspace.as_str(), report.total.wakes), ("chat", 1));
 }

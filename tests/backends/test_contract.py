@@ -9,9 +9,11 @@ import pytest
 
 from harness import wait_until, write_skill
 from harness.history import act, change
-from harness.rest import Api, skill_archive
+from harness.links import fetch, link, open_websocket, say, start_dev_server
+from harness.rest import Api, skill_archive, succeeded
 from harness.servers import FIXTURES, SYSTEM_PYTHON
 from harness.sites import POOLED, REMOTE
+from harness.usage import BURNED, burn
 
 SERVER = {"command": SYSTEM_PYTHON, "args": ["-B", "skills/server/main.py"]}
 
@@ -84,6 +86,32 @@ def test_tools_and_servers_work_in_one_sandbox(site, serve, skills):
 
     later = serve(config=config)
     assert "one__run" in later.tools() and later.status()["wakes"] == 0
+
+
+def test_links_lead_into_the_sandbox_and_its_usage_is_counted(site, http):
+    chat = Api(http(config=site.config()))["chat"]
+    url = link(chat, port=start_dev_server(chat))
+    assert "WebSocket" in fetch(f"{url}assets/app.js").text
+    status, websocket = open_websocket(f"{url}socket")
+    with websocket:
+        assert (status, say(websocket, b"hello")) == (101, b"HELLO")
+
+    def used():
+        return succeeded(chat.api.client.get("/v1/usage"))["total"]
+
+    before = used()
+    # One process is killed, and the other still runs when the sandbox stops.
+    chat.sh(f"{burn('os.kill(os.getpid(), 9)')}; head -c 1000000 /dev/urandom > ~/kept; echo drawn > chart.txt")
+    lasting = burn('os.mkdir("burnt"); time.sleep(900)')
+    chat.ask("tools/call", name="bash", arguments={"command": lasting, "background": True})
+    chat.sh("until test -d burnt; do sleep 0.1; done")
+    chart = link(chat, file="chart.txt")
+    chat("POST", "close")
+    assert fetch(chart).text == "drawn\n"
+    after = used()
+    assert after["wakes"] == chat("GET")["wakes"] == 1 and after["awake_seconds"] > before["awake_seconds"]
+    assert after["cpu_seconds"] - before["cpu_seconds"] >= 2 * BURNED
+    assert 1_000_000 <= after["bytes_stored"] - before["bytes_stored"] < 2_000_000
 
 
 def test_skills_are_delivered_on_need_and_never_stale(site, http, serve, skills):

@@ -12,6 +12,7 @@ from harness.servers import mcp_config, scripted_server
 from harness.support import wait_until
 
 FOR_A_READER = {"get_status", "list_checkpoints", "get_diff", "list_skills", "list_mcps", "list_files", "download"}
+FOR_A_READER |= {"create_link"}
 # Seconds. Each attempt that a busy machine overtakes is repeated with the next.
 LIFETIMES = [2, 8, 32]
 

@@ -14,6 +14,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(25);
 pub struct Child {
     pub pid: i32,
     pub session: i32,
+    /// Its own, and those of the children that it has reaped.
+    pub cpu_ticks: u64,
     parent: i32,
     group: i32,
     is_dead: bool,
@@ -72,6 +74,10 @@ fn repeat_for(limit: Duration, mut is_unfinished: impl FnMut() -> bool) {
 
 /// The selected processes, parents first.
 pub fn living(selection: Selection) -> Vec<Child> {
+    with_zombies(selection).into_iter().filter(|process| !process.is_dead).collect()
+}
+
+pub fn with_zombies(selection: Selection) -> Vec<Child> {
     let mut children_of: HashMap<i32, Vec<Child>> = HashMap::new();
     for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
         if let Some(process) = entry.file_name().to_str().and_then(read_process) {
@@ -87,22 +93,25 @@ pub fn living(selection: Selection) -> Vec<Child> {
         found.extend(children_of.remove(&process.pid).unwrap_or_default());
         next += 1;
     }
-    found.retain(|process| !process.is_dead);
     found
 }
 
-fn read_process(name: &str) -> Option<Child> {
+pub fn read_process(name: &str) -> Option<Child> {
     let pid = name.parse().ok()?;
     let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
     // The program's name comes first and may hold any byte, a bracket too.
     let after_name = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
     let fields: Vec<&str> = after_name.split_whitespace().take(18).collect();
-    let [state, parent, group, session, .., threads] = fields[..] else { return None };
+    let [state, parent, group, session, .., user, system, reaped_user, reaped_system, _, _, threads] = fields[..]
+    else {
+        return None;
+    };
     Some(Child {
         pid,
         parent: parent.parse().ok()?,
         group: group.parse().ok()?,
         session: session.parse().ok()?,
+        cpu_ticks: [user, system, reaped_user, reaped_system].iter().filter_map(|it| it.parse::<u64>().ok()).sum(),
         // A process whose first thread has ended looks like a zombie while its other threads run.
         is_dead: matches!(state, "Z" | "X") && matches!(threads, "0" | "1"),
     })

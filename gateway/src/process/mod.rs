@@ -2,6 +2,7 @@
 //!
 //! One reaper waits for all children, so nothing else in the gateway may use `std::process` or `tokio::process`.
 
+mod cpu_time;
 mod descendants;
 mod launch;
 mod mappings;
@@ -21,6 +22,7 @@ use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, watch};
 
+pub use cpu_time::cpu_time;
 pub use descendants::kill_descendants;
 use descendants::{Child, Selection};
 pub use launch::{Program, find_program, withhold_inherited_descriptors};

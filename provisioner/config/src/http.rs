@@ -1,5 +1,6 @@
 //! The `[http]` table.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -22,6 +23,9 @@ pub struct HttpConfig {
     pub allowed_origins: Vec<String>,
     /// Whether any request makes the workspace that it names, and not only a PUT of that.
     pub creates_on_use: bool,
+    pub links_address: Option<SocketAddr>,
+    /// An origin, whose host may start with `*.`.
+    pub links_url: Option<String>,
     pub max_connections: usize,
     pub max_sessions: usize,
     pub session_timeout: Duration,
@@ -30,10 +34,13 @@ pub struct HttpConfig {
 }
 
 pub fn read(sources: &Sources) -> Result<HttpConfig> {
+    let links_address = sources.read("http.links_address", links_address)?;
     Ok(HttpConfig {
         allowed_hosts: sources.read_each("http.allowed_hosts", host)?,
         allowed_origins: sources.read_each("http.allowed_origins", origin)?,
         creates_on_use: sources.read("http.create_on_use", Setting::flag)?.unwrap_or(true),
+        links_address,
+        links_url: sources.read("http.links_url", |setting| links_url(setting, links_address))?,
         max_connections: sources.count("http.max_connections")?.unwrap_or(DEFAULT_MAX_CONNECTIONS),
         max_sessions: sources.count("http.max_sessions")?.unwrap_or(DEFAULT_MAX_SESSIONS),
         session_timeout: sources.read("http.session_timeout", Setting::duration)?.unwrap_or(DEFAULT_SESSION_TIMEOUT),
@@ -50,6 +57,26 @@ fn host(setting: &Setting) -> Result<String> {
             Ok(format!("{wildcard}{}", parsed.host().trim_end_matches('.')))
         }
         _ => Err(setting.error(format!("has {text:?}, which is no host; {advice}"))),
+    }
+}
+
+fn links_address(setting: &Setting) -> Result<SocketAddr> {
+    let address = setting.text()?.trim().parse();
+    address.map_err(|_| setting.error("must be an IP address and a port, as in \"127.0.0.1:8081\" or \"0.0.0.0:8081\""))
+}
+
+fn links_url(setting: &Setting, address: Option<SocketAddr>) -> Result<String> {
+    let is_origin = |url: &Url| {
+        let host = url.host_str().unwrap_or_default();
+        let name = host.strip_prefix("*.").unwrap_or(host);
+        matches!(url.scheme(), "http" | "https") && url.path() == "/" && !name.is_empty() && !name.contains('*')
+    };
+    let Some(url) = Url::parse(setting.text()?.trim()).ok().filter(is_origin) else {
+        return Err(setting.error("must be a URL without a path, as in \"https://*.example.net\""));
+    };
+    match address {
+        Some(address) if address.port() != 0 => Ok(url.origin().ascii_serialization()),
+        _ => Err(setting.error("needs a fixed port to lead to; also set `links_address`, as in \"127.0.0.1:8081\"")),
     }
 }
 

@@ -200,6 +200,8 @@ pub const KEYS: &[Key] = &[
     key("http.allowed_hosts", List(&Text), "Names by which the server may be reached"),
     key("http.allowed_origins", List(&Text), "Web sites whose pages may call it"),
     key("http.create_on_use", Switch, "Whether any request makes the workspace that it names, and not only a PUT"),
+    key("http.links_address", Text, "Where links are served, as IP:PORT; by default a free port beside the server's"),
+    key("http.links_url", Text, "Where browsers reach that, as in https://*.example.net; the * is each link's name"),
     key("http.max_connections", Count(1, 1_000_000), "The most connections"),
     key("http.max_sessions", Count(1, 1_000_000), "The most MCP sessions"),
     key("http.session_timeout", Time, "When a session without a call or a stream is ended"),

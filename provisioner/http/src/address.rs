@@ -63,7 +63,7 @@ impl Address {
     }
 }
 
-fn listen_at(address: SocketAddr) -> io::Result<TcpListener> {
+pub(crate) fn listen_at(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;

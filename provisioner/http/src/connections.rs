@@ -105,7 +105,7 @@ impl Connections {
             *last_request.lock() = Some(Instant::now());
             routes.call(request)
         });
-        let mut connection = pin!(self.protocol.serve_connection(TokioIo::new(stream), service));
+        let mut connection = pin!(self.protocol.serve_connection(TokioIo::new(stream), service).with_upgrades());
         let evicted = async {
             self.slot_wanted.notified().await;
             while last_request.lock().unwrap_or(opened).elapsed() < MIN_IDLE {

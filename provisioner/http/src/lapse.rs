@@ -1,4 +1,4 @@
-//! Ends the requests and streams of a token that expires or is revoked while they are open.
+//! Ends the requests and streams of a token or a link that expires or is revoked while they are open.
 
 use std::future::pending;
 use std::io;
@@ -13,7 +13,7 @@ use napbox_workspace::Provisioner;
 use crate::{Caller, Failure, events};
 
 /// Another process may revoke a token. A look is answered from the store's cache.
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+pub const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Returns once the caller's token is good no more.
 pub async fn of(caller: Caller, provisioner: Provisioner) -> Failure {
@@ -35,7 +35,15 @@ pub async fn guard(
     if *caller == Caller::Operator {
         return answering.await;
     }
-    let mut lapse = Box::pin(of(caller.clone(), provisioner.clone()));
+    until(of(caller.clone(), provisioner.clone()), answering).await
+}
+
+/// The same, when `lapse` returns.
+pub async fn until(
+    lapse: impl Future<Output = Failure> + Send + 'static,
+    answering: impl Future<Output = Result<Response, Failure>>,
+) -> Result<Response, Failure> {
+    let mut lapse = Box::pin(lapse);
     let response = tokio::select! {
         biased;
         response = answering => response?,
@@ -51,7 +59,7 @@ pub async fn guard(
             let (mut chunks, mut lapse) = open?;
             tokio::select! {
                 chunk = chunks.next() => Some((chunk?.map_err(io::Error::other), Some((chunks, lapse)))),
-                _ = &mut lapse => (!has_events).then(|| (Err(io::Error::other("the token has lapsed")), None)),
+                _ = &mut lapse => (!has_events).then(|| (Err(io::Error::other("the token or the link has lapsed")), None)),
             }
         }))
     }))

@@ -10,6 +10,7 @@ mod connections;
 mod events;
 mod failure;
 mod lapse;
+mod links;
 mod log;
 mod mcp;
 mod origin;
@@ -34,6 +35,7 @@ use app::Parameters;
 pub use app::{App, Routes, Scope};
 use caller::Caller;
 pub use failure::Failure;
+pub use links::{Link, Links};
 use origin::OriginPolicy;
 use refusal::Refusal;
 pub use token::Access;
@@ -82,14 +84,29 @@ impl Server {
         output.write_all(text.as_bytes())
     }
 
+    /// What serves this server's links, until `stopping`.
+    pub fn links(&self, provisioner: &Provisioner, stopping: &CancellationToken) -> Links {
+        let token = match &self.access {
+            Access::Bearer { token, .. } => Some(token.clone()),
+            Access::Anyone => None,
+        };
+        Links::beside(self.bound.ip(), provisioner.clone(), token, stopping)
+    }
+
     /// Serves every workspace, and the `extra` routes, until `stopping`. Then it finishes the requests in flight.
     ///
     /// The future is boxed so that it is compiled here, optimised, and not in its caller's crate.
-    pub fn serve(self, provisioner: Provisioner, extra: Routes, stopping: CancellationToken) -> BoxFuture<'static, ()> {
-        Box::pin(self.run(provisioner, extra, stopping))
+    pub fn serve(
+        self,
+        provisioner: Provisioner,
+        links: Links,
+        extra: Routes,
+        stopping: CancellationToken,
+    ) -> BoxFuture<'static, ()> {
+        Box::pin(self.run(provisioner, links, extra, stopping))
     }
 
-    async fn run(self, provisioner: Provisioner, extra: Routes, stopping: CancellationToken) {
+    async fn run(self, provisioner: Provisioner, links: Links, extra: Routes, stopping: CancellationToken) {
         let config = provisioner.config().http.clone();
         if matches!(self.access, Access::Anyone) {
             provisioner.host().config.keep_sandboxes_from(self.bound.port());
@@ -97,8 +114,12 @@ impl Server {
         if self.scope == Scope::Everything {
             provisioner.host().creates_on_use.store(config.creates_on_use, Ordering::Relaxed);
         }
-        let app =
-            Arc::new(App { provisioner, access: self.access, mcp: mcp::Endpoint::new(&config, stopping.clone()) });
+        let app = Arc::new(App {
+            provisioner,
+            access: self.access,
+            links,
+            mcp: mcp::Endpoint::new(&config, stopping.clone()),
+        });
         let policy = Arc::new(OriginPolicy::new(&config, &self.address, self.bound));
         let routes = routes::all(&app, self.scope, extra)
             .layer(from_fn_with_state(policy, origin::check))

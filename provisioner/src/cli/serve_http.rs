@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::FutureExt;
 use futures::future::FusedFuture;
-use napbox_http::Server;
+use napbox_http::{Scope, Server};
 use napbox_shared::listen_for_signals;
 use napbox_workspace::Workspace;
 use tokio::time::{sleep, timeout};
@@ -20,11 +20,16 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub async fn run(server: Server, workspace: &Workspace) -> Result<()> {
     let mut signals = listen_for_signals()?;
+    let stopping = CancellationToken::new();
+    let links = server.links(&workspace.provisioner, &stopping);
+    // A dashboard must not take the port of a server that is about to start.
+    if server.scope == Scope::Everything {
+        links.resume().await?;
+    }
     // With the standard error closed there is nobody to tell.
     server.announce(io::stderr()).ok();
-    let stopping = CancellationToken::new();
     let (routes, _registration) = napbox_companion::web::register(&server, &workspace.provisioner);
-    let mut serving = pin!(server.serve(workspace.provisioner.clone(), routes, stopping.clone()).fuse());
+    let mut serving = pin!(server.serve(workspace.provisioner.clone(), links, routes, stopping.clone()).fuse());
     let stop = async {
         if signals.recv().await.is_none() {
             // The process was started with all stop signals ignored.

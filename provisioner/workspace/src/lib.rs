@@ -19,9 +19,11 @@ mod host;
 mod host_files;
 mod introduction;
 mod lifecycle;
+pub mod links;
 mod live_config;
 mod masking;
 pub mod mcp;
+mod meter;
 mod metrics;
 mod mirror;
 mod offload;
@@ -62,6 +64,7 @@ use lifecycle::Lifecycle;
 use live_config::LiveConfig;
 pub use mcp::McpServer;
 pub use mcp::library::{ToolDefinition, ToolResult};
+use meter::Meter;
 use mirror::Mirror;
 use pool::Pool;
 pub use preview::Preview;
@@ -74,6 +77,6 @@ use site::{Placement, Site};
 use spares::Spares;
 pub use tool::{Arguments, Effect, Parameters, ToolOutput};
 pub use workspace::{
-    Call, ExecEvent, Extension, ForkOptions, Provisioner, Pruned, Tool, Workspace, WorkspaceFilter, WorkspacePage,
-    WorkspaceStatus, WorkspaceSummary,
+    Call, ExecEvent, Extension, ForkOptions, Provisioner, Pruned, Tool, Usage, UsageFilter, UsageReport, Workspace,
+    WorkspaceFilter, WorkspacePage, WorkspaceStatus, WorkspaceSummary, WorkspaceUsage,
 };

@@ -9,6 +9,8 @@ use crate::{WakePolicy, Workspace};
 
 /// Distinguishes these tokens from the server's own, for napbox and for secret scanners.
 pub const PREFIX: &str = "napbox_ws_";
+/// Ten years. A longer life is surely a date, or in another unit.
+pub const MAX_SECONDS: u64 = 315_360_000;
 /// An app may ask for one at each page load and never revoke any, so the oldest is revoked.
 const MAX_PER_WORKSPACE: u32 = 100;
 

@@ -83,10 +83,14 @@ pub enum Request {
     Track,
     /// Asks how long no process but the gateway has lived. The reply is a `Duration`.
     IdleTime,
+    /// Asks for the processor time of all processes so far, as a `Duration`.
+    CpuTime,
+    /// Asks how many bytes this workdir and the home take on the disk, as a `u64`.
+    DiskUsage(String),
     /// Kills what earlier commands have left running. The reply is `()`.
     KillAll,
-    /// Ends every process and every other operation, so that the files stay as they are. Only [`Request::Tree`] and
-    /// [`Request::Track`] are answered afterwards. The reply is `()`.
+    /// Ends every process and every other operation, so that the files stay as they are. Only [`Request::Tree`],
+    /// [`Request::Track`] and the two of usage are answered afterwards. The reply is `()`.
     Settle,
     /// Asks whether no process but the gateway lives, and no change of a file is under way. With `true` the answer
     /// waits until that is so. The reply is a `bool`.
@@ -100,7 +104,12 @@ impl Request {
     pub fn can_change_files(&self) -> bool {
         let only_reads = matches!(self, Self::ListJobs | Self::ReadFile(_) | Self::Glob(_) | Self::Grep(_));
         let only_watches = matches!(self, Self::IsIdle(_) | Self::IdleTime | Self::Lease | Self::Track);
-        !only_reads && !only_watches && !matches!(self, Self::Trust(_) | Self::Connect(_) | Self::Dial(_))
+        let only_connects = matches!(self, Self::Trust(_) | Self::Connect(_) | Self::Dial(_));
+        !only_reads && !only_watches && !only_connects && !self.is_for_usage()
+    }
+
+    pub fn is_for_usage(&self) -> bool {
+        matches!(self, Self::CpuTime | Self::DiskUsage(_))
     }
 }
 

@@ -3,6 +3,7 @@
 //! No link is followed and no pipe is opened, so the host can use it on what a sandbox wrote.
 
 mod digest;
+mod disk_usage;
 mod pack;
 mod read_grant;
 
@@ -16,6 +17,7 @@ use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat, openat, readlinkat,
 
 use crate::disk::UNTRUSTED;
 pub use digest::{Digest, digest, digest_rereading, sha256_of};
+pub use disk_usage::disk_usage;
 pub use pack::Packer;
 use read_grant::ReadGrant;
 

@@ -39,7 +39,9 @@ pub(crate) async fn origin_of_screens(provisioner: &Provisioner) -> Result<Strin
     let server = Server::bind("127.0.0.1:0".parse().map_err(Error::msg)?, access).await?.only(Scope::Screens);
     let origin = server.origin();
     let (routes, registration) = register(&server, provisioner);
-    let serving = server.serve(provisioner.clone(), routes, CancellationToken::new());
+    let stopping = CancellationToken::new();
+    let links = server.links(provisioner, &stopping);
+    let serving = server.serve(provisioner.clone(), links, routes, stopping);
     task::spawn(async move {
         let _registration = registration;
         serving.await;

@@ -31,7 +31,7 @@ const RULES: &[(Rule, &[&str])] = &[
         "sandbox.local.confine", "sandbox.local.ptys", "sandbox.docker.cap_add", "sandbox.docker.no_new_privileges",
         "sandbox.e2b.allow_out", "sandbox.daytona.allow_out", "sandbox.opensandbox.allow_out", "pool.size",
         "http.allowed_hosts", "http.allowed_origins", "workbench.projects_dir", "workbench.devices",
-        "companion.public_url", "history.enabled", "credentials",
+        "companion.public_url", "history.enabled", "credentials", "http.links_address", "http.links_url",
     ]),
     (Rule::Restriction, &["sandbox.hide", "sandbox.e2b.deny_out", "sandbox.opensandbox.deny_out"]),
     (Rule::Ceiling, &["sandbox.memory", "sandbox.cpus", "sandbox.pids"]),

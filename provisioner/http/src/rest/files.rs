@@ -1,9 +1,6 @@
 //! A workspace's files and offloads.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
-
 use axum::response::{IntoResponse, Response};
-use chrono::DateTime;
 use http::StatusCode;
 use http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE};
 use napbox_workspace::{Download, FileContent, FileInfo, FileList, FileQuery};
@@ -14,7 +11,7 @@ use serde_json::value::RawValue;
 use tokio_util::io::ReaderStream;
 
 use super::body::Body;
-use super::input::{Json, Query};
+use super::input::{Json, Query, time};
 use super::openapi::Operation;
 use super::output::{Output, Removal, Reply, reply};
 use super::route::{Answer, Call};
@@ -37,28 +34,13 @@ pub struct ListingQuery {
 
 impl ListingQuery {
     fn check(self) -> Answer<FileQuery> {
-        let since = self.since.map(|text| {
-            let why = format!("since={text:?} is no time; write 2026-01-31T12:00:00Z, or the seconds since 1970");
-            parse_time(&text).ok_or_else(|| Failure::invalid(why))
-        });
         let mut query = FileQuery::default();
-        query.since = since.transpose()?;
+        query.since = time("since", self.since)?;
         query.after = self.cursor;
         query.limit = self.limit;
         query.checked_limit()?;
         Ok(query)
     }
-}
-
-fn parse_time(text: &str) -> Option<SystemTime> {
-    if let Ok(seconds) = text.parse() {
-        // Past the year 5000 it is surely JavaScript's milliseconds.
-        let seconds = if seconds < 1e11 { seconds } else { seconds / 1000.0 };
-        return UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(seconds).ok()?);
-    }
-    // An offset's `+` that was not escaped arrives as a space.
-    let fixed = text.rsplit_once(' ').map(|(time, offset)| format!("{time}+{offset}"));
-    [text].into_iter().chain(fixed.as_deref()).find_map(|text| DateTime::parse_from_rfc3339(text).ok()).map(Into::into)
 }
 
 pub async fn list_files(call: Call, Query(query): Query<ListingQuery>) -> Reply<FileList> {
@@ -90,27 +72,34 @@ impl Output for FileOrListing {
 
 impl IntoResponse for FileOrListing {
     fn into_response(self) -> Response {
-        let file = match self {
-            Self::File(file) => file,
-            Self::Listing(listing) => return axum::Json(listing).into_response(),
-        };
-        let FileInfo { path, size, .. } = file.info();
-        let media_type = file.media_type();
-        let charset = if media_type.starts_with("text/") { "; charset=utf-8" } else { "" };
-        let headers = [
-            (CONTENT_TYPE, format!("{media_type}{charset}")),
-            (CONTENT_LENGTH, size.to_string()),
-            (CONTENT_DISPOSITION, disposition("inline", path.rsplit('/').next().unwrap_or(path))),
-        ];
-        (headers, axum::body::Body::from_stream(ReaderStream::with_capacity(file, CHUNK_BYTES))).into_response()
+        match self {
+            Self::File(file) => response_of(file),
+            Self::Listing(listing) => axum::Json(listing).into_response(),
+        }
     }
+}
+
+pub fn response_of(file: Box<FileContent>) -> Response {
+    let FileInfo { path, size, .. } = file.info();
+    let media_type = file.media_type();
+    let charset = if media_type.starts_with("text/") { "; charset=utf-8" } else { "" };
+    let headers = [
+        (CONTENT_TYPE, format!("{media_type}{charset}")),
+        (CONTENT_LENGTH, size.to_string()),
+        (CONTENT_DISPOSITION, disposition("inline", path.rsplit('/').next().unwrap_or(path))),
+    ];
+    (headers, axum::body::Body::from_stream(ReaderStream::with_capacity(file, CHUNK_BYTES))).into_response()
 }
 
 /// Gives the name twice: in ASCII for curl, which reads no other form, and exactly in `filename*`.
 pub fn disposition(kind: &str, name: &str) -> String {
-    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
     let plain = name.replace(|letter: char| !letter.is_ascii_alphanumeric() && !".-_ ".contains(letter), "_");
-    format!("{kind}; filename=\"{plain}\"; filename*=UTF-8''{}", utf8_percent_encode(name, ESCAPED))
+    format!("{kind}; filename=\"{plain}\"; filename*=UTF-8''{}", escaped(name))
+}
+
+pub fn escaped(name: &str) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+    utf8_percent_encode(name, ESCAPED).to_string()
 }
 
 pub async fn upload(call: Call, body: Body) -> Reply<FileInfo> {

@@ -1,7 +1,9 @@
 //! What a route takes. No body needs a `Content-Type`, since curl and most libraries send a wrong one or none.
 
 use std::io::ErrorKind;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use chrono::DateTime;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{Request, StatusCode};
 use napbox_base::{Error, blocking};
@@ -70,6 +72,24 @@ impl<T: DeserializeOwned + JsonSchema + Send + 'static> Input for Query<T> {
         <()>::read(request).await?;
         query.map(|query| Self(query.0)).map_err(|rejection| Failure::invalid(rejection.body_text()))
     }
+}
+
+/// The query's parameter `name`, as a time.
+pub fn time(name: &str, text: Option<String>) -> Answer<Option<SystemTime>> {
+    let Some(text) = text else { return Ok(None) };
+    let why = format!("{name}={text:?} is no time; write 2026-01-31T12:00:00Z, or the seconds since 1970");
+    parse_time(&text).map(Some).ok_or_else(|| Failure::invalid(why))
+}
+
+fn parse_time(text: &str) -> Option<SystemTime> {
+    if let Ok(seconds) = text.parse() {
+        // Past the year 5000 it is surely JavaScript's milliseconds.
+        let seconds = if seconds < 1e11 { seconds } else { seconds / 1000.0 };
+        return UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(seconds).ok()?);
+    }
+    // An offset's `+` that was not escaped arrives as a space.
+    let fixed = text.rsplit_once(' ').map(|(time, offset)| format!("{time}+{offset}"));
+    [text].into_iter().chain(fixed.as_deref()).find_map(|text| DateTime::parse_from_rfc3339(text).ok()).map(Into::into)
 }
 
 /// A JSON object of at most `MIB` MiB. An empty body stands for `{}`.

@@ -3,9 +3,10 @@
 mod body;
 mod contents;
 mod exec;
-mod files;
+pub(crate) mod files;
 mod history;
 pub mod input;
+mod links;
 mod metrics;
 mod openapi;
 pub mod output;
@@ -14,6 +15,7 @@ pub mod route;
 pub(crate) mod table;
 mod tokens;
 mod transfer;
+mod usage;
 mod workspaces;
 
 use std::sync::Arc;

@@ -6,8 +6,8 @@ use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTIONS};
-use http::{Method, StatusCode};
+use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, HOST, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderValue, Method, StatusCode};
 use napbox_base::ErrorKind;
 use napbox_shared::WorkspaceId;
 use napbox_workspace::{CallContext, Rights, WakePolicy, Workspace};
@@ -95,7 +95,8 @@ impl Route {
         }
         let context = CallContext::new(rights, app.provisioner.owner());
         let context = if only_reads { context.only_reading() } else { context };
-        let call = Call { app: app.clone(), context, caller: caller.clone(), workspace, parameters };
+        let host = parts.headers.get(HOST).cloned();
+        let call = Call { app: app.clone(), context, caller: caller.clone(), host, workspace, parameters };
         if self.needs_workspace() {
             match call.workspace().lifecycle.refuse_to_create().await {
                 Err(error) if error.kind() == ErrorKind::NotFound && method == Method::DELETE => {
@@ -124,6 +125,7 @@ pub struct Call {
     pub context: CallContext,
     /// `None` on a route that is open to anyone.
     pub(crate) caller: Option<Caller>,
+    pub(crate) host: Option<HeaderValue>,
     workspace: Option<WorkspaceId>,
     parameters: Parameters,
 }

@@ -4,7 +4,7 @@ use http::Method;
 
 use super::route::Route;
 use super::route::Who::{Agent, Anyone, Operator, Reader};
-use super::{contents, exec, files, history, metrics, openapi, requests, tokens, transfer, workspaces};
+use super::{contents, exec, files, history, links, metrics, openapi, requests, tokens, transfer, usage, workspaces};
 
 /// Each row is `METHOD path, who may => handler, summary;`. A path without a slash at its start is a workspace's.
 macro_rules! routes {
@@ -40,6 +40,9 @@ pub fn routes() -> Vec<Route> {
         POST "token", Operator => tokens::issue_token, "Make a token for this workspace alone";
         DELETE "token", Operator => tokens::revoke_tokens, "Revoke all the workspace's tokens";
         DELETE "token/{token_id}", Operator => tokens::revoke_token, "Revoke one token";
+        POST "links", Reader => links::create_link, "Make a URL for a file or a port, which needs no header";
+        DELETE "links", Operator => links::revoke_links, "Revoke all the workspace's links";
+        DELETE "links/{link_id}", Operator => links::revoke_link, "Revoke one link";
 
         GET "instructions", Agent => contents::get_instructions, "Get the text for the system prompt";
         GET "tools", Agent => contents::list_tools, "List the tools, as MCP defines them";
@@ -61,6 +64,7 @@ pub fn routes() -> Vec<Route> {
         POST "/v1/requests/{request}/approve", Operator => requests::approve_request, "Allow exactly what it shows";
         POST "/v1/requests/{request}/deny", Operator => requests::deny_request, "Refuse it, or take its approval back";
 
+        GET "/v1/usage", Operator => usage::get_usage, "Get the wakes, time and bytes of workspaces, also deleted ones";
         GET "/healthz", Anyone => metrics::get_health, "See that the server is up";
         GET "/metrics", Operator => metrics::get_metrics, "Get the metrics in Prometheus's text format";
         GET "/openapi.json", Anyone => openapi::get_openapi, "Get this document";

@@ -3,7 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use napbox_base::{Error, now_us, rfc3339};
-use napbox_workspace::tokens::{self, TokenLimits};
+use napbox_workspace::tokens::{self, MAX_SECONDS, TokenLimits};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -11,9 +11,6 @@ use super::input::Json;
 use super::output::{Removal, Reply, reply};
 use super::route::Call;
 use crate::{Caller, Failure};
-
-/// Ten years. A longer time is surely a date, or in another unit.
-const MAX_SECONDS: u64 = 315_360_000;
 
 /// A token for one workspace.
 #[derive(Serialize, JsonSchema)]

@@ -9,3 +9,37 @@ INSERT INTO dropped_secrets SELECT NULL FROM workspaces LIMIT 1;
 -- In milliseconds since 1970. The tokens of format 1 never expire, and have an agent's rights.
 ALTER TABLE tokens ADD COLUMN expires_ms INTEGER;
 ALTER TABLE tokens ADD COLUMN only_reads INTEGER NOT NULL DEFAULT 0;
+
+-- The SHA-256 of each link's secret. `token` is the digest of the token that made it, and `served_at` the host's port
+-- in its URL.
+CREATE TABLE links (
+    serial INTEGER PRIMARY KEY,
+    workspace TEXT NOT NULL,
+    digest TEXT NOT NULL UNIQUE,
+    token TEXT,
+    file TEXT,
+    port INTEGER,
+    expires_ms INTEGER NOT NULL,
+    served_at INTEGER NOT NULL,
+    CHECK ((file IS NULL) != (port IS NULL))
+) STRICT;
+CREATE INDEX links_by_maker ON links (workspace, token);
+CREATE TRIGGER links_end_with_their_token AFTER DELETE ON tokens BEGIN
+    DELETE FROM links WHERE workspace = old.workspace AND token = old.digest;
+END;
+
+-- What a workspace used in a span of at most an hour, and the bytes that it stored at the end. No column is named
+-- `workspace`, so that the rows outlast it.
+CREATE TABLE usage (
+    serial INTEGER PRIMARY KEY,
+    workspace_id TEXT NOT NULL,
+    owner TEXT,
+    began_ms INTEGER NOT NULL,
+    ended_ms INTEGER NOT NULL,
+    wakes INTEGER NOT NULL DEFAULT 0,
+    awake_ms INTEGER NOT NULL DEFAULT 0,
+    cpu_ms INTEGER NOT NULL DEFAULT 0,
+    bytes INTEGER NOT NULL DEFAULT 0
+) STRICT;
+CREATE INDEX usage_by_workspace ON usage (workspace_id);
+CREATE INDEX usage_by_owner ON usage (owner, workspace_id);

@@ -4,12 +4,14 @@ mod catalogues;
 pub mod deliveries;
 pub mod documents;
 pub mod export;
+pub mod links;
 pub mod remotes;
 pub mod retention;
 pub mod settings;
 pub mod skill_changes;
 pub mod tokens;
 mod uploads;
+pub mod usage;
 pub mod workspaces;
 
 use std::fmt::Display;

@@ -8,8 +8,8 @@ use rusqlite::OptionalExtension;
 use super::workspaces::id_from;
 use crate::{Invalidates, Store, WorkspaceStore};
 
-/// The cache scope for tokens. The leading space keeps it from matching a workspace id.
-const SCOPE: &str = " tokens";
+/// The cache scope for tokens and links. The leading space keeps it from matching a workspace id.
+pub(super) const SCOPE: &str = " tokens";
 
 /// What a token is limited to, within its workspace.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

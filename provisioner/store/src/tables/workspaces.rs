@@ -201,6 +201,7 @@ impl WorkspaceStore {
             let tables: Vec<String> =
                 database.prepare_cached(tables)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
             noting_dropped_secrets(database, &id, || super::delete_rows(database, tables, &id))?;
+            super::usage::record_destruction(database, &id)?;
             database.execute("DELETE FROM workspaces WHERE id = ?1", [id]).map(drop)
         });
         forgetting.await

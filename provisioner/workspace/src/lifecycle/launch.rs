@@ -13,7 +13,7 @@ use napbox_shared::task;
 
 use super::{Lifecycle, setup};
 use crate::access::WorkspacePolicy;
-use crate::{HostFiles, Offloads, Placement};
+use crate::{HostFiles, Meter, Offloads, Placement};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Occupant {
@@ -82,6 +82,7 @@ impl Lifecycle {
             None => {}
         }
         self.checkpoints.add_to(&mut launch, early, records);
+        *self.meter.lock() = Meter::add_to(&mut launch, &self.site, records);
         Ok(launch)
     }
 

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::gate::Claim;
-use crate::{Checkpoints, Deliveries, EventGuard, EventKind, ProtectedFiles, Remote, Site};
+use crate::{Checkpoints, Deliveries, EventGuard, EventKind, Meter, ProtectedFiles, Remote, Site};
 pub use notices::outcome_unknown;
 pub use operation::{Exclusive, Purpose};
 
@@ -30,6 +30,8 @@ pub struct Lifecycle {
     pub checkpoints: Arc<Checkpoints>,
     /// That of the agent's sandbox, if it has a proxy.
     pub(crate) entrance: Mutex<Weak<Entrance>>,
+    /// That of the sandbox that runs.
+    pub(crate) meter: Mutex<Weak<Meter>>,
     /// What the model was last told about an edit of the configuration, after which reload and in which generation.
     told_of_config: Mutex<((u64, u64), Option<String>)>,
     last_use: Mutex<Instant>,
@@ -47,6 +49,7 @@ impl Lifecycle {
             deliveries: Deliveries::new(site.clone(), remote.clone(), skills_due).into(),
             protected,
             entrance: Mutex::default(),
+            meter: Mutex::default(),
             told_of_config: Mutex::default(),
             last_use: Mutex::new(Instant::now()),
             noted_agent_code: AtomicBool::new(false),

@@ -10,6 +10,7 @@ mod retention;
 mod status;
 mod toolset;
 mod transfer;
+mod usage;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
@@ -37,6 +38,7 @@ use registry::Memory;
 pub use retention::Pruned;
 pub use status::WorkspaceStatus;
 pub use toolset::{Call, Extension, Tool};
+pub use usage::{Usage, UsageFilter, UsageReport, WorkspaceUsage};
 
 const MAX_SUBJECT_CHARS: usize = 200;
 
