@@ -41,11 +41,16 @@ require_python() {
         fail "Python's venv module is missing: install python3-venv"
 }
 
-# Makes $venv, unless it already holds what tests/requirements.txt lists.
+# Makes $venv, with what tests/requirements.txt lists and this checkout's Python client.
 set_up_python() {
-    if [[ -x $venv/bin/python ]] && cmp -s tests/requirements.txt "$venv/requirements.txt"; then
-        return
+    if [[ ! -x $venv/bin/python ]] || ! cmp -s tests/requirements.txt "$venv/requirements.txt"; then
+        make_venv
     fi
+    local packages=("$venv"/lib/python*/site-packages)
+    [[ -e ${packages[0]}/napbox.pth ]] || echo "$PWD/python" >"${packages[0]}/napbox.pth"
+}
+
+make_venv() {
     require_python
     echo "$0: installing tests/requirements.txt into $venv" >&2
     python3 -m venv --clear "$venv"

@@ -48,6 +48,7 @@ def make_wheel(folder: Path, out: Path, level: int) -> Path:
     project = (CHECKOUT / "pyproject.toml").read_text(encoding="utf-8")
     manifest = json.dumps(napbox()["manifest_path"], ensure_ascii=False)
     (folder / "pyproject.toml").write_text(project.replace('"provisioner/Cargo.toml"', manifest), encoding="utf-8")
+    shutil.copytree(CHECKOUT / "python", folder / "python")
     # The MCP registry looks for this in the package's description, as proof that the two have one owner.
     with open(folder / "README.md", "a", encoding="utf-8") as description:
         description.write(f"\n<!-- mcp-name: {json.loads((CHECKOUT / 'server.json').read_bytes())['name']} -->\n")

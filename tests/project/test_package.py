@@ -53,6 +53,11 @@ def test_the_archive_and_the_wheel_each_do_the_main_job(machine):
         said = run(*main_job, *command, env=machine.environment(), cwd=machine.cwd)
         assert said.startswith(f"napbox {VERSION} served a skill while asleep, and woke")
 
+    # The client's page, with nothing but the wheel, in an environment that is not activated.
+    example = re.search(r"```python\n(.*?)```", (CHECKOUT / "docs/client.md").read_text(), re.DOTALL)[1]
+    said = run(venv / "bin/python", "-c", example, env=machine.environment(), cwd=machine.cwd)
+    assert said.split() == ["asleep", "2", "south,5", "north,3"]
+
 
 def check_notices(notices):
     titles = set(re.findall(r"^([\w-]+) (?:\d+\.\d+\.\S+ )?\(", notices, re.MULTILINE))
@@ -70,6 +75,7 @@ def check_wheel(wheel, unpacked):
     with zipfile.ZipFile(wheel) as files:
         information = f"napbox-{VERSION}.dist-info"
         assert files.read(f"napbox-{VERSION}.data/scripts/napbox") == (unpacked / "napbox").read_bytes()
+        assert "napbox/py.typed" in files.namelist() and not [name for name in files.namelist() if "pycache" in name]
         for name in ["LICENSE", "NOTICES.txt", "NOTICES-rust.html"]:
             assert files.read(f"{information}/licenses/{name}") == (unpacked / name).read_bytes()
         assert f"mcp-name: {SERVER['name']} " in files.read(f"{information}/METADATA").decode()
