@@ -38,7 +38,7 @@ impl Lifecycle {
         spec: &Spec,
     ) -> Result<()> {
         let marker = self.site.store().path_of(HAS_LINKS);
-        *self.links.lock() = None;
+        *self.prepared_links.lock() = None;
         if spec.prepared.is_none() && !marker.exists() {
             return Ok(());
         }
@@ -61,7 +61,7 @@ impl Lifecycle {
         let source = spec.prepared.clone().zip(environment.clone());
         let mounts = spec.options.mounts.iter().map(|mount| mount.name.as_str());
         let except = mounts.chain([SKILLS_FOLDER, OWN_FOLDER]).map(Into::into).collect();
-        *self.links.lock() = Some(LinkPrepared { environment, workdir, except });
+        *self.prepared_links.lock() = Some(LinkPrepared { environment, workdir, except });
 
         let this = self.clone();
         launch.on_ready.push(hook(|awake| async move {
@@ -83,7 +83,7 @@ impl Lifecycle {
 
     /// A failure is only logged: it comes from the workspace's own files or a full disk, which a command can mend.
     pub(crate) async fn link_environment(&self, awake: &Awake) {
-        let Some(links) = self.links.lock().clone() else { return };
+        let Some(links) = self.prepared_links.lock().clone() else { return };
         if let Err(error) = awake.ask::<()>(&Request::Tree(TreeRequest::LinkPrepared(links))).await {
             tracing::warn!("cannot link the prepared environment into `{}`: {error:#}", self.site.id());
         }

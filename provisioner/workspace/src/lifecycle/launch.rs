@@ -13,7 +13,7 @@ use napbox_shared::task;
 
 use super::Lifecycle;
 use crate::access::WorkspacePolicy;
-use crate::{HostFiles, Offloads, Placement};
+use crate::{HostFiles, Meter, Offloads, Placement};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Occupant {
@@ -79,6 +79,7 @@ impl Lifecycle {
         }
         self.checkpoints.add_to(&mut launch, early, records);
         self.add_environment(&mut launch, backend, &spec)?;
+        *self.meter.lock() = Meter::add_to(&mut launch, &self.site, records);
         Ok(launch)
     }
 
