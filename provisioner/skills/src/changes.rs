@@ -99,7 +99,12 @@ impl View<'_> {
             changes.keys().for_each(|folder| self.copies.unlock(folder));
             let present: Vec<_> = changes.keys().filter(|folder| self.copies.has(folder)).cloned().collect();
             self.store.folders().sync()?;
-            block_on(self.store.note_agent_code())?;
+            // A new skill is not in the sandbox until it is delivered.
+            if present.is_empty() && changes.values().all(|change| change.files.is_some()) {
+                block_on(self.store.note_added_code())?;
+            } else {
+                block_on(self.store.note_agent_code())?;
+            }
             block_on(self.store.record_skill_changes(changes.clone(), present))?;
         }
         let kept = self.sources.changes.iter().filter(|(folder, _)| !changes.contains_key(*folder)).chain(&changes);

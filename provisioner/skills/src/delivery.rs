@@ -184,7 +184,10 @@ impl<'a> Deliverer<'a> {
         state: State,
         is_superseded: bool,
     ) -> Result<()> {
-        let View { store, copies, .. } = self.view;
+        let View { store, copies, sources, .. } = self.view;
+        if sources.changes.contains_key(folder) {
+            block_on(store.note_touch())?;
+        }
         let skills = copies.create().context("it cannot be opened as a folder; remove what has its name")?;
         let staging = Dir::open_ambient_dir(staging.path(), ambient_authority())?;
         let present = copies.fingerprint(folder).filter(|_| state == State::Outdated);

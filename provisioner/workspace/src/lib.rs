@@ -61,7 +61,7 @@ use host_files::{HostFiles, Offloads, WorkspacePath};
 use lifecycle::Lifecycle;
 use live_config::LiveConfig;
 pub use mcp::McpServer;
-pub use mcp::library::{ToolDefinition, ToolResult};
+pub use mcp::library::{ServerTool, ToolDefinition, ToolResult};
 use mirror::Mirror;
 use pool::Pool;
 pub use preview::Preview;

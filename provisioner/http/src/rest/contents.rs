@@ -2,7 +2,7 @@
 
 use napbox_mcp_config::refuse_unknown_keys;
 use napbox_skills::{AddedSkill, SkillInfo};
-use napbox_workspace::{McpServer, ServerReport, ToolDefinition};
+use napbox_workspace::{McpServer, ServerReport, ServerTool, ToolDefinition};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -65,6 +65,16 @@ pub struct Servers {
 
 pub async fn list_mcps(call: Call, (): ()) -> Reply<Servers> {
     reply(Servers { mcps: call.workspace().servers.list().await? })
+}
+
+/// The tools of one MCP server that its filters let through.
+#[derive(Serialize, JsonSchema)]
+pub struct ServerTools {
+    tools: Vec<ServerTool>,
+}
+
+pub async fn list_mcp_tools(call: Call, (): ()) -> Reply<ServerTools> {
+    reply(ServerTools { tools: McpServer::for_program(&call.workspace()).list_tools_of(call.parameter("name")).await? })
 }
 
 /// One entry of an `mcpServers` object. A key that napbox does not know is refused. With a workspace's token it must

@@ -49,6 +49,7 @@ pub fn routes() -> Vec<Route> {
         GET "mcps", Reader => contents::list_mcps, "List the MCP servers";
         PUT "mcps/{name}", Agent => contents::add_mcp, "Add or replace an MCP server";
         DELETE "mcps/{name}", Agent => contents::remove_mcp, "Remove an MCP server";
+        GET "mcps/{name}/tools", Agent => contents::list_mcp_tools, "List one MCP server's tools, as it names them";
 
         GET "files", Reader => files::list_files, "List the workdir, or what has changed in it";
         GET "files/{path}", Reader => files::download, "Download a file, or list a folder as list_files does";

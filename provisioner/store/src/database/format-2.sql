@@ -9,3 +9,7 @@ INSERT INTO dropped_secrets SELECT NULL FROM workspaces LIMIT 1;
 -- In milliseconds since 1970. The tokens of format 1 never expire, and have an agent's rights.
 ALTER TABLE tokens ADD COLUMN expires_ms INTEGER;
 ALTER TABLE tokens ADD COLUMN only_reads INTEGER NOT NULL DEFAULT 0;
+
+-- What may have made its files differ from a new workspace's: `*` for anything, or the digest of an app's servers.
+ALTER TABLE workspaces ADD COLUMN touched_by TEXT;
+UPDATE workspaces SET touched_by = '*' WHERE has_run_agent_code OR id IN (SELECT workspace FROM uploads);

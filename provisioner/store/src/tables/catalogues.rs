@@ -8,6 +8,9 @@ use crate::{Invalidates, WorkspaceStore};
 
 /// The `workspace` of a catalogue that every workspace may use.
 const SHARED: &str = "";
+/// Of the catalogues that alike workspaces share, the newest are kept, within both limits.
+const MAX_ALIKE: i64 = 1000;
+const MAX_ALIKE_BYTES: i64 = 64 << 20;
 
 impl WorkspaceStore {
     /// The JSON of this workspace's catalogue under `key`, or else of the shared one.
@@ -47,6 +50,29 @@ impl WorkspaceStore {
             let upsert = "INSERT OR REPLACE INTO catalogues (workspace, key, catalogue) SELECT ?1, ?2, ?3
                           WHERE NOT EXISTS (SELECT 1 FROM catalogues WHERE workspace = ?4 AND key = ?2 AND catalogue = ?3)";
             database.execute(upsert, [if is_shared { SHARED } else { &id }, &key, &json, SHARED]).map(drop)
+        });
+        saving.await
+    }
+
+    /// The JSON that some workspace left under `digest` for those like it.
+    pub async fn catalogue_of_alike(&self, digest: &str) -> Result<Option<String>> {
+        self.catalogue(format!("alike {digest}")).await
+    }
+
+    /// Their number follows what an app's users add and not the configuration, so the oldest make way.
+    pub async fn save_catalogue_for_alike(&self, digest: &str, json: String) -> Result<()> {
+        if self.catalogue_of_alike(digest).await?.as_ref() == Some(&json) {
+            return Ok(());
+        }
+        let key = format!("alike {digest}");
+        let trim = "DELETE FROM catalogues WHERE rowid IN (
+                        SELECT id FROM (
+                            SELECT rowid AS id, count(*) OVER newer AS count, sum(octet_length(catalogue)) OVER newer AS bytes
+                            FROM catalogues WHERE workspace = ?1 AND key GLOB 'alike *' WINDOW newer AS (ORDER BY rowid DESC)
+                        ) WHERE count > ?2 OR bytes > ?3)";
+        let saving = self.store.write(Invalidates::Everything, false, move |database| {
+            database.execute("INSERT OR REPLACE INTO catalogues VALUES (?1, ?2, ?3)", [SHARED, &key, &json])?;
+            database.execute(trim, (SHARED, MAX_ALIKE, MAX_ALIKE_BYTES)).map(drop)
         });
         saving.await
     }

@@ -54,7 +54,8 @@ impl WorkspaceStore {
         let writing = self.write(move |database, id| {
             skill_changes.iter().try_for_each(|(folder, change)| change.insert(database, id, folder))?;
             deliveries.iter().try_for_each(|(folder, delivery)| delivery.insert(database, id, folder))?;
-            let update = "UPDATE workspaces SET has_run_agent_code = 1, setup = ?2, erasure = NULL WHERE id = ?1";
+            let update = "UPDATE workspaces SET has_run_agent_code = 1, touched_by = '*', setup = ?2, erasure = NULL
+                          WHERE id = ?1";
             database.execute(update, (id, setup)).map(drop)
         });
         writing.await
@@ -89,7 +90,7 @@ impl WorkspaceStore {
             for path in &records.uploads {
                 database.execute("INSERT OR IGNORE INTO uploads VALUES (?1, ?2)", [id, path])?;
             }
-            let update = "UPDATE workspaces SET has_run_agent_code = 1, setup = NULL WHERE id = ?1";
+            let update = "UPDATE workspaces SET has_run_agent_code = 1, touched_by = '*', setup = NULL WHERE id = ?1";
             database.execute(update, [id]).map(drop)
         });
         writing.await

@@ -13,6 +13,9 @@ use super::settings::{noting_dropped_secrets, parse_column};
 use crate::store::{Shared, UNSYNCED};
 use crate::{Invalidates, Store, WorkspaceStore};
 
+/// The `touched_by` of a workspace that is like no other.
+const ANYTHING: &str = "*";
+
 #[derive(Clone)]
 pub struct WorkspaceRecord {
     pub id: WorkspaceId,
@@ -24,6 +27,8 @@ pub struct WorkspaceRecord {
     delete_after_ms: Option<i64>,
     /// Whether an agent may have written any of the workspace's files.
     pub has_run_agent_code: bool,
+    /// What may have made its files differ from a new workspace's. See [`WorkspaceStore::note_touch_by`].
+    pub touched_by: Option<String>,
     /// The digest of the last setup that completed.
     pub setup: Option<String>,
     /// An unfinished reset, import or destroy, which must be completed before the workspace is used again.
@@ -167,11 +172,48 @@ impl WorkspaceStore {
 
     /// Records that an agent may have written the workspace's files. Only the first call waits for an fsync.
     pub async fn note_agent_code(&self) -> Result<()> {
+        if self.touched_by().await?.as_deref() == Some(ANYTHING) {
+            return self.note_added_code().await;
+        }
+        let retention = self.store.0.delete_after_ms;
+        let update = "UPDATE workspaces SET has_run_agent_code = 1, touched_by = ?2 WHERE id = ?1";
+        let writing = self.write(move |database, id| {
+            touch(database, id, retention, true)?;
+            database.execute(update, [id, ANYTHING]).map(drop)
+        });
+        writing.await
+    }
+
+    /// Records a skill or a server that a setup must trust no more than an agent's files, and that is no touch yet.
+    pub async fn note_added_code(&self) -> Result<()> {
         if self.has_run_agent_code().await? {
             self.record_use().await
         } else {
             self.update("has_run_agent_code", true).await
         }
+    }
+
+    /// Records that the workspace's files are its own, so that what its servers list may be too.
+    pub async fn note_touch(&self) -> Result<()> {
+        self.note_touch_by(ANYTHING.into()).await
+    }
+
+    /// Records that what has this `digest` may change the files. After a second digest, anything may have.
+    pub async fn note_touch_by(&self, digest: String) -> Result<()> {
+        if self.touched_by().await?.is_some_and(|known| known == digest || known == ANYTHING) {
+            return Ok(());
+        }
+        let update = "UPDATE workspaces SET touched_by = iif(coalesce(touched_by, ?2) = ?2, ?2, ?3) WHERE id = ?1";
+        let retention = self.store.0.delete_after_ms;
+        let writing = self.write(move |database, id| {
+            touch(database, id, retention, false)?;
+            database.execute(update, (id, digest, ANYTHING)).map(drop)
+        });
+        writing.await
+    }
+
+    pub async fn touched_by(&self) -> Result<Option<String>> {
+        Ok(self.record().await?.and_then(|record| record.touched_by))
     }
 
     pub async fn has_run_agent_code(&self) -> Result<bool> {
@@ -243,6 +285,7 @@ fn record_from(row: &Row<'_>) -> rusqlite::Result<WorkspaceRecord> {
         last_used: time("last_used_ms")?,
         delete_after_ms: row.get("delete_after_ms")?,
         has_run_agent_code: row.get("has_run_agent_code")?,
+        touched_by: row.get("touched_by")?,
         setup: row.get("setup")?,
         erasure: Erasure::ALL.into_iter().find(|kind| erasure.as_deref() == Some(kind.stored_name())),
     })

@@ -55,6 +55,7 @@ impl Files {
         }
         self.change(move |site, files| {
             let located = files.destination(&named)?;
+            block_on(site.store().note_touch())?;
             block_on(site.store().record_upload(located.name()))?;
             let installed = files.install(&staged, &located)?;
             if is_context_file(site, &located) {

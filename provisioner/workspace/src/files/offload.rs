@@ -1,13 +1,13 @@
 //! Moves context and tool results out of a model's window into files. Nothing here wakes the sandbox.
 
 use anyhow::Result;
-use napbox_base::{Error, ErrorKind};
+use napbox_base::{Error, ErrorKind, block_on};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::Files;
 use crate::offload::{Blobs, ResultPaths, Session, context_lines, result_text};
-use crate::{HostFiles, Offloads};
+use crate::{HostFiles, Offloads, Site};
 
 const MAX_OFFLOAD_BYTES: usize = 256 << 20;
 
@@ -21,10 +21,10 @@ impl Files {
         let path = Session::new(session)?.context();
         let mut room = MAX_OFFLOAD_BYTES;
         let messages = messages.iter().map(|message| as_json(message, &mut room)).collect::<Result<Vec<_>, _>>()?;
-        self.change(move |_, files| {
+        self.change(move |site, files| {
             let mut blobs = Blobs::new(&files.layout);
             let lines = context_lines(&messages, &mut blobs);
-            store_blobs(files, &blobs)?.append(&path, lines.as_bytes())?;
+            store_blobs(site, files, &blobs)?.append(&path, lines.as_bytes())?;
             Ok(files.layout.sandbox_path(&path))
         })
         .await
@@ -46,10 +46,10 @@ impl Files {
         paths: ResultPaths,
         content: Box<RawValue>,
     ) -> Result<OffloadedResult, Error> {
-        self.change(move |_, files| {
+        self.change(move |site, files| {
             let mut blobs = Blobs::new(&files.layout);
             let text = result_text(&content, &mut blobs);
-            let offloads = store_blobs(files, &blobs)?;
+            let offloads = store_blobs(site, files, &blobs)?;
             let mut path = paths.first();
             let bytes = text.as_bytes();
             let mut is_stored = offloads.holds(&path, bytes)?;
@@ -67,7 +67,8 @@ impl Files {
 }
 
 /// Blobs are stored first, so that no stored text refers to a missing file.
-fn store_blobs<'a>(files: &'a HostFiles, blobs: &Blobs<'_>) -> Result<Offloads<'a>> {
+fn store_blobs<'a>(site: &Site, files: &'a HostFiles, blobs: &Blobs<'_>) -> Result<Offloads<'a>> {
+    block_on(site.store().note_touch())?;
     let offloads = Offloads::lock(files)?;
     for (path, content) in &blobs.contents {
         if offloads.holds(path, content)? != Some(true) {

@@ -38,6 +38,21 @@ impl Lifecycle {
         self.interruptible(Purpose::Work, self.wake_and_deliver(reason, mentions, &Progress::default())).await?
     }
 
+    /// Like [`wake_to_discover`](Self::wake_to_discover), for a server among an app's `additions`.
+    pub(crate) async fn wake_for_additions(
+        self: &Arc<Self>,
+        reason: &str,
+        mentions: &[&str],
+        additions: String,
+    ) -> Result<Arc<Awake>> {
+        let waking = async {
+            let awake = self.wake_and_deliver(reason, mentions, &Progress::default()).await?;
+            self.site.store().note_touch_by(additions).await?;
+            self.site.store().note_added_code().await.map(|()| awake)
+        };
+        self.interruptible(Purpose::Work, waking).await?
+    }
+
     pub(crate) async fn wake_and_deliver(
         self: &Arc<Self>,
         reason: &str,

@@ -2,7 +2,10 @@
 
 use anyhow::Result;
 use napbox_base::{Error, ErrorKind};
+use napbox_mcp_config::Discovery;
 use napbox_shared::mcp::front::{Handler, for_era};
+use napbox_shared::mcp::router::Kind;
+use napbox_shared::mcp::upstream::ServerState;
 use napbox_shared::mcp::{Call, Client, RawObject, RpcError, method};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -10,6 +13,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::McpServer;
+use super::server_tools::{is_for_the_model, usable_server};
+use crate::lifecycle::Purpose;
 
 /// A tool to offer to a model. As JSON it is an entry of MCP's `tools/list`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -26,6 +31,15 @@ pub struct ToolDefinition {
     /// Its other fields, such as `annotations` and `outputSchema`.
     #[serde(flatten)]
     pub other: Map<String, Value>,
+}
+
+/// One tool of one MCP server.
+#[derive(Serialize, JsonSchema)]
+pub struct ServerTool {
+    /// What to call it by through napbox.
+    name: String,
+    /// As the server lists it, under its own name.
+    definition: Map<String, Value>,
 }
 
 /// What a tool returned. As JSON it is the result of MCP's `tools/call`.
@@ -65,6 +79,32 @@ impl McpServer {
         // One server's malformed entry must not fail the whole list.
         let read = |entry| typed(entry).inspect_err(|error| tracing::warn!("a tool is left out: {error}")).ok();
         Ok(entries.iter().filter_map(read).collect())
+    }
+
+    /// Unlike a list of all tools, it waits however long the server takes to start, and fails if that does.
+    pub async fn list_tools_of(&self, server: &str) -> Result<Vec<ServerTool>, Error> {
+        let (servers, client) = (&self.workspace.servers, Client::bare());
+        let listing = async {
+            let server_set = servers.refresh().await;
+            let name = usable_server(&self.workspace, server).map_err(|error| ErrorKind::NotFound.error(error))?;
+            let is_deferred = server_set.server(&name).is_some_and(|server| server.discovery == Discovery::Deferred);
+            let unlisted = async || servers.router.status(&name).await.filter(|status| status.tools.is_none());
+            if !is_deferred && unlisted().await.is_some() {
+                // All at once, so that one wake serves here and in the workspaces that wait for this one.
+                servers.router.settle(&client, Kind::Tools).await;
+                if let Some(ServerState::Failed(ending)) = unlisted().await.map(|status| status.state) {
+                    return Err(ErrorKind::Unavailable.error(format!("MCP server `{name}`: {ending}")));
+                }
+            }
+            servers.router.catalogue(&name, &client).await.map_err(|error| ErrorKind::Unavailable.error(error))?;
+            let names = servers.router.tool_names(&client).await;
+            let own = names.iter().filter(|(_, route)| route.server().name == name && is_for_the_model(route));
+            let tools = own.filter_map(|(name, route)| {
+                Some(ServerTool { name: name.to_string(), definition: typed(&route.item().entry).ok()? })
+            });
+            Ok(tools.collect())
+        };
+        self.workspace.lifecycle.interruptible(Purpose::Work, Box::pin(listing)).await?
     }
 
     pub async fn call_tool(&self, name: &str, arguments: Value) -> Result<ToolResult, Error> {

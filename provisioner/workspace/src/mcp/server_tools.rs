@@ -112,7 +112,7 @@ fn names_of(server_set: &ServerSet) -> String {
     if names.is_empty() { "none yet".into() } else { names.join(", ") }
 }
 
-fn usable_server(workspace: &Workspace, name: &str) -> Result<ServerName> {
+pub fn usable_server(workspace: &Workspace, name: &str) -> Result<ServerName> {
     let server_set = workspace.servers.current();
     let unknown = || format!("there is no MCP server `{name}`; the servers are: {}", names_of(&server_set));
     let entry = server_set.entry(name).with_context(unknown)?;

@@ -1,6 +1,7 @@
 //! The servers that a workspace has: those of the configuration, with its changes, variables and secrets.
 
 pub mod changes;
+pub mod likeness;
 mod rights;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,7 +12,7 @@ use anyhow::Result;
 use napbox_mcp_config::document::Invalid;
 use napbox_mcp_config::{Location, ServerConfig, ServerEntry, read_agents_entry, read_operators_entry};
 use napbox_shared::ServerName;
-use napbox_shared::mcp::Transport;
+use napbox_shared::mcp::{ServerDefinition, Transport};
 use napbox_store::{Author, ServerChange, SettingsRecord};
 
 use rights::{check_names, is_guarded};
@@ -22,6 +23,10 @@ pub struct ServerSet {
     /// The earlier entry wins a name clash, so an agent's servers come last.
     pub entries: Vec<ServerEntry>,
     added: BTreeSet<ServerName>,
+    /// Those of `added` that an agent wrote.
+    agents: BTreeSet<ServerName>,
+    /// The digest of the servers and variables that the app has given the sandbox, if there are any.
+    pub additions: Option<String>,
     /// The workspace's own variables.
     pub env: BTreeMap<String, String>,
 }
@@ -34,10 +39,10 @@ impl ServerSet {
         let changes: Vec<_> = record.servers.iter().filter(is_in_force).collect();
         let unchanged = configured.iter().filter(|entry| changes.iter().all(|change| change.name != *entry.name()));
         let mut entries: Vec<_> = unchanged.cloned().collect();
-        let (agents, operators): (Vec<&ServerChange>, _) =
+        let (agents, operators): (Vec<&ServerChange>, Vec<_>) =
             changes.iter().partition(|change| change.author == Author::Agent);
         let mut added = BTreeSet::new();
-        for change in operators.into_iter().chain(agents) {
+        for change in operators.iter().chain(&agents) {
             let Some(json) = &change.entry else { continue };
             let disabled = |reason| ServerEntry::Disabled { name: change.name.clone(), reason };
             entries.push(match read_added(&change.name, json, &change.author) {
@@ -49,7 +54,11 @@ impl ServerSet {
             added.insert(change.name.clone());
         }
         let entries = entries.iter().map(|entry| with_env(entry.with_secrets(&record.secrets), &record.env));
-        Self { entries: entries.collect(), added, env: record.env.clone() }
+        let agents = agents.iter().map(|change| change.name.clone()).collect();
+        let set = Self { entries: entries.collect(), added, agents, additions: None, env: record.env.clone() };
+        let is_the_apps = |name| set.is_added(name) && !set.is_agents(name);
+        let in_sandbox = set.usable().filter(|it| it.location == Location::Sandbox && is_the_apps(&it.definition.name));
+        Self { additions: likeness::of_additions(in_sandbox, &set.env), ..set }
     }
 
     /// Disables every configured server, for a workspace whose changes cannot be read and may have removed any.
@@ -72,6 +81,15 @@ impl ServerSet {
 
     pub fn is_added(&self, name: &ServerName) -> bool {
         self.added.contains(name)
+    }
+
+    pub fn is_agents(&self, name: &ServerName) -> bool {
+        self.agents.contains(name)
+    }
+
+    /// The server with this very definition, unless it is gone or an agent's.
+    pub fn operators(&self, definition: &ServerDefinition) -> Option<&ServerConfig> {
+        self.server(&definition.name).filter(|it| *it.definition == *definition && !self.is_agents(&definition.name))
     }
 
     /// Whether this server was added at run time, or is affected by the workspace's own variables.

@@ -1,24 +1,28 @@
-//! Decides under which key a catalogue is stored, and who may use it.
+//! Stores and finds the catalogues of a workspace's servers.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use napbox_config::Config;
 use napbox_mcp_config::{Discovery, Location, ServerConfig};
-use napbox_shared::mcp::Client;
-use napbox_shared::mcp::router::{Catalogue, CatalogueStore};
+use napbox_shared::mcp::router::{Catalogue, CatalogueStore, Turn};
+use napbox_shared::mcp::{CallError, Client};
 use napbox_shared::{ServerName, sha256_hex};
 use parking_lot::Mutex;
 use serde_json::json;
 
+use super::sharing::{Sharing, surroundings};
+use super::turns::Role;
 use super::{Common, Servers};
+use crate::lifecycle::Purpose;
 use crate::server_set::changes::prefix_of_added;
 use crate::{Lifecycle, ServerSet};
 
 /// The capabilities key for a catalogue from `napbox mcp discover`, which any client may use.
 const ANY_CLIENT: &str = "*";
+/// After so many others have tried in vain, a workspace asks for itself. A broken server would form a queue otherwise.
+const MAX_LEADERS: usize = 2;
 
 /// Interns catalogues by their JSON, so that workspaces with the same catalogue share one copy.
 #[derive(Default)]
@@ -39,6 +43,8 @@ impl LoadedCatalogues {
 
 /// The stored catalogues of one server, as it was defined in one workspace when it was added to the router.
 pub struct StoredCatalogues {
+    /// Weak to avoid a cycle: its router owns this.
+    servers: Weak<Servers>,
     lifecycle: Arc<Lifecycle>,
     common: Arc<Common>,
     server_set: Arc<ServerSet>,
@@ -46,11 +52,11 @@ pub struct StoredCatalogues {
 }
 
 impl StoredCatalogues {
-    pub fn new(servers: &Servers, server_set: &Arc<ServerSet>, name: &ServerName) -> Self {
-        let Servers { lifecycle, common, .. } = servers;
+    pub fn new(servers: &Arc<Servers>, server_set: &Arc<ServerSet>, name: &ServerName) -> Self {
         Self {
-            lifecycle: lifecycle.clone(),
-            common: common.clone(),
+            servers: Arc::downgrade(servers),
+            lifecycle: servers.lifecycle.clone(),
+            common: servers.common.clone(),
             server_set: server_set.clone(),
             name: name.clone(),
         }
@@ -60,41 +66,94 @@ impl StoredCatalogues {
         self.save_as(ANY_CLIENT, catalogue).await
     }
 
+    fn server(&self) -> Result<&ServerConfig> {
+        self.server_set.server(&self.name).context("the server was removed")
+    }
+
+    async fn sharing(&self) -> Result<Sharing> {
+        let server = self.server()?;
+        let current = self.servers.upgrade().map(|servers| servers.current()).unwrap_or_default();
+        Ok(Sharing::of(&self.lifecycle.site, server, self.server_set.differs_from_config(server), &current).await)
+    }
+
     async fn save_as(&self, capabilities: &str, catalogue: &Catalogue) -> Result<()> {
-        let server = self.server_set.server(&self.name).context("the server was removed")?;
-        let store = self.lifecycle.site.store();
-        let save = |is_shared, capabilities: &str, json| {
-            store.save_catalogue(is_shared, self.key_of(server, capabilities), json)
-        };
-        // An agent can replace a server in its sandbox, and must not write other workspaces' tool descriptions.
-        let is_pristine = !self.server_set.differs_from_config(server)
-            && (server.location == Location::Host || !store.has_run_agent_code().await?);
-        if server.secret_names.is_empty() {
-            return save(is_pristine, capabilities, serde_json::to_string(catalogue)?).await;
-        }
+        let (server, sharing, store) = (self.server()?, self.sharing().await?, self.lifecycle.site.store());
+        let json = serde_json::to_string(catalogue)?;
         // A catalogue fetched with a user's secret is private. Only its tools are shared, and only to avoid a wake.
-        if is_pristine && server.location == Location::Sandbox && server.definition.launch().is_some() {
-            save(true, &lent(capabilities), serde_json::to_string(&catalogue.tools_alone())?).await?;
+        let (label, offered) = match server.secret_names.is_empty() {
+            true => (capabilities.to_owned(), json.clone()),
+            false => (lent(capabilities), serde_json::to_string(&catalogue.tools_alone())?),
+        };
+        if sharing.gives_to_all {
+            store.save_catalogue(true, self.key_of(server, &label), offered).await?;
+        } else if let Some(digest) = sharing.digest_for(&label).filter(|_| sharing.is_untouched) {
+            store.save_catalogue_for_alike(&digest, offered).await?;
         }
-        save(false, capabilities, serde_json::to_string(catalogue)?).await
+        store.save_catalogue(false, self.key_of(server, capabilities), json).await
+    }
+
+    async fn find(&self, client: &Client) -> Result<Option<String>> {
+        let (server, store) = (self.server()?, self.lifecycle.site.store());
+        let capabilities = client.capabilities().to_string();
+        let is_awake = self.lifecycle.sandbox.awake().is_some();
+        let mut wanted = vec![capabilities.clone()];
+        // Another client's catalogue may be inexact, but using it avoids a wake or a deferred server's start.
+        if server.discovery == Discovery::Deferred || (server.location == Location::Sandbox && !is_awake) {
+            wanted.push(ANY_CLIENT.into());
+            wanted.extend(
+                [lent(&capabilities), lent(ANY_CLIENT)].into_iter().filter(|_| !server.secret_names.is_empty()),
+            );
+        }
+        for label in &wanted {
+            if let Some(json) = store.catalogue(self.key_of(server, label)).await? {
+                return Ok(Some(json));
+            }
+        }
+        let sharing = self.sharing().await?;
+        // Its own files may change what the server lists, and asking costs no wake now.
+        if is_awake && !sharing.is_untouched && server.discovery != Discovery::Deferred {
+            return Ok(None);
+        }
+        for (label, digest) in wanted.iter().filter_map(|label| Some((label, sharing.digest_for(label)?))) {
+            if let Some(json) = store.catalogue_of_alike(&digest).await? {
+                // The shared one can make way for others, and holds only while the app adds and removes nothing here.
+                store.save_catalogue(false, self.key_of(server, label), json.clone()).await?;
+                return Ok(Some(json));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn follow_or_lead(&self, client: &Client) -> Result<Turn> {
+        for _ in 0..MAX_LEADERS {
+            let sharing = self.sharing().await?;
+            let Some(group) = &sharing.group else { break };
+            let group = format!("{group} {}", client.capabilities());
+            match self.common.turns.join(&group, self.lifecycle.site.id(), sharing.is_untouched) {
+                // The last leader may have finished just now.
+                Role::Leads(lead) => return Ok(self.load(client).await.map_or(Turn::Ask(Box::new(lead)), Turn::Found)),
+                // One that is awake may hold the place in the pool which the leader waits for.
+                Role::Follows(mut progress) if self.lifecycle.sandbox.awake().is_none() => {
+                    let following = async {
+                        let mut found = self.load(client).await;
+                        while found.is_none() && progress.changed().await.is_ok() {
+                            found = self.load(client).await;
+                        }
+                        found
+                    };
+                    if let Some(catalogue) = self.lifecycle.interruptible(Purpose::Work, following).await? {
+                        return Ok(Turn::Found(catalogue));
+                    }
+                }
+                Role::Follows(_) | Role::Alone => break,
+            }
+        }
+        Ok(self.load(client).await.map_or(Turn::Ask(Box::new(())), Turn::Found))
     }
 
     /// Hashes everything that affects what a server lists: its definition, the files that it sees, and the client.
     fn key_of(&self, server: &ServerConfig, capabilities: &str) -> String {
-        let Config { sandbox, setup, .. } = &*self.lifecycle.site.config();
-        let surroundings = match server.location {
-            Location::Host => json!(null),
-            Location::Sandbox => {
-                let sources = sandbox.mounts.iter().map(|mount| &mount.source);
-                let paths = sandbox.project.iter().chain(sources).chain(&sandbox.read_only).chain(&sandbox.writable);
-                json!([
-                    paths.map(|path| path.display().to_string()).collect::<Vec<_>>(),
-                    sandbox.env.keys().collect::<Vec<_>>(),
-                    setup.digest(),
-                ])
-            }
-        };
-
+        let surroundings = surroundings(&self.lifecycle.site.config(), server);
         let key = sha256_hex(json!([server.fingerprint, server.secret_names, surroundings, capabilities]).to_string());
         if self.server_set.is_added(&self.name) {
             return format!("{}{}{key}", prefix_of_added(&self.name), server.fingerprint);
@@ -106,33 +165,20 @@ impl StoredCatalogues {
 #[async_trait]
 impl CatalogueStore for StoredCatalogues {
     async fn load(&self, client: &Client) -> Option<Arc<Catalogue>> {
-        let server = self.server_set.server(&self.name)?;
-        let capabilities = client.capabilities().to_string();
-        let mut wanted = vec![capabilities.clone()];
-        // Another client's catalogue may be inexact, but using it avoids a wake or a deferred server's start.
-        if server.discovery == Discovery::Deferred
-            || (server.location == Location::Sandbox && self.lifecycle.sandbox.awake().is_none())
-        {
-            wanted.push(ANY_CLIENT.into());
-            wanted.extend(
-                [lent(&capabilities), lent(ANY_CLIENT)].into_iter().filter(|_| !server.secret_names.is_empty()),
-            );
-        }
-        for capabilities in wanted {
-            let stored = self.lifecycle.site.store().catalogue(self.key_of(server, &capabilities)).await;
-            let stored =
-                stored.inspect_err(|error| tracing::warn!("cannot load the catalogue of `{}`: {error:#}", self.name));
-            if let Some(catalogue) = stored.ok().flatten().and_then(|json| self.common.catalogues.intern(&json)) {
-                return Some(catalogue);
-            }
-        }
-        None
+        let stored = self.find(client).await;
+        let stored =
+            stored.inspect_err(|error| tracing::warn!("cannot load the catalogue of `{}`: {error:#}", self.name));
+        self.common.catalogues.intern(&stored.ok()??)
     }
 
     async fn save(&self, client: &Client, catalogue: &Arc<Catalogue>) {
         if let Err(error) = self.save_as(&client.capabilities().to_string(), catalogue).await {
             tracing::warn!("cannot keep the catalogue of `{}`, so the next run will ask again: {error:#}", self.name);
         }
+    }
+
+    async fn wait_for_turn(&self, client: &Client) -> Result<Turn, CallError> {
+        self.follow_or_lead(client).await.map_err(|error| CallError::Failed(format!("{error:#}")))
     }
 }
 

@@ -11,7 +11,9 @@ mod process_group;
 mod refresh;
 mod sandboxed;
 mod scripts;
+mod sharing;
 mod status;
+mod turns;
 
 use std::sync::Arc;
 
@@ -33,6 +35,7 @@ pub use oauth::Account;
 use oauth::Bearer;
 use sandboxed::Sandboxed;
 pub use status::ServerReport;
+use turns::Turns;
 
 /// What the servers of all workspaces share.
 pub struct Common {
@@ -40,6 +43,7 @@ pub struct Common {
     /// It belongs to this generation of the configuration.
     default_server_set: Mutex<(u64, Arc<ServerSet>)>,
     catalogues: LoadedCatalogues,
+    turns: Turns,
     options: RouterOptions,
 }
 
@@ -67,7 +71,7 @@ impl Common {
         };
         let default_server_set =
             Mutex::new((config.generation, ServerSet::new(&config.servers, &Default::default()).into()));
-        Self { default_server_set, catalogues: LoadedCatalogues::default(), options }
+        Self { default_server_set, catalogues: LoadedCatalogues::default(), turns: Turns::default(), options }
     }
 
     fn default_server_set(&self, config: &Config) -> Arc<ServerSet> {

@@ -50,7 +50,9 @@ impl Servers {
 
         let is_new = |server: &&ServerConfig| {
             let name = &server.definition.name;
-            let origin = |server_set: &ServerSet| (server_set.is_added(name), server_set.differs_from_config(server));
+            let origin = |server_set: &ServerSet| {
+                (server_set.is_added(name), server_set.is_agents(name), server_set.differs_from_config(server))
+            };
             // The proxy holds a placeholder's value, so a new one takes no restart.
             let placeholders = server.placeholders.clone();
             before.server(name).is_none_or(|known| ServerConfig { placeholders, ..known.clone() } != **server)

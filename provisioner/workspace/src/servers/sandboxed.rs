@@ -17,7 +17,7 @@ pub struct Sandboxed {
     /// Weak to avoid a cycle: the router in `Servers` owns this connector.
     servers: Weak<Servers>,
     definition: Arc<ServerDefinition>,
-    /// If set, starting the server counts as running agent code.
+    /// If set, starting the server touches the workspace.
     differs_from_config: bool,
 }
 
@@ -34,10 +34,11 @@ impl Sandboxed {
         let servers = self.servers()?;
         let reason = format!("discovery of {}", self.definition.name);
         let mentions = mentions_of(&self.definition);
-        let awake = if self.differs_from_config {
-            servers.wake_for(&reason, &mentions, &Progress::default()).await?
-        } else {
-            servers.lifecycle.wake_to_discover(&reason, &mentions).await?
+        let server_set = servers.current();
+        let awake = match server_set.operators(&self.definition).and(server_set.additions.clone()) {
+            _ if !self.differs_from_config => servers.lifecycle.wake_to_discover(&reason, &mentions).await?,
+            Some(additions) => servers.lifecycle.wake_for_additions(&reason, &mentions, additions).await?,
+            None => servers.wake_for(&reason, &mentions, &Progress::default()).await?,
         };
         let request = servers.prepare_use(&self.definition, client.clone()).await?;
         let channel = awake.open(&Request::UseServer(request.into())).await?;

@@ -87,6 +87,16 @@ pub trait CatalogueStore: Send + Sync {
     async fn load(&self, client: &Client) -> Option<Arc<Catalogue>>;
 
     async fn save(&self, client: &Client, catalogue: &Arc<Catalogue>);
+
+    /// Comes before a server is started for want of a catalogue, which another router may be about to save.
+    async fn wait_for_turn(&self, client: &Client) -> Result<Turn, CallError>;
+}
+
+pub enum Turn {
+    /// Another has asked.
+    Found(Arc<Catalogue>),
+    /// The server is to be asked. Others may wait until this is dropped.
+    Ask(Box<dyn Send + Sync>),
 }
 
 pub(super) async fn fetch(connection: &Connection, client: &Client, kind: Kind) -> Result<Arc<[Item]>, CallError> {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use super::catalogue::{Catalogue, CatalogueStore, Item, Kind, fetch};
+use super::catalogue::{Catalogue, CatalogueStore, Item, Kind, Turn, fetch};
 use crate::ServerName;
 use crate::mcp::upstream::{Audiences, Connection, Server};
 use crate::mcp::{CallError, Client};
@@ -189,6 +189,28 @@ impl Member {
     }
 
     async fn run_refresh(self: Arc<Self>, listing: Arc<Listing>, client: Client, kinds: Vec<Kind>) {
+        let is_unknown = listing.state.lock().catalogue.is_none() && self.server.running(&client).is_none();
+        let Some(store) = self.store.as_ref().filter(|_| is_unknown) else {
+            return self.ask_server(&listing, client, kinds).await;
+        };
+        let found = match store.wait_for_turn(&client).await {
+            Ok(Turn::Ask(_turn)) => return self.ask_server(&listing, client, kinds).await,
+            Ok(Turn::Found(catalogue)) => Ok(catalogue),
+            Err(error) => Err(error),
+        };
+        let must_announce = {
+            let mut state = listing.state.lock();
+            state.refresh = None;
+            state.failure = found.as_ref().err().map(|error| (Instant::now(), error.clone()));
+            state.catalogue = found.ok().or(state.catalogue.take());
+            state.catalogue.is_some() && std::mem::take(&mut state.must_announce)
+        };
+        for feature in ["tools", "prompts", "resources"].into_iter().filter(|_| must_announce) {
+            self.audiences.announce_new_list(feature).await;
+        }
+    }
+
+    async fn ask_server(self: &Arc<Self>, listing: &Listing, client: Client, kinds: Vec<Kind>) {
         let outcome = match self.server.connection(&client).await {
             Ok(connection) => Ok((self.fetch_lists(&connection, &client, &kinds).await, connection)),
             Err(ending) if ending.needs_login => {

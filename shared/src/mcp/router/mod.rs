@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use super::upstream::{Audiences, Ending, Server, ServerState};
 use super::{Call, CallError, Client, LogLevel, Logs, RawObject, ServerDefinition, method};
 use crate::ServerName;
-pub use catalogue::{Catalogue, CatalogueStore, Item, Kind};
+pub use catalogue::{Catalogue, CatalogueStore, Item, Kind, Turn};
 pub use forward::no_completions;
 use member::Member;
 pub use membership::{NewServer, Retired};
