@@ -15,7 +15,7 @@ from ._exec import ExecResult, Exit, Output
 from ._http import Content
 from ._parse import parse
 from ._server import Server, given, segment
-from ._tools import ToolResult
+from ._tools import OnProgress, ToolResult
 from .errors import Invalid, NotFound
 
 Patch: TypeAlias = Mapping[str, str | None] | None | EllipsisType
@@ -149,19 +149,26 @@ class AsyncWorkspace:
         """As MCP defines them. It wakes the sandbox for a server there that has not been discovered."""
         return list((await self._ask("GET", "/tools"))["tools"])
 
-    async def call(self, tool: str, arguments: Mapping[str, Any] | None = None) -> ToolResult:
+    async def call(
+        self, tool: str, arguments: Mapping[str, Any] | None = None, *, on_progress: OnProgress | None = None
+    ) -> ToolResult:
         """Calls a tool as the model would. It wakes the sandbox if the tool needs that."""
         try:
-            return await _tools.call(self._server, self._mcp_path, tool, arguments or {})
+            return await _tools.call(self._server, self._mcp_path, tool, arguments or {}, None, on_progress)
         except Invalid as refusal:
             if refusal.status != 400 or _tools.ARGUMENT_HEADER not in str(refusal):
                 raise
         # It was refused unrun. Listing could wake the sandbox, so it is only for the few tools that want headers.
         schemas = {known["name"]: known["inputSchema"] for known in await self.tools()}
-        return await _tools.call(self._server, self._mcp_path, tool, arguments or {}, schemas.get(tool))
+        return await _tools.call(self._server, self._mcp_path, tool, arguments or {}, schemas.get(tool), on_progress)
 
     async def skills(self) -> list[results.SkillInfo]:
         return [parse(results.SkillInfo, skill) for skill in (await self._ask("GET", "/skills"))["skills"]]
+
+    async def skill_file(self, folder: str, path: str) -> bytes:
+        """Unlike `download`, it does not have the skill delivered. `folder` is the end of the skill's `path`."""
+        uri = "skill://" + "/".join(map(segment, [folder, *path.split("/")]))
+        return await _tools.read_resource(self._server, self._mcp_path, uri)
 
     async def add_skills(self, source: os.PathLike[str] | Content) -> list[results.AddedSkill]:
         """From the `Path` of a folder or an archive, or from the content of a zip, `.skill`, tar or tar.gz."""
@@ -176,6 +183,11 @@ class AsyncWorkspace:
 
     async def servers(self) -> list[results.ServerReport]:
         return [parse(results.ServerReport, server) for server in (await self._ask("GET", "/mcps"))["mcps"]]
+
+    async def server_tools(self, name: str) -> list[results.ServerTool]:
+        """One server's, as it names them. It wakes the sandbox as `tools` does, and fails if the server does."""
+        answer = await self._ask("GET", f"/mcps/{segment(name)}/tools")
+        return [parse(results.ServerTool, tool) for tool in answer["tools"]]
 
     async def add_server(self, name: str, entry: Mapping[str, Any]) -> list[results.ServerReport]:
         """Adds or replaces one entry of an `mcpServers` object, and gives all the servers."""

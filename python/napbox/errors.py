@@ -3,7 +3,7 @@
 from typing import Any
 
 
-class NapboxError(Exception):
+class NapboxError(RuntimeError):
     """`code` is the REST API's. `status` is that of the HTTP response, if there was one."""
 
     code = "internal"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 State: TypeAlias = Literal["asleep", "waking", "awake"]
 Scope: TypeAlias = Literal["agent", "read"]
@@ -26,6 +26,12 @@ class ServerReport:
     state: str
     tools: int | None
     error: str | None
+
+
+@dataclass(frozen=True)
+class ServerTool:
+    name: str
+    definition: dict[str, Any]
 
 
 @dataclass(frozen=True)

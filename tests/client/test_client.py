@@ -16,7 +16,7 @@ import pytest
 import napbox
 from harness import CHECKOUT, wait_until, write_skill
 from harness.processes import descendants
-from harness.servers import full_server, mcp_config
+from harness.servers import full_server, mcp_config, scripted_server
 from napbox import AsyncNapbox, AsyncWorkspace, Exit, Napbox, Output, Workspace, results
 
 
@@ -81,6 +81,7 @@ def test_an_apps_work_wakes_nothing(client, chat, tmp_path):
     [added] = chat.add_skills(write_skill(tmp_path, "greet", body="Say hello.\n"))
     assert added.name == "greet" and [skill.name for skill in chat.skills()] == ["greet"]
     assert "greet" in chat.instructions() and "bash" in [tool["name"] for tool in chat.tools()]
+    assert b"Say hello." in chat.skill_file("greet", "SKILL.md") and chat.list_files().entries == []
     assert "Say hello." in chat.call("skill", {"name": "greet"}).text
     assert chat.remove_skill("greet") and not chat.skills()
     assert chat.download(chat.offload_context("one", [{"role": "user"}])) == b'{"role": "user"}\n'
@@ -220,7 +221,13 @@ def test_servers_and_their_tools(connect, http):
     [tool] = [tool["name"] for tool in chat.tools() if tool["name"].endswith("inspect")]
     # The tool wants this argument in a header too.
     assert chat.call(tool, {"region": " é"}).structured["arguments"] == {"region": " é"}
+    assert [own.definition["name"] for own in chat.server_tools("one") if own.name == tool] == ["inspect"]
     assert chat.status().servers == chat.servers() and chat.remove_server("one")
+
+    chat.add_server("two", scripted_server(location="host"))
+    told, code = [], "progress(1, total=2); say('done')"
+    assert chat.call("two__run", {"code": code}, on_progress=lambda *report: told.append(report)).text == "done"
+    assert told == [(1, 2, None)]
 
     # It is slow enough to be answered with events.
     assert chat.call("bash", {"command": "sleep 3.2; echo late"}).structured["stdout"] == "late\n"
