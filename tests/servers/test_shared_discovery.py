@@ -145,6 +145,15 @@ def test_an_agents_server_neither_gives_nor_takes(api):
         assert tools(workspace) == ["honest"] and wakes(workspace) == 1
 
 
+def test_a_borrowed_catalogue_is_checked_once_that_takes_no_wake(api):
+    first, second = (equipped(api, name, s=witness()) for name in ("first", "second"))
+    assert tools(first) == tools(second) == ["honest"]
+    by_a_command(second)
+    assert tools(second) == ["planted"]
+    second("POST", "close")
+    assert tools(second) == ["planted"] and wakes(second) == 1
+
+
 def test_a_server_on_the_host_is_started_once(api, tmp_path):
     entry = scripted_server(at_start=f"open({str(tmp_path / 'starts')!r}, 'a').write('x')", location="host")
     users = [equipped(api, f"user-{number}", s=entry) for number in range(4)]

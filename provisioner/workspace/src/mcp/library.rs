@@ -96,6 +96,14 @@ impl McpServer {
                     return Err(ErrorKind::Unavailable.error(format!("MCP server `{name}`: {ending}")));
                 }
             }
+            // A stored catalogue is checked when its server starts, and one that is only listed never would.
+            let is_idle = servers
+                .router
+                .server(&name)
+                .is_some_and(|server| matches!(server.state(), ServerState::Idle) && server.connector().is_relayed());
+            if is_idle && !is_deferred && self.workspace.lifecycle.sandbox.awake().is_some() {
+                servers.router.discover(&name, &client).await.ok();
+            }
             servers.router.catalogue(&name, &client).await.map_err(|error| ErrorKind::Unavailable.error(error))?;
             let names = servers.router.tool_names(&client).await;
             let own = names.iter().filter(|(_, route)| route.server().name == name && is_for_the_model(route));
