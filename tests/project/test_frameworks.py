@@ -48,14 +48,20 @@ def test_an_example_sleeps_until_its_command(run, name, environment):
     assert "2 the" in command and command.endswith("sandbox: awake, wakes: 1")
 
 
-def test_the_workspace_for_agentscope(run, machine, http):
+@pytest.mark.parametrize("files", ["lifecycle offloads skills", "servers tools"])
+def test_the_workspace_for_agentscope(run, machine, http, files):
     require(shutil.which("rg"), "needs ripgrep, for AgentScope's own Grep")
     server = http()
+    check_agentscope(run, machine, files, SHARED_URL=server.url, SHARED_TOKEN=server.token)
+
+
+def test_agentscopes_service(run, machine):
+    require(shutil.which("redis-server"), "needs redis-server")
+    check_agentscope(run, machine, "service")
+
+
+def check_agentscope(run, machine, files, **variables):
     options = ["--config-file", FIXTURES / "agentscope/pytest.ini", "--basetemp", machine.root / "cases"]
-    ran = run(
-        "agents",
-        *("-m", "pytest", *options, FIXTURES / "agentscope"),
-        SHARED_URL=server.url,
-        SHARED_TOKEN=server.token,
-    )
+    checks = [FIXTURES / f"agentscope/check_{name}.py" for name in files.split()]
+    ran = run("agents", "-m", "pytest", *options, *checks, **variables)
     assert ran.returncode == 0, ran.stdout + ran.stderr

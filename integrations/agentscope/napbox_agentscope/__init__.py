@@ -3,7 +3,8 @@
 The manager for AgentScope's service is in `napbox_agentscope.manager`, which needs the `service` extra.
 """
 
-from .client import NapboxError
+from napbox import NapboxError
+
 from .workspace import NapboxWorkspace
 
 __all__ = ["NapboxError", "NapboxWorkspace"]

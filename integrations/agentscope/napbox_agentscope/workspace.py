@@ -2,42 +2,56 @@
 
 import asyncio
 import base64
+import dataclasses
 import hashlib
 import logging
 import mimetypes
 import os
 import posixpath
 import re
-from collections.abc import AsyncIterator
+import tempfile
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
 from typing import Any, Literal
 
 from agentscope.mcp import MCPClient
 from agentscope.message import Base64Source, DataBlock, Msg, ToolResultBlock, URLSource
 from agentscope.skill import Skill
-from agentscope.tool import Edit, Read, ToolBase, Write
+from agentscope.tool import Read, ToolBase, Write
 from agentscope.workspace import WorkspaceBase
 from pydantic import AnyUrl
 
-from . import skills
-from .backend import OWN_FOLDER, NapboxBackend
-from .client import NapboxClient, NapboxError, segment
-from .process import Flags, check_choice_of_napbox, own_napbox
-from .servers import Servers, scope_of
-from .tools import NapboxBash, NapboxGlob, NapboxGrep
+from napbox import AsyncNapbox, AsyncWorkspace, NapboxError
+
+from . import skill_files
+from .backend import NapboxBackend
+from .names import OWN_FOLDER, digest_of
+from .servers import Servers
+from .skills import Skills
+from .tools import NapboxBash, NapboxEdit, NapboxGlob, NapboxGrep
 
 logger = logging.getLogger(__package__)
 
+Flags = Sequence[str | os.PathLike[str]]
+
+# Version 0.1.0 left this label once it had added `skill_paths` for all agents together.
 SEEDED_LABEL = "agentscope.seeded"
 # AgentScope's toolkit lists the skills itself, for a tool of another name.
 SKILL_CATALOGUE = re.compile(r"\n\n## Skills\n.*?(?=\n\n|\Z)", re.DOTALL)
+
+
+def client_for(flags: Flags, url: str | None, token: str | None) -> AsyncNapbox:
+    if not url:
+        return AsyncNapbox(flags=flags)
+    return AsyncNapbox(url, token or os.environ.get("NAPBOX_TOKEN"), flags=flags)
 
 
 class NapboxWorkspace(WorkspaceBase):
     """A workspace whose sandbox starts when a tool first needs it, and not at `initialize`.
 
     It runs a `napbox serve` of its own with `flags`, or uses the one at `url` with its `token`, which is by default
-    `NAPBOX_TOKEN`. The other arguments are those of AgentScope's own workspaces.
+    `NAPBOX_TOKEN`. Without `reveal_secrets`, servers in the sandbox get placeholders for their keys. The other
+    arguments are those of AgentScope's own workspaces.
     """
 
     def __init__(
@@ -48,69 +62,77 @@ class NapboxWorkspace(WorkspaceBase):
         skill_paths: list[str] | None = None,
         instructions: str | None = None,
         env: dict[str, str] | None = None,
+        max_live_stateful_mcps: int | None = None,
+        reveal_secrets: bool = True,
         flags: Flags = (),
         url: str | None = None,
         token: str | None = None,
     ) -> None:
-        check_choice_of_napbox(flags, url)
-        super().__init__(workspace_id=workspace_id, default_mcps=default_mcps, skill_paths=skill_paths)
-        self.instructions, self.env = instructions, dict(env or {})
-        self._flags, self._url, self._token = flags, url, token
+        super().__init__(
+            workspace_id=workspace_id,
+            default_mcps=default_mcps,
+            skill_paths=skill_paths,
+            max_live_stateful_mcps=max_live_stateful_mcps,
+        )
+        self.instructions, self.env, self._reveal_secrets = instructions, dict(env or {}), reveal_secrets
+        self._napbox = client_for(flags, url, token)
         self._resources = AsyncExitStack()
         self._lifecycle = asyncio.Lock()
+        # What an agent gets at its first use of skills.
+        self._seeds: list[str] = []
 
     async def initialize(self) -> None:
         async with self._lifecycle, AsyncExitStack() as resources:
             if self.is_alive:
                 return
-            if self._url:
-                url, token = self._url, self._token or os.environ.get("NAPBOX_TOKEN")
-            else:
-                url, token = await resources.enter_async_context(own_napbox(self._flags))
-            client = NapboxClient(url, token, self.workspace_id)
-            resources.push_async_callback(client.aclose)
-
-            settings = await client.rest("PUT", json={"env": self.env})
-            # Once only, so that what the agent has changed or removed stays so.
-            if self.skill_paths and SEEDED_LABEL not in settings["labels"]:
-                for path in self.skill_paths:
-                    await skills.add_folder(client, path)
-                await client.rest("PUT", json={"labels": {SEEDED_LABEL: "yes"}})
-            await Servers(client, self._mcp_lock).set_defaults(self.default_mcps)
+            box = await self._open(resources)
+            settings = await box.configure(env=self.env)
+            self._seeds = [] if SEEDED_LABEL in settings.labels else self.skill_paths
+            self._own_servers = Servers(box, self.max_live_stateful_mcps, reveal_secrets=self._reveal_secrets)
+            await self._own_servers.set_defaults(self.default_mcps)
             # Some hosted backends settle on a workdir only in their first sandbox.
-            status = await client.rest("GET")
-            self.workdir = status["workdir"] or (await client.rest("POST", "initialize"))["workdir"]
-            self._backend = NapboxBackend(client, self.workdir)
-            self._resources, self.is_alive = resources.pop_all(), True
+            self.workdir = (await box.status()).workdir or (await box.wake()).workdir or ""
+            backend = NapboxBackend(box, self.workdir)
+            await self._equip(backend)
+            self._backend, self._resources, self.is_alive = backend, resources.pop_all(), True
+
+    async def _open(self, resources: AsyncExitStack) -> AsyncWorkspace:
+        return (await resources.enter_async_context(self._napbox)).workspace(self.workspace_id)
+
+    async def _equip(self, backend: NapboxBackend) -> None:
+        """A command may use the skills before anything has listed them."""
+        await Skills(backend, None, self._seeds).equip()
 
     async def close(self) -> None:
         """Puts the sandbox to sleep. The files stay, for the next workspace with this id."""
-        try:
-            await self._end("POST", "close")
-        except NapboxError as error:
-            # As in AgentScope's own: raised on the way out, this would hide whatever went wrong first.
-            logger.warning("cannot close the workspace %r: %s", self.workspace_id, error)
+        async with self._lifecycle, self._resources:
+            if not self.is_alive:
+                return
+            box, self._backend, self.is_alive = self._box, None, False
+            try:
+                await box.sleep()
+                await self._own_servers.end_instances()
+            except NapboxError as error:
+                # As in AgentScope's own: raised on the way out, this would hide whatever went wrong first.
+                logger.warning("cannot close the workspace %r: %s", self.workspace_id, error)
 
     async def destroy(self) -> None:
         """Closes the workspace, and deletes it with its files."""
-        await self.initialize()
-        await self._end("DELETE")
-
-    async def _end(self, method: str, route: str = "") -> None:
         async with self._lifecycle, self._resources:
-            if self.is_alive:
-                client, self._backend, self.is_alive = self._client, None, False
-                await client.rest(method, route)
+            box = self._box if self.is_alive else await self._open(self._resources)
+            self._backend, self.is_alive = None, False
+            await box.destroy()
 
     async def reset(self) -> None:
-        await self._client.rest("POST", "reset")
+        async with self._skill_lock:
+            await self._box.reset()
+            self._seeds = []
         await self.get_backend().delete_path(OWN_FOLDER)
-        await self._servers.forget_removals()
-        await self._servers.set_defaults(self.default_mcps)
+        await self._servers.start_again(self.default_mcps)
 
     async def status(self) -> dict[str, Any]:
         """napbox's own account: `state`, `wakes`, `last_wake_reason` and more. It does not wake the sandbox."""
-        return dict(await self._client.rest("GET"))
+        return dataclasses.asdict(await self._box.status())
 
     def get_backend(self) -> NapboxBackend:
         backend = super().get_backend()
@@ -118,23 +140,28 @@ class NapboxWorkspace(WorkspaceBase):
         return backend
 
     @property
-    def _client(self) -> NapboxClient:
-        return self.get_backend().client
+    def _box(self) -> AsyncWorkspace:
+        return self.get_backend().box
 
     @property
     def _servers(self) -> Servers:
-        return Servers(self._client, self._mcp_lock)
+        # It names the mistake if the workspace is not open.
+        self.get_backend()
+        return self._own_servers
+
+    def _skills(self, agent_id: str | None) -> Skills:
+        return Skills(self.get_backend(), agent_id, self._seeds)
 
     async def get_instructions(self) -> str:
         if self.instructions is not None:
-            return self.instructions.format(workdir=self.workdir, backend=(await self.status())["backend"])
-        return SKILL_CATALOGUE.sub("", (await self._client.rest("GET", "instructions"))["instructions"], count=1)
+            return self.instructions.format(workdir=self.workdir, backend=(await self._box.status()).backend)
+        return SKILL_CATALOGUE.sub("", await self._box.instructions(), count=1)
 
     async def list_tools(self) -> list[ToolBase]:
         backend = self.get_backend()
         return [
             NapboxBash(backend),
-            Edit(backend=backend),
+            NapboxEdit(backend),
             NapboxGlob(backend),
             NapboxGrep(backend),
             Read(backend=backend),
@@ -142,22 +169,25 @@ class NapboxWorkspace(WorkspaceBase):
         ]
 
     async def list_mcps(self, *, agent_id: str | None = None, session_id: str | None = None) -> list[MCPClient]:
-        return await self._servers.clients(scope_of(agent_id, session_id))
+        return await self._servers.clients(digest_of(agent_id, session_id))
 
     async def add_mcp(
         self, mcp_client: MCPClient, *, agent_id: str | None = None, session_id: str | None = None
     ) -> MCPClient:
-        return await self._servers.add(mcp_client, scope_of(agent_id, session_id))
+        return await self._servers.add(mcp_client, digest_of(agent_id, session_id))
 
     async def remove_mcp(self, name: str, *, agent_id: str | None = None, session_id: str | None = None) -> None:
-        if not await self._servers.remove(name, scope_of(agent_id, session_id)):
+        if not await self._servers.remove(name, digest_of(agent_id, session_id)):
             logger.warning("there is no MCP server %r to remove", name)
 
     async def list_skills(self, *, agent_id: str | None = None) -> list[Skill]:
-        return await skills.list_skills(self._client)
+        async with self._skill_lock:
+            return await self._skills(agent_id).all()
 
     async def add_skill(self, skill_path: str, *, agent_id: str | None = None) -> None:
-        await skills.add_folder(self._client, skill_path)
+        bundles = await asyncio.to_thread(skill_files.from_folder, skill_path)
+        async with self._skill_lock:
+            await self._skills(agent_id).add(bundles)
 
     async def add_skill_archive(
         self,
@@ -168,18 +198,26 @@ class NapboxWorkspace(WorkspaceBase):
         *,
         agent_id: str | None = None,
     ) -> None:
-        """napbox tells the format by the content, names the folder after the skill, and has its own limits."""
-        await skills.add_archive(self._client, stream)
+        """As in `LocalWorkspace`, the folder is named after the skill. The content tells the format."""
+        with tempfile.TemporaryFile() as archive:
+            async for piece in stream:
+                await asyncio.to_thread(archive.write, piece)
+                if archive.tell() > skill_files.MAX_BYTES:
+                    raise skill_files.BadSkill(f"cannot add the archive: it is over {skill_files.MAX_BYTES} bytes")
+            limit = skill_files.MAX_BYTES if max_extracted_bytes is None else max_extracted_bytes
+            bundles = await asyncio.to_thread(skill_files.from_archive, archive, limit)
+        async with self._skill_lock:
+            await self._skills(agent_id).add(bundles)
 
     async def remove_skill(self, name: str, *, agent_id: str | None = None) -> None:
-        if not (await self._client.rest("DELETE", f"skills/{segment(name)}"))["removed"]:
-            raise KeyError(f"there is no skill {name!r}; `list_skills` gives the names")
+        async with self._skill_lock:
+            await self._skills(agent_id).remove(name)
 
     async def offload_context(self, session_id: str, msgs: list[Msg]) -> str:
         messages = [msg.model_dump(mode="json") for msg in msgs]
         for message in messages:
             await self._offload_data_in(message["content"])
-        return await self._offload(session_id, "context", messages=messages)
+        return await self._box.offload_context(session_id, messages)
 
     async def _offload_data_in(self, blocks: str | list[dict[str, Any]] | None) -> None:
         """napbox would put paths in place of the data, and `Msg` loads a line again only if they are URLs."""
@@ -190,22 +228,19 @@ class NapboxWorkspace(WorkspaceBase):
 
     async def offload_tool_result(self, session_id: str, tool_result: ToolResultBlock) -> str:
         output = tool_result.model_dump(mode="json")["output"]
-        return await self._offload(session_id, "tool-results", id=tool_result.id, content=output)
-
-    async def _offload(self, session_id: str, route: str, /, **body: Any) -> str:
-        return str((await self._client.rest("POST", f"sessions/{segment(session_id)}/{route}", json=body))["path"])
+        return await self._box.offload_tool_result(session_id, tool_result.id, output)
 
     async def offload_data_block(self, block: DataBlock) -> DataBlock:
         if not isinstance(block.source, Base64Source):
             return block
         data, media_type = base64.b64decode(block.source.data), block.source.media_type
         path = f"{OWN_FOLDER}/data/{hashlib.sha256(data).hexdigest()}{mimetypes.guess_extension(media_type) or '.bin'}"
-        await self._client.rest("PUT", f"files/{segment(path)}", content=data)
+        await self._box.upload(path, data)
         return block.model_copy(update={"source": URLSource(url=AnyUrl(f"workspace:///{path}"), media_type=media_type)})
 
     async def purge_session(self, *, agent_id: str, session_id: str) -> None:
         try:
-            await self._servers.purge(scope_of(agent_id, session_id))
+            await self._servers.purge(digest_of(agent_id, session_id))
             if session_id:
                 # napbox escapes an id for its folder's name, and an empty offload says how.
                 await self.get_backend().delete_path(posixpath.dirname(await self.offload_context(session_id, [])))
@@ -214,4 +249,9 @@ class NapboxWorkspace(WorkspaceBase):
             logger.warning("cannot purge the session %r: %s", session_id, error)
 
     async def purge_agent(self, *, agent_id: str) -> None:
-        """No skill is one agent's alone here, so there is nothing to delete."""
+        try:
+            if agent_id:
+                async with self._skill_lock:
+                    await self._skills(agent_id).purge()
+        except (RuntimeError, ValueError) as error:
+            logger.warning("cannot purge the agent %r: %s", agent_id, error)
