@@ -1,5 +1,6 @@
 //! What every crate of the host uses: the error, the state directory's folders and locks, and small helpers.
 
+pub mod admission;
 pub mod archive;
 mod audit;
 mod blocking;

@@ -195,6 +195,7 @@ pub const KEYS: &[Key] = &[
 
     key("pool.size", Count(0, 1000), "Ready sandboxes for new workspaces"),
     key("pool.max_awake", Count(1, 100_000), "The most sandboxes of one process"),
+    key("pool.max_awake_per_owner", Count(1, 100_000), "The most of those for one owner; by default seven eighths"),
     key("pool.max_queued", Count(1, 100_000), "The most wakes that wait for a place"),
     key("pool.max_workspaces", Count(1, 100_000_000), "The most workspaces, asleep or awake"),
 

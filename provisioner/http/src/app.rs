@@ -7,11 +7,12 @@ use axum::{RequestExt, Router};
 use napbox_shared::WorkspaceId;
 use napbox_workspace::Provisioner;
 
-use crate::{Access, Caller, Failure, Links, mcp};
+use crate::{Access, Admission, Caller, Failure, Links, mcp};
 
 pub struct App {
     pub provisioner: Provisioner,
     pub access: Access,
+    pub(crate) admission: Arc<Admission>,
     pub links: Links,
     pub mcp: mcp::Endpoint,
 }

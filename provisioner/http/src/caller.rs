@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, StatusCode};
+use napbox_base::admission::Tenant;
 use napbox_base::{is_same_secret, now_us};
 use napbox_shared::WorkspaceId;
-use napbox_workspace::Provisioner;
 use napbox_workspace::tokens::{self, PREFIX, TokenLimits};
+use napbox_workspace::{Provisioner, Workspace};
 
 use crate::{Access, Failure};
 
@@ -45,6 +46,12 @@ impl Caller {
             (_, Some(_)) => Err(Failure::unauthorized(WRONG_TOKEN, format!("the token is wrong; {advice}"))),
             (_, None) => Err(Failure::unauthorized(NO_TOKEN, format!("the request has no bearer token; {advice}"))),
         }
+    }
+
+    /// Whose share its requests to `workspace` use.
+    pub async fn tenant(&self, workspace: &Workspace) -> Tenant {
+        let tenant = workspace.site.tenant().await;
+        if *self == Self::Operator { tenant.for_operator() } else { tenant }
     }
 
     pub fn only_reads(&self) -> bool {

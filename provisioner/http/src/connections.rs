@@ -1,59 +1,65 @@
-//! Accepts a bounded number of connections. When all slots are taken, idle connections are closed for new ones.
+//! Accepts a bounded number of connections, and closes those without an admitted request when others need the room.
+//!
+//! A connection that finds no slot is served all the same, since only its request shows whose it is. So what refuses
+//! a client is [`admission`](crate::admission), which never gives out more tickets than there are slots.
 
 use std::convert::Infallible;
+use std::future::pending;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use http::StatusCode;
+use http::header::CONNECTION;
+use http::{HeaderValue, StatusCode};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use napbox_config::HttpConfig;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::Failure;
+use crate::admission::Seat;
 
-/// Accepted connections that wait for a slot. Any more wait in the kernel's backlog.
-const MAX_WAITING: usize = 128;
+/// Connections that have no slot yet. Any more wait in the kernel's backlog.
+const MAX_EXTRA: usize = 128;
 /// A connection that was opened or used more recently than this is not evicted.
 const MIN_IDLE: Duration = Duration::from_secs(1);
-/// How many times a new connection tries to evict others, [`MIN_IDLE`] apart.
-const EVICTION_ATTEMPTS: usize = 3;
+/// Also the size of a connection's buffers, which it keeps while it is idle.
 const MAX_HEADER_BYTES: usize = 64 << 10;
 
 struct Connections {
     routes: Router,
     protocol: http1::Builder,
-    limit: usize,
     slots: Semaphore,
     slot_wanted: Notify,
     closing: CancellationToken,
 }
 
 /// Returns once `stopping` is cancelled and the requests that had begun are answered.
-pub async fn serve(listener: TcpListener, routes: Router, config: &HttpConfig, stopping: CancellationToken) {
+pub async fn serve(
+    listener: TcpListener,
+    routes: Router,
+    limit: usize,
+    read_timeout: Duration,
+    stopping: CancellationToken,
+) {
     let mut protocol = http1::Builder::new();
     // The timeout also closes a connection that is idle between requests.
-    protocol.timer(TokioTimer::new()).header_read_timeout(config.read_timeout);
-    protocol.max_header_size(MAX_HEADER_BYTES);
-    let limit = connection_limit(config.max_connections);
-    let slots = Semaphore::new(limit);
+    protocol.timer(TokioTimer::new()).header_read_timeout(read_timeout);
+    protocol.max_header_size(MAX_HEADER_BYTES).max_buf_size(MAX_HEADER_BYTES);
     let (slot_wanted, closing) = Default::default();
-    let connections = Arc::new(Connections { routes, protocol, limit, slots, slot_wanted, closing });
+    let connections = Arc::new(Connections { routes, protocol, slots: Semaphore::new(limit), slot_wanted, closing });
     let tasks = TaskTracker::new();
-    let queue = Arc::new(Semaphore::new(MAX_WAITING));
+    let extras = Arc::new(Semaphore::new(MAX_EXTRA));
     let accepting = async {
-        while let Ok(waiting) = queue.clone().acquire_owned().await {
+        while let Ok(extra) = extras.clone().acquire_owned().await {
             match listener.accept().await {
-                Ok((stream, _)) => drop(tasks.spawn(connections.clone().admit(stream, waiting))),
+                Ok((stream, _)) => drop(tasks.spawn(connections.clone().run(stream, extra))),
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
                     sleep(Duration::from_millis(100)).await;
@@ -70,40 +76,50 @@ pub async fn serve(listener: TcpListener, routes: Router, config: &HttpConfig, s
 }
 
 impl Connections {
-    async fn admit(self: Arc<Self>, stream: TcpStream, waiting: OwnedSemaphorePermit) {
+    async fn run(self: Arc<Self>, stream: TcpStream, extra: OwnedSemaphorePermit) {
         stream.set_nodelay(true).ok();
         // Frees the slot of a client that has vanished, or has read nothing for two minutes.
         #[cfg(target_os = "linux")]
         rustix::net::sockopt::set_tcp_user_timeout(&stream, 120_000).ok();
-        match self.acquire_slot().await {
-            Some(_slot) => {
-                drop(waiting);
-                self.serve_connection(stream).await;
-            }
-            None => self.reject(stream).await,
+        tokio::select! {
+            biased;
+            () = self.hold_slot(extra) => {}
+            () = self.serve_connection(stream) => {}
         }
     }
 
-    async fn acquire_slot(&self) -> Option<SemaphorePermit<'_>> {
-        let mut slot = pin!(self.slots.acquire());
-        for _ in 0..EVICTION_ATTEMPTS {
+    /// Trades `extra` for a slot as soon as there is one. Never returns.
+    async fn hold_slot(&self, extra: OwnedSemaphorePermit) {
+        let mut acquiring = pin!(self.slots.acquire());
+        let _slot = loop {
             if self.slots.available_permits() == 0 {
                 self.slot_wanted.notify_waiters();
             }
-            if let Ok(slot) = timeout(MIN_IDLE, &mut slot).await {
-                return slot.ok();
+            if let Ok(slot) = timeout(MIN_IDLE, &mut acquiring).await {
+                break slot;
             }
-        }
-        None
+        };
+        drop(extra);
+        pending().await
     }
 
     async fn serve_connection(&self, stream: TcpStream) {
         let opened = Instant::now();
-        let last_request = Mutex::new(None);
+        let (last_request, seat) = (Mutex::new(None), Seat::default());
         let routes = TowerToHyperService::new(self.routes.clone());
-        let service = service_fn(|request| {
+        let service = service_fn(|mut request: http::Request<_>| {
             *last_request.lock() = Some(Instant::now());
-            routes.call(request)
+            request.extensions_mut().insert(seat.clone());
+            let is_full = self.slots.available_permits() == 0;
+            let answering = routes.call(request);
+            async move {
+                let mut response = answering.await?;
+                // A client that keeps talking is never idle, and would keep its slot for ever.
+                if is_full && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                }
+                Ok::<_, Infallible>(response)
+            }
         });
         let mut connection = pin!(self.protocol.serve_connection(TokioIo::new(stream), service).with_upgrades());
         let evicted = async {
@@ -119,29 +135,19 @@ impl Connections {
             () = self.closing.cancelled() => {}
         }
         // hyper closes an idle connection now and a busy one after its response, but would wait for the rest of a
-        // first request's headers.
+        // first request's headers, for the body of a refused request, and for a client that reads nothing.
         if last_request.lock().is_some() {
             connection.as_mut().graceful_shutdown();
-            connection.await.ok();
+            while timeout(MIN_IDLE, &mut connection).await.is_err() && (seat.is_taken() || self.closing.is_cancelled())
+            {
+            }
         }
-    }
-
-    async fn reject(&self, stream: TcpStream) {
-        let why =
-            format!("all {} connections are in use; try again, or raise `max_connections` under [http]", self.limit);
-        tracing::warn!("{why}");
-        let service = service_fn(|request: http::Request<_>| {
-            let refusal = Failure::new(StatusCode::SERVICE_UNAVAILABLE, &why);
-            std::future::ready(Ok::<_, Infallible>(refusal.into_response_at(request.uri().path())))
-        });
-        let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-        timeout(MIN_IDLE, connection).await.ok();
     }
 }
 
 /// Raises the limit on open files as far as `wanted` connections need, and leaves half of it for everything else.
-fn connection_limit(wanted: usize) -> usize {
-    let needed = (wanted + MAX_WAITING) as u64 * 2;
+pub fn limit(wanted: usize) -> usize {
+    let needed = (wanted + MAX_EXTRA) as u64 * 2;
     let allowed = napbox_base::open_files::reserve(needed).min(needed);
-    (allowed as usize / 2).saturating_sub(MAX_WAITING).max(1)
+    (allowed as usize / 2).saturating_sub(MAX_EXTRA).max(1)
 }

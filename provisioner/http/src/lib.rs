@@ -1,9 +1,10 @@
 //! The HTTP server.
 //!
-//! A request passes [`connections`] (limits), [`origin`] (`Host` and `Origin`) and [`caller`] (the token) before it
-//! reaches a route. No workspace is tied to a connection or a session.
+//! A request passes [`connections`], [`origin`] (`Host` and `Origin`), [`caller`] (the token) and [`admission`] (its
+//! tenant's share) before it reaches a route. No workspace is tied to a connection or a session.
 
 mod address;
+mod admission;
 mod app;
 mod caller;
 mod connections;
@@ -31,6 +32,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 pub use address::Address;
+use admission::Admission;
 use app::Parameters;
 pub use app::{App, Routes, Scope};
 use caller::Caller;
@@ -114,7 +116,9 @@ impl Server {
         if self.scope == Scope::Everything {
             provisioner.host().creates_on_use.store(config.creates_on_use, Ordering::Relaxed);
         }
+        let limit = connections::limit(config.max_connections);
         let app = Arc::new(App {
+            admission: Admission::new(limit, provisioner.config().state_dir.clone()),
             provisioner,
             access: self.access,
             links,
@@ -125,7 +129,7 @@ impl Server {
             .layer(from_fn_with_state(policy, origin::check))
             .layer(from_fn(log::log_request));
         tokio::select! {
-            () = connections::serve(self.listener, routes, &config, stopping) => {}
+            () = connections::serve(self.listener, routes, limit, config.read_timeout, stopping) => {}
             () = app.mcp.sessions.expire() => {}
         }
     }

@@ -2,7 +2,8 @@
 
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use napbox_base::Error;
 use napbox_shared::mcp::{Id, Message, RpcError};
 
 /// A status with a JSON-RPC error, which is the one kind of body that MCP clients show to their users.
@@ -27,10 +28,18 @@ impl Refusal {
     }
 }
 
+/// For what a budget refuses.
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string())
+    }
+}
+
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let id = self.id.unwrap_or_else(Id::null);
-        json_response(self.status, &Message::Response { id, outcome: Err(self.error) })
+        let retry = (self.status == StatusCode::SERVICE_UNAVAILABLE).then_some([(RETRY_AFTER, "1")]);
+        (retry, json_response(self.status, &Message::Response { id, outcome: Err(self.error) })).into_response()
     }
 }
 

@@ -6,8 +6,9 @@ use axum::Router;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::any;
-use http::{StatusCode, Uri};
+use http::{Method, StatusCode, Uri};
 
+use crate::admission::Load;
 use crate::{App, Caller, Failure, Parameters, Refusal, Routes, Scope, lapse, mcp, rest};
 
 pub fn all(app: &Arc<App>, scope: Scope, extra: Routes) -> Router {
@@ -29,10 +30,25 @@ async fn serve_mcp(State(app): State<Arc<App>>, mut request: Request) -> Respons
             let why = "a token with the scope `read` cannot use MCP; that takes the scope `agent`";
             return Err(Failure::new(StatusCode::FORBIDDEN, why));
         }
-        let authorized = mcp::Authorized { workspace: app.provisioner.workspace(id), caller };
-        authorized.workspace.lifecycle.refuse_to_create().await?;
+        let workspace = app.provisioner.workspace(id);
+        workspace.lifecycle.refuse_to_create().await?;
+        let tenant = caller.tenant(&workspace).await;
+        let ticket = match *request.method() {
+            // Ending a session is how a client gives back what its calls hold.
+            Method::DELETE => Ok(app.admission.exempt()),
+            _ => app.admission.admit(&tenant, Load::Messages, request.extensions()).await,
+        };
+        let authorized = match ticket {
+            Ok(ticket) => mcp::Authorized { workspace, caller, tenant, ticket },
+            Err(refusal) => {
+                let (parts, body) = request.into_parts();
+                rest::body::discard(&parts.headers, body, app.provisioner.config().http.read_timeout);
+                return Err(refusal.into());
+            }
+        };
         let answering = async { Ok(app.mcp.answer(&authorized, request).await) };
-        lapse::guard(&authorized.caller, &app.provisioner, answering).await
+        let response = lapse::guard(&authorized.caller, &app.provisioner, answering).await?;
+        authorized.ticket.deliver(response).await
     };
     answering.await.unwrap_or_else(Failure::into_mcp_response)
 }

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use napbox_base::locks::{self, Lock, Mode};
 use napbox_base::{Staging, WorkspaceFolders, blocking};
 use napbox_config::{BackendKind, SandboxConfig};
 use napbox_sandbox::backend::{self, Backend, Limits, MemoryLimit, Spec};
@@ -19,7 +18,7 @@ use crate::objects::merged;
 use crate::posture::{self, Bounds};
 use crate::process::{self, Finished, Program};
 use crate::refusal::{Code, refuse};
-use crate::workbench::RECORDS_FOLDER;
+use crate::turn::Turn;
 use crate::{NetworkName, Workbench};
 
 /// In the order of preference.
@@ -65,30 +64,13 @@ pub struct Fence {
     pub guards: bool,
 }
 
-/// One of the posture's `max_running` slots, shared by all processes.
-pub struct RunSlot(#[allow(dead_code, reason = "it is only held")] Lock);
-
-impl RunSlot {
-    pub async fn wait(workbench: &Workbench) -> Result<Self> {
-        let folder = workbench.config().state_dir.join(RECORDS_FOLDER);
-        loop {
-            for number in 0..workbench.posture().max_running {
-                if let Some(lock) = Lock::try_take(&folder, &format!("turn-{number}.lock"), Mode::Exclusive)? {
-                    return Ok(Self(lock));
-                }
-            }
-            tokio::time::sleep(5 * locks::RETRY).await;
-        }
-    }
-}
-
 impl Fence {
-    /// Waits for a free slot first.
+    /// Waits for a turn first.
     pub async fn start(workbench: &Workbench, setup: Setup) -> Result<Self> {
-        Self::start_in(RunSlot::wait(workbench).await?, workbench, setup).await
+        Self::start_in(Turn::wait(workbench).await?, workbench, setup).await
     }
 
-    pub async fn start_in(slot: RunSlot, workbench: &Workbench, setup: Setup) -> Result<Self> {
+    pub async fn start_in(turn: Turn, workbench: &Workbench, setup: Setup) -> Result<Self> {
         let Setup { bounds, folder, read_only, guarded, home, programs, env, has_devices, held } = setup;
         let posture = workbench.posture();
         let state_dir = workbench.config().state_dir.clone();
@@ -114,7 +96,7 @@ impl Fence {
         let first_on_path: String = programs.iter().map(|folder| format!("{}:", folder.display())).collect();
         let timeout = spec.options.timeout;
         let audit = workbench.audit.clone();
-        let held = Box::new((held, slot, memory.clone(), staging.clone()));
+        let held = Box::new((held, turn, memory.clone(), staging.clone()));
         let launching = Mutex::new(Some(async move {
             let mut started = backend.start(&spec).await?;
             started.settings.env.entry("PATH".into()).or_default().insert_str(0, &first_on_path);

@@ -23,6 +23,7 @@ mod refusal;
 mod run;
 mod tools;
 mod transfer;
+mod turn;
 mod workbench;
 
 use std::path::PathBuf;

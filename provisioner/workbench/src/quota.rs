@@ -1,15 +1,21 @@
 //! Keeps a project within its quota.
 //!
 //! Writes by the host are checked in advance. Writes by a run can only be measured, which is slow for a large project,
-//! so that happens during and after the run and leaves a marker file for the next one.
+//! so that happens during and after the run and leaves a marker file for the next one. A run that nobody measured,
+//! because it was cancelled or its process ended, is measured before the next.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use napbox_base::blocking;
-use napbox_shared::task;
+use napbox_base::locks::{Lock, Mode};
+use napbox_shared::{random_token, task};
+use parking_lot::Mutex;
+use scopeguard::ScopeGuard;
 
 use crate::folder::MAX_ENTRIES;
 use crate::names::MAX_DEPTH;
@@ -17,9 +23,39 @@ use crate::refusal::refuse;
 use crate::{Folder, Project};
 
 const MARKER_FILE: &str = "over-quota";
+const UNMEASURED_FOLDER: &str = "unmeasured";
 const INTERVAL: Duration = Duration::from_secs(1);
 /// This many can be measured in about the time that a fence takes to stop.
 const FEW_ENTRIES: u64 = 200;
+
+/// The runs that have ended, by their project's records, until the measurement that is due begins.
+static DUE: Mutex<BTreeMap<PathBuf, Vec<Unmeasured>>> = Mutex::new(BTreeMap::new());
+
+/// A file that stands for a run's writes until they have been measured. It is locked while a process is seeing to that.
+pub struct Unmeasured {
+    path: PathBuf,
+    _lock: Lock,
+}
+
+impl Unmeasured {
+    pub async fn note(project: &Project) -> Result<Self> {
+        let (folder, name) = (project.records.join(UNMEASURED_FOLDER), random_token());
+        Ok(Self { _lock: Lock::take(&folder, &name, Mode::Exclusive).await?, path: folder.join(name) })
+    }
+
+    fn abandoned(project: &Project) -> Vec<Self> {
+        let folder = project.records.join(UNMEASURED_FOLDER);
+        let adopt = |entry: fs::DirEntry| {
+            let lock = Lock::try_take(&folder, entry.file_name().to_str()?, Mode::Exclusive).ok()??;
+            Some(Self { path: entry.path(), _lock: lock })
+        };
+        fs::read_dir(&folder).into_iter().flatten().flatten().filter_map(adopt).collect()
+    }
+
+    fn settle(self) {
+        fs::remove_file(&self.path).ok();
+    }
+}
 
 /// The bytes in the files of `folder`; `None` if it has more than `entries`, or they lie too deep.
 fn measure(folder: &Folder, entries: u64) -> Result<Option<u64>> {
@@ -73,8 +109,18 @@ fn update_marker(project: &Project, verdict: Result<()>) -> Result<()> {
     verdict
 }
 
+async fn check_for(project: &Project, runs: Vec<Unmeasured>) -> Result<()> {
+    let verdict = check(project).await;
+    runs.into_iter().for_each(Unmeasured::settle);
+    verdict
+}
+
 pub async fn before_run(project: &Project) -> Result<()> {
-    if project.records.join(MARKER_FILE).exists() { check(project).await } else { Ok(()) }
+    let abandoned = Unmeasured::abandoned(project);
+    if abandoned.is_empty() && !project.records.join(MARKER_FILE).exists() {
+        return Ok(());
+    }
+    check_for(project, abandoned).await
 }
 
 /// Returns, with the reason, once the project is over its quota.
@@ -94,18 +140,28 @@ pub async fn exceeded(project: &Project) -> String {
 }
 
 /// Fails if the project is small enough to measure at once, and over its quota.
-pub async fn after_run(project: &Project) -> Result<()> {
+pub async fn after_run(project: &Project, run: Unmeasured) -> Result<()> {
     let measured = project.clone();
     if let Some(bytes) = blocking(move || measure(&measured.open()?, FEW_ENTRIES)).await? {
-        return update_marker(project, check_size(project, bytes));
+        let verdict = update_marker(project, check_size(project, bytes));
+        run.settle();
+        return verdict;
     }
     // One measurement serves all the runs that end before it begins.
-    if let Some(waiting) = project.try_lock_alone("measure")? {
+    let is_first = {
+        let mut due = DUE.lock();
+        let runs = due.entry(project.records.clone()).or_default();
+        runs.push(run);
+        runs.len() == 1
+    };
+    if is_first {
         let project = project.clone();
+        // In the library, a runtime can end before the process does.
+        let taking = scopeguard::guard(project.records.clone(), |records| drop(DUE.lock().remove(&records)));
         task::spawn(async move {
             tokio::time::sleep(INTERVAL).await;
-            drop(waiting);
-            check(&project).await.ok();
+            let runs = DUE.lock().remove(&ScopeGuard::into_inner(taking)).unwrap_or_default();
+            check_for(&project, runs).await.ok();
         });
     }
     Ok(())

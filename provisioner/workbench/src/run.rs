@@ -8,12 +8,14 @@ use napbox_base::locks::Mode;
 use napbox_config::Runtime;
 use serde_json::{Value, json};
 
-use crate::fence::{RunSlot, Setup};
+use crate::fence::Setup;
 use crate::history::ActiveRun;
 use crate::objects::merged;
 use crate::posture::Bounds;
 use crate::process::Program;
+use crate::quota::Unmeasured;
 use crate::refusal::{self, refuse};
+use crate::turn::Turn;
 use crate::{Ecosystem, Fence, Folder, InnerPath, LockMode, Patterns, Project, Workbench, artifacts, deps, quota};
 
 /// The kernel's limit for one argument, and well within that for all.
@@ -94,6 +96,10 @@ impl PreparedRun<'_> {
                 None => std::future::pending().await,
             }
         };
+        let unmeasured = match writable_project {
+            Some(project) => Some((project, Unmeasured::note(project).await?)),
+            None => None,
+        };
         let finished = fence.run(&program, over_quota).await;
         let report = fence.report.clone();
         fence.stop().await;
@@ -102,8 +108,8 @@ impl PreparedRun<'_> {
             Err(error) => return entry.finish(refusal::structured(&error)).and(Err(error)),
         };
         notes.append(&mut finished.notes);
-        if let Some(project) = writable_project
-            && let Err(error) = quota::after_run(project).await
+        if let Some((project, run)) = unmeasured
+            && let Err(error) = quota::after_run(project, run).await
         {
             notes.push(format!("It cannot run again: {error:#}"));
         }
@@ -130,8 +136,8 @@ impl PreparedRun<'_> {
 /// Runs `job` in the project itself. Without `mode`, a project that was locked is run with `warn`.
 pub async fn in_project(project: &Project, job: &Job, mode: Option<LockMode>) -> Result<Value> {
     let in_use = project.lock_for_use().await?;
+    let turn = Turn::wait(&project.workbench).await?;
     quota::before_run(project).await?;
-    let slot = RunSlot::wait(&project.workbench).await?;
     let starting = project.lock_for_change().await?;
     let folder = project.open()?;
     let (mut setup, program) = job.prepare(&project.path, &project.path)?;
@@ -151,7 +157,7 @@ pub async fn in_project(project: &Project, job: &Job, mode: Option<LockMode>) ->
         }
     }
     setup.held = Box::new(held);
-    let mut fence = Fence::start_in(slot, &project.workbench, setup).await?;
+    let mut fence = Fence::start_in(turn, &project.workbench, setup).await?;
     drop(starting);
     fence.report["enforced"]["dependencies_read_only"] = (fence.guards && is_all_guarded).into();
 

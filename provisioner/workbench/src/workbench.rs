@@ -21,6 +21,7 @@ pub struct Workbench {
     provisioner: Provisioner,
     config: Arc<Config>,
     pub audit: Audit,
+    pub kind: Owner,
     /// For display.
     pub owner: String,
     /// Holds its projects.
@@ -31,12 +32,12 @@ pub struct Workbench {
 
 impl Workbench {
     /// This creates nothing.
-    pub async fn of(workspace: &Workspace, owner: Owner) -> Result<Self> {
+    pub async fn of(workspace: &Workspace, kind: Owner) -> Result<Self> {
         let provisioner = workspace.provisioner.clone();
         let config = provisioner.config();
         let posture = config.workbench.as_ref();
         let top = &posture.context("the workbench is off; set `projects_dir` under [workbench]")?.projects_dir;
-        let (owner, folder) = if owner == Owner::Operator {
+        let (owner, folder) = if kind == Owner::Operator {
             ("the operator".to_owned(), top.clone())
         } else if let Some(owner) = &workspace.store().settings().await?.owner {
             (format!("the owner {owner:?}"), top.join(".owners").join(folder_name(owner)))
@@ -46,7 +47,7 @@ impl Workbench {
         // Several configurations, each with its own projects, may share a state directory.
         let key = sha256_hex(folder.as_os_str().as_encoded_bytes());
         let records = config.state_dir.join(RECORDS_FOLDER).join(&key[..32]);
-        Ok(Self { provisioner, config, audit: workspace.site.audit(), owner, folder, records })
+        Ok(Self { provisioner, config, audit: workspace.site.audit(), kind, owner, folder, records })
     }
 
     pub fn config(&self) -> &Config {

@@ -9,17 +9,22 @@ use napbox_skills::{ADDED_FOLDER, Access, Due, Mentions, View};
 use parking_lot::Mutex;
 
 use crate::mirror::Direction;
+use crate::threads::Threads;
 use crate::{Remote, Site};
+
+/// Few, since each may hold a skill's largest file several times over.
+const THREADS: usize = 2;
 
 pub struct Deliveries {
     site: Arc<Site>,
     remote: Arc<Remote>,
     pub due: Arc<Mutex<Due>>,
+    threads: Threads,
 }
 
 impl Deliveries {
     pub fn new(site: Arc<Site>, remote: Arc<Remote>, due: Arc<Mutex<Due>>) -> Self {
-        Self { site, remote, due }
+        Self { site, remote, due, threads: Threads::new(THREADS) }
     }
 
     /// This blocks.
@@ -34,7 +39,7 @@ impl Deliveries {
         work: impl FnOnce(&View<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let this = self.clone();
-        self.site.blocking(move || work(&this.view(Access::Read)?)).await
+        self.site.blocking(self.threads.turn_for(move || work(&this.view(Access::Read)?)).await).await
     }
 
     /// Delivers the skills that an operation with these `mentions` may use, and any other staged files.

@@ -40,6 +40,7 @@ mod site;
 mod skills;
 mod spares;
 mod steps;
+mod threads;
 pub mod tokens;
 pub mod tool;
 pub mod tools;

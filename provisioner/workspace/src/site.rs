@@ -4,6 +4,7 @@ use std::sync::{Arc, Weak};
 
 use anyhow::{Result, ensure};
 use futures::FutureExt;
+use napbox_base::admission::Tenant;
 use napbox_base::{
     Activity, Audit, Error, ErrorKind, WorkspaceFolders, blocking, locks, read_if_present, replace_file,
 };
@@ -17,16 +18,20 @@ use parking_lot::Mutex;
 use crate::Host;
 use crate::gate::Gate;
 use crate::pool::Member;
+use crate::threads::Threads;
 
 /// In the workspace's folder.
 const UNTOLD: &str = "untold.txt";
 const MAX_UNTOLD_BYTES: usize = 4000;
+const FILE_THREADS: usize = 8;
 
 pub struct Site {
     pub host: Arc<Host>,
     pub gate: Gate,
     /// The current step of a sandbox start, for progress reports.
     pub activity: Activity,
+    /// For work on its files and its history that callers can ask for any amount of.
+    pub(crate) file_threads: Threads,
     store: WorkspaceStore,
     placement: Mutex<Option<Placement>>,
     pinned_config: Mutex<Weak<Arc<Config>>>,
@@ -46,7 +51,8 @@ pub struct Placement {
 impl Site {
     pub(crate) fn new(host: Arc<Host>, id: &WorkspaceId, workspace: Weak<dyn Member>) -> Self {
         let (gate, activity, placement, pinned_config) = Default::default();
-        Self { store: host.store.of(id), host, gate, activity, placement, pinned_config, workspace }
+        let file_threads = Threads::new(FILE_THREADS);
+        Self { store: host.store.of(id), host, gate, activity, file_threads, placement, pinned_config, workspace }
     }
 
     pub fn id(&self) -> &WorkspaceId {
@@ -76,6 +82,12 @@ impl Site {
 
     pub fn store(&self) -> &WorkspaceStore {
         &self.store
+    }
+
+    /// Whose share it uses. If its settings cannot be read, it counts as its own.
+    pub async fn tenant(&self) -> Tenant {
+        let settings = self.store.settings().await.ok();
+        Tenant::new(self.id(), settings.as_ref().and_then(|settings| settings.owner.as_deref()))
     }
 
     pub fn folders(&self) -> WorkspaceFolders {

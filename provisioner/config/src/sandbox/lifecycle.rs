@@ -11,6 +11,7 @@ pub struct PoolConfig {
     /// How many sandboxes are kept ready for new workspaces.
     pub size: usize,
     pub max_awake: usize,
+    pub max_awake_per_owner: usize,
     pub max_queued: usize,
     /// In the state directory, asleep or awake.
     pub max_workspaces: usize,
@@ -61,9 +62,12 @@ impl SetupConfig {
 }
 
 pub fn pool(sources: &Sources) -> Result<PoolConfig> {
+    let max_awake = sources.count("pool.max_awake")?.unwrap_or(64);
     Ok(PoolConfig {
         size: sources.count("pool.size")?.unwrap_or(0),
-        max_awake: sources.count("pool.max_awake")?.unwrap_or(64),
+        max_awake,
+        // A call is never interrupted, so some slots must stay out of any one owner's reach.
+        max_awake_per_owner: sources.count("pool.max_awake_per_owner")?.unwrap_or(max_awake - max_awake / 8),
         max_queued: sources.count("pool.max_queued")?.unwrap_or(256),
         max_workspaces: sources.count("pool.max_workspaces")?.unwrap_or(100_000),
     })

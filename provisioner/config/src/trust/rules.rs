@@ -23,6 +23,7 @@ const RULES: &[(Rule, &[&str])] = &[
         "sandbox.extra_pip", "sandbox.prepare", "sandbox.timeout", "sandbox.lease", "pool.max_awake", "pool.max_queued",
         "pool.max_workspaces", "http.max_connections", "http.max_sessions", "http.session_timeout", "http.read_timeout",
         "companion.min_interval", "companion.max_failures", "workspace.server_tools", "http.create_on_use",
+        "pool.max_awake_per_owner",
     ]),
     (Rule::Grant, &[
         "mcp_configs", "toolsets", "workspace.id", "workspace.delete_after", "skills.paths", "sandbox.project",

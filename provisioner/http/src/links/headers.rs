@@ -7,7 +7,7 @@ use http::header::{
 use http::{HeaderMap, HeaderName, HeaderValue};
 use napbox_workspace::{links, tokens};
 
-use super::admission::Visit;
+use super::visit::Visit;
 
 /// These lists hold the starts of names. The first are about one connection.
 const OF_A_HOP: &[&str] = &["connection", "keep-alive", "proxy-", "trailer", "upgrade"];

@@ -3,11 +3,11 @@
 //! What a link shows is hostile. [`origins`] gives each link to a port an origin that is its alone, and whatever is
 //! served on another gets a policy under which a browser gives it none.
 
-mod admission;
 mod file;
 mod headers;
 mod origins;
 mod proxy;
+mod visit;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -24,7 +24,7 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 use crate::address::listen_at;
-use crate::{connections, log};
+use crate::{Admission, connections, log};
 
 /// A URL that opens one file or one port of a workspace to whoever has it.
 #[derive(Clone)]
@@ -102,12 +102,11 @@ impl Links {
             let listener = self.bind().await?;
             let bound = listener.local_addr().map_err(|error| ErrorKind::Other.error(error))?;
             let door = self.door.clone();
-            let routes = Router::new().fallback(admission::answer).layer(from_fn(log::log_request));
-            task::spawn(async move {
-                let mut config = door.provisioner.config().http.clone();
-                config.max_connections = config.max_connections.div_ceil(4);
-                connections::serve(listener, routes.with_state(door.clone()), &config, door.stopping.clone()).await;
-            });
+            let (config, stopping) = (door.provisioner.config(), door.stopping.clone());
+            let limit = connections::limit(config.http.max_connections.div_ceil(4));
+            let routes = Router::new().fallback(visit::answer).layer(from_fn(log::log_request));
+            let routes = routes.with_state((door, Admission::new(limit, config.state_dir.clone())));
+            task::spawn(connections::serve(listener, routes, limit, config.http.read_timeout, stopping));
             Ok(bound)
         };
         self.bound.get_or_try_init(start).await.copied()

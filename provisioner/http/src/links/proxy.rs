@@ -14,9 +14,10 @@ use napbox_shared::task;
 use napbox_workspace::Workspace;
 use tokio::io::{copy, split};
 
-use super::admission::Visit;
+use super::visit::Visit;
 use super::{Door, headers};
 use crate::Failure;
+use crate::admission::Ticket;
 
 /// Also the most that a response's headers may have.
 const BUFFER_BYTES: usize = 64 << 10;
@@ -27,6 +28,7 @@ pub(super) async fn forward(
     visit: &Visit,
     port: u16,
     mut request: Request,
+    ticket: Ticket,
 ) -> Result<Response, Failure> {
     let stream = workspace.previews.connect(port).await?;
     door.confirm(&visit.link).await?;
@@ -49,6 +51,7 @@ pub(super) async fn forward(
     if is_upgrade {
         let (joining, end) = (join(from_client, upgrade::on(&mut response)), door.clone().end_of(visit.link.clone()));
         task::spawn(async move {
+            let _ticket = ticket;
             tokio::select! {
                 () = joining => {}
                 _ = end => {}

@@ -13,7 +13,8 @@ use napbox_shared::mcp::{Message, MessageBuffer, RpcError};
 use napbox_shared::task;
 use tokio::time::timeout;
 
-use crate::Refusal;
+use crate::admission::Ticket;
+use crate::{Refusal, rest};
 
 /// If an unreadable body answers a request that `session` sent to the client, that request fails.
 pub async fn read(
@@ -21,6 +22,7 @@ pub async fn read(
     body: Body,
     read_timeout: Duration,
     session: Option<Arc<Session>>,
+    ticket: &Ticket,
 ) -> Result<Message, Refusal> {
     check_type(headers)?;
     let mut collected = Collected { buffer: MessageBuffer::default(), length: 0, session };
@@ -30,7 +32,15 @@ pub async fn read(
     let stalled =
         |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("no more of the body came for {read_timeout:?}"));
     let broken = |error| Refusal::new(StatusCode::BAD_REQUEST, format!("the body broke off: {error}"));
-    while !is_too_large(announced.max(collected.length)) {
+    loop {
+        let length = announced.max(collected.length);
+        if let Err(refusal) = ticket.cover(length.min(MAX_MESSAGE_BYTES as u64)).await {
+            rest::body::discard(headers, Body::from_stream(chunks), read_timeout);
+            return Err(if is_too_large(length) { too_large() } else { refusal.into() });
+        }
+        if is_too_large(length) {
+            break;
+        }
         match timeout(read_timeout, chunks.next()).await.map_err(stalled)? {
             Some(chunk) => collected.push(&chunk.map_err(broken)?),
             None => return collected.into_message(),
@@ -38,15 +48,21 @@ pub async fn read(
     }
     // Drain the body: most clients read only after sending it all, and would see a reset instead of the error.
     if collected.length > 0 || !headers.contains_key(EXPECT) {
+        let ticket = ticket.clone();
         task::spawn(timeout(read_timeout, async move {
+            let _ticket = ticket;
             while let Some(Ok(chunk)) = chunks.next().await {
                 collected.push(&chunk);
             }
             collected.into_message().ok();
         }));
     }
+    Err(too_large())
+}
+
+fn too_large() -> Refusal {
     let why = format!("the message is over the limit of {} MiB", MAX_MESSAGE_BYTES >> 20);
-    Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why))
+    Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why)
 }
 
 fn check_type(headers: &HeaderMap) -> Result<(), Refusal> {

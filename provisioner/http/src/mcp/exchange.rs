@@ -17,6 +17,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::session::SessionGuard;
 use super::{SLOW_READER_TIMEOUT, request_headers};
+use crate::admission::Ticket;
 use crate::refusal::json_response;
 use crate::{Refusal, events};
 
@@ -26,6 +27,7 @@ pub struct Incoming {
     pub id: Id,
     pub method: String,
     pub params: RawObject,
+    pub ticket: Ticket,
 }
 
 pub struct Exchange {
@@ -109,7 +111,7 @@ impl Exchange {
 /// Returns the handler's messages, and a future that runs it. Drop that to cancel the request.
 fn check(
     session: Arc<Session>,
-    Incoming { parts, id, method, params }: Incoming,
+    Incoming { parts, id, method, params, ticket }: Incoming,
     stopping: CancellationToken,
 ) -> Result<(Messages, BoxFuture<'static, ()>), Refusal> {
     request_headers::check(&parts.headers, &method, &params)?;
@@ -117,6 +119,8 @@ fn check(
     let request = Request::check(&session, id, method, params, outlet);
     let mut answering = request.map_err(|error| Refusal::with_error(StatusCode::BAD_REQUEST, error))?.answer();
     let work = async move {
+        // A call in a session runs on when its client hangs up.
+        let _ticket = ticket;
         if stopping.run_until_cancelled(&mut answering).await.is_none() {
             // The client can no longer answer server requests, and a subscription would never end by itself.
             session.end();

@@ -14,6 +14,7 @@ use axum::response::{IntoResponse, Response};
 use http::header::ALLOW;
 use http::request::Parts;
 use http::{HeaderMap, Method, StatusCode};
+use napbox_base::admission::Tenant;
 use napbox_config::HttpConfig;
 use napbox_shared::WorkspaceId;
 use napbox_shared::mcp::front::{Outlet, Session};
@@ -22,6 +23,7 @@ use napbox_shared::mcp::{Client, MODERN_VERSION, Message, RawObject, RpcError, m
 use napbox_workspace::{McpServer, Workspace};
 use tokio_util::sync::CancellationToken;
 
+use crate::admission::Ticket;
 use crate::{Caller, Refusal, events};
 use exchange::{Exchange, Incoming};
 use request_headers::{check_known_version, declares_modern};
@@ -31,10 +33,12 @@ use sessions::Sessions;
 /// How long a client that does not read may hold up a server, which it shares with others.
 const SLOW_READER_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// A workspace, and a caller who may use it.
+/// A workspace, a caller who may use it, and what its request was granted.
 pub struct Authorized {
     pub workspace: Workspace,
     pub caller: Caller,
+    pub tenant: Tenant,
+    pub ticket: Ticket,
 }
 
 /// Serves any number of workspaces, and keeps nothing for one that has no session.
@@ -78,7 +82,7 @@ impl Endpoint {
         let (parts, body) = request.into_parts();
         let guard = self.attach(authorized, &parts.headers);
         let session = guard.as_ref().ok().map(|guard| guard.front().clone());
-        let message = body::read(&parts.headers, body, self.read_timeout, session).await?;
+        let message = body::read(&parts.headers, body, self.read_timeout, session, &authorized.ticket).await?;
         let Message::Request { id, method, params } = message else {
             // The stateless protocol ignores notifications.
             if !(declares_modern(&parts.headers) && matches!(message, Message::Notification { .. })) {
@@ -87,13 +91,13 @@ impl Endpoint {
             return Ok(StatusCode::ACCEPTED.into_response());
         };
         let is_stateless = is_stateless(&parts, &method, &params);
-        let incoming = Incoming { parts, id: id.clone(), method, params };
+        let incoming = Incoming { parts, id: id.clone(), method, params, ticket: authorized.ticket.clone() };
         let answer = if incoming.method == method::INITIALIZE {
             self.initialize(authorized, incoming).await
         } else if is_stateless {
             self.answer_stateless(&authorized.workspace, incoming).await
         } else {
-            async { Ok(Exchange::in_session(guard?, incoming, &self.stopping)?.into_response().await) }.await
+            async { self.answer_in_session(guard?, authorized, incoming).await }.await
         };
         answer.map_err(|refusal| refusal.with_id(Some(id)))
     }
@@ -105,11 +109,30 @@ impl Endpoint {
             return Err(Refusal::with_error(StatusCode::NOT_FOUND, error));
         }
         let session = HttpSession::new(authorized);
+        let capabilities = incoming.params.raw("capabilities").map_or("", |capabilities| capabilities.get());
+        let kept = self.sessions.room_for(capabilities, &authorized.tenant)?;
         let exchange = Exchange::in_session(session.attach(), incoming, &self.stopping)?;
         Ok(match exchange.into_whole_response().await {
-            Ok(response) => ([(SESSION, self.sessions.insert(session)?)], response).into_response(),
+            Ok(response) => ([(SESSION, self.sessions.insert(session, kept)?)], response).into_response(),
             Err(response) => response,
         })
+    }
+
+    async fn answer_in_session(
+        &self,
+        guard: SessionGuard,
+        authorized: &Authorized,
+        incoming: Incoming,
+    ) -> Result<Response, Refusal> {
+        let uri = || incoming.params.raw("uri").map_or("", |uri| uri.get());
+        match incoming.method.as_str() {
+            method::SUBSCRIBE => {
+                guard.note_subscription(uri(), Some(self.sessions.room_for(uri(), &authorized.tenant)?))
+            }
+            method::UNSUBSCRIBE => guard.note_subscription(uri(), None),
+            _ => {}
+        }
+        Ok(Exchange::in_session(guard, incoming, &self.stopping)?.into_response().await)
     }
 
     async fn answer_stateless(&self, workspace: &Workspace, incoming: Incoming) -> Result<Response, Refusal> {
@@ -117,7 +140,8 @@ impl Endpoint {
             let checked = check_mirrored_headers(workspace, &incoming).await;
             checked.map_err(|error| Refusal::with_error(StatusCode::BAD_REQUEST, error))?;
         }
-        let session = Session::new(Arc::new(McpServer::new(workspace)), Outlet::new(None).0);
+        let server = McpServer::new(workspace).holding(incoming.ticket.clone());
+        let session = Session::new(Arc::new(server), Outlet::new(None).0);
         Ok(Exchange::stateless(session, incoming, &self.stopping)?.into_response().await)
     }
 

@@ -1,11 +1,13 @@
 //! One MCP session: its running requests, its GET stream, and whether anyone still uses it.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use futures::{Stream, stream};
+use napbox_base::admission::Held;
 use napbox_shared::mcp::front::{Outlet, RunningRequests, Session};
 use napbox_shared::mcp::{Id, Message};
-use napbox_shared::{WorkspaceId, random_token, task};
+use napbox_shared::{WorkspaceId, random_token, sha256_hex, task};
 use napbox_workspace::McpServer;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
@@ -37,6 +39,8 @@ struct State {
     /// Ends the newest GET stream.
     stream: CancellationToken,
     last_used: Instant,
+    /// The room that they take, by the digest of the URI.
+    subscriptions: BTreeMap<String, Held>,
 }
 
 /// Ordered for eviction: the least is evicted first.
@@ -49,7 +53,7 @@ pub enum Usage {
 }
 
 impl HttpSession {
-    pub fn new(Authorized { workspace, caller }: &Authorized) -> Arc<Self> {
+    pub fn new(Authorized { workspace, caller, .. }: &Authorized) -> Arc<Self> {
         let (outlet, messages) = Outlet::new(Some(SLOW_READER_TIMEOUT));
         outlet.set_reader_away(true);
         let end_after = |this: Weak<Self>, time| async move {
@@ -66,7 +70,12 @@ impl HttpSession {
             messages: messages.into(),
             running: RunningRequests::default(),
             ended: CancellationToken::new(),
-            state: Mutex::new(State { guards: 0, stream: CancellationToken::new(), last_used: Instant::now() }),
+            state: Mutex::new(State {
+                guards: 0,
+                stream: CancellationToken::new(),
+                last_used: Instant::now(),
+                subscriptions: BTreeMap::new(),
+            }),
         })
     }
 
@@ -101,6 +110,14 @@ impl SessionGuard {
 
     pub fn front(&self) -> &Arc<Session> {
         &self.0.front
+    }
+
+    /// Keeps the `room` of a subscription, or with `None` gives it back.
+    pub fn note_subscription(&self, uri: &str, room: Option<Held>) {
+        let digest = sha256_hex(uri);
+        let subscriptions = &mut self.0.state.lock().subscriptions;
+        subscriptions.remove(&digest);
+        subscriptions.extend(room.map(|room| (digest, room)));
     }
 
     /// Handles a notification or a response from the client.

@@ -4,67 +4,86 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::StatusCode;
+use napbox_base::Error;
+use napbox_base::admission::{Budget, Held, Tenant};
 use napbox_config::HttpConfig;
 use parking_lot::Mutex;
 
 use super::Authorized;
 use super::session::{HttpSession, SessionGuard, Usage};
-use crate::{Caller, Refusal};
 
 const MAX_SWEEP_INTERVAL: Duration = Duration::from_secs(60);
-/// When the table is full, a workspace whose tokens have this many sessions evicts only its own.
-const FAIR_SHARE: usize = 32;
+/// The room for what sessions keep of their clients' messages: this much for each, and at least the second in all.
+const KEPT_BYTES: (u64, u64) = (4 << 10, 40 << 20);
+/// What keeping a text costs, since it is parsed and indexed: so many times its size, and the second besides.
+const KEEPING_COST: (u64, u64) = (8, 256);
 
 pub struct Sessions {
-    by_id: Mutex<HashMap<String, Arc<HttpSession>>>,
-    limit: usize,
+    by_id: Mutex<HashMap<String, Entry>>,
+    places: Arc<Budget>,
+    kept: Arc<Budget>,
     timeout: Duration,
+}
+
+struct Entry {
+    session: Arc<HttpSession>,
+    place: Held,
+    _capabilities: Held,
 }
 
 impl Sessions {
     pub fn new(config: &HttpConfig) -> Self {
-        Self { by_id: Mutex::default(), limit: config.max_sessions, timeout: config.session_timeout }
+        let count = config.max_sessions as u64;
+        let what = "memory for sessions' capabilities and subscriptions";
+        Self {
+            by_id: Mutex::default(),
+            places: Budget::new(count, "sessions with a client connected", "raise `max_sessions` under [http]"),
+            kept: Budget::new((count * KEPT_BYTES.0).max(KEPT_BYTES.1), what, "send less, or end some sessions"),
+            timeout: config.session_timeout,
+        }
     }
 
-    /// Returns the session's id. If the table is full, evicts the least used session.
-    pub fn insert(&self, session: Arc<HttpSession>) -> Result<String, Refusal> {
+    /// For a `text` that a session is to keep.
+    pub fn room_for(&self, text: &str, tenant: &Tenant) -> Result<Held, Error> {
+        let cost = text.len() as u64 * KEEPING_COST.0 + KEEPING_COST.1;
+        self.kept.take(tenant, cost).map_err(|shortage| self.kept.refusal(shortage))
+    }
+
+    /// Returns the session's id. Without room, it evicts the least used session of whoever has too many.
+    pub fn insert(&self, session: Arc<HttpSession>, capabilities: Held) -> Result<String, Error> {
+        let tenant = capabilities.tenant();
         let mut by_id = self.by_id.lock();
-        if by_id.len() >= self.limit {
-            let is_peer =
-                |other: &&Arc<HttpSession>| other.workspace == session.workspace && other.caller != Caller::Operator;
-            let is_over_share =
-                session.caller != Caller::Operator && by_id.values().filter(is_peer).count() >= FAIR_SHARE;
-            let candidates = by_id.values().filter(|other| !is_over_share || is_peer(other));
-            let uses = candidates.map(|session| (session.usage(), &session.id));
+        let place = loop {
+            let shortage = match self.places.take(tenant, 1) {
+                Ok(place) => break place,
+                Err(shortage) => shortage,
+            };
+            let candidates = by_id.values().filter(|other| tenant.competes_with(other.place.tenant(), shortage));
+            let uses = candidates.map(|Entry { session, .. }| (session.usage(), &session.id));
             let Some((Usage::IdleSince(_) | Usage::Disconnected(_), id)) = uses.min() else {
-                let why = format!(
-                    "all {} sessions have a client connected; try again, or raise `max_sessions` under [http]",
-                    self.limit
-                );
-                return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why));
+                return Err(self.places.refusal(shortage));
             };
             let id = id.clone();
-            by_id.remove(&id).inspect(|displaced| displaced.end());
-        }
+            by_id.remove(&id).inspect(|displaced| displaced.session.end());
+        };
         let id = session.id.clone();
-        by_id.insert(id.clone(), session);
+        by_id.insert(id.clone(), Entry { session, place, _capabilities: capabilities });
         Ok(id)
     }
 
     /// A session is known only at the workspace where it began, and to the token that began it.
-    pub fn attach(&self, id: &str, Authorized { workspace, caller }: &Authorized) -> Option<SessionGuard> {
+    pub fn attach(&self, id: &str, Authorized { workspace, caller, .. }: &Authorized) -> Option<SessionGuard> {
         let by_id = self.by_id.lock();
-        let session = by_id.get(id).filter(|session| session.workspace == *workspace.id() && session.caller == *caller);
-        session.map(HttpSession::attach)
+        let session = &by_id.get(id)?.session;
+        (session.workspace == *workspace.id() && session.caller == *caller).then(|| session.attach())
     }
 
     pub fn remove(&self, id: &str) {
-        self.by_id.lock().remove(id).inspect(|session| session.end());
+        self.by_id.lock().remove(id).inspect(|entry| entry.session.end());
     }
 
     pub fn end_where(&self, is_over: impl Fn(&HttpSession) -> bool) {
-        self.by_id.lock().extract_if(|_, session| is_over(session)).for_each(|(_, session)| session.end());
+        self.by_id.lock().extract_if(|_, entry| is_over(&entry.session)).for_each(|(_, entry)| entry.session.end());
     }
 
     /// Ends sessions that have been idle for too long, and drops those of expired tokens. Never returns.

@@ -20,6 +20,11 @@ pub struct Body {
     pub content: StreamReader<BoxStream<'static, io::Result<Bytes>>, Bytes>,
 }
 
+/// Lets the client of a refused request finish sending, so that it gets to read the refusal.
+pub fn discard(headers: &HeaderMap, body: axum::body::Body, read_timeout: Duration) {
+    drop(Body::new(headers, body, read_timeout));
+}
+
 impl Body {
     pub fn new(headers: &HeaderMap, body: axum::body::Body, read_timeout: Duration) -> Self {
         let announced = body.size_hint().lower();

@@ -64,6 +64,8 @@ pub async fn download(call: Call, Query(query): Query<ListingQuery>) -> Answer<F
 }
 
 impl Output for FileOrListing {
+    const IS_TRANSFER: bool = true;
+
     /// A file may be of any type, JSON too, so no schema holds for all answers.
     fn describe(operation: &mut Operation<'_>) {
         operation.gives_bytes("*/*");

@@ -11,15 +11,17 @@ use napbox_mcp_config::document::decode_text;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tokio::io::AsyncReadExt;
+use tokio::io::AsyncBufReadExt;
 
 use super::body::Body;
 use super::openapi::Operation;
 use super::route::Answer;
 use crate::Failure;
+use crate::admission::Ticket;
 
 pub trait Input: Sized + Send + 'static {
     const IS_QUERY: bool = false;
+    const IS_TRANSFER: bool = false;
 
     fn describe(operation: &mut Operation<'_>);
     fn read(request: Request<Body>) -> impl Future<Output = Answer<Self>> + Send;
@@ -40,6 +42,8 @@ impl Input for () {
 
 /// The bytes of a file or an archive. The library bounds them.
 impl Input for Body {
+    const IS_TRANSFER: bool = true;
+
     fn describe(operation: &mut Operation<'_>) {
         operation.takes_bytes();
     }
@@ -101,23 +105,30 @@ impl<T: DeserializeOwned + JsonSchema + Send + 'static, const MIB: u64> Input fo
     }
 
     async fn read(request: Request<Body>) -> Answer<Self> {
-        let body = <Body as Input>::read(request).await?;
-        let limit = MIB << 20;
-        let mut bytes = Vec::new();
-        let announced = body.announced;
-        if announced <= limit {
-            body.content.take(limit + 1).read_to_end(&mut bytes).await.map_err(|error| {
-                let is_slow = error.kind() == ErrorKind::TimedOut;
-                let status = if is_slow { StatusCode::REQUEST_TIMEOUT } else { StatusCode::BAD_REQUEST };
-                Failure::new(status, format!("the body broke off: {error}; send it again"))
-            })?;
-        }
-        if announced.max(bytes.len() as u64) > limit {
-            let why = format!("the body is over this route's limit of {MIB} MiB");
-            return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, why));
-        }
+        let ticket = request.extensions().get::<Ticket>().cloned().expect("a route admits each request first");
+        let bytes = read_whole(<Body as Input>::read(request).await?, MIB, &ticket).await?;
         let parsed = blocking(move || Ok(parse(&bytes))).await.map_err(Error::from)?;
         parsed.map(Self).map_err(Failure::invalid)
+    }
+}
+
+async fn read_whole(mut body: Body, limit_mib: u64, ticket: &Ticket) -> Answer<Vec<u8>> {
+    let mut bytes = Vec::new();
+    loop {
+        let length = body.announced.max(bytes.len() as u64);
+        if length > limit_mib << 20 {
+            let why = format!("the body is over this route's limit of {limit_mib} MiB");
+            return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, why));
+        }
+        ticket.cover(length).await?;
+        let chunk = body.content.fill_buf().await.map_err(|error| {
+            let is_slow = error.kind() == ErrorKind::TimedOut;
+            let status = if is_slow { StatusCode::REQUEST_TIMEOUT } else { StatusCode::BAD_REQUEST };
+            Failure::new(status, format!("the body broke off: {error}; send it again"))
+        })?;
+        let count @ 1.. = chunk.len() else { return Ok(bytes) };
+        bytes.extend_from_slice(chunk);
+        body.content.consume(count);
     }
 }
 

@@ -1,6 +1,6 @@
 //! The REST API: a thin layer over the library. The router and the OpenAPI document are both built from [`table`].
 
-mod body;
+pub(crate) mod body;
 mod contents;
 mod exec;
 pub(crate) mod files;

@@ -9,6 +9,8 @@ use super::openapi::Operation;
 pub type Reply<T> = super::route::Answer<axum::Json<T>>;
 
 pub trait Output: IntoResponse {
+    const IS_TRANSFER: bool = false;
+
     fn describe(operation: &mut Operation<'_>);
 }
 

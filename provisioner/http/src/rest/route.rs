@@ -7,8 +7,9 @@ use axum::response::{IntoResponse, Response};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, HOST, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderValue, Method, StatusCode};
+use http::{Extensions, HeaderValue, Method, StatusCode};
 use napbox_base::ErrorKind;
+use napbox_base::admission::Tenant;
 use napbox_shared::WorkspaceId;
 use napbox_workspace::{CallContext, Rights, WakePolicy, Workspace};
 
@@ -16,10 +17,12 @@ use super::body::Body;
 use super::input::Input;
 use super::openapi::Operation;
 use super::output::{Output, Removal};
+use crate::admission::{Load, Ticket};
 use crate::{App, Caller, Failure, Parameters, lapse};
 
 /// A browser that is shown a download gives it no origin, runs none of its scripts and fetches nothing for it.
 const POLICY: &str = "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'";
+const HEALTH_CHECKS: [&str; 2] = ["/healthz", "/readyz"];
 
 pub type Answer<T> = Result<T, Failure>;
 type Handler = dyn Fn(Call, http::Request<Body>) -> BoxFuture<'static, Answer<Response>> + Send + Sync;
@@ -42,6 +45,7 @@ pub struct Route {
     pub summary: &'static str,
     pub describe: fn(&mut Operation<'_>),
     takes_query: bool,
+    load: Load,
     handler: Box<Handler>,
 }
 
@@ -60,7 +64,8 @@ impl Route {
             O::describe(operation);
         };
         let takes_query = method == Method::GET || I::IS_QUERY;
-        Self { method, path, who, name, summary, describe, takes_query, handler }
+        let load = if I::IS_TRANSFER || O::IS_TRANSFER { Load::Transfer } else { Load::Messages };
+        Self { method, path, who, name, summary, describe, takes_query, load, handler }
     }
 
     pub async fn answer(&self, app: Arc<App>, request: Request) -> Response {
@@ -72,7 +77,7 @@ impl Route {
     async fn admit_and_handle(&self, app: Arc<App>, mut request: Request) -> Answer<Response> {
         let Self { method, path, .. } = self;
         let parameters = Parameters::of(&mut request).await;
-        let (parts, body) = request.into_parts();
+        let (mut parts, body) = request.into_parts();
         let body = Body::new(&parts.headers, body, app.provisioner.config().http.read_timeout);
         let caller = match self.who {
             Who::Anyone => None,
@@ -105,11 +110,26 @@ impl Route {
                 outcome => outcome?,
             }
         }
+        let ticket = self.admit(&call, body.is_absent, &parts.extensions).await?;
+        parts.extensions.insert(ticket.clone());
         let answering = (self.handler)(call, http::Request::from_parts(parts, body));
-        match &caller {
+        let response = match &caller {
             Some(caller) => lapse::guard(caller, &app.provisioner, answering).await,
             None => answering.await,
-        }
+        };
+        ticket.deliver(response.into_response()).await
+    }
+
+    async fn admit(&self, call: &Call, has_no_body: bool, request: &Extensions) -> Answer<Ticket> {
+        let admission = &call.app.admission;
+        let manages = self.load == Load::Messages && (self.who == Who::Operator || self.path.ends_with("/close"));
+        let tenant = match &call.caller {
+            None if has_no_body && HEALTH_CHECKS.contains(&self.path.as_str()) => return Ok(admission.exempt()),
+            None => Tenant::default(),
+            Some(Caller::Operator) if manages => return Ok(admission.exempt().seated(request)),
+            Some(caller) => caller.tenant(&call.workspace()).await,
+        };
+        Ok(admission.admit(&tenant, self.load, request).await?)
     }
 
     /// Whether `create_on_use = false` keeps it from a workspace that does not exist.

@@ -25,6 +25,8 @@ pub struct Export {
 }
 
 impl Output for Export {
+    const IS_TRANSFER: bool = true;
+
     fn describe(operation: &mut Operation<'_>) {
         operation.gives_bytes(MEDIA_TYPE);
     }

@@ -155,7 +155,7 @@ impl Files {
     ) -> Result<T> {
         let site = self.site.clone();
         let files = self.host_files().await;
-        self.site.blocking(move || work(&site, &files)).await
+        self.site.blocking(self.site.file_threads.turn_for(move || work(&site, &files)).await).await
     }
 
     /// Like [`on_host`](Self::on_host), but holds an operation until `work` ends, even if the caller is cancelled.

@@ -219,7 +219,7 @@ impl History {
     ) -> Result<T, Error> {
         self.lifecycle.checkpoints.catch_up().await;
         let (timeline, names) = (self.site.timeline(), self.lifecycle.checkpoints.names().await?);
-        Ok(self.site.blocking(move || work(&timeline, &names)).await?)
+        Ok(self.site.blocking(self.site.file_threads.turn_for(move || work(&timeline, &names)).await).await?)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use napbox_base::locks::{self, Lock, Mode};
 use napbox_base::{ErrorKind, Progress};
 use napbox_sandbox::backend::Spec;
@@ -13,6 +13,7 @@ use napbox_shared::task::spawn_blocking;
 use super::launch::Occupant;
 use super::{Lifecycle, Purpose};
 use crate::mirror::Direction;
+use crate::pool::SHUT_DOWN;
 use crate::{EventGuard, EventKind, WakePolicy};
 
 impl Lifecycle {
@@ -110,12 +111,14 @@ impl Lifecycle {
 
     /// The steps of one start. This runs under the sandbox's lock.
     fn start(self: &Arc<Self>, reason: &str) -> Result<Start> {
-        let slot = self.site.host.pool.ask_for_slot().context("cannot start the sandbox")?;
+        ensure!(!self.site.host.pool.is_closed(), "cannot start the sandbox: {SHUT_DOWN}");
         let this = self.clone();
         let reason = reason.to_owned();
         let member = self.site.keep_alive();
         Ok(Start::after(self.site.config().sandbox.timeout, move |stop| async move {
             member.inspect(|member| this.site.host.pool.keep_while_running(member));
+            let slot = this.site.host.pool.ask_for_slot(this.site.id(), &this.site.tenant().await);
+            let slot = slot.context("cannot start the sandbox")?;
             let waking = EventGuard::begin(&this.site, EventKind::Wake, &reason);
             let slot = stop.run_until_cancelled(slot).await.context(CLOSED_MEANWHILE)??;
             let attempt = this.site.host.counters.begin_wake(&reason, &stop);

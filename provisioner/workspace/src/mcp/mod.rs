@@ -26,6 +26,7 @@ use crate::{CallContext, Rights, Workspace};
 pub struct McpServer {
     workspace: Workspace,
     context: CallContext,
+    _held: Box<dyn Send + Sync>,
 }
 
 impl McpServer {
@@ -40,7 +41,12 @@ impl McpServer {
     }
 
     pub fn with_context(workspace: &Workspace, context: CallContext) -> Self {
-        Self { workspace: workspace.clone(), context }
+        Self { workspace: workspace.clone(), context, _held: Box::new(()) }
+    }
+
+    /// Keeps `held` for as long as any call through this runs, or is parked until its client gives some input.
+    pub fn holding(self, held: impl Send + Sync + 'static) -> Self {
+        Self { _held: Box::new(held), ..self }
     }
 }
 

@@ -1,19 +1,22 @@
 //! Tracks the workspaces that have processes. Puts them to sleep after `idle_timeout`, or to free a slot.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use napbox_base::admission::Account;
 use napbox_shared::WorkspaceId;
 use napbox_shared::task;
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::{Limits, Pool};
 
 const LONGEST_TICK: Duration = Duration::from_secs(1);
+/// How long the search for an idle sandbox may take, since an owner can make each of its gateways slow to answer.
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[async_trait]
 pub trait Member: Send + Sync {
@@ -32,6 +35,9 @@ pub trait Member: Send + Sync {
 
     /// Starts stopping the sandbox to free its slot, unless it is busy. Returns whether it did.
     async fn evict_if_idle(self: Arc<Self>) -> bool;
+
+    /// The same, unless a call is running. The model is told why its jobs ended.
+    fn evict_despite_jobs(self: Arc<Self>) -> bool;
 }
 
 /// `Some` while the task that checks for idle workspaces is running.
@@ -52,14 +58,34 @@ impl Pool {
         }
     }
 
+    /// Starts stopping a sandbox for `waiter`: an idle one, else one of an owner above its share. Returns whether it did.
+    pub(super) async fn make_room(&self, waiter: &Account, may_end_jobs: bool) -> bool {
+        let above_their_share = || self.slots.borrow().above_their_share(waiter);
+        if !may_end_jobs || above_their_share().is_empty() {
+            return self.evict_idle(None).await;
+        }
+        if timeout(SEARCH_TIMEOUT, self.evict_idle(None)).await == Ok(true) {
+            return true;
+        }
+        above_their_share()
+            .iter()
+            .flat_map(|among| self.least_recently_used(Some(among)))
+            .any(Member::evict_despite_jobs)
+    }
+
     /// Starts stopping the sandbox that has been idle for longest. Returns whether there was one.
-    pub(super) async fn make_room(&self) -> bool {
-        for workspace in self.most_recently_used().into_iter().rev() {
+    pub(super) async fn evict_idle(&self, among: Option<&HashSet<WorkspaceId>>) -> bool {
+        for workspace in self.least_recently_used(among) {
             if workspace.evict_if_idle().await {
                 return true;
             }
         }
         false
+    }
+
+    fn least_recently_used(&self, among: Option<&HashSet<WorkspaceId>>) -> Vec<Arc<dyn Member>> {
+        let all = self.most_recently_used().into_iter().rev();
+        all.filter(|workspace| among.is_none_or(|among| among.contains(workspace.id()))).collect()
     }
 
     async fn sleep_idle_regularly(self: Arc<Self>) {

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use napbox_sandbox::Sandbox;
 use napbox_sandbox::fake::FakeBackend;
 use napbox_shared::WorkspaceId;
-use tokio::time::Instant;
+use tokio::time::sleep;
 
 use super::*;
 
@@ -47,14 +47,23 @@ impl Member for Workspace {
         self.sandbox.sleep(false).await;
         self.slot.lock().take().is_some()
     }
+
+    fn evict_despite_jobs(self: Arc<Self>) -> bool {
+        false
+    }
 }
 
 fn pool(max_awake: usize, idle_timeout: Option<Duration>) -> Arc<Pool> {
-    Pool::new(Limits { max_awake, max_queued: 2, queue_timeout: MINUTE, idle_timeout })
+    Pool::new(Limits { max_awake, max_awake_per_owner: 2, max_queued: 2, queue_timeout: MINUTE, idle_timeout })
+}
+
+fn ask(pool: &Arc<Pool>, id: &str) -> Result<BoxFuture<'static, Result<Slot>>> {
+    let id = id.parse().unwrap();
+    pool.ask_for_slot(&id, &Tenant::new(&id, None))
 }
 
 async fn wake(pool: &Arc<Pool>, id: &str, is_busy: bool) -> Arc<Workspace> {
-    let slot = Some(pool.ask_for_slot().unwrap().await.unwrap()).into();
+    let slot = Some(ask(pool, id).unwrap().await.unwrap()).into();
     let sandbox = Sandbox::default();
     sandbox.wake("test", || Arc::new(FakeBackend::default()).start()).await.unwrap();
     let workspace = Arc::new(Workspace {
@@ -80,25 +89,25 @@ async fn the_longest_idle_gives_way_and_a_busy_one_never_does() {
 async fn a_full_queue_refuses_at_once_and_a_waiter_at_the_timeout() {
     let pool = pool(1, None);
     let _busy = wake(&pool, "busy", true).await;
-    let [waiting, leaving] = [(); 2].map(|()| pool.ask_for_slot().unwrap());
-    assert!(pool.ask_for_slot().err().unwrap().to_string().contains("the queue of 2 is full"));
+    let [waiting, leaving] = [(); 2].map(|()| ask(&pool, "any").unwrap());
+    assert!(format!("{:#}", ask(&pool, "any").err().unwrap()).contains("`max_queued`"));
     drop(leaving);
     assert_eq!(pool.queued(), 1);
     let began = Instant::now();
-    assert!(waiting.await.unwrap_err().to_string().contains("were in use for 1m"));
+    assert!(waiting.await.err().unwrap().to_string().contains("were in use for 1m"));
     assert_eq!((began.elapsed(), pool.queued(), pool.refusals.load(Ordering::SeqCst)), (MINUTE, 0, 2));
 }
 
 #[tokio::test(start_paused = true)]
 async fn slots_go_out_in_the_order_of_arrival_until_it_closes() {
     let pool = pool(1, None);
-    let taken = pool.ask_for_slot().unwrap().await.unwrap();
-    let [first, second] = [(); 2].map(|()| tokio::spawn(pool.ask_for_slot().unwrap()));
+    let taken = ask(&pool, "any").unwrap().await.unwrap();
+    let [first, second] = [(); 2].map(|()| tokio::spawn(ask(&pool, "any").unwrap()));
     sleep(MINUTE / 2).await;
     drop(taken);
     let _slot = first.await.unwrap().unwrap();
     pool.close();
-    assert_eq!(second.await.unwrap().unwrap_err().to_string(), SHUT_DOWN);
+    assert_eq!(second.await.unwrap().err().unwrap().to_string(), SHUT_DOWN);
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::join_all;
+use napbox_base::blocking;
 use napbox_mcp_config::Location;
 use napbox_sandbox::WorkspaceState;
 use napbox_shared::WorkspaceId;
@@ -21,6 +22,8 @@ use crate::pool::Member;
 const JOBS_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a server's failure is remembered, so that a stateless client's next requests do not repeat the attempt.
 const FAILURE_MEMORY: Duration = Duration::from_secs(60);
+const GAVE_WAY: &str = "Note: the sandbox's jobs were ended because others were waiting for a sandbox, and this \
+    workspace's owner had more than its share of them awake. Start again any job that you still need.";
 
 #[async_trait]
 impl Member for Parts {
@@ -67,6 +70,20 @@ impl Member for Parts {
         let Some(claim) = self.claim_if_idle(since) else { return false };
         let servers = self.servers.started(Some(Location::Sandbox));
         task::spawn(async move { self.stop(servers, Some(claim), "pool").await });
+        true
+    }
+
+    fn evict_despite_jobs(self: Arc<Self>) -> bool {
+        let Some(claim) = self.lifecycle.sandbox.awake().and_then(|_| self.site.gate.claim_if_unused()) else {
+            return false;
+        };
+        task::spawn(async move {
+            let site = self.site.clone();
+            if let Err(error) = blocking(move || site.tell_model(GAVE_WAY)).await {
+                tracing::warn!("cannot tell the model of `{}` why its jobs ended: {error:#}", self.id());
+            }
+            self.stop(self.servers.started(Some(Location::Sandbox)), Some(claim), "share").await;
+        });
         true
     }
 }

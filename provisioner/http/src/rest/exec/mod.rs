@@ -23,6 +23,8 @@ use running::Running;
 pub struct Executed(Response);
 
 impl Output for Executed {
+    const IS_TRANSFER: bool = true;
+
     fn describe(operation: &mut Operation<'_>) {
         operation.gives_json::<whole::ExecResult>();
         operation.gives_bytes(events::MEDIA_TYPE);

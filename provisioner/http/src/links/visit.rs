@@ -14,6 +14,7 @@ use napbox_workspace::links::{self, LinkRecord, LinkTarget, PREFIX};
 
 use super::headers::{self, text};
 use super::{Door, file, origins, proxy};
+use crate::admission::{Admission, Load};
 use crate::{Failure, lapse};
 
 /// More than the two that napbox sets, since a page can add some of the same form.
@@ -30,8 +31,8 @@ pub struct Visit {
     pub path: String,
 }
 
-pub async fn answer(State(door): State<Arc<Door>>, request: Request) -> Response {
-    let mut response = admit_and_serve(&door, request).await.into_response();
+pub async fn answer(State((door, admission)): State<(Arc<Door>, Arc<Admission>)>, request: Request) -> Response {
+    let mut response = admit_and_serve(&door, &admission, request).await.into_response();
     let headers = response.headers_mut();
     // A cache must not answer in the link's place.
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("private, no-cache"));
@@ -39,14 +40,15 @@ pub async fn answer(State(door): State<Arc<Door>>, request: Request) -> Response
     response
 }
 
-async fn admit_and_serve(door: &Arc<Door>, request: Request) -> Result<Response, Failure> {
+async fn admit_and_serve(door: &Arc<Door>, admission: &Arc<Admission>, request: Request) -> Result<Response, Failure> {
     let host = text(request.headers(), HOST).to_ascii_lowercase().parse::<Authority>().ok();
     let host = host.filter(|host| !host.as_str().contains('@'));
     let host = host.ok_or_else(|| Failure::invalid("a request needs a Host header"))?;
     let (parts, body) = request.into_parts();
-    let visit = admit(door, &parts, &host).await?;
+    let visit = find(door, &parts, &host).await?;
     let request = Request::from_parts(parts, body);
     let workspace = door.provisioner.workspace(visit.link.workspace.clone());
+    let ticket = admission.admit(&workspace.site.tenant().await, Load::Transfer, request.extensions()).await?;
     let answering = async {
         let port = match &visit.link.target {
             LinkTarget::File(path) => return file::serve(door, &workspace, &visit.link, path, request.method()).await,
@@ -56,16 +58,17 @@ async fn admit_and_serve(door: &Arc<Door>, request: Request) -> Result<Response,
             return send_on(door, &visit, secret, &host);
         }
         let has_jar = !is_browser(request.headers());
-        let mut response = proxy::forward(door, &workspace, &visit, port, request).await?;
+        let mut response = proxy::forward(door, &workspace, &visit, port, request, ticket.clone()).await?;
         if let Some(secret) = visit.secret.as_ref().filter(|_| has_jar) {
             response.headers_mut().extend(cookies(&visit, secret).take(1));
         }
         Ok(response)
     };
-    lapse::until(door.clone().end_of(visit.link.clone()), answering).await
+    let response = lapse::until(door.clone().end_of(visit.link.clone()), answering).await?;
+    Ok(response.map(|body| ticket.accompany(body)))
 }
 
-async fn admit(door: &Door, request: &http::request::Parts, host: &Authority) -> Result<Visit, Failure> {
+async fn find(door: &Door, request: &http::request::Parts, host: &Authority) -> Result<Visit, Failure> {
     let (config, store) = (door.provisioner.config(), door.provisioner.store());
     let target = request.uri.path_and_query().map(|it| it.as_str()).filter(|it| it.starts_with('/'));
     let target = target.filter(|_| request.method != Method::CONNECT);
