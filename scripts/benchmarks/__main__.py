@@ -17,6 +17,7 @@ import containers
 import core
 import downloads
 import memory
+import neighbours
 import peers
 import prepared
 import protection
@@ -40,6 +41,7 @@ ALONE = [
     "prepared",
     "tenfold",
     "sleepers",
+    "noisy",
     "docker",
     "docker-prepared",
     "conversations",
@@ -53,6 +55,7 @@ SIZES = {
     "source-files": (30_000, 600, "small files in the repository that is the project"),
     "fork-megabytes": (300, 20, "in the workspace that is forked"),
     "download-megabytes": (500, 20, "in the download through the proxy"),
+    "noisy-seconds": (60, 5, "beside a noisy tenant, and as many beside a busy loop"),
     "conversations": (1000, 20, "for lazy against --prewarm, on Docker"),
 }
 
@@ -111,6 +114,7 @@ def run_parts(bench: Bench, options: argparse.Namespace) -> None:
             "docker-prepared": lambda: with_docker(prepared.on_docker),
             "tenfold": lambda: tenfold.tenfold(bench),
             "sleepers": lambda: sleepers.sleepers(bench, options.sleepers),
+            "noisy": lambda: neighbours.noisy_tenant(bench, options.noisy_seconds),
             "docker": lambda: with_docker(containers.on_docker),
             "conversations": lambda: with_docker(chats.lazy_against_prewarm, options.conversations),
         }

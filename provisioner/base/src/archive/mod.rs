@@ -11,19 +11,18 @@ mod unpacker;
 mod zip_reader;
 
 use std::fmt::Display;
-use std::fs::File;
 use std::io::Read;
 use std::path::Path;
-use std::pin::pin;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use napbox_shared::MAX_NAME_BYTES;
-use napbox_shared::bridge::CHUNK_BYTES;
+use napbox_shared::bridge::{self, CHUNK_BYTES};
 use napbox_shared::tree::Limits;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
+use tokio::io::AsyncRead;
+use tokio_util::io::ReaderStream;
 
-use crate::{ErrorKind, Staging, blocking};
+use crate::ErrorKind;
 pub use skills::{MAX_ARCHIVE_BYTES, unpack_skills};
 use unpacker::Unpacker;
 
@@ -51,22 +50,13 @@ pub enum Kind<'a> {
     Comment,
 }
 
-/// Stores an archive in a file without a name, so that no thread waits for its sender.
-pub async fn receive(input: impl AsyncRead, state_dir: &Path, limit: u64) -> Result<File> {
-    let state_dir = state_dir.to_owned();
-    let mut file = tokio::fs::File::from_std(blocking(move || Staging::file(&state_dir)).await?);
-    let (mut input, mut chunk, mut size) = (pin!(input), vec![0; CHUNK_BYTES], 0);
-    let unreadable = |error| ErrorKind::Invalid.error(format!("cannot read it: {error}"));
-    while let count @ 1.. = input.read(&mut chunk).await.map_err(unreadable)? {
-        size += count as u64;
-        if size > limit {
-            return Err(ErrorKind::TooLarge.error(format!("it is over {} MiB; pack less", limit >> 20)).into());
-        }
-        file.write_all(&chunk[..count]).await.context("cannot store it")?;
-    }
-    file.flush().await.context("cannot store it")?;
-    file.rewind().await?;
-    Ok(file.into_std().await)
+/// Runs blocking `work` on an async stream. A read error counts as invalid input.
+pub async fn read_blocking<T: Send + 'static>(
+    input: impl AsyncRead,
+    work: impl FnOnce(&mut dyn Read) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let reading = bridge::read_blocking(ReaderStream::with_capacity(input, CHUNK_BYTES), work);
+    reading.await.map_err(|error| ErrorKind::Invalid.error(format!("cannot read it: {error}")))?
 }
 
 /// Unpacks a tar or tar.gz into the empty folder `root`. Symlink targets are not checked.

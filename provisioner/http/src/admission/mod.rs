@@ -12,6 +12,8 @@ use napbox_base::admission::{Budget, Held, Shortage, Tenant};
 use napbox_shared::link::MAX_MESSAGE_BYTES;
 use parking_lot::Mutex;
 
+pub use reply::Kept;
+
 /// Three largest messages, so that a workspace's share has room for one. Each costs up to four times its size.
 const MEMORY_BYTES: u64 = 3 * MAX_MESSAGE_BYTES as u64;
 const TRANSFERS: u64 = 512;

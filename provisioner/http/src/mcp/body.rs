@@ -25,21 +25,18 @@ pub async fn read(
     ticket: &Ticket,
 ) -> Result<Message, Refusal> {
     check_type(headers)?;
-    let mut collected = Collected { buffer: MessageBuffer::default(), length: 0, session };
     let is_too_large = |length: u64| length > MAX_MESSAGE_BYTES as u64;
     let announced = body.size_hint().lower();
+    let buffer = if is_too_large(announced) { MessageBuffer::oversized() } else { MessageBuffer::default() };
+    let mut collected = Collected { buffer, length: 0, session };
     let mut chunks = body.into_data_stream();
     let stalled =
         |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("no more of the body came for {read_timeout:?}"));
     let broken = |error| Refusal::new(StatusCode::BAD_REQUEST, format!("the body broke off: {error}"));
-    loop {
-        let length = announced.max(collected.length);
-        if let Err(refusal) = ticket.cover(length.min(MAX_MESSAGE_BYTES as u64)).await {
+    while !is_too_large(announced.max(collected.length)) {
+        if let Err(refusal) = ticket.cover(announced.max(collected.length)).await {
             rest::body::discard(headers, Body::from_stream(chunks), read_timeout);
-            return Err(if is_too_large(length) { too_large() } else { refusal.into() });
-        }
-        if is_too_large(length) {
-            break;
+            return Err(refusal.into());
         }
         match timeout(read_timeout, chunks.next()).await.map_err(stalled)? {
             Some(chunk) => collected.push(&chunk.map_err(broken)?),
@@ -57,12 +54,8 @@ pub async fn read(
             collected.into_message().ok();
         }));
     }
-    Err(too_large())
-}
-
-fn too_large() -> Refusal {
     let why = format!("the message is over the limit of {} MiB", MAX_MESSAGE_BYTES >> 20);
-    Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why)
+    Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why))
 }
 
 fn check_type(headers: &HeaderMap) -> Result<(), Refusal> {

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::session::SessionGuard;
-use super::{SLOW_READER_TIMEOUT, request_headers};
+use super::{SLOW_READER_TIMEOUT, backlog, request_headers};
 use crate::admission::Ticket;
 use crate::refusal::json_response;
 use crate::{Refusal, events};
@@ -36,6 +36,7 @@ pub struct Exchange {
     work: Option<JoinHandle<Option<()>>>,
     /// `None` once the response has been produced.
     lifetime: Option<Lifetime>,
+    ticket: Ticket,
 }
 
 type Messages = mpsc::Receiver<Box<Message>>;
@@ -48,18 +49,18 @@ enum Lifetime {
 impl Exchange {
     /// Starts a stateless request, which is cancelled if its client disconnects.
     pub fn stateless(session: Arc<Session>, incoming: Incoming, stopping: &CancellationToken) -> Result<Self, Refusal> {
-        let cancel = CancellationToken::new();
+        let (cancel, ticket) = (CancellationToken::new(), incoming.ticket.clone());
         let (messages, work) = check(session, incoming, stopping.clone())?;
         let lifetime = Some(Lifetime::Connection(cancel.clone().drop_guard()));
-        Ok(Self { messages, work: Some(task::spawn(cancel.run_until_cancelled_owned(work))), lifetime })
+        Ok(Self { messages, work: Some(task::spawn(cancel.run_until_cancelled_owned(work))), lifetime, ticket })
     }
 
     /// Starts a request in a session. The request keeps running if the client disconnects.
     pub fn in_session(guard: SessionGuard, incoming: Incoming, stopping: &CancellationToken) -> Result<Self, Refusal> {
-        let id = incoming.id.clone();
+        let (id, ticket) = (incoming.id.clone(), incoming.ticket.clone());
         let (messages, work) = check(guard.front().clone(), incoming, stopping.clone())?;
         let work = Some(task::spawn(guard.run(&id, work)));
-        Ok(Self { messages, work, lifetime: Some(Lifetime::Session { _guard: guard }) })
+        Ok(Self { messages, work, lifetime: Some(Lifetime::Session { _guard: guard }), ticket })
     }
 
     /// Plain JSON if the response comes first and soon, and otherwise a stream of events.
@@ -71,8 +72,9 @@ impl Exchange {
             }
             first => first,
         };
+        let ticket = self.ticket.clone();
         let rest = stream::unfold(self, |mut exchange| async { Some((exchange.next().await?, exchange)) });
-        events::of_messages(stream::iter(first).chain(rest))
+        backlog::respond(stream::iter(first).chain(rest), ticket)
     }
 
     /// For a request whose first message is its response. `Ok` if that is a result, and `Err` otherwise.
@@ -80,7 +82,7 @@ impl Exchange {
         match self.next().await {
             Some(result @ Message::Response { outcome: Ok(_), .. }) => Ok(json_response(StatusCode::OK, &result)),
             Some(failure) => Err(json_response(StatusCode::OK, &failure)),
-            None => Err(events::of_messages(stream::empty())),
+            None => Err(events::stream(stream::empty())),
         }
     }
 

@@ -1,5 +1,6 @@
 //! MCP's Streamable HTTP transport, both session-based and stateless ("modern").
 
+mod backlog;
 mod body;
 mod exchange;
 mod request_headers;
@@ -24,7 +25,7 @@ use napbox_workspace::{McpServer, Workspace};
 use tokio_util::sync::CancellationToken;
 
 use crate::admission::Ticket;
-use crate::{Caller, Refusal, events};
+use crate::{Caller, Refusal};
 use exchange::{Exchange, Incoming};
 use request_headers::{check_known_version, declares_modern};
 use session::{HttpSession, SessionGuard};
@@ -64,7 +65,7 @@ impl Endpoint {
         match *request.method() {
             Method::POST => self.post(authorized, request).await.into_response(),
             Method::GET if has_session => (self.attach(authorized, headers))
-                .map(|guard| events::of_messages(guard.into_messages(self.stopping.clone())))
+                .map(|guard| backlog::respond(guard.into_messages(self.stopping.clone()), authorized.ticket.clone()))
                 .into_response(),
             Method::DELETE if has_session => {
                 (self.attach(authorized, headers)).map(|guard| self.sessions.remove(guard.id())).into_response()

@@ -1,14 +1,19 @@
 //! A request's body as an `AsyncRead`, with a timeout between chunks.
 
 use std::io;
+use std::path::Path;
 use std::time::Duration;
 
+use anyhow::{Context, ensure};
 use axum::body::HttpBody;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use http::HeaderMap;
 use http::header::EXPECT;
+use napbox_base::{ErrorKind, Staging, blocking};
+use tokio::fs::File;
+use tokio::io::{AsyncSeekExt, AsyncWriteExt};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 use tokio_util::io::StreamReader;
@@ -47,5 +52,23 @@ impl Body {
             Ok(chunk.map_err(stalled)?.map_err(io::Error::other)?.map(|chunk| (chunk, unread)))
         });
         Self { announced, is_absent, content: StreamReader::new(chunks.boxed()) }
+    }
+
+    /// Stores an archive in a file without a name, so that the thread which unpacks it never waits for the client.
+    pub async fn into_file(mut self, state_dir: &Path, limit: u64) -> anyhow::Result<File> {
+        let too_large = || ErrorKind::TooLarge.error(format!("it is over {} MiB; pack less", limit >> 20));
+        ensure!(self.announced <= limit, too_large());
+        let state_dir = state_dir.to_owned();
+        let mut file = File::from_std(blocking(move || Staging::file(&state_dir)).await?);
+        let unreadable = |error| ErrorKind::Invalid.error(format!("cannot read it: {error}"));
+        let mut size = 0;
+        while let Some(chunk) = self.content.get_mut().try_next().await.map_err(unreadable)? {
+            size += chunk.len() as u64;
+            ensure!(size <= limit, too_large());
+            file.write_all(&chunk).await.context("cannot store it")?;
+        }
+        file.flush().await.context("cannot store it")?;
+        file.rewind().await?;
+        Ok(file)
     }
 }

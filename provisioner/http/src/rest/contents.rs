@@ -1,5 +1,8 @@
 //! What an app puts in its prompt: instructions, tools, skills and MCP servers.
 
+use anyhow::Context;
+use napbox_base::Error;
+use napbox_base::archive::MAX_ARCHIVE_BYTES;
 use napbox_mcp_config::refuse_unknown_keys;
 use napbox_skills::{AddedSkill, SkillInfo};
 use napbox_workspace::{McpServer, ServerReport, ServerTool, ToolDefinition};
@@ -50,7 +53,10 @@ pub struct AddedSkills {
 }
 
 pub async fn add_skills(call: Call, archive: Body) -> Reply<AddedSkills> {
-    reply(AddedSkills { skills: call.receiving_workspace().await?.skills.add_archive(archive.content).await? })
+    let workspace = call.receiving_workspace().await?;
+    let archive = archive.into_file(&workspace.config().state_dir, MAX_ARCHIVE_BYTES).await;
+    let archive = archive.context("cannot add the archive").map_err(Error::from)?;
+    reply(AddedSkills { skills: workspace.skills.add_archive_file(archive.into_std().await).await? })
 }
 
 pub async fn remove_skill(call: Call, (): ()) -> Reply<Removal> {

@@ -2,11 +2,13 @@
 
 use std::io;
 
+use anyhow::Context;
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, stream};
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use napbox_base::Error;
 use napbox_shared::task;
+use napbox_shared::tree::Limits;
 use napbox_workspace::WorkspaceStatus;
 use tokio_util::io::ReaderStream;
 use tokio_util::task::AbortOnDropHandle;
@@ -62,6 +64,9 @@ pub async fn export_workspace(call: Call, (): ()) -> Answer<Export> {
 
 pub async fn import_workspace(call: Call, archive: Body) -> Reply<WorkspaceStatus> {
     let workspace = call.workspace();
-    workspace.import(&call.context, archive.content).await?;
+    // A plain tar is larger than what it holds.
+    let archive = archive.into_file(&workspace.config().state_dir, 2 * Limits::OF_A_WORKSPACE.bytes).await;
+    let archive = archive.context("cannot import the archive").map_err(Error::from)?;
+    workspace.import(&call.context, archive).await?;
     reply(workspace.status().await)
 }

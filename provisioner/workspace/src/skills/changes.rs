@@ -5,7 +5,7 @@ use std::io::BufReader;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use napbox_base::archive::{MAX_ARCHIVE_BYTES, receive};
+use napbox_base::archive::read_blocking;
 use napbox_base::{Error, Staging, blocking, create_private_dir};
 use napbox_sandbox::Fetched;
 use napbox_shared::task;
@@ -31,8 +31,14 @@ impl Skills {
     pub async fn add_archive(&self, archive: impl AsyncRead) -> Result<Vec<AddedSkill>, Error> {
         let state_dir = self.site.config().state_dir.clone();
         // No lock is held while receiving, so a slow sender blocks nothing.
-        let file = receive(archive, &state_dir, MAX_ARCHIVE_BYTES).await.context("cannot add the archive")?;
-        let unpack = move || Incoming::from_archive(&mut BufReader::new(file), None, &state_dir);
+        let preparing = read_blocking(archive, move |input| Incoming::from_archive(input, None, &state_dir));
+        self.add_incoming(preparing.await.context("cannot add the archive")?).await
+    }
+
+    /// The same for an archive that has been received whole.
+    pub async fn add_archive_file(&self, archive: File) -> Result<Vec<AddedSkill>, Error> {
+        let state_dir = self.site.config().state_dir.clone();
+        let unpack = move || Incoming::from_archive(&mut BufReader::new(archive), None, &state_dir);
         let preparing = blocking(self.site.file_threads.turn_for(unpack).await);
         self.add_incoming(preparing.await.context("cannot add the archive")?).await
     }

@@ -1,12 +1,11 @@
 //! Export and import.
 
-use std::io::BufReader;
 use std::path::PathBuf;
 use std::pin::pin;
 
 use anyhow::{Context, Result};
 use futures::future::join_all;
-use napbox_base::archive::receive;
+use napbox_base::archive::read_blocking;
 use napbox_base::{Error, Staging, blocking, remove_if_present};
 use napbox_history::{HOME, Lease, Manifest, WORKDIR};
 use napbox_shared::atomic;
@@ -48,9 +47,7 @@ impl Workspace {
     pub async fn import(&self, context: &CallContext, archive: impl AsyncRead) -> Result<(), Error> {
         let state_dir = self.config().state_dir.clone();
         let filter = self.document_filter(context.owner);
-        // A plain tar is larger than what it holds.
-        let file = receive(archive, &state_dir, 2 * export::LIMITS.bytes).await.context("cannot import the archive")?;
-        let unpacking = blocking(move || export::unpack(&mut BufReader::new(file), &state_dir, filter));
+        let unpacking = read_blocking(archive, move |input| export::unpack(input, &state_dir, filter));
         let staging = unpacking.await.context("cannot import the archive")?;
         let exclusive = self.lifecycle.finish_erasure_under(self.lock_exclusively("replace").await?).await?;
         self.lifecycle.refuse_to_create().await?;

@@ -12,6 +12,13 @@ use crate::mcp::Message;
 const QUEUE: usize = 64;
 /// How long a client may take to open a stream, or to open it again.
 const GRACE: Duration = Duration::from_secs(3);
+/// A larger notification is not kept for a reader that is away. One that tells of a change is far smaller.
+const MAX_KEPT_BYTES: usize = 1 << 10;
+
+fn is_small(message: &Message) -> bool {
+    let Message::Notification { method, params } = message else { return false };
+    method.len() + params.iter().map(|(key, value)| key.len() + value.get().len()).sum::<usize>() <= MAX_KEPT_BYTES
+}
 
 /// An ordered, bounded queue of messages for a client: its standard output, or one HTTP response.
 #[derive(Clone)]
@@ -60,7 +67,7 @@ impl Outlet {
             return self.queue.send(message).await.is_ok();
         };
         let sent = if self.stalled.load(Ordering::Relaxed) || self.reader_away_since.borrow().is_some() {
-            self.queue.try_send(message).is_ok()
+            (self.reader_away_since.borrow().is_none() || is_small(&message)) && self.queue.try_send(message).is_ok()
         } else {
             self.queue.send_timeout(message, send_timeout).await.is_ok()
         };

@@ -15,6 +15,11 @@ pub struct MessageBuffer {
 }
 
 impl MessageBuffer {
+    /// For a message that is known to be over the limit, of which nothing need be kept.
+    pub fn oversized() -> Self {
+        Self { oversized: Some(EnvelopeScan::of(&[])), ..Self::default() }
+    }
+
     pub fn push(&mut self, piece: &[u8]) {
         if self.oversized.is_none() && self.bytes.len() + piece.len() > MAX_MESSAGE_BYTES {
             self.oversized = Some(EnvelopeScan::of(&mem::take(&mut self.bytes)));

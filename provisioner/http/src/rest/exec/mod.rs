@@ -7,7 +7,7 @@ mod whole;
 
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use futures::stream;
+use futures::{StreamExt, stream};
 use napbox_shared::protocol::Stream;
 use napbox_workspace::ExecEvent;
 use serde_json::{Value, json};
@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use super::openapi::Operation;
 use super::output::Output;
 use super::route::{Answer, Call};
+use crate::admission::Kept;
 use crate::events;
 use encoding::{Encoder, Encoding};
 use request::ExecRequest;
@@ -48,7 +49,7 @@ pub async fn exec(call: Call, request: ExecRequest) -> Answer<Executed> {
 
 fn as_events(running: Running, encoding: Encoding) -> Response {
     let encoders = [Encoder::new(encoding), Encoder::new(encoding)];
-    events::stream(stream::unfold(Some((running, encoders)), |open| async {
+    let events = stream::unfold(Some((running, encoders)), |open| async {
         let (mut running, mut encoders) = open?;
         let mut output = |stream: Stream, bytes: &[u8], is_last| {
             let data = encoders[stream as usize].encode(bytes, is_last);
@@ -63,7 +64,9 @@ fn as_events(running: Running, encoding: Encoding) -> Response {
             Err(failure) => event("error", &json!(failure)),
         };
         Some(([output(Stream::Stdout, &[], true), output(Stream::Stderr, &[], true), last].concat().into(), None))
-    }))
+    });
+    // Small, and made only as they are read, so the transfer's place covers them.
+    events::stream(events.map(Kept::InMemory))
 }
 
 fn event(name: &str, data: &Value) -> String {
