@@ -189,6 +189,15 @@ def test_a_body_of_unknown_length_counts_as_it_comes(http):
     assert status == 503 and "memory for messages" in why
 
 
+def test_a_client_that_is_still_sending_gets_to_read_its_refusal(http):
+    noisy = Api(http(config=SIXTEEN))["noisy"]
+    for _ in range(6):
+        hold(*listening(noisy))
+    for method, path in ("POST", ""), ("PUT", "/v1/workspaces/noisy/files/a"):
+        refused = noisy.mcp.send(method, b" " * (16 * MIB), path=path)
+        assert refused.refusal()[0] == 503 and refused.headers["Connection"] == "close"
+
+
 def test_an_unread_reply_counts_until_its_client_has_gone(http):
     noisy = Api(http(config=PATIENT + mcp_config(s=scripted_server())))["noisy"]
     call = request("tools/call", name="s__run", arguments={"code": f"say('x' * {16 * MIB})"})

@@ -111,11 +111,12 @@ impl Connections {
             *last_request.lock() = Some(Instant::now());
             request.extensions_mut().insert(seat.clone());
             let is_full = self.slots.available_permits() == 0;
-            let answering = routes.call(request);
+            let (answering, seat) = (routes.call(request), &seat);
             async move {
                 let mut response = answering.await?;
+                let is_refused = response.status() == StatusCode::SERVICE_UNAVAILABLE && !seat.is_taken();
                 // A client that keeps talking is never idle, and would keep its slot for ever.
-                if is_full && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+                if is_refused || (is_full && response.status() != StatusCode::SWITCHING_PROTOCOLS) {
                     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
                 }
                 Ok::<_, Infallible>(response)

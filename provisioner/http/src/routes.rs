@@ -1,5 +1,6 @@
 //! Builds the router.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use axum::Router;
@@ -46,7 +47,7 @@ async fn serve_mcp(State(app): State<Arc<App>>, mut request: Request) -> Respons
                 return Err(refusal.into());
             }
         };
-        let answering = async { Ok(app.mcp.answer(&authorized, request).await) };
+        let answering = async { Ok(authorized.ticket.run(pin!(app.mcp.answer(&authorized, request))).await) };
         let response = lapse::guard(&authorized.caller, &app.provisioner, answering).await?;
         authorized.ticket.deliver(response).await
     };

@@ -1,8 +1,10 @@
 //! What a request must be granted once its caller is known, and holds until its reply has been read.
 
+mod heavy;
 mod reply;
 
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -50,6 +52,7 @@ struct Granted {
     request: Option<Held>,
     _transfer: Option<Held>,
     body: Mutex<Option<Held>>,
+    is_heavy: AtomicBool,
 }
 
 /// Tells a connection whether it serves an admitted request. Each request has its connection's as an extension.
@@ -91,7 +94,13 @@ impl Admission {
     }
 
     fn ticket(self: &Arc<Self>, request: Option<Held>, _transfer: Option<Held>) -> Ticket {
-        Ticket(Arc::new(Granted { admission: self.clone(), request, _transfer, body: Mutex::default() }))
+        Ticket(Arc::new(Granted {
+            admission: self.clone(),
+            request,
+            _transfer,
+            body: Mutex::default(),
+            is_heavy: false.into(),
+        }))
     }
 }
 
@@ -107,6 +116,9 @@ impl Ticket {
         let missing = bytes.saturating_sub(self.0.body.lock().as_ref().map_or(0, Held::amount));
         let Some(tenant) = self.tenant().filter(|_| missing > 0) else { return Ok(()) };
         let more = self.0.admission.memory.take_within(PATIENCE, tenant, missing).await?;
+        if bytes >= heavy::HEAVY_BYTES {
+            self.mark_heavy();
+        }
         match &mut *self.0.body.lock() {
             Some(held) => held.merge(more),
             none => *none = Some(more),

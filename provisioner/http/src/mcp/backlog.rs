@@ -24,7 +24,8 @@ type Entry = (Kept, Option<OwnedSemaphorePermit>);
 
 pub fn respond(messages: impl Stream<Item = Message> + Send + 'static, ticket: Ticket) -> Response {
     let (backlog, mut entries) = mpsc::unbounded_channel();
-    let collecting = AbortOnDropHandle::new(task::spawn(collect(messages, ticket, backlog)));
+    let collecting = async move { ticket.run(pin!(collect(messages, &ticket, backlog))).await };
+    let collecting = AbortOnDropHandle::new(task::spawn(collecting));
     let entries = stream::poll_fn(move |context| {
         let _while_read = &collecting;
         entries.poll_recv(context)
@@ -32,7 +33,7 @@ pub fn respond(messages: impl Stream<Item = Message> + Send + 'static, ticket: T
     events::stream(entries.map(|(event, _)| event))
 }
 
-async fn collect(messages: impl Stream<Item = Message>, ticket: Ticket, backlog: mpsc::UnboundedSender<Entry>) {
+async fn collect(messages: impl Stream<Item = Message>, ticket: &Ticket, backlog: mpsc::UnboundedSender<Entry>) {
     let mut messages = pin!(messages);
     let places = Arc::new(Semaphore::new(MAX_NOTIFICATIONS));
     let mut is_stalled = false;

@@ -121,9 +121,8 @@ fn check(
     let request = Request::check(&session, id, method, params, outlet);
     let mut answering = request.map_err(|error| Refusal::with_error(StatusCode::BAD_REQUEST, error))?.answer();
     let work = async move {
-        // A call in a session runs on when its client hangs up.
-        let _ticket = ticket;
-        if stopping.run_until_cancelled(&mut answering).await.is_none() {
+        // This keeps the ticket, since a call in a session runs on when its client hangs up.
+        if stopping.run_until_cancelled(ticket.run(&mut answering)).await.is_none() {
             // The client can no longer answer server requests, and a subscription would never end by itself.
             session.end();
             answering.await;

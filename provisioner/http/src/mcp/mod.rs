@@ -91,6 +91,9 @@ impl Endpoint {
             }
             return Ok(StatusCode::ACCEPTED.into_response());
         };
+        if method == method::READ_RESOURCE {
+            authorized.ticket.mark_heavy();
+        }
         let is_stateless = is_stateless(&parts, &method, &params);
         let incoming = Incoming { parts, id: id.clone(), method, params, ticket: authorized.ticket.clone() };
         let answer = if incoming.method == method::INITIALIZE {

@@ -112,7 +112,7 @@ impl Route {
         }
         let ticket = self.admit(&call, body.is_absent, &parts.extensions).await?;
         parts.extensions.insert(ticket.clone());
-        let answering = (self.handler)(call, http::Request::from_parts(parts, body));
+        let answering = ticket.run((self.handler)(call, http::Request::from_parts(parts, body)));
         let response = match &caller {
             Some(caller) => lapse::guard(caller, &app.provisioner, answering).await,
             None => answering.await,

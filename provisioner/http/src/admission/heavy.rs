@@ -1,0 +1,30 @@
+//! Keeps the work on a large message off the few threads that serve everybody.
+
+use std::future::poll_fn;
+use std::sync::atomic::Ordering;
+
+use futures::FutureExt;
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::task::block_in_place;
+
+use super::Ticket;
+
+/// Parsing this much takes about a millisecond, which is far more than handing a thread's other tasks over.
+pub(super) const HEAVY_BYTES: u64 = 512 << 10;
+
+impl Ticket {
+    /// For a request whose body is large, or whose reply may be.
+    pub fn mark_heavy(&self) {
+        self.0.is_heavy.store(true, Ordering::Relaxed);
+    }
+
+    /// Runs a part of the request. Once that is heavy, no other task waits while this computes.
+    pub async fn run<T>(&self, mut work: impl Future<Output = T> + Unpin) -> T {
+        let can_step_aside = || Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
+        poll_fn(|context| match self.0.is_heavy.load(Ordering::Relaxed) && can_step_aside() {
+            true => block_in_place(|| work.poll_unpin(context)),
+            false => work.poll_unpin(context),
+        })
+        .await
+    }
+}
