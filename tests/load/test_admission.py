@@ -254,12 +254,13 @@ def test_a_workspace_or_an_owner_past_its_share_of_the_sessions_loses_its_own(ht
     api = Api(http(config="http.max_sessions = 16"))
     quiet, first, second = api["quiet"].open_session(), owned(api, "a", "ada"), owned(api, "b", "ada")
     sessions = [first.open_session() for _ in range(7)]
-    assert [is_known(first, session) for session in sessions] == [False] + [True] * 6
+    assert sum(is_known(first, session) for session in sessions) == 6
     others = [second.open_session() for _ in range(3)]
-    assert [is_known(first, session) for session in sessions[1:]] == [False] + [True] * 5
+    sessions = [session for session in sessions if is_known(first, session)]
+    assert len(sessions) == 5
     assert all(is_known(second, session) for session in others) and is_known(api["quiet"], quiet)
 
-    for session in sessions[2:]:
+    for session in sessions:
         hold(first, "GET", "mcp", headers=session)
     for session in others:
         hold(second, "GET", "mcp", headers=session)

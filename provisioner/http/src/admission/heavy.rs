@@ -5,15 +5,24 @@ use std::sync::atomic::Ordering;
 
 use futures::FutureExt;
 use tokio::runtime::{Handle, RuntimeFlavor};
-use tokio::task::block_in_place;
+use tokio::task::{block_in_place, yield_now};
 
 use super::Ticket;
 
 /// Parsing this much takes about a millisecond, which is far more than handing a thread's other tasks over.
-pub(super) const HEAVY_BYTES: u64 = 512 << 10;
+const HEAVY_BYTES: u64 = 512 << 10;
 
 impl Ticket {
-    /// For a request whose body is large, or whose reply may be.
+    /// Call it once the body has been read, which is light work.
+    pub async fn weigh(&self, body_bytes: u64) {
+        if body_bytes >= HEAVY_BYTES {
+            self.mark_heavy();
+            // The mark holds from the next poll.
+            yield_now().await;
+        }
+    }
+
+    /// For a request whose reply may be large.
     pub fn mark_heavy(&self) {
         self.0.is_heavy.store(true, Ordering::Relaxed);
     }

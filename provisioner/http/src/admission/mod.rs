@@ -116,9 +116,6 @@ impl Ticket {
         let missing = bytes.saturating_sub(self.0.body.lock().as_ref().map_or(0, Held::amount));
         let Some(tenant) = self.tenant().filter(|_| missing > 0) else { return Ok(()) };
         let more = self.0.admission.memory.take_within(PATIENCE, tenant, missing).await?;
-        if bytes >= heavy::HEAVY_BYTES {
-            self.mark_heavy();
-        }
         match &mut *self.0.body.lock() {
             Some(held) => held.merge(more),
             none => *none = Some(more),

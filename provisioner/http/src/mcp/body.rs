@@ -40,7 +40,10 @@ pub async fn read(
         }
         match timeout(read_timeout, chunks.next()).await.map_err(stalled)? {
             Some(chunk) => collected.push(&chunk.map_err(broken)?),
-            None => return collected.into_message(),
+            None => {
+                ticket.weigh(collected.length).await;
+                return collected.into_message();
+            }
         }
     }
     // Drain the body: most clients read only after sending it all, and would see a reset instead of the error.

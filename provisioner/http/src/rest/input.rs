@@ -126,7 +126,10 @@ async fn read_whole(mut body: Body, limit_mib: u64, ticket: &Ticket) -> Answer<V
             let status = if is_slow { StatusCode::REQUEST_TIMEOUT } else { StatusCode::BAD_REQUEST };
             Failure::new(status, format!("the body broke off: {error}; send it again"))
         })?;
-        let count @ 1.. = chunk.len() else { return Ok(bytes) };
+        let count @ 1.. = chunk.len() else {
+            ticket.weigh(length).await;
+            return Ok(bytes);
+        };
         bytes.extend_from_slice(chunk);
         body.content.consume(count);
     }
