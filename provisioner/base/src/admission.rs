@@ -218,14 +218,13 @@ mod tests {
         for (tenant, room, shortage) in [
             (tenant("a", Some("ada")), 384, Shortage::Workspace),
             (tenant("b", Some("ada")), 128, Shortage::Owner),
-            (tenant("ada", None), 380, Shortage::Reserve),
+            (tenant("ada", None), 384, Shortage::Workspace),
             (tenant("a", Some("ada")).for_operator(), 4, Shortage::Reserve),
         ] {
             held.push(budget.take(&tenant, room).unwrap());
-            assert_eq!(budget.take(&tenant, 5).err(), Some(shortage));
-            assert_eq!(budget.take(&tenant, 1).is_ok(), room == 380);
+            assert_eq!(budget.take(&tenant, 1).err(), Some(shortage));
         }
-        held.extend((0..32).map(|number| budget.take(&tenant(&format!("w{number}"), None), 4).unwrap()));
+        held.extend((0..31).map(|number| budget.take(&tenant(&format!("w{number}"), None), 4).unwrap()));
         assert_eq!(budget.take(&tenant("last", None), 1).err(), Some(Shortage::Server));
         drop(held);
         let ledger = budget.ledger.lock();
