@@ -1,6 +1,7 @@
 //! How a prepared environment appears in a workspace: as links, in a few folders that are the workspace's own.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -13,12 +14,20 @@ pub const VENV: &str = ".napbox-venv";
 /// Beside the venv's `site-packages`, which keeps only a `.pth` file that names it.
 pub const PACKAGES: &str = "prepared-packages";
 
-pub fn is_link_target(target: &Path) -> bool {
-    target.iter().any(|name| name.as_encoded_bytes().starts_with(FOLDER_PREFIX.as_bytes()))
+/// For a link into an environment: the folder `workdir` or `home` there, and the path in that.
+pub fn split_target(target: &Path) -> Option<(&OsStr, &Path)> {
+    let mut names = target.iter();
+    names.find(|name| name.as_encoded_bytes().starts_with(FOLDER_PREFIX.as_bytes()))?;
+    Some((names.next()?, names.as_path()))
+}
+
+/// Whether a link is where napbox would put it. One that the agent has moved or copied is the agent's.
+pub fn is_in_place(link: &Path, target: &Path) -> bool {
+    split_target(target).is_some_and(|(_, inner)| link.ends_with(inner))
 }
 
 pub fn is_link(path: &Path) -> bool {
-    path.read_link().is_ok_and(|target| is_link_target(&target))
+    path.read_link().is_ok_and(|target| is_in_place(path, &target))
 }
 
 /// Whether each workspace has a real folder at this path in its workdir or home, so that it can add to it.
@@ -38,7 +47,9 @@ pub fn paths_in(top: &Path) -> io::Result<Vec<String>> {
     walk(&parent, name, &mut { Limits::OF_A_WORKSPACE }, &mut |found| {
         let is_top = found.path.as_os_str().is_empty();
         let enters = found.kind().is_dir() && (is_top || is_own_folder(found.path));
-        if found.kind().is_symlink() && is_link(&top.join(found.path)) || enters && found.path.starts_with(VENV) {
+        let target = found.kind().is_symlink().then(|| top.join(found.path).read_link().ok()).flatten();
+        let is_link = target.as_deref().and_then(split_target).is_some_and(|(_, inner)| inner == found.path);
+        if is_link || enters && found.path.starts_with(VENV) {
             with_links.extend(found.path.ancestors().map(PathBuf::from));
         } else if !enters {
             with_others.extend(found.path.ancestors().skip(1).map(PathBuf::from));

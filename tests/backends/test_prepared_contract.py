@@ -32,6 +32,7 @@ def test_it_is_built_once_and_each_workspace_adds_to_it_for_itself(site, http, t
     seen = f"{stamp}\n{stamp}\ngreeter ran\n1.0\n"
     assert [(result["stdout"], result["checkpoint"]) for result in results] == [(seen, None)] * 2
 
+    assert first.sh("ln -s $(command -v greeter) $TMPDIR/linked; $TMPDIR/linked") == "greeter ran\n"
     installed = change(boxes[0], f"{PIP} --upgrade greeter other && echo own > tools/own")
     assert first.sh(f"{look}; other") == seen.replace("1.0", "2.0") + "other ran\n"
     act(boxes[0], "undo", installed)

@@ -1,14 +1,16 @@
 """`prepare`, `extra_pip` and `napbox prepare`."""
 
+import io
 import os
 import socket
 import subprocess
+import tarfile
 import time
 
 import pytest
 
 from harness import PATIENCE, wait_until, write_skill
-from harness.history import act, bytes_in
+from harness.history import act, bytes_in, change
 from harness.rest import Api
 from harness.sandboxes import succeeds, write_file
 from harness.servers import mcp_config
@@ -176,6 +178,47 @@ def test_it_outlasts_a_restore_an_import_and_the_agents_deleting_it(http):
     assert api["copy"].sh("cat data/*; rm -r data") == "shared\nupload\n"
     api["copy"]("POST", "close")
     assert api["copy"].sh("cat data/*") == "shared\n"
+
+
+def test_links_that_the_agent_moved_or_copied_are_its_own_and_follow_a_new_build(http, cli, backend):
+    config = configured(STAMP, "mkdir template; cp stamp template/file", backend=backend)
+    chat = Api(http(config=config))["chat"]
+    chat.sh("mv stamp moved; cp -r template app")
+    chat("POST", "close")
+    assert cli("prepare", "--rebuild", config=config).returncode == 0
+    assert cli("workspace", "prune").returncode == 0
+    assert chat.sh("cat moved app/file") == chat.sh("cat stamp") * 2
+    with tarfile.open(fileobj=io.BytesIO(chat.send("GET", "export").content)) as archive:
+        assert [name for name in archive.getnames() if "/" in name] == ["workdir/app", "workdir/app/file", "workdir/moved"]
+
+
+def test_another_process_does_not_take_it_from_a_sandbox_that_is_awake(serve, cli, backend):
+    config = configured(STAMP, backend=backend)
+    box = serve(config=config)
+    stamp = box.sh("cat stamp")
+    assert cli("prepare", "--rebuild", config=config).returncode == 0
+    assert output(cli, config, "cat stamp") and box.sh("cat stamp") == stamp
+    output(cli, mcp_config(sandbox={"backend": backend}), "true")
+    assert box.sh("cat stamp") == stamp
+
+
+def test_a_link_at_a_freed_path_is_no_conflict_for_an_undo(http):
+    chat = Api(http(config=configured(STAMP)))["chat"]
+    box = chat.mcp.connect()
+    box.sh("rm stamp; echo precious > stamp")
+    removal = change(box, "rm stamp")
+    chat("POST", "close")
+    assert box.sh("cat stamp") != "precious\n"
+    assert act(box, "undo", removal)["conflicts"] == [] and box.sh("cat stamp") == "precious\n"
+
+
+def test_what_was_built_with_a_network_serves_without_one_but_not_without_its_key(cli):
+    assert cli("prepare", "--network", "open", config=configured(STAMP)).returncode == 0
+    stamp = output(cli, configured(STAMP), "cat stamp", "--network", "open")
+    assert output(cli, configured(STAMP), "cat stamp") == stamp
+    with_key = configured(STAMP) + '\n[credentials.KEY]\nvalue = "${KEY}"\nhosts = ["localhost:1"]\n'
+    result = cli("exec", "--", "cat", "stamp", config=with_key, env={"KEY": "a-key-0123456789"})
+    assert result.returncode == 0 and result.stdout != stamp
 
 
 def test_only_the_recently_used_are_kept(cli, machine):

@@ -88,9 +88,10 @@ pub async fn answer(
         TreeRequest::LinkPrepared(LinkPrepared { environment, workdir, except }) => {
             let home = resolve("~");
             let linking = move |_: &_| {
-                let shared = |name| environment.as_ref().map(|folder| Path::new(folder).join(name));
-                let in_workdir = prepared::link(shared("workdir").as_deref(), workdir.as_ref(), &except);
-                Ok(in_workdir.and(prepared::link(shared("home").as_deref(), &home, &[]))?)
+                let environment = environment.as_deref().map(Path::new);
+                let in_workdir =
+                    prepared::Area { environment, name: "workdir", except: &except }.link(workdir.as_ref());
+                Ok(in_workdir.and(prepared::Area { environment, name: "home", except: &[] }.link(&home))?)
             };
             reply(channel, blocking::run(linking)).await
         }

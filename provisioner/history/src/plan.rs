@@ -58,9 +58,11 @@ pub fn plan(now: &Entries, wishes: Vec<Change>, names: &Names) -> Plan {
         let omission = |entry: Option<&Entry>| entry?.omission();
         let lacking = omission(new.as_ref()).or(omission(present).filter(|why| *why != Omission::Special));
         let has_parent = parent_of(&path).is_none_or(|parent| after.get(parent).is_some_and(Entry::is_folder));
+        // A wake puts one at a path that a call has freed.
+        let is_filler = old.is_none() && present.is_some_and(|entry| entry.is_prepared_link(&path));
         if are_alike(present, new.as_ref()) {
             continue;
-        } else if !are_alike(present, old.as_ref()) || (new.is_some() && !has_parent) {
+        } else if !(are_alike(present, old.as_ref()) || is_filler) || (new.is_some() && !has_parent) {
             plan.conflicts.push(path);
             continue;
         } else if let Some(why) = lacking.filter(|why| !is_chmod || *why != Omission::Unreadable) {

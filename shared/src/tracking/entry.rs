@@ -1,12 +1,16 @@
 //! What is known of one file, folder or link. These types are part of the history's stored format.
 
+use std::ffi::OsStr;
 use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bstr::BString;
 use rustix::fs::{FileType, Stat};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
+
+use crate::prepared;
 
 /// A SHA-256.
 pub type Digest = [u8; 32];
@@ -76,6 +80,12 @@ impl Entry {
 
     pub fn kind(&self) -> FileType {
         FileType::from_raw_mode(self.mode as _)
+    }
+
+    /// Whether it is napbox's own link to a [prepared environment](crate::prepared), given that it lies at `path`.
+    pub fn is_prepared_link(&self, path: &[u8]) -> bool {
+        let Content::Link(target) = &self.content else { return false };
+        prepared::is_in_place(OsStr::from_bytes(path).as_ref(), OsStr::from_bytes(target).as_ref())
     }
 
     pub fn is_folder(&self) -> bool {

@@ -15,6 +15,8 @@ pub const HOME: &str = "/home/agent";
 pub const GATEWAY_DIR: &str = "/.napbox/bin";
 pub const GATEWAY: &str = "/.napbox/bin/napbox-gateway";
 pub const PREPARED_DIR: &str = "/.napbox/prepared";
+/// In that. It is the same for every build, so that links to it outlast one.
+pub const PREPARED_NAME: &str = "napbox-prepared-environment";
 pub const HOSTNAME: &str = "napbox";
 
 /// `preferred`, unless a host path that the sandbox sees lies in it or above it.
@@ -63,8 +65,8 @@ impl Layout {
 
     /// Adds the prepared environment of `spec`, if it has one.
     pub fn bind_prepared(&mut self, spec: &Spec) {
-        if let Some((folder, name)) = spec.prepared.as_ref().and_then(|folder| Some((folder, folder.file_name()?))) {
-            self.bind(folder, &Path::new(PREPARED_DIR).join(name), false);
+        if let Some(folder) = &spec.prepared {
+            self.bind(folder, &Path::new(PREPARED_DIR).join(PREPARED_NAME), false);
         }
     }
 

@@ -10,7 +10,6 @@ use anyhow::{Result, bail};
 use napbox_base::ErrorKind;
 use napbox_history::{Manifest, Objects, WORKDIR};
 use napbox_shared::MAX_LINKS;
-use napbox_shared::prepared;
 use napbox_shared::tracking::{BString, ByteSlice, Content, Entry, ancestors_of, is_within, parent_of};
 
 use super::Files;
@@ -79,8 +78,7 @@ impl StoredFiles<'_> {
         let top = within(WORKDIR, &located.path);
         let never_new = NEVER_NEW.map(|name| within(WORKDIR, name.as_ref()));
         let is_noise = |path: &[u8], entry: &Entry| {
-            located.is_top() && never_new.iter().any(|folder| is_within(path, folder))
-                || matches!(&entry.content, Content::Link(target) if prepared::is_link_target(OsStr::from_bytes(target).as_ref()))
+            located.is_top() && never_new.iter().any(|folder| is_within(path, folder)) || entry.is_prepared_link(path)
         };
         for (path, entry) in self.manifest.within(self.objects, &top)? {
             let is_wanted = match query.since {

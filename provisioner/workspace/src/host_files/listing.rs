@@ -101,7 +101,9 @@ impl Scan<'_> {
         match found.is_dir() {
             true if depth == MAX_DEPTH => Err(io::Error::other("it is nested too deeply")),
             true => self.folder(&open_folder(folder, &name)?, &located, depth + 1),
-            false if found.is_symlink() && prepared::is_link_target(&folder.read_link_contents(&name)?) => Ok(()),
+            false if found.is_symlink() && prepared::is_in_place(&located.path, &folder.read_link_contents(&name)?) => {
+                Ok(())
+            }
             false if changed(&found) >= since => self.offer(&located, || Ok(found)),
             false => Ok(()),
         }

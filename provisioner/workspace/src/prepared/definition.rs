@@ -38,7 +38,10 @@ impl Definition {
         let commands: Vec<_> = setup.extra_pip.iter().chain(&setup.prepare).map(String::as_str).collect();
         let skills = NamedSkills::find(sources, &commands, is_untouched);
         let mounts = options.mounts.iter().map(|mount| (&mount.name, mount.source.to_string_lossy()));
+        // What a key has fetched is only for those who have that key. The rest of the network may close after a build.
+        let keys = options.credentials.iter().map(|it| (&it.placeholder.name, it.hosts.entries()));
         let parts = json!([
+            Vec::from_iter(keys),
             (&setup.extra_pip, &setup.prepare, skills.fingerprints()?),
             (backend.kind().name(), system(backend, &options), &options.env),
             (Vec::from_iter(options.read_only.iter().map(|path| path.to_string_lossy())), Vec::from_iter(mounts)),

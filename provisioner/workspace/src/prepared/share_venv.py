@@ -6,10 +6,13 @@ import sys
 import sysconfig
 from pathlib import Path
 
-# The shell runs the second line, to which Python sees only a string.
+# The shell runs what to Python is only a string. A script that is linked elsewhere takes the active venv.
 START_BESIDE_SCRIPT = b"""#!/bin/sh
-'''exec' "${0%/*}/python" "$0" "$@"
-' '''
+''':'
+scripts=${0%/*}
+[ -e "$scripts/../pyvenv.cfg" ] || scripts=$VIRTUAL_ENV/bin
+exec "$scripts/python" "$0" "$@"
+'''
 """
 ACTIVATE = """# This environment is active from the start. In bash this returns to it from another.
 if [ -n "${BASH_SOURCE:-}" ]; then

@@ -39,20 +39,25 @@ pub struct Draft {
     _turn: Lock,
 }
 
+impl Environment {
+    /// The one to which `link` leads.
+    pub fn open(link: &Path) -> Option<Arc<Self>> {
+        let folder = link.canonicalize().ok()?;
+        let in_use = File::open(&folder).ok().filter(|folder| folder.lock_shared().is_ok())?;
+        // A sweep may have come first.
+        link.canonicalize().ok().filter(|now| *now == folder)?;
+        in_use.set_modified(SystemTime::now()).ok();
+        Some(Arc::new(Self { folder, _in_use: in_use }))
+    }
+}
+
 impl Storage {
     pub fn new(state_dir: &Path) -> Self {
         Self(resolve(state_dir).real.join(FOLDER))
     }
 
     pub fn find(&self, key: &str) -> Option<Arc<Environment>> {
-        let link = self.0.join(key);
-        let name = link.read_link().ok()?;
-        let folder = self.0.join(&name);
-        let in_use = File::open(&folder).ok().filter(|folder| folder.lock_shared().is_ok())?;
-        // A sweep removes the link first.
-        link.read_link().ok().filter(|now| *now == name)?;
-        in_use.set_modified(SystemTime::now()).ok();
-        Some(Arc::new(Environment { folder, _in_use: in_use }))
+        Environment::open(&self.0.join(key))
     }
 
     pub async fn take_turn(&self) -> Result<Lock> {
@@ -96,9 +101,12 @@ impl Storage {
 impl Draft {
     pub fn publish(self, key: &str) -> Result<Arc<Environment>> {
         let (link, new) = (self.storage.0.join(key), self.folder.join("link"));
+        let name = self.folder.file_name().unwrap_or_default();
         let publish = || {
+            // A copy in a remote sandbox is known by this.
+            File::create(self.folder.join(name))?;
             atomic::sync_tree(&self.folder)?;
-            symlink(self.folder.file_name().unwrap_or_default(), &new)?;
+            symlink(name, &new)?;
             atomic::rename(&new, &link)
         };
         publish().with_context(|| format!("cannot write {}", self.folder.display()))?;

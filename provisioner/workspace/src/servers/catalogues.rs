@@ -12,7 +12,7 @@ use napbox_shared::{ServerName, sha256_hex};
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::sharing::{Sharing, surroundings};
+use super::sharing::{Sharing, is_personal, surroundings};
 use super::turns::Role;
 use super::{Common, Servers};
 use crate::lifecycle::Purpose;
@@ -80,9 +80,9 @@ impl StoredCatalogues {
         let (server, sharing, store) = (self.server()?, self.sharing().await?, self.lifecycle.site.store());
         let json = serde_json::to_string(catalogue)?;
         // A catalogue fetched with a user's secret is private. Only its tools are shared, and only to avoid a wake.
-        let (label, offered) = match server.secret_names.is_empty() {
-            true => (capabilities.to_owned(), json.clone()),
-            false => (lent(capabilities), serde_json::to_string(&catalogue.tools_alone())?),
+        let (label, offered) = match is_personal(&self.lifecycle.site.config(), server) {
+            false => (capabilities.to_owned(), json.clone()),
+            true => (lent(capabilities), serde_json::to_string(&catalogue.tools_alone())?),
         };
         if sharing.gives_to_all {
             store.save_catalogue(true, self.key_of(server, &label), offered).await?;
@@ -100,9 +100,9 @@ impl StoredCatalogues {
         // Another client's catalogue may be inexact, but using it avoids a wake or a deferred server's start.
         if server.discovery == Discovery::Deferred || (server.location == Location::Sandbox && !is_awake) {
             wanted.push(ANY_CLIENT.into());
-            wanted.extend(
-                [lent(&capabilities), lent(ANY_CLIENT)].into_iter().filter(|_| !server.secret_names.is_empty()),
-            );
+            if is_personal(&self.lifecycle.site.config(), server) {
+                wanted.extend([lent(&capabilities), lent(ANY_CLIENT)]);
+            }
         }
         for label in &wanted {
             if let Some(json) = store.catalogue(self.key_of(server, label)).await? {

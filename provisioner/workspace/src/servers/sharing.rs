@@ -29,7 +29,8 @@ impl Sharing {
     pub async fn of(site: &Site, server: &ServerConfig, differs_from_config: bool, current: &ServerSet) -> Self {
         let is_on_host = server.location == Location::Host;
         let lends_tools = !is_on_host && server.definition.launch().is_some();
-        let Some(server) = current.operators(&server.definition).filter(|it| it.secret_names.is_empty() || lends_tools)
+        let config = site.config();
+        let Some(server) = current.operators(&server.definition).filter(|it| !is_personal(&config, it) || lends_tools)
         else {
             return Self::default();
         };
@@ -39,7 +40,7 @@ impl Sharing {
             false => (current.additions.clone(), site.store().touched_by().await.unwrap_or(Some(String::new()))),
         };
         let alike = additions.as_ref().filter(|_| server.definition.secrets.is_empty()).map(|additions| {
-            json!([additions, likeness::of_server(server), surroundings(&site.config(), server)]).to_string()
+            json!([additions, likeness::of_server(server), surroundings(&config, server)]).to_string()
         });
         Self {
             gives_to_all: !differs_from_config && touched_by.is_none(),
@@ -56,6 +57,13 @@ impl Sharing {
     pub fn digest_for(&self, capabilities: &str) -> Option<String> {
         self.alike.as_ref().map(|alike| sha256_hex(format!("{alike}{capabilities}")))
     }
+}
+
+/// Whether it can use a workspace's own secret: one that its entry names or, in the sandbox, a credential.
+pub fn is_personal(config: &Config, server: &ServerConfig) -> bool {
+    !server.secret_names.is_empty()
+        || server.location == Location::Sandbox
+            && config.sandbox.credentials.iter().any(|it| it.placeholder.secret.value(&Default::default()).is_err())
 }
 
 /// What of the configuration decides the files and variables that a server sees.
