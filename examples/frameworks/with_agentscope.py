@@ -1,11 +1,12 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["agentscope==2.0.11", "napbox-agentscope"]
+# dependencies = ["agentscope==2.0.11", "napbox", "napbox-agentscope"]
 #
 # [tool.uv.sources]
+# napbox = { path = "../.." }
 # napbox-agentscope = { path = "../../integrations/agentscope", editable = true }
 # ///
-"""napbox under AgentScope. With `napbox` on the PATH: uv run examples/frameworks/with_agentscope.py
+"""napbox under AgentScope: uv run examples/frameworks/with_agentscope.py
 
 The model is scripted, so that this runs without a key. A real one takes the place of `ScriptedModel`.
 """

@@ -127,7 +127,11 @@ class Skills:
             if folder.startswith(f"{self._tag}-"):
                 held += await self._find_in(folder, holder, is_delivered=folder in delivered)
             elif not TAG.match(folder) and (is_own or not holder.hidden and _key(folder) not in taken + record.removed):
-                content = await self._box.skill_file(folder, MANIFEST)
+                try:
+                    content = await self._box.skill_file(folder, MANIFEST)
+                except (Invalid, NotFound):
+                    # A command has just removed it.
+                    continue
                 manifest = Manifest(holder.name, holder.description, Manifest.parse(content).body)
                 plain.append(Found(_skill(manifest, holder.path), content, holder, is_shared=not is_own))
         if self._agent in delivered - known.keys():

@@ -47,7 +47,7 @@ class NapboxEdit(Edit):
         super().__init__(backend=backend)
         self._files = backend
 
-    async def call(  # type: ignore[override]
+    async def call(
         self,
         file_path: str,
         old_string: str,
@@ -77,7 +77,7 @@ class NapboxGlob(Glob):
         super().__init__(backend=backend)
         self._files = backend
 
-    async def call(  # type: ignore[override]
+    async def call(
         self, pattern: str, path: str | None = None, head_limit: int | None = None, offset: int = 0
     ) -> ToolChunk:
         files, top = self._files, path or self._files.workdir
