@@ -58,6 +58,31 @@ def test_a_mode_that_stops_a_command_stops_a_transfer(chat, where):
     assert chat.download(f"{top}/fixed") == b"kept\n" and chat.sh(f"ls -A {top}/shut") == ""
 
 
+@pytest.mark.parametrize("where", ["workdir", "temporary"])
+def test_a_failure_has_the_errno_that_a_local_file_would_give(chat, where):
+    top = temporary(chat) if where == "temporary" else chat.sh("pwd").strip()
+    chat.sh(f"cd {top}; touch fixed secret; mkdir folder; chmod 444 fixed; chmod 0 secret")
+    for method, name, errno in [
+        ("GET", "absent", "ENOENT"),
+        ("GET", "secret", "EACCES"),
+        ("PUT", "fixed", "EACCES"),
+        ("PUT", "folder", "EISDIR"),
+        ("PUT", "fixed/a", "ENOTDIR"),
+        ("PUT", "fixed/a/b", "ENOTDIR"),
+    ]:
+        assert chat.send(method, f"files/{top}/{name}").json()["error"]["errno"] == errno, (method, name)
+
+
+def test_on_local_a_deletion_outside_the_workdir_stops_where_rm_does(http):
+    require_backend("local")
+    chat = Api(http("--backend", "local"))["chat"]
+    top = f"{temporary(chat)}/tree"
+    chat.sh(f"mkdir -p {top}/shut; touch {top}/shut/a; chmod 555 {top}/shut; ! rm -rf {top}")
+    assert chat.send("DELETE", f"files/{top}").json()["error"]["errno"] == "EACCES"
+    chat.sh(f"chmod -R u+w {top}")
+    assert chat("DELETE", f"files/{top}")["removed"]
+
+
 def test_nothing_of_the_host_is_reached_that_the_sandbox_lacks(chat, machine):
     (private := machine.root / "private").mkdir()
     (private / "key").write_text("hunter2")

@@ -22,7 +22,8 @@ def test_each_failure_has_a_code_and_a_message(http):
         ("unsupported_media_type", chat.send("PUT", "files/a", content=b"a", headers={"Content-Encoding": "gzip"})),
         ("unavailable", cannot_wake.send("POST", "exec", json={"command": "true"})),
     ]:
-        assert response.json()["error"].keys() == {"code", "message"} and response.json()["error"]["code"] == code
+        error = response.json()["error"]
+        assert error.keys() == {"code", "message", *["errno"] * (code == "conflict")} and error["code"] == code
 
 
 def test_an_mcp_client_still_gets_a_json_rpc_error(http):

@@ -163,6 +163,17 @@ def test_it_is_a_call_like_any_other(http, machine):
     assert "tee copy" in log.read_text() and "hunter2" not in log.read_text()
 
 
+def test_the_result_names_what_was_undone_and_the_model_is_still_told(http, machine, backend):
+    (app := machine.root / "app").mkdir()
+    chat = Api(http("--backend", backend, "--project", app))["chat"]
+    for _ in range(2):
+        assert run(chat, "echo {} > .mcp.json; touch plain")["held"] == [f"{app}/.mcp.json"]
+        assert "held" not in run(chat, "true") and not (app / ".mcp.json").exists()
+    assert chat("GET")["project"] == str(app)
+    told = chat.ask("tools/call", name="bash", arguments={"command": "true"})["content"]
+    assert "".join(block["text"] for block in told).count(f"{app}/.mcp.json") == 1
+
+
 def test_bad_input_is_refused_with_its_cause(chat):
     for fields, status, named in [
         ({}, 400, "`argv`"),

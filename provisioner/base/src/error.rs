@@ -1,12 +1,13 @@
 //! The library's error: a message that names the object, the cause and the fix, and a kind to branch on.
 
-use std::fmt;
+use std::{fmt, io};
 
 /// Why an operation on a workspace failed.
 #[derive(Debug)]
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    io_kind: Option<io::ErrorKind>,
 }
 
 /// What a caller can do about an [`Error`].
@@ -34,13 +35,23 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
+
+    /// For an operation on a workspace's file, how the same would fail on a local one, if it would.
+    pub fn io_kind(&self) -> Option<io::ErrorKind> {
+        self.io_kind
+    }
+
+    #[doc(hidden)]
+    pub fn like(self, io_kind: impl Into<Option<io::ErrorKind>>) -> Self {
+        Self { io_kind: io_kind.into(), ..self }
+    }
 }
 
 impl ErrorKind {
     /// Creates an error of this kind. The kind survives being wrapped in `anyhow` context.
     #[doc(hidden)]
     pub fn error(self, message: impl fmt::Display) -> Error {
-        Error { kind: self, message: format!("{message:#}") }
+        Error { kind: self, message: format!("{message:#}"), io_kind: None }
     }
 }
 
@@ -54,7 +65,7 @@ impl std::error::Error for Error {}
 
 impl From<anyhow::Error> for Error {
     fn from(error: anyhow::Error) -> Self {
-        let kind = error.chain().find_map(|cause| cause.downcast_ref::<Self>()).map(Self::kind);
-        kind.unwrap_or(ErrorKind::Other).error(error)
+        let known = error.chain().find_map(|cause| cause.downcast_ref::<Self>());
+        known.map_or(ErrorKind::Other, Self::kind).error(&error).like(known.and_then(Self::io_kind))
     }
 }

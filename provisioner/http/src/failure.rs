@@ -1,5 +1,7 @@
 //! Why a request failed, as the REST API says it.
 
+use std::io;
+
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 use http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
@@ -26,6 +28,36 @@ struct Cause {
     code: Code,
     /// What failed, why, and what to do.
     message: String,
+    /// For a file, how the same would fail on a local one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    errno: Option<Errno>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+#[schemars(inline)]
+enum Errno {
+    Enoent,
+    Eacces,
+    Eisdir,
+    Enotdir,
+    Erofs,
+    Enospc,
+}
+
+impl Errno {
+    fn of(kind: io::ErrorKind) -> Option<Self> {
+        Some(match kind {
+            io::ErrorKind::NotFound => Self::Enoent,
+            io::ErrorKind::PermissionDenied => Self::Eacces,
+            io::ErrorKind::IsADirectory => Self::Eisdir,
+            // The latter is from making a folder where a file is.
+            io::ErrorKind::NotADirectory | io::ErrorKind::AlreadyExists => Self::Enotdir,
+            io::ErrorKind::ReadOnlyFilesystem => Self::Erofs,
+            io::ErrorKind::StorageFull => Self::Enospc,
+            _ => return None,
+        })
+    }
 }
 
 /// What a program can branch on.
@@ -66,7 +98,7 @@ impl Code {
 
 impl Failure {
     pub fn new(status: StatusCode, why: impl ToString) -> Self {
-        Self { error: Cause { code: Code::of(status), message: why.to_string() }, status, challenge: None }
+        Self { error: Cause { code: Code::of(status), message: why.to_string(), errno: None }, status, challenge: None }
     }
 
     pub fn invalid(why: impl ToString) -> Self {
@@ -113,7 +145,9 @@ impl From<Error> for Failure {
                 StatusCode::INTERNAL_SERVER_ERROR
             }
         };
-        Self::new(status, error)
+        let mut failure = Self::new(status, &error);
+        failure.error.errno = error.io_kind().and_then(Errno::of);
+        failure
     }
 }
 

@@ -43,6 +43,9 @@ pub struct Exit {
     /// Why it has no checkpoint although history is on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
+    /// The protected files whose changes were undone while it ran. Each waits as a request for the operator.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held: Vec<String>,
 }
 
 impl Command {

@@ -1,6 +1,7 @@
 //! Attaches a [`Protection`] to a workspace's sandbox, and tells the model which changes were undone and held.
 
-use std::path::Path;
+use std::collections::{BTreeSet, VecDeque};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,24 +19,44 @@ use parking_lot::Mutex;
 use crate::Site;
 
 const GIT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Of the held changes, which a command can make without end.
+const MAX_REMEMBERED: usize = 1000;
 
 /// Outlives the sandbox, because the final check runs after the sandbox's last result.
 pub struct ProtectedFiles {
     site: Arc<Site>,
     sandbox: Arc<Sandbox>,
     state: Mutex<State>,
+    /// Whoever finds the guard empty must find what another has just taken from it.
+    gathering: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
 struct State {
     protection: Option<Arc<Protection>>,
+    /// For the model's next result.
     untold: Vec<Held>,
+    /// For programs' commands, which overlap with each other and with the model's calls: the last of `held_count`.
+    recent: VecDeque<PathBuf>,
+    held_count: usize,
     alarm: Option<Alarm>,
+}
+
+impl State {
+    fn note(&mut self, held: Vec<Held>) {
+        for held in held {
+            self.held_count += 1;
+            self.recent.push_back(held.path.clone());
+            let is_new = !self.untold.iter().any(|other| other.request.is_some() && other.request == held.request);
+            self.untold.extend((is_new && self.untold.len() < MAX_REMEMBERED).then_some(held));
+        }
+        self.recent.drain(..self.recent.len().saturating_sub(MAX_REMEMBERED));
+    }
 }
 
 impl ProtectedFiles {
     pub fn new(site: Arc<Site>, sandbox: Arc<Sandbox>) -> Self {
-        Self { site, sandbox, state: Mutex::default() }
+        Self { site, sandbox, state: Mutex::default(), gathering: Default::default() }
     }
 
     /// Call this before `backend` starts a sandbox. Adds the folders that must be mounted read-only to `spec`.
@@ -63,7 +84,7 @@ impl ProtectedFiles {
             let protection = Protection::start(&own_spec, backend, this.site.id().as_str(), on_alarm)?;
             let earlier = this.state.lock().protection.replace(protection.clone());
             let untold = earlier.map(|earlier| earlier.guard.take_held()).unwrap_or_default();
-            this.state.lock().untold.extend(untold);
+            this.state.lock().note(untold);
             Ok(protection)
         })
         .await?;
@@ -132,21 +153,47 @@ impl ProtectedFiles {
         }
     }
 
+    /// Takes over what the guard has held, and gives the count of all so far.
+    pub async fn gather(&self) -> usize {
+        let _turn = self.gathering.lock().await;
+        if let Some(protection) = self.protection() {
+            let held = protection.take_held().await;
+            self.state.lock().note(held);
+        }
+        self.state.lock().held_count
+    }
+
+    /// Like [`check`](Self::check), and gives the paths that were held since [`gather`](Self::gather) gave `count`.
+    pub async fn check_since(&self, count: usize) -> Vec<String> {
+        self.check().await;
+        self.gather().await;
+        let paths: BTreeSet<_> = {
+            let state = self.state.lock();
+            state.recent.iter().rev().take(state.held_count - count).cloned().collect()
+        };
+        let mut named = Vec::new();
+        for path in paths {
+            named.push(self.path_in_sandbox(&path).await);
+        }
+        named
+    }
+
     /// Checks the protected files, as the end of each call must, and returns the pending notices for the model.
     pub async fn settle(&self) -> Vec<String> {
-        let Some(protection) = self.protection() else { return Vec::new() };
+        if self.protection().is_none() {
+            return Vec::new();
+        }
         let awake = self.sandbox.awake();
         let settled = match &awake {
             Some(awake) => awake.settle().await,
             None => Ok(()),
         };
         let failure = settled.err().map(|error| format!("Note: {error:#}. Tell the user."));
-        let taken = protection.take_held().await;
-        let (mut held, alarm) = {
+        self.gather().await;
+        let (held, alarm) = {
             let mut protected = self.state.lock();
             (std::mem::take(&mut protected.untold), protected.alarm.take())
         };
-        held.extend(taken);
         let more = held.len().saturating_sub(notice::MAX_NAMED);
         let mut told = Vec::new();
         for held in held.into_iter().take(notice::MAX_NAMED) {

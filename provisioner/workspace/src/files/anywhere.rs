@@ -107,7 +107,7 @@ impl Files {
                 return Ok(Reached::Inside(text));
             }
             if let Some(cause) = self.on_host(move |_, files| files.objection_elsewhere(&real, is_change)).await? {
-                bail!(ErrorKind::Invalid.error(cause));
+                bail!(ErrorKind::Invalid.error(cause).like(io::ErrorKind::PermissionDenied));
             }
             let outcome = work(awake, text).await;
             if is_change {
@@ -170,12 +170,19 @@ fn refuse_system_path(path: &Path) -> Result<()> {
 fn with_kind(error: anyhow::Error) -> anyhow::Error {
     let in_stream = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
     if error.is::<Failure>() || in_stream.is_some_and(|cause| cause.is::<Failure>()) {
-        ErrorKind::Conflict.error(format!("the sandbox refused: {error:#}")).into()
+        let message = format!("the sandbox refused: {error:#}");
+        ErrorKind::Conflict.error(&message).like(os_error_in(&message)).into()
     } else if error.chain().any(is_closed_link) {
         ErrorKind::Unavailable.error("the sandbox has just ended; try again").into()
     } else {
         error
     }
+}
+
+/// The gateway's failures are text, in which an I/O error has its number. Those up to 34 are alike on every Unix.
+fn os_error_in(message: &str) -> Option<io::ErrorKind> {
+    let (number, _) = message.rsplit_once("(os error ")?.1.split_once(')')?;
+    number.parse().ok().filter(|number| *number <= 34).map(|number| io::Error::from_raw_os_error(number).kind())
 }
 
 async fn store(awake: Arc<Awake>, path: String, mut content: File) -> Result<FileInfo> {
@@ -188,7 +195,7 @@ async fn store(awake: Arc<Awake>, path: String, mut content: File) -> Result<Fil
 async fn list(awake: Arc<Awake>, path: String, query: &FileQuery) -> Result<FileList> {
     let limit = query.checked_limit()?;
     if inspect(&awake, &path).await?.kind != FileKind::Folder {
-        bail!(ErrorKind::Invalid.error("it is not a folder"));
+        bail!(ErrorKind::Invalid.error("it is not a folder").like(io::ErrorKind::NotADirectory));
     }
     let prefix = format!("{}/", path.trim_end_matches('/'));
     let after = query.after.as_ref().map(|after| after.strip_prefix(&prefix).unwrap_or(after).to_owned());
@@ -200,7 +207,8 @@ async fn list(awake: Arc<Awake>, path: String, query: &FileQuery) -> Result<File
 
 async fn inspect(awake: &Awake, path: &str) -> Result<FileInfo> {
     let entry: Option<FileStat> = awake.ask(&Request::Tree(TreeRequest::Inspect(path.into()))).await?;
-    Ok(info_of(path.into(), entry.ok_or_else(|| ErrorKind::NotFound.error("there is no such file or folder"))?))
+    let missing = || ErrorKind::NotFound.error("there is no such file or folder").like(io::ErrorKind::NotFound);
+    Ok(info_of(path.into(), entry.ok_or_else(missing)?))
 }
 
 fn info_of(path: String, FileStat { mode, size, modified }: FileStat) -> FileInfo {

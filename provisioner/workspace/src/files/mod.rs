@@ -1,6 +1,7 @@
 //! Moves files into and out of a workspace. Wakes the sandbox only for files that the host has no copy of.
 
 mod anywhere;
+mod modes;
 mod offload;
 mod places;
 mod remote;
@@ -52,6 +53,9 @@ impl Files {
             && self.in_history(move |stored| stored.has_room_for(&path).map(Some)).await? != Some(true)
         {
             self.lay_out().await?;
+        }
+        if self.is_only_in_sandbox(&named).await {
+            self.apply_remote_modes(&named, &staged).await?;
         }
         self.change(move |site, files| {
             let located = files.destination(&named)?;

@@ -1,8 +1,9 @@
 //! Downloads, lists and deletes files that exist only in a remote sandbox. Each of these wakes the sandbox.
 
+use std::io;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use napbox_base::{ErrorKind, OWN_FOLDER, SKILLS_FOLDER};
 use napbox_sandbox::Fetched;
 use napbox_shared::protocol::Request;
@@ -10,6 +11,7 @@ use napbox_shared::protocol::trees::{FileStat, List, Listing, TreeRequest};
 use napbox_shared::tree::Limits;
 
 use super::Files;
+use crate::host_files::{READ, failure, not_a_folder};
 use crate::mirror::{Direction, unstage};
 use crate::{Download, FileContent, FileInfo, FileKind, FileList, FileQuery, Mirror, WakePolicy, WorkspacePath};
 
@@ -39,11 +41,15 @@ impl Files {
 
     pub(super) async fn download_remote(&self, wake: WakePolicy, located: &WorkspacePath) -> Result<Download> {
         let mirror = self.wake_for_files(wake).await?;
-        let info = inspect(&mirror, located).await?;
+        let found = inspect(&mirror, located).await?;
+        let (mode, info) = (found.mode, info_of(&mirror, located.name(), found));
         let irregular =
             || ErrorKind::Invalid.error(format!("cannot read {:?}: it is not a regular file", located.name()));
         match info.kind {
             FileKind::Folder => return Ok(Download::Folder),
+            FileKind::File if mode & READ == 0 => {
+                return Err(failure("read", located)(io::ErrorKind::PermissionDenied.into()));
+            }
             FileKind::File => {}
             _ => bail!(irregular()),
         }
@@ -61,9 +67,9 @@ impl Files {
     ) -> Result<FileList> {
         let limit = query.checked_limit()?;
         let mirror = self.wake_for_files(wake).await?;
-        let folder = inspect(&mirror, located).await?;
+        let folder = info_of(&mirror, located.name(), inspect(&mirror, located).await?);
         if folder.kind != FileKind::Folder {
-            bail!(ErrorKind::Invalid.error(format!("cannot list {:?}: it is not a folder", located.name())));
+            bail!(not_a_folder(&located.name()));
         }
         let prefix = if located.is_top() { String::new() } else { format!("{}/", located.name()) };
         // Deliveries and offloads are not changes by the agent.
@@ -89,12 +95,10 @@ impl Files {
     }
 }
 
-async fn inspect(mirror: &Mirror, located: &WorkspacePath) -> Result<FileInfo> {
+async fn inspect(mirror: &Mirror, located: &WorkspacePath) -> Result<FileStat> {
     let entry: Option<FileStat> =
         mirror.awake.ask(&Request::Tree(TreeRequest::Inspect(mirror.in_sandbox(&located.name())))).await?;
-    let missing = || ErrorKind::NotFound.error("there is no such file or folder");
-    let entry = entry.ok_or_else(missing).with_context(|| format!("cannot read {:?}", located.name()))?;
-    Ok(info_of(mirror, located.name(), entry))
+    entry.ok_or_else(|| failure("read", located)(io::ErrorKind::NotFound.into()))
 }
 
 fn info_of(mirror: &Mirror, path: String, FileStat { mode, size, modified }: FileStat) -> FileInfo {

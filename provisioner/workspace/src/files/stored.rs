@@ -3,19 +3,21 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::File;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use napbox_base::{ErrorKind, OWN_FOLDER};
+use napbox_base::OWN_FOLDER;
 use napbox_history::{Manifest, Objects, WORKDIR};
 use napbox_shared::MAX_LINKS;
 use napbox_shared::tracking::{BString, ByteSlice, Content, Entry, ancestors_of, is_within, parent_of};
 
 use super::Files;
+use super::modes::Modes;
 use crate::checkpoints::stored::{is_mirrored, mirrored};
 use crate::coverage::within;
-use crate::host_files::Area;
+use crate::host_files::{Area, READ, failure, not_a_folder};
 use crate::{FileInfo, FileKind, FileList, FileQuery, HostFiles, WorkspacePath};
 
 /// Everything here blocks.
@@ -55,6 +57,9 @@ impl StoredFiles<'_> {
             (Ok(opened), _) => Ok(Some(opened)),
             (Err(error), None) => Err(error),
             (_, Some(entry)) if entry.is_folder() => Ok(Some(None)),
+            (_, Some(entry)) if entry.mode & READ == 0 => {
+                Err(failure("read", &located)(io::ErrorKind::PermissionDenied.into()))
+            }
             (_, Some(entry)) => {
                 let file = entry.digest().map(|digest| self.objects.open(digest)).transpose()?;
                 let file = file.filter(|file| file.metadata().is_ok_and(|found| found.len() == entry.size));
@@ -69,7 +74,7 @@ impl StoredFiles<'_> {
         let on_host = self.files.list(&located, query);
         let Some(folder) = folder else { return on_host.map(Some) };
         if !folder.is_folder() && on_host.is_err() {
-            bail!(ErrorKind::Invalid.error(format!("cannot list {:?}: it is not a folder", located.name())));
+            bail!(not_a_folder(&located.name()));
         }
         let mut list =
             on_host.unwrap_or_else(|_| FileList::page(Vec::new(), limit, false, std::time::SystemTime::now()));
@@ -108,6 +113,13 @@ impl StoredFiles<'_> {
             }
         }
         Ok(!self.manifest.get(self.objects, &path)?.is_some_and(|entry| entry.is_folder()))
+    }
+
+    pub fn modes_at(&self, located: &WorkspacePath) -> Result<Modes> {
+        let mode_of =
+            |path| anyhow::Ok(self.manifest.get(self.objects, &within(WORKDIR, path))?.map(|entry| entry.mode));
+        let folder = located.path.ancestors().skip(1).find_map(|folder| mode_of(folder).transpose()).transpose()?;
+        Ok(Modes { old: mode_of(&located.path)?, folder })
     }
 
     /// Follows the stored links. The entry is `None` where only the host could have the path.

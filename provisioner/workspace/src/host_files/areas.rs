@@ -150,5 +150,6 @@ impl HostFiles {
 }
 
 fn refuse(verb: &str, located: &WorkspacePath, cause: &str) -> Result<()> {
-    bail!(ErrorKind::Invalid.error(format!("cannot {verb} {:?}: {cause}", located.name())))
+    let refusal = ErrorKind::Invalid.error(format!("cannot {verb} {:?}: {cause}", located.name()));
+    bail!(refusal.like(io::ErrorKind::PermissionDenied))
 }

@@ -6,12 +6,12 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, bail};
 use cap_std::fs::{Dir, DirEntry, Metadata, MetadataExt};
-use napbox_base::{ErrorKind, OWN_FOLDER, SKILLS_FOLDER};
+use napbox_base::{OWN_FOLDER, SKILLS_FOLDER};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::layout::{Area, WorkspacePath};
 use super::walk::open_folder;
-use super::{HostFiles, Offloads, failure, unless_missing};
+use super::{HostFiles, Offloads, failure, not_a_folder, unless_missing};
 use crate::host_files::{FileInfo, FileList, FileQuery};
 
 const MAX_SEEN_ENTRIES: usize = 1_000_000;
@@ -44,7 +44,7 @@ impl HostFiles {
         } else {
             let (parent, name) = self.open_parent(&located, false)?;
             if !parent.symlink_metadata(name).map_err(failure("list", &located))?.is_dir() {
-                bail!(ErrorKind::Invalid.error(format!("cannot list {:?}: it is not a folder", located.name())));
+                bail!(not_a_folder(&located.name()));
             }
             let listed = open_folder(&parent, name).and_then(|folder| scan.folder(&folder, &located, 0));
             listed.map_err(failure("list", &located))?;

@@ -30,6 +30,7 @@ pub use install::lock_out_changes;
 pub use layout::{Area, DATA_FOLDER, Layout, SESSIONS_FOLDER, WorkspacePath};
 pub use offloads::Offloads;
 pub use types::{Download, FileContent, FileInfo, FileKind, FileList, FileQuery};
+pub use walk::{READ, WRITE};
 
 pub struct HostFiles {
     pub layout: Layout,
@@ -149,7 +150,7 @@ fn unless_missing<T>(outcome: Result<T>) -> Result<Option<T>> {
 }
 
 /// Converts an I/O error into a "cannot `verb`" message with an [`ErrorKind`].
-fn failure(verb: &str, located: &WorkspacePath) -> impl Fn(io::Error) -> anyhow::Error {
+pub fn failure(verb: &str, located: &WorkspacePath) -> impl Fn(io::Error) -> anyhow::Error {
     use io::ErrorKind::*;
     move |error| {
         let (kind, cause) = match error.kind() {
@@ -163,6 +164,10 @@ fn failure(verb: &str, located: &WorkspacePath) -> impl Fn(io::Error) -> anyhow:
             InvalidInput | InvalidFilename | ReadOnlyFilesystem => (ErrorKind::Invalid, error.to_string()),
             _ => (ErrorKind::Other, error.to_string()),
         };
-        kind.error(format!("cannot {verb} {:?}: {cause}", located.name())).into()
+        kind.error(format!("cannot {verb} {:?}: {cause}", located.name())).like(error.kind()).into()
     }
+}
+
+pub fn not_a_folder(name: &str) -> napbox_base::Error {
+    ErrorKind::Invalid.error(format!("cannot list {name:?}: it is not a folder")).like(io::ErrorKind::NotADirectory)
 }

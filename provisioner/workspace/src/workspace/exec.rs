@@ -14,7 +14,7 @@ use tokio::sync::{Notify, mpsc};
 use super::Workspace;
 use crate::lifecycle::{Purpose, outcome_unknown};
 use crate::remote::is_closed_link;
-use crate::{Command, Exit, FileChanges, Reader};
+use crate::{Command, Exit, FileChanges};
 
 /// Its name in the timeline, the history and the audit log.
 const NAME: &str = "exec";
@@ -94,11 +94,12 @@ impl Workspace {
         let record = self.record_changes(NAME, &command.line()).await;
         record.begin(&progress).await;
         let env = self.store().settings().await?.env.clone();
+        let held_before = self.lifecycle.protected.gather().await;
         let mut channel = sandbox.open(&Request::Exec(command.into_request(env))).await?;
         channel.receive::<Reply<()>>().await?.map_err(|refusal| ErrorKind::Invalid.error(refusal))?;
         events.send(ExecEvent::Started).await.ok();
         let mut exit = relay(channel, stdin, events).await?;
-        self.lifecycle.take_notices(Reader::Background).await;
+        exit.held = self.lifecycle.protected.check_since(held_before).await;
         match record.finish(&progress).await {
             FileChanges::Recorded(recorded) => exit.checkpoint = Some(recorded.number.to_string()),
             FileChanges::Unknown(cause) => exit.warning = cause,
@@ -135,7 +136,7 @@ async fn relay(channel: Channel, stdin: impl AsyncRead, events: &mpsc::Sender<Ex
                 }
                 FromProgram::TimedOut => timed_out = true,
                 FromProgram::Exited(exit_code) => {
-                    return Ok(Exit { exit_code, timed_out, checkpoint: None, warning: None });
+                    return Ok(Exit { exit_code, timed_out, checkpoint: None, warning: None, held: Vec::new() });
                 }
             }
         }

@@ -23,6 +23,9 @@ pub struct WorkspaceStatus {
     pub sandbox_id: Option<String>,
     /// The workdir as commands see it, if that is known.
     pub workdir: Option<String>,
+    /// The project, if there is one. Commands start there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
     /// The starts that this process made for it.
     pub wakes: u64,
     /// What asked for the last of them.
@@ -66,6 +69,7 @@ impl Workspace {
             backend: backend.map(Into::into),
             sandbox_id: sandbox.sandbox_id,
             workdir: self.site.workdir().await,
+            project: self.site.config().sandbox.project.as_ref().map(|project| project.display().to_string()),
             wakes: sandbox.wakes,
             last_wake_reason: sandbox.last_wake_reason,
             materialized_skills: self.lifecycle.deliveries.delivered().await,
