@@ -4,7 +4,7 @@ import base64
 import codecs
 import math
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ._http import Exchange
@@ -21,6 +21,13 @@ class Exit:
     timed_out: bool
     checkpoint: str | None
     warning: str | None = None
+    held: list[str] = field(default_factory=list)
+
+    @property
+    def notice(self) -> str:
+        """What a model should read after the output, or nothing."""
+        paths = ", ".join(self.held)
+        return paths and f"\nnapbox undid the changes to these protected files, until the user approves them: {paths}\n"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -59,7 +59,8 @@ class Exchange:
             async for piece in self._next(int(self.headers["content-length"])):
                 yield piece
         else:
-            yield bytes(self._unread)
+            if self._unread:
+                yield bytes(self._unread)
             while piece := await self._receive():
                 yield piece
 

@@ -4,6 +4,7 @@ import json
 import secrets
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -24,9 +25,12 @@ def given(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+@dataclass(repr=False)
 class Server:
-    def __init__(self, io: Io, url: str | None, token: str | None, own: OwnNapbox | None) -> None:
-        self.io, self._url, self.token, self.own = io, url, token, own
+    io: Io
+    given_url: str | None
+    token: str | None
+    own: OwnNapbox | None
 
     @classmethod
     def choose(
@@ -53,7 +57,7 @@ class Server:
 
     @property
     def url(self) -> str:
-        if url := self.own.url if self.own else self._url:
+        if url := self.own.url if self.own else self.given_url:
             return url
         raise Unreachable("this client's napbox has no address yet; `start` it, or use the client in a `with`")
 

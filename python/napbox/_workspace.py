@@ -1,11 +1,13 @@
 """One workspace's operations."""
 
-import io
+import dataclasses
+import errno
 import os
 import tarfile
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 from datetime import datetime
+from io import BytesIO
 from pathlib import Path
 from types import EllipsisType
 from typing import Any, TypeAlias
@@ -13,6 +15,7 @@ from typing import Any, TypeAlias
 from . import _exec, _tools, results
 from ._exec import ExecResult, Exit, Output
 from ._http import Content
+from ._io import Io
 from ._parse import parse
 from ._server import Server, given, segment
 from ._tools import ToolResult
@@ -109,7 +112,7 @@ class AsyncWorkspace:
     async def download_stream(self, path: str) -> AsyncIterator[AsyncIterator[bytes]]:
         async with self._server.open("GET", f"{self._path}/files/{segment(path)}", query={"limit": 1}) as exchange:
             if "content-disposition" not in exchange.headers:
-                raise Invalid(f"cannot download {path}: it is a folder; list it instead")
+                raise Invalid(f"cannot download {path}: it is a folder; list it instead", errno=errno.EISDIR)
             async with aclosing(exchange.pieces()) as pieces:
                 yield pieces
 
@@ -121,7 +124,7 @@ class AsyncWorkspace:
         while not pages or query["cursor"]:
             async with self._server.open("GET", route, query=query) as exchange:
                 if "content-disposition" in exchange.headers:
-                    raise Invalid(f"cannot list {path}: it is a file; download it instead")
+                    raise Invalid(f"cannot list {path}: it is a file; download it instead", errno=errno.ENOTDIR)
                 pages.append(await exchange.json())
             query["cursor"] = pages[-1]["next_cursor"]
         entries = [entry for page in pages for entry in page["entries"]]
@@ -242,6 +245,9 @@ class AsyncWorkspace:
         """A URL that needs no token, to a file or to a port of the sandbox."""
         return str((await self._ask("POST", "/links", given(file=file, port=port, expires_in=expires_in)))["url"])
 
+    def _over(self, io: Io) -> "AsyncWorkspace":
+        return AsyncWorkspace(dataclasses.replace(self._server, io=io), self.id)
+
     async def _ask(self, method: str, route: str, body: Any = None, *, content: Content = b"") -> Any:
         return await self._server.ask(method, self._path + route, body, content=content)
 
@@ -252,7 +258,7 @@ class AsyncWorkspace:
 def _archive(path: Path) -> bytes:
     if not path.is_dir():
         return path.read_bytes()
-    packed, path = io.BytesIO(), path.resolve()
+    packed, path = BytesIO(), path.resolve()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         archive.add(path, path.name)
     return packed.getvalue()

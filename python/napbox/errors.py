@@ -1,17 +1,23 @@
 """How a call fails: a class for each code that an app is likely to handle."""
 
+import errno
 from typing import Any
 
 
 class NapboxError(Exception):
-    """`code` is the REST API's. `status` is that of the HTTP response, if there was one."""
+    """`code` is the REST API's, and `status` that of the HTTP response, if there was one.
+
+    For a file, `errno` says how the same would fail on a local one, as in `errno.EACCES`.
+    """
 
     code = "internal"
 
-    def __init__(self, message: str, code: str | None = None, status: int | None = None) -> None:
+    def __init__(
+        self, message: str, code: str | None = None, status: int | None = None, errno: int | None = None
+    ) -> None:
         super().__init__(message)
         self.code = code or self.code
-        self.status = status
+        self.status, self.errno = status, errno
 
 
 class Invalid(NapboxError, ValueError):
@@ -80,4 +86,4 @@ def _from_answer(error: Any, status: int | None = None) -> NapboxError:
     code = error["code"]
     if isinstance(code, int):
         code = _CODES.get(status or 0) or ("invalid" if code in _INVALID_RPC else "internal")
-    return _CLASSES.get(code, NapboxError)(error["message"], code, status)
+    return _CLASSES.get(code, NapboxError)(error["message"], code, status, getattr(errno, error.get("errno", ""), None))

@@ -41,6 +41,7 @@ class WorkspaceStatus:
     servers: list[ServerReport]
     enforced: dict[str, bool]
     not_enforced: list[str]
+    project: str | None = None
     waiting: str | None = None
     pending: str | None = None
     history: str | None = None

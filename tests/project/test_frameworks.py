@@ -34,7 +34,9 @@ def run(machine):
 
 
 @pytest.mark.parametrize(
-    ("name", "environment"), [("agentscope", "agents"), ("openai_agents", "agents"), ("langchain", "langchain")]
+    ("name", "environment"),
+    [("agentscope", "agents"), ("openai_agents", "agents")]
+    + [(name, "langchain") for name in ("langchain", "deepagents", "pydantic_ai")],
 )
 def test_an_example_sleeps_until_its_command(run, name, environment):
     example = CHECKOUT / f"examples/frameworks/with_{name}.py"
