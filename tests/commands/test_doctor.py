@@ -27,7 +27,8 @@ def test_it_tries_each_backend_and_makes_no_workspace(cli, machine):
     others = {found["name"]: found["problem"] for found in findings["backends"] if not found["tried"]}
     assert "DOCKER_HOST" in others["docker"] and "KUBECONFIG" in others["kubernetes"] and "E2B_API_KEY" in others["e2b"]
     # Only the two caches that all workspaces share.
-    assert sorted(path.name for path in machine.state_dir.iterdir()) == ["etc", "gateways"]
+    assert sorted(path.name for path in machine.state_dir.iterdir()) == ["etc", "gateways", "spares"]
+    assert not any((machine.state_dir / "spares").iterdir())
     assert "local: works" in cli("doctor").stdout
 
 
@@ -59,8 +60,8 @@ def test_prune_sweeps_the_folder_of_one_that_was_interrupted_and_spares_one_that
     env = machine.environment({"PATH": f"{stalling.parent}:{os.environ['PATH']}"})
     with subprocess.Popen(machine.command("doctor"), env=env, stdout=subprocess.DEVNULL) as doctor:
         try:
-            folder = machine.state_dir / f"doctor-{doctor.pid}"
-            wait_until(folder.exists, "the trial to begin")
+            wait_until(lambda: any(machine.state_dir.glob("spares/*")), "the trial to begin")
+            (folder,) = machine.state_dir.glob("spares/*")
             assert cli("workspace", "prune").returncode == 0 and folder.exists()
         finally:
             doctor.send_signal(ending)

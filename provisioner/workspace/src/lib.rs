@@ -19,13 +19,16 @@ mod host;
 mod host_files;
 mod introduction;
 mod lifecycle;
+pub mod links;
 mod live_config;
 mod masking;
 pub mod mcp;
+mod meter;
 mod metrics;
 mod mirror;
 mod offload;
 mod pool;
+mod prepared;
 mod preview;
 mod protected;
 mod remote;
@@ -35,10 +38,12 @@ mod servers;
 mod settings;
 mod site;
 mod skills;
-pub mod spares;
+mod spares;
+mod steps;
 pub mod tokens;
 pub mod tool;
 pub mod tools;
+pub mod unassigned;
 mod workspace;
 
 use checkpoints::Checkpoints;
@@ -62,8 +67,10 @@ use lifecycle::Lifecycle;
 use live_config::LiveConfig;
 pub use mcp::McpServer;
 pub use mcp::library::{ToolDefinition, ToolResult};
+use meter::Meter;
 use mirror::Mirror;
 use pool::Pool;
+use prepared::Environments;
 pub use preview::Preview;
 use protected::ProtectedFiles;
 use remote::Remote;
@@ -74,6 +81,6 @@ use site::{Placement, Site};
 use spares::Spares;
 pub use tool::{Arguments, Effect, Parameters, ToolOutput};
 pub use workspace::{
-    Call, ExecEvent, Extension, ForkOptions, Provisioner, Pruned, Tool, Workspace, WorkspaceFilter, WorkspacePage,
-    WorkspaceStatus, WorkspaceSummary,
+    Call, ExecEvent, Extension, ForkOptions, Provisioner, Pruned, Tool, Usage, UsageFilter, UsageReport, Workspace,
+    WorkspaceFilter, WorkspacePage, WorkspaceStatus, WorkspaceSummary, WorkspaceUsage,
 };
