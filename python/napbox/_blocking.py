@@ -97,6 +97,8 @@ class Workspace:
     revoke_token = _blocking(AsyncWorkspace.revoke_token)
     revoke_tokens = _blocking(AsyncWorkspace.revoke_tokens)
     link = _blocking(AsyncWorkspace.link)
+    revoke_link = _blocking(AsyncWorkspace.revoke_link)
+    revoke_links = _blocking(AsyncWorkspace.revoke_links)
 
 
 class Napbox(Client):

@@ -241,9 +241,19 @@ class AsyncWorkspace:
     async def revoke_tokens(self) -> bool:
         return await self._delete("/token")
 
-    async def link(self, *, file: str | None = None, port: int | None = None, expires_in: int | None = None) -> str:
-        """A URL that needs no token, to a file or to a port of the sandbox."""
-        return str((await self._ask("POST", "/links", given(file=file, port=port, expires_in=expires_in)))["url"])
+    async def link(
+        self, *, file: str | None = None, port: int | None = None, expires_in: int | None = None
+    ) -> results.Link:
+        """A URL that needs no token, to a file or to a port of the sandbox. By default it lasts an hour."""
+        return parse(
+            results.Link, await self._ask("POST", "/links", given(file=file, port=port, expires_in=expires_in))
+        )
+
+    async def revoke_link(self, link_id: str) -> bool:
+        return await self._delete(f"/links/{segment(link_id)}")
+
+    async def revoke_links(self) -> bool:
+        return await self._delete("/links")
 
     def _over(self, io: Io) -> "AsyncWorkspace":
         return AsyncWorkspace(dataclasses.replace(self._server, io=io), self.id)

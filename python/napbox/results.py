@@ -136,6 +136,18 @@ class Token:
 
 
 @dataclass(frozen=True)
+class Link:
+    """As text it is its `url`."""
+
+    url: str = field(repr=False)
+    link_id: str
+    expires_at: datetime
+
+    def __str__(self) -> str:
+        return self.url
+
+
+@dataclass(frozen=True)
 class Request:
     id: str
     workspace: str | None

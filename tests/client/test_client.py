@@ -10,7 +10,10 @@ import random
 import signal
 import socket
 from contextlib import contextmanager
+from datetime import timedelta
+from urllib.parse import urlsplit
 
+import httpx2
 import pytest
 
 import napbox
@@ -252,6 +255,37 @@ def test_tokens_and_errors_by_code(connect, http):
     fails(napbox.TooLarge, "too_large", 413, chat.upload, "big", io.BytesIO(bytes(8 << 20)))
     assert chat.revoke_token(token.token_id) and not chat.revoke_tokens()
     fails(napbox.Unauthorized, "unauthorized", 401, reader.status)
+
+
+def test_links_and_usage(client, chat):
+    chat.configure(owner="ann")
+    chat.exec("echo drawn > chart.txt")
+    link = chat.link(file="chart.txt", expires_in=3600)
+    # Names beneath `localhost` are the browser's to resolve.
+    url, server = urlsplit(str(link)), urlsplit(client.url)
+
+    def follow():
+        return httpx2.get(url._replace(netloc=server.netloc).geturl(), headers={"Host": url.netloc}, trust_env=False)
+
+    assert follow().text == "drawn\n" and link.url not in repr(link)
+    assert chat.revoke_link(link.link_id) and follow().is_client_error and not chat.revoke_links()
+
+    chat.sleep()
+    [used] = wait_until(lambda: client.usage(owner="ann").usage)
+    assert (used.workspace, used.wakes) == ("chat", 1) and client.usage(workspace="chat").total.wakes == 1
+    assert client.usage(until=link.expires_at - timedelta(days=2)).usage == []
+
+
+def test_the_operator_answers_requests(connect, http, machine):
+    (app := machine.root / "app").mkdir()
+    server = http("--project", app)
+    client = connect(server.url, server.token)
+    for content, answer in [("1", client.deny), ("2", client.approve)]:
+        done = client.workspace("chat").exec(f"echo {content} > .mcp.json")
+        assert done.held == [f"{app}/.mcp.json"] and done.held[0] in done.notice
+        [request] = client.requests()
+        assert answer(request.id).kind == "file" and client.requests() == []
+    assert (app / ".mcp.json").read_text() == "2\n"
 
 
 def test_a_wrong_address_is_told(connect, server):
