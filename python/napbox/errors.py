@@ -4,7 +4,7 @@ import errno
 from typing import Any
 
 
-class NapboxError(Exception):
+class NapboxError(RuntimeError):
     """`code` is the REST API's, and `status` that of the HTTP response, if there was one.
 
     For a file, `errno` says how the same would fail on a local one, as in `errno.EACCES`.
