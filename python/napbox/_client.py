@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 from . import results
 from ._io import Asyncio, Io
@@ -80,9 +80,15 @@ class AsyncNapbox(Client):
         workspace: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
-    ) -> Any:
+    ) -> results.UsageReport:
+        """What workspaces have used, also destroyed ones."""
         times = {name: time.astimezone().isoformat() for name, time in given(since=since, until=until).items()}
-        return await self._server.ask("GET", "/v1/usage", query=given(owner=owner, workspace=workspace) | times)
+        query = given(owner=owner, workspace=workspace, limit=10_000) | times
+        report = page = await self._server.ask("GET", "/v1/usage", query=query)
+        while cursor := page["next_cursor"]:
+            page = await self._server.ask("GET", "/v1/usage", query=query | {"cursor": cursor})
+            report["usage"] += page["usage"]
+        return parse(results.UsageReport, report)
 
     async def requests(self, *, workspace: str | None = None) -> list[results.Request]:
         """What waits for the operator."""

@@ -127,6 +127,26 @@ class Reversal:
 
 
 @dataclass(frozen=True)
+class Usage:
+    wakes: int
+    awake_seconds: float
+    cpu_seconds: float
+    bytes_stored: int
+
+
+@dataclass(frozen=True)
+class WorkspaceUsage(Usage):
+    workspace: str
+    owner: str | None
+
+
+@dataclass(frozen=True)
+class UsageReport:
+    usage: list[WorkspaceUsage]
+    total: Usage
+
+
+@dataclass(frozen=True)
 class Token:
     token: str = field(repr=False)
     token_id: str
