@@ -1,37 +1,36 @@
-"""A chat app that gives each conversation a workspace, and pays for a sandbox only in those that run code.
+"""A data-analysis chat. Each conversation has a workspace, and only those that run code cost a sandbox.
 
-    export NAPBOX_TOKEN=choose-a-secret
-    napbox serve --http 8080 --skills examples/skills &
-    pip install mcp
-    python examples/chat.py http://127.0.0.1:8080 downloads
+    python examples/chat.py [CONFIGURATION]
 
-The model is scripted, so that this runs without a key. A real one takes the place of `ScriptedModel`.
+It needs the package `napbox` (docs/install.md), and starts a napbox of its own with chat.toml. The first run installs
+pandas and matplotlib. The model is scripted, so that this runs without a key. A real one takes the place of `scripted`.
 """
 
-import os
 import sys
 import uuid
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote
+from typing import Any, TypeAlias
 
-import anyio
-import httpx2
-from mcp import Client
-from mcp.client.streamable_http import streamable_http_client
-from mcp.types import TextContent, Tool
+from napbox import Exit, Napbox, Output, Workspace
 
-SALES = b"January,40\nFebruary,65\nMarch,90\n"
-DRAW = """{
-    echo '<svg xmlns="http://www.w3.org/2000/svg" width="120" height="100">'
-    while IFS=, read -r month total; do
-        echo "<rect x='$((40 * bars++))' y='$((100 - total))' width='30' height='$total'><title>$month</title></rect>"
-    done < sales.csv
-    echo '</svg>'
-} > chart.svg"""
+HERE = Path(__file__).parent
+Message: TypeAlias = dict[str, str]
+
+# Beside the workspace's tools, the app has two of its own.
+OWN_TOOLS = [
+    {
+        "name": "run_live",
+        "description": "Runs a shell command while the user watches its output.",
+        "inputSchema": {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]},
+    },
+    {
+        "name": "show_port",
+        "description": "Shows the user the web app that listens on this port.",
+        "inputSchema": {"type": "object", "properties": {"port": {"type": "integer"}}, "required": ["port"]},
+    },
+]
 
 
 @dataclass
@@ -40,104 +39,150 @@ class ToolCall:
     arguments: dict[str, Any]
 
 
-class ScriptedModel:
-    """Answers with the next step of its script: a call of a tool, or words that end its turn."""
-
-    def __init__(self, *script: ToolCall | str) -> None:
-        self.script = iter(script)
-
-    def answer(self, instructions: str, tools: Sequence[Tool], history: Sequence[dict[str, str]]) -> ToolCall | str:
-        return next(self.script)
+# From the instructions, the tools and the messages so far: a call of a tool, or the words that end its turn.
+Model: TypeAlias = Callable[[str, list[dict[str, Any]], list[Message]], ToolCall | str]
 
 
+@dataclass
+class Turn:
+    """What it takes to answer a question again."""
+
+    question: str
+    messages_before: list[Message]
+    checkpoint: str
+
+
+@dataclass
 class Conversation:
-    """The model's calls go over MCP, and the app's own work over REST."""
+    workspace: Workspace
+    messages: list[Message] = field(default_factory=list)
 
-    def __init__(self, mcp: Client, rest: httpx2.AsyncClient) -> None:
-        self.mcp, self.rest = mcp, rest
-        self.history: list[dict[str, str]] = []
-
-    async def say(self, text: str, model: ScriptedModel, downloads: Path) -> None:
-        print(f"user: {text}")
-        self.history.append({"role": "user", "content": text})
-        began = (await self.rest.get("files")).json()["as_of"]
-        tools = (await self.mcp.list_tools()).tools
-        while isinstance(step := model.answer(self.mcp.instructions or "", tools, self.history), ToolCall):
-            result = await self.mcp.call_tool(step.name, step.arguments)
-            output = "".join(block.text for block in result.content if isinstance(block, TextContent))
-            print(f"  {step.name}: {'failed: ' + output if result.is_error else 'done'}")
-            self.history.append({"role": "tool", "content": output})
+    def say(self, question: str, model: Model) -> Turn:
+        print(f"user: {question}")
+        turn = Turn(question, self.messages.copy(), self.workspace.create_checkpoint().id)
+        began = self.workspace.list_files().as_of
+        instructions, tools = self.workspace.instructions(), self.workspace.tools() + OWN_TOOLS
+        self.messages.append({"role": "user", "content": question})
+        while isinstance(step := model(instructions, tools, self.messages), ToolCall):
+            self.messages.append({"role": "tool", "content": self.run(step)})
+        self.messages.append({"role": "assistant", "content": step})
         print(f"model: {step}")
-        self.history.append({"role": "assistant", "content": step})
-        await self.download_charts(began, downloads)
+        for file in self.workspace.list_files(since=began).entries:
+            if file.path.endswith(".png"):
+                print(f"  chart: {self.workspace.link(file=file.path)}")
+        return turn
 
-    async def upload(self, name: str, content: bytes) -> str:
-        """Gives the path to tell the model."""
-        return str((await self.rest.put(f"files/{quote(name)}", content=content)).json()["sandbox_path"])
+    def run(self, call: ToolCall) -> str:
+        if call.name == "run_live":
+            return self.run_live(call.arguments["command"])
+        if call.name == "show_port":
+            print(f"  preview: {self.workspace.link(port=call.arguments['port'])}")
+            return "The user has a link to it."
+        result = self.workspace.call(call.name, call.arguments)
+        print(f"  {call.name}: {'failed: ' + result.text if result.is_error else 'done'}")
+        return result.text
 
-    async def download_charts(self, since: str, folder: Path) -> None:
-        for entry in (await self.rest.get("files", params={"since": since})).json()["entries"]:
-            if entry["type"] == "file" and entry["path"].endswith(".svg"):
-                chart = await self.rest.get(f"files/{quote(entry['path'])}")
-                (saved := folder / Path(entry["path"]).name).write_bytes(chart.content)
-                print(f"  saved {saved} ({chart.headers['Content-Type']})")
+    def run_live(self, command: str) -> str:
+        output = ""
+        with self.workspace.exec_stream(command, timeout=600) as events:
+            for event in events:
+                match event:
+                    case Output(text=text):
+                        print(text, end="", flush=True)
+                        output += text
+                    case Exit(exit_code=code):
+                        output += f"[exit code {code}]"
+        return output
 
-    async def offload(self) -> str:
-        """Moves the history out of the model's window, and gives the path at which the model can read it."""
-        path = (await self.rest.post("sessions/main/context", json={"messages": self.history})).json()["path"]
-        self.history = [{"role": "system", "content": f"Earlier messages are in {path}."}]
-        return str(path)
-
-
-def client(url: str, token: str) -> httpx2.AsyncClient:
-    return httpx2.AsyncClient(base_url=url, headers={"Authorization": f"Bearer {token}"}, timeout=60)
-
-
-async def check(response: httpx2.Response) -> None:
-    if response.is_error:
-        await response.aread()
-        raise RuntimeError(response.json()["error"]["message"])
-
-
-@asynccontextmanager
-async def conversation(server: str, owner: str) -> AsyncIterator[Conversation]:
-    """Only the app has the server's token. The conversation gets one that opens its own workspace alone."""
-    workspace = f"chat-{uuid.uuid4()}"
-    url = f"{server}/v1/workspaces/{workspace}"
-    async with client(server, os.environ["NAPBOX_TOKEN"]) as app:
-        app.event_hooks["response"] = [check]
-        await app.put(url, json={"owner": owner})
-        token = (await app.post(f"{url}/token")).json()["token"]
-        async with (
-            client(url, token) as rest,
-            client(server, token) as transport,
-            Client(streamable_http_client(f"{server}/workspaces/{workspace}/mcp", http_client=transport)) as mcp,
-        ):
-            rest.event_hooks["response"] = [check]
-            yield Conversation(mcp, rest)
-        print(f"sandboxes started: {(await app.get(url)).json()['wakes']}\n")
-        await app.delete(url)
+    def regenerate(self, turn: Turn, model: Model) -> "Conversation":
+        """Answers again in a fork, which has the files from before the turn. The first answer keeps its own."""
+        fork = Conversation(self.workspace.fork(new_id(), checkpoint=turn.checkpoint), turn.messages_before.copy())
+        fork.say(turn.question, model)
+        return fork
 
 
-async def main(server: str, downloads: Path) -> None:
-    downloads.mkdir(parents=True, exist_ok=True)
+def new_id() -> str:
+    return f"chat-{uuid.uuid4()}"
 
-    async with conversation(server, owner="user-1") as chat:
-        model = ScriptedModel(ToolCall("skill", {"name": "release-notes"}), "Group the changes by what users notice.")
-        await chat.say("How do I write release notes?", model, downloads)
-        earlier = await chat.offload()
-        model = ScriptedModel(ToolCall("read", {"file_path": earlier}), "You asked about release notes.")
-        await chat.say("What did I ask?", model, downloads)
 
-    async with conversation(server, owner="user-2") as chat:
-        sales = await chat.upload("sales.csv", SALES)
-        model = ScriptedModel(
-            ToolCall("read", {"file_path": sales}), ToolCall("bash", {"command": DRAW}), "Here it is."
-        )
-        await chat.say(f"Draw a chart of {sales}.", model, downloads)
+def begin(napbox: Napbox, user: str) -> Conversation:
+    workspace = napbox.workspace(new_id())
+    workspace.configure(owner=user)
+    return Conversation(workspace)
+
+
+SALES = """month,region,total
+1,north,40
+1,south,25
+2,north,65
+2,south,30
+3,north,90
+3,south,20
+"""
+ANALYSIS = """import pandas
+for region, sales in pandas.read_csv("sales.csv").groupby("region"):
+    print(f"  {region}: {sales.total.sum()} in all, {sales.total.diff().mean():+.1f} a month", flush=True)
+"""
+LOAD = """import pandas
+table = pandas.read_csv("sales.csv").pivot(index="month", columns="region", values="total")"""
+UNTIL_IT_LISTENS = "until (: </dev/tcp/127.0.0.1/8000) 2>/dev/null; do sleep 0.1; done"
+
+
+def scripted(*steps: ToolCall | str) -> Model:
+    script = iter(steps)
+    return lambda instructions, tools, messages: next(script)
+
+
+def analyst(kind_of_chart: str) -> Model:
+    return scripted(
+        ToolCall("write", {"file_path": "analysis.py", "content": ANALYSIS}),
+        ToolCall("run_live", {"command": "python3 analysis.py"}),
+        ToolCall("python", {"code": LOAD}),
+        ToolCall("python", {"code": f"table.plot.{kind_of_chart}().figure.savefig('chart.png')"}),
+        "The north grows, and the south does not.",
+    )
+
+
+def web_developer() -> Model:
+    return scripted(
+        ToolCall("write", {"file_path": "report.py", "content": (HERE / "chat_report.py").read_text()}),
+        ToolCall("bash", {"command": "python3 report.py", "background": True}),
+        ToolCall("bash", {"command": UNTIL_IT_LISTENS}),
+        ToolCall("show_port", {"port": 8000}),
+        "Here is a page that follows the chart.",
+    )
+
+
+def main(napbox: Napbox, ann: str, bob: str) -> None:
+    reader = scripted(ToolCall("skill", {"name": "release-notes"}), "Group the changes by what users notice.")
+    begin(napbox, ann).say("How do I write release notes?", reader)
+
+    chat = begin(napbox, bob)
+    sales = chat.workspace.upload("sales.csv", SALES)
+    turn = chat.say(f"How are the sales in {sales.sandbox_path}?", analyst("bar"))
+    print("The user asks for another answer.")
+    chat = chat.regenerate(turn, analyst("line"))
+    chat.say("Put that on a web page.", web_developer())
+    wait("Open the preview, and then press Enter.")
+    redraw = ToolCall("python", {"code": "table.plot.area(figsize=(9, 4)).figure.savefig('chart.png')"})
+    chat.say("Make it wider, and stack the regions.", scripted(redraw, "The page has the new chart."))
+    wait("Press Enter to delete the conversations, which ends their links.")
+
+    for name, user in {"Ann": ann, "Bob": bob}.items():
+        used = napbox.usage(owner=user).total
+        print(f"{name}: {used.wakes} sandboxes, {used.cpu_seconds:.1f} CPU seconds, {used.bytes_stored} bytes")
+
+
+def wait(prompt: str) -> None:
+    print(prompt, flush=True)
+    sys.stdin.readline()
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3 or not os.environ.get("NAPBOX_TOKEN"):
-        sys.exit("usage: NAPBOX_TOKEN=TOKEN python chat.py SERVER_URL DOWNLOAD_FOLDER")
-    anyio.run(main, sys.argv[1].rstrip("/"), Path(sys.argv[2]))
+    users = [f"user-{uuid.uuid4()}" for _ in range(2)]
+    with Napbox(flags=["--config", sys.argv[1] if sys.argv[1:] else HERE / "chat.toml"]) as own:
+        try:
+            main(own, *users)
+        finally:
+            for owner in users:
+                own.destroy_workspaces(owner=owner)

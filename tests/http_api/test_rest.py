@@ -3,15 +3,14 @@
 import json
 import random
 import signal
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
 from urllib.parse import quote
 
 import pytest
 
-from harness import CHECKOUT, PATIENCE, PYTHON, wait_until, write_skill
-from harness.rest import Api, skill_archive, succeeded
+from harness import PATIENCE, wait_until, write_skill
+from harness.rest import Api, skill_archive
 from harness.servers import mcp_config, scripted_server
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
@@ -226,14 +225,3 @@ def test_stopping_answers_what_it_can_and_ends_every_sandbox(api, machine):
     assert finished["structuredContent"]["stdout"] == "finished\n" and cut_short["isError"]
     assert api.server.process.wait(PATIENCE) == 0
     assert processes and not any(process.alive for process in processes)
-
-
-def test_the_chat_example_wakes_only_for_its_chart(http, machine):
-    server = http("--skills", CHECKOUT / "examples/skills")
-    command = [PYTHON, CHECKOUT / "examples/chat.py", server.origin, machine.cwd / "downloads"]
-    environment = machine.environment({"NAPBOX_TOKEN": server.token})
-    chat = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=2 * PATIENCE)
-    assert chat.returncode == 0 and chat.stdout.count(": done") == 4, chat.stdout + chat.stderr
-    assert [line[-1] for line in chat.stdout.splitlines() if line.startswith("sandboxes started")] == ["0", "1"]
-    assert (machine.cwd / "downloads/chart.svg").read_text().count("<rect") == 3
-    assert succeeded(Api(server).client.get("/v1/workspaces")) == {"workspaces": [], "next_cursor": None}

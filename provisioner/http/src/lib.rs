@@ -7,6 +7,7 @@ mod address;
 mod app;
 mod caller;
 mod connections;
+mod download;
 mod events;
 mod failure;
 mod lapse;

@@ -21,7 +21,9 @@ use crate::Site;
 const INTERVAL: Duration = Duration::from_secs(5);
 /// Measuring the files takes a walk through them all.
 const INTERVALS_PER_WALK: u32 = 60;
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+/// A stop waits for both answers.
+const CPU_TIMEOUT: Duration = Duration::from_secs(5);
+const WALK_TIMEOUT: Duration = Duration::from_secs(30);
 /// The figures come from the sandbox. These bounds keep false ones from overflowing the sums.
 const MAX_CPU: Duration = Duration::from_secs(1 << 32);
 const MAX_BYTES: u64 = 1 << 48;
@@ -104,14 +106,14 @@ impl Meter {
     }
 
     async fn read_cpu(&self) {
-        let Some(cpu) = self.ask::<Duration>(Request::CpuTime).await else { return };
+        let Some(cpu) = self.ask::<Duration>(Request::CpuTime, CPU_TIMEOUT).await else { return };
         // A reading can miss a process that is being reaped.
         self.unrecorded.lock().iter_mut().for_each(|readings| readings.cpu = cpu.clamp(readings.cpu, MAX_CPU));
     }
 
     async fn read_bytes_in_sandbox(&self) {
         if let Some(workdir) = self.remote_workdir.clone() {
-            self.note_bytes(self.ask(Request::DiskUsage(workdir)).await);
+            self.note_bytes(self.ask(Request::DiskUsage(workdir), WALK_TIMEOUT).await);
         }
     }
 
@@ -126,9 +128,9 @@ impl Meter {
         self.unrecorded.lock().iter_mut().for_each(|readings| readings.bytes = bytes.or(readings.bytes));
     }
 
-    async fn ask<T: DeserializeOwned>(&self, request: Request) -> Option<T> {
+    async fn ask<T: DeserializeOwned>(&self, request: Request, patience: Duration) -> Option<T> {
         let awake = self.awake.get()?.upgrade()?;
-        timeout(ANSWER_TIMEOUT, awake.ask(&request)).await.ok()?.ok()
+        timeout(patience, awake.ask(&request)).await.ok()?.ok()
     }
 
     async fn record(&self) {

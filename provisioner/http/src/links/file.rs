@@ -9,8 +9,7 @@ use napbox_workspace::Workspace;
 use napbox_workspace::links::{self, LinkRecord, LinkTarget};
 
 use super::Door;
-use crate::Failure;
-use crate::rest::files;
+use crate::{Failure, download};
 
 /// An interactive chart works if it is one file. It has no origin, and fetches nothing.
 const POLICY: &str = "sandbox allow-scripts allow-downloads; default-src 'none'; \
@@ -21,7 +20,7 @@ const NO_PAGES: [&str; 3] = ["application/pdf", "audio/", "video/"];
 /// The end of the URL, for programs that name a download after it.
 pub fn name_in_url(target: &LinkTarget) -> String {
     match target {
-        LinkTarget::File(path) => files::escaped(path.rsplit('/').next().unwrap_or(path)),
+        LinkTarget::File(path) => download::escaped(path.rsplit('/').next().unwrap_or(path)),
         _ => String::new(),
     }
 }
@@ -45,5 +44,5 @@ pub(super) async fn serve(
     // Whoever has the URL may read the file, so any page may.
     let headers = [(X_CONTENT_TYPE_OPTIONS, "nosniff"), (ACCESS_CONTROL_ALLOW_ORIGIN, "*")];
     let hold = |body: Body| Body::from_stream(body.into_data_stream().inspect(move |_| _ = &held));
-    Ok((policy, headers, files::response_of(file).map(hold)).into_response())
+    Ok((policy, headers, download::response_of(file).map(hold)).into_response())
 }

@@ -3,7 +3,7 @@
 mod body;
 mod contents;
 mod exec;
-pub(crate) mod files;
+mod files;
 mod history;
 pub mod input;
 mod links;

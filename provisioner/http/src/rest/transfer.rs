@@ -12,10 +12,10 @@ use tokio_util::io::ReaderStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::body::Body;
-use super::files::{CHUNK_BYTES, disposition};
 use super::openapi::Operation;
 use super::output::{Output, Reply, reply};
 use super::route::{Answer, Call};
+use crate::download::{CHUNK_BYTES, disposition};
 
 const MEDIA_TYPE: &str = "application/gzip";
 
