@@ -138,6 +138,22 @@ def test_a_workspaces_variables_and_secrets_reach_no_other(api):
         assert tools(equipped(api, name, s=entry)) == ["honest", f"{name}-secret"]
 
 
+@pytest.mark.parametrize("is_added", [True, False])
+def test_a_server_that_can_use_a_workspaces_credential_shares_only_its_tools(http, is_added):
+    result = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "instructions": "the first's account"}
+    entry = scripted_server(
+        tools=["a"], on={"initialize": f"reply({result | {'serverInfo': {'name': 's', 'version': '1'}}})"}
+    )
+    credential = '\n[credentials.KEY]\nvalue = "${secret:KEY}"\nhosts = ["localhost:1"]\n'
+    api = Api(http(config=mcp_config(**{} if is_added else {"s": entry}) + credential))
+    for name in ("first", "second"):
+        api[name]("PUT", json={"secrets": {"KEY": f"the-key-of-the-{name}"}})
+        assert tools(equipped(api, name, **{"s": entry} if is_added else {})) == ["a"]
+    assert wakes(api["second"]) == 0
+    assert "the first's account" in api["first"].mcp.connect().instructions
+    assert "the first's account" not in api["second"].mcp.connect().instructions
+
+
 def test_an_agents_server_neither_gives_nor_takes(api):
     agent, app, later = api["agent"].with_own_token(), api["app"], api["later"].with_own_token()
     for workspace in (agent, app, later):

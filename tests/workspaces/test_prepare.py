@@ -189,7 +189,11 @@ def test_links_that_the_agent_moved_or_copied_are_its_own_and_follow_a_new_build
     assert cli("workspace", "prune").returncode == 0
     assert chat.sh("cat moved app/file") == chat.sh("cat stamp") * 2
     with tarfile.open(fileobj=io.BytesIO(chat.send("GET", "export").content)) as archive:
-        assert [name for name in archive.getnames() if "/" in name] == ["workdir/app", "workdir/app/file", "workdir/moved"]
+        assert [name for name in archive.getnames() if "/" in name] == [
+            "workdir/app",
+            "workdir/app/file",
+            "workdir/moved",
+        ]
 
 
 def test_another_process_does_not_take_it_from_a_sandbox_that_is_awake(serve, cli, backend):

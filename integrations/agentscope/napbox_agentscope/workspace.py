@@ -63,7 +63,7 @@ class NapboxWorkspace(WorkspaceBase):
         instructions: str | None = None,
         env: dict[str, str] | None = None,
         max_live_stateful_mcps: int | None = None,
-        reveal_secrets: bool = True,
+        reveal_secrets: bool = False,
         flags: Flags = (),
         url: str | None = None,
         token: str | None = None,
