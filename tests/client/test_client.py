@@ -7,8 +7,12 @@ import inspect
 import io
 import json
 import random
+import re
+import shutil
 import signal
 import socket
+import subprocess
+import sys
 from contextlib import contextmanager
 from datetime import timedelta
 from urllib.parse import urlsplit
@@ -17,7 +21,7 @@ import httpx2
 import pytest
 
 import napbox
-from harness import CHECKOUT, wait_until, write_skill
+from harness import CHECKOUT, PATIENCE, require, wait_until, write_skill
 from harness.processes import descendants
 from harness.servers import full_server, mcp_config, scripted_server
 from napbox import AsyncNapbox, AsyncWorkspace, Exit, Napbox, Output, Workspace, results
@@ -269,17 +273,18 @@ def test_links_and_usage(client, chat):
     chat.exec("echo drawn > chart.txt")
     link = chat.link(file="chart.txt", expires_in=3600)
     # Names beneath `localhost` are the browser's to resolve.
-    url, server = urlsplit(str(link)), urlsplit(client.url)
+    url = urlsplit(str(link))
+    address = url._replace(netloc=f"127.0.0.1:{url.port}").geturl()
 
     def follow():
-        return httpx2.get(url._replace(netloc=server.netloc).geturl(), headers={"Host": url.netloc}, trust_env=False)
+        return httpx2.get(address, headers={"Host": url.netloc}, trust_env=False)
 
     assert follow().text == "drawn\n" and link.url not in repr(link)
     assert chat.revoke_link(link.link_id) and follow().is_client_error and not chat.revoke_links()
 
     chat.sleep()
-    [used] = wait_until(lambda: client.usage(owner="ann").usage)
-    assert (used.workspace, used.wakes) == ("chat", 1) and client.usage(workspace="chat").total.wakes == 1
+    wait_until(lambda: client.usage(workspace="chat").total.wakes)
+    assert [(used.workspace, used.wakes) for used in client.usage(owner="ann").usage] == [("chat", 1)]
     assert client.usage(until=link.expires_at - timedelta(days=2)).usage == []
 
 
@@ -295,6 +300,31 @@ def test_the_operator_answers_requests(connect, http, machine):
     assert (app / ".mcp.json").read_text() == "2\n"
 
 
+def test_https_is_verified(server, machine):
+    require(shutil.which("socat") and shutil.which("openssl"), "needs socat and openssl")
+    key, certificate, log = (machine.root / name for name in ("key.pem", "certificate.pem", "socat.log"))
+    make = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=napbox", "-keyout", key]
+    subprocess.run([*make, "-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate], check=True)
+    log.touch()
+    listen = f"OPENSSL-LISTEN:0,bind=127.0.0.1,fork,verify=0,cert={certificate},key={key}"
+    program = (
+        "import asyncio, napbox, sys; napbox.Napbox(*sys.argv[1:]).workspace('a').upload('note', 'over TLS');"
+        "print(asyncio.run(napbox.AsyncNapbox(*sys.argv[1:]).workspace('a').download('note')))"
+    )
+    with subprocess.Popen(["socat", "-d", "-d", "-lf", log, listen, f"TCP:127.0.0.1:{server.port}"]) as proxy:
+        try:
+            port = wait_until(lambda: re.search(r"listening on .*:(\d+)\n", log.read_text()))[1]
+            command = [sys.executable, "-c", program, f"https://127.0.0.1:{port}", server.token]
+            trusting, wary = (
+                subprocess.run(command, env=machine.environment(env), capture_output=True, text=True, timeout=PATIENCE)
+                for env in ({"SSL_CERT_FILE": certificate}, {})
+            )
+        finally:
+            proxy.kill()
+    assert trusting.stdout == "b'over TLS'\n", trusting.stderr
+    assert "Unreachable" in wary.stderr and "CERTIFICATE_VERIFY_FAILED" in wary.stderr
+
+
 def test_a_wrong_address_is_told(connect, server):
     with pytest.raises(napbox.Invalid, match="like http://"):
         connect("127.0.0.1:8080")
@@ -302,8 +332,8 @@ def test_a_wrong_address_is_told(connect, server):
         connect(server.url, "a\r\nb")
     with pytest.raises(napbox.Unreachable, match="cannot reach"):
         connect(server.url.replace("http:", "https:")).workspaces()
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        unused.shutdown(socket.SHUT_RD)
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
         with pytest.raises(napbox.Unreachable, match="cannot reach"):
             connect(f"http://127.0.0.1:{unused.getsockname()[1]}").workspaces()
 

@@ -78,6 +78,10 @@ def test_any_bytes_go_in_and_come_out(chat, size):
     assert (last, exit["exit_code"]) == ("exit", 0)
 
 
+def test_the_largest_input_fits_as_base64(chat):
+    assert run(chat, "wc -c", stdin_base64=base64.b64encode(bytes(64 << 20)).decode())["stdout"] == f"{64 << 20}\n"
+
+
 def test_events_come_while_the_command_runs_and_split_no_character(chat):
     with streaming(
         chat, command=r"printf 'a\303'; until [ -e go ]; do sleep 0.02; done; printf '\251\303'"

@@ -10,7 +10,8 @@ pytestmark = pytest.mark.parametrize("site", ["e2b", "docker-volume", "kubernete
 def test_they_hold_awake_and_asleep(site, http):
     chat = Api(http(config=site.config()))["chat"]
     chat.sh("mkdir shut; echo kept | tee fixed secret awake asleep; chmod 444 fixed; chmod 200 secret; chmod 555 shut")
-    chat.sh("chmod 750 awake asleep; ln -s fixed awake-link; ln -s fixed asleep-link")
+    chat.sh("chmod 750 awake asleep; ln -s fixed awake-link; ln -s fixed asleep-link; ln -s loop loop")
+    assert chat.refusal("GET", "files/loop")[0] == 400
     for state in ("awake", "asleep"):
         for method, name in [("PUT", "fixed"), ("GET", "secret"), ("PUT", "shut/a"), ("PUT", "shut/in/a")]:
             error = chat.send(method, f"files/{name}", content=b"new" if method == "PUT" else None).json()["error"]

@@ -4,6 +4,7 @@ import errno
 import functools
 import posixpath
 import threading
+from contextlib import suppress
 
 import deepagents
 from deepagents.backends import CompositeBackend
@@ -109,8 +110,14 @@ class NapboxSandbox(BaseSandbox):
     def _download(self, path: str) -> FileDownloadResponse:
         if not posixpath.isabs(path):
             return FileDownloadResponse(path, error="invalid_path")
+        whole = self._absolute(path)
+        skill, name = posixpath.split(whole)
+        if name == "SKILL.md" and posixpath.dirname(skill) == posixpath.join(self.workdir, "skills"):
+            # deepagents asks for each when a conversation starts, and a download would copy the whole skill.
+            with suppress(NapboxError):
+                return FileDownloadResponse(path, self.workspace.skill_file(posixpath.basename(skill), name))
         try:
-            return FileDownloadResponse(path, self.workspace.download(self._absolute(path)))
+            return FileDownloadResponse(path, self.workspace.download(whole))
         except NapboxError as error:
             return FileDownloadResponse(path, error=_code_of(error))
 

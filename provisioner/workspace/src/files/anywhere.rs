@@ -9,14 +9,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use napbox_base::{Error, ErrorKind, Progress};
 use napbox_sandbox::Awake;
-use napbox_shared::link::{Failure, Reply};
+use napbox_shared::link::Reply;
 use napbox_shared::protocol::Request;
 use napbox_shared::protocol::trees::{FileStat, List, Listing, TreeRequest};
 use napbox_shared::without_dots;
 use tokio::io::AsyncRead;
 
+use super::refusals::with_kind;
 use super::{Files, receive, refuse_folder_name};
-use crate::remote::is_closed_link;
 use crate::{CallContext, Download, FileContent, FileInfo, FileKind, FileList, FileQuery, WakePolicy};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -165,24 +165,6 @@ fn refuse_system_path(path: &Path) -> Result<()> {
         bail!(ErrorKind::Invalid.error("/proc and /dev are outside what can be transferred; use a command"));
     }
     Ok(())
-}
-
-fn with_kind(error: anyhow::Error) -> anyhow::Error {
-    let in_stream = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
-    if error.is::<Failure>() || in_stream.is_some_and(|cause| cause.is::<Failure>()) {
-        let message = format!("the sandbox refused: {error:#}");
-        ErrorKind::Conflict.error(&message).like(os_error_in(&message)).into()
-    } else if error.chain().any(is_closed_link) {
-        ErrorKind::Unavailable.error("the sandbox has just ended; try again").into()
-    } else {
-        error
-    }
-}
-
-/// The gateway's failures are text, in which an I/O error has its number. Those up to 34 are alike on every Unix.
-fn os_error_in(message: &str) -> Option<io::ErrorKind> {
-    let (number, _) = message.rsplit_once("(os error ")?.1.split_once(')')?;
-    number.parse().ok().filter(|number| *number <= 34).map(|number| io::Error::from_raw_os_error(number).kind())
 }
 
 async fn store(awake: Arc<Awake>, path: String, mut content: File) -> Result<FileInfo> {

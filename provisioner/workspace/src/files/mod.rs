@@ -4,6 +4,7 @@ mod anywhere;
 mod modes;
 mod offload;
 mod places;
+mod refusals;
 mod remote;
 mod stored;
 

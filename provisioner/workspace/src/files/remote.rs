@@ -11,6 +11,7 @@ use napbox_shared::protocol::trees::{FileStat, List, Listing, TreeRequest};
 use napbox_shared::tree::Limits;
 
 use super::Files;
+use super::refusals::with_kind;
 use crate::host_files::{NEVER_NEW, READ, failure, not_a_folder};
 use crate::mirror::{Direction, unstage};
 use crate::{Download, FileContent, FileInfo, FileKind, FileList, FileQuery, Mirror, WakePolicy, WorkspacePath};
@@ -76,7 +77,8 @@ impl Files {
         let after = query.after.map(|after| after.strip_prefix(&prefix).unwrap_or(&after).to_owned());
         let except = noise.map(Into::into).collect();
         let list = List { path: folder.sandbox_path, except, since: query.since, after, limit: limit + 1 };
-        let Listing { entries, incomplete, as_of } = mirror.awake.ask(&Request::Tree(TreeRequest::List(list))).await?;
+        let Listing { entries, incomplete, as_of } =
+            mirror.awake.ask(&Request::Tree(TreeRequest::List(list))).await.map_err(with_kind)?;
         let entries = entries.into_iter().map(|(path, entry)| info_of(&mirror, format!("{prefix}{path}"), entry));
         Ok(FileList::page(entries.collect(), limit, incomplete, as_of))
     }
@@ -95,8 +97,11 @@ impl Files {
 }
 
 async fn inspect(mirror: &Mirror, located: &WorkspacePath) -> Result<FileStat> {
-    let entry: Option<FileStat> =
-        mirror.awake.ask(&Request::Tree(TreeRequest::Inspect(mirror.in_sandbox(&located.name())))).await?;
+    let entry: Option<FileStat> = mirror
+        .awake
+        .ask(&Request::Tree(TreeRequest::Inspect(mirror.in_sandbox(&located.name()))))
+        .await
+        .map_err(with_kind)?;
     entry.ok_or_else(|| failure("read", located)(io::ErrorKind::NotFound.into()))
 }
 

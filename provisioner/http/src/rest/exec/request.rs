@@ -18,7 +18,8 @@ use crate::rest::openapi::Operation;
 use crate::rest::route::Answer;
 use crate::{Failure, events};
 
-const MAX_MIB: u64 = 64;
+/// Room for 64 MiB of input as base64, and the largest command.
+const MAX_MIB: u64 = 96;
 
 /// Give `command` or `argv`. With `Accept: text/event-stream` the answer is the events `stdout` and `stderr`, each
 /// `{"data": …}`, and last `exit` or `error`.
