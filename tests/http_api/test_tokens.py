@@ -16,7 +16,10 @@ FOR_THE_OPERATOR = {
     "issue_token",
     "revoke_token",
     "revoke_tokens",
+    "revoke_link",
+    "revoke_links",
     "get_metrics",
+    "get_usage",
     "purge_history",
     "delete_checkpoint",
     "fork",
@@ -32,7 +35,8 @@ def api(http):
 
 
 def status_of(api, method, path, workspace):
-    filled = path.format(id=workspace, name="a", path="a", session="a", token_id="a", checkpoint="1", request="none")
+    unknown = dict.fromkeys(("name", "path", "session", "token_id", "link_id"), "a")
+    filled = path.format(id=workspace, checkpoint="1", request="none", **unknown)
     return api.client.request(method, filled).status_code
 
 
