@@ -1,6 +1,7 @@
 """`GET /v1/usage`. That it holds on every backend is in the backends' contract."""
 
 import signal
+import os
 import sqlite3
 import time
 from contextlib import closing
@@ -33,7 +34,6 @@ def test_usage_goes_by_workspace_and_owner_and_outlasts_both_restart_and_deletio
     assert usage(api) == {"usage": [], "total": NOTHING, "next_cursor": None}
     for name, owner in {"a": "ann", "b": "ann", "c": "bob", "talker": "ann"}.items():
         api[name]("PUT", json={"owner": owner})
-    api["talker"]("PUT", "files/a", content=b"never woken")
     api["a"].sh(f"head -c {2 * MIB} /dev/urandom > big; ln big twin; truncate -s 1G sparse; ln -s /usr away")
     api["a"]("POST", "close")
     for name in "abc":
@@ -58,6 +58,22 @@ def test_usage_goes_by_workspace_and_owner_and_outlasts_both_restart_and_deletio
     assert (len(page["usage"]), page["next_cursor"], page["total"]["wakes"]) == (2, "a", 5)
     assert rows(api, "workspace", cursor="a") == [("b",), ("c",)]
     assert stored(machine, "sum(workspace_id = 'talker')") == 0
+
+
+def test_what_is_uploaded_or_imported_counts_without_a_wake(http):
+    api = Api(first := http())
+    api["a"]("PUT", "files/one", content=os.urandom(MIB))
+    assert [(wakes, size // MIB) for wakes, size in rows(api, "wakes", "bytes_stored")] == [(0, 1)]
+    api["a"]("PUT", "files/two", content=os.urandom(2 * MIB))
+    api["b"]("POST", "import", content=api["a"].send("GET", "export").content)
+    api["a"]("DELETE", "files/one")
+    api["gone"]("PUT", "files/one", content=os.urandom(MIB))
+    api["gone"]("DELETE")
+    assert first.stop() == 0
+    assert [(name, size // MIB) for name, size in rows(Api(http()), "workspace", "bytes_stored")] == [
+        ("a", 2),
+        ("b", 3),
+    ]
 
 
 def test_periods_add_up(http):

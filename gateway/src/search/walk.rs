@@ -105,7 +105,8 @@ fn is_folder(entry: &DirEntry) -> bool {
 }
 
 fn is_ordinary(entry: &DirEntry) -> bool {
-    !VERSION_CONTROL_FOLDERS.iter().chain(&[prepared::VENV]).any(|name| entry.file_name() == *name)
-        && !(entry.path_is_symlink() && prepared::is_link(entry.path()))
-        && !KERNEL_FOLDERS.iter().any(|path| entry.path().as_os_str() == *path)
+    let is_skipped = VERSION_CONTROL_FOLDERS.iter().chain(&[prepared::VENV]).any(|name| entry.file_name() == *name)
+        || KERNEL_FOLDERS.iter().any(|path| entry.path().as_os_str() == *path)
+        || entry.path_is_symlink() && prepared::is_link(entry.path());
+    !is_skipped
 }

@@ -188,6 +188,7 @@ impl Files {
             block_on(site.host.store.sync()).map(|()| outcome)
         };
         let outcome = self.operate(WakePolicy::AsNeeded, durably).await?;
+        self.lifecycle.note_unmeasured_files();
         self.lifecycle.remote.pass_on_changes().await;
         // The host has dropped its copy of an upload, so only the history would outlast an ephemeral sandbox.
         if !self.site.keeps_files().await {

@@ -6,6 +6,7 @@ mod launch;
 mod notices;
 mod operation;
 mod setup;
+mod stored_bytes;
 mod wake;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -42,6 +43,8 @@ pub struct Lifecycle {
     /// Whether the store already knows that agent code has run in this sandbox.
     noted_agent_code: AtomicBool,
     is_recording_use: AtomicBool,
+    has_unmeasured_files: AtomicBool,
+    measuring_files: tokio::sync::Mutex<()>,
 }
 
 impl Lifecycle {
@@ -59,6 +62,8 @@ impl Lifecycle {
             last_use: Mutex::new(Instant::now()),
             noted_agent_code: AtomicBool::new(false),
             is_recording_use: AtomicBool::new(false),
+            has_unmeasured_files: AtomicBool::new(false),
+            measuring_files: Default::default(),
             site,
             sandbox,
             remote,

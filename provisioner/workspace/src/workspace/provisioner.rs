@@ -67,6 +67,7 @@ impl Provisioner {
 
     pub async fn shutdown(&self) {
         let Host { pool, spares, environments, store, collector, .. } = &*self.0.host;
+        join_all(self.held_workspaces().iter().map(|workspace| workspace.lifecycle.measure_files_if_due())).await;
         pool.close();
         let workspaces = self.held_workspaces();
         tokio::join!(join_all(workspaces.iter().map(Workspace::close)), spares.close(), environments.close());

@@ -59,6 +59,7 @@ impl Workspace {
             folders.sync().map(|()| exclusive)
         });
         self.erase(Erasure::Import, moving.await?).await?;
+        self.lifecycle.note_unmeasured_files();
         join_all(self.provisioner.0.extensions.iter().map(|extension| extension.after_import(self))).await;
         Ok(())
     }

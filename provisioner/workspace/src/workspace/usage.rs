@@ -115,6 +115,7 @@ impl Provisioner {
 }
 
 async fn update_if_wanted(workspace: Workspace, filter: &UsageFilter) {
+    workspace.lifecycle.measure_files_if_due().await;
     let Some(meter) = workspace.lifecycle.meter.lock().upgrade() else { return };
     let has_owner =
         filter.owner.is_none() || workspace.store().settings().await.is_ok_and(|it| it.owner == filter.owner);
