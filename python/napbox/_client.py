@@ -71,7 +71,7 @@ class AsyncNapbox(Client):
 
     async def destroy_workspaces(self, *, owner: str) -> list[str]:
         """Destroys all of one owner's, and gives their ids."""
-        return list((await self._server.ask("DELETE", "/v1/workspaces", query={"owner": owner}))["workspaces"])
+        return list((await self._server.ask("DELETE", "/v1/workspaces", query=given(owner=owner)))["workspaces"])
 
     async def usage(
         self,

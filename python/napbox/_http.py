@@ -5,8 +5,10 @@ one call, and any thread or event loop may use the client.
 """
 
 import json
+import os
 import re
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping
+from io import TextIOBase
 from typing import IO, Any, TypeAlias
 
 from ._io import PIECE_BYTES, Connection, Io
@@ -27,6 +29,8 @@ class Exchange:
         self.headers: dict[str, str] = {}
 
     async def send(self, io: Io, start: str, headers: Mapping[str, str], content: Content) -> None:
+        if isinstance(content, os.PathLike | Mapping | TextIOBase):
+            raise TypeError(f'give bytes, text or a file that was opened with "rb", not a {type(content).__name__}')
         content = content.encode() if isinstance(content, str) else content
         size = memoryview(content).nbytes if isinstance(content, bytes | bytearray | memoryview) else None
         framing = "Transfer-Encoding: chunked" if size is None else f"Content-Length: {size}"

@@ -40,7 +40,7 @@ class OwnNapbox:
     @property
     def pid(self) -> int | None:
         run = self._run
-        return run.process.pid if run and run.process.poll() is None else None
+        return run.process.pid if run and (run.is_inherited or run.process.poll() is None) else None
 
     @property
     def url(self) -> str | None:
@@ -48,6 +48,8 @@ class OwnNapbox:
         return f"http://127.0.0.1:{self._port}" if self._port else None
 
     def start(self, *, reopen: bool = False) -> None:
+        if self._run and self._run.is_inherited:
+            return
         with self._lock:
             self._is_closed &= not reopen
             if self._is_closed:
@@ -98,6 +100,8 @@ class _Run:
             start_new_session=True,
         )
         self.stop = weakref.finalize(self, _end, self.process)
+        self.is_inherited = False
+        _runs.add(self)
         log = self.process.stderr
         assert log
         try:
@@ -107,6 +111,21 @@ class _Run:
             self.stop()
             raise
         threading.Thread(target=_pass_on, args=[log], name="napbox-log", daemon=True).start()
+
+
+_runs = weakref.WeakSet[_Run]()
+
+
+def _leave_to_parent() -> None:
+    """After `os.fork` the child uses the parent's napbox, and neither stops nor keeps it."""
+    for run in _runs:
+        run.is_inherited = True
+        run.stop.detach()
+        if run.process.stdin:
+            run.process.stdin.close()
+
+
+os.register_at_fork(after_in_child=_leave_to_parent)
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

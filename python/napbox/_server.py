@@ -16,6 +16,8 @@ from .errors import Invalid, Unreachable, _from_answer
 
 def segment(text: str) -> str:
     """Any text as one part of a URL's path. Nothing in it can lead to another route."""
+    if not isinstance(text, str):
+        raise TypeError(f"an id, a name or a path is a str, not a {type(text).__name__}")
     if not text:
         raise Invalid("an id, a name or a path may not be empty")
     return text.replace(".", "%2E") if text in (".", "..") else quote(text, safe="")

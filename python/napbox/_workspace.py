@@ -5,7 +5,7 @@ import errno
 import os
 import tarfile
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import aclosing, asynccontextmanager
+from contextlib import asynccontextmanager
 from datetime import datetime
 from io import BytesIO
 from pathlib import Path
@@ -18,6 +18,7 @@ from ._http import Content
 from ._io import Io
 from ._parse import parse
 from ._server import Server, given, segment
+from ._stream import Stream
 from ._tools import OnProgress, ToolResult
 from .errors import Invalid, NotFound
 
@@ -54,7 +55,9 @@ class AsyncWorkspace:
     async def exists(self) -> bool:
         try:
             await self.status()
-        except NotFound:
+        except NotFound as error:
+            if "no such path" in str(error):
+                raise Invalid(f"{self._server.url} is not where napbox's routes start; check the `url`") from error
             return False
         return True
 
@@ -97,7 +100,7 @@ class AsyncWorkspace:
         """As `exec`, with each `Output` as it is written and then the `Exit`. Leaving the block early kills it."""
         request = _exec.request(command, cwd, env, stdin, timeout)
         opening = self._server.open("POST", f"{self._path}/exec", request, headers={"Accept": "text/event-stream"})
-        async with opening as exchange, aclosing(_exec.events(exchange)) as events:
+        async with opening as exchange, Stream(_exec.events(exchange)) as events:
             yield events
 
     async def upload(self, path: str, content: Content) -> results.FileInfo:
@@ -113,7 +116,7 @@ class AsyncWorkspace:
         async with self._server.open("GET", f"{self._path}/files/{segment(path)}", query={"limit": 1}) as exchange:
             if "content-disposition" not in exchange.headers:
                 raise Invalid(f"cannot download {path}: it is a folder; list it instead", errno=errno.EISDIR)
-            async with aclosing(exchange.pieces()) as pieces:
+            async with Stream(exchange.pieces()) as pieces:
                 yield pieces
 
     async def list_files(self, path: str = "", *, since: datetime | None = None) -> results.FileList:
@@ -236,7 +239,7 @@ class AsyncWorkspace:
     @asynccontextmanager
     async def export(self) -> AsyncIterator[AsyncIterator[bytes]]:
         """The workspace as a tar.gz, without secrets."""
-        async with self._server.open("GET", f"{self._path}/export") as exchange, aclosing(exchange.pieces()) as pieces:
+        async with self._server.open("GET", f"{self._path}/export") as exchange, Stream(exchange.pieces()) as pieces:
             yield pieces
 
     async def import_(self, archive: Content) -> results.WorkspaceStatus:

@@ -203,7 +203,10 @@ def test_calls_are_undone_and_restored_and_a_fork_stays_asleep(site, http, skill
             assert archive.extractfile("home/own").read() == b"own\n"
             assert b"howdy" in archive.extractfile("workdir/skills/greet/SKILL.md").read()
     assert (chat("GET")["wakes"], fork("GET")["wakes"], site.running()) == (1, 0, [])
+    forked_at = fork("GET", "files")["as_of"]
     assert fork.sh(state) == at_last and fork.sh("grep -c howdy skills/greet/SKILL.md") == "1\n"
+    fork.sh("echo again > last")
+    assert [entry["path"] for entry in fork("GET", f"files?since={forked_at}")["entries"]] == ["last", "link"]
     fork.sh("rm last; head -c 2M /dev/zero > large")
     fork("POST", "close")
     assert len(fork.download("large")) == 2 << 20 and chat.download("last") == b"last\n"

@@ -354,3 +354,26 @@ def test_the_results_have_the_fields_of_the_api():
             for field in dataclasses.fields(kind)
         }
         assert fields == set(schemas[name]["properties"]) - {"next_cursor"}, name
+
+
+def test_a_stream_that_is_read_after_its_block_fails(client):
+    chat = client.workspace("chat")
+    chat.upload("big", bytes(3 << 20))
+    for opening in (chat.download_stream("big"), chat.export(), chat.exec_stream("seq 1000000")):
+        with opening as items:
+            next(items)
+        with pytest.raises(ValueError, match="inside the block"):
+            list(items)
+
+
+def test_what_would_upload_or_delete_the_wrong_thing_is_refused(connect, client, server, tmp_path):
+    chat = client.workspace("chat")
+    for content in ({}, tmp_path, io.StringIO("text")):
+        with pytest.raises(TypeError, match='"rb"'):
+            chat.upload("file", content)
+    with pytest.raises(TypeError, match="is a str"):
+        chat.upload(tmp_path, b"")
+    with pytest.raises(napbox.Invalid, match="owner"):
+        client.destroy_workspaces(owner=None)
+    with pytest.raises(napbox.Invalid, match="check the `url`"):
+        connect(f"{client.url}/v1", server.token).workspace("chat").exists()

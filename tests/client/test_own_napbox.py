@@ -106,3 +106,29 @@ def test_a_failed_start_gives_napboxs_own_words(options):
         Napbox(flags="--network open")
     with pytest.raises(ValueError, match="cannot change the napbox at `url`"):
         Napbox("http://127.0.0.1:1", flags=["--network", "open"])
+
+
+FORKS = """
+import os, sys, napbox
+client = napbox.Napbox(program=sys.argv[1])
+client.start()
+if not os.fork():
+    client.workspace("chat").exec("true")
+    print(client.pid, flush=True)
+    client.close()
+    print("closed", flush=True)
+    sys.stdin.read()
+else:
+    print(client.pid, flush=True)
+    sys.stdin.read()
+"""
+
+
+def test_a_forked_child_uses_its_parents_and_does_not_keep_it(machine):
+    env = machine.environment({"PYTHONPATH": os.pathsep.join(sys.path)})
+    command = [sys.executable, "-c", FORKS, BINARY]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env, cwd=machine.cwd) as parent:
+        [pid] = {int(line) for line in [parent.stdout.readline() for _ in range(3)] if line != b"closed\n"}
+        assert (process := Process.find(pid)).alive
+        parent.kill()
+        wait_until(lambda: not process.alive, "napbox to end")

@@ -1,7 +1,7 @@
 """`GET /v1/usage`. That it holds on every backend is in the backends' contract."""
 
-import signal
 import os
+import signal
 import sqlite3
 import time
 from contextlib import closing

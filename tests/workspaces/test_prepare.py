@@ -172,7 +172,8 @@ def test_it_outlasts_a_restore_an_import_and_the_agents_deleting_it(http):
     chat("PUT", "files/data/upload", content=b"upload\n")
     before = chat("POST", "checkpoints", json={})["id"]
     assert chat.sh("cat data/*") == "shared\nupload\n"
-    act(chat.mcp.connect(), "restore", before)
+    chat.sh("touch new")
+    assert act(chat.mcp.connect(), "restore", before)["changed"] == ["new"]
     assert chat.sh("cat data/*") == "shared\nupload\n"
     api["copy"]("POST", "import", content=chat.send("GET", "export").content)
     assert api["copy"].sh("cat data/*; rm -r data") == "shared\nupload\n"

@@ -89,6 +89,9 @@ class NapboxBackend(BackendBase):
             raise OSError(result.text)
 
     async def delete_path(self, path: str) -> None:
+        # These would become the path of a whole folder, which `rm` refuses to take from them.
+        if not path or posixpath.basename(path.rstrip("/")) in (".", ".."):
+            return
         try:
             await self.box.delete_file(self._absolute(path))
         except Invalid:

@@ -2,14 +2,14 @@
 
 import asyncio
 import logging
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from agentscope.app.storage import StorageBase
 from agentscope.app.workspace_manager import IsolationPolicy, WorkspaceManagerBase
 from agentscope.mcp import MCPClient
 
-from napbox import AsyncWorkspace, NapboxError
+from napbox import AsyncWorkspace, NapboxError, NotFound
 
 from .backend import NapboxBackend
 from .names import digest_of
@@ -133,10 +133,16 @@ class _Managed(NapboxWorkspace):
     async def admit(self, user_id: str, agent_id: str) -> None:
         """The first user is the owner."""
         async with self.admitting:
+            box = await self._open(self._resources)
+            settings = None
+            with suppress(NotFound):
+                settings = await box.settings()
+            if not (settings and settings.owner):
+                # It may have been destroyed since it was opened, as with all of its owner's.
+                self.users.clear()
+                self.is_alive = False
             if (user_id, agent_id) in self.users:
                 return
-            box = await self._open(self._resources)
-            settings = await box.settings() if await box.exists() else None
             agents = [name for name in (settings.labels if settings else {}) if name.startswith(AGENT_LABEL)]
             label = _label_of(user_id, agent_id)
             label = label if label in agents or len(agents) < MAX_AGENT_LABELS else f"{AGENT_LABEL}others"

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use anyhow::{Result, bail};
 use napbox_base::ErrorKind;
 use napbox_shared::tracking::{
-    BStr, BString, ByteSlice, Change, Content, Entries, Entry, Omission, area_of, is_within, parent_of,
+    BStr, BString, ByteSlice, Change, Content, Entries, Entry, Omission, ancestors_of, area_of, is_within, parent_of,
 };
 
 use super::{Intent, Recorded, Recorder};
@@ -132,6 +132,7 @@ impl Recorder {
                     let mut changes = changes_towards(lease.objects(), self.manifest()?, goal)?;
                     changes.retain(|it| areas.iter().any(|area| area == area_of(&it.path)));
                     changes.retain(|it| !revert.spared.iter().any(|spared| is_within(&it.path, spared)));
+                    keep_prepared_links(&mut changes);
                     changes
                 }
             };
@@ -224,4 +225,13 @@ fn changes_towards(objects: &Objects, now: &Manifest, goal: &Manifest) -> Result
     }
     changes.sort_by(|one, other| one.path.cmp(&other.path));
     Ok(changes)
+}
+
+/// A checkpoint may be older than the prepared environment, whose links and their folders then stay.
+fn keep_prepared_links(changes: &mut Vec<Change>) {
+    let is_link = |it: &&Change| it.new.is_none() && it.old.as_ref().is_some_and(|old| old.is_prepared_link(&it.path));
+    let with_folders =
+        |it: &Change| ancestors_of(&it.path).map(BString::from).chain([it.path.clone()]).collect::<Vec<_>>();
+    let kept: HashSet<BString> = changes.iter().filter(is_link).flat_map(with_folders).collect();
+    changes.retain(|it| it.new.is_some() || !kept.contains(&it.path));
 }

@@ -1,6 +1,7 @@
 //! Moves files into and out of a workspace. Wakes the sandbox only for files that the host has no copy of.
 
 mod anywhere;
+mod inherited;
 mod modes;
 mod offload;
 mod places;
@@ -13,7 +14,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use napbox_base::{Error, ErrorKind, OWN_FOLDER, SKILLS_FOLDER, block_on};
+use napbox_base::{Error, ErrorKind, OWN_FOLDER, SKILLS_FOLDER, block_on, blocking};
 use napbox_history::Flag;
 use napbox_shared::view::{Selection, View};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
@@ -96,6 +97,14 @@ impl Files {
     }
 
     pub async fn list(&self, context: &CallContext, path: &str, query: FileQuery) -> Result<FileList, Error> {
+        let since = query.since;
+        let mut list = self.list_as_found(context, path, query).await?;
+        let Some(since) = since.filter(|_| !list.entries.is_empty()) else { return Ok(list) };
+        let timeline = self.site.timeline();
+        Ok(blocking(move || inherited::leave_out(&timeline, &mut list.entries, since).map(|()| list)).await?)
+    }
+
+    async fn list_as_found(&self, context: &CallContext, path: &str, query: FileQuery) -> Result<FileList, Error> {
         let located = self.prepare_to_read(context, path).await?;
         if self.is_only_in_sandbox(&located).await {
             let (path, asked) = (located.clone(), query.clone());
