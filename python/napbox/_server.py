@@ -4,6 +4,7 @@ import json
 import secrets
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -15,6 +16,8 @@ from .errors import Invalid, Unreachable, _from_answer
 
 def segment(text: str) -> str:
     """Any text as one part of a URL's path. Nothing in it can lead to another route."""
+    if not isinstance(text, str):
+        raise TypeError(f"an id, a name or a path is a str, not a {type(text).__name__}")
     if not text:
         raise Invalid("an id, a name or a path may not be empty")
     return text.replace(".", "%2E") if text in (".", "..") else quote(text, safe="")
@@ -24,9 +27,12 @@ def given(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+@dataclass(repr=False)
 class Server:
-    def __init__(self, io: Io, url: str | None, token: str | None, own: OwnNapbox | None) -> None:
-        self.io, self._url, self.token, self.own = io, url, token, own
+    io: Io
+    given_url: str | None
+    token: str | None
+    own: OwnNapbox | None
 
     @classmethod
     def choose(
@@ -53,7 +59,7 @@ class Server:
 
     @property
     def url(self) -> str:
-        if url := self.own.url if self.own else self._url:
+        if url := self.own.url if self.own else self.given_url:
             return url
         raise Unreachable("this client's napbox has no address yet; `start` it, or use the client in a `with`")
 

@@ -1,11 +1,13 @@
 """One workspace's operations."""
 
-import io
+import dataclasses
+import errno
 import os
 import tarfile
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import aclosing, asynccontextmanager
+from contextlib import asynccontextmanager
 from datetime import datetime
+from io import BytesIO
 from pathlib import Path
 from types import EllipsisType
 from typing import Any, TypeAlias
@@ -13,8 +15,10 @@ from typing import Any, TypeAlias
 from . import _exec, _tools, results
 from ._exec import ExecResult, Exit, Output
 from ._http import Content
+from ._io import Io
 from ._parse import parse
 from ._server import Server, given, segment
+from ._stream import Stream
 from ._tools import OnProgress, ToolResult
 from .errors import Invalid, NotFound
 
@@ -51,7 +55,9 @@ class AsyncWorkspace:
     async def exists(self) -> bool:
         try:
             await self.status()
-        except NotFound:
+        except NotFound as error:
+            if "no such path" in str(error):
+                raise Invalid(f"{self._server.url} is not where napbox's routes start; check the `url`") from error
             return False
         return True
 
@@ -94,7 +100,7 @@ class AsyncWorkspace:
         """As `exec`, with each `Output` as it is written and then the `Exit`. Leaving the block early kills it."""
         request = _exec.request(command, cwd, env, stdin, timeout)
         opening = self._server.open("POST", f"{self._path}/exec", request, headers={"Accept": "text/event-stream"})
-        async with opening as exchange, aclosing(_exec.events(exchange)) as events:
+        async with opening as exchange, Stream(_exec.events(exchange)) as events:
             yield events
 
     async def upload(self, path: str, content: Content) -> results.FileInfo:
@@ -109,8 +115,8 @@ class AsyncWorkspace:
     async def download_stream(self, path: str) -> AsyncIterator[AsyncIterator[bytes]]:
         async with self._server.open("GET", f"{self._path}/files/{segment(path)}", query={"limit": 1}) as exchange:
             if "content-disposition" not in exchange.headers:
-                raise Invalid(f"cannot download {path}: it is a folder; list it instead")
-            async with aclosing(exchange.pieces()) as pieces:
+                raise Invalid(f"cannot download {path}: it is a folder; list it instead", errno=errno.EISDIR)
+            async with Stream(exchange.pieces()) as pieces:
                 yield pieces
 
     async def list_files(self, path: str = "", *, since: datetime | None = None) -> results.FileList:
@@ -121,7 +127,7 @@ class AsyncWorkspace:
         while not pages or query["cursor"]:
             async with self._server.open("GET", route, query=query) as exchange:
                 if "content-disposition" in exchange.headers:
-                    raise Invalid(f"cannot list {path}: it is a file; download it instead")
+                    raise Invalid(f"cannot list {path}: it is a file; download it instead", errno=errno.ENOTDIR)
                 pages.append(await exchange.json())
             query["cursor"] = pages[-1]["next_cursor"]
         entries = [entry for page in pages for entry in page["entries"]]
@@ -233,7 +239,7 @@ class AsyncWorkspace:
     @asynccontextmanager
     async def export(self) -> AsyncIterator[AsyncIterator[bytes]]:
         """The workspace as a tar.gz, without secrets."""
-        async with self._server.open("GET", f"{self._path}/export") as exchange, aclosing(exchange.pieces()) as pieces:
+        async with self._server.open("GET", f"{self._path}/export") as exchange, Stream(exchange.pieces()) as pieces:
             yield pieces
 
     async def import_(self, archive: Content) -> results.WorkspaceStatus:
@@ -250,9 +256,22 @@ class AsyncWorkspace:
     async def revoke_tokens(self) -> bool:
         return await self._delete("/token")
 
-    async def link(self, *, file: str | None = None, port: int | None = None, expires_in: int | None = None) -> str:
-        """A URL that needs no token, to a file or to a port of the sandbox."""
-        return str((await self._ask("POST", "/links", given(file=file, port=port, expires_in=expires_in)))["url"])
+    async def link(
+        self, *, file: str | None = None, port: int | None = None, expires_in: int | None = None
+    ) -> results.Link:
+        """A URL that needs no token, to a file or to a port of the sandbox. By default it lasts an hour."""
+        return parse(
+            results.Link, await self._ask("POST", "/links", given(file=file, port=port, expires_in=expires_in))
+        )
+
+    async def revoke_link(self, link_id: str) -> bool:
+        return await self._delete(f"/links/{segment(link_id)}")
+
+    async def revoke_links(self) -> bool:
+        return await self._delete("/links")
+
+    def _over(self, io: Io) -> "AsyncWorkspace":
+        return AsyncWorkspace(dataclasses.replace(self._server, io=io), self.id)
 
     async def _ask(self, method: str, route: str, body: Any = None, *, content: Content = b"") -> Any:
         return await self._server.ask(method, self._path + route, body, content=content)
@@ -264,7 +283,7 @@ class AsyncWorkspace:
 def _archive(path: Path) -> bytes:
     if not path.is_dir():
         return path.read_bytes()
-    packed, path = io.BytesIO(), path.resolve()
+    packed, path = BytesIO(), path.resolve()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         archive.add(path, path.name)
     return packed.getvalue()

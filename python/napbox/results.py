@@ -47,6 +47,7 @@ class WorkspaceStatus:
     servers: list[ServerReport]
     enforced: dict[str, bool]
     not_enforced: list[str]
+    project: str | None = None
     waiting: str | None = None
     pending: str | None = None
     history: str | None = None
@@ -133,11 +134,43 @@ class Reversal:
 
 
 @dataclass(frozen=True)
+class Usage:
+    wakes: int
+    awake_seconds: float
+    cpu_seconds: float
+    bytes_stored: int
+
+
+@dataclass(frozen=True)
+class WorkspaceUsage(Usage):
+    workspace: str
+    owner: str | None
+
+
+@dataclass(frozen=True)
+class UsageReport:
+    usage: list[WorkspaceUsage]
+    total: Usage
+
+
+@dataclass(frozen=True)
 class Token:
     token: str = field(repr=False)
     token_id: str
     scope: Scope
     expires_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Link:
+    """As text it is its `url`."""
+
+    url: str = field(repr=False)
+    link_id: str
+    expires_at: datetime
+
+    def __str__(self) -> str:
+        return self.url
 
 
 @dataclass(frozen=True)

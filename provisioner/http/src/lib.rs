@@ -8,6 +8,7 @@ mod admission;
 mod app;
 mod caller;
 mod connections;
+mod download;
 mod events;
 mod failure;
 mod lapse;

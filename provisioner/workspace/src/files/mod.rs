@@ -1,8 +1,11 @@
 //! Moves files into and out of a workspace. Wakes the sandbox only for files that the host has no copy of.
 
 mod anywhere;
+mod inherited;
+mod modes;
 mod offload;
 mod places;
+mod refusals;
 mod remote;
 mod stored;
 
@@ -11,7 +14,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use napbox_base::{Error, ErrorKind, OWN_FOLDER, SKILLS_FOLDER, block_on};
+use napbox_base::{Error, ErrorKind, OWN_FOLDER, SKILLS_FOLDER, block_on, blocking};
 use napbox_history::Flag;
 use napbox_shared::view::{Selection, View};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
@@ -53,6 +56,9 @@ impl Files {
         {
             self.lay_out().await?;
         }
+        if self.is_only_in_sandbox(&named).await {
+            self.apply_remote_modes(&named, &staged).await?;
+        }
         self.change(move |site, files| {
             let located = files.destination(&named)?;
             block_on(site.store().note_touch())?;
@@ -91,6 +97,14 @@ impl Files {
     }
 
     pub async fn list(&self, context: &CallContext, path: &str, query: FileQuery) -> Result<FileList, Error> {
+        let since = query.since;
+        let mut list = self.list_as_found(context, path, query).await?;
+        let Some(since) = since.filter(|_| !list.entries.is_empty()) else { return Ok(list) };
+        let timeline = self.site.timeline();
+        Ok(blocking(move || inherited::leave_out(&timeline, &mut list.entries, since).map(|()| list)).await?)
+    }
+
+    async fn list_as_found(&self, context: &CallContext, path: &str, query: FileQuery) -> Result<FileList, Error> {
         let located = self.prepare_to_read(context, path).await?;
         if self.is_only_in_sandbox(&located).await {
             let (path, asked) = (located.clone(), query.clone());
@@ -183,6 +197,7 @@ impl Files {
             block_on(site.host.store.sync()).map(|()| outcome)
         };
         let outcome = self.operate(WakePolicy::AsNeeded, durably).await?;
+        self.lifecycle.note_unmeasured_files();
         self.lifecycle.remote.pass_on_changes().await;
         // The host has dropped its copy of an upload, so only the history would outlast an ephemeral sandbox.
         if !self.site.keeps_files().await {
