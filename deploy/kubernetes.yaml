@@ -29,6 +29,7 @@ data:
     memory = "2GiB"
     [http]
     allowed_hosts = ["*.napbox"]
+    shutdown_timeout = "20s"
 ---
 # Headless, so that an app can name the replica that owns a workspace: napbox-0.napbox, napbox-1.napbox.
 apiVersion: v1
@@ -36,6 +37,8 @@ kind: Service
 metadata: {name: napbox}
 spec:
   clusterIP: None
+  # No other replica can stand in for one whose disk is full, and the way out is a request to it.
+  publishNotReadyAddresses: true
   selector: {app: napbox}
   ports: [{name: http, port: 8000}]
 ---
@@ -51,6 +54,8 @@ spec:
     metadata: {labels: {app: napbox}}
     spec:
       serviceAccountName: napbox
+      # `shutdown_timeout` for the calls, and the rest for stopping the sandboxes.
+      terminationGracePeriodSeconds: 60
       # A Service named napbox would otherwise set variables that start with NAPBOX_.
       enableServiceLinks: false
       securityContext:
@@ -67,10 +72,11 @@ spec:
             - {name: NAPBOX_TOKEN, valueFrom: {secretKeyRef: {name: napbox, key: token}}}
           ports: [{name: http, containerPort: 8000}]
           readinessProbe:
-            httpGet: &health {path: /healthz, port: http, httpHeaders: [{name: Host, value: localhost}]}
+            httpGet: {path: /readyz, port: http, httpHeaders: &host [{name: Host, value: localhost}]}
             periodSeconds: 2
+            timeoutSeconds: 5
           livenessProbe:
-            httpGet: *health
+            httpGet: {path: /healthz, port: http, httpHeaders: *host}
             timeoutSeconds: 5
           resources:
             requests: {cpu: 100m, memory: 128Mi}

@@ -17,6 +17,7 @@ pub use napbox_base::{Error, ErrorKind};
 pub use napbox_config::{Applies, Request, RequestKind};
 pub use napbox_http::Link;
 pub use napbox_sandbox::WorkspaceState;
+pub use napbox_sandbox::backend::{Enforcer, Limit};
 pub use napbox_shared::{InvalidName, WorkspaceId};
 pub use napbox_skills::{AddedSkill, SkillInfo};
 pub use napbox_workspace::links::LinkTarget;

@@ -35,10 +35,16 @@ class AsyncWorkspace:
         return self._server.url + self._mcp_path
 
     async def configure(
-        self, *, owner: str | None | EllipsisType = ..., labels: Patch = ..., env: Patch = ..., secrets: Patch = ...
+        self,
+        *,
+        owner: str | None | EllipsisType = ...,
+        labels: Patch = ...,
+        env: Patch = ...,
+        secrets: Patch = ...,
+        limits: Mapping[str, int | str | None] | None | EllipsisType = ...,
     ) -> results.CurrentSettings:
         """Makes the workspace if need be. What is not given stays, and None deletes a member or a whole field."""
-        fields = {"owner": owner, "labels": labels, "env": env, "secrets": secrets}
+        fields = {"owner": owner, "labels": labels, "env": env, "secrets": secrets, "limits": limits}
         patch = {name: dict(new) if isinstance(new, Mapping) else new for name, new in fields.items() if new is not ...}
         return parse(results.CurrentSettings, await self._ask("PUT", "", patch))
 

@@ -45,6 +45,7 @@ class WorkspaceStatus:
     last_wake_reason: str | None
     materialized_skills: list[str]
     servers: list[ServerReport]
+    limits: dict[str, dict[str, Any]]
     enforced: dict[str, bool]
     not_enforced: list[str]
     waiting: str | None = None
@@ -59,6 +60,7 @@ class CurrentSettings:
     labels: dict[str, str]
     env: dict[str, str]
     secret_names: list[str]
+    limits: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,50 +1,8 @@
-"""Limits on memory, processes, workspaces and nesting. The others are tested with what they limit."""
-
-import pytest
+"""Limits on workspaces and nesting. The others are tested in `load`, or with what they limit."""
 
 from harness import require_backend
-from harness.accounts import ACCOUNTS, machine_of
 from harness.rest import Api
-from harness.sandboxes import python, write_file
-
-FORKS = """
-import os, time
-count = 0
-try:
-    while count < 100:
-        if os.fork() == 0:
-            time.sleep(5)
-            os._exit(0)
-        count += 1
-except BlockingIOError:
-    pass
-print(count)
-"""
-HOLD_60_MIB = python("import time; held = b'x' * (60 << 20); time.sleep(2)")
-
-
-@pytest.fixture(params=ACCOUNTS)
-def account(request):
-    yield from machine_of(request.param)
-
-
-def test_processes_are_limited_in_sum_or_the_limit_is_refused(account, backend):
-    ran = account.run("exec", "--backend", backend, "--", "sh", "-c", python(FORKS), config="sandbox.pids = 32")
-    if backend == "bubblewrap" and account.state_dir.parent.stat().st_uid != 0:
-        assert ran.returncode == 0, ran.stderr
-    if ran.returncode == 0:
-        assert 16 < int(ran.stdout) < 32
-    else:
-        assert f"`{backend}` cannot honour `pids` here" in ran.stderr and not ran.stdout
-
-
-def test_memory_is_limited_in_sum_or_the_limit_is_refused(serve, backend):
-    box = serve("--backend", backend, config='sandbox.memory = "100MiB"')
-    result = box.call("bash", command=f"{HOLD_60_MIB} & first=$!; {HOLD_60_MIB} && wait $first")
-    if box.status()["enforced"].get("memory"):
-        assert result.data["exit_code"] == 137
-    else:
-        assert result.is_error and f"`{backend}` cannot honour `memory` here" in result.text
+from harness.sandboxes import write_file
 
 
 def test_an_unconfined_sandbox_is_given_no_limit_that_it_could_lift(cli):

@@ -42,7 +42,7 @@ def test_every_route_holds_a_token_to_its_rights(api):
     refused = set()
     for path, methods in api.client.get("/openapi.json").json()["paths"].items():
         for method, operation in methods.items():
-            if path in ("/healthz", "/openapi.json"):
+            if path in ("/healthz", "/readyz", "/openapi.json"):
                 continue
             assert status_of(stranger, method, path, "mine") == 401, path
             assert status_of(agent, method, path, "theirs") == status_of(agent, method, path, "nobody") == 403, path

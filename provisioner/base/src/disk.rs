@@ -35,3 +35,26 @@ pub fn create_private_dir(path: &Path) -> Result<()> {
     let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
     created.with_context(|| format!("cannot create {}; {advice}", path.display()))
 }
+
+/// A file system's bytes.
+#[derive(Clone, Copy)]
+pub struct Space {
+    pub size: u64,
+    pub used: u64,
+    /// What a user other than root can still write.
+    pub free: u64,
+}
+
+impl Space {
+    /// That of the file system which holds `path`, or would. `None` for one that tells no size.
+    pub fn around(path: &Path) -> Option<Self> {
+        path.ancestors().find_map(Self::at).filter(|space| space.size > 0)
+    }
+
+    pub fn at(path: &Path) -> Option<Self> {
+        let found = rustix::fs::statvfs(path).ok()?;
+        let blocks = [found.f_blocks, found.f_blocks.saturating_sub(found.f_bfree), found.f_bavail];
+        let [size, used, free] = blocks.map(|blocks| blocks.saturating_mul(found.f_frsize));
+        Some(Self { size, used, free })
+    }
+}

@@ -35,8 +35,13 @@ pub fn empty_folder(top: &Dir) -> io::Result<()> {
             if entry.file_type()?.is_dir() {
                 let moved = random_token();
                 folder.set_permissions(entry.file_name(), Permissions::from_mode(OWNER_ONLY))?;
-                folder.rename(entry.file_name(), top, &moved)?;
-                folders.push(moved);
+                match folder.rename(entry.file_name(), top, &moved) {
+                    // The new name may need a block.
+                    Err(error) if error.kind() == io::ErrorKind::StorageFull => {
+                        folder.remove_dir_all(entry.file_name())?;
+                    }
+                    renamed => renamed.map(|()| folders.push(moved))?,
+                }
             } else {
                 entry.remove_file()?;
             }

@@ -32,3 +32,11 @@ pub fn printable(text: &str) -> String {
     };
     text.chars().map(|it| if is_invisible(it) { it.escape_default().to_string() } else { it.to_string() }).collect()
 }
+
+/// Such as `1.5 GiB`.
+pub fn size_text(bytes: u64) -> String {
+    let (unit, shift) =
+        [("GiB", 30), ("MiB", 20)].into_iter().find(|(_, shift)| bytes >> shift > 0).unwrap_or(("KiB", 10));
+    let number = format!("{:.1}", bytes as f64 / (1_u64 << shift) as f64);
+    format!("{} {unit}", number.trim_end_matches(".0"))
+}

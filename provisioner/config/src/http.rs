@@ -14,6 +14,8 @@ const DEFAULT_MAX_CONNECTIONS: usize = 4096;
 const DEFAULT_MAX_SESSIONS: usize = 10_000;
 const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 const DEFAULT_READ_TIMEOUT: Duration = Duration::from_secs(30);
+/// Half of what Docker allows before it kills, which leaves time to stop the sandboxes.
+const DEFAULT_SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct HttpConfig {
@@ -29,6 +31,8 @@ pub struct HttpConfig {
     pub max_connections: usize,
     pub max_sessions: usize,
     pub session_timeout: Duration,
+    /// For the calls that are running at a stop signal.
+    pub shutdown_timeout: Duration,
     /// For a request's headers, and for each pause in its body.
     pub read_timeout: Duration,
 }
@@ -39,6 +43,7 @@ pub fn read(sources: &Sources) -> Result<HttpConfig> {
         allowed_hosts: sources.read_each("http.allowed_hosts", host)?,
         allowed_origins: sources.read_each("http.allowed_origins", origin)?,
         creates_on_use: sources.read("http.create_on_use", Setting::flag)?.unwrap_or(true),
+        shutdown_timeout: sources.read("http.shutdown_timeout", Setting::duration)?.unwrap_or(DEFAULT_SHUTDOWN_TIMEOUT),
         links_address,
         links_url: sources.read("http.links_url", |setting| links_url(setting, links_address))?,
         max_connections: sources.count("http.max_connections")?.unwrap_or(DEFAULT_MAX_CONNECTIONS),

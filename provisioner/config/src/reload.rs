@@ -101,6 +101,7 @@ impl Config {
                 *entry = ServerEntry::Disabled { name: entry.name().clone(), reason: reason.into() };
             }
         }
+        new.sandbox.container.defaults = old.sandbox.container.defaults;
         if old.sandbox.is_pooled {
             // The ready sandboxes were started with the old settings.
             let SandboxConfig { allow_hosts, credentials, .. } = new.sandbox;

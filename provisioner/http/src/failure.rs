@@ -84,7 +84,7 @@ impl Failure {
 
     /// In the form that the client of `path` reads, for a failure that comes before any route.
     pub fn into_response_at(self, path: &str) -> Response {
-        let is_rest = ["/v1", "/dashboard", "/screens", "/healthz", "/metrics", "/openapi.json"];
+        let is_rest = ["/v1", "/dashboard", "/screens", "/healthz", "/readyz", "/metrics", "/openapi.json"];
         if is_rest.iter().any(|start| path.starts_with(start)) {
             self.into_response()
         } else {

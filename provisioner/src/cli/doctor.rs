@@ -1,4 +1,4 @@
-//! `napbox doctor`: starts a sandbox on each backend, with the configured settings, and runs a command in it.
+//! `napbox doctor`: checks the database, and runs a command in a sandbox on each backend, with the configured settings.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -32,6 +32,13 @@ struct Findings {
     /// Why no backend could be selected.
     problem: Option<String>,
     backends: Vec<Finding>,
+    database: Database,
+}
+
+#[derive(Serialize)]
+struct Database {
+    usable: bool,
+    problem: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -45,13 +52,14 @@ struct Finding {
     enforcement: Enforcement,
 }
 
-/// Succeeds if the workspace's own backend works.
+/// Succeeds if the database and the workspace's own backend work.
 pub async fn run(workspace: &Workspace, arguments: Arguments) -> Result<ExitCode> {
     let placement = workspace.site.placement().await;
     let mut findings = Findings {
         selected: placement.as_ref().ok().map(|placement| placement.backend.kind().name()),
         problem: placement.err().map(|error| format!("{error:#}")),
         backends: Vec::new(),
+        database: check_database(workspace).await,
     };
     for backend in backend::all() {
         let spec = workspace.site.spec();
@@ -66,12 +74,22 @@ pub async fn run(workspace: &Workspace, arguments: Arguments) -> Result<ExitCode
         };
         let problem = outcome.err().map(|error| format!("{error:#}"));
         let usable = problem.is_none();
-        let enforcement = if usable { backend.enforcement(&spec) } else { Enforcement::default() };
+        let enforcement =
+            if usable { backend.enforcement(&spec).with(&backend.allowance(&spec)) } else { Enforcement::default() };
         findings.backends.push(Finding { name: backend.kind().name(), usable, tried, problem, enforcement });
     }
     if arguments.json { print_json(&findings) } else { print(describe(&findings) + "\n") }?;
     let works = findings.backends.iter().any(|found| found.usable && Some(found.name) == findings.selected);
-    Ok(if works { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if works && findings.database.usable { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn check_database(workspace: &Workspace) -> Database {
+    let store = workspace.provisioner.store();
+    let problem = match store.check_integrity().await {
+        Err(error) => Some(format!("{error:#}. If it is damaged, stop napbox and restore a backup")),
+        Ok(()) => store.check_writable().await.err().map(|error| format!("{error:#}")),
+    };
+    Database { usable: problem.is_none(), problem }
 }
 
 /// Uses folders of its own, so that no workspace is made or changed.
@@ -112,6 +130,10 @@ fn describe(findings: &Findings) -> String {
         }
         lines.push(String::new());
     }
+    lines.push(match &findings.database.problem {
+        Some(problem) => format!("database: does not work: {problem}\n"),
+        None => "database: works.\n".into(),
+    });
     lines.extend(findings.selected.map(|name| format!("This workspace uses {name}.")));
     lines.extend(findings.problem.iter().map(|problem| format!("This workspace cannot wake: {problem}")));
     lines.join("\n")

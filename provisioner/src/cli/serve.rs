@@ -4,11 +4,13 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
-use napbox_config::Config;
+use napbox_config::{Config, DefaultLimits};
 use napbox_http::{Access, Address, Server};
 use napbox_mcp_config::ServerEntry;
+use napbox_sandbox::backend;
 use napbox_shared::mcp::front;
 use napbox_shared::task;
+use napbox_workspace::unassigned::Unassigned;
 use napbox_workspace::{McpServer, Owner, Provisioner};
 
 use super::output::usage_error;
@@ -37,13 +39,17 @@ pub struct Arguments {
 impl Arguments {
     /// Where to listen and for whom; `None` is stdio.
     fn check(&self, config: &Config) -> Result<Option<(Address, Access)>> {
+        // What waits for approval may be the very setting that the others need.
+        if config.waiting_notice().is_none() {
+            backend::refuse_settings(&Unassigned::spec_of_any(config))?;
+        }
         let Some(address) = self.http.clone() else { return Ok(None) };
         let access = if self.no_auth { Access::without_token(&address, config)? } else { Access::by_token()? };
         Ok(Some((address, access)))
     }
 }
 
-pub async fn run(config: Config, arguments: Arguments) -> Result<ExitCode> {
+pub async fn run(mut config: Config, arguments: Arguments) -> Result<ExitCode> {
     let server = match arguments.check(&config) {
         Ok(Some((address, access))) => Some(Server::bind(address, access).await?),
         Ok(None) => None,
@@ -57,6 +63,7 @@ pub async fn run(config: Config, arguments: Arguments) -> Result<ExitCode> {
     let id = config.workspace.id.clone();
     let prewarm = config.workspace.prewarm;
     let owner = if server.is_some() { Owner::Tenant } else { Owner::Operator };
+    config.sandbox.container.defaults = server.as_ref().map(|_| DefaultLimits::of_this_machine(&config.state_dir));
     let provisioner = Provisioner::new(config, owner, EXTENSIONS);
     let workspace = provisioner.workspace(id);
     let _previews = arguments.previews.open(&workspace).await?;

@@ -13,8 +13,6 @@ use napbox_workspace::Workspace;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-/// Half of what Docker allows before it kills, which leaves time to stop the sandbox.
-const CALLS_GRACE: Duration = Duration::from_secs(5);
 /// For the calls that were cut short to tell their clients.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -37,7 +35,7 @@ pub async fn run(server: Server, workspace: &Workspace) -> Result<()> {
         }
         stopping.cancel();
         tokio::select! {
-            () = sleep(CALLS_GRACE) => {}
+            () = sleep(workspace.provisioner.config().http.shutdown_timeout) => {}
             _ = signals.recv() => {}
         }
     };

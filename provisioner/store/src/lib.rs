@@ -11,6 +11,7 @@ mod tables;
 mod tests;
 mod worker;
 
+pub use database::Draw;
 use database::{Invalidates, Revision};
 pub use store::events::Event;
 pub use store::{Store, WorkspaceStore};

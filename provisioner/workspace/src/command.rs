@@ -40,7 +40,7 @@ pub struct Exit {
     pub timed_out: bool,
     /// The checkpoint of its changes to files, if it made any.
     pub checkpoint: Option<String>,
-    /// Why it has no checkpoint although history is on.
+    /// Why it has no checkpoint although history is on, or which limit of the sandbox may have failed it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
 }

@@ -6,7 +6,9 @@ use std::sync::atomic::AtomicBool;
 use napbox_config::Config;
 use napbox_store::Store;
 
+use crate::gauge::Gauges;
 use crate::metrics::Counters;
+use crate::readiness::Readiness;
 use crate::{Collector, Environments, LiveConfig, Owner, Pool, Spares};
 
 pub struct Host {
@@ -21,6 +23,8 @@ pub struct Host {
     pub environments: Arc<Environments>,
     pub counters: Counters,
     pub collector: Arc<Collector>,
+    pub(crate) gauges: Gauges,
+    pub readiness: Arc<Readiness>,
 }
 
 impl Host {
@@ -37,6 +41,8 @@ impl Host {
             environments,
             counters: Counters::default(),
             collector: Collector::new(napbox_history::Store::new(state_dir, history.max_size, history.max_file_size)),
+            gauges: Gauges::default(),
+            readiness: Readiness::new(live.clone(), store.clone()),
             owner,
             creates_on_use: true.into(),
             store,

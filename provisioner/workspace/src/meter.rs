@@ -80,8 +80,13 @@ impl Meter {
 
     /// Brings the records up to this moment.
     pub async fn update(&self) {
-        tokio::join!(self.read_cpu(), self.read_bytes_in_sandbox(), self.read_bytes_on_host());
+        tokio::join!(self.read_cpu(), self.read_bytes());
         self.record().await;
+    }
+
+    /// Measures the workdir and the home, wherever they are.
+    pub async fn read_bytes(&self) -> Option<u64> {
+        self.read_bytes_in_sandbox().await.or(self.read_bytes_on_host().await)
     }
 
     fn start(self: Arc<Self>, awake: &Arc<Awake>, is_a_wake: bool) {
@@ -109,21 +114,18 @@ impl Meter {
         self.unrecorded.lock().iter_mut().for_each(|readings| readings.cpu = cpu.clamp(readings.cpu, MAX_CPU));
     }
 
-    async fn read_bytes_in_sandbox(&self) {
-        if let Some(workdir) = self.remote_workdir.clone() {
-            self.note_bytes(self.ask(Request::DiskUsage(workdir)).await);
-        }
+    async fn read_bytes_in_sandbox(&self) -> Option<u64> {
+        Some(self.note_bytes(self.ask(Request::DiskUsage(self.remote_workdir.clone()?)).await?))
     }
 
-    async fn read_bytes_on_host(&self) {
-        if self.remote_workdir.is_none() {
-            let WorkspaceFolders { workdir, home, .. } = self.folders.clone();
-            self.note_bytes(task::spawn_blocking(move || disk_usage(&[&workdir, &home])).await.ok());
-        }
+    async fn read_bytes_on_host(&self) -> Option<u64> {
+        let folders = self.remote_workdir.is_none().then(|| self.folders.clone())?;
+        Some(self.note_bytes(bytes_on_host(folders).await?))
     }
 
-    fn note_bytes(&self, bytes: Option<u64>) {
-        self.unrecorded.lock().iter_mut().for_each(|readings| readings.bytes = bytes.or(readings.bytes));
+    fn note_bytes(&self, bytes: u64) -> u64 {
+        self.unrecorded.lock().iter_mut().for_each(|readings| readings.bytes = Some(bytes));
+        bytes
     }
 
     async fn ask<T: DeserializeOwned>(&self, request: Request) -> Option<T> {
@@ -143,6 +145,10 @@ impl Meter {
             tracing::warn!("cannot record the usage of `{}`: {error:#}", self.id);
         }
     }
+}
+
+pub async fn bytes_on_host(WorkspaceFolders { workdir, home, .. }: WorkspaceFolders) -> Option<u64> {
+    task::spawn_blocking(move || disk_usage(&[&workdir, &home])).await.ok()
 }
 
 impl Readings {

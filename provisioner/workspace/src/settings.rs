@@ -1,11 +1,11 @@
-//! A workspace's owner, labels, variables and secrets.
+//! A workspace's owner, labels, variables, secrets and limits.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use anyhow::Result;
 use napbox_base::{Error, ErrorKind};
-use napbox_config::is_settable_variable;
+use napbox_config::{is_settable_variable, parse_limit};
 use napbox_mcp_config::is_valid_secret_name;
 use napbox_store::{ExportedRecords, SettingsRecord};
 use schemars::JsonSchema;
@@ -40,6 +40,17 @@ pub struct WorkspaceSettings {
     /// What its servers refer to as `${secret:NAME}`. They cannot be read back.
     #[serde(deserialize_with = "present")]
     secrets: Change<Members>,
+    /// Its own `memory`, `pids`, `temporary` and `disk`, in place of the configured ones, from its next wake.
+    #[serde(deserialize_with = "present")]
+    limits: Change<BTreeMap<String, Option<Amount>>>,
+}
+
+/// A number, or a size such as "2GiB".
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "a limit must be a whole number, or a size such as \"2GiB\"")]
+enum Amount {
+    Number(u64),
+    Text(String),
 }
 
 /// A workspace's settings as they stand, without the values of its secrets.
@@ -54,6 +65,9 @@ pub struct CurrentSettings {
     pub env: BTreeMap<String, String>,
     /// The names of its secrets.
     pub secret_names: Vec<String>,
+    /// Its own limits.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub limits: BTreeMap<String, u64>,
 }
 
 fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Change<T>, D::Error> {
@@ -86,16 +100,41 @@ impl WorkspaceSettings {
         Self { secrets: with_member(self.secrets, name, value.into()), ..self }
     }
 
+    /// Sets the limit `memory`, `pids`, `temporary` or `disk` or, with `None`, goes back to the configured one.
+    pub fn limit(self, name: &str, most: impl Into<Option<u64>>) -> Self {
+        let mut limits = self.limits.flatten().unwrap_or_default();
+        limits.insert(name.into(), most.into().map(Amount::Number));
+        Self { limits: Some(Some(limits)), ..self }
+    }
+
+    /// The limits that it sets.
+    pub(crate) fn new_limits(&self) -> Result<BTreeMap<String, u64>, Error> {
+        let given = self.limits.iter().flatten().flatten().filter_map(|(name, most)| Some((name, most.as_ref()?)));
+        let parse = |(name, most): (&String, &Amount)| {
+            let parsed = match most {
+                Amount::Number(number) => parse_limit(name, &number.to_string()),
+                Amount::Text(text) => parse_limit(name, text),
+            };
+            Ok((name.clone(), parsed.map_err(|error| ErrorKind::Invalid.error(error))?))
+        };
+        given.map(parse).collect()
+    }
+
     /// Refuses imported settings that could not have been made here.
     pub(crate) fn check(records: &ExportedRecords) -> Result<(), Error> {
         let members = |table: &BTreeMap<String, String>| {
             Some(Some(table.iter().map(|(name, value)| (name.clone(), Some(value.clone()))).collect()))
         };
         let [labels, env] = [&records.labels, &records.env].map(members);
-        Self { owner: Some(records.owner.clone()), labels, env, secrets: None }.apply_to(&mut SettingsRecord::default())
+        Self { owner: Some(records.owner.clone()), labels, env, ..Self::default() }
+            .apply_to(&mut SettingsRecord::default())
     }
 
     pub(crate) fn apply_to(self, record: &mut SettingsRecord) -> Result<(), Error> {
+        if let Some(mentioned) = &self.limits {
+            record.limits.retain(|name, _| mentioned.as_ref().is_some_and(|it| !it.contains_key(name)));
+            record.limits.extend(self.new_limits()?);
+        }
         if let Some(owner) = self.owner {
             owner.iter().try_for_each(|owner| check_value("the owner", owner, MAX_LABEL_BYTES))?;
             record.owner = owner;
@@ -187,7 +226,7 @@ fn check_value(subject: &str, value: &str, max_bytes: usize) -> Result<(), Error
 
 impl From<&SettingsRecord> for CurrentSettings {
     fn from(record: &SettingsRecord) -> Self {
-        let SettingsRecord { owner, labels, env, secrets, .. } = record.clone();
-        Self { owner, labels, env, secret_names: secrets.into_keys().collect() }
+        let SettingsRecord { owner, labels, env, secrets, limits, .. } = record.clone();
+        Self { owner, labels, env, secret_names: secrets.into_keys().collect(), limits }
     }
 }

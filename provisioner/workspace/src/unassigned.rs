@@ -24,8 +24,13 @@ pub struct Unassigned {
 impl Unassigned {
     /// The backend on which a new workspace would run. This creates nothing.
     pub fn choose_backend(config: &Config) -> Result<&'static dyn Backend> {
-        let spec = Spec::new(config, WorkspaceFolders::at(config.state_dir.join(FOLDER)));
+        let spec = Self::spec_of_any(config);
         backend::choose(&spec).and_then(|backend| backend::refuse_special_settings(backend, &spec).map(|()| backend))
+    }
+
+    /// For asking a backend about no sandbox in particular.
+    pub fn spec_of_any(config: &Config) -> Spec {
+        Spec::new(config, WorkspaceFolders::at(config.state_dir.join(FOLDER)))
     }
 
     pub fn new(config: &Config, store: &Store, backend: &'static dyn Backend) -> Result<Self> {

@@ -41,6 +41,8 @@ pub struct Facts {
     pub remaps_users: bool,
     /// The limits that it would ignore with only a warning.
     pub lacks: Vec<&'static str>,
+    /// The bytes that its machine has.
+    pub memory: Option<u64>,
 }
 
 impl Endpoint {
@@ -71,6 +73,11 @@ impl Endpoint {
             address.with_context(|| format!("there is no Docker context {name:?}; see `docker context ls`"))?;
         let certificates = Some(contexts.join("tls").join(id).join("docker")).filter(|folder| folder.is_dir());
         Ok(Self { address: address.into(), certificates })
+    }
+
+    /// If it has been asked before.
+    pub fn known_facts(&self) -> Option<Facts> {
+        FACTS.lock().get(&self.address).cloned()
     }
 
     pub fn socket(&self) -> Option<&Path> {
@@ -135,6 +142,7 @@ impl Engine {
             architecture: info.architecture.clone().unwrap_or_default(),
             is_rootless: has("name=rootless"),
             remaps_users: has("name=userns"),
+            memory: info.mem_total.map(i64::unsigned_abs).filter(|bytes| *bytes > 0),
             lacks: limits.into_iter().filter(|(_, has)| *has == Some(false)).map(|(name, _)| name).collect(),
         };
         FACTS.lock().insert(self.address.clone(), facts.clone());

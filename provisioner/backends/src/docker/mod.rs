@@ -13,7 +13,9 @@ use bollard::models::ImageInspect;
 use napbox_base::path_text;
 use napbox_config::{BackendKind, DockerStorage};
 use napbox_sandbox::backend::layout::{PREPARED_DIR, WORKDIR, free_path};
-use napbox_sandbox::backend::{Backend, Enforcement, Gateway, Gateways, Properties, RemoteFiles, Spec, Started, View};
+use napbox_sandbox::backend::{
+    Allowance, Backend, Enforcement, Gateway, Gateways, Properties, RemoteFiles, Spec, Started, View,
+};
 use napbox_shared::task;
 
 use container::Created;
@@ -23,7 +25,7 @@ use plan::Plan;
 #[rustfmt::skip]
 const SPECIAL_SETTINGS: &[&str] = &[
     "project", "mounts", "writable", "read_only", "hide", "allow_hosts", "image", "memory", "cpus", "pids", "user",
-    "labels", "pool.size",
+    "labels", "pool.size", "temporary",
 ];
 const HOST_PATH_SETTINGS: [&str; 4] = ["project", "mounts", "writable", "read_only"];
 
@@ -47,12 +49,34 @@ impl Backend for Docker {
         Endpoint::find(spec)?.check()
     }
 
+    fn check_settings(&self, spec: &Spec) -> Result<()> {
+        let Some(setting) = spec.options.special_settings().find(|it| HOST_PATH_SETTINGS.contains(it)) else {
+            return Ok(());
+        };
+        match Endpoint::find(spec) {
+            Ok(endpoint) if endpoint.socket().is_none() => bail!(
+                "the Docker engine at {} is reached over the network, so it cannot be given `{setting}`; remove that",
+                endpoint.address
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    async fn ping(&self, spec: &Spec) -> Result<()> {
+        let engine = Endpoint::find(spec)?.connect(spec)?;
+        engine.api.ping().await.map(drop).map_err(engine.failure("answer"))
+    }
+
     fn workdir(&self, spec: &Spec) -> Option<String> {
         Some(free_path(&View::without_system(spec).ok()?, WORKDIR).display().to_string())
     }
 
     fn enforcement(&self, spec: &Spec) -> Enforcement {
         Properties { unix_sockets: true, ..Properties::of_namespaces(spec) }.into()
+    }
+
+    fn allowance(&self, spec: &Spec) -> Allowance {
+        plan::allowance(spec, Endpoint::find(spec).ok().and_then(|endpoint| endpoint.known_facts()).as_ref())
     }
 
     async fn start(&self, spec: &Spec) -> Result<Started> {
@@ -116,10 +140,6 @@ fn refuse_mismatch(spec: &Spec, endpoint: &Endpoint, facts: &Facts) -> Result<()
     let address = &endpoint.address;
     for setting in spec.options.special_settings() {
         ensure!(
-            endpoint.socket().is_some() || !HOST_PATH_SETTINGS.contains(&setting),
-            "the Docker engine at {address} is reached over the network, so it cannot be given `{setting}`; remove that"
-        );
-        ensure!(
             !facts.lacks.contains(&setting),
             "the Docker engine at {address} cannot enforce `{setting}`; give it that cgroup controller, or remove the setting"
         );
@@ -158,7 +178,7 @@ async fn launch(
         }
         remote = Some(RemoteFiles { storage, workdir: path_text(&workdir)?.into(), prepared_dir: PREPARED_DIR.into() });
     }
-    let (stream, instance) = created.start(options.memory.is_some()).await?;
+    let (stream, instance) = created.start(Docker.allowance(spec).memory.is_some()).await?;
     Ok(Started { sandbox_id, stream, settings, instance, lease: remote.as_ref().map(|_| options.lease), remote })
 }
 

@@ -7,7 +7,7 @@ use bollard::models::{ContainerCreateBody, ImageInspect};
 use napbox_base::path_text;
 use napbox_config::{DockerStorage, Network};
 use napbox_sandbox::backend::layout::{GATEWAY, HOME, HOSTNAME, Layout, PREPARED_DIR, Step, WORKDIR, free_path};
-use napbox_sandbox::backend::{Gateway, SandboxPaths, Spec, View, environment, gateway_file, mount_point};
+use napbox_sandbox::backend::{Allowance, Gateway, SandboxPaths, Spec, View, environment, gateway_file, mount_point};
 use napbox_shared::protocol::Settings;
 use napbox_shared::resolve;
 use rustix::process::{getgid, getuid};
@@ -94,14 +94,28 @@ pub fn plan(
         "AttachStdin": true,
         "AttachStdout": true,
         "AttachStderr": true,
-        "HostConfig": host_config(spec, mounts, temporary),
+        "HostConfig": host_config(spec, facts, mounts, temporary),
     });
     let settings = environment::settings_for_image(spec, &view, &paths)?;
     Ok(Plan { body: serde_json::from_value(body)?, settings, workdir, home, user })
 }
 
-fn host_config(spec: &Spec, mounts: Vec<Value>, temporary: &str) -> Value {
+/// The defaults follow the engine's machine once that is known, and leave out what it cannot enforce.
+pub fn allowance(spec: &Spec, facts: Option<&Facts>) -> Allowance {
     let options = &spec.options.container;
+    let memory = facts.and_then(|facts| facts.memory);
+    let mut allowance = Allowance::new(options, options.defaults.map(|it| memory.map_or(it, |all| it.for_memory(all))));
+    for (name, limit) in [("memory", &mut allowance.memory), ("pids", &mut allowance.pids)] {
+        limit.take_if(|limit| limit.is_default && facts.is_some_and(|facts| facts.lacks.contains(&name)));
+    }
+    allowance
+}
+
+fn host_config(spec: &Spec, facts: &Facts, mounts: Vec<Value>, temporary: &str) -> Value {
+    let options = &spec.options.container;
+    let allowance = allowance(spec, Some(facts));
+    let [memory, pids, size] = [allowance.memory, allowance.pids, allowance.temporary].map(|it| Some(it?.max));
+    let size = size.map(|bytes| format!(",size={bytes}")).unwrap_or_default();
     json!({
         "AutoRemove": true,
         // Any other driver would store all that crosses the link.
@@ -113,13 +127,13 @@ fn host_config(spec: &Spec, mounts: Vec<Value>, temporary: &str) -> Value {
         "Runtime": options.docker.runtime,
         // The gateway is the first process, and reaps.
         "Init": false,
-        "Memory": options.memory,
-        "MemorySwap": options.memory,
+        "Memory": memory,
+        "MemorySwap": memory,
         "NanoCpus": options.cpus.map(|cpus| (cpus * 1e9) as u64),
-        "PidsLimit": options.pids,
+        "PidsLimit": pids,
         "Mounts": mounts,
         // An image need not have one.
-        "Tmpfs": { temporary: "rw,exec,mode=1777" },
+        "Tmpfs": { temporary: format!("rw,exec,mode=1777{size}") },
     })
 }
 

@@ -52,6 +52,11 @@ impl Backend for Kubernetes {
         Ok(())
     }
 
+    async fn ping(&self, spec: &Spec) -> Result<()> {
+        // That there is no such pod shows that the cluster answers, and that napbox may ask.
+        Cluster::connect(spec).await?.get(cluster::PODS, "napbox-ping").await.map(drop)
+    }
+
     fn workdir(&self, _: &Spec) -> Option<String> {
         Some(WORKDIR.into())
     }

@@ -8,11 +8,10 @@ use anyhow::Result;
 use serde_json::{Map, Value};
 
 use crate::sandbox::hosted::{self, HostedConfig};
+use crate::sandbox::limits::{DefaultLimits, MIN_MEMORY, MIN_STORAGE};
 use crate::{Setting, Sources};
 
 const DEFAULT_IMAGE: &str = "python:3.12-bookworm";
-/// Docker's own minimum, which the gateway and a shell also need.
-const MIN_MEMORY: u64 = 6 << 20;
 const DEFAULT_LEASE: Duration = Duration::from_secs(60);
 const MIN_LEASE: Duration = Duration::from_secs(3);
 
@@ -23,6 +22,11 @@ pub struct ContainerConfig {
     pub memory: Option<u64>,
     pub cpus: Option<f64>,
     pub pids: Option<usize>,
+    /// The bytes of temporary files, and those of the workdir and the home.
+    pub temporary: Option<u64>,
+    pub disk: Option<u64>,
+    /// For the limits that are not set. Only `serve --http` has them.
+    pub defaults: Option<DefaultLimits>,
     pub user: Option<String>,
     pub labels: BTreeMap<String, String>,
     /// How long a remote sandbox keeps running after it last heard from the host.
@@ -99,6 +103,9 @@ pub fn read(sources: &Sources) -> Result<ContainerConfig> {
         memory: sources.read("sandbox.memory", |setting| setting.size(MIN_MEMORY))?,
         cpus: sources.read("sandbox.cpus", cpus)?,
         pids: sources.count("sandbox.pids")?,
+        temporary: sources.read("sandbox.temporary", |setting| setting.size(MIN_STORAGE))?,
+        disk: sources.read("sandbox.disk", |setting| setting.size(MIN_STORAGE))?,
+        defaults: None,
         user: sources.read("sandbox.user", Setting::word)?,
         labels: sources.read("sandbox.labels", labels)?.unwrap_or_default(),
         lease: sources.read("sandbox.lease", lease)?.unwrap_or(DEFAULT_LEASE),

@@ -4,6 +4,7 @@ pub mod containers;
 pub mod credentials;
 pub mod hosted;
 pub mod lifecycle;
+pub mod limits;
 pub mod mounts;
 pub mod network;
 pub mod protected;
@@ -100,6 +101,7 @@ impl SandboxConfig {
             ("memory", container.memory.is_some()),
             ("cpus", container.cpus.is_some()),
             ("pids", container.pids.is_some()),
+            ("temporary", container.temporary.is_some()),
             ("user", container.user.is_some()),
             ("labels", !container.labels.is_empty()),
             ("pool.size", self.is_pooled),

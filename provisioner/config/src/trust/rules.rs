@@ -8,7 +8,7 @@ pub enum Rule {
     Grant,
     /// A list of restrictions, which may grow.
     Restriction,
-    /// A limit, which may be set or lowered.
+    /// A limit, which may be lowered, or set within an HTTP server's default.
     Ceiling,
     /// Any change may weaken something, and so may its removal.
     Fixed,
@@ -19,6 +19,7 @@ const RULES: &[(Rule, &[&str])] = &[
     (Rule::Free, &[
         "workspace.start", "workspace.idle_timeout", "workspace.job_after", "workspace.discovery_timeout",
         "workspace.max_tool_name_length", "workspace.instructions", "workspace.context_files",
+        "http.shutdown_timeout",
         "workspace.max_upload_size", "workspace.max_result_size", "skills.materialize", "sandbox.env", "sandbox.setup",
         "sandbox.extra_pip", "sandbox.prepare", "sandbox.timeout", "sandbox.lease", "pool.max_awake", "pool.max_queued",
         "pool.max_workspaces", "http.max_connections", "http.max_sessions", "http.session_timeout", "http.read_timeout",

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::Review;
 use super::power::{Item, Power};
 use super::rules::{AS_GOOD_AS_UNSET, LOOSEST, RUN_BY_SETUP, Rule, STRICTEST, VERBATIM, is_listed, rule_of};
+use crate::DefaultLimits;
 use crate::keys::{Key, Shape};
 use crate::sandbox::{credentials, mounts};
 use crate::{KEYS, Replacements, Setting, Sources, workspace_id_of};
@@ -110,6 +111,10 @@ impl Reviewer<'_> {
             _ if is_listed(STRICTEST, key, text) => true,
             _ if RUN_BY_SETUP.contains(&key) && self.opens_network_of_setup() => false,
             Rule::Free | Rule::Restriction => true,
+            // On an HTTP server, a limit that is left out has a default.
+            Rule::Ceiling if approved.is_empty() => {
+                DefaultLimits::of_key(key).is_none_or(|most| self.amount(item) <= Some(most as f64))
+            }
             Rule::Ceiling => approved.iter().all(|earlier| self.amount(item) <= self.amount(earlier)),
             Rule::Fixed => is_listed(AS_GOOD_AS_UNSET, key, text) && !approved.iter().any(|it| self.must_stay(it)),
             Rule::Grant => match key {

@@ -26,6 +26,11 @@ pub async fn get_health(call: Call, (): ()) -> Reply<Health> {
     reply(Health { status: "ok" })
 }
 
+pub async fn get_readiness(call: Call, (): ()) -> Reply<Health> {
+    call.app.provisioner.host().readiness.check().await.map_err(|why| ErrorKind::Unavailable.error(why))?;
+    reply(Health { status: "ok" })
+}
+
 pub struct Metrics(String);
 
 impl Output for Metrics {

@@ -47,6 +47,7 @@ pub async fn approve_request(call: Call, Json(approval): Json<Approval>) -> Repl
 }
 
 pub async fn deny_request(call: Call, (): ()) -> Reply<Request> {
+    call.app.provisioner.store().make_room(napbox_workspace::Draw::All).await;
     answer(call, Answer::Denied).await
 }
 

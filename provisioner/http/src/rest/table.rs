@@ -18,7 +18,7 @@ pub fn routes() -> Vec<Route> {
         GET "/v1/workspaces", Operator => workspaces::list_workspaces, "List workspaces, by id";
         DELETE "/v1/workspaces", Operator => workspaces::destroy_by_owner, "Destroy all of one owner's workspaces";
         GET "", Reader => workspaces::get_status, "Get the status, as the tool workspace_status gives it";
-        PUT "", Operator => workspaces::configure, "Set the owner, labels, environment or secrets";
+        PUT "", Operator => workspaces::configure, "Set the owner, labels, environment, secrets or limits";
         GET "settings", Operator => workspaces::get_settings, "Get those, with only the names of the secrets";
         DELETE "", Operator => workspaces::destroy, "Destroy the workspace with its files and tokens";
         POST "initialize", Agent => workspaces::initialize, "Wake the sandbox and wait for it";
@@ -67,6 +67,7 @@ pub fn routes() -> Vec<Route> {
 
         GET "/v1/usage", Operator => usage::get_usage, "Get the wakes, time and bytes of workspaces, also deleted ones";
         GET "/healthz", Anyone => metrics::get_health, "See that the server is up";
+        GET "/readyz", Anyone => metrics::get_readiness, "See that the store and the backend can serve";
         GET "/metrics", Operator => metrics::get_metrics, "Get the metrics in Prometheus's text format";
         GET "/openapi.json", Anyone => openapi::get_openapi, "Get this document";
     }

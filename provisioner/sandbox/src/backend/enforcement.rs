@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use napbox_config::Network;
 use serde::Serialize;
 
-use super::Spec;
+use super::{Allowance, Spec};
 
 /// Every backend reports the same properties, under the same names.
 #[derive(Default, Serialize)]
@@ -19,6 +19,30 @@ impl Enforcement {
     pub fn add_gap(&mut self, name: &'static str, gap: impl Into<String>) {
         self.enforced.insert(name, false);
         self.not_enforced.push(gap.into());
+    }
+
+    /// Closes the gaps that `allowance` covers, and says which of its limits are only watched.
+    pub fn with(mut self, allowance: &Allowance) -> Self {
+        for (setting, _) in allowance.limits() {
+            let property = if setting == "pids" { "processes" } else { setting };
+            let mut gaps = self.enforced.iter_mut().filter(|(_, holds)| !**holds).enumerate();
+            if let Some((index, (_, holds))) = gaps.find(|(_, (name, _))| **name == property) {
+                *holds = true;
+                self.not_enforced.remove(index);
+            }
+        }
+        let watched = allowance.limits().filter(|(_, limit)| limit.is_watched());
+        let watched = watched.map(|(setting, _)| format!("`{setting}`")).collect::<Vec<_>>().join(", ");
+        if !watched.is_empty() {
+            self.add_gap(
+                "hard_limits",
+                format!(
+                    "It can pass {watched} for a moment, or with what napbox cannot measure: for want of a cgroup or a \
+                     quota, napbox enforces that by watching."
+                ),
+            );
+        }
+        self
     }
 }
 

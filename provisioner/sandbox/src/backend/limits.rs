@@ -4,19 +4,21 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use napbox_config::{BackendKind, ContainerConfig};
 use rustix::process::{Resource, Rlimit, getrlimit, getuid, setrlimit};
 use tokio::process::Command;
 
+use super::allowance::watch_unless;
 use super::cgroup::Cgroup;
+use super::{Allowance, Limit, Processes};
 
 /// The default limits nothing and adds no device.
 #[derive(Clone, Default)]
 pub struct Limits {
     /// To be kept until the sandbox's processes are gone.
     pub memory: Option<Arc<MemoryLimit>>,
-    /// The operator's `memory` and `pids`. To be kept likewise.
+    /// The workspace's `memory` and `pids`. To be kept likewise.
     pub whole: Option<Arc<Cgroup>>,
     pub file_size: Option<u64>,
     /// Character devices, and folders of them, which appear at their host paths.
@@ -24,12 +26,19 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// For limits that have passed [`check`].
-    pub fn of_a_workspace(wanted: &ContainerConfig) -> Result<Self> {
-        let pids = wanted.pids.filter(|_| Cgroup::offers("pids"));
-        let whole = (wanted.memory.is_some() || pids.is_some()).then(|| Cgroup::make(wanted.memory, pids)).transpose();
-        let whole = whole.context("cannot make a cgroup for `memory` and `pids`; remove those, or use docker")?;
-        Ok(Self { whole: whole.map(Arc::new), ..Self::default() })
+    /// Makes the cgroup that `allowance` counts on. If that fails, its limits become watched ones.
+    pub fn of_a_workspace(allowance: &mut Allowance) -> Self {
+        let for_kernel = |limit: Option<Limit>| limit.filter(|it| !it.is_watched()).map(|it| it.max);
+        let memory = for_kernel(allowance.memory);
+        let pids = for_kernel(allowance.pids).filter(|_| Cgroup::offers("pids")).map(|most| most as usize);
+        let whole = (memory.is_some() || pids.is_some()).then(|| Cgroup::make(memory, pids)).transpose();
+        let whole = whole.unwrap_or_else(|error| {
+            tracing::warn!("cannot make a cgroup, so `memory` and `pids` are enforced by watching: {error}");
+            watch_unless(false, &mut allowance.memory);
+            watch_unless(false, &mut allowance.pids);
+            None
+        });
+        Self { whole: whole.map(Arc::new), ..Self::default() }
     }
 
     pub(super) fn has_cgroup(&self) -> bool {
@@ -60,15 +69,28 @@ impl Limits {
     }
 }
 
-/// Refuses a limit that would hold for each process at best, and not for their sum.
+/// For a sandbox on this host, given what its backend can do without a cgroup.
+pub(super) fn allowance(wanted: &ContainerConfig, counts_processes: bool, sizes_temporary: bool) -> Allowance {
+    let mut allowance = Allowance::new(wanted, wanted.defaults);
+    watch_unless(allowance.memory.is_none() || Cgroup::offers("memory"), &mut allowance.memory);
+    watch_unless(allowance.pids.is_none() || counts_processes || Cgroup::offers("pids"), &mut allowance.pids);
+    watch_unless(sizes_temporary, &mut allowance.temporary);
+    for limit in [&mut allowance.memory, &mut allowance.pids] {
+        limit.take_if(|it| it.is_watched() && it.is_default && !Processes::can_be_listed());
+    }
+    allowance
+}
+
+/// Refuses a limit that neither the kernel nor watching could enforce.
 pub(super) fn check(backend: BackendKind, wanted: &ContainerConfig, counts_processes: bool) -> Result<()> {
     for (setting, needs_cgroup) in
         [("memory", wanted.memory.is_some()), ("pids", wanted.pids.is_some() && !counts_processes)]
     {
         ensure!(
-            !needs_cgroup || Cgroup::offers(setting),
+            !needs_cgroup || Processes::can_be_listed() || Cgroup::offers(setting),
             "the backend `{}` cannot honour `{setting}` here, since napbox may make no version 2 cgroup with that \
-             controller; start it with `systemd-run --user --scope`, remove that setting, or use docker",
+             controller, and the kernel lists no process's children; start it with `systemd-run --user --scope`, \
+             remove that setting, or use docker",
             backend.name()
         );
     }

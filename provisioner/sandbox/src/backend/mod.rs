@@ -2,6 +2,7 @@
 //!
 //! Everything else goes over that stream, so a backend knows no workspace, skill or tool.
 
+mod allowance;
 #[cfg(target_os = "linux")]
 mod bubblewrap;
 mod cgroup;
@@ -18,6 +19,7 @@ mod limits;
 mod local;
 mod missing;
 pub mod mount_point;
+mod processes;
 mod terminals;
 pub mod view;
 
@@ -35,12 +37,14 @@ use napbox_config::{BackendKind, Config, SandboxConfig};
 use napbox_shared::link::ByteStream;
 use napbox_shared::protocol::Settings;
 
+pub use allowance::{Allowance, Enforcer, Limit};
 pub use enforcement::{Enforcement, Properties};
 pub use environment::SandboxPaths;
 pub use gateways::{Gateway, Gateways};
 pub use identity::Identity;
 pub use limits::{Limits, MemoryLimit};
 use missing::Missing;
+pub use processes::{Process, Processes};
 pub use terminals::TerminalSender;
 pub use view::{Grant, View};
 
@@ -131,8 +135,8 @@ pub trait Backend: Send + Sync {
         Ok(())
     }
 
-    /// Fails if this machine cannot enforce a limit on the sandbox as a whole.
-    fn check_limits(&self, _: &Spec) -> Result<()> {
+    /// Fails if a setting that it takes elsewhere cannot hold on this machine, or with the other settings.
+    fn check_settings(&self, _: &Spec) -> Result<()> {
         Ok(())
     }
 
@@ -169,10 +173,20 @@ pub trait Backend: Send + Sync {
     /// Fails, with the cause and the fix, if this machine is known to be unable to run the backend.
     fn check(&self, spec: &Spec) -> Result<()>;
 
+    /// Like [`check`](Self::check), and also asks the engine or the cluster whether it is there. It makes no sandbox.
+    async fn ping(&self, spec: &Spec) -> Result<()> {
+        self.check(spec)
+    }
+
     /// The workdir as commands will see it, if that can be known without starting.
     fn workdir(&self, spec: &Spec) -> Option<String>;
 
     fn enforcement(&self, spec: &Spec) -> Enforcement;
+
+    /// The limits on a workspace's sandbox. This host's defaults say nothing about a sandbox elsewhere.
+    fn allowance(&self, spec: &Spec) -> Allowance {
+        Allowance::new(&spec.options.container, None)
+    }
 
     /// Starts a sandbox with the gateway in it. Dropping the future, or the result, leaves nothing running.
     async fn start(&self, spec: &Spec) -> Result<Started>;
@@ -271,6 +285,17 @@ pub fn choose(spec: &Spec) -> Result<&'static dyn Backend> {
     first_able(all().take(AUTOMATIC), spec).or_else(|refusals| bail!("no backend works on this machine:{refusals}"))
 }
 
+/// Fails if the backend that `spec` names, or each one of `auto`, refuses a setting. Whether one works is not asked.
+pub fn refuse_settings(spec: &Spec) -> Result<()> {
+    if let Some(kind) = spec.options.backend {
+        return refuse_special_settings(named(kind.name())?, spec);
+    }
+    let built_in = all().take(AUTOMATIC).filter(|backend| backend.check_built_in().is_ok());
+    let refusals: Option<String> =
+        built_in.map(|backend| Some(format!("\n- {:#}", refuse_special_settings(backend, spec).err()?))).collect();
+    refusals.filter(|all| !all.is_empty()).map_or(Ok(()), |all| bail!("no backend takes these settings:{all}"))
+}
+
 /// The first that takes the settings of `spec` and passes its check, or else a line for each that says why not.
 pub fn first_able(
     backends: impl IntoIterator<Item = &'static dyn Backend>,
@@ -302,7 +327,7 @@ pub async fn destroy_in_time(backend: &dyn Backend, spec: &Spec) -> Result<()> {
 pub fn refuse_special_settings(backend: &dyn Backend, spec: &Spec) -> Result<()> {
     backend.check_built_in()?;
     let is_foreign = |setting: &&str| !backend.special_settings().contains(setting);
-    let Some(setting) = spec.options.special_settings().find(is_foreign) else { return backend.check_limits(spec) };
+    let Some(setting) = spec.options.special_settings().find(is_foreign) else { return backend.check_settings(spec) };
     let able = all().filter(|other| other.special_settings().contains(&setting));
     let able: Vec<_> = able.map(|other| other.kind().name()).collect();
     bail!(

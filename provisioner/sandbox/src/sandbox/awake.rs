@@ -9,8 +9,10 @@ use napbox_shared::protocol::{Request, Shell};
 use napbox_shared::task;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
+use super::write_ban::WriteBan;
 use super::{Callbacks, Connections, Refusals, openings};
 use crate::backend::TerminalSender;
 use crate::protection::Protection;
@@ -22,6 +24,7 @@ pub struct Awake {
     callbacks: Mutex<Option<Callbacks>>,
     connections: Mutex<Option<Connections>>,
     pub refusals: Refusals,
+    pub write_ban: WriteBan,
     /// The task that offers tools to scripts, until its result has been taken.
     pub offer_of_tools: tokio::sync::Mutex<Option<JoinHandle<Result<()>>>>,
     /// Grows as whole files and folders cross the link.
@@ -36,6 +39,7 @@ pub struct Awake {
 pub struct ChangeCounts {
     begun: AtomicU64,
     ended: AtomicU64,
+    beginning: Notify,
 }
 
 impl ChangeCounts {
@@ -44,8 +48,14 @@ impl ChangeCounts {
         (self.begun.load(Ordering::SeqCst), self.ended.load(Ordering::SeqCst))
     }
 
+    /// Returns once one has begun since this last returned. For one waiter.
+    pub async fn next(&self) {
+        self.beginning.notified().await;
+    }
+
     fn begin(self: &Arc<Self>) -> impl Send + Sync + use<> {
         self.begun.fetch_add(1, Ordering::SeqCst);
+        self.beginning.notify_one();
         scopeguard::guard(self.clone(), |counts| _ = counts.ended.fetch_add(1, Ordering::SeqCst))
     }
 }
@@ -67,6 +77,7 @@ impl Awake {
             callbacks: Mutex::new(Some(callbacks)),
             connections: Mutex::new(Some(connections)),
             refusals: Refusals::default(),
+            write_ban: WriteBan::default(),
             offer_of_tools: Default::default(),
             transfers: Arc::default(),
             changes: Arc::default(),
@@ -101,6 +112,8 @@ impl Awake {
 
     /// Begins an operation that streams its replies. Dropping the channel cancels it.
     pub async fn open(&self, request: &Request) -> Result<Channel> {
+        let restricted = self.write_ban.apply_to(request)?;
+        let request = restricted.as_ref().unwrap_or(request);
         let operation = match self.protection.as_ref().filter(|_| request.can_change_files()) {
             Some(protection) => Some(protection.begin().await?),
             None => None,

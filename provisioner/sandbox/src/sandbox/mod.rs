@@ -11,6 +11,7 @@ mod task;
 #[cfg(test)]
 mod tests;
 mod trees;
+mod write_ban;
 
 use std::sync::Arc;
 
@@ -62,6 +63,8 @@ pub enum Loss {
     /// It ended unexpectedly. The backend's reason follows once its processes are gone.
     Died(Option<String>),
     Slept,
+    /// They ended with an earlier napbox.
+    Restarted,
     /// It has woken without its files. With the reason why the last one died, if that has not been told.
     Files(Option<String>),
 }
@@ -154,12 +157,16 @@ impl Sandbox {
         self.state().unreported_loss.take()
     }
 
+    pub fn note_restart(&self) {
+        self.state().unreported_loss.get_or_insert(Loss::Restarted);
+    }
+
     /// Makes the next result report that the files are gone too.
     pub fn note_lost_files(&self) {
         let mut state = self.state();
         let cause = match state.unreported_loss.take() {
             Some(Loss::Died(cause) | Loss::Files(cause)) => cause,
-            Some(Loss::Slept) | None => None,
+            Some(Loss::Slept | Loss::Restarted) | None => None,
         };
         state.unreported_loss = Some(Loss::Files(cause));
     }

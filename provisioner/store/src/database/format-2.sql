@@ -46,3 +46,6 @@ CREATE INDEX usage_by_owner ON usage (owner, workspace_id);
 -- What may have made its files differ from a new workspace's: `*` for anything, or the digest of an app's servers.
 ALTER TABLE workspaces ADD COLUMN touched_by TEXT;
 UPDATE workspaces SET touched_by = '*' WHERE has_run_agent_code OR id IN (SELECT workspace FROM uploads);
+
+-- A workspace's own limits, as a JSON object of numbers.
+ALTER TABLE workspace_settings ADD COLUMN limits TEXT NOT NULL DEFAULT '{}';

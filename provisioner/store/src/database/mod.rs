@@ -1,6 +1,7 @@
 //! The connections to `napbox.db`. They detect when the file is deleted or replaced. Queries here block.
 
 mod log;
+mod reserve;
 mod revisions;
 
 use std::ffi::OsString;
@@ -19,6 +20,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};
 use rustix::fs::{Access, access};
 
+pub use reserve::Draw;
 use revisions::Revisions;
 pub use revisions::{Invalidates, Revision};
 
@@ -70,7 +72,10 @@ impl Database {
         let connection = match &mut *connection {
             Some(connection) => connection,
             unopened => {
-                let connection = unopened.insert(self.open().with_context(context)?);
+                let opened =
+                    self.open().or_else(|error| if self.make_room_to_open() { self.open() } else { Err(error) });
+                let connection = unopened.insert(opened.with_context(context)?);
+                self.refill_reserve();
                 // The process that dropped a secret may have ended before it could erase it.
                 self.erase_dropped_secrets(connection);
                 connection

@@ -1,6 +1,7 @@
 //! The store's async handles, which send each query to a worker thread.
 
 pub mod events;
+mod health;
 
 use std::any::Any;
 use std::path::PathBuf;

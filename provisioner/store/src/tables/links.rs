@@ -7,7 +7,7 @@ use rusqlite::{OptionalExtension, Row};
 
 use super::tokens::SCOPE;
 use super::workspaces::id_from;
-use crate::{Invalidates, Store, WorkspaceStore};
+use crate::{Draw, Invalidates, Store, WorkspaceStore};
 
 /// What a link leads to.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -83,6 +83,7 @@ impl WorkspaceStore {
     pub async fn forget_links(&self, digest: Option<String>) -> Result<bool> {
         let delete = "DELETE FROM links WHERE workspace = ?1 AND digest = coalesce(?2, digest)";
         let values = (self.id.to_string(), digest);
+        self.store.make_room(Draw::All).await;
         self.store
             .write(Invalidates::Scope(SCOPE.into()), true, |database| Ok(database.execute(delete, values)? > 0))
             .await

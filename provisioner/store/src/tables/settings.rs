@@ -24,6 +24,7 @@ pub struct SettingsRecord {
     pub labels: BTreeMap<String, String>,
     pub env: BTreeMap<String, String>,
     pub secrets: BTreeMap<String, String>,
+    pub limits: BTreeMap<String, u64>,
     /// One entry per server name, in order of first change.
     pub servers: Vec<ServerChange>,
 }
@@ -68,8 +69,8 @@ impl WorkspaceStore {
         edit: impl FnOnce(&mut SettingsRecord) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let upsert =
-            "INSERT OR REPLACE INTO workspace_settings (workspace, revision, owner, labels, env, secrets, servers)
-                      VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)";
+            "INSERT OR REPLACE INTO workspace_settings (workspace, revision, owner, labels, env, secrets, servers, limits)
+                      VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)";
         let editing = self.write_as(UNSYNCED, |database, id| {
             let before = select_settings(database, id)?;
             let mut record = before.clone();
@@ -77,8 +78,8 @@ impl WorkspaceStore {
             if outcome.is_ok() && record != before {
                 let [labels, env, secrets] =
                     [&record.labels, &record.env, &record.secrets].map(|map| json!(map).to_string());
-                let values =
-                    (id, random_token(), &record.owner, labels, env, secrets, json!(record.servers).to_string());
+                let [servers, limits] = [json!(record.servers), json!(record.limits)].map(|it| it.to_string());
+                let values = (id, random_token(), &record.owner, labels, env, secrets, servers, limits);
                 noting_dropped_secrets(database, id, || database.execute(upsert, values))?;
             }
             Ok(outcome)
@@ -105,7 +106,8 @@ pub(super) fn noting_dropped_secrets<T>(
 }
 
 fn select_settings(database: &Connection, id: &str) -> rusqlite::Result<SettingsRecord> {
-    let select = "SELECT revision, owner, labels, env, secrets, servers FROM workspace_settings WHERE workspace = ?1";
+    let select =
+        "SELECT revision, owner, labels, env, secrets, servers, limits FROM workspace_settings WHERE workspace = ?1";
     let record = database.prepare_cached(select)?.query_row([id], |row| {
         Ok(SettingsRecord {
             revision: row.get(0)?,
@@ -114,6 +116,7 @@ fn select_settings(database: &Connection, id: &str) -> rusqlite::Result<Settings
             env: parse_column(row, 3)?,
             secrets: parse_column(row, 4)?,
             servers: parse_column(row, 5)?,
+            limits: parse_column(row, 6)?,
         })
     });
     Ok(record.optional()?.unwrap_or_default())

@@ -6,7 +6,7 @@ use napbox_shared::WorkspaceId;
 use rusqlite::OptionalExtension;
 
 use super::workspaces::id_from;
-use crate::{Invalidates, Store, WorkspaceStore};
+use crate::{Draw, Invalidates, Store, WorkspaceStore};
 
 /// The cache scope for tokens and links. The leading space keeps it from matching a workspace id.
 pub(super) const SCOPE: &str = " tokens";
@@ -61,6 +61,7 @@ impl WorkspaceStore {
     pub async fn forget_tokens(&self, digest: Option<String>) -> Result<Vec<String>> {
         let delete = "DELETE FROM tokens WHERE workspace = ?1 AND digest = coalesce(?2, digest) RETURNING digest";
         let values = (self.id.to_string(), digest);
+        self.store.make_room(Draw::All).await;
         let forgetting = self.store.write(Invalidates::Scope(SCOPE.into()), true, |database| {
             database.prepare(delete)?.query_map(values, |row| row.get(0))?.collect()
         });

@@ -5,7 +5,7 @@ mod manifest;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{BufWriter, Read, Seek};
+use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -15,12 +15,13 @@ use napbox_base::archive::unpack_trees;
 use napbox_base::{Staging, block_on, remove_if_present};
 use napbox_shared::tree::{Limits, Packer, open_parent};
 use napbox_shared::{atomic, prepared};
-use napbox_skills::ADDED_FOLDER;
+use napbox_skills::{ADDED_FOLDER, Access};
 use napbox_store::{Delivery, WorkspaceStore};
+use tokio_util::sync::CancellationToken;
 
-use crate::HostFiles;
 use crate::mirror::OUTGOING;
 use crate::server_set::entry_without_secrets;
+use crate::{Deliveries, HostFiles};
 pub use documents::DocumentFilter;
 use manifest::{Manifest, require_real_folder};
 
@@ -49,37 +50,68 @@ pub fn adopt_incoming(store: &WorkspaceStore) -> Result<()> {
     remove_if_present(&incoming)
 }
 
-/// Where the host has them only as copies, `fetched` is the workdir and the home, and `deliveries` was read before fetching them.
+/// Copies of the workdir and the home where the host has only those, and the deliveries as they were before.
+pub struct Fetched {
+    pub folders: Vec<PathBuf>,
+    pub deliveries: BTreeMap<String, Delivery>,
+}
+
+/// Packs into a nameless file, and fails as soon as it is `abandoned`. It holds no lock while it packs the sandbox's files.
 pub fn pack(
     store: &WorkspaceStore,
     files: &HostFiles,
-    fetched: &[PathBuf],
-    deliveries: BTreeMap<String, Delivery>,
+    skills: &Deliveries,
+    fetched: Fetched,
     filter: DocumentFilter,
+    abandoned: CancellationToken,
 ) -> Result<File> {
     let root = store.folders().root;
+    let no_skill_is_added = skills.view(Access::Read)?;
+    // The records come before the files, so that a skill that is delivered meanwhile does not look deleted.
+    let no_delivery = skills.due.lock();
     let mut manifest = Manifest::of(block_on(store.export_records(entry_without_secrets))?, &root);
-    if !fetched.is_empty() {
-        manifest.records.skill_deliveries = deliveries;
+    drop(no_delivery);
+    if !fetched.folders.is_empty() {
+        manifest.records.skill_deliveries = fetched.deliveries;
     }
     manifest.check(&root)?;
-    let mut packer = Packer::new(GzEncoder::new(BufWriter::new(files.stage_file()?), Compression::fast()), LIMITS);
+    let output = GzEncoder::new(BufWriter::new(files.stage_file()?), Compression::fast());
+    let mut packer = Packer::new(Abandonable { output, abandoned }, LIMITS);
     let json = manifest.to_json()?;
     let lines = files.stage_file()?;
     packer.add_file(manifest::NAME, json.len() as u64, &json[..])?;
     if let size @ 1.. = documents::export(store, &lines, filter)? {
         packer.add_file(documents::NAME, size, lines)?;
     }
-    for (index, folder) in FOLDERS.into_iter().enumerate() {
-        let path = fetched.get(index).cloned().unwrap_or_else(|| root.join(folder));
-        if let Ok((parent, name)) = open_parent(&path) {
-            let adding = prepared::paths_in(&path).and_then(|it| packer.add_tree(&parent, name, folder.as_ref(), &it));
-            adding.with_context(|| format!("in its {folder}"))?;
-        }
-    }
-    let mut packed = packer.finish()?.finish()?.into_inner()?;
+    let mut add = |folder: &str, copy: Option<&PathBuf>| {
+        let path = copy.cloned().unwrap_or_else(|| root.join(folder));
+        let Ok((parent, name)) = open_parent(&path) else { return Ok(()) };
+        let adding = prepared::paths_in(&path).and_then(|it| packer.add_tree(&parent, name, folder.as_ref(), &it));
+        adding.with_context(|| format!("in its {folder}"))
+    };
+    let [workdir, home, added_skills] = FOLDERS;
+    add(added_skills, None)?;
+    drop(no_skill_is_added);
+    add(workdir, fetched.folders.first())?;
+    add(home, fetched.folders.get(1))?;
+    let mut packed = packer.finish()?.output.finish()?.into_inner()?;
     packed.rewind()?;
     Ok(packed)
+}
+
+struct Abandonable<W> {
+    output: W,
+    abandoned: CancellationToken,
+}
+
+impl<W: Write> Write for Abandonable<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.abandoned.is_cancelled() { Err(io::ErrorKind::BrokenPipe.into()) } else { self.output.write(bytes) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.output.flush()
+    }
 }
 
 /// Returns a staging folder whose [`INCOMING`] is fsynced, and holds the manifest and all of [`FOLDERS`].

@@ -38,7 +38,8 @@ impl Files {
         }
         refuse_folder_name(path)?;
         let mut staged = self.on_host(|_, files| files.stage_file()).await?;
-        receive(content, &staged, path, self.site.config().workspace.max_upload_size).await?;
+        let size = receive(content, &staged, path, self.site.config().workspace.max_upload_size).await?;
+        self.lifecycle.admit_bytes(size).await?;
         let sent = staged.rewind().and_then(|()| staged.try_clone()).context("cannot read the upload back")?;
         match self.reach("write", path, Access::Change, |awake, path| store(awake, path, sent)).await? {
             Reached::Done(info) => Ok(info),

@@ -45,7 +45,8 @@ impl Files {
         let staged =
             self.on_host(move |_, files| files.destination(&foreseen).and_then(|_| files.stage_file())).await?;
         // No lock is held while receiving, so a slow sender blocks nothing.
-        receive(content, &staged, path, self.site.config().workspace.max_upload_size).await?;
+        let size = receive(content, &staged, path, self.site.config().workspace.max_upload_size).await?;
+        self.lifecycle.admit_bytes(size).await?;
         let path = named.clone();
         if self.is_only_in_sandbox(&named).await
             && self.site.timeline().has(Flag::NotLaidOut)
@@ -249,7 +250,8 @@ fn is_context_file(site: &Site, located: &WorkspacePath) -> bool {
     Scope::new(&site.config()).is_context_file(&located.path)
 }
 
-async fn receive(content: impl AsyncRead, staged: &std::fs::File, path: &str, limit: u64) -> Result<(), Error> {
+/// Gives the size.
+async fn receive(content: impl AsyncRead, staged: &std::fs::File, path: &str, limit: u64) -> Result<u64, Error> {
     let unwritable = |error| ErrorKind::Other.error(format!("cannot store {path:?}: {error}"));
     let broken = |error| ErrorKind::Invalid.error(format!("the upload of {path:?} broke off: {error}; send it again"));
     let mut file = tokio::fs::File::from_std(staged.try_clone().map_err(unwritable)?);
@@ -263,7 +265,7 @@ async fn receive(content: impl AsyncRead, staged: &std::fs::File, path: &str, li
             )));
         }
         if count == 0 {
-            return file.flush().await.map_err(unwritable);
+            return file.flush().await.map(|()| size).map_err(unwritable);
         }
         file.write_all(&chunk[..count]).await.map_err(unwritable)?;
     }

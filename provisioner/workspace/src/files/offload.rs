@@ -21,6 +21,7 @@ impl Files {
         let path = Session::new(session)?.context();
         let mut room = MAX_OFFLOAD_BYTES;
         let messages = messages.iter().map(|message| as_json(message, &mut room)).collect::<Result<Vec<_>, _>>()?;
+        self.lifecycle.admit_bytes((MAX_OFFLOAD_BYTES - room) as u64).await?;
         self.change(move |site, files| {
             let mut blobs = Blobs::new(&files.layout);
             let lines = context_lines(&messages, &mut blobs);
@@ -46,6 +47,7 @@ impl Files {
         paths: ResultPaths,
         content: Box<RawValue>,
     ) -> Result<OffloadedResult, Error> {
+        self.lifecycle.admit_bytes(content.get().len() as u64).await?;
         self.change(move |site, files| {
             let mut blobs = Blobs::new(&files.layout);
             let text = result_text(&content, &mut blobs);

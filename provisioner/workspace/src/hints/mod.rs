@@ -4,6 +4,7 @@
 
 mod hidden;
 mod host;
+mod limits;
 mod protected;
 pub mod toolchain;
 
@@ -11,7 +12,7 @@ use std::sync::Arc;
 
 use napbox_config::{BackendKind, Network};
 use napbox_sandbox::Sandbox;
-use napbox_sandbox::backend::View;
+use napbox_sandbox::backend::{Allowance, View};
 use napbox_shared::prepared::FOLDER_PREFIX;
 
 use crate::{Lifecycle, Placement, ProtectedFiles, Site};
@@ -31,13 +32,16 @@ pub struct Hints {
     site: Arc<Site>,
     sandbox: Arc<Sandbox>,
     protected: Arc<ProtectedFiles>,
+    allowance: Allowance,
     pub placement: Option<Placement>,
 }
 
 impl Hints {
-    pub async fn of(Lifecycle { site, sandbox, protected, .. }: &Lifecycle) -> Self {
+    pub async fn of(lifecycle: &Lifecycle) -> Self {
+        let Lifecycle { site, sandbox, protected, .. } = lifecycle;
+        let allowance = lifecycle.watch().map(|watch| watch.allowance).unwrap_or_default();
         let placement = site.placement().await.ok();
-        Self { site: site.clone(), sandbox: sandbox.clone(), protected: protected.clone(), placement }
+        Self { site: site.clone(), sandbox: sandbox.clone(), protected: protected.clone(), allowance, placement }
     }
 
     /// Hints for a command or a server that failed and wrote `outputs`.
@@ -51,7 +55,7 @@ impl Hints {
             .or_else(|| self.system_package_hint(&lines))
             .or_else(|| self.temporary_hint(&lines))
             .or_else(|| self.hidden_path_hint(&lines));
-        [cause, self.network_hint(&lines), self.git_hint(&lines), self.skills_hint(&lines)]
+        [cause, self.network_hint(&lines), self.git_hint(&lines), self.skills_hint(&lines), self.limit_hint(&lines)]
             .into_iter()
             .flatten()
             .collect()
@@ -73,15 +77,6 @@ impl Hints {
             ));
         }
         toolchain::hint(program, &View::new(&self.site.spec()).ok()?)
-    }
-
-    /// A hint for a command that was killed by SIGKILL.
-    pub fn for_kill(&self) -> Option<String> {
-        let megabytes = self.site.config().sandbox.container.memory? >> 20;
-        Some(format!(
-            "Hint: unless something else killed it, it ran out of memory: the sandbox has {megabytes} MiB. The user can \
-             raise `memory` under [sandbox]."
-        ))
     }
 
     fn network_hint(&self, lines: &[&str]) -> Option<String> {

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result};
 use napbox_base::locks::{self, Lock, Mode};
-use napbox_base::{SKILLS_FOLDER, block_on, remove_if_present};
+use napbox_base::{SKILLS_FOLDER, WorkspaceFolders, block_on, blocking, remove_if_present};
 use napbox_history::Flag;
 use napbox_shared::atomic;
 use napbox_shared::task;
@@ -59,7 +59,16 @@ impl Lifecycle {
     }
 
     async fn record_and_erase(self: Arc<Self>, erasure: Erasure, guard: impl Send + 'static) -> Result<()> {
-        self.site.store().record_erasure(Some(erasure)).await?;
+        let record = || self.site.store().record_erasure(Some(erasure));
+        if let Err(error) = record().await {
+            if erasure != Erasure::Destroy || !self.site.host.store.is_disk_full() {
+                return Err(error);
+            }
+            // The reserve is spent, so only the files themselves can make room for the record.
+            let WorkspaceFolders { workdir, home, .. } = self.site.folders();
+            blocking(move || remove_if_present(&workdir).and_then(|()| remove_if_present(&home))).await?;
+            record().await?;
+        }
         if erasure.removes_files()
             && let Err(error) = self.remote.destroy().await
         {
@@ -78,6 +87,9 @@ impl Lifecycle {
         // Delete the records before the copies, so that no skill looks deleted to a reader in another process.
         block_on(self.site.store().forget_skills())?;
         *self.deliveries.due.lock() = Due::default();
+        if erasure.removes_files() {
+            self.site.host.gauges.forget(self.site.id());
+        }
         match erasure {
             Erasure::Reset => self.drop_changes(Rights::Operator),
             Erasure::AgentReset => self.drop_changes(Rights::Agent),

@@ -13,7 +13,7 @@ use napbox_shared::task;
 
 use super::Lifecycle;
 use crate::access::WorkspacePolicy;
-use crate::{HostFiles, Meter, Offloads, Placement};
+use crate::{HostFiles, Meter, Offloads, Placement, Watch};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Occupant {
@@ -26,6 +26,7 @@ impl Lifecycle {
     /// The caller holds [`locks::AWAKE`].
     pub(super) async fn launch(self: &Arc<Self>, mut spec: Spec, occupant: Occupant) -> Result<Launch> {
         let Placement { backend, workdir, .. } = self.site.choose_placement().await?;
+        self.site.apply_own_limits(backend, &mut spec).await?;
         let own_spec = self.site.spec();
         blocking(move || own_spec.make_folders().and_then(|()| Offloads::recover(&HostFiles::new(own_spec, workdir))))
             .await?;
@@ -38,19 +39,24 @@ impl Lifecycle {
         let handover = protection.clone().map(Handover);
         let mut remote_lock = None;
         let mut has_tried_before = false;
-        let mut launch = if backend.runs_an_image() {
+        let (mut launch, allowance, keeper) = if backend.runs_an_image() {
             remote_lock = Some(self.remote.lock().await?);
             has_tried_before = self.site.store().remote().await?.is_some();
-            match self.take_ready(backend, &spec, occupant).await? {
+            let launch = match self.take_ready(backend, &spec, occupant).await? {
                 Some(started) => Launch::from(started),
                 None => {
                     spec.identity = self.remote.identity_on(backend).await?;
                     backend.start(&spec).await?.into()
                 }
-            }
+            };
+            // An engine's limits are known only once it has been asked.
+            (launch, backend.allowance(&spec), None)
         } else {
-            spec.limits = Limits::of_a_workspace(&spec.options.container)?;
-            Launch { held: vec![Box::new(spec.limits.clone())], ..backend.start(&spec).await?.into() }
+            let mut allowance = backend.allowance(&spec);
+            spec.limits = Limits::of_a_workspace(&mut allowance);
+            let mut started = backend.start(&spec).await?;
+            let keeper = started.instance.first_process().await;
+            (Launch { held: vec![Box::new(spec.limits.clone())], ..started.into() }, allowance, keeper)
         };
         git_settings.await?.add_to(&mut launch.started.settings);
 
@@ -79,15 +85,18 @@ impl Lifecycle {
         }
         self.checkpoints.add_to(&mut launch, early, records);
         self.add_environment(&mut launch, backend, &spec)?;
-        *self.meter.lock() = Meter::add_to(&mut launch, &self.site, records);
+        let meter = Meter::add_to(&mut launch, &self.site, records);
+        *self.watch.lock() = Watch::add_to(&mut launch, &self.site, allowance, meter.clone(), keeper);
+        *self.meter.lock() = meter;
         Ok(launch)
     }
 
     async fn take_ready(&self, backend: &dyn Backend, spec: &Spec, occupant: Occupant) -> Result<Option<Started>> {
         let has_woken = self.site.store().record().await?.is_some_and(|record| record.backend.is_some());
-        // A spare has its own folders, so it cannot serve a workspace whose folders are in use.
+        // A spare has its own folders and the configured limits, so it cannot serve a workspace with others.
         if occupant != Occupant::Agent
             || has_woken
+            || self.site.store().settings().await?.limits.keys().any(|name| name != "disk")
             || self.site.store().remote().await?.is_some()
             || locks::awake_elsewhere(&self.site.folders().root).is_some()
         {

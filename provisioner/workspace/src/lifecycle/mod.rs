@@ -1,7 +1,9 @@
 //! A workspace's lifecycle: use, wake, sleep and erasure.
 
+mod allowance;
 mod environment;
 mod erasure;
+mod jobs;
 mod launch;
 mod notices;
 mod operation;
@@ -19,7 +21,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::gate::Claim;
-use crate::{Checkpoints, Deliveries, EventGuard, EventKind, Meter, ProtectedFiles, Remote, Site};
+use crate::{Checkpoints, Deliveries, EventGuard, EventKind, Meter, ProtectedFiles, Remote, Site, Watch};
 pub use notices::outcome_unknown;
 pub use operation::{Exclusive, Purpose};
 
@@ -36,8 +38,10 @@ pub struct Lifecycle {
     prepared_links: Mutex<Option<LinkPrepared>>,
     /// That of the sandbox that runs.
     pub(crate) meter: Mutex<Weak<Meter>>,
+    watch: Mutex<Weak<Watch>>,
     /// What the model was last told about an edit of the configuration, after which reload and in which generation.
     told_of_config: Mutex<((u64, u64), Option<String>)>,
+    jobs: Mutex<jobs::KnownJobs>,
     last_use: Mutex<Instant>,
     /// Whether the store already knows that agent code has run in this sandbox.
     noted_agent_code: AtomicBool,
@@ -55,7 +59,9 @@ impl Lifecycle {
             entrance: Mutex::default(),
             prepared_links: Mutex::default(),
             meter: Mutex::default(),
+            watch: Mutex::default(),
             told_of_config: Mutex::default(),
+            jobs: Mutex::default(),
             last_use: Mutex::new(Instant::now()),
             noted_agent_code: AtomicBool::new(false),
             is_recording_use: AtomicBool::new(false),

@@ -1,4 +1,4 @@
-//! Notices for the model after a call, about a lost sandbox, protected files and the configuration.
+//! Notices for the model after a call, about a lost sandbox, its limits, protected files and the configuration.
 
 use napbox_sandbox::Loss;
 
@@ -12,6 +12,10 @@ const FILES_COME_BACK: &str = "The next sandbox gets the workdir and the home of
 impl Lifecycle {
     /// Runs at the end of a call: checks the protected files, and returns the pending notices for the model.
     pub(crate) async fn take_notices(&self, reader: Reader) -> Vec<String> {
+        let watch = self.watch();
+        if let Some(watch) = &watch {
+            watch.after_call().await;
+        }
         if reader == Reader::Background {
             self.protected.check().await;
             return Vec::new();
@@ -19,7 +23,8 @@ impl Lifecycle {
         let held = self.protected.settle().await;
         let untold = self.site.take_untold();
         let loss = self.take_loss_notice(untold.is_some()).await;
-        loss.into_iter().chain(untold).chain(held).chain(self.take_config_notice()).collect()
+        let limits = watch.map(|watch| watch.take_notices()).unwrap_or_default();
+        loss.into_iter().chain(untold).chain(held).chain(limits).chain(self.take_config_notice()).collect()
     }
 
     /// What an edit has left waiting or pending, once.
@@ -40,9 +45,11 @@ impl Lifecycle {
 
     /// A notice if the sandbox was lost or put to sleep (reported once), or rejected a staged file.
     async fn take_loss_notice(&self, has_news_of_files: bool) -> Option<String> {
+        self.notice_restart();
         let Some(loss) = self.sandbox.take_loss() else {
             return Some(format!("Note: {}.", self.remote.mirror()?.refusal()?));
         };
+        self.forget_lost_jobs();
         let keeps_files = self.site.keeps_files().await;
         let has_history = self.site.config().history.is_enabled && self.site.timeline().exists();
         let files = match loss {
@@ -51,6 +58,7 @@ impl Lifecycle {
             _ if keeps_files && has_news_of_files => "",
             _ if keeps_files => FILES_KEPT,
             Loss::Died(_) if has_history => FILES_COME_BACK,
+            Loss::Restarted => "",
             Loss::Slept if has_history => &format!("{FILES_LOST} {HOW_TO_RESTORE}"),
             _ => FILES_LOST,
         };
@@ -61,6 +69,10 @@ impl Lifecycle {
             Loss::Slept => format!(
                 "Note: the sandbox was put to sleep since the last result, so its processes and jobs ended and its \
                  temporary files (/tmp, $TMPDIR) are gone. {files}"
+            ),
+            Loss::Restarted => format!(
+                "Note: napbox was restarted since jobs were last running here, so those jobs and the sandbox's other \
+                 processes ended, and its temporary files (/tmp, $TMPDIR) are gone. {files}"
             ),
             Loss::Died(cause) => format!(
                 "Note: the sandbox was lost since the last result{}. Its processes and jobs are gone, and so are its \

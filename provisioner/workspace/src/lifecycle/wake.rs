@@ -30,6 +30,9 @@ impl Lifecycle {
             self.site.store().note_agent_code().await?;
             self.noted_agent_code.store(true, Ordering::Relaxed);
         }
+        if let Some(watch) = self.watch() {
+            watch.before_call(&awake).await;
+        }
         Ok(awake)
     }
 

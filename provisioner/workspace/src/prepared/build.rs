@@ -88,7 +88,7 @@ async fn launch(
     remote_workdir: Arc<Mutex<Option<String>>>,
 ) -> Result<Launch> {
     if !backend.runs_an_image() {
-        spec.limits = Limits::of_a_workspace(&spec.options.container)?;
+        spec.limits = Limits::of_a_workspace(&mut backend.allowance(&spec));
     }
     let mut launch = Launch { held: vec![Box::new(spec.limits.clone())], ..backend.start(&spec).await?.into() };
     *remote_workdir.lock() = launch.started.remote.as_ref().map(|remote| remote.workdir.clone());

@@ -63,6 +63,7 @@ pub async fn bash(call: Call, arguments: Bash) -> Result<ToolOutput> {
     let request = Request::Shell(Shell { command, cwd, env, stdin, timeout, background, job_after, tty });
     let report: Report =
         call.during("Running the command", call.workspace.seen_files.as_own_change(sandbox.ask(&request))).await?;
+    call.workspace.lifecycle.note_job(&sandbox, &report);
     Ok(command_result::render(&Hints::of(&call.workspace.lifecycle).await, &report))
 }
 

@@ -69,6 +69,7 @@ pub async fn job(call: Call, Job { action, job_id, timeout_ms, text, eof, signal
     let timeout = timeout_ms.map(Duration::from_millis).or(default_wait);
     let request = Request::Job(JobRequest { id, action, timeout });
     let report: Report = call.during("Waiting for the job", sandbox.ask(&request)).await?;
+    lifecycle.note_job(&sandbox, &report);
     Ok(command_result::render(&Hints::of(lifecycle).await, &report))
 }
 

@@ -104,6 +104,10 @@ impl Workspace {
             FileChanges::Unknown(cause) => exit.warning = cause,
             FileChanges::None => {}
         }
+        if let Some(watch) = self.lifecycle.watch().filter(|_| exit.exit_code != 0) {
+            let warnings = exit.warning.take().into_iter().chain(watch.take_notices());
+            exit.warning = warnings.reduce(|all, next| format!("{all}\n{next}"));
+        }
         Ok(exit)
     }
 }

@@ -154,6 +154,7 @@ fn create(
     block_on(store.edit_settings(move |settings| {
         (settings.owner, settings.labels, settings.env, settings.secrets, settings.servers) =
             (owner, labels, env, secrets, servers);
+        settings.limits.clone_from(&present.limits);
         Ok(())
     }))?;
     timeline.store.sync()?;

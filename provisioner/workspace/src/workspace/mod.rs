@@ -18,7 +18,7 @@ use std::sync::{Arc, Weak};
 use napbox_base::{Error, Progress, first_chars, shorten};
 use napbox_config::Config;
 use napbox_shared::WorkspaceId;
-use napbox_store::{Erasure, WorkspaceStore};
+use napbox_store::{Draw, Erasure, WorkspaceStore};
 
 use crate::lifecycle::{Exclusive, Purpose};
 use crate::masking::Masker;
@@ -27,7 +27,7 @@ use crate::seen_files::SeenFiles;
 use crate::servers::Servers;
 use crate::skills::Skills;
 use crate::{
-    CallContext, CallRecord, CurrentSettings, EventGuard, EventKind, Files, History, Lifecycle, Rights, Site,
+    CallContext, CallRecord, CurrentSettings, EventGuard, EventKind, Files, History, Host, Lifecycle, Rights, Site,
     WorkspaceSettings,
 };
 pub use exec::ExecEvent;
@@ -126,10 +126,11 @@ impl Workspace {
     }
 
     pub async fn reset(&self, context: &CallContext) -> Result<(), Error> {
-        let (erasure, author) = match context.rights {
-            Rights::Agent => (Erasure::AgentReset, "agent"),
-            Rights::Operator => (Erasure::Reset, "operator"),
+        let (erasure, author, draw) = match context.rights {
+            Rights::Agent => (Erasure::AgentReset, "agent", Draw::Half),
+            Rights::Operator => (Erasure::Reset, "operator", Draw::All),
         };
+        self.site.host.store.make_room(draw).await;
         let exclusive = self.lifecycle.finish_erasure_under(self.lock_exclusively("reset").await?).await?;
         self.lifecycle.refuse_to_create().await?;
         EventGuard::begin(&self.site, EventKind::Reset, author).finish(true);
@@ -137,12 +138,16 @@ impl Workspace {
     }
 
     pub async fn destroy(&self) -> Result<(), Error> {
+        let Host { store, collector, .. } = &*self.site.host;
+        store.make_room(Draw::All).await;
         self.erase(Erasure::Destroy, self.lock_exclusively("destroy").await?).await?;
-        self.site.host.collector.run_if_due().await;
+        collector.run_if_due().await;
+        store.make_room(Draw::All).await;
         Ok(())
     }
 
     pub async fn configure(&self, settings: WorkspaceSettings) -> Result<(), Error> {
+        self.site.refuse_limits(&settings.new_limits()?).await?;
         let _operation = self.lifecycle.creating_operation().await?;
         self.servers.change_settings(|_, record| settings.apply_to(record)).await
     }

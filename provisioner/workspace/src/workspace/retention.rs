@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use napbox_base::{Error, ErrorKind, WORKSPACES_FOLDER, block_on, blocking, folder_names, remove_if_present};
 use napbox_shared::WorkspaceId;
 use napbox_shared::task;
-use napbox_store::Unused;
+use napbox_store::{Draw, Unused};
 
 use super::{Provisioner, Workspace, WorkspaceFilter};
 
@@ -44,6 +44,7 @@ impl Provisioner {
             }
         }
         self.host().collector.run_if_due().await;
+        self.store().make_room(Draw::All).await;
         Ok(pruned)
     }
 
@@ -57,7 +58,9 @@ impl Provisioner {
             let page = self.list_workspaces(filter.clone()).await?;
             let listed = page.workspaces.into_iter().map(|listed| self.workspace(listed.id));
             let destroying: Vec<_> = listed.map(|workspace| destroy_if_owned(workspace, owner)).collect();
-            for outcome in stream::iter(destroying).buffered(DESTROYED_AT_ONCE).collect::<Vec<_>>().await {
+            // The reserve makes room for one at a time.
+            let at_once = if self.store().is_disk_full() { 1 } else { DESTROYED_AT_ONCE };
+            for outcome in stream::iter(destroying).buffered(at_once).collect::<Vec<_>>().await {
                 match outcome {
                     Ok(destroyed) => pruned.destroyed.extend(destroyed),
                     Err(error) => pruned.failures.push(error),
@@ -97,6 +100,7 @@ async fn destroy_if_owned(workspace: Workspace, owner: &str) -> Result<Option<Wo
 /// Returns whether the workspace was destroyed as `unused`. Finishes any unfinished erasure either way.
 async fn destroy_if(workspace: Workspace, unused: Unused) -> Result<bool> {
     let lifecycle = &workspace.lifecycle;
+    workspace.provisioner.store().make_room(Draw::All).await;
     let Some(exclusive) = lifecycle.take_if_unused(|| workspace.0.has_processes())? else { return Ok(false) };
     let is_marked = workspace.store().mark_for_destruction_if(unused).await?;
     lifecycle.finish_erasure_under(exclusive).await.map(|_| is_marked)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use napbox_sandbox::WorkspaceState;
-use napbox_sandbox::backend::Enforcement;
+use napbox_sandbox::backend::{Enforcement, Limit};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -31,6 +31,8 @@ pub struct WorkspaceStatus {
     pub materialized_skills: Vec<String>,
     /// Its MCP servers.
     pub servers: Vec<serde_json::Value>,
+    /// Its limits, by the names of their settings: `memory`, `pids`, `temporary` and `disk`.
+    pub limits: BTreeMap<String, Limit>,
     /// Which kinds of isolation hold.
     pub enforced: BTreeMap<String, bool>,
     /// What the sandbox can do for want of those that do not.
@@ -52,9 +54,12 @@ pub struct WorkspaceStatus {
 impl Workspace {
     pub async fn status(&self) -> WorkspaceStatus {
         let config = self.site.host.config.refresh().await;
-        let (backend, mut enforcement, problem) = match self.site.placement().await {
-            Ok(placement) => {
-                (Some(placement.backend.kind().name()), placement.backend.enforcement(&self.site.spec()), None)
+        let allowance = self.lifecycle.allowance().await;
+        let limits = allowance.iter().flat_map(|it| it.limits()).map(|(name, limit)| (name.into(), limit)).collect();
+        let placement = self.site.placement().await.and_then(|placement| Ok((placement.backend, allowance?)));
+        let (backend, mut enforcement, problem) = match placement {
+            Ok((backend, allowance)) => {
+                (Some(backend.kind().name()), backend.enforcement(&self.site.spec()).with(&allowance), None)
             }
             Err(error) => (None, Enforcement::default(), Some(format!("{error:#}"))),
         };
@@ -70,6 +75,7 @@ impl Workspace {
             last_wake_reason: sandbox.last_wake_reason,
             materialized_skills: self.lifecycle.deliveries.delivered().await,
             servers: self.servers.reports().await.iter().map(|report| serde_json::json!(report)).collect(),
+            limits,
             enforced: enforcement.enforced.into_iter().map(|(name, holds)| (name.into(), holds)).collect(),
             not_enforced: enforcement.not_enforced,
             waiting: config.waiting_notice(),

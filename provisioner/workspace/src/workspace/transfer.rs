@@ -9,9 +9,9 @@ use napbox_base::archive::read_blocking;
 use napbox_base::{Error, Staging, blocking, remove_if_present};
 use napbox_history::{HOME, Lease, Manifest, WORKDIR};
 use napbox_shared::atomic;
-use napbox_skills::Access;
 use napbox_store::Erasure;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio_util::sync::CancellationToken;
 
 use super::Workspace;
 use crate::checkpoints::stored;
@@ -30,13 +30,14 @@ impl Workspace {
             .with_context(cannot_export)?;
         let deliveries = self.lifecycle.deliveries.clone();
         let filter = self.document_filter(Owner::Operator);
+        let fetched = export::Fetched { folders: fetched, deliveries: delivered };
+        let abandoned = CancellationToken::new();
+        let _ends_with_the_caller = abandoned.clone().drop_guard();
         // Pack to a file first, so that a slow reader blocks nothing and a failed export writes no output.
         let packing = self.files.operate(WakePolicy::AsNeeded, move |site, files| {
             let _staging = staging;
             Offloads::recover(files)?;
-            let _no_skill_is_added = deliveries.view(Access::Read)?;
-            let _nor_delivered = deliveries.due.lock();
-            export::pack(site.store(), files, &fetched, delivered, filter)
+            export::pack(site.store(), files, &deliveries, fetched, filter, abandoned)
         });
         let mut packed = tokio::fs::File::from_std(packing.await.with_context(cannot_export)?);
         let mut output = pin!(output);

@@ -24,12 +24,21 @@ pub fn find_bwrap(spec: &Spec) -> Result<PathBuf> {
     )
 }
 
+pub fn is_setuid(bwrap: &Path) -> bool {
+    fs::metadata(bwrap).is_ok_and(|file| file.permissions().mode() & libc::S_ISUID != 0)
+}
+
+/// Whether it can limit a folder in memory, as from version 0.7. Asking it would take a process, so its text is searched.
+pub fn takes_size(bwrap: &Path) -> bool {
+    let has_option = |program: Vec<u8>| memchr::memmem::find(&program, b"--size takes").is_some();
+    !is_setuid(bwrap) && fs::read(bwrap).is_ok_and(has_option)
+}
+
 /// Looks for the known reasons why `bwrap` could not make its namespaces.
 pub fn check_namespaces(bwrap: &Path) -> Result<()> {
     ensure!(!is_unshare_filtered(), NO_USER_NAMESPACES);
-    let is_setuid = fs::metadata(bwrap).is_ok_and(|file| file.permissions().mode() & libc::S_ISUID != 0);
     let capabilities = rustix::thread::capabilities(None);
-    if is_setuid || capabilities.is_ok_and(|held| held.effective.contains(CapabilitySet::SYS_ADMIN)) {
+    if is_setuid(bwrap) || capabilities.is_ok_and(|held| held.effective.contains(CapabilitySet::SYS_ADMIN)) {
         return Ok(());
     }
     check_settings(|path| fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))

@@ -17,8 +17,8 @@ use tokio::process::Command;
 use super::keeper::{Keeper, KeptSandbox};
 use super::layout::{GATEWAY, HOME, HOSTNAME, Layout, Step, WORKDIR, free_path};
 use super::{
-    Backend, Enforcement, Gateways, Loopback, Properties, SandboxPaths, Spec, Started, View, environment, gateway_file,
-    limits, mount_point, new_sandbox_id,
+    Allowance, Backend, Enforcement, Gateways, Loopback, Properties, SandboxPaths, Spec, Started, View, environment,
+    gateway_file, limits, mount_point, new_sandbox_id,
 };
 
 pub struct Bubblewrap;
@@ -30,10 +30,10 @@ impl Backend for Bubblewrap {
     }
 
     fn special_settings(&self) -> &'static [&'static str] {
-        &["project", "mounts", "writable", "read_only", "hide", "allow_hosts", "memory", "pids"]
+        &["project", "mounts", "writable", "read_only", "hide", "allow_hosts", "memory", "pids", "temporary"]
     }
 
-    fn check_limits(&self, spec: &Spec) -> Result<()> {
+    fn check_settings(&self, spec: &Spec) -> Result<()> {
         limits::check(self.kind(), &spec.options.container, limits::namespace_counts_processes())
     }
 
@@ -53,6 +53,17 @@ impl Backend for Bubblewrap {
         enforcement
     }
 
+    fn allowance(&self, spec: &Spec) -> Allowance {
+        let wanted = &spec.options.container;
+        let needs_bwrap = wanted.defaults.is_some() || wanted.temporary.is_some();
+        let bwrap = needs_bwrap.then(|| diagnosis::find_bwrap(spec).ok()).flatten();
+        limits::allowance(
+            wanted,
+            counts_processes(spec, bwrap.as_deref()),
+            bwrap.as_deref().is_some_and(diagnosis::takes_size),
+        )
+    }
+
     async fn start(&self, spec: &Spec) -> Result<Started> {
         let loopback = if spec.options.network == Network::Open { Loopback::Host } else { Loopback::Own };
         let spec = spec.clone();
@@ -62,6 +73,12 @@ impl Backend for Bubblewrap {
         let instance = Box::new(sandbox);
         Ok(Started { sandbox_id: new_sandbox_id(), stream, settings, instance, remote: None, lease: None })
     }
+}
+
+/// That takes a user namespace. A setuid bwrap may be unable to make one, which no default may turn into a failure.
+fn counts_processes(spec: &Spec, bwrap: Option<&Path>) -> bool {
+    limits::namespace_counts_processes()
+        && (spec.options.container.pids.is_some() || bwrap.is_some_and(|bwrap| !diagnosis::is_setuid(bwrap)))
 }
 
 fn prepare(spec: &Spec) -> Result<(Command, Settings)> {
@@ -74,6 +91,10 @@ fn prepare(spec: &Spec) -> Result<(Command, Settings)> {
     let gateway = Path::new(GATEWAY);
     let user = if getuid().is_root() { "root" } else { "agent" };
 
+    let Allowance { pids, temporary: temporary_limit, .. } = Bubblewrap.allowance(spec);
+    let max_processes = pids.filter(|_| counts_processes(spec, Some(&bwrap))).map(|limit| limit.max);
+    let temporary_bytes = temporary_limit.filter(|limit| !limit.is_watched()).map(|limit| limit.max);
+
     let mut layout = Layout::default();
     layout.make(Step::Processes, "/proc");
     if getuid().is_root() {
@@ -82,6 +103,11 @@ fn prepare(spec: &Spec) -> Result<(Command, Settings)> {
     }
     layout.make(Step::Devices, "/dev");
     spec.limits.devices.iter().for_each(|device| layout.make(Step::Device, device));
+    if temporary_bytes.is_some() {
+        // bwrap's /dev is a folder in memory too, and takes no size.
+        layout.make(Step::Empty, "/dev/shm");
+        layout.seal("/dev");
+    }
     layout.make(Step::Empty, temporary);
     layout.make(Step::Empty, "/var/tmp");
     layout.bind(&spec.workdir, &workdir, true);
@@ -102,22 +128,25 @@ fn prepare(spec: &Spec) -> Result<(Command, Settings)> {
     if spec.options.network == Network::Open {
         command.arg("--share-net");
     }
-    let max_processes = spec.options.container.pids.filter(|_| limits::namespace_counts_processes());
     // Otherwise a setuid bwrap may go without the namespace that does the counting.
     command.args(max_processes.map(|_| "--unshare-user"));
-    command.args(arguments_for(layout)).arg("--").arg(gateway).arg("link");
+    command.args(arguments_for(layout, temporary_bytes)).arg("--").arg(gateway).arg("link");
 
     let paths = SandboxPaths::in_own_root(&workdir, &home, temporary);
     let path = environment::toolchain_path(&view);
     let defaults = [("USER", user), ("LOGNAME", user)];
     let settings = environment::settings(spec, &view, &paths, &path, SYSTEM_PATH, &defaults)?;
-    Ok((command, Settings { max_processes: max_processes.map(|most| most as u64), ..settings }))
+    Ok((command, Settings { max_processes, ..settings }))
 }
 
-fn arguments_for(layout: Layout) -> Vec<OsString> {
+fn arguments_for(layout: Layout, temporary_bytes: Option<u64>) -> Vec<OsString> {
     let (steps, sealed) = layout.into_steps();
     let mut arguments = Vec::new();
     for (destination, step) in steps {
+        if let Some(bytes) = temporary_bytes.filter(|_| step == Step::Empty) {
+            // bwrap refuses the largest numbers.
+            arguments.extend(["--size".into(), bytes.min(1 << 60).to_string().into()]);
+        }
         let (option, source) = match step {
             Step::Bind { source, writable } => (if writable { "--bind" } else { "--ro-bind" }, Some(source)),
             Step::Link(target) => ("--symlink", Some(target)),

@@ -19,8 +19,8 @@ use tokio::process::Command;
 use super::keeper::{Keeper, KeptSandbox};
 use super::view::{Origin, resolve};
 use super::{
-    Backend, Enforcement, Gateways, Loopback, Properties, SandboxPaths, Spec, Started, View, environment, gateway_file,
-    limits, mount_point, new_sandbox_id,
+    Allowance, Backend, Enforcement, Gateways, Loopback, Properties, SandboxPaths, Spec, Started, View, environment,
+    gateway_file, limits, mount_point, new_sandbox_id,
 };
 use temporary::TemporaryDir;
 
@@ -33,14 +33,14 @@ impl Backend for Local {
     }
 
     fn special_settings(&self) -> &'static [&'static str] {
-        &["project", "mounts", "writable", "read_only", "allow_hosts", "memory", "pids"]
+        &["project", "mounts", "writable", "read_only", "allow_hosts", "memory", "pids", "temporary"]
     }
 
-    fn check_limits(&self, spec: &Spec) -> Result<()> {
+    fn check_settings(&self, spec: &Spec) -> Result<()> {
         let wanted = &spec.options.container;
         ensure!(
-            spec.options.confine_local || (wanted.memory.is_none() && wanted.pids.is_none()),
-            "an unconfined sandbox could lift `memory` and `pids`; remove those, or `confine = false`"
+            spec.options.confine_local || Allowance::new(wanted, None).limits().next().is_none(),
+            "an unconfined sandbox could lift `memory`, `pids`, `temporary` and `disk`; remove those, or `confine = false`"
         );
         let options = &spec.options;
         ensure!(
@@ -96,6 +96,11 @@ impl Backend for Local {
             processes: spec.options.container.pids.is_some(),
             ..Properties::default()
         })
+    }
+
+    fn allowance(&self, spec: &Spec) -> Allowance {
+        let allowance = || limits::allowance(&spec.options.container, false, false);
+        spec.options.confine_local.then(allowance).unwrap_or_default()
     }
 
     async fn start(&self, spec: &Spec) -> Result<Started> {

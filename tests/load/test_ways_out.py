@@ -1,0 +1,139 @@
+"""A full disk and a running export leave every way out open."""
+
+import os
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from harness import PATIENCE, HttpServer, require_backend, wait_until, write_skill
+from harness.rest import Api, skill_archive
+
+
+class SmallDisk:
+    """The state directory as a file system of 40 MiB, in a mount namespace that only these programs are in."""
+
+    def __init__(self, machine, holder):
+        self.machine = machine
+        self.enter = ["nsenter", f"--target={holder}", "--mount", "--user", "--preserve-credentials"]
+        self.path = Path(f"/proc/{holder}/root{machine.state_dir}")
+
+    def serve(self):
+        return HttpServer(self.machine, [*self.enter, *self.machine.command("serve")])
+
+    def run(self, *arguments):
+        command = [*self.enter, *self.machine.command(*arguments)]
+        return subprocess.run(command, env=self.machine.environment(), capture_output=True, text=True, timeout=PATIENCE)
+
+    def fill(self):
+        """As another program would, so that no destroy gives the space back."""
+        with open(self.path / "filler", "ab", buffering=0) as filler, suppress(OSError):
+            while filler.write(bytes(1 << 16)):
+                pass
+
+
+@pytest.fixture
+def disk(machine):
+    require_backend("bubblewrap")
+    machine.state_dir.mkdir()
+    hold = 'mount -t tmpfs -o size=40m none "$0" && echo && exec cat'
+    command = ["unshare", "--mount", "--map-root-user", "sh", "-c", hold, machine.state_dir]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        assert holder.stdout.readline()
+        yield SmallDisk(machine, holder.pid)
+
+
+def fill_from(workspace):
+    assert "No space" in workspace("POST", "exec", json={"command": "head -c 50M /dev/zero > big"})["stderr"]
+
+
+@pytest.mark.parametrize("has_reserve", [True, False])
+def test_the_workspace_that_filled_the_disk_can_be_destroyed(disk, has_reserve):
+    with disk.serve() as server:
+        api = Api(server)
+        api["hog"]("PUT")
+        if not has_reserve:
+            (disk.path / "napbox.db-reserve").unlink()
+        fill_from(api["hog"])
+        wait_until(lambda: api.client.get("/readyz").status_code == 503, "the server to be not ready")
+        assert api["hog"]("DELETE") == {"removed": True} and api.workspaces() == []
+        assert api["next"].sh("echo works") == "works\n"
+        wait_until(lambda: api.client.get("/readyz").is_success, "the server to be ready")
+        assert (disk.path / "napbox.db-reserve").stat().st_size == 2 << 20
+
+
+def test_each_way_out_works_again_and_again_on_a_disk_that_stays_full(disk):
+    with disk.serve() as server:
+        api = Api(server)
+        names = [f"w{number}" for number in range(12)]
+        agents = [api[name].with_own_token() for name in names]
+        for name in names:
+            api[name]("PUT", json={"owner": "all"})
+            api[name]("PUT", "files/note", content=b"x")
+            api[name]("POST", "links", json={"file": "note"})
+            api[name]("POST", "skills", content=skill_archive("added"))
+        for agent in agents:
+            workspace = api[agent.id]
+            for method, path in [("DELETE", "links"), ("DELETE", "token"), ("POST", "reset")]:
+                disk.fill()
+                workspace(method, path)
+            assert agent.send("GET").status_code == 401 and workspace.names("skills") == []
+        disk.fill()
+        assert api["w0"]("DELETE") == {"removed": True}
+        disk.fill()
+        assert api.client.delete("/v1/workspaces", params={"owner": "all"}).is_success and api.workspaces() == []
+
+
+def test_an_agents_resets_leave_the_operator_half_of_the_reserve(disk):
+    with disk.serve() as server:
+        api = Api(server)
+        agent = api["hog"].with_own_token()
+        for _ in range(80):
+            disk.fill()
+            agent.send("POST", "reset")
+        disk.fill()
+        assert (disk.path / "napbox.db-reserve").stat().st_size == 1 << 20
+        assert api["hog"]("DELETE", "token") == {"removed": True}
+
+
+@pytest.mark.parametrize("command", [["destroy"], ["prune", "--older-than", "1ms"]])
+def test_the_commands_work_on_a_full_disk_too(disk, command):
+    assert "No space" in disk.run("exec", "--", "sh", "-c", "head -c 50M /dev/zero > big").stderr
+    disk.fill()
+    doctor = disk.run("doctor")
+    assert doctor.returncode == 1 and "is full; destroy or prune" in doctor.stdout
+    for arguments in (["reset"], command):
+        disk.fill()
+        done = disk.run("workspace", *arguments)
+        assert done.returncode == 0, done.stderr
+    assert not (disk.path / "workspaces/test").exists()
+    assert disk.run("exec", "--", "true").returncode == 0
+    assert "database: works" in disk.run("doctor").stdout
+
+
+def is_packing(server):
+    names = []
+    for descriptor in Path(f"/proc/{server.pid}/fd").iterdir():
+        with suppress(OSError):
+            names.append(os.readlink(descriptor))
+    return any(name.endswith("/sparse") for name in names)
+
+
+def test_an_export_holds_nothing_up_and_ends_with_its_client(http, machine):
+    require_backend("bubblewrap")
+    skills = write_skill(machine.root / "skills", "greet", files={"hello.sh": "echo hi"}).parent
+    server = http("--skills", skills)
+    chat = Api(server)["chat"]
+    chat("POST", "skills", content=skill_archive("first"))
+    # It takes no disk, and far longer to pack than this test lasts.
+    chat.sh("truncate -s 31G sparse")
+    export = server.send("GET", path="/v1/workspaces/chat/export")
+    wait_until(lambda: is_packing(server), "the export to reach the file")
+    assert chat.sh("sh skills/greet/hello.sh") == "hi\n"
+    chat("POST", "skills", content=skill_archive("second"))
+    chat("PUT", "files/note", content=b"meanwhile")
+    assert chat.sh("cat note; ls skills/second") == "meanwhileSKILL.md\n" and is_packing(server)
+    export.close()
+    wait_until(lambda: not is_packing(server), "the export to end")
+    assert chat("DELETE") == {"removed": True}
