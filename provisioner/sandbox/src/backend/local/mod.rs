@@ -99,8 +99,10 @@ impl Backend for Local {
     }
 
     fn allowance(&self, spec: &Spec) -> Allowance {
-        let allowance = || limits::allowance(&spec.options.container, false, false);
-        spec.options.confine_local.then(allowance).unwrap_or_default()
+        match spec.options.confine_local {
+            true => limits::allowance(&spec.options.container, false, false),
+            false => Allowance::default(),
+        }
     }
 
     async fn start(&self, spec: &Spec) -> Result<Started> {
