@@ -78,6 +78,10 @@ def test_any_bytes_go_in_and_come_out(chat, size):
     assert (last, exit["exit_code"]) == ("exit", 0)
 
 
+def test_the_largest_input_fits_as_base64(chat):
+    assert run(chat, "wc -c", stdin_base64=base64.b64encode(bytes(64 << 20)).decode())["stdout"] == f"{64 << 20}\n"
+
+
 def test_events_come_while_the_command_runs_and_split_no_character(chat):
     with streaming(
         chat, command=r"printf 'a\303'; until [ -e go ]; do sleep 0.02; done; printf '\251\303'"
@@ -161,6 +165,17 @@ def test_it_is_a_call_like_any_other(http, machine):
     wait_until(lambda: '"subject":"exec"' in chat.api.client.get(timeline).text, "the batch of events")
     wait_until(lambda: '"failed"' in log.read_text(), "the audit log")
     assert "tee copy" in log.read_text() and "hunter2" not in log.read_text()
+
+
+def test_the_result_names_what_was_undone_and_the_model_is_still_told(http, machine, backend):
+    (app := machine.root / "app").mkdir()
+    chat = Api(http("--backend", backend, "--project", app))["chat"]
+    for _ in range(2):
+        assert run(chat, "echo {} > .mcp.json; touch plain")["held"] == [f"{app}/.mcp.json"]
+        assert "held" not in run(chat, "true") and not (app / ".mcp.json").exists()
+    assert chat("GET")["project"] == str(app)
+    told = chat.ask("tools/call", name="bash", arguments={"command": "true"})["content"]
+    assert "".join(block["text"] for block in told).count(f"{app}/.mcp.json") == 1
 
 
 def test_bad_input_is_refused_with_its_cause(chat):

@@ -9,14 +9,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use napbox_base::{Error, ErrorKind, Progress};
 use napbox_sandbox::Awake;
-use napbox_shared::link::{Failure, Reply};
+use napbox_shared::link::Reply;
 use napbox_shared::protocol::Request;
 use napbox_shared::protocol::trees::{FileStat, List, Listing, TreeRequest};
 use napbox_shared::without_dots;
 use tokio::io::AsyncRead;
 
+use super::refusals::with_kind;
 use super::{Files, receive, refuse_folder_name};
-use crate::remote::is_closed_link;
 use crate::{CallContext, Download, FileContent, FileInfo, FileKind, FileList, FileQuery, WakePolicy};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -108,7 +108,7 @@ impl Files {
                 return Ok(Reached::Inside(text));
             }
             if let Some(cause) = self.on_host(move |_, files| files.objection_elsewhere(&real, is_change)).await? {
-                bail!(ErrorKind::Invalid.error(cause));
+                bail!(ErrorKind::Invalid.error(cause).like(io::ErrorKind::PermissionDenied));
             }
             let outcome = work(awake, text).await;
             if is_change {
@@ -168,17 +168,6 @@ fn refuse_system_path(path: &Path) -> Result<()> {
     Ok(())
 }
 
-fn with_kind(error: anyhow::Error) -> anyhow::Error {
-    let in_stream = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
-    if error.is::<Failure>() || in_stream.is_some_and(|cause| cause.is::<Failure>()) {
-        ErrorKind::Conflict.error(format!("the sandbox refused: {error:#}")).into()
-    } else if error.chain().any(is_closed_link) {
-        ErrorKind::Unavailable.error("the sandbox has just ended; try again").into()
-    } else {
-        error
-    }
-}
-
 async fn store(awake: Arc<Awake>, path: String, mut content: File) -> Result<FileInfo> {
     let mut channel = awake.open(&Request::Tree(TreeRequest::Store(path.clone()))).await?;
     // A gateway that refuses stops reading, and has said why.
@@ -189,7 +178,7 @@ async fn store(awake: Arc<Awake>, path: String, mut content: File) -> Result<Fil
 async fn list(awake: Arc<Awake>, path: String, query: &FileQuery) -> Result<FileList> {
     let limit = query.checked_limit()?;
     if inspect(&awake, &path).await?.kind != FileKind::Folder {
-        bail!(ErrorKind::Invalid.error("it is not a folder"));
+        bail!(ErrorKind::Invalid.error("it is not a folder").like(io::ErrorKind::NotADirectory));
     }
     let prefix = format!("{}/", path.trim_end_matches('/'));
     let after = query.after.as_ref().map(|after| after.strip_prefix(&prefix).unwrap_or(after).to_owned());
@@ -201,7 +190,8 @@ async fn list(awake: Arc<Awake>, path: String, query: &FileQuery) -> Result<File
 
 async fn inspect(awake: &Awake, path: &str) -> Result<FileInfo> {
     let entry: Option<FileStat> = awake.ask(&Request::Tree(TreeRequest::Inspect(path.into()))).await?;
-    Ok(info_of(path.into(), entry.ok_or_else(|| ErrorKind::NotFound.error("there is no such file or folder"))?))
+    let missing = || ErrorKind::NotFound.error("there is no such file or folder").like(io::ErrorKind::NotFound);
+    Ok(info_of(path.into(), entry.ok_or_else(missing)?))
 }
 
 fn info_of(path: String, FileStat { mode, size, modified }: FileStat) -> FileInfo {

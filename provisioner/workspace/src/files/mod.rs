@@ -1,8 +1,10 @@
 //! Moves files into and out of a workspace. Wakes the sandbox only for files that the host has no copy of.
 
 mod anywhere;
+mod modes;
 mod offload;
 mod places;
+mod refusals;
 mod remote;
 mod stored;
 
@@ -53,6 +55,9 @@ impl Files {
             && self.in_history(move |stored| stored.has_room_for(&path).map(Some)).await? != Some(true)
         {
             self.lay_out().await?;
+        }
+        if self.is_only_in_sandbox(&named).await {
+            self.apply_remote_modes(&named, &staged).await?;
         }
         self.change(move |site, files| {
             let located = files.destination(&named)?;
@@ -184,6 +189,7 @@ impl Files {
             block_on(site.host.store.sync()).map(|()| outcome)
         };
         let outcome = self.operate(WakePolicy::AsNeeded, durably).await?;
+        self.lifecycle.note_unmeasured_files();
         self.lifecycle.remote.pass_on_changes().await;
         // The host has dropped its copy of an upload, so only the history would outlast an ephemeral sandbox.
         if !self.site.keeps_files().await {

@@ -6,13 +6,13 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, bail};
 use cap_std::fs::{Dir, DirEntry, Metadata, MetadataExt};
-use napbox_base::{ErrorKind, OWN_FOLDER, SKILLS_FOLDER};
+use napbox_base::{OWN_FOLDER, SKILLS_FOLDER};
 use napbox_shared::prepared;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::layout::{Area, WorkspacePath};
 use super::walk::open_folder;
-use super::{HostFiles, Offloads, failure, unless_missing};
+use super::{HostFiles, Offloads, failure, not_a_folder, unless_missing};
 use crate::host_files::{FileInfo, FileList, FileQuery};
 
 /// In the workdir: deliveries, offloads and installed packages are not the agent's work.
@@ -47,7 +47,7 @@ impl HostFiles {
         } else {
             let (parent, name) = self.open_parent(&located, false)?;
             if !parent.symlink_metadata(name).map_err(failure("list", &located))?.is_dir() {
-                bail!(ErrorKind::Invalid.error(format!("cannot list {:?}: it is not a folder", located.name())));
+                bail!(not_a_folder(&located.name()));
             }
             let listed = open_folder(&parent, name).and_then(|folder| scan.folder(&folder, &located, 0));
             listed.map_err(failure("list", &located))?;
@@ -101,7 +101,9 @@ impl Scan<'_> {
         match found.is_dir() {
             true if depth == MAX_DEPTH => Err(io::Error::other("it is nested too deeply")),
             true => self.folder(&open_folder(folder, &name)?, &located, depth + 1),
-            false if found.is_symlink() && prepared::is_link_target(&folder.read_link_contents(&name)?) => Ok(()),
+            false if found.is_symlink() && prepared::is_in_place(&located.path, &folder.read_link_contents(&name)?) => {
+                Ok(())
+            }
             false if changed(&found) >= since => self.offer(&located, || Ok(found)),
             false => Ok(()),
         }
