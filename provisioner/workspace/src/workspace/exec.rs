@@ -105,6 +105,13 @@ impl Workspace {
             FileChanges::Unknown(cause) => exit.warning = cause,
             FileChanges::None => {}
         }
+        if let Some(watch) = self.lifecycle.watch() {
+            watch.after_call().await;
+            // After a success the notices are about other processes, and stay for the model.
+            let notices = if exit.exit_code == 0 { Vec::new() } else { watch.take_notices() };
+            let warnings = exit.warning.take().into_iter().chain(notices);
+            exit.warning = warnings.reduce(|all, next| format!("{all}\n{next}"));
+        }
         Ok(exit)
     }
 }
