@@ -1,7 +1,9 @@
-"""Time and memory at ten times the usual number of skills, servers, tools and awake workspaces."""
+"""Time and memory at ten times the usual number of skills, servers, tools, awake workspaces and files."""
 
+import json
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from functools import partial
 from typing import TypeVar
 
@@ -9,7 +11,7 @@ from mcp_client import Client, result_of
 from measure import Bench, echo, until_listed
 from turns import seconds
 from usage import children, line_of_descent, memory_of
-from web import MODERN_META, MODERN_VERSION
+from web import MODERN_META, MODERN_VERSION, Line, WebClient
 
 # The limit where there is no fixed part, so that the ratio is ten at best: a fifth more, for noise.
 LINEAR = 12
@@ -81,6 +83,30 @@ def awake_workspaces(bench: Bench) -> None:
     bench.report.tenfold_size(f"{title}: all processes, anonymous", held[6], held[60])
 
 
+def listings(bench: Bench) -> None:
+    """The larger folder has 200,000 files, unless the run is a short one."""
+    counts = [20_000, 200_000] if bench.rounds >= TURNS else [200, 2000]
+
+    def page_through(server: WebClient, workspace: str, top: str, count: int) -> float:
+        began, query, listed = time.perf_counter(), "", 0
+        with closing(Line(server.port)) as line:
+            while query != "?cursor=":
+                page = json.loads(line.get(f"/v1/workspaces/{workspace}/files/{top}{count}{query}"))
+                query, listed = f"?cursor={page['next_cursor'] or ''}", listed + len(page["entries"])
+        if listed != count:
+            raise RuntimeError(f"{listed} of {count} files were listed")
+        return time.perf_counter() - began
+
+    with bench.on_http(bench.config({"history.enabled": False})) as server:
+        workspace = server.request("tools/call", {"name": "workspace_status"})["structuredContent"]["id"]
+        title = f"{counts[0]:,} and {counts[1]:,} files"
+        for top, place in [("", "on the host"), ("/tmp/", "in the sandbox")]:
+            for count in counts:
+                fill = f"mkdir {top}{count} && cd {top}{count} && seq {count} | xargs touch"
+                server.call("bash", command=fill, timeout_ms=600_000)
+            compare(bench, title, f"every page, {place}", counts, partial(page_through, server, workspace, top), LINEAR)
+
+
 def compare(
     bench: Bench, title: str, measure: str, both: Sequence[T], work: Callable[[T], float], limit: float = 10
 ) -> None:
@@ -93,3 +119,4 @@ def tenfold(bench: Bench) -> None:
     catalogues(bench, "5 and 50 servers of 20 tools", (5, 20), (50, 20))
     catalogues(bench, "100 and 1,000 tools of one server", (1, 100), (1, 1000))
     awake_workspaces(bench)
+    listings(bench)

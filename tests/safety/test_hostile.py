@@ -5,11 +5,11 @@ edited `napbox.toml` in `test_approval`.
 """
 
 import re
-from pathlib import Path
 
 import pytest
 
 from harness import Box, descendants, require_backend, wait_until, write_skill
+from harness.memory import peak_bytes
 from harness.rest import Api
 from harness.sandboxes import succeeds, write_file
 from harness.servers import FIXTURES, SYSTEM_PYTHON, toml
@@ -17,10 +17,6 @@ from harness.web import Web
 
 # Far above what a host needs, and far below what it was sent.
 MEMORY_BOUND = 200 << 20
-
-
-def peak_bytes(pid):
-    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) << 10
 
 
 @pytest.fixture
@@ -50,6 +46,7 @@ def deceived(http, machine):
         ("huge-frame", "over the link's limit"),
         ("wrong-answer", "malformed message"),
         ("deep-answer", "malformed message"),
+        ("many-values", "250000 values"),
     ],
 )
 def test_a_false_gateway_fails_its_own_call_and_nothing_else(deceived, manner, said):

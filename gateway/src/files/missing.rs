@@ -12,8 +12,9 @@ const MAX_COMPARED_ENTRIES: usize = 10_000;
 
 /// Adds the nearest existing ancestor to the error for a missing `path`, which saves the model a search.
 pub fn explain(path: &Path, error: io::Error) -> anyhow::Error {
-    let last = path.ancestors().find(|above| above.symlink_metadata().is_ok());
-    let Some(last) = last.filter(|_| error.kind() == io::ErrorKind::NotFound) else { return error.into() };
+    // Not for other errors, since a path that is too long has any number of ancestors.
+    let mut ancestors = path.ancestors().take_while(|_| error.kind() == io::ErrorKind::NotFound);
+    let Some(last) = ancestors.find(|above| above.symlink_metadata().is_ok()) else { return error.into() };
     if let Some(difference) = describe_lookalike(path) {
         return anyhow!("{error}; {difference}");
     }

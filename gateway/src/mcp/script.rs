@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail};
 use napbox_shared::link::MAX_MESSAGE_BYTES;
 use napbox_shared::mcp::{Message, MessageReader, RawObject, method};
 use rustix::fs::{CWD, Mode, mkfifoat};
+use serde_json::value::RawValue;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 
@@ -34,11 +35,15 @@ pub async fn call(tool: &str, arguments: &str, text_only: bool) -> Result<ExitCo
     if json.len() > MAX_MESSAGE_BYTES {
         bail!("the arguments are over the limit of {} MiB", MAX_MESSAGE_BYTES >> 20);
     }
-    let arguments: RawObject = serde_json::from_str(json.trim_start_matches('\u{feff}'))
-        .context(r#"the arguments must be one JSON object, such as '{"path": "notes.txt"}'"#)?;
+    let wrong = r#"the arguments must be one JSON object, such as '{"path": "notes.txt"}'"#;
+    let json = json.trim_start_matches('\u{feff}');
+    let arguments: &RawValue = serde_json::from_str(if json.trim() == "null" { "{}" } else { json }).context(wrong)?;
+    if !arguments.get().starts_with('{') {
+        bail!(wrong);
+    }
     let result = ask(method::CALL_TOOL, RawObject::default().with("name", tool).with("arguments", &arguments)).await?;
     if text_only {
-        result.objects("content").filter_map(|block| block.get::<String>("text")).try_for_each(|text| print(&text))?;
+        result.objects("content").filter_map(|block| block.text("text")).try_for_each(|text| print(&text))?;
     } else {
         print(&serde_json::to_string(&result)?)?;
     }

@@ -1,11 +1,11 @@
-//! Lists a folder, or what changed beneath it, holding no more than one page.
+//! Lists a folder, or what changed beneath it, a page at a time.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
+use napbox_shared::paging::{Page, Paging, Paths};
 use napbox_shared::prepared;
 use napbox_shared::protocol::trees::{FileStat, List, Listing};
 use napbox_shared::tree::{Limits, open_parent, walk};
@@ -28,7 +28,15 @@ pub fn inspect(path: &Path) -> Result<Option<FileStat>> {
 pub fn list(path: &Path, list: &List, stop: &Stop) -> Result<Listing> {
     // Files are stamped by this clock, which lags the precise one.
     let now = clock_gettime(ClockId::RealtimeCoarse);
-    let mut listing = Listing { entries: BTreeMap::new(), incomplete: false, as_of: time(now.tv_sec, now.tv_nsec) };
+    let listing = format!("{:?}", (path, &list.except, list.since));
+    let paging =
+        Paging { listing, after: list.after.as_deref(), count: list.limit, now: time(now.tv_sec, now.tv_nsec) };
+    let look_up = |inner: &str| Ok(entry_of(&rustix::fs::lstat(path.join(inner))?));
+    let Page { entries, incomplete, as_of } = paging.page(|listing| search(path, list, stop, listing), look_up)?;
+    Ok(Listing { entries: entries.into_iter().collect(), incomplete, as_of })
+}
+
+fn search(path: &Path, list: &List, stop: &Stop, listing: &mut Paths) -> Result<()> {
     let (parent, name) = match path.parent() {
         Some(_) => open_parent(path)?,
         None => (std::fs::File::open(path)?, ".".as_ref()),
@@ -49,11 +57,8 @@ pub fn list(path: &Path, list: &List, stop: &Stop) -> Result<Listing> {
         }
         let is_recent = list.since.is_none_or(|since| time(found.stat.st_ctime, found.stat.st_ctime_nsec) >= since);
         let is_prepared = || list.since.is_some() && found.kind().is_symlink() && prepared::is_link(&path.join(inner));
-        if is_recent && !is_prepared() && list.after.as_deref().is_none_or(|after| inner > after) {
-            listing.entries.insert(inner.into(), entry_of(&found.stat));
-            if listing.entries.len() > list.limit {
-                listing.entries.pop_last();
-            }
+        if is_recent && !is_prepared() {
+            listing.offer(inner);
         }
         Ok(false)
     });
@@ -61,7 +66,7 @@ pub fn list(path: &Path, list: &List, stop: &Stop) -> Result<Listing> {
         Err(error) if error.kind() == io::ErrorKind::QuotaExceeded => listing.incomplete = true,
         walked => walked.with_context(|| format!("cannot list {}", path.display()))?,
     }
-    Ok(listing)
+    Ok(())
 }
 
 fn entry_of(stat: &Stat) -> FileStat {

@@ -1,5 +1,6 @@
 //! Reads a text file as editors and shells really save it.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsRawFd;
@@ -48,11 +49,11 @@ pub fn read_text_and_real_path(path: &Path) -> Result<(String, PathBuf), Invalid
 }
 
 /// Reads UTF-8 or UTF-16, and keeps a byte order mark. The error is the line of the first bad byte.
-pub fn decode_text(bytes: &[u8]) -> Result<String, usize> {
+pub fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>, usize> {
     let (text, is_damaged) = Kind::of_document(bytes).encoding().decode_without_bom_handling(bytes);
     // UTF-32 decodes without damage, and shows in its zero bytes.
     match text.find(if is_damaged { char::REPLACEMENT_CHARACTER } else { '\0' }) {
         Some(bad) => Err(text[..bad].split('\n').count()),
-        None => Ok(text.into_owned()),
+        None => Ok(text),
     }
 }

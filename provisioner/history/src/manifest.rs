@@ -69,6 +69,15 @@ impl Manifest {
         Ok(rows.into_iter().collect())
     }
 
+    /// The entries from `start` on, in order. Each part is read only once it is reached.
+    pub fn starting_at(&self, objects: &Objects, start: &[u8]) -> impl Iterator<Item = Result<(BString, Entry)>> {
+        let rows = self.parts.iter().skip(self.part_for(start)).flat_map(|part| match part.rows(objects) {
+            Ok(rows) => rows.into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
+        });
+        rows.skip_while(move |row| row.as_ref().is_ok_and(|(path, _)| path.as_slice() < start))
+    }
+
     pub(crate) fn areas(&self, objects: &Objects) -> Result<Vec<BString>> {
         let rows = rows_of(objects, &self.parts)?;
         Ok(rows.into_iter().map(|(path, _)| path).filter(|path| parent_of(path).is_none()).collect())

@@ -15,6 +15,8 @@ use crate::{Reach, SkillFolder};
 /// How much of each bundled file is searched for references to other skills.
 const SEARCHED_BYTES: u64 = 1 << 20;
 const MAX_REFERENCES_PER_FILE: usize = 1_000;
+/// A text with more names counts as naming every skill.
+const MAX_NAMES: usize = 20_000;
 
 static REFERENCES: FileCache<Arc<BTreeSet<String>>> =
     FileCache::new(|names| names.iter().map(|name| size_of::<String>() + name.len()).sum());
@@ -63,7 +65,9 @@ fn names_after(component: &str, text: &str, names: &mut BTreeSet<String>) -> boo
         }
         if matches!(name, "" | "." | "..") || rest.starts_with(['*', '?', '[', '{', '$', '%']) {
             has_other_use = true;
-        } else {
+        } else if names.len() >= MAX_NAMES {
+            return true;
+        } else if name.len() <= MAX_NAME_BYTES {
             names.insert(name.into());
         }
     }
@@ -84,8 +88,7 @@ pub fn references(skill: &SkillFolder) -> BTreeSet<String> {
                 names_after("..", &text, &mut names);
             }
             // A full stop may end the sentence.
-            let names = names.iter().filter(|name| name.len() <= MAX_NAME_BYTES);
-            let names = names.map(|name| name.trim_end_matches('.').to_owned());
+            let names = names.iter().map(|name| name.trim_end_matches('.').to_owned());
             io::Result::Ok(Arc::new(names.take(MAX_REFERENCES_PER_FILE).collect()))
         })
     };

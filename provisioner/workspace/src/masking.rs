@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use napbox_config::Config;
 use napbox_mcp_config::is_secret_name;
+use napbox_shared::json;
 use napbox_shared::mcp::Transport;
 use napbox_store::SettingsRecord;
 use serde_json::Value;
@@ -46,7 +47,7 @@ impl Masker {
     }
 
     pub fn arguments(&self, json: &str) -> Value {
-        let parsed = Some(json).filter(|json| json.len() <= MAX_ARGUMENTS_BYTES).map(serde_json::from_str);
+        let parsed = Some(json).filter(|json| json.len() <= MAX_ARGUMENTS_BYTES).map(json::parse);
         match parsed.and_then(Result::ok).map(|arguments| self.value(arguments)) {
             Some(masked) if masked.to_string().len() <= MAX_SHOWN_BYTES => masked,
             _ => size_of(json),

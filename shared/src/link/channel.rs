@@ -9,17 +9,18 @@ use futures::{Sink, SinkExt, Stream, StreamExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::OwnedSemaphorePermit;
-use tokio_util::codec::{Framed, LengthDelimitedCodec, LengthDelimitedCodecError};
+use tokio_util::codec::LengthDelimitedCodecError;
 
 use super::LinkError;
+use super::frames::Frames;
 use super::stream::LinkStream;
 
 /// The largest JSON-RPC message that is relayed, in either direction.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// The largest frame: a whole MCP message and the request around it.
 pub const MAX_FRAME_BYTES: usize = MAX_MESSAGE_BYTES + (1 << 20);
-
-type Frames = Framed<LinkStream, LengthDelimitedCodec>;
+/// Room for the largest page of a listing, and for the digests of the most skills.
+const MAX_FRAME_VALUES: usize = 250_000;
 
 /// A two-way sequence of frames, or one way of it. What was sent before it is dropped still arrives.
 #[derive(Debug)]
@@ -31,8 +32,8 @@ pub struct Channel<F = Frames> {
 
 impl Channel {
     pub(super) fn new(stream: yamux::Stream, slot: Option<OwnedSemaphorePermit>) -> Self {
-        let codec = LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_BYTES).new_codec();
-        let mut channel = Self { frames: Framed::new(LinkStream::new(stream), codec), held: Vec::new() };
+        let mut channel = Self { frames: Frames::new(LinkStream::new(stream)), held: Vec::new() };
+        channel.limit_frames(MAX_FRAME_BYTES);
         slot.into_iter().for_each(|slot| channel.hold(slot));
         channel
     }
@@ -44,7 +45,7 @@ impl Channel {
 
     /// Refuses frames over `bytes` from now on, in both directions.
     pub fn limit_frames(&mut self, bytes: usize) {
-        self.frames.codec_mut().set_max_frame_length(bytes);
+        self.frames.limit(bytes);
     }
 
     /// Its sending and its receiving half, for operations in which both ends may talk at once.
@@ -56,7 +57,7 @@ impl Channel {
 
 impl<F: Sink<Bytes, Error = io::Error> + Unpin> Channel<F> {
     pub async fn send(&mut self, message: &impl Serialize) -> Result<(), LinkError> {
-        let json = serde_json::to_vec(message).map_err(|error| LinkError::Malformed(error.to_string()))?;
+        let json = serde_json::to_vec(message).map_err(malformed)?;
         self.send_bytes(json.into()).await
     }
 
@@ -68,7 +69,14 @@ impl<F: Sink<Bytes, Error = io::Error> + Unpin> Channel<F> {
 impl<F: Stream<Item = io::Result<BytesMut>> + Unpin> Channel<F> {
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, LinkError> {
         let frame = self.receive_bytes().await?;
-        serde_json::from_slice(&frame).map_err(|error| LinkError::Malformed(error.to_string()))
+        serde_json::from_slice(&frame).map_err(malformed)
+    }
+
+    /// Like [`receive`](Self::receive), for a `T` with lists or maps, which the other end could fill with small things.
+    pub async fn receive_counted<T: DeserializeOwned>(&mut self) -> Result<T, LinkError> {
+        let frame = self.receive_bytes().await?;
+        let parsed = crate::json::check_count(&frame, MAX_FRAME_VALUES).and_then(|()| serde_json::from_slice(&frame));
+        parsed.map_err(malformed)
     }
 
     /// Receives one frame, as it is. Cancel-safe.
@@ -82,9 +90,15 @@ impl<F: Stream<Item = io::Result<BytesMut>> + Unpin> Channel<F> {
     }
 }
 
+/// The parser's error may quote a whole frame.
+fn malformed(error: serde_json::Error) -> LinkError {
+    LinkError::Malformed(format!("{:.500}", error.to_string()))
+}
+
 fn link_error(error: io::Error) -> LinkError {
     match error.get_ref() {
         Some(cause) if cause.is::<LengthDelimitedCodecError>() => LinkError::TooLarge,
+        None if error.kind() == io::ErrorKind::FileTooLarge => LinkError::TooLarge,
         _ => LinkError::Closed,
     }
 }

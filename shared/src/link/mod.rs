@@ -5,6 +5,7 @@
 
 mod bulk;
 mod channel;
+mod frames;
 mod hello;
 mod reply;
 pub mod resumable;
@@ -28,7 +29,7 @@ pub use channel::{Channel, MAX_FRAME_BYTES, MAX_MESSAGE_BYTES};
 pub use hello::{KEEP_WAITING, receive_hello, send_hello};
 pub use reply::{Failure, Reply};
 
-/// Channels that one end may hold open; further ones wait.
+/// Channels that one end may hold open; further ones wait. yamux itself opens none while 256 have had no answer.
 const MAX_OPEN_CHANNELS: usize = 256;
 /// Both ends' channels, with room for those that are still closing.
 const MAX_STREAMS: usize = 4 * MAX_OPEN_CHANNELS;

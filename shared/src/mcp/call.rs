@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::rpc::MAX_FIELD_BYTES;
 use super::{Client, Logs, RawObject, RpcError};
 
 /// A client's request. Dropping the future that answers it cancels it at the server.
@@ -31,8 +32,13 @@ impl Call {
 
     /// The parameter `key`, which must be a string.
     pub fn required_text(&self, key: &str) -> Result<String, RpcError> {
-        let missing = || RpcError::invalid_params(format!("{} needs the parameter `{key}`, a string", self.method));
-        self.params.get(key).ok_or_else(missing)
+        self.params.get(key).ok_or_else(|| {
+            let most = MAX_FIELD_BYTES >> 10;
+            RpcError::invalid_params(format!(
+                "{} needs the parameter `{key}`, a string of up to {most} KiB",
+                self.method
+            ))
+        })
     }
 }
 
@@ -47,6 +53,9 @@ pub trait Audience: Send + Sync {
     async fn ask(&self, method: &str, _params: RawObject) -> Result<RawObject, RpcError> {
         Err(RpcError::nobody_to_ask(method))
     }
+
+    /// Waits until a response would not pile up behind others that are unread.
+    async fn has_room(&self) {}
 
     /// Whether `ask` can reach a client at all.
     fn takes_questions(&self) -> bool {

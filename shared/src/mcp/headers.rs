@@ -9,6 +9,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{RawObject, RpcError, method};
+use crate::json;
 
 /// The revision in force.
 pub const VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
@@ -64,12 +65,12 @@ struct Mirrored {
 }
 
 impl Mirrored {
-    fn of(json: &RawValue) -> Option<Self> {
-        let (text, is_number) = match json.get().as_bytes().first()? {
+    fn of(json: &str) -> Option<Self> {
+        let (text, is_number) = match json.as_bytes().first()? {
             b'{' | b'[' => return None,
-            b'"' => (serde_json::from_str(json.get()).ok()?, false),
-            b't' | b'f' => (json.get().into(), false),
-            _ => (without_zero_fraction(json.get()).into(), true),
+            b'"' => (json::text(json)?, false),
+            b't' | b'f' => (json.into(), false),
+            _ => (without_zero_fraction(json).into(), true),
         };
         Some(Self { text, is_number })
     }
@@ -99,21 +100,15 @@ fn mirrored_values(
         "tasks/get" | "tasks/update" | "tasks/cancel" => "taskId",
         _ => return values,
     };
-    values.push((NAME, params.raw(named_by).and_then(Mirrored::of)));
+    values.push((NAME, params.raw(named_by).and_then(|name| Mirrored::of(name.get()))));
     let header_params = tool_schema.and_then(|schema| header_params(schema).ok()).unwrap_or_default();
-    if !header_params.is_empty() {
-        let arguments: RawObject = params.get("arguments").unwrap_or_default();
-        values.extend(header_params.into_iter().map(|param| (param.header, value_at(&arguments, &param.path))));
-    }
+    let arguments = params.raw("arguments").map_or("{}", RawValue::get);
+    values.extend(header_params.into_iter().map(|param| (param.header, value_at(arguments, &param.path))));
     values
 }
 
-fn value_at(object: &RawObject, path: &[String]) -> Option<Mirrored> {
-    match path {
-        [] => None,
-        [last] => Mirrored::of(object.raw(last)?),
-        [first, rest @ ..] => value_at(&object.get(first)?, rest),
-    }
+fn value_at(arguments: &str, path: &[String]) -> Option<Mirrored> {
+    Mirrored::of(path.iter().try_fold(arguments, |object, name| json::member(object, name))?)
 }
 
 fn encode(text: &str) -> HeaderValue {
@@ -144,7 +139,7 @@ struct HeaderParam {
 fn header_params(tool_schema: &RawValue) -> Result<Vec<HeaderParam>, String> {
     let mut found = Vec::new();
     if tool_schema.get().contains(ANNOTATION) {
-        let schema = serde_json::from_str(tool_schema.get()).map_err(|error| error.to_string())?;
+        let schema = json::parse(tool_schema.get()).map_err(|error| error.to_string())?;
         collect_header_params(&schema, Some(&[]), &mut found)?;
     }
     let mut seen = HashSet::new();

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::{Stream, StreamExt, stream};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
@@ -28,7 +29,12 @@ pub fn wire_over(channel: Channel, explain: impl Fn(Ending) -> Ending + Send + S
             Incoming::Closed(ending) => Incoming::Closed(explain(ending)),
             other => other,
         };
-        let ending = match pump(channel, &mut outgoing, &incoming, explain).await {
+        let overdue = outgoing.overdue();
+        let pumped = tokio::select! {
+            pumped = pump(channel, &mut outgoing, &incoming, explain) => pumped,
+            () = overdue => Ok(()),
+        };
+        let ending = match pumped {
             Ok(()) => Ending { intended: true, ..Ending::because("it was stopped") },
             Err(LinkError::Closed) => Ending { intended: true, ..Ending::because("its sandbox ended") },
             Err(error) => Ending::because(error.to_string()),
@@ -41,13 +47,13 @@ pub fn wire_over(channel: Channel, explain: impl Fn(Ending) -> Ending + Send + S
 /// Moves frames both ways, each at its own pace, until `outgoing` closes or the channel fails.
 async fn pump<Out: Serialize, In: DeserializeOwned>(
     channel: Channel,
-    outgoing: &mut mpsc::Receiver<Out>,
+    mut outgoing: impl Stream<Item = Out> + Unpin,
     incoming: &mpsc::Sender<In>,
     on_arrival: impl Fn(In) -> In,
 ) -> Result<(), LinkError> {
     let (mut sender, mut receiver) = channel.split();
     let sending = async {
-        while let Some(frame) = outgoing.recv().await {
+        while let Some(frame) = outgoing.next().await {
             match sender.send(&frame).await {
                 // The other end's last frames, with its reason, are still to be read.
                 Err(LinkError::Closed) => std::future::pending().await,
@@ -78,7 +84,7 @@ pub async fn serve(channel: Channel, server: &Arc<Server>, audiences: &Audiences
         while from_host.recv().await.is_some() {}
     };
     tokio::select! {
-        _ = pump(channel, &mut outgoing, &incoming, |frame| frame) => {}
+        _ = pump(channel, stream::poll_fn(|context| outgoing.poll_recv(context)), &incoming, |frame| frame) => {}
         () = serving => {}
     }
 }
@@ -177,6 +183,10 @@ struct ToHost {
 impl Audience for ToHost {
     async fn notify(&self, method: &str, params: RawObject) {
         self.host.send(Incoming::Message(Message::notification(method, params), self.related)).await;
+    }
+
+    async fn has_room(&self) {
+        self.host.to_host.reserve().await.ok();
     }
 
     async fn ask(&self, method: &str, params: RawObject) -> Result<RawObject, RpcError> {

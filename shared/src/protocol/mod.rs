@@ -108,6 +108,17 @@ impl Request {
         !only_reads && !only_watches && !only_connects && !self.is_for_usage()
     }
 
+    /// Whether it can stay open for as long as its caller likes.
+    pub fn can_last(&self) -> bool {
+        match self {
+            Self::Job(JobRequest { action: JobAction::Kill, .. }) => false,
+            Self::Job(JobRequest { timeout, .. }) => timeout.is_some_and(|wait| !wait.is_zero()),
+            Self::Shell(_) | Self::Exec(_) | Self::Python(_) => true,
+            Self::UseServer(_) | Self::Connect(_) | Self::Dial(_) => true,
+            _ => false,
+        }
+    }
+
     pub fn is_for_usage(&self) -> bool {
         matches!(self, Self::CpuTime | Self::DiskUsage(_))
     }

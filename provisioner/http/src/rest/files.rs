@@ -15,7 +15,8 @@ use super::route::{Answer, Call};
 use crate::Failure;
 use crate::download::response_of;
 
-const MAX_OFFLOAD_MIB: u64 = 64;
+/// An offload stays raw, so it may have any number of values.
+type Offloaded<T> = Json<T, 64, { usize::MAX }>;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct ListingQuery {
@@ -96,7 +97,7 @@ pub async fn delete_file(call: Call, (): ()) -> Reply<Removal> {
 pub struct Context {
     /// Each becomes one line of JSON. Base64 content in them moves to files.
     #[schemars(with = "Vec<serde_json::Value>")]
-    messages: Vec<Box<RawValue>>,
+    messages: Box<RawValue>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -117,13 +118,16 @@ pub struct Offload {
     path: String,
 }
 
-pub async fn offload_context(call: Call, Json(context): Json<Context, MAX_OFFLOAD_MIB>) -> Reply<Offload> {
+pub async fn offload_context(call: Call, Json(context): Offloaded<Context>) -> Reply<Offload> {
+    if !context.messages.get().starts_with('[') {
+        return Err(Failure::invalid("`messages` in the body must be a sequence"));
+    }
     let workspace = call.receiving_workspace().await?;
-    reply(Offload { path: workspace.files.offload_context(call.parameter("session"), &context.messages).await? })
+    reply(Offload { path: workspace.files.offload_raw_context(call.parameter("session"), context.messages).await? })
 }
 
-pub async fn offload_tool_result(call: Call, Json(result): Json<ToolResult, MAX_OFFLOAD_MIB>) -> Reply<Offload> {
+pub async fn offload_tool_result(call: Call, Json(result): Offloaded<ToolResult>) -> Reply<Offload> {
     let session = call.parameter("session");
     let workspace = call.receiving_workspace().await?;
-    reply(Offload { path: workspace.files.offload_tool_result(session, &result.id, &result.content).await? })
+    reply(Offload { path: workspace.files.offload_raw_result(session, &result.id, result.content).await? })
 }

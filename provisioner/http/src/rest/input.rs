@@ -8,6 +8,7 @@ use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{Request, StatusCode};
 use napbox_base::{Error, blocking};
 use napbox_mcp_config::document::decode_text;
+use napbox_shared::json;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -92,12 +93,17 @@ fn parse_time(text: &str) -> Option<SystemTime> {
     [text].into_iter().chain(fixed.as_deref()).find_map(|text| DateTime::parse_from_rfc3339(text).ok()).map(Into::into)
 }
 
-/// A JSON object of at most `MIB` MiB. An empty body stands for `{}`.
-pub struct Json<T, const MIB: u64 = 1>(pub T);
+/// A JSON object of at most `MIB` MiB and `VALUES` values. An empty body stands for `{}`.
+pub struct Json<T, const MIB: u64 = 1, const VALUES: usize = { json::MAX_VALUES }>(pub T);
 
-impl<T: DeserializeOwned + JsonSchema + Send + 'static, const MIB: u64> Input for Json<T, MIB> {
+/// The fields that make a body larger than 1 MiB. No error quotes them.
+const LONG_FIELDS: &[&str] = &["argv", "command", "content", "env", "messages", "stdin", "stdin_base64"];
+
+impl<T: DeserializeOwned + JsonSchema + Send + 'static, const MIB: u64, const VALUES: usize> Input
+    for Json<T, MIB, VALUES>
+{
     fn describe(operation: &mut Operation<'_>) {
-        operation.takes_json::<T>(parse::<T>(b"").is_err());
+        operation.takes_json::<T>(parse::<T>(b"", VALUES).is_err());
     }
 
     async fn read(request: Request<Body>) -> Answer<Self> {
@@ -116,18 +122,22 @@ impl<T: DeserializeOwned + JsonSchema + Send + 'static, const MIB: u64> Input fo
             let why = format!("the body is over this route's limit of {MIB} MiB");
             return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, why));
         }
-        let parsed = blocking(move || Ok(parse(&bytes))).await.map_err(Error::from)?;
+        let parsed = blocking(move || Ok(parse(&bytes, VALUES))).await.map_err(Error::from)?;
         parsed.map(Self).map_err(Failure::invalid)
     }
 }
 
-fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+fn parse<T: DeserializeOwned>(bytes: &[u8], most_values: usize) -> Result<T, String> {
     let text = decode_text(bytes).map_err(|line| format!("line {line} of the body is not Unicode; send UTF-8"))?;
     let text = match text.trim_start_matches('\u{feff}') {
         blank if blank.trim().is_empty() => "{}",
         text if text.trim_start().starts_with('{') => text,
         _ => return Err("the body must be a JSON object, in {braces}".into()),
     };
+    json::check_count(text.as_bytes(), most_values).map_err(|error| format!("the body is {error}"))?;
+    if text.len() > 1 << 20 {
+        json::check_lengths(text, LONG_FIELDS).map_err(|error| format!("in the body, {error}"))?;
+    }
     let mut json = serde_json::Deserializer::from_str(text);
     let parsed = serde_path_to_error::deserialize(&mut json).map_err(|error| {
         let message = error.inner().to_string();

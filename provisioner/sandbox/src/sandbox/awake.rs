@@ -9,16 +9,21 @@ use napbox_shared::protocol::{Request, Shell};
 use napbox_shared::task;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
 use super::{Callbacks, Connections, Refusals, openings};
 use crate::backend::TerminalSender;
 use crate::protection::Protection;
 
+/// Fewer than the link's channels, so that what would end such an operation, as `job kill` does, always finds one.
+const MAX_LASTING_OPERATIONS: usize = 224;
+
 /// One sandbox, from its start to its end. After that every operation fails with a closed link.
 pub struct Awake {
     sandbox_id: String,
     pub(super) link: Link,
+    lasting: Arc<Semaphore>,
     callbacks: Mutex<Option<Callbacks>>,
     connections: Mutex<Option<Connections>>,
     pub refusals: Refusals,
@@ -64,6 +69,7 @@ impl Awake {
         Self {
             sandbox_id,
             link,
+            lasting: Arc::new(Semaphore::new(MAX_LASTING_OPERATIONS)),
             callbacks: Mutex::new(Some(callbacks)),
             connections: Mutex::new(Some(connections)),
             refusals: Refusals::default(),
@@ -101,6 +107,7 @@ impl Awake {
 
     /// Begins an operation that streams its replies. Dropping the channel cancels it.
     pub async fn open(&self, request: &Request) -> Result<Channel> {
+        let place = if request.can_last() { Some(self.lasting.clone().acquire_owned().await?) } else { None };
         let operation = match self.protection.as_ref().filter(|_| request.can_change_files()) {
             Some(protection) => Some(protection.begin().await?),
             None => None,
@@ -110,7 +117,7 @@ impl Awake {
         }
         let counted = request.can_change_files().then(|| self.changes.begin());
         let mut channel = self.link.open(request).await?;
-        channel.hold((operation, counted));
+        channel.hold((operation, counted, place));
         Ok(channel)
     }
 
@@ -124,6 +131,6 @@ impl Awake {
 
     /// Carries out an operation that has one reply.
     pub async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
-        Ok(self.open(request).await?.receive::<Reply<T>>().await??)
+        Ok(self.open(request).await?.receive_counted::<Reply<T>>().await??)
     }
 }

@@ -11,9 +11,16 @@ use crate::names::MAX_DEPTH;
 
 const TOP: &str = "node_modules/";
 const KINDS: [&str; 4] = ["dependencies", "devDependencies", "optionalDependencies", "peerDependencies"];
+/// Room for the lock of some 25,000 packages.
+const MAX_VALUES: usize = 500_000;
+
+/// A run can write these files.
+fn parse(text: &str) -> serde_json::Result<Value> {
+    napbox_shared::json::check_count(text.as_bytes(), MAX_VALUES).and_then(|()| serde_json::from_str(text))
+}
 
 pub fn declared(manifest: &str) -> Result<BTreeSet<String>> {
-    let manifest: Value = serde_json::from_str(manifest)?;
+    let manifest = parse(manifest)?;
     let entries = KINDS.iter().flat_map(|kind| manifest[kind].as_object().into_iter().flatten());
     Ok(entries.map(|(name, range)| format!("{name}@{}", range.as_str().unwrap_or_default())).collect())
 }
@@ -23,7 +30,7 @@ fn version_of(package: &Value) -> BTreeSet<String> {
 }
 
 pub fn locked(lock: &str) -> Result<Locked> {
-    let lock: Value = serde_json::from_str(lock)?;
+    let lock = parse(lock)?;
     let mut locked = Locked::default();
     for (path, package) in lock["packages"].as_object().context("it is of npm 6; install with `update` to renew it")? {
         let Some(name) = path.strip_prefix(TOP) else { continue };
@@ -45,7 +52,7 @@ pub fn installed(project: &Folder) -> Result<Versions> {
             if name.starts_with('@') {
                 pending.push(path);
             } else if let Some(manifest) = text_of(project, format!("{path}/package.json"))? {
-                let package = serde_json::from_str(manifest.trim_start_matches('\u{feff}')).unwrap_or_default();
+                let package = parse(manifest.trim_start_matches('\u{feff}')).unwrap_or_default();
                 versions.insert(path[TOP.len()..].into(), version_of(&package));
                 pending.push(path + "/node_modules");
             }
@@ -57,7 +64,7 @@ pub fn installed(project: &Folder) -> Result<Versions> {
 pub fn manifest_for(lock: Option<&str>) -> Result<String> {
     let manifest = match lock {
         None => json!({ "name": "workbench-project", "private": true }),
-        Some(lock) => serde_json::from_str::<Value>(lock)?["packages"].get("").context("it lists no project")?.clone(),
+        Some(lock) => parse(lock)?["packages"].get("").context("it lists no project")?.clone(),
     };
     Ok(serde_json::to_string_pretty(&manifest)? + "\n")
 }

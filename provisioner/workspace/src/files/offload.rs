@@ -18,12 +18,15 @@ pub(crate) struct OffloadedResult {
 
 impl Files {
     pub async fn offload_context(&self, session: &str, messages: &[impl Serialize]) -> Result<String, Error> {
+        self.offload_raw_context(session, as_json(messages)?).await
+    }
+
+    /// `messages` is a list.
+    pub async fn offload_raw_context(&self, session: &str, messages: Box<RawValue>) -> Result<String, Error> {
         let path = Session::new(session)?.context();
-        let mut room = MAX_OFFLOAD_BYTES;
-        let messages = messages.iter().map(|message| as_json(message, &mut room)).collect::<Result<Vec<_>, _>>()?;
         self.change(move |site, files| {
             let mut blobs = Blobs::new(&files.layout);
-            let lines = context_lines(&messages, &mut blobs);
+            let lines = context_lines(messages.get(), &mut blobs);
             store_blobs(site, files, &blobs)?.append(&path, lines.as_bytes())?;
             Ok(files.layout.sandbox_path(&path))
         })
@@ -36,19 +39,22 @@ impl Files {
         id: &str,
         content: &(impl Serialize + ?Sized),
     ) -> Result<String, Error> {
+        self.offload_raw_result(session, id, as_json(content)?).await
+    }
+
+    pub async fn offload_raw_result(&self, session: &str, id: &str, content: Box<RawValue>) -> Result<String, Error> {
         let paths = Session::new(session)?.result(id, "txt")?;
-        let mut room = MAX_OFFLOAD_BYTES;
-        Ok(self.store_result(paths, as_json(content, &mut room)?).await?.path)
+        Ok(self.store_result(paths, move |blobs| result_text(content.get(), blobs)).await?.path)
     }
 
     pub(crate) async fn store_result(
         &self,
         paths: ResultPaths,
-        content: Box<RawValue>,
+        text: impl FnOnce(&mut Blobs<'_>) -> String + Send + 'static,
     ) -> Result<OffloadedResult, Error> {
         self.change(move |site, files| {
             let mut blobs = Blobs::new(&files.layout);
-            let text = result_text(&content, &mut blobs);
+            let text = text(&mut blobs);
             let offloads = store_blobs(site, files, &blobs)?;
             let mut path = paths.first();
             let bytes = text.as_bytes();
@@ -78,12 +84,12 @@ fn store_blobs<'a>(site: &Site, files: &'a HostFiles, blobs: &Blobs<'_>) -> Resu
     Ok(offloads)
 }
 
-fn as_json(value: &(impl Serialize + ?Sized), room: &mut usize) -> Result<Box<RawValue>, Error> {
+fn as_json(value: &(impl Serialize + ?Sized)) -> Result<Box<RawValue>, Error> {
     let json = to_raw_value(value).map_err(|error| ErrorKind::Invalid.error(format!("cannot offload it: {error}")))?;
-    *room = room.checked_sub(json.get().len()).ok_or_else(|| {
+    if json.get().len() > MAX_OFFLOAD_BYTES {
         let limit = MAX_OFFLOAD_BYTES >> 20;
-        ErrorKind::TooLarge
-            .error(format!("the offload is over the limit of {limit} MiB for one call; send it in parts"))
-    })?;
+        let why = format!("the offload is over the limit of {limit} MiB for one call; send it in parts");
+        return Err(ErrorKind::TooLarge.error(why));
+    }
     Ok(json)
 }

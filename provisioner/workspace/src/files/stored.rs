@@ -10,7 +10,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use napbox_history::{Manifest, Objects, WORKDIR};
 use napbox_shared::MAX_LINKS;
-use napbox_shared::tracking::{BString, ByteSlice, Content, Entry, ancestors_of, is_within, parent_of};
+use napbox_shared::tracking::{BString, ByteSlice, Content, Entry, ancestors_of, beneath, is_within, parent_of};
 
 use super::Files;
 use super::modes::Modes;
@@ -83,17 +83,27 @@ impl StoredFiles<'_> {
         let is_noise = |path: &[u8], entry: &Entry| {
             located.is_top() && never_new.iter().any(|folder| is_within(path, folder)) || entry.is_prepared_link(path)
         };
-        for (path, entry) in self.manifest.within(self.objects, &top)? {
+        let is_unseen = |(path, entry): (&BString, &Entry)| {
+            entry.is_folder() && (*path == top || (query.since.is_some() && is_within(path, &top)))
+        };
+        list.incomplete |= self.manifest.omitted(self.objects)?.iter().any(is_unseen);
+        let range = beneath(&top);
+        let cursor = format!("{WORKDIR}/{}", query.after.as_deref().unwrap_or_default());
+        let mut taken = 0;
+        for row in self.manifest.starting_at(self.objects, range.start.as_slice().max(cursor.as_bytes())) {
+            let (path, entry) = row?;
+            if path >= range.end || taken > limit {
+                break;
+            }
             let is_wanted = match query.since {
                 Some(since) => !entry.is_folder() && entry.changed() >= since && !is_noise(&path, &entry),
                 None => parent_of(&path) == Some(top.as_bstr()),
             };
-            list.incomplete |=
-                entry.is_folder() && entry.omission().is_some() && (query.since.is_some() || path == top);
             let name = path.get(WORKDIR.len() + 1..).filter(|_| is_wanted && !is_mirrored(&self.mirrored, &path));
             match name.map(str::from_utf8) {
                 Some(Ok(name)) if query.after.as_deref().is_none_or(|after| name > after) => {
                     page.entry(name.into()).or_insert_with(|| self.info(name.as_ref(), &entry));
+                    taken += 1;
                     if page.len() > limit + 1 {
                         page.pop_last();
                     }

@@ -1,12 +1,14 @@
-//! Lists a folder, or the files changed beneath it, with at most one page in memory.
+//! Lists a folder, or the files changed beneath it, a page at a time.
 
-use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::io;
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, bail};
 use cap_std::fs::{Dir, DirEntry, Metadata, MetadataExt};
 use napbox_base::{OWN_FOLDER, SKILLS_FOLDER};
+use napbox_shared::paging::{Page, Paging, Paths};
 use napbox_shared::prepared;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -26,37 +28,58 @@ const FILE_CLOCK: ClockId = cfg_select! { target_os = "linux" => ClockId::Realti
 struct Scan<'a> {
     files: &'a HostFiles,
     query: &'a FileQuery,
-    limit: usize,
-    /// The first entries after the cursor: one more than a page, to tell whether another follows.
-    page: BTreeMap<String, FileInfo>,
+    paths: &'a mut Paths,
     seen: usize,
-    incomplete: bool,
 }
 
 impl HostFiles {
     pub fn list(&self, located: &WorkspacePath, query: &FileQuery) -> Result<FileList> {
         let limit = query.checked_limit()?;
-        let as_of = UNIX_EPOCH + Duration::try_from(clock_gettime(FILE_CLOCK)).unwrap_or_default();
+        let now = UNIX_EPOCH + Duration::try_from(clock_gettime(FILE_CLOCK)).unwrap_or_default();
         let located = self.resolve(located)?;
         if located.is_in(OWN_FOLDER) {
             Offloads::recover(self)?;
         }
-        let mut scan = Scan { files: self, query, limit, page: BTreeMap::new(), seen: 0, incomplete: false };
-        if is_workdir(&located) {
-            scan.workdir(&located)?;
-        } else {
-            let (parent, name) = self.open_parent(&located, false)?;
-            if !parent.symlink_metadata(name).map_err(failure("list", &located))?.is_dir() {
-                bail!(not_a_folder(&located.name()));
+        let listing = format!("{:?}", (&self.spec.workdir, &located.path, query.since));
+        let paging = Paging { listing, after: query.after.as_deref(), count: limit + 1, now };
+        let search = |paths: &mut Paths| Scan { files: self, query, paths, seen: 0 }.start(&located);
+        let mut last_folder = None;
+        let Page { entries, incomplete, as_of } = paging.page(search, |path| self.look_up(path, &mut last_folder))?;
+        Ok(FileList::page(entries.into_iter().map(|(_, info)| info).collect(), limit, incomplete, as_of))
+    }
+
+    /// Follows no link. `last_folder` spares an entry the way that its neighbour has gone.
+    fn look_up(&self, path: &str, last_folder: &mut Option<(PathBuf, Dir)>) -> io::Result<FileInfo> {
+        let located = self.layout.locate(path.as_ref()).ok_or(io::ErrorKind::InvalidFilename)?;
+        let mut names = located.inner.iter();
+        let Some(name) = names.next_back() else {
+            return Ok(self.info(&located, &self.open_top(&located).map_err(io::Error::other)?.dir_metadata()?));
+        };
+        let parent = located.path.parent().unwrap_or(&located.path);
+        let folder = match last_folder.take().filter(|(last, _)| last == parent) {
+            Some(known) => known,
+            None => {
+                let top = self.open_top(&located).map_err(io::Error::other)?;
+                (parent.into(), names.try_fold(top, |folder, name: &OsStr| open_folder(&folder, name))?)
             }
-            let listed = open_folder(&parent, name).and_then(|folder| scan.folder(&folder, &located, 0));
-            listed.map_err(failure("list", &located))?;
-        }
-        Ok(FileList::page(scan.page.into_values().collect(), limit, scan.incomplete, as_of))
+        };
+        Ok(self.info(&located, &last_folder.insert(folder).1.symlink_metadata(name)?))
     }
 }
 
 impl Scan<'_> {
+    fn start(mut self, located: &WorkspacePath) -> Result<()> {
+        if is_workdir(located) {
+            return self.workdir(located);
+        }
+        let (parent, name) = self.files.open_parent(located, false)?;
+        if !parent.symlink_metadata(name).map_err(failure("list", located))?.is_dir() {
+            bail!(not_a_folder(&located.name()));
+        }
+        let listed = open_folder(&parent, name).and_then(|folder| self.folder(&folder, located, 0));
+        listed.map_err(failure("list", located))
+    }
+
     /// The workdir may not exist yet. Mounts are added separately, since they appear in it only in the sandbox.
     fn workdir(&mut self, located: &WorkspacePath) -> Result<()> {
         let files = self.files;
@@ -66,8 +89,8 @@ impl Scan<'_> {
         for mount in files.layout.mounts() {
             let top = files.open_top(&mount)?;
             match self.query.since {
-                Some(_) => self.incomplete |= self.folder(&top, &mount, 1).is_err(),
-                None => self.offer(&mount, || top.dir_metadata())?,
+                Some(_) => self.paths.incomplete |= self.folder(&top, &mount, 1).is_err(),
+                None => self.offer(&mount)?,
             }
         }
         Ok(())
@@ -77,12 +100,12 @@ impl Scan<'_> {
         for entry in folder.entries()? {
             self.seen += 1;
             if self.seen > MAX_SEEN_ENTRIES {
-                self.incomplete = true;
+                self.paths.incomplete = true;
                 break;
             }
             // An entry that was deleted during the scan does not make the listing incomplete.
             let outcome = self.entry(folder, &entry?, located, depth);
-            self.incomplete |= outcome.is_err_and(|error| error.kind() != io::ErrorKind::NotFound);
+            self.paths.incomplete |= outcome.is_err_and(|error| error.kind() != io::ErrorKind::NotFound);
         }
         Ok(())
     }
@@ -96,7 +119,7 @@ impl Scan<'_> {
         {
             return Ok(());
         }
-        let Some(since) = self.query.since else { return self.offer(&located, || entry.metadata()) };
+        let Some(since) = self.query.since else { return self.offer(&located) };
         let found = entry.metadata()?;
         match found.is_dir() {
             true if depth == MAX_DEPTH => Err(io::Error::other("it is nested too deeply")),
@@ -104,22 +127,13 @@ impl Scan<'_> {
             false if found.is_symlink() && prepared::is_in_place(&located.path, &folder.read_link_contents(&name)?) => {
                 Ok(())
             }
-            false if changed(&found) >= since => self.offer(&located, || Ok(found)),
+            false if changed(&found) >= since => self.offer(&located),
             false => Ok(()),
         }
     }
 
-    fn offer(&mut self, located: &WorkspacePath, found: impl FnOnce() -> io::Result<Metadata>) -> io::Result<()> {
-        let path = located.path.to_str().ok_or(io::ErrorKind::InvalidFilename)?;
-        let is_before = self.query.after.as_deref().is_some_and(|after| path <= after);
-        let last = self.page.keys().next_back().filter(|_| self.page.len() > self.limit);
-        if is_before || last.is_some_and(|last| path > last.as_str()) {
-            return Ok(());
-        }
-        self.page.insert(path.into(), self.files.info(located, &found()?));
-        if self.page.len() > self.limit + 1 {
-            self.page.pop_last();
-        }
+    fn offer(&mut self, located: &WorkspacePath) -> io::Result<()> {
+        self.paths.offer(located.path.to_str().ok_or(io::ErrorKind::InvalidFilename)?);
         Ok(())
     }
 }

@@ -7,11 +7,10 @@ use napbox_shared::mcp::RawObject;
 use napbox_shared::mcp::router::Route;
 use napbox_shared::sha256_hex;
 use serde_json::json;
-use serde_json::value::to_raw_value;
 
 use super::server_tools::is_for_the_model;
 use crate::Workspace;
-use crate::offload::Session;
+use crate::offload::{Session, result_text};
 
 const SESSION: &str = "mcp";
 const MAX_START_BYTES: usize = 8 << 10;
@@ -48,9 +47,13 @@ async fn offload(workspace: &Workspace, result: &RawObject, size: usize, limit: 
     for (member, extension, name) in PARTS {
         let Some(part) = result.raw(member).filter(|part| part.get() != "[]") else { continue };
         let paths = Session::new(SESSION)?.result(&sha256_hex(part.get())[..16], extension)?;
-        // Wrap it in a string, so that it is stored verbatim even if it looks like content blocks.
-        let content = if extension == "json" { to_raw_value(part.get())? } else { part.to_owned() };
-        let stored = workspace.files.store_result(paths, content).await?;
+        let result = result.clone();
+        let storing = workspace.files.store_result(paths, move |blobs| {
+            let part = result.raw(member).map_or("", |part| part.get());
+            // Verbatim, even if it looks like content blocks.
+            if extension == "json" { part.into() } else { result_text(part, blobs) }
+        });
+        let stored = storing.await?;
         notice += &format!(" {name} ({} bytes) is in {} .", stored.text.len(), stored.path);
         if start.is_empty() {
             start = shorten(&stored.text, MAX_START_BYTES).into();

@@ -1,14 +1,15 @@
 //! `mcp_tools` and `mcp_call`, which list and call any server's tools, for clients that list tools only once.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use napbox_base::first_chars;
 use napbox_config::Toolset;
 use napbox_mcp_config::ServerEntry;
-use napbox_shared::ServerName;
 use napbox_shared::mcp::router::{Kind, Route};
 use napbox_shared::mcp::{Call, CallError, Client, Outcome, RawObject};
+use napbox_shared::{ServerName, json};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::tools::{arguments_of, find, forward};
@@ -117,29 +118,28 @@ pub fn usable_server(workspace: &Workspace, name: &str) -> Result<ServerName> {
     let unknown = || format!("there is no MCP server `{name}`; the servers are: {}", names_of(&server_set));
     let entry = server_set.entry(name).with_context(unknown)?;
     if let ServerEntry::Disabled { reason, .. } = entry {
-        anyhow::bail!("MCP server `{name}` is disabled: {reason}");
+        bail!("MCP server `{name}` is disabled: {reason}");
     }
     Ok(entry.name().clone())
 }
 
 /// An MCP App may have tools that only its own page is to call.
 pub fn is_for_the_model(route: &Route) -> bool {
-    let visibility =
-        route.item().entry.meta().get::<RawObject>("ui").and_then(|ui| ui.get::<Vec<String>>("visibility"));
+    let visibility = route.item().entry.meta().object("ui").and_then(|ui| ui.get::<Vec<String>>("visibility"));
     visibility.is_none_or(|callers| callers.iter().any(|caller| caller == "model"))
 }
 
 /// `None` if no word of a query occurs. A word in the name counts for more than one in the description.
 fn score(query: &str, name: &str, route: &Route) -> Option<usize> {
     let name = name.to_lowercase();
-    let description = route.item().entry.get::<String>("description").unwrap_or_default().to_lowercase();
+    let description = route.item().entry.text("description").unwrap_or_default().to_lowercase();
     let weigh = |word: &str| 3 * usize::from(name.contains(word)) + usize::from(description.contains(word));
     Some(query.split_whitespace().map(weigh).sum()).filter(|score| *score > 0 || query.trim().is_empty())
 }
 
 fn entry_within(room: &mut usize, name: &str, route: &Route) -> Value {
     let entry = &route.item().entry;
-    let description = entry.get::<String>("description").unwrap_or_default();
+    let description = entry.text("description").unwrap_or_default();
     let size = description.len() + entry.raw("inputSchema").map_or(0, |schema| schema.get().len());
     let server = &route.server().name;
     // Always show the best match in full, or there would be no way to learn its arguments.
@@ -148,7 +148,8 @@ fn entry_within(room: &mut usize, name: &str, route: &Route) -> Value {
         return json!({ "name": name, "server": server, "description": summary });
     }
     *room = room.saturating_sub(size);
-    json!({ "name": name, "server": server, "description": description, "inputSchema": entry.get::<Value>("inputSchema") })
+    let schema = entry.raw("inputSchema").and_then(|schema| json::parse::<Value>(schema.get()).ok());
+    json!({ "name": name, "server": server, "description": description, "inputSchema": schema })
 }
 
 pub async fn call(workspace: &Workspace, mut call: Call, reader: Reader) -> Outcome {
@@ -160,20 +161,25 @@ pub async fn call(workspace: &Workspace, mut call: Call, reader: Reader) -> Outc
         Err(failure) => return Err(failure),
     };
     call.params.set("arguments", &arguments);
+    drop(arguments);
     forward(workspace, &route, call, reader).await
 }
 
 /// The inner tool and its arguments, which stay raw so that no digit is lost.
-fn unwrap_call(call: &Call) -> Result<(String, RawObject)> {
-    let mut given: RawObject = call.params.get("arguments").unwrap_or_default();
-    let name = given.get("name").with_context(|| format!("{CALL} needs the argument `name`, a string"))?;
+fn unwrap_call(call: &Call) -> Result<(String, Box<RawValue>)> {
+    let given = call.params.raw("arguments").map_or("{}", RawValue::get);
+    json::check_lengths(given, &["arguments"]).context(CALL)?;
+    let name = json::member(given, "name").and_then(json::text);
+    let name = name.with_context(|| format!("{CALL} needs the argument `name`, a string"))?;
+    let is_known = |key: &str| ["name", "arguments", "server", "description"].iter().any(|it| json::is_key(key, it));
+    if let Some((stray, _)) = json::members(given).find(|(key, _)| !is_known(key)) {
+        let stray = stray.trim_matches('"');
+        bail!("{CALL} has no argument `{stray:.80}`; put the tool's own arguments inside `arguments`");
+    }
+    let inner = json::member(given, "arguments").unwrap_or("{}");
     // Models often send the object as JSON text.
-    let text = given.get::<String>("arguments");
-    let json = text.as_deref().or_else(|| Some(given.raw("arguments")?.get())).unwrap_or("{}");
-    let arguments =
-        serde_json::from_str(json).ok().with_context(|| format!("{CALL}: `arguments` must be an object"))?;
-    ["name", "arguments", "server", "description"].iter().for_each(|known| drop(given.remove(known)));
-    let stray = given.iter().next().map(|(stray, _)| stray).unwrap_or_default();
-    ensure!(given.is_empty(), "{CALL} has no argument `{stray}`; put the tool's own arguments inside `arguments`");
-    Ok((name, arguments))
+    let inner = json::text(inner).unwrap_or_else(|| inner.into());
+    let arguments = RawValue::from_string(if inner.trim() == "null" { "{}".into() } else { inner });
+    let arguments = arguments.ok().filter(|arguments| arguments.get().starts_with('{'));
+    Ok((name, arguments.with_context(|| format!("{CALL}: `arguments` must be an object"))?))
 }

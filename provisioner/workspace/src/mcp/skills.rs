@@ -21,8 +21,8 @@ pub async fn answer(workspace: &Workspace, call: Call) -> Outcome {
             to_outcome(workspace.skills.read_directory(&call.required_text("uri")?, cursor.as_deref()).await)
         }
         (method::GET_PROMPT, _) => {
-            let arguments = call.params.get("arguments").unwrap_or_default();
-            match workspace.skills.get_prompt(&call.required_text("name")?, &arguments).await {
+            let arguments = call.params.raw("arguments").map_or("{}", |arguments| arguments.get());
+            match workspace.skills.get_prompt(&call.required_text("name")?, arguments).await {
                 Err(error) if error.is::<NotFound>() && !router.is_empty() => router.answer(call).await,
                 answered => to_outcome(answered),
             }
@@ -68,7 +68,7 @@ async fn read_resource(workspace: &Workspace, call: Call) -> Outcome {
 }
 
 async fn completes_a_skill(workspace: &Workspace, call: &Call) -> bool {
-    let Some(name) = call.params.get::<RawObject>("ref").and_then(|reference| reference.get::<String>("name")) else {
+    let Some(name) = call.params.object("ref").and_then(|reference| reference.get::<String>("name")) else {
         return false;
     };
     workspace.skills.read(move |skills| skills.find_by_folder(&name).map(drop)).await.is_ok()

@@ -4,13 +4,21 @@ use futures::FutureExt;
 use futures::future::{OptionFuture, join_all};
 use napbox_base::{Progress, first_chars, with_progress};
 use napbox_mcp_config::ServerEntry;
+use napbox_shared::json;
 use napbox_shared::mcp::front::append_text;
 use napbox_shared::mcp::router::{Kind, Route, legal_name, list_result};
 use napbox_shared::mcp::{Call, CallError, Client, Outcome, RawObject, RpcError};
-use serde_json::Map;
+use serde_json::{Map, Value};
 
 use super::{large_results, server_tools};
 use crate::{Arguments, CallContext, Extension, Reader, Tool, Workspace};
+
+/// The arguments of built-in tools that may be long. No error quotes them.
+#[rustfmt::skip]
+const LONG_ARGUMENTS: &[&str] = &[
+    "arguments", "cmd", "code", "command", "content", "env", "files", "html", "input", "manifest", "new_str",
+    "new_string", "old_str", "old_string", "stdin", "steps", "text",
+];
 
 fn enabled(workspace: &Workspace) -> impl Iterator<Item = &'static dyn Extension> {
     workspace.provisioner.0.extensions.iter().copied().filter(|extension| extension.is_on(&workspace.config()))
@@ -55,7 +63,7 @@ pub async fn call(workspace: &Workspace, context: &CallContext, call: Call) -> O
         if let Some(tool) = extension.caller_of(workspace, context, &spelled).await
             && !is_served(workspace, &call.client, &spelled).await
         {
-            let own = arguments_of("a published tool", &call)?.into_rest();
+            let own = fields_of("a published tool", &call)?;
             let fields = Map::from_iter([("name".into(), spelled.into()), ("arguments".into(), own.into())]);
             return call_built_in(workspace, context, tool, Arguments::new(tool.name, fields), call).await;
         }
@@ -70,12 +78,16 @@ pub async fn call(workspace: &Workspace, context: &CallContext, call: Call) -> O
 /// The arguments of a built-in tool.
 pub fn arguments_of(tool: &'static str, call: &Call) -> Result<Arguments, CallError> {
     let given = call.params.raw("arguments").map_or("{}", |arguments| arguments.get());
+    json::check_lengths(given, LONG_ARGUMENTS).map_err(|error| CallError::Failed(format!("{tool}: {error}")))?;
+    Ok(Arguments::new(tool, fields_of(tool, call)?))
+}
+
+fn fields_of(tool: &str, call: &Call) -> Result<Map<String, Value>, CallError> {
+    let given = call.params.raw("arguments").map_or("{}", |arguments| arguments.get());
     if !given.starts_with('{') {
         return Err(RpcError::invalid_params(format!("the `arguments` of {tool} must be an object")).into());
     }
-    let fields = serde_json::from_str::<Map<_, _>>(given);
-    let fields = fields.map_err(|error| CallError::Failed(format!("{tool}: cannot read the arguments: {error}")))?;
-    Ok(Arguments::new(tool, fields))
+    json::parse(given).map_err(|error| CallError::Failed(format!("{tool}: cannot read the arguments: {error}")))
 }
 
 async fn call_built_in(

@@ -5,10 +5,10 @@ use std::sync::{Arc, Weak};
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use napbox_base::{Progress, with_progress};
+use napbox_shared::json;
 use napbox_shared::mcp::upstream::{Connector, Ending, Wire};
 use napbox_shared::mcp::{Call, Client, ServerDefinition, relay};
 use napbox_shared::protocol::Request;
-use serde_json::Value;
 
 use super::Servers;
 use crate::Hints;
@@ -56,12 +56,12 @@ impl Connector for Sandboxed {
     }
 
     async fn prepare(&self, call: &Call) -> Result<(), Ending> {
-        let mut texts = Vec::new();
-        // Most calls name no skill, and need not be parsed to tell.
-        for (_, value) in call.params.iter().filter(|(_, value)| value.get().contains("skills")) {
-            collect_texts(serde_json::from_str(value.get()).unwrap_or_default(), &mut texts);
-        }
-        let mentions: Vec<&str> = texts.iter().map(String::as_str).collect();
+        let mut paths = String::new();
+        // Most calls name no skill, and need not be walked to tell.
+        let values = call.params.iter().map(|(_, value)| value.get()).filter(|value| value.contains("skills"));
+        let strings = values.flat_map(json::strings).filter(|text| text.contains("skills") || text.contains(".."));
+        strings.filter_map(json::text).for_each(|text| paths.extend([&text, "\n"]));
+        let mentions = [paths.as_str()];
         let subject = call.params.get::<String>("name").unwrap_or_else(|| call.method.clone());
         let reason = format!("{subject} of {}", self.definition.name);
         let servers = self.servers().map_err(to_ending)?;
@@ -97,15 +97,6 @@ pub fn mentions_of(definition: &ServerDefinition) -> Vec<&str> {
         [&launch.command].into_iter().chain(&launch.args).chain(&launch.cwd).chain(launch.env.values())
     });
     texts.map(String::as_str).collect()
-}
-
-fn collect_texts(value: Value, texts: &mut Vec<String>) {
-    match value {
-        Value::String(text) => texts.push(text),
-        Value::Array(items) => items.into_iter().for_each(|item| collect_texts(item, texts)),
-        Value::Object(fields) => fields.into_iter().for_each(|(_, field)| collect_texts(field, texts)),
-        _ => {}
-    }
 }
 
 /// Adds the backend's name, and hints at settings that would help, to a server's failure.

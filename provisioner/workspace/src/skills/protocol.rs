@@ -3,6 +3,7 @@
 //! Each method returns a request's result. An error that `is::<skills::NotFound>()` is the client's mistake.
 
 use anyhow::{Context, Result, bail};
+use napbox_shared::json;
 use napbox_skills::{MANIFEST, Node, NotFound, extension, instructions};
 use serde_json::{Value, json};
 
@@ -12,6 +13,7 @@ const PAGE_SKILLS: usize = 100;
 const CURSOR_PREFIX: &str = "after:";
 /// The one argument of a skill's prompt.
 const PROMPT_ARGUMENT: &str = "arguments";
+const MAX_ARGUMENTS_BYTES: usize = 1 << 20;
 
 impl Skills {
     /// `skills/list`.
@@ -109,17 +111,21 @@ impl Skills {
         .await
     }
 
-    /// `prompts/get`, given the request's `arguments` object or null.
-    pub(crate) async fn get_prompt(&self, name: &str, arguments: &Value) -> Result<Value> {
+    /// `prompts/get`, given the JSON of the request's `arguments`.
+    pub(crate) async fn get_prompt(&self, name: &str, arguments: &str) -> Result<Value> {
         let name = name.to_owned();
         // There is one argument, whatever the client calls it.
-        let given = arguments.as_object().into_iter().flat_map(|given| given.values().filter_map(Value::as_str));
-        let arguments = given.collect::<Vec<_>>().join(" ");
+        let given = (arguments.len() <= MAX_ARGUMENTS_BYTES)
+            .then(|| Vec::from_iter(json::members(arguments).filter_map(|(_, value)| json::text(value))).join(" "));
         self.read(move |skills| {
             let open = skills.find_by_folder(&name)?;
             if !open.skill.header.user_invocable {
                 bail!(NotFound(format!("the skill {name:?} is not a prompt: it sets `user-invocable: false`")));
             }
+            let Some(arguments) = given else {
+                let limit = MAX_ARGUMENTS_BYTES >> 20;
+                bail!("the prompt's arguments are over the limit of {limit} MiB; give the path of a file instead");
+            };
             let text = instructions::render(skills, &open, Some(&arguments))?;
             skills.note_opened(&open);
             Ok(json!({

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, anyhow, bail, ensure};
 use napbox_base::first_chars;
+use napbox_shared::json;
 use serde_json::{Map, Value};
 
 use super::schema::{Parameters, whole_schema};
@@ -25,9 +26,9 @@ impl Arguments {
         self.unread.retain(|name, value| name != "description" && !value.is_null());
         let Some(unknown) = self.unread.keys().next() else { return Ok(parsed) };
         if self.known.is_empty() {
-            bail!("{} takes no arguments; leave out `{unknown}`", self.tool);
+            bail!("{} takes no arguments; leave out `{unknown:.80}`", self.tool);
         }
-        bail!("{} has no argument `{unknown}`; it takes `{}`", self.tool, self.known.join("`, `"))
+        bail!("{} has no argument `{unknown:.80}`; it takes `{}`", self.tool, self.known.join("`, `"))
     }
 
     /// Parses the arguments that `T` declares, and leaves the rest unread.
@@ -38,7 +39,8 @@ impl Arguments {
             if let Some(value) = self.take_one(name, property)? {
                 fields.insert(name.clone(), value);
             } else if schema["required"].as_array().is_some_and(|required| required.iter().any(|it| it == name)) {
-                let given = self.unread.keys().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
+                let given = self.unread.keys().take(20).map(|name| format!("`{name:.80}`"));
+                let given = given.collect::<Vec<_>>().join(", ");
                 let instead = if given.is_empty() { given } else { format!(" (it was given {given})") };
                 bail!("{} needs the argument `{name}`, {}{instead}", self.tool, expected(property));
             }
@@ -53,9 +55,7 @@ impl Arguments {
         self.unread.retain(|name, value| !value.is_null() && (name != "description" || !properties[name].is_null()));
         for (name, value) in &mut self.unread {
             let takes_no_text = properties[name]["type"].as_str().is_some_and(|kind| kind != "string");
-            if let Some(parsed) =
-                value.as_str().filter(|_| takes_no_text).and_then(|text| serde_json::from_str(text).ok())
-            {
+            if let Some(parsed) = value.as_str().filter(|_| takes_no_text).and_then(|text| json::parse(text).ok()) {
                 *value = parsed;
             }
         }
@@ -104,7 +104,7 @@ fn expected(property: &Value) -> &'static str {
 
 /// Models send numbers, booleans, objects and lists as text, and a single string in place of a list.
 fn coerce(property: &Value, value: Value) -> Result<Value, Value> {
-    let as_object = |value: &Value| serde_json::from_str(value.as_str()?).ok().map(Value::Object);
+    let as_object = |value: &Value| json::parse(value.as_str()?).ok().map(Value::Object);
     match (property["type"].as_str(), value) {
         (Some("string"), Value::Number(number)) => Ok(number.to_string().into()),
         (Some("integer"), value) => {
@@ -115,7 +115,7 @@ fn coerce(property: &Value, value: Value) -> Result<Value, Value> {
             value.as_bool().or_else(|| value.as_str()?.to_ascii_lowercase().parse().ok()).map(Value::Bool).ok_or(value)
         }
         (Some("array"), Value::String(text)) => {
-            Ok(Value::Array(serde_json::from_str(&text).unwrap_or_else(|_| vec![text.into()])))
+            Ok(Value::Array(json::parse(&text).unwrap_or_else(|_| vec![text.into()])))
         }
         (Some("string"), value @ Value::String(_))
         | (Some("array"), value @ Value::Array(_))

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use encoding_rs::Encoding;
+use napbox_shared::MAX_PATH_BYTES;
 use napbox_shared::link::Reply;
 use napbox_shared::protocol::{EditFile, Request, WriteFile};
 use schemars::JsonSchema;
@@ -106,6 +107,7 @@ pub(super) fn encoding_named(call: &Call, label: Option<String>) -> Result<Optio
 
 pub(super) fn check_path(call: &Call, path: &str) -> Result<()> {
     ensure!(!path.is_empty(), "{}: `file_path` is empty; name a file", call.tool);
+    ensure!(path.len() <= MAX_PATH_BYTES, "{}: `file_path` is over the limit of {MAX_PATH_BYTES} bytes", call.tool);
     ensure!(!path.contains('\0'), "{}: `file_path` holds a NUL, which no path can", call.tool);
     Ok(())
 }

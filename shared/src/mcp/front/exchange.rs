@@ -17,6 +17,7 @@ use crate::mcp::{Audience, Call, CallError, Client, Logs, Message, Outcome, RawO
 
 /// A server that still wants input after this many rounds is not going to finish.
 const MAX_ROUNDS: usize = 64;
+const MAX_INPUTS: usize = 256;
 
 /// Answers a client of the handshake era, asking it for whatever input the server needs.
 pub async fn with_requests(session: &Arc<Session>, mut call: Call, outlet: &Outlet) -> Outcome {
@@ -27,7 +28,10 @@ pub async fn with_requests(session: &Arc<Session>, mut call: Call, outlet: &Outl
         if result.get::<String>("resultType").as_deref() != Some("input_required") {
             return Ok(result);
         }
-        let requests: RawObject = result.get("inputRequests").unwrap_or_default();
+        let requests = result.object("inputRequests").unwrap_or_default();
+        if requests.len() > MAX_INPUTS {
+            return Err(CallError::Failed(format!("the MCP server asked for over {MAX_INPUTS} inputs at once")));
+        }
         let answers = try_join_all(requests.iter().map(|(key, request)| answer_input(&caller, key, request))).await?;
         call.params.remove("inputResponses");
         call.params.remove("requestState");
@@ -49,7 +53,7 @@ async fn answer_input<'a>(
 ) -> Result<(&'a str, RawObject), CallError> {
     let request: RawObject = serde_json::from_str(request.get()).unwrap_or_default();
     let method: String = request.get("method").unwrap_or_default();
-    let mut params: RawObject = request.get("params").unwrap_or_default();
+    let mut params = request.object("params").unwrap_or_default();
     // The handshake era requires an id here, and the modern one has none.
     if params.get::<String>("mode").as_deref() == Some("url") && params.raw("elicitationId").is_none() {
         params.set("elicitationId", &crate::random_token());
@@ -143,6 +147,13 @@ impl Audience for Caller {
     async fn notify(&self, method: &str, mut params: RawObject) {
         if let Some(outlet) = self.address(method, &mut params) {
             outlet.send(Message::notification(method, params)).await;
+        }
+    }
+
+    async fn has_room(&self) {
+        let outlet = self.request.lock().as_ref().map(|request| request.outlet.clone());
+        if let Some(outlet) = outlet {
+            outlet.has_room().await;
         }
     }
 

@@ -1,10 +1,35 @@
 //! The rules of a connection itself: the handshake, and the metadata that a modern request has in its place.
 
-use serde_json::value::to_raw_value;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::{Session, Welcome};
+use crate::json;
+use crate::mcp::rpc::MAX_FIELD_BYTES;
 use crate::mcp::{Client, LEGACY_VERSION, MODERN_VERSION, RawObject, RpcError, VERSIONS, meta, method};
+
+const MAX_META_BYTES: usize = 1 << 20;
+/// Capabilities are kept, parsed, for as long as their session.
+const MAX_CAPABILITY_VALUES: usize = 1_000;
+
+/// The `_meta` of a request, which is copied on its way. Fails if that or the client's capabilities are too large.
+pub(super) fn bounded_metadata(method: &str, params: &RawObject) -> Result<RawObject, RpcError> {
+    let too_large = |what, limit| RpcError::invalid_params(format!("{what} over the limit of {limit}; send less"));
+    let text = params.raw("_meta").map_or("", RawValue::get);
+    if text.len() > MAX_META_BYTES || json::check_count(text.as_bytes(), json::MAX_VALUES).is_err() {
+        let limit = format!("{} MiB or {} values", MAX_META_BYTES >> 20, json::MAX_VALUES);
+        return Err(too_large("the request's `_meta` is", limit));
+    }
+    let given = params.meta();
+    let declared =
+        if method == method::INITIALIZE { params.raw("capabilities") } else { given.raw(meta::CAPABILITIES) };
+    let declared = declared.map_or("", RawValue::get);
+    if declared.len() > MAX_FIELD_BYTES || json::check_count(declared.as_bytes(), MAX_CAPABILITY_VALUES).is_err() {
+        let limit = format!("{} KiB or {MAX_CAPABILITY_VALUES} values", MAX_FIELD_BYTES >> 10);
+        return Err(too_large("the client's capabilities are", limit));
+    }
+    Ok(given)
+}
 
 /// Checks the `_meta` of any request but `initialize`. Returns whether the modern era's rules apply to it.
 pub(super) fn check_metadata(method: &str, given: &RawObject, has_handshake: bool) -> Result<bool, RpcError> {

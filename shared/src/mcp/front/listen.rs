@@ -6,13 +6,17 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
 
 use super::{Handler, Outlet};
+use crate::json::{self, MAX_SHORT_BYTES};
 use crate::mcp::{Audience, Call, Id, Message, Outcome, RawObject, RpcError, meta, method};
 
 /// Notifications that are kept while the subscriptions are being made.
 const MAX_EARLY: usize = 256;
+/// Of one session or one stream.
+const MAX_SUBSCRIPTIONS: usize = 1_000;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -29,9 +33,13 @@ struct Filter {
 
 /// Streams what the request asks for until it is cancelled, or until `ended`.
 pub async fn serve(handler: &dyn Handler, call: &Call, id: &Id, outlet: &Outlet, ended: &CancellationToken) -> Outcome {
-    let mut filter: Filter = (call.params.get("notifications")).ok_or_else(|| {
-        RpcError::invalid_params("subscriptions/listen needs `notifications`, an object of what to send")
+    let asked = call.params.raw("notifications").map(RawValue::get).filter(|asked| asked.len() <= MAX_SHORT_BYTES);
+    let mut filter: Filter = asked.and_then(|asked| json::parse(asked).ok()).ok_or_else(|| {
+        RpcError::invalid_params(
+            "subscriptions/listen needs `notifications`, an object of up to 256 KiB that says what to send",
+        )
     })?;
+    check_subscriptions(filter.resource_subscriptions.as_ref().map_or(0, Vec::len))?;
     handler.refresh().await;
     let early = Mutex::new(Some(Vec::new()));
     let stream = Arc::new(Stream { id: id.clone(), filter: filter.clone(), outlet: outlet.clone(), early });
@@ -51,6 +59,11 @@ pub async fn serve(handler: &dyn Handler, call: &Call, id: &Id, outlet: &Outlet,
 
     ended.cancelled().await;
     Ok(RawObject::default().with("_meta", &RawObject::default().with(meta::SUBSCRIPTION, id)))
+}
+
+pub(super) fn check_subscriptions(count: usize) -> Result<(), RpcError> {
+    let why = || format!("a client may subscribe to {MAX_SUBSCRIPTIONS} resources; unsubscribe from some");
+    if count > MAX_SUBSCRIPTIONS { Err(RpcError::invalid_params(why())) } else { Ok(()) }
 }
 
 /// Whether an update is about one of the `subscribed` resources, or about something beneath one.

@@ -4,12 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use futures::{Stream, StreamExt, stream};
+use scopeguard::ScopeGuard;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
 use crate::mcp::Message;
 
 const QUEUE: usize = 64;
+/// What may wait for a client that is alone with its servers, before they and its own requests wait too.
+const MAX_BACKLOG_BYTES: usize = 64 << 20;
 /// How long a client may take to open a stream, or to open it again.
 const GRACE: Duration = Duration::from_secs(3);
 
@@ -21,6 +25,8 @@ pub struct Outlet {
     send_timeout: Option<Duration>,
     stalled: Arc<AtomicBool>,
     reader_away_since: watch::Sender<Option<Instant>>,
+    /// The weight of what is in the queue or waits for a place there, if that is counted.
+    backlog: Option<watch::Sender<usize>>,
 }
 
 impl Outlet {
@@ -28,7 +34,36 @@ impl Outlet {
     /// a `send_timeout`: after it, the client loses notifications until it reads again.
     pub fn new(send_timeout: Option<Duration>) -> (Self, mpsc::Receiver<Box<Message>>) {
         let (queue, messages) = mpsc::channel(QUEUE);
-        (Self { queue, send_timeout, stalled: Arc::default(), reader_away_since: watch::Sender::new(None) }, messages)
+        let reader_away_since = watch::Sender::new(None);
+        (Self { queue, send_timeout, stalled: Arc::default(), reader_away_since, backlog: None }, messages)
+    }
+
+    /// For a client that shares no server with others, so that everything can wait until it [has room](Self::has_room).
+    pub(super) fn with_back_pressure() -> (Self, impl Stream<Item = Message> + Unpin) {
+        let (outlet, mut messages) = Self::new(None);
+        let backlog = watch::Sender::new(0);
+        let outlet = Self { backlog: Some(backlog.clone()), ..outlet };
+        let messages = stream::poll_fn(move |context| messages.poll_recv(context)).map(|message| *message);
+        (outlet, messages.inspect(move |message| backlog.send_modify(|bytes| *bytes -= message.weight())))
+    }
+
+    pub(super) async fn has_room(&self) {
+        if let Some(backlog) = self.backlog.as_ref().filter(|backlog| *backlog.borrow() >= MAX_BACKLOG_BYTES) {
+            backlog.subscribe().wait_for(|bytes| *bytes < MAX_BACKLOG_BYTES).await.ok();
+        }
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.queue.capacity() == 0
+    }
+
+    /// Counts `message` as waiting, until the guard is dropped.
+    fn count(&self, message: &Message) -> ScopeGuard<(), impl FnOnce(()) + use<'_>> {
+        let counted = self.backlog.as_ref().map(|backlog| (backlog, message.weight()));
+        counted.inspect(|(backlog, weight)| backlog.send_modify(|bytes| *bytes += weight));
+        scopeguard::guard((), move |()| {
+            counted.inspect(|(backlog, weight)| backlog.send_modify(|bytes| *bytes -= weight));
+        })
     }
 
     /// For a queue that outlasts its readers. While there is none, notifications are kept only if there is room.
@@ -57,7 +92,8 @@ impl Outlet {
     pub async fn send(&self, message: Message) -> bool {
         let message = Box::new(message);
         let (Some(send_timeout), Message::Notification { .. }) = (self.send_timeout, &*message) else {
-            return self.queue.send(message).await.is_ok();
+            let counted = self.count(&message);
+            return self.queue.send(message).await.map(|()| ScopeGuard::into_inner(counted)).is_ok();
         };
         let sent = if self.stalled.load(Ordering::Relaxed) || self.reader_away_since.borrow().is_some() {
             self.queue.try_send(message).is_ok()
@@ -69,6 +105,7 @@ impl Outlet {
     }
 
     pub(super) fn send_now(&self, message: Message) {
-        self.queue.try_send(message.into()).ok();
+        let counted = self.count(&message);
+        self.queue.try_send(message.into()).map(|()| ScopeGuard::into_inner(counted)).ok();
     }
 }

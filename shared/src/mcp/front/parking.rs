@@ -120,9 +120,9 @@ impl Parking {
             return Err(RpcError::invalid_params("this `requestState` belongs to another call"));
         }
         let Some(Parked { mut call, .. }) = parked.remove(&state) else { return Ok(None) };
-        let responses: RawObject = retry.params.get("inputResponses").unwrap_or_default();
+        let responses = retry.params.object("inputResponses").unwrap_or_default();
         for (key, question) in std::mem::take(&mut call.open) {
-            match responses.raw(&key).and_then(|_| responses.get(&key)) {
+            match responses.object(&key) {
                 Some(response) => drop(question.answer.send(response)),
                 None => call.open.push((key, question)),
             }

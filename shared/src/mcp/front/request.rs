@@ -28,7 +28,7 @@ impl Request {
         outlet: Outlet,
     ) -> Result<Self, RpcError> {
         session.start_listening();
-        let meta = params.meta();
+        let meta = lifecycle::bounded_metadata(&method, &params)?;
         let has_handshake = session.client.get().is_some();
         let is_modern = method != method::INITIALIZE && lifecycle::check_metadata(&method, &meta, has_handshake)?;
         Ok(Self { session: session.clone(), outlet, id, method, params, meta, is_modern })

@@ -13,6 +13,9 @@ use crate::mcp::{
     Audience, Call, Client, Logs, Message, Outcome, Questions, RawObject, RpcError, Unreadable, meta, method,
 };
 
+/// A larger notification is not passed on. Nothing waits for one, so nothing else bounds what slow servers leave of them.
+const MAX_NOTICE_BYTES: usize = 1 << 20;
+
 pub struct Session {
     pub(super) handler: Arc<dyn Handler>,
     /// For what belongs to no request.
@@ -54,7 +57,9 @@ impl Session {
         match (message, self.client.get()) {
             (Message::Response { id, outcome }, _) => self.questions.answer(&id, outcome),
             (Message::Notification { method, params }, Some(client))
-                if method != method::INITIALIZED && method != method::CANCELLED =>
+                if method != method::INITIALIZED
+                    && method != method::CANCELLED
+                    && params.weight() <= MAX_NOTICE_BYTES =>
             {
                 self.handler.router().notify_running(client, &method, &params);
             }
@@ -131,8 +136,12 @@ impl Session {
             }
             method::SUBSCRIBE => {
                 let uri = call.required_text("uri")?;
-                // Recorded first, since a server may send an update before its response.
-                self.subscriptions.lock().entry(uri.clone()).or_default();
+                {
+                    let mut subscriptions = self.subscriptions.lock();
+                    listen::check_subscriptions(subscriptions.len() + usize::from(!subscriptions.contains_key(&uri)))?;
+                    // Recorded first, since a server may send an update before its response.
+                    subscriptions.entry(uri.clone()).or_default();
+                }
                 let subscription = self.handler.subscribe(&call.client, &uri).await;
                 let subscription = subscription.inspect_err(|_| drop(self.subscriptions.lock().remove(&uri)))?;
                 self.subscriptions.lock().insert(uri, Some(subscription));

@@ -1,8 +1,9 @@
 //! Adapts an outcome to the client's era, and changes nothing else.
 
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use crate::json;
 use crate::mcp::router::Kind;
 use crate::mcp::{CallError, Outcome, RawObject, RpcError, method};
 
@@ -16,7 +17,9 @@ pub fn for_era(modern: bool, method: &str, outcome: Outcome) -> Result<RawObject
         Err(CallError::Rpc(error)) => return Err(error),
         // As a result, because clients show that to the model, which can then act on it.
         Err(failure) if method == method::CALL_TOOL => {
-            RawObject::of(&json!({ "content": [text_block(&failure.to_string())], "isError": true }))
+            let mut result = RawObject::default();
+            append_text(&mut result, &failure.to_string());
+            result.with("isError", &true)
         }
         Err(failure) => return Err(RpcError::new(RpcError::INTERNAL, failure.to_string())),
     };
@@ -60,7 +63,7 @@ fn make_legacy(result: &mut RawObject, method: &str, cacheable: bool) {
     if Kind::listed_by(method) == Some(Kind::Tools) {
         let mut tools: Vec<_> = result.objects("tools").collect();
         for tool in &mut tools {
-            let kind = tool.get::<RawObject>("outputSchema").and_then(|schema| schema.get::<String>("type"));
+            let kind = tool.object("outputSchema").and_then(|schema| schema.get::<String>("type"));
             if kind.as_deref() != Some("object") {
                 tool.remove("outputSchema");
             }
@@ -70,18 +73,28 @@ fn make_legacy(result: &mut RawObject, method: &str, cacheable: bool) {
 }
 
 fn keep_as_text(result: &mut RawObject, structured: &RawValue) {
-    let same = |text: &str| serde_json::from_str::<Value>(text).ok() == serde_json::from_str(structured.get()).ok();
-    if !result.objects("content").any(|block| block.get::<String>("text").is_some_and(|text| same(&text))) {
+    let parsed = json::parse::<Value>(structured.get()).ok();
+    let is_same = |text: String| match &parsed {
+        Some(parsed) => json::parse::<Value>(&text).is_ok_and(|text| text == *parsed),
+        None => without_spaces(&text).eq(without_spaces(structured.get())),
+    };
+    if !result.items("content").filter_map(|block| json::text(json::member(block, "text")?)).any(is_same) {
+        drop(parsed);
         append_text(result, structured.get());
     }
 }
 
-pub fn append_text(result: &mut RawObject, text: &str) {
-    let mut content = result.items("content");
-    content.extend(to_raw_value(&text_block(text)));
-    result.set("content", &content);
+fn without_spaces(json: &str) -> impl Iterator<Item = u8> {
+    json.bytes().filter(|byte| !byte.is_ascii_whitespace())
 }
 
-fn text_block(text: &str) -> Value {
-    json!({ "type": "text", "text": text })
+pub fn append_text(result: &mut RawObject, text: &str) {
+    let block = serde_json::to_string(&TextBlock { r#type: "text", text }).ok();
+    result.edit_items("content", |_| true, block.as_deref());
+}
+
+#[derive(serde::Serialize)]
+struct TextBlock<'a> {
+    r#type: &'a str,
+    text: &'a str,
 }

@@ -1,12 +1,15 @@
 //! Serves one client on the standard streams.
 
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::unix::pipe;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -19,8 +22,14 @@ use crate::task;
 
 /// How long calls may go on after the input has ended.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
-/// Bounds the error responses queued for a client that sends junk and does not read.
-const MAX_QUEUED_ERRORS: usize = 10_000;
+/// The weight of the requests that have no response yet.
+const MAX_RUNNING_BYTES: usize = 256 << 20;
+/// What a running request takes beside its message.
+const BYTES_PER_TASK: usize = 12 << 10;
+/// How long a request waits for room among those. Nothing else is read meanwhile, not even a cancellation.
+const ROOM_TIMEOUT: Duration = Duration::from_secs(5);
+/// A skill's file is read without a server, which could be made to wait. Its request is small, and its response is not.
+const MAX_SKILL_READS: usize = 4;
 /// How long the last responses have to reach a client that is no longer sending.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -34,16 +43,19 @@ pub fn serve_stdio(handler: Arc<dyn Handler>) -> BoxFuture<'static, io::Result<(
 async fn serve(handler: Arc<dyn Handler>) -> io::Result<()> {
     let mut signals = listen_for_signals()?;
     let (input, output) = standard_streams();
-    let (outlet, mut messages) = Outlet::new(None);
-    let mut writing = task::spawn(async move { write_messages(output, &mut messages, |message| *message).await });
+    let (outlet, messages) = Outlet::with_back_pressure();
+    let mut writing = task::spawn(write_messages(output, messages));
+    let [room, skill_reads] = [MAX_RUNNING_BYTES, MAX_SKILL_READS].map(|permits| Arc::new(Semaphore::new(permits)));
     let (running, tasks, cancelled) = Default::default();
-    let client = Connection { session: Session::new(handler, outlet.clone()), outlet, running, tasks, cancelled };
+    let session = Session::new(handler, outlet.clone());
+    let client = Connection { session, outlet, running, room, skill_reads, tasks, cancelled };
     let serving = async move {
         let _cancel_all = client.cancelled.clone().drop_guard();
         let mut reader = MessageReader::new(input);
         while let Some(line) = reader.next_line().await {
             let read = line.take_one();
             client.take(read).await;
+            client.outlet.has_room().await;
         }
         client.session.end();
         client.tasks.close();
@@ -73,14 +85,17 @@ struct Connection {
     session: Arc<Session>,
     outlet: Outlet,
     running: RunningRequests,
+    room: Arc<Semaphore>,
+    skill_reads: Arc<Semaphore>,
     tasks: TaskTracker,
     cancelled: CancellationToken,
 }
 
 impl Connection {
     async fn take(&self, read: Option<Result<Message, Unreadable>>) {
+        let weight = read.iter().flatten().map(Message::weight).sum();
         match read {
-            Some(Ok(Message::Request { id, method, params })) => return self.begin(id, method, params).await,
+            Some(Ok(Message::Request { id, method, params })) => return self.begin(id, method, params, weight).await,
             Some(Ok(message)) => {
                 self.running.cancel_if_asked(&message);
                 self.session.take_in(message);
@@ -93,21 +108,47 @@ impl Connection {
         tokio::task::yield_now().await;
     }
 
-    async fn begin(&self, id: Id, method: String, params: RawObject) {
+    async fn begin(&self, id: Id, method: String, params: RawObject, weight: usize) {
         // What follows the handshake depends on it, and a client need not wait for its answer.
         let is_handshake = method == method::INITIALIZE && self.session.client.get().is_none();
-        match Request::check(&self.session, id.clone(), method, params, self.outlet.clone()) {
-            Ok(request) if is_handshake => request.answer().await,
-            Ok(request) => drop(self.tasks.spawn(self.running.begin(&id, &self.cancelled).run(request.answer()))),
-            Err(error) => self.refuse(id, error),
+        let reads_skill = params.raw("uri").is_some_and(|uri| uri.get().starts_with("\"skill:"));
+        let request = match Request::check(&self.session, id.clone(), method, params, self.outlet.clone()) {
+            Ok(request) if is_handshake => return request.answer().await,
+            Ok(request) => request,
+            Err(error) => return self.refuse(id, error),
+        };
+        let Some(room) = self.room_for(weight).await else {
+            let why = format!("{} MiB of requests are running; wait for some, or cancel them", MAX_RUNNING_BYTES >> 20);
+            return self.refuse(id, RpcError::new(RpcError::INTERNAL, why));
+        };
+        let turn = reads_skill.then(|| (self.skill_reads.clone(), self.outlet.clone()));
+        self.tasks.spawn(self.running.begin(&id, &self.cancelled).run(async move {
+            let _room = room;
+            let Some((skill_reads, outlet)) = turn else { return request.answer().await };
+            let _turn = skill_reads.acquire().await;
+            outlet.has_room().await;
+            request.answer().await;
+        }));
+    }
+
+    /// A client that is only slow to read is made to wait, and never refused.
+    async fn room_for(&self, weight: usize) -> Option<OwnedSemaphorePermit> {
+        let mut acquiring = pin!(self.room.clone().acquire_many_owned((weight + BYTES_PER_TASK) as u32));
+        loop {
+            match timeout(ROOM_TIMEOUT, &mut acquiring).await {
+                Err(_) if self.outlet.is_full() => {}
+                room => return room.ok()?.ok(),
+            }
         }
     }
 
-    /// This does not wait, so that a client that writes before it reads is still read.
+    /// This does not wait for the client, so that one that writes before it reads is still read.
     fn refuse(&self, id: Id, error: RpcError) {
-        if self.tasks.len() < MAX_QUEUED_ERRORS {
-            let outlet = self.outlet.clone();
-            self.tasks.spawn(async move { outlet.send(Message::Response { id, outcome: Err(error) }).await });
+        let outlet = self.outlet.clone();
+        let mut sending = Box::pin(async move { outlet.send(Message::Response { id, outcome: Err(error) }).await });
+        // Begun here, so that it counts as unread before more is taken in.
+        if (&mut sending).now_or_never().is_none() {
+            self.tasks.spawn(sending);
         }
     }
 }

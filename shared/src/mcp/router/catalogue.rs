@@ -9,9 +9,11 @@ use serde::{Deserialize, Serialize};
 use crate::mcp::upstream::Connection;
 use crate::mcp::{Call, CallError, Client, RawObject, RpcError};
 
-/// A list over either limit is an error, never silently truncated.
+/// A list over any of these limits is an error, never silently truncated.
 const MAX_PAGES: usize = 10_000;
 const MAX_LIST_BYTES: usize = 32 << 20;
+/// Of all its entries together. Each takes memory of its own, however short it is.
+const MAX_LIST_FIELDS: usize = 250_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -108,22 +110,26 @@ pub(super) async fn fetch(connection: &Connection, client: &Client, kind: Kind) 
     let mut keys = HashSet::new();
     let mut cursors = HashSet::new();
     let mut params = RawObject::default();
-    let mut bytes = 0;
-    for _ in 0..MAX_PAGES {
+    let (mut bytes, mut fields) = (0, 0);
+    'pages: for _ in 0..MAX_PAGES {
         let page = match connection.call(Call::new(kind.method(), params, client)).await {
             Err(CallError::Rpc(error)) if error.code == RpcError::METHOD_NOT_FOUND => return Ok(items.into()),
             Err(CallError::Rpc(_)) if !connection.introduction().offers(kind.feature()) => return Ok(items.into()),
             Err(CallError::Rpc(error)) => return Err(CallError::Failed(format!("{} failed: {error}", kind.method()))),
             page => page?,
         };
-        bytes += page.raw(kind.field()).map_or(0, |list| list.get().len());
+        bytes +=
+            [kind.field(), "nextCursor"].iter().filter_map(|key| page.raw(key)).map(|it| it.get().len()).sum::<usize>();
         if bytes > MAX_LIST_BYTES {
             break;
         }
-        let entries = page.items(kind.field());
-        items.extend(
-            entries.iter().filter_map(|entry| item(entry.get(), kind)).filter(|item| keys.insert(item.key.clone())),
-        );
+        for item in page.objects(kind.field()).filter_map(|entry| item(entry, kind)) {
+            fields += item.entry.len();
+            if fields > MAX_LIST_FIELDS {
+                break 'pages;
+            }
+            items.extend(keys.insert(item.key.clone()).then_some(item));
+        }
         // The empty string is a cursor like any other. One that comes round again ends the list.
         match page.raw("nextCursor") {
             Some(cursor) if cursors.insert(cursor.get().to_owned()) => {
@@ -132,19 +138,18 @@ pub(super) async fn fetch(connection: &Connection, client: &Client, kind: Kind) 
             _ => return Ok(items.into()),
         }
     }
-    let limits = format!("{MAX_PAGES} pages or {} MiB", MAX_LIST_BYTES >> 20);
+    let limits = format!("{MAX_PAGES} pages, {MAX_LIST_FIELDS} fields or {} MiB", MAX_LIST_BYTES >> 20);
     Err(CallError::Failed(format!("its {} went past the limit of {limits}", kind.method())))
 }
 
 /// Strict clients reject a whole list for one bad entry, so each entry is repaired or left out.
-fn item(entry: &str, kind: Kind) -> Option<Item> {
-    let mut entry: RawObject = serde_json::from_str(entry).ok()?;
+fn item(mut entry: RawObject, kind: Kind) -> Option<Item> {
     let key: String = entry.get(kind.key())?;
     if entry.get::<String>("name").is_none() {
         entry.set("name", &key);
     }
     if kind == Kind::Tools {
-        let schema: RawObject = entry.get("inputSchema").unwrap_or_default();
+        let schema = entry.object("inputSchema").unwrap_or_default();
         if schema.get::<String>("type").as_deref() != Some("object") {
             entry.set("inputSchema", &schema.with("type", "object"));
         }

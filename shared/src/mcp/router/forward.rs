@@ -130,6 +130,12 @@ impl Audience for Watchdog {
         }
     }
 
+    async fn has_room(&self) {
+        if let Some(caller) = &self.caller {
+            caller.has_room().await;
+        }
+    }
+
     async fn ask(&self, method: &str, params: RawObject) -> Result<RawObject, RpcError> {
         self.open_questions.send_modify(|open| *open += 1);
         scopeguard::defer!(self.open_questions.send_modify(|open| *open -= 1));

@@ -131,7 +131,7 @@ impl Router {
     }
 
     async fn complete(&self, mut call: Call) -> Outcome {
-        let reference: RawObject = call.params.get("ref").unwrap_or_default();
+        let reference = call.params.object("ref").unwrap_or_default();
         if let Some(uri) = reference.get::<String>("uri") {
             let Some(member) = self.servers_for_uri(&call.client, &uri).await.into_iter().next() else {
                 return Ok(no_completions());

@@ -110,7 +110,7 @@ pub(super) fn merge_by_uri(sources: &Sources, kind: Kind) -> Vec<RawObject> {
 pub(super) fn servers_for_uri(sources: &Sources, uri: &str, is_running: impl Fn(&Member) -> bool) -> Vec<Arc<Member>> {
     let rank = |member: &Member, catalogue: &Catalogue| {
         let keys = |kind| catalogue.list(kind).iter().map(|item: &Item| item.key.as_str());
-        let app_of = |tool: &Item| tool.entry.meta().get::<RawObject>("ui")?.get::<String>("resourceUri");
+        let app_of = |tool: &Item| tool.entry.meta().object("ui")?.get::<String>("resourceUri");
         if keys(Kind::Resources).chain(keys(Kind::Templates)).any(|key| key == uri)
             || catalogue.list(Kind::Tools).iter().any(|tool| app_of(tool).as_deref() == Some(uri))
         {

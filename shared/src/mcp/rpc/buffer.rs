@@ -5,7 +5,13 @@ use std::mem;
 use serde_json::value::RawValue;
 
 use super::{Id, Message, RpcError, Unreadable};
+use crate::json;
 use crate::link::MAX_MESSAGE_BYTES;
+
+/// A batch ends where its messages take this much more memory than their text.
+const MAX_BATCH_GROWTH: usize = 8 << 20;
+/// Up to this size an invalid byte becomes U+FFFD, which has three.
+const MAX_LOSSY_BYTES: usize = 1 << 20;
 
 /// The bytes of one line, body or event. Past the limit it keeps only the id, so memory stays bounded.
 #[derive(Default)]
@@ -46,13 +52,17 @@ impl MessageBuffer {
             let why = format!("a message is over the limit of {} MiB", MAX_MESSAGE_BYTES >> 20);
             return vec![Err(scan.unreadable(RpcError::new(RpcError::INVALID_REQUEST, why)))];
         }
-        let text = String::from_utf8(mem::take(&mut self.bytes))
-            .unwrap_or_else(|invalid| String::from_utf8_lossy(invalid.as_bytes()).into_owned());
+        let text = String::from_utf8(mem::take(&mut self.bytes)).unwrap_or_else(|invalid| mended(invalid.as_bytes()));
         match text.trim_start_matches('\u{feff}').trim() {
             "" => Vec::new(),
             text => read(text),
         }
     }
+}
+
+fn mended(bytes: &[u8]) -> String {
+    let mark = if bytes.len() > MAX_LOSSY_BYTES { "?" } else { "\u{fffd}" };
+    bytes.utf8_chunks().flat_map(|chunk| [chunk.valid(), if chunk.invalid().is_empty() { "" } else { mark }]).collect()
 }
 
 fn parse(text: &str) -> Result<Message, Unreadable> {
@@ -66,11 +76,16 @@ fn parse(text: &str) -> Result<Message, Unreadable> {
 
 /// The messages of a batch, or those that follow each other on a line after some noise.
 fn messages_within(text: &str) -> Vec<Message> {
-    let values: Vec<&RawValue> = serde_json::from_str(text).unwrap_or_else(|_| {
-        let from_first_object = text.find("{\"").map_or("", |start| &text[start..]);
-        serde_json::Deserializer::from_str(from_first_object).into_iter().map_while(Result::ok).collect()
-    });
-    values.into_iter().filter_map(|value| Message::parse(value.get()).ok()).collect()
+    let is_batch = text.starts_with('[') && serde_json::from_str::<&RawValue>(text).is_ok();
+    let (batch, rest) = if is_batch { (text, "") } else { ("", text.find("{\"").map_or("", |start| &text[start..])) };
+    let in_a_row = serde_json::Deserializer::from_str(rest).into_iter().map_while(Result::ok).map(RawValue::get);
+    let mut growth = 0;
+    let within_limit = |(json, message): (&str, Message)| {
+        growth += message.weight().saturating_sub(json.len());
+        (growth <= MAX_BATCH_GROWTH).then_some(message)
+    };
+    let objects = json::items(batch).chain(in_a_row).filter(|json| json.starts_with('{'));
+    objects.filter_map(|json| Some((json, Message::parse(json).ok()?))).map_while(within_limit).collect()
 }
 
 /// Finds the top-level `id` and `method` of JSON that is too large or too broken for a parser.

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::RawObject;
+use crate::json;
 
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 #[error("{message} (error {code})")]
@@ -53,15 +54,12 @@ impl RpcError {
     }
 
     /// Reads a peer's error, tolerating one that lacks a code or is only a string.
-    pub(super) fn from_peer(error: &RawValue) -> Self {
-        serde_json::from_str(error.get()).unwrap_or_else(|_| {
-            let fields: RawObject = serde_json::from_str(error.get()).unwrap_or_default();
-            let message = fields.get("message").or_else(|| serde_json::from_str(error.get()).ok());
-            Self {
-                code: fields.get("code").unwrap_or(Self::INTERNAL),
-                message: message.unwrap_or_else(|| error.get().into()),
-                data: fields.raw("data").map(ToOwned::to_owned),
-            }
-        })
+    pub(super) fn from_peer(error: &str) -> Self {
+        let message = json::member(error, "message").and_then(json::text).or_else(|| json::text(error));
+        Self {
+            code: json::member(error, "code").and_then(|code| code.parse().ok()).unwrap_or(Self::INTERNAL),
+            message: message.unwrap_or_else(|| error.into()),
+            data: json::member(error, "data").and_then(|data| serde_json::from_str(data).ok()),
+        }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::io;
 
+use futures::{FutureExt, Stream, StreamExt};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::sync::mpsc;
 
 use super::{Message, MessageBuffer};
 
@@ -49,18 +49,18 @@ impl<R: AsyncRead + Unpin> MessageReader<R> {
 }
 
 /// Writes what arrives on `queue` until it closes. Messages that are ready together share one write.
-pub async fn write_messages<T>(
+pub async fn write_messages(
     mut output: impl AsyncWrite + Unpin,
-    queue: &mut mpsc::Receiver<T>,
-    message_of: impl Fn(T) -> Message,
+    queue: impl Stream<Item = Message> + Unpin,
 ) -> io::Result<()> {
-    while let Some(first) = queue.recv().await {
+    let mut queue = queue.fuse();
+    while let Some(first) = queue.next().await {
         let mut lines = Vec::with_capacity(1024);
         let mut next = Some(first);
-        while let Some(item) = next {
-            lines = message_of(item).append_to(lines);
+        while let Some(message) = next {
+            lines = message.append_to(lines);
             lines.push(b'\n');
-            next = if lines.len() < BUFFER_BYTES { queue.try_recv().ok() } else { None };
+            next = if lines.len() < BUFFER_BYTES { queue.next().now_or_never().flatten() } else { None };
         }
         output.write_all(&lines).await?;
         output.flush().await?;

@@ -1,9 +1,13 @@
 //! Reads and writes the envelope of a JSON-RPC message.
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{RawObject, RpcError};
+use super::{MAX_FIELD_BYTES, RawObject, RpcError};
+
+/// What a message takes beside its payload, with the task that waits to send it.
+const BYTES_PER_MESSAGE: usize = 4 << 10;
 
 /// A request's id, exactly as its sender wrote it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,14 +57,15 @@ pub struct Unreadable {
 }
 
 #[derive(Deserialize)]
-struct Received {
+struct Received<'a> {
     id: Option<Id>,
     method: Option<String>,
     #[serde(default)]
     params: RawObject,
     #[serde(default, deserialize_with = "present")]
     result: Option<RawObject>,
-    error: Option<Box<RawValue>>,
+    #[serde(borrow)]
+    error: Option<&'a RawValue>,
 }
 
 /// Tells `"result": null` from no result.
@@ -94,24 +99,42 @@ impl Message {
 
     pub fn parse(json: &str) -> Result<Self, RpcError> {
         let invalid = |why: &str| RpcError::new(RpcError::INVALID_REQUEST, format!("not a JSON-RPC message: {why}"));
-        let received: Received = match serde_json::from_str(json) {
-            Err(error) if !error.is_data() => {
-                return Err(RpcError::new(RpcError::PARSE_ERROR, format!("not valid JSON: {error}")));
-            }
-            _ if json.trim_start().starts_with('[') => return Err(invalid("send one message at a time, not a batch")),
-            Err(error) => return Err(invalid(&error.to_string())),
-            Ok(received) => received,
+        let refusal = |error: serde_json::Error| match error.is_data() {
+            true => invalid(&error.to_string()),
+            false => RpcError::new(RpcError::PARSE_ERROR, format!("not valid JSON: {error}")),
         };
-        let Received { id, method, params, result, error } = received;
+        let opening = json.trim_start().chars().next();
+        if opening != Some('{') {
+            serde_json::from_str::<IgnoredAny>(json).map_err(refusal)?;
+            let is_batch = opening == Some('[');
+            return Err(invalid(if is_batch { "send one message at a time, not a batch" } else { "it is no object" }));
+        }
+        let Received { id, method, params, result, error } = serde_json::from_str(json).map_err(refusal)?;
+        if id.iter().map(Id::as_json).chain(method.as_deref()).any(|text| text.len() > MAX_FIELD_BYTES) {
+            return Err(invalid(&format!("its `id` or `method` is over the limit of {} KiB", MAX_FIELD_BYTES >> 10)));
+        }
         match (id, method, result, error) {
             (Some(id), Some(method), ..) => Ok(Self::Request { id, method, params }),
             (None, Some(method), ..) => Ok(Self::Notification { method, params }),
             (id, None, _, Some(error)) => {
-                Ok(Self::Response { id: id.unwrap_or_else(Id::null), outcome: Err(RpcError::from_peer(&error)) })
+                Ok(Self::Response { id: id.unwrap_or_else(Id::null), outcome: Err(RpcError::from_peer(error.get())) })
             }
             (Some(id), None, Some(result), None) => Ok(Self::Response { id, outcome: Ok(result) }),
             _ => Err(invalid("it has no `method`, and no `id` with a `result` or an `error`")),
         }
+    }
+
+    /// About how much memory it takes while it waits.
+    pub fn weight(&self) -> usize {
+        let (id, payload) = match self {
+            Self::Request { id, method, params } => (id.as_json(), method.len() + params.weight()),
+            Self::Notification { method, params } => ("", method.len() + params.weight()),
+            Self::Response { id, outcome: Ok(result) } => (id.as_json(), result.weight()),
+            Self::Response { id, outcome: Err(RpcError { message, data, .. }) } => {
+                (id.as_json(), message.len() + data.as_ref().map_or(0, |data| data.get().len()))
+            }
+        };
+        BYTES_PER_MESSAGE + id.len() + payload
     }
 
     /// `buffer` with the message appended, as JSON without a line break.

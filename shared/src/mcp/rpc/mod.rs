@@ -12,4 +12,4 @@ pub use error::RpcError;
 pub use lines::{MessageReader, write_messages};
 pub use message::{Id, Message, Unreadable};
 pub use questions::Questions;
-pub use raw::RawObject;
+pub use raw::{MAX_FIELD_BYTES, RawObject};

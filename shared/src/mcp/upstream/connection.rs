@@ -50,7 +50,8 @@ impl Connection {
                 return negotiate(&peer, client, modern).await;
             }
             let answer = peer.request(Call::new(method::DISCOVER, RawObject::default(), client)).await?;
-            answer.get("introduction").ok_or_else(|| CallError::Failed("the gateway did not introduce it".into()))
+            let introduction = answer.raw("introduction").and_then(|it| crate::json::parse(it.get()).ok());
+            introduction.ok_or_else(|| CallError::Failed("the gateway did not introduce it".into()))
         };
         let wait = if relayed { limit.saturating_add(RELAY_MARGIN) } else { limit };
         let introduction = match tokio::time::timeout(wait, greeting).await {

@@ -65,7 +65,7 @@ pub async fn negotiate(peer: &Peer, client: &Client, modern: bool) -> Result<Int
         modern,
         only_era: modern != client.is_modern(),
         capabilities: answer.get("capabilities").unwrap_or_default(),
-        instructions: answer.get("instructions"),
+        instructions: answer.text("instructions"),
     })
 }
 

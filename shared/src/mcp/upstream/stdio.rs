@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::FutureExt;
 use futures::future::FusedFuture;
+use futures::{FutureExt, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -84,8 +84,10 @@ async fn carry(process: ServerProcess, WireEnd { mut outgoing, incoming }: WireE
     let ServerProcess { stdin, stdout, stderr, mut control } = process;
     let stderr = Tail::follow(stderr);
     let mut reading = pin!(read_messages(stdout, &incoming).fuse());
+    let overdue = outgoing.overdue();
     let intended = tokio::select! {
-        written = write_messages(stdin, &mut outgoing, |outgoing| outgoing.message) => written.is_ok(),
+        written = write_messages(stdin, outgoing.by_ref().map(|outgoing| outgoing.message)) => written.is_ok(),
+        () = overdue => true,
         () = &mut reading => false,
         _ = control.wait() => false,
     };

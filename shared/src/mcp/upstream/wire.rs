@@ -7,10 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 
+use super::outbox::{Outbox, Queued, outbox};
 use crate::mcp::{Call, CallError, Client, Logs, Message, Unreadable};
 
-/// Room for cancellations and answers, which are sent without waiting, while a server is slow to read.
-const OUTGOING_QUEUE: usize = 1024;
 /// Short, so that a server that floods is slowed down rather than buffered.
 const INCOMING_QUEUE: usize = 4;
 
@@ -48,7 +47,7 @@ pub trait Connector: Send + Sync {
 
 /// The router's end of a connection. Dropping `outgoing` asks the transport to stop.
 pub struct Wire {
-    pub(super) outgoing: mpsc::Sender<Outgoing>,
+    pub(super) outgoing: Outbox,
     pub(super) incoming: mpsc::Receiver<Incoming>,
     /// The other end is a gateway's router, which has done the handshake and adapts to the server's era.
     pub(in crate::mcp) relayed: bool,
@@ -57,14 +56,14 @@ pub struct Wire {
 /// The transport's end of a connection.
 pub struct WireEnd {
     /// What to send to the server.
-    pub outgoing: mpsc::Receiver<Outgoing>,
+    pub outgoing: Queued,
     /// What came from it. The last item is [`Incoming::Closed`].
     pub incoming: mpsc::Sender<Incoming>,
 }
 
 impl Wire {
     pub fn new() -> (Self, WireEnd) {
-        let (to_server, outgoing) = mpsc::channel(OUTGOING_QUEUE);
+        let (to_server, outgoing) = outbox();
         let (incoming, from_server) = mpsc::channel(INCOMING_QUEUE);
         (Self { outgoing: to_server, incoming: from_server, relayed: false }, WireEnd { outgoing, incoming })
     }

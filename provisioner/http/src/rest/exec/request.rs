@@ -20,6 +20,8 @@ use crate::{Failure, events};
 
 /// Room for 64 MiB of input as base64, and the largest command.
 const MAX_MIB: u64 = 96;
+/// More words and variables than the kernel passes to a program.
+const MAX_VALUES: usize = 250_000;
 
 /// Give `command` or `argv`. With `Accept: text/event-stream` the answer is the events `stdout` and `stderr`, each
 /// `{"data": …}`, and last `exit` or `error`.
@@ -59,7 +61,7 @@ impl Input for ExecRequest {
 
     async fn read(request: Request<Body>) -> Answer<Self> {
         let wants_events = accepts_only_events(&request);
-        let Json(fields) = Json::<Fields, MAX_MIB>::read(request).await?;
+        let Json(fields) = Json::<Fields, MAX_MIB, MAX_VALUES>::read(request).await?;
         let mut command = match (fields.command, fields.argv) {
             (Some(command), None) => Command::shell(command),
             (None, Some(argv)) => Command::program(argv),

@@ -90,7 +90,7 @@ impl LoginFile {
             stored.get("format").unwrap_or(FORMAT) <= FORMAT,
             "its login was stored by a newer napbox; upgrade, or log out and in again"
         );
-        Ok(stored.get("login"))
+        Ok(stored.raw("login").and_then(|login| serde_json::from_str(login.get()).ok()))
     }
 
     pub fn grant(&self) -> Result<Option<Grant>> {

@@ -15,6 +15,7 @@ use super::refusal::Refusal;
 use super::session::Session;
 use super::streams::Backoff;
 use super::{Body, HttpError};
+use crate::json;
 use crate::link::MAX_MESSAGE_BYTES;
 use crate::mcp::upstream::{Ending, Incoming, Outgoing, Related};
 use crate::mcp::{
@@ -249,15 +250,15 @@ impl Exchange {
 }
 
 fn drop_tools_with_bad_annotations(page: &mut RawObject) {
-    let Some(mut tools) = page.get::<Vec<Box<RawValue>>>("tools") else { return };
-    tools.retain(|tool| {
-        let tool: RawObject = serde_json::from_str(tool.get()).unwrap_or_default();
-        let fault = tool.raw("inputSchema").and_then(headers::annotation_error);
+    let is_callable = |tool: &str| {
+        let schema =
+            json::member(tool, "inputSchema").and_then(|schema| serde_json::from_str::<&RawValue>(schema).ok());
+        let fault = schema.and_then(headers::annotation_error);
         if let Some(fault) = &fault {
-            let name: String = tool.get("name").unwrap_or_default();
-            tracing::warn!("the MCP tool {name:?} is left out: {fault}");
+            let name = json::member(tool, "name").unwrap_or_default();
+            tracing::warn!("the MCP tool {name:.200} is left out: {fault:.1000}");
         }
         fault.is_none()
-    });
-    page.set("tools", &tools);
+    };
+    page.edit_items("tools", is_callable, None);
 }

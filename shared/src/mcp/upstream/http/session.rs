@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::StreamExt;
 use http::{HeaderMap, HeaderValue, Method, Response, Uri};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
@@ -15,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::exchange::Exchange;
 use super::process::Process;
 use super::{Body, HttpError, Target};
-use crate::mcp::upstream::{Ending, Incoming, Outgoing, Related, Wire, WireEnd};
+use crate::mcp::upstream::{Ending, Incoming, Outgoing, Queued, Related, Wire, WireEnd};
 use crate::mcp::{CallError, HttpProtocol, MODERN_VERSION, Message, Unreadable, headers, method};
 use crate::task;
 
@@ -65,7 +66,7 @@ impl Session {
         wire
     }
 
-    async fn carry(self: Arc<Self>, mut outgoing: mpsc::Receiver<Outgoing>) {
+    async fn carry(self: Arc<Self>, mut outgoing: Queued) {
         let mut tasks = Tasks::default();
         let mut retired = self.retired.subscribe();
         if let Some(process) = self.process.clone() {
@@ -74,7 +75,7 @@ impl Session {
         }
         while !(retired.borrow_and_update().is_some() && tasks.requests.is_empty()) {
             tokio::select! {
-                next = outgoing.recv() => match next {
+                next = outgoing.next() => match next {
                     Some(next) => tasks.start(&self, next),
                     None => break,
                 },
@@ -87,7 +88,7 @@ impl Session {
         let stopped = || Ending { intended: true, ..Ending::because("it was stopped") };
         let ending = self.retire_reason().unwrap_or_else(stopped);
         outgoing.close();
-        while let Some(Outgoing { message, .. }) = outgoing.recv().await {
+        while let Some(Outgoing { message, .. }) = outgoing.next().await {
             if let Message::Request { id, .. } = message
                 && let Some(id) = id.as_ours()
             {

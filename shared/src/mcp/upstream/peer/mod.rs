@@ -13,6 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::outbox::Outbox;
 use super::{CallExtras, Ending, Incoming, Outgoing, Related, Wire};
 use crate::mcp::{Audience, Call, CallError, Id, Logs, Message, Outcome, RawObject, RpcError, meta, method};
 use crate::random_token;
@@ -25,7 +26,8 @@ const MAX_OPEN_QUESTIONS: usize = 256;
 pub struct Peer(Arc<Shared>);
 
 struct Shared {
-    outgoing: Mutex<Option<mpsc::Sender<Outgoing>>>,
+    outgoing: Outbox,
+    stopped: CancellationToken,
     /// The transport takes no new requests, but completes the open ones.
     draining: AtomicBool,
     version: Mutex<Option<String>>,
@@ -59,7 +61,8 @@ impl Peer {
     /// `broadcast` receives the messages that belong to no call.
     pub fn start(wire: Wire, broadcast: Arc<dyn Audience>) -> Self {
         let shared = Arc::new(Shared {
-            outgoing: Mutex::new(Some(wire.outgoing)),
+            outgoing: wire.outgoing,
+            stopped: CancellationToken::new(),
             draining: AtomicBool::new(false),
             version: Mutex::default(),
             next_id: AtomicU64::new(1),
@@ -101,11 +104,11 @@ impl Peer {
     }
 
     pub fn stop(&self) {
-        self.0.outgoing.lock().take();
+        self.0.stop();
     }
 
     pub fn is_open(&self) -> bool {
-        self.0.outgoing.lock().is_some() && !self.0.draining.load(Ordering::Relaxed)
+        !self.0.stopped.is_cancelled() && !self.0.draining.load(Ordering::Relaxed)
     }
 
     pub fn ending(&self) -> Option<&Ending> {
@@ -131,9 +134,6 @@ impl Shared {
             let ending = self.ending.get();
             CallError::NotDelivered(ending.map_or_else(|| "it is stopping; call again".into(), Ending::to_string))
         };
-        let outgoing = self.outgoing.lock().clone().ok_or_else(not_delivered)?;
-        let slot = outgoing.reserve_owned().await.map_err(|_| not_delivered())?;
-
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let progress_token = params.meta().raw(meta::PROGRESS_TOKEN).map(ToOwned::to_owned);
         match &progress_token {
@@ -151,26 +151,36 @@ impl Shared {
         let can_cancel = !matches!(&*method, method::INITIALIZE | method::DISCOVER);
         scopeguard::defer! {
             let abandoned = self.calls.lock().remove(&id);
-            if abandoned.is_some() && can_cancel {
+            if abandoned.is_some() && !self.outgoing.withdraw(id) && can_cancel {
                 self.send_now(Message::cancellation(id));
             }
         }
-        // Checked after the call is on the list: whatever ends the connection later finds it there.
-        if self.ending.get().is_some() {
+        let message = Message::Request { id: id.into(), method, params };
+        let version = self.version.lock().clone();
+        // Only once the call is on the list: whatever ends the connection later finds it there.
+        if !self.outgoing.push(Outgoing { message, version, context: Some(CallExtras { client, logs, tool_schema }) }) {
             return Err(not_delivered());
         }
-        drop(slot.send(Outgoing {
-            message: Message::Request { id: id.into(), method, params },
-            version: self.version.lock().clone(),
-            context: Some(CallExtras { client, logs, tool_schema }),
-        }));
         response.await.unwrap_or_else(|_| Err(CallError::Failed("its connection was dropped".into())))
     }
 
-    /// Sends without waiting. A server that has stopped reading does not get it.
+    /// Sends without waiting. A server that has long stopped reading does not get it.
     fn send_now(&self, message: Message) {
-        if let Some(outgoing) = &*self.outgoing.lock() {
-            outgoing.try_send(Outgoing { message, version: self.version.lock().clone(), context: None }).ok();
+        let version = self.version.lock().clone();
+        self.outgoing.push(Outgoing { message, version, context: None });
+    }
+
+    fn stop(&self) {
+        self.stopped.cancel();
+        self.outgoing.close();
+    }
+
+    /// A client that does not read holds up the server, but not its stop.
+    async fn wait_for_client(&self, waiting: impl Future<Output = ()>) {
+        tokio::select! {
+            biased;
+            () = waiting => {}
+            () = self.stopped.cancelled() => {}
         }
     }
 
@@ -179,7 +189,12 @@ impl Shared {
             match incoming.recv().await {
                 Some(Incoming::Message(Message::Response { id, outcome }, related)) => {
                     let related = if let Related::Call(id) = related { Some(id) } else { None };
-                    self.finish(id.as_ours().or(related), outcome.map_err(CallError::Rpc));
+                    let id = id.as_ours().or(related);
+                    let caller = id.and_then(|id| self.calls.lock().get(&id)?.audience.clone());
+                    if let Some(caller) = caller {
+                        self.wait_for_client(caller.has_room()).await;
+                    }
+                    self.finish(id, outcome.map_err(CallError::Rpc));
                 }
                 Some(Incoming::Message(Message::Request { id, method, params }, related)) => {
                     self.on_question(id, method, params, related);
@@ -202,7 +217,7 @@ impl Shared {
         );
         let failure = CallError::Failed(Ending { cause, ..ending.clone() }.to_string());
         self.ending.get_or_init(|| ending);
-        self.outgoing.lock().take();
+        self.stop();
         self.questions.lock().clear();
         for call in std::mem::take(&mut *self.calls.lock()).into_values() {
             call.reply.send(Err(failure.clone())).ok();
@@ -239,7 +254,7 @@ impl Shared {
             _ => Some(self.audience_of(related, |_| true)),
         };
         if let Some(audience) = audience {
-            audience.notify(method, params).await;
+            self.wait_for_client(audience.notify(method, params)).await;
         }
     }
 

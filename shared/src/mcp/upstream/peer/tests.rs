@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::StreamExt;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -40,7 +41,7 @@ async fn send(server: &WireEnd, message: Message) {
 }
 
 async fn next_request(server: &mut WireEnd) -> (Id, RawObject) {
-    let Message::Request { id, params, .. } = server.outgoing.recv().await.unwrap().message else { panic!() };
+    let Message::Request { id, params, .. } = server.outgoing.next().await.unwrap().message else { panic!() };
     (id, params)
 }
 
@@ -68,11 +69,18 @@ async fn answers_and_progress_reach_their_own_calls_in_any_order() {
 #[tokio::test(start_paused = true)]
 async fn a_caller_that_leaves_cancels_its_call_at_the_server() {
     let (peer, mut server) = start();
-    assert!(timeout(HOUR, peer.request(call(json!({})))).await.is_err());
-    let (id, _) = next_request(&mut server).await;
-    let Message::Notification { method, params } = server.outgoing.recv().await.unwrap().message else { panic!() };
+    let (outcome, (id, _)) = tokio::join!(timeout(HOUR, peer.request(call(json!({})))), next_request(&mut server));
+    assert!(outcome.is_err());
+    let Message::Notification { method, params } = server.outgoing.next().await.unwrap().message else { panic!() };
     assert_eq!((method.as_str(), params.get("requestId")), (method::CANCELLED, id.as_ours()));
     assert!(!peer.is_busy());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_the_server_has_not_read_leaves_with_its_caller() {
+    let (peer, mut server) = start();
+    assert!(timeout(HOUR, peer.request(call(json!({})))).await.is_err());
+    assert!(timeout(HOUR, server.outgoing.next()).await.is_err());
 }
 
 #[tokio::test(start_paused = true)]
@@ -94,7 +102,7 @@ async fn only_the_question_past_the_limit_is_refused() {
         send(&server, Message::Request { id: id.into(), method: "roots/list".into(), params: RawObject::default() })
             .await;
     }
-    let Message::Response { id, outcome } = server.outgoing.recv().await.unwrap().message else { panic!() };
+    let Message::Response { id, outcome } = server.outgoing.next().await.unwrap().message else { panic!() };
     assert_eq!((id.as_ours(), outcome.is_err()), (Some(MAX_OPEN_QUESTIONS as u64), true));
-    assert!(timeout(HOUR, server.outgoing.recv()).await.is_err());
+    assert!(timeout(HOUR, server.outgoing.next()).await.is_err());
 }
