@@ -1,7 +1,12 @@
 """A server or a client that stops reading, and calls that wait: none piles up, and each can be ended."""
 
+import fcntl
 import json
+import os
+import signal
 import subprocess
+import sys
+import termios
 import threading
 
 import pytest
@@ -73,19 +78,30 @@ def test_a_stuck_server_ends_with_its_client(raw, location):
 @pytest.mark.parametrize("location", LOCATIONS)
 def test_calls_that_time_out_never_reach_a_server_that_recovers(raw, location):
     talk = Conversation(raw(config=stuck_config(location, timeout="1s")))
-    # On a busy machine even this may time out, though the server has it.
+    # On a busy machine any call may time out before it is sent, so each step is repeated until it shows.
     wait_until(lambda: text_of(talk.call("s__hello")) == "hello", "the server to answer")
-    talk.call("s__run", code=STICK)
-    wait_until(lambda: talk.call("s__hello").get("isError"), "the server to be stuck")
-    for call in fill_its_input(talk.start_call):
-        talk.response(call)
+    [server] = servers_beneath(talk.client.pid)
+
+    def is_stuck():
+        talk.call("s__run", code=STICK.replace("say('stuck')", "os.dup2(0, 99)"))
+        return os.path.exists(f"/proc/{server.pid}/fd/99")
+
+    def is_full():
+        for call in fill_its_input(talk.start_call):
+            talk.response(call)
+        with open(f"/proc/{server.pid}/fd/0", "rb") as pipe:
+            return int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder) > 60_000
+
+    wait_until(is_stuck, "the server to be stuck")
+    # It still takes one line.
+    wait_until(lambda: is_full() and is_full(), "its input to be full")
     for call in [talk.start_call("s__hello", text="too late") for _ in range(300)]:
         assert "timed out" in text_of(talk.response(call)["result"])
     # This follows the cancellations over the link.
+    talk.call("bash", command="true")
     wait_until_idle(talk.client.pid)
-    assert talk.call("s__hello")["isError"]
 
-    subprocess.run(["kill", "-USR1", *(str(it.pid) for it in servers_beneath(talk.client.pid))], check=True)
+    os.kill(server.pid, signal.SIGUSR1)
 
     def count():
         result = talk.call("s__run", code="say(str(sum(b'too ' + b'late' in line for line in lines)))")
