@@ -214,3 +214,38 @@ def test_subscriptions(raw):
     for number in [*range(1000), 0]:
         talk.result("resources/subscribe", uri=f"n://{number}")
     assert "1000 resources" in talk.request("resources/subscribe", uri="n://more")["error"]["message"]
+
+
+def test_a_clients_large_notification_is_dropped(raw):
+    talk = with_server(raw, tools=["hello"])
+    talk.call("s__hello")
+    for name, size in ("kept", MIB - 200), ("dropped", MIB):
+        talk.client.notify(f"notifications/{name}", {"x": text(size)})
+    received = text_of(talk.call("s__received"))
+    assert "notifications/kept" in received and "notifications/dropped" not in received
+
+
+@pytest.mark.parametrize(("others", "answer"), [(1900, "in the batch"), (2100, "afterwards")])
+def test_the_end_of_a_long_batch_is_skipped(raw, others, answer):
+    last = "{'id': request['id'], 'result': {'content': [{'type': 'text', 'text': 'in the batch'}]}}"
+    code = f"out(json.dumps([{{'id': 0, 'result': {{}}}}] * {others} + [{last}]), '\\n'); say('afterwards')"
+    assert text_of(with_server(raw).call("s__run", code=code)) == answer
+
+
+def test_added_servers(http):
+    chat = Api(http())["chat"]
+    statuses = [chat.send("PUT", f"mcps/s{number}", json={"command": "true"}).is_success for number in range(65)]
+    assert statuses == [True] * 64 + [False]
+
+
+def test_where_front_matter_may_start_and_how_deep_a_skill_may_be(raw, tmp_path):
+    require_backend("bubblewrap")
+    for line in 30, 31:
+        manifest = write_skill(tmp_path / "skills", f"line{line}") / "SKILL.md"
+        manifest.write_text("Words.\n" * (line - 1) + manifest.read_text())
+    for depth in 32, 33:
+        write_skill(tmp_path / "skills", f"deep{depth}", files={"d/" * depth + "file": "found"})
+    talk = Conversation(raw("--skills", tmp_path / "skills"))
+    listed = [skill["name"] for skill in talk.call("skill")["structuredContent"]["skills"]]
+    assert "line30" in listed and "line31" not in listed
+    assert_edge(lambda depth: talk.call("bash", command=f"ls skills/deep{depth}"), 32, "32 folders")
