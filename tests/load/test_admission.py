@@ -203,8 +203,8 @@ def test_an_unread_reply_counts_until_its_client_has_gone(http):
     call = request("tools/call", name="s__run", arguments={"code": f"say('x' * {16 * MIB})"})
     unread = hold(noisy, "POST", "mcp", call, noisy.open_session())
     # A slow machine answers with a stream, whose first bytes come before the reply.
-    while b"xxxx" not in unread.recv(1000):
-        pass
+    while b"xxxx" not in (piece := unread.recv(1000)):
+        assert piece, "the connection closed before the reply"
     assert "memory for messages" in refusal(noisy, "POST", "mcp", LARGEST)
     unread.close()
     hold(noisy, "POST", "mcp", LARGEST)
@@ -273,10 +273,14 @@ def test_what_sessions_keep_is_shared_too(http):
     # Each counts eight times its size, of the 15 MiB that a workspace has.
     opened = [api["noisy"].mcp.send("POST", opening) for _ in range(32)]
     assert [answer.status for answer in opened] == [200] * 32
-    assert "capabilities and subscriptions" in refusal(api["noisy"], "POST", "mcp", opening)
-    session = {"Mcp-Session-Id": opened[0].headers["Mcp-Session-Id"]}
+    assert api["noisy"].mcp.send("POST", opening).status == 200
+    oldest, second = ({"Mcp-Session-Id": answer.headers["Mcp-Session-Id"]} for answer in opened[:2])
+    assert [api["noisy"].mcp.send("POST", request("ping"), it).status for it in (oldest, second)] == [404, 200]
+    # Each takes the place of an idle session, until there is none.
+    for number in range(31):
+        api["noisy"].mcp.send("POST", request("resources/subscribe", uri=f"a{number}:" + "x" * 60_000), second)
     subscribing = request("resources/subscribe", uri="a:" + "x" * 60_000)
-    assert "capabilities and subscriptions" in refusal(api["noisy"], "POST", "mcp", subscribing, session)
+    assert "capabilities and subscriptions" in refusal(api["noisy"], "POST", "mcp", subscribing, second)
     assert api["quiet"].mcp.send("POST", opening).status == 200
 
 

@@ -113,6 +113,8 @@ impl Ticket {
 
     /// Reserves memory for a body of `bytes` in all, before they are read.
     pub async fn cover(&self, bytes: u64) -> Result<(), Error> {
+        // Only `exec` takes more, and a share would never have room for that.
+        let bytes = bytes.min(MAX_MESSAGE_BYTES as u64);
         let missing = bytes.saturating_sub(self.0.body.lock().as_ref().map_or(0, Held::amount));
         let Some(tenant) = self.tenant().filter(|_| missing > 0) else { return Ok(()) };
         let more = self.0.admission.memory.take_within(PATIENCE, tenant, missing).await?;

@@ -46,26 +46,13 @@ impl Sessions {
     /// For a `text` that a session is to keep.
     pub fn room_for(&self, text: &str, tenant: &Tenant) -> Result<Held, Error> {
         let cost = text.len() as u64 * KEEPING_COST.0 + KEEPING_COST.1;
-        self.kept.take(tenant, cost).map_err(|shortage| self.kept.refusal(shortage))
+        take_or_evict(&self.kept, tenant, cost, &mut self.by_id.lock())
     }
 
-    /// Returns the session's id. Without room, it evicts the least used session of whoever has too many.
+    /// Returns the session's id.
     pub fn insert(&self, session: Arc<HttpSession>, capabilities: Held) -> Result<String, Error> {
-        let tenant = capabilities.tenant();
         let mut by_id = self.by_id.lock();
-        let place = loop {
-            let shortage = match self.places.take(tenant, 1) {
-                Ok(place) => break place,
-                Err(shortage) => shortage,
-            };
-            let candidates = by_id.values().filter(|other| tenant.competes_with(other.place.tenant(), shortage));
-            let uses = candidates.map(|Entry { session, .. }| (session.usage(), &session.id));
-            let Some((Usage::IdleSince(_) | Usage::Disconnected(_), id)) = uses.min() else {
-                return Err(self.places.refusal(shortage));
-            };
-            let id = id.clone();
-            by_id.remove(&id).inspect(|displaced| displaced.session.end());
-        };
+        let place = take_or_evict(&self.places, capabilities.tenant(), 1, &mut by_id)?;
         let id = session.id.clone();
         by_id.insert(id.clone(), Entry { session, place, _capabilities: capabilities });
         Ok(id)
@@ -99,5 +86,27 @@ impl Sessions {
             tokio::time::sleep((self.timeout / 4).min(MAX_SWEEP_INTERVAL)).await;
             self.end_where(has_expired);
         }
+    }
+}
+
+/// Without room, it evicts the least used sessions of whoever has too much.
+fn take_or_evict(
+    budget: &Arc<Budget>,
+    tenant: &Tenant,
+    amount: u64,
+    by_id: &mut HashMap<String, Entry>,
+) -> Result<Held, Error> {
+    loop {
+        let shortage = match budget.take(tenant, amount) {
+            Ok(held) => return Ok(held),
+            Err(shortage) => shortage,
+        };
+        let candidates = by_id.values().filter(|other| tenant.competes_with(other.place.tenant(), shortage));
+        let uses = candidates.map(|Entry { session, .. }| (session.usage(), &session.id));
+        let Some((Usage::IdleSince(_) | Usage::Disconnected(_), id)) = uses.min() else {
+            return Err(budget.refusal(shortage));
+        };
+        let id = id.clone();
+        by_id.remove(&id).inspect(|displaced| displaced.session.end());
     }
 }

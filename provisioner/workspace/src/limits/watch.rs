@@ -151,7 +151,10 @@ impl Watch {
             for (storage, may_have_changed) in subject.storages.iter().zip(&mut may_have_changed) {
                 *may_have_changed |= has_worked || (is_unseen && work.is_some());
                 if *may_have_changed && storage.is_due() {
-                    self.check(subject, storage).await;
+                    tokio::select! {
+                        () = self.check(subject, storage) => {}
+                        () = self.keep_looking(subject, &awake) => {}
+                    }
                     *may_have_changed = false;
                 }
             }
@@ -165,6 +168,14 @@ impl Watch {
                 sleep(SHORT_PAUSE).await;
                 timeout(LONG_PAUSE - SHORT_PAUSE, awake.changes.next()).await.ok();
             }
+        }
+    }
+
+    /// For the time of a walk through the files, which can be long. Never returns.
+    async fn keep_looking(self: &Arc<Self>, subject: &Subject, awake: &Awake) {
+        loop {
+            sleep(SHORT_PAUSE).await;
+            self.look(subject, awake).await;
         }
     }
 
