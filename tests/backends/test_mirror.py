@@ -46,10 +46,10 @@ def names(box):
     return [skill["name"] for skill in box.call("skill").data["skills"]]
 
 
-def test_a_request_looks_into_no_unchanged_skill_or_offload_on_either_side(site, http, config, machine):
-    server = http(config=config)
-    box, chat = server.connect(), Api(server)["test"]
-    chat("POST", "sessions/old/context", json={"messages": [{"turn": 1}]})
+def test_a_request_looks_into_no_unchanged_skill_or_offload_on_either_side(site, http, serve, config, machine):
+    Api(http(config=config))["test"]("POST", "sessions/old/context", json={"messages": [{"turn": 1}]})
+    # Over stdio no limit on the disk is watched, which would walk the files between requests.
+    box = serve(config=config)
     box.sh("true")
     assert greeting(box) == "hello"
     volumes = docker("volume", "inspect", "--format={{.Mountpoint}}", *site.volumes()).split()
@@ -60,9 +60,13 @@ def test_a_request_looks_into_no_unchanged_skill_or_offload_on_either_side(site,
         Openings(mirror / "skills/quiet/data") as on_host,
         Openings(mirror / ".napbox/sessions/old") as offloads,
     ):
-        box.sh("cd sk*/greet; sed -i s/hello/howdy/ SKILL.md")
-        assert greeting(box) == "howdy" and names(box) == ["greet", "quiet"]
-        assert (in_sandbox.happened(), on_host.happened(), offloads.happened()) == (False, False, False)
+        looks = []
+        for old, new in [("hello", "howdy"), ("howdy", "aloha"), ("aloha", "salut")]:
+            box.sh(f"cd sk*/greet; sed -i s/{old}/{new}/ SKILL.md")
+            assert greeting(box) == new and names(box) == ["greet", "quiet"]
+            looks.append(in_sandbox.happened())
+        # The one walk that measures its usage may fall into a round, or between two.
+        assert not all(looks) and (on_host.happened(), offloads.happened()) == (False, False)
         box.sh("echo new > $(echo sk*)/quiet/new")
         assert "new" in box.call("skill", name="quiet").text and in_sandbox.happened() and on_host.happened()
 
