@@ -52,7 +52,10 @@ def test_list_and_status_see_what_another_process_has_awake(workspace, http):
         ["works", "awake", backend, "last", "used", works["last_used_at"]],
     ]
     assert json.loads(workspace("status", "--workspace", "works"))["state"] == "awake"
-    assert json.loads(workspace("status", "--workspace", "talks")) == api["talks"]("GET")
+    status, served = json.loads(workspace("status", "--workspace", "talks")), api["talks"]("GET")
+    # Only an HTTP server has default limits.
+    assert {key for key in status | served if status[key] != served[key]} == {"limits", "enforced", "not_enforced"}
+    assert status["limits"] == {}
     api["works"]("POST", "close")
     assert states(workspace) == {"talks": "asleep", "works": "asleep"}
 

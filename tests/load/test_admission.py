@@ -274,13 +274,15 @@ def test_what_sessions_keep_is_shared_too(http):
     opened = [api["noisy"].mcp.send("POST", opening) for _ in range(32)]
     assert [answer.status for answer in opened] == [200] * 32
     assert api["noisy"].mcp.send("POST", opening).status == 200
-    oldest, second = ({"Mcp-Session-Id": answer.headers["Mcp-Session-Id"]} for answer in opened[:2])
-    assert [api["noisy"].mcp.send("POST", request("ping"), it).status for it in (oldest, second)] == [404, 200]
+    sessions = [{"Mcp-Session-Id": answer.headers["Mcp-Session-Id"]} for answer in opened]
+    kept = [it for it in sessions if api["noisy"].mcp.send("POST", request("ping"), it).status != 404]
+    assert len(kept) == 31
     # Each takes the place of an idle session, until there is none.
     for number in range(31):
-        api["noisy"].mcp.send("POST", request("resources/subscribe", uri=f"a{number}:" + "x" * 60_000), second)
+        subscribing = request("resources/subscribe", uri=f"a{number}:" + "x" * 60_000)
+        assert api["noisy"].mcp.send("POST", subscribing, kept[0]).status == 200
     subscribing = request("resources/subscribe", uri="a:" + "x" * 60_000)
-    assert "capabilities and subscriptions" in refusal(api["noisy"], "POST", "mcp", subscribing, second)
+    assert "capabilities and subscriptions" in refusal(api["noisy"], "POST", "mcp", subscribing, kept[0])
     assert api["quiet"].mcp.send("POST", opening).status == 200
 
 

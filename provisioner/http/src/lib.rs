@@ -6,6 +6,7 @@
 mod address;
 mod admission;
 mod app;
+mod body;
 mod caller;
 mod connections;
 mod download;

@@ -43,7 +43,7 @@ async fn serve_mcp(State(app): State<Arc<App>>, mut request: Request) -> Respons
             Ok(ticket) => mcp::Authorized { workspace, caller, tenant, ticket },
             Err(refusal) => {
                 let (parts, body) = request.into_parts();
-                rest::body::discard(&parts.headers, body, app.provisioner.config().http.read_timeout);
+                crate::body::discard(&parts.headers, body, app.provisioner.config().http.read_timeout);
                 return Err(refusal.into());
             }
         };

@@ -13,8 +13,8 @@ use napbox_shared::mcp::{Message, MessageBuffer, RpcError};
 use napbox_shared::task;
 use tokio::time::timeout;
 
+use crate::Refusal;
 use crate::admission::Ticket;
-use crate::{Refusal, rest};
 
 /// If an unreadable body answers a request that `session` sent to the client, that request fails.
 pub async fn read(
@@ -35,7 +35,7 @@ pub async fn read(
     let broken = |error| Refusal::new(StatusCode::BAD_REQUEST, format!("the body broke off: {error}"));
     while !is_too_large(announced.max(collected.length)) {
         if let Err(refusal) = ticket.cover(announced.max(collected.length)).await {
-            rest::body::discard(headers, Body::from_stream(chunks), read_timeout);
+            crate::body::discard(headers, Body::from_stream(chunks), read_timeout);
             return Err(refusal.into());
         }
         match timeout(read_timeout, chunks.next()).await.map_err(stalled)? {

@@ -10,11 +10,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::body::Body;
 use super::input::Json;
 use super::output::{Removal, Reply, reply};
 use super::route::Call;
 use crate::Failure;
+use crate::body::Body;
 
 /// The text for the model's system prompt.
 #[derive(Serialize, JsonSchema)]

@@ -7,12 +7,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::body::Body;
 use super::input::{Json, Query, time};
 use super::openapi::Operation;
 use super::output::{Output, Removal, Reply, reply};
 use super::route::{Answer, Call};
 use crate::Failure;
+use crate::body::Body;
 use crate::download::response_of;
 
 /// An offload stays raw, so it may have any number of values.

@@ -14,11 +14,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::io::AsyncBufReadExt;
 
-use super::body::Body;
 use super::openapi::Operation;
 use super::route::Answer;
 use crate::Failure;
 use crate::admission::Ticket;
+use crate::body::Body;
 
 pub trait Input: Sized + Send + 'static {
     const IS_QUERY: bool = false;

@@ -1,6 +1,5 @@
 //! The REST API: a thin layer over the library. The router and the OpenAPI document are both built from [`table`].
 
-pub(crate) mod body;
 mod contents;
 mod exec;
 mod files;

@@ -13,11 +13,11 @@ use napbox_base::admission::Tenant;
 use napbox_shared::WorkspaceId;
 use napbox_workspace::{CallContext, Rights, WakePolicy, Workspace};
 
-use super::body::Body;
 use super::input::Input;
 use super::openapi::Operation;
 use super::output::{Output, Removal};
 use crate::admission::{Load, Ticket};
+use crate::body::Body;
 use crate::{App, Caller, Failure, Parameters, lapse};
 
 /// A browser that is shown a download gives it no origin, runs none of its scripts and fetches nothing for it.

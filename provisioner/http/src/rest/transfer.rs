@@ -13,10 +13,10 @@ use napbox_workspace::WorkspaceStatus;
 use tokio_util::io::ReaderStream;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::body::Body;
 use super::openapi::Operation;
 use super::output::{Output, Reply, reply};
 use super::route::{Answer, Call};
+use crate::body::Body;
 use crate::download::{CHUNK_BYTES, disposition};
 
 const MEDIA_TYPE: &str = "application/gzip";

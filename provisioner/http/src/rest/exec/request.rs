@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::encoding::Encoding;
-use crate::rest::body::Body;
+use crate::body::Body;
 use crate::rest::input::{Input, Json};
 use crate::rest::openapi::Operation;
 use crate::rest::route::Answer;
