@@ -39,6 +39,8 @@ pub struct Facts {
     pub is_rootless: bool,
     /// No user in a container is the user on the host.
     pub remaps_users: bool,
+    /// It labels containers, which then cannot use the host's files.
+    pub has_selinux: bool,
     /// The limits that it would ignore with only a warning.
     pub lacks: Vec<&'static str>,
     /// The bytes that its machine has.
@@ -47,9 +49,7 @@ pub struct Facts {
 
 impl Endpoint {
     pub fn find(spec: &Spec) -> Result<Self> {
-        let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
-        let folder = variable("DOCKER_CONFIG").map(PathBuf::from);
-        let folder = folder.unwrap_or_else(|| env::home_dir().unwrap_or_else(|| "/".into()).join(".docker"));
+        let folder = settings_folder();
         if let Some(address) = spec.options.container.docker.host.clone().or_else(|| variable("DOCKER_HOST")) {
             let certificates = variable("DOCKER_CERT_PATH").map_or(folder, PathBuf::from);
             return Ok(Self { address, certificates: variable("DOCKER_TLS_VERIFY").map(|_| certificates) });
@@ -117,6 +117,16 @@ impl Endpoint {
     }
 }
 
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Where the `docker` command keeps `config.json`.
+pub fn settings_folder() -> PathBuf {
+    let named = variable("DOCKER_CONFIG").map(PathBuf::from);
+    named.unwrap_or_else(|| env::home_dir().unwrap_or_else(|| "/".into()).join(".docker"))
+}
+
 fn current_context(folder: &Path) -> Result<Option<String>> {
     let path = folder.join("config.json");
     if !path.metadata().is_ok_and(|file| file.len() > 0) {
@@ -142,6 +152,7 @@ impl Engine {
             architecture: info.architecture.clone().unwrap_or_default(),
             is_rootless: has("name=rootless"),
             remaps_users: has("name=userns"),
+            has_selinux: has("name=selinux"),
             memory: info.mem_total.map(i64::unsigned_abs).filter(|bytes| *bytes > 0),
             lacks: limits.into_iter().filter(|(_, has)| *has == Some(false)).map(|(name, _)| name).collect(),
         };

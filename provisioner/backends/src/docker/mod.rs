@@ -3,6 +3,7 @@
 mod container;
 mod engine;
 mod image;
+mod login;
 mod plan;
 mod volumes;
 
@@ -28,6 +29,8 @@ const SPECIAL_SETTINGS: &[&str] = &[
     "labels", "pool.size", "temporary",
 ];
 const HOST_PATH_SETTINGS: [&str; 4] = ["project", "mounts", "writable", "read_only"];
+const UNLABELLED: &str = "SELinux does not confine it, so that it can use this host's folders without relabelling \
+    them. With `storage = \"volume\"` and no folder of the host, it does.";
 
 pub struct Docker;
 
@@ -50,9 +53,7 @@ impl Backend for Docker {
     }
 
     fn check_settings(&self, spec: &Spec) -> Result<()> {
-        let Some(setting) = spec.options.special_settings().find(|it| HOST_PATH_SETTINGS.contains(it)) else {
-            return Ok(());
-        };
+        let Some(setting) = host_path_setting(spec) else { return Ok(()) };
         match Endpoint::find(spec) {
             Ok(endpoint) if endpoint.socket().is_none() => bail!(
                 "the Docker engine at {} is reached over the network, so it cannot be given `{setting}`; remove that",
@@ -72,7 +73,16 @@ impl Backend for Docker {
     }
 
     fn enforcement(&self, spec: &Spec) -> Enforcement {
-        Properties { unix_sockets: true, ..Properties::of_namespaces(spec) }.into()
+        let mut enforcement = Enforcement::from(Properties { unix_sockets: true, ..Properties::of_namespaces(spec) });
+        if let Ok(endpoint) = Endpoint::find(spec)
+            && let Some(facts) = endpoint.known_facts().filter(|facts| facts.has_selinux)
+        {
+            let wants_volumes = spec.options.container.docker.storage == Some(DockerStorage::Volume);
+            if host_path_setting(spec).is_some() || !wants_volumes && can_bind(spec, &endpoint, &facts) {
+                enforcement.add_gap("selinux", UNLABELLED);
+            }
+        }
+        enforcement
     }
 
     fn allowance(&self, spec: &Spec) -> Allowance {
@@ -91,7 +101,7 @@ impl Backend for Docker {
         let gateway = choose_gateway(&gateways, &endpoint, &facts, &image)?;
 
         let named = spec.options.container.docker.storage;
-        let can_bind = endpoint.socket().is_some() && plan::writes_as_host_user(spec, &facts);
+        let can_bind = can_bind(spec, &endpoint, &facts);
         ensure!(
             can_bind || named != Some(DockerStorage::Bind),
             "`storage = \"bind\"` needs an engine on this machine and a `user` whose files are yours; use \"volume\""
@@ -134,6 +144,14 @@ impl Backend for Docker {
         container::sweep(&engine).await;
         volumes::remove(&engine, &spec.identity).await
     }
+}
+
+fn host_path_setting(spec: &Spec) -> Option<&'static str> {
+    spec.options.special_settings().find(|setting| HOST_PATH_SETTINGS.contains(setting))
+}
+
+fn can_bind(spec: &Spec, endpoint: &Endpoint, facts: &Facts) -> bool {
+    endpoint.socket().is_some() && plan::writes_as_host_user(spec, facts)
 }
 
 fn refuse_mismatch(spec: &Spec, endpoint: &Endpoint, facts: &Facts) -> Result<()> {

@@ -116,6 +116,10 @@ fn host_config(spec: &Spec, facts: &Facts, mounts: Vec<Value>, temporary: &str) 
     let allowance = allowance(spec, Some(facts));
     let [memory, pids, size] = [allowance.memory, allowance.pids, allowance.temporary].map(|it| Some(it?.max));
     let size = size.map(|bytes| format!(",size={bytes}")).unwrap_or_default();
+    // A labelled container can use a host folder only once that is relabelled, which would last, and could lock the
+    // folder's other users out.
+    let is_unlabelled = facts.has_selinux && mounts.iter().any(|mount| mount["Type"] == "bind");
+    let security = [("no-new-privileges", options.docker.no_new_privileges), ("label=disable", is_unlabelled)];
     json!({
         "AutoRemove": true,
         // Any other driver would store all that crosses the link.
@@ -123,7 +127,7 @@ fn host_config(spec: &Spec, facts: &Facts, mounts: Vec<Value>, temporary: &str) 
         "NetworkMode": if spec.options.network == Network::Open { "default" } else { "none" },
         "CapDrop": ["ALL"],
         "CapAdd": options.docker.cap_add,
-        "SecurityOpt": Vec::from_iter(options.docker.no_new_privileges.then_some("no-new-privileges")),
+        "SecurityOpt": Vec::from_iter(security.into_iter().filter_map(|(option, is_on)| is_on.then_some(option))),
         "Runtime": options.docker.runtime,
         // The gateway is the first process, and reaps.
         "Init": false,
