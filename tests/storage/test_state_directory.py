@@ -1,5 +1,6 @@
 """What the state directory forgets and what it never does: secrets, retention, its own loss, and released formats."""
 
+import fcntl
 import hashlib
 import random
 import re
@@ -10,6 +11,7 @@ import subprocess
 import tarfile
 import time
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -112,6 +114,29 @@ def test_nothing_is_acknowledged_once_the_state_directory_is_lost(http, machine,
     result = api["old"].ask("tools/call", name="bash", arguments={"command": "touch lost"})
     assert result["isError"] and "deleted or replaced" in result["content"][0]["text"]
     assert agent.send("GET").is_error and api.client.get("/healthz").status_code == 503
+
+
+def test_two_machines_never_have_the_database_open_together(http, cli, machine):
+    """A lock is all that a network file system shows of another machine's napbox."""
+    server, folder = http(), machine.state_dir / "machines"
+    Api(server)["first"]("PUT")
+    (own,) = folder.iterdir()
+    with own.open() as file, pytest.raises(BlockingIOError):
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    with (folder / f"{boot}.container").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        assert "first" in cli("workspace", "list").stdout
+    server.stop()
+
+    before = stored(machine)
+    with (folder / "another-boot.desk.example").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        for command in (["workspace", "list"], ["exec", "--", "true"], ["doctor"]):
+            refused = cli(*command)
+            assert refused.returncode != 0 and 'another machine, "desk.example"' in refused.stderr + refused.stdout
+    assert stored(machine) == before
+    assert "first" in cli("workspace", "list").stdout and list(folder.iterdir()) == [own]
 
 
 def test_a_restart_mends_a_deleted_state_directory(http, machine):

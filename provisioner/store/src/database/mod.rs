@@ -1,6 +1,7 @@
 //! The connections to `napbox.db`. They detect when the file is deleted or replaced. Queries here block.
 
 mod log;
+mod machine;
 mod reserve;
 mod revisions;
 
@@ -13,6 +14,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use napbox_base::locks::Lock;
 use napbox_base::{ErrorKind, create_private_dir, sweep_staging};
 use napbox_shared::atomic;
 use parking_lot::Mutex;
@@ -46,6 +48,8 @@ struct Opened {
     /// Serves reads while the main connection is busy, for example waiting for another process.
     reader: Mutex<Connection>,
     revisions: Revisions,
+    /// Last, so that it outlasts the connections.
+    _machine: Option<Lock>,
 }
 
 impl Database {
@@ -160,6 +164,7 @@ impl Database {
 
     fn open(&self) -> Result<Connection> {
         create_private_dir(&self.root)?;
+        let _machine = machine::claim(&self.root)?;
         sweep_staging(&self.root);
         // Mode 0600 because the database holds secrets; SQLite copies the mode to the WAL. An existing file must not be
         // opened here, since closing it would drop this process's POSIX locks on it.
@@ -186,7 +191,7 @@ impl Database {
         let log = File::open(beside("-wal"))?;
         let revisions = Revisions::open(beside("-shm").as_ref())?;
         let reader = Mutex::new(self.open_reader()?);
-        self.opened.get_or_init(|| Opened { identities: self.identities(), log, reader, revisions });
+        self.opened.get_or_init(|| Opened { identities: self.identities(), log, reader, revisions, _machine });
         Ok(connection)
     }
 }
