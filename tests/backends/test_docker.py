@@ -11,15 +11,13 @@ from contextlib import contextmanager
 
 import pytest
 
-from harness import BINARY, PYTHON, wait_until, write_skill
+from harness import BINARY, wait_until, write_skill
+from harness.registries import ROOT_FILES, scripted_registry
 from harness.rest import Api
-from harness.rigs import BUSYBOX, DOCKER_HOST, DOCKER_SOCKET, FOLDER, docker
+from harness.rigs import BUSYBOX, DOCKER_HOST, DOCKER_SOCKET, docker
 from harness.sandboxes import succeeds, write_file
-from harness.servers import FIXTURES
 from harness.sites import DockerSite
 from harness.terminal import on_a_terminal
-
-ROOT_FILES = FOLDER / "images/busybox.tar"
 
 
 @pytest.fixture
@@ -141,25 +139,8 @@ def test_host_folders_appear_and_their_files_belong_to_the_user(site, machine, t
 @pytest.fixture
 def registry(site, tmp_path):
     """The host of a registry that stops halfway through its layer until the file `go` exists."""
-    # No other image may have its layer.
-    (layer := tmp_path / "layer.tar").write_bytes(ROOT_FILES.read_bytes())
-    with tarfile.open(layer, "a") as archive:
-        archive.add(write_file(tmp_path / "mark", site.mark), "mark")
-    engine = (FOLDER / "docker/dockerd.pid").read_text().strip()
-    architecture = docker("version", "--format={{.Server.Arch}}")
-    command = [
-        "nsenter",
-        "--net",
-        "--target",
-        engine,
-        PYTHON,
-        FIXTURES / "registry.py",
-        layer,
-        architecture,
-        tmp_path / "go",
-    ]
-    with started(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        yield f"127.0.0.1:{int(process.stdout.readline())}"
+    with scripted_registry("docker/dockerd", tmp_path, site.mark) as host:
+        yield host
 
 
 def test_a_missing_image_is_pulled_with_progress_after_the_handshake(site, registry, serve, tmp_path):
@@ -188,6 +169,23 @@ def test_each_wake_takes_the_configured_image_and_keeps_the_files(site, cli):
 
     assert run(image_of(site, "ENV FLAVOUR=first"), "echo $FLAVOUR | tee kept") == "first\n"
     assert run(BUSYBOX, "cat kept; echo ${FLAVOUR:-second}") == "first\nsecond\n"
+
+
+def test_a_wake_without_an_image_takes_the_last_one_that_worked(site, cli, serve):
+    del site.sandbox["image"]
+
+    def run(*flags, **sandbox):
+        return cli("exec", *flags, "--", "sh", "-c", "echo $FLAVOUR", config=site.config(sandbox=sandbox)).stdout
+
+    image = image_of(site, "ENV FLAVOUR=own")
+    assert run("--image", BUSYBOX) == "\n" and run("--image", image) == "own\n"
+    assert run("--image", "127.0.0.1:1/typo") == ""
+    assert run(backend="auto") == "own\n" and cli("doctor", config=site.config()).returncode == 0
+    assert cli("workspace", "fork", "copy", config=site.config()).returncode == 0
+    assert run("--workspace", "copy") == "own\n"
+
+    box = serve(config=site.config(sandbox={"prepare": ["echo $FLAVOUR > prepared"]}))
+    assert box.sh("cat prepared") == "own\n" and f"the image {image} lacks" in box.call("bash", command="node").text
 
 
 def test_the_engine_is_found_by_variable_or_context_and_auto_takes_it_for_an_image(site, cli, machine):

@@ -94,7 +94,12 @@ async fn check_database(workspace: &Workspace) -> Database {
 
 /// Uses folders of its own, so that no workspace is made or changed.
 async fn probe(workspace: &Workspace, backend: &'static dyn Backend) -> Result<()> {
-    let mut storage = Unassigned::new(&workspace.config(), workspace.provisioner.store(), backend)?;
+    let config = match workspace.site.next_config().await {
+        // A fault of the database has its own finding.
+        Ok(config) if backend.runs_an_image() => config,
+        _ => workspace.config(),
+    };
+    let mut storage = Unassigned::new(&config, workspace.provisioner.store(), backend)?;
     storage.spec.activity = workspace.site.activity.clone();
     let sandbox = Sandbox::default();
     let outcome = run_test_command(&sandbox, backend, &storage.spec).await;

@@ -64,11 +64,27 @@ impl Site {
         self.pinned_config().unwrap_or_else(|| self.host.config.get())
     }
 
-    /// Keeps [`config`](Self::config) at the newest, until the result is dropped.
-    pub(crate) async fn pin_config(&self) -> impl Send + use<> {
-        let pinned = Arc::new(self.host.config.refresh().await);
+    /// That of the next wake: the newest, with the workspace's last image unless it names one.
+    pub async fn next_config(&self) -> Result<Arc<Config>> {
+        let mut config = self.host.config.refresh().await;
+        let container = &config.sandbox.container;
+        if container.image.is_none()
+            && let Some(record) = self.store.record().await?
+            && let Some(image) = record.image.filter(|_| record.erasure != Some(Erasure::Destroy))
+            && image != container.image()
+            // A fork has its source's image, and may have another backend.
+            && self.choose_placement().await.is_ok_and(|placement| starts_image_afresh(placement.backend))
+        {
+            Arc::make_mut(&mut config).sandbox.container.image = Some(image);
+        }
+        Ok(config)
+    }
+
+    /// Keeps [`config`](Self::config) at [`next_config`](Self::next_config), until the result is dropped.
+    pub(crate) async fn pin_config(&self) -> Result<impl Send + use<>> {
+        let pinned = Arc::new(self.next_config().await?);
         *self.pinned_config.lock() = Arc::downgrade(&pinned);
-        pinned
+        Ok(pinned)
     }
 
     fn pinned_config(&self) -> Option<Arc<Config>> {
@@ -205,9 +221,13 @@ impl Site {
         Ok(self.placement.lock().insert(placement).clone())
     }
 
-    pub(crate) async fn keep_backend(&self, backend: &dyn Backend) -> Result<()> {
+    pub(crate) async fn keep_backend_and_image(&self, backend: &dyn Backend) -> Result<()> {
         let name = backend.kind().name();
-        self.refuse_move(&self.store.record_backend(name).await?, name)
+        self.refuse_move(&self.store.record_backend(name).await?, name)?;
+        if starts_image_afresh(backend) {
+            self.store.record_image(self.config().sandbox.container.image().into()).await?;
+        }
+        Ok(())
     }
 
     fn refuse_move(&self, recorded: &str, asked: &str) -> Result<()> {
@@ -219,4 +239,9 @@ impl Site {
         );
         Ok(())
     }
+}
+
+/// A hosted sandbox is made from its image once, and then kept.
+fn starts_image_afresh(backend: &dyn Backend) -> bool {
+    backend.runs_an_image() && !backend.keeps_system()
 }

@@ -1,5 +1,7 @@
 -- The `delete_after` of the configuration under which it was last used. Without one, only a command destroys it.
 ALTER TABLE workspaces ADD COLUMN delete_after_ms INTEGER;
+-- The image that it last woke with, on a backend that starts one afresh at each wake.
+ALTER TABLE workspaces ADD COLUMN image TEXT;
 
 -- A row for each change that dropped a secret, until the files hold no copy of that.
 CREATE TABLE dropped_secrets (serial INTEGER PRIMARY KEY AUTOINCREMENT) STRICT;

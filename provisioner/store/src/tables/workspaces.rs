@@ -21,6 +21,8 @@ pub struct WorkspaceRecord {
     pub id: WorkspaceId,
     /// The name of the backend that it first woke on.
     pub backend: Option<String>,
+    /// The image that it last woke with, on a backend that starts one afresh at each wake.
+    pub image: Option<String>,
     pub created: SystemTime,
     pub last_used: SystemTime,
     /// The `delete_after` under which it was last used.
@@ -170,6 +172,14 @@ impl WorkspaceStore {
         writing.await
     }
 
+    pub async fn record_image(&self, image: String) -> Result<()> {
+        if self.record().await?.is_some_and(|record| record.image.as_ref() == Some(&image)) {
+            return Ok(());
+        }
+        let update = "UPDATE workspaces SET image = ?2 WHERE id = ?1";
+        self.write_as(UNSYNCED, move |database, id| database.execute(update, (id, image)).map(drop)).await
+    }
+
     /// Records that an agent may have written the workspace's files. Only the first call waits for an fsync.
     pub async fn note_agent_code(&self) -> Result<()> {
         if self.touched_by().await?.as_deref() == Some(ANYTHING) {
@@ -282,6 +292,7 @@ fn record_from(row: &Row<'_>) -> rusqlite::Result<WorkspaceRecord> {
     Ok(WorkspaceRecord {
         id: id_from(row)?,
         backend: row.get("backend")?,
+        image: row.get("image")?,
         created: time("created_ms")?,
         last_used: time("last_used_ms")?,
         delete_after_ms: row.get("delete_after_ms")?,

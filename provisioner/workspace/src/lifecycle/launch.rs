@@ -72,7 +72,7 @@ impl Lifecycle {
         launch.held.push(Box::new(handover));
         // Only a successful start ties the workspace to its backend.
         let site = self.site.clone();
-        launch.on_ready.push(hook(move |_| async move { site.keep_backend(backend).await }));
+        launch.on_ready.push(hook(move |_| async move { site.keep_backend_and_image(backend).await }));
         match remote {
             Some(files) => {
                 self.remote.add_mirror(&mut launch, files);
@@ -93,9 +93,10 @@ impl Lifecycle {
 
     async fn take_ready(&self, backend: &dyn Backend, spec: &Spec, occupant: Occupant) -> Result<Option<Started>> {
         let has_woken = self.site.store().record().await?.is_some_and(|record| record.backend.is_some());
-        // A spare has its own folders and the configured limits, so it cannot serve a workspace with others.
+        // A spare has its own folders and the configured image and limits, so it cannot serve a workspace with others.
         if occupant != Occupant::Agent
             || has_woken
+            || spec.options.container.image() != self.site.host.config.get().sandbox.container.image()
             || self.site.store().settings().await?.limits.keys().any(|name| name != "disk")
             || self.site.store().remote().await?.is_some()
             || locks::awake_elsewhere(&self.site.folders().root).is_some()

@@ -125,7 +125,7 @@ impl Lifecycle {
             let waking = EventGuard::begin(&this.site, EventKind::Wake, &reason);
             let slot = stop.run_until_cancelled(slot).await.context(CLOSED_MEANWHILE)??;
             let attempt = this.site.host.counters.begin_wake(&reason, &stop);
-            let config = this.site.pin_config().await;
+            let config = this.site.pin_config().await?;
             let environment =
                 stop.run_until_cancelled(this.prepared_environment()).await.context(CLOSED_MEANWHILE)??;
             let spec = Spec { prepared: environment.as_ref().map(|it| it.folder.clone()), ..this.site.spec() };

@@ -157,6 +157,9 @@ fn create(
         settings.limits.clone_from(&present.limits);
         Ok(())
     }))?;
+    if let Some(image) = block_on(source.store().record())?.and_then(|record| record.image) {
+        block_on(store.record_image(image))?;
+    }
     timeline.store.sync()?;
     block_on(store.finish_fork(skill_changes, skill_deliveries, setup.filter(|_| !keeps_system)))
 }
