@@ -4,13 +4,15 @@ import json
 import os
 import signal
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from datetime import UTC, datetime
 
 import pytest
 
 from harness import BINARY, CHECKOUT, wait_until, write_skill
 from harness.history import act, change
 from harness.http import TOKEN
+from harness.registries import scripted_registry
 from harness.rest import Api
 from harness.rigs import BUSYBOX, DEBIAN, DOCKER_HOST, FOLDER, docker
 from harness.sites import KubernetesSite, manifests
@@ -137,6 +139,35 @@ def test_refusals_come_in_the_clusters_words_and_leave_nothing(site, cli):
     wait_until(lambda: site.kubectl("get", "quota/none", "--output=jsonpath={.status.used}"), "the quota to count")
     assert "exceeded quota" in refusal({"storage": "ephemeral"})
     wait_until(lambda: not site.kept(), "the cluster to have nothing left")
+
+
+@pytest.mark.timeout(400)
+def test_a_pod_waits_for_an_autoscaler_and_for_another_pull_but_not_for_a_missing_image(site, serve, tmp_path):
+    reports = []
+
+    def start(workspace, image, **kubernetes):
+        kubernetes |= {"storage": "ephemeral", "pull_policy": "IfNotPresent"}
+        box = serve("--workspace", workspace, config=site.config(sandbox={"image": image, "kubernetes": kubernetes}))
+        return box.start("bash", command="echo ran", on_progress=lambda *report: reports.append(report[2]))
+
+    def unscheduled_for():
+        pods = [pod["metadata"] for pod in site.get("pods") if "nodeName" not in pod["spec"]]
+        ages = [datetime.now(UTC) - datetime.fromisoformat(pod["creationTimestamp"]) for pod in pods]
+        return max((age.total_seconds() for age in ages), default=0)
+
+    with scripted_registry("kubernetes/containerd", tmp_path, site.namespace) as host:
+        calls = {name: start(name, f"{host}/{name}") for name in ("down", "absent", "flaky")}
+        wait_until(lambda: any("pull again" in report and "/flaky" in report for report in reports), "a failed pull")
+        (tmp_path / "go").touch()
+
+        calls["late"] = start("late", BUSYBOX, node_selector={site.namespace: "yes"})
+        # An autoscaler may first see a pod when that is 12 seconds old.
+        wait_until(lambda: wait([calls["late"]], timeout=2).done or unscheduled_for() > 14, "an autoscaler's delay")
+        site.kubectl("label", "node/rig", f"{site.namespace}=yes")
+        texts = {name: call.result().text for name, call in calls.items()}
+    assert texts["late"].startswith("ran\n") and texts["flaky"].startswith("ran\n")
+    assert "cannot start" in texts["down"] and "503" in texts["down"]
+    assert "not found" in texts["absent"] and not any("/absent" in report for report in reports)
 
 
 def test_a_host_that_falls_silent_loses_its_pod_and_another_finds_the_files_by_label(site, serve, cli, tmp_path):

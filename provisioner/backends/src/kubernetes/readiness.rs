@@ -12,9 +12,19 @@ use super::cluster::{Backoff, Cluster, EVENTS, PODS, text_at};
 /// Reasons for which waiting longer would not help.
 #[rustfmt::skip]
 const FATAL_REASONS: &[&str] = &[
-    "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError",
-    "CreateContainerError", "RunContainerError",
+    "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError", "CreateContainerError", "RunContainerError",
 ];
+/// Reasons after which the kubelet pulls again.
+const PULL_REASONS: &[&str] = &["ErrImagePull", "ImagePullBackOff", "RegistryUnavailable"];
+/// How runtimes say that the image is missing or not to be had, in lower case. The kubelet would go on trying.
+#[rustfmt::skip]
+const PULL_REFUSALS: &[&str] = &[
+    "not found", "manifest unknown", "name unknown", "denied", "unauthorized", "forbidden", "no basic auth credentials",
+];
+/// The kubelet waits 10 seconds after the first, and 20 after the second.
+const MAX_PULLS: u64 = 3;
+/// From then on a node's events are read.
+const SLOW_START: Duration = Duration::from_secs(10);
 /// Events that say that a node or a volume is on its way.
 const PROGRESS_EVENTS: &[&str] = &["TriggeredScaleUp", "Nominated", "Provisioning", "ExternalProvisioning"];
 /// Events that explain a wait without being warnings.
@@ -40,6 +50,7 @@ impl PodWait<'_> {
             if let Some(ending) = exit_reason(&pod) {
                 bail!("its pod {name} {ending}");
             }
+            let mut failed_pull = None;
             for status in container_statuses(&pod) {
                 if status["name"] == container && status["state"]["running"].is_object() {
                     return Ok(());
@@ -49,13 +60,13 @@ impl PodWait<'_> {
                 if FATAL_REASONS.contains(&reason) {
                     bail!("its pod {name} cannot start: {reason}: {message}");
                 }
+                failed_pull = failed_pull.or(PULL_REASONS.contains(&reason).then_some(status));
             }
             let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
-            let is_slow = began.elapsed() > self.spec.options.container.kubernetes.schedule_timeout;
             if let Some(refusal) = conditions.find(|condition| condition["reason"] == "Unschedulable") {
                 let why = text_at(refusal, "/message");
                 activity.set_text(format!("Waiting for a node for the pod {name}: {why}"));
-                if is_slow {
+                if began.elapsed() > self.spec.options.container.kubernetes.schedule_timeout {
                     let events = self.events().await;
                     let has =
                         |reasons: &[&str]| events.iter().any(|event| reasons.contains(&text_at(event, "/reason")));
@@ -63,7 +74,10 @@ impl PodWait<'_> {
                         bail!("its pod {name} is unschedulable: {why}{}", explanations(&events));
                     }
                 }
-            } else if is_slow {
+            } else if let Some(status) = failed_pull {
+                let why = self.check_failed_pull(status).await?;
+                activity.set_text(format!("Waiting for the pod {name} to pull again: {why}"));
+            } else if began.elapsed() > SLOW_START {
                 // A node may be failing to make the pod's sandbox or to mount its volume, and would go on trying.
                 let events = self.events().await;
                 if events
@@ -79,6 +93,25 @@ impl PodWait<'_> {
             }
             backoff.pause().await;
         }
+    }
+
+    /// Returns the cause, or fails if another pull is not worth the wait.
+    ///
+    /// Pulls are counted and not timed, since the status stays the same while a long one is going well.
+    async fn check_failed_pull(&self, status: &Value) -> Result<String> {
+        let mut failures = self.events().await;
+        let container = format!("{{{}}}", text_at(status, "/name"));
+        failures.retain(|event| {
+            text_at(event, "/involvedObject/fieldPath").ends_with(&container)
+                && text_at(event, "/message").starts_with("Failed to pull image")
+        });
+        let pulls: u64 = failures.iter().map(|event| event["count"].as_u64().unwrap_or(1)).sum();
+        let newest = failures.iter().max_by_key(|event| text_at(event, "/lastTimestamp"));
+        let why = newest.map_or(text_at(status, "/state/waiting/message"), |event| text_at(event, "/message"));
+        if pulls >= MAX_PULLS || PULL_REFUSALS.iter().any(|refusal| why.to_lowercase().contains(refusal)) {
+            bail!("its pod {} cannot start: {}: {why}", self.pod, text_at(status, "/state/waiting/reason"));
+        }
+        Ok(why.into())
     }
 
     /// Empty if napbox may not read them.

@@ -14,6 +14,8 @@ use crate::{Setting, Sources};
 const DEFAULT_IMAGE: &str = "python:3.12-bookworm";
 const DEFAULT_LEASE: Duration = Duration::from_secs(60);
 const MIN_LEASE: Duration = Duration::from_secs(3);
+/// An autoscaler looks only every 10 seconds, and then takes some more to say that a node is on its way.
+const DEFAULT_SCHEDULE_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Default)]
 pub struct ContainerConfig {
@@ -159,7 +161,9 @@ fn kubernetes(sources: &Sources) -> Result<KubernetesConfig> {
         pull_policy: sources.read(&key("pull_policy"), |setting| setting.choice(&policies))?.unwrap_or("IfNotPresent"),
         pull_secrets: sources.read_each(&key("pull_secrets"), Setting::word)?,
         init_image: word("init_image")?.unwrap_or_else(|| "busybox:1.37".into()),
-        schedule_timeout: sources.read(&key("schedule_timeout"), Setting::duration)?.unwrap_or(Duration::from_secs(10)),
+        schedule_timeout: sources
+            .read(&key("schedule_timeout"), Setting::duration)?
+            .unwrap_or(DEFAULT_SCHEDULE_TIMEOUT),
     })
 }
 
