@@ -38,6 +38,7 @@ def test_it_finds_a_bwrap_that_fails_only_when_run(cli, machine):
     result = cli("doctor", env=env)
     assert result.returncode == 1
     assert "bubblewrap: does not work" in result.stdout and "AppArmor" in result.stdout
+    assert "cp /usr/share/apparmor/extra-profiles/" in result.stdout and "apparmor_parser -r" in result.stdout
     assert "local: works" in result.stdout and result.stderr == ""
     assert cli("doctor", "--backend", "local", env=env).returncode == 0
 

@@ -165,6 +165,11 @@ pub trait Backend: Send + Sync {
         true
     }
 
+    /// Whether no file can be renamed or linked into another folder, even within the workdir.
+    fn refuses_moves(&self, _: &Spec) -> bool {
+        false
+    }
+
     /// Whether the vendor lets a sandbox without a network reach some hosts.
     fn has_own_allow_list(&self, _: &Spec) -> bool {
         false

@@ -54,6 +54,7 @@ impl Hints {
             .or_else(|| self.prepared_hint(&lines))
             .or_else(|| self.system_package_hint(&lines))
             .or_else(|| self.temporary_hint(&lines))
+            .or_else(|| self.move_hint(&lines))
             .or_else(|| self.hidden_path_hint(&lines));
         [cause, self.network_hint(&lines), self.git_hint(&lines), self.skills_hint(&lines), self.limit_hint(&lines)]
             .into_iter()
@@ -140,6 +141,15 @@ impl Hints {
         };
         (lines.iter().any(is_refusal) && self.confining_backend()? == BackendKind::Local)
             .then(|| "Hint: /tmp is closed in this sandbox. Put temporary files in $TMPDIR.".into())
+    }
+
+    fn move_hint(&self, lines: &[&str]) -> Option<String> {
+        let has_failed = lines.iter().any(|line| line.contains("cross-device link"));
+        (has_failed && self.placement.as_ref()?.backend.refuses_moves(&self.site.spec())).then(|| {
+            "Hint: before Linux 5.19 this sandbox cannot rename or link a file into another folder. `mv` copies instead, \
+             and works. The user can install a newer kernel, or bubblewrap for a new workspace."
+                .into()
+        })
     }
 
     fn confining_backend(&self) -> Option<BackendKind> {

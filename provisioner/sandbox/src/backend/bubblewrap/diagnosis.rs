@@ -9,8 +9,10 @@ use rustix::thread::CapabilitySet;
 
 use crate::backend::Spec;
 
-const APPARMOR: &str = "AppArmor forbids bwrap to use user namespaces, as on stock Ubuntu 24.04. Give bwrap a \
-    profile that allows them (bwrap-userns-restrict, from the apparmor-profiles package), or use `--backend local`.";
+const APPARMOR: &str = "AppArmor forbids bwrap to use user namespaces, as on stock Ubuntu 24.04. Use \
+    `--backend local`, or load a profile that allows them: `sudo apt install apparmor-profiles && \
+    sudo cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && \
+    sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict`.";
 const NO_USER_NAMESPACES: &str = "This machine does not let you make user namespaces. Set the sysctls \
     user.max_user_namespaces above 0 and kernel.unprivileged_userns_clone to 1 or, in a container, allow `unshare` \
     in its seccomp profile; or use `--backend local`.";

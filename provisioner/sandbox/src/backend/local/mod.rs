@@ -63,12 +63,16 @@ impl Backend for Local {
         shares_network(spec) || landlock_abi() >= ABI::V4 && supervision::reaches_sockets()
     }
 
+    fn refuses_moves(&self, spec: &Spec) -> bool {
+        spec.options.confine_local && landlock_abi() == ABI::V1
+    }
+
     fn check(&self, spec: &Spec) -> Result<()> {
+        check_landlock(spec)?;
         ensure!(
-            !spec.options.confine_local || landlock_abi() != ABI::Unsupported,
-            "this kernel has no Landlock, or a container forbids it. Boot Linux 5.13 or later with `landlock` in its \
-             `lsm=` list, or use `--backend bubblewrap`. To run commands with no isolation at all, set \
-             `confine = false` under [sandbox.local]."
+            !self.refuses_moves(spec) || spec.options.backend == Some(self.kind()),
+            "before Linux 5.19 Landlock lets no file move to another folder, which breaks `git mv`, `uv sync` and many \
+             builds. Install bubblewrap or a newer kernel, or accept that by naming `local` as the backend."
         );
         Ok(())
     }
@@ -106,7 +110,7 @@ impl Backend for Local {
     }
 
     async fn start(&self, spec: &Spec) -> Result<Started> {
-        self.check(spec)?;
+        check_landlock(spec)?;
         let (shares_network, has_loopback) = (shares_network(spec), self.has_loopback(spec));
         let spec = spec.clone();
         let sandbox_id = new_sandbox_id();
@@ -124,6 +128,16 @@ impl Backend for Local {
         sandbox.after_stop = Some(Box::new(|| temporary.remove()));
         Ok(Started { sandbox_id, stream, settings, instance: Box::new(sandbox), remote: None, lease: None })
     }
+}
+
+fn check_landlock(spec: &Spec) -> Result<()> {
+    ensure!(
+        !spec.options.confine_local || landlock_abi() != ABI::Unsupported,
+        "this kernel has no Landlock, or a container forbids it. Boot Linux 5.19 or later with `landlock` in its \
+         `lsm=` list, or use `--backend bubblewrap`. To run commands with no isolation at all, set \
+         `confine = false` under [sandbox.local]."
+    );
+    Ok(())
 }
 
 fn shares_network(spec: &Spec) -> bool {
