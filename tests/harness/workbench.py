@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,14 +29,14 @@ def workbench_config(**posture: Any) -> str:
     return toml({"workbench": {"projects_dir": "projects", **posture}})
 
 
-def with_installers(**posture: Any) -> dict[str, Any]:
+def with_installers(more_toolchains: Sequence[Path] = (), **posture: Any) -> dict[str, Any]:
     """The options of `serve` with which the fence has uv and npm, and installs have the network."""
     require(shutil.which("uv", path=VENV_BIN), "needs uv")
     node = require_node()
     toolchains = [path for path in [*python_paths(), node.program.parents[1]] if not path.is_relative_to("/usr")]
     usual = {
         "install_network": "open",
-        "read_only": [str(path) for path in toolchains],
+        "read_only": [str(path) for path in [*toolchains, *more_toolchains]],
         "install_env": {name: os.environ[name] for name in DOWNLOAD_VARIABLES if name in os.environ},
     }
     return {"config": workbench_config(**usual | posture), "env": {"PATH": f"{VENV_BIN}:{node.search_path}"}}

@@ -74,7 +74,7 @@ pub async fn install(project: &Project, installation: Installation) -> Result<Va
     inputs.copy_to(ecosystem, &work)?;
     let setup = Setup {
         home: Some(project.records.join("installer-home")),
-        env: installer::environment(workbench.posture()),
+        env: installer::environment(workbench.posture(), inputs.manifest.as_deref()),
         ..Setup::new(&work, bounds)
     };
     let fence = Fence::start(workbench, setup).await?;
@@ -184,7 +184,7 @@ pub async fn lock(project: &Project, ecosystem: Ecosystem, specs: Vec<String>) -
 /// Checks that the lock file in `work` matches the manifest. Returns the installer's version.
 async fn check_lock_file(workbench: &Workbench, ecosystem: Ecosystem, work: &Path) -> Result<String> {
     let posture = workbench.posture();
-    let setup = Setup { env: installer::environment(posture), ..Setup::new(work, Bounds::offline(posture)) };
+    let setup = Setup { env: installer::environment(posture, None), ..Setup::new(work, Bounds::offline(posture)) };
     let fence = Fence::start(workbench, setup).await?;
     let argv = installer::check(ecosystem, posture.install_scripts);
     let checking = async {

@@ -6,11 +6,17 @@ use anyhow::Result;
 use napbox_config::WorkbenchConfig;
 use serde_json::json;
 
-use super::Ecosystem;
+use super::{Ecosystem, node};
 use crate::Fence;
 use crate::refusal::Code;
 
-pub fn environment(posture: &WorkbenchConfig) -> BTreeMap<String, String> {
+pub fn environment(posture: &WorkbenchConfig, manifest: Option<&str>) -> BTreeMap<String, String> {
+    // npm 12 skips the scripts that the manifest does not allow, and still succeeds. Where the manifest has such a
+    // list, a script that it does not mention is an error. An older npm ignores these variables.
+    let scripts = match manifest.is_some_and(node::lists_scripts) {
+        true => "NPM_CONFIG_STRICT_ALLOW_SCRIPTS",
+        false => "NPM_CONFIG_DANGEROUSLY_ALLOW_ALL_SCRIPTS",
+    };
     let own = [
         // With hard links, an edit of an installed file would change the cache too.
         ("UV_LINK_MODE", "copy"),
@@ -21,6 +27,11 @@ pub fn environment(posture: &WorkbenchConfig) -> BTreeMap<String, String> {
         ("NPM_CONFIG_UPDATE_NOTIFIER", "false"),
         ("NPM_CONFIG_AUDIT", "false"),
         ("NPM_CONFIG_FUND", "false"),
+        (scripts, if posture.install_scripts { "true" } else { "false" }),
+        // The fence decides which addresses are reached.
+        ("NPM_CONFIG_ALLOW_REMOTE", "all"),
+        // A repository's own `.npmrc` can name a program to run, in spite of `--ignore-scripts`.
+        ("NPM_CONFIG_ALLOW_GIT", if posture.install_scripts { "all" } else { "none" }),
         ("NO_COLOR", "1"),
     ];
     let own = own.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned()));
@@ -85,6 +96,8 @@ pub async fn succeed(fence: &Fence, argv: &[&str], code: Code, advice: &str) -> 
         return Ok(finished.stdout);
     }
     let output = [finished.stdout.trim(), finished.stderr.trim(), &finished.notes.join("\n")].join("\n");
+    let is_git_refused = output.contains("EALLOWGIT");
+    let advice = if is_git_refused { "a package from git needs the operator's `install_scripts`" } else { advice };
     let message = format!("`{}` failed, and the project is as it was; {advice}\n{}", argv.join(" "), output.trim());
     Err(code.error_with(message, json!({ "exit_code": finished.exit_code, "timed_out": finished.timed_out })))
 }

@@ -25,6 +25,11 @@ pub fn declared(manifest: &str) -> Result<BTreeSet<String>> {
     Ok(entries.map(|(name, range)| format!("{name}@{}", range.as_str().unwrap_or_default())).collect())
 }
 
+/// Whether the manifest says whose install scripts may run.
+pub fn lists_scripts(manifest: &str) -> bool {
+    parse(manifest).is_ok_and(|manifest| manifest["allowScripts"].as_object().is_some_and(|list| !list.is_empty()))
+}
+
 fn version_of(package: &Value) -> BTreeSet<String> {
     [package["version"].as_str().unwrap_or_default().to_owned()].into()
 }
