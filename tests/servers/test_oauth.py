@@ -274,6 +274,24 @@ def test_a_named_issuer_holds_from_the_first_login_and_is_chosen_among_several(
     assert authority.refreshes == 1
 
 
+def test_a_metadata_document_stands_in_for_registration_at_any_issuer(serve, cli, log_in, authority, stranger):
+    authority.registers = stranger.registers = False
+    authority.changes = stranger.changes = {"client_id_metadata_document_supported": True}
+    server = {"url": authority.protected.url, "oauth": {"callback_port": free_port()}}
+    advice = cli("mcp", "login", "s", config=mcp_config(s=server), env=BROWSER).stderr
+    server["oauth"]["client_id"] = address = "https://client.test/napbox.json"
+    # As if they had fetched it from there.
+    authority.clients[address] = json.loads(re.search(r"Publish (\{.*\})", advice)[1].replace("URL", address))
+    assert authority.clients[address].items() >= {"client_id": address, "token_endpoint_auth_method": "none"}.items()
+
+    log_in(config := mcp_config(s=server))
+    authority.access_tokens.clear()
+    assert serve(config=config).call("s__ok").text == "ok" and authority.refreshes == 1
+    authority.named = [stranger.origin]
+    log_in(config)
+    assert stranger.access_tokens and not stranger.refreshes
+
+
 def test_a_configured_secret_does_not_renew_another_clients_login(serve, log_in, authority, client):
     authority.gives_secrets = False
     log_in()

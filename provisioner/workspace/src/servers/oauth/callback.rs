@@ -32,9 +32,14 @@ impl Callback {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.unwrap_or(0)))
             .await
             .context("cannot listen for the browser's return; free the port, or change `oauth.callback_port`")?;
-        // A client with a fixed port is also registered for other tools, whose redirect URIs use `localhost`.
-        let host = if port.is_some() { "localhost" } else { "127.0.0.1" };
-        Ok(Self { url: format!("http://{host}:{}{PATH}", listener.local_addr()?.port()), listener })
+        let bound = listener.local_addr()?.port();
+        let url = if port.is_some() { Self::url_at(bound) } else { format!("http://127.0.0.1:{bound}{PATH}") };
+        Ok(Self { url, listener })
+    }
+
+    /// A client with a fixed port is also registered for other tools, whose redirect URIs use `localhost`.
+    pub fn url_at(port: u16) -> String {
+        format!("http://localhost:{port}{PATH}")
     }
 
     /// Waits for the callback that has the `state` of `request`. Other callbacks are rejected, and the wait goes on.

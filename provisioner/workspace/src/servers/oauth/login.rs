@@ -10,6 +10,7 @@ use indexmap::IndexSet;
 use napbox_shared::mcp::HttpProtocol;
 use napbox_shared::mcp::upstream::http::Target;
 use rmcp::transport::auth::{AuthError, CredentialStore, OAuthClientConfig};
+use serde_json::json;
 use tokio::time::timeout;
 
 use super::Account;
@@ -22,12 +23,15 @@ use crate::servers::host_http::HostHttp;
 const KNOCK_TIMEOUT: Duration = Duration::from_secs(30);
 /// Without this scope, many authorization servers issue no refresh token.
 const OFFLINE_ACCESS: &str = "offline_access";
+const TAKES_DOCUMENTS: &str = "client_id_metadata_document_supported";
+const SUGGESTED_PORT: u16 = 8976;
 
 impl Account {
     /// `send_user` gets the address at which the user consents, and a warning to show first if there is one.
     pub async fn log_in(&self, send_user: impl FnOnce(&str, Option<String>) -> Result<()>) -> Result<()> {
         let (status, challenge) = self.probe().await?;
-        let own_issuer = self.own_issuer()?.or_else(|| self.client.issuer.clone());
+        let pinned = if self.has_metadata_document() { None } else { self.own_issuer()? };
+        let own_issuer = pinned.or_else(|| self.client.issuer.clone());
         let authority = self.find_authority(challenge.as_deref(), own_issuer.as_deref()).await;
         let mut authority = authority.map_err(|error| explain_other_issuer(error, own_issuer.as_deref()))?;
         if status != StatusCode::UNAUTHORIZED && !authority.found.source.is_discovered() {
@@ -63,6 +67,12 @@ impl Account {
         credentials.issuer.as_deref().map_or(Ok(()), |issuer| self.record_issuer(issuer))?;
         let grant = Some(Grant { credentials, client_secret, challenge });
         locked.write(&Login { grant, ..Login::default() })
+    }
+
+    /// Whether the client's id is the address of its metadata document, which holds at every authorization server.
+    fn has_metadata_document(&self) -> bool {
+        self.client.client_secret.is_none()
+            && self.client.client_id.as_ref().is_some_and(|id| id.starts_with("https://"))
     }
 
     /// Sends a harmless request without a token, to get the server's `WWW-Authenticate` challenge.
@@ -108,11 +118,34 @@ impl Account {
             authority.manager.configure_client(client)?;
             return Ok(None);
         }
-        let registered = authority.manager.register_client("napbox", redirect_url, scopes).await.context(
-            "napbox cannot register itself; register a client there, and give the server its `oauth.client_id`",
-        )?;
+        let takes_documents = authority.found.metadata.additional_fields.get(TAKES_DOCUMENTS) == Some(&true.into());
+        let registered = authority.manager.register_client("napbox", redirect_url, scopes).await;
+        let registered = registered.with_context(|| match takes_documents {
+            true => document_advice(self.client.callback_port.unwrap_or(SUGGESTED_PORT)),
+            false => {
+                "napbox cannot register itself; register a client there, and give the server its `oauth.client_id`"
+                    .into()
+            }
+        })?;
         Ok(registered.client_secret)
     }
+}
+
+/// The authorization server fetches the document, so napbox cannot serve it from the user's machine.
+fn document_advice(port: u16) -> String {
+    let document = json!({
+        "client_id": "URL",
+        "client_name": "napbox",
+        "redirect_uris": [Callback::url_at(port)],
+        "grant_types": ["authorization_code", "refresh_token"],
+        "response_types": ["code"],
+        "token_endpoint_auth_method": "none",
+    });
+    format!(
+        "napbox cannot register itself, but its authorization server takes a client ID metadata document. Publish \
+         {document} at an https URL with a path, and give the server that URL as `oauth.client_id`, with \
+         `oauth.callback_port = {port}`"
+    )
 }
 
 fn explain_other_issuer(error: anyhow::Error, own: Option<&str>) -> anyhow::Error {
