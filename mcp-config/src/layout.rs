@@ -27,9 +27,11 @@ pub struct Switches<'a> {
 impl Switches<'_> {
     pub fn why_off(&self, name: &str) -> Option<&'static str> {
         let has = |list: &Option<Vec<&str>>| list.as_ref().map(|names| names.iter().any(|it| it.trim() == name));
-        match (has(&self.off_in_project), has(&self.excluded), has(&self.allowed)) {
+        // Gemini CLI ignores letter case in this list alone.
+        let is_excluded = self.excluded.iter().flatten().any(|it| it.trim().eq_ignore_ascii_case(name));
+        match (has(&self.off_in_project), is_excluded, has(&self.allowed)) {
             (Some(true), ..) => Some("is turned off for this project"),
-            (_, Some(true), _) => Some("is turned off by `mcp.excluded`"),
+            (_, true, _) => Some("is turned off by `mcp.excluded`"),
             (.., Some(false)) => Some("is turned off, since `mcp.allowed` does not name it"),
             _ => None,
         }

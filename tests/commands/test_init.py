@@ -107,7 +107,7 @@ def test_every_clients_servers_are_named_and_turned_off_and_no_secret_is_copied(
 
     claude = json.loads(blocks(output, "Claude Code")[1])
     assert claude["deniedMcpServers"] == [{"serverName": "shared"}, {"serverName": "own"}]
-    assert "Bash" in claude["permissions"]["deny"]
+    assert {"Bash", "Artifact", "EnterWorktree"} <= set(claude["permissions"]["deny"])
     codex = tomllib.loads(blocks(output, "Codex")[0])
     assert (codex["features"], codex["mcp_servers"]["a b"]) == ({"shell_tool": False}, {"enabled": False})
     assert re.findall(r"running these too: (.*?)\.", output) == ["desktops", "cursors", "shared, wiki"]

@@ -328,7 +328,7 @@ fn gemini_fills_in_bare_variables_and_turns_servers_off_by_its_lists() {
     let server = json!({"command": "run", "args": ["$KEY/x", "${KEY}", "$1", "5$"]});
     let servers = json!({"on": server, "excluded": server, "unlisted": server, "unset": {"command": "$NONE"}});
     let settings =
-        json!({"mcpServers": servers, "mcp": {"excluded": ["excluded"], "allowed": ["on", "excluded", "unset"]}});
+        json!({"mcpServers": servers, "mcp": {"excluded": ["Excluded"], "allowed": ["on", "excluded", "unset"]}});
     let entries = Machine::new(&[("KEY", "k")]).load("home/.gemini/settings.json", settings.to_string());
     assert_eq!(launch_with_values(&entries[0]).args, ["k/x", "k", "$1", "5$"]);
     for (entry, cause) in entries[1..].iter().zip(["mcp.excluded", "mcp.allowed", "NONE"]) {
