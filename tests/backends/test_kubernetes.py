@@ -157,7 +157,7 @@ def test_a_pod_waits_for_an_autoscaler_and_for_another_pull_but_not_for_a_missin
 
     with scripted_registry("kubernetes/containerd", tmp_path, site.namespace) as host:
         calls = {name: start(name, f"{host}/{name}") for name in ("down", "absent", "flaky")}
-        wait_until(lambda: any("pull again" in report and "/flaky" in report for report in reports), "a failed pull")
+        wait_until(lambda: any("/flaky" in report for report in reports), "a failed pull")
         (tmp_path / "go").touch()
 
         calls["late"] = start("late", BUSYBOX, node_selector={site.namespace: "yes"})
@@ -167,7 +167,8 @@ def test_a_pod_waits_for_an_autoscaler_and_for_another_pull_but_not_for_a_missin
         texts = {name: call.result().text for name, call in calls.items()}
     assert texts["late"].startswith("ran\n") and texts["flaky"].startswith("ran\n")
     assert "cannot start" in texts["down"] and "503" in texts["down"]
-    assert "not found" in texts["absent"] and not any("/absent" in report for report in reports)
+    waits = " ".join(report for report in reports if "pull again" in report)
+    assert "not found" in texts["absent"] and "/down" in waits and "/absent" not in waits
 
 
 def test_a_host_that_falls_silent_loses_its_pod_and_another_finds_the_files_by_label(site, serve, cli, tmp_path):
