@@ -77,7 +77,7 @@ def test_04_a_resume_that_forgets_the_lifetime(site, serve, cli):
     sh(cli, config, "true")
     box = serve(config=config)
     box.sh("echo kept > file")
-    assert {request.json["timeout"] for request in peer.seen("POST /sandboxes(/.*/(connect|timeout))?$")} == {4}
+    assert {request.json["timeout"] for request in peer.seen("POST (/v2)?/sandboxes(/.*/(connect|timeout))?$")} == {4}
     outlive(site, 4)
     box.kill()
     wait_until(lambda: peer.advance(5) or peer.cell.state == "paused", "the orphan to be paused")
@@ -182,8 +182,9 @@ def test_12_a_server_proxy_that_wants_the_key(site, cli):
     def demand_key(request, proceed):
         return proceed() if request.headers.get("open-sandbox-api-key") == peer.key else refuse(401)()
 
+    config = site.with_options(use_server_proxy=True)
     peer.inject(proxied, demand_key, ALWAYS)
-    sh(cli, site.config(), "echo kept > file")
+    sh(cli, config, "echo kept > file")
     assert sh(cli, site.with_options(use_server_proxy=False), "cat file") == "kept\n"
     direct = peer.seen(r"\w+ /direct/")
     assert any("upgrade" in request.headers for request in direct) and peer.key not in repr(direct)
@@ -191,7 +192,7 @@ def test_12_a_server_proxy_that_wants_the_key(site, cli):
     peer.mend()
     peer.inject(proxied, refuse(401), ALWAYS)
     before = len(peer.seen(proxied))
-    assert "refused the key" in failure(cli, site.config()) and len(peer.seen(proxied)) == before + 1
+    assert "refused the key" in failure(cli, config) and len(peer.seen(proxied)) == before + 1
 
 
 @on("opensandbox")

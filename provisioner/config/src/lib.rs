@@ -44,7 +44,7 @@ pub use requests::{Request, RequestKind};
 pub use runtime::Runtime;
 pub use sandbox::containers::{ContainerConfig, DockerStorage, user_numbers};
 pub use sandbox::credentials::{Credential, is_settable_variable};
-pub use sandbox::hosted::{DaytonaConfig, E2bConfig, OpenSandboxConfig, VendorConfig};
+pub use sandbox::hosted::{DaytonaApi, DaytonaConfig, E2bConfig, OpenSandboxConfig, VendorConfig};
 pub use sandbox::lifecycle::{PoolConfig, SetupConfig, SetupNetwork};
 pub use sandbox::limits::{DefaultLimits, parse_limit};
 pub use sandbox::{BackendKind, Network, SandboxConfig};

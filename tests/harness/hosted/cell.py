@@ -116,6 +116,8 @@ class StandIn(Peer):
         super().__init__()
         self.folder, self.now, self.lock = folder, 0.0, threading.RLock()
         self.cells: dict[str, Cell] = {}
+        # For each idempotency key, the sandbox and the request that made it.
+        self.keys: dict[str, tuple[str, Any]] = {}
 
     @property
     def cell(self) -> Cell:
@@ -136,6 +138,13 @@ class StandIn(Peer):
         if id not in self.cells:
             raise Refusal(404, f"sandbox {id} was not found")
         return self.cells[id]
+
+    def replayed(self, key: str | None, order: Any, mismatch: Refusal) -> str | None:
+        """The sandbox that was made under this key, unless it has been deleted."""
+        id, first = self.keys.get(key, (None, None))
+        if id in self.cells and first != order:
+            raise mismatch
+        return id if id in self.cells else None
 
     def labelled(self, labels: dict[str, str]) -> list[Cell]:
         return [cell for cell in self.cells.values() if labels.items() <= cell.order.get(self.LABELS, {}).items()]

@@ -15,7 +15,7 @@ SPECS = SHARED / "api-specs"
 
 
 @functools.cache
-def _load(name: str, is_strict: bool) -> Any:
+def _load(source: str | bytes, is_strict: bool) -> Any:
     def convert(node: Any) -> Any:
         if not isinstance(node, dict):
             return [convert(item) for item in node] if isinstance(node, list) else node
@@ -24,16 +24,18 @@ def _load(name: str, is_strict: bool) -> Any:
             node.setdefault("additionalProperties", False)
         return {"anyOf": [node, {"type": "null"}]} if node.get("nullable") is True else node
 
-    text = (SPECS / name).read_text()
+    if isinstance(source, bytes):
+        return convert(json.loads(source))
+    text = (SPECS / source).read_text()
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    return convert(json.loads(text) if name.endswith(".json") else yaml.load(text, loader))
+    return convert(json.loads(text) if source.endswith(".json") else yaml.load(text, loader))
 
 
 class Contract:
-    """An OpenAPI or Swagger file. `is_strict` also refuses members and parameters that it does not name."""
+    """An OpenAPI or Swagger file's name, or its JSON. `is_strict` refuses the members and parameters that it lacks."""
 
-    def __init__(self, name: str, is_strict: bool) -> None:
-        self.spec, self.is_strict = _load(name, is_strict), is_strict
+    def __init__(self, source: str | bytes, is_strict: bool) -> None:
+        self.spec, self.is_strict = _load(source, is_strict), is_strict
         self.validator = Draft202012Validator(self.spec)
 
     def check(self, request: Request, path: str) -> None:

@@ -1,5 +1,6 @@
 """Stands in for Daytona's v0 API, its preview proxy and its toolbox."""
 
+import ipaddress
 import json
 import uuid
 from typing import Any
@@ -11,6 +12,15 @@ from .peer import Refusal, Reply, Request
 # A change is seen under way once, and is over at the next look.
 OUTCOMES = {"creating": "started", "starting": "started", "stopping": "stopped"}
 NETWORK = ["networkBlockAll", "networkAllowList", "domainAllowList"]
+RESTRICTED = "Network access is restricted and cannot be overridden at the sandbox level."
+
+
+def check_network(order: dict[str, Any]) -> None:
+    blocks = [block for block in order.get("networkAllowList", "").split(",") if block]
+    if sum(bool(order.get(name)) for name in NETWORK) > 1:
+        raise Refusal(400, "only one of the network settings may be given")
+    if len(blocks) > 10 or any("/" not in it or ipaddress.ip_network(it, strict=False).version != 4 for it in blocks):
+        raise Refusal(400, "networkAllowList takes at most 10 IPv4 blocks")
 
 
 class Daytona(StandIn):
@@ -21,6 +31,8 @@ class Daytona(StandIn):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.settings = {"api_key": self.key, "api_url": f"{self.url}/api"}
+        # What the organisation is allowed. On tiers 1 and 2 its own network rules come first.
+        self.tier, self.end_of_lifespan = 3, None
         self._sessions: set[tuple[str, str]] = set()
 
     def check(self) -> int:
@@ -34,7 +46,7 @@ class Daytona(StandIn):
             toolbox.check(request, "/" + request.path.split("/", 3)[3])
         return len(self.seen(r"\w+ /(api|toolbox)/"))
 
-    def error(self, request: Request, status: int, message: str) -> Any:
+    def error(self, request: Request, status: int, message: str, code: str | None = None) -> Any:
         return {"statusCode": status, "message": message, "path": request.path, "timestamp": "2026-01-01T00:00:00Z"}
 
     def answer(self, request: Request) -> Any:
@@ -62,7 +74,7 @@ class Daytona(StandIn):
             r"POST /api/sandbox/(\w+)/(start|stop|recover)": self._change,
             r"POST /api/sandbox/(\w+)/last-activity": lambda _, id: self._touch(self.find(id)) or Reply(201),
             r"POST /api/sandbox/(\w+)/autostop/(\d+)": lambda _, id, it: self._set(id, {"autoStopInterval": int(it)}),
-            r"POST /api/sandbox/(\w+)/network-settings": lambda it, id: self._set(self._started(id).id, it.json),
+            r"POST /api/sandbox/(\w+)/network-settings": self._set_network,
             r"GET /api/sandbox/(\w+)/ports/(\d+)/preview-url": self._preview,
         }
         with self.lock:
@@ -82,6 +94,7 @@ class Daytona(StandIn):
         failure = {"errorReason": "the disk is full", "recoverable": cell.order.get("recoverable", False)}
         own = {"id": cell.id, "state": cell.state, "toolboxProxyUrl": f"{self.url}/toolbox"}
         own["desiredState"] = (OUTCOMES | {"error": "started", "destroying": "destroyed"}).get(cell.state, cell.state)
+        own |= {"autoDestroyAt": self.end_of_lifespan} if self.end_of_lifespan else {}
         return fixed | usual | given | own | (failure if cell.state == "error" else {})
 
     def _whole(self, cell: Cell) -> Reply:
@@ -99,8 +112,21 @@ class Daytona(StandIn):
         self.find(id).order |= changes
         return self._whole(self.find(id))
 
+    def _set_network(self, request: Request, id: str) -> Reply:
+        changes = request.json
+        if self.tier < 3:
+            raise Refusal(400, RESTRICTED)
+        check_network(changes)
+        if "networkBlockAll" in changes:
+            changes |= {"networkAllowList": "", "domainAllowList": ""}
+        check_network(self._started(id).order | (changes := {"networkBlockAll": False} | changes))
+        return self._set(id, changes)
+
     def _create(self, request: Request) -> Reply:
         order = request.json
+        check_network(order)
+        if self.tier < 3 and (lists := order.keys() & NETWORK[1:]):
+            raise Refusal(400, f"{RESTRICTED} Remove {lists.pop()} from the request.")
         if any(cell.order.get("name") == order.get("name", "") for cell in self.cells.values()):
             raise Refusal(409, "a sandbox with this name exists")
         if "buildInfo" not in order and order.keys() & {"cpu", "memory", "disk"}:

@@ -24,8 +24,12 @@ class Account:
             own = {"domain": domain, "timeout": "30s"}
             own |= {"sandbox_url": variables["E2B_SANDBOX_URL"]} if "E2B_SANDBOX_URL" in variables else {}
         elif vendor == "daytona":
-            key, own = variables["DAYTONA_API_KEY"], {"timeout": "1m"}
+            key, own = variables["DAYTONA_API_KEY"], {"api": "v0", "timeout": "1m"}
             url = variables.get("DAYTONA_API_URL", "https://app.daytona.io/api")
+            headers = {"authorization": f"Bearer {key}"}
+        elif vendor == "daytona-v2":
+            key, own = variables["DAYTONA_API_KEY"], {"api": "v2", "timeout": "30s"}
+            url = variables.get("DAYTONA_V2_API_URL", "https://api.daytona.com")
             headers = {"authorization": f"Bearer {key}"}
         else:
             key, domain = variables["OPEN_SANDBOX_API_KEY"], variables["OPEN_SANDBOX_DOMAIN"]
@@ -41,7 +45,11 @@ class Account:
         if self.vendor == "opensandbox":
             found = self._own("/sandboxes", "metadata", f"test={self.mark}")
             return {it["id"]: it["status"]["state"] == "Running" for it in found}
-        # Daytona's list lags.
+        # Daytona's lists lag.
+        if self.vendor == "daytona-v2":
+            listed = self._own("/sandboxes/search", "labels", json.dumps({"test": self.mark}))
+            states = {it["id"]: self._client.get(f"/sandboxes/{it['id']}").json().get("status") for it in listed}
+            return {id: state == "running" for id, state in states.items() if state and not state.startswith("delet")}
         listed = self._own("/sandbox", "labels", json.dumps({"test": self.mark}))
         states = {it["id"]: self._client.get(f"/sandbox/{it['id']}").json().get("state", "destroyed") for it in listed}
         return {id: state == "started" for id, state in states.items() if not state.startswith("destroy")}
@@ -56,5 +64,5 @@ class Account:
 
     def _own(self, path: str, labels: str, wanted: str) -> list[Any]:
         answer = self._client.get(path, params={labels: wanted}).raise_for_status().json()
-        listed = answer if isinstance(answer, list) else answer["items"]
+        listed = answer if isinstance(answer, list) else answer.get("items", answer.get("sandboxes"))
         return [found for found in listed if (found.get(labels) or {}).get("test") == self.mark]

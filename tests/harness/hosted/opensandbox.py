@@ -61,6 +61,13 @@ class Server:
     def connect(self, port: int) -> socket.socket:
         return self._inside.submit(socket.create_connection, ("127.0.0.1", port)).result()
 
+    @functools.cached_property
+    def description(self) -> bytes:
+        connection = http.client.HTTPConnection("127.0.0.1", self.port)
+        with self.connect(self.port) as connection.sock:
+            connection.request("GET", "/openapi.json")
+            return connection.getresponse().read()
+
     def _is_listening(self) -> bool:
         try:
             return self.connect(self.port).close() is None
@@ -103,7 +110,7 @@ class OpenSandbox(Peer):
         self.settings |= {"sandbox_metadata": {"test": self.mark}}
 
     def check(self) -> int:
-        api = Contract("opensandbox/server-1.1.1-openapi.json", self.is_strict)
+        api = Contract(self.server.description, self.is_strict)
         execd = Contract("opensandbox/execd-api.yaml", self.is_strict)
         checked = [request for request in self.requests if "upgrade" not in request.headers]
         for request in checked:
@@ -123,7 +130,7 @@ class OpenSandbox(Peer):
             reply = self._forward(request, port, target)
         except (ConnectionError, http.client.HTTPException) as error:
             raise Refusal(502, str(error)) from error
-        if request.query.get("use_server_proxy") == "false" and reply.status == 200:
+        if "/endpoints/" in request.path and "use_server_proxy" not in request.query and reply.status == 200:
             # The published port is in the rig's namespace, so the way there leads through this front.
             published = json.loads(reply.body)["endpoint"].partition(":")[2]
             reply.body = {"endpoint": f"{self.settings['domain']}/direct/{published}"}

@@ -1,4 +1,4 @@
-"""The vendors' Python packages, in an environment of their own."""
+"""The vendors' Python packages, in environments of their own."""
 
 from pathlib import Path
 
@@ -8,5 +8,8 @@ from ..machine import CHECKOUT
 SOURCES = CHECKOUT / "tests/fixtures/hosted"
 
 
-def vendors_bin() -> Path:
+def vendors_bin(site: str = "") -> Path:
+    """Daytona's two SDKs are two versions of one package."""
+    if site == "daytona-v2":
+        return environment_bin(site, SOURCES / f"{site}.txt")
     return environment_bin("vendors", SOURCES / "requirements.txt")

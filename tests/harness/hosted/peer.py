@@ -26,7 +26,7 @@ class Reply:
 
 
 class Refusal(Exception):
-    """A status and a message, which each peer puts in its vendor's form."""
+    """A status, a message and perhaps a code, which each peer puts in its vendor's form."""
 
 
 @dataclass
@@ -96,8 +96,8 @@ class Peer:
         """A socket takes over the connection."""
         raise NotImplementedError
 
-    def error(self, request: Request, status: int, message: str) -> Any:
-        return {"code": status, "message": message}
+    def error(self, request: Request, status: int, message: str, code: str | None = None) -> Any:
+        return {"code": status, "message": message} | ({"error_code": code} if code else {})
 
     def route(self, request: Request, routes: dict[str, Callable[..., Any]]) -> Any:
         for pattern, handler in routes.items():
@@ -221,7 +221,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
         self.wfile.write(b"0\r\n\r\n")
 
-    do_GET = do_POST = do_PUT = do_DELETE = serve
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = serve
 
     def log_message(self, *_: object) -> None:
         pass

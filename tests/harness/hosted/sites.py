@@ -13,20 +13,22 @@ from ..site import Site
 from ..support import require, require_backend
 from .contracts import SPECS
 from .daytona import Daytona
+from .daytona_v2 import DaytonaV2
 from .e2b import E2b
 from .live import LIVE, Account
 from .opensandbox import OpenSandbox
 
-VENDORS = ["e2b", "daytona", "opensandbox"]
+STAND_INS = {"e2b": E2b, "daytona": Daytona, "daytona-v2": DaytonaV2}
+VENDORS = [*STAND_INS, "opensandbox"]
 
 
 class VendorSite(Site):
     is_remote = True
 
-    def __init__(self, machine: Machine, backend: str, peer: Any) -> None:
-        super().__init__(machine, backend)
-        self.peer = peer
-        self.sandbox[backend] = peer.settings
+    def __init__(self, machine: Machine, name: str, peer: Any) -> None:
+        super().__init__(machine, name.removesuffix("-v2"))
+        self.name, self.peer = name, peer
+        self.sandbox[self.backend] = peer.settings
 
     def with_options(self, sandbox: dict[str, Any] | None = None, /, **own: Any) -> str:
         """TOML with more under [sandbox], and in the vendor's own table."""
@@ -43,15 +45,15 @@ class VendorSite(Site):
 class PeerSite(VendorSite):
     """Where the vendors' API descriptions are at hand, all that passed in a test is held to them afterwards."""
 
-    def __init__(self, machine: Machine, backend: str) -> None:
-        if backend == "opensandbox":
-            super().__init__(machine, backend, OpenSandbox())
+    def __init__(self, machine: Machine, name: str) -> None:
+        if name == "opensandbox":
+            super().__init__(machine, name, OpenSandbox())
             # The egress sidecar, which a closed network needs, is published only as an image.
             self.sandbox |= {"image": DEBIAN, "network": "open"}
         else:
             require_backend("bubblewrap")
             require(os.path.exists(SYSTEM_PYTHON), f"needs {SYSTEM_PYTHON}")
-            super().__init__(machine, backend, {"e2b": E2b, "daytona": Daytona}[backend](machine.root / "vendor"))
+            super().__init__(machine, name, STAND_INS[name](machine.root / name))
 
     def gateways(self, id: str) -> list[Process]:
         return [process for process in self.peer.processes(id) if process.command.split()[1:2] == ["link"]]
@@ -71,8 +73,8 @@ class PeerSite(VendorSite):
 
 
 class LiveSite(VendorSite):
-    def __init__(self, machine: Machine, backend: str) -> None:
-        super().__init__(machine, backend, Account(backend))
+    def __init__(self, machine: Machine, name: str) -> None:
+        super().__init__(machine, name, Account(name))
         self.sandbox["network"] = "open"
 
     def running(self) -> list[str]:

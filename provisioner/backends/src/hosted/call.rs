@@ -10,7 +10,7 @@ use napbox_shared::random_token;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-use super::endpoint::{Endpoint, IsEnough};
+use super::endpoint::{Endpoint, IsEnough, add_header};
 use super::retry::{self, FailureKind};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
@@ -40,6 +40,11 @@ impl Call<'_> {
         let separator = if self.url.contains('?') { '&' } else { '?' };
         self.url += &format!("{separator}{name}={}", utf8_percent_encode(value, QUERY));
         self
+    }
+
+    pub fn header(mut self, name: &str, value: &str) -> Result<Self> {
+        add_header(&mut self.headers, name, value)?;
+        Ok(self)
     }
 
     pub fn body(mut self, media_type: &str, body: impl Into<Bytes>) -> Self {
@@ -78,16 +83,27 @@ impl Call<'_> {
         self.read_until(&|_| false).await.map(drop)
     }
 
+    /// One attempt.
+    pub async fn succeeds_within(self, limit: Duration) -> bool {
+        tokio::time::timeout(limit.min(self.limit), self.response()).await.is_ok_and(|response| response.is_ok())
+    }
+
     pub async fn value(self) -> Result<Value> {
+        Ok(self.tagged_value().await?.0)
+    }
+
+    /// The answer and its `ETag`.
+    pub async fn tagged_value(self) -> Result<(Value, Option<String>)> {
+        let (headers, body) = self.exchange(&|_| false).await?;
         let origin = &self.endpoint.origin;
-        let body = self.read_until(&|_| false).await?;
-        serde_json::from_slice(&body).map_err(|_| anyhow!("{origin} did not answer in JSON; check `api_url`"))
+        let value =
+            serde_json::from_slice(&body).map_err(|_| anyhow!("{origin} did not answer in JSON; check `api_url`"));
+        Ok((value?, headers.get(header::ETAG).and_then(|tag| tag.to_str().ok()).map(Into::into)))
     }
 
     /// Reads the response until it ends or `is_enough` accepts it.
     pub async fn read_until(self, is_enough: &IsEnough) -> Result<Vec<u8>> {
-        let attempt = || self.with_timeout(async { self.endpoint.read(self.response().await?, is_enough).await });
-        retry::with_retries(self.is_repeatable, attempt).await
+        Ok(self.exchange(is_enough).await?.1)
     }
 
     /// One attempt to upgrade to the protocol that `headers` ask for, and to run `begin` on the connection.
@@ -101,6 +117,16 @@ impl Call<'_> {
             begin(self.response().await?.upgrade().await.map_err(|error| self.endpoint.transport_error(error))?).await
         })
         .await
+    }
+
+    async fn exchange(&self, is_enough: &IsEnough) -> Result<(HeaderMap, Vec<u8>)> {
+        let attempt = || {
+            self.with_timeout(async {
+                let response = self.response().await?;
+                Ok((response.headers().clone(), self.endpoint.read(response, is_enough).await?))
+            })
+        };
+        retry::with_retries(self.is_repeatable, attempt).await
     }
 
     async fn response(&self) -> Result<reqwest::Response> {
@@ -119,7 +145,7 @@ impl Call<'_> {
     async fn with_timeout<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::time::timeout(self.limit, work).await.unwrap_or_else(|_| {
             let what = format!("did not answer within {:.1} s", self.limit.as_secs_f32());
-            Err(self.endpoint.failure(FailureKind::Unanswered, what, None))
+            Err(self.endpoint.failure(FailureKind::Unanswered, what).into())
         })
     }
 }

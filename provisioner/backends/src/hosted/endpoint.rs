@@ -6,7 +6,7 @@ use anyhow::{Context, Error, Result, ensure};
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use napbox_base::first_chars;
 use napbox_sandbox::http_client::root_cause;
-use napbox_shared::mcp::upstream::http::origin;
+use napbox_shared::mcp::upstream::http::{is_loopback, origin};
 use serde_json::Value;
 
 use super::retry::{self, Failure, FailureKind};
@@ -37,11 +37,16 @@ impl Endpoint {
         Ok(Self { vendor, base, origin: origin(&url), headers: HeaderMap::new(), timeout: params.options.timeout })
     }
 
+    pub fn is_tls(&self) -> bool {
+        self.origin.starts_with("https:")
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        self.origin.parse().is_ok_and(|url| is_loopback(&url))
+    }
+
     pub fn header(mut self, name: &str, value: &str) -> Result<Self> {
-        let value = HeaderValue::from_str(value).ok();
-        let value =
-            value.with_context(|| format!("what is to be sent as {name} has a character that no header can"))?;
-        self.headers.insert(HeaderName::try_from(name)?, value);
+        add_header(&mut self.headers, name, value)?;
         Ok(self)
     }
 
@@ -53,21 +58,21 @@ impl Endpoint {
         Ok(endpoint)
     }
 
-    pub(super) fn failure(&self, kind: FailureKind, what: String, retry_after: Option<Duration>) -> Error {
+    pub(super) fn failure(&self, kind: FailureKind, what: String) -> Failure {
         let mut message = format!("{} at {} {what}", self.vendor, self.origin);
         let secrets = self.headers.values().filter(|value| value.is_sensitive());
         for secret in secrets.filter_map(|value| value.to_str().ok()?.rsplit(' ').next()).filter(|it| it.len() >= 8) {
             message = message.replace(secret, "[hidden]");
         }
-        Failure { kind, message, retry_after }.into()
+        Failure { kind, message, code: None, retry_after: None }
     }
 
     pub(super) fn transport_error(&self, error: reqwest::Error) -> Error {
         let error = error.without_url();
         let cause = root_cause(&error);
         match error.is_connect() {
-            true => self.failure(FailureKind::Unreachable, format!("cannot be reached: {cause}"), None),
-            false => self.failure(FailureKind::Unanswered, format!("broke off its answer: {cause}"), None),
+            true => self.failure(FailureKind::Unreachable, format!("cannot be reached: {cause}")).into(),
+            false => self.failure(FailureKind::Unanswered, format!("broke off its answer: {cause}")).into(),
         }
     }
 
@@ -76,6 +81,8 @@ impl Endpoint {
         let retry_after = retry::retry_after(response.headers());
         let body = self.read(response, &|_| false).await.unwrap_or_default();
         let parsed: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let retry_after = retry_after.or(parsed["retry_after_seconds"].as_u64().map(Duration::from_secs));
+        let code = parsed["error_code"].as_str().or(parsed["code"].as_str()).map(Into::into);
         let message = parsed["message"].as_str().map_or_else(|| String::from_utf8_lossy(&body), Into::into);
         let message = first_chars(message.trim().trim_end_matches('.'), MAX_QUOTED_CHARS);
         let advice = match (status.as_u16(), retry_after) {
@@ -87,7 +94,8 @@ impl Endpoint {
             (429, None) => ". A quota or rate limit is used up; end other sandboxes, or have it raised".into(),
             _ => String::new(),
         };
-        self.failure(FailureKind::Status(status.as_u16()), format!("answered {status}: {message}{advice}"), retry_after)
+        let what = format!("answered {status}: {message}{advice}");
+        Failure { code, retry_after, ..self.failure(FailureKind::Status(status.as_u16()), what) }.into()
     }
 
     pub(super) async fn read(&self, mut response: reqwest::Response, is_enough: &IsEnough) -> Result<Vec<u8>> {
@@ -100,6 +108,13 @@ impl Endpoint {
         }
         Ok(body)
     }
+}
+
+pub(super) fn add_header(headers: &mut HeaderMap, name: &str, value: &str) -> Result<()> {
+    let value = HeaderValue::from_str(value).ok();
+    let value = value.with_context(|| format!("what is to be sent as {name} has a character that no header can"))?;
+    headers.insert(HeaderName::try_from(name)?, value);
+    Ok(())
 }
 
 pub(super) type IsEnough = dyn Fn(&[u8]) -> bool + Sync;

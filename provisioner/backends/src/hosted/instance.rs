@@ -115,8 +115,12 @@ async fn connect(
     *action.lock() = if has_files { Teardown::Suspend(id.clone()) } else { Teardown::Delete(Some(id.clone())) };
     lifecycle::wake(&*vendor, &id, deadline).await?;
     let renewing = AbortOnDropHandle::new(task::spawn(keep_renewing(vendor.clone(), id.clone())));
+    let network_failure = || format!("cannot set the network of the sandbox {id}");
     if found.is_some() {
-        vendor.set_network(&id).await.with_context(|| format!("cannot set the network of the sandbox {id}"))?;
+        vendor.set_network(&id).await.with_context(network_failure)?;
+    }
+    if lifecycle::stored_id(&spec.identity).as_ref() != Some(&id) {
+        vendor.confirm_network(&id).await.with_context(network_failure)?;
     }
     let (daemon, facts) = reach_daemon(&*vendor, &id, &gateways, soon()).await?;
     drop(stage);
@@ -162,16 +166,19 @@ async fn reach_daemon(
     }
 }
 
-/// Returns only if the sandbox is gone.
+/// Returns only if the sandbox no longer runs.
 async fn keep_renewing(vendor: Arc<dyn Vendor>, id: String) -> String {
     let period = vendor.params().common.lifetime / RENEWALS_PER_TERM;
     loop {
         match vendor.renew(&id).await {
             Ok(()) => sleep(period).await,
-            Err(error) if has_status(&error, NOT_FOUND) => {
-                return format!("the sandbox {id} has expired or was deleted at {}", vendor.params().kind.name());
-            }
             Err(error) => {
+                // The status does not tell: E2B gives 404 for a paused sandbox, and Daytona 409 for a deleted one.
+                if (has_status(&error, NOT_FOUND) || has_status(&error, CONFLICT))
+                    && let Some(reason) = lifecycle::why_ended(&*vendor, &id).await
+                {
+                    return reason;
+                }
                 tracing::warn!("cannot renew the lifetime of the sandbox {id}: {error:#}");
                 sleep(period.min(PAUSE_AFTER_FAILED_RENEWAL)).await;
             }

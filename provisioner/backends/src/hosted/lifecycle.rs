@@ -11,7 +11,7 @@ use super::vendor::{State, Vendor};
 const SEARCHES_AFTER_FAILURE: u32 = 3;
 
 pub fn location(vendor: &dyn Vendor) -> String {
-    format!("{} at {}", vendor.params().kind.name(), vendor.api().origin)
+    format!("{} at {}", vendor.service(), vendor.api().origin)
 }
 
 /// A sandbox can lose its files and keep its id, so a `marker` among the files is part of it.
@@ -25,6 +25,17 @@ pub fn stored_id(identity: &Identity) -> Option<String> {
 
 pub async fn state(vendor: &dyn Vendor, id: &str) -> Result<State> {
     Ok(ignore_status(NOT_FOUND, vendor.state(id).await)?.unwrap_or(State::Gone))
+}
+
+/// Why the sandbox does not run, if the vendor says so. One that cannot be asked may be behind a network that recovers.
+pub async fn why_ended(vendor: &dyn Vendor, id: &str) -> Option<String> {
+    let name = vendor.params().kind.name();
+    match state(vendor, id).await.ok()? {
+        State::Gone => Some(format!("the sandbox {id} has expired or was deleted at {name}")),
+        State::Asleep => Some(format!("{name} has paused or stopped the sandbox {id}")),
+        State::Failed(reason) => Some(format!("the sandbox {id} has failed: {reason}")),
+        State::Running | State::Changing(_) => None,
+    }
 }
 
 /// `None` only if the vendor has said that there is none.
@@ -95,10 +106,15 @@ pub async fn wake(vendor: &dyn Vendor, id: &str, deadline: Instant) -> Result<()
             State::Changing(status) => status,
             State::Asleep => {
                 ensure!(resumes < ATTEMPTS, "the sandbox {id} does not stay awake; {advice}");
-                let resumed = ignore_status(CONFLICT, vendor.resume(id).await);
-                let resumed = resumed.with_context(|| format!("cannot resume the sandbox {id} ({advice})"))?;
-                resumes += u32::from(resumed.is_some());
-                "asleep".into()
+                match vendor.resume(id).await {
+                    // Mostly it is still being paused. If the conflict lasts, its words are the only clue.
+                    Err(error) if has_status(&error, CONFLICT) => format!("asleep ({error:#})"),
+                    resumed => {
+                        resumed.with_context(|| format!("cannot resume the sandbox {id} ({advice})"))?;
+                        resumes += 1;
+                        "asleep".into()
+                    }
+                }
             }
         };
         ensure!(Instant::now() < deadline, "the sandbox {id} is still {status}; raise `timeout` under [sandbox]");

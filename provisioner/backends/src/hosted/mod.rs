@@ -49,10 +49,12 @@ impl Hosted {
             (Self::E2b, true) => return None,
             (Self::E2b, false) => "It can reach what `allow_out` names.",
             (Self::Daytona, true) => {
-                "Daytona is asked to block all traffic, but on its lower tiers the organisation's own rules decide."
+                "Daytona is asked to block all traffic. Its v2 API still resolves the platform's own names, and on the \
+                 lower tiers of v0 the organisation's rules decide."
             }
             (Self::Daytona, false) => {
-                "It can reach what `allow_out` names, and on Daytona's lower tiers the organisation's own rules decide."
+                "It can reach what `allow_out` names, and on the lower tiers of Daytona's v0 API the organisation's \
+                 rules decide."
             }
             (Self::OpenSandbox, true) => {
                 "It can reach any IP address, unless the OpenSandbox server's `egress.mode` is `dns+nft`."
@@ -64,12 +66,12 @@ impl Hosted {
         })
     }
 
-    /// Checks the settings, and sends nothing.
+    /// Sends nothing.
     fn vendor(&self, spec: &Spec) -> Result<Arc<dyn Vendor>> {
         let params = self.params(spec);
         Ok(match self {
             Self::E2b => Arc::new(e2b::E2b::new(params)?),
-            Self::Daytona => Arc::new(daytona::Daytona::new(params)?),
+            Self::Daytona => daytona::vendor(params)?,
             Self::OpenSandbox => Arc::new(opensandbox::OpenSandbox::new(params)?),
         })
     }
@@ -87,8 +89,8 @@ impl Backend for Hosted {
 
     fn special_settings(&self) -> &'static [&'static str] {
         match self {
-            // Its template decides the software and the size.
-            Self::E2b => &["user", "labels", "pool.size", "allow_hosts"],
+            // Its template decides the software.
+            Self::E2b => &["memory", "cpus", "user", "labels", "pool.size", "allow_hosts"],
             Self::Daytona | Self::OpenSandbox => {
                 &["image", "memory", "cpus", "user", "labels", "pool.size", "allow_hosts"]
             }
@@ -108,7 +110,7 @@ impl Backend for Hosted {
     }
 
     fn check(&self, spec: &Spec) -> Result<()> {
-        self.vendor(spec).map(drop)
+        self.vendor(spec)?.check()
     }
 
     fn workdir(&self, spec: &Spec) -> Option<String> {
@@ -129,7 +131,9 @@ impl Backend for Hosted {
     }
 
     async fn start(&self, spec: &Spec) -> Result<Started> {
-        HostedSandbox::begin(self.vendor(spec)?, spec).await
+        let vendor = self.vendor(spec)?;
+        vendor.check()?;
+        HostedSandbox::begin(vendor, spec).await
     }
 
     async fn destroy(&self, spec: &Spec) -> Result<()> {

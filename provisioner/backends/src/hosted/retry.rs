@@ -6,6 +6,7 @@ use anyhow::{Error, Result};
 use http::HeaderMap;
 use tokio::time::sleep;
 
+pub const BAD_REQUEST: u16 = 400;
 pub const NOT_FOUND: u16 = 404;
 pub const CONFLICT: u16 = 409;
 
@@ -20,6 +21,8 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(20);
 pub struct Failure {
     pub kind: FailureKind,
     pub message: String,
+    /// The vendor's name for the cause.
+    pub code: Option<String>,
     pub retry_after: Option<Duration>,
 }
 
@@ -38,6 +41,10 @@ fn kind_of(error: &Error) -> Option<FailureKind> {
 
 pub fn has_status(error: &Error, status: u16) -> bool {
     kind_of(error) == Some(FailureKind::Status(status))
+}
+
+pub fn has_code(error: &Error, code: &str) -> bool {
+    error.downcast_ref::<Failure>().is_some_and(|failure| failure.code.as_deref() == Some(code))
 }
 
 /// Whether the request certainly had no effect, and may have one later.

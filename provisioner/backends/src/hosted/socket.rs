@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::bootstrap::Facts;
 use super::lifecycle;
 use super::retry::{Backoff, has_status};
-use super::vendor::{State, Vendor};
+use super::vendor::Vendor;
 
 /// Keeps a proxy that drops every connection from being hammered.
 const PAUSE_AFTER_CUT: Duration = Duration::from_millis(50);
@@ -65,8 +65,10 @@ impl Dialer {
         let dialing = async {
             let mut backoff = Backoff::for_polling();
             loop {
-                if unchecked == 0 {
-                    self.refuse_if_not_running().await?;
+                if unchecked == 0
+                    && let Some(reason) = lifecycle::why_ended(&*self.vendor, &self.id).await
+                {
+                    bail!(reason);
                 }
                 match self.dial().await {
                     Err(error) if !has_status(&error, 401) && !has_status(&error, 403) => last_error = error,
@@ -89,18 +91,6 @@ impl Dialer {
             bail!("its gateway does not answer on port {}: {last_error:#}. Its log {log}", self.vendor.params().port());
         };
         outcome
-    }
-
-    /// A vendor that cannot be asked may be behind the same broken network, which may recover.
-    async fn refuse_if_not_running(&self) -> Result<()> {
-        let vendor = self.vendor.params().kind.name();
-        let id = &self.id;
-        match lifecycle::state(&*self.vendor, id).await {
-            Ok(State::Gone) => bail!("the sandbox {id} has expired or was deleted at {vendor}"),
-            Ok(State::Asleep) => bail!("{vendor} has paused or stopped the sandbox {id}"),
-            Ok(State::Failed(reason)) => bail!("the sandbox {id} has failed: {reason}"),
-            Ok(State::Running | State::Changing(_)) | Err(_) => Ok(()),
-        }
     }
 
     async fn log(&self) -> Result<(String, bool)> {

@@ -1,5 +1,7 @@
 //! What napbox needs of a vendor.
 
+use std::net::IpAddr;
+
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -10,12 +12,22 @@ use serde_json::Value;
 use super::endpoint::Endpoint;
 use crate::owner::{self, Labels};
 
-/// Each method is one step, and waits for no change of state. A sandbox that is gone gives the status 404.
+/// Each method is one step, and waits for no change of the sandbox's state. One that is gone may give the status 404.
 #[async_trait]
 pub trait Vendor: Send + Sync {
     fn params(&self) -> &Params;
 
     fn api(&self) -> &Endpoint;
+
+    /// Part of where a workspace's files are said to be.
+    fn service(&self) -> &'static str {
+        self.params().kind.name()
+    }
+
+    /// Fails for settings with which the vendor would refuse a start. A sandbox can still be deleted with them.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Returns the id. A request that may have arrived is not retried.
     async fn create(&self) -> Result<String>;
@@ -29,6 +41,11 @@ pub trait Vendor: Send + Sync {
 
     /// Applies the configured network policy, which may have changed since the sandbox was created.
     async fn set_network(&self, id: &str) -> Result<()>;
+
+    /// Before a sandbox's first use, where a create that was accepted does not prove that its policy holds.
+    async fn confirm_network(&self, _id: &str) -> Result<()> {
+        Ok(())
+    }
 
     /// Addresses and tokens change with a resume, so these two are asked for afresh.
     async fn daemon(&self, id: &str) -> Result<Box<dyn Daemon>>;
@@ -106,6 +123,11 @@ impl Params {
         let own = listed.iter().filter(|found| found[labels][owner::KEY] == self.identity.key);
         own.map(|found| id_in(found, id)).collect()
     }
+}
+
+/// Whether an entry of `allow_out` is an address or a block, and not a domain.
+pub fn is_address(entry: &str) -> bool {
+    entry.contains('/') || entry.parse::<IpAddr>().is_ok()
 }
 
 pub fn text_in<'a>(answer: &'a Value, name: &str) -> Result<&'a str> {

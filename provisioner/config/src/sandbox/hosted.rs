@@ -51,16 +51,31 @@ pub struct E2bConfig {
 #[derive(Clone, Default)]
 pub struct DaytonaConfig {
     pub common: VendorConfig,
+    /// The API for new workspaces. Others may have their files with the other one, so each has an address.
+    pub api: DaytonaApi,
+    pub v0_url: Option<String>,
+    pub v2_url: Option<String>,
+    /// The region on v0.
     pub target: Option<String>,
+    /// The region on v2.
+    pub region: Option<String>,
     pub snapshot: Option<String>,
     /// In bytes.
     pub disk: Option<u64>,
 }
 
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum DaytonaApi {
+    V0,
+    #[default]
+    V2,
+}
+
 #[derive(Clone, Default)]
 pub struct OpenSandboxConfig {
     pub common: VendorConfig,
-    pub use_server_proxy: bool,
+    /// `None` takes the proxy only where the sandbox's own endpoint does not answer.
+    pub use_server_proxy: Option<bool>,
     pub secure_access: bool,
     pub deny_out: Vec<String>,
     /// Whether the agent or the setup has a closed network, which a sandbox must be made ready for.
@@ -83,10 +98,14 @@ impl Table<'_> {
         self.sources.read_each(&format!("sandbox.{}.{name}", self.vendor), read)
     }
 
+    fn variable(&self, names: &[&str]) -> Option<String> {
+        let value = names.iter().find_map(|name| self.sources.surroundings.variable(name))?;
+        Some(value.trim().to_owned()).filter(|value| !value.is_empty())
+    }
+
     fn word(&self, name: &str, variables: &[&str]) -> Result<Option<String>> {
-        let from_variable = || variables.iter().find_map(|name| self.sources.surroundings.variable(name));
         let word = self.read(name, |setting| setting.word())?;
-        Ok(word.or_else(|| Some(from_variable()?.trim().to_owned())).filter(|word| !word.is_empty()))
+        Ok(word.or_else(|| self.variable(variables)).filter(|word| !word.is_empty()))
     }
 
     fn common(&self, key: &str, urls: &[&str], (shortest, default): (Duration, Duration)) -> Result<VendorConfig> {
@@ -130,11 +149,31 @@ fn e2b(table: &Table) -> Result<E2bConfig> {
 }
 
 fn daytona(table: &Table) -> Result<DaytonaConfig> {
+    let common = table.common("DAYTONA_API_KEY", &[], SUSPEND_LIFETIMES)?;
+    let (target, snapshot) = (table.word("target", &[])?, table.word("snapshot", &[])?);
+    let v0_url = table.variable(&["DAYTONA_V0_API_URL", "DAYTONA_API_URL"]);
+    let v0_target = table.variable(&["DAYTONA_TARGET"]);
+    let v2_url = table.variable(&["DAYTONA_V2_API_URL"]);
+    let named = |setting: &Setting| match setting.choice(&[("v0", DaytonaApi::V0), ("v2", DaytonaApi::V2)])? {
+        DaytonaApi::V2 if snapshot.is_some() => Err(setting.error("is v2, which has no `snapshot`; name an `image`")),
+        api => Ok(api),
+    };
+    // An address, a region or a snapshot that was written for v0 means nothing to v2.
+    let implies_v0 = common.api_url.is_some()
+        || target.is_some()
+        || snapshot.is_some()
+        || v2_url.is_none() && (v0_url.is_some() || v0_target.is_some());
+    let api = table.read("api", named)?.unwrap_or(if implies_v0 { DaytonaApi::V0 } else { DaytonaApi::V2 });
+    let meant_for = |meant, value: &Option<String>| value.clone().filter(|_| api == meant);
     Ok(DaytonaConfig {
-        common: table.common("DAYTONA_API_KEY", &["DAYTONA_V0_API_URL", "DAYTONA_API_URL"], SUSPEND_LIFETIMES)?,
-        target: table.word("target", &["DAYTONA_TARGET"])?,
-        snapshot: table.word("snapshot", &[])?,
+        api,
+        v0_url: meant_for(DaytonaApi::V0, &common.api_url).or(v0_url),
+        v2_url: meant_for(DaytonaApi::V2, &common.api_url).or(v2_url),
+        target: meant_for(DaytonaApi::V0, &target).or(v0_target),
+        region: meant_for(DaytonaApi::V2, &target),
+        snapshot,
         disk: table.read("disk", |setting| setting.size(1 << 20))?,
+        common,
     })
 }
 
@@ -146,7 +185,7 @@ fn opensandbox(table: &Table) -> Result<OpenSandboxConfig> {
     let is_closed = |key| table.sources.read(key, |setting| Ok(setting.word()?.eq_ignore_ascii_case("none")));
     Ok(OpenSandboxConfig {
         common,
-        use_server_proxy: table.read("use_server_proxy", |setting| setting.flag())?.unwrap_or(true),
+        use_server_proxy: table.read("use_server_proxy", |setting| setting.flag())?,
         secure_access: table.read("secure_access", |setting| setting.flag())?.unwrap_or(false),
         deny_out: table.list("deny_out", destination)?,
         is_ever_closed: is_closed("sandbox.network")? != Some(false)

@@ -60,5 +60,6 @@ fn system(backend: &dyn Backend, options: &SandboxConfig) -> serde_json::Value {
     }
     let (hosted, user) = (&container.hosted, &container.user);
     let places = (&container.docker.host, &container.kubernetes.node_selector);
-    json!((container.image(), user, places, &hosted.e2b.template, &hosted.daytona.snapshot))
+    let daytona = (&hosted.daytona.snapshot, hosted.daytona.api as u8);
+    json!((container.image(), user, places, &hosted.e2b.template, daytona))
 }

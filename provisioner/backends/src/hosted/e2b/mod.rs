@@ -2,24 +2,31 @@
 
 mod envd;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use async_trait::async_trait;
 use http::Method;
 use napbox_config::E2bConfig;
+use napbox_shared::random_token;
 use serde_json::{Value, json};
 
 use super::call::Call;
 use super::endpoint::Endpoint;
-use super::vendor::{Daemon, Params, State, Vendor, id_in, text_in};
+use super::retry::{BAD_REQUEST, has_code, has_status};
+use super::vendor::{Daemon, Params, State, Vendor, id_in, is_address, text_in, without_nulls};
 use crate::owner;
 
 const ENVD_PORT: u16 = 49983;
 const EVERYWHERE: &str = "0.0.0.0/0";
+const MEMORY_STEP_MIB: u64 = 128;
+/// The daemon hung when the sandbox was paused, and would hang again if its memory came back.
+const HUNG_AT_PAUSE: &str = "sandbox_snapshot_guest_agent_unresponsive";
 
 pub struct E2b {
     params: Params,
     config: E2bConfig,
     api: Endpoint,
+    /// The same for each attempt of one start. E2B does not say that a deletion frees a key, so the next has another.
+    idempotency_key: String,
 }
 
 impl E2b {
@@ -27,7 +34,7 @@ impl E2b {
         let config = params.options.container.hosted.e2b.clone();
         let url = params.common.api_url.clone().unwrap_or_else(|| format!("https://api.{}", config.domain));
         let api = Endpoint::new(&params, &url)?.secret("x-api-key", Some(params.api_key("E2B_API_KEY")?))?;
-        Ok(Self { params, config, api })
+        Ok(Self { params, config, api, idempotency_key: random_token() })
     }
 
     fn call(&self, method: Method, id: &str, action: &str) -> Call<'_> {
@@ -40,7 +47,17 @@ impl E2b {
 
     /// Resumes it if needed, and returns its tokens. Without a lifetime it would get the vendor's default.
     async fn connect(&self, id: &str) -> Result<Value> {
-        self.call(Method::POST, id, "/connect").json(&self.lifetime()).slow().value().await
+        let call = || self.api.call(Method::POST, &format!("/v2/sandboxes/{id}/connect")).slow();
+        let mut request = self.lifetime();
+        match call().json(&request).value().await {
+            // Only then, since an account may be refused this otherwise.
+            Err(error) if has_code(&error, HUNG_AT_PAUSE) => {
+                tracing::warn!("the sandbox {id} hung before its pause and is rebooted; its last writes may be lost");
+                request["memory"] = false.into();
+                call().json(&request).value().await
+            }
+            connected => connected,
+        }
     }
 
     fn port(&self, id: &str, port: u16, sandbox: &Value) -> Result<Endpoint> {
@@ -52,10 +69,12 @@ impl E2b {
             .secret("e2b-traffic-access-token", sandbox["trafficAccessToken"].as_str())
     }
 
-    /// Allow rules override deny rules.
+    /// Allow rules override deny rules. E2B refuses an allowed domain unless all is denied, and it has no use then.
     fn egress(&self) -> Value {
-        let denied = if self.params.is_closed() { json!([EVERYWHERE]) } else { json!(self.config.deny_out) };
-        json!({ "allowOut": self.params.common.allow_out, "denyOut": denied })
+        let denied = if self.params.is_closed() { vec![EVERYWHERE.to_owned()] } else { self.config.deny_out.clone() };
+        let denies_all = denied.iter().any(|block| block == EVERYWHERE);
+        let allowed = self.params.common.allow_out.iter().filter(|entry| denies_all || is_address(entry));
+        json!({ "allowOut": allowed.collect::<Vec<_>>(), "denyOut": denied })
     }
 }
 
@@ -69,20 +88,35 @@ impl Vendor for E2b {
         &self.api
     }
 
+    fn check(&self) -> Result<()> {
+        if let Some(domain) = self.config.deny_out.iter().find(|it| !self.params.is_closed() && !is_address(it)) {
+            bail!("E2B can deny only addresses and blocks; remove {domain} from `deny_out` under [sandbox.e2b]");
+        }
+        Ok(())
+    }
+
     async fn create(&self) -> Result<String> {
         let mut network = self.egress();
         network["allowPublicTraffic"] = false.into();
-        let request = json!({
+        let container = &self.params.options.container;
+        let request = without_nulls(json!({
             "templateID": self.config.template,
+            "cpuCount": container.cpus.map(|cpus| cpus.ceil() as u64),
+            "memoryMB": container.memory.map(|bytes| bytes.div_ceil(MEMORY_STEP_MIB << 20) * MEMORY_STEP_MIB),
             "timeout": self.params.common.lifetime.as_secs(),
             // Otherwise expiry would delete the files.
             "autoPause": true,
-            "secure": true,
             "metadata": self.params.labels,
             "allow_internet_access": !self.params.is_closed(),
             "network": network,
-        });
-        id_in(&self.api.call(Method::POST, "/sandboxes").json(&request).slow().once().value().await?, "sandboxID")
+        }));
+        let call = self.api.call(Method::POST, "/v2/sandboxes").header("idempotency-key", &self.idempotency_key)?;
+        match call.json(&request).slow().once().value().await {
+            Err(error) if has_status(&error, BAD_REQUEST) && names_size(&error) => Err(error.context(
+                "a template has its own size or range of sizes; remove `cpus` and `memory`, or name another `template`",
+            )),
+            created => id_in(&created?, "sandboxID"),
+        }
     }
 
     async fn search(&self) -> Result<Vec<String>> {
@@ -130,4 +164,10 @@ impl Vendor for E2b {
     async fn delete(&self, id: &str) -> Result<()> {
         self.call(Method::DELETE, id, "").send().await
     }
+}
+
+/// The API has no code for this cause.
+fn names_size(error: &anyhow::Error) -> bool {
+    let message = error.to_string().to_lowercase();
+    message.contains("cpu") || message.contains("memory")
 }

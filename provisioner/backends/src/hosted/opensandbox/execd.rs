@@ -18,7 +18,7 @@ pub struct Execd {
     pub endpoint: Endpoint,
     /// The user id and the group id.
     pub user: Option<(u32, Option<u32>)>,
-    pub is_proxied: bool,
+    pub use_server_proxy: Option<bool>,
 }
 
 impl Execd {
@@ -32,10 +32,13 @@ impl Execd {
         let is_over =
             |stream: &[u8]| events(stream).any(|it| it["type"] == "execution_complete" || it["type"] == "error");
         match self.endpoint.call(Method::POST, "/command").json(&request).once().read_until(&is_over).await {
-            Err(error) if is_transient(&error) => Err(error.context(format!(
-                "its daemon ran no command (if that is down to the network, try `use_server_proxy = {}`)",
-                !self.is_proxied
-            ))),
+            Err(error) if is_transient(&error) => Err(error.context(match self.use_server_proxy {
+                Some(is_proxied) => format!(
+                    "its daemon ran no command (if that is down to the network, try `use_server_proxy = {}`)",
+                    !is_proxied
+                ),
+                None => "its daemon ran no command".into(),
+            })),
             stream => Ok(events(&stream?).collect()),
         }
     }

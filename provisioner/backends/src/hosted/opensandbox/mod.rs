@@ -3,6 +3,7 @@
 //! Expiry deletes a sandbox with its files, paused or not, so none is given a lifetime that can be avoided.
 
 mod execd;
+mod route;
 
 use std::time::{Duration, SystemTime};
 
@@ -15,13 +16,12 @@ use serde_json::{Value, json};
 
 use super::call::Call;
 use super::endpoint::Endpoint;
-use super::retry::has_status;
+use super::retry::{BAD_REQUEST, has_status};
 use super::vendor::{Daemon, Params, State, Vendor, id_in, text_in, without_nulls};
 use crate::owner;
+use route::{KEY_HEADER, Route};
 
 const DEFAULT_URL: &str = "http://localhost:8080";
-const KEY_HEADER: &str = "open-sandbox-api-key";
-const EXECD_PORT: u16 = 44772;
 const DEFAULT_MEMORY: u64 = 2 << 30;
 /// The nearest thing to no expiry for a sandbox that has one, which cannot be taken away.
 const TEN_YEARS: Duration = Duration::from_secs(3650 * 24 * 60 * 60);
@@ -32,6 +32,7 @@ pub struct OpenSandbox {
     params: Params,
     config: OpenSandboxConfig,
     api: Endpoint,
+    route: Route,
     user: Option<(u32, Option<u32>)>,
 }
 
@@ -46,7 +47,8 @@ impl OpenSandbox {
         let api = Endpoint::new(&params, &url)?.secret(KEY_HEADER, key)?;
         let advice = "OpenSandbox takes a user as numbers; write it as \"1000\" or \"1000:1000\"";
         let user = params.user().map(|user| user_numbers(user).context(advice)).transpose()?;
-        Ok(Self { config: params.options.container.hosted.opensandbox.clone(), params, api, user })
+        let config = params.options.container.hosted.opensandbox.clone();
+        Ok(Self { config, params, api, route: Route::default(), user })
     }
 
     fn call(&self, method: Method, id: &str, action: &str) -> Call<'_> {
@@ -72,22 +74,6 @@ impl OpenSandbox {
             rules.flat_map(|(action, all)| all.iter().map(move |one| json!({ "action": action, "target": one })));
         let otherwise = if self.params.is_closed() { "deny" } else { "allow" };
         json!({ "defaultAction": otherwise, "egress": rules.collect::<Vec<_>>() })
-    }
-
-    async fn port(&self, id: &str, port: u16) -> Result<Endpoint> {
-        let is_proxied = self.config.use_server_proxy;
-        let call = self.call(Method::GET, id, &format!("/endpoints/{port}"));
-        let answer = call.query("use_server_proxy", &is_proxied.to_string()).value().await?;
-        let address = text_in(&answer, "endpoint")?;
-        let scheme = self.api.origin.split(':').next().unwrap_or("http");
-        let url = if address.contains("://") { address.into() } else { format!("{scheme}://{address}") };
-        let mut endpoint = Endpoint::new(&self.params, &url)?;
-        for (name, value) in answer["headers"].as_object().into_iter().flatten() {
-            endpoint = endpoint.secret(name, value.as_str())?;
-        }
-        // A direct endpoint is the sandbox itself, which must never see the key.
-        let is_servers = is_proxied && url.trim_end_matches('/').ends_with(&format!("/sandboxes/{id}/proxy/{port}"));
-        endpoint.secret(KEY_HEADER, self.params.common.api_key.as_deref().filter(|_| is_servers))
     }
 }
 
@@ -119,12 +105,12 @@ impl Vendor for OpenSandbox {
         }));
         let mut created = self.submit(&request).await;
         // Some of the server's runtimes demand a lifetime.
-        if created.as_ref().is_err_and(|error| is_refusal(error) && names_expiry(error)) {
+        if created.as_ref().is_err_and(|error| is_refusal_of(error, &["timeout", "expir", "manual cleanup"])) {
             request["timeout"] = self.params.common.lifetime.as_secs().into();
             created = self.submit(&request).await;
         }
         match created {
-            Err(error) if is_filtered && has_status(&error, 400) => Err(error.context(
+            Err(error) if is_filtered && is_refusal_of(&error, &["networkpolicy", "egress"]) => Err(error.context(
                 "a closed network needs the server's egress sidecar, and `network = \"open\"` under [sandbox] does not",
             )),
             created => id_in(&created?, "id"),
@@ -165,12 +151,12 @@ impl Vendor for OpenSandbox {
     }
 
     async fn daemon(&self, id: &str) -> Result<Box<dyn Daemon>> {
-        let endpoint = self.port(id, EXECD_PORT).await?;
-        Ok(Box::new(execd::Execd { endpoint, user: self.user, is_proxied: self.config.use_server_proxy }))
+        let endpoint = self.route.daemon(&self.api, &self.params, id).await?;
+        Ok(Box::new(execd::Execd { endpoint, user: self.user, use_server_proxy: self.config.use_server_proxy }))
     }
 
     async fn gateway_port(&self, id: &str) -> Result<Endpoint> {
-        self.port(id, self.params.port()).await
+        self.route.gateway(&self.api, &self.params, id).await
     }
 
     async fn renew(&self, id: &str) -> Result<()> {
@@ -201,11 +187,11 @@ impl Vendor for OpenSandbox {
 }
 
 fn is_refusal(error: &anyhow::Error) -> bool {
-    has_status(error, 400) || has_status(error, 422)
+    has_status(error, BAD_REQUEST) || has_status(error, 422)
 }
 
-/// The server has no code for this cause.
-fn names_expiry(error: &anyhow::Error) -> bool {
+/// The server has one code for most causes, so only its words tell them apart.
+fn is_refusal_of(error: &anyhow::Error, words: &[&str]) -> bool {
     let message = error.to_string().to_lowercase();
-    ["timeout", "expir", "manual cleanup"].iter().any(|word| message.contains(word))
+    is_refusal(error) && words.iter().any(|word| message.contains(word))
 }

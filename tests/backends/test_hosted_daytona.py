@@ -1,0 +1,181 @@
+"""Daytona's two APIs: their settings and rules, and which one a workspace gets."""
+
+import contextlib
+import re
+import sqlite3
+
+import pytest
+
+from harness import CHECKOUT, wait_until
+from harness.hosted import failure, on
+from harness.hosted.peer import Reply
+from harness.hosted.sites import PeerSite
+from harness.hosted.tls import tls_front
+
+
+@pytest.fixture
+def account(machine):
+    """Both APIs, and the variables that lead to them. v0 is on the tier where a new account starts."""
+    with contextlib.ExitStack() as stack:
+        v0, v2 = (
+            stack.enter_context(contextlib.closing(PeerSite(machine, it))).peer for it in ("daytona", "daytona-v2")
+        )
+        v0.tier = 1
+        yield v0, v2, {"DAYTONA_API_KEY": v0.key, "DAYTONA_API_URL": f"{v0.url}/api", "DAYTONA_V2_API_URL": v2.url}
+
+
+def test_the_example_in_the_docs_works_on_a_new_account(account, cli):
+    v0, v2, variables = account
+    example = re.search(r"```toml\n(.*?)```", (CHECKOUT / "docs/hosted.md").read_text(), re.DOTALL)[1]
+    done = cli("exec", "--", "echo", "hi", config=example, env=variables)
+    assert done.stdout == "hi\n" and v0.requests == [], done.stderr
+    assert v2.policies[v2.cell.id].applied["allow_domains"] == ["*.example.com"]
+
+
+def test_a_workspace_stays_with_the_api_that_made_it(account, cli, machine):
+    v0, v2, variables = account
+
+    def run(settings, workspace, *words):
+        config = f'[sandbox]\nbackend = "daytona"\nnetwork = "open"\n{settings}\n'
+        done = cli(*words, config=config, env=variables | {"NAPBOX_WORKSPACE": workspace})
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    run('daytona.target = "eu"', "old", "exec", "--", "touch", "on-v0")
+    run("", "new", "exec", "--", "touch", "on-v2")
+    with contextlib.closing(sqlite3.connect(next(machine.state_dir.glob("*.db")))) as database:
+        (stored,) = database.execute("SELECT storage FROM remotes WHERE workspace = 'old'").fetchone()
+    # As version 0.1.0 stored it.
+    assert re.fullmatch(f"daytona at {v0.url} {v0.cell.id}/[0-9a-f]+", stored)
+
+    assert run('daytona.api = "v2"', "old", "exec", "--", "ls") == "on-v0\n"
+    assert run('daytona.api = "v0"', "new", "exec", "--", "ls") == "on-v2\n"
+    run("", "old", "workspace", "destroy")
+    assert (len(v0.cells), len(v2.cells)) == (0, 1)
+    run('daytona.api = "v0"', "new", "workspace", "destroy")
+    assert not v2.cells and len(v0.seen(v0.CREATE)) == len(v2.seen(v2.CREATE)) == 1
+
+
+@on("daytona")
+def test_v0_gets_its_options_from_the_file_and_its_variables(site, cli):
+    peer = site.peer
+    variables = {"DAYTONA_API_KEY": peer.key, "DAYTONA_API_URL": peer.settings["api_url"], "DAYTONA_TARGET": "eu"}
+    site.sandbox["daytona"] = {"disk": "5GiB", "allow_out": ["192.0.2.1", "198.51.100.7/24"]}
+    sandbox = {"image": "debian:12", "cpus": 1.5, "memory": "2GiB", "user": "app"}
+    assert cli("exec", "--", "pwd", config=site.with_options(sandbox), env=variables).stdout == "/home/app/workspace\n"
+    wanted = {"buildInfo": {"dockerfileContent": "FROM debian:12\n"}, "cpu": 2, "memory": 2, "disk": 5, "target": "eu"}
+    wanted |= {"networkAllowList": "192.0.2.1/32,198.51.100.0/24", "public": False}
+    assert peer.cell.order.items() >= wanted.items()
+
+    assert (
+        cli("exec", "--", "true", config=site.with_options(allow_out=["*.example.com"]), env=variables).returncode == 0
+    )
+    assert (peer.cell.order["networkAllowList"], peer.cell.order["domainAllowList"]) == ("", "*.example.com")
+
+    peer.cell.state, peer.cell.order["recoverable"] = "error", True
+    assert cli("exec", "--", "true", config=site.with_options(allow_out=[]), env=variables).returncode == 0
+    assert peer.seen("POST .*/recover") and peer.cell.order["networkBlockAll"]
+    assert peer.cell.order["networkAllowList"] == peer.cell.order["domainAllowList"] == ""
+    peer.cell.state, peer.cell.order["recoverable"] = "error", False
+    said = cli("exec", "--", "true", config=site.config(), env=variables).stderr
+    assert f"{peer.cell.id} has failed: the disk is full" in said
+
+
+@on("daytona")
+def test_a_tier_that_cannot_close_the_network_is_refused_with_the_settings_to_change(site, cli):
+    peer, site.peer.tier = site.peer, 1
+    for config in (site.config(), site.with_options(allow_out=["example.com"])):
+        said = failure(cli, config)
+        assert 'api = "v2"' in said and 'network = "open"' in said and site.kept() == []
+    assert not peer.seen(r"\w+ /toolbox/")
+    assert cli("exec", "--", "true", config=site.config(sandbox={"network": "open"})).returncode == 0
+    assert "tier cannot close" in failure(cli, site.config()) and peer.sandboxes() == {peer.cell.id: False}
+
+
+@on("daytona")
+def test_a_closed_sandbox_of_a_lower_tier_still_wakes_and_the_end_of_its_lifespan_is_told(site, cli):
+    assert "will destroy" not in cli("exec", "--", "touch", "file", config=site.config()).stderr
+    site.peer.tier, site.peer.end_of_lifespan = 1, "2031-02-03T00:00:00Z"
+    done = cli("exec", "--", "ls", config=site.config())
+    assert done.stdout == "file\n" and f"will destroy the sandbox {site.peer.cell.id} at 2031-02-03" in done.stderr
+    done = cli("exec", "--", "ls", config=site.config(sandbox={"network": "open"}))
+    assert done.stdout == "file\n" and "keeps its closed network" in done.stderr
+
+
+@on("daytona-v2")
+def test_v2_gets_its_options_and_no_key_goes_to_the_sandbox(site, cli):
+    peer, site.peer.toolbox.lines_per_page = site.peer, 1
+    sandbox = {"image": "debian:12", "cpus": 2.5, "memory": "1536MiB", "user": "app"}
+    config = site.with_options(sandbox, disk="5GiB", target="eu", timeout="7m")
+    assert cli("exec", "--", "pwd", config=config).stdout == "/home/app/workspace\n"
+    wanted = {"cpu": 1.5, "cores_max": 1.5, "memory_mib": 1536, "memory_max_mib": 1536, "region_id": "eu"}
+    assert peer.cell.order.items() >= (wanted | {"disk_mib": 5120, "disk_max_mib": 5120}).items()
+    assert peer.cell.order["lifecycle_policy"]["timeout_seconds"] == 420
+    assert [request.json["source"]["ref"] for request in peer.seen("POST /images")] == ["debian:12"]
+    assert peer.seen("GET .*/logs") and not any(peer.key in str(it.headers) for it in peer.seen(r"\w+ /(tool|prev)"))
+
+    assert cli("workspace", "destroy", config=config).returncode == 0
+    assert (
+        cli(
+            "exec", "--", "true", config=site.config(sandbox={"image": peer.seen(peer.CREATE)[0].json["image"]})
+        ).returncode
+        == 0
+    )
+    assert len(peer.seen("POST /images")) == 1
+
+
+@on("daytona-v2")
+def test_v2_names_an_image_that_it_cannot_import_and_a_feature_that_the_account_lacks(site, cli):
+    said = failure(cli, site.config(sandbox={"image": "absent:1"}))
+    assert "absent:1: manifest unknown" in said and not site.peer.seen(site.peer.CREATE)
+    refusal = {"code": "FEATURE_NOT_ENABLED", "message": "Linux is not enabled", "source": "DAYTONA_API"}
+    site.peer.inject(site.peer.CREATE, lambda *_: Reply(403, refusal))
+    assert 'api = "v0"' in failure(cli, site.config())
+
+
+@on("daytona-v2")
+def test_v2_runs_nothing_until_a_changed_network_is_in_force(site, cli):
+    peer = site.peer
+
+    def in_force(config):
+        seen = []
+        peer.inject("POST .*/processes", lambda _, go: seen.append(peer.policies[peer.cell.id].applied) or go())
+        done = cli("exec", "--", "true", config=config)
+        assert done.returncode == 0, done.stderr
+        return seen[0] and (seen[0]["allow_cidrs"], seen[0]["allow_domains"])
+
+    def change_first(_, proceed):
+        peer.policies[peer.cell.id].replace(None)
+        return proceed()
+
+    assert in_force(site.config()) == ([], None)
+    assert in_force(site.config(sandbox={"network": "open"})) is None
+    peer.inject("PUT .*/network-policy", change_first)
+    mixed = site.with_options(allow_out=["192.0.2.9/24", "Example.com.", "example.com"])
+    assert in_force(mixed) == in_force(mixed) == (["192.0.2.0/24"], ["example.com"])
+    assert [request.reply.status for request in peer.seen("PUT .*/network-policy")] == [200, 412, 200]
+
+    peer.policies[peer.cell.id].failure, commands = "the firewall is down", len(peer.seen("POST .*/processes"))
+    assert "the firewall is down" in failure(cli, site.config()) and len(peer.seen("POST .*/processes")) == commands
+
+
+@on("daytona-v2")
+def test_v2_is_kept_alive_while_in_use_and_an_orphan_is_stopped_with_its_files(site, serve, cli):
+    peer, box = site.peer, serve(config=site.with_options(timeout="3s"))
+    box.sh("echo kept > file")
+    for _ in range(2):
+        peer.advance(2.7)
+        wait_until(lambda: peer.cell.expiry == peer.now + 3, "a renewal")
+    assert site.running()
+    box.kill()
+    wait_until(lambda: peer.advance(4) or peer.cell.state == "stopped", "the orphan to be stopped")
+    assert cli("exec", "--", "cat", "file", config=site.config()).stdout == "kept\n"
+
+
+@on("daytona", "daytona-v2")
+def test_a_toolbox_without_tls_is_sent_no_credential_when_the_api_has_it(site, cli, tmp_path):
+    peer = site.peer
+    with tls_front(peer, tmp_path) as (url, certificate):
+        config = site.with_options(api_url=peer.settings["api_url"].replace(peer.url, url))
+        said = cli("exec", "--", "true", config=config, env={"SSL_CERT_FILE": certificate}).stderr
+    assert "has no TLS" in said and not peer.seen(r"\w+ /toolbox/") and site.kept() == []

@@ -1,0 +1,62 @@
+"""E2B's own settings and rules."""
+
+from harness import wait_until
+from harness.hosted import failure, on
+from harness.hosted.peer import ALWAYS, refuse
+
+
+@on("e2b")
+def test_e2b_gets_its_options_and_follows_a_changed_network(site, cli):
+    peer, own = site.peer, {"template": "mine", "os_user": "app", "sandbox_metadata": {"team": "a b&c"}}
+    sandbox = {"labels": {"tier": "1"}, "gateway_port": 4321, "setup": ["true"], "setup_network": "open"}
+    sandbox |= {"cpus": 2.5, "memory": "1000MiB"}
+    config = site.with_options(sandbox, **own, allow_out=["example.com"], workdir="/home/user/it's here")
+    assert cli("exec", "--", "pwd", config=config).stdout == "/home/user/it's here\n"
+    made = peer.seen(peer.CREATE)[0].json
+    assert [made[it] for it in ("templateID", "cpuCount", "memoryMB", "allow_internet_access")] == [
+        "mine",
+        3,
+        1024,
+        True,
+    ]
+    assert made["metadata"].items() >= {"team": "a b&c", "tier": "1"}.items()
+    closed = {"allowPublicTraffic": False, "allowOut": ["example.com"], "denyOut": ["0.0.0.0/0"]}
+    assert (peer.cell.order["network"], peer.cell.order["allow_internet_access"]) == (closed, False)
+    assert {link.headers["e2b-sandbox-port"] for link in peer.links()} == {"4321"}
+    assert {start.headers["authorization"] for start in peer.seen("POST /process")} == {"Basic YXBwOg=="}
+    assert peer.seen(peer.UPLOAD)[0].query["username"] == "app"
+    assert "set it back" in failure(cli, site.with_options(api_url=peer.url.replace("127.0.0.1", "localhost")))
+
+
+@on("e2b")
+def test_a_size_that_the_template_lacks_is_refused_with_the_settings_to_change(site, cli):
+    assert "remove `cpus` and `memory`" in failure(cli, site.config(sandbox={"cpus": 4})) and site.kept() == []
+
+
+@on("e2b")
+def test_a_sandbox_that_hung_before_its_pause_is_rebooted_and_no_other(site, cli):
+    peer, config = site.peer, site.config()
+    assert cli("exec", "--", "sh", "-c", "echo kept > file", config=config).returncode == 0
+    peer.hung.add(peer.cell.id)
+    for is_rebooted in (True, False):
+        done = cli("exec", "--", "cat", "file", config=config)
+        assert done.stdout == "kept\n" and ("is rebooted" in done.stderr) == is_rebooted, done.stderr
+    assert [request.json.get("memory") for request in peer.seen("POST .*/connect")].count(False) == 1
+
+
+@on("e2b")
+def test_a_conflict_that_lasts_is_reported_in_the_vendors_words(site, cli):
+    assert cli("exec", "--", "true", config=site.config()).returncode == 0
+    site.peer.inject("POST .*/connect", refuse(409, message="it is being moved"), ALWAYS)
+    assert "it is being moved" in failure(cli, site.config(sandbox={"timeout": "8s"}))
+
+
+@on("e2b")
+def test_a_renewal_that_meets_a_paused_sandbox_does_not_call_it_deleted(site, serve):
+    peer, box = site.peer, serve(config=site.with_options(timeout="3s"))
+    box.sh("echo kept > file")
+    # The link stays up, so only the renewal can notice.
+    peer.cell.state = "paused"
+    wait_until(lambda: box.status()["state"] == "asleep", "the pause to be noticed")
+    after = box.call("bash", command="cat file")
+    assert after.data["stdout"] == "kept\n" and "has paused" in after.text and "deleted" not in after.text

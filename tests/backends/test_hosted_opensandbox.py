@@ -1,0 +1,103 @@
+"""OpenSandbox's own settings and rules, against its real server."""
+
+from datetime import UTC, datetime, timedelta
+
+from harness import wait_until
+from harness.hosted import failure, on
+from harness.hosted.peer import ALWAYS, Reply, refuse
+
+
+@on("opensandbox")
+def test_opensandbox_gets_its_options_and_never_drops_a_closed_network(site, cli, tmp_path):
+    peer = site.peer
+    assert "egress sidecar" in failure(cli, site.with_options({"network": "none"}, allow_out=["example.com"]))
+    rules = [{"action": "allow", "target": "example.com"}]
+    assert peer.seen(peer.CREATE)[0].json["networkPolicy"] == {"defaultAction": "deny", "egress": rules}
+
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/file").write_text("mounted\n")
+    volume = {"name": "data", "host": str(tmp_path / "data"), "mount_path": "/data", "read_only": True}
+    config = site.with_options({"memory": "256MiB", "cpus": 1.5, "user": "1234:1234"}, volumes=[volume], timeout="1h")
+    done = cli("exec", "--", "sh", "-c", "cat /data/file; id -u; test -w /data || echo ro", config=config)
+    assert done.stdout == "mounted\n1234\nro\n", done.stderr
+    (listed,) = peer.listed()
+    limits = peer.inspect(listed["id"])["HostConfig"]
+    assert (limits["Memory"], limits["NanoCpus"]) == (256 << 20, 1_500_000_000)
+    assert listed.get("expiresAt") is None
+
+    assert "cannot close" in failure(cli, site.with_options({"network": "none"}))
+    assert peer.sandboxes() == {listed["id"]: False}
+
+
+@on("opensandbox")
+def test_opensandbox_never_expires_and_ends_its_processes_when_napbox_is_killed(site, serve):
+    box = serve(config=site.with_options({"lease": "5s"}))
+    box.sh("echo kept > file; setsid sleep 903 >/dev/null 2>&1 &")
+    id = box.status()["sandbox_id"]
+    box.kill()
+    wait_until(lambda: not site.running(), "the gateway to end")
+    assert not any("sleep 903" in process.command for process in site.peer.processes(id))
+    assert [it.get("expiresAt") for it in site.peer.listed()] == [None]
+    assert serve(config=site.config()).sh("cat file") == "kept\n"
+
+
+@on("opensandbox")
+def test_opensandbox_puts_off_a_lifetime_that_the_server_demands_as_far_as_it_may(site, serve, cli):
+    peer, config = site.peer, site.with_options(timeout="1h")
+
+    def hours_left():
+        return (datetime.fromisoformat(peer.listed()[0]["expiresAt"]) - datetime.now(UTC)) / timedelta(hours=1)
+
+    def demand_lifetime(request, proceed):
+        return proceed() if "timeout" in request.json else refuse(400, None, "timeout: it is required")()
+
+    def cap(request, proceed):
+        is_far = datetime.fromisoformat(request.json["expiresAt"]) > datetime.now(UTC) + timedelta(days=1)
+        return refuse(400)() if is_far else proceed()
+
+    peer.inject(peer.CREATE, demand_lifetime, ALWAYS)
+    box = serve(config=config)
+    box.sh("true")
+    wait_until(lambda: hours_left() > 9 * 365 * 24, "the renewal")
+    box.close()
+    assert hours_left() > 9 * 365 * 24
+
+    peer.inject("POST .*/renew-expiration", cap, ALWAYS)
+    done = cli("exec", "--", "true", config=config)
+    assert done.returncode == 0 and "will be deleted with its files" in done.stderr
+    renewal, pause = [it for it in peer.requests if it.method == "POST"][-2:]
+    assert pause.path.endswith("/pause") and renewal.json["expiresAt"] == peer.listed()[0]["expiresAt"]
+    assert round(hours_left()) == 1
+
+
+@on("opensandbox")
+def test_a_refusal_for_another_cause_is_not_blamed_on_the_sidecar(site, cli):
+    said = failure(cli, site.with_options({"network": "none"}, sandbox_metadata={"team": "a b"}))
+    assert "a b" in said and "sidecar" not in said
+
+
+@on("opensandbox")
+def test_the_servers_proxy_is_used_only_where_the_sandboxes_own_endpoint_does_not_answer(site, cli):
+    peer = site.peer
+
+    def way():
+        done = cli("exec", "--", "echo", "hi", config=site.config())
+        assert done.stdout == "hi\n", done.stderr
+        return peer.links()[-1].path.split("/")[1]
+
+    def refuse_proxy(request, proceed):
+        """As a server whose daemons authenticate."""
+        is_refused = "use_server_proxy" in request.query
+        return refuse(400, None, "use_server_proxy is not supported")() if is_refused else proceed()
+
+    peer.inject(r"\w+ /direct/", lambda *_: None, ALWAYS)
+    assert way() == "v1"
+    peer.mend()
+    # Answered here, so that a busy machine does not make it late.
+    peer.inject("GET /direct/.*/ping", lambda *_: Reply(200), ALWAYS)
+    assert way() == "direct"
+    peer.mend()
+    peer.inject("GET .*/endpoints/44772", refuse_proxy, ALWAYS)
+    peer.inject("GET /direct/.*/ping", refuse(502), ALWAYS)
+    assert way() == "direct"
+    assert "remove `use_server_proxy`" in failure(cli, site.with_options(use_server_proxy=True))
