@@ -4,6 +4,7 @@
 //! for those who hold next to nothing, so that a few greedy tenants together cannot shut the others out either.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +17,8 @@ use crate::{Error, ErrorKind};
 
 /// A budget this small is not divided, since a part of it would serve no client.
 const SMALLEST_SHARE: u64 = 4;
+/// How long a request waits for room, so that a short burst is slowed and not refused.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Whose account something goes on. The default stands for all who have shown no token.
 #[derive(Clone, Default, PartialEq)]
@@ -110,24 +113,26 @@ impl Budget {
         Ok(Held { budget: self.clone(), tenant: tenant.clone(), amount })
     }
 
-    /// Waits up to `patience` for room, so that a short burst is slowed and not refused.
-    pub async fn take_within(
-        self: &Arc<Self>,
-        patience: Duration,
-        tenant: &Tenant,
-        amount: u64,
-    ) -> Result<Held, Error> {
-        let waiting = async {
-            loop {
-                let returned = self.returned.notified();
-                match self.take(tenant, amount) {
-                    Ok(held) => return Ok(held),
-                    Err(_) => returned.await,
-                }
-            }
-        };
-        let taken = timeout(patience, waiting).await.unwrap_or_else(|_| self.take(tenant, amount));
+    /// Waits a moment for room, and then refuses.
+    pub async fn take_soon(self: &Arc<Self>, tenant: &Tenant, amount: u64) -> Result<Held, Error> {
+        let taken = timeout(PATIENCE, self.wait_for(tenant, amount)).await.or_else(|_| self.take(tenant, amount));
         taken.map_err(|shortage| self.refusal(shortage))
+    }
+
+    /// `amount` must fit a workspace's share.
+    pub async fn wait_for(self: &Arc<Self>, tenant: &Tenant, amount: u64) -> Held {
+        loop {
+            let returned = self.returned.notified();
+            match self.take(tenant, amount) {
+                Ok(held) => return held,
+                Err(_) => returned.await,
+            }
+        }
+    }
+
+    /// Nothing yet, to [grow](Held::grow_to) as it is needed.
+    pub fn open(self: &Arc<Self>, tenant: Tenant) -> Held {
+        Held { budget: self.clone(), tenant, amount: 0 }
     }
 
     /// What the tenant's workspace holds.
@@ -145,14 +150,17 @@ impl Budget {
         ErrorKind::Unavailable.error(format!("{cause}; try again later, or {advice}"))
     }
 
+    fn share(&self, eighths: u64) -> u64 {
+        (self.total * eighths / 8).max(self.total.min(SMALLEST_SHARE))
+    }
+
     fn check(&self, ledger: &Ledger, tenant: &Tenant, amount: u64) -> Result<(), Shortage> {
         let total = self.total;
-        let share = |eighths: u64| (total * eighths / 8).max(total.min(SMALLEST_SHARE));
         let after = |before: u64| before.saturating_add(amount);
         let (workspace, owner) = (after(ledger.of(&tenant.workspace)), after(ledger.of(&tenant.owner)));
-        if workspace > share(3) {
+        if workspace > self.share(3) {
             Err(Shortage::Workspace)
-        } else if owner > share(4) {
+        } else if owner > self.share(4) {
             Err(Shortage::Owner)
         } else if after(ledger.used) > total - total / 8 && owner > (total / 256).max(1) {
             Err(Shortage::Reserve)
@@ -179,9 +187,23 @@ impl Held {
         &self.tenant
     }
 
+    /// More than a workspace's share counts as all of it, so that one large thing can be had alone.
+    pub async fn grow_to(&mut self, amount: u64) -> Result<(), Error> {
+        let missing = amount.min(self.budget.share(3)).saturating_sub(self.amount);
+        let more = self.budget.take_soon(&self.tenant, missing).await?;
+        self.merge(more);
+        Ok(())
+    }
+
     /// `more` must be from the same budget, and the same tenant's.
     pub fn merge(&mut self, mut more: Self) {
         self.amount += std::mem::take(&mut more.amount);
+    }
+}
+
+impl fmt::Debug for Held {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} of the {}", self.amount, self.budget.texts.0)
     }
 }
 

@@ -1,7 +1,6 @@
 //! A request's body as an `AsyncRead`, with a timeout between chunks.
 
 use std::io;
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -11,7 +10,9 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use http::HeaderMap;
 use http::header::EXPECT;
+use napbox_base::admission::Held;
 use napbox_base::{ErrorKind, Staging, blocking};
+use napbox_workspace::Site;
 use tokio::fs::File;
 use tokio::io::{AsyncSeekExt, AsyncWriteExt};
 use tokio::runtime::Handle;
@@ -55,20 +56,21 @@ impl Body {
     }
 
     /// Stores an archive in a file without a name, so that the thread which unpacks it never waits for the client.
-    pub async fn into_file(mut self, state_dir: &Path, limit: u64) -> anyhow::Result<File> {
+    pub async fn into_file(mut self, site: &Site, limit: u64) -> anyhow::Result<(File, Held)> {
         let too_large = || ErrorKind::TooLarge.error(format!("it is over {} MiB; pack less", limit >> 20));
         ensure!(self.announced <= limit, too_large());
-        let state_dir = state_dir.to_owned();
+        let (state_dir, mut room) = (site.config().state_dir.clone(), site.staging_room().await);
         let mut file = File::from_std(blocking(move || Staging::file(&state_dir)).await?);
         let unreadable = |error| ErrorKind::Invalid.error(format!("cannot read it: {error}"));
         let mut size = 0;
         while let Some(chunk) = self.content.get_mut().try_next().await.map_err(unreadable)? {
             size += chunk.len() as u64;
             ensure!(size <= limit, too_large());
+            room.grow_to(size).await?;
             file.write_all(&chunk).await.context("cannot store it")?;
         }
         file.flush().await.context("cannot store it")?;
         file.rewind().await?;
-        Ok(file)
+        Ok((file, room))
     }
 }

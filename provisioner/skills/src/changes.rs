@@ -5,10 +5,12 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
+use std::path::Path;
 
-use anyhow::Result;
-use napbox_base::{Staging, block_on};
+use anyhow::{Result, ensure};
+use napbox_base::{ErrorKind, Staging, block_on};
 use napbox_shared::atomic;
+use napbox_shared::tree::disk_usage;
 use napbox_store::{SkillChange, SkillChanges};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -17,6 +19,9 @@ use crate::delivery::Deliverer;
 use crate::found::free_folder;
 use crate::header::folder_name;
 use crate::{Incoming, NotFound, View};
+
+const MAX_CHANGES: usize = 20_000;
+const MAX_ADDED_BYTES: u64 = 1 << 30;
 
 /// One skill of those that were added.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -41,7 +46,7 @@ impl View<'_> {
         let mut names: BTreeMap<_, _> = shared.chain(changed).collect();
         let folders: HashMap<_, _> = names.iter().map(|(folder, name)| (*name, folder.clone())).collect();
         let mut changes = SkillChanges::new();
-        let mut added = Vec::new();
+        let (mut added, mut arriving) = (Vec::new(), Vec::new());
         for skill in &incoming.skills {
             let known = folders.get(skill.name.as_str()).cloned();
             let folder = known.unwrap_or_else(|| free_folder(&skill.name, |folder| names.contains_key(folder)));
@@ -50,14 +55,35 @@ impl View<'_> {
             let path = self.skills_path().join(&folder).display().to_string();
             added.push(AddedSkill { name: skill.name.clone(), path, changed, warnings: skill.warnings.clone() });
             if changed {
-                let files = incoming.staging.path().join(&skill.files);
-                atomic::sync_tree(&files)?;
-                atomic::rename(&files, &self.sources.added_folder.join(&skill.files))?;
+                arriving.push(&skill.files);
                 changes.insert(folder, SkillChange { name: skill.name.clone(), files: Some(skill.files.clone()) });
             }
         }
+        self.refuse_excess(&changes, incoming.staging.path())?;
+        for files in arriving {
+            let staged = incoming.staging.path().join(files);
+            atomic::sync_tree(&staged)?;
+            atomic::rename(&staged, &self.sources.added_folder.join(files))?;
+        }
         self.commit(changes, &incoming.staging)?;
         Ok(added)
+    }
+
+    /// Added skills lie outside the workdir, so its `disk` limit does not see them.
+    fn refuse_excess(&self, changes: &SkillChanges, staged: &Path) -> Result<()> {
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let kept = self.sources.changes.iter().filter(|(folder, _)| !changes.contains_key(*folder));
+        let kept = kept.map(|(_, change)| (self.sources.added_folder.as_path(), change));
+        let all: Vec<_> = kept.chain(changes.values().map(|change| (staged, change))).collect();
+        let why = format!("the workspace would have added or removed over {MAX_CHANGES} skills; reset it");
+        ensure!(all.len() <= MAX_CHANGES, ErrorKind::TooLarge.error(why));
+        let folders = all.iter().filter_map(|(parent, change)| Some(parent.join(change.files.as_ref()?)));
+        let why = format!("the workspace's added skills would take over {} GiB; remove some", MAX_ADDED_BYTES >> 30);
+        let bytes: u64 = folders.map(|folder| disk_usage(&[&folder])).sum();
+        ensure!(bytes <= MAX_ADDED_BYTES, ErrorKind::TooLarge.error(why));
+        Ok(())
     }
 
     /// Whether both the added skill and the version that the workspace sees have this fingerprint.

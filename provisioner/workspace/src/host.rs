@@ -3,13 +3,18 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use napbox_base::Space;
+use napbox_base::admission::Budget;
 use napbox_config::Config;
+use napbox_shared::link::MAX_FRAME_BYTES;
 use napbox_store::Store;
 
 use crate::gauge::Gauges;
 use crate::metrics::Counters;
 use crate::readiness::Readiness;
 use crate::{Collector, Environments, LiveConfig, Owner, Pool, Spares};
+
+const UNKNOWN_DISK_BYTES: u64 = 64 << 30;
 
 pub struct Host {
     pub config: Arc<LiveConfig>,
@@ -25,6 +30,10 @@ pub struct Host {
     pub collector: Arc<Collector>,
     pub(crate) gauges: Gauges,
     pub readiness: Arc<Readiness>,
+    /// The disk that files take on their way into or out of a workspace.
+    pub(crate) staging: Arc<Budget>,
+    /// The memory of large messages that are on their way from sandboxes.
+    pub(crate) arrivals: Arc<Budget>,
 }
 
 impl Host {
@@ -35,7 +44,10 @@ impl Host {
         let store = Store::new(state_dir.clone(), workspace.delete_after);
         let live = LiveConfig::new(config.clone());
         let environments = Environments::new(live.clone(), store.clone());
+        let disk = Space::around(state_dir).map_or(UNKNOWN_DISK_BYTES, |space| space.size);
         Self {
+            staging: Budget::new(disk / 4, "disk for files that are under way", "transfer fewer at once"),
+            arrivals: Budget::new(3 * MAX_FRAME_BYTES as u64, "memory for replies", "ask for less at once"),
             pool: Pool::new(config.as_ref().into()),
             spares: Spares::new(config.clone(), store.clone(), environments.clone()),
             environments,

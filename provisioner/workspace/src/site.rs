@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use anyhow::{Result, ensure};
 use futures::FutureExt;
-use napbox_base::admission::Tenant;
+use napbox_base::admission::{Held, Tenant};
 use napbox_base::{
     Activity, Audit, Error, ErrorKind, WorkspaceFolders, blocking, locks, read_if_present, replace_file,
 };
@@ -88,6 +88,11 @@ impl Site {
     pub async fn tenant(&self) -> Tenant {
         let settings = self.store.settings().await.ok();
         Tenant::new(self.id(), settings.as_ref().and_then(|settings| settings.owner.as_deref()))
+    }
+
+    /// The room for one file that is staged on its way in or out. It grows with the file.
+    pub async fn staging_room(&self) -> Held {
+        self.host.staging.open(self.tenant().await)
     }
 
     pub fn folders(&self) -> WorkspaceFolders {

@@ -3,17 +3,15 @@
 use std::any::Any;
 use std::io;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use futures::stream::{SplitSink, SplitStream};
 use futures::{Sink, SinkExt, Stream, StreamExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::OwnedSemaphorePermit;
-use tokio_util::codec::LengthDelimitedCodecError;
 
 use super::LinkError;
-use super::frames::Frames;
-use super::stream::LinkStream;
+use super::frames::{Frames, Room};
 
 /// The largest JSON-RPC message that is relayed, in either direction.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
@@ -31,9 +29,8 @@ pub struct Channel<F = Frames> {
 }
 
 impl Channel {
-    pub(super) fn new(stream: yamux::Stream, slot: Option<OwnedSemaphorePermit>) -> Self {
-        let mut channel = Self { frames: Frames::new(LinkStream::new(stream)), held: Vec::new() };
-        channel.limit_frames(MAX_FRAME_BYTES);
+    pub(super) fn new(stream: yamux::Stream, room: &Room, slot: Option<OwnedSemaphorePermit>) -> Self {
+        let mut channel = Self { frames: Frames::new(stream, room.clone(), MAX_FRAME_BYTES), held: Vec::new() };
         slot.into_iter().for_each(|slot| channel.hold(slot));
         channel
     }
@@ -45,7 +42,7 @@ impl Channel {
 
     /// Refuses frames over `bytes` from now on, in both directions.
     pub fn limit_frames(&mut self, bytes: usize) {
-        self.frames.limit(bytes);
+        self.frames.limit = bytes;
     }
 
     /// Its sending and its receiving half, for operations in which both ends may talk at once.
@@ -66,7 +63,7 @@ impl<F: Sink<Bytes, Error = io::Error> + Unpin> Channel<F> {
     }
 }
 
-impl<F: Stream<Item = io::Result<BytesMut>> + Unpin> Channel<F> {
+impl<F: Stream<Item = io::Result<Bytes>> + Unpin> Channel<F> {
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, LinkError> {
         let frame = self.receive_bytes().await?;
         serde_json::from_slice(&frame).map_err(malformed)
@@ -81,7 +78,7 @@ impl<F: Stream<Item = io::Result<BytesMut>> + Unpin> Channel<F> {
 
     /// Receives one frame, as it is. Cancel-safe.
     pub async fn receive_bytes(&mut self) -> Result<Bytes, LinkError> {
-        Ok(self.frames.next().await.ok_or(LinkError::Closed)?.map_err(link_error)?.freeze())
+        self.frames.next().await.ok_or(LinkError::Closed)?.map_err(link_error)
     }
 
     /// Discards frames until the other end drops the channel, which is its way of cancelling. Cancel-safe.
@@ -96,9 +93,5 @@ fn malformed(error: serde_json::Error) -> LinkError {
 }
 
 fn link_error(error: io::Error) -> LinkError {
-    match error.get_ref() {
-        Some(cause) if cause.is::<LengthDelimitedCodecError>() => LinkError::TooLarge,
-        None if error.kind() == io::ErrorKind::FileTooLarge => LinkError::TooLarge,
-        _ => LinkError::Closed,
-    }
+    if error.kind() == io::ErrorKind::FileTooLarge { LinkError::TooLarge } else { LinkError::Closed }
 }

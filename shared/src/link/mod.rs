@@ -10,7 +10,6 @@ mod hello;
 mod reply;
 pub mod resumable;
 mod splice;
-mod stream;
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -26,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 use crate::task;
 
 pub use channel::{Channel, MAX_FRAME_BYTES, MAX_MESSAGE_BYTES};
+pub use frames::Room;
 pub use hello::{KEEP_WAITING, receive_hello, send_hello};
 pub use reply::{Failure, Reply};
 
@@ -72,6 +72,7 @@ type ChannelWanted = oneshot::Sender<yamux::Stream>;
 pub struct Link {
     wanted: mpsc::UnboundedSender<ChannelWanted>,
     slots: Arc<Semaphore>,
+    room: Room,
     closed: CancellationToken,
 }
 
@@ -81,6 +82,10 @@ pub type Incoming = mpsc::UnboundedReceiver<Channel>;
 impl Link {
     /// Starts multiplexing `stream`, over which the hellos have passed.
     pub fn start(stream: impl ByteStream, end: End) -> (Self, Incoming) {
+        Self::start_within(stream, end, Room::default())
+    }
+
+    pub fn start_within(stream: impl ByteStream, end: End, room: Room) -> (Self, Incoming) {
         let mut config = yamux::Config::default();
         config
             .set_max_num_streams(MAX_STREAMS)
@@ -98,6 +103,7 @@ impl Link {
             wanted: wanted_receiver,
             waiting: None,
             opened_by_peer,
+            room: room.clone(),
         };
         let closed = CancellationToken::new();
         let closing = closed.clone();
@@ -106,7 +112,7 @@ impl Link {
             // Before the channels fail, so that whoever sees one fail finds the link closed.
             closing.cancel();
         });
-        (Self { wanted, slots: Arc::new(Semaphore::new(MAX_OPEN_CHANNELS)), closed }, incoming)
+        (Self { wanted, slots: Arc::new(Semaphore::new(MAX_OPEN_CHANNELS)), room, closed }, incoming)
     }
 
     /// Opens a channel and sends `request` as its first frame.
@@ -114,7 +120,7 @@ impl Link {
         let slot = self.slots.clone().acquire_owned().await.map_err(|_| LinkError::Closed)?;
         let (sender, stream) = oneshot::channel();
         self.wanted.send(sender).map_err(|_| LinkError::Closed)?;
-        let mut channel = Channel::new(stream.await.map_err(|_| LinkError::Closed)?, Some(slot));
+        let mut channel = Channel::new(stream.await.map_err(|_| LinkError::Closed)?, &self.room, Some(slot));
         channel.send(request).await?;
         Ok(channel)
     }
@@ -138,6 +144,7 @@ struct Driver<S> {
     wanted: mpsc::UnboundedReceiver<ChannelWanted>,
     waiting: Option<ChannelWanted>,
     opened_by_peer: mpsc::UnboundedSender<Channel>,
+    room: Room,
 }
 
 impl<S: FuturesRead + FuturesWrite + Unpin> Driver<S> {
@@ -145,7 +152,7 @@ impl<S: FuturesRead + FuturesWrite + Unpin> Driver<S> {
         loop {
             match self.connection.poll_next_inbound(context) {
                 Poll::Ready(Some(Ok(stream))) => {
-                    self.opened_by_peer.send(Channel::new(stream, None)).ok();
+                    self.opened_by_peer.send(Channel::new(stream, &self.room, None)).ok();
                     continue;
                 }
                 Poll::Ready(_) => return Poll::Ready(()),
@@ -200,6 +207,31 @@ mod tests {
 
         assert_eq!(unread.receive::<String>().await.unwrap(), "transfer");
         assert_eq!(unread.receive_bytes().await.unwrap().len(), 8 << 20);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_large_frame_waits_for_room_and_a_small_one_does_not() {
+        let (near, far) = tokio::io::duplex(4096);
+        let bytes = Arc::new(Semaphore::new(0));
+        let shared = bytes.clone();
+        let room = Room::new(move |wanted| shared.clone().acquire_many_owned(wanted as u32));
+        let ((host, _), (_gateway, mut incoming)) =
+            (Link::start_within(near, End::Host, room), Link::start(far, End::Gateway));
+        let mut asking = host.open(&()).await.unwrap();
+        let small = 256 << 10;
+        tokio::spawn(async move {
+            let mut answering = incoming.recv().await.unwrap();
+            for size in [small, small + 1] {
+                answering.send_bytes(vec![7; size].into()).await.unwrap();
+            }
+            answering.closed().await;
+        });
+
+        assert_eq!(asking.receive_bytes().await.unwrap().len(), small);
+        assert!(tokio::time::timeout(std::time::Duration::from_secs(60), asking.receive_bytes()).await.is_err());
+        bytes.add_permits(small + 1);
+        assert_eq!(asking.receive_bytes().await.unwrap(), vec![7; small + 1]);
+        assert_eq!(bytes.available_permits(), small + 1);
     }
 
     #[tokio::test]

@@ -6,7 +6,6 @@ mod reply;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use http::Extensions;
 use napbox_base::Error;
@@ -22,8 +21,6 @@ const TRANSFERS: u64 = 512;
 const DISK_BYTES: u64 = 1 << 30;
 /// A workspace with more unread replies on disk gets no new request in. The rest of its share is for running calls.
 const MAX_BACKLOG_BYTES: u64 = DISK_BYTES / 4;
-/// How long a request waits for memory or for a transfer's place. Its body is not read meanwhile.
-const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The budgets of one listener.
 pub struct Admission {
@@ -83,7 +80,7 @@ impl Admission {
         let place = self.requests.take(tenant, 1).map_err(|shortage| self.requests.refusal(shortage))?;
         let transfer = match load {
             Load::Messages => None,
-            Load::Transfer => Some(self.transfers.take_within(PATIENCE, tenant, 1).await?),
+            Load::Transfer => Some(self.transfers.take_soon(tenant, 1).await?),
         };
         Ok(self.ticket(Some(place), transfer).seated(request))
     }
@@ -117,7 +114,7 @@ impl Ticket {
         let bytes = bytes.min(MAX_MESSAGE_BYTES as u64);
         let missing = bytes.saturating_sub(self.0.body.lock().as_ref().map_or(0, Held::amount));
         let Some(tenant) = self.tenant().filter(|_| missing > 0) else { return Ok(()) };
-        let more = self.0.admission.memory.take_within(PATIENCE, tenant, missing).await?;
+        let more = self.0.admission.memory.take_soon(tenant, missing).await?;
         match &mut *self.0.body.lock() {
             Some(held) => held.merge(more),
             none => *none = Some(more),

@@ -54,8 +54,8 @@ pub struct AddedSkills {
 
 pub async fn add_skills(call: Call, archive: Body) -> Reply<AddedSkills> {
     let workspace = call.receiving_workspace().await?;
-    let archive = archive.into_file(&workspace.config().state_dir, MAX_ARCHIVE_BYTES).await;
-    let archive = archive.context("cannot add the archive").map_err(Error::from)?;
+    let archive = archive.into_file(&workspace.site, MAX_ARCHIVE_BYTES).await;
+    let (archive, _room) = archive.context("cannot add the archive").map_err(Error::from)?;
     reply(AddedSkills { skills: workspace.skills.add_archive_file(archive.into_std().await).await? })
 }
 

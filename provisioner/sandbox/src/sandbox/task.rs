@@ -7,7 +7,7 @@ use anyhow::{Error, Result, anyhow};
 use futures::FutureExt;
 use futures::future::{BoxFuture, OptionFuture};
 use napbox_base::blocking;
-use napbox_shared::link::{self, ByteStream, End, Link, LinkError, Reply};
+use napbox_shared::link::{self, ByteStream, End, Link, LinkError, Reply, Room};
 use napbox_shared::protocol::{Ready, Settings};
 use napbox_shared::task;
 use parking_lot::Mutex;
@@ -59,6 +59,8 @@ pub struct Launch {
     /// Run when its processes are gone and the protected files have been checked, however it ended.
     pub after_stop: Option<BoxFuture<'static, ()>>,
     pub protection: Option<Arc<Protection>>,
+    /// For the large messages that it sends.
+    pub room: Room,
     /// Dropped when the sandbox's processes are gone.
     pub held: Vec<Box<dyn Send>>,
 }
@@ -79,6 +81,7 @@ impl From<Started> for Launch {
             before_stop: Vec::new(),
             after_stop: None,
             protection: None,
+            room: Room::default(),
             held: Vec::new(),
         }
     }
@@ -179,7 +182,7 @@ async fn start(
     stop: &CancellationToken,
 ) -> Result<Arc<Awake>, StartFailure> {
     let closed = || StartFailure::Other(anyhow!(CLOSED_MEANWHILE));
-    let Launch { started, on_ready, before_stop, after_stop, protection, held } = tokio::select! {
+    let Launch { started, on_ready, before_stop, after_stop, protection, room, held } = tokio::select! {
         launch = launching => launch.map_err(StartFailure::Other)?,
         () = stop.cancelled().then(|()| tokio::time::sleep(LAUNCH_GRACE)) => return Err(closed()),
     };
@@ -198,7 +201,8 @@ async fn start(
         blocking(move || protection.guard.confirm_mounts()).await.map_err(StartFailure::Other)?;
     }
     let terminals = running.instance.take_terminal_sender();
-    let awake = Awake::new(sandbox_id, Link::start(stream, End::Host), running.protection.clone(), terminals);
+    let awake =
+        Awake::new(sandbox_id, Link::start_within(stream, End::Host, room), running.protection.clone(), terminals);
     // A gateway that needs no lease gets one too, so that a stall is detected.
     let term = lease.unwrap_or(timeout.max(MIN_LEASE));
     super::lease::keep(&awake.link, term).await.map_err(|_| StartFailure::Silent)?;

@@ -38,7 +38,7 @@ impl Files {
         }
         refuse_folder_name(path)?;
         let mut staged = self.on_host(|_, files| files.stage_file()).await?;
-        let size = receive(content, &staged, path, self.site.config().workspace.max_upload_size).await?;
+        let (size, _room) = receive(&self.site, content, &staged, path).await?;
         self.lifecycle.admit_bytes(size).await?;
         let sent = staged.rewind().and_then(|()| staged.try_clone()).context("cannot read the upload back")?;
         match self.reach("write", path, Access::Change, |awake, path| store(awake, path, sent)).await? {
@@ -143,6 +143,8 @@ impl Files {
             FileKind::File => bail!(ErrorKind::TooLarge.error(format!("it is over {max_bytes} bytes; split it"))),
             _ => bail!(ErrorKind::Invalid.error("it is not a regular file")),
         }
+        let mut room = self.site.staging_room().await;
+        room.grow_to(info.size).await?;
         let mut copy = self.on_host(|_, files| files.stage_file()).await?;
         let mut channel = awake.open(&Request::Tree(TreeRequest::Load { path, max_bytes })).await?;
         let receiving = channel.receive_bulk(move |input| {
@@ -150,7 +152,8 @@ impl Files {
             copy.rewind().map(|()| (size, copy))
         });
         let (size, copy) = receiving.await??;
-        Ok(Download::File(Box::new(FileContent::new(FileInfo { size, ..info }, copy))))
+        room.grow_to(size).await?;
+        Ok(Download::File(Box::new(FileContent::new(FileInfo { size, ..info }, copy).staged_in(room))))
     }
 }
 

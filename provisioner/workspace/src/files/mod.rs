@@ -14,6 +14,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use napbox_base::admission::Held;
 use napbox_base::{Error, ErrorKind, OWN_FOLDER, SKILLS_FOLDER, block_on, blocking};
 use napbox_history::Flag;
 use napbox_shared::view::{Selection, View};
@@ -48,7 +49,7 @@ impl Files {
         let staged =
             self.on_host(move |_, files| files.destination(&foreseen).and_then(|_| files.stage_file())).await?;
         // No lock is held while receiving, so a slow sender blocks nothing.
-        let size = receive(content, &staged, path, self.site.config().workspace.max_upload_size).await?;
+        let (size, _room) = receive(&self.site, content, &staged, path).await?;
         self.lifecycle.admit_bytes(size).await?;
         let path = named.clone();
         if self.is_only_in_sandbox(&named).await
@@ -265,8 +266,14 @@ fn is_context_file(site: &Site, located: &WorkspacePath) -> bool {
     Scope::new(&site.config()).is_context_file(&located.path)
 }
 
-/// Gives the size.
-async fn receive(content: impl AsyncRead, staged: &std::fs::File, path: &str, limit: u64) -> Result<u64, Error> {
+/// Gives the size, and the room to keep while the file is staged.
+async fn receive(
+    site: &Site,
+    content: impl AsyncRead,
+    staged: &std::fs::File,
+    path: &str,
+) -> Result<(u64, Held), Error> {
+    let (limit, mut room) = (site.config().workspace.max_upload_size, site.staging_room().await);
     let unwritable = |error| ErrorKind::Other.error(format!("cannot store {path:?}: {error}"));
     let broken = |error| ErrorKind::Invalid.error(format!("the upload of {path:?} broke off: {error}; send it again"));
     let mut file = tokio::fs::File::from_std(staged.try_clone().map_err(unwritable)?);
@@ -280,8 +287,9 @@ async fn receive(content: impl AsyncRead, staged: &std::fs::File, path: &str, li
             )));
         }
         if count == 0 {
-            return file.flush().await.map(|()| size).map_err(unwritable);
+            return file.flush().await.map(|()| (size, room)).map_err(unwritable);
         }
+        room.grow_to(size).await?;
         file.write_all(&chunk[..count]).await.map_err(unwritable)?;
     }
 }

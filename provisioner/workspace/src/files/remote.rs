@@ -55,9 +55,13 @@ impl Files {
             _ => bail!(irregular()),
         }
         let limits = Limits { entries: 1, bytes: self.largest_readable_file(), depth: 1 };
+        let mut room = self.site.staging_room().await;
+        room.grow_to(info.size.min(limits.bytes)).await?;
         let fetched = self.fetch_remote(&mirror, &info.sandbox_path, limits).await?;
         let size = fetched.path().symlink_metadata().ok().filter(|found| found.is_file()).ok_or_else(irregular)?.len();
-        Ok(Download::File(Box::new(FileContent::new(FileInfo { size, ..info }, std::fs::File::open(fetched.path())?))))
+        room.grow_to(size).await?;
+        let content = FileContent::new(FileInfo { size, ..info }, std::fs::File::open(fetched.path())?);
+        Ok(Download::File(Box::new(content.staged_in(room))))
     }
 
     pub(super) async fn list_remote(

@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 use std::time::SystemTime;
 
 use anyhow::Result;
+use napbox_base::admission::Held;
 use napbox_base::{Error, ErrorKind, media_types};
 use rustix::fs::FileType;
 use schemars::JsonSchema;
@@ -129,11 +130,17 @@ pub enum Download {
 pub struct FileContent {
     info: FileInfo,
     unread: Take<tokio::fs::File>,
+    _room: Option<Held>,
 }
 
 impl FileContent {
     pub(crate) fn new(info: FileInfo, file: std::fs::File) -> Self {
-        Self { unread: tokio::fs::File::from_std(file).take(info.size), info }
+        Self { unread: tokio::fs::File::from_std(file).take(info.size), info, _room: None }
+    }
+
+    /// For a copy of a file that only the sandbox has.
+    pub(crate) fn staged_in(self, room: Held) -> Self {
+        Self { _room: Some(room), ..self }
     }
 
     /// The file's metadata, after resolving symlinks.

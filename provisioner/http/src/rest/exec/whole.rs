@@ -11,8 +11,7 @@ use futures::{Stream, StreamExt, stream};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use napbox_base::{Error, Staging, blocking};
-use napbox_config::Config;
-use napbox_workspace::{ExecEvent, Exit};
+use napbox_workspace::{ExecEvent, Exit, Site};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
@@ -36,7 +35,8 @@ pub struct ExecResult {
     stderr: String,
 }
 
-pub async fn answer(mut running: Running, encoding: Encoding, config: &Config) -> Answer<Response> {
+pub async fn answer(mut running: Running, encoding: Encoding, site: &Site) -> Answer<Response> {
+    let (config, mut room) = (site.config(), site.staging_room().await);
     let limit = config.workspace.max_upload_size;
     let (mut spools, mut size) = ([Spool::default(), Spool::default()], 0);
     while let Some(event) = running.events.recv().await {
@@ -47,6 +47,13 @@ pub async fn answer(mut running: Running, encoding: Encoding, config: &Config) -
                 "the command's output is over the limit of {limit} bytes, so it was killed; send `Accept: \
                  text/event-stream`, or raise `workspace.max_upload_size`"
             );
+            return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, why));
+        }
+        if size >= PIECE_BYTES as u64
+            && let Err(why) = room.grow_to(size).await
+        {
+            // Not a 503, which would invite the client to repeat what has begun.
+            let why = format!("the command's output could not be kept, so it was killed: {why}");
             return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, why));
         }
         let kept = spools[stream as usize].push(&bytes, &config.state_dir).await;
@@ -63,7 +70,10 @@ pub async fn answer(mut running: Running, encoding: Encoding, config: &Config) -
     let text = |text: String| stream::iter([Ok(Bytes::from(text))]);
     let body = (text(head + r#","stdout":""#).chain(stdout.into_json(encoding)))
         .chain(text(r#"","stderr":""#.into()).chain(stderr.into_json(encoding)))
-        .chain(text(r#""}"#.into()));
+        .chain(text(r#""}"#.into()))
+        .inspect(move |_| {
+            let _until_read = &room;
+        });
     Ok(([(CONTENT_TYPE, "application/json")], Body::from_stream(body)).into_response())
 }
 
