@@ -12,7 +12,7 @@ use http::HeaderMap;
 use http::header::EXPECT;
 use napbox_base::admission::Held;
 use napbox_base::{ErrorKind, Staging, blocking};
-use napbox_workspace::Site;
+use napbox_workspace::Workspace;
 use tokio::fs::File;
 use tokio::io::{AsyncSeekExt, AsyncWriteExt};
 use tokio::runtime::Handle;
@@ -56,10 +56,10 @@ impl Body {
     }
 
     /// Stores an archive in a file without a name, so that the thread which unpacks it never waits for the client.
-    pub async fn into_file(mut self, site: &Site, limit: u64) -> anyhow::Result<(File, Held)> {
+    pub async fn into_file(mut self, workspace: &Workspace, limit: u64) -> anyhow::Result<(File, Held)> {
         let too_large = || ErrorKind::TooLarge.error(format!("it is over {} MiB; pack less", limit >> 20));
         ensure!(self.announced <= limit, too_large());
-        let (state_dir, mut room) = (site.config().state_dir.clone(), site.staging_room().await);
+        let (state_dir, mut room) = (workspace.config().state_dir.clone(), workspace.site.staging_room().await);
         let mut file = File::from_std(blocking(move || Staging::file(&state_dir)).await?);
         let unreadable = |error| ErrorKind::Invalid.error(format!("cannot read it: {error}"));
         let mut size = 0;

@@ -54,7 +54,7 @@ pub struct AddedSkills {
 
 pub async fn add_skills(call: Call, archive: Body) -> Reply<AddedSkills> {
     let workspace = call.receiving_workspace().await?;
-    let archive = archive.into_file(&workspace.site, MAX_ARCHIVE_BYTES).await;
+    let archive = archive.into_file(&workspace, MAX_ARCHIVE_BYTES).await;
     let (archive, _room) = archive.context("cannot add the archive").map_err(Error::from)?;
     reply(AddedSkills { skills: workspace.skills.add_archive_file(archive.into_std().await).await? })
 }

@@ -65,7 +65,7 @@ pub async fn export_workspace(call: Call, (): ()) -> Answer<Export> {
 pub async fn import_workspace(call: Call, archive: Body) -> Reply<WorkspaceStatus> {
     let workspace = call.workspace();
     // A plain tar is larger than what it holds.
-    let archive = archive.into_file(&workspace.site, 2 * Limits::OF_A_WORKSPACE.bytes).await;
+    let archive = archive.into_file(&workspace, 2 * Limits::OF_A_WORKSPACE.bytes).await;
     let (archive, _room) = archive.context("cannot import the archive").map_err(Error::from)?;
     workspace.import(&call.context, archive).await?;
     reply(workspace.status().await)

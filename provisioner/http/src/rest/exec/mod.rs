@@ -44,7 +44,7 @@ pub async fn exec(call: Call, request: ExecRequest) -> Answer<Executed> {
     if request.wants_events && running.events.recv().await.is_some() {
         return Ok(Executed(as_events(running, request.encoding)));
     }
-    whole::answer(running, request.encoding, &call.workspace().site).await.map(Executed)
+    whole::answer(running, request.encoding, &call.workspace()).await.map(Executed)
 }
 
 fn as_events(running: Running, encoding: Encoding) -> Response {

@@ -11,7 +11,7 @@ use futures::{Stream, StreamExt, stream};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use napbox_base::{Error, Staging, blocking};
-use napbox_workspace::{ExecEvent, Exit, Site};
+use napbox_workspace::{ExecEvent, Exit, Workspace};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
@@ -35,8 +35,8 @@ pub struct ExecResult {
     stderr: String,
 }
 
-pub async fn answer(mut running: Running, encoding: Encoding, site: &Site) -> Answer<Response> {
-    let (config, mut room) = (site.config(), site.staging_room().await);
+pub async fn answer(mut running: Running, encoding: Encoding, workspace: &Workspace) -> Answer<Response> {
+    let (config, mut room) = (workspace.config(), workspace.site.staging_room().await);
     let limit = config.workspace.max_upload_size;
     let (mut spools, mut size) = ([Spool::default(), Spool::default()], 0);
     while let Some(event) = running.events.recv().await {
