@@ -5,6 +5,7 @@ pub mod archive;
 mod audit;
 mod blocking;
 mod clock;
+pub mod cores;
 mod disk;
 mod error;
 mod folders;

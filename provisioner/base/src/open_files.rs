@@ -1,10 +1,15 @@
 //! Raises this process's limit on open files. Child processes get the original limit.
 
+use std::io;
 use std::sync::OnceLock;
 
 use parking_lot::Mutex;
+use rustix::io::fcntl_dupfd_cloexec;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::process::Command;
+
+/// At 8 bytes for each.
+const MAX_TABLE: u64 = (1 << 16) - 1;
 
 static RESERVED: Mutex<u64> = Mutex::new(0);
 /// Set if the limit was raised.
@@ -21,6 +26,12 @@ pub fn reserve(count: u64) -> u64 {
         setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit }).ok();
     }
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
+/// Each time that Linux doubles the table of descriptors, all threads that open one wait, on a busy machine for long.
+/// This does it once, ahead of time.
+pub fn grow_table(count: u64) {
+    fcntl_dupfd_cloexec(io::stderr(), count.saturating_sub(1).min(MAX_TABLE) as _).ok();
 }
 
 /// Gives `command` the limit that napbox was started with, since programs that use `select` break above 1024.

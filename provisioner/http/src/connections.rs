@@ -150,5 +150,6 @@ impl Connections {
 pub fn limit(wanted: usize) -> usize {
     let needed = (wanted + MAX_EXTRA) as u64 * 2;
     let allowed = napbox_base::open_files::reserve(needed).min(needed);
+    drop(napbox_shared::task::spawn_blocking(move || napbox_base::open_files::grow_table(allowed)));
     (allowed as usize / 2).saturating_sub(MAX_EXTRA).max(1)
 }

@@ -115,7 +115,8 @@ pub fn content(uri: &str, path: &Path, file: &File) -> Result<Value> {
         Ok(text) if !text.contains('\0') => ("text", text.to_owned(), "text/plain"),
         _ => ("blob", BASE64_STANDARD.encode(&bytes), "application/octet-stream"),
     };
-    Ok(json!({ "uri": uri, "mimeType": media_types::of_path(path).unwrap_or(usual_type), key: content }))
+    let media_type = media_types::of_path(path).unwrap_or(usual_type);
+    Ok(Value::from_iter([("uri", uri.to_owned()), ("mimeType", media_type.into()), (key, content)]))
 }
 
 fn read_whole(file: &File) -> Result<Vec<u8>> {

@@ -1,21 +1,20 @@
-//! Keeps the work on a large message off the few threads that serve everybody.
+//! Keeps the work on a large message off the few threads that serve everybody, and within its owner's cores.
 
 use std::future::poll_fn;
 use std::sync::atomic::Ordering;
+use std::task::ready;
 
 use futures::FutureExt;
+use napbox_base::cores::{self, HEAVY_BYTES};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::{block_in_place, yield_now};
 
 use super::Ticket;
 
-/// Parsing this much takes about a millisecond, which is far more than handing a thread's other tasks over.
-const HEAVY_BYTES: u64 = 512 << 10;
-
 impl Ticket {
-    /// Call it once the body has been read, which is light work.
-    pub async fn weigh(&self, body_bytes: u64) {
-        if body_bytes >= HEAVY_BYTES {
+    /// Call it before a message is parsed or written out.
+    pub async fn weigh(&self, bytes: u64) {
+        if bytes >= HEAVY_BYTES {
             self.mark_heavy();
             // The mark holds from the next poll.
             yield_now().await;
@@ -30,9 +29,18 @@ impl Ticket {
     /// Runs a part of the request. Once that is heavy, no other task waits while this computes.
     pub async fn run<T>(&self, mut work: impl Future<Output = T> + Unpin) -> T {
         let can_step_aside = || Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
-        poll_fn(|context| match self.0.is_heavy.load(Ordering::Relaxed) && can_step_aside() {
-            true => block_in_place(|| work.poll_unpin(context)),
-            false => work.poll_unpin(context),
+        let mut waiting = None;
+        poll_fn(|context| {
+            if !(self.0.is_heavy.load(Ordering::Relaxed) && can_step_aside()) {
+                return work.poll_unpin(context);
+            }
+            let turn = self.tenant().map(|tenant| waiting.get_or_insert_with(|| cores::turn(tenant).boxed()));
+            let _turn = match turn {
+                Some(turn) => Some(ready!(turn.poll_unpin(context))),
+                None => None,
+            };
+            waiting = None;
+            block_in_place(|| work.poll_unpin(context))
         })
         .await
     }

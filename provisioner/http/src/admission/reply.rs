@@ -13,8 +13,9 @@ use futures::{StreamExt, TryStreamExt};
 use http::StatusCode;
 use http::header::CONTENT_LENGTH;
 use napbox_base::admission::Tenant;
-use napbox_base::{Error, Staging, blocking};
+use napbox_base::{Error, Staging, cores};
 use napbox_shared::bridge::CHUNK_BYTES;
+use napbox_shared::task::spawn_blocking;
 use tokio_util::io::ReaderStream;
 
 use super::Ticket;
@@ -98,7 +99,7 @@ impl Ticket {
             anyhow::bail!("too many other replies are unread");
         };
         let state_dir = self.0.admission.state_dir.clone();
-        let writing = blocking(move || {
+        let writing = cores::compute(tenant.clone(), move || {
             let mut file = Staging::file(&state_dir)?;
             file.write_all(&bytes)?;
             file.rewind()?;
@@ -106,12 +107,8 @@ impl Ticket {
         });
         let (file, held) = writing.await?;
         let chunks = ReaderStream::with_capacity(tokio::fs::File::from_std(file), CHUNK_BYTES);
-        Ok(Kept::OnDisk(
-            chunks
-                .inspect(move |_| {
-                    let _on_disk = &held;
-                })
-                .boxed(),
-        ))
+        // Closing the file frees its pages, which takes milliseconds.
+        let mut open = scopeguard::guard((chunks, held), |open| drop(spawn_blocking(|| drop(open))));
+        Ok(Kept::OnDisk(stream::poll_fn(move |context| open.0.poll_next_unpin(context)).boxed()))
     }
 }

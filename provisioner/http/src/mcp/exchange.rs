@@ -68,6 +68,9 @@ impl Exchange {
         let is_modern = matches!(self.lifetime, Some(Lifetime::Connection(_)));
         let first = match timeout(events::KEEP_ALIVE, self.next()).await.ok().flatten() {
             Some(response @ Message::Response { .. }) => {
+                if let Message::Response { outcome: Ok(result), .. } = &response {
+                    self.ticket.weigh(result.weight() as u64).await;
+                }
                 return json_response(if is_modern { modern_status(&response) } else { StatusCode::OK }, &response);
             }
             first => first,

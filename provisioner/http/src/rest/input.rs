@@ -6,7 +6,6 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use chrono::DateTime;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{Request, StatusCode};
-use napbox_base::{Error, blocking};
 use napbox_mcp_config::document::decode_text;
 use napbox_shared::json;
 use schemars::JsonSchema;
@@ -113,8 +112,7 @@ impl<T: DeserializeOwned + JsonSchema + Send + 'static, const MIB: u64, const VA
     async fn read(request: Request<Body>) -> Answer<Self> {
         let ticket = request.extensions().get::<Ticket>().cloned().expect("a route admits each request first");
         let bytes = read_whole(<Body as Input>::read(request).await?, MIB, &ticket).await?;
-        let parsed = blocking(move || Ok(parse(&bytes, VALUES))).await.map_err(Error::from)?;
-        parsed.map(Self).map_err(Failure::invalid)
+        parse(&bytes, VALUES).map(Self).map_err(Failure::invalid)
     }
 }
 

@@ -2,10 +2,11 @@
 
 mod documents;
 mod manifest;
+mod pace;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Read, Seek, Write};
+use std::io::{BufWriter, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -17,13 +18,13 @@ use napbox_shared::tree::{Limits, Packer, open_parent};
 use napbox_shared::{atomic, prepared};
 use napbox_skills::{ADDED_FOLDER, Access};
 use napbox_store::{Delivery, WorkspaceStore};
-use tokio_util::sync::CancellationToken;
 
 use crate::mirror::OUTGOING;
 use crate::server_set::entry_without_secrets;
 use crate::{Deliveries, HostFiles};
 pub use documents::DocumentFilter;
 use manifest::{Manifest, require_real_folder};
+pub use pace::Pace;
 
 /// The same names are used in an export and in a workspace's root folder.
 const FOLDERS: [&str; 3] = ["workdir", "home", ADDED_FOLDER];
@@ -56,14 +57,14 @@ pub struct Fetched {
     pub deliveries: BTreeMap<String, Delivery>,
 }
 
-/// Packs into a nameless file, and fails as soon as it is `abandoned`. It holds no lock while it packs the sandbox's files.
+/// Packs into a nameless file, at its `pace`. It holds no lock while it packs the sandbox's files.
 pub fn pack(
     store: &WorkspaceStore,
     files: &HostFiles,
     skills: &Deliveries,
     fetched: Fetched,
     filter: DocumentFilter,
-    abandoned: CancellationToken,
+    pace: Pace,
 ) -> Result<File> {
     let root = store.folders().root;
     let no_skill_is_added = skills.view(Access::Read)?;
@@ -76,7 +77,7 @@ pub fn pack(
     }
     manifest.check(&root)?;
     let output = GzEncoder::new(BufWriter::new(files.stage_file()?), Compression::fast());
-    let mut packer = Packer::new(Abandonable { output, abandoned }, LIMITS);
+    let mut packer = Packer::new(pace.of(output), LIMITS);
     let json = manifest.to_json()?;
     let lines = files.stage_file()?;
     packer.add_file(manifest::NAME, json.len() as u64, &json[..])?;
@@ -97,21 +98,6 @@ pub fn pack(
     let mut packed = packer.finish()?.output.finish()?.into_inner()?;
     packed.rewind()?;
     Ok(packed)
-}
-
-struct Abandonable<W> {
-    output: W,
-    abandoned: CancellationToken,
-}
-
-impl<W: Write> Write for Abandonable<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.abandoned.is_cancelled() { Err(io::ErrorKind::BrokenPipe.into()) } else { self.output.write(bytes) }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.output.flush()
-    }
 }
 
 /// Returns a staging folder whose [`INCOMING`] is fsynced, and holds the manifest and all of [`FOLDERS`].

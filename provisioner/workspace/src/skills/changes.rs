@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use napbox_base::archive::read_blocking;
-use napbox_base::{Error, Staging, blocking, create_private_dir};
+use napbox_base::{Error, Staging, blocking, cores, create_private_dir};
 use napbox_sandbox::Fetched;
 use napbox_shared::task;
 use napbox_shared::task::spawn_blocking;
@@ -39,7 +39,7 @@ impl Skills {
     pub async fn add_archive_file(&self, archive: File) -> Result<Vec<AddedSkill>, Error> {
         let state_dir = self.site.config().state_dir.clone();
         let unpack = move || Incoming::from_archive(&mut BufReader::new(archive), None, &state_dir);
-        let preparing = blocking(self.site.file_threads.turn_for(unpack).await);
+        let preparing = cores::compute(self.site.tenant().await, unpack);
         self.add_incoming(preparing.await.context("cannot add the archive")?).await
     }
 

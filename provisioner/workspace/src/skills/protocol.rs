@@ -3,6 +3,7 @@
 //! Each method returns a request's result. An error that `is::<skills::NotFound>()` is the client's mistake.
 
 use anyhow::{Context, Result, bail};
+use napbox_base::{block_on, cores};
 use napbox_shared::json;
 use napbox_skills::{MANIFEST, Node, NotFound, extension, instructions};
 use serde_json::{Value, json};
@@ -63,11 +64,13 @@ impl Skills {
     /// `resources/read` of a `skill://` URI.
     pub(crate) async fn read_resource(&self, uri: &str) -> Result<Value> {
         let (folder, path) = extension::parse_uri(uri)?;
-        let uri = uri.to_owned();
+        let (uri, tenant) = (uri.to_owned(), self.site.tenant().await);
         self.read(move |skills| match skills.open(&folder)?.open_path(&path)? {
             Node::File(file) => {
+                let _turn = (file.metadata()?.len() >= cores::HEAVY_BYTES).then(|| block_on(cores::turn(&tenant)));
                 let content = extension::content(&uri, &path, &file).with_context(|| format!("cannot read {uri}"))?;
-                Ok(json!({ "contents": [content] }))
+                // `json!` would copy it.
+                Ok(Value::from_iter([("contents", vec![content])]))
             }
             Node::Folder(_) => {
                 bail!(NotFound(format!("{uri} is a folder; use resources/directory/read")))

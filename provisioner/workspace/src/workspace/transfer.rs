@@ -33,11 +33,12 @@ impl Workspace {
         let fetched = export::Fetched { folders: fetched, deliveries: delivered };
         let abandoned = CancellationToken::new();
         let _ends_with_the_caller = abandoned.clone().drop_guard();
+        let pace = export::Pace { tenant: self.site.tenant().await, abandoned };
         // Pack to a file first, so that a slow reader blocks nothing and a failed export writes no output.
         let packing = self.files.operate(WakePolicy::AsNeeded, move |site, files| {
             let _staging = staging;
             Offloads::recover(files)?;
-            export::pack(site.store(), files, &deliveries, fetched, filter, abandoned)
+            export::pack(site.store(), files, &deliveries, fetched, filter, pace)
         });
         let mut packed = tokio::fs::File::from_std(packing.await.with_context(cannot_export)?);
         let mut output = pin!(output);
