@@ -10,7 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::admission::{Account, Tenant};
-use crate::blocking;
+use crate::{block_on, blocking};
 
 /// Parsing this much takes about a millisecond, which is far more than a turn costs.
 pub const HEAVY_BYTES: u64 = 512 << 10;
@@ -24,6 +24,12 @@ pub type Turn = OwnedSemaphorePermit;
 
 pub async fn turn(tenant: &Tenant) -> Turn {
     turns_of(tenant.owner()).acquire_owned().await.expect("nothing closes the semaphore")
+}
+
+/// Runs `work` on `bytes`, in a turn if they are many. It blocks.
+pub fn compute_here<T>(tenant: &Tenant, bytes: u64, work: impl FnOnce() -> T) -> T {
+    let _turn = (bytes >= HEAVY_BYTES).then(|| block_on(turn(tenant)));
+    work()
 }
 
 fn turns_of(owner: &Account) -> Arc<Semaphore> {

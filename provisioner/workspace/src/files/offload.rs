@@ -1,7 +1,7 @@
 //! Moves context and tool results out of a model's window into files. Nothing here wakes the sandbox.
 
 use anyhow::Result;
-use napbox_base::{Error, ErrorKind, block_on};
+use napbox_base::{Error, ErrorKind, block_on, cores};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -24,10 +24,11 @@ impl Files {
     /// `messages` is a list.
     pub async fn offload_raw_context(&self, session: &str, messages: Box<RawValue>) -> Result<String, Error> {
         let path = Session::new(session)?.context();
-        self.lifecycle.admit_bytes(messages.get().len() as u64).await?;
+        let (size, tenant) = (messages.get().len() as u64, self.site.tenant().await);
+        self.lifecycle.admit_bytes(size).await?;
         self.change(move |site, files| {
             let mut blobs = Blobs::new(&files.layout);
-            let lines = context_lines(messages.get(), &mut blobs);
+            let lines = cores::compute_here(&tenant, size, || context_lines(messages.get(), &mut blobs));
             store_blobs(site, files, &blobs)?.append(&path, lines.as_bytes())?;
             Ok(files.layout.sandbox_path(&path))
         })
@@ -55,9 +56,10 @@ impl Files {
         text: impl FnOnce(&mut Blobs<'_>) -> String + Send + 'static,
     ) -> Result<OffloadedResult, Error> {
         self.lifecycle.admit_bytes(size as u64).await?;
+        let tenant = self.site.tenant().await;
         self.change(move |site, files| {
             let mut blobs = Blobs::new(&files.layout);
-            let text = text(&mut blobs);
+            let text = cores::compute_here(&tenant, size as u64, || text(&mut blobs));
             let offloads = store_blobs(site, files, &blobs)?;
             let mut path = paths.first();
             let bytes = text.as_bytes();

@@ -3,7 +3,7 @@
 //! Each method returns a request's result. An error that `is::<skills::NotFound>()` is the client's mistake.
 
 use anyhow::{Context, Result, bail};
-use napbox_base::{block_on, cores};
+use napbox_base::cores;
 use napbox_shared::json;
 use napbox_skills::{MANIFEST, Node, NotFound, extension, instructions};
 use serde_json::{Value, json};
@@ -67,8 +67,8 @@ impl Skills {
         let (uri, tenant) = (uri.to_owned(), self.site.tenant().await);
         self.read(move |skills| match skills.open(&folder)?.open_path(&path)? {
             Node::File(file) => {
-                let _turn = (file.metadata()?.len() >= cores::HEAVY_BYTES).then(|| block_on(cores::turn(&tenant)));
-                let content = extension::content(&uri, &path, &file).with_context(|| format!("cannot read {uri}"))?;
+                let read = || extension::content(&uri, &path, &file).with_context(|| format!("cannot read {uri}"));
+                let content = cores::compute_here(&tenant, file.metadata()?.len(), read)?;
                 // `json!` would copy it.
                 Ok(Value::from_iter([("contents", vec![content])]))
             }
