@@ -136,7 +136,7 @@ impl Paths {
         }
         let bytes = BYTES_PER_PATH + path.len();
         self.bytes += bytes;
-        let is_full = USED_BYTES.fetch_add(bytes, Ordering::Relaxed) > MAX_BYTES;
+        let is_full = USED_BYTES.fetch_add(bytes, Ordering::Relaxed) + bytes > MAX_BYTES;
         if self.sorted.len() > self.count && (is_full || !self.wants_more) {
             self.cut = self.sorted.pop_last();
             let bytes = self.cut.as_ref().map_or(0, |cut| BYTES_PER_PATH + cut.len());
@@ -155,6 +155,9 @@ impl Drop for Paths {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// The tests share what is kept.
+    static TURN: Mutex<()> = Mutex::new(());
 
     /// The numbers below `total` that are not `gone`, in pages of 100, and how many searches that took.
     fn page_through(total: usize, gone: fn(usize) -> bool) -> (Vec<usize>, usize) {
@@ -180,12 +183,49 @@ mod tests {
 
     #[test]
     fn a_long_listing_takes_two_searches_and_a_short_one_is_always_fresh() {
+        let _turn = TURN.lock();
         assert_eq!(page_through(200_000, |_| false), (Vec::from_iter(0..200_000), 2));
         assert_eq!(page_through(1_000, |_| false), (Vec::from_iter(0..1_000), 10));
     }
 
     #[test]
     fn what_has_gone_since_the_search_ends_no_page_early() {
+        let _turn = TURN.lock();
         assert_eq!(page_through(9_000, |number| number % 300 != 0).0, Vec::from_iter((0..9_000).step_by(300)));
+    }
+
+    /// Whether the page after `cursor` takes a search. Each of the `total` paths counts as `bytes`.
+    fn searches(total: usize, bytes: usize, cursor: usize, count: usize) -> bool {
+        let padding = "x".repeat(bytes - BYTES_PER_PATH - 5);
+        let path = |number: usize| format!("{number:05}{padding}");
+        let (after, mut has_searched) = (path(cursor), false);
+        let paging = Paging { listing: "kept".into(), after: Some(&after), count, now: SystemTime::now() };
+        let search = |paths: &mut Paths| {
+            has_searched = true;
+            (1..=total).for_each(|number| paths.offer(&path(number)));
+            io::Result::Ok(())
+        };
+        assert_eq!(paging.page(search, |_| Ok(())).unwrap().entries.len(), count.min(total - cursor));
+        has_searched
+    }
+
+    #[test]
+    fn paths_are_kept_up_to_64_mib() {
+        let _turn = TURN.lock();
+        for (total, searches_again) in [(8192, false), (8193, true)] {
+            assert!(searches(total, 8 << 10, 0, 2));
+            assert_eq!(searches(total, 8 << 10, 1, total), searches_again);
+        }
+    }
+
+    #[test]
+    fn paths_are_kept_for_a_minute_or_for_five_seconds_once_half_the_room_is_used() {
+        let _turn = TURN.lock();
+        for (total, seconds, stays) in [(8192, 50, true), (8192, 60, false), (8193, 0, true), (8193, 5, false)] {
+            searches(total, 4 << 10, 0, 2);
+            KEPT.lock()[0].since = Instant::now() - Duration::from_secs(seconds);
+            Paging { listing: "another".into(), after: None, count: 2, now: SystemTime::now() }.take_kept();
+            assert_eq!(searches(total, 4 << 10, 1, total), !stays, "{total} paths after {seconds} s");
+        }
     }
 }

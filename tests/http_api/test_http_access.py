@@ -168,12 +168,6 @@ def test_a_request_that_never_ends_is_dropped(http):
     assert read_to_end(silent) == read_to_end(unfinished) == b""
 
 
-def test_headers_are_bounded(http):
-    server = http()
-    assert status_with(server, Padding="x" * 60_000) == 200
-    assert status_with(server, Padding="x" * 66_000) == 431
-
-
 def test_idle_connections_give_way(http):
     server = http(config="[http]\nmax_connections = 4\nread_timeout = '1h'")
     idle = [server.socket() for _ in range(4)]

@@ -3,16 +3,17 @@
 import gzip
 import json
 import tarfile
+import time
 
 import httpx2
 import pytest
 
 from harness import require_backend
 from harness.companion import COMPANION, MISSIONS, Agent
+from harness.edges import MIB, fill, resize
 from harness.rest import Api
 from harness.sandboxes import python, write_file
-
-MIB = 1 << 20
+from harness.web import Web
 
 
 def test_a_configuration_file(cli, machine):
@@ -69,6 +70,35 @@ def test_the_requests_that_wait(serve, machine, sizes):
         assert not (machine.cwd / name).exists()
         assert len(list((machine.state_dir / "requests").iterdir())) == len(sizes) + 1
     assert any(path.name.startswith(".envrc") for path in machine.cwd.iterdir())
+
+
+def test_the_requests_for_hosts_of_all_workspaces_and_their_age(serve, cli, machine):
+    require_backend("bubblewrap")
+    box, file = serve(), machine.state_dir / "access.json"
+
+    def ask(web):
+        box.call("bash", command=f"no_proxy= NO_PROXY= {python(f'import urllib.request as r; r.urlopen({web.url!r})')}")
+
+    def waiting():
+        return {request["id"] for request in json.loads(cli("requests", "--json").stdout)}
+
+    def copy_of(request, id, workspace, age):
+        created = {"secs_since_epoch": int(time.time()) - age, "nanos_since_epoch": 0}
+        return request | {"id": id, "asker": request["asker"] | {"workspace": workspace}, "created": created}
+
+    with Web(machine.cwd) as first, Web(machine.cwd) as second, Web(machine.cwd) as third:
+        ask(first)
+        stored = json.loads(file.read_text())
+        [request] = stored["requests"]
+        # Longer than this test may take.
+        ages = {"expired": 24 * 3600 + 1, "old": 24 * 3600 - 300}
+        others = [copy_of(request, id, id, age) for id, age in ages.items()]
+        others += [copy_of(request, str(number), f"w{min(number, 990)}", 0) for number in range(997)]
+        file.write_text(json.dumps(stored | {"requests": [*others, request]}))
+        ask(second)
+        assert len(full := waiting()) == 1000 and "old" in full and "expired" not in full
+        ask(third)
+        assert len(after := waiting()) == 1000 and full - after == {"990"}
 
 
 def test_the_headers_of_a_request_to_the_proxy(serve):
@@ -135,8 +165,7 @@ def test_a_watcher(serve, machine):
     patterns = [f"*.{number}" for number in range(21)]
     agent.watch("add", patterns=patterns[:20])
     assert "20 patterns" in agent.refusal("watch", "add", patterns=patterns)
-    for number in range(10_000):
-        (machine.cwd / str(number)).touch()
+    fill(machine.cwd, 10_000)
     agent.watch("add")
     (machine.cwd / "more").touch()
     assert "more than 10000 files" in agent.refusal("watch", "add")
@@ -154,3 +183,17 @@ def test_a_screen_and_its_clicks(serve):
             for _ in range(count):
                 client.post(f"{address}/clicks", json={"key": key, "click": click}).raise_for_status()
             assert agent.screen("events", cursor=0)["events"][0]["seq"] == first_kept
+
+
+def test_the_files_in_screen_dir(serve, machine):
+    agent, folder = Agent(serve(config=COMPANION)), machine.workspace_dir / "workdir/.screens"
+    agent.screen("status")
+    fill(folder, 998)
+    resize(folder / "last.html", 2 * MIB)
+    assert len(list(folder.iterdir())) == 1000 and agent.screen("status")["screen_id"] == 1
+    resize(folder / "last.html", 2 * MIB + 1)
+    write_file(folder / "more.html", "<p>Past the first 1,000 by name</p>")
+    status = agent.screen("status")
+    assert status["screen_id"] == 1 and "may have 2097152" in status["problem"]
+    (folder / "0").unlink()
+    assert agent.screen("status")["screen_id"] == 2

@@ -1,17 +1,17 @@
-"""The limits on messages, tools, servers, skills and files: what is just within each passes, and one more does not."""
+"""The limits on messages, tools and servers: what is just within each passes, and one more does not."""
 
 import json
 
 import pytest
 
-from harness import require_backend, wait_until, write_skill
+from harness import require_backend, wait_until
 from harness.conversation import Conversation, text_of
-from harness.eras import META, hello
-from harness.memory import MIB
+from harness.edges import KIB, MIB, assert_edge, padded, text
+from harness.eras import META, hello, modern_meta
 from harness.rest import Api
 from harness.servers import mcp_config, scripted_server
 
-KIB = 1 << 10
+BYTES_PER_KEY = 160
 
 
 @pytest.fixture
@@ -24,16 +24,6 @@ def with_server(raw, era="legacy", **script):
     return Conversation(raw(config=mcp_config(s=scripted_server(location="host", **script))), era)
 
 
-def assert_edge(attempt, limit, said):
-    assert said not in json.dumps(attempt(limit))
-    assert said in json.dumps(attempt(limit + 1))
-
-
-def text(size):
-    """A string whose JSON has this size."""
-    return "x" * (size - 2)
-
-
 def test_the_parts_of_a_message(talk):
     def send(**members):
         talk.client.send({"jsonrpc": "2.0", "id": 0, "method": "ping"} | members)
@@ -43,7 +33,9 @@ def test_the_parts_of_a_message(talk):
         return send(method="initialize", params=hello(capabilities))
 
     assert_edge(lambda size: send(id=text(size)), 64 * KIB, "64 KiB")
+    assert_edge(lambda size: send(method="x" * size), 64 * KIB, "64 KiB")
     assert_edge(lambda size: send(method="tools/call", params={"name": text(size)}), 64 * KIB, "64 KiB")
+    assert_edge(lambda size: send(method="resources/read", params={"uri": text(size)}), 64 * KIB, "64 KiB")
     assert_edge(lambda count: send(params=dict.fromkeys(map(str, range(count)))), 25_000, "25000 keys")
     assert_edge(lambda size: send(params={"_meta": {"x": text(size - len('{"x": }'))}}), MIB, "1 MiB")
     assert_edge(lambda count: send(params={"_meta": {"x": [0] * (count - 1)}}), 25_000, "25000 values")
@@ -59,19 +51,6 @@ def test_the_arguments_of_a_built_in_tool(talk):
     assert_edge(lambda count: talk.call("skill", x=[0] * (count - 1)), 25_000, "25000 values")
     assert_edge(lambda size: talk.call("skill", query=text(size)), 256 * KIB, "256 KiB")
     assert_edge(lambda size: talk.call("write", file_path="a", content="x" * size), 16 * MIB, "16 MiB")
-
-
-def test_the_oldest_output_file_is_removed(talk):
-    def overflow():
-        return talk.call("bash", command="head -c 30001 /dev/zero")["structuredContent"]["output_file"]
-
-    def exists(file):
-        return talk.call("bash", command=f"test -e {file}")["structuredContent"]["exit_code"] == 0
-
-    files = [overflow() for _ in range(100)]
-    assert exists(files[0])
-    overflow()
-    assert not exists(files[0]) and exists(files[1])
 
 
 def test_bodies_and_listings(http):
@@ -92,52 +71,6 @@ def test_bodies_and_listings(http):
     assert_edge(list_with, 10_000, "must be from 1")
     assert_edge(lambda size: upload("n" * size), 255, "255 bytes")
     assert_edge(lambda size: upload((("n" * 200 + "/") * 21)[:size]), 4095, "limit of 4095")
-
-
-def test_attachments_past_the_limit_stay_in_the_offload(http):
-    chat = Api(http())["chat"]
-    attachment = {"url": "data:;base64,AAAA"}
-    path = chat("POST", "sessions/s/context", json={"messages": [attachment] * 10_001})["path"]
-    assert [json.loads(line) == attachment for line in chat.download(path).splitlines()] == [False] * 10_000 + [True]
-
-
-def test_a_listing_searches_64_levels(http):
-    chat = Api(http())["chat"]
-
-    def search(levels):
-        chat("PUT", f"files/{levels}/{'d/' * levels}file", content="")
-        return chat("GET", f"files/{levels}", params={"since": 0})
-
-    assert_edge(search, 64, '"incomplete": true')
-
-
-def test_a_skills_resource_and_prompt(raw, tmp_path):
-    skill = write_skill(tmp_path / "skills", "big")
-    talk = Conversation(raw("--skills", tmp_path / "skills"))
-
-    def read(size):
-        (skill / "data").write_text("x" * size)
-        return talk.request("resources/read", uri="skill://big/data")
-
-    def prompt(size):
-        return talk.request("prompts/get", name="big", arguments={"x": text(size - len('{"x": }'))})
-
-    assert_edge(read, 16 * MIB, "16 MiB")
-    assert_edge(prompt, MIB, "1 MiB")
-
-
-def test_the_search_for_skills_and_what_it_lists(cli, tmp_path):
-    def listed(folder):
-        return json.loads(cli("skills", "list", "--json", "--skills", folder).stdout)
-
-    def at_depth(depth):
-        write_skill(tmp_path.joinpath(str(depth), *["d"] * (depth - 1)), "deep")
-        return "deep" in json.dumps(listed(tmp_path / str(depth)))
-
-    assert at_depth(8) and not at_depth(9)
-    write_skill(tmp_path / "long", "long", "d" * 4097)
-    described = json.dumps(listed(tmp_path / "long"))
-    assert "d" * 4095 in described and "d" * 4097 not in described
 
 
 def test_the_pages_of_a_list(raw, tmp_path):
@@ -219,8 +152,8 @@ def test_subscriptions(raw):
 def test_a_clients_large_notification_is_dropped(raw):
     talk = with_server(raw, tools=["hello"])
     talk.call("s__hello")
-    for name, size in ("kept", MIB - 200), ("dropped", MIB):
-        talk.client.notify(f"notifications/{name}", {"x": text(size)})
+    for name, size in ("kept", MIB), ("dropped", MIB + 1):
+        talk.client.notify(f"notifications/{name}", {"x": text(size - BYTES_PER_KEY - len("x"))})
     received = text_of(talk.call("s__received"))
     assert "notifications/kept" in received and "notifications/dropped" not in received
 
@@ -232,20 +165,49 @@ def test_the_end_of_a_long_batch_is_skipped(raw, others, answer):
     assert text_of(with_server(raw).call("s__run", code=code)) == answer
 
 
+def test_a_clients_message(raw):
+    client = raw()
+
+    def ping(size):
+        client.send_bytes(padded({"jsonrpc": "2.0", "id": 1, "method": "ping", "params": {"x": "@"}}, size) + b"\n")
+        return client.receive()
+
+    client.initialize()
+    assert ping(64 * MIB)["result"] == {}
+    assert "64 MiB" in ping(64 * MIB + 1)["error"]["message"]
+
+
+def test_a_stdio_clients_running_requests(talk):
+    def start(method, weight, **params):
+        # The id is one digit.
+        others = sum(BYTES_PER_KEY + len(key) + len(json.dumps(value)) for key, value in (params | {"x": ""}).items())
+        return talk.start(method, **params, x="x" * (weight - 16 * KIB - 1 - len(method) - others))
+
+    # These last until they are cancelled.
+    listening = [start("subscriptions/listen", 51 * MIB, notifications={}, _meta=modern_meta({})) for _ in range(5)]
+    assert talk.response(start("ping", MIB))["result"] == {}
+    assert "256 MiB of requests are running" in talk.response(start("ping", MIB + 1))["error"]["message"]
+    talk.cancel(listening[0])
+    assert talk.response(start("ping", 2 * MIB))["result"] == {}
+
+
+@pytest.mark.parametrize(("size", "said"), [(32 * MIB, "s__last"), (32 * MIB + 1, "32 MiB")])
+def test_the_bytes_of_a_list(raw, size, said):
+    # What is no object is left out of a list, but counts.
+    padding = size - len(json.dumps(["", {"name": "last"}]))
+    code = f"reply({{'tools': ['x' * {padding}, {{'name': 'last'}}]}})"
+    talk = with_server(raw, on={"tools/list": code}, startup_timeout="170s")
+    assert said in text_of(talk.call("mcp_tools", server="s"))
+
+
 def test_added_servers(http):
     chat = Api(http())["chat"]
-    statuses = [chat.send("PUT", f"mcps/s{number}", json={"command": "true"}).is_success for number in range(65)]
-    assert statuses == [True] * 64 + [False]
 
+    def add(name, size=100):
+        bare = json.dumps({"command": "true", "args": [""]}, separators=(",", ":"))
+        return chat.send(
+            "PUT", f"mcps/{name}", json={"command": "true", "args": ["x" * (size - len(bare))]}
+        ).status_code
 
-def test_where_front_matter_may_start_and_how_deep_a_skill_may_be(raw, tmp_path):
-    require_backend("bubblewrap")
-    for line in 30, 31:
-        manifest = write_skill(tmp_path / "skills", f"line{line}") / "SKILL.md"
-        manifest.write_text("Words.\n" * (line - 1) + manifest.read_text())
-    for depth in 32, 33:
-        write_skill(tmp_path / "skills", f"deep{depth}", files={"d/" * depth + "file": "found"})
-    talk = Conversation(raw("--skills", tmp_path / "skills"))
-    listed = [skill["name"] for skill in talk.call("skill")["structuredContent"]["skills"]]
-    assert "line30" in listed and "line31" not in listed
-    assert_edge(lambda depth: talk.call("bash", command=f"ls skills/deep{depth}"), 32, "32 folders")
+    assert (add("s0", 64 * KIB), add("s0", 64 * KIB + 1)) == (200, 413)
+    assert [add(f"s{number}") for number in range(65)] == [200] * 64 + [413]

@@ -63,6 +63,18 @@ def test_the_workspace_that_filled_the_disk_can_be_destroyed(disk, has_reserve):
         assert (disk.path / "napbox.db-reserve").stat().st_size == 2 << 20
 
 
+def test_the_reserve_is_refilled_once_4_mib_are_free(disk):
+    with disk.serve() as server:
+        chat = Api(server)["chat"]
+        chat("PUT")
+        (reserve := disk.path / "napbox.db-reserve").unlink()
+        for free, is_refilled in ((4 << 20) - (256 << 10), False), ((4 << 20) + (256 << 10), True):
+            disk.fill()
+            os.truncate(filler := disk.path / "filler", filler.stat().st_size - free)
+            chat("DELETE", "token")
+            assert (reserve.exists() and reserve.stat().st_size == 2 << 20) == is_refilled
+
+
 def test_each_way_out_works_again_and_again_on_a_disk_that_stays_full(disk):
     with disk.serve() as server:
         api = Api(server)

@@ -212,14 +212,20 @@ def test_small_calls_are_answered_while_a_large_result_is_under_way(talk):
     assert len(text_of(talk.response(large)["result"])) == 16 * MEBIBYTE
 
 
-def test_a_result_just_under_the_limit_passes(talk):
-    assert len(text_of(run(talk, f"say('x' * {MESSAGE_LIMIT - 1024})"))) == MESSAGE_LIMIT - 1024
+def result_of(size):
+    """Code that answers with a line of this size."""
+    text = f"'x' * ({size} - len(''.join([{BEFORE_TEXT}, {AFTER_TEXT}])))"
+    return rf"out({BEFORE_TEXT}, {text}, {AFTER_TEXT}, '\n')"
+
+
+def test_a_result_at_the_limit_passes(talk):
+    assert MESSAGE_LIMIT - 100 < len(text_of(run(talk, result_of(MESSAGE_LIMIT)))) < MESSAGE_LIMIT
 
 
 @pytest.mark.parametrize(
     "code",
     [
-        f"say('x' * {MESSAGE_LIMIT})",
+        result_of(MESSAGE_LIMIT + 1),
         f"send(result={{'id': 1, 'content': [{{'type': 'text', 'text': 'x' * {MESSAGE_LIMIT}}}]}}, id=request['id'])",
     ],
     ids=["id_first", "id_last"],

@@ -15,7 +15,8 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::blocking::Stop;
 
-const LIMITS: Limits = Limits { entries: 1_000_000, bytes: u64::MAX, depth: 200 };
+/// The walk counts the listed folder too.
+const LIMITS: Limits = Limits { entries: 1_000_000 + 1, bytes: u64::MAX, depth: 200 };
 const MAX_LISTED_DEPTH: usize = 64;
 
 pub fn inspect(path: &Path) -> Result<Option<FileStat>> {
@@ -32,16 +33,17 @@ pub fn list(path: &Path, list: &List, stop: &Stop) -> Result<Listing> {
     let paging =
         Paging { listing, after: list.after.as_deref(), count: list.limit, now: time(now.tv_sec, now.tv_nsec) };
     let look_up = |inner: &str| Ok(entry_of(&rustix::fs::lstat(path.join(inner))?));
-    let Page { entries, incomplete, as_of } = paging.page(|listing| search(path, list, stop, listing), look_up)?;
+    let search = |listing: &mut Paths| search(path, list, LIMITS, stop, listing);
+    let Page { entries, incomplete, as_of } = paging.page(search, look_up)?;
     Ok(Listing { entries: entries.into_iter().collect(), incomplete, as_of })
 }
 
-fn search(path: &Path, list: &List, stop: &Stop, listing: &mut Paths) -> Result<()> {
+fn search(path: &Path, list: &List, mut limits: Limits, stop: &Stop, listing: &mut Paths) -> Result<()> {
     let (parent, name) = match path.parent() {
         Some(_) => open_parent(path)?,
         None => (std::fs::File::open(path)?, ".".as_ref()),
     };
-    let walked = walk(&parent, name, &mut { LIMITS }, &mut |found| {
+    let walked = walk(&parent, name, &mut limits, &mut |found| {
         stop.check()?;
         let Some(inner) = found.path.to_str() else {
             listing.incomplete = true;
@@ -51,7 +53,7 @@ fn search(path: &Path, list: &List, stop: &Stop, listing: &mut Paths) -> Result<
             return Ok(inner.is_empty());
         }
         if list.since.is_some() && found.kind().is_dir() {
-            let can_enter = found.path.iter().count() < MAX_LISTED_DEPTH && path.join(inner).read_dir().is_ok();
+            let can_enter = found.path.iter().count() <= MAX_LISTED_DEPTH && path.join(inner).read_dir().is_ok();
             listing.incomplete |= !can_enter;
             return Ok(can_enter);
         }
@@ -77,4 +79,24 @@ fn entry_of(stat: &Stat) -> FileStat {
 fn time(seconds: impl TryInto<u64>, nanoseconds: impl TryInto<u32>) -> SystemTime {
     let since = Duration::new(seconds.try_into().unwrap_or(0), nanoseconds.try_into().unwrap_or(0));
     UNIX_EPOCH.checked_add(since).unwrap_or(UNIX_EPOCH)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_search_sees_a_million_entries() {
+        for (seen, is_incomplete) in [(999_998, false), (999_999, true)] {
+            let searching = crate::blocking::run(move |stop| {
+                let folder = tempfile::tempdir()?;
+                ["one", "two"].iter().try_for_each(|name| std::fs::write(folder.path().join(name), ""))?;
+                let list = List { path: String::new(), except: Vec::new(), since: None, after: None, limit: 10 };
+                let limits = Limits { entries: LIMITS.entries - seen, ..LIMITS };
+                let paging = Paging { listing: String::new(), after: None, count: 10, now: UNIX_EPOCH };
+                paging.page(|paths| search(folder.path(), &list, limits, stop, paths), |_| Ok(()))
+            });
+            assert_eq!(searching.await.unwrap().incomplete, is_incomplete);
+        }
+    }
 }

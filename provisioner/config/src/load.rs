@@ -186,4 +186,13 @@ mod tests {
         assert_eq!(read(Vec::new()), "a=own d=disabled b=one c=two");
         assert_eq!(read(vec![two, one]), "b=two c=two a=one d=disabled");
     }
+
+    #[test]
+    fn the_default_limits_are_the_documented_ones() {
+        let Config { http, pool, workspace, .. } = Config::for_library(None).unwrap();
+        assert_eq!((http.max_connections, http.max_sessions), (4096, 10_000));
+        assert_eq!((http.session_timeout.as_secs(), http.read_timeout.as_secs()), (24 * 3600, 30));
+        assert_eq!((pool.max_awake, pool.max_awake_per_owner, pool.max_queued), (64, 56, 256));
+        assert_eq!((pool.max_workspaces, workspace.max_upload_size), (100_000, 1 << 30));
+    }
 }

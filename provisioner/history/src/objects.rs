@@ -82,10 +82,13 @@ impl Objects {
     /// How much more history may write to its disk.
     pub(crate) fn room(&self) -> u64 {
         statvfs(&self.folder).map_or(0, |disk| {
-            let reserve = RESERVE_BYTES.min(disk.f_blocks.saturating_mul(disk.f_frsize) / 20);
-            disk.f_bavail.saturating_mul(disk.f_frsize).saturating_sub(reserve)
+            room_on_disk(disk.f_blocks.saturating_mul(disk.f_frsize), disk.f_bavail.saturating_mul(disk.f_frsize))
         })
     }
+}
+
+fn room_on_disk(total_bytes: u64, free_bytes: u64) -> u64 {
+    free_bytes.saturating_sub(RESERVE_BYTES.min(total_bytes / 20))
 }
 
 impl ContentSource for Objects {
@@ -196,5 +199,17 @@ impl TryFrom<String> for ObjectId {
         let byte = |index: usize| u8::from_str_radix(text.get(2 * index..2 * index + 2)?, 16).ok();
         let bytes: Option<Vec<_>> = (0..text.len().div_ceil(2)).map(byte).collect();
         bytes.and_then(|bytes| bytes.try_into().ok()).map(Self).ok_or("it is no SHA-256")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::room_on_disk;
+
+    #[test]
+    fn the_disks_last_256_mib_or_twentieth_are_left() {
+        for (total, left) in [(1 << 40, 256 << 20), (20 << 20, 1 << 20)] {
+            assert_eq!([room_on_disk(total, left + 1), room_on_disk(total, left)], [1, 0]);
+        }
     }
 }

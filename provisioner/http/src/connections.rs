@@ -152,3 +152,41 @@ pub fn limit(wanted: usize) -> usize {
     let allowed = napbox_base::open_files::reserve(needed).min(needed);
     (allowed as usize / 2).saturating_sub(MAX_EXTRA).max(1)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use tokio::net::TcpSocket;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn past_the_limit_128_connections_are_read_and_the_next_waits_for_a_place() {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let listener = socket.listen(1024).unwrap();
+        let connect = |_| {
+            let mut client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+            client.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
+            client
+        };
+        let _clients: Vec<_> = (0..2 + 128 + 1).map(connect).collect();
+        let (arrived, mut requests) = tokio::sync::mpsc::unbounded_channel();
+        let routes = Router::new().fallback(move || {
+            arrived.send(Instant::now()).unwrap();
+            pending::<()>()
+        });
+        // Without a near timer, the paused clock would leap while the sockets are read.
+        tokio::spawn(async {
+            loop {
+                sleep(Duration::from_millis(1)).await;
+            }
+        });
+        let began = Instant::now();
+        tokio::spawn(serve(listener, routes, 2, Duration::from_secs(3600), CancellationToken::new()));
+        for number in 1..=131 {
+            assert_eq!(requests.recv().await.unwrap() - began < MIN_IDLE, number <= 130, "{number}");
+        }
+    }
+}

@@ -5,6 +5,8 @@
 
 mod cache;
 mod database;
+#[cfg(test)]
+mod limit_tests;
 mod store;
 mod tables;
 #[cfg(test)]

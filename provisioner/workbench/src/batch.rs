@@ -1,5 +1,6 @@
 //! Writes several files into a project. All are staged and checked before the first is moved in.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -18,7 +19,7 @@ pub struct Batch {
     project: Project,
     staging: Staging,
     /// Each file's size in bytes.
-    files: std::collections::BTreeMap<InnerPath, u64>,
+    files: BTreeMap<InnerPath, u64>,
 }
 
 impl Batch {
@@ -80,7 +81,8 @@ impl Batch {
             let added: u64 = self.files.values().sum();
             // A project that is over its quota can still shrink.
             if added > replaced || replaced == 0 {
-                quota::check_size(&self.project, quota::bytes_in(&folder)?.saturating_add(added - replaced))?;
+                let before = quota::bytes_before_adding(&folder, self.count_new_entries(&folder))?;
+                quota::check_size(&self.project, before.saturating_add(added - replaced))?;
             }
             atomic::sync_tree(&self.tree())?;
             self.files.keys().try_for_each(|path| {
@@ -90,6 +92,12 @@ impl Batch {
             })
         })
         .await
+    }
+
+    /// The files, and the folders above them, that `folder` lacks.
+    fn count_new_entries(&self, folder: &Folder) -> u64 {
+        let paths: BTreeSet<_> = self.files.keys().flat_map(|path| Path::new(&**path).ancestors()).collect();
+        paths.into_iter().filter(|path| matches!(folder.stat(path), Ok(None))).count() as u64
     }
 
     /// Copies the mode of the file that `path` replaces, and returns that file's size.

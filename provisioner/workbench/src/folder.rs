@@ -93,7 +93,8 @@ impl Folder {
 
     /// Fails with [`io::ErrorKind::QuotaExceeded`] after `entries` entries.
     pub fn walk_within(&self, entries: u64, visit: &mut Visitor<'_>) -> io::Result<()> {
-        let mut limits = Limits { entries, bytes: u64::MAX, depth: MAX_DEPTH };
+        // The walk counts this folder too.
+        let mut limits = Limits { entries: entries + 1, bytes: u64::MAX, depth: MAX_DEPTH };
         tree::walk(&self.0, ".".as_ref(), &mut limits, &mut |found| {
             if found.path.as_os_str().is_empty() { Ok(true) } else { visit(found) }
         })

@@ -71,7 +71,12 @@ fn measure(folder: &Folder, entries: u64) -> Result<Option<u64>> {
 }
 
 pub fn bytes_in(folder: &Folder) -> Result<u64> {
-    match measure(folder, MAX_ENTRIES)? {
+    bytes_before_adding(folder, 0)
+}
+
+/// Fails unless `folder` has room for `new_entries` more files and folders.
+pub fn bytes_before_adding(folder: &Folder, new_entries: u64) -> Result<u64> {
+    match measure(folder, MAX_ENTRIES.saturating_sub(new_entries))? {
         Some(bytes) => Ok(bytes),
         None => refuse!(QuotaExceeded, "a project's quota is {MAX_ENTRIES} files, {MAX_DEPTH} deep; remove some"),
     }
@@ -165,4 +170,19 @@ pub async fn after_run(project: &Project, run: Unmeasured) -> Result<()> {
         });
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_project_has_room_for_a_million_files_and_folders() {
+        let project = tempfile::tempdir().unwrap();
+        fs::create_dir(project.path().join("src")).unwrap();
+        fs::write(project.path().join("src/main.sh"), "true").unwrap();
+        let folder = Folder::open(project.path()).unwrap();
+        assert_eq!(bytes_before_adding(&folder, 999_998).unwrap(), 4);
+        assert!(bytes_before_adding(&folder, 999_999).unwrap_err().to_string().contains("1000000 files"));
+    }
 }

@@ -93,7 +93,24 @@ impl Gauge {
 
 fn ceiling(limit: Limit, bytes: u64, free: Option<u64>) -> u64 {
     match free.filter(|_| limit.is_default) {
-        Some(free) => bytes.saturating_add(free).saturating_sub(SPARED).max(SPARED).min(limit.max),
+        Some(free) => most_on_disk(bytes, free).min(limit.max),
         None => limit.max,
+    }
+}
+
+fn most_on_disk(bytes: u64, free: u64) -> u64 {
+    bytes.saturating_add(free).saturating_sub(SPARED).max(SPARED)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::most_on_disk;
+
+    #[test]
+    fn only_a_workspace_of_at_most_a_gibibyte_may_take_the_disks_last() {
+        const GIB: u64 = 1 << 30;
+        let fits = |bytes, free| bytes <= most_on_disk(bytes, free);
+        assert!(fits(GIB, 0) && !fits(GIB + 1, 0));
+        assert!(fits(GIB + 1, GIB) && !fits(GIB + 1, GIB - 1));
     }
 }

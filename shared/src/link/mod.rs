@@ -7,6 +7,8 @@ mod bulk;
 mod channel;
 mod frames;
 mod hello;
+#[cfg(test)]
+mod limit_tests;
 mod reply;
 pub mod resumable;
 mod splice;

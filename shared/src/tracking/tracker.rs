@@ -89,3 +89,40 @@ impl Folders for Tracker {
         self.journal.reason_for_scanning()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Area, Content, Digest, Entry, Omission};
+    use super::*;
+
+    struct NoFiles;
+
+    impl ContentSink for NoFiles {
+        fn has(&mut self, _: &Digest, _: u64) -> bool {
+            false
+        }
+
+        fn admits(&mut self, _: u64) -> Result<(), Omission> {
+            Err(Omission::NoRoom)
+        }
+
+        fn put(&mut self, _: &mut dyn io::Read) -> io::Result<(Digest, u64)> {
+            Err(io::ErrorKind::StorageFull.into())
+        }
+    }
+
+    #[test]
+    fn it_follows_a_million_entries() {
+        let top = tempfile::tempdir().unwrap();
+        let area = Area { name: "a".into(), path: top.path().canonicalize().unwrap(), is_project: false };
+        let rules = Rules { areas: vec![area], excluded: Vec::new(), max_file_bytes: 0, max_bytes: 0 };
+        // No scan removes what lies outside its areas.
+        let folder = Entry::of(&rustix::fs::stat(top.path()).unwrap(), Content::Folder);
+        let elsewhere = (0..999_998).map(|number| (format!("z/{number:06}").into(), folder.clone()));
+        let mut tracker = Tracker::new(rules, elsewhere.collect(), None);
+        std::fs::create_dir(top.path().join("last")).unwrap();
+        assert!(tracker.look(&[], &mut NoFiles).unwrap().into_keys().eq(["a", "a/last"]));
+        std::fs::create_dir(top.path().join("more")).unwrap();
+        assert!(tracker.look(&[], &mut NoFiles).unwrap_err().to_string().contains("over 1000000 files"));
+    }
+}

@@ -25,6 +25,20 @@ const JUNK_NAMES: [&str; 4] = ["__MACOSX", ".DS_Store", "Thumbs.db", "desktop.in
 
 /// Returns the new folder in `staging` that holds the archive's files. No link in it leads outside.
 pub fn unpack_skills(input: &mut dyn Read, staging: &Path) -> Result<PathBuf> {
+    let mut packed = input.take(MAX_ARCHIVE_BYTES + 1);
+    let unpacked = unpack_all(&mut packed, staging).and_then(|root| {
+        // What follows a tar's end counts too, as it does where the size is known beforehand.
+        io::copy(&mut packed, &mut io::sink()).context("cannot read it")?;
+        Ok(root)
+    });
+    if packed.limit() == 0 { Err(too_large()) } else { unpacked }
+}
+
+fn too_large() -> anyhow::Error {
+    ErrorKind::TooLarge.error(format!("it is over {} MiB; pack less", MAX_ARCHIVE_BYTES >> 20)).into()
+}
+
+fn unpack_all(input: &mut dyn Read, staging: &Path) -> Result<PathBuf> {
     let format = Format::of(input)?;
     let root = staging.join("unpacked");
     fs::create_dir(&root)?;
@@ -50,10 +64,7 @@ pub fn unpack_skills(input: &mut dyn Read, staging: &Path) -> Result<PathBuf> {
 fn copy_to_file(input: impl Read, staging: &Path) -> Result<File> {
     let mut file = tempfile::tempfile_in(staging)?;
     let size = io::copy(&mut input.take(MAX_ARCHIVE_BYTES + 1), &mut file).context("cannot store it")?;
-    if size > MAX_ARCHIVE_BYTES {
-        return Err(ErrorKind::TooLarge.error(format!("it is over {} MiB; pack less", MAX_ARCHIVE_BYTES >> 20)).into());
-    }
-    Ok(file)
+    if size > MAX_ARCHIVE_BYTES { Err(too_large()) } else { Ok(file) }
 }
 
 fn unpack(unpacker: &mut Unpacker, mut entry: ArchiveEntry<'_>, links: &mut Vec<PathBuf>) -> Result<()> {

@@ -208,3 +208,20 @@ impl Unpacker {
 fn cannot_write(name: &[u8]) -> String {
     format!("cannot write the entry {} to the state directory", quoted(name))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_import_takes_two_million_entries_with_the_folders_that_they_imply() {
+        let root = tempfile::tempdir().unwrap();
+        let mut unpacker = Unpacker::new(root.path(), Limits::OF_A_WORKSPACE, MAX_PATH_BYTES).unwrap();
+        unpacker.entries = 1_999_998;
+        let folder = |name: &str| ArchiveEntry { name: name.into(), kind: Kind::Folder, mode: 0o755, modified: None };
+        unpacker.unpack(folder("implied/last")).unwrap();
+        let refusal = crate::Error::from(unpacker.unpack(folder("more")).unwrap_err());
+        assert!(refusal.kind() == ErrorKind::TooLarge && refusal.to_string().contains("2000000 entries"), "{refusal}");
+        assert!(root.path().join("implied/last").exists() && !root.path().join("more").exists());
+    }
+}

@@ -115,3 +115,37 @@ impl Ticket {
         ))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::response::IntoResponse;
+
+    use super::super::{Admission, Load};
+    use super::*;
+
+    #[tokio::test]
+    async fn unread_replies_on_disk_stop_requests_past_256_mib_and_are_replaced_past_384() {
+        let state = tempfile::tempdir().unwrap();
+        let admission = Admission::new(4096, state.path().into());
+        let (tenant, request) = (Tenant::new(&"noisy".parse().unwrap(), None), http::Extensions::new());
+        let admit = || admission.admit(&tenant, Load::Messages, &request);
+        let running = admit().await.unwrap();
+        let _memory = admission.memory.take(&tenant, 72 << 20).unwrap();
+        let reply = "x".repeat(SMALL_BYTES as usize + 1);
+        let deliver = async || running.clone().deliver(reply.clone().into_response()).await.into_response();
+
+        let mut unread = Vec::new();
+        // Each counts as 2 MiB.
+        for count in 1..=192 {
+            unread.push(deliver().await);
+            assert_eq!(admit().await.is_ok(), count <= 128);
+        }
+        assert!(unread.iter().all(|response| response.status() == StatusCode::OK));
+        let text = async |response: Response| to_bytes(response.into_body(), usize::MAX).await.unwrap();
+        let replaced = deliver().await;
+        assert_eq!(replaced.status(), StatusCode::INTERNAL_SERVER_ERROR);
+        assert!(String::from_utf8_lossy(&text(replaced).await).contains("the request was carried out"));
+        assert_eq!(text(unread.pop().unwrap()).await, reply);
+        assert_eq!(text(deliver().await).await, reply);
+    }
+}

@@ -247,3 +247,28 @@ async fn connect(addresses: &[SocketAddr]) -> Result<TcpStream, String> {
     }
     Err(cause)
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_ninth_lookup_waits_for_up_to_15_seconds() {
+        let Dialer { lookups, .. } = Dialer::new(Reach::Nothing, None);
+        let to = Destination { host: Host::Name("localhost".into()), port: 80 };
+        let _seven = lookups.try_acquire_many(7).unwrap();
+        let began = Instant::now();
+        assert!(resolve(&to, &lookups).await.is_ok() && began.elapsed().is_zero());
+        for (milliseconds, fault) in [(14_999, None), (15_001, Some("looking its name up took too long"))] {
+            let eighth = lookups.try_acquire().unwrap();
+            let ending = async move {
+                sleep(Duration::from_millis(milliseconds)).await;
+                drop(eighth);
+            };
+            let (ninth, ()) = tokio::join!(resolve(&to, &lookups), ending);
+            assert_eq!(ninth.err().as_deref(), fault);
+        }
+    }
+}

@@ -242,3 +242,37 @@ pub fn http_server() -> http1::Builder {
 pub async fn join(mut client: Box<dyn ByteStream>, mut server: Box<dyn ByteStream>) {
     copy_bidirectional_with_sizes(&mut client, &mut server, BUFFER_BYTES, BUFFER_BYTES).await.ok();
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::dial::Reach;
+    use super::*;
+    use crate::Sandbox;
+    use crate::fake::FakeBackend;
+
+    struct Unasked;
+
+    #[async_trait::async_trait]
+    impl Policy for Unasked {
+        async fn rules(&self) -> Arc<Rules> {
+            std::future::pending().await
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_audit_log_gets_500_decisions_a_second_and_the_others_wait() {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let (sandbox, backend) = (Sandbox::default(), Arc::<FakeBackend>::default());
+        let awake = sandbox.wake("test", || backend.start()).await.unwrap();
+        let (dialer, audit) = (Dialer::new(Reach::Nothing, None), Audit::new(Some(log.path()), &"w".parse().unwrap()));
+        let proxy = Proxy::new(&awake, Arc::new(Unasked), dialer, Tls::new(None).into(), None, audit);
+        for _ in 0..501 {
+            let proxy = proxy.clone();
+            tokio::spawn(async move { proxy.record("network", "host:80", "refused", Value::Null).await });
+        }
+        for (milliseconds, lines) in [(999, 500), (2, 501)] {
+            sleep(Duration::from_millis(milliseconds)).await;
+            assert_eq!(std::fs::read_to_string(log.path()).unwrap().lines().count(), lines);
+        }
+    }
+}

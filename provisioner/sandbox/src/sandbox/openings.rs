@@ -36,3 +36,27 @@ pub(super) fn sort(mut incoming: Incoming) -> (Callbacks, Connections) {
     });
     (callbacks, connections)
 }
+
+#[cfg(test)]
+mod tests {
+    use napbox_shared::link::{End, Link, LinkError};
+    use serde_json::value::RawValue;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_channels_first_frame_has_4_kib_and_later_ones_more() {
+        let (near, far) = tokio::io::duplex(64 << 10);
+        let ((_host, incoming), (gateway, _)) = (Link::start(near, End::Host), Link::start(far, End::Gateway));
+        let (_, mut connections) = sort(incoming);
+        let opening =
+            |bytes: usize| RawValue::from_string(format!(r#"{{"Proxy":{:>1$}}}"#, "null", bytes - 10)).unwrap();
+        assert_eq!(opening(4096).get().len(), 4096);
+
+        let mut refused = gateway.open(&opening(4097)).await.unwrap();
+        assert!(matches!(refused.receive_bytes().await, Err(LinkError::Closed)));
+        let mut accepted = gateway.open(&opening(4096)).await.unwrap();
+        accepted.send(&opening(4097)).await.unwrap();
+        assert_eq!(connections.recv().await.unwrap().receive_bytes().await.unwrap().len(), 4097);
+    }
+}

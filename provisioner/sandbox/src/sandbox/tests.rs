@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use futures::future::join_all;
+use napbox_shared::protocol::Request;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Awake, Loss, Sandbox, WorkspaceState};
@@ -109,4 +110,19 @@ async fn dropping_it_stops_the_sandbox() {
     drop(sandbox);
     sleep(2 * DELAY).await;
     assert_eq!(backend.running.load(SeqCst), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn operations_that_can_last_get_224_channels_and_others_the_rest() {
+    let rig = Rig::default();
+    let awake = rig.wake().await.unwrap();
+    rig.backend.is_frozen.store(true, SeqCst);
+    let open = async |request| timeout(TIMEOUT, awake.open(&request)).await.map(Result::unwrap);
+    let mut held = Vec::new();
+    for _ in 0..224 {
+        held.push(open(Request::Connect(80)).await.unwrap());
+    }
+    assert!(open(Request::Connect(80)).await.is_err() && open(Request::CpuTime).await.is_ok());
+    held.pop();
+    assert!(open(Request::Connect(80)).await.is_ok());
 }

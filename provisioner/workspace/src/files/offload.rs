@@ -96,3 +96,18 @@ fn as_json(value: &(impl Serialize + ?Sized)) -> Result<Box<RawValue>, Error> {
     }
     Ok(json)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_offload_has_256_mib_of_json() {
+        let text = |bytes: usize| to_raw_value(&"x".repeat(bytes - 2)).unwrap();
+        // With its comma, each is 1 KiB. The last one has the two brackets.
+        let usual = text(1023);
+        let offload = |last: &RawValue| as_json(&[vec![&*usual; (256 << 10) - 1], vec![last]].concat());
+        assert_eq!(offload(&text(1022)).unwrap().get().len(), 256 << 20);
+        assert!(offload(&text(1023)).is_err_and(|error| error.kind() == ErrorKind::TooLarge));
+    }
+}

@@ -146,3 +146,32 @@ fn is_workdir(located: &WorkspacePath) -> bool {
 fn changed(found: &Metadata) -> SystemTime {
     UNIX_EPOCH + Duration::new(found.ctime().try_into().unwrap_or(0), found.ctime_nsec().try_into().unwrap_or(0))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Weak;
+
+    use napbox_config::Config;
+
+    use super::*;
+    use crate::{Host, Owner, Site};
+
+    #[tokio::test]
+    async fn a_search_sees_a_million_entries() {
+        let state = tempfile::tempdir().unwrap();
+        let mut config = Config::for_library(None).unwrap();
+        config.state_dir = state.path().into();
+        let nobody = Weak::<crate::workspace::Parts>::new();
+        let spec = Site::new(Host::new(config, Owner::Tenant).into(), &"w".parse().unwrap(), nobody).spec();
+        for name in ["a/one", "a/two"] {
+            std::fs::create_dir_all(spec.workdir.join(name)).unwrap();
+        }
+        let (files, query) = (&HostFiles::new(spec, None), &FileQuery::default());
+        let located = files.layout.parse("a").unwrap();
+        for (seen, listed) in [(999_998, (2, false)), (999_999, (1, true))] {
+            let paging = Paging { listing: String::new(), after: None, count: 10, now: UNIX_EPOCH };
+            let page = paging.page(|paths| Scan { files, query, paths, seen }.start(&located), |_| Ok(())).unwrap();
+            assert_eq!((page.entries.len(), page.incomplete), listed);
+        }
+    }
+}

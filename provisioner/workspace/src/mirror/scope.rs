@@ -9,8 +9,8 @@ use napbox_skills::{MAX_FOLDER_ENTRIES, MAX_SKILL_BYTES};
 
 use crate::host_files::{DATA_FOLDER, SESSIONS_FOLDER};
 
-/// Limits for each skill or context file that the host copies from a sandbox.
-pub const LIMITS: Limits = Limits { entries: MAX_FOLDER_ENTRIES as u64, bytes: MAX_SKILL_BYTES, depth: 64 };
+/// Limits for each skill or context file that the host copies from a sandbox. A skill's own folder counts too.
+pub const LIMITS: Limits = Limits { entries: MAX_FOLDER_ENTRIES as u64 + 1, bytes: MAX_SKILL_BYTES, depth: 64 };
 
 /// Skills and context files are synced in both directions. Offloads are only sent to the sandbox.
 pub struct Scope {

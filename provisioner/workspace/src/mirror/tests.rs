@@ -170,3 +170,28 @@ async fn a_sandbox_that_stalls_is_given_up_and_holds_up_no_later_sync() {
     assert!(format!("{:#}", outcome.unwrap_err()).contains("did not answer within `timeout`"));
     assert!(rig.mirror.turn.try_lock().is_ok());
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_host_keeps_5000_skills_and_a_gibibyte() {
+    let text = "the agent's";
+    let room = (1 << 30) - text.len() as u64;
+    for (others, bytes_of_each, kept) in [(4999, 0, true), (5000, 0, false), (1, room, true), (1, room + 1, false)] {
+        let rig = Rig::new().await;
+        write_skill(&rig.in_sandbox(), text);
+        let other = |number| (format!("skills/{number}"), Digest { sha256: String::new(), bytes: bytes_of_each });
+        rig.mirror.pull((0..others).map(other).collect(), BTreeMap::new()).await.unwrap();
+        assert_eq!(rig.on_host().exists(), kept, "beside {others} of {bytes_of_each} bytes");
+    }
+}
+
+#[test]
+fn the_largest_skill_that_can_be_delivered_can_be_mirrored() {
+    let skill = TempDir::new().unwrap();
+    write_skill(skill.path(), "");
+    let add = |number: u32| fs::hard_link(skill.path().join("SKILL.md"), skill.path().join(number.to_string()));
+    let (parent, name) = open_parent(skill.path()).unwrap();
+    (2..=20_000).try_for_each(add).unwrap();
+    assert!(tree::digest(&parent, name, LIMITS).is_ok());
+    add(20_001).unwrap();
+    assert!(tree::digest(&parent, name, LIMITS).is_err());
+}

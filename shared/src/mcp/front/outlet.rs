@@ -116,3 +116,24 @@ impl Outlet {
         self.queue.try_send(message.into()).map(|()| ScopeGuard::into_inner(counted)).ok();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+    use crate::mcp::RawObject;
+
+    #[tokio::test]
+    async fn there_is_room_until_64_mib_are_unread() {
+        for (unread, has_room) in [((64 << 20) - 1, true), (64 << 20, false)] {
+            let (outlet, mut messages) = Outlet::with_back_pressure();
+            for weight in [4096, unread - 4096] {
+                assert!(outlet.send(Message::notification(&"x".repeat(weight - 4096), RawObject::default())).await);
+            }
+            assert_eq!(outlet.has_room().now_or_never().is_some(), has_room);
+            messages.next().await;
+            assert!(outlet.has_room().now_or_never().is_some());
+        }
+    }
+}

@@ -130,3 +130,55 @@ impl Parking {
         Ok(Some(call))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use async_trait::async_trait;
+
+    use super::super::exchange::with_round_trips;
+    use super::super::{Outlet, Welcome};
+    use super::*;
+    use crate::mcp::router::Router;
+    use crate::mcp::{Client, method};
+
+    /// Answers with its client's roots, and like a server of the handshake era knows no `requestState`.
+    #[derive(Default)]
+    struct Asker(Router, Parking);
+
+    #[async_trait]
+    impl Handler for Asker {
+        fn router(&self) -> &Router {
+            &self.0
+        }
+
+        fn parking(&self) -> &Parking {
+            &self.1
+        }
+
+        async fn welcome(&self, _: &Client) -> Welcome {
+            std::future::pending().await
+        }
+
+        async fn answer(&self, call: Call) -> Outcome {
+            if call.params.raw("requestState").is_some() {
+                return Err(RpcError::invalid_params("unknown").into());
+            }
+            Ok(call.audience.unwrap().ask("roots/list", RawObject::default()).await?)
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_call_waits_ten_minutes_for_its_input() {
+        let handler: Arc<dyn Handler> = Arc::new(Asker::default());
+        let client = Client::new("2026-07-28", serde_json::from_str(r#"{"roots": {}}"#).unwrap());
+        let (outlet, _messages) = Outlet::new(None);
+        let call = |params| with_round_trips(&handler, Call::new(method::CALL_TOOL, params, &client), &outlet);
+        for (milliseconds, is_answered) in [(599_999, true), (600_001, false)] {
+            let state: String = call(RawObject::default()).await.unwrap().get("requestState").unwrap();
+            tokio::time::sleep(Duration::from_millis(milliseconds)).await;
+            let retry = json!({ "requestState": state, "inputResponses": { "input-1": { "roots": [] } } });
+            let outcome = call(RawObject::of(&retry)).await;
+            assert_eq!(outcome.ok(), is_answered.then(|| RawObject::of(&json!({ "roots": [] }))));
+        }
+    }
+}

@@ -125,3 +125,22 @@ impl Drop for Queued {
         *self.0.queue.lock() = Queue::default();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::StreamExt;
+
+    use super::*;
+    use crate::mcp::RawObject;
+
+    #[tokio::test]
+    async fn notifications_are_dropped_while_64_mib_are_unread() {
+        let (outbox, mut queued) = outbox();
+        let push = |message| outbox.push(Outgoing { message, version: None, context: None });
+        let notify = |weight: usize| push(Message::notification(&"x".repeat(weight - 4096), RawObject::default()));
+        assert!((0..64).all(|_| notify(1 << 20)) && !notify(4096));
+        assert!(push(Message::Request { id: 1.into(), method: "ping".into(), params: RawObject::default() }));
+        queued.next().await;
+        assert!(notify((1 << 20) - 1) && notify(4096) && !notify(4096));
+    }
+}
