@@ -3,6 +3,7 @@
 docs/conformance.md states these results; keep it in step.
 """
 
+import itertools
 import json
 import re
 import subprocess
@@ -11,18 +12,21 @@ import pytest
 
 from harness import MODERN_VERSION, write_skill
 from harness.eras import LEGACY_VERSION
-from harness.node import require_node
+from harness.node import SOURCES, require_node
 from harness.servers import command_of, full_server, mcp_config
 
 # The first run on a machine fetches Node and the suite.
 pytestmark = pytest.mark.timeout(900)
 
 REQUIRED_COUNT = {LEGACY_VERSION: 30, MODERN_VERSION: 37}
-# Run with the required ones but not scored. The rest of that kind are about tasks, which napbox does not offer.
+# Run with the required ones but not scored.
 ALSO_PASSED = {
     LEGACY_VERSION: ["server-session-lifecycle", "json-schema-2020-12"],
     MODERN_VERSION: ["json-schema-2020-12", "http-header-validation", "http-custom-header-server-validation"],
 }
+TASK_SCENARIO_COUNT = 10
+# Everything that the suite can ask for, and to each era only its own tools.
+WHOLE = ("--tasks", "--lists-by-era")
 
 # What a modern client cannot get from a server of the handshake era: by scenario, the check and the reason.
 BEYOND_A_LEGACY_SERVER = {
@@ -39,14 +43,11 @@ BEYOND_A_LEGACY_SERVER = {
         "it answers under the key `user_name` before anything was asked",
     ),
 }
-# Its checks wait as little as half a second, which a busy machine can miss.
-HASTY_SCENARIO = "server-stateless"
-HASTY_RETRIES = 3
 
 
 @pytest.fixture
 def fixture_url():
-    with subprocess.Popen(command_of(full_server("--http", "0")), stdout=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(command_of(full_server(*WHOLE, "--http", "0")), stdout=subprocess.PIPE, text=True) as server:
         yield f"{server.stdout.readline().strip()}/mcp"
         server.terminate()
 
@@ -59,7 +60,8 @@ def napbox(http):
 def run_suite(machine, url, *selection):
     """The checks of each scenario that ran."""
     results = machine.scratch_file(".results")
-    command = require_node().command("conformance", "server", "--url", url, "--output-dir", results, *selection)
+    node, *suite = require_node().command("conformance", "server", "--url", url, "--output-dir", results, *selection)
+    command = [node, "--import", SOURCES / "patient.js", *suite]
     print(subprocess.run(command, capture_output=True, text=True).stdout.partition("SUMMARY")[2])
     return {
         re.fullmatch(r"server-(.+)-\d{4}-\d\d-\d\dT.*", file.parent.name)[1]: json.loads(file.read_text())
@@ -80,25 +82,27 @@ def complaints(checks):
     return {check["id"]: check.get("errorMessage") for check in checks if check["status"] in ("FAILURE", "WARNING")}
 
 
-def faults(machine, url, version):
+def faults(machine, url, version, with_tasks=False):
     """The complaints of each scenario that has any."""
     results = run_suite(machine, url, "--requirements", version)
-    for _ in range(HASTY_RETRIES):
-        if HASTY_SCENARIO in results and complaints(results[HASTY_SCENARIO]):
-            results |= run_suite(machine, url, "--scenario", HASTY_SCENARIO)
     scenarios = required_scenarios(version) + ALSO_PASSED[version]
+    if with_tasks and version == MODERN_VERSION:
+        about_tasks = [scenario for scenario in results if scenario.startswith("tasks-")]
+        assert len(about_tasks) == TASK_SCENARIO_COUNT
+        scenarios += about_tasks
     return {scenario: found for scenario in scenarios if (found := complaints(results[scenario]))}
 
 
 @pytest.mark.parametrize("version", REQUIRED_COUNT)
 def test_the_fixture_conforms_by_itself(machine, fixture_url, version):
-    assert faults(machine, fixture_url, version) == {}
+    assert faults(machine, fixture_url, version, with_tasks=True) == {}
 
 
-@pytest.mark.parametrize("version", REQUIRED_COUNT)
-def test_every_scenario_passes_through_the_sandbox(machine, napbox, version):
-    url = napbox(config=mcp_config(fixture=full_server(prefix="")))
-    assert faults(machine, url, version) == {}
+@pytest.mark.parametrize("versions", list(itertools.permutations(REQUIRED_COUNT)), ids=" then ".join)
+def test_every_scenario_of_both_revisions_passes_through_one_sandbox(machine, napbox, versions):
+    url = napbox(config=mcp_config(fixture=full_server(*WHOLE, prefix="")))
+    for version in versions:
+        assert faults(machine, url, version, with_tasks=True) == {}, version
 
 
 def test_a_legacy_client_loses_nothing_with_a_modern_server(machine, napbox):

@@ -365,13 +365,6 @@ def test_structured_content_of_any_shape_suits_the_official_client(serve, era):
     assert result.raw.structured_content == ([1, 2, 3] if era == "modern" else None)
 
 
-def test_tasks_are_not_advertised(raw, era):
-    opening = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}, "tasks": {"list": {}}}, "serverInfo": {}}
-    config = mcp_config(s=scripted_server(on={"initialize": f"reply({opening})"}))
-    assert Conversation(raw(config=config), era).tool_names("s__")
-    assert "tasks" not in json.dumps(Conversation(raw(config=config), era).opening["capabilities"])
-
-
 @pytest.mark.parametrize("version", ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"])
 def test_each_revision_of_the_handshake_is_spoken_on_both_sides(raw, version):
     opening = {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}}

@@ -61,6 +61,11 @@ pub trait Audience: Send + Sync {
     fn takes_questions(&self) -> bool {
         false
     }
+
+    /// The same client, for messages about a task.
+    fn beyond_the_call(self: Arc<Self>) -> Option<Arc<dyn Audience>> {
+        None
+    }
 }
 
 /// How a call ended. A result may still be `input_required`.

@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{RawObject, RpcError, method};
+use super::{RawObject, RpcError, method, tasks};
 use crate::json;
 
 /// The revision in force.
@@ -97,7 +97,7 @@ fn mirrored_values(
     let named_by = match method {
         method::CALL_TOOL | method::GET_PROMPT => "name",
         method::READ_RESOURCE => "uri",
-        "tasks/get" | "tasks/update" | "tasks/cancel" => "taskId",
+        tasks::GET | tasks::UPDATE | tasks::CANCEL => tasks::ID,
         _ => return values,
     };
     values.push((NAME, params.raw(named_by).and_then(|name| Mirrored::of(name.get()))));

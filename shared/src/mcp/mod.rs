@@ -11,6 +11,7 @@ pub mod headers;
 pub mod relay;
 pub mod router;
 pub mod rpc;
+pub mod tasks;
 pub mod upstream;
 
 pub use call::{Audience, Call, CallError, Outcome};

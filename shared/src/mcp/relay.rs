@@ -203,4 +203,8 @@ impl Audience for ToHost {
     fn takes_questions(&self) -> bool {
         true
     }
+
+    fn beyond_the_call(self: Arc<Self>) -> Option<Arc<dyn Audience>> {
+        Some(self)
+    }
 }

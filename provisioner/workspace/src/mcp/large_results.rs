@@ -26,10 +26,10 @@ pub fn withdraw_output_schemas(workspace: &Workspace, tools: &mut [RawObject]) {
 }
 
 /// A result that cannot be stored is passed on whole, since the call cannot be repeated.
-pub async fn fit(workspace: &Workspace, route: &Route, result: &mut RawObject) {
+pub async fn fit(workspace: &Workspace, route: Option<&Route>, result: &mut RawObject) {
     let Some(limit) = workspace.config().workspace.max_result_size else { return };
     let size: usize = PARTS.iter().filter_map(|(member, ..)| result.raw(member)).map(|part| part.get().len()).sum();
-    if size as u64 <= limit || !is_for_the_model(route) {
+    if size as u64 <= limit || !route.is_none_or(is_for_the_model) {
         return;
     }
     match offload(workspace, result, size, limit as usize).boxed().await {
@@ -37,7 +37,10 @@ pub async fn fit(workspace: &Workspace, route: &Route, result: &mut RawObject) {
             result.remove("structuredContent");
             result.set("content", &json!([{ "type": "text", "text": text }]));
         }
-        Err(error) => tracing::warn!("cannot offload a result of MCP server `{}`: {error:#}", route.server().name),
+        Err(error) => {
+            let server = route.map_or("a task's server", |route| route.server().name.as_str());
+            tracing::warn!("cannot offload an MCP result of {server}: {error:#}");
+        }
     }
 }
 

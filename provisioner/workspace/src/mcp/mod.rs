@@ -6,6 +6,7 @@ mod large_results;
 pub mod library;
 mod server_tools;
 mod skills;
+mod tasks;
 mod tools;
 
 use std::time::Instant;
@@ -109,6 +110,9 @@ impl McpServer {
             method::CALL_TOOL => self.call_and_record(call).await,
             other if Kind::listed_by(other) == Some(Kind::Tools) => {
                 tools::list(&self.workspace, &self.context, &call).boxed().await
+            }
+            other if napbox_shared::mcp::tasks::is_method(other) => {
+                tasks::answer(&self.workspace, call, self.context.reader).boxed().await
             }
             _ => skills::answer(&self.workspace, call).boxed().await,
         }

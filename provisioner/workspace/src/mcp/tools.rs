@@ -135,7 +135,7 @@ pub async fn forward(workspace: &Workspace, route: &Route, call: Call, reader: R
         }
         error
     })?;
-    large_results::fit(workspace, route, &mut result).await;
+    large_results::fit(workspace, Some(route), &mut result).await;
     if has_text {
         let hint = (result.get("isError") == Some(true)).then(placeholder_hint).flatten();
         for notice in notices.into_iter().chain(refusals()).chain(hint) {

@@ -109,10 +109,19 @@ impl Servers {
         servers
     }
 
-    /// Fetches a server's catalogue now, and stores it as the fallback for clients that have none yet.
+    /// Fetches a server's catalogue for each era now, and stores them as stand-ins for clients that have none yet.
     pub async fn discover(self: &Arc<Self>, name: &ServerName) -> anyhow::Result<()> {
         let stored = StoredCatalogues::new(self, &self.refresh().await, name);
-        stored.save_for_any_client(&*self.router.discover(name, &Client::bare()).await?).await
+        let (legacy, modern) = (Client::bare(), Client::bare().in_other_era());
+        stored.save_for_era_of(&legacy, &*self.router.discover(name, &legacy).await?).await?;
+        match self.router.discover(name, &modern).await {
+            Ok(catalogue) => stored.save_for_era_of(&modern, &catalogue).await?,
+            // It may refuse to run twice at once.
+            Err(error) => tracing::warn!("the catalogue for {} was not stored: {error}", modern.version()),
+        }
+        // The status tells of the last kind of client.
+        self.router.tool_names(&legacy).await;
+        Ok(())
     }
 
     /// A server of the sandbox as its gateway is to know it.

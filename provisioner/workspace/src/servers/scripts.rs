@@ -80,6 +80,8 @@ impl Servers {
             "`{name}` runs on the host, and a script can call only the sandbox's own tools"
         );
         self.lifecycle.deliveries.deliver(&mentions_of(route.server())).await?;
+        // A script cannot poll, and a modern server decides by itself to answer with a task.
+        let client = if client.is_modern() { client.without_tasks() } else { client };
         Ok(FoundTool {
             server: self.prepare_use(route.server(), client).await?,
             name: route.item().key.clone(),

@@ -53,9 +53,9 @@ impl Sharing {
         }
     }
 
-    /// Under which alike workspaces keep the catalogue for clients with these `capabilities`.
-    pub fn digest_for(&self, capabilities: &str) -> Option<String> {
-        self.alike.as_ref().map(|alike| sha256_hex(format!("{alike}{capabilities}")))
+    /// Under which alike workspaces keep the catalogue with this `label`.
+    pub fn digest_for(&self, label: &str) -> Option<String> {
+        self.alike.as_ref().map(|alike| sha256_hex(format!("{alike}{label}")))
     }
 }
 

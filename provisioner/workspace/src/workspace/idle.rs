@@ -57,7 +57,11 @@ impl Member for Parts {
             return self.lifecycle.restart_idle_clock();
         }
         if !has_job && let Some(claim) = self.claim_if_idle(since) {
-            let servers = self.servers.started(None).into_iter().filter(|server| !is_busy(server)).collect();
+            let servers: Vec<_> = self.servers.started(None).into_iter().filter(|server| !is_busy(server)).collect();
+            if servers.iter().any(|server| server.has_a_task_ended_since(since)) {
+                // The client gets the whole timeout to fetch the task's result.
+                return self.lifecycle.restart_idle_clock();
+            }
             self.stop(servers, Some(claim), "idle").await;
         }
     }
@@ -129,5 +133,5 @@ impl Parts {
 }
 
 fn is_busy(server: &Server) -> bool {
-    matches!(server.state(), ServerState::Starting) || server.has_subscribers()
+    matches!(server.state(), ServerState::Starting) || server.has_subscribers() || server.has_running_tasks()
 }

@@ -11,9 +11,10 @@ use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tokio::sync::{mpsc, oneshot};
 
+use super::later::Later;
 use super::parking::{Question, Suspended};
 use super::{Handler, Outlet, Session};
-use crate::mcp::{Audience, Call, CallError, Client, Logs, Message, Outcome, RawObject, RpcError, meta, method};
+use crate::mcp::{Audience, Call, CallError, Client, Logs, Message, Outcome, RawObject, RpcError, meta, method, tasks};
 
 /// A server that still wants input after this many rounds is not going to finish.
 const MAX_ROUNDS: usize = 64;
@@ -24,7 +25,14 @@ pub async fn with_requests(session: &Arc<Session>, mut call: Call, outlet: &Outl
     let caller = Arc::new(Caller::new(&call, outlet, Asking::Directly(session.clone())));
     call.audience = Some(caller.clone());
     for _ in 0..MAX_ROUNDS {
-        let result = session.handler.answer(call.clone()).await?;
+        let result = session.handler.answer(call.clone()).await.map_err(|error| match error {
+            CallError::Rpc(_) => error,
+            // A client that waits for a task could not read this as a tool's result.
+            failure if call.params.raw("task").is_some() => {
+                RpcError::new(RpcError::INTERNAL, failure.to_string()).into()
+            }
+            failure => failure,
+        })?;
         if result.get::<String>("resultType").as_deref() != Some("input_required") {
             return Ok(result);
         }
@@ -171,5 +179,13 @@ impl Audience for Caller {
             }
             Asking::OnRetry(_) | Asking::Never => Err(nobody()),
         }
+    }
+
+    fn beyond_the_call(self: Arc<Self>) -> Option<Arc<dyn Audience>> {
+        let Asking::Directly(session) = &self.asking else { return None };
+        let token = self.request.lock().as_ref()?.progress_token.clone();
+        let progress_token = token.filter(|token| token.get().len() <= tasks::MAX_KEPT_BYTES);
+        let call = Some(Arc::downgrade(&self) as _);
+        Some(Arc::new(Later { session: Arc::downgrade(session), call, progress_token }))
     }
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Session, Welcome};
 use crate::json;
 use crate::mcp::rpc::MAX_FIELD_BYTES;
-use crate::mcp::{Client, LEGACY_VERSION, MODERN_VERSION, RawObject, RpcError, VERSIONS, meta, method};
+use crate::mcp::{Client, LEGACY_VERSION, MODERN_VERSION, RawObject, RpcError, VERSIONS, meta, method, tasks};
 
 const MAX_META_BYTES: usize = 1 << 20;
 /// Capabilities are kept, parsed, for as long as their session.
@@ -81,7 +81,8 @@ pub(super) async fn discover(session: &Session, given: &RawObject) -> RawObject 
 
 /// The fields that both eras' introductions share, and the server's name and version.
 async fn introduce(session: &Session, client: &Client) -> (RawObject, Value) {
-    let Welcome { name, instructions, capabilities } = session.handler.welcome(client).await;
+    let Welcome { name, instructions, mut capabilities } = session.handler.welcome(client).await;
+    tasks::advertise(&mut capabilities, client);
     let mut result = RawObject::default().with("capabilities", &capabilities);
     if !instructions.is_empty() {
         result.set("instructions", &instructions);

@@ -1,5 +1,6 @@
 //! `subscriptions/listen`: a modern client's stream of change notifications.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -9,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
 
-use super::{Handler, Outlet};
+use super::{Handler, Outlet, following};
 use crate::json::{self, MAX_SHORT_BYTES};
-use crate::mcp::{Audience, Call, Id, Message, Outcome, RawObject, RpcError, meta, method};
+use crate::mcp::{Audience, Call, Id, Message, Outcome, RawObject, RpcError, meta, method, tasks};
 
 /// Notifications that are kept while the subscriptions are being made.
 const MAX_EARLY: usize = 256;
@@ -29,6 +30,8 @@ struct Filter {
     resources_list_changed: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     resource_subscriptions: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    task_ids: Option<BTreeSet<String>>,
 }
 
 /// Streams what the request asks for until it is cancelled, or until `ended`.
@@ -41,6 +44,11 @@ pub async fn serve(handler: &dyn Handler, call: &Call, id: &Id, outlet: &Outlet,
     })?;
     check_subscriptions(filter.resource_subscriptions.as_ref().map_or(0, Vec::len))?;
     handler.refresh().await;
+    if let Some(ids) = &mut filter.task_ids {
+        tasks::check_declared(&call.client)?;
+        check_subscriptions(ids.len())?;
+        ids.retain(|id| handler.router().has_task(&call.client, id));
+    }
     let early = Mutex::new(Some(Vec::new()));
     let stream = Arc::new(Stream { id: id.clone(), filter: filter.clone(), outlet: outlet.clone(), early });
     handler.router().audiences().join(&call.client, None, Arc::downgrade(&stream) as _);
@@ -57,12 +65,15 @@ pub async fn serve(handler: &dyn Handler, call: &Call, id: &Id, outlet: &Outlet,
         outlet.send(notification).await;
     }
 
+    let ids = filter.task_ids.into_iter().flatten().collect();
+    let tell = |task| outlet.send(stream.tagged(tasks::CHANGED, task));
+    ended.run_until_cancelled(Box::pin(following::follow(handler, &call.client, ids, tell))).await;
     ended.cancelled().await;
     Ok(RawObject::default().with("_meta", &RawObject::default().with(meta::SUBSCRIPTION, id)))
 }
 
 pub(super) fn check_subscriptions(count: usize) -> Result<(), RpcError> {
-    let why = || format!("a client may subscribe to {MAX_SUBSCRIPTIONS} resources; unsubscribe from some");
+    let why = || format!("a client may subscribe to {MAX_SUBSCRIPTIONS} resources or tasks; unsubscribe from some");
     if count > MAX_SUBSCRIPTIONS { Err(RpcError::invalid_params(why())) } else { Ok(()) }
 }
 

@@ -1,6 +1,8 @@
 //! The side of the router that faces clients, of either era.
 
 mod exchange;
+mod following;
+mod later;
 mod lifecycle;
 mod listen;
 mod outlet;

@@ -7,10 +7,11 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use super::later::Later;
 use super::{Handler, Outlet, exchange, listen};
 use crate::mcp::upstream::Subscription;
 use crate::mcp::{
-    Audience, Call, Client, Logs, Message, Outcome, Questions, RawObject, RpcError, Unreadable, meta, method,
+    Audience, Call, Client, Logs, Message, Outcome, Questions, RawObject, RpcError, Unreadable, meta, method, tasks,
 };
 
 /// A larger notification is not passed on. Nothing waits for one, so nothing else bounds what slow servers leave of them.
@@ -157,7 +158,8 @@ impl Session {
 impl Audience for Session {
     async fn notify(&self, method: &str, params: RawObject) {
         let wanted = match method {
-            // Logs that nobody reads would crowd out the changes that wait for the reader's return.
+            // Logs and progress that nobody reads would crowd out the changes that wait for the reader's return.
+            method::PROGRESS | tasks::STATUS => !self.outlet.is_abandoned(),
             method::LOG => !self.outlet.is_abandoned() && self.logs.lock().admits(params.get("level")),
             method::RESOURCE_UPDATED => listen::is_about(&params, self.subscriptions.lock().keys()),
             _ => true,
@@ -173,5 +175,9 @@ impl Audience for Session {
 
     fn takes_questions(&self) -> bool {
         !self.ended.is_cancelled() && !self.outlet.is_abandoned()
+    }
+
+    fn beyond_the_call(self: Arc<Self>) -> Option<Arc<dyn Audience>> {
+        Some(Arc::new(Later { session: Arc::downgrade(&self), call: None, progress_token: None }))
     }
 }

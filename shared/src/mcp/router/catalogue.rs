@@ -85,8 +85,8 @@ impl Catalogue {
 /// Keeps one server's catalogues beyond the life of a process, so that listing starts nothing.
 #[async_trait]
 pub trait CatalogueStore: Send + Sync {
-    /// The last one that was saved for this kind of client.
-    async fn load(&self, client: &Client) -> Option<Arc<Catalogue>>;
+    /// The last one that was saved for this kind of client, or else one that may stand in for it.
+    async fn load(&self, client: &Client) -> Option<Stored>;
 
     async fn save(&self, client: &Client, catalogue: &Arc<Catalogue>);
 
@@ -94,9 +94,15 @@ pub trait CatalogueStore: Send + Sync {
     async fn wait_for_turn(&self, client: &Client) -> Result<Turn, CallError>;
 }
 
+pub struct Stored {
+    pub catalogue: Arc<Catalogue>,
+    /// It is not known to fit this client, and serves only while the server cannot be asked without a wake.
+    pub is_stand_in: bool,
+}
+
 pub enum Turn {
     /// Another has asked.
-    Found(Arc<Catalogue>),
+    Found(Stored),
     /// The server is to be asked. Others may wait until this is dropped.
     Ask(Box<dyn Send + Sync>),
 }

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::Kind;
 use super::member::Member;
 use crate::mcp::upstream::Connection;
-use crate::mcp::{Audience, Call, CallError, Outcome, RawObject, RpcError, Transport, headers, meta, method};
+use crate::mcp::{Audience, Call, CallError, Outcome, RawObject, RpcError, Transport, headers, meta, method, tasks};
 
 impl Member {
     /// Sends `call`, whose names are the server's own.
@@ -62,8 +62,20 @@ impl Member {
             // Servers from before that capability existed complete all the same.
             return connection.call(call).await.or_else(|_| Ok(no_completions()));
         }
+        let may_create_task = tasks::may_create(&call.method, &call.params, &call.client);
+        let origin = may_create_task.then(|| (call.client.clone(), call.params.get("name")));
+        let result = self.call_in_time(&connection, call).await?;
+        match origin.and_then(|origin| Some((origin, tasks::created_by(&result)?))) {
+            Some(((client, tool), id)) => {
+                Box::pin(self.adopt_task(&connection, id, client, tool)).await.map(|()| result)
+            }
+            None => Ok(result),
+        }
+    }
+
+    pub async fn call_in_time(&self, connection: &Connection, call: Call) -> Outcome {
         match self.server.definition().call_timeout {
-            Some(limit) => call_within(&connection, call, limit).await,
+            Some(limit) => call_within(connection, call, limit).await,
             None => connection.call(call).await,
         }
     }
@@ -140,5 +152,9 @@ impl Audience for Watchdog {
         self.open_questions.send_modify(|open| *open += 1);
         scopeguard::defer!(self.open_questions.send_modify(|open| *open -= 1));
         self.caller.as_ref().ok_or_else(|| RpcError::nobody_to_ask(method))?.ask(method, params).await
+    }
+
+    fn beyond_the_call(self: Arc<Self>) -> Option<Arc<dyn Audience>> {
+        self.caller.clone()?.beyond_the_call()
     }
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use super::catalogue::{Catalogue, CatalogueStore, Item, Kind, Turn, fetch};
+use super::catalogue::{Catalogue, CatalogueStore, Item, Kind, Stored, Turn, fetch};
 use crate::ServerName;
 use crate::mcp::upstream::{Audiences, Connection, Server};
 use crate::mcp::{CallError, Client};
@@ -35,7 +35,7 @@ pub(super) struct Member {
     listings: Mutex<Vec<Arc<Listing>>>,
 }
 
-/// The catalogue for one set of client capabilities.
+/// The catalogue for one kind of client.
 struct Listing {
     client: Client,
     state: Mutex<ListingState>,
@@ -44,6 +44,7 @@ struct Listing {
 #[derive(Default)]
 struct ListingState {
     catalogue: Option<Arc<Catalogue>>,
+    is_stand_in: bool,
     /// By kind, the revision that the list was fetched at; `None` for one from the store.
     revisions: [Option<(u64, u64)>; 4],
     refresh: Option<Refresh>,
@@ -85,9 +86,15 @@ impl Member {
             return Some(catalogue.clone());
         }
         let stored = self.store.as_ref()?.load(client).await;
-        let catalogue = &mut listing.state.lock().catalogue;
-        *catalogue = catalogue.take().or(stored);
-        catalogue.clone()
+        let mut state = listing.state.lock();
+        if let Some(stored) = stored.filter(|_| state.catalogue.is_none()) {
+            state.adopt(stored);
+        }
+        state.catalogue.clone()
+    }
+
+    pub fn has_stand_in(&self, client: &Client) -> bool {
+        self.listing(client).state.lock().is_stand_in
     }
 
     /// The catalogue for the most recent kind of client, and why its last refresh failed.
@@ -132,8 +139,9 @@ impl Member {
         let (kinds, is_poll) = match (self.server.running(client), &state.catalogue) {
             (_, None) if failed_lately => return None,
             (None, None) if self.deferred => return None,
-            (None, Some(_)) => return None,
-            (_, None) => (Kind::ALL.to_vec(), false),
+            (None, Some(_)) if !state.is_stand_in || failed_lately => return None,
+            (None, Some(_)) if self.deferred || self.server.connector().would_wake() => return None,
+            (None, Some(_)) | (_, None) => (Kind::ALL.to_vec(), false),
             (Some(connection), Some(_)) => {
                 let introduction = connection.introduction();
                 if state.revisions[kind as usize] != Some(connection.list_revision(kind.feature())) {
@@ -195,14 +203,16 @@ impl Member {
         };
         let found = match store.wait_for_turn(&client).await {
             Ok(Turn::Ask(_turn)) => return self.ask_server(&listing, client, kinds).await,
-            Ok(Turn::Found(catalogue)) => Ok(catalogue),
+            Ok(Turn::Found(stored)) => Ok(stored),
             Err(error) => Err(error),
         };
         let must_announce = {
             let mut state = listing.state.lock();
             state.refresh = None;
             state.failure = found.as_ref().err().map(|error| (Instant::now(), error.clone()));
-            state.catalogue = found.ok().or(state.catalogue.take());
+            if let Ok(stored) = found {
+                state.adopt(stored);
+            }
             state.catalogue.is_some() && std::mem::take(&mut state.must_announce)
         };
         for feature in ["tools", "prompts", "resources"].into_iter().filter(|_| must_announce) {
@@ -219,6 +229,7 @@ impl Member {
             }
             Err(ending) => Err(CallError::from(ending)),
         };
+        let fits_both_eras = outcome.as_ref().is_ok_and(|(_, connection)| connection.introduction().only_era);
         let (changed, fresh) = {
             let mut state = listing.state.lock();
             state.refresh = None;
@@ -232,6 +243,9 @@ impl Member {
         };
         if let (Some(store), Some(catalogue)) = (&self.store, fresh) {
             store.save(&client, &catalogue).await;
+            if fits_both_eras {
+                store.save(&client.in_other_era(), &catalogue).await;
+            }
         }
         for feature in changed {
             self.audiences.announce_new_list(feature).await;
@@ -264,7 +278,7 @@ impl Member {
 
     fn listing(&self, client: &Client) -> Arc<Listing> {
         let mut listings = self.listings.lock();
-        let found = listings.iter().position(|listing| listing.client.capabilities() == client.capabilities());
+        let found = listings.iter().position(|listing| listing.client == *client);
         let listing = match found {
             Some(index) => listings.remove(index),
             None => Arc::new(Listing { client: client.clone(), state: Mutex::default() }),
@@ -290,6 +304,10 @@ fn outdated(state: &ListingState, connection: &Connection) -> Vec<Kind> {
 }
 
 impl ListingState {
+    fn adopt(&mut self, Stored { catalogue, is_stand_in }: Stored) {
+        (self.catalogue, self.is_stand_in) = (Some(catalogue), is_stand_in);
+    }
+
     /// Stores the fetched lists, and returns the features whose change must be announced.
     fn record(&mut self, connection: &Connection, lists: Vec<Fetched>) -> Result<Vec<&'static str>, CallError> {
         let mut catalogue = self.catalogue.as_deref().cloned().unwrap_or_default();
@@ -320,7 +338,7 @@ impl ListingState {
             }
         }
         changed.dedup();
-        self.must_announce = false;
+        (self.must_announce, self.is_stand_in) = (false, false);
         if self.catalogue.as_deref() != Some(&catalogue) {
             self.catalogue = Some(Arc::new(catalogue));
         }

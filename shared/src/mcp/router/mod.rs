@@ -6,6 +6,7 @@ mod member;
 mod membership;
 mod naming;
 mod requests;
+mod tasks;
 mod view;
 
 use std::sync::{Arc, Weak};
@@ -17,7 +18,7 @@ use parking_lot::Mutex;
 use super::upstream::{Audiences, Ending, Server, ServerState};
 use super::{Call, CallError, Client, LogLevel, Logs, RawObject, ServerDefinition, method};
 use crate::ServerName;
-pub use catalogue::{Catalogue, CatalogueStore, Item, Kind, Turn};
+pub use catalogue::{Catalogue, CatalogueStore, Item, Kind, Stored, Turn};
 pub use forward::no_completions;
 use member::Member;
 pub use membership::{NewServer, Retired};

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 
 use super::member::Member;
 use super::{Kind, Route, Router, naming, no_completions, view};
+use crate::json;
 use crate::mcp::upstream::Subscription;
-use crate::mcp::{Call, CallError, Client, Outcome, RawObject, RpcError, Transport, method};
+use crate::mcp::{Call, CallError, Client, Outcome, RawObject, RpcError, Transport, method, tasks};
 
 /// The result of a list request: all of `entries` on one page.
 pub fn list_result(call: &Call, kind: Kind, entries: &[RawObject]) -> Outcome {
@@ -39,6 +40,7 @@ impl Router {
                 .await
             }
             method::COMPLETE => self.complete(call).await,
+            other if tasks::is_method(other) => self.answer_about_tasks(call).boxed().await,
             other => {
                 let kind = Kind::listed_by(other).ok_or_else(|| RpcError::method_not_found(other))?;
                 list_result(&call, kind, &self.list(&call.client, kind).await)
@@ -48,8 +50,14 @@ impl Router {
 
     pub async fn call_tool(&self, route: &Route, mut call: Call) -> Outcome {
         call.params.set("name", &route.item().key);
-        // Tasks are not relayed, and a receiver that does not offer them runs the call as an ordinary one.
-        call.params.remove("task");
+        // A modern client cannot ask for a task, so the connection runs one for it where a tool insists.
+        if call.client.is_modern() {
+            call.params.remove("task");
+            let support = route.item().entry.raw("execution").and_then(|it| json::member(it.get(), "taskSupport"));
+            if support == Some(r#""required""#) {
+                call.params.set("task", &RawObject::default());
+            }
+        }
         if matches!(route.server().transport, Transport::Http { .. }) {
             call.tool_schema = route.item().entry.raw("inputSchema").map(ToOwned::to_owned);
         }
@@ -69,7 +77,9 @@ impl Router {
         let has_owner = sources.iter().any(|(member, _)| naming::has_prefix_of(member.server.definition(), name));
         let mut refreshes: FuturesUnordered<_> = (sources.into_iter())
             .filter(|(member, _)| naming::may_own(member.server.definition(), name))
-            .filter(|(member, known)| known.is_none() || member.server.running(client).is_some())
+            .filter(|(member, known)| {
+                known.is_none() || member.has_stand_in(client) || member.server.running(client).is_some()
+            })
             .map(|(member, _)| async move {
                 // A server that only might have the name is not blamed beside one whose prefix it has.
                 let is_to_blame = !has_owner || naming::has_prefix_of(member.server.definition(), name);

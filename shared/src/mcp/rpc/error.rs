@@ -27,6 +27,8 @@ impl RpcError {
     pub const INTERNAL: i64 = -32603;
     /// A missing resource, in the handshake era.
     pub const RESOURCE_NOT_FOUND: i64 = -32002;
+    /// A modern request needs a capability that it does not declare.
+    pub const MISSING_CAPABILITY: i64 = -32021;
     /// A modern request names a revision that the server does not speak.
     pub const UNSUPPORTED_VERSION: i64 = -32022;
 

@@ -58,17 +58,24 @@ impl Broadcast {
 
     /// Whether `client` can share this connection.
     pub fn serves(&self, client: &Client) -> bool {
-        let same_capabilities = self.client.capabilities() == client.capabilities();
         let Some(Introduction { modern, only_era, .. }) = self.introduction.get() else {
-            return same_capabilities && self.client.is_modern() == client.is_modern();
+            return self.client == *client;
         };
-        // A modern server gets the capabilities with each request; any other got them once, in the handshake.
-        (*modern || same_capabilities) && (*only_era || *modern == client.is_modern())
+        // A modern server gets the revision and capabilities with each request; any other got them once, in the handshake.
+        let same_handshake = || {
+            self.client.handshake_version() == client.handshake_version()
+                && self.client.capabilities_in(false) == client.capabilities_in(false)
+        };
+        (*only_era || *modern == client.is_modern()) && (*modern || same_handshake())
     }
 
     /// How often the server has said that its list of `feature` changed.
     pub fn list_changes(&self, feature: &str) -> u64 {
         self.list_changes.lock().get(feature).copied().unwrap_or_default()
+    }
+
+    fn newest_to_ask(&self) -> Option<Arc<dyn Audience>> {
+        self.recipients().into_iter().rfind(|audience| audience.takes_questions())
     }
 
     fn recipients(&self) -> Vec<Arc<dyn Audience>> {
@@ -91,7 +98,10 @@ impl Audience for Broadcast {
     }
 
     async fn ask(&self, method: &str, params: RawObject) -> Result<RawObject, RpcError> {
-        let newest = self.recipients().into_iter().rfind(|audience| audience.takes_questions());
-        newest.ok_or_else(|| RpcError::nobody_to_ask(method))?.ask(method, params).await
+        self.newest_to_ask().ok_or_else(|| RpcError::nobody_to_ask(method))?.ask(method, params).await
+    }
+
+    fn beyond_the_call(self: Arc<Self>) -> Option<Arc<dyn Audience>> {
+        self.newest_to_ask()?.beyond_the_call()
     }
 }

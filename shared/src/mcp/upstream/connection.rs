@@ -12,8 +12,8 @@ use super::broadcast::Broadcast;
 use super::handshake::{introduce_client, negotiate};
 use super::peer::Peer;
 use super::subscriptions::{Listening, listen};
-use super::{Ending, Introduction, Wire};
-use crate::mcp::{Call, CallError, Client, LogLevel, Logs, Outcome, RawObject, RpcError, meta, method};
+use super::{Ending, Introduction, ServerTasks, Wire};
+use crate::mcp::{Call, CallError, Client, LogLevel, Logs, Outcome, RawObject, RpcError, meta, method, tasks};
 
 /// The gateway keeps the start-up deadline and knows why it was missed, so the host waits a little longer.
 const RELAY_MARGIN: Duration = Duration::from_secs(5);
@@ -27,6 +27,7 @@ pub struct Connection {
     relayed: bool,
     introduction: Introduction,
     pub(super) broadcast: Arc<Broadcast>,
+    pub(super) tasks: Arc<ServerTasks>,
     log_level: Mutex<Option<LogLevel>>,
     /// A modern server's streams: one for list changes (the empty key), and one for each subscribed resource.
     listening: Mutex<HashMap<String, Listening>>,
@@ -40,11 +41,12 @@ impl Connection {
         modern: bool,
         limit: Duration,
         broadcast: Broadcast,
+        tasks: Arc<ServerTasks>,
     ) -> Result<Self, Ending> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let relayed = wire.relayed;
         let broadcast = Arc::new(broadcast);
-        let peer = Peer::start(wire, broadcast.clone());
+        let peer = Peer::start(wire, broadcast.clone(), tasks.clone());
         let greeting = async {
             if !relayed {
                 return negotiate(&peer, client, modern).await;
@@ -70,7 +72,7 @@ impl Connection {
         broadcast.introduction.get_or_init(|| introduction.clone());
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         let (log_level, listening) = Default::default();
-        let connection = Self { id, peer, relayed, introduction, broadcast, log_level, listening };
+        let connection = Self { id, peer, relayed, introduction, broadcast, tasks, log_level, listening };
         connection.listen_for_list_changes(client).await;
         Ok(connection)
     }
@@ -102,7 +104,36 @@ impl Connection {
             return Ok(RawObject::default());
         }
         call.params.edit_meta(|meta| meta::PER_HOP.iter().for_each(|key| drop(meta.remove(key))));
+        if !self.introduction.offers("tasks") {
+            call.params.remove("task");
+        } else if call.client.is_modern() && call.params.raw("task").is_some() {
+            return Box::pin(self.call_through_task(call)).await;
+        }
         self.peer.request(call).await
+    }
+
+    /// Makes one call of a task and the wait for its result, for a client that does not know this era's tasks.
+    async fn call_through_task(&self, call: Call) -> Outcome {
+        let (client, logs, audience) = (call.client.clone(), call.logs, call.audience.clone());
+        let created = self.peer.request(call).await?;
+        let Some(id) = tasks::created_by(&created) else { return Ok(created) };
+        scopeguard::defer!(self.tasks.forget(&id));
+        let cancel = scopeguard::guard(self.peer.request(tasks::request(tasks::CANCEL, &id, &client)), |cancel| {
+            if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+                runtime.spawn(async move { tokio::time::timeout(tasks::TIMEOUT, cancel).await });
+            }
+        });
+        let outcome = self.peer.request(Call { logs, audience, ..tasks::request(tasks::RESULT, &id, &client) }).await;
+        drop(scopeguard::ScopeGuard::into_inner(cancel));
+        // The tool has run, so the call must not be sent again.
+        let mut result = outcome.map_err(|error| match error {
+            CallError::NotDelivered(cause) => {
+                CallError::Failed(format!("{cause}. The outcome of its task is unknown."))
+            }
+            other => other,
+        })?;
+        result.edit_meta(|meta| drop(meta.remove(tasks::RELATED)));
+        Ok(result)
     }
 
     async fn call_modern(&self, mut call: Call) -> Outcome {
@@ -115,6 +146,7 @@ impl Connection {
             }
             method::UNSUBSCRIBE => drop(self.listening.lock().remove(&call.required_text("uri")?)),
             _ => {
+                call.params.remove("task");
                 call.params.edit_meta(|meta| {
                     introduce_client(meta, &call.client);
                     match call.logs {
@@ -161,6 +193,19 @@ impl Connection {
     /// Changes whenever the server's list of `feature` may have: on a new connection, or after `list_changed`.
     pub fn list_revision(&self, feature: &str) -> (u64, u64) {
         (self.id, self.broadcast.list_changes(feature))
+    }
+
+    pub fn tasks(&self) -> &ServerTasks {
+        &self.tasks
+    }
+
+    /// Whether it takes new calls.
+    pub fn is_open(&self) -> bool {
+        self.peer.is_open()
+    }
+
+    pub fn ending(&self) -> Option<&Ending> {
+        self.peer.ending()
     }
 
     pub fn has_ended(&self) -> bool {

@@ -72,9 +72,8 @@ pub async fn negotiate(peer: &Peer, client: &Client, modern: bool) -> Result<Int
 async fn open(peer: &Peer, client: &Client, modern: bool) -> Outcome {
     peer.set_version(modern.then_some(MODERN_VERSION));
     if !modern {
-        let version = if client.is_modern() { LEGACY_VERSION } else { client.version() };
-        let params =
-            json!({ "protocolVersion": version, "capabilities": client.capabilities(), "clientInfo": client_info() });
+        let (version, capabilities) = (client.handshake_version(), client.capabilities_in(false));
+        let params = json!({ "protocolVersion": version, "capabilities": capabilities, "clientInfo": client_info() });
         return peer.request(Call::new(method::INITIALIZE, RawObject::of(&params), client)).await;
     }
     let mut params = RawObject::default();
@@ -98,7 +97,7 @@ fn more_specific(first: CallError, second: CallError) -> CallError {
 /// Writes the `_meta` that a modern request has in place of a handshake.
 pub fn introduce_client(meta: &mut RawObject, client: &Client) {
     meta.set(meta::VERSION, MODERN_VERSION);
-    meta.set(meta::CAPABILITIES, client.capabilities());
+    meta.set(meta::CAPABILITIES, &client.capabilities_in(true));
     if meta.raw(meta::CLIENT_INFO).is_none() {
         meta.set(meta::CLIENT_INFO, &client_info());
     }

@@ -4,12 +4,14 @@
 //! [`Server`] starts connections on demand and replaces dead ones.
 
 mod broadcast;
+mod client_tasks;
 mod connection;
 mod handshake;
 pub mod http;
 mod outbox;
 mod peer;
 mod server;
+mod server_tasks;
 mod stdio;
 mod subscriptions;
 mod wire;
@@ -19,5 +21,6 @@ pub use connection::Connection;
 pub use handshake::Introduction;
 pub use outbox::Queued;
 pub use server::{Server, ServerState, Subscription};
+pub use server_tasks::{MAX_RUNNING_TASKS, ServerTasks};
 pub use stdio::{Launcher, ProcessControl, ServerProcess, StdioConnector, inherited_environment};
 pub use wire::{CallExtras, Connector, Ending, Incoming, Outgoing, Related, Wire, WireEnd};

@@ -8,9 +8,10 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Shared, join_all};
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
+use tokio::time::Instant;
 
 use super::broadcast::Broadcast;
-use super::{Audiences, Connection, Connector, Ending};
+use super::{Audiences, Connection, Connector, Ending, ServerTasks};
 use crate::mcp::{Call, CallError, Client, RawObject, ServerDefinition, method};
 use crate::task;
 
@@ -130,11 +131,14 @@ impl Server {
             let wire = self.connector.connect(client).await?;
             let relayed = wire.relayed;
             let broadcast = Broadcast::new(self.audiences.clone(), self.definition.name.clone(), client.clone());
-            let opened = Connection::open(wire, client, modern, self.definition.startup_timeout, broadcast).await;
+            let before = self.with_slot(client, |slot| slot.connection.clone()).filter(|it| self.keeps_tasks_of(it));
+            let tasks = before.map_or_else(|| ServerTasks::new(relayed).into(), |before| before.tasks.clone());
+            let opened =
+                Connection::open(wire, client, modern, self.definition.startup_timeout, broadcast, tasks).await;
             Ok::<_, Ending>((opened, relayed))
         };
         let only_era = self.state.lock().only_era;
-        let began = tokio::time::Instant::now();
+        let began = Instant::now();
         match attempt(only_era.unwrap_or(client.is_modern())).await? {
             // Some servers of the handshake era exit on any request that comes before `initialize`.
             (Err(_), false)
@@ -156,7 +160,10 @@ impl Server {
             subscribers.extend(replaced.subscribers);
         }
         if state.slots.len() >= MAX_CONNECTIONS {
-            let idle = state.slots.iter().position(|slot| !slot.connection.peer.is_busy());
+            let is_idle = |Slot { connection, .. }: &Slot| {
+                !connection.is_open() || !(connection.peer.is_busy() || connection.tasks.is_any_live())
+            };
+            let idle = state.slots.iter().position(is_idle);
             state.slots.remove(idle.unwrap_or(0)).connection.peer.stop();
         }
         let uris = subscribers.keys().cloned().collect();
@@ -186,6 +193,25 @@ impl Server {
     /// Whether a client is waiting for updates from a connection that is open.
     pub fn has_subscribers(&self) -> bool {
         self.state.lock().slots.iter().any(|slot| !slot.subscribers.is_empty() && slot.connection.peer.is_open())
+    }
+
+    /// With those that have ended and have no successor yet.
+    pub fn connections(&self) -> Vec<Arc<Connection>> {
+        self.state.lock().slots.iter().map(|slot| slot.connection.clone()).collect()
+    }
+
+    pub fn has_running_tasks(&self) -> bool {
+        self.connections().iter().any(|connection| connection.is_open() && connection.tasks.is_any_running())
+    }
+
+    pub fn has_a_task_ended_since(&self, since: Instant) -> bool {
+        self.connections().iter().any(|connection| connection.is_open() && connection.tasks.has_one_ended_since(since))
+    }
+
+    /// Whether its tasks outlast a failure of `connection`, as those of a remote server without sessions do.
+    pub fn keeps_tasks_of(&self, connection: &Connection) -> bool {
+        let is_remote = self.definition.launch().is_none() && !self.connector.is_relayed();
+        is_remote && connection.introduction().modern && connection.ending().is_none_or(|ending| !ending.intended)
     }
 
     fn with_slot<T>(&self, client: &Client, change: impl FnOnce(&mut Slot) -> T) -> Option<T> {

@@ -13,9 +13,11 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::client_tasks::ClientTasks;
 use super::outbox::Outbox;
+use super::server_tasks::{Concern, Progress, ServerTasks};
 use super::{CallExtras, Ending, Incoming, Outgoing, Related, Wire};
-use crate::mcp::{Audience, Call, CallError, Id, Logs, Message, Outcome, RawObject, RpcError, meta, method};
+use crate::mcp::{Audience, Call, CallError, Id, Logs, Message, Outcome, RawObject, RpcError, meta, method, tasks};
 use crate::random_token;
 use crate::task;
 
@@ -36,6 +38,8 @@ struct Shared {
     /// The server's own requests, by the JSON of their ids.
     questions: Mutex<HashMap<String, OpenQuestion>>,
     broadcast: Arc<dyn Audience>,
+    tasks: Arc<ServerTasks>,
+    client_tasks: ClientTasks,
     ending: OnceLock<Ending>,
     ended: CancellationToken,
 }
@@ -49,6 +53,7 @@ struct OpenCall {
     logs: Logs,
     /// Cloned by each of the server's questions that waits for this call's client.
     asked: Arc<()>,
+    concern: Option<Concern>,
 }
 
 struct OpenQuestion {
@@ -59,7 +64,7 @@ struct OpenQuestion {
 
 impl Peer {
     /// `broadcast` receives the messages that belong to no call.
-    pub fn start(wire: Wire, broadcast: Arc<dyn Audience>) -> Self {
+    pub fn start(wire: Wire, broadcast: Arc<dyn Audience>, tasks: Arc<ServerTasks>) -> Self {
         let shared = Arc::new(Shared {
             outgoing: wire.outgoing,
             stopped: CancellationToken::new(),
@@ -69,6 +74,8 @@ impl Peer {
             calls: Mutex::default(),
             questions: Mutex::default(),
             broadcast,
+            tasks,
+            client_tasks: ClientTasks::default(),
             ending: OnceLock::new(),
             ended: CancellationToken::new(),
         });
@@ -85,8 +92,11 @@ impl Peer {
         self.0.clone().request(call)
     }
 
-    /// Passes on a client's notification, unless it is progress on another server's request.
+    /// Passes on a client's notification, unless it is about another server's request or task.
     pub fn notify(&self, method: &str, mut params: RawObject) {
+        if method == tasks::STATUS && !params.get::<String>(tasks::ID).is_some_and(|id| self.0.client_tasks.has(&id)) {
+            return;
+        }
         if method == method::PROGRESS {
             let given = params.get::<String>(meta::PROGRESS_TOKEN);
             let questions = self.0.questions.lock();
@@ -144,10 +154,10 @@ impl Shared {
             None => {}
         }
         let (reply, response) = oneshot::channel();
-        let interactive = method::is_interactive(&method);
-        self.calls
-            .lock()
-            .insert(id, OpenCall { reply, audience, progress_token, interactive, logs, asked: Arc::default() });
+        let interactive = method::is_interactive(&method) || method == tasks::RESULT;
+        let concern = self.tasks.on_request(&method, &mut params, &client);
+        let asked = Arc::default();
+        self.calls.lock().insert(id, OpenCall { reply, audience, progress_token, interactive, logs, asked, concern });
         let can_cancel = !matches!(&*method, method::INITIALIZE | method::DISCOVER);
         scopeguard::defer! {
             let abandoned = self.calls.lock().remove(&id);
@@ -226,9 +236,26 @@ impl Shared {
     }
 
     fn finish(&self, id: Option<u64>, outcome: Outcome) {
-        if let Some(call) = id.and_then(|id| self.calls.lock().remove(&id)) {
-            call.reply.send(outcome).ok();
+        let Some((id, call)) = id.and_then(|id| self.calls.lock().remove_entry(&id)) else { return };
+        let OpenCall { reply, audience, progress_token, concern, .. } = call;
+        let Some(concern) = concern else { return drop(reply.send(outcome)) };
+        let audience = match concern {
+            // A modern client's call stays open until such a task has ended.
+            Concern::Creation { is_asked: true, is_modern: true } => audience,
+            Concern::Creation { is_asked: true, .. } => audience.and_then(Audience::beyond_the_call),
+            _ => None,
+        };
+        let progress = audience.zip(progress_token).map(|(audience, token)| Progress { call: id, token, audience });
+        // Here and not in the caller, since the server's next message may be about the task.
+        reply.send(self.tasks.on_response(concern, progress, outcome)).ok();
+    }
+
+    /// Who waits for progress on the call `id` or on its task, and under which token.
+    fn progress_of(&self, id: u64) -> Option<(Arc<dyn Audience>, Box<RawValue>)> {
+        if let Some(call) = self.calls.lock().get(&id) {
+            return call.audience.clone().zip(call.progress_token.clone());
         }
+        self.tasks.progress_of(id).map(|progress| (progress.audience, progress.token))
     }
 
     async fn on_notification(&self, method: &str, mut params: RawObject, related: Related) {
@@ -239,11 +266,13 @@ impl Shared {
             }
             // Progress that comes late, or that nobody asked for, goes nowhere.
             method::PROGRESS => params.get::<Id>(meta::PROGRESS_TOKEN).and_then(|token| {
-                let calls = self.calls.lock();
-                let call = calls.get(&token.as_ours()?)?;
-                params.set(meta::PROGRESS_TOKEN, call.progress_token.as_ref()?);
-                call.audience.clone()
+                let (audience, token) = self.progress_of(token.as_ours()?)?;
+                params.set(meta::PROGRESS_TOKEN, &token);
+                Some(audience)
             }),
+            tasks::STATUS => self.tasks.on_status(&mut params).then(|| self.broadcast.clone()),
+            // These are never asked for.
+            tasks::CHANGED => None,
             method::ACKNOWLEDGED => (params.meta().get::<Id>(meta::SUBSCRIPTION))
                 .and_then(|id| self.calls.lock().get(&id.as_ours()?)?.audience.clone()),
             method::LOG => Some(self.audience_of(related, |call| call.logs != Logs::Off)),
@@ -254,6 +283,7 @@ impl Shared {
             _ => Some(self.audience_of(related, |_| true)),
         };
         if let Some(audience) = audience {
+            self.tasks.relate_for_client(&mut params, |id| self.client_tasks.has(id));
             self.wait_for_client(audience.notify(method, params)).await;
         }
     }
@@ -271,10 +301,12 @@ impl Shared {
         if let Some((ours, _)) = &progress_tokens {
             params.edit_meta(|meta| meta.set(meta::PROGRESS_TOKEN, ours));
         }
+        self.tasks.relate_for_client(&mut params, |id| self.client_tasks.has(id));
         let peer = self.clone();
         let key = id.as_json().to_owned();
         let asking = task::spawn(async move {
-            let outcome = peer.ask(&method, params, related).await;
+            let mut outcome = peer.ask(&method, params, related).await;
+            outcome.iter_mut().for_each(|answer| peer.tasks.relate_for_server(answer));
             let _answered = peer.questions.lock().remove(id.as_json());
             peer.send_now(Message::Response { id, outcome });
         });
@@ -286,15 +318,18 @@ impl Shared {
     /// Where the transport cannot tell which call it belongs to, it may go out with the wrong one. So a call that is
     /// not waiting for its client already is preferred, and if that call ends first, another takes the question over.
     async fn ask(&self, method: &str, params: RawObject, related: Related) -> Result<RawObject, RpcError> {
+        if tasks::is_method(method) {
+            return self.client_tasks.answer(method, params).await;
+        }
         while matches!(related, Related::Unknown)
             && let Some((id, audience, _asked)) = self.least_asked_call()
         {
-            match audience.ask(method, params.clone()).await {
+            match self.client_tasks.ask(&audience, method, params.clone()).await {
                 Err(error) if error.code == RpcError::METHOD_NOT_FOUND && !self.calls.lock().contains_key(&id) => {}
                 answer => return answer,
             }
         }
-        self.audience_of(related, |_| true).ask(method, params).await
+        self.client_tasks.ask(&self.audience_of(related, |_| true), method, params).await
     }
 
     fn least_asked_call(&self) -> Option<(u64, Arc<dyn Audience>, Arc<()>)> {

@@ -29,7 +29,7 @@ impl Audience for Listener {
 /// The test is the server.
 fn start() -> (Peer, WireEnd) {
     let (wire, server) = Wire::new();
-    (Peer::start(wire, Arc::new(Listener::default())), server)
+    (Peer::start(wire, Arc::new(Listener::default()), ServerTasks::new(false).into()), server)
 }
 
 fn call(params: Value) -> Call {
