@@ -240,6 +240,22 @@ def test_a_server_reaches_only_the_tasks_that_the_client_runs_for_it(raw):
     assert "tasks/status" not in text_of(client.request("tools/call", {"name": "other__received"})["result"])
 
 
+def test_the_oldest_task_of_a_client_is_forgotten(raw):
+    talk = Conversation(raw(config=mcp_config(s=scripted_server(location="host"))))
+    talk.answer = lambda request: {"task": STATE | {"taskId": request["params"]["task"]["n"]}}
+    code = """
+def ask(key, method, params):
+    send(id=key, method=method, params=params)
+    return expect(lambda m: m.get("id") == key and "method" not in m)
+for n in range(257):
+    ask(f"start {n}", "sampling/createMessage", {"task": {"n": str(n)}})
+    lines.clear()
+say(json.dumps([ask(f"get {n}", "tasks/get", {"taskId": n})["error"]["code"] for n in "01"]))
+"""
+    # The second reaches the client, which knows no such method.
+    assert json.loads(text_of(talk.call("s__run", code=code))) == [-32602, -32601]
+
+
 def test_what_is_kept_of_tasks_is_bounded(raw):
     state = f"dict({STATE}, pollInterval=60000)"
     on = {
