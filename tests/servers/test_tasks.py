@@ -9,8 +9,9 @@ import pytest
 
 from harness import wait_until
 from harness.conversation import ANSWERS, Conversation, text_of
-from harness.eras import META
+from harness.eras import META, modern_meta
 from harness.node import SOURCES, require_node
+from harness.remote import Site, listening
 from harness.rest import Api
 from harness.servers import FIXTURES, command_of, full_server, mcp_config, scripted_server
 from harness.tasks import RELATED, Tasks
@@ -42,9 +43,8 @@ def pid_of(talk):
 
 @pytest.fixture
 def remote():
-    with subprocess.Popen(command_of(full_server("--tasks", "--http", "0")), stdout=subprocess.PIPE, text=True) as it:
-        yield {"url": f"{it.stdout.readline().strip()}/mcp"}
-        it.terminate()
+    with listening(command_of(full_server("--tasks", "--http", "0"))) as origin:
+        yield {"url": f"{origin}/mcp"}
 
 
 @pytest.fixture(params=["sandbox", "host", "remote"])
@@ -183,6 +183,39 @@ def test_a_task_is_not_mistaken_for_one_of_the_next_process(raw, gate, era):
     assert "no task" in tasks.refusal(first)
 
 
+def test_a_remote_servers_task_outlasts_its_connection(raw):
+    refusals = [401]
+
+    def intercept(visit):
+        task = STATE | {"taskId": "far", "pollIntervalMs": 60_000}
+        if visit.tool:
+            visit.send(200, visit.result(resultType="task", **task))
+        elif visit.method == "tasks/get":
+            visit.send(*[refusals.pop()] if refusals else [200, visit.result(**task)])
+
+    with Site(intercept, modern=True) as site:
+        tasks, _ = Tasks.over_stdio(
+            raw(config=mcp_config(s={"url": site.url, "headers": {"Authorization": "k"}})), "modern"
+        )
+        task = tasks.start("s__ok")
+        assert "401" in tasks.request("tasks/get", taskId=task)["error"]["message"]
+        assert tasks.state(task)["status"] == "working"
+        assert [visit.method for visit in site.visits].count("server/discover") == 2
+        assert site.visits[-1].headers["Mcp-Name"] == "far"
+
+
+def test_a_connection_with_a_task_is_the_last_to_make_way(http, gate):
+    workspace = Api(http(config=config_of(gate, s=full_server("--tasks", era="legacy"))))["w"]
+    tasks = Tasks.over_http(workspace.mcp, "legacy")
+    task = tasks.start("s__until", file=str(gate))
+    others = workspace.mcp.raw("modern")
+    for number in range(8):
+        kind = modern_meta({"experimental": {f"kind-{number}": {}}})
+        assert "result" in others.start("tools/call", name="s__greet", arguments={"name": ""}, _meta=kind).last()
+    open_gate(gate)
+    assert text_of(tasks.result(task)) == "Done."
+
+
 def test_a_large_result_of_a_task_is_offloaded(raw, gate, era):
     config = config_of(gate, {"max_result_size": "16KiB"}, s=full_server("--tasks"))
     tasks, _ = Tasks.over_stdio(raw(config=config), era)
@@ -200,7 +233,7 @@ def test_a_modern_client_can_call_a_tool_that_needs_a_task_of_the_handshake_era(
 
     open_gate(gate)
     talk.response(talk.start_call("s__until", token=7, file=str(gate)))
-    talk.answer = lambda _: pytest.fail("the task was to stay unanswered")
+    assert (talk.notified("progress")[-1]["progressToken"], talk.notified("progress")[-1]["progress"]) == (7, 1)
     abandoned = talk.start_call("s__until", file="never")
     wait_until(lambda: talk.call("s__inspect")["structuredContent"]["events"].count("task awaited") == 3)
     talk.cancel(abandoned)
@@ -261,7 +294,7 @@ def test_what_is_kept_of_tasks_is_bounded(raw):
     on = {
         "initialize": f"reply({OPENING})",
         "tools/call": f"reply(dict(task={state} | params['arguments']))",
-        "tasks/get": f"reply({state} | params | dict(status='completed'))",
+        "tasks/get": f"reply({state} | params)",
         "tasks/cancel": f"reply({state} | params | dict(status='cancelled'))",
     }
     tasks, _ = Tasks.over_stdio(raw(config=mcp_config(s=scripted_server(on=on, location="host"))), "legacy")
