@@ -42,10 +42,10 @@ def test_a_conversation_that_only_talks_is_on_record_only_with_the_toolset(serve
     assert not machine.workspace_dir.exists()
 
 
-def test_the_timeline_has_names_and_reasons_and_no_arguments(serve, dashboard, cli, machine):
+def test_the_timeline_has_the_calls_and_reasons_of_every_process(serve, dashboard, cli):
     box = serve()
-    box.sh("true # hunter2")
-    box.call("read", file_path="hunter2")
+    box.sh("true")
+    box.call("read", file_path="absent")
     operator = Operator(dashboard())
     status, why = operator.refusal("sleep")
     assert status == 409 and f"pid {box.pid}" in why
@@ -55,26 +55,11 @@ def test_the_timeline_has_names_and_reasons_and_no_arguments(serve, dashboard, c
         ("call", "bash", "ok"),
         ("wake", "bash", "ok"),
         ("call", "read", "failed"),
-        ("sleep", "close", "ok"),
+        ("sleep", "shutdown", "ok"),
         ("call", "exec", "ok"),
         ("wake", "exec", "ok"),
         ("sleep", "close", "ok"),
     ]
-    assert not any(b"hunter2" in file.read_bytes() for file in machine.state_dir.glob("napbox.db*"))
-
-
-def test_the_timeline_is_bounded_and_goes_with_its_workspace(http):
-    server = http(config=COMPANION)
-    workspace, operator = Api(server)["test"], Operator(server)
-    workspace("POST", "initialize")
-    for _ in range(210):
-        workspace.ask("tools/call", name="skill", arguments={})
-    workspace.ask("tools/call", name="plan", arguments={"action": "create", "goal": "Go"})
-    wait_until(lambda: ("call", "plan", "ok") in operator.timeline(), "the last call")
-    assert operator.timeline()[:-1] == [("wake", "initialize", "ok")] + [("call", "skill", "ok")] * 199
-    workspace("DELETE")
-    workspace.ask("tools/call", name="skill", arguments={})
-    assert wait_until(operator.timeline) == [("call", "skill", "ok")] and operator.page()["plans"] == []
 
 
 def test_looking_neither_wakes_a_workspace_nor_keeps_it_awake(http):

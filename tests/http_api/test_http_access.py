@@ -72,7 +72,8 @@ def test_without_a_token_one_is_made_and_printed_once(http, given):
     server, other = (http(env={"NAPBOX_TOKEN": given, "NAPBOX_LOG": "off"}) for _ in range(2))
     assert status_with(server) == 200
     assert status_with(server, **other.headers) == status_with(server, Authorization="Bearer ") == 401
-    assert server.stderr.count(server.token) == 1 and len(server.token) >= 32
+    with_token = [line.split()[1] for line in server.stderr.splitlines() if server.token in line]
+    assert with_token == ["token:", "dashboard:"] and len(server.token) >= 32
 
 
 def test_a_token_that_no_client_could_send_is_refused(cli):

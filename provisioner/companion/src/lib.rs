@@ -13,7 +13,9 @@ pub mod plans;
 mod projects;
 mod remote_control;
 mod screen;
+mod timeline;
 mod tools;
+mod usage;
 mod watch;
 pub mod web;
 

@@ -12,12 +12,12 @@ use serde_json::{Value, json};
 
 use crate::{plans, remote_control, screen, watch};
 
-const RECENT_EVENTS: u32 = 200;
+const RECENT_EVENTS: u32 = 15;
 const SHOWN_APPROVALS: usize = 20;
 
-/// Counts all workspaces, and lists up to `limit` of them: the awake first, then the most recently used.
+/// Counts all workspaces, and lists up to `limit` of them: one whose id is `search`, the awake, the most recently used.
 ///
-/// `search` is a substring of an id or an owner. `only` selects either the sleeping workspaces or all others.
+/// `search` is a substring of an id, an owner or a label as `NAME=VALUE`. `only` selects either the sleeping workspaces or all others.
 pub async fn of_all(
     provisioner: &Provisioner,
     search: &str,
@@ -35,11 +35,15 @@ pub async fn of_all(
 
     let search = search.trim().to_lowercase();
     let holds_search = |text: &str| text.to_lowercase().contains(&search);
-    rows.retain(|(state, ListedWorkspace { record, owner, .. })| {
+    rows.retain(|(state, ListedWorkspace { record, owner, labels })| {
         only.is_none_or(|only| is_asleep(only) == is_asleep(*state))
-            && (holds_search(record.id.as_str()) || owner.as_deref().is_some_and(holds_search))
+            && (holds_search(record.id.as_str())
+                || owner.as_deref().is_some_and(holds_search)
+                || labels.iter().any(|(name, value)| holds_search(&format!("{name}={value}"))))
     });
-    rows.sort_by_key(|(state, listed)| (is_asleep(*state), Reverse(listed.record.last_used)));
+    rows.sort_by_key(|(state, ListedWorkspace { record, .. })| {
+        (!record.id.as_str().eq_ignore_ascii_case(&search), is_asleep(*state), Reverse(record.last_used))
+    });
 
     let waiting = plans::awaiting_approval(provisioner).await?;
     let is_waiting: HashSet<_> = waiting.iter().map(|(id, _)| id).collect();
@@ -60,6 +64,9 @@ pub async fn of_all(
             plans::read(&provisioner.workspace(id.clone()), move |plans| plans.summary(&plans.plan(number)?)).await;
         approvals.extend(summary.ok().map(|summary| json!({ "workspace": id, "plan": summary })));
     }
+    let config = provisioner.config();
+    // The inbox says why, if they cannot be read.
+    let requests = blocking(move || config.request_ids()).await.unwrap_or_default();
     Ok(json!({
         "now_ms": now_ms(),
         "has_companion": crate::is_on(&provisioner.config()),
@@ -67,6 +74,7 @@ pub async fn of_all(
         "matching": rows.len(),
         "workspaces": workspaces,
         "approvals": approvals,
+        "requests": requests,
         "events": store.latest_events(RECENT_EVENTS).await?,
     }))
 }

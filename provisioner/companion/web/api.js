@@ -9,6 +9,8 @@ export class Refusal extends Error {
   }
 }
 
+export const noAnswer = () => new Refusal(0, "napbox does not answer. Is it still running?");
+
 export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 
 export function setToken(token) {
@@ -17,29 +19,28 @@ export function setToken(token) {
   else sessionStorage.setItem(TOKEN, token.trim().replace(/[^ -~]/g, "?"));
 }
 
-export async function send(path, { body, token } = {}) {
+export async function send(path, { body, token, signal } = {}) {
   const response = await fetch(path, {
+    signal,
     method: body ? "POST" : "GET",
     body: body && JSON.stringify(body),
     headers: token ? { Authorization: `Bearer ${token}` } : {},
   }).catch(() => {
-    throw new Refusal(0, "napbox does not answer. Is it still running?");
+    throw noAnswer();
   });
   if (response.ok) return response;
   const failure = await response.json().catch(() => null);
   throw new Refusal(response.status, failure?.error?.message ?? `napbox answered with the status ${response.status}.`);
 }
 
-const asOperator = (path, body) => send(path, { body, token: sessionStorage.getItem(TOKEN) });
+export const asOperator = (path, options) => send(path, { ...options, token: sessionStorage.getItem(TOKEN) });
 
-export async function get(path, query) {
-  const given = Object.entries(query).filter(([, value]) => value);
-  return (await asOperator(`/dashboard/workspaces${path}?${new URLSearchParams(given)}`)).json();
-}
+/** Leaves out what in `query` is empty. */
+export const address = (path, query = {}) => `${path}?${new URLSearchParams(Object.entries(query).filter(([, value]) => value))}`;
 
-export async function act(workspace, body) {
-  return (await asOperator(`/dashboard/workspaces/${encodeURIComponent(workspace)}`, body)).json();
-}
+export const read = async (path, query, signal) => (await asOperator(address(path, query), { signal })).json();
+export const post = async (path, body) => (await asOperator(path, { body })).json();
+export const act = (workspace, body) => post(`/dashboard/workspaces/${encodeURIComponent(workspace)}`, body);
 
 export async function download(workspace, path) {
   const escaped = path.split("/").map(encodeURIComponent).join("/");

@@ -25,6 +25,13 @@ export function size(bytes) {
   return `${+(bytes / 1000 ** power).toFixed(1)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
 }
 
+/** Output as a terminal would leave it: without escape codes, and with only the last version of an overwritten line. */
+export function plain(output) {
+  // eslint-disable-next-line no-control-regex
+  const text = output.replace(/\x1b(\[[0-?]*[ -/]*[@-~]?|\][^\x07\x1b\n]*\x07?|[ -/]*[0-~]?)/g, "");
+  return text.split("\n").map((line) => line.split("\r").findLast(Boolean) ?? "").join("\n");
+}
+
 const stamp = (ms, text) => h("time", { title: new Date(ms).toLocaleString() }, text);
 
 export function ago(ms) {

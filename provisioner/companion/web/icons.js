@@ -30,6 +30,11 @@ const PATHS = {
   stop: "M7 7h10v10H7z",
   plus: "M12 5v14M5 12h14",
   open: "M14 4h6v6M20 4l-9 9M18 14v6H4V6h6",
+  home: "M4 4h7v7H4zM13 4h7v7h-7zM4 13h7v7H4zM13 13h7v7h-7z",
+  inbox: "M3.5 13 6 5h12l2.5 8v6h-17zM3.5 13H9a3 3 0 0 0 6 0h5.5",
+  chart: "M6 20v-8M12 20V4M18 20v-12",
+  globe: `${RING}M3 12h18M12 3c-5 5-5 13 0 18M12 3c5 5 5 13 0 18`,
+  key: "M8 11a4.5 4.5 0 1 0 0 9 4.5 4.5 0 0 0 0-9zM11.2 12.3 20 3.5M16.5 7l3 3",
   keyboard: "M3 6.5h18v11H3zM7 10h.01M11 10h.01M15 10h2M8 14h8",
   leave: "M10 4H5v16h5M15 8l4 4-4 4M19 12H10",
 };

@@ -7,9 +7,11 @@ import { TABS } from "./workspace.js";
 
 const HELP = [
   [["/"], "Search the workspaces"],
+  [["f"], "Search the timeline"],
   [["j", "k"], "Next and previous workspace"],
   [["1", "…", "8"], "The workspace's tabs"],
   [["Esc"], "Up one level"],
+  [["i", "u"], "The inbox, and usage"],
   [["t"], "Light or dark"],
   [["?"], "This list"],
 ];
@@ -29,6 +31,9 @@ export function listenForKeys(app) {
   };
   const actions = {
     "/": () => document.querySelector("[type=search]").select(),
+    f: () => document.querySelector(".timeline [type=search]")?.select(),
+    i: () => (location.hash = "#inbox"),
+    u: () => (location.hash = "#usage"),
     j: () => move(1),
     k: () => move(-1),
     t: toggleTheme,

@@ -1,20 +1,22 @@
 // The first page: all workspaces at a glance.
 
 import { h } from "./dom.js";
-import { ago, link, number, planLink, sentence } from "./format.js";
+import { describe } from "./event.js";
+import { ago, count, link, number } from "./format.js";
 import { icon } from "./icons.js";
-import { condense, describe } from "./timeline.js";
-import { card, code, empty, hint } from "./widgets.js";
-
-const RECENT = 20;
+import { plansToApprove, waiting } from "./inbox.js";
+import { card, code, empty, hint, notice } from "./widgets.js";
 
 export function overview(app) {
-  const { counts, approvals, events } = app.list;
+  const { counts, requests, events } = app.list;
+  const asked = requests.length > 0 && notice("warn",
+    h("p", h("b", count(requests.length, "request")), requests.length === 1 ? " waits for you." : " wait for you."),
+    h("a.button.small", { href: "#inbox" }, "Review"));
   if (!counts.total) {
-    return empty("moon", "All quiet",
+    return [asked, empty("moon", "All quiet",
       h("p", "A workspace appears here as soon as an agent uses it, and sleeps until a command needs its sandbox. To see one wake:"),
       h("pre", "napbox exec --workspace hello -- date"),
-      h("p", "Beside a stdio server, this page needs the same ", code("--config"), " and ", code("--state-dir"), "."));
+      h("p", "Beside a stdio server, this page needs the same ", code("--config"), " and ", code("--state-dir"), "."))];
   }
   const figure = (value, label, symbol, tone) =>
     h(`div.card.figure.${value ? tone : "calm"}`, h("span.orb", icon(symbol)), h("strong", number(value)), h("span", label));
@@ -23,24 +25,19 @@ export function overview(app) {
     h("div.figures",
       figure(counts.awake, "awake", "sun", "good"),
       figure(counts.asleep, "asleep", "moon", "busy"),
-      figure(counts.approvals, "to approve", "plan", "warn")),
-    approvals.length > 0 && card("Waiting for your approval", null, approvals.map(approval)),
-    card("Recent activity", null, events.length ? condense(events, () => true).slice(0, RECENT).map(activity) : h("div.body", hint("Calls, wakes and sleeps appear here as they happen."))));
-}
-
-function approval({ workspace, plan }) {
-  return h("a.row", { key: `${workspace} ${plan.id}`, href: planLink(workspace, plan) },
-    icon(plan.kind),
-    h("span.lines", h("strong", plan.goal), h("small", `${sentence(plan.kind)} ${plan.id} in ${workspace}`)),
-    h("small", ago(plan.updated_ms)),
-    icon("forward"));
+      figure(waiting(app.list), "to approve", "inbox", "warn")),
+    asked,
+    plansToApprove(app),
+    card("Recent activity", null, events.length ? events.map(activity) : h("div.body", hint("Calls, wakes and sleeps appear here as they happen."))));
 }
 
 function activity(event) {
-  const { symbol, tone, text } = describe(event);
-  return h("a.row.tight", { key: `${event.workspace} ${event.kind} ${event.began_us}`, href: link(event.workspace) },
+  const { workspace, kind, began_us } = event;
+  const { symbol, tone, text, verdict } = describe(event);
+  return h("a.row.tight", { key: `${workspace} ${kind} ${began_us}`, href: link(workspace, "timeline", began_us) },
     h(`span.orb.${tone}`, icon(symbol)),
-    h("strong.who", event.workspace),
+    h("strong.who", workspace),
     h("span.grow", text),
-    h("small", ago(event.began_us / 1000)));
+    verdict,
+    h("small.when.wide", ago(began_us / 1000)));
 }

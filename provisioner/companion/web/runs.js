@@ -1,7 +1,7 @@
 // What was run and what came of it: a plan's loop, and a mission's runs.
 
 import { h } from "./dom.js";
-import { ago, duration } from "./format.js";
+import { ago, duration, plain } from "./format.js";
 import { icon } from "./icons.js";
 import { badge, button, card, code, hint } from "./widgets.js";
 
@@ -48,7 +48,7 @@ function fold(run, title, history, body) {
 function observation({ observation: seen }, run) {
   if (!seen) return hint({ running: "Running…", stopped: "It was stopped before its end." }[run.state] ?? "napbox ended meanwhile, so its outcome is unknown.");
   const ending = seen.timed_out ? "Timed out" : seen.exit_code === null ? "Did not run to its end" : `Exit code ${seen.exit_code}`;
-  const output = (text, tone, label) => text && h(`pre.output.${tone}`, { "aria-label": label, tabindex: 0 }, text.trimEnd());
+  const output = (text, tone, label) => text && h(`pre.output.${tone}`, { "aria-label": label, tabindex: 0 }, plain(text).trimEnd());
   return h("div.observation",
     h("small", h(`b.verdict.${seen.passed ? "good" : "bad"}`, ending), ` · ${duration(seen.took_ms)}`, seen.run_id && ` · ${seen.run_id}`),
     output(seen.stdout, "plain", "Standard output"),

@@ -2,11 +2,12 @@
 
 import { hasToken } from "./api.js";
 import { h } from "./dom.js";
+import { wakeReason } from "./event.js";
 import { ago, link, number, sentence } from "./format.js";
 import { icon } from "./icons.js";
+import { waiting } from "./inbox.js";
 import { showKeys } from "./keys.js";
 import { toggleTheme } from "./theme.js";
-import { wakeReason } from "./timeline.js";
 import { button, hint, iconButton } from "./widgets.js";
 
 const MAX_ROWS = 2000;
@@ -22,7 +23,7 @@ export function sidebar(app) {
     { type: "button", "aria-pressed": String(app.filter.state === state), onclick: () => filter({ state }) },
     label, h("span", number(total)));
   const onkeydown = (event) => {
-    if (event.key === "Enter" && workspaces.length) app.go(workspaces[0].id);
+    if (event.key === "Enter") openFirst(app);
     if (["Enter", "Escape"].includes(event.key)) event.target.blur();
   };
   const oninput = (event) => filter({ search: event.target.value });
@@ -36,8 +37,12 @@ export function sidebar(app) {
       iconButton("Light or dark", "contrast", toggleTheme),
       iconButton("Keyboard shortcuts", "keyboard", showKeys),
       hasToken() && iconButton("Sign out", "leave", app.signOut)),
+    h("nav.places", { "aria-label": "Pages" },
+      place("#/", "home", "Overview", !app.route.workspace && !app.route.place),
+      place("#inbox", "inbox", ["Inbox", waiting(app.list) > 0 && h("span.tally.warn", number(waiting(app.list)))]),
+      place("#usage", "chart", "Usage")),
     h("label.search", icon("search"),
-      h("input", { type: "search", placeholder: "Find by id or owner", "aria-label": "Find a workspace", oninput, onkeydown }),
+      h("input", { type: "search", value: app.filter.search, placeholder: "Find by id, owner or label", "aria-label": "Find a workspace", oninput, onkeydown }),
       h("kbd", "/")),
     h("div.segments", { role: "group", "aria-label": "State" },
       choice("", "All", counts.total), choice("awake", "Awake", counts.awake), choice("asleep", "Asleep", counts.asleep)),
@@ -45,6 +50,16 @@ export function sidebar(app) {
       workspaces.map((one) => row(one, app.route)),
       matching > workspaces.length && more,
       !matching && hint(counts.total ? "No workspace matches." : "No workspaces yet.")));
+}
+
+const place = (href, symbol, label, isCurrent = location.hash === href) => h("a", { href, "aria-current": isCurrent && "page" }, icon(symbol), label);
+
+/** The list that is shown may still be that of an earlier search. */
+async function openFirst(app) {
+  const [{ search }, { route }] = [app.filter, app];
+  await app.refresh();
+  const first = app.list?.workspaces[0];
+  if (first && !app.failure && app.filter.search === search && app.route === route) app.go(first.id);
 }
 
 function row({ id, state, owner, last_wake, last_used_ms, awaits_approval }, route) {

@@ -1,82 +1,88 @@
-// A workspace's calls, wakes and sleeps.
+// A workspace's calls, wakes and sleeps: a row for each, with filters and a search to find one.
 
 import { h } from "./dom.js";
-import { clock, day, duration } from "./format.js";
+import { describe } from "./event.js";
+import { details } from "./event-details.js";
+import { clock, day, duration, number } from "./format.js";
 import { icon } from "./icons.js";
-import { badge, button, code, empty } from "./widgets.js";
+import { button, empty, hint } from "./widgets.js";
 
 const PAGE = 100;
-const ONE_BURST_US = 60e6;
-const WAKES = { initialize: "on request", prewarm: "at the start (prewarm)" };
-const SLEEPS = {
-  idle: "after being idle",
-  pool: "to make room for another",
-  close: "when it was closed",
-  reset: "to be reset",
-  replace: "to be replaced",
-};
-const known = (reasons, subject) => Object.hasOwn(reasons, subject) && reasons[subject];
+const FILTERS = [["", "All", "all"], ["failed", "Failed"], ["changed", "Changed files"], ["deleted", "Deleted files"], ["running", "Running"]];
 
-export const wakeReason = (subject) => known(WAKES, subject) || h("span", "for ", code(subject));
-export const sleepReason = (subject) => known(SLEEPS, subject) || `(${subject})`;
-
-/** Joins each workspace's calls that succeeded in a row and that `areAlike`. The first event gets all their `names`. */
-export function condense(events, areAlike) {
-  const [rows, last] = [[], new Map()];
-  const isPlainCall = (event) => event?.kind === "call" && event.outcome === "ok";
-  for (const event of events) {
-    const row = last.get(event.workspace);
-    if (isPlainCall(row) && isPlainCall(event) && areAlike(row, event)) {
-      row.names.push(event.subject);
-      row.took_us += event.took_us;
-    } else {
-      rows.push({ ...event, names: [event.subject] });
-      last.set(event.workspace, rows.at(-1));
-    }
+export function timeline(app, { events, earlier, counts, has_searched_all }) {
+  const { query, view } = app;
+  if (!counts.all && !events.length) {
+    return empty("clock", "Nothing has happened yet", h("p", "Each call appears here with its command, its output and what it did to files, and can be undone from here."));
   }
-  return rows;
-}
-
-function calls(names) {
-  const times = (name) => names.filter((other) => other === name).length;
-  return [...new Set(names)].map((name) => h("span.called", code(name), times(name) > 1 && h("small", ` ×${times(name)}`)));
-}
-
-export function describe({ kind, subject, outcome, names }) {
-  const isOk = outcome === "ok";
-  switch (kind) {
-    case "wake":
-      return { symbol: isOk ? "sun" : "alert", tone: isOk ? "good" : "bad", text: [h("b", isOk ? "Woke " : "Did not wake "), wakeReason(subject)] };
-    case "sleep":
-      return { symbol: "moon", tone: "busy", text: [h("b", "Went to sleep "), sleepReason(subject)] };
-    case "reset":
-      return { symbol: "reset", tone: "warn", text: [h("b", "Reset "), `by the ${subject}`] };
-    default:
-      return { symbol: "call", tone: outcome === "failed" ? "bad" : "calm", text: [...calls(names), !isOk && badge(outcome === "failed" ? outcome : "cancelled")] };
-  }
-}
-
-export function timeline(app, { events }) {
-  if (!events.length) {
-    return empty("clock", "Nothing has happened yet", h("p", "Each tool call appears here, and each wake with its reason. Arguments and results are never recorded."));
-  }
+  view.open ??= Number(app.route.item) || 0;
+  view.newer ??= query.before ? [undefined] : [];
+  // New calls must not push the open one off the page.
+  const opened = events.findIndex((event) => event.began_us === view.open);
+  if (opened >= 0) query.limit = Math.max(PAGE, opened + PAGE / 2);
+  const turn = async (before) => {
+    Object.assign(query, { before, limit: undefined });
+    view.open = 0;
+    await app.refresh();
+    document.querySelector(".timeline")?.scrollIntoView({ block: "start" });
+  };
+  const newer = () => button("Newer", () => turn(view.newer.pop()), { symbol: "back", kind: "small" });
+  const older = () => query.before !== earlier && view.newer.push(query.before) && turn(earlier);
   const dayOf = (event) => event && day(event.began_us / 1000);
-  const rows = condense(events, (row, event) => row.subject === event.subject && row.began_us - event.began_us < ONE_BURST_US);
-  const shown = rows.slice(0, app.rows ?? PAGE);
-  const more = () => {
-    app.rows = shown.length + 2 * PAGE;
+  const heading = (event, index) => dayOf(event) !== dayOf(events[index - 1]) && h("h2", { key: dayOf(event) }, dayOf(event));
+  return h("section.card.timeline", { "aria-label": "Timeline" },
+    toolbar(app, counts),
+    h("div.events",
+      query.before && h("div.pager", newer(), h("small", "Newer events are not shown")),
+      !has_searched_all && h("p.caution", "Some calls changed so many files that not all could be searched in time."),
+      events.flatMap((event, index) => [heading(event, index), row(app, event)].filter(Boolean)),
+      !events.length && h("div.none", hint(query.search ? "No event matches." : "There are none."))),
+    earlier && h("footer", button("Earlier", older, { symbol: "forward", kind: "small" })));
+}
+
+function toolbar(app, counts) {
+  const choose = (change) => {
+    Object.assign(app.query, change, { before: undefined, limit: undefined });
+    Object.assign(app.view, { open: 0, newer: [] });
+    app.draw();
+    app.refresh();
+  };
+  const choice = ([show, label, name = show]) => {
+    const isChosen = (app.query.show ?? "") === show;
+    return (name !== "running" || isChosen || counts.running > 0) && h("button",
+      { type: "button", "aria-pressed": String(isChosen), onclick: () => choose({ show }) },
+      label, h(`span.${name === "failed" && counts.failed ? "bad" : ""}`, number(counts[name])));
+  };
+  const oninput = (event) => choose({ search: event.target.value });
+  const onkeydown = (event) => event.key === "Escape" ? event.target.blur() : undefined;
+  return h("header",
+    h("div.segments", { role: "group", "aria-label": "Show" }, FILTERS.map(choice)),
+    h("label.search", icon("search"),
+      h("input", { type: "search", value: app.query.search, maxlength: 500, placeholder: "Command, path or output", "aria-label": "Search the timeline", oninput, onkeydown })));
+}
+
+function row(app, event) {
+  const { kind, began_us, took_us, error, changes } = event;
+  const { symbol, tone, text, verdict, note } = describe(event);
+  const canOpen = ["call", "change"].includes(kind) || Boolean(error);
+  const isOpen = canOpen && app.view.open === began_us;
+  const onclick = () => {
+    app.view.open = isOpen ? 0 : began_us;
     app.draw();
   };
-  return h("section.card.timeline", { "aria-label": "Timeline" },
-    shown.map((event, index) => [dayOf(event) !== dayOf(shown[index - 1]) && h("h2", dayOf(event)), entry(event)].filter(Boolean)),
-    shown.length < rows.length && button("Show earlier", more, { kind: "quiet" }));
-}
-
-function entry(event) {
-  const { symbol, tone, text } = describe(event);
-  return h(`div.event.${event.kind}`, { key: `${event.kind} ${event.began_us}` },
-    h("small", clock(event.began_us / 1000)),
+  const phrase = (text) => h(`span.${text.startsWith("deleted ") ? "gone" : ""}`, text, " ");
+  const cells = [
+    h("small.at", clock(began_us / 1000)),
     h(`span.orb.${tone}`, icon(symbol)),
-    h("span.grow", text),
-    h("small", ["call", "wake"].includes(event.kind) && duration(event.took_us / 1000)));
+    h("span.what",
+      h("span.headline", text),
+      note && h("small", note),
+      error && !isOpen && h("small.why", error),
+      changes && h("small.files", changes.split("; ").map(phrase))),
+    verdict,
+    h("small.took", ["call", "wake"].includes(kind) && duration(took_us / 1000)),
+  ];
+  return h(`div.event.${kind}.${tone === "bad" ? "failed" : ""}.${isOpen ? "open" : ""}`, { key: `${kind} ${began_us}` },
+    canOpen ? h("button.line", { type: "button", "aria-expanded": String(isOpen), onclick }, cells) : h("div.line", cells),
+    isOpen && details(app, event));
 }

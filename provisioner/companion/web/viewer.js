@@ -1,10 +1,10 @@
 // <napbox-screen workspace screen-key>: shows a workspace's screen and reports its clicks. It never sees the token.
 
 import { send } from "./api.js";
+import { changesOf } from "./changes.js";
 import { h } from "./dom.js";
 import { theme } from "./theme.js";
 
-const POLL_MS = 300;
 const RETRY_MS = 2000;
 /** A script on the screen can make clicks up without end. */
 const MAX_WAITING_CLICKS = 20;
@@ -43,19 +43,20 @@ class Screen extends HTMLElement {
   }
 
   async #follow(signal) {
+    const [workspace, key] = [this.getAttribute("workspace"), this.getAttribute("screen-key")];
+    const nextChange = changesOf((signal) => send(`/screens/${workspace}/changes`, { body: { key }, signal }), signal);
     while (!signal.aborted) {
-      let pause = POLL_MS;
       try {
         const current = await this.#post("current", { version: this.#version });
         if (current.html !== null) this.#tell(current);
         if (current.html !== null || current.version === 0) this.classList.toggle("blank", !current.html?.trim());
         this.#version = current.version;
         this.#report({ current, isBlank: this.classList.contains("blank"), trouble: null });
+        await nextChange();
       } catch (trouble) {
-        pause = RETRY_MS;
         this.#report({ trouble });
+        await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
       }
-      await new Promise((resolve) => setTimeout(resolve, document.hidden ? RETRY_MS : pause));
     }
   }
 

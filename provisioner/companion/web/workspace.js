@@ -3,11 +3,13 @@
 import { files, servers, skills } from "./contents.js";
 import { ask } from "./dialogs.js";
 import { h } from "./dom.js";
+import { sleepReason, wakeReason } from "./event.js";
 import { ago, link } from "./format.js";
 import { icon } from "./icons.js";
 import { plans } from "./plans.js";
 import { screen } from "./screen-tab.js";
-import { sleepReason, timeline, wakeReason } from "./timeline.js";
+import { sleep } from "./sleep.js";
+import { timeline } from "./timeline.js";
 import { watchers } from "./watchers.js";
 import { badge, button, empty, notice } from "./widgets.js";
 
@@ -54,25 +56,25 @@ function content(app) {
   return empty("alert", "Cannot show this", h("p", page.tab.error), route.item && h("a.button", { href: link(page.id, route.tab) }, "Back"));
 }
 
-function story({ state, last_wake: wake, last_sleep: sleep, backend, owner, labels }) {
+function story({ state, last_wake: wake, last_sleep: slept, backend, owner, labels }) {
   const when = (event) => ago(event.began_us / 1000);
   let life = backend ? "Its sandbox is not running" : "Has never needed a sandbox";
   if (state === "waking") life = "Its sandbox is starting";
   else if (state === "awake") life = wake ? ["Woke ", when(wake), " ", wakeReason(wake.subject)] : "Its sandbox is running";
-  else if (sleep && !(wake?.began_us > sleep.began_us)) life = ["Went to sleep ", when(sleep), " ", sleepReason(sleep.subject)];
+  else if (slept && !(wake?.began_us > slept.began_us)) life = ["Went to sleep ", when(slept), " ", sleepReason(slept.subject)];
   const facts = [life, backend, owner, ...Object.entries(labels).map(([name, value]) => `${name}=${value}`)];
   return facts.filter(Boolean).map((fact) => h("span", fact));
 }
 
 function controls(app) {
   const { id, state } = app.page;
-  const control = (action, label, symbol) => {
+  const control = (action, label, symbol, press = () => app.press({ action })) => {
     const disabled = app.busy.has(`${id} ${action}`);
-    return button(label, () => app.press({ action }), { symbol: disabled ? "spinner" : symbol, disabled });
+    return button(label, press, { symbol: disabled ? "spinner" : symbol, disabled });
   };
   const warning = h("p", "This ends its processes, and drops its offloads and every change to its skills and servers. Its other files and its plans stay.");
   const reset = () => ask(`Reset ${id}?`, warning, { verb: "Reset", kind: "danger", submit: () => app.act({ action: "reset" }) });
   return h("div.controls",
-    state === "asleep" ? control("wake", "Wake", "sun") : control("sleep", "Sleep", "moon"),
+    state === "asleep" ? control("wake", "Wake", "sun") : control("sleep", "Sleep", "moon", () => sleep(app)),
     button("Reset", reset, { symbol: "reset" }));
 }

@@ -192,6 +192,7 @@ pub const KEYS: &[Key] = &[
     key("sandbox.opensandbox.volumes", List(&Defined("volume")), "Volumes to mount"),
 
     key("history.enabled", Switch, "Whether each call that changes files leaves a checkpoint"),
+    key("history.keep_arguments", Switch, "Whether the timeline and checkpoints keep calls' arguments and output"),
     key("history.max_size", Size, "For the whole state directory; past it the oldest automatic checkpoints go"),
     key("history.max_file_size", Size, "Automatic checkpoints leave out larger files"),
 

@@ -60,6 +60,14 @@ impl Config {
         Ok(requests)
     }
 
+    /// The ids of the [`requests`](Self::requests), without the work of describing them.
+    pub fn request_ids(&self) -> Result<Vec<String>> {
+        let stored = self.queue().list()?.into_iter().filter(|request| !request.is_denied).map(|request| request.id);
+        let for_access = self.access_requests().read()?;
+        let waiting = for_access.iter().filter(|it| it.answer.is_none() && !it.has_expired());
+        Ok(stored.chain(waiting.map(|request| request.id.clone())).collect())
+    }
+
     /// The hosts and keys that were approved, which a denial takes back.
     pub fn approved_requests(&self) -> Result<Vec<Request>, Error> {
         Ok(self.access_requests().read()?.iter().filter(|it| it.is_approved()).map(Request::from).collect())

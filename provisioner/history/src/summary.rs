@@ -18,6 +18,8 @@ pub struct Summary {
     pub paths: Vec<String>,
     /// How many there are in all.
     pub count: usize,
+    /// Whether anything was deleted, other than within a `.git`.
+    pub deletes: bool,
 }
 
 impl Summary {
@@ -43,6 +45,7 @@ impl Summary {
         let each = group(false);
         let paths = each.iter().take(MAX_LISTED).map(|(path, (_, is_folder, _))| show(path, *is_folder)).collect();
         let count = each.len();
+        let deletes = each.values().any(|(verb, ..)| *verb == VERBS[2]);
         let groups = if count > MAX_NAMED { group(true) } else { each };
 
         // What was lost matters most, so it is named first when not all can be.
@@ -65,7 +68,7 @@ impl Summary {
             changes.iter().filter_map(|it| Some((it.path.as_bstr(), omission(&it.old).or(omission(&it.new))?)));
         let lacking = names.omissions(lacking, MAX_NAMED / 2);
         phrases.extend((!lacking.is_empty()).then(|| format!("not kept: {}", lacking.join(", "))));
-        Self { line: phrases.join("; "), paths, count }
+        Self { line: phrases.join("; "), paths, count, deletes }
     }
 }
 

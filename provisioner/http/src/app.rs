@@ -6,6 +6,7 @@ use axum::extract::{RawPathParams, Request};
 use axum::{RequestExt, Router};
 use napbox_shared::WorkspaceId;
 use napbox_workspace::Provisioner;
+use tokio_util::sync::CancellationToken;
 
 use crate::{Access, Admission, Caller, Failure, Links, mcp};
 
@@ -15,6 +16,7 @@ pub struct App {
     pub(crate) admission: Arc<Admission>,
     pub links: Links,
     pub mcp: mcp::Endpoint,
+    pub(crate) stopping: CancellationToken,
 }
 
 pub type Routes = Router<Arc<App>>;

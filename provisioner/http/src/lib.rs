@@ -78,10 +78,8 @@ impl Server {
         let mut dashboard = format!("{}/", self.origin());
         if let Access::Bearer { token, is_generated: true } = &self.access {
             text += &format!("napbox: token: {token}\n");
-            // A browser never sends the fragment to a server.
-            if self.scope == Scope::Dashboard {
-                dashboard += &format!("#token={token}");
-            }
+            // A browser never sends the fragment to a server. The operator's own token lasts, so no log gets that.
+            dashboard += &format!("#token={token}");
         }
         text += &format!("napbox: dashboard: {dashboard}\n");
         // One write, so that a script which has seen the address has the token too.
@@ -125,6 +123,7 @@ impl Server {
             access: self.access,
             links,
             mcp: mcp::Endpoint::new(&config, stopping.clone()),
+            stopping: stopping.clone(),
         });
         let policy = Arc::new(OriginPolicy::new(&config, &self.address, self.bound));
         let routes = routes::all(&app, self.scope, extra)

@@ -12,7 +12,7 @@ use napbox_sandbox::Loss;
 use napbox_shared::link::{Channel, LinkError, Reply};
 use napbox_shared::protocol::{Exec, FromProgram, Request, ToProgram};
 use napbox_shared::{Signal, listen_for_signals};
-use napbox_workspace::{CallRecord, FileChanges, WakePolicy, Workspace};
+use napbox_workspace::{CallRecord, Entry, FileChanges, WakePolicy, Workspace};
 use tokio::sync::mpsc;
 
 use super::output::print_notice;
@@ -44,10 +44,15 @@ pub async fn run(workspace: &Workspace, Arguments { previews, command }: Argumen
     let _operation = workspace.lifecycle.operation(WakePolicy::AsNeeded).await?;
     let _previews = previews.open(workspace).await?;
     let line = command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
+    workspace.servers.refresh().await;
     let call = workspace.begin_call("exec", &serde_json::json!({ "command": line }).to_string()).await;
-    let record = workspace.record_changes("exec", &line).await;
-    let outcome = run_in(workspace, &command, &record).await;
-    call.finish(outcome.is_ok());
+    let record = workspace.record_changes(&call, "exec", &line);
+    let outcome = run_in(workspace, &command, &record, &call).await;
+    match &outcome {
+        Ok(code) => call.note_exit(Some((*code).into())),
+        Err(error) => call.note_error(&format!("{error:#}")),
+    }
+    call.finish(true);
     let mut notices = workspace.lifecycle.protected.settle().await;
     let copying = async { record.finish(&Progress::default()).await };
     // Its output is the command's alone, unless something is wrong.
@@ -81,7 +86,7 @@ fn with_cause_of_loss(error: Error, workspace: &Workspace) -> Error {
     }
 }
 
-async fn run_in(workspace: &Workspace, command: &[OsString], record: &CallRecord) -> Result<u8> {
+async fn run_in(workspace: &Workspace, command: &[OsString], record: &CallRecord, entry: &Entry) -> Result<u8> {
     let mut signals = listen_for_signals()?;
     let mut channel = tokio::select! {
         channel = start(workspace, command, record) => channel?,
@@ -89,7 +94,7 @@ async fn run_in(workspace: &Workspace, command: &[OsString], record: &CallRecord
     };
     let (forward, forwarded) = mpsc::unbounded_channel();
     tokio::select! {
-        code = relay(&mut channel, forwarded) => code.map_err(|error| match error.is::<LinkError>() {
+        code = relay(&mut channel, forwarded, entry) => code.map_err(|error| match error.is::<LinkError>() {
             true => error.context("the sandbox was lost, so the command's outcome is unknown"),
             false => error,
         }),
@@ -123,7 +128,7 @@ async fn forward_first_signal(
     }
 }
 
-async fn relay(channel: &mut Channel, mut signals: mpsc::UnboundedReceiver<Signal>) -> Result<u8> {
+async fn relay(channel: &mut Channel, mut signals: mpsc::UnboundedReceiver<Signal>, entry: &Entry) -> Result<u8> {
     let mut input = read_input();
     let mut input_is_wanted = true;
     loop {
@@ -135,11 +140,15 @@ async fn relay(channel: &mut Channel, mut signals: mpsc::UnboundedReceiver<Signa
                     input_is_wanted = true;
                     continue;
                 }
-                FromProgram::Output(stream) => match write(stream, channel.receive_bytes().await?).await {
-                    Ok(()) => continue,
-                    Err(error) if error.kind() == io::ErrorKind::BrokenPipe => ToProgram::Close(stream),
-                    Err(error) => return Err(error).context("cannot write the command's output"),
-                },
+                FromProgram::Output(stream) => {
+                    let bytes = channel.receive_bytes().await?;
+                    entry.note_stream(stream, &bytes);
+                    match write(stream, bytes).await {
+                        Ok(()) => continue,
+                        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => ToProgram::Close(stream),
+                        Err(error) => return Err(error).context("cannot write the command's output"),
+                    }
+                }
             },
             chunk = input.recv(), if input_is_wanted => {
                 input_is_wanted = false;

@@ -13,10 +13,11 @@ mod worker;
 
 pub use database::Draw;
 use database::{Invalidates, Revision};
-pub use store::events::Event;
+pub use store::events::{Event, EventDetails, EventSource, RUNNING};
 pub use store::{Store, WorkspaceStore};
 pub use tables::deliveries::Delivery;
 pub use tables::documents::{Document, Documents, StoredDocument};
+pub use tables::events::{EventCounts, EventFilter, EventQuery};
 pub use tables::export::ExportedRecords;
 pub use tables::links::{LinkRecord, LinkTarget};
 pub use tables::remotes::{Agreement, RemoteRecord, Version};

@@ -4,7 +4,13 @@ use futures::FutureExt;
 use rusqlite::Connection;
 use tempfile::TempDir;
 
-use crate::{Event, LinkRecord, LinkTarget, Store, UsageQuery, UsageSpan, WorkspaceStore};
+use crate::{Event, EventSource, LinkRecord, LinkTarget, Store, UsageQuery, UsageSpan, WorkspaceStore};
+
+impl EventSource for Event {
+    fn event(&self) -> Event {
+        self.clone()
+    }
+}
 
 /// Two stores in one folder stand for two processes: each has its own connections.
 fn open(folder: &TempDir, id: &str) -> WorkspaceStore {
@@ -44,11 +50,10 @@ async fn an_answer_is_kept_until_its_workspace_changes() {
     assert!(is_cached(&own));
 
     set_owner(&own.store.of(&"b".parse().unwrap()), "bob").await;
-    let (kind, subject, outcome) = Default::default();
-    own.store
-        .note_event(Event { workspace: "a".into(), kind, subject, outcome, began_us: i64::MAX / 2, took_us: 0 }, true);
-    own.store.on_writer(|shared| shared.store_events()).await.unwrap();
-    assert_eq!(own.events().await.unwrap().len(), 1);
+    let event = Event { workspace: "a".into(), began_us: i64::MAX / 2, ..Event::default() };
+    own.store.note_event("a", event.began_us, std::sync::Arc::new(event), true);
+    own.store.flush_events().await.unwrap();
+    assert_eq!(own.count_events().await.unwrap().all, 1);
     assert!(is_cached(&own));
 
     set_owner(&own.store.of(own.id()), "amy").await;

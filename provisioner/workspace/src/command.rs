@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 /// Keeps the request within one frame of the link, however it is escaped.
 const MAX_MIB: usize = 8;
+const MAX_RECORDED_BYTES: usize = 1 << 20;
 
 /// What `Workspace::exec` runs.
 #[derive(Clone, Debug)]
@@ -88,7 +89,11 @@ impl Command {
         self.words().join(" ")
     }
 
-    pub(crate) fn for_audit(&self) -> Value {
+    pub(crate) fn as_arguments(&self) -> Value {
+        // The audit log gives longer arguments by size too.
+        if let bytes @ MAX_RECORDED_BYTES.. = self.texts().map(str::len).sum() {
+            return json!({ "command": format!("({bytes} bytes)") });
+        }
         json!({ "command": self.line(), "cwd": self.cwd, "env": self.env })
     }
 

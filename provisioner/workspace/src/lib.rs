@@ -57,7 +57,7 @@ pub use command::{Command, Exit};
 pub use context::{CallContext, Owner, Reader, Rights, WakePolicy};
 use deliveries::Deliveries;
 use events::EventGuard;
-pub use events::EventKind;
+pub use events::{Entry, EventKind};
 pub use export::DocumentFilter;
 use files::Files;
 use hints::Hints;

@@ -16,7 +16,7 @@ use napbox_sandbox::{Awake, Sandbox};
 use napbox_shared::protocol::{CommandState, Report, Request, Shell};
 use parking_lot::Mutex;
 
-use crate::Site;
+use crate::{EventGuard, EventKind, Site};
 
 const GIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Of the held changes, which a command can make without end.
@@ -141,6 +141,13 @@ impl ProtectedFiles {
     async fn stop_for(&self, alarm: Alarm) -> Option<()> {
         self.sandbox.awake()?;
         tracing::warn!(workspace = %self.site.id(), "{}", notice::of_alarm(&alarm));
+        let (reason, path) = match &alarm {
+            Alarm::Uncovered(path) => ("hide", path),
+            Alarm::Persistent(path) => ("protect", path),
+        };
+        let sleep = EventGuard::begin(&self.site, EventKind::Sleep, reason);
+        sleep.remark(&napbox_base::printable(&path.to_string_lossy()));
+        sleep.finish(true);
         self.state.lock().alarm = Some(alarm);
         self.sandbox.sleep(true).await;
         Some(())

@@ -1,6 +1,8 @@
 //! The dashboard and the screens over HTTP. A stdio server starts a listener when its first screen needs one.
 
+mod changes;
 mod pages;
+mod review;
 mod routes;
 
 use std::collections::BTreeMap;
@@ -22,9 +24,11 @@ pub fn register(server: &Server, provisioner: &Provisioner) -> (Routes, impl Sen
     let config = provisioner.config();
     let mut origin = server.origin();
     let mut routes = rest::router(routes::screen_routes()).merge(pages::screens());
+    routes = routes.merge(rest::router(changes::screen_routes()));
     if server.scope != Scope::Screens {
         origin = config.companion.public_url.clone().unwrap_or(origin);
         routes = routes.merge(rest::router(routes::routes())).merge(pages::dashboard());
+        routes = routes.merge(rest::router(review::routes())).merge(rest::router(changes::routes()));
     }
     ORIGINS.lock().insert(config.state_dir.clone(), origin);
     (routes, scopeguard::guard(config.state_dir.clone(), |state_dir| drop(ORIGINS.lock().remove(&state_dir))))

@@ -29,6 +29,7 @@ macro_rules! assets {
 
 const ASSETS: &[(&str, &str)] = assets! {
     "icon.svg" "theme.css" "dashboard.css" "components.css" "screen.css"
+    "timeline.css" "changes.js" "event.js" "event-details.js" "inbox.js" "usage.js" "sleep.js"
     "app.js" "api.js" "dom.js" "format.js" "icons.js" "widgets.js" "dialogs.js" "keys.js" "theme.js" "sidebar.js"
     "overview.js" "workspace.js" "timeline.js" "contents.js" "plans.js" "plan.js" "runs.js" "watchers.js"
     "screen-tab.js" "screen-page.js" "viewer.js"

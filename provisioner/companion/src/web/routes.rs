@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::plans::{self, Author, Changes, Kind, Trigger, parse_interval};
 use crate::remote_control::{self, Command};
-use crate::{files, overview, screen, watch};
+use crate::{files, overview, screen, timeline, watch};
 
 const MAX_ROWS: usize = 2000;
 const RECENT: u32 = 20;
@@ -48,8 +48,14 @@ async fn list(call: Call, Query(query): Query<ListQuery>) -> Reply<Value> {
     answer(overview::of_all(&call.app.provisioner, &query.search, query.state, limit).await)
 }
 
-#[derive(Deserialize, JsonSchema)]
-struct TabQuery {
+#[derive(Clone, Deserialize, JsonSchema)]
+pub(super) struct TabQuery {
+    /// These three choose among the events of the timeline.
+    #[serde(default)]
+    show: timeline::Show,
+    #[serde(default)]
+    search: String,
+    before: Option<i64>,
     #[serde(default)]
     tab: String,
     /// A plan's id, or a folder.
@@ -59,16 +65,22 @@ struct TabQuery {
 }
 
 async fn show(call: Call, Query(query): Query<TabQuery>) -> Reply<Value> {
-    let workspace = call.existing_workspace().await?;
-    let mut page = overview::of_one(&workspace).await.map_err(Error::from)?;
-    // The rest of the page is still of use.
-    page["tab"] = tab(&workspace, query).await.unwrap_or_else(|error| json!({ "error": format!("{error:#}") }));
-    reply(page)
+    answer(page(&call.existing_workspace().await?, query).await)
 }
 
-async fn tab(workspace: &Workspace, TabQuery { tab, item, limit }: TabQuery) -> anyhow::Result<Value> {
+pub(super) async fn page(workspace: &Workspace, query: TabQuery) -> anyhow::Result<Value> {
+    let mut page = overview::of_one(workspace).await?;
+    // The rest of the page is still of use.
+    page["tab"] = tab(workspace, query).await.unwrap_or_else(|error| json!({ "error": format!("{error:#}") }));
+    Ok(page)
+}
+
+async fn tab(
+    workspace: &Workspace,
+    TabQuery { show, search, before, tab, item, limit }: TabQuery,
+) -> anyhow::Result<Value> {
     Ok(match tab.as_str() {
-        "timeline" => json!({ "events": workspace.store().events().await? }),
+        "timeline" => timeline::page(workspace, show, &search, before, limit).await?,
         "skills" => {
             json!({ "skills": workspace.skills.read_as(WakePolicy::Never, |skills| skills.statuses()).await? })
         }
@@ -199,7 +211,7 @@ async fn click(call: Call, Json(report): Json<Report>) -> Reply<Value> {
 }
 
 /// The refusal is the same whether or not the workspace exists.
-async fn workspace_of_screen(call: &Call, key: &str) -> Answer<Workspace> {
+pub(super) async fn workspace_of_screen(call: &Call, key: &str) -> Answer<Workspace> {
     let workspace = call.parameter("id").parse().ok().map(|id| call.app.provisioner.workspace(id));
     let why = "this link does not open a screen; ask the agent for the whole link, with the part after #";
     match workspace {
@@ -208,6 +220,6 @@ async fn workspace_of_screen(call: &Call, key: &str) -> Answer<Workspace> {
     }
 }
 
-fn answer(outcome: anyhow::Result<Value>) -> Reply<Value> {
+pub(super) fn answer(outcome: anyhow::Result<Value>) -> Reply<Value> {
     reply(outcome.map_err(Error::from)?)
 }

@@ -152,7 +152,7 @@ impl Recorder {
         });
         let to = from.with(lease, made.into_iter().map(|change| (change.path, change.new)).collect())?;
         let subject = intent.subject.clone();
-        let call = Call { tool: intent.tool.clone(), subject: Box::new(move || subject.clone()) };
+        let call = Call { tool: intent.tool.clone(), subject: Box::new(move || subject.clone()), ..Call::none() };
         let recorded = self.commit_changes(lease, Kind::Call, &call, vec![(from.id, to.id)], "")?;
         self.timeline.store.sync()?;
         self.timeline.clear(Flag::Reverting)?;

@@ -43,17 +43,24 @@ pub trait Workspace: Send {
     /// Has changes to the user's folders judged as a sandbox's, until the result is called. That gives the protected
     /// files whose changes were held.
     fn guard(&self) -> Result<Box<dyn FnOnce() -> Vec<String>>>;
+
+    /// Hears of each checkpoint of changes whose `call` has no `on_recorded`.
+    fn note_checkpoint(&self, call: &Call, recorded: &Recorded);
 }
+
+type OnRecorded = Box<dyn Fn(&Recorded) + Send + Sync>;
 
 pub struct Call {
     pub tool: String,
     /// Only asked for if the call has changed something.
     pub subject: Box<dyn Fn() -> String + Send + Sync>,
+    /// Hears of its checkpoint, which may be made after the call was cancelled.
+    pub on_recorded: Option<OnRecorded>,
 }
 
 impl Call {
     fn none() -> Self {
-        Self { tool: String::new(), subject: Box::new(String::new) }
+        Self { tool: String::new(), subject: Box::new(String::new), on_recorded: None }
     }
 }
 
@@ -253,7 +260,11 @@ impl Recorder {
         let mut summary = Summary::of(&changes, &self.names);
         summary.line += remark;
         let checkpoint = self.checkpoint(lease, kind, call, steps, summary.line.clone())?;
-        Ok(self.commit(Some(checkpoint))?.map(|line| Recorded { number: line.number, summary }))
+        let recorded = self.commit(Some(checkpoint))?.map(|line| Recorded { number: line.number, summary });
+        Ok(recorded.inspect(|recorded| match &call.on_recorded {
+            Some(on_recorded) => on_recorded(recorded),
+            None => self.workspace.note_checkpoint(call, recorded),
+        }))
     }
 
     fn checkpoint(

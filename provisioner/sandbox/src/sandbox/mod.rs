@@ -25,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 pub use awake::Awake;
 pub use openings::{Callbacks, Connections};
 pub use refusals::{IsApproved, Refusals};
-pub use task::{CLOSED_MEANWHILE, Launch, Start, hook};
+pub use task::{CLOSED_MEANWHILE, Launch, Mishap, Start, hook};
 pub use trees::Fetched;
 
 /// Log targets for errors that callers get too, so that a command which prints those can leave them out.
@@ -56,6 +56,8 @@ struct State {
     last_wake_reason: Option<String>,
     /// What the model has not been told.
     unreported_loss: Option<Loss>,
+    /// Whether the sandbox that is stopping was lost. A result may take `unreported_loss` before its task looks.
+    is_lost: bool,
 }
 
 /// Why a sandbox's processes are gone.
@@ -227,6 +229,7 @@ impl State {
     fn detect_loss(&mut self) {
         if matches!(&self.phase, Phase::Awake(_, awake) if awake.is_gone()) {
             self.unreported_loss = Some(Loss::Died(None));
+            self.is_lost = true;
             self.stop();
         }
     }

@@ -32,6 +32,13 @@ pub struct Start {
     preparation: Box<dyn FnOnce(CancellationToken) -> BoxFuture<'static, Result<Launching>> + Send>,
     /// For the launch, and for the stop.
     timeout: Duration,
+    on_mishap: Option<Box<dyn FnOnce(Mishap) -> BoxFuture<'static, ()> + Send>>,
+}
+
+/// Why there is no sandbox although nobody has stopped it, with the cause.
+pub enum Mishap {
+    FailedStart(String),
+    Loss(String),
 }
 
 impl Start {
@@ -45,7 +52,19 @@ impl Start {
         P: Future<Output = Result<L>> + Send + 'static,
         L: Future<Output = Result<Launch>> + Send + 'static,
     {
-        Self { preparation: Box::new(|stop| prepare(stop).map(|prepared| prepared.map(L::boxed)).boxed()), timeout }
+        Self {
+            preparation: Box::new(|stop| prepare(stop).map(|prepared| prepared.map(L::boxed)).boxed()),
+            timeout,
+            on_mishap: None,
+        }
+    }
+
+    /// `report` has ended before the next start begins, and before the callers of a failed one hear of it.
+    pub fn on_mishap<F>(self, report: impl FnOnce(Mishap) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        Self { on_mishap: Some(Box::new(|mishap| report(mishap).boxed())), ..self }
     }
 }
 
@@ -127,7 +146,7 @@ pub(super) fn spawn(state: Arc<Mutex<State>>, plan: Start) -> Task {
     task
 }
 
-async fn run(mut guard: ExitGuard, Start { preparation, timeout }: Start, stop: CancellationToken) {
+async fn run(mut guard: ExitGuard, Start { preparation, timeout, on_mishap }: Start, stop: CancellationToken) {
     let mut running = None;
     let mut started = match preparation(stop.clone()).await {
         Ok(launching) => {
@@ -157,7 +176,11 @@ async fn run(mut guard: ExitGuard, Start { preparation, timeout }: Start, stop: 
         Ok(_) => {
             if let Some(Loss::Died(cause @ None)) = &mut guard.state.lock().unreported_loss {
                 tracing::warn!(target: super::LOG_OF_LOSSES, "the sandbox was lost: {exit_reason}");
-                *cause = Some(exit_reason);
+                *cause = Some(exit_reason.clone());
+            }
+            let is_lost = std::mem::take(&mut guard.state.lock().is_lost);
+            if is_lost && let Some(report) = on_mishap {
+                report(Mishap::Loss(exit_reason)).await;
             }
             return;
         }
@@ -168,6 +191,9 @@ async fn run(mut guard: ExitGuard, Start { preparation, timeout }: Start, stop: 
     let failure = format!("{CANNOT_START}{}", cause.trim_start_matches(CANNOT_START));
     if !stop.is_cancelled() {
         tracing::warn!(target: super::LOG_OF_FAILED_STARTS, "{failure}");
+        if let Some(report) = on_mishap {
+            report(Mishap::FailedStart(failure.clone())).await;
+        }
     }
     guard.failure = Some(failure);
 }

@@ -49,3 +49,20 @@ UPDATE workspaces SET touched_by = '*' WHERE has_run_agent_code OR id IN (SELECT
 
 -- A workspace's own limits, as a JSON object of numbers.
 ALTER TABLE workspace_settings ADD COLUMN limits TEXT NOT NULL DEFAULT '{}';
+
+-- What the timeline shows of an event. `workspace` and `began_us` name it, and it is rewritten until it has ended.
+-- The long columns come last, so that a list need not read them.
+ALTER TABLE events ADD COLUMN exit_code INTEGER;
+ALTER TABLE events ADD COLUMN checkpoint INTEGER;
+ALTER TABLE events ADD COLUMN deletes INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE events ADD COLUMN has_more_paths INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE events ADD COLUMN remark TEXT NOT NULL DEFAULT '';
+ALTER TABLE events ADD COLUMN about TEXT NOT NULL DEFAULT '';
+ALTER TABLE events ADD COLUMN error TEXT NOT NULL DEFAULT '';
+ALTER TABLE events ADD COLUMN changes TEXT NOT NULL DEFAULT '';
+ALTER TABLE events ADD COLUMN paths TEXT NOT NULL DEFAULT '';
+ALTER TABLE events ADD COLUMN arguments TEXT NOT NULL DEFAULT '';
+ALTER TABLE events ADD COLUMN output TEXT NOT NULL DEFAULT '';
+CREATE INDEX events_by_time ON events (workspace, began_us);
+-- When the newest of its events that were dropped had begun.
+ALTER TABLE workspaces ADD COLUMN events_cut_us INTEGER;

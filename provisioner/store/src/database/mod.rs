@@ -128,6 +128,11 @@ impl Database {
         Some(self.opened.get()?.revisions.of(scope))
     }
 
+    /// `None` until the database is open. Runs no query.
+    pub fn commit_mark(&self) -> Option<revisions::Header> {
+        self.opened.get()?.revisions.header()
+    }
+
     fn open_reader(&self) -> Result<Connection> {
         let reader = Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
         reader.busy_timeout(BUSY_TIMEOUT)?;

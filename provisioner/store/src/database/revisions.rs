@@ -19,7 +19,7 @@ const COUNTERS: usize = 512;
 /// closed only once their file is deleted.
 static KEPT_OPEN: Mutex<Vec<Arc<File>>> = Mutex::new(Vec::new());
 
-type Header = [u8; 48];
+pub type Header = [u8; 48];
 
 /// Changes whenever a scope's records may have changed.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -78,7 +78,7 @@ impl Revisions {
         }
     }
 
-    fn header(&self) -> Option<Header> {
+    pub fn header(&self) -> Option<Header> {
         let mut header = [0; _];
         self.shared_memory.read_exact_at(&mut header, 0).ok().map(|()| header)
     }

@@ -1,114 +1,211 @@
-//! The bounded event log of each workspace.
+//! Writes events in batches, so that no call waits for the disk, and keeps their number bounded.
 
-use std::collections::HashMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use rusqlite::{OptionalExtension, Row};
+use rusqlite::{Connection, Params, params};
 use scopeguard::ScopeGuard;
 use serde::Serialize;
 
-use super::{Shared, Store, WorkspaceStore};
+use super::{Shared, Store};
 use crate::Invalidates;
 
+const KEPT_CALLS: u32 = 5000;
 /// The limit is per kind, so that many calls do not evict the wake before them.
-const KEPT_OF_EACH_KIND: u32 = 200;
+const KEPT_OF_OTHER_KINDS: u32 = 1000;
 const KEPT_IN_ALL: u32 = 100_000;
+/// How many events may be added before all are counted again.
+const COUNTED_EVERY: i64 = 1000;
 const BATCH_DELAY: Duration = Duration::from_millis(200);
 const MAX_BATCH: usize = 4096;
-const SELECT: &str = "SELECT workspace, kind, subject, outcome, began_us, took_us FROM";
+/// How often a running event is written again, which shows that its process lives.
+const HEARTBEAT: Duration = Duration::from_secs(2);
+pub const RUNNING: &str = "running";
 
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct Event {
     pub workspace: String,
     pub kind: String,
+    /// A tool's name or a reason.
     pub subject: String,
     pub outcome: String,
-    /// Microseconds since the Unix epoch.
+    /// Microseconds since the Unix epoch. No other event of the workspace has the same.
     pub began_us: i64,
     pub took_us: i64,
+    pub exit_code: Option<i64>,
+    pub checkpoint: Option<i64>,
+    pub deletes: bool,
+    /// Whether it changed more than the paths in its details.
+    pub has_more_paths: bool,
+    /// In napbox's own words, such as that it timed out.
+    pub remark: String,
+    /// These three are a line each: its command or path, why it failed, and what it did to files.
+    pub about: String,
+    pub error: String,
+    pub changes: String,
+    /// A list of events leaves these empty.
+    #[serde(skip)]
+    pub details: EventDetails,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct EventDetails {
+    pub paths: String,
+    /// A JSON object.
+    pub arguments: String,
+    pub output: String,
+}
+
+/// An event that may yet change. It is read on the store's own thread, so that masking its secrets delays no call.
+pub trait EventSource: Send + Sync {
+    fn event(&self) -> Event;
+}
+
+/// By `began_us`.
+type Sources = BTreeMap<i64, Arc<dyn EventSource>>;
+
+#[derive(Default)]
+pub struct Batch {
+    changed: Sources,
+    running: Sources,
+    last_heartbeat: Option<Instant>,
+    /// For each workspace, the first of its events that found no room.
+    gaps: HashMap<String, i64>,
+    has_timer: bool,
+}
+
+impl Batch {
+    fn is_heartbeat_due(&self) -> bool {
+        !self.running.is_empty() && self.last_heartbeat.is_none_or(|last| last.elapsed() >= HEARTBEAT)
+    }
 }
 
 impl Store {
-    /// Events are written in batches, so that no call waits for the disk. Once a batch is full, an event is dropped
-    /// unless it `is_essential`.
-    pub fn note_event(&self, event: Event, is_essential: bool) {
-        let mut events = self.0.unstored_events.lock();
-        if is_essential || events.len() < MAX_BATCH {
-            events.push(event);
+    /// Has a new or changed event stored soon. A full batch still has room for one that `is_essential`.
+    pub fn note_event(&self, workspace: &str, began_us: i64, source: Arc<dyn EventSource>, is_essential: bool) {
+        let mut batch = self.0.events.lock();
+        let room = if is_essential { 2 * MAX_BATCH } else { MAX_BATCH };
+        if batch.changed.len() < room || batch.running.contains_key(&began_us) {
+            batch.changed.insert(began_us, source);
+        } else if !batch.changed.contains_key(&began_us) {
+            batch.gaps.entry(workspace.into()).or_insert(began_us);
         }
-        let is_first = events.len() == 1;
-        drop(events);
-        if is_first && let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            // Runtime shutdown drops this task, and the guard then still stores the last batch.
-            let store = scopeguard::guard(self.clone(), |store| store.0.store_events());
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        if !std::mem::replace(&mut batch.has_timer, true) {
+            drop(batch);
+            // Runtime shutdown drops the task, and the guard then still stores the last batch.
+            let store = scopeguard::guard(self.clone(), |store| {
+                store.0.events.lock().has_timer = false;
+                store.0.store_events();
+            });
             runtime.spawn(async move {
-                tokio::time::sleep(BATCH_DELAY).await;
-                store.on_writer(Shared::store_events).await.ok();
+                store.store_events_until_none_runs().await;
                 ScopeGuard::into_inner(store);
             });
         }
     }
 
-    /// The events of all workspaces, newest first.
-    pub async fn latest_events(&self, limit: u32) -> Result<Vec<Event>> {
-        let select = format!("{SELECT} (SELECT * FROM events ORDER BY serial DESC LIMIT ?1) ORDER BY began_us DESC");
-        self.read(move |database| database.prepare_cached(&select)?.query_map([limit], event_from)?.collect()).await
-    }
-}
-
-impl WorkspaceStore {
-    /// All stored events, newest first.
-    pub async fn events(&self) -> Result<Vec<Event>> {
-        let select = format!("{SELECT} events WHERE workspace = ?1 ORDER BY began_us DESC");
-        self.read(move |database, id| database.prepare_cached(&select)?.query_map([id], event_from)?.collect()).await
+    /// Stores the batch now, even if the result is not awaited.
+    pub fn flush_events(&self) -> impl Future<Output = anyhow::Result<()>> + use<> {
+        let store = self.clone();
+        self.0.writer.run(move || {
+            store.0.store_events();
+            Ok(())
+        })
     }
 
-    pub async fn last_event(&self, kind: &'static str) -> Result<Option<Event>> {
-        let select = format!("{SELECT} events WHERE workspace = ?1 AND kind = ?2 ORDER BY serial DESC LIMIT 1");
-        self.read(move |database, id| database.prepare_cached(&select)?.query_row([id, kind], event_from).optional())
-            .await
+    async fn store_events_until_none_runs(&self) {
+        loop {
+            tokio::time::sleep(BATCH_DELAY).await;
+            let is_due = |batch: &Batch| !batch.changed.is_empty() || batch.is_heartbeat_due();
+            if is_due(&self.0.events.lock()) {
+                self.flush_events().await.ok();
+            }
+            let mut batch = self.0.events.lock();
+            if batch.changed.is_empty() && batch.running.is_empty() {
+                batch.has_timer = false;
+                return;
+            }
+        }
     }
 }
 
 impl Shared {
     /// Writes the batch, skipping workspaces without a record so that it creates nothing for them. This blocks.
     pub(crate) fn store_events(&self) {
-        let events = std::mem::take(&mut *self.unstored_events.lock());
+        let (sources, gaps) = {
+            let batch = &mut *self.events.lock();
+            let mut sources = std::mem::take(&mut batch.changed);
+            if batch.is_heartbeat_due() {
+                sources.extend(batch.running.clone());
+                batch.last_heartbeat = Some(Instant::now());
+            }
+            // Each counts as running until it has been read, so that the timer does not stop meanwhile.
+            batch.running.extend(sources.clone());
+            (sources, std::mem::take(&mut batch.gaps))
+        };
+        let mut events: Vec<_> = sources.values().map(|source| source.event()).collect();
+        let mut batch = self.events.lock();
+        for event in events.iter().filter(|event| event.outcome != RUNNING) {
+            batch.running.remove(&event.began_us);
+        }
+        drop(batch);
         if events.is_empty() || self.database.is_absent() {
             return;
         }
-        // An event that ended before the record was created belongs to a destroyed workspace with the same id.
-        let insert = "INSERT INTO events (workspace, kind, subject, outcome, began_us, took_us)
-                      SELECT id, ?2, ?3, ?4, ?5, ?6 FROM workspaces WHERE id = ?1 AND created_ms <= (?5 + ?6) / 1000";
-        let trim = "DELETE FROM events WHERE serial IN
-                    (SELECT serial FROM events WHERE workspace = ?1 AND kind = ?2 ORDER BY serial DESC LIMIT -1 OFFSET ?3)";
-        let trim_all = "DELETE FROM events WHERE serial <= (SELECT max(serial) FROM events) - ?1";
-        // Skip events that the trim would delete immediately.
-        let mut grown = HashMap::<_, u32>::new();
-        let mut kept = Vec::new();
-        for event in events.iter().rev() {
-            let later = grown.entry((&event.workspace, &event.kind)).or_default();
-            kept.extend((*later < KEPT_OF_EACH_KIND).then_some(event));
-            *later += 1;
-        }
-        let stored = self.database.write(&Invalidates::Nothing, |database| {
-            let mut insert = database.prepare_cached(insert)?;
-            for Event { workspace, kind, subject, outcome, began_us, took_us } in kept.into_iter().rev() {
-                insert.execute((workspace, kind, subject, outcome, began_us, took_us))?;
-            }
-            for (workspace, kind) in grown.into_keys() {
-                database.prepare_cached(trim)?.execute((workspace, kind, KEPT_OF_EACH_KIND))?;
-            }
-            database.prepare_cached(trim_all)?.execute([KEPT_IN_ALL]).map(drop)
-        });
-        if let Err(error) = stored {
+        events.extend(gaps.into_iter().map(|(workspace, began_us)| {
+            let [kind, subject, outcome] = ["cut", "overload", "ok"].map(String::from);
+            Event { workspace, kind, subject, outcome, began_us: began_us - 1, ..Event::default() }
+        }));
+        if let Err(error) = self.database.write(&Invalidates::Nothing, |database| write(database, &events)) {
             tracing::warn!("cannot record what happened: {error:#}");
         }
     }
 }
 
-fn event_from(row: &Row<'_>) -> rusqlite::Result<Event> {
-    let (workspace, kind, subject, outcome, began_us, took_us) = row.try_into()?;
-    Ok(Event { workspace, kind, subject, outcome, began_us, took_us })
+fn write(database: &Connection, events: &[Event]) -> rusqlite::Result<()> {
+    const COLUMNS: &str = "kind, subject, outcome, took_us, exit_code, checkpoint, deletes, has_more_paths, remark,
+                           about, error, changes, paths, arguments, output";
+    const VALUES: &str = "?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17";
+    let update = format!("UPDATE events SET ({COLUMNS}) = ({VALUES}) WHERE workspace = ?1 AND began_us = ?2");
+    // An event that ended before the record was created belongs to a destroyed workspace with the same id.
+    let insert = format!(
+        "INSERT INTO events (workspace, began_us, {COLUMNS})
+         SELECT id, ?2, {VALUES} FROM workspaces WHERE id = ?1 AND created_ms <= (?2 + ?6) / 1000"
+    );
+    let (mut update, mut insert) = (database.prepare_cached(&update)?, database.prepare_cached(&insert)?);
+    let (mut grown, mut is_count_due) = (BTreeSet::new(), false);
+    for it in events {
+        #[rustfmt::skip]
+        let values = params![
+            it.workspace, it.began_us, it.kind, it.subject, it.outcome, it.took_us, it.exit_code, it.checkpoint,
+            it.deletes, it.has_more_paths, it.remark, it.about, it.error, it.changes, it.details.paths,
+            it.details.arguments, it.details.output,
+        ];
+        if update.execute(values)? == 0 && insert.execute(values)? == 1 {
+            grown.insert((&it.workspace, &it.kind));
+            is_count_due |= database.last_insert_rowid() % COUNTED_EVERY == 0;
+        }
+    }
+    for (workspace, kind) in grown {
+        let kept = if kind == "call" { KEPT_CALLS } else { KEPT_OF_OTHER_KINDS };
+        let oldest = "WHERE workspace = ?1 AND kind = ?2 ORDER BY serial DESC LIMIT -1 OFFSET ?3";
+        trim(database, oldest, (workspace, kind, kept))?;
+    }
+    let oldest = "ORDER BY serial LIMIT max(0, (SELECT count(*) FROM events) - ?1)";
+    if is_count_due { trim(database, oldest, [KEPT_IN_ALL]) } else { Ok(()) }
+}
+
+/// Deletes the events that `choice` selects, and notes for their workspaces where the timeline is cut.
+fn trim(database: &Connection, choice: &str, values: impl Params) -> rusqlite::Result<()> {
+    let delete = format!(
+        "DELETE FROM events WHERE serial IN (SELECT serial FROM events {choice}) RETURNING workspace, began_us"
+    );
+    let mut delete = database.prepare_cached(&delete)?;
+    let deleted: BTreeSet<(String, i64)> = delete.query_map(values, |row| row.try_into())?.collect::<Result<_, _>>()?;
+    let mark = "UPDATE workspaces SET events_cut_us = max(coalesce(events_cut_us, 0), ?2) WHERE id = ?1";
+    // Of each workspace's, the last stays in the map.
+    let newest: HashMap<_, _> = deleted.into_iter().collect();
+    newest.into_iter().try_for_each(|cut| database.prepare_cached(mark)?.execute(cut).map(drop))
 }

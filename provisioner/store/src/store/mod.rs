@@ -40,7 +40,7 @@ pub(crate) struct Shared {
     /// How many workspaces may be created before a recount, and the `data_version` at the last count.
     pub room_for_workspaces: Mutex<(usize, i64)>,
     pub tokens: Cache,
-    unstored_events: Mutex<Vec<events::Event>>,
+    events: Mutex<events::Batch>,
     reader: Worker,
     writer: Worker,
     syncer: Worker,
@@ -61,7 +61,7 @@ impl Store {
             delete_after_ms: delete_after.map(|age| age.as_millis().try_into().unwrap_or(i64::MAX)),
             room_for_workspaces: Mutex::default(),
             tokens: Cache::default(),
-            unstored_events: Mutex::default(),
+            events: Mutex::default(),
             reader: Worker::new("store-reader"),
             writer: Worker::new("store-writer"),
             syncer: Worker::new("store-syncer"),
@@ -91,6 +91,14 @@ impl Store {
     /// Opens the database if it exists, which erases any deleted secrets that an earlier process could not.
     pub async fn open_if_present(&self) -> Result<()> {
         self.read(|_| Ok(())).await
+    }
+
+    /// Differs after each commit by any process. Once the database is open, this sends no query.
+    pub async fn commit_mark(&self) -> Option<impl PartialEq + Send + use<>> {
+        if self.0.database.commit_mark().is_none() {
+            self.open_if_present().await.ok();
+        }
+        self.0.database.commit_mark()
     }
 
     /// Called at process exit: stores the pending events and shortens the WAL.

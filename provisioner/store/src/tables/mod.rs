@@ -3,6 +3,7 @@
 mod catalogues;
 pub mod deliveries;
 pub mod documents;
+pub mod events;
 pub mod export;
 pub mod links;
 pub mod remotes;

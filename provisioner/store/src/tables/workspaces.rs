@@ -242,6 +242,7 @@ impl WorkspaceStore {
         let forgetting = self.store.write(Invalidates::Everything, false, move |database| {
             let tables: Vec<String> =
                 database.prepare_cached(tables)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
+            super::events::note_dropped_details(database, &id)?;
             noting_dropped_secrets(database, &id, || super::delete_rows(database, tables, &id))?;
             super::usage::record_destruction(database, &id)?;
             database.execute("DELETE FROM workspaces WHERE id = ?1", [id]).map(drop)

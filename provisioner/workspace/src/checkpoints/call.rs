@@ -15,6 +15,7 @@ use tokio::sync::{OnceCell, OwnedMutexGuard};
 use tokio::time::timeout;
 
 use super::{Checkpoints, MAX_WAIT, Session};
+use crate::Entry;
 
 /// If it is dropped unfinished, as when its call is cancelled, the checkpoint is made in the background.
 pub struct CallRecord {
@@ -38,10 +39,12 @@ impl Checkpoints {
     /// `subject` is asked for only if the call changes something.
     pub fn record(
         self: &Arc<Self>,
+        entry: Entry,
         tool: &str,
         subject: impl Fn() -> String + Send + Sync + 'static,
     ) -> Arc<CallRecord> {
-        let call = Arc::new(Call { tool: tool.into(), subject: Box::new(subject) });
+        let on_recorded = Box::new(move |recorded: &Recorded| entry.note_changes(recorded));
+        let call = Arc::new(Call { tool: tool.into(), subject: Box::new(subject), on_recorded: Some(on_recorded) });
         let (begun, session, turn) = Default::default();
         Arc::new(CallRecord { checkpoints: self.clone(), call, begun, session, turn })
     }

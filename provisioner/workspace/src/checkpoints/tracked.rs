@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use super::mirroring::MirroringFolders;
 use super::records::Records;
 use super::stored::StoredFolders;
-use crate::{ProtectedFiles, Remote, Site, coverage};
+use crate::{EventGuard, EventKind, ProtectedFiles, Remote, Site, coverage};
 
 pub struct Tracked {
     pub site: Arc<Site>,
@@ -118,5 +118,13 @@ impl napbox_history::Workspace for Tracked {
     fn guard(&self) -> Result<Box<dyn FnOnce() -> Vec<String>>> {
         let finish = self.protected.guard_own_changes()?;
         Ok(Box::new(|| finish().iter().map(|held| napbox_base::printable(&held.path.to_string_lossy())).collect()))
+    }
+
+    fn note_checkpoint(&self, call: &napbox_history::Call, recorded: &napbox_history::Recorded) {
+        let subject = if call.tool.is_empty() { "background" } else { &call.tool };
+        let change = EventGuard::begin(&self.site, EventKind::Change, subject);
+        change.remark(&(call.subject)());
+        change.note_changes(recorded);
+        change.finish(true);
     }
 }

@@ -1,5 +1,6 @@
 //! A workspace's history: listing and comparing checkpoints, naming one, undoing and restoring.
 
+mod review;
 mod types;
 
 use std::sync::Arc;
@@ -126,7 +127,12 @@ impl History {
         let Ok(number) = id.map(|id| id.trim().parse()).transpose() else { return Ok(false) };
         let timeline = self.site.timeline();
         let was_there = self.site.blocking(move || timeline.purge(number)).await.context("cannot purge the history")?;
+        // First, since on a full disk it makes the room for the rest.
         self.site.host.collector.run_if_due().await;
+        if was_there || number.is_none() {
+            self.site.store().forget_event_details(number.map(u64::cast_signed)).await?;
+            self.site.host.store.sync_and_erase_secrets().await?;
+        }
         Ok(was_there)
     }
 

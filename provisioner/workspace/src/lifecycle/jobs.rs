@@ -64,6 +64,10 @@ impl Lifecycle {
         }
     }
 
+    pub(crate) fn has_jobs_elsewhere(&self) -> bool {
+        self.site.store().path_of(MARKER).exists() && locks::awake_elsewhere(&self.site.folders().root).is_some()
+    }
+
     fn remove_marker(&self) {
         fs::remove_file(self.site.store().path_of(MARKER)).ok();
     }

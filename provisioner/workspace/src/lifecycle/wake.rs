@@ -7,8 +7,9 @@ use anyhow::{Context, Result, ensure};
 use napbox_base::locks::{self, Lock, Mode};
 use napbox_base::{ErrorKind, Progress};
 use napbox_sandbox::backend::Spec;
-use napbox_sandbox::{Awake, CLOSED_MEANWHILE, Start, hook};
+use napbox_sandbox::{Awake, CLOSED_MEANWHILE, Mishap, Start, hook};
 use napbox_shared::task::spawn_blocking;
+use parking_lot::Mutex;
 
 use super::launch::Occupant;
 use super::{Lifecycle, Purpose};
@@ -118,11 +119,18 @@ impl Lifecycle {
         let this = self.clone();
         let reason = reason.to_owned();
         let member = self.site.keep_alive();
-        Ok(Start::after(self.site.config().sandbox.timeout, move |stop| async move {
+        let event = EventGuard::begin(&self.site, EventKind::Wake, &reason);
+        let entry = event.clone();
+        let waking = Arc::new(Mutex::new(Some(event)));
+        let (site, failing) = (self.site.clone(), waking.clone());
+        let start = Start::after(self.site.config().sandbox.timeout, move |stop| async move {
             member.inspect(|member| this.site.host.pool.keep_while_running(member));
             let slot = this.site.host.pool.ask_for_slot(this.site.id(), &this.site.tenant().await);
             let slot = slot.context("cannot start the sandbox")?;
-            let waking = EventGuard::begin(&this.site, EventKind::Wake, &reason);
+            // A stdio server's workspace may have no record yet, and so no timeline for a start that fails.
+            if let Ok(None) = this.site.store().record().await {
+                this.site.store().record_use().await.ok();
+            }
             let slot = stop.run_until_cancelled(slot).await.context(CLOSED_MEANWHILE)??;
             let attempt = this.site.host.counters.begin_wake(&reason, &stop);
             let config = this.site.pin_config().await;
@@ -130,6 +138,9 @@ impl Lifecycle {
                 stop.run_until_cancelled(this.prepared_environment()).await.context(CLOSED_MEANWHILE)??;
             let spec = Spec { prepared: environment.as_ref().map(|it| it.folder.clone()), ..this.site.spec() };
             let lock = this.lock_once_set_up(&spec, &stop).await?;
+            if locks::awake_elsewhere(&this.site.folders().root).is_some() {
+                entry.remark("Another napbox process had a sandbox awake too");
+            }
             // Another process may have reset or destroyed the workspace while it slept here.
             this.noted_agent_code.store(false, Ordering::Relaxed);
             let recheck = this.clone();
@@ -142,7 +153,9 @@ impl Lifecycle {
                 launch.on_ready.push(hook(|awake| async move {
                     let sandbox_id = awake.sandbox_id();
                     let ms = ready.succeed();
-                    waking.finish(true);
+                    if let Some(event) = waking.lock().take() {
+                        event.finish(true);
+                    }
                     this.restart_idle_clock();
                     tracing::info!(workspace = %this.site.id(), sandbox_id, reason, ms, "awake");
                     Ok(())
@@ -150,6 +163,15 @@ impl Lifecycle {
                 launch.held.push(Box::new((lock, attempt, slot, config, environment)));
                 Ok(launch)
             })
+        });
+        Ok(start.on_mishap(|mishap| async move {
+            let (event, cause) = match mishap {
+                Mishap::FailedStart(cause) => (failing.lock().take(), cause),
+                Mishap::Loss(cause) => (Some(EventGuard::begin(&site, EventKind::Loss, "sandbox")), cause),
+            };
+            if let Some(event) = event {
+                event.fail(&site, &cause).await;
+            }
         }))
     }
 

@@ -119,9 +119,9 @@ impl McpServer {
         let name = call.params.get::<String>("name").filter(|name| name != "workspace_status");
         let arguments = call.params.raw("arguments").map_or("{}", |arguments| arguments.get());
         let event = OptionFuture::from(name.as_ref().map(|name| self.workspace.begin_call(name, arguments))).await;
-        let outcome = tools::call(&self.workspace, &self.context, call).await;
+        let outcome = tools::call(&self.workspace, &self.context, call, event.as_deref()).await;
         if let Some(event) = event {
-            event.finish(outcome.as_ref().is_ok_and(|result| result.get("isError") != Some(true)));
+            event.finish_with(&outcome);
         }
         outcome
     }

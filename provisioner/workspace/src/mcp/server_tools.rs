@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::tools::{arguments_of, find, forward};
 use crate::tool::{SERVER_TOOLS, listed_schema};
-use crate::{Arguments, Effect, Reader, ServerSet, ToolOutput, Workspace};
+use crate::{Arguments, Effect, Entry, Reader, ServerSet, ToolOutput, Workspace};
 
 pub const LIST: &str = SERVER_TOOLS[0];
 pub const CALL: &str = SERVER_TOOLS[1];
@@ -152,7 +152,7 @@ fn entry_within(room: &mut usize, name: &str, route: &Route) -> Value {
     json!({ "name": name, "server": server, "description": description, "inputSchema": schema })
 }
 
-pub async fn call(workspace: &Workspace, mut call: Call, reader: Reader) -> Outcome {
+pub async fn call(workspace: &Workspace, mut call: Call, reader: Reader, entry: Option<&Entry>) -> Outcome {
     let (name, arguments) = unwrap_call(&call).map_err(|error| CallError::Failed(format!("{error:#}")))?;
     let unknown = || CallError::Failed(format!("no MCP server has a tool `{name}`; {LIST} gives the names"));
     let route = match find(workspace, &call.client, &name).await {
@@ -162,7 +162,7 @@ pub async fn call(workspace: &Workspace, mut call: Call, reader: Reader) -> Outc
     };
     call.params.set("arguments", &arguments);
     drop(arguments);
-    forward(workspace, &route, call, reader).await
+    forward(workspace, &route, call, reader, entry).await
 }
 
 /// The inner tool and its arguments, which stay raw so that no digit is lost.

@@ -11,7 +11,7 @@ use napbox_shared::mcp::{Call, CallError, Client, Outcome, RawObject, RpcError};
 use serde_json::{Map, Value};
 
 use super::{large_results, server_tools};
-use crate::{Arguments, CallContext, Extension, Reader, Tool, Workspace};
+use crate::{Arguments, CallContext, Entry, Extension, Reader, Tool, Workspace};
 
 /// The arguments of built-in tools that may be long. No error quotes them.
 #[rustfmt::skip]
@@ -52,12 +52,12 @@ pub async fn list(workspace: &Workspace, context: &CallContext, call: &Call) -> 
     list_result(call, Kind::Tools, &entries.iter().map(RawObject::of).chain(served).collect::<Vec<_>>())
 }
 
-pub async fn call(workspace: &Workspace, context: &CallContext, call: Call) -> Outcome {
+pub async fn call(workspace: &Workspace, context: &CallContext, call: Call, entry: Option<&Entry>) -> Outcome {
     let name = call.required_text("name")?;
     let spelled = legal_name(&name);
     let built_in = enabled(workspace).flat_map(|extension| extension.tools()).find(|tool| tool.name == spelled);
     if let Some(tool) = built_in {
-        return call_built_in(workspace, context, tool, arguments_of(tool.name, &call)?, call).await;
+        return call_built_in(workspace, context, tool, arguments_of(tool.name, &call)?, call, entry).await;
     }
     for extension in workspace.provisioner.0.extensions {
         if let Some(tool) = extension.caller_of(workspace, context, &spelled).await
@@ -65,13 +65,13 @@ pub async fn call(workspace: &Workspace, context: &CallContext, call: Call) -> O
         {
             let own = fields_of("a published tool", &call)?;
             let fields = Map::from_iter([("name".into(), spelled.into()), ("arguments".into(), own.into())]);
-            return call_built_in(workspace, context, tool, Arguments::new(tool.name, fields), call).await;
+            return call_built_in(workspace, context, tool, Arguments::new(tool.name, fields), call, entry).await;
         }
     }
     match spelled.as_str() {
         server_tools::LIST => server_tools::list(workspace, &call).boxed().await,
-        server_tools::CALL => server_tools::call(workspace, call, context.reader).boxed().await,
-        _ => forward(workspace, &find(workspace, &call.client, &name).await?, call, context.reader).await,
+        server_tools::CALL => server_tools::call(workspace, call, context.reader, entry).boxed().await,
+        _ => forward(workspace, &find(workspace, &call.client, &name).await?, call, context.reader, entry).await,
     }
 }
 
@@ -96,9 +96,10 @@ async fn call_built_in(
     tool: &Tool,
     arguments: Arguments,
     call: Call,
+    entry: Option<&Entry>,
 ) -> Outcome {
     drop(call.params);
-    let working = |progress| tool.call(workspace, CallContext { progress, ..context.clone() }, arguments);
+    let working = |progress| tool.call(workspace, CallContext { progress, ..context.clone() }, arguments, entry);
     Ok(RawObject::of(&with_progress(call.audience.as_deref(), working).await))
 }
 
@@ -116,10 +117,16 @@ pub async fn find(workspace: &Workspace, client: &Client, name: &str) -> Result<
     })
 }
 
-pub async fn forward(workspace: &Workspace, route: &Route, call: Call, reader: Reader) -> Outcome {
+pub async fn forward(
+    workspace: &Workspace,
+    route: &Route,
+    call: Call,
+    reader: Reader,
+    entry: Option<&Entry>,
+) -> Outcome {
     let is_recorded = workspace.config().history.is_enabled && workspace.servers.is_in_sandbox(route);
     let tool = is_recorded.then(|| first_chars(&format!("{}__{}", route.server().name, route.item().key), 128));
-    let record = OptionFuture::from(tool.as_ref().map(|tool| workspace.record_changes(tool, ""))).await;
+    let record = tool.zip(entry).map(|(tool, entry)| workspace.record_changes(entry, &tool, ""));
     record.iter().for_each(|record| workspace.lifecycle.checkpoints.expect(record));
     let outcome = workspace.servers.router.call_tool(route, call).await;
     let has_text = outcome.as_ref().is_ok_and(|result| result.raw("content").is_some());

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::FileChanges;
+use crate::{Entry, FileChanges};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -65,6 +65,31 @@ impl ToolOutput {
             changes.add_to(structured);
         }
         self.with_hint(changes.line())
+    }
+
+    /// Gives the timeline its text and, if it `may_run_code`, how that ended.
+    pub(crate) fn note_in(&self, entry: &Entry, may_run_code: bool) {
+        for (index, content) in self.content.iter().enumerate() {
+            entry.note_output(if index > 0 { b"\n" } else { b"" });
+            entry.note_output(if let Content::Text { text } = content { text.as_bytes() } else { b"[image]" });
+        }
+        let Some(run) = self.structured_content.as_ref().filter(|_| may_run_code) else { return };
+        let exit_code = run["exit_code"].as_i64();
+        entry.note_exit(exit_code);
+        let (has_raised, has_session_ended) = (run["traceback"].is_string(), run["session_ended"] == true);
+        if run["timed_out"] == true {
+            entry.note_bad_end("Timed out");
+        } else if has_raised || has_session_ended {
+            entry.note_bad_end(if has_raised { "Exception" } else { "Session ended" });
+        } else if run["running"] == true {
+            return entry.remark(&format!("Goes on as job {}", run["job_id"].as_str().unwrap_or_default()));
+        } else if run.get("exit_code").is_some_and(Value::is_null) {
+            entry.note_bad_end("Killed");
+        } else if exit_code.is_none_or(|code| code == 0) {
+            return;
+        }
+        let mut texts = ["traceback", "stderr", "stdout"].into_iter().filter_map(|name| run[name].as_str());
+        entry.note_complaint(texts.find(|text| !text.is_empty()).unwrap_or_default().as_bytes());
     }
 
     pub fn with_structured(self, structured: Value) -> Self {

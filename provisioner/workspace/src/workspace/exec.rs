@@ -14,7 +14,7 @@ use tokio::sync::{Notify, mpsc};
 use super::Workspace;
 use crate::lifecycle::{Purpose, outcome_unknown};
 use crate::remote::is_closed_link;
-use crate::{Command, Exit, FileChanges};
+use crate::{Command, Entry, Exit, FileChanges};
 
 /// Its name in the timeline, the history and the audit log.
 const NAME: &str = "exec";
@@ -65,10 +65,15 @@ impl Workspace {
         command.check()?;
         self.servers.refresh().await;
         let calling = async {
-            let arguments = self.config().audit_log.as_ref().map(|_| command.for_audit().to_string());
-            let call = self.begin_call(NAME, arguments.as_deref().unwrap_or("{}")).await;
-            let outcome = self.run_and_record(command, stdin, stdin_text, &events).await;
-            call.finish(outcome.as_ref().is_ok_and(|exit| exit.exit_code == 0 && !exit.timed_out));
+            let call = self.begin_call(NAME, &command.as_arguments().to_string()).await;
+            let outcome = self.run_and_record(command, stdin, stdin_text, &events, &call).await;
+            match &outcome {
+                Ok(exit) if exit.timed_out => call.note_bad_end("Timed out"),
+                Ok(exit) => call.note_exit(Some(exit.exit_code.into())),
+                Err(error) if error.chain().any(is_closed_link) => call.note_error(&outcome_unknown(NAME)),
+                Err(error) => call.note_error(&format!("{error:#}")),
+            }
+            call.finish(true);
             match outcome {
                 Err(error) if error.chain().any(is_closed_link) => {
                     // Wait for the stop, so that the protected files have been checked, as after any call.
@@ -87,18 +92,19 @@ impl Workspace {
         stdin: impl AsyncRead,
         stdin_text: &str,
         events: &mpsc::Sender<ExecEvent>,
+        entry: &Entry,
     ) -> Result<Exit> {
         let progress = Progress::default();
         let mentions: Vec<_> = command.texts().chain([stdin_text]).collect();
         let sandbox = self.servers.wake_for(NAME, &mentions, &progress).await?;
-        let record = self.record_changes(NAME, &command.line()).await;
+        let record = self.record_changes(entry, NAME, &command.line());
         record.begin(&progress).await;
         let env = self.store().settings().await?.env.clone();
         let held_before = self.lifecycle.protected.gather().await;
         let mut channel = sandbox.open(&Request::Exec(command.into_request(env))).await?;
         channel.receive::<Reply<()>>().await?.map_err(|refusal| ErrorKind::Invalid.error(refusal))?;
         events.send(ExecEvent::Started).await.ok();
-        let mut exit = relay(channel, stdin, events).await?;
+        let mut exit = relay(channel, stdin, events, entry).await?;
         exit.held = self.lifecycle.protected.check_since(held_before).await;
         match record.finish(&progress).await {
             FileChanges::Recorded(recorded) => exit.checkpoint = Some(recorded.number.to_string()),
@@ -116,7 +122,12 @@ impl Workspace {
     }
 }
 
-async fn relay(channel: Channel, stdin: impl AsyncRead, events: &mpsc::Sender<ExecEvent>) -> Result<Exit> {
+async fn relay(
+    channel: Channel,
+    stdin: impl AsyncRead,
+    events: &mpsc::Sender<ExecEvent>,
+    entry: &Entry,
+) -> Result<Exit> {
     let (mut sending, mut receiving) = channel.split();
     let taken = Notify::new();
     // A failed send may only mean that the command has ended, which `listening` reports.
@@ -139,7 +150,9 @@ async fn relay(channel: Channel, stdin: impl AsyncRead, events: &mpsc::Sender<Ex
             match receiving.receive().await? {
                 FromProgram::InputTaken => taken.notify_one(),
                 FromProgram::Output(stream) => {
-                    events.send(ExecEvent::Output(stream, receiving.receive_bytes().await?)).await.ok();
+                    let bytes = receiving.receive_bytes().await?;
+                    entry.note_stream(stream, &bytes);
+                    events.send(ExecEvent::Output(stream, bytes)).await.ok();
                 }
                 FromProgram::TimedOut => timed_out = true,
                 FromProgram::Exited(exit_code) => {

@@ -15,20 +15,21 @@ mod usage;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 
-use napbox_base::{Error, Progress, first_chars, shorten};
+use anyhow::Context;
+use napbox_base::{Error, Progress, blocking, first_chars, shorten};
 use napbox_config::Config;
 use napbox_shared::WorkspaceId;
 use napbox_store::{Draw, Erasure, WorkspaceStore};
 
 use crate::lifecycle::{Exclusive, Purpose};
-use crate::masking::Masker;
+use crate::masking::{Masker, Secrets};
 use crate::preview::Previews;
 use crate::seen_files::SeenFiles;
 use crate::servers::Servers;
 use crate::skills::Skills;
 use crate::{
-    CallContext, CallRecord, CurrentSettings, EventGuard, EventKind, Files, History, Host, Lifecycle, Rights, Site,
-    WorkspaceSettings,
+    CallContext, CallRecord, CurrentSettings, Entry, EventGuard, EventKind, Files, History, Host, Lifecycle, Rights,
+    Site, WorkspaceSettings,
 };
 pub use exec::ExecEvent;
 pub use fork::ForkOptions;
@@ -122,7 +123,12 @@ impl Workspace {
     }
 
     pub async fn close(&self) {
-        self.stop_processes("close").await;
+        self.stop_processes(if self.site.host.pool.is_closed() { "shutdown" } else { "close" }).await;
+    }
+
+    /// Whether a sleep would end a job. Of another process's jobs, only what its model last heard is known.
+    pub async fn has_jobs(&self) -> bool {
+        self.has_running_job().await || self.lifecycle.has_jobs_elsewhere()
     }
 
     pub async fn reset(&self, context: &CallContext) -> Result<(), Error> {
@@ -156,30 +162,25 @@ impl Workspace {
         Ok(self.store().settings().await?.as_ref().into())
     }
 
-    /// Records a call in the timeline and the audit log. `arguments` are JSON.
+    /// Records a call in the timeline and the audit log. `arguments` are JSON. The caller has refreshed the servers.
     pub async fn begin_call(&self, tool: &str, arguments: &str) -> EventGuard {
-        let mut call = EventGuard::begin(&self.site, EventKind::Call, tool);
-        if self.config().audit_log.is_some() {
-            let server_set = self.servers.refresh().await;
-            // If the secrets cannot be read, the arguments cannot be masked and are omitted.
-            let settings = self.store().settings().await.ok();
-            let masker = settings.map(|settings| Masker::new(&self.site.host.config.get(), &settings, &server_set));
-            call.audit_start(masker.map(|masker| masker.arguments(arguments)));
-        }
-        call
+        EventGuard::begin_call(&self.site, tool, arguments, Secrets::of(&self.site, Some(self.servers.current())).await)
     }
 
     /// The history's record of a call that may change files. `subject` is its command or its path.
-    pub async fn record_changes(&self, tool: &str, subject: &str) -> Arc<CallRecord> {
-        let (host, server_set) = (self.site.host.clone(), self.servers.current());
-        let settings = self.store().settings().await.ok();
+    pub fn record_changes(&self, entry: &Entry, tool: &str, subject: &str) -> Arc<CallRecord> {
         // Longer than what is kept, so that a secret is not cut before it is masked.
-        let subject = shorten(subject, 16 << 10).to_owned();
-        self.lifecycle.checkpoints.record(tool, move || {
-            let masked =
-                settings.as_ref().map(|settings| Masker::new(&host.config.get(), settings, &server_set).text(&subject));
-            first_chars(&masked.unwrap_or_default(), MAX_SUBJECT_CHARS)
+        let (subject, call) = (shorten(subject, 16 << 10).to_owned(), entry.clone());
+        self.lifecycle.checkpoints.record(entry.clone(), tool, move || {
+            first_chars(&call.masker().map(|masker| masker.text(&subject)).unwrap_or_default(), MAX_SUBJECT_CHARS)
         })
+    }
+
+    /// Masks the secrets in a text of many lines, as those in a call's output are.
+    pub async fn mask(&self, text: String) -> anyhow::Result<String> {
+        let secrets = Secrets::of(&self.site, Some(self.servers.refresh().await)).await;
+        let secrets = secrets.context("cannot read the workspace's secrets, in order to mask them")?;
+        blocking(move || Ok(Masker::new(&secrets).lines(&text))).await
     }
 
     async fn lock_exclusively(&self, verb: &str) -> Result<Exclusive, Error> {

@@ -14,7 +14,7 @@ use super::Workspace;
 use crate::lifecycle::outcome_unknown;
 use crate::remote::is_closed_link;
 use crate::tool::listed_schema;
-use crate::{Arguments, CallContext, CallRecord, DocumentFilter, Effect, Hints, Owner, Parameters, ToolOutput};
+use crate::{Arguments, CallContext, CallRecord, DocumentFilter, Effect, Entry, Hints, Owner, Parameters, ToolOutput};
 
 type Handler = dyn Fn(Call, Arguments) -> BoxFuture<'static, Result<ToolOutput>> + Send + Sync;
 type Describe = for<'w> fn(&'w Workspace, &'w CallContext) -> BoxFuture<'w, String>;
@@ -58,6 +58,8 @@ pub struct Call {
     pub tool: &'static str,
     pub workspace: Workspace,
     pub context: CallContext,
+    /// Its row in the timeline, which only `workspace_status` lacks.
+    entry: Option<Entry>,
     /// Set by a handler that may change files. It is finished after the protected files have been checked.
     record: Arc<OnceLock<Arc<CallRecord>>>,
 }
@@ -113,11 +115,23 @@ impl Tool {
     }
 
     /// The one path by which a built-in tool is called. A failure is an output too, for the model to read.
-    pub(crate) async fn call(&self, workspace: &Workspace, context: CallContext, arguments: Arguments) -> ToolOutput {
+    pub(crate) async fn call(
+        &self,
+        workspace: &Workspace,
+        context: CallContext,
+        arguments: Arguments,
+        entry: Option<&Entry>,
+    ) -> ToolOutput {
         let reader = context.reader;
         let lifecycle = &workspace.lifecycle;
         let (record, progress) = (Arc::<OnceLock<_>>::default(), context.progress.clone());
-        let call = Call { tool: self.name, workspace: workspace.clone(), context, record: record.clone() };
+        let call = Call {
+            tool: self.name,
+            workspace: workspace.clone(),
+            context,
+            entry: entry.cloned(),
+            record: record.clone(),
+        };
         let mut output = match (self.handler)(call, arguments).await {
             Ok(output) => output,
             Err(error) if error.chain().any(is_closed_link) => {
@@ -132,6 +146,10 @@ impl Tool {
         // Programs poll the status, and would consume notices that are meant for the model.
         if self.name == "workspace_status" {
             return output;
+        }
+        if let Some(entry) = entry {
+            // One that only reads may report an earlier run's exit code.
+            output.note_in(entry, !matches!(self.effect, Effect::Reads));
         }
         let notices = lifecycle.take_notices(reader).await;
         if let Some(record) = record.get() {
@@ -149,13 +167,15 @@ impl Call {
 
     /// Has what changes from now on recorded as this call's. Call it after [`wake`](Self::wake).
     pub(crate) async fn record_changes(&self, subject: &str) {
-        let record = self.workspace.record_changes(self.tool, subject).await;
+        let Some(entry) = &self.entry else { return };
+        let record = self.workspace.record_changes(entry, self.tool, subject);
         self.record.get_or_init(|| record).begin(&self.context.progress).await;
     }
 
     /// Likewise, for a call that changes the one file `path`.
     pub(crate) async fn record_change_of(&self, path: &str) {
-        let record = self.workspace.record_changes(self.tool, path).await;
+        let Some(entry) = &self.entry else { return };
+        let record = self.workspace.record_changes(entry, self.tool, path);
         self.record.get_or_init(|| record).begin_alone(&self.context.progress).await;
     }
 
