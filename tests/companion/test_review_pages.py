@@ -264,6 +264,8 @@ def test_pages_ask_only_after_a_change_and_notice_a_hung_server(page, serve, das
     expect(card(page, "Changes")).to_contain_text("second")
     agent.screen("show", html="<p>Two</p>")
     expect(screen.frame_locator("iframe").frame_locator("iframe").get_by_text("Two")).to_be_visible()
+    # An awake sandbox records its usage every few seconds, which is a change.
+    Operator(server).act("sleep")
     page.context.on("request", lambda request: asked.append(request.url))
 
     def is_quiet():

@@ -45,20 +45,23 @@ def test_every_way_to_fail_is_a_failure_here_and_in_the_audit_log(http, cli, mac
     box.call("read", file_path="absent")
     Api(server)["test"]("POST", "exec", json={"command": "echo no >&2; exit 4"})
     cli("exec", "--audit-log", log, "--", "sh", "-c", "exit 5")
-    job = box.call("bash", command="read line; exit 6", background=True).data["job_id"]
-    box.call("job", action="input", job_id=job, eof=True)
+    waiting = "until [ -e go ]; do sleep 0.02; done; exit 6"
+    job = box.call("bash", command=waiting, background=True).data["job_id"]
+    box.sh("touch go")
     box.call("job", action="wait", job_id=job)
     box.sh("true")
     assert ended(operator, about="true")["outcome"] == "ok"
     failed = [(it["subject"], it["exit_code"], it["remark"], it["error"]) for it in events(operator, show="failed")]
-    assert failed[0] == ("job", 6, "", "")
-    assert failed[:-7:-1][:3] == [
+    assert "absent" in failed.pop(3)[3]
+    assert failed[::-1] == [
         ("bash", 3, "", "broken"),
         ("bash", None, "Timed out", ""),
         ("python", None, "Exception", "ZeroDivisionError: division by zero"),
+        ("exec", 4, "", "no"),
+        ("exec", 5, "", ""),
+        ("job", 6, "", ""),
     ]
-    assert "absent" in failed[-4][3] and failed[-6:-4] == [("exec", 5, "", ""), ("exec", 4, "", "no")]
-    assert ended(operator, about="read line; exit 6")["remark"] == f"Goes on as job {job}"
+    assert ended(operator, about=waiting)["remark"] == f"Goes on as job {job}"
     lines = [json.loads(line) for line in log.read_text().splitlines()]
     ends = [(it["outcome"], it.get("exit_code")) for it in lines if it["event"] == "call" and it["outcome"] != "begun"]
     assert ends[:6] == [("failed", code) for code in (3, None, None, None, 4, 5)] and ends[-1] == ("ok", 0)
@@ -72,6 +75,9 @@ def test_both_ends_of_a_long_output_are_kept_and_no_cut_shows_part_of_a_secret(h
     box.sh("seq 200000")
     output = ended(operator, about="seq 200000")["output"]
     assert output.startswith("1\n2\n") and "left out" in output and "\n200000\n" in output and len(output) < 4096
+    box.sh("seq 100000 > long")
+    cut = ended(operator, changes="created long")["changes"]
+    assert cut["truncated"] and 100_000 < len(cut["diff"]) <= 100 << 10
     # A result that is walked, and one that is too large for that. Every offset puts the cuts within a secret.
     for repeats in (300, 50_000):
         for offset in range(0, len(SECRET), 5):
@@ -243,8 +249,8 @@ def test_a_stream_of_changes_takes_the_token_or_the_key_and_ends_with_the_server
         return server.send("POST", {"key": key}, {"Authorization": None}, "/screens/test/changes")
 
     assert open_screen("wrong").status == 403
-    streams = [open_screen(key) for _ in range(17)]
-    assert [stream.status for stream in streams] == [200] * 16 + [503]
+    streams = [open_screen(key) for _ in range(16)]
+    assert {stream.status for stream in streams} == {200} and open_screen(key).status == 503
     streams[0].close()
     wait_until(lambda: open_screen(key).status == 200, "the place to be free")
     assert server.send("GET", path="/dashboard/changes").status == 200

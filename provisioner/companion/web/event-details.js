@@ -13,15 +13,15 @@ export function details(app, event) {
   const { loaded, failure, said } = current(app, event);
   if (!loaded) return h("div.details", failure ? notice("bad", h("p", failure)) : hint("Loading…"));
   const { arguments: given, output, changes } = loaded;
-  const isBad = event.outcome === "failed";
   const [name, command] = Object.entries(given ?? {}).find(([name, value]) => COMMANDS.includes(name) && typeof value === "string") ?? [];
   const others = Object.entries(given ?? {}).filter(([other, value]) => other !== name && !["null", "{}"].includes(JSON.stringify(value)));
   const argument = ([name, value]) => [h("dt", name), h("dd", code(typeof value === "string" ? value : JSON.stringify(value)))];
   return h("div.details",
-    name && h("pre.output.command", { "aria-label": "Command", tabindex: 0 }, command),
     others.length > 0 && h("dl.arguments", { "aria-label": "Arguments" }, others.map(argument)),
     event.kind === "call" && !given && hint("Its arguments and output are not kept."),
-    output && [h("h3", isBad && event.exit_code === null ? "Error" : "Output"), h("pre.output", { "aria-label": "Output", tabindex: 0 }, plain(output).trimEnd())],
+    (name || output) && h("div.terminal",
+      name && h("pre.command", { "aria-label": "Command", tabindex: 0 }, command),
+      output && h("pre.result", { "aria-label": "Output", tabindex: 0 }, h("span", plain(output).trimEnd()))),
     changes && files(app, event, changes, said));
 }
 
@@ -53,6 +53,10 @@ function files(app, { checkpoint, is_kept }, { error, changes, diff: patch, trun
   }));
   const everything = "Every file becomes as it was just before this, so all later changes go too, yours included. The sandbox's processes and jobs are ended. A restore can itself be undone.";
   const isWhole = said?.checkpoint && [said.conflicts, said.lacks, said.held].every((paths) => !paths.length);
+  const folders = new Set(changes.map(({ path }) => path.slice(0, Math.max(0, path.lastIndexOf("/")))));
+  const own = changes.filter(({ path }) => !folders.has(path) && !/(^|\/)\.git\//.test(path));
+  // The list, or the row itself, has said as much.
+  const shown = patch.replace(/^[^ +\n-].*: (created|deleted), (a folder|empty)\n/gm, "");
   const disabled = app.busy.has("undo");
   return [
     h("div.actions",
@@ -60,16 +64,14 @@ function files(app, { checkpoint, is_kept }, { error, changes, diff: patch, trun
       button("Undo", () => undo(), { symbol: disabled ? "spinner" : "reset", kind: "small.primary", disabled }),
       button("Restore to before", () => restore("Restore all files?", everything), { kind: "small", disabled })),
     said && h(`p.said.prose.${isWhole ? "good" : "warn"}`, { role: "status" }, said.message),
-    fileList(changes, app.query.search, undo),
-    patch && diff(patch),
+    own.length > 1 && fileList(own, app.query.search, undo),
+    shown.trim() && diff(shown),
     truncated && hint("This is only the start. ", code(`napbox diff ${checkpoint} --path PATH`), " shows any file's."),
   ];
 }
 
 /** What is searched for comes first, and then what was deleted. */
-function fileList(changes, search, undo) {
-  const own = changes.filter(({ path }) => !/(^|\/)\.git\//.test(path));
-  if (own.length < 2) return null;
+function fileList(own, search, undo) {
   const wanted = search?.trim().toLowerCase();
   const rank = ({ path, change }) => 2 * Boolean(wanted && path.toLowerCase().includes(wanted)) + (change === "deleted");
   const file = ({ path, change, kept }) => h("li", { key: path },

@@ -30,7 +30,6 @@ const PATHS = {
   stop: "M7 7h10v10H7z",
   plus: "M12 5v14M5 12h14",
   open: "M14 4h6v6M20 4l-9 9M18 14v6H4V6h6",
-  home: "M4 4h7v7H4zM13 4h7v7h-7zM4 13h7v7H4zM13 13h7v7h-7z",
   inbox: "M3.5 13 6 5h12l2.5 8v6h-17zM3.5 13H9a3 3 0 0 0 6 0h5.5",
   chart: "M6 20v-8M12 20V4M18 20v-12",
   globe: `${RING}M3 12h18M12 3c-5 5-5 13 0 18M12 3c5 5 5 13 0 18`,

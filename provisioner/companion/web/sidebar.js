@@ -38,9 +38,9 @@ export function sidebar(app) {
       iconButton("Keyboard shortcuts", "keyboard", showKeys),
       hasToken() && iconButton("Sign out", "leave", app.signOut)),
     h("nav.places", { "aria-label": "Pages" },
-      place("#/", "home", "Overview", !app.route.workspace && !app.route.place),
-      place("#inbox", "inbox", ["Inbox", waiting(app.list) > 0 && h("span.tally.warn", number(waiting(app.list)))]),
-      place("#usage", "chart", "Usage")),
+      place("#/", "Overview", !app.route.workspace && !app.route.place),
+      place("#inbox", ["Inbox", waiting(app.list) > 0 && h("span.tally.warn", number(waiting(app.list)))]),
+      place("#usage", "Usage")),
     h("label.search", icon("search"),
       h("input", { type: "search", value: app.filter.search, placeholder: "Find by id, owner or label", "aria-label": "Find a workspace", oninput, onkeydown }),
       h("kbd", "/")),
@@ -52,7 +52,7 @@ export function sidebar(app) {
       !matching && hint(counts.total ? "No workspace matches." : "No workspaces yet.")));
 }
 
-const place = (href, symbol, label, isCurrent = location.hash === href) => h("a", { href, "aria-current": isCurrent && "page" }, icon(symbol), label);
+const place = (href, label, isCurrent = location.hash === href) => h("a", { href, "aria-current": isCurrent && "page" }, label);
 
 /** The list that is shown may still be that of an earlier search. */
 async function openFirst(app) {

@@ -8,7 +8,7 @@ import { icon } from "./icons.js";
 import { button, empty, hint } from "./widgets.js";
 
 const PAGE = 100;
-const FILTERS = [["", "All", "all"], ["failed", "Failed"], ["changed", "Changed files"], ["deleted", "Deleted files"], ["running", "Running"]];
+const FILTERS = [["", "All", "all"], ["failed", "Failed"], ["changed", "Changed"], ["deleted", "Deleted"], ["running", "Running"]];
 
 export function timeline(app, { events, earlier, counts, has_searched_all }) {
   const { query, view } = app;
@@ -51,10 +51,12 @@ function toolbar(app, counts) {
     const isChosen = (app.query.show ?? "") === show;
     return (name !== "running" || isChosen || counts.running > 0) && h("button",
       { type: "button", "aria-pressed": String(isChosen), onclick: () => choose({ show }) },
-      label, h(`span.${name === "failed" && counts.failed ? "bad" : ""}`, number(counts[name])));
+      label, ["changed", "deleted"].includes(name) && h("i.wide", " files"), h(`span.${name === "failed" && counts.failed ? "bad" : ""}`, number(counts[name])));
   };
   const oninput = (event) => choose({ search: event.target.value });
-  const onkeydown = (event) => event.key === "Escape" ? event.target.blur() : undefined;
+  const onkeydown = (event) => {
+    if (event.key === "Escape") event.target.blur();
+  };
   return h("header",
     h("div.segments", { role: "group", "aria-label": "Show" }, FILTERS.map(choice)),
     h("label.search", icon("search"),

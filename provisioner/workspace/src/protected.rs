@@ -139,17 +139,22 @@ impl ProtectedFiles {
     }
 
     async fn stop_for(&self, alarm: Alarm) -> Option<()> {
-        self.sandbox.awake()?;
-        tracing::warn!(workspace = %self.site.id(), "{}", notice::of_alarm(&alarm));
-        let (reason, path) = match &alarm {
-            Alarm::Uncovered(path) => ("hide", path),
-            Alarm::Persistent(path) => ("protect", path),
+        let stopping = {
+            // Held throughout, so that two who notice one alarm record one sleep.
+            let mut state = self.state.lock();
+            self.sandbox.awake()?;
+            tracing::warn!(workspace = %self.site.id(), "{}", notice::of_alarm(&alarm));
+            let (reason, path) = match &alarm {
+                Alarm::Uncovered(path) => ("hide", path),
+                Alarm::Persistent(path) => ("protect", path),
+            };
+            let sleep = EventGuard::begin(&self.site, EventKind::Sleep, reason);
+            sleep.remark(&napbox_base::printable(&path.to_string_lossy()));
+            sleep.finish(true);
+            state.alarm = Some(alarm);
+            self.sandbox.sleep(true)
         };
-        let sleep = EventGuard::begin(&self.site, EventKind::Sleep, reason);
-        sleep.remark(&napbox_base::printable(&path.to_string_lossy()));
-        sleep.finish(true);
-        self.state.lock().alarm = Some(alarm);
-        self.sandbox.sleep(true).await;
+        stopping.await;
         Some(())
     }
 

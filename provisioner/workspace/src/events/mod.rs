@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use napbox_base::{Audit, first_chars, now_us};
 use napbox_history::Recorded;
-use napbox_shared::mcp::Outcome;
+use napbox_shared::mcp::{CallError, Outcome};
 use napbox_shared::protocol::Stream;
 use napbox_shared::random_token;
 use napbox_store::{Event, EventSource, RUNNING, Store};
@@ -121,6 +121,7 @@ impl EventGuard {
                     draft.output = Excerpt::of_result(result);
                 }
             }
+            Err(CallError::Rpc(error)) => self.note_error(&error.message),
             Err(error) => self.note_error(&error.to_string()),
         }
         self.finish(true);
