@@ -108,6 +108,11 @@ def test_the_call_that_deleted_a_file_is_found_among_300_and_undone(page, reposi
     calls.get_by_role("button").click()
     expect(page.get_by_label("Command")).to_have_text("sh tidy.sh")
     expect(page.get_by_label("Diff")).to_contain_text("-pro: 29")
+    repository.write("config/prices.yaml", "a guess\n")
+    button(page, "Undo only config/prices.yaml").click()
+    expect(page.get_by_role("dialog")).to_contain_text("It has changed since")
+    button(page, "Cancel").click()
+    (repository.path / "config/prices.yaml").unlink()
     button(page, "Undo only config/prices.yaml").click()
     expect(calls.get_by_role("status")).to_contain_text("created config/prices.yaml")
     assert repository.read("config/prices.yaml") == "basic: 9\npro: 29\n" and repository.read("build/1.o") is None
