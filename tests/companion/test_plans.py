@@ -34,7 +34,8 @@ def test_react_logs_what_was_observed_within_the_budget(agent):
     failed = agent.plan("react", id=1, reason="See where we stand")
     observation = failed["last_run"]["steps"][0]["observation"]
     assert (failed["state"], observation["exit_code"]) == ("failed", 1) and "No such file" in observation["stderr"]
-    agent.plan("react", id=1, reason="Make it", run="seq 100000 | tee fix")
+    agent.box.sh("seq 100000 > fix")
+    agent.plan("react", id=1, reason="Make it")
     assert "names nothing to run" in agent.refusal("plan", "react", id=1, reason="Next")
     slow = {"tool": "bash", "arguments": {"command": "sleep 60", "timeout_ms": 100}}
     assert agent.plan("react", id=1, step=3, reason="Try", run=slow)["last_run"]["steps"][0]["observation"]["timed_out"]
@@ -48,7 +49,7 @@ def test_react_logs_what_was_observed_within_the_budget(agent):
     agent.plan("mark", id=1, step=2, status="completed")
     reflection = agent.plan("reflect", id=1, outcome="All is well")["reflection"]
     assert reflection["facts"] == {"passed": [1], "failed": [3], "claimed_without_a_run": [2], "open": []}
-    assert agent.plan("mark", id=1, step=3, status="completed")["facts"]["claimed_without_a_run"] == [2, 3]
+    assert agent.plan("mark", id=1, step=3, status="completed")["facts"] == reflection["facts"]
 
 
 def test_a_revision_keeps_unchanged_steps_and_needs_a_new_approval(http):
@@ -88,7 +89,7 @@ def test_a_long_step_is_stopped_from_another_process_or_found_interrupted(serve,
     wait_until(lambda: statuses(other.plan("get", id=1)) == ["in_progress"], "the step to begin again")
     agent.box.kill()
     plan = other.plan("get", id=1, wait_seconds=50)
-    assert (plan["state"], plan["last_run"]["state"], statuses(plan)) == ("interrupted", "interrupted", ["failed"])
+    assert [plan["state"], plan["last_run"]["state"], *statuses(plan)] == ["interrupted"] * 3
 
 
 def test_a_step_in_the_background_leaves_the_notice_of_a_loss_to_the_model(http):

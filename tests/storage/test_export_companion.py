@@ -63,8 +63,8 @@ def test_a_mission_arrives_paused_unapproved_and_not_running(api):
     steps = first.project("p", slow="sleep 600")
     first.mission("create", goal="Approved", steps=steps, needs_approval=True)
     first.mission("create", goal="Needs no approval", steps=steps)
-    Operator(api.server, "first").act("approve", id=1, revision=1)
     first.mission("schedule", id=1, every="1s")
+    Operator(api.server, "first").act("approve", id=1, revision=2)
     wait_until(lambda: (first.mission("get", id=1)["last_run"] or {}).get("steps"), "a run")
     api["second"]("POST", "import", content=export(api["first"]))
 
@@ -76,7 +76,7 @@ def test_a_mission_arrives_paused_unapproved_and_not_running(api):
         assert "operator's approval" in second.refusal("mission", "run", id=number)
     assert "the operator paused" in second.refusal("mission", "schedule", id=1)
     operator = Operator(api.server, "second")
-    operator.act("approve", id=1, revision=1)
+    operator.act("approve", id=1, revision=2)
     operator.act("schedule", id=1)
     wait_until(lambda: second.mission("get", id=1)["state"] == "running", "the operator's word to count")
 

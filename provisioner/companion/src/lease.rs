@@ -2,12 +2,14 @@
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use napbox_base::create_private_dir;
 use napbox_shared::random_token;
 use napbox_workspace::Workspace;
+
+const FOLDER: &str = "leases";
 
 pub struct Lease {
     pub name: String,
@@ -17,25 +19,57 @@ pub struct Lease {
 
 impl Lease {
     pub fn take(workspace: &Workspace) -> Result<Self> {
-        let folder = folder(workspace);
+        Self::take_in(&folder(workspace))
+    }
+
+    fn take_in(folder: &Path) -> Result<Self> {
         let name = random_token();
-        create_private_dir(&folder)?;
+        create_private_dir(folder)?;
         let path = folder.join(&name);
         let locked = File::create_new(&path).and_then(|file| file.lock().map(|()| file));
         Ok(Self { _locked: locked.with_context(|| format!("cannot lock {}", path.display()))?, name, path })
     }
 
-    /// Also removes the lease's file if its process has died.
+    /// One that others find by its `label`, without knowing its name.
+    pub fn take_labelled(state_dir: &Path, label: &str) -> Result<Self> {
+        // Clears away those of processes that have died.
+        Self::held_labels(state_dir);
+        let mut lease = Self::take_in(&state_dir.join(FOLDER))?;
+        // Only now that it is locked, or it could be taken for one of those.
+        let name = format!("{label}+{}", lease.name);
+        let path = lease.path.with_file_name(&name);
+        fs::rename(&lease.path, &path)?;
+        (lease.name, lease.path) = (name, path);
+        Ok(lease)
+    }
+
+    pub fn held_labels(state_dir: &Path) -> Vec<String> {
+        let held_label = |entry: fs::DirEntry| {
+            let label = entry.file_name().to_str()?.split_once('+')?.0.to_owned();
+            is_locked(&entry.path()).then_some(label)
+        };
+        fs::read_dir(state_dir.join(FOLDER)).into_iter().flatten().flatten().filter_map(held_label).collect()
+    }
+
+    /// False if its file was deleted.
+    pub fn is_in_place(&self) -> bool {
+        self.path.exists()
+    }
+
     pub fn is_held(workspace: &Workspace, name: &str) -> bool {
-        let path = folder(workspace).join(name);
-        match File::open(&path) {
-            Ok(file) if file.try_lock_shared().is_ok() => {
-                fs::remove_file(path).ok();
-                false
-            }
-            Ok(_) => true,
-            Err(error) => error.kind() != ErrorKind::NotFound,
+        is_locked(&folder(workspace).join(name))
+    }
+}
+
+/// Also removes the lease's file if its process has died.
+fn is_locked(path: &Path) -> bool {
+    match File::open(path) {
+        Ok(file) if file.try_lock_shared().is_ok() => {
+            fs::remove_file(path).ok();
+            false
         }
+        Ok(_) => true,
+        Err(error) => error.kind() != ErrorKind::NotFound,
     }
 }
 
@@ -46,5 +80,5 @@ impl Drop for Lease {
 }
 
 fn folder(workspace: &Workspace) -> PathBuf {
-    workspace.config().state_dir.join("leases")
+    workspace.config().state_dir.join(FOLDER)
 }

@@ -32,30 +32,3 @@ export function ask(title, body, { verb, submit, kind = "primary" } = {}) {
 }
 
 export const field = (label, control) => h("label.field", h("span", label), control);
-
-/** Sets the goal and limits of `plan`, which has no id if it is new. */
-export function askForGoal(app, plan) {
-  const limit = (name, value, max) => h("input", { name, type: "number", value, min: 1, max, required: true });
-  const body = [
-    field("Goal", h("textarea", { name: "goal", rows: 3, required: true }, plan.goal ?? "")),
-    field("Constraints, one on each line", h("textarea", { name: "constraints", rows: 3 }, plan.constraints?.join("\n") ?? "")),
-    h("div.pair",
-      field("Step limit", limit("max_steps", plan.max_steps ?? 12, 50)),
-      plan.kind === "plan" && field("Iteration budget", limit("max_iterations", plan.max_iterations ?? 24, 1000))),
-    h("label.check", h("input", { name: "needs_approval", type: "checkbox", checked: plan.needs_approval ?? true }), "Each revision needs my approval"),
-  ];
-  const submit = async (values) => {
-    const { id } = await app.act({
-      action: "set_goal",
-      id: plan.id,
-      is_mission: plan.kind === "mission",
-      goal: values.goal,
-      constraints: values.constraints.split("\n"),
-      max_steps: Number(values.max_steps),
-      max_iterations: values.max_iterations && Number(values.max_iterations),
-      needs_approval: "needs_approval" in values,
-    });
-    app.go(app.route.workspace, `${plan.kind}s`, id);
-  };
-  ask(plan.id ? "Goal and limits" : `New ${plan.kind}`, body, { verb: "Save", submit });
-}

@@ -15,9 +15,10 @@ export function duration(ms) {
   if (ms < 1) return "<1 ms";
   if (ms < 1000) return `${Math.round(ms)} ms`;
   if (ms < 60_000) return `${+(ms / 1000).toFixed(ms < 10_000 ? 1 : 0)} s`;
-  const [size, unit] = [[86_400_000, "d"], [3_600_000, "h"], [60_000, "min"]].find(([size]) => ms >= size);
-  const amount = +(ms / size).toFixed(1);
-  return unit === "d" ? count(amount, "day") : `${amount} ${unit}`;
+  const seconds = Math.round(ms / 1000);
+  const parts = [[seconds / 86_400, "day"], [(seconds / 3600) % 24, "h"], [(seconds / 60) % 60, "min"], [seconds % 60, "s"]];
+  const text = (amount, unit) => (unit === "day" ? count(amount, unit) : `${amount} ${unit}`);
+  return parts.filter(([amount]) => amount >= 1).map(([amount, unit]) => text(Math.floor(amount), unit)).join(" ");
 }
 
 export function size(bytes) {
@@ -32,6 +33,8 @@ export function ago(ms) {
   const whole = [[86_400_000, "d"], [3_600_000, "h"], [60_000, "min"]].find(([size]) => age >= size);
   return stamp(ms, whole ? `${Math.floor(age / whole[0])} ${whole[1]} ago` : "just now");
 }
+
+export const isPast = (ms) => ms <= Date.now() + skew;
 
 export function until(ms) {
   const left = ms - Date.now() - skew;

@@ -1,11 +1,13 @@
 // One plan or mission, as cards.
 
-import { ask, askForGoal, field } from "./dialogs.js";
+import { ask } from "./dialogs.js";
 import { h } from "./dom.js";
-import { ago, count, duration, link, planLink, sentence, until } from "./format.js";
+import { ago, count, duration, link, planLink, sentence } from "./format.js";
+import { askForGoal } from "./goal.js";
 import { icon } from "./icons.js";
-import { actionText, loop, missionRuns } from "./runs.js";
-import { badge, button, card, code, hint, notice, toneOf } from "./widgets.js";
+import { actionText, loop, missionRuns, stateBadge, toneOfState } from "./runs.js";
+import { scheduleCard } from "./schedule.js";
+import { badge, button, card, code, hint, notice } from "./widgets.js";
 
 const UNREAD_MS = 2000;
 let shown = {};
@@ -17,20 +19,21 @@ function hasJustChanged(workspace, { id, revision }) {
   return Date.now() - shown.changedAt < UNREAD_MS;
 }
 
-export function planPage(app, { plan, history, lineage }) {
+export function planPage(app, { plan, history, lineage, has_scheduler }) {
   const isMission = plan.kind === "mission";
   const disabled = hasJustChanged(app.page.id, plan);
   const relative = (one) => h("a.row.tight", { href: planLink(app.page.id, one), "aria-current": one.id === plan.id && "page" },
-    h("span.lines", h("span", { title: one.goal }, one.goal), h("small", `#${one.id} · `, h(`span.verdict.${toneOf(one.state)}`, sentence(one.state)))));
+    h("span.lines", h("span", { title: one.goal }, one.goal), h("small", `#${one.id} · `, h(`span.verdict.${toneOfState(one.state)}`, sentence(one.state)))));
   return [
     h("a.up", { href: link(app.page.id, `${plan.kind}s`) }, icon("back"), `All ${plan.kind}s`),
     plan.state === "awaiting_approval" && notice("warn",
-      h("p", h("b", `Revision ${plan.revision} awaits your approval. `), "None of its steps runs until then."),
+      h("p", h("b", `Revision ${plan.revision} awaits your approval. `),
+        plan.schedule && !plan.schedule.paused_by ? `Once approved, it runs every ${duration(plan.schedule.every_ms)}.` : "None of its steps runs until then."),
       button("Approve", () => app.press({ action: "approve", id: plan.id, revision: plan.revision }), { symbol: "check", kind: "primary", disabled })),
     h("div.columns",
       h("div.stack", planner(app, plan), isMission ? missionRuns(app, history) : loop(app, plan, history)),
       h("div.stack",
-        isMission && schedule(app, plan),
+        isMission && scheduleCard(app, plan, has_scheduler),
         reflection(plan),
         lineage.family.length > 1 && card("Lineage", null, family(lineage.family, relative)),
         card("Revisions", null, history.revisions.map(revision)))),
@@ -51,12 +54,13 @@ function planner(app, plan) {
   const canRun = plan.kind === "mission" && !["running", "draft", "awaiting_approval"].includes(state);
   const canResume = canRun && !["done", "planned"].includes(state);
   const isCleared = plan.needs_approval && plan.approved;
-  return card(plan.kind === "plan" ? "Planner" : "Mission", [plan.approved && badge("approved"), badge(state)],
+  return card(plan.kind === "plan" ? "Planner" : "Mission", [plan.approved && badge("approved", "calm"), stateBadge(state)],
     h("div.body",
       h("p.goal", plan.goal),
       hint(`#${id} · revision ${plan.revision} · ${steps.length} of at most ${count(plan.max_steps, "step")}`, plan.set_by_operator && " · goal set by you"),
       plan.constraints.length > 0 && h("ul.constraints", { "aria-label": "Constraints" }, plan.constraints.map((text) => h("li", text)))),
     steps.length ? h("ol.steps", steps.map(step)) : h("div.body", hint(`No steps yet. Ask the agent to write them for ${plan.kind} ${id}.`)),
+    plan.dropped_failures.length > 0 && h("ul.steps.dropped", { "aria-label": "Dropped steps" }, plan.dropped_failures.map(droppedStep)),
     h("footer",
       state === "running" && press("Stop", "stop", { symbol: "stop" }),
       canResume && press("Resume", "resume", { symbol: "play", kind: "small.primary" }),
@@ -66,50 +70,44 @@ function planner(app, plan) {
       state !== "running" && button("Delete", remove, { kind: "small.quiet" })));
 }
 
-function step({ id, title, status, run, evidence }, index) {
+function step({ id, title, status, run, ran, evidence, claim }, index) {
   const [symbol, tone, verdict] = {
     pending: [null, "calm", null],
     in_progress: [evidence ? "spinner" : null, "busy", evidence ? "Running" : "In progress"],
     completed: evidence ? ["check", "good", "Passed"] : ["check", "warn", "Claimed, no run"],
-    failed: ["cross", "bad", "Failed"],
+    failed: ["cross", "bad", evidence ? "Failed" : "Given up, no run"],
+    stopped: ["stop", "calm", "Stopped"],
+    interrupted: ["alert", "warn", "Interrupted"],
   }[status];
   return h("li.row", { key: id },
     h(`span.orb.${tone}`, { title: `Step ${id}` }, symbol ? icon(symbol) : index + 1),
-    h("span.lines.whole", h("strong", title), run && code(actionText(run))),
+    h("span.lines.whole",
+      h("strong", title),
+      (run ?? ran) && code(actionText(run ?? ran)),
+      ran && h("small", "The agent chose this command when it ran the step."),
+      claim && h("small.caution", `The agent marked it ${claim.replace("_", " ")}, which run ${evidence} does not show.`)),
     verdict && h(`small.verdict.${tone}`, verdict));
 }
 
-function reflection({ reflection, facts: present, revision }) {
-  const facts = reflection?.facts ?? present;
-  const fact = (ids, label, tone) =>
-    h(`div.fact.${ids.length ? tone : "calm"}`, { title: ids.length > 0 && `Steps ${ids.join(", ")}` }, h("strong", ids.length), " ", h("small", label));
-  const isDated = reflection && (reflection.revision !== revision || JSON.stringify(facts) !== JSON.stringify(present));
-  return card("Reflection", reflection && h("small", ago(reflection.at_ms)), h("div.body",
+function droppedStep({ id, title, run, ran, evidence }) {
+  return h("li.row", { key: id },
+    h("span.orb.bad", icon("cross")),
+    h("span.lines.whole", h("strong", title), (run ?? ran) && code(actionText(run ?? ran))),
+    h("small.verdict.bad", { title: `In run ${evidence}` }, "Failed, then dropped"));
+}
+
+/** The tiles have the present facts, however old the agent's account is. */
+function reflection({ reflection, facts, steps }) {
+  const titles = (ids) => steps.filter(({ id }) => ids.includes(id)).map(({ title }) => title).join("\n");
+  const fact = (ids, label, tone) => h(`div.fact.${ids.length ? tone : "calm"}`, { title: titles(ids) || null }, h("strong", ids.length), " ", h("small", label));
+  return card("Reflection", null, h("div.body",
     h("div.facts",
       fact(facts.passed, "passed", "good"), fact(facts.failed, "failed", "bad"),
       fact(facts.claimed_without_a_run, "claimed", "warn"), fact(facts.open, "open", "calm")),
     reflection
-      ? [h("h3", "The agent's account"), h("p.prose", reflection.outcome), reflection.notes && h("p.prose.hint", reflection.notes)]
+      ? [h("h3", "The agent's account, ", ago(reflection.at_ms)), h("p.prose", reflection.outcome), reflection.notes && h("p.prose.hint", reflection.notes)]
       : hint("napbox counts these from the runs. The agent's own account will stand beside them."),
-    isDated && h("small.caution", "The steps have changed since.")));
-}
-
-function schedule(app, { id, schedule }) {
-  const press = (label, action, symbol) => button(label, () => app.press({ action, id }), { kind: "small", symbol });
-  const edit = () => ask("Schedule",
-    [field("Run every", h("input", { name: "every", placeholder: "30m, 6h, 1d", required: true })), hint("It fires while a napbox server runs, or when cron calls ", code("napbox tick"), ".")],
-    { verb: "Save", submit: ({ every }) => app.act({ action: "schedule", id, every }) });
-  if (!schedule) return card("Schedule", null, h("div.body", hint("Runs only when asked.")), h("footer", button("Set a schedule", edit, { kind: "small", symbol: "clock" })));
-  const { every_ms, next_ms, paused_by, failures_in_a_row: failures, skipped } = schedule;
-  const pause = paused_by === "failures" ? `Paused after ${count(failures, "failure")} in a row.` : `Paused by ${paused_by === "agent" ? "the agent" : "you"}.`;
-  return card("Schedule", paused_by ? badge("paused") : badge("on", "good"),
-    h("div.body",
-      h("p.goal", `Every ${duration(every_ms)}`),
-      hint(paused_by ? pause : ["Next run ", until(next_ms), "."], skipped > 0 && ` Skipped ${count(skipped, "turn")} while it ran or awaited approval.`)),
-    h("footer",
-      paused_by ? press("Continue", "schedule", "play") : press("Pause", "pause", "pause"),
-      button("Change", edit, { kind: "small" }),
-      button("Remove", () => app.press({ action: "unschedule", id }), { kind: "small.quiet" })));
+    reflection?.outdated && h("small.caution", "The plan or its results have changed since this was written.")));
 }
 
 function revision({ revision, by, at_ms, note, goal, steps }) {

@@ -1,11 +1,12 @@
 // The lists of plans and of missions.
 
-import { askForGoal } from "./dialogs.js";
 import { h } from "./dom.js";
-import { ago, duration, planLink, sentence } from "./format.js";
+import { ago, planLink, sentence } from "./format.js";
+import { askForGoal } from "./goal.js";
 import { icon } from "./icons.js";
 import { family, planPage } from "./plan.js";
-import { triggerOf } from "./runs.js";
+import { stateBadge, triggerOf } from "./runs.js";
+import { rhythm } from "./schedule.js";
 import { badge, button, card, empty, toolsetAdvice } from "./widgets.js";
 
 const PURPOSES = {
@@ -20,21 +21,22 @@ export function plans(app, tab, kind) {
   if (!all.length) return empty(kind, `No ${kind}s yet`, h("p", PURPOSES[kind]), toolsetAdvice(app), create("primary"));
   const runs = kind === "mission" ? tab.activity.filter((run) => all.some(({ id }) => id === run.plan_id)) : [];
   return [
-    card(`${sentence(kind)}s`, create("small"), family(all, (plan) => row(app, plan))),
+    card(`${sentence(kind)}s`, create("small"), family(all, (plan) => row(app, plan, tab.has_scheduler))),
     runs.length > 0 && card("Recent activity", null, runs.map((run) => activity(app, run, all.find(({ id }) => id === run.plan_id)))),
   ];
 }
 
-function row(app, plan) {
+function row(app, plan, hasScheduler) {
   const { passed, failed, claimed_without_a_run: claimed, open } = plan.facts;
   const marks = [[passed, "good"], [claimed, "warn"], [failed, "bad"], [open, "calm"]].flatMap(([ids, tone]) => ids.map(() => h(`i.${tone}`)));
+  const tally = (ids, word, tone) => ids.length > 0 && [" · ", h(`span.verdict.${tone}`, `${ids.length} ${word}`)];
   const progress = marks.length ? `${passed.length} of ${marks.length} passed` : "no steps yet";
-  const rhythm = plan.schedule && ` · ${plan.schedule.paused_by ? "schedule paused" : `every ${duration(plan.schedule.every_ms)}`}`;
+  const facts = [tally(failed, "failed", "bad"), tally(claimed, "claimed", "warn"), plan.schedule && [" · ", rhythm(plan, hasScheduler)]];
   return h("a.row", { href: planLink(app.page.id, plan) },
     icon(plan.kind),
-    h("span.lines", h("strong", plan.goal), h("small", `#${plan.id} · ${progress}`, rhythm, " · ", ago(plan.updated_ms))),
+    h("span.lines", h("strong", plan.goal), h("small.wrapping", `#${plan.id} · ${progress}`, facts, " · ", ago(plan.updated_ms))),
     h("span.marks", marks),
-    h("span.status", badge(plan.state)));
+    h("span.status", stateBadge(plan.state)));
 }
 
 function activity(app, run, mission) {

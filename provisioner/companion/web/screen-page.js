@@ -9,8 +9,8 @@ import { code, empty, iconButton } from "./widgets.js";
 const [workspace, key] = [location.pathname.split("/")[2], location.hash.slice(1)];
 const state = { isBlank: true };
 
-function status({ current, trouble, refusal }) {
-  const problem = trouble?.message ?? refusal?.message ?? current?.problem;
+function status({ current, trouble }) {
+  const problem = trouble?.message ?? current?.problem;
   if (problem) return h("p.verdict.bad", icon("alert"), problem);
   if (!current?.selection.length) return h("p.hint", "The agent made this page. It can read what you click here.");
   return h("p", h("span.verdict.good", icon("check")), "You chose", current.selection.map((choice) => code(choice)), h("span.hint", "Go back to the conversation to carry on."));

@@ -1,11 +1,17 @@
 // File watchers, and what they have noticed.
 
 import { h } from "./dom.js";
-import { ago, count } from "./format.js";
+import { ago, count, number } from "./format.js";
 import { icon } from "./icons.js";
 import { badge, card, empty, hint, iconButton, toolsetAdvice } from "./widgets.js";
 
-const placeOf = ({ project, path }) => (project ? `Project ${project}${path === "." ? "" : `/${path}`}` : path === "." ? "The whole workspace" : path);
+/** As the watcher has it, whichever project this napbox was given. */
+function placeOf({ project, path, root }) {
+  if (path.startsWith("/") && !project) return path;
+  const start = project ? `Project ${project}` : root?.start;
+  if (path === ".") return start ?? (root ? "The workdir" : "Where commands start");
+  return start ? `${start}/${path}` : path;
+}
 
 export function watchers(app, { watchers, changes }) {
   if (!watchers.length) {
@@ -23,11 +29,14 @@ export function watchers(app, { watchers, changes }) {
     return h("div.row.tight", { key: seq },
       h("span.kind", badge(event)),
       h("code.grow", path),
-      h("small.wide", source && (source.label ?? placeOf(source))),
+      h("small.wide.source", source ? (source.label ?? placeOf(source)) : "A removed watcher"),
       h("small.when", ago(noticed_ms)));
   };
+  const total = changes[0]?.seq ?? 0;
+  const extent = total > changes.length ? `The last ${changes.length} of ${number(total)}, by when they were noticed` : "By when they were noticed";
+  const quiet = watchers.some(({ problem }) => problem) ? "No change was noticed, but not every watcher can look." : "Nothing has changed yet.";
   return [
     card("Watchers", null, watchers.map(watcher)),
-    card("Changes", null, changes.length ? changes.map(change) : h("div.body", hint("Nothing has changed yet."))),
+    card("Changes", total > 0 && h("small", extent), changes.length ? changes.map(change) : h("div.body", hint(quiet))),
   ];
 }

@@ -3,7 +3,8 @@
 use anyhow::{Result, ensure};
 use napbox_base::now_ms;
 
-use super::record::{Reflection, Revision};
+use super::record::{FORMAT, Reflection, Revision};
+use super::rights::{check_agents_changes, check_agents_deletion, check_operators_changes};
 use super::runs::shelf_of;
 use super::{Author, Kind, PLANS, Plan, Plans, Status, StepDraft};
 use crate::{checked_text, conflict, invalid};
@@ -28,6 +29,19 @@ pub struct Changes {
     pub steps: Option<Vec<StepDraft>>,
     pub needs_approval: Option<bool>,
     pub note: Option<String>,
+    /// The revision that the operator had before them.
+    pub seen_revision: Option<u32>,
+}
+
+impl Changes {
+    /// Or its constraints.
+    pub(super) fn alter_goal_of(&self, plan: &Plan) -> bool {
+        let differ = |lines: &Vec<String>| {
+            let lines = lines.iter().map(|line| line.trim()).filter(|line| !line.is_empty());
+            lines.ne(plan.constraints.iter().map(String::as_str))
+        };
+        self.goal.as_ref().is_some_and(|goal| goal.trim() != plan.goal) || self.constraints.as_ref().is_some_and(differ)
+    }
 }
 
 impl Plans<'_> {
@@ -37,6 +51,7 @@ impl Plans<'_> {
         ensure!(changes.goal.is_some(), invalid("`goal` is missing; say what is to be achieved"));
         parent_id.map(|id| self.plan(id)).transpose()?;
         let plan = Plan {
+            format: FORMAT,
             id: self.documents.new_number(PLANS)?,
             kind,
             parent_id,
@@ -53,7 +68,7 @@ impl Plans<'_> {
         let mut plan = self.plan(id)?;
         if by == Author::Agent {
             self.refuse_while_running(&plan)?;
-            check_agents_rights(&plan, &changes)?;
+            check_agents_changes(&plan, &changes)?;
         } else if plan.is_approved() {
             plan.approved_revision = Some(plan.revision + 1);
         }
@@ -69,15 +84,12 @@ impl Plans<'_> {
         self.save(&mut plan)
     }
 
-    /// Sets a step's status as the agent claims it, without a run as evidence.
+    /// Records the agent's claim about a step. It does not replace what a run has shown.
     pub fn mark(&self, id: u32, step: u32, status: Status) -> Result<()> {
         let mut plan = self.plan(id)?;
         ensure!(plan.kind == Kind::Plan, "{plan} takes its steps' status from its runs alone; use `run` or `resume`");
         self.refuse_while_running(&plan)?;
-        let step = plan.step_mut(step)?;
-        if step.status != status {
-            (step.status, step.evidence) = (status, None);
-        }
+        plan.step_mut(step)?.mark(status);
         self.save(&mut plan)
     }
 
@@ -99,7 +111,9 @@ impl Plans<'_> {
     pub fn delete(&self, id: u32, by: Author) -> Result<()> {
         let plan = self.plan(id)?;
         self.refuse_while_running(&plan)?;
-        ensure!(by == Author::Operator || !plan.is_operators, "{plan} is the operator's, who alone can delete it");
+        if by == Author::Agent {
+            check_agents_deletion(&plan)?;
+        }
         self.unschedule(id, by)?;
         for mut child in self.plans()?.into_iter().filter(|other| other.parent_id == Some(id)) {
             child.parent_id = plan.parent_id;
@@ -110,6 +124,15 @@ impl Plans<'_> {
     }
 
     fn apply(&self, mut plan: Plan, changes: Changes, by: Author) -> Result<Plan> {
+        if by == Author::Operator {
+            check_operators_changes(&plan, &changes, &self.workspace.config())?;
+            plan.was_edited_by_operator = true;
+        }
+        plan.revision += 1;
+        if changes.alter_goal_of(&plan) {
+            plan.goal_revision = plan.revision;
+            plan.is_operators |= by == Author::Operator;
+        }
         if let Some(goal) = changes.goal {
             plan.goal = checked_text("the goal", &goal, MAX_PROSE_BYTES)?;
         }
@@ -121,8 +144,11 @@ impl Plans<'_> {
             plan.constraints = checked.collect::<Result<_>>()?;
         }
         plan.max_steps = limit("max_steps", changes.max_steps.unwrap_or(plan.max_steps), MAX_STEPS)?;
-        let max_iterations = changes.max_iterations.unwrap_or(plan.max_iterations);
-        plan.max_iterations = limit("max_iterations", max_iterations, MAX_ITERATIONS)?;
+        if let Some(max) = changes.max_iterations.filter(|max| *max != plan.max_iterations) {
+            plan.max_iterations = limit("max_iterations", max, MAX_ITERATIONS)?;
+            let too_few = format!("{plan} has used {} iterations, so its budget cannot be {max}", plan.iterations);
+            ensure!(max >= plan.iterations, invalid(too_few));
+        }
         let steps = changes.steps.as_ref().map_or(plan.steps.len(), Vec::len);
         let max_steps = plan.max_steps;
         let too_many = format!("there are {steps} steps and `max_steps` is {max_steps}; merge or drop some steps");
@@ -132,8 +158,6 @@ impl Plans<'_> {
             plan.projects = self.workspace.provisioner.owner();
         }
         plan.needs_approval = changes.needs_approval.unwrap_or(plan.needs_approval);
-        plan.is_operators |= by == Author::Operator;
-        plan.revision += 1;
         let note = changes.note.filter(|note| !note.trim().is_empty());
         plan.revisions.push(Revision {
             revision: plan.revision,
@@ -144,28 +168,9 @@ impl Plans<'_> {
             steps: plan.steps.iter().map(|step| step.title.clone()).collect(),
         });
         plan.revisions.drain(..plan.revisions.len().saturating_sub(KEPT_REVISIONS));
-        let mut plan = self.with_approval_policy(plan);
+        let mut plan = self.as_of_now(plan)?;
         self.save(&mut plan).map(|()| plan)
     }
-}
-
-fn check_agents_rights(plan: &Plan, changes: &Changes) -> Result<()> {
-    let changes_goal = changes.goal.as_ref().is_some_and(|goal| goal.trim() != plan.goal)
-        || changes.constraints.as_ref().is_some_and(|constraints| *constraints != plan.constraints);
-    ensure!(
-        !(plan.is_operators && changes_goal),
-        "the operator set the goal and constraints of {plan}; revise its steps alone, or ask the user to change them"
-    );
-    ensure!(
-        changes.max_steps.is_none_or(|max| max <= plan.max_steps)
-            && changes.max_iterations.is_none_or(|max| max <= plan.max_iterations),
-        "only the operator can raise the limits of {plan}; ask the user to, in the dashboard"
-    );
-    ensure!(
-        !plan.needs_approval || changes.needs_approval != Some(false),
-        "only the operator can waive the approval of {plan}"
-    );
-    Ok(())
 }
 
 fn limit(name: &str, value: u32, max: u32) -> Result<u32> {

@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use napbox_base::Error;
 use napbox_workspace::{CallContext, McpServer, Owner, Reader, Rights, ToolResult, Workspace};
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
+use super::observation::Observation;
 use super::runs::{ACTIVE, ActiveRun, Attempt, RunState, shelf_of};
 use super::{Action, Plans, Status};
 use crate::documents;
@@ -16,8 +15,6 @@ use crate::lease::Lease;
 /// Without a timeout a command would go on as a job, and have no exit code to be judged by.
 const DEFAULT_COMMAND_TIMEOUT_MS: u64 = 600_000;
 const STOP_POLL: Duration = Duration::from_millis(250);
-const KEPT_HEAD_BYTES: usize = 2000;
-const KEPT_TAIL_BYTES: usize = 4000;
 
 /// A run that is recorded as started. If it is dropped, the run is later marked as interrupted.
 pub struct Job {
@@ -28,23 +25,12 @@ pub struct Job {
     pub(super) work: Vec<Attempt>,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Observation {
-    passed: bool,
-    exit_code: Option<i64>,
-    timed_out: bool,
-    /// The id of the workbench's run.
-    run_id: Option<String>,
-    stdout: String,
-    stderr: String,
-    /// Why the tool did not run it to its end.
-    error: Option<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    notes: Vec<String>,
-    took_ms: u64,
-}
-
 impl Job {
+    /// Whether it runs another command than its step's own.
+    pub fn is_side_run(&self) -> bool {
+        self.work.iter().any(|attempt| attempt.is_side_run)
+    }
+
     /// Tells whether every step passed.
     pub async fn run(self) -> bool {
         let ended = async {
@@ -59,6 +45,11 @@ impl Job {
         let context = CallContext { reader: Reader::Background, ..CallContext::new(Rights::Agent, self.projects) };
         let server = McpServer::with_context(&self.workspace, context);
         for attempt in &self.work {
+            // The operator may have put the mission on hold during the step before.
+            let id = self.plan_id;
+            if super::read(&self.workspace, move |plans| Ok(plans.plan(id)?.awaits_approval())).await? {
+                return Ok(RunState::Stopped);
+            }
             self.record_attempt(attempt.clone()).await?;
             let began = Instant::now();
             let result = tokio::select! {
@@ -66,14 +57,16 @@ impl Job {
                 asked = self.asked_to_stop() => return asked.map(|()| RunState::Stopped),
                 result = call(&server, &attempt.action) => result,
             };
-            let observation = Observation { took_ms: began.elapsed().as_millis() as u64, ..Observation::of(result) };
-            let has_passed = observation.passed;
-            if !has_passed && self.workspace.provisioner.host().pool.is_closed() {
+            let observation = Observation::of(result, began.elapsed());
+            let status = observation.status();
+            if status != Status::Completed && self.workspace.provisioner.host().pool.is_closed() {
                 return Ok(RunState::Interrupted);
             }
             self.record_attempt(Attempt { observation: Some(observation), ..attempt.clone() }).await?;
-            if !has_passed {
-                return Ok(RunState::Failed);
+            match status {
+                Status::Completed => {}
+                Status::Interrupted => return Ok(RunState::Interrupted),
+                _ => return Ok(RunState::Failed),
             }
         }
         Ok(RunState::Passed)
@@ -118,50 +111,12 @@ impl Plans<'_> {
     fn save_attempt(&self, active: &ActiveRun, attempt: Attempt) -> Result<()> {
         let mut plan = self.plan(active.plan_id)?;
         let mut run = self.run(active)?;
-        let step = plan.step_mut(attempt.step)?;
-        step.evidence = Some(run.id);
-        step.status = match &attempt.observation {
-            None => Status::InProgress,
-            Some(observation) if observation.passed => Status::Completed,
-            Some(_) => Status::Failed,
-        };
+        if !attempt.is_side_run {
+            plan.step_mut(attempt.step)?.judge(run.id, &attempt.action, attempt.status(run.state));
+        }
         run.steps.retain(|earlier| earlier.step != attempt.step);
         run.steps.push(attempt);
         self.documents.put(&shelf_of(plan.id), run.id, &run)?;
         self.save(&mut plan)
     }
-}
-
-impl Observation {
-    fn of(result: Result<ToolResult, Error>) -> Self {
-        let result = match result {
-            Ok(result) => result,
-            Err(error) => return Self { error: Some(truncate_middle(&error.to_string())), ..Self::default() },
-        };
-        let data = result.structured_content.as_ref().unwrap_or(&Value::Null);
-        let exit_code = data["exit_code"].as_i64();
-        let timed_out = data["timed_out"] == true;
-        let text = |value: &Value| value.as_str().map(truncate_middle);
-        let notes = data["notes"].as_array().into_iter().flatten().chain([&data["notice"]]);
-        Self {
-            passed: !result.is_error && exit_code == Some(0) && !timed_out,
-            exit_code,
-            timed_out,
-            run_id: text(&data["run_id"]),
-            stdout: text(&data["stdout"]).unwrap_or_default(),
-            stderr: text(&data["stderr"]).unwrap_or_default(),
-            error: (result.is_error || (exit_code.is_none() && !timed_out)).then(|| truncate_middle(&result.text())),
-            notes: notes.filter_map(text).collect(),
-            took_ms: 0,
-        }
-    }
-}
-
-fn truncate_middle(text: &str) -> String {
-    if text.len() <= KEPT_HEAD_BYTES + KEPT_TAIL_BYTES {
-        return text.into();
-    }
-    let head = text.floor_char_boundary(KEPT_HEAD_BYTES);
-    let tail = text.ceil_char_boundary(text.len() - KEPT_TAIL_BYTES);
-    format!("{}\n[{} bytes left out]\n{}", &text[..head], tail - head, &text[tail..])
 }

@@ -1,12 +1,18 @@
 //! Plans and missions, which share one record. A mission is a plan whose steps run by themselves, in order.
 
 mod edit;
+mod evidence;
 mod job;
+mod observation;
 mod record;
+mod rights;
 mod runs;
 mod schedule;
+mod scheduler;
+mod start;
 mod steps;
 mod transfer;
+mod upgrade;
 mod view;
 
 use anyhow::{Result, bail};
@@ -17,10 +23,12 @@ use napbox_workspace::{Provisioner, Workspace};
 
 use crate::documents;
 pub use edit::Changes;
+pub use evidence::Status;
 pub use job::Job;
-pub use record::{Author, Kind, Plan, Status};
+pub use record::{Author, Kind, Plan};
 pub use runs::{ACTIVE, Trigger};
-pub use schedule::{parse_interval, run_scheduler, take_due_jobs};
+pub use schedule::parse_interval;
+pub use scheduler::{run_scheduler, take_due_jobs};
 pub use steps::{Action, StepDraft};
 pub use transfer::{is_own_shelf, sanitize};
 
@@ -60,17 +68,18 @@ impl Plans<'_> {
         let Some(plan) = self.documents.get(PLANS, id)? else {
             bail!(ErrorKind::NotFound.error(format!("there is no plan or mission {id}; `list` gives their ids")));
         };
-        Ok(self.with_approval_policy(plan))
+        self.as_of_now(plan)
     }
 
     fn plans(&self) -> Result<Vec<Plan>> {
-        Ok(self.documents.all(PLANS)?.into_iter().map(|plan| self.with_approval_policy(plan)).collect())
+        self.documents.all(PLANS)?.into_iter().map(|plan| self.as_of_now(plan)).collect()
     }
 
     /// `require_approval` also applies to plans that were made before it was set.
-    fn with_approval_policy(&self, mut plan: Plan) -> Plan {
+    fn as_of_now(&self, mut plan: Plan) -> Result<Plan> {
+        self.upgrade(&mut plan)?;
         plan.needs_approval |= self.workspace.config().companion.require_approval;
-        plan
+        Ok(plan)
     }
 
     fn save(&self, plan: &mut Plan) -> Result<()> {

@@ -6,8 +6,10 @@ use napbox_store::Document;
 use napbox_workspace::Owner;
 use serde::{Deserialize, Serialize};
 
-use super::Action;
+use super::evidence::{Status, Step};
 use super::runs::RunState;
+
+pub const FORMAT: u32 = 1;
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -26,17 +28,29 @@ pub enum Author {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Plan {
+    /// 0 in the records of 0.1.0.
+    #[serde(default)]
+    pub format: u32,
     pub id: u32,
     pub kind: Kind,
     pub parent_id: Option<u32>,
     pub goal: String,
     pub constraints: Vec<String>,
-    /// The agent cannot change the goal and constraints of such a plan, or delete it.
+    /// The revision that last changed the goal or the constraints.
+    #[serde(default)]
+    pub goal_revision: u32,
+    /// The agent cannot change the goal and constraints of such a plan.
     pub is_operators: bool,
+    /// The agent cannot change the limits of such a plan, or delete it.
+    #[serde(default)]
+    pub was_edited_by_operator: bool,
     pub max_steps: u32,
     pub max_iterations: u32,
     pub iterations: u32,
     pub steps: Vec<Step>,
+    /// The latest steps that a revision took out while they were failing.
+    #[serde(default)]
+    pub dropped_failures: Vec<Step>,
     /// Whose projects its steps run in.
     pub projects: Owner,
     pub last_step_id: u32,
@@ -48,25 +62,6 @@ pub struct Plan {
     pub reflection: Option<Reflection>,
     pub created_ms: i64,
     pub updated_ms: i64,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Step {
-    pub id: u32,
-    pub title: String,
-    pub status: Status,
-    pub run: Option<Action>,
-    /// The run that set its status. `None` if the status is only the agent's claim.
-    pub evidence: Option<u32>,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Status {
-    Pending,
-    InProgress,
-    Completed,
-    Failed,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -90,7 +85,7 @@ pub struct Reflection {
 }
 
 /// The ids of the steps, by what is known of them.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, PartialEq, Serialize, Deserialize)]
 pub struct Facts {
     pub passed: Vec<u32>,
     pub failed: Vec<u32>,
@@ -120,7 +115,7 @@ impl Plan {
                 (Status::Completed, Some(_)) => &mut facts.passed,
                 (Status::Completed, None) => &mut facts.claimed_without_a_run,
                 (Status::Failed, _) => &mut facts.failed,
-                (Status::Pending | Status::InProgress, _) => &mut facts.open,
+                (Status::Pending | Status::InProgress | Status::Stopped | Status::Interrupted, _) => &mut facts.open,
             };
             group.push(step.id);
         }
@@ -129,16 +124,20 @@ impl Plan {
 
     /// Its state while no run is under way.
     pub fn idle_state(&self) -> &'static str {
-        let all_are = |status| self.steps.iter().all(|step| step.status == status);
-        let has_failed = self.steps.iter().any(|step| step.status == Status::Failed);
-        match self.last_outcome {
+        let all_are = |status| self.steps.iter().all(|step| step.status == status && step.claim.is_none());
+        let has = |status| self.steps.iter().any(|step| step.status == status);
+        // A mission can also be cut short between two steps.
+        match self.last_outcome.filter(|_| self.kind == Kind::Mission) {
             _ if self.steps.is_empty() => "draft",
             _ if self.awaits_approval() => "awaiting_approval",
-            _ if all_are(Status::Completed) => "done",
+            _ if has(Status::Failed) => "failed",
+            _ if has(Status::Interrupted) => "interrupted",
+            _ if has(Status::Stopped) => "stopped",
+            _ if all_are(Status::Completed) && self.steps.iter().all(|step| step.evidence.is_some()) => "done",
+            _ if all_are(Status::Completed) => "claimed_done",
             _ if all_are(Status::Pending) => "planned",
             Some(RunState::Interrupted) => "interrupted",
             Some(RunState::Stopped) => "stopped",
-            _ if has_failed => "failed",
             _ => "in_progress",
         }
     }

@@ -6,12 +6,11 @@ use napbox_store::Document;
 use napbox_workspace::Workspace;
 use serde::{Deserialize, Serialize};
 
-use super::edit::MAX_PROSE_BYTES;
-use super::job::Observation;
-use super::steps::check_toolsets;
-use super::{Action, Job, Kind, Plan, Plans, Status};
+use super::evidence::Step;
+use super::observation::Observation;
+use super::{Action, Author, Kind, Plan, Plans, Status};
 use crate::lease::Lease;
-use crate::{checked_text, conflict, documents};
+use crate::{conflict, documents};
 
 pub const ACTIVE: &str = "active-runs";
 pub const ACTIVITY: &str = "mission-activity";
@@ -22,6 +21,9 @@ pub struct Run {
     pub id: u32,
     pub plan_id: u32,
     pub trigger: Trigger,
+    /// Who asked for it, or set its schedule. 0.1.0 did not record it.
+    #[serde(default)]
+    pub by: Option<Author>,
     pub reason: Option<String>,
     pub revision: u32,
     pub state: RunState,
@@ -46,7 +48,7 @@ pub enum RunState {
     Passed,
     Failed,
     Stopped,
-    /// Its process ended first, so the outcome of its last step is unknown.
+    /// Its process or its sandbox ended first, so the outcome of its last step is unknown.
     Interrupted,
 }
 
@@ -55,6 +57,9 @@ pub struct Attempt {
     pub step: u32,
     pub title: String,
     pub action: Action,
+    /// Its action is not the step's own, so it says nothing about the step.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_side_run: bool,
     pub observation: Option<Observation>,
 }
 
@@ -68,6 +73,29 @@ pub struct ActiveRun {
 
 impl Document for Run {}
 impl Document for ActiveRun {}
+
+impl RunState {
+    /// For the step that was under way when a run ended so.
+    pub fn of_unfinished_step(self) -> Option<Status> {
+        match self {
+            Self::Stopped => Some(Status::Stopped),
+            Self::Interrupted => Some(Status::Interrupted),
+            Self::Running | Self::Passed | Self::Failed => None,
+        }
+    }
+}
+
+impl Attempt {
+    pub fn of(step: &Step, action: Action) -> Self {
+        let is_side_run = !step.is_judged_by(&action);
+        Self { step: step.id, title: step.title.clone(), action, is_side_run, observation: None }
+    }
+
+    /// What it shows of its step, in a run that is in the `state`.
+    pub fn status(&self, state: RunState) -> Status {
+        self.observation.as_ref().map(Observation::status).or(state.of_unfinished_step()).unwrap_or(Status::InProgress)
+    }
+}
 
 pub fn shelf_of(plan_id: u32) -> String {
     format!("runs/{plan_id}")
@@ -91,56 +119,11 @@ pub async fn end_abandoned(workspace: &Workspace) -> Result<()> {
 }
 
 impl Plans<'_> {
-    /// One step of a plan, by default the first that is not completed, with `action` or else the step's own.
-    pub fn react(&self, id: u32, step: Option<u32>, reason: &str, action: Option<Action>) -> Result<Job> {
-        let mut plan = self.plan(id)?;
-        ensure!(plan.kind == Kind::Plan, "{id} is a mission; use the `mission` tool's `run` or `resume`");
-        self.refuse_unless_runnable(&plan)?;
-        ensure!(
-            plan.iterations < plan.max_iterations,
-            "{plan} has used its {} iterations; `reflect` on it, or ask the user to raise its limit in the dashboard",
-            plan.max_iterations
-        );
-        let open = plan.steps.iter().find(|step| step.status != Status::Completed).map(|step| step.id);
-        let step =
-            step.or(open).with_context(|| format!("{plan} has no step left; `reflect` on it, or name a `step`"))?;
-        let step = plan.step_mut(step)?.clone();
-        ensure!(
-            !plan.needs_approval || step.run.is_none() || action.is_none() || action == step.run,
-            "step {} was approved with another `run`; leave that out, or `revise` the plan",
-            step.id
-        );
-        let action = action.or(step.run);
-        let action =
-            action.with_context(|| format!("step {} names nothing to run; give `run`, or `mark` it", step.id))?;
-        plan.iterations += 1;
-        let reason = checked_text("`reason`", reason, MAX_PROSE_BYTES)?;
-        let attempt = Attempt { step: step.id, title: step.title, action, observation: None };
-        self.begin_run(plan, Trigger::React, Some(reason), vec![attempt])
-    }
-
-    /// A mission from its first step or, to resume it, from the first that has not passed.
-    pub fn start(&self, id: u32, trigger: Trigger) -> Result<Job> {
-        let mut plan = self.plan(id)?;
-        ensure!(plan.kind == Kind::Mission, conflict(format!("{id} is a plan; use the `plan` tool's `react`")));
-        self.refuse_unless_runnable(&plan)?;
-        check_toolsets(&self.workspace.config())?;
-        let is_due = |status| trigger != Trigger::Resume || status != Status::Completed;
-        let first = plan.steps.iter().position(|step| is_due(step.status));
-        let first =
-            first.ok_or_else(|| conflict(format!("{plan} has no step to resume from; `run` starts it anew")))?;
-        let mut work = Vec::new();
-        for step in &mut plan.steps[first..] {
-            (step.status, step.evidence) = (Status::Pending, None);
-            let attempt = |action| Attempt { step: step.id, title: step.title.clone(), action, observation: None };
-            work.extend(step.run.clone().map(attempt));
-        }
-        self.begin_run(plan, trigger, None, work)
-    }
-
     /// Asks whichever process has the run to end it.
-    pub fn stop(&self, id: u32) -> Result<()> {
+    pub fn stop(&self, id: u32, by: Author) -> Result<()> {
         let Some(active) = self.active_run(self.plan(id)?.id)? else { return Ok(()) };
+        let may_stop = by == Author::Operator || self.run(&active)?.by != Some(Author::Operator);
+        ensure!(may_stop, "the operator started this run of mission {id}; ask the user to stop it in the dashboard");
         self.documents.put(ACTIVE, id, &ActiveRun { is_stopping: true, ..active })
     }
 
@@ -158,33 +141,6 @@ impl Plans<'_> {
         Ok(())
     }
 
-    pub(super) fn refuse_unless_runnable(&self, plan: &Plan) -> Result<()> {
-        ensure!(!plan.steps.is_empty(), conflict(format!("{plan} has no steps; write them with `revise`")));
-        let why = format!(
-            "revision {} of {plan} needs the operator's approval; ask the user to give it in the dashboard, and wait \
-             for it with `get` and `wait_seconds`",
-            plan.revision
-        );
-        ensure!(!plan.awaits_approval(), conflict(why));
-        self.refuse_while_running(plan)
-    }
-
-    fn begin_run(&self, mut plan: Plan, trigger: Trigger, reason: Option<String>, work: Vec<Attempt>) -> Result<Job> {
-        let lease = Lease::take(self.workspace)?;
-        let Plan { id: plan_id, revision, .. } = plan;
-        let state = RunState::Running;
-        let began_ms = now_ms();
-        let steps = Vec::new();
-        let make = |id| Run { id, plan_id, trigger, reason, revision, state, began_ms, ended_ms: None, steps };
-        let run_id = self.documents.append(&shelf_of(plan_id), KEPT_RUNS, make)?.id;
-        let active = ActiveRun { plan_id, run_id, lease: lease.name.clone(), is_stopping: false };
-        self.documents.put(ACTIVE, plan_id, &active)?;
-        self.save(&mut plan)?;
-        let workspace = self.workspace.clone();
-        let projects = if plan.kind == Kind::Mission { plan.projects } else { workspace.provisioner.owner() };
-        Ok(Job { workspace, projects, plan_id, lease, work })
-    }
-
     pub(super) fn end_run(&self, active: &ActiveRun, state: RunState) -> Result<()> {
         let mut plan = self.plan(active.plan_id)?;
         let mut run = self.run(active)?;
@@ -193,7 +149,7 @@ impl Plans<'_> {
         plan.last_outcome = Some(state);
         let is_cut_short = |status, evidence| status == Status::InProgress && evidence == Some(run.id);
         for step in plan.steps.iter_mut().filter(|step| is_cut_short(step.status, step.evidence)) {
-            step.status = Status::Failed;
+            step.status = state.of_unfinished_step().unwrap_or(Status::Interrupted);
         }
         self.save(&mut plan)?;
         self.documents.put(&shelf_of(plan.id), run.id, &run)?;

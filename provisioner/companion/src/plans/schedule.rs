@@ -1,32 +1,33 @@
-//! Runs missions at intervals. A due run is claimed in one transaction, so exactly one process gets it.
+//! A mission's schedule, and who may change it.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use napbox_base::now_ms;
-use napbox_shared::WorkspaceId;
-use napbox_shared::task;
 use napbox_store::Document;
-use napbox_workspace::Provisioner;
 use serde::{Deserialize, Serialize};
 
 use super::runs::{Run, RunState};
-use super::steps::check_toolsets;
-use super::{Author, Job, Kind, Plans, Trigger};
+use super::{Author, Changes, Job, Kind, Plan, Plans, Trigger};
 use crate::{conflict, invalid};
 
 pub(super) const SCHEDULES: &str = "schedules";
 pub(super) const MAX_SCHEDULES: u32 = 20;
 const LONGEST_INTERVAL: Duration = Duration::from_secs(366 * 24 * 3600);
-const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Schedule {
     every_ms: i64,
     next_ms: i64,
+    /// Who chose the interval. 0.1.0 did not record it.
+    #[serde(default)]
+    set_by: Option<Author>,
     paused_by: Option<Pauser>,
+    /// Whether its pause is the one with which it was imported.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_imported: bool,
     failures_in_a_row: usize,
-    /// Runs that fell due while the mission was running or awaited approval.
+    /// Turns at which the mission could not be started.
     skipped: u64,
 }
 
@@ -47,8 +48,14 @@ impl Document for Schedule {
 impl Schedule {
     /// Only the operator can start it again, and that checks its interval.
     pub(super) fn pause_for_transfer(&mut self) -> Result<()> {
-        (self.paused_by, self.failures_in_a_row) = (Some(Pauser::Operator), 0);
+        (self.paused_by, self.is_imported, self.failures_in_a_row) = (Some(Pauser::Operator), true, 0);
         Ok(())
+    }
+
+    /// In doubt it is the operator's, if they have had a hand in the mission.
+    fn owner(&self, plan: &Plan) -> Author {
+        let has_had_a_hand = plan.needs_approval || plan.was_edited_by_operator;
+        self.set_by.unwrap_or(if has_had_a_hand { Author::Operator } else { Author::Agent })
     }
 }
 
@@ -57,94 +64,103 @@ impl Plans<'_> {
         self.documents.get(SCHEDULES, id)
     }
 
-    /// Starts the schedule afresh, with the interval that it had unless `every` is given.
+    /// Sets the interval, which leaves a pause as it is. Without `every` it ends the pause.
     pub fn schedule(&self, id: u32, every: Option<Duration>, by: Author) -> Result<()> {
-        let is_mission = self.plan(id)?.kind == Kind::Mission;
-        ensure!(is_mission, invalid(format!("{id} is a plan; only a mission has a schedule")));
-        let old = self.schedule_to_change(id, by)?;
+        let plan = self.plan(id)?;
+        ensure!(plan.kind == Kind::Mission, invalid(format!("{id} is a plan; only a mission has a schedule")));
+        let old = self.schedule_to_change(&plan, by)?;
         let full = format!("this workspace has its {MAX_SCHEDULES} schedules; `unschedule` one");
         ensure!(old.is_some() || self.documents.count(SCHEDULES)? < MAX_SCHEDULES, conflict(full));
-        let every = every.or(old.map(|old| Duration::from_millis(old.every_ms.unsigned_abs())));
-        let every = every.ok_or_else(|| invalid("`every` is missing; give an interval, such as \"30m\""))?;
+        let Some(every) = every else {
+            let old = old.ok_or_else(|| invalid("`every` is missing; give an interval, such as \"30m\""))?;
+            return if old.paused_by.is_some() { self.end_pause(id, &old) } else { Ok(()) };
+        };
+        let every_ms = self.checked_interval(every)?;
+        let mut schedule = old.unwrap_or_default();
+        if schedule.every_ms != every_ms {
+            (schedule.every_ms, schedule.next_ms) = (every_ms, now_ms() + every_ms);
+            // An approval is also one of how often the mission runs unattended.
+            if by == Author::Agent && plan.needs_approval {
+                let note = Some(format!("Scheduled every {}", humantime::format_duration(every)));
+                self.revise(id, Changes { note, ..Changes::default() }, by)?;
+            }
+        }
+        self.documents.put(SCHEDULES, id, &Schedule { set_by: Some(by), ..schedule })
+    }
+
+    fn end_pause(&self, id: u32, old: &Schedule) -> Result<()> {
+        let every_ms = self.checked_interval(Duration::from_millis(old.every_ms.unsigned_abs()))?;
+        let fresh = Schedule { every_ms, next_ms: now_ms() + every_ms, set_by: old.set_by, ..Schedule::default() };
+        self.documents.put(SCHEDULES, id, &fresh)
+    }
+
+    /// In milliseconds.
+    fn checked_interval(&self, every: Duration) -> Result<i64> {
         let shortest = self.workspace.config().companion.min_interval.max(Duration::from_millis(1));
         let out_of_range = format!(
             "`every` must be from {} (`min_interval` under [companion]) to a year",
             humantime::format_duration(shortest)
         );
         ensure!((shortest..=LONGEST_INTERVAL).contains(&every), invalid(out_of_range));
-        let every_ms = every.as_millis() as i64;
-        self.documents.put(SCHEDULES, id, &Schedule { every_ms, next_ms: now_ms() + every_ms, ..Schedule::default() })
+        Ok(every.as_millis() as i64)
     }
 
     pub fn pause(&self, id: u32, by: Author) -> Result<()> {
-        let missing = format!("{} has no schedule, so there is nothing to pause", self.plan(id)?);
-        let schedule = self.schedule_to_change(id, by)?.ok_or_else(|| conflict(missing))?;
-        let paused_by = Some(if by == Author::Operator { Pauser::Operator } else { Pauser::Agent });
-        self.documents.put(SCHEDULES, id, &Schedule { paused_by, ..schedule })
+        let plan = self.plan(id)?;
+        let missing = format!("{plan} has no schedule, so there is nothing to pause");
+        let schedule = self.schedule_to_change(&plan, by)?.ok_or_else(|| conflict(missing))?;
+        let paused_by = match by {
+            Author::Operator => Pauser::Operator,
+            Author::Agent => schedule.paused_by.unwrap_or(Pauser::Agent),
+        };
+        self.documents.put(SCHEDULES, id, &Schedule { paused_by: Some(paused_by), ..schedule })
     }
 
     pub fn unschedule(&self, id: u32, by: Author) -> Result<()> {
-        self.schedule_to_change(id, by)?;
+        self.schedule_to_change(&self.plan(id)?, by)?;
         self.documents.remove(SCHEDULES, id)
     }
 
-    fn schedule_to_change(&self, id: u32, by: Author) -> Result<Option<Schedule>> {
-        let schedule = self.schedule_of(id)?;
-        let is_held = schedule.as_ref().is_some_and(|schedule| schedule.paused_by == Some(Pauser::Operator));
-        ensure!(by == Author::Operator || !is_held, "the operator paused mission {id}, and alone can change that");
+    fn schedule_to_change(&self, plan: &Plan, by: Author) -> Result<Option<Schedule>> {
+        let schedule = self.schedule_of(plan.id)?;
+        if let (Some(schedule), Author::Agent) = (&schedule, by) {
+            let is_held = schedule.paused_by == Some(Pauser::Operator);
+            ensure!(!is_held, "the operator paused {plan}, and alone can change that");
+            let is_own = schedule.owner(plan) == Author::Agent;
+            ensure!(is_own, "the operator set the schedule of {plan}; ask the user to change it in the dashboard");
+        }
         Ok(schedule)
     }
 
+    /// A paused schedule keeps its count, which may be the reason for the pause.
     pub(super) fn count_for_schedule(&self, run: &Run) -> Result<()> {
-        let Some(mut schedule) = self.schedule_of(run.plan_id)? else { return Ok(()) };
+        let schedule = self.schedule_of(run.plan_id)?.filter(|schedule| schedule.paused_by.is_none());
+        let Some(mut schedule) = schedule else { return Ok(()) };
         match (run.state, run.trigger) {
             (RunState::Passed, _) => schedule.failures_in_a_row = 0,
-            (RunState::Failed, Trigger::Schedule { .. }) => schedule.failures_in_a_row += 1,
+            (RunState::Failed, Trigger::Schedule { .. }) => {
+                schedule.failures_in_a_row += 1;
+                let is_enough = schedule.failures_in_a_row >= self.workspace.config().companion.max_failures;
+                schedule.paused_by = is_enough.then_some(Pauser::Failures);
+            }
             _ => return Ok(()),
-        }
-        if schedule.failures_in_a_row >= self.workspace.config().companion.max_failures {
-            schedule.paused_by.get_or_insert(Pauser::Failures);
         }
         self.documents.put(SCHEDULES, run.plan_id, &schedule)
     }
 
     /// `None` if another process claimed the run first, or it is skipped.
-    fn claim_due_run(&self, id: u32) -> Result<Option<Job>> {
+    pub(super) fn claim_due_run(&self, id: u32) -> Result<Option<Job>> {
         let now = now_ms();
         let schedule = self.schedule_of(id)?.filter(|schedule| schedule.due_ms().is_some_and(|due| due <= now));
         let Some(mut schedule) = schedule else { return Ok(None) };
         // Missed runs collapse into the latest, so the schedule does not drift.
         let due_ms = now - (now - schedule.next_ms) % schedule.every_ms;
         schedule.next_ms = due_ms + schedule.every_ms;
-        let is_runnable = self.refuse_unless_runnable(&self.plan(id)?).is_ok();
+        let plan = self.plan(id)?;
+        let is_runnable = self.refuse_unless_runnable(&plan).is_ok();
         schedule.skipped += u64::from(!is_runnable);
         self.documents.put(SCHEDULES, id, &schedule)?;
-        is_runnable.then(|| self.start(id, Trigger::Schedule { due_ms })).transpose()
-    }
-}
-
-/// Claims the runs that are due, in one workspace or in all.
-pub async fn take_due_jobs(provisioner: &Provisioner, only: Option<&WorkspaceId>) -> Result<Vec<Job>> {
-    check_toolsets(&provisioner.config())?;
-    let due = provisioner.store().due_documents(SCHEDULES, now_ms(), only).await?;
-    let mut jobs = Vec::new();
-    for (id, mission) in due {
-        match super::change(&provisioner.workspace(id.clone()), move |plans| plans.claim_due_run(mission)).await {
-            Ok(job) => jobs.extend(job),
-            Err(error) => tracing::warn!("cannot start mission {mission} of `{id}`: {error:#}"),
-        }
-    }
-    Ok(jobs)
-}
-
-/// Runs until the provisioner shuts down. A process without the tools leaves the schedules to one that has them.
-pub async fn run_scheduler(provisioner: Provisioner, only: Option<WorkspaceId>) {
-    while check_toolsets(&provisioner.config()).is_ok() && !provisioner.host().pool.is_closed() {
-        match take_due_jobs(&provisioner, only.as_ref()).await {
-            Ok(jobs) => jobs.into_iter().for_each(|job| drop(task::spawn(job.run()))),
-            Err(error) => tracing::warn!("cannot look at the schedules: {error:#}"),
-        }
-        tokio::time::sleep(POLL_INTERVAL).await;
+        is_runnable.then(|| self.start(id, Trigger::Schedule { due_ms }, schedule.owner(&plan))).transpose()
     }
 }
 

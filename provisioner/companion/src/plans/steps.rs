@@ -8,13 +8,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::record::Step;
-use super::{Kind, Plan, Status};
+use super::evidence::Step;
+use super::{Kind, Plan};
 use crate::{checked_text, conflict};
 
 const MISSION_TOOLS: &[&str] = &["code_project_run", "tool_foundry_call"];
 const MAX_TITLE_BYTES: usize = 300;
 const MAX_ARGUMENTS_BYTES: usize = 16 << 10;
+pub(super) const KEPT_DROPPED_FAILURES: usize = 10;
 
 /// A call of a tool whose result has an exit code.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -120,7 +121,7 @@ impl StepDraft {
             _ => bail!("it must be a title, or an object with `title` and `run`"),
         };
         // Models send back the steps that they were given.
-        fields.retain(|name, _| !["id", "status", "evidence"].contains(&name.as_str()));
+        fields.retain(|name, _| !["id", "status", "evidence", "ran", "claim"].contains(&name.as_str()));
         let GivenStep { title, run } = Arguments::new("a step", fields).parse()?;
         let title = checked_text("its title", &title, MAX_TITLE_BYTES)?;
         let run = Action::read(run, kind, workspace)?;
@@ -130,19 +131,27 @@ impl StepDraft {
 }
 
 impl Plan {
-    /// A step with the same title and action as before keeps its id, its status and its evidence.
+    /// A step with the same title and action as before keeps its id, its status and its evidence. A failure also stays
+    /// with its command under a new title, and stays on record if its step is dropped.
     pub(super) fn replace_steps(&mut self, drafts: Vec<StepDraft>) {
-        let mut old = std::mem::take(&mut self.steps);
-        for StepDraft { title, run } in drafts {
-            let step = match old.iter().position(|step| step.title == title && step.run == run) {
-                Some(index) => old.remove(index),
+        let mut old = std::mem::take(&mut self.dropped_failures);
+        old.append(&mut self.steps);
+        let mut take = |is_it: &dyn Fn(&Step) -> bool| old.iter().position(is_it).map(|index| old.remove(index));
+        let unchanged: Vec<_> =
+            drafts.iter().map(|draft| take(&|step| step.title == draft.title && step.run == draft.run)).collect();
+        for (StepDraft { title, run }, unchanged) in drafts.into_iter().zip(unchanged) {
+            let is_renamed = |step: &Step| step.has_failed_a_run() && run.is_some() && step.command() == run.as_ref();
+            let step = match unchanged.or_else(|| take(&is_renamed)) {
+                Some(step) => Step { title, ran: step.ran.filter(|_| run.is_none()), run, ..step },
                 None => {
                     self.last_step_id += 1;
-                    Step { id: self.last_step_id, title, status: Status::Pending, run, evidence: None }
+                    Step::new(self.last_step_id, title, run)
                 }
             };
             self.steps.push(step);
         }
+        old.retain(Step::has_failed_a_run);
+        self.dropped_failures = old.split_off(old.len().saturating_sub(KEPT_DROPPED_FAILURES));
     }
 
     pub(super) fn step_mut(&mut self, id: u32) -> Result<&mut Step> {

@@ -4,8 +4,10 @@ use anyhow::{Result, ensure};
 use napbox_store::StoredDocument;
 
 use super::edit::{MAX_ITERATIONS, MAX_PLANS, MAX_STEPS};
+use super::record::FORMAT;
 use super::runs::{ACTIVITY, KEPT_RUNS, Run, RunState, shelf_of};
 use super::schedule::{MAX_SCHEDULES, SCHEDULES, Schedule};
+use super::steps::KEPT_DROPPED_FAILURES;
 use super::{Kind, PLANS, Plan, Status};
 use crate::export_record::{MAX_COUNT, Record};
 
@@ -30,19 +32,21 @@ pub fn sanitize(record: &Record<'_>) -> Result<StoredDocument> {
 
 fn sanitize_plan(plan: &mut Plan, record: &Record<'_>) -> Result<()> {
     record.check_id(plan.id)?;
+    ensure!(plan.format <= FORMAT, "a newer napbox wrote it");
     ensure!(plan.parent_id < Some(plan.id), "its parent is not older than it");
     ensure!(
         plan.steps.len() <= MAX_STEPS as usize
+            && plan.dropped_failures.len() <= KEPT_DROPPED_FAILURES
             && plan.max_steps <= MAX_STEPS
             && plan.max_iterations <= MAX_ITERATIONS
             && plan.revision.max(plan.last_step_id) <= MAX_COUNT,
         "it is past the limits of a plan"
     );
-    for step in &mut plan.steps {
-        step.run.iter().try_for_each(|action| action.check_form(plan.kind))?;
+    for step in plan.steps.iter_mut().chain(&mut plan.dropped_failures) {
+        step.run.iter().chain(&step.ran).try_for_each(|action| action.check_form(plan.kind))?;
         // The active run is not exported.
         if step.status == Status::InProgress && step.evidence.is_some() {
-            (step.status, plan.last_outcome) = (Status::Failed, Some(RunState::Interrupted));
+            (step.status, plan.last_outcome) = (Status::Interrupted, Some(RunState::Interrupted));
         }
     }
     plan.needs_approval |= plan.kind == Kind::Mission;

@@ -31,6 +31,7 @@ impl Plans<'_> {
         let more = [
             ("constraints", json!(plan.constraints)),
             ("steps", json!(plan.steps)),
+            ("dropped_failures", json!(plan.dropped_failures)),
             ("revision", json!(plan.revision)),
             ("needs_approval", json!(plan.needs_approval)),
             ("approved", json!(plan.is_approved())),
@@ -43,6 +44,10 @@ impl Plans<'_> {
         ];
         let mut detail = self.summary(&plan)?;
         more.into_iter().for_each(|(name, value)| detail[name] = value);
+        if let Some(reflection) = &plan.reflection {
+            let is_outdated = reflection.revision != plan.revision || reflection.facts != plan.facts();
+            detail["reflection"]["outdated"] = is_outdated.into();
+        }
         Ok(detail)
     }
 

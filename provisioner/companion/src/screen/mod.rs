@@ -1,11 +1,12 @@
 //! Screens: HTML that the agent shows in the user's browser, and the clicks that come back.
 
 mod clicks;
+mod folder;
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use napbox_base::{ErrorKind, is_same_secret, now_ms};
+use napbox_base::{is_same_secret, now_ms};
 use napbox_shared::random_token;
 use napbox_store::{Document, Documents, StoredDocument};
 use napbox_workspace::Workspace;
@@ -14,12 +15,11 @@ use serde_json::{Value, json};
 
 use crate::documents;
 use crate::export_record::{MAX_COUNT, Record};
-use crate::files::{self, Stamp};
+use crate::files::Stamp;
 pub use clicks::{Click, click, clicks_after, latest_clicks, rewrite_events, state_dir};
+use folder::show_changed_file;
+pub use folder::{make_screen_dir, screen_dir};
 
-/// In the workdir.
-const SCREEN_DIR: &str = ".screens";
-const MAX_FILES: usize = 1000;
 const MAX_HTML_BYTES: usize = 2 << 20;
 /// Each of these shelves has one document.
 const SCREEN: &str = "screen";
@@ -37,12 +37,21 @@ struct Screen {
     version: u32,
     title: Option<String>,
     file: Option<String>,
+    /// As [picks](Click).
     selection: Vec<String>,
+    /// The last click before this version was shown.
+    #[serde(default)]
+    clicks_before: u32,
+    /// It was cleared.
+    #[serde(default)]
+    is_blank: bool,
     shown_ms: i64,
-    /// The size and time of each file in `SCREEN_DIR`, as last seen.
+    /// The size and time of each file in the screens' folder, as last seen.
     seen: BTreeMap<String, Stamp>,
     /// Why the newest file is not shown.
     problem: Option<String>,
+    #[serde(default)]
+    problem_file: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,28 +65,23 @@ impl Screen {
         Ok(documents.get(SCREEN, ONLY)?.unwrap_or_default())
     }
 
-    /// An edit of the displayed file keeps its `screen_id` and selection.
+    /// An edit of the displayed file keeps its `screen_id`. What was chosen before it may now mean something else.
     fn present(&mut self, documents: &Documents<'_>, html: String, file: Option<String>) -> Result<()> {
+        (self.problem, self.problem_file) = (None, None);
         if file.is_none() || file != self.file {
             self.screen_id += 1;
-            self.selection.clear();
+        } else if documents.get(HTML, ONLY)?.is_some_and(|Html(shown)| shown == html) {
+            return Ok(());
         }
+        self.selection.clear();
+        self.clicks_before = documents.last_number(clicks::CLICKS)?;
+        self.is_blank = html.trim().is_empty();
         self.version += 1;
         self.shown_ms = now_ms();
-        self.problem = None;
         self.title = file.clone();
         self.file = file;
         documents.put(HTML, ONLY, &Html(html))
     }
-}
-
-/// The path as the agent's tools and commands see it.
-pub async fn screen_dir(workspace: &Workspace) -> String {
-    format!("{}/{SCREEN_DIR}", workspace.site.workdir().await.unwrap_or_else(|| ".".into()))
-}
-
-pub async fn make_screen_dir(workspace: &Workspace) -> Result<()> {
-    Ok(files::make_folder(workspace, SCREEN_DIR).await?)
 }
 
 /// Makes the key if there is none.
@@ -102,7 +106,7 @@ pub async fn is_key(workspace: &Workspace, presented: &str) -> bool {
 }
 
 pub async fn was_shown(workspace: &Workspace) -> Result<bool> {
-    Ok(documents::read(workspace, Screen::of).await?.screen_id > 0)
+    documents::read(workspace, Screen::of).await.map(|screen| screen.screen_id > 0 && !screen.is_blank)
 }
 
 pub async fn show(workspace: &Workspace, html: String, title: Option<String>) -> Result<()> {
@@ -122,14 +126,21 @@ pub async fn show(workspace: &Workspace, html: String, title: Option<String>) ->
 pub async fn current(workspace: &Workspace, known_version: Option<u32>) -> Result<Value> {
     show_changed_file(workspace).await?;
     documents::read(workspace, move |documents| {
-        let Screen { screen_id, version, title, selection, shown_ms, problem, .. } = Screen::of(documents)?;
+        let Screen { screen_id, version, title, selection, clicks_before, is_blank, shown_ms, problem, .. } =
+            Screen::of(documents)?;
+        let cursor = documents.last_number(clicks::CLICKS)?;
         let is_wanted = known_version.is_some_and(|known| known != version);
         let html: Option<Html> = if is_wanted { documents.get(HTML, ONLY)? } else { None };
         Ok(json!({
             "screen_id": screen_id,
             "version": version,
             "title": title,
-            "selection": selection,
+            "is_blank": is_blank || screen_id == 0,
+            "selection": selection.iter().map(|pick| clicks::name_of(pick)).collect::<Vec<_>>(),
+            // Until the first click, what the screen itself marks as selected stays so.
+            "picks": (cursor > clicks_before).then_some(&selection),
+            "clicks_before": clicks_before,
+            "cursor": cursor,
             "shown_ms": shown_ms,
             "problem": problem,
             "html": html,
@@ -153,40 +164,4 @@ pub fn sanitize(record: &Record<'_>) -> Result<StoredDocument> {
         }),
         _ => record.rewrite(clicks::KEPT_CLICKS, |event: &mut clicks::ClickEvent| record.check_id(event.seq)),
     }
-}
-
-/// Shows the newest of the HTML files that have appeared or changed since the last call.
-async fn show_changed_file(workspace: &Workspace) -> Result<()> {
-    let entries = match files::entries(workspace, SCREEN_DIR, MAX_FILES).await {
-        Ok(entries) => entries,
-        Err(error) if error.kind() == ErrorKind::Other => return Err(error.into()),
-        Err(_) => return Ok(()),
-    };
-    let is_screen = |name: &str| [".html", ".htm"].iter().any(|ending| name.to_lowercase().ends_with(ending));
-    let screens = entries.into_iter().filter(|entry| !entry.is_folder && is_screen(&entry.name));
-    let seen: BTreeMap<_, _> = screens.map(|entry| (entry.name, entry.stamp)).collect();
-    let before = documents::read(workspace, Screen::of).await?.seen;
-    if seen == before {
-        return Ok(());
-    }
-    let changed =
-        seen.iter().filter(|(name, stamp)| !before.get(*name).is_some_and(|old| files::is_unchanged(old, stamp)));
-    let mut newest = None;
-    if let Some((name, _)) = changed.max_by_key(|(_, (_, modified))| *modified) {
-        let html = files::read_text(workspace, &format!("{SCREEN_DIR}/{name}"), MAX_HTML_BYTES).await;
-        newest = Some((name.clone(), html));
-    }
-    documents::change(workspace, move |documents| {
-        let mut screen = Screen::of(documents)?;
-        if screen.seen != before {
-            return Ok(());
-        }
-        match newest {
-            Some((name, Ok(html))) => screen.present(documents, html, Some(name))?,
-            Some((_, Err(error))) => screen.problem = Some(error.to_string()),
-            None => {}
-        }
-        documents.put(SCREEN, ONLY, &Screen { seen, ..screen })
-    })
-    .await
 }

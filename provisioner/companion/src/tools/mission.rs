@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::planning::{self, Limit, change_and_show};
+use super::planning::{self, Limit, change_and_show, with_note};
 use super::{Id, Wait, begin};
 use crate::plans::{self, Author, Kind, Trigger, parse_interval};
 
@@ -21,6 +21,8 @@ const ACTIONS: &[&str] = &[
 const DEFAULT_ACTIVITY: u32 = 20;
 const SCHEDULE_NOTE: &str = "A schedule fires only while a napbox server runs or cron calls `napbox tick`, and it \
     cannot wake you: read its results with `history`.";
+const PAUSED_NOTE: &str = "It is still paused; `schedule` without `every` ends the pause.";
+const UNAPPROVED_NOTE: &str = "Its turns are skipped until the operator approves this revision.";
 const DESCRIPTION: &str = "Keep a mission: steps that each run a workbench project or a Foundry tool. `run` goes \
     through them and stops at the first failure; `resume` goes on from there. `schedule` repeats it, never two at \
     once, and pauses after repeated failures; without `every` it ends a pause. `history` has one mission's runs, \
@@ -54,16 +56,20 @@ pub async fn call(call: Call, mut arguments: Arguments) -> Result<ToolOutput> {
             let id = arguments.take::<Id>()?.get()?;
             let wait = arguments.parse::<Wait>()?.get()?;
             let trigger = if action == "run" { Trigger::Run } else { Trigger::Resume };
-            planning::follow(plans::change(workspace, move |plans| plans.start(id, trigger)).await?, wait, &call)
-                .await?
+            planning::follow(
+                plans::change(workspace, move |plans| plans.start(id, trigger, Author::Agent)).await?,
+                wait,
+                &call,
+            )
+            .await?
         }
         "schedule" => {
             let id = arguments.take::<Id>()?.get()?;
             let every = interval(arguments.parse()?)?;
-            let mut detail =
-                change_and_show(workspace, id, move |plans| plans.schedule(id, every, Author::Agent)).await?;
-            detail["note"] = SCHEDULE_NOTE.into();
-            detail
+            let detail = change_and_show(workspace, id, move |plans| plans.schedule(id, every, Author::Agent)).await?;
+            let paused = detail["schedule"]["paused_by"].is_string().then_some(PAUSED_NOTE);
+            let unapproved = (detail["state"] == "awaiting_approval").then_some(UNAPPROVED_NOTE);
+            [paused, unapproved, Some(SCHEDULE_NOTE)].into_iter().fold(detail, with_note)
         }
         action @ ("pause" | "unschedule" | "lineage") => {
             let id = arguments.parse::<Id>()?.get()?;

@@ -104,7 +104,7 @@ pub async fn act(kind: Kind, action: &str, call: &Call, mut arguments: Arguments
         }
         "stop" => {
             let Nothing {} = arguments.parse()?;
-            plans::change(workspace, move |plans| plans.stop(id)).await?;
+            plans::change(workspace, move |plans| plans.stop(id, Author::Agent)).await?;
             wait_while(&["running"], workspace, id, STOP_TIMEOUT).await
         }
         "delete" => {
@@ -133,11 +133,18 @@ pub async fn follow(job: Job, wait: Option<Duration>, call: &Call) -> Result<Val
     let id = job.plan_id;
     let wait = wait.unwrap_or(workspace.config().workspace.job_after);
     call.during("Running", tokio::time::timeout(wait, task::spawn(job.run()))).await.ok();
-    let mut detail = plans::read(&workspace, move |plans| plans.detail(id)).await?;
-    if detail["state"] == "running" {
-        detail["note"] = "It has not finished. Wait for it with `get` and `wait_seconds`, or `stop` it.".into();
+    let detail = plans::read(&workspace, move |plans| plans.detail(id)).await?;
+    let note = "It has not finished. Wait for it with `get` and `wait_seconds`, or `stop` it.";
+    let is_running = detail["state"] == "running";
+    Ok(with_note(detail, is_running.then_some(note)))
+}
+
+/// Adds to the `note` of a result.
+pub fn with_note(mut detail: Value, note: Option<&str>) -> Value {
+    if let Some(note) = note {
+        detail["note"] = detail["note"].as_str().map_or(note.into(), |earlier| format!("{earlier} {note}")).into();
     }
-    Ok(detail)
+    detail
 }
 
 async fn wait_while(states: &[&str], workspace: &Workspace, id: u32, wait: Duration) -> Result<Value> {
@@ -149,5 +156,5 @@ fn changes(kind: Kind, workspace: &Workspace, arguments: &mut Arguments) -> Resu
     let Content { goal, constraints, steps, max_steps, needs_approval, note } = arguments.take()?;
     let steps = steps.map(|steps| StepDraft::read_all(steps, kind, workspace)).transpose()?;
     let max_iterations = if kind == Kind::Plan { arguments.take::<Iterations>()?.max_iterations } else { None };
-    Ok(Changes { goal, constraints, steps, max_steps, max_iterations, needs_approval, note })
+    Ok(Changes { goal, constraints, steps, max_steps, max_iterations, needs_approval, note, seen_revision: None })
 }

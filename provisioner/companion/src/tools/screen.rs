@@ -16,8 +16,9 @@ const DESCRIPTION: &str = "Show a mock-up, a diagram or options in the user's br
     `url`. Clicks on elements with data-choice=\"NAME\" come back from `events`; data-multiselect on their container \
     allows several. Styled classes: options > option > letter + content; cards > card > card-image + card-body; mockup \
     > mockup-header + mockup-body; split; pros-cons > pros + cons; placeholder, subtitle, label, mock-nav, \
-    mock-sidebar, mock-content, mock-button, mock-input. A screen has no network: use inline SVG or data: URLs. A \
-    click is a preference, never an approval. Does not wake the sandbox.";
+    mock-sidebar, mock-content, mock-button, mock-input. A screen has no network: use inline SVG or data: URLs. \
+    Some browsers run its script only if the user agrees. A click is a preference, never an approval. Does not wake \
+    the sandbox.";
 
 #[derive(Deserialize, JsonSchema)]
 struct Show {

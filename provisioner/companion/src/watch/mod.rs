@@ -38,6 +38,15 @@ pub struct Watcher {
     problem: Option<String>,
 }
 
+/// A watcher as the dashboard shows it.
+#[derive(Serialize)]
+pub struct Located {
+    #[serde(flatten)]
+    watcher: Watcher,
+    /// `None` while it is not known.
+    root: Option<Root>,
+}
+
 #[derive(Serialize, Deserialize)]
 struct Snapshot {
     revision: u64,
@@ -127,7 +136,7 @@ pub async fn count(workspace: &Workspace) -> Result<u32> {
 
 /// Scans the files, and returns a page of the changes after `cursor`.
 pub async fn changes(workspace: &Workspace, cursor: u32) -> Result<Changes> {
-    let problem = |watcher: Watcher| Some(format!("watcher {}: {}", watcher.id, watcher.problem?));
+    let problem = |Located { watcher, .. }| Some(format!("watcher {}: {}", watcher.id, watcher.problem?));
     let problems = compare_all(workspace, Asker::Agent).await?.into_iter().filter_map(problem).collect();
     documents::read(workspace, move |documents| {
         let last = documents.last_number(CHANGES)?;
@@ -141,7 +150,7 @@ pub async fn changes(workspace: &Workspace, cursor: u32) -> Result<Changes> {
 }
 
 /// Scans the files for the dashboard. Returns the watchers and the latest changes, newest first.
-pub async fn latest_changes(workspace: &Workspace) -> Result<(Vec<Watcher>, Vec<Change>)> {
+pub async fn latest_changes(workspace: &Workspace) -> Result<(Vec<Located>, Vec<Change>)> {
     let watchers = compare_all(workspace, Asker::Dashboard).await?;
     Ok((watchers, documents::read(workspace, move |documents| documents.latest(CHANGES, PAGE)).await?))
 }
@@ -163,18 +172,21 @@ pub fn sanitize(record: &Record<'_>) -> Result<StoredDocument> {
 }
 
 /// Returns the watchers as they are then.
-async fn compare_all(workspace: &Workspace, asker: Asker) -> Result<Vec<Watcher>> {
-    let mut watchers = list(workspace).await?;
-    for watcher in &mut watchers {
-        compare(workspace, watcher, asker).await?;
+async fn compare_all(workspace: &Workspace, asker: Asker) -> Result<Vec<Located>> {
+    let mut all = Vec::new();
+    for watcher in list(workspace).await? {
+        let mut located = Located { watcher, root: None };
+        compare(workspace, &mut located, asker).await?;
+        all.push(located);
     }
-    Ok(watchers)
+    Ok(all)
 }
 
-async fn compare(workspace: &Workspace, watcher: &mut Watcher, asker: Asker) -> Result<()> {
+async fn compare(workspace: &Workspace, Located { watcher, root }: &mut Located, asker: Asker) -> Result<()> {
     let id = watcher.id;
     let snapshot_of = move |documents: &Documents<'_>| documents.get::<Snapshot>(SNAPSHOTS, id);
     let Some(before) = documents::read(workspace, snapshot_of).await? else { return Ok(()) };
+    root.clone_from(&before.root);
     let (after, problem) = match look(workspace, &watcher.target, &before, asker).await {
         Ok(Ok(after)) => (Some(after).filter(|after| after.files != before.files || after.root != before.root), None),
         Ok(Err(elsewhere)) => {

@@ -15,7 +15,9 @@ const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'sel
 /// by `frame-src` no navigation either.
 const FRAME_POLICY: &str = "sandbox allow-scripts; default-src 'none'; script-src 'unsafe-inline'; \
     style-src 'unsafe-inline'; img-src data: blob:; font-src data:; media-src data: blob:; frame-src 'none'; \
-    frame-ancestors 'self'; form-action 'none'; base-uri 'none'";
+    frame-ancestors 'self'; form-action 'none'; base-uri about:";
+const PROBE_POLICY: &str =
+    "sandbox allow-scripts; default-src 'none'; script-src 'unsafe-inline'; connect-src 'self'; frame-ancestors 'self'";
 
 macro_rules! web {
     ($name:literal) => {
@@ -32,7 +34,9 @@ const ASSETS: &[(&str, &str)] = assets! {
     "app.js" "api.js" "dom.js" "format.js" "icons.js" "widgets.js" "dialogs.js" "keys.js" "theme.js" "sidebar.js"
     "overview.js" "workspace.js" "timeline.js" "contents.js" "plans.js" "plan.js" "runs.js" "watchers.js"
     "screen-tab.js" "screen-page.js" "viewer.js"
+    "companion.css" "confinement.js" "goal.js" "schedule.js"
 };
+const FRAME: &str = concat!(web!("frame.html"), web!("frame-theme.html"), web!("frame-client.html"));
 
 pub fn dashboard() -> Routes {
     Router::new().route("/", page("dashboard.html", web!("dashboard.html")))
@@ -43,15 +47,22 @@ pub fn screens() -> Routes {
     let frame = [
         ("content-type", "text/html; charset=utf-8"),
         ("content-security-policy", FRAME_POLICY),
-        // What that policy cannot forbid: WebRTC, preconnects and name lookups. Chromium obeys it.
+        // What that policy cannot forbid: WebRTC, preconnects and name lookups. The probe tells who obeys it.
         ("connection-allowlist", "()"),
         ("x-dns-prefetch-control", "off"),
         ("referrer-policy", "no-referrer"),
         ("cache-control", "no-cache"),
     ];
+    let probe = [
+        ("content-type", "text/html; charset=utf-8"),
+        ("content-security-policy", PROBE_POLICY),
+        ("connection-allowlist", r#"("*://*:*/assets/icon.svg")"#),
+        ("cache-control", "no-cache"),
+    ];
     let routes = Router::new()
         .route("/screens/{id}", page("screen.html", web!("screen.html")))
-        .route("/assets/frame.html", get(move || std::future::ready((frame, web!("frame.html")))));
+        .route("/assets/probe.html", get(move || std::future::ready((probe, web!("probe.html")))))
+        .route("/assets/frame.html", get(move || std::future::ready((frame, FRAME))));
     ASSETS.iter().fold(routes, |routes, (name, text)| routes.route(&format!("/assets/{name}"), page(name, text)))
 }
 

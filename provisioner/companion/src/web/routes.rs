@@ -75,9 +75,13 @@ async fn tab(workspace: &Workspace, TabQuery { tab, item, limit }: TabQuery) -> 
         "files" => json!(files::list(workspace, &item, None).await?),
         "plans" | "missions" => {
             plans::read(workspace, move |plans| {
-                let Ok(id) = item.parse() else { return Ok(json!({ "activity": plans.activity(RECENT)? })) };
+                let has_scheduler = plans.has_scheduler();
+                let Ok(id) = item.parse() else {
+                    return Ok(json!({ "activity": plans.activity(RECENT)?, "has_scheduler": has_scheduler }));
+                };
+                let (plan, lineage) = (plans.detail(id)?, plans.lineage(id)?);
                 let history = plans.history(id, limit.unwrap_or(RECENT))?;
-                Ok(json!({ "plan": plans.detail(id)?, "history": history, "lineage": plans.lineage(id)? }))
+                Ok(json!({ "plan": plan, "history": history, "lineage": lineage, "has_scheduler": has_scheduler }))
             })
             .await?
         }
@@ -115,17 +119,19 @@ enum Act {
     Unwatch { id: u32 },
 }
 
-/// Without an id it makes a plan or a mission.
+/// Without an id it makes a plan or a mission. With one, what is absent stays as it is.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Goal {
     id: Option<u32>,
+    /// The revision that the form was filled in from.
+    revision: Option<u32>,
     is_mission: bool,
-    goal: String,
-    constraints: Vec<String>,
-    max_steps: u32,
+    goal: Option<String>,
+    constraints: Option<Vec<String>>,
+    max_steps: Option<u32>,
     max_iterations: Option<u32>,
-    needs_approval: bool,
+    needs_approval: Option<bool>,
 }
 
 async fn act(call: Call, Json(act): Json<Act>) -> Reply<Value> {
@@ -135,19 +141,29 @@ async fn act(call: Call, Json(act): Json<Act>) -> Reply<Value> {
 async fn perform(workspace: &Workspace, act: Act) -> anyhow::Result<Value> {
     let by = Author::Operator;
     let start = async |id, trigger| {
-        plans::change(workspace, move |plans| plans.start(id, trigger)).await.map(|job| task::spawn(job.run()))
+        plans::change(workspace, move |plans| plans.start(id, trigger, by)).await.map(|job| task::spawn(job.run()))
     };
     match act {
         Act::Wake {} => remote_control::command(workspace, Command::Wake).await?,
         Act::Sleep {} => remote_control::command(workspace, Command::Sleep).await?,
         Act::Reset {} => remote_control::command(workspace, Command::Reset).await?,
-        Act::SetGoal(Goal { id, is_mission, goal, constraints, max_steps, max_iterations, needs_approval }) => {
+        Act::SetGoal(Goal {
+            id,
+            revision,
+            is_mission,
+            goal,
+            constraints,
+            max_steps,
+            max_iterations,
+            needs_approval,
+        }) => {
             let changes = Changes {
-                goal: Some(goal),
-                constraints: Some(constraints),
-                max_steps: Some(max_steps),
+                goal,
+                constraints,
+                max_steps,
                 max_iterations,
-                needs_approval: Some(needs_approval),
+                needs_approval,
+                seen_revision: revision,
                 ..Changes::default()
             };
             let plan = plans::change(workspace, move |plans| match id {
@@ -163,7 +179,7 @@ async fn perform(workspace: &Workspace, act: Act) -> anyhow::Result<Value> {
         Act::Hold { id } => plans::change(workspace, move |plans| plans.approve(id, None)).await?,
         Act::Run { id } => drop(start(id, Trigger::Run).await?),
         Act::Resume { id } => drop(start(id, Trigger::Resume).await?),
-        Act::Stop { id } => plans::change(workspace, move |plans| plans.stop(id)).await?,
+        Act::Stop { id } => plans::change(workspace, move |plans| plans.stop(id, by)).await?,
         Act::Delete { id } => plans::change(workspace, move |plans| plans.delete(id, by)).await?,
         Act::Schedule { id, every } => {
             let every = every.as_deref().map(parse_interval).transpose()?;
@@ -195,7 +211,8 @@ struct Report {
 }
 
 async fn click(call: Call, Json(report): Json<Report>) -> Reply<Value> {
-    answer(screen::click(&workspace_of_screen(&call, &report.key).await?, report.click).await.map(|()| json!({})))
+    let workspace = workspace_of_screen(&call, &report.key).await?;
+    answer(screen::click(&workspace, report.click).await.map(|seq| json!({ "seq": seq })))
 }
 
 /// The refusal is the same whether or not the workspace exists.

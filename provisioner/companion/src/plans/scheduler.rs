@@ -1,0 +1,58 @@
+//! Starts the runs that schedules make due. A run is claimed in one transaction, so exactly one process gets it.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use napbox_base::now_ms;
+use napbox_shared::{WorkspaceId, task};
+use napbox_workspace::Provisioner;
+
+use super::schedule::SCHEDULES;
+use super::steps::check_toolsets;
+use super::{Job, Plans};
+use crate::lease::Lease;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// A scheduler's lease has this label, followed by its workspace if it keeps the schedules of only one.
+const LABEL: &str = "schedules:";
+
+/// Claims the runs that are due, in one workspace or in all.
+pub async fn take_due_jobs(provisioner: &Provisioner, only: Option<&WorkspaceId>) -> Result<Vec<Job>> {
+    check_toolsets(&provisioner.config())?;
+    let due = provisioner.store().due_documents(SCHEDULES, now_ms(), only).await?;
+    let mut jobs = Vec::new();
+    for (id, mission) in due {
+        match super::change(&provisioner.workspace(id.clone()), move |plans| plans.claim_due_run(mission)).await {
+            Ok(job) => jobs.extend(job),
+            Err(error) => tracing::warn!("cannot start mission {mission} of `{id}`: {error:#}"),
+        }
+    }
+    Ok(jobs)
+}
+
+/// Runs until the provisioner shuts down. A process without the tools leaves the schedules to one that has them.
+pub async fn run_scheduler(provisioner: Provisioner, only: Option<WorkspaceId>) {
+    let label = format!("{LABEL}{}", only.as_ref().map_or("", WorkspaceId::as_str));
+    let mut lease = None;
+    while check_toolsets(&provisioner.config()).is_ok() && !provisioner.host().pool.is_closed() {
+        let state_dir = provisioner.config().state_dir.clone();
+        // A server that has stored nothing makes no folder.
+        if !lease.as_ref().is_some_and(Lease::is_in_place) && state_dir.exists() {
+            lease = Lease::take_labelled(&state_dir, &label).ok();
+        }
+        match take_due_jobs(&provisioner, only.as_ref()).await {
+            Ok(jobs) => jobs.into_iter().for_each(|job| drop(task::spawn(job.run()))),
+            Err(error) => tracing::warn!("cannot look at the schedules: {error:#}"),
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}
+
+impl Plans<'_> {
+    /// Whether a running process keeps this workspace's schedules.
+    pub fn has_scheduler(&self) -> bool {
+        let labels = Lease::held_labels(&self.workspace.config().state_dir);
+        let mut scopes = labels.iter().filter_map(|label| label.strip_prefix(LABEL));
+        scopes.any(|only| only.is_empty() || only == self.workspace.id().as_str())
+    }
+}
