@@ -56,6 +56,8 @@ def test_neither_a_claim_nor_a_revision_erases_a_failure(page, server, agent):
     assert (claimed["state"], claimed["dropped_failures"][0]["title"]) == ("claimed_done", "Check")
     expect_plan(page, "Claimed done", ["Claimed, no run", "Failed, then dropped"])
     expect(card(page, "Planner").locator(".good")).to_have_count(0)
+    page.get_by_role("link", name="All plans").click()
+    expect(card(page, "Plans")).to_contain_text("1 failed and dropped")
     back = agent.plan("revise", id=1, steps=[{"title": "Again", "run": "exit 1"}])
     assert (back["facts"]["failed"], back["dropped_failures"]) == ([1], [])
 

@@ -70,7 +70,7 @@ def test_no_link_replaces_the_screen(page, http):
         expect(note).to_have_value("")
         expect(screen.locator(".selected")).to_have_text("Top")
 
-    agent.screen("show", html=f'<meta http-equiv="refresh" content="0; url={elsewhere}"><p>Stay</p>')
+    agent.screen("show", html=f'<meta http-equiv="refresh" content="0; url={elsewhere}"><script></script>Stay')
     expect(page.get_by_text("tried to open another page")).to_be_visible()
     expect(screen.get_by_text("Stay")).to_be_visible()
 

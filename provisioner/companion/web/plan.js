@@ -2,11 +2,11 @@
 
 import { ask } from "./dialogs.js";
 import { h } from "./dom.js";
-import { ago, count, duration, link, planLink, sentence } from "./format.js";
+import { ago, count, link, planLink, sentence } from "./format.js";
 import { askForGoal } from "./goal.js";
 import { icon } from "./icons.js";
 import { actionText, loop, missionRuns, stateBadge, toneOfState } from "./runs.js";
-import { scheduleCard } from "./schedule.js";
+import { interval, scheduleCard } from "./schedule.js";
 import { badge, button, card, code, hint, notice } from "./widgets.js";
 
 const UNREAD_MS = 2000;
@@ -28,7 +28,7 @@ export function planPage(app, { plan, history, lineage, has_scheduler }) {
     h("a.up", { href: link(app.page.id, `${plan.kind}s`) }, icon("back"), `All ${plan.kind}s`),
     plan.state === "awaiting_approval" && notice("warn",
       h("p", h("b", `Revision ${plan.revision} awaits your approval. `),
-        plan.schedule && !plan.schedule.paused_by ? `Once approved, it runs every ${duration(plan.schedule.every_ms)}.` : "None of its steps runs until then."),
+        plan.schedule && !plan.schedule.paused_by ? `Once approved, it runs every ${interval(plan.schedule)}.` : "None of its steps runs until then."),
       button("Approve", () => app.press({ action: "approve", id: plan.id, revision: plan.revision }), { symbol: "check", kind: "primary", disabled })),
     h("div.columns",
       h("div.stack", planner(app, plan), isMission ? missionRuns(app, history) : loop(app, plan, history)),

@@ -29,12 +29,17 @@ export function plans(app, tab, kind) {
 function row(app, plan, hasScheduler) {
   const { passed, failed, claimed_without_a_run: claimed, open } = plan.facts;
   const marks = [[passed, "good"], [claimed, "warn"], [failed, "bad"], [open, "calm"]].flatMap(([ids, tone]) => ids.map(() => h(`i.${tone}`)));
-  const tally = (ids, word, tone) => ids.length > 0 && [" · ", h(`span.verdict.${tone}`, `${ids.length} ${word}`)];
+  const tally = (amount, word, tone) => amount > 0 && [" · ", h(`span.verdict.${tone}`, `${amount} ${word}`)];
   const progress = marks.length ? `${passed.length} of ${marks.length} passed` : "no steps yet";
-  const facts = [tally(failed, "failed", "bad"), tally(claimed, "claimed", "warn"), plan.schedule && [" · ", rhythm(plan, hasScheduler)]];
-  return h("a.row", { href: planLink(app.page.id, plan) },
+  const facts = [
+    tally(failed.length, "failed", "bad"),
+    tally(plan.dropped_failure_count, "failed and dropped", "bad"),
+    tally(claimed.length, "claimed", "warn"),
+    plan.schedule && [" · ", rhythm(plan, hasScheduler)],
+  ];
+  return h("a.row.plan", { href: planLink(app.page.id, plan) },
     icon(plan.kind),
-    h("span.lines", h("strong", plan.goal), h("small.wrapping", `#${plan.id} · ${progress}`, facts, " · ", ago(plan.updated_ms))),
+    h("span.lines", h("strong", plan.goal), h("small", `#${plan.id} · ${progress}`, facts, " · ", ago(plan.updated_ms))),
     h("span.marks", marks),
     h("span.status", stateBadge(plan.state)));
 }

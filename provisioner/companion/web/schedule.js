@@ -5,6 +5,8 @@ import { h } from "./dom.js";
 import { ago, count, duration, isPast, until } from "./format.js";
 import { badge, button, card, code, hint } from "./widgets.js";
 
+export const interval = ({ every_ms }) => duration(every_ms).replace(/^1 day$/, "day");
+
 /** A word for its badge, the word's tone, and what happens next. */
 function outlook({ state, schedule }, hasScheduler) {
   const { next_ms, paused_by, is_imported, failures_in_a_row: failures } = schedule;
@@ -22,7 +24,7 @@ function outlook({ state, schedule }, hasScheduler) {
 /** For a mission's row in the list. */
 export function rhythm(plan, hasScheduler) {
   const [word, tone] = outlook(plan, hasScheduler);
-  const every = `every ${duration(plan.schedule.every_ms)}`;
+  const every = `every ${interval(plan.schedule)}`;
   return word === "on" ? every : h(`span.verdict.${tone}`, `${every}, ${word.replace("_", " ")}`);
 }
 
@@ -34,11 +36,11 @@ export function scheduleCard(app, plan, hasScheduler) {
     schedule?.paused_by ? hint("It stays paused until you continue it.") : hint("It fires while a napbox server runs, or when cron calls ", code("napbox tick"), "."),
   ], { verb: "Save", submit: ({ every }) => app.act({ action: "schedule", id, every }) });
   if (!schedule) return card("Schedule", null, h("div.body", hint("Runs only when asked.")), h("footer", button("Set a schedule", edit, { kind: "small", symbol: "clock" })));
-  const { every_ms, paused_by, set_by, skipped } = schedule;
+  const { paused_by, set_by, skipped } = schedule;
   const [word, tone, next] = outlook(plan, hasScheduler);
   return card("Schedule", badge(word, tone),
     h("div.body",
-      h("p.goal", `Every ${duration(every_ms)}`),
+      h("p.goal", `Every ${interval(schedule)}`),
       hint(next),
       (set_by || skipped > 0) && h("small",
         set_by && `Set by ${set_by === "agent" ? "the agent" : "you"}. `,

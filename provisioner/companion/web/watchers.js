@@ -15,7 +15,7 @@ function placeOf({ project, path, root }) {
 
 export function watchers(app, { watchers, changes }) {
   if (!watchers.length) {
-    return empty("eye", "No watchers", h("p", "Ask the agent to watch a folder. It then learns of every edit there, even one made while napbox was not running."), toolsetAdvice(app));
+    return empty("eye", "No watchers", h("p", "Ask the agent to watch a folder. It can then ask what has changed there, even while napbox was not running."), toolsetAdvice(app));
   }
   const watcher = (one) => h("div.row", { key: one.id },
     icon("eye"),
@@ -28,7 +28,7 @@ export function watchers(app, { watchers, changes }) {
     const source = watchers.find(({ id }) => id === watch_id);
     return h("div.row.tight", { key: seq },
       h("span.kind", badge(event)),
-      h("code.grow", path),
+      h("code.grow.changed-path", path),
       h("small.wide.source", source ? (source.label ?? placeOf(source)) : "A removed watcher"),
       h("small.when", ago(noticed_ms)));
   };

@@ -19,6 +19,7 @@ impl Plans<'_> {
             "goal": plan.goal,
             "state": if self.active_run(plan.id)?.is_some() { "running" } else { plan.idle_state() },
             "facts": plan.facts(),
+            "dropped_failure_count": plan.dropped_failures.len(),
             "parent_id": plan.parent_id,
             "schedule": self.schedule_of(plan.id)?,
             "updated_ms": plan.updated_ms,
