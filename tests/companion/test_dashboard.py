@@ -30,16 +30,12 @@ def test_the_command_prints_a_link_and_serves_no_mcp(dashboard, machine):
     assert not machine.state_dir.exists()
 
 
-def test_a_conversation_that_only_talks_is_on_record_only_with_the_toolset(serve, dashboard, machine):
-    plain = serve()
-    plain.call("skill")
-    plain.close()
-    assert not machine.state_dir.exists()
-    box = serve(config=COMPANION)
-    box.call("skill")
-    box.close()
-    assert Operator(dashboard()).timeline() == [("call", "skill", "ok")]
-    assert not machine.workspace_dir.exists()
+def test_a_conversation_that_only_talks_is_not_on_record_with_or_without_the_toolset(serve, machine):
+    for config in ["", COMPANION]:
+        box = serve(config=config)
+        box.call("skill")
+        box.close()
+        assert not machine.state_dir.exists()
 
 
 def test_the_timeline_has_names_and_reasons_and_no_arguments(serve, dashboard, cli, machine):
@@ -47,8 +43,6 @@ def test_the_timeline_has_names_and_reasons_and_no_arguments(serve, dashboard, c
     box.sh("true # hunter2")
     box.call("read", file_path="hunter2")
     operator = Operator(dashboard())
-    status, why = operator.refusal("sleep")
-    assert status == 409 and f"pid {box.pid}" in why
     box.close()
     cli("exec", "--", "true")
     assert operator.timeline() == [

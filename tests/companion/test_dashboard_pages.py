@@ -187,7 +187,7 @@ def test_markup_stays_text(page, http, tmp_path):
     for place, texts in {
         "skills": [(".lines strong", MARKUP), (".story", MARKUP)],
         "plans/1": [(".goal", MARKUP), (".steps strong", MARKUP), ("pre.output", MARKUP)],
-        "files": [("strong.grow", "<img src=x onerror=alert(1)>")],
+        "files": [("a.grow", "<img src=x onerror=alert(1)>")],
     }.items():
         page.goto(f"{server.origin}/#/test/{place}")
         for selector, text in texts:

@@ -11,7 +11,10 @@ use napbox_workspace::{DocumentFilter, Owner};
 use serde_json::value::to_raw_value;
 
 use crate::export_record::{MAX_COUNT, Record, ShelfTotals};
-use crate::{plans, remote_control, screen, watch};
+use crate::{plans, screen, watch};
+
+/// Version 0.1.0 has left records of its stdio servers on these.
+const FORMER_SHELVES: [&str; 2] = ["attendants", "orders"];
 
 /// Imported records can reach only the projects of `projects`, like the importing server's own agents.
 pub fn filter(projects: Owner) -> DocumentFilter {
@@ -25,7 +28,7 @@ fn sanitize(
     shelves: &mut HashMap<String, ShelfTotals>,
 ) -> Result<Option<StoredDocument>> {
     // These name processes of one machine.
-    if remote_control::SHELVES.contains(&row.shelf.as_str()) || row.shelf == plans::ACTIVE {
+    if FORMER_SHELVES.contains(&row.shelf.as_str()) || row.shelf == plans::ACTIVE {
         return Ok(None);
     }
     let sanitize = match row.shelf.as_str() {

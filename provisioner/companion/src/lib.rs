@@ -3,12 +3,14 @@
 //! All state is in the database, so every process that shares the state directory sees the same. `web` adds its routes
 //! to the HTTP server.
 
+mod contents;
 mod documents;
 mod export;
 mod export_record;
 mod files;
 mod lease;
 mod overview;
+mod peers;
 pub mod plans;
 mod projects;
 mod remote_control;
@@ -55,17 +57,16 @@ impl Extension for Companion {
     }
 }
 
-/// Begins a server's work in the background, if the toolset is on. `workspace` is the server's own.
+/// Begins a server's work in the background. `workspace` is the server's own.
 pub async fn start(workspace: &Workspace) -> Result<()> {
+    if workspace.provisioner.owner() == Owner::Operator {
+        peers::attend(workspace, web::routes_of);
+    }
     if !is_on(&workspace.config()) {
         return Ok(());
     }
     // A stdio server's settings, such as its project, are for its own workspace alone.
     let only = (workspace.provisioner.owner() == Owner::Operator).then(|| workspace.id().clone());
-    if only.is_some() {
-        ensure_record(workspace).await?;
-        task::spawn(remote_control::serve(workspace.clone()));
-    }
     task::spawn(plans::run_scheduler(workspace.provisioner.clone(), only));
     Ok(())
 }

@@ -10,7 +10,8 @@ use napbox_store::{ListedWorkspace, WorkspaceQuery, WorkspaceRecord};
 use napbox_workspace::{EventKind, Provisioner, Workspace};
 use serde_json::{Value, json};
 
-use crate::{plans, remote_control, screen, watch};
+use crate::peers::{self, Survey};
+use crate::{plans, screen, watch};
 
 const RECENT_EVENTS: u32 = 200;
 const SHOWN_APPROVALS: usize = 20;
@@ -25,7 +26,9 @@ pub async fn of_all(
     limit: usize,
 ) -> Result<Value> {
     let store = provisioner.store();
-    let listed = store.workspaces(&WorkspaceQuery::default(), i32::MAX as usize).await?;
+    let survey = Survey::take(provisioner).await?;
+    let mut listed = store.workspaces(&WorkspaceQuery::default(), i32::MAX as usize).await?;
+    survey.add_unrecorded(&mut listed);
     let this = provisioner.clone();
     let mut rows: Vec<_> =
         blocking(move || Ok(listed.into_iter().map(|it| (state_of(&this, &it.record), it)).collect())).await?;
@@ -48,6 +51,7 @@ pub async fn of_all(
         workspaces.push(json!({
             "id": record.id,
             "state": state,
+            "failed_servers": survey.failed_servers(&record.id).await,
             "owner": owner,
             "last_used_ms": milliseconds(record.last_used),
             "last_wake": store.of(&record.id).last_event(EventKind::Wake.name()).await?,
@@ -64,6 +68,8 @@ pub async fn of_all(
         "now_ms": now_ms(),
         "has_companion": crate::is_on(&provisioner.config()),
         "counts": { "total": total, "asleep": asleep, "awake": total - asleep, "approvals": waiting.len() },
+        "failures": survey.failures().await,
+        "stdio_servers": survey.stdio_servers(),
         "matching": rows.len(),
         "workspaces": workspaces,
         "approvals": approvals,
@@ -94,7 +100,9 @@ pub async fn of_one(workspace: &Workspace) -> Result<Value> {
         "problem": workspace.site.placement().await.err().map(|error| format!("{error:#}")),
         "last_wake": store.last_event(EventKind::Wake.name()).await?,
         "last_sleep": store.last_event(EventKind::Sleep.name()).await?,
-        "servers": remote_control::server_reports(workspace).await?,
+        "servers": workspace.servers.reports().await,
+        "served_by": workspace.site.is_served_on_stdio().then(std::process::id),
+        "caveat": peers::caveat(workspace).await,
         "plans": plans::read(workspace, move |plans| plans.summaries(None)).await?,
         "watchers": watch::count(workspace).await?,
         "has_screen": screen::was_shown(workspace).await?,

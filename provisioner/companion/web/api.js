@@ -21,7 +21,7 @@ export async function send(path, { body, token } = {}) {
   const response = await fetch(path, {
     method: body ? "POST" : "GET",
     body: body && JSON.stringify(body),
-    headers: token ? { Authorization: `Bearer ${token}` } : {},
+    headers: token ? { Authorization: `Bearer ${token}`, "Napbox-Dashboard": "1" } : {},
   }).catch(() => {
     throw new Refusal(0, "napbox does not answer. Is it still running?");
   });
@@ -41,9 +41,10 @@ export async function act(workspace, body) {
   return (await asOperator(`/dashboard/workspaces/${encodeURIComponent(workspace)}`, body)).json();
 }
 
+export const fetchFile = (workspace, path) => asOperator(`/dashboard/workspaces/${workspace}/file?${new URLSearchParams({ path })}`);
+
 export async function download(workspace, path) {
-  const escaped = path.split("/").map(encodeURIComponent).join("/");
-  const content = await (await asOperator(`/v1/workspaces/${workspace}/files/${escaped}`)).blob();
+  const content = await (await fetchFile(workspace, path)).blob();
   // With its own type, a page among the files could be opened with this page's origin.
   const href = URL.createObjectURL(content.slice(0, content.size, "application/octet-stream"));
   Object.assign(document.createElement("a"), { href, download: path.split("/").pop() }).click();

@@ -3,6 +3,7 @@
 import { h } from "./dom.js";
 import { ago, link, number, planLink, sentence } from "./format.js";
 import { icon } from "./icons.js";
+import { failedServers } from "./servers.js";
 import { condense, describe } from "./timeline.js";
 import { card, code, empty, hint } from "./widgets.js";
 
@@ -14,7 +15,7 @@ export function overview(app) {
     return empty("moon", "All quiet",
       h("p", "A workspace appears here as soon as an agent uses it, and sleeps until a command needs its sandbox. To see one wake:"),
       h("pre", "napbox exec --workspace hello -- date"),
-      h("p", "Beside a stdio server, this page needs the same ", code("--config"), " and ", code("--state-dir"), "."));
+      h("p", "Beside a stdio server, this page needs the same ", code("--state-dir"), "."));
   }
   const figure = (value, label, symbol, tone) =>
     h(`div.card.figure.${value ? tone : "calm"}`, h("span.orb", icon(symbol)), h("strong", number(value)), h("span", label));
@@ -25,6 +26,7 @@ export function overview(app) {
       figure(counts.asleep, "asleep", "moon", "busy"),
       figure(counts.approvals, "to approve", "plan", "warn")),
     approvals.length > 0 && card("Waiting for your approval", null, approvals.map(approval)),
+    failedServers(app),
     card("Recent activity", null, events.length ? condense(events, () => true).slice(0, RECENT).map(activity) : h("div.body", hint("Calls, wakes and sleeps appear here as they happen."))));
 }
 

@@ -5,6 +5,7 @@ import { h } from "./dom.js";
 import { ago, link, number, sentence } from "./format.js";
 import { icon } from "./icons.js";
 import { showKeys } from "./keys.js";
+import { failureMark } from "./servers.js";
 import { toggleTheme } from "./theme.js";
 import { wakeReason } from "./timeline.js";
 import { button, hint, iconButton } from "./widgets.js";
@@ -47,10 +48,11 @@ export function sidebar(app) {
       !matching && hint(counts.total ? "No workspace matches." : "No workspaces yet.")));
 }
 
-function row({ id, state, owner, last_wake, last_used_ms, awaits_approval }, route) {
+function row({ id, state, owner, last_wake, last_used_ms, awaits_approval, failed_servers }, route) {
   const cause = state === "awake" && last_wake ? [" ", wakeReason(last_wake.subject)] : "";
   return h(`a.workspace.${state}`, { key: id, href: link(id, route.workspace && route.tab), "aria-current": id === route.workspace && "page" },
     h("span.orb", icon({ awake: "sun", waking: "spinner", asleep: "moon" }[state])),
     h("span.lines", h("strong", { title: id }, id), h("small", sentence(state), cause, owner && ` · ${owner}`)),
+    failureMark(failed_servers),
     awaits_approval ? h("span.badge.warn", "Approve") : h("small", ago(last_used_ms)));
 }

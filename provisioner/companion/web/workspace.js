@@ -1,12 +1,14 @@
 // One workspace: its state, its controls and its tabs.
 
-import { files, servers, skills } from "./contents.js";
 import { ask } from "./dialogs.js";
 import { h } from "./dom.js";
+import { files } from "./files.js";
 import { ago, link } from "./format.js";
 import { icon } from "./icons.js";
 import { plans } from "./plans.js";
 import { screen } from "./screen-tab.js";
+import { servers } from "./servers.js";
+import { skills } from "./skills.js";
 import { sleepReason, timeline, wakeReason } from "./timeline.js";
 import { watchers } from "./watchers.js";
 import { badge, button, empty, notice } from "./widgets.js";
@@ -43,6 +45,7 @@ export function workspace(app) {
       h("div", h("div.name", h("h1", page.id), h("span.state", badge(page.state))), h("p.hint.story", story(page))),
       controls(app)),
     page.problem && notice("bad", h("p", page.problem)),
+    page.caveat && notice("warn", h("p", page.caveat)),
     h("nav.tabs", { "aria-label": "Views" }, TABS.map(tab)),
     h("div.stack", { key: `${route.tab} ${route.item}` }, content(app)));
 }

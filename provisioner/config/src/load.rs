@@ -21,21 +21,25 @@ pub type Overridden = BTreeMap<&'static str, Vec<String>>;
 
 /// All that a configuration is read from, besides the content of its files.
 pub struct Origin {
-    surroundings: Surroundings,
-    overrides: BTreeMap<&'static str, Override>,
+    pub surroundings: Surroundings,
+    pub overrides: BTreeMap<&'static str, Override>,
     pub file: Option<PathBuf>,
     /// On the command line the default file need not exist.
-    is_command_line: bool,
-    default_id: WorkspaceId,
+    pub is_command_line: bool,
+    pub default_id: WorkspaceId,
 }
 
 impl Origin {
     pub fn load(self: &Arc<Self>) -> Result<Config> {
+        self.load_without_asking().map(Config::with_requests)
+    }
+
+    pub fn load_without_asking(self: &Arc<Self>) -> Result<Config> {
         let read_at = SystemTime::now();
         let document = self.document()?;
         let sources = Sources::new(&self.surroundings, &self.overrides, document.as_ref())?;
         let config = resolve(sources, self.default_id.clone())?;
-        Ok(Config { read_at, origin: Some(self.clone()), ..config }.with_requests())
+        Ok(Config { read_at, origin: Some(self.clone()), ..config })
     }
 
     /// Only the approved `allow_hosts` and `credentials`, for a configuration that is otherwise `config`.

@@ -21,6 +21,8 @@ pub type Flags = BTreeMap<&'static str, Vec<String>>;
 pub struct Override {
     name: String,
     value: Node,
+    /// As its flag would take it.
+    pub words: Vec<String>,
 }
 
 /// What the flags and the variables set, by key.
@@ -36,12 +38,13 @@ pub fn overrides(mut flags: Flags, surroundings: &Surroundings) -> Result<BTreeM
             (_, Some(value)) => (variable, vec![value.to_owned()]),
             (_, None) => continue,
         };
+        let words = values.clone();
         let mut value = if key.is_list() { Node::list(values) } else { Node::text(values.pop().unwrap_or_default()) };
         // The one flag that is a switch for a key that is a choice.
         if flag == "prewarm" {
             value = Node::text(if value.named(&name).flag()? { "prewarm" } else { "lazy" }.to_owned());
         }
-        overrides.insert(key.name, Override { name, value });
+        overrides.insert(key.name, Override { name, value, words });
     }
     Ok(overrides)
 }
@@ -103,7 +106,7 @@ impl<'a> Sources<'a> {
 
     /// The setting as a flag or a variable gives it.
     pub fn get_override(&self, key: &str) -> Option<Setting<'a>> {
-        let Override { name, value } = self.overrides.get(key)?;
+        let Override { name, value, .. } = self.overrides.get(key)?;
         let variables = Variables::new(self.surroundings, &self.surroundings.current_dir).literal();
         Some(Setting { field: value.named(name), variables })
     }

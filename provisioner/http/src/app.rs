@@ -6,15 +6,19 @@ use axum::extract::{RawPathParams, Request};
 use axum::{RequestExt, Router};
 use napbox_shared::WorkspaceId;
 use napbox_workspace::Provisioner;
+use tokio_util::sync::CancellationToken;
 
-use crate::{Access, Admission, Caller, Failure, Links, mcp};
+use crate::{Access, Admission, Caller, Failure, FindPeer, Links, mcp};
 
 pub struct App {
     pub provisioner: Provisioner,
     pub access: Access,
+    pub(crate) scope: Scope,
+    pub(crate) find_peer: Option<FindPeer>,
     pub(crate) admission: Arc<Admission>,
     pub links: Links,
     pub mcp: mcp::Endpoint,
+    pub(crate) stopping: CancellationToken,
 }
 
 pub type Routes = Router<Arc<App>>;

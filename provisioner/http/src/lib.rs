@@ -17,6 +17,7 @@ mod links;
 mod log;
 mod mcp;
 mod origin;
+mod peer;
 mod refusal;
 pub mod rest;
 mod routes;
@@ -41,6 +42,7 @@ use caller::Caller;
 pub use failure::Failure;
 pub use links::{Link, Links};
 use origin::OriginPolicy;
+pub use peer::{FindPeer, Peer, Subject};
 use refusal::Refusal;
 pub use token::Access;
 
@@ -51,16 +53,25 @@ pub struct Server {
     bound: SocketAddr,
     access: Access,
     pub scope: Scope,
+    find_peer: Option<FindPeer>,
 }
 
 impl Server {
     pub async fn bind(address: Address, access: Access) -> anyhow::Result<Self> {
         let listener = address.listen().await?;
-        Ok(Self { bound: listener.local_addr()?, listener, address, access, scope: Scope::Everything })
+        Ok(Self { bound: listener.local_addr()?, listener, address, access, scope: Scope::Everything, find_peer: None })
     }
 
     pub fn only(self, scope: Scope) -> Self {
         Self { scope, ..self }
+    }
+
+    pub fn with_peers(self, find_peer: FindPeer) -> Self {
+        Self { find_peer: Some(find_peer), ..self }
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.bound
     }
 
     /// Where a browser on this machine finds it.
@@ -122,9 +133,12 @@ impl Server {
         let app = Arc::new(App {
             admission: Admission::new(limit, provisioner.config().state_dir.clone()),
             provisioner,
+            scope: self.scope,
+            find_peer: self.find_peer,
             access: self.access,
             links,
             mcp: mcp::Endpoint::new(&config, stopping.clone()),
+            stopping: stopping.clone(),
         });
         let policy = Arc::new(OriginPolicy::new(&config, &self.address, self.bound));
         let routes = routes::all(&app, self.scope, extra)

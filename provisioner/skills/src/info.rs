@@ -1,4 +1,4 @@
-//! Skills as the API and the dashboard show them.
+//! Skills as the API shows them.
 
 use anyhow::Result;
 use schemars::JsonSchema;
@@ -22,30 +22,12 @@ pub struct SkillInfo {
     pub warnings: Vec<String>,
 }
 
-#[derive(Serialize)]
-pub struct SkillStatus {
-    #[serde(flatten)]
-    info: SkillInfo,
-    #[serde(rename = "standing")]
-    status: Status,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Status {
-    /// The host serves it, and the workspace has no copy.
-    InMemory,
-    Delivered,
-    Edited,
-    MadeInSandbox,
-}
-
 impl View<'_> {
     pub fn infos(&self) -> Result<Vec<SkillInfo>> {
         Ok(self.list()?.skills.into_iter().map(|skill| self.info(skill)).collect())
     }
 
-    fn info(&self, Skill { name, folder, header, .. }: Skill) -> SkillInfo {
+    pub(crate) fn info(&self, Skill { name, folder, header, .. }: Skill) -> SkillInfo {
         SkillInfo {
             name,
             description: header.description.trim().into(),
@@ -53,21 +35,5 @@ impl View<'_> {
             hidden: header.hidden,
             warnings: header.warnings.clone(),
         }
-    }
-
-    /// Unlike a listing, this reads every copy to its end.
-    pub fn statuses(&self) -> Result<Vec<SkillStatus>> {
-        let records = self.records()?;
-        let status = |folder: &str| match records.get(folder) {
-            _ if !self.copies.has(folder) => Status::InMemory,
-            None => Status::MadeInSandbox,
-            Some(record) if record.is_superseded => Status::InMemory,
-            Some(record) if self.copies.fingerprint(folder).is_some_and(|copy| record.covers(&copy)) => {
-                Status::Delivered
-            }
-            Some(_) => Status::Edited,
-        };
-        let describe = |skill: Skill| SkillStatus { status: status(&skill.folder), info: self.info(skill) };
-        Ok(self.list()?.skills.into_iter().map(describe).collect())
     }
 }

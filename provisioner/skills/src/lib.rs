@@ -29,6 +29,7 @@ pub mod search;
 mod shared;
 mod skill;
 mod sources;
+mod standing;
 mod state;
 mod text;
 mod view;

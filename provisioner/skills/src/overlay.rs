@@ -85,6 +85,11 @@ impl<'a> Overlay<'a> {
         self.apply_to(self.shared.recent())
     }
 
+    /// The operator's skills, whatever this workspace has removed.
+    pub fn configured(&self) -> Arc<Found> {
+        self.shared.recent()
+    }
+
     /// As [`Sources::open`].
     pub fn open(&self, folder: &str) -> Option<(Arc<SourceSkill>, SkillFolder)> {
         match self.changes.get(folder) {

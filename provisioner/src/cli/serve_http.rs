@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub async fn run(server: Server, workspace: &Workspace) -> Result<()> {
+    let server = server.with_peers(napbox_companion::web::FIND_PEER);
     let mut signals = listen_for_signals()?;
     let stopping = CancellationToken::new();
     let links = server.links(&workspace.provisioner, &stopping);
@@ -47,5 +48,6 @@ pub async fn run(server: Server, workspace: &Workspace) -> Result<()> {
         workspace.provisioner.shutdown().await;
         timeout(FLUSH_TIMEOUT, serving).await.ok();
     }
+    napbox_companion::web::shut_down_stand_ins().await;
     Ok(())
 }

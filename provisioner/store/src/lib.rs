@@ -21,6 +21,7 @@ pub use tables::export::ExportedRecords;
 pub use tables::links::{LinkRecord, LinkTarget};
 pub use tables::remotes::{Agreement, RemoteRecord, Version};
 pub use tables::retention::{Unused, recording_lag};
+pub use tables::server_failures::ServerFailure;
 pub use tables::settings::{Author, ServerChange, SettingsRecord};
 pub use tables::skill_changes::{SkillChange, SkillChanges};
 pub use tables::tokens::TokenLimits;

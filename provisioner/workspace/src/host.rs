@@ -17,6 +17,8 @@ pub struct Host {
     pub owner: Owner,
     /// `create_on_use`, which an HTTP server sets. The library and the commands always create.
     pub creates_on_use: AtomicBool,
+    /// Whether this process serves the configured workspace on its standard streams.
+    pub serves_stdio: AtomicBool,
     pub store: Store,
     pub pool: Arc<Pool>,
     pub spares: Arc<Spares>,
@@ -45,6 +47,7 @@ impl Host {
             readiness: Readiness::new(live.clone(), store.clone()),
             owner,
             creates_on_use: true.into(),
+            serves_stdio: false.into(),
             store,
             config: live,
         }

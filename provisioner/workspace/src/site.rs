@@ -1,5 +1,7 @@
 //! One workspace's records, folders and backend. Every other part of a workspace is built on this.
 
+mod last_server;
+
 use std::sync::{Arc, Weak};
 
 use anyhow::{Result, ensure};

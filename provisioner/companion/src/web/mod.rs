@@ -1,5 +1,6 @@
 //! The dashboard and the screens over HTTP. A stdio server starts a listener when its first screen needs one.
 
+mod file;
 mod pages;
 mod routes;
 
@@ -7,12 +8,20 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Error, Result};
-use napbox_http::{Access, Routes, Scope, Server, rest};
+use napbox_http::{Access, FindPeer, Routes, Scope, Server, rest};
 use napbox_shared::random_token;
 use napbox_shared::task;
 use napbox_workspace::Provisioner;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
+
+use crate::peers;
+pub use crate::peers::shut_down_stand_ins;
+
+/// For a server that has the dashboard.
+pub const FIND_PEER: FindPeer = |provisioner, subject, only_reads| {
+    Box::pin(async move { Ok(peers::find(&provisioner, subject, only_reads, routes_of).await?) })
+};
 
 /// Where a browser finds the screens. By state directory, since a program may have several provisioners.
 static ORIGINS: Mutex<BTreeMap<PathBuf, String>> = Mutex::new(BTreeMap::new());
@@ -21,13 +30,21 @@ static ORIGINS: Mutex<BTreeMap<PathBuf, String>> = Mutex::new(BTreeMap::new());
 pub fn register(server: &Server, provisioner: &Provisioner) -> (Routes, impl Send + use<>) {
     let config = provisioner.config();
     let mut origin = server.origin();
-    let mut routes = rest::router(routes::screen_routes()).merge(pages::screens());
     if server.scope != Scope::Screens {
         origin = config.companion.public_url.clone().unwrap_or(origin);
-        routes = routes.merge(rest::router(routes::routes())).merge(pages::dashboard());
     }
     ORIGINS.lock().insert(config.state_dir.clone(), origin);
+    let routes = routes_of(server);
     (routes, scopeguard::guard(config.state_dir.clone(), |state_dir| drop(ORIGINS.lock().remove(&state_dir))))
+}
+
+pub(crate) fn routes_of(server: &Server) -> Routes {
+    let mut routes = rest::router(routes::screen_routes()).merge(pages::screens());
+    if server.scope != Scope::Screens {
+        routes = routes.merge(rest::router(routes::routes())).merge(pages::dashboard());
+        routes = routes.merge(rest::router(file::routes()));
+    }
+    routes
 }
 
 pub(crate) async fn origin_of_screens(provisioner: &Provisioner) -> Result<String> {

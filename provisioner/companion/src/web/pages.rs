@@ -8,7 +8,7 @@ use axum::routing::{MethodRouter, get};
 use napbox_http::{App, Routes};
 
 /// No text can become markup or a script, and nothing is loaded from elsewhere.
-const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
     connect-src 'self'; frame-src 'self'; frame-ancestors 'none'; form-action 'none'; base-uri 'none'; \
     require-trusted-types-for 'script'";
 /// The agent's HTML lies in a frame within this page and inherits its policy: no origin, no request of any kind, and
@@ -28,9 +28,10 @@ macro_rules! assets {
 }
 
 const ASSETS: &[(&str, &str)] = assets! {
+    "contents.css" "skills.js" "servers.js" "files.js" "file.js"
     "icon.svg" "theme.css" "dashboard.css" "components.css" "screen.css"
     "app.js" "api.js" "dom.js" "format.js" "icons.js" "widgets.js" "dialogs.js" "keys.js" "theme.js" "sidebar.js"
-    "overview.js" "workspace.js" "timeline.js" "contents.js" "plans.js" "plan.js" "runs.js" "watchers.js"
+    "overview.js" "workspace.js" "timeline.js" "plans.js" "plan.js" "runs.js" "watchers.js"
     "screen-tab.js" "screen-page.js" "viewer.js"
 };
 

@@ -8,14 +8,14 @@ use napbox_http::rest::output::{Reply, reply};
 use napbox_http::rest::route::{Answer, Call, Route, Who};
 use napbox_sandbox::WorkspaceState;
 use napbox_shared::task;
-use napbox_workspace::{WakePolicy, Workspace};
+use napbox_workspace::Workspace;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::plans::{self, Author, Changes, Kind, Trigger, parse_interval};
 use crate::remote_control::{self, Command};
-use crate::{files, overview, screen, watch};
+use crate::{contents, overview, screen, watch};
 
 const MAX_ROWS: usize = 2000;
 const RECENT: u32 = 20;
@@ -69,10 +69,8 @@ async fn show(call: Call, Query(query): Query<TabQuery>) -> Reply<Value> {
 async fn tab(workspace: &Workspace, TabQuery { tab, item, limit }: TabQuery) -> anyhow::Result<Value> {
     Ok(match tab.as_str() {
         "timeline" => json!({ "events": workspace.store().events().await? }),
-        "skills" => {
-            json!({ "skills": workspace.skills.read_as(WakePolicy::Never, |skills| skills.statuses()).await? })
-        }
-        "files" => json!(files::list(workspace, &item, None).await?),
+        "skills" => contents::skills(workspace).await?,
+        "files" => contents::files(workspace, &item).await?,
         "plans" | "missions" => {
             plans::read(workspace, move |plans| {
                 let Ok(id) = item.parse() else { return Ok(json!({ "activity": plans.activity(RECENT)? })) };
@@ -86,7 +84,7 @@ async fn tab(workspace: &Workspace, TabQuery { tab, item, limit }: TabQuery) -> 
             json!({ "changes": changes, "watchers": watchers })
         }
         "screen" => json!({
-            "key": screen::key(workspace).await?,
+            "key": screen::key(workspace).await.ok(),
             "screen_dir": screen::screen_dir(workspace).await,
             "current": screen::current(workspace, None).await?,
             "clicks": screen::latest_clicks(workspace, RECENT).await?,
@@ -129,7 +127,9 @@ struct Goal {
 }
 
 async fn act(call: Call, Json(act): Json<Act>) -> Reply<Value> {
-    answer(perform(&call.existing_workspace().await?, act).await)
+    let workspace = call.existing_workspace().await?;
+    crate::ensure_record(&workspace).await.map_err(Error::from)?;
+    answer(perform(&workspace, act).await)
 }
 
 async fn perform(workspace: &Workspace, act: Act) -> anyhow::Result<Value> {

@@ -25,6 +25,7 @@ use axum::routing::{MethodFilter, on};
 use http::{Method, StatusCode};
 
 use crate::{Failure, Routes};
+pub use files::FileOrListing;
 use route::Route;
 
 pub fn router(routes: Vec<Route>) -> Routes {

@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, HOST, X_CONTENT_TYPE_OPTIONS};
-use http::{Extensions, HeaderValue, Method, StatusCode};
+use http::{Extensions, HeaderMap, HeaderValue, Method, StatusCode};
 use napbox_base::ErrorKind;
 use napbox_base::admission::Tenant;
 use napbox_shared::WorkspaceId;
@@ -18,10 +18,12 @@ use super::openapi::Operation;
 use super::output::{Output, Removal};
 use crate::admission::{Load, Ticket};
 use crate::body::Body;
-use crate::{App, Caller, Failure, Parameters, lapse};
+use crate::{App, Caller, Failure, Parameters, Peer, Scope, Subject, lapse};
 
 /// A browser that is shown a download gives it no origin, runs none of its scripts and fetches nothing for it.
 const POLICY: &str = "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'";
+/// The dashboard's page sends this header.
+const FROM_DASHBOARD: &str = "napbox-dashboard";
 const HEALTH_CHECKS: [&str; 2] = ["/healthz", "/readyz"];
 
 pub type Answer<T> = Result<T, Failure>;
@@ -102,6 +104,10 @@ impl Route {
         let context = if only_reads { context.only_reading() } else { context };
         let host = parts.headers.get(HOST).cloned();
         let call = Call { app: app.clone(), context, caller: caller.clone(), host, workspace, parameters };
+        if let Some(peer) = self.peer_for(&call, &parts.headers).boxed().await? {
+            let ticket = self.admit(&call, body.is_absent, &parts.extensions).await?;
+            return ticket.deliver(peer.forward(parts, body, &app.stopping).boxed().await?).await;
+        }
         if self.needs_workspace() {
             match call.workspace().lifecycle.refuse_to_create().await {
                 Err(error) if error.kind() == ErrorKind::NotFound && method == Method::DELETE => {
@@ -118,6 +124,22 @@ impl Route {
             None => answering.await,
         };
         ticket.deliver(response.into_response()).await
+    }
+
+    /// Only for the dashboard. An app's requests are about this server's own sandboxes.
+    async fn peer_for(&self, call: &Call, headers: &HeaderMap) -> Answer<Option<Peer>> {
+        let App { provisioner, scope, find_peer, .. } = &*call.app;
+        let is_dashboard =
+            *scope == Scope::Dashboard || self.path.starts_with("/dashboard/") || headers.contains_key(FROM_DASHBOARD);
+        let Some(find_peer) = find_peer.filter(|_| is_dashboard && call.caller == Some(Caller::Operator)) else {
+            return Ok(None);
+        };
+        let subject = match (call.parameters.get("id"), call.parameters.get("request")) {
+            (Some(_), _) => Subject::Workspace(call.id().clone()),
+            (None, Some(request)) => Subject::Request(request.into()),
+            (None, None) => return Ok(None),
+        };
+        Ok(find_peer(provisioner.clone(), subject, self.method == Method::GET).await?)
     }
 
     async fn admit(&self, call: &Call, has_no_body: bool, request: &Extensions) -> Answer<Ticket> {
@@ -176,8 +198,12 @@ impl Call {
         Ok(workspace)
     }
 
-    /// The workspace, for a route that is not to create it.
+    /// The workspace, for a route that is not to create it. A stdio server's own exists while that runs.
     pub async fn find_workspace(&self) -> Answer<Option<Workspace>> {
+        let workspace = self.workspace();
+        if workspace.site.is_served_on_stdio() {
+            return Ok(Some(workspace));
+        }
         Ok(self.app.provisioner.find_workspace(self.id().clone()).await?)
     }
 

@@ -49,3 +49,13 @@ UPDATE workspaces SET touched_by = '*' WHERE has_run_agent_code OR id IN (SELECT
 
 -- A workspace's own limits, as a JSON object of numbers.
 ALTER TABLE workspace_settings ADD COLUMN limits TEXT NOT NULL DEFAULT '{}';
+
+-- Why an MCP server last failed, until it works again. `fingerprint` is that of its definition then.
+CREATE TABLE server_failures (
+    workspace TEXT NOT NULL,
+    name TEXT NOT NULL,
+    fingerprint TEXT NOT NULL,
+    error TEXT NOT NULL,
+    failed_ms INTEGER NOT NULL,
+    PRIMARY KEY (workspace, name)
+) STRICT;

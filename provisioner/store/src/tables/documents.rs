@@ -95,6 +95,13 @@ fn with_documents<T>(
 }
 
 impl Documents<'_> {
+    /// Runs `work` on empty shelves, which lie in memory.
+    pub fn read_none<T>(work: impl FnOnce(&Documents<'_>) -> Result<T>) -> Result<T> {
+        let database = Connection::open_in_memory()?;
+        database.execute("CREATE TABLE documents (workspace, shelf, number, body, due_ms)", [])?;
+        work(&Documents { database: &database, workspace: "" })
+    }
+
     pub fn get<T: Document>(&self, shelf: &str, number: u32) -> Result<Option<T>> {
         let select = "SELECT body FROM documents WHERE workspace = ?1 AND shelf = ?2 AND number = ?3 AND number > 0";
         let mut select = self.database.prepare_cached(select)?;

@@ -7,6 +7,7 @@ pub mod export;
 pub mod links;
 pub mod remotes;
 pub mod retention;
+pub mod server_failures;
 pub mod settings;
 pub mod skill_changes;
 pub mod tokens;

@@ -41,6 +41,26 @@ pub struct ListedWorkspace {
     pub labels: BTreeMap<String, String>,
 }
 
+impl ListedWorkspace {
+    /// A row for a workspace that is being served `since` then, and has no record.
+    pub fn unrecorded(id: WorkspaceId, since: SystemTime) -> Self {
+        let (backend, delete_after_ms, has_run_agent_code, touched_by, setup, erasure) = Default::default();
+        let (created, last_used) = (since, since);
+        let record = WorkspaceRecord {
+            id,
+            backend,
+            created,
+            last_used,
+            delete_after_ms,
+            has_run_agent_code,
+            touched_by,
+            setup,
+            erasure,
+        };
+        Self { record, owner: None, labels: BTreeMap::new() }
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct WorkspaceQuery {
     pub owner: Option<String>,

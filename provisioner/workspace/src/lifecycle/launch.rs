@@ -27,9 +27,15 @@ impl Lifecycle {
     pub(super) async fn launch(self: &Arc<Self>, mut spec: Spec, occupant: Occupant) -> Result<Launch> {
         let Placement { backend, workdir, .. } = self.site.choose_placement().await?;
         self.site.apply_own_limits(backend, &mut spec).await?;
-        let own_spec = self.site.spec();
-        blocking(move || own_spec.make_folders().and_then(|()| Offloads::recover(&HostFiles::new(own_spec, workdir))))
-            .await?;
+        let (site, own_spec) = (self.site.clone(), self.site.spec());
+        let preparing = blocking(move || {
+            own_spec.make_folders()?;
+            if let Err(error) = site.note_server() {
+                tracing::warn!("cannot note the configuration for the dashboard: {error:#}");
+            }
+            Offloads::recover(&HostFiles::new(own_spec, workdir))
+        });
+        preparing.await?;
         let records = occupant == Occupant::Agent;
         let early = if records && !backend.runs_an_image() { self.checkpoints.start_early().await? } else { None };
         let git_options = spec.options.clone();

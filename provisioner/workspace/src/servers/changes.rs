@@ -26,11 +26,12 @@ impl Servers {
     pub async fn remove(self: &Arc<Self>, context: &CallContext, name: &str) -> Result<bool, Error> {
         let name = changes::parse_name(name)?;
         let prefix = prefix_of_added(&name);
-        let rights = context.rights;
+        let (rights, failed_name) = (context.rights, name.to_string());
         let _operation = self.lifecycle.operation(context.wake).await?;
         let was_there =
             self.change_settings(move |configured, record| changes::remove(rights, name, configured, record)).await?;
         self.site.store().forget_catalogues_under(prefix, None).await?;
+        self.forget_failure(failed_name).await;
         Ok(was_there)
     }
 

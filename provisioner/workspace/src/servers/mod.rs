@@ -2,6 +2,7 @@
 
 mod catalogues;
 mod changes;
+mod failures;
 mod host_http;
 #[cfg(target_os = "linux")]
 mod host_process;
@@ -30,6 +31,7 @@ use parking_lot::Mutex;
 
 use crate::{Lifecycle, ServerSet, Site};
 use catalogues::{LoadedCatalogues, StoredCatalogues};
+use failures::Failures;
 use host_http::HostHttp;
 pub use oauth::Account;
 use oauth::Bearer;
@@ -59,6 +61,7 @@ pub struct Servers {
     revision: tokio::sync::Mutex<Option<(u64, Option<String>)>>,
     /// The client that was served last. Scripts reuse its server processes.
     last_client: Mutex<Option<Client>>,
+    failures: Failures,
 }
 
 impl Common {
@@ -86,9 +89,10 @@ impl Common {
 impl Servers {
     /// Has no servers until the first [refresh](Self::refresh), and starts each only when it is needed.
     pub(crate) fn new(lifecycle: Arc<Lifecycle>, common: Arc<Common>) -> Self {
-        let (parking, server_set, revision, last_client) = Default::default();
+        let (parking, server_set, revision, last_client, failures) = Default::default();
         let router = Router::new(common.options.clone()).into();
-        Self { router, parking, site: lifecycle.site.clone(), lifecycle, common, server_set, revision, last_client }
+        let site = lifecycle.site.clone();
+        Self { router, parking, site, lifecycle, common, server_set, revision, last_client, failures }
     }
 
     /// All servers, including disabled ones, as of the last [refresh](Self::refresh).

@@ -24,6 +24,7 @@ impl Servers {
         if let Err(error) = self.try_refresh().await {
             tracing::warn!("cannot read the settings of the workspace `{}`: {error:#}", self.site.id());
         }
+        self.store_failures_soon();
         self.current()
     }
 
@@ -63,6 +64,8 @@ impl Servers {
         for retired in self.router.set_servers(&names, new_servers.collect()) {
             task::spawn(self.clone().drain_and_stop(retired));
         }
+        server_set.usable().for_each(|server| self.observe(server));
+        self.failures.changed.notify_one();
         if revision.replace(newest).is_some() && listed(&before) != listed(&server_set) {
             let router = self.router.clone();
             task::spawn(async move { router.announce_new_lists().await });

@@ -1,14 +1,17 @@
 //! The status of each server. Reading it starts nothing.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::future::join_all;
 use napbox_base::Error;
 use napbox_mcp_config::{Location, ServerEntry};
 use napbox_shared::mcp::upstream::{Ending, ServerState};
+use napbox_store::ServerFailure;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::failures::failure_of;
 use super::{Account, Servers};
 
 /// One of a workspace's MCP servers. It holds nothing of the server's definition, where secrets may lie.
@@ -36,10 +39,12 @@ impl Servers {
     /// Like [`list`](Self::list), but falls back to the last known servers if the settings cannot be read.
     pub async fn reports(self: &Arc<Self>) -> Vec<ServerReport> {
         let server_set = self.refresh().await;
-        join_all(server_set.entries.iter().map(|entry| self.report(entry))).await.into_iter().flatten().collect()
+        let failures = if server_set.entries.is_empty() { BTreeMap::new() } else { self.known_failures().await };
+        let reports = server_set.entries.iter().map(|entry| self.report(entry, &failures));
+        join_all(reports).await.into_iter().flatten().collect()
     }
 
-    async fn report(&self, entry: &ServerEntry) -> Option<ServerReport> {
+    async fn report(&self, entry: &ServerEntry, failures: &BTreeMap<String, ServerFailure>) -> Option<ServerReport> {
         match entry {
             ServerEntry::Disabled { name, reason } => {
                 let error = Some(reason.clone());
@@ -51,7 +56,11 @@ impl Servers {
                 let missing_login = || Account::of(server, &self.site.config()).ok()?.missing_login();
                 let (state, error) = match status.state {
                     ServerState::Idle | ServerState::Failed(Ending { needs_login: true, .. }) => {
-                        missing_login().map_or(("idle", None), |advice| ("needs login", Some(advice)))
+                        match (missing_login(), failure_of(failures, server)) {
+                            (Some(advice), _) => ("needs login", Some(advice)),
+                            (None, Some(error)) => ("failed", Some(error.into())),
+                            (None, None) => ("idle", None),
+                        }
                     }
                     ServerState::Starting => ("starting", None),
                     ServerState::Running => ("running", None),

@@ -106,6 +106,7 @@ impl Parts {
     async fn stop(&self, servers: Vec<Arc<Server>>, claim: Option<Claim>, reason: &str) {
         join_all(servers.iter().map(|server| server.stop())).await;
         self.lifecycle.sleep(claim, reason).await;
+        self.servers.store_failures().await;
     }
 
     /// `since` is the last use before the jobs were listed. A later use may have started another job.

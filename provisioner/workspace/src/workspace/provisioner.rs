@@ -80,6 +80,10 @@ impl Provisioner {
         counters.render(store, pool, spares).await
     }
 
+    pub fn extensions(&self) -> &'static [&'static dyn Extension] {
+        self.0.extensions
+    }
+
     pub fn host(&self) -> &Arc<Host> {
         &self.0.host
     }

@@ -11,7 +11,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::catalogue::{Catalogue, CatalogueStore, Item, Kind, Turn, fetch};
 use crate::ServerName;
-use crate::mcp::upstream::{Audiences, Connection, Server};
+use crate::mcp::upstream::{Audiences, Connection, Ending, Server, ServerState};
 use crate::mcp::{CallError, Client};
 use crate::task;
 
@@ -90,10 +90,10 @@ impl Member {
         catalogue.clone()
     }
 
-    /// The catalogue for the most recent kind of client, and why its last refresh failed.
-    pub async fn latest(&self) -> (Option<Arc<Catalogue>>, Option<CallError>) {
+    /// The catalogue and the state, for the most recent kind of client.
+    pub async fn latest(&self) -> (Option<Arc<Catalogue>>, ServerState) {
         let client = self.listings.lock().last().map_or_else(Client::bare, |listing| listing.client.clone());
-        (self.known(&client).await, self.listing(&client).state.lock().failure.clone().map(|(_, error)| error))
+        (self.known(&client).await, self.state_with(&self.listing(&client)))
     }
 
     /// Updates one list for a list request, waiting at most `max_wait` from the start of the refresh.
@@ -230,11 +230,23 @@ impl Member {
             let fresh = state.catalogue.clone().filter(|catalogue| changed.is_ok() && is_new(catalogue));
             (changed.unwrap_or_default(), fresh)
         };
+        self.server.tell_observer(self.state_with(listing));
         if let (Some(store), Some(catalogue)) = (&self.store, fresh) {
             store.save(&client, &catalogue).await;
         }
         for feature in changed {
             self.audiences.announce_new_list(feature).await;
+        }
+    }
+
+    /// A server that runs has failed all the same if it has never listed its tools.
+    fn state_with(&self, listing: &Listing) -> ServerState {
+        let state = self.server.state();
+        match (state, &*listing.state.lock()) {
+            (ServerState::Running, ListingState { failure: Some((_, error)), catalogue: None, .. }) => {
+                ServerState::Failed(Ending::because(error.to_string()))
+            }
+            (state, _) => state,
         }
     }
 

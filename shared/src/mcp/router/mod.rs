@@ -175,11 +175,7 @@ impl Router {
 
     pub async fn status(&self, name: &ServerName) -> Option<ServerStatus> {
         let member = self.member(name)?;
-        let (catalogue, failure) = member.latest().await;
-        let state = match (member.server.state(), failure, &catalogue) {
-            (ServerState::Running, Some(failure), None) => ServerState::Failed(Ending::because(failure.to_string())),
-            (state, ..) => state,
-        };
+        let (catalogue, state) = member.latest().await;
         let state = match state {
             ServerState::Failed(ending) => {
                 let conceal = |text: String| member.server.definition().conceal(text);

@@ -1,7 +1,7 @@
 //! One configured server: started on first use, once for all concurrent callers, and again after it dies.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -20,12 +20,14 @@ const MAX_CONNECTIONS: usize = 8;
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Start = Shared<BoxFuture<'static, Result<Arc<Connection>, Ending>>>;
+type Observer = Box<dyn Fn(ServerState) + Send + Sync>;
 
 pub struct Server {
     definition: Arc<ServerDefinition>,
     connector: Box<dyn Connector>,
     audiences: Arc<Audiences>,
     state: Mutex<State>,
+    observer: OnceLock<Observer>,
 }
 
 #[derive(Default)]
@@ -55,7 +57,16 @@ pub enum ServerState {
 impl Server {
     /// Starts nothing. `audiences` receive its messages that belong to no call.
     pub fn new(definition: Arc<ServerDefinition>, connector: Box<dyn Connector>, audiences: Arc<Audiences>) -> Self {
-        Self { definition, connector, audiences, state: Mutex::default() }
+        Self { definition, connector, audiences, state: Mutex::default(), observer: OnceLock::new() }
+    }
+
+    /// Has `observer` told of each start's outcome and each end. Only the first observer counts.
+    pub fn observe(&self, observer: impl Fn(ServerState) + Send + Sync + 'static) {
+        self.observer.get_or_init(|| Box::new(observer));
+    }
+
+    pub(in crate::mcp) fn tell_observer(&self, state: ServerState) {
+        self.observer.get().inspect(|observer| observer(state));
     }
 
     pub fn definition(&self) -> &ServerDefinition {
@@ -121,6 +132,15 @@ impl Server {
         state.failed_start = outcome.as_ref().err().cloned();
         if let Some(ending) = state.failed_start.as_ref().filter(|ending| !ending.intended) {
             tracing::warn!("MCP server `{}`: {}", self.definition.name, self.definition.conceal(ending));
+        }
+        drop(state);
+        self.tell_observer(self.state());
+        if let (Ok(connection), Some(_)) = (&outcome, self.observer.get()) {
+            let (server, end) = (Arc::downgrade(&self), connection.peer.end());
+            task::spawn(async move {
+                end.await;
+                server.upgrade().inspect(|server| server.tell_observer(server.state()));
+            });
         }
         outcome
     }

@@ -115,6 +115,11 @@ impl Peer {
         self.0.ending.get()
     }
 
+    /// Waits like [`ended`](Self::ended), without keeping the transport open.
+    pub fn end(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.0.ended.clone().cancelled_owned()
+    }
+
     pub async fn ended(&self) -> Ending {
         self.0.ended.cancelled().await;
         self.ending().cloned().unwrap_or_default()

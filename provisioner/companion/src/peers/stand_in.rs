@@ -1,0 +1,68 @@
+//! Takes the place of a stdio server that has ended, with its configuration, so that its work can still be reviewed.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use napbox_base::blocking;
+use napbox_config::Invocation;
+use napbox_http::Peer;
+use napbox_shared::{WorkspaceId, task};
+use napbox_workspace::{Owner, Provisioner, Workspace};
+use tokio::sync::{Mutex, OnceCell};
+use tokio::time::Instant;
+
+use super::door::{Door, RoutesOf};
+
+/// For one that is not asked for, and whose sandbox sleeps.
+const KEPT_FOR: Duration = Duration::from_secs(600);
+
+/// With when each was last asked for. A process has one dashboard at most.
+static STAND_INS: Mutex<BTreeMap<WorkspaceId, (Arc<StandIn>, Instant)>> = Mutex::const_new(BTreeMap::new());
+
+pub struct StandIn {
+    pub workspace: Workspace,
+    invocation: Invocation,
+    door: OnceCell<Door>,
+}
+
+impl StandIn {
+    /// `None` unless a stdio server was the last to wake the workspace.
+    pub async fn of(provisioner: &Provisioner, id: &WorkspaceId) -> Result<Option<Arc<Self>>> {
+        let site = provisioner.workspace(id.clone()).site.clone();
+        let invocation = blocking(move || site.last_stdio_server()).await?;
+        let mut stand_ins = STAND_INS.lock().await;
+        // Dropping one does not end what it has begun, such as a mission's run.
+        stand_ins.retain(|_, (it, asked)| asked.elapsed() < KEPT_FOR || !it.workspace.lifecycle.sandbox.is_asleep());
+        if let Some((known, asked)) =
+            stand_ins.get_mut(id).filter(|(it, _)| Some(&it.invocation) == invocation.as_ref())
+        {
+            *asked = Instant::now();
+            return Ok(Some(known.clone()));
+        }
+        if let Some((outdated, _)) = stand_ins.remove(id) {
+            task::spawn(async move { outdated.workspace.provisioner.shutdown().await });
+        }
+        let Some(invocation) = invocation else { return Ok(None) };
+        let (loaded, own) = (invocation.clone(), provisioner.config());
+        let config = blocking(move || loaded.load(&own.state_dir)).await;
+        let config = config.context("cannot read the configuration of its last server")?;
+        let workspace = Provisioner::new(config, Owner::Operator, provisioner.extensions()).workspace(id.clone());
+        let new = Arc::new(Self { workspace, invocation, door: OnceCell::new() });
+        stand_ins.insert(id.clone(), (new.clone(), Instant::now()));
+        Ok(Some(new))
+    }
+
+    pub async fn peer(&self, routes_of: RoutesOf) -> Result<Peer> {
+        Ok(self.door.get_or_try_init(|| Door::open(&self.workspace, routes_of)).await?.peer.clone())
+    }
+}
+
+pub async fn shut_down_stand_ins() {
+    let stand_ins = mem::take(&mut *STAND_INS.lock().await);
+    for (stand_in, _) in stand_ins.into_values() {
+        stand_in.workspace.provisioner.shutdown().await;
+    }
+}

@@ -1,0 +1,38 @@
+// The workspace's MCP servers, and the marks by which the lists show one that has failed.
+
+import { h } from "./dom.js";
+import { count, link } from "./format.js";
+import { icon } from "./icons.js";
+import { badge, card, empty, hint } from "./widgets.js";
+
+export function servers({ page }) {
+  if (!page.servers.length) {
+    return empty("server", "No MCP servers", h("p", "napbox starts each server on its first use, in the sandbox or on the host. Bring those of another tool:"), h("pre", "napbox serve --mcp-config .mcp.json"));
+  }
+  const row = ({ name, location, state, tools, error }) => h("div.item", { key: name },
+    h("div.row",
+      icon("server"),
+      h("span.lines", h("strong", name), location && h("small", location === "host" ? "On the host" : "In the sandbox", tools !== null && ` · ${count(tools, "tool")}`)),
+      badge(state, state === "running" ? "good" : undefined)),
+    error && h(`pre.output.${state === "failed" ? "bad" : "warn"}`, error));
+  const [failed, others] = [true, false].map((hasFailed) => page.servers.filter(({ state }) => (state === "failed") === hasFailed));
+  const advice = failed.length > 0 && h("div.body", hint("A failure stays until the server works or its definition changes. The next call to it tries again."));
+  return card("MCP servers", null, [...failed, ...others].map(row), advice);
+}
+
+const sayFailed = (names) => `${names.length === 1 ? "The server" : "The servers"} ${names.join(", ")} failed`;
+
+/** For a row of the sidebar. */
+export function failureMark(names) {
+  return names.length > 0 && h("span.failure-mark", { role: "img", title: sayFailed(names), "aria-label": sayFailed(names) }, icon("alert"));
+}
+
+/** For the overview. */
+export function failedServers({ list: { failures } }) {
+  const row = ({ workspace, servers: names }) => h("a.row.tight", { key: workspace, href: link(workspace, "servers") },
+    h("span.orb.bad", icon("server")),
+    h("strong.who", workspace),
+    h("span.grow", names.join(", ")),
+    icon("forward"));
+  return failures.length > 0 && card("Failed servers", null, failures.map(row));
+}
