@@ -69,8 +69,10 @@ def test_a_conversation_that_only_talks_is_shown_and_leaves_nothing(page, serve,
     server = elsewhere()
     enter(page, server)
     expect(page.get_by_text("All quiet")).to_be_visible()
-    box = serve(config=config + mcp_config(broken={"command": "false", "location": "host"}))
-    box.tools()
+    with Web(machine.home) as no_mcp:
+        broken = {"url": f"{no_mcp.url}/absent", "location": "host", "type": "sse"}
+        box = serve(config=config + mcp_config(broken=broken))
+        box.tools()
     expect(card(page, "Failed servers")).to_contain_text("broken")
     for tab in ["timeline", "skills", "servers", "files", "plans", "missions", "watchers", "screen"]:
         assert "error" not in Operator(server).tab(tab)
@@ -101,7 +103,8 @@ def test_a_suspended_server_can_be_looked_at_and_gets_no_second_sandbox(serve, e
     box.sh("touch made")
     operator.act("sleep")
     with suspended(box):
-        assert [entry["path"] for entry in operator.tab("files")["entries"]] == ["made"]
+        shown = operator.page(tab="files")
+        assert [entry["path"] for entry in shown["tab"]["entries"]] == ["made"] and f"pid {box.pid}" in shown["caveat"]
         status, why = operator.refusal("wake")
     assert status == 503 and f"pid {box.pid}" in why
     assert operator.page()["state"] == "asleep" and box.status()["wakes"] == 1

@@ -146,7 +146,7 @@ def test_images_and_text_open_in_place_and_no_script_of_theirs_runs(page, http):
     enter(page, server, "test/files")
 
     def look_at(name):
-        entry(page, "Workdir").click()
+        page.get_by_role("navigation", name="Folder").get_by_text("Workdir").click()
         entry(page, name).click()
         return card(page, "Files")
 
@@ -199,7 +199,7 @@ def test_skills_that_the_agent_no_longer_has_are_shown_with_the_cause(page, serv
         ("dangling", "Broken", "leads nowhere"),
         ("deleted", "Deleted", "deleted in the sandbox"),
         ("removed", "Removed", "removed from this workspace"),
-        ("fine", "Skipped", "is taken by"),
+        ("fine", "Skipped", f"is taken by {folder}/fine"),
         ("unreadable", "Skipped", "file"),
     ]:
         row = rows.filter(has=page.locator("strong", has_text=name))

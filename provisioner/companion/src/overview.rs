@@ -102,6 +102,7 @@ pub async fn of_one(workspace: &Workspace) -> Result<Value> {
         "last_sleep": store.last_event(EventKind::Sleep.name()).await?,
         "servers": workspace.servers.reports().await,
         "served_by": workspace.site.is_served_on_stdio().then(std::process::id),
+        "is_stand_in": peers::is_stand_in(workspace),
         "caveat": peers::caveat(workspace).await,
         "plans": plans::read(workspace, move |plans| plans.summaries(None)).await?,
         "watchers": watch::count(workspace).await?,

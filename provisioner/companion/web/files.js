@@ -46,7 +46,7 @@ function listing(app, { path, from, entries, next, incomplete }) {
   const row = ({ path, type, size: bytes, modified }) => h("div.row.tight.entry", { key: path },
     icon(SYMBOLS[type] ?? "file"),
     type === "other" ? h("strong.grow", nameOf(path)) : h("a.grow", { href: link(app.page.id, "files", path) }, nameOf(path)),
-    h("small", { file: size(bytes), link: "link", other: "pipe, socket or device" }[type]),
+    h("small", { file: size(bytes), link: "link", other: "special" }[type]),
     h("small.when", ago(Date.parse(modified))),
     h("span.slot", type === "file" && saveButton(app, path)));
   // Pages follow the order of the names, which folders at the top of each would hide.

@@ -17,7 +17,8 @@ export function servers({ page }) {
     error && h(`pre.output.${state === "failed" ? "bad" : "warn"}`, error));
   const [failed, others] = [true, false].map((hasFailed) => page.servers.filter(({ state }) => (state === "failed") === hasFailed));
   const advice = failed.length > 0 && h("div.body", hint("A failure stays until the server works or its definition changes. The next call to it tries again."));
-  return card("MCP servers", null, [...failed, ...others].map(row), advice);
+  const aside = page.is_stand_in && h("small", "As its last napbox had them, with this dashboard's variables");
+  return card("MCP servers", aside, [...failed, ...others].map(row), advice);
 }
 
 const sayFailed = (names) => `${names.length === 1 ? "The server" : "The servers"} ${names.join(", ")} failed`;

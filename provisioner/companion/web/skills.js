@@ -1,7 +1,7 @@
 // The workspace's skills, and those that the agent does not have after all.
 
 import { h } from "./dom.js";
-import { number, sentence } from "./format.js";
+import { number } from "./format.js";
 import { icon } from "./icons.js";
 import { badge, card, code, empty, hint } from "./widgets.js";
 
@@ -25,11 +25,17 @@ function group(title, standings, skills, advice) {
 
 function row({ name, description, path, standing, cause, hidden, warnings }) {
   const details = cause
-    ? [h("small.cause", sentence(cause)), h("small", { title: path }, code(path))]
-    : [h("small", { title: description }, description), ...warnings.map((text) => h("small.caution", text))];
+    ? [h("small.cause", prose(cause)), h("small", { title: path }, code(path))]
+    : [h("small", { title: description }, description), ...warnings.map((text) => h("small.caution", prose(text)))];
   return h("div.row", { key: path },
     icon("skill"),
     h("span.lines", h("strong", name), details),
     hidden && badge("hidden"),
     badge(standing, MISSING[standing]));
+}
+
+/** A message of napbox's, with what it has in backticks as code. */
+function prose(message) {
+  const parts = (message.charAt(0).toUpperCase() + message.slice(1)).split(/`([^`]+)`/);
+  return parts.map((part, index) => (index % 2 ? code(part) : part));
 }

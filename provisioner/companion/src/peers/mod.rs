@@ -85,13 +85,20 @@ pub async fn find(
     stand_in.peer(routes_of).await.map(Some)
 }
 
-/// What the page is to say about a view that does not come from the workspace's own server.
+pub fn is_stand_in(workspace: &Workspace) -> bool {
+    workspace.provisioner.owner() == Owner::Operator && !workspace.site.is_served_on_stdio()
+}
+
+/// What the page is to say if it is not shown by the process that should show it.
 pub async fn caveat(workspace: &Workspace) -> Option<String> {
-    let provisioner = &workspace.provisioner;
-    if provisioner.owner() == Owner::Operator || is_awake_here(provisioner, workspace.id()) {
+    let (provisioner, id) = (&workspace.provisioner, workspace.id());
+    if workspace.site.is_served_on_stdio() || is_awake_here(provisioner, id) {
         return None;
     }
-    let error = StandIn::of(provisioner, workspace.id()).await.err()?;
+    if let Some(card) = server_of(provisioner, id, &cards(provisioner).await.ok()?) {
+        return Some(format!("Its servers' states are not known, since {}.", no_answer(card)));
+    }
+    let error = StandIn::of(provisioner, id).await.err()?;
     Some(format!("Its project, skills and servers are shown as this dashboard is configured, since it {error:#}"))
 }
 
