@@ -154,8 +154,12 @@ def test_a_process_with_other_folders_records_no_change(serve, dashboard, tmp_pa
     agent.watch("add")
     agent.watch("add", path=f"{agent.box.status()['workdir']}/data")
     news = follow(agent)
+    operator = Operator(dashboard("--project", tmp_path / "other"))
+    assert [watcher["problem"] for watcher in operator.tab("watchers")["watchers"]] == [None] * 3
     for flags in [[], ["--project", tmp_path / "other"]]:
-        tab = Operator(dashboard(*flags, config=COMPANION)).tab("watchers")
+        # The newest server answers the dashboard.
+        serve(*flags, config=COMPANION)
+        tab = operator.tab("watchers")
         in_workdir, in_project, in_mount = (watcher["problem"] for watcher in tab["watchers"])
         assert tab["changes"] == [] and in_workdir is None
         assert str(tmp_path / "app") in in_project and str(tmp_path / "data") in in_mount

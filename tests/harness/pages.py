@@ -20,4 +20,4 @@ def button(within: Page | Locator, name: str) -> Locator:
 
 
 def screen_in(page: Page) -> FrameLocator:
-    return page.frame_locator("iframe[title=Screen]").frame_locator("iframe")
+    return page.frame_locator("iframe").frame_locator("iframe")

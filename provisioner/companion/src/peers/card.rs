@@ -5,7 +5,6 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use napbox_base::now_ms;
 use napbox_http::Peer;
 use napbox_shared::WorkspaceId;
 use napbox_shared::atomic::Draft;
@@ -21,6 +20,7 @@ const SUFFIX: &str = ".card-1";
 pub struct Card {
     pub workspace: WorkspaceId,
     pub pid: u32,
+    /// When it began to serve.
     pub since_ms: i64,
     pub peer: Peer,
     /// False for a dashboard's stand-in.
@@ -43,7 +43,7 @@ pub struct OwnCard {
 struct MadeFolders(Vec<PathBuf>);
 
 impl OwnCard {
-    pub async fn put_out(workspace: &Workspace, peer: Peer) -> Result<Self> {
+    pub async fn put_out(workspace: &Workspace, peer: Peer, since_ms: i64) -> Result<Self> {
         // Nothing else may ever clear away those of killed servers.
         all(workspace);
         let folder = folder(workspace);
@@ -52,7 +52,7 @@ impl OwnCard {
         let card = Card {
             workspace: workspace.id().clone(),
             pid: std::process::id(),
-            since_ms: now_ms(),
+            since_ms,
             peer,
             has_client: workspace.site.is_served_on_stdio(),
             servers: Vec::new(),

@@ -19,12 +19,12 @@ pub struct Door {
 }
 
 impl Door {
-    pub async fn open(workspace: &Workspace, routes_of: RoutesOf) -> Result<Self> {
+    pub async fn open(workspace: &Workspace, routes_of: RoutesOf, since_ms: i64) -> Result<Self> {
         let token = random_token();
         let access = Access::Bearer { token: token.clone(), is_generated: false };
         let server = Server::bind("127.0.0.1:0".parse().map_err(Error::msg)?, access).await?.only(Scope::Dashboard);
         let peer = Peer { address: server.address(), token };
-        let card = OwnCard::put_out(workspace, peer.clone()).await?;
+        let card = OwnCard::put_out(workspace, peer.clone(), since_ms).await?;
         let stopping = CancellationToken::new();
         let (links, routes) = (server.links(&workspace.provisioner, &stopping), routes_of(&server));
         task::spawn(server.serve(workspace.provisioner.clone(), links, routes, stopping.clone()));

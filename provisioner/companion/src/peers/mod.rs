@@ -13,7 +13,7 @@ use std::path::Path;
 use std::sync::atomic::Ordering;
 
 use anyhow::Result;
-use napbox_base::{Error, ErrorKind, WorkspaceFolders, blocking, locks};
+use napbox_base::{Error, ErrorKind, WorkspaceFolders, blocking, locks, now_ms};
 use napbox_http::{Peer, Subject};
 use napbox_shared::{WorkspaceId, task};
 use napbox_workspace::{Owner, Provisioner, Workspace};
@@ -29,10 +29,10 @@ pub use survey::Survey;
 pub fn attend(workspace: &Workspace, routes_of: RoutesOf) {
     let (workspace, state_dir) = (workspace.clone(), workspace.config().state_dir.clone());
     workspace.provisioner.host().serves_stdio.store(true, Ordering::Relaxed);
-    let bell = Bell::hang(&state_dir);
+    let (bell, since_ms) = (Bell::hang(&state_dir), now_ms());
     task::spawn(async move {
         let ring = bell.rung(&state_dir).await;
-        let opened = Box::pin(Door::open(&workspace, routes_of)).await;
+        let opened = Box::pin(Door::open(&workspace, routes_of, since_ms)).await;
         drop((bell, ring));
         let mut door = match opened {
             Ok(door) => door,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use napbox_base::blocking;
+use napbox_base::{blocking, now_ms};
 use napbox_config::Invocation;
 use napbox_http::Peer;
 use napbox_shared::{WorkspaceId, task};
@@ -56,7 +56,7 @@ impl StandIn {
     }
 
     pub async fn peer(&self, routes_of: RoutesOf) -> Result<Peer> {
-        Ok(self.door.get_or_try_init(|| Door::open(&self.workspace, routes_of)).await?.peer.clone())
+        Ok(self.door.get_or_try_init(|| Door::open(&self.workspace, routes_of, now_ms())).await?.peer.clone())
     }
 }
 
