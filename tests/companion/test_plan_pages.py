@@ -224,6 +224,7 @@ def test_a_watcher_is_shown_with_its_own_folder_by_a_process_with_another(page, 
         (tmp_path / name / f"{name}.py").touch()
     agent = Agent(serve("--project", tmp_path / "app", config=COMPANION))
     agent.watch("add")
+    serve("--project", tmp_path / "other", config=COMPANION)
     enter(page, dashboard("--project", tmp_path / "other", config=COMPANION), "test/watchers")
     expect(card(page, "Watchers").locator("strong")).to_have_text(str(tmp_path / "app"))
     expect(card(page, "Changes")).to_contain_text("not every watcher can look")

@@ -24,7 +24,7 @@ export async function send(path, { body, token, signal } = {}) {
     signal,
     method: body ? "POST" : "GET",
     body: body && JSON.stringify(body),
-    headers: token ? { Authorization: `Bearer ${token}` } : {},
+    headers: token ? { Authorization: `Bearer ${token}`, "Napbox-Dashboard": "1" } : {},
   }).catch(() => {
     throw noAnswer();
   });
@@ -42,9 +42,10 @@ export const read = async (path, query, signal) => (await asOperator(address(pat
 export const post = async (path, body) => (await asOperator(path, { body })).json();
 export const act = (workspace, body) => post(`/dashboard/workspaces/${encodeURIComponent(workspace)}`, body);
 
+export const fetchFile = (workspace, path) => asOperator(`/dashboard/workspaces/${workspace}/file?${new URLSearchParams({ path })}`);
+
 export async function download(workspace, path) {
-  const escaped = path.split("/").map(encodeURIComponent).join("/");
-  const content = await (await asOperator(`/v1/workspaces/${workspace}/files/${escaped}`)).blob();
+  const content = await (await fetchFile(workspace, path)).blob();
   // With its own type, a page among the files could be opened with this page's origin.
   const href = URL.createObjectURL(content.slice(0, content.size, "application/octet-stream"));
   Object.assign(document.createElement("a"), { href, download: path.split("/").pop() }).click();

@@ -122,15 +122,15 @@ async function load(signal) {
     Object.assign(app, { list: null, page: null, silence: null, filter: { ...NO_FILTER }, query: {}, view: {} });
   }
   draw();
-  follow(!app.isLocked && api.address(`${path}/changes`, query));
+  follow(!app.isLocked && api.address(`${path}/changes`, query), app.page?.served_by);
   if ([list, page].some(({ reason }) => reason && !(reason.status >= 400 && reason.status < 500))) setTimeout(() => signal.aborted || catchUp(), RETRY_MS);
 }
 
-/** There is one stream, for the page that is shown. */
-function follow(address) {
-  if (stream?.address === address) return;
+/** There is one stream, for the page that is shown, from the process that serves it. */
+function follow(address, server) {
+  if (stream?.address === address && stream.server === server) return;
   stream?.ending.abort();
-  stream = { address, ending: new AbortController() };
+  stream = { address, server, ending: new AbortController() };
   if (!address) return;
   listen((signal) => api.asOperator(address, { signal }), stream.ending.signal, (trouble) => {
     // The refresh says what is wrong with a refused address or token.

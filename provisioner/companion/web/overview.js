@@ -5,6 +5,7 @@ import { describe } from "./event.js";
 import { ago, count, link, number } from "./format.js";
 import { icon } from "./icons.js";
 import { plansToApprove, waiting } from "./inbox.js";
+import { failedServers } from "./servers.js";
 import { card, code, empty, hint, notice } from "./widgets.js";
 
 export function overview(app) {
@@ -16,7 +17,7 @@ export function overview(app) {
     return [asked, empty("moon", "All quiet",
       h("p", "A workspace appears here as soon as an agent uses it, and sleeps until a command needs its sandbox. To see one wake:"),
       h("pre", "napbox exec --workspace hello -- date"),
-      h("p", "Beside a stdio server, this page needs the same ", code("--config"), " and ", code("--state-dir"), "."))];
+      h("p", "Beside a stdio server, this page needs the same ", code("--state-dir"), "."))];
   }
   const figure = (value, label, symbol, tone) =>
     h(`div.card.figure.${value ? tone : "calm"}`, h("span.orb", icon(symbol)), h("strong", number(value)), h("span", label));
@@ -28,6 +29,7 @@ export function overview(app) {
       figure(waiting(app.list), "to approve", "inbox", "warn")),
     asked,
     plansToApprove(app),
+    failedServers(app),
     card("Recent activity", null, events.length ? events.map(activity) : h("div.body", hint("Calls, wakes and sleeps appear here as they happen."))));
 }
 

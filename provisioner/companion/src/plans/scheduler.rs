@@ -35,16 +35,22 @@ pub async fn run_scheduler(provisioner: Provisioner, only: Option<WorkspaceId>) 
     let label = format!("{LABEL}{}", only.as_ref().map_or("", WorkspaceId::as_str));
     let mut lease = None;
     while check_toolsets(&provisioner.config()).is_ok() && !provisioner.host().pool.is_closed() {
-        let state_dir = provisioner.config().state_dir.clone();
-        // A server that has stored nothing makes no folder.
-        if !lease.as_ref().is_some_and(Lease::is_in_place) && state_dir.exists() {
-            lease = Lease::take_labelled(&state_dir, &label).ok();
+        if !lease.as_ref().is_some_and(Lease::is_in_place) && may_have_schedules(&provisioner, only.as_ref()).await {
+            lease = Lease::take_labelled(&provisioner.config().state_dir, &label).ok();
         }
         match take_due_jobs(&provisioner, only.as_ref()).await {
             Ok(jobs) => jobs.into_iter().for_each(|job| drop(task::spawn(job.run()))),
             Err(error) => tracing::warn!("cannot look at the schedules: {error:#}"),
         }
         tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}
+
+/// A server that has stored nothing makes no folder.
+async fn may_have_schedules(provisioner: &Provisioner, only: Option<&WorkspaceId>) -> bool {
+    match only {
+        Some(id) => provisioner.store().of(id).record().await.is_ok_and(|record| record.is_some()),
+        None => provisioner.config().state_dir.exists(),
     }
 }
 

@@ -8,14 +8,14 @@ use napbox_http::rest::output::{Reply, reply};
 use napbox_http::rest::route::{Answer, Call, Route, Who};
 use napbox_sandbox::WorkspaceState;
 use napbox_shared::task;
-use napbox_workspace::{WakePolicy, Workspace};
+use napbox_workspace::Workspace;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::plans::{self, Author, Changes, Kind, Trigger, parse_interval};
 use crate::remote_control::{self, Command};
-use crate::{files, overview, screen, timeline, watch};
+use crate::{contents, overview, screen, timeline, watch};
 
 const MAX_ROWS: usize = 2000;
 const RECENT: u32 = 20;
@@ -81,10 +81,8 @@ async fn tab(
 ) -> anyhow::Result<Value> {
     Ok(match tab.as_str() {
         "timeline" => timeline::page(workspace, show, &search, before, limit).await?,
-        "skills" => {
-            json!({ "skills": workspace.skills.read_as(WakePolicy::Never, |skills| skills.statuses()).await? })
-        }
-        "files" => json!(files::list(workspace, &item, None).await?),
+        "skills" => contents::skills(workspace).await?,
+        "files" => contents::files(workspace, &item).await?,
         "plans" | "missions" => {
             plans::read(workspace, move |plans| {
                 let has_scheduler = plans.has_scheduler();
@@ -102,7 +100,7 @@ async fn tab(
             json!({ "changes": changes, "watchers": watchers })
         }
         "screen" => json!({
-            "key": screen::key(workspace).await?,
+            "key": screen::key(workspace).await.ok(),
             "screen_dir": screen::screen_dir(workspace).await,
             "current": screen::current(workspace, None).await?,
             "clicks": screen::latest_clicks(workspace, RECENT).await?,
@@ -147,7 +145,9 @@ struct Goal {
 }
 
 async fn act(call: Call, Json(act): Json<Act>) -> Reply<Value> {
-    answer(perform(&call.existing_workspace().await?, act).await)
+    let workspace = call.existing_workspace().await?;
+    crate::ensure_record(&workspace).await.map_err(Error::from)?;
+    answer(perform(&workspace, act).await)
 }
 
 async fn perform(workspace: &Workspace, act: Act) -> anyhow::Result<Value> {

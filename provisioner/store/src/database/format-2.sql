@@ -68,3 +68,13 @@ ALTER TABLE events ADD COLUMN output TEXT NOT NULL DEFAULT '';
 CREATE INDEX events_by_time ON events (workspace, began_us);
 -- When the newest of its events that were dropped had begun.
 ALTER TABLE workspaces ADD COLUMN events_cut_us INTEGER;
+
+-- Why an MCP server last failed, until it works again. `fingerprint` is that of its definition then.
+CREATE TABLE server_failures (
+    workspace TEXT NOT NULL,
+    name TEXT NOT NULL,
+    fingerprint TEXT NOT NULL,
+    error TEXT NOT NULL,
+    failed_ms INTEGER NOT NULL,
+    PRIMARY KEY (workspace, name)
+) STRICT;
