@@ -164,7 +164,10 @@ def test_a_pod_waits_for_an_autoscaler_and_for_another_pull_but_not_for_a_missin
         # An autoscaler may first see a pod when that is 12 seconds old.
         wait_until(lambda: wait([calls["late"]], timeout=2).done or unscheduled_for() > 14, "an autoscaler's delay")
         site.kubectl("label", "node/rig", f"{site.namespace}=yes")
-        texts = {name: call.result().text for name, call in calls.items()}
+        try:
+            texts = {name: call.result().text for name, call in calls.items()}
+        finally:
+            site.kubectl("label", "node/rig", f"{site.namespace}-")
     assert texts["late"].startswith("ran\n") and texts["flaky"].startswith("ran\n")
     assert "cannot start" in texts["down"] and "503" in texts["down"]
     waits = " ".join(report for report in reports if "pull again" in report)

@@ -6,54 +6,19 @@ import socket
 from contextlib import ExitStack
 from pathlib import Path
 
-import pytest
 from playwright.sync_api import expect
 
-from harness import PATIENCE, wait_until, write_skill
-from harness.browser import chromium
+from harness import wait_until, write_skill
 from harness.companion import COMPANION, MISSIONS, Agent
+from harness.pages import button, card, enter, screen_in
 from harness.rest import Api
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 OPTIONS = "".join(f'<div class="option" data-choice="{name}"><h3>Layout {name}</h3></div>' for name in "abc")
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context() as context:
-        context.set_default_timeout(PATIENCE * 1000)
-        page, errors = context.new_page(), []
-        page.on("pageerror", lambda error: errors.append(error))
-        yield page
-        assert not errors
-
-
-def enter(page, server, place=""):
-    page.goto(f"{server.origin}/#token={server.token}")
-    expect(page.get_by_role("link", name="napbox", exact=True)).to_be_visible()
-    page.goto(f"{server.origin}/#/{place}")
-
-
-def card(page, name):
-    return page.get_by_role("region", name=name, exact=True)
-
-
-def button(within, name):
-    return within.get_by_role("button", name=name, exact=True)
-
-
 def open_tab(page, name):
     page.get_by_role("navigation", name="Views").get_by_role("link", name=name).click()
-
-
-def screen_in(page):
-    return page.frame_locator("iframe").frame_locator("iframe")
 
 
 def test_a_workspace_is_seen_to_wake_with_its_reason_beside_a_stdio_server(page, serve, dashboard):

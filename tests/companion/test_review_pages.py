@@ -8,9 +8,9 @@ import signal
 import pytest
 from playwright.sync_api import expect
 
-from harness import PATIENCE, wait_until
-from harness.browser import chromium
+from harness import wait_until
 from harness.companion import COMPANION, MISSIONS, Agent, Operator
+from harness.pages import button, card
 from harness.project import Project
 from harness.rest import Api
 from harness.sandboxes import python, succeeds
@@ -18,22 +18,6 @@ from harness.sites import SITES
 from harness.web import Web
 
 MARKUP = "<img src=x onerror=alert(1)>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context() as context:
-        context.set_default_timeout(PATIENCE * 1000)
-        page, errors = context.new_page(), []
-        page.on("pageerror", lambda error: errors.append(error))
-        yield page
-        assert not errors
 
 
 @pytest.fixture
@@ -45,14 +29,6 @@ def enter(page, server, address=""):
     page.goto(f"{server.origin}/#token={server.token}")
     expect(page.get_by_role("link", name="napbox", exact=True)).to_be_visible()
     page.goto(f"{server.origin}/#{address}")
-
-
-def card(page, name):
-    return page.get_by_role("region", name=name, exact=True)
-
-
-def button(within, name):
-    return within.get_by_role("button", name=name, exact=True)
 
 
 def show(page, name):

@@ -1,8 +1,10 @@
 //! What the records keep, each at its edge.
 
+use std::sync::Arc;
+
 use tempfile::TempDir;
 
-use crate::{Event, Invalidates, Store, UsageSpan, WorkspaceStore};
+use crate::{Event, EventSource, Invalidates, Store, UsageSpan, WorkspaceStore};
 
 async fn open() -> (TempDir, WorkspaceStore) {
     let folder = TempDir::new().unwrap();
@@ -44,21 +46,24 @@ async fn usage_keeps_two_million_records() {
     assert_eq!(oldest_after_wake(&own.store, "d", 0).await, 1_999_999);
 }
 
+struct Wake(i64);
+
+impl EventSource for Wake {
+    fn event(&self) -> Event {
+        Event { workspace: "a".into(), kind: "wake".into(), began_us: self.0, ..Event::default() }
+    }
+}
+
 #[tokio::test]
-async fn the_timeline_keeps_200_events_of_a_kind_and_100_000_in_all() {
+async fn the_timeline_keeps_1000_events_of_a_kind_other_than_calls() {
     let (_folder, own) = open().await;
-    let oldest_after = async |count: usize, kind: &str| {
-        for _ in 0..count {
-            let event = Event { workspace: "a".into(), kind: kind.into(), began_us: i64::MAX / 2, ..Event::default() };
-            own.store.note_event(event, true);
+    for (numbers, oldest) in [(0..1000, 1), (1000..1001, 2)] {
+        for began_us in numbers.map(|number| i64::MAX / 2 + number) {
+            own.store.note_event("a", began_us, Arc::new(Wake(began_us)), true);
         }
-        own.store.on_writer(|shared| shared.store_events()).await.unwrap();
-        number(&own.store, "SELECT min(serial) FROM events").await
-    };
-    assert_eq!([oldest_after(200, "call").await, oldest_after(1, "wake").await], [1, 1]);
-    assert_eq!(oldest_after(1, "call").await, 2);
-    execute(&own.store, "UPDATE events SET serial = 100000 WHERE serial = 202").await;
-    assert_eq!([oldest_after(1, "wake").await, oldest_after(1, "wake").await], [2, 3]);
+        own.store.flush_events().await.unwrap();
+        assert_eq!(number(&own.store, "SELECT min(serial) FROM events").await, oldest);
+    }
 }
 
 #[tokio::test]

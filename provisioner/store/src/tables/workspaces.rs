@@ -46,11 +46,12 @@ pub struct ListedWorkspace {
 impl ListedWorkspace {
     /// A row for a workspace that is being served `since` then, and has no record.
     pub fn unrecorded(id: WorkspaceId, since: SystemTime) -> Self {
-        let (backend, delete_after_ms, has_run_agent_code, touched_by, setup, erasure) = Default::default();
+        let (backend, image, delete_after_ms, has_run_agent_code, touched_by, setup, erasure) = Default::default();
         let (created, last_used) = (since, since);
         let record = WorkspaceRecord {
             id,
             backend,
+            image,
             created,
             last_used,
             delete_after_ms,

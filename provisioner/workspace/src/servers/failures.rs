@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use napbox_base::{now_ms, shorten};
 use napbox_mcp_config::ServerConfig;
 use napbox_shared::mcp::upstream::ServerState;
@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Servers;
-use crate::masking::Masker;
+use crate::masking::{Masker, Secrets};
 
 const MAX_ERROR_BYTES: usize = 16 << 10;
 
@@ -105,9 +105,8 @@ impl Servers {
         for (name, outcome) in unstored {
             let mut failure = outcome.clone();
             if let Some(ServerFailure { error, .. }) = &mut failure {
-                let masker = Masker::new(&self.site.host.config.get(), &*store.settings().await?, &self.current());
-                let lines: Vec<_> = error.lines().map(|line| masker.text(line)).collect();
-                *error = shorten(&lines.join("\n"), MAX_ERROR_BYTES).into();
+                let secrets = Secrets::of(&self.site, Some(self.current())).await.context("cannot read its secrets")?;
+                *error = shorten(&Masker::new(&secrets).lines(error), MAX_ERROR_BYTES).into();
             }
             if failure.is_some() || store.server_failures().await?.contains_key(&name) {
                 store.record_server_failure(name.clone(), failure).await?;
