@@ -107,7 +107,7 @@ impl Gateway {
             self.restore_bundle();
         }
         match request {
-            Request::Shell(shell) => reply(channel, self.commands.run(settings, shell)).await,
+            Request::Shell(shell) => self.commands.answer(settings, shell, channel).await,
             Request::Job(request) => reply(channel, self.commands.act_on_job(request)).await,
             Request::ListJobs => channel.send(&Reply::Ok(self.commands.list_jobs())).await,
             Request::Python(request) => reply(channel, self.commands.python(settings).run(request)).await,

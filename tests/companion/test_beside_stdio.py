@@ -5,6 +5,7 @@ import os
 import re
 import signal
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -33,6 +34,8 @@ def listed(page):
 def suspended(box):
     os.kill(box.pid, signal.SIGSTOP)
     try:
+        threads = Path(f"/proc/{box.pid}/task")
+        wait_until(lambda: all(") T " in stat.read_text() for stat in threads.glob("*/stat")), "every thread to stop")
         yield
     finally:
         os.kill(box.pid, signal.SIGCONT)
@@ -108,6 +111,16 @@ def test_a_suspended_server_can_be_looked_at_and_gets_no_second_sandbox(serve, e
         status, why = operator.refusal("wake")
     assert status == 503 and f"pid {box.pid}" in why
     assert operator.page()["state"] == "asleep" and box.status()["wakes"] == 1
+
+
+def test_a_server_without_a_token_passes_nothing_on(serve, http):
+    box = serve()
+    box.sh("true")
+    server = http("--no-auth")
+    shown = httpx2.get(
+        f"{server.origin}/dashboard/workspaces/test?tab=servers", headers={"Napbox-Dashboard": "1"}, trust_env=False
+    ).json()
+    assert shown["served_by"] is None and f"pid {box.pid}" in shown["caveat"]
 
 
 @pytest.mark.parametrize("state", ["awake", "asleep", "ended"])

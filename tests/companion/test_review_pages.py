@@ -99,6 +99,7 @@ def test_the_call_that_deleted_a_file_is_found_among_300_and_undone(page, reposi
     button(page, "Restore to before").click()
     button(page.get_by_role("dialog"), "Restore").click()
     expect(calls.get_by_role("status")).to_contain_text("The restore")
+    expect(page.get_by_role("dialog")).to_have_count(0)
     assert repository.read("scratch_300") is None and repository.read("scratch_60") == ""
     page.get_by_label("Search the timeline").fill("")
     show(page, "All")
@@ -108,7 +109,7 @@ def test_the_call_that_deleted_a_file_is_found_among_300_and_undone(page, reposi
 def test_a_running_call_opens_and_sleep_asks_before_it_ends_work(page, http, machine):
     server = http()
     box = server.connect()
-    command = f"until [ -e go ]; do sleep 0.02; done; printf '\\033[31m{MARKUP}\\033[0m\\n'; exit 3"
+    command = f"echo begun; until [ -e go ]; do sleep 0.02; done; printf '\\033[31m{MARKUP}\\033[0m\\n'; exit 3"
     call = box.start("bash", command=command)
     enter(page, server, "/test")
     row = card(page, "Timeline").locator(".event.call")
@@ -116,13 +117,14 @@ def test_a_running_call_opens_and_sleep_asks_before_it_ends_work(page, http, mac
     expect(page.locator(".state")).to_have_text("Awake")
     row.get_by_role("button").click()
     expect(page.get_by_label("Command")).to_have_text(command)
+    expect(page.get_by_label("Output")).to_have_text("begun")
     button(page, "Sleep").click()
     expect(page.get_by_role("dialog")).to_contain_text("until [ -e go ]")
     button(page, "Cancel").click()
     (machine.workspace_dir / "workdir/go").touch()
     assert call.result().data["exit_code"] == 3
     expect(row).to_have_class(re.compile("failed"))
-    expect(page.get_by_label("Output")).to_have_text(f"{MARKUP}\n[exit code 3]")
+    expect(page.get_by_label("Output")).to_have_text(f"begun\n{MARKUP}\n[exit code 3]")
 
     box.call("bash", command="sleep 600", background=True)
     button(page, "Sleep").click()

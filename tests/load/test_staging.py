@@ -5,7 +5,8 @@ import socket
 import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
+from pathlib import Path
 
 from harness import require_backend, wait_until
 from harness.memory import MIB
@@ -16,6 +17,12 @@ from harness.servers import mcp_config, scripted_server
 SHARE = 40 * MIB // 4 * 3 // 8
 
 
+def sizes_of_open_files(pid):
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            yield descriptor.stat().st_size
+
+
 def test_files_under_way_share_a_quarter_of_the_disk(disk):
     with disk.serve() as server, socket.create_connection((server.host, server.port)) as unfinished:
         api = Api(server)
@@ -23,10 +30,11 @@ def test_files_under_way_share_a_quarter_of_the_disk(disk):
         noisy.sh("head -c 1001 /dev/zero > /tmp/file")
         head = f"Host: localhost\r\nAuthorization: Bearer {api.token}\r\nContent-Length: {SHARE}\r\n\r\n"
         unfinished.sendall(f"PUT /v1/workspaces/noisy/files/a HTTP/1.1\r\n{head}".encode() + bytes(SHARE - 1000))
-        wait_until(lambda: noisy.send("PUT", "files/b", content=bytes(1001)).status_code == 503, "a full share")
+        wait_until(lambda: SHARE - 1000 in sizes_of_open_files(server.pid), "the upload to be staged")
 
         assert noisy("PUT", "files/b", content=bytes(1000))["size"] == 1000
         refused = [
+            ("PUT", "files/b", {"content": bytes(1001)}, 503),
             ("POST", "skills", {"content": skill_archive("a", {"data": "x" * 1000})}, 503),
             ("GET", "files//tmp/file", {}, 503),
             ("POST", "exec", {"json": {"command": "head -c 1M /dev/zero"}}, 413),

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from harness.conversation import Conversation, text_of
-from harness.servers import FIXTURES, full_server, mcp_config, scripted_server
+from harness.servers import FIXTURES, command_of, full_server, mcp_config, scripted_server
 
 MODERN_ONLY = "s__count_to_three"
 OTHER_ERA = {"legacy": "modern", "modern": "legacy"}
@@ -38,6 +38,13 @@ def test_one_eras_stored_list_is_not_given_to_the_other(raw, era):
     with raw(config=config) as client:
         assert fits(Conversation(client, era))
     assert fits(Conversation(raw(config=config), OTHER_ERA[era]))
+
+
+@pytest.mark.parametrize("location", ["sandbox", "host"])
+def test_a_server_that_is_slow_to_start_is_still_asked_in_the_clients_era(raw, location):
+    server = full_server(location=location)
+    slow = {"command": "sh", "args": ["-c", 'sleep 3.5; exec "$@"', "sh", *command_of(server)]}
+    assert fits(Conversation(raw(config=mcp_config(s=server | slow)), "modern"))
 
 
 def test_the_list_of_a_server_with_one_era_fits_both(raw, era):

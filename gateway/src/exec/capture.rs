@@ -10,7 +10,7 @@ use super::transcript::Transcript;
 
 pub struct Capture {
     unseen: [Excerpt; 2],
-    transcript: Transcript,
+    pub transcript: Transcript,
     pub file: OutputFile,
 }
 

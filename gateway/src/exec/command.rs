@@ -98,6 +98,10 @@ impl Command {
         {}
     }
 
+    pub fn peek(&self, seen: &mut u64) -> Option<String> {
+        self.capture.lock().transcript.peek(seen)
+    }
+
     /// Takes the output since the last report.
     pub fn take_report(&self, job_id: Option<String>) -> Report {
         let state = self.state();

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 pub const SHOWN_BYTES: usize = 30_000;
 pub const HALF: usize = SHOWN_BYTES / 2;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Excerpt {
     head: Vec<u8>,
     tail: VecDeque<u8>,

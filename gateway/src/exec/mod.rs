@@ -12,6 +12,7 @@ mod screen;
 mod shell;
 mod terminal;
 mod transcript;
+mod updates;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -69,7 +70,7 @@ impl Commands {
     }
 
     /// Runs a command until it ends or becomes a job. Dropping the future before then kills it.
-    pub async fn run(&self, settings: &Settings, shell: Shell) -> Result<Report> {
+    async fn run(&self, settings: &Settings, shell: Shell, started: &OnceLock<Arc<Command>>) -> Result<Report> {
         let Shell { background, job_after, timeout: time_limit, tty, .. } = shell;
         // Before anything can fail, since one that the host has sent would otherwise stay in the socket.
         let terminal = tty.then(|| terminal::open(settings)).transpose()?;
@@ -78,6 +79,7 @@ impl Commands {
             "{MAX_JOBS} jobs are running, which is the limit; end one with the `job` tool first"
         );
         let command = Command::start(settings, shell, terminal, self.output_files.clone())?;
+        started.get_or_init(|| command.clone());
         // If the caller leaves, it is killed, and listed as a job so that its output so far can still be read.
         let on_cancel = scopeguard::guard(command.clone(), |command| {
             command.cancel();

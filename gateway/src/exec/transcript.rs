@@ -68,6 +68,11 @@ impl Transcript {
         (text, is_cut)
     }
 
+    /// Takes nothing. `None` unless there is more than the `seen` bytes, which it then updates.
+    pub fn peek(&self, seen: &mut u64) -> Option<String> {
+        (std::mem::replace(seen, self.text.length) != *seen).then(|| self.text.clone().take(SHOWN_BYTES, false))
+    }
+
     fn release(&mut self, stream: Stream, held: &mut Vec<u8>, more_may_come: bool) {
         let complete = held.len() - if more_may_come { unfinished_character(held) } else { 0 };
         self.append(stream, &held[..complete]);

@@ -4,10 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Weak};
 use std::thread::available_parallelism;
 
-use napbox_shared::task;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::admission::{Account, Tenant};
 use crate::{block_on, blocking};
@@ -15,31 +13,40 @@ use crate::{block_on, blocking};
 /// Parsing this much takes about a millisecond, which is far more than a turn costs.
 pub const HEAVY_BYTES: u64 = 512 << 10;
 
-static SHARE: LazyLock<usize> = LazyLock::new(|| available_parallelism().map_or(1, |cores| cores.get().div_ceil(2)));
-/// Only owners that have a turn or wait for one are alive.
-static OWNERS: LazyLock<Mutex<HashMap<Account, Weak<Semaphore>>>> = LazyLock::new(Mutex::default);
+static TURNS: LazyLock<PerOwner> = LazyLock::new(|| PerOwner::new(half_of_the_cores()));
+static PLACES: LazyLock<PerOwner> = LazyLock::new(|| PerOwner::new(half_of_the_cores() + 31));
 
-/// Whoever has one must not wait for anything that needs another.
+fn half_of_the_cores() -> usize {
+    available_parallelism().map_or(1, |cores| cores.get().div_ceil(2))
+}
+
+/// Whoever has one must not wait for a thread, nor for anything that needs another turn.
 pub type Turn = OwnedSemaphorePermit;
 
 pub async fn turn(tenant: &Tenant) -> Turn {
-    turns_of(tenant.owner()).acquire_owned().await.expect("nothing closes the semaphore")
+    TURNS.take(tenant.owner()).await
 }
 
-/// Runs `work` on `bytes`, in a turn if they are many. It blocks.
-pub fn compute_here<T>(tenant: &Tenant, bytes: u64, work: impl FnOnce() -> T) -> T {
-    let _turn = (bytes >= HEAVY_BYTES).then(|| block_on(turn(tenant)));
-    work()
+/// The right to keep a thread waiting for a turn. It is taken before the thread, so that no owner has them all.
+pub struct Place {
+    tenant: Tenant,
+    _permit: OwnedSemaphorePermit,
 }
 
-fn turns_of(owner: &Account) -> Arc<Semaphore> {
-    let mut owners = OWNERS.lock();
-    owners.get(owner).and_then(Weak::upgrade).unwrap_or_else(|| {
-        let turns = Arc::new(Semaphore::new(*SHARE));
-        owners.retain(|_, turns| turns.strong_count() > 0);
-        owners.insert(owner.clone(), Arc::downgrade(&turns));
-        turns
-    })
+impl Place {
+    pub async fn take(tenant: Tenant) -> Self {
+        Self { _permit: PLACES.take(tenant.owner()).await, tenant }
+    }
+
+    /// `None` if work on so few bytes needs no turn.
+    pub async fn for_bytes(tenant: Tenant, bytes: u64) -> Option<Self> {
+        if bytes >= HEAVY_BYTES { Some(Self::take(tenant).await) } else { None }
+    }
+
+    /// It blocks.
+    pub fn turn(&self) -> Turn {
+        block_on(turn(&self.tenant))
+    }
 }
 
 /// Runs `work` in a turn, on a thread that may block.
@@ -47,16 +54,38 @@ pub async fn compute<T: Send + 'static>(
     tenant: Tenant,
     work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
 ) -> anyhow::Result<T> {
-    // In a task of its own, since the caller may need a turn in order to be polled.
-    let computing = task::spawn(async move {
-        let turn = turn(&tenant).await;
-        blocking(move || {
-            let _turn = turn;
-            work()
+    let place = Place::take(tenant).await;
+    blocking(move || {
+        let _turn = place.turn();
+        work()
+    })
+    .await
+}
+
+struct PerOwner {
+    permits: usize,
+    /// Only those of owners that have a permit or wait for one are alive.
+    semaphores: Mutex<HashMap<Account, Weak<Semaphore>>>,
+}
+
+impl PerOwner {
+    fn new(permits: usize) -> Self {
+        Self { permits, semaphores: Mutex::default() }
+    }
+
+    async fn take(&self, owner: &Account) -> OwnedSemaphorePermit {
+        self.semaphore_of(owner).acquire_owned().await.expect("nothing closes the semaphore")
+    }
+
+    fn semaphore_of(&self, owner: &Account) -> Arc<Semaphore> {
+        let mut semaphores = self.semaphores.lock();
+        semaphores.get(owner).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let semaphore = Arc::new(Semaphore::new(self.permits));
+            semaphores.retain(|_, semaphore| semaphore.strong_count() > 0);
+            semaphores.insert(owner.clone(), Arc::downgrade(&semaphore));
+            semaphore
         })
-        .await
-    });
-    AbortOnDropHandle::new(computing).await?
+    }
 }
 
 #[cfg(test)]

@@ -66,8 +66,9 @@ impl Server {
         Self { scope, ..self }
     }
 
+    /// Without a token it has none, since their sandboxes may be able to reach this server.
     pub fn with_peers(self, find_peer: FindPeer) -> Self {
-        Self { find_peer: Some(find_peer), ..self }
+        Self { find_peer: (!matches!(self.access, Access::Anyone)).then_some(find_peer), ..self }
     }
 
     pub fn address(&self) -> SocketAddr {

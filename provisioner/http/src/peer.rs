@@ -2,6 +2,7 @@
 //!
 //! Each process has its own sandbox, servers and configuration, so no other could give the same answer.
 
+use std::future::ready;
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -80,7 +81,9 @@ impl Peer {
         // A stream of news has no end of its own, and would delay the stop.
         if response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
             let stopped = stopping.clone().cancelled_owned();
-            response = response.map(|body| Body::from_stream(body.into_data_stream().take_until(stopped)));
+            // The page asks again after an end, and takes a failure for this server's.
+            let unbroken = |body: Body| body.into_data_stream().take_while(|chunk| ready(chunk.is_ok()));
+            response = response.map(|body| Body::from_stream(unbroken(body).take_until(stopped)));
         }
         Ok(response)
     }

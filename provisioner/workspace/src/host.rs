@@ -6,9 +6,9 @@ use std::sync::atomic::AtomicBool;
 use napbox_base::Space;
 use napbox_base::admission::Budget;
 use napbox_config::Config;
-use napbox_shared::link::MAX_FRAME_BYTES;
 use napbox_store::Store;
 
+use crate::arrivals::Arrivals;
 use crate::gauge::Gauges;
 use crate::metrics::Counters;
 use crate::readiness::Readiness;
@@ -34,8 +34,7 @@ pub struct Host {
     pub readiness: Arc<Readiness>,
     /// The disk that files take on their way into or out of a workspace.
     pub(crate) staging: Arc<Budget>,
-    /// The memory of large messages that are on their way from sandboxes.
-    pub(crate) arrivals: Arc<Budget>,
+    pub(crate) arrivals: Arrivals,
 }
 
 impl Host {
@@ -49,7 +48,7 @@ impl Host {
         let disk = Space::around(state_dir).map_or(UNKNOWN_DISK_BYTES, |space| space.size);
         Self {
             staging: Budget::new(disk / 4, "disk for files that are under way", "transfer fewer at once"),
-            arrivals: Budget::new(3 * MAX_FRAME_BYTES as u64, "memory for replies", "ask for less at once"),
+            arrivals: Arrivals::default(),
             pool: Pool::new(config.as_ref().into()),
             spares: Spares::new(config.clone(), store.clone(), environments.clone()),
             environments,

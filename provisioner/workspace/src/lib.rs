@@ -3,6 +3,7 @@
 //! This crate has no transport, no SQL and only the built-in toolsets. Other toolsets register an [`Extension`].
 
 mod access;
+mod arrivals;
 mod checkpoints;
 mod collector;
 mod command;

@@ -7,11 +7,13 @@ use std::any::Any;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 use std::{fmt, io};
 
 use bytes::{Buf, Bytes};
 use futures::future::BoxFuture;
 use futures::{AsyncRead, AsyncWrite, FutureExt, Sink, Stream};
+use tokio::time::{Sleep, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::PACKET_BYTES;
@@ -19,6 +21,8 @@ use crate::task;
 
 /// The multiplexer takes in this much for each channel unasked, so a smaller frame needs no room.
 const SMALL_BYTES: usize = yamux::DEFAULT_CREDIT as usize;
+/// Others may be waiting for the room that a frame holds.
+const MAX_ARRIVAL: Duration = Duration::from_secs(120);
 
 type Grant = Box<dyn Any + Send + Sync>;
 
@@ -57,7 +61,7 @@ pub struct Frames {
 enum Awaited {
     Length([u8; 4]),
     Room(usize, AbortOnDropHandle<Grant>),
-    Content { content: Vec<u8>, _grant: Option<Grant> },
+    Content { content: Vec<u8>, grant: Option<(Grant, Pin<Box<Sleep>>)> },
 }
 
 impl Frames {
@@ -82,14 +86,17 @@ impl Stream for Frames {
                         Some(reserve) if length > SMALL_BYTES => {
                             Awaited::Room(length, AbortOnDropHandle::new(task::spawn(reserve(length))))
                         }
-                        _ => Awaited::Content { content: vec![0; length], _grant: None },
+                        _ => Awaited::Content { content: vec![0; length], grant: None },
                     }
                 }
                 Awaited::Room(length, reserving) => {
-                    let _grant = ready!(reserving.poll_unpin(context)).ok();
-                    Awaited::Content { content: vec![0; *length], _grant }
+                    let grant = ready!(reserving.poll_unpin(context)).ok().map(|it| (it, Box::pin(sleep(MAX_ARRIVAL))));
+                    Awaited::Content { content: vec![0; *length], grant }
                 }
-                Awaited::Content { content, .. } => {
+                Awaited::Content { content, grant } => {
+                    if grant.as_mut().is_some_and(|(_, deadline)| deadline.poll_unpin(context).is_ready()) {
+                        return Poll::Ready(Some(Err(io::ErrorKind::TimedOut.into())));
+                    }
                     ready!(fill(stream, context, content, filled))?;
                     let frame = std::mem::take(content);
                     (*awaited, *filled) = (Awaited::Length([0; 4]), 0);

@@ -53,6 +53,10 @@ pub(super) fn is_over(task: &RawObject) -> bool {
     matches!(task.get::<String>("status").as_deref(), Some("completed" | "failed" | "cancelled"))
 }
 
+pub(super) fn waits_for_input(task: &RawObject) -> bool {
+    task.get::<String>("status").as_deref() == Some("input_required")
+}
+
 /// From its creation. `None` is unlimited.
 pub(super) fn time_to_live(task: &RawObject) -> Option<Duration> {
     milliseconds(task, ["ttlMs", "ttl"])

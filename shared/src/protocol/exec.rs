@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Signal;
+use crate::link::Reply;
 
 /// Runs a shell command. The reply is a [`Report`]; dropping the channel before it kills the command.
 #[derive(Serialize, Deserialize)]
@@ -24,13 +25,22 @@ pub struct Shell {
     pub job_after: Duration,
     /// Whether it runs on a terminal. It then becomes a job as soon as its output pauses.
     pub tty: bool,
+    /// Whether the reply is [`ShellUpdate`]s instead.
+    pub has_updates: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum ShellUpdate {
+    /// The whole lines of its output so far, or their start and end.
+    SoFar(String),
+    Ended(Reply<Report>),
 }
 
 impl Shell {
     /// A command of napbox's own, which never becomes a job.
     pub fn with_timeout(command: String, timeout: Duration) -> Self {
-        let (cwd, env, stdin) = Default::default();
-        Self { command, cwd, env, stdin, timeout: Some(timeout), background: false, job_after: timeout, tty: false }
+        let (cwd, env, stdin, background, tty, has_updates) = Default::default();
+        Self { command, cwd, env, stdin, timeout: Some(timeout), background, job_after: timeout, tty, has_updates }
     }
 }
 

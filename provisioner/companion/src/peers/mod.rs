@@ -11,12 +11,14 @@ mod survey;
 
 use std::path::Path;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use anyhow::Result;
 use napbox_base::{Error, ErrorKind, WorkspaceFolders, blocking, locks, now_ms};
 use napbox_http::{Peer, Subject};
 use napbox_shared::{WorkspaceId, task};
 use napbox_workspace::{Owner, Provisioner, Workspace};
+use tokio::time::timeout;
 
 use bell::Bell;
 pub use card::Card;
@@ -24,6 +26,9 @@ use door::{Door, RoutesOf};
 use stand_in::StandIn;
 pub use stand_in::shut_down_stand_ins;
 pub use survey::Survey;
+
+/// The request has waited for it once already.
+const SECOND_GREETING_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// For a stdio server. It does nothing, and writes nothing, until a dashboard looks.
 pub fn attend(workspace: &Workspace, routes_of: RoutesOf) {
@@ -96,7 +101,11 @@ pub async fn caveat(workspace: &Workspace) -> Option<String> {
         return None;
     }
     if let Some(card) = server_of(provisioner, id, &cards(provisioner).await.ok()?) {
-        return Some(format!("Its servers' states are not known, since {}.", no_answer(card)));
+        let cause = match timeout(SECOND_GREETING_TIMEOUT, card.peer.answers()).await.unwrap_or(false) {
+            true => format!("another napbox process (pid {}) serves it", card.pid),
+            false => no_answer(card).to_string(),
+        };
+        return Some(format!("Its servers' states are not known, since {cause}."));
     }
     let error = StandIn::of(provisioner, id).await.err()?;
     Some(format!("Its project, skills and servers are shown as this dashboard is configured, since it {error:#}"))

@@ -18,6 +18,7 @@ use super::door::{Door, RoutesOf};
 
 /// For one that is not asked for, and whose sandbox sleeps.
 const KEPT_FOR: Duration = Duration::from_secs(600);
+const KEPT_FOR_LISTS: usize = 16;
 
 /// With when each was last asked for. A process has one dashboard at most.
 static STAND_INS: Mutex<BTreeMap<WorkspaceId, (Arc<StandIn>, Instant)>> = Mutex::const_new(BTreeMap::new());
@@ -31,6 +32,15 @@ pub struct StandIn {
 impl StandIn {
     /// `None` unless a stdio server was the last to wake the workspace.
     pub async fn of(provisioner: &Provisioner, id: &WorkspaceId) -> Result<Option<Arc<Self>>> {
+        Self::find(provisioner, id, usize::MAX).await
+    }
+
+    /// For a list, which may ask for thousands. Past a few, a new one is not kept.
+    pub async fn briefly(provisioner: &Provisioner, id: &WorkspaceId) -> Result<Option<Arc<Self>>> {
+        Self::find(provisioner, id, KEPT_FOR_LISTS).await
+    }
+
+    async fn find(provisioner: &Provisioner, id: &WorkspaceId, most_kept: usize) -> Result<Option<Arc<Self>>> {
         let site = provisioner.workspace(id.clone()).site.clone();
         let invocation = blocking(move || site.last_stdio_server()).await?;
         let mut stand_ins = STAND_INS.lock().await;
@@ -51,7 +61,9 @@ impl StandIn {
         let config = config.context("cannot read the configuration of its last server")?;
         let workspace = Provisioner::new(config, Owner::Operator, provisioner.extensions()).workspace(id.clone());
         let new = Arc::new(Self { workspace, invocation, door: OnceCell::new() });
-        stand_ins.insert(id.clone(), (new.clone(), Instant::now()));
+        if stand_ins.len() < most_kept {
+            stand_ins.insert(id.clone(), (new.clone(), Instant::now()));
+        }
         Ok(Some(new))
     }
 

@@ -1,6 +1,7 @@
 //! What the list of workspaces needs to know of stdio servers, and of MCP servers that have failed.
 
 use std::collections::HashSet;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
@@ -56,7 +57,9 @@ impl Survey {
         if !self.suspects.contains(id) {
             return Vec::new();
         }
-        let stand_in = if is_own { None } else { StandIn::of(&self.provisioner, id).await.ok().flatten() };
+        // A stdio server makes lists only to notice that they change.
+        let needs_none = is_own || self.provisioner.host().serves_stdio.load(Ordering::Relaxed);
+        let stand_in = if needs_none { None } else { StandIn::briefly(&self.provisioner, id).await.ok().flatten() };
         let workspace = stand_in.map_or_else(|| self.provisioner.workspace(id.clone()), |it| it.workspace.clone());
         workspace.servers.failed().await
     }

@@ -25,6 +25,7 @@ pub struct Draft {
     pub secrets: Option<Secrets>,
     pub arguments: Option<Arguments>,
     pub output: Excerpt,
+    pub output_so_far: Excerpt,
     pub complaint: Excerpt,
     /// Whether the output is an error's message.
     pub is_error: bool,
@@ -72,7 +73,7 @@ impl Draft {
             event.about = cut(&one_line(&headline(&arguments)), MAX_LINE_BYTES);
             event.details.arguments = Value::Object(arguments).to_string();
         }
-        event.details.output = self.output.masked(&masker);
+        event.details.output = if self.output.is_empty() { self.output_so_far } else { self.output }.masked(&masker);
         if self.is_error {
             event.error = cut(&one_line(&event.details.output), MAX_LINE_BYTES);
         } else if has_failed {

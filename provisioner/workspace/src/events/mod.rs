@@ -170,6 +170,13 @@ impl Entry {
         self.shared.draft.lock().output.push(bytes);
     }
 
+    /// It is shown until there is a result, and so for good if the call is cut short.
+    pub(crate) fn note_output_so_far(&self, text: &str) {
+        let mut excerpt = Excerpt::default();
+        excerpt.push(text.as_bytes());
+        self.shared.draft.lock().output_so_far = excerpt;
+    }
+
     /// A command's standard error, or the like. If the command fails, the last line of this is shown as the reason.
     pub fn note_complaint(&self, bytes: &[u8]) {
         self.shared.draft.lock().complaint.push(bytes);

@@ -3,15 +3,13 @@
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use napbox_base::admission::Tenant;
-use napbox_base::block_on;
-use napbox_base::cores::{self, Turn};
+use napbox_base::cores::{Place, Turn};
 use tokio_util::sync::CancellationToken;
 
 const TURN: Duration = Duration::from_millis(20);
 
 pub struct Pace {
-    pub tenant: Tenant,
+    pub place: Place,
     pub abandoned: CancellationToken,
 }
 
@@ -33,7 +31,7 @@ impl<W: Write> Write for Paced<W> {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
         self.turn.take_if(|(_, since)| since.elapsed() > TURN);
-        self.turn.get_or_insert_with(|| (block_on(cores::turn(&self.pace.tenant)), Instant::now()));
+        self.turn.get_or_insert_with(|| (self.pace.place.turn(), Instant::now()));
         self.output.write(bytes)
     }
 

@@ -1,7 +1,8 @@
 //! Moves context and tool results out of a model's window into files. Nothing here wakes the sandbox.
 
 use anyhow::Result;
-use napbox_base::{Error, ErrorKind, block_on, cores};
+use napbox_base::cores::Place;
+use napbox_base::{Error, ErrorKind, block_on};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -24,11 +25,14 @@ impl Files {
     /// `messages` is a list.
     pub async fn offload_raw_context(&self, session: &str, messages: Box<RawValue>) -> Result<String, Error> {
         let path = Session::new(session)?.context();
-        let (size, tenant) = (messages.get().len() as u64, self.site.tenant().await);
+        let size = messages.get().len() as u64;
         self.lifecycle.admit_bytes(size).await?;
+        let place = Place::for_bytes(self.site.tenant().await, size).await;
         self.change(move |site, files| {
             let mut blobs = Blobs::new(&files.layout);
-            let lines = cores::compute_here(&tenant, size, || context_lines(messages.get(), &mut blobs));
+            let turn = place.as_ref().map(Place::turn);
+            let lines = context_lines(messages.get(), &mut blobs);
+            drop(turn);
             store_blobs(site, files, &blobs)?.append(&path, lines.as_bytes())?;
             Ok(files.layout.sandbox_path(&path))
         })
@@ -56,10 +60,12 @@ impl Files {
         text: impl FnOnce(&mut Blobs<'_>) -> String + Send + 'static,
     ) -> Result<OffloadedResult, Error> {
         self.lifecycle.admit_bytes(size as u64).await?;
-        let tenant = self.site.tenant().await;
+        let place = Place::for_bytes(self.site.tenant().await, size as u64).await;
         self.change(move |site, files| {
             let mut blobs = Blobs::new(&files.layout);
-            let text = cores::compute_here(&tenant, size as u64, || text(&mut blobs));
+            let turn = place.as_ref().map(Place::turn);
+            let text = text(&mut blobs);
+            drop(turn);
             let offloads = store_blobs(site, files, &blobs)?;
             let mut path = paths.first();
             let bytes = text.as_bytes();

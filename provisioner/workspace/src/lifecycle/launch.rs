@@ -9,7 +9,6 @@ use napbox_sandbox::backend::{Backend, Limits, Spec, Started};
 use napbox_sandbox::network::add_proxy;
 use napbox_sandbox::protection::Handover;
 use napbox_sandbox::{GitSettings, Launch, hook};
-use napbox_shared::link::Room;
 use napbox_shared::task;
 
 use super::Lifecycle;
@@ -76,11 +75,7 @@ impl Lifecycle {
         }
         let remote = launch.started.remote.clone();
         launch.protection = protection;
-        let (arrivals, tenant) = (self.site.host.arrivals.clone(), self.site.tenant().await);
-        launch.room = Room::new(move |bytes| {
-            let (arrivals, tenant) = (arrivals.clone(), tenant.clone());
-            async move { arrivals.wait_for(&tenant, bytes as u64).await }
-        });
+        launch.room = self.site.host.arrivals.room_for(self.site.tenant().await);
         launch.held.push(Box::new(handover));
         // Only a successful start ties the workspace to its backend.
         let site = self.site.clone();

@@ -3,7 +3,7 @@
 //! Each method returns a request's result. An error that `is::<skills::NotFound>()` is the client's mistake.
 
 use anyhow::{Context, Result, bail};
-use napbox_base::cores;
+use napbox_base::cores::{HEAVY_BYTES, Place};
 use napbox_shared::json;
 use napbox_skills::{MANIFEST, Node, NotFound, extension, instructions};
 use serde_json::{Value, json};
@@ -64,11 +64,11 @@ impl Skills {
     /// `resources/read` of a `skill://` URI.
     pub(crate) async fn read_resource(&self, uri: &str) -> Result<Value> {
         let (folder, path) = extension::parse_uri(uri)?;
-        let (uri, tenant) = (uri.to_owned(), self.site.tenant().await);
+        let (uri, place) = (uri.to_owned(), Place::take(self.site.tenant().await).await);
         self.read(move |skills| match skills.open(&folder)?.open_path(&path)? {
             Node::File(file) => {
-                let read = || extension::content(&uri, &path, &file).with_context(|| format!("cannot read {uri}"));
-                let content = cores::compute_here(&tenant, file.metadata()?.len(), read)?;
+                let _turn = (file.metadata()?.len() >= HEAVY_BYTES).then(|| place.turn());
+                let content = extension::content(&uri, &path, &file).with_context(|| format!("cannot read {uri}"))?;
                 // `json!` would copy it.
                 Ok(Value::from_iter([("contents", vec![content])]))
             }

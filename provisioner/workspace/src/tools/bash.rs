@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use futures::future::BoxFuture;
-use napbox_shared::protocol::{Report, Request, Shell};
+use napbox_sandbox::Awake;
+use napbox_shared::protocol::{Report, Request, Shell, ShellUpdate};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -60,11 +61,21 @@ pub async fn bash(call: Call, arguments: Bash) -> Result<ToolOutput> {
     let job_after = call.workspace.config().workspace.job_after;
     let mut env = call.workspace.store().settings().await?.env.clone();
     env.extend(own_env);
-    let request = Request::Shell(Shell { command, cwd, env, stdin, timeout, background, job_after, tty });
-    let report: Report =
-        call.during("Running the command", call.workspace.seen_files.as_own_change(sandbox.ask(&request))).await?;
+    let shell = Shell { command, cwd, env, stdin, timeout, background, job_after, tty, has_updates: true };
+    let running = call.workspace.seen_files.as_own_change(run(&call, &sandbox, shell));
+    let report = call.during("Running the command", running).await?;
     call.workspace.lifecycle.note_job(&sandbox, &report);
     Ok(command_result::render(&Hints::of(&call.workspace.lifecycle).await, &report))
+}
+
+async fn run(call: &Call, sandbox: &Awake, shell: Shell) -> Result<Report> {
+    let mut channel = sandbox.open(&Request::Shell(shell)).await?;
+    loop {
+        match channel.receive_counted().await? {
+            ShellUpdate::SoFar(text) => call.note_output_so_far(&text),
+            ShellUpdate::Ended(reply) => return Ok(reply?),
+        }
+    }
 }
 
 fn variable((name, value): (String, Value)) -> Result<(String, String)> {

@@ -160,6 +160,10 @@ impl Tool {
 }
 
 impl Call {
+    pub(crate) fn note_output_so_far(&self, text: &str) {
+        self.entry.iter().for_each(|entry| entry.note_output_so_far(text));
+    }
+
     /// `mentions` are the call's command, paths, folder and arguments, in which skills may be named.
     pub async fn wake(&self, mentions: &[&str]) -> Result<Arc<Awake>> {
         self.workspace.servers.wake_for(self.tool, mentions, &self.context.progress).await

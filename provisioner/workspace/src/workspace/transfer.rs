@@ -6,6 +6,7 @@ use std::pin::pin;
 use anyhow::{Context, Result};
 use futures::future::join_all;
 use napbox_base::archive::read_blocking;
+use napbox_base::cores::Place;
 use napbox_base::{Error, Staging, blocking, remove_if_present};
 use napbox_history::{HOME, Lease, Manifest, WORKDIR};
 use napbox_shared::atomic;
@@ -33,7 +34,7 @@ impl Workspace {
         let fetched = export::Fetched { folders: fetched, deliveries: delivered };
         let abandoned = CancellationToken::new();
         let _ends_with_the_caller = abandoned.clone().drop_guard();
-        let pace = export::Pace { tenant: self.site.tenant().await, abandoned };
+        let pace = export::Pace { place: Place::take(self.site.tenant().await).await, abandoned };
         // Pack to a file first, so that a slow reader blocks nothing and a failed export writes no output.
         let packing = self.files.operate(WakePolicy::AsNeeded, move |site, files| {
             let _staging = staging;

@@ -110,6 +110,7 @@ impl Member {
     }
 
     async fn ask_about_task(&self, mut connection: Arc<Connection>, id: &str, call: Call) -> Outcome {
+        connection.tasks().note_clients_request(id);
         if !connection.is_open() && self.server.keeps_tasks_of(&connection) {
             connection = self.server.connection(&call.client).await?;
         }
@@ -145,7 +146,9 @@ async fn watch(server: Weak<Server>, id: String, client: Client) -> Option<()> {
             drop(connection);
             sleep_until(due).await;
         } else {
-            ask(&connection, tasks::GET, &id, &client).await;
+            if timeout(tasks::TIMEOUT, connection.call(tasks::request(tasks::GET, &id, &client))).await.is_err() {
+                connection.tasks().note_refusal(&id);
+            }
             connection.tasks().postpone_poll(&id);
         }
     }

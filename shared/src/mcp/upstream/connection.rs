@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::broadcast::Broadcast;
-use super::handshake::{introduce_client, negotiate};
+use super::handshake::{Offer, introduce_client, negotiate};
 use super::peer::Peer;
 use super::subscriptions::{Listening, listen};
 use super::{Ending, Introduction, ServerTasks, Wire};
@@ -34,11 +34,11 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Does the handshake over `wire` within `limit`, trying the era `modern` first.
+    /// Does the handshake over `wire` within `limit`, beginning with the `offer`.
     pub(super) async fn open(
         wire: Wire,
         client: &Client,
-        modern: bool,
+        offer: Offer,
         limit: Duration,
         broadcast: Broadcast,
         tasks: Arc<ServerTasks>,
@@ -49,7 +49,7 @@ impl Connection {
         let peer = Peer::start(wire, broadcast.clone(), tasks.clone());
         let greeting = async {
             if !relayed {
-                return negotiate(&peer, client, modern).await;
+                return negotiate(&peer, client, offer).await;
             }
             let answer = peer.request(Call::new(method::DISCOVER, RawObject::default(), client)).await?;
             let introduction = answer.raw("introduction").and_then(|it| crate::json::parse(it.get()).ok());
@@ -75,6 +75,16 @@ impl Connection {
         let connection = Self { id, peer, relayed, introduction, broadcast, tasks, log_level, listening };
         connection.listen_for_list_changes(client).await;
         Ok(connection)
+    }
+
+    /// Whether a server with both eras was so slow to start that `client` got the other.
+    pub(super) fn has_missed_era_of(&self, client: &Client) -> bool {
+        !self.relayed && !self.introduction.only_era && self.introduction.modern != client.is_modern()
+    }
+
+    pub(super) async fn abort(self) {
+        self.peer.stop();
+        tokio::time::timeout(RELAY_MARGIN, self.peer.ended()).await.ok();
     }
 
     pub async fn call(&self, call: Call) -> Outcome {

@@ -7,12 +7,24 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::peer::Peer;
 use crate::mcp::{Call, CallError, Client, LEGACY_VERSION, MODERN_VERSION, Outcome, RawObject, RpcError, meta, method};
 
 /// Some servers never answer a method that they do not know, so after this long the other era is offered as well.
 const FIRST_ERA_TIMEOUT: Duration = Duration::from_secs(3);
+/// A server may answer two requests that it finds waiting in either order.
+const LATE_ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// Which era is offered first.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Offer {
+    Handshake,
+    Modern,
+    /// To a server that has answered it before, however long that takes.
+    ModernAgain,
+}
 
 /// What a server reported in the handshake.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -36,22 +48,28 @@ impl Introduction {
     }
 }
 
-/// Opens with the era `modern`, and falls back on the other.
-pub async fn negotiate(peer: &Peer, client: &Client, modern: bool) -> Result<Introduction, CallError> {
+/// Opens with the `offer`, and falls back on the other era.
+pub async fn negotiate(peer: &Peer, client: &Client, offer: Offer) -> Result<Introduction, CallError> {
+    let (modern, mut has_both_eras) = (offer != Offer::Handshake, false);
     let mut first = pin!(open(peer, client, modern));
-    let (modern, answer) = match tokio::time::timeout(FIRST_ERA_TIMEOUT, &mut first).await {
+    let (modern, answer) = match timeout(FIRST_ERA_TIMEOUT, &mut first).await {
         Ok(Ok(answer)) => (modern, answer),
         Ok(Err(refusal)) => {
             (!modern, open(peer, client, !modern).await.map_err(|second| more_specific(refusal, second))?)
         }
-        // Every server answers `initialize`, so this one is only slow.
-        Err(_) if !modern => match first.await {
-            Ok(answer) => (false, answer),
-            Err(refusal) => (true, open(peer, client, true).await.map_err(|second| more_specific(refusal, second))?),
+        // It will answer, as every server does `initialize`, and is only slow.
+        Err(_) if offer != Offer::Modern => match first.await {
+            Ok(answer) => (modern, answer),
+            Err(refusal) => {
+                (!modern, open(peer, client, !modern).await.map_err(|second| more_specific(refusal, second))?)
+            }
         },
         // Once it has accepted `initialize` it is in that era, whatever it said before.
         Err(_) => match open(peer, client, false).await {
-            Ok(answer) => (false, answer),
+            Ok(answer) => {
+                has_both_eras = timeout(LATE_ANSWER_TIMEOUT, first).await.is_ok_and(|late| late.is_ok());
+                (false, answer)
+            }
             Err(refusal) => (true, first.await.map_err(|second| more_specific(refusal, second))?),
         },
     };
@@ -63,7 +81,7 @@ pub async fn negotiate(peer: &Peer, client: &Client, modern: bool) -> Result<Int
     }
     Ok(Introduction {
         modern,
-        only_era: modern != client.is_modern(),
+        only_era: modern != client.is_modern() && !has_both_eras,
         capabilities: answer.get("capabilities").unwrap_or_default(),
         instructions: answer.text("instructions"),
     })

@@ -11,6 +11,7 @@ use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use super::broadcast::Broadcast;
+use super::handshake::Offer;
 use super::{Audiences, Connection, Connector, Ending, ServerTasks};
 use crate::mcp::{Call, CallError, Client, RawObject, ServerDefinition, method};
 use crate::task;
@@ -147,24 +148,27 @@ impl Server {
     }
 
     async fn open(&self, client: &Client) -> Result<Connection, Ending> {
-        let attempt = async |modern: bool| {
+        let attempt = async |offer: Offer| {
             let wire = self.connector.connect(client).await?;
             let relayed = wire.relayed;
             let broadcast = Broadcast::new(self.audiences.clone(), self.definition.name.clone(), client.clone());
             let before = self.with_slot(client, |slot| slot.connection.clone()).filter(|it| self.keeps_tasks_of(it));
             let tasks = before.map_or_else(|| ServerTasks::new(relayed).into(), |before| before.tasks.clone());
-            let opened =
-                Connection::open(wire, client, modern, self.definition.startup_timeout, broadcast, tasks).await;
+            let opened = Connection::open(wire, client, offer, self.definition.startup_timeout, broadcast, tasks).await;
             Ok::<_, Ending>((opened, relayed))
         };
         let only_era = self.state.lock().only_era;
         let began = Instant::now();
-        match attempt(only_era.unwrap_or(client.is_modern())).await? {
+        match attempt(if only_era.unwrap_or(client.is_modern()) { Offer::Modern } else { Offer::Handshake }).await? {
+            (Ok(connection), _) if connection.has_missed_era_of(client) => {
+                connection.abort().await;
+                attempt(Offer::ModernAgain).await?.0
+            }
             // Some servers of the handshake era exit on any request that comes before `initialize`.
             (Err(_), false)
                 if only_era.is_none() && client.is_modern() && began.elapsed() < self.definition.startup_timeout =>
             {
-                attempt(false).await?.0
+                attempt(Offer::Handshake).await?.0
             }
             (opened, _) => opened,
         }

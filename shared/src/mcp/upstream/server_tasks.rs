@@ -20,6 +20,8 @@ pub const MAX_RUNNING_TASKS: usize = 256;
 const MAX_TASKS: usize = 1_000;
 /// A task whose state the server refuses to give so many times in a row has ended.
 const MAX_REFUSALS: u8 = 3;
+/// A task that waits for input keeps nothing running once no client has asked about it for this long.
+const ABANDONED_AFTER: Duration = Duration::from_secs(600);
 
 pub struct ServerTasks {
     /// Goes before the server's ids, which another server or a later process of this one may use too.
@@ -41,6 +43,9 @@ struct Entry {
     poll_interval: Duration,
     has_ended: bool,
     refusals: u8,
+    waits_for_input: bool,
+    /// When it last worked, or a client asked about it.
+    attended: Instant,
     progress: Option<Progress>,
     tool: Option<String>,
     /// `None` in a gateway, and for a task that no client was told of.
@@ -73,7 +78,8 @@ impl Entry {
     }
 
     fn is_running(&self) -> bool {
-        self.watcher.is_some() && self.is_live()
+        let is_abandoned = self.waits_for_input && self.attended.elapsed() >= ABANDONED_AFTER;
+        self.watcher.is_some() && self.is_live() && !is_abandoned
     }
 }
 
@@ -108,6 +114,18 @@ impl ServerTasks {
 
     pub fn postpone_poll(&self, id: &str) {
         self.change(id, |entry| entry.next_poll = Instant::now() + entry.poll_interval);
+    }
+
+    /// The server has refused to give its state, or has not answered.
+    pub fn note_refusal(&self, id: &str) {
+        self.change(id, |entry| {
+            entry.refusals = entry.refusals.saturating_add(1);
+            entry.has_ended |= entry.refusals >= MAX_REFUSALS;
+        });
+    }
+
+    pub fn note_clients_request(&self, id: &str) {
+        self.change(id, |entry| entry.attended = Instant::now());
     }
 
     /// Counts a task as running, until `watcher` or a client sees it end. False if too many are.
@@ -155,10 +173,7 @@ impl ServerTasks {
 
     pub(super) fn on_response(&self, concern: Concern, progress: Option<Progress>, outcome: Outcome) -> Outcome {
         if let (Concern::State(id), Err(CallError::Rpc(_))) = (&concern, &outcome) {
-            self.change(id, |entry| {
-                entry.refusals = entry.refusals.saturating_add(1);
-                entry.has_ended |= entry.refusals >= MAX_REFUSALS;
-            });
+            self.note_refusal(id);
         }
         let mut result = outcome?;
         match concern {
@@ -208,6 +223,8 @@ impl ServerTasks {
             poll_interval: Duration::ZERO,
             has_ended: false,
             refusals: 0,
+            waits_for_input: false,
+            attended: now,
             progress: progress.filter(|progress| progress.token.get().len() <= MAX_KEPT_BYTES),
             tool: None,
             watcher: None,
@@ -234,6 +251,9 @@ impl ServerTasks {
             entry.next_poll = Instant::now() + entry.poll_interval;
             entry.has_ended |= tasks::is_over(task);
             entry.refusals = 0;
+            if !std::mem::replace(&mut entry.waits_for_input, tasks::waits_for_input(task)) {
+                entry.attended = Instant::now();
+            }
         });
     }
 
@@ -255,5 +275,29 @@ fn rename_related(message: &mut RawObject, rename: impl FnOnce(&str) -> Option<S
         && let Some(id) = related.get::<String>(ID).and_then(|id| rename(&id))
     {
         message.edit_meta(|meta| meta.set(RELATED, &related.with(ID, &id)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tokio::time::advance;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_task_that_waits_for_input_is_abandoned_by_ten_silent_minutes() {
+        for (status, outlasts) in [("working", true), ("input_required", false)] {
+            let tasks = ServerTasks::new(true);
+            tasks.add(&mut RawObject::of(&json!({ ID: "a", "status": status })), None).unwrap();
+            tasks.watch("a", None, AbortOnDropHandle::new(tokio::spawn(async {})));
+            advance(Duration::from_secs(599)).await;
+            tasks.note("a", &mut RawObject::of(&json!({ "status": status })));
+            assert!(tasks.is_any_running());
+            advance(Duration::from_secs(1)).await;
+            assert_eq!(tasks.is_any_running(), outlasts);
+            tasks.note_clients_request("a");
+            assert!(tasks.is_any_running());
+        }
     }
 }
