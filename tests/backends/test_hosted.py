@@ -8,7 +8,7 @@ import pytest
 from harness import PATIENCE, require_outside_data
 from harness.hosted import failure, on
 from harness.hosted.contracts import SPECS
-from harness.hosted.packages import SOURCES, vendors_bin
+from harness.hosted.packages import SOURCES, sdks_bin
 from harness.hosted.peer import ALWAYS, Request, lose_answer, refuse
 from harness.hosted.sites import STAND_INS, VENDORS
 from harness.rest import Api
@@ -125,11 +125,12 @@ def test_a_short_rate_limit_is_waited_out_and_the_doctor_leaves_nothing(site, cl
     ("backend", "settings", "gap"),
     [
         ("e2b", "", None),
-        ("e2b", 'e2b.allow_out = ["example.com"]', "allow_out"),
+        ("e2b", 'e2b.allow_out = ["example.com"]', "8.8.8.8"),
         ("e2b", 'network = "open"\ne2b.deny_out = ["192.0.2.1"]', "reach the network"),
         ("daytona", "", "lower tiers"),
         ("daytona", 'allow_hosts = ["example.com"]', "lower tiers"),
         ("daytona", 'daytona.allow_out = ["example.com"]', "lower tiers"),
+        ("daytona", 'daytona.api = "v2"\ndaytona.allow_out = ["192.0.2.1"]', "look up any name"),
         ("opensandbox", "", "dns+nft"),
         ("opensandbox", 'opensandbox.allow_out = ["example.com"]', "dns+nft"),
     ],
@@ -178,7 +179,7 @@ def test_the_vendors_own_sdk_works_with_the_stand_in(site, machine):
     variables = {"E2B_API_KEY": key, "E2B_API_URL": url, "E2B_SANDBOX_URL": url, "E2B_DOMAIN": "localhost"}
     variables |= {"DAYTONA_V0_API_URL": f"{url}/api", "DAYTONA_V2_API_URL": url}
     variables |= {"DAYTONA_API_KEY": key, "DAYTONA_USE_DEPRECATED_POLLING": "true", "DAYTONA_SANDBOX_EVENTS": "0"}
-    command = [vendors_bin(site.name) / "python", SOURCES / "sdk_scenario.py", site.name]
+    command = [sdks_bin() / "python", SOURCES / "sdk_scenario.py", site.name]
     subprocess.run(command, env=machine.environment(variables), cwd=machine.cwd, timeout=2 * PATIENCE, check=True)
     assert site.peer.seen(site.peer.CREATE) and site.kept() == []
 

@@ -8,7 +8,8 @@ import pytest
 
 from harness import CHECKOUT, wait_until
 from harness.hosted import failure, on
-from harness.hosted.peer import Reply
+from harness.hosted.daytona import NETWORK
+from harness.hosted.peer import ALWAYS, Reply, refuse
 from harness.hosted.sites import PeerSite
 from harness.hosted.tls import tls_front
 
@@ -35,8 +36,8 @@ def test_the_example_in_the_docs_works_on_a_new_account(account, cli):
 def test_a_workspace_stays_with_the_api_that_made_it(account, cli, machine):
     v0, v2, variables = account
 
-    def run(settings, workspace, *words):
-        config = f'[sandbox]\nbackend = "daytona"\nnetwork = "open"\n{settings}\n'
+    def run(settings, workspace, *words, built="built"):
+        config = f'[sandbox]\nbackend = "daytona"\nnetwork = "open"\nprepare = ["touch {built}"]\n{settings}\n'
         done = cli(*words, config=config, env=variables | {"NAPBOX_WORKSPACE": workspace})
         assert done.returncode == 0, done.stderr
         return done.stdout
@@ -48,12 +49,39 @@ def test_a_workspace_stays_with_the_api_that_made_it(account, cli, machine):
     # As version 0.1.0 stored it.
     assert re.fullmatch(f"daytona at {v0.url} {v0.cell.id}/[0-9a-f]+", stored)
 
-    assert run('daytona.api = "v2"', "old", "exec", "--", "ls") == "on-v0\n"
-    assert run('daytona.api = "v0"', "new", "exec", "--", "ls") == "on-v2\n"
+    assert run('daytona.api = "v2"', "old", "exec", "--", "ls") == "built\non-v0\n"
+    assert run('daytona.api = "v0"', "new", "exec", "--", "ls") == "built\non-v2\n"
+
+    # A changed environment is built on the workspace's API too, and the other is not asked.
+    for settings, workspace, own, other in [
+        ('daytona.api = "v2"', "old", v0, v2),
+        ('daytona.api = "v0"', "new", v2, v0),
+    ]:
+        asked = len(other.requests)
+        assert "rebuilt" in run(settings, workspace, "exec", "--", "ls", built="rebuilt")
+        assert (len(own.seen(own.CREATE)), len(own.cells), len(other.requests)) == (3, 1, asked)
+
     run("", "old", "workspace", "destroy")
     assert (len(v0.cells), len(v2.cells)) == (0, 1)
     run('daytona.api = "v0"', "new", "workspace", "destroy")
-    assert not v2.cells and len(v0.seen(v0.CREATE)) == len(v2.seen(v2.CREATE)) == 1
+    assert not v2.cells and len(v0.seen(v0.CREATE)) == len(v2.seen(v2.CREATE)) == 3
+
+
+def test_a_build_that_was_left_behind_is_deleted_on_the_api_that_has_it(account, cli):
+    v0, v2, variables = account
+
+    def run(settings, workspace):
+        config = f'[sandbox]\nbackend = "daytona"\nnetwork = "open"\n{settings}\n'
+        done = cli("exec", "--", "true", config=config, env=variables | {"NAPBOX_WORKSPACE": workspace})
+        assert done.returncode == 0, done.stderr
+
+    run('daytona.api = "v0"', "old")
+    v0.inject("DELETE ", refuse(403), ALWAYS)
+    run('prepare = ["true"]', "old")
+    assert len(v0.cells) == 2 and v2.requests == []
+    v0.mend()
+    run('prepare = ["true"]', "new")
+    assert len(v0.cells) == 1
 
 
 @on("daytona")
@@ -79,6 +107,26 @@ def test_v0_gets_its_options_from_the_file_and_its_variables(site, cli):
     peer.cell.state, peer.cell.order["recoverable"] = "error", False
     said = cli("exec", "--", "true", config=site.config(), env=variables).stderr
     assert f"{peer.cell.id} has failed: the disk is full" in said
+
+
+@on("daytona")
+def test_v0_goes_from_any_network_to_any_other_and_checks_the_answer(site, cli):
+    peer = site.peer
+    networks = {
+        "closed": (site.config(), [True, "", ""]),
+        "domains": (site.with_options(allow_out=["example.com"]), [False, "", "example.com"]),
+        "blocks": (site.with_options(allow_out=["192.0.2.1"]), [False, "192.0.2.1/32", ""]),
+        "open": (site.config(sandbox={"network": "open"}), [False, "", ""]),
+    }
+    tour = "closed domains closed blocks closed open domains blocks domains open blocks open closed"
+    for name in tour.split():
+        config, wanted = networks[name]
+        done = cli("exec", "--", "true", config=config)
+        assert done.returncode == 0, done.stderr
+        assert [peer.cell.order.get(setting, "") for setting in NETWORK] == wanted, name
+
+    peer.inject("POST .*/network-settings", lambda *_: Reply(200, peer.describe(peer.cell) | {"env": {}}))
+    assert "reports other rules" in failure(cli, networks["domains"][0])
 
 
 @on("daytona")
@@ -112,7 +160,8 @@ def test_v2_gets_its_options_and_no_key_goes_to_the_sandbox(site, cli):
     assert peer.cell.order.items() >= (wanted | {"disk_mib": 5120, "disk_max_mib": 5120}).items()
     assert peer.cell.order["lifecycle_policy"]["timeout_seconds"] == 420
     assert [request.json["source"]["ref"] for request in peer.seen("POST /images")] == ["debian:12"]
-    assert peer.seen("GET .*/logs") and not any(peer.key in str(it.headers) for it in peer.seen(r"\w+ /(tool|prev)"))
+    assert {request.query["encoding"] for request in peer.seen("GET .*/logs")} == {"text"}
+    assert not any(peer.key in str(it.headers) for it in peer.seen(r"\w+ /(tool|prev)"))
 
     assert cli("workspace", "destroy", config=config).returncode == 0
     assert (
@@ -131,6 +180,15 @@ def test_v2_names_an_image_that_it_cannot_import_and_a_feature_that_the_account_
     refusal = {"code": "FEATURE_NOT_ENABLED", "message": "Linux is not enabled", "source": "DAYTONA_API"}
     site.peer.inject(site.peer.CREATE, lambda *_: Reply(403, refusal))
     assert 'api = "v0"' in failure(cli, site.config())
+
+
+@on("daytona-v2")
+def test_v2_names_the_setting_for_a_missing_default_image_and_for_a_size_below_its_minimum(site, cli):
+    said = failure(cli, site.config(sandbox={"memory": "64MiB"}))
+    assert "raise or remove `cpus` or `memory`" in said and "memory_max_mib is below" in said
+    site.peer.has_default_image = False
+    assert "set `image`" in failure(cli, site.config(sandbox={"cpus": 2})) and site.kept() == []
+    assert cli("exec", "--", "true", config=site.config(sandbox={"image": "debian:12"})).returncode == 0
 
 
 @on("daytona-v2")
@@ -153,7 +211,7 @@ def test_v2_runs_nothing_until_a_changed_network_is_in_force(site, cli):
     peer.inject("PUT .*/network-policy", change_first)
     mixed = site.with_options(allow_out=["192.0.2.9/24", "Example.com.", "example.com"])
     assert in_force(mixed) == in_force(mixed) == (["192.0.2.0/24"], ["example.com"])
-    assert [request.reply.status for request in peer.seen("PUT .*/network-policy")] == [200, 412, 200]
+    assert [request.reply.status for request in peer.seen("PUT .*/network-policy")] == [202, 412, 202]
 
     peer.policies[peer.cell.id].failure, commands = "the firewall is down", len(peer.seen("POST .*/processes"))
     assert "the firewall is down" in failure(cli, site.config()) and len(peer.seen("POST .*/processes")) == commands

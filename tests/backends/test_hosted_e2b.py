@@ -1,5 +1,7 @@
 """E2B's own settings and rules."""
 
+import pytest
+
 from harness import wait_until
 from harness.hosted import failure, on
 from harness.hosted.peer import ALWAYS, refuse
@@ -44,11 +46,21 @@ def test_a_sandbox_that_hung_before_its_pause_is_rebooted_and_no_other(site, cli
     assert [request.json.get("memory") for request in peer.seen("POST .*/connect")].count(False) == 1
 
 
+@pytest.mark.parametrize(("status", "then_hangs"), [(409, False), (409, True), (503, True)])
 @on("e2b")
-def test_a_conflict_that_lasts_is_reported_in_the_vendors_words(site, cli):
+def test_a_start_that_runs_out_of_time_has_the_vendors_last_refusal(site, cli, status, then_hangs):
+    peer, connect = site.peer, "POST .*/connect"
     assert cli("exec", "--", "true", config=site.config()).returncode == 0
-    site.peer.inject("POST .*/connect", refuse(409, message="it is being moved"), ALWAYS)
-    assert "it is being moved" in failure(cli, site.config(sandbox={"timeout": "8s"}))
+    # Only a second request proves that the refusal was read in time, which a busy machine may need longer for.
+    for timeout in ("1s", "4s", "16s", "40s"):
+        before = len(peer.seen(connect))
+        peer.mend()
+        peer.inject(connect, refuse(status, message="it is being moved"), 1 if then_hangs else ALWAYS)
+        peer.inject(connect, peer.hang, ALWAYS)
+        said = failure(cli, site.config(sandbox={"timeout": timeout}))
+        if "it is being moved" in said or len(peer.seen(connect)) > before + 1:
+            break
+    assert "it is being moved" in said and "`timeout`" in said
 
 
 @on("e2b")

@@ -85,6 +85,12 @@ def test_the_servers_proxy_is_used_only_where_the_sandboxes_own_endpoint_does_no
         assert done.stdout == "hi\n", done.stderr
         return peer.links()[-1].path.split("/")[1]
 
+    def way_to_a_daemon_that_is_starting():
+        peer.mend()
+        peer.inject("GET /direct/.*/ping", refuse(502), times=2)
+        peer.inject("GET /direct/.*/ping", lambda *_: Reply(200), ALWAYS)
+        return way()
+
     def refuse_proxy(request, proceed):
         """As a server whose daemons authenticate."""
         is_refused = "use_server_proxy" in request.query
@@ -92,10 +98,8 @@ def test_the_servers_proxy_is_used_only_where_the_sandboxes_own_endpoint_does_no
 
     peer.inject(r"\w+ /direct/", lambda *_: None, ALWAYS)
     assert way() == "v1"
-    peer.mend()
-    # Answered here, so that a busy machine does not make it late.
-    peer.inject("GET /direct/.*/ping", lambda *_: Reply(200), ALWAYS)
-    assert way() == "direct"
+    # A busy machine may miss the 3 s, and then rightly takes the proxy.
+    wait_until(lambda: way_to_a_daemon_that_is_starting() == "direct", "a wake by the sandbox's own endpoint")
     peer.mend()
     peer.inject("GET .*/endpoints/44772", refuse_proxy, ALWAYS)
     peer.inject("GET /direct/.*/ping", refuse(502), ALWAYS)

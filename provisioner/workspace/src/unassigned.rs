@@ -1,6 +1,6 @@
 //! The storage of a sandbox that belongs to no workspace: a spare, a trial, or the build of a prepared environment.
 //!
-//! Its folder, `spares/<backend>-<key>`, is locked while a process owns it. The name holds all that a sweep needs.
+//! Its folder, `spares/<backend>-<key>`, is locked while a process owns it. It and its name hold all that a sweep needs.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -13,6 +13,8 @@ use napbox_shared::disk::lock;
 use napbox_store::Store;
 
 const FOLDER: &str = "spares";
+/// A file with the storage that it was [placed beside](Backend::place_beside), if any.
+const BESIDE: &str = "beside";
 
 pub struct Unassigned {
     pub store: Store,
@@ -49,6 +51,13 @@ impl Unassigned {
         Ok(Self { store: store.clone(), backend, spec, _lock })
     }
 
+    /// Call this before the sandbox is made.
+    pub fn place_beside(&mut self, storage: &str) -> Result<()> {
+        self.backend.place_beside(storage, &mut self.spec.options);
+        let path = self.spec.private_dir.join(BESIDE);
+        fs::write(&path, storage).with_context(|| format!("cannot write {}", path.display()))
+    }
+
     /// Removes what killed processes left behind.
     pub async fn sweep(config: &Config, store: &Store) {
         let parent = config.state_dir.join(FOLDER);
@@ -81,7 +90,10 @@ impl Unassigned {
         let backend = backend::named(name).ok()?;
         let identity = Identity { key: key.into(), ..Identity::default() };
         let _lock = File::open(&root).ok().filter(|folder| folder.try_lock().is_ok())?;
-        let spec = Spec { identity, ..Spec::new(config, WorkspaceFolders::at(root)) };
+        let mut spec = Spec { identity, ..Spec::new(config, WorkspaceFolders::at(root)) };
+        if let Ok(storage) = fs::read_to_string(spec.private_dir.join(BESIDE)) {
+            backend.place_beside(&storage, &mut spec.options);
+        }
         Some(Self { store: store.clone(), backend, spec, _lock })
     }
 }

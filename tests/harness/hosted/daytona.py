@@ -117,10 +117,12 @@ class Daytona(StandIn):
         if self.tier < 3:
             raise Refusal(400, RESTRICTED)
         check_network(changes)
-        if "networkBlockAll" in changes:
-            changes |= {"networkAllowList": "", "domainAllowList": ""}
-        check_network(self._started(id).order | (changes := {"networkBlockAll": False} | changes))
-        return self._set(id, changes)
+        # As the server has it: blocks and `networkBlockAll` replace each other, and domains are apart from both.
+        if changes.get("networkAllowList"):
+            changes["networkBlockAll"] = False
+        elif "networkBlockAll" in changes:
+            changes["networkAllowList"] = ""
+        return self._set(self._started(id).id, changes)
 
     def _create(self, request: Request) -> Reply:
         order = request.json

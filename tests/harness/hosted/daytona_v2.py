@@ -1,5 +1,6 @@
 """Stands in for Daytona's v2 API, its preview proxy and its toolbox."""
 
+import dataclasses
 import json
 import uuid
 from typing import Any
@@ -12,6 +13,8 @@ from .peer import Refusal, Reply, Request
 # A change is seen under way once, and is over at the next look.
 OUTCOMES = {"booting": "running", "waiting": "booting", "stopping": "stopped"}
 ID = r"(sbx_[\w-]+)"
+# Daytona does not publish its minimum.
+MIN_MEMORY_MIB = 128
 # The schemas of a request and of its reply.
 MODELS = {
     "POST /sandboxes": ("CreateSandboxRequest", "SandboxCreateOperation"),
@@ -36,6 +39,7 @@ class DaytonaV2(StandIn):
         super().__init__(*arguments)
         self.settings = {"api": "v2", "api_key": self.key, "api_url": self.url}
         self.toolbox, self.policies = Toolbox(), {}
+        self.has_default_image = True
         self._deleted: dict[str, Any] = {}
         self._images: dict[str, Any] = {}
         self._ports: set[tuple[str, str]] = set()
@@ -149,6 +153,10 @@ class DaytonaV2(StandIn):
             raise Refusal(404, f"no image is named {order['image']}", "IMAGE_NOT_FOUND")
         if "image" in order and self._images[order["image"]]["status"] != "ready":
             raise Refusal(409, "the image is not ready", "IMAGE_NOT_READY")
+        if "image" not in order and not self.has_default_image:
+            raise Refusal(400, "no default is set", "DEFAULT_IMAGE_NOT_CONFIGURED")
+        if order.get("memory_max_mib", MIN_MEMORY_MIB) < MIN_MEMORY_MIB:
+            raise Refusal(400, "memory_max_mib is below the reservation")
         if order.get("cores_max", 0) % 0.5:
             raise Refusal(400, "cores_max must be a multiple of 0.5")
         cell = self.cells.get(self.replayed(key, order, Refusal(409, "the key was reused", "IDEMPOTENCY_KEY_REUSED")))
@@ -204,7 +212,7 @@ class DaytonaV2(StandIn):
         if request.headers["if-match"] != f'"{policy.revision}"':
             raise Refusal(412, "the policy has changed", "STALE_NETWORK_POLICY_REVISION")
         policy.replace(request.json)
-        return policy.look()
+        return dataclasses.replace(policy.look(), status=202)
 
     def _mint(self, _: Request, id: str) -> Reply:
         grant = {"token_type": "Bearer", "operations": ["toolbox"], "expires_at": "2999-01-01T00:00:00Z"}

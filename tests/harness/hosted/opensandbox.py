@@ -22,7 +22,7 @@ from ..rigs import DOCKER_HOST, FOLDER, docker, require_rig
 from ..servers import toml
 from ..support import wait_until
 from .contracts import Contract
-from .packages import SOURCES, vendors_bin
+from .packages import SOURCES, server_bin
 from .peer import Peer, Refusal, Reply, Request, hand_over
 
 KEY = "osb-" + "7c" * 20
@@ -50,7 +50,7 @@ class Server:
         }
         (home / "server.toml").write_text(toml(settings))
         command = ["setpriv", "--pdeathsig=TERM", "nsenter", f"--net={self._namespace}"]
-        command += [vendors_bin() / "opensandbox-server", "--config", home / "server.toml"]
+        command += [server_bin() / "opensandbox-server", "--config", home / "server.toml"]
         variables = {"HOME": str(home), "DOCKER_HOST": DOCKER_HOST, "PATH": "/usr/bin:/bin"}
         with (home / "log").open("w") as log:
             process = subprocess.Popen(command, env=variables, stdout=log, stderr=log)

@@ -8,8 +8,9 @@ from ..machine import CHECKOUT
 SOURCES = CHECKOUT / "tests/fixtures/hosted"
 
 
-def vendors_bin(site: str = "") -> Path:
-    """Daytona's two SDKs are two versions of one package."""
-    if site == "daytona-v2":
-        return environment_bin(site, SOURCES / f"{site}.txt")
+def server_bin() -> Path:
     return environment_bin("vendors", SOURCES / "requirements.txt")
+
+
+def sdks_bin() -> Path:
+    return environment_bin("vendor-sdks", SOURCES / "sdks.txt", "--no-deps")

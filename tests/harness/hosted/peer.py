@@ -175,7 +175,12 @@ class Peer:
 
 def hand_over(request: Request, far: socket.socket, target: str) -> socket.socket:
     head = "".join(f"{name}: {value}\r\n" for name, value in request.headers.items())
-    far.sendall(f"{request.method} {target} HTTP/1.1\r\n{head}\r\n".encode() + request.body)
+    try:
+        far.sendall(f"{request.method} {target} HTTP/1.1\r\n{head}\r\n".encode() + request.body)
+    except ConnectionError as error:
+        # The last wake's gateway may end with this connection still in its backlog.
+        far.close()
+        raise Refusal(502, "the port was closed") from error
     return far
 
 

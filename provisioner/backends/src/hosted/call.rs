@@ -11,7 +11,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use super::endpoint::{Endpoint, IsEnough, add_header};
-use super::retry::{self, FailureKind};
+use super::retry::{self, Backoff, FailureKind};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 const QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
@@ -83,9 +83,15 @@ impl Call<'_> {
         self.read_until(&|_| false).await.map(drop)
     }
 
-    /// One attempt.
+    /// Tries again after any failure, until the time is up.
     pub async fn succeeds_within(self, limit: Duration) -> bool {
-        tokio::time::timeout(limit.min(self.limit), self.response()).await.is_ok_and(|response| response.is_ok())
+        let trying = async {
+            let mut backoff = Backoff::for_polling();
+            while self.response().await.is_err() {
+                backoff.pause().await;
+            }
+        };
+        tokio::time::timeout(limit.min(self.limit), trying).await.is_ok()
     }
 
     pub async fn value(self) -> Result<Value> {

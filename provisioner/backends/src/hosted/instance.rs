@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
-use napbox_sandbox::backend::{Gateways, Instance, RENEWALS_PER_TERM, RemoteFiles, Spec, Started};
+use napbox_sandbox::backend::{Gateways, Instance, RENEWALS_PER_TERM, RemoteFiles, Spec, Started, obstacle};
 use napbox_shared::link::resumable::Session;
 use napbox_shared::protocol::Settings;
 use napbox_shared::random_token;
@@ -57,6 +57,8 @@ impl HostedSandbox {
                 lease: Some(spec.options.container.lease),
             }),
             Err(error) => {
+                // The start's time may run out during the teardown.
+                obstacle::note(format!("{error:#}"));
                 teardown.run().await;
                 Err(error)
             }
@@ -94,7 +96,7 @@ async fn connect(
 ) -> Result<Connected> {
     let gateways = Gateways::of(spec)?;
     let lease = spec.options.container.lease;
-    // Earlier than the start's own timeout, whose message cannot say what was slow.
+    // Earlier than the start's own timeout, to leave time for the teardown.
     let deadline = Instant::now() + spec.options.timeout.mul_f32(0.9);
     let soon = || deadline.min(Instant::now() + RESPONSE_TIMEOUT.min(spec.options.timeout / 2));
 
@@ -124,6 +126,7 @@ async fn connect(
     }
     let (daemon, facts) = reach_daemon(&*vendor, &id, &gateways, soon()).await?;
     drop(stage);
+    obstacle::clear();
 
     facts.install(&*daemon, spec, &gateways).await?;
     let secret = random_token();
@@ -158,7 +161,9 @@ async fn reach_daemon(
     loop {
         let daemon = vendor.daemon(id).await?;
         match Facts::prepare(&*daemon, vendor.params(), gateways).await {
-            Err(error) if (is_transient(&error) || has_status(&error, CONFLICT)) && Instant::now() < deadline => {}
+            Err(error) if (is_transient(&error) || has_status(&error, CONFLICT)) && Instant::now() < deadline => {
+                obstacle::note(format!("{error:#}"))
+            }
             outcome => return Ok((daemon, outcome.with_context(|| format!("cannot use the sandbox {id}"))?)),
         }
         backoff.pause().await;

@@ -1,10 +1,12 @@
 //! Finds, creates, wakes, suspends and deletes a vendor's sandbox, coping with failed requests.
 
 use anyhow::{Context, Result, bail, ensure};
-use napbox_sandbox::backend::Identity;
+use napbox_sandbox::backend::{Identity, obstacle};
 use tokio::time::Instant;
 
-use super::retry::{ATTEMPTS, Backoff, CONFLICT, NOT_FOUND, has_status, ignore_status, is_outcome_unknown};
+use super::retry::{
+    ATTEMPTS, Backoff, CONFLICT, NOT_FOUND, has_status, ignore_status, is_outcome_unknown, note_refusal,
+};
 use super::vendor::{State, Vendor};
 
 /// A sandbox may be listed some time after it was made.
@@ -80,6 +82,7 @@ pub async fn create(vendor: &dyn Vendor) -> Result<(String, bool)> {
             }
             outcome => return Ok((outcome.context("cannot create a sandbox")?, attempts > 1)),
         };
+        note_refusal(&error);
         let mut backoff = Backoff::for_failures();
         for _ in 0..SEARCHES_AFTER_FAILURE {
             backoff.pause().await;
@@ -117,7 +120,9 @@ pub async fn wake(vendor: &dyn Vendor, id: &str, deadline: Instant) -> Result<()
                 }
             }
         };
-        ensure!(Instant::now() < deadline, "the sandbox {id} is still {status}; raise `timeout` under [sandbox]");
+        let delay = format!("the sandbox {id} is still {status}");
+        ensure!(Instant::now() < deadline, "{delay}; raise `timeout` under [sandbox]");
+        obstacle::note(delay);
         backoff.pause().await;
     }
 }

@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use napbox_config::{BackendKind, Network};
+use napbox_config::{BackendKind, Network, SandboxConfig};
 use napbox_sandbox::backend::{Backend, Enforcement, Properties, Spec, Started};
 
 use instance::HostedSandbox;
@@ -47,14 +47,16 @@ impl Hosted {
         Some(match (self, self.params(spec).common.allow_out.is_empty()) {
             _ if spec.options.network == Network::Open => "It can reach the network.",
             (Self::E2b, true) => return None,
-            (Self::E2b, false) => "It can reach what `allow_out` names.",
+            (Self::E2b, false) => {
+                "It can reach what `allow_out` names. A domain there also opens the name server 8.8.8.8 to all traffic."
+            }
             (Self::Daytona, true) => {
                 "Daytona is asked to block all traffic. Its v2 API still resolves the platform's own names, and on the \
                  lower tiers of v0 the organisation's rules decide."
             }
             (Self::Daytona, false) => {
-                "It can reach what `allow_out` names, and on the lower tiers of Daytona's v0 API the organisation's \
-                 rules decide."
+                "It can reach what `allow_out` names. On Daytona's v2 API it can also look up any name, which can carry \
+                 data out, unless a domain is listed. On the lower tiers of v0 the organisation's rules decide."
             }
             (Self::OpenSandbox, true) => {
                 "It can reach any IP address, unless the OpenSandbox server's `egress.mode` is `dns+nft`."
@@ -107,6 +109,12 @@ impl Backend for Hosted {
 
     fn keeps_system(&self) -> bool {
         true
+    }
+
+    fn place_beside(&self, storage: &str, options: &mut SandboxConfig) {
+        if matches!(self, Self::Daytona) {
+            options.container.hosted.daytona.api = daytona::api_of(storage);
+        }
     }
 
     fn check(&self, spec: &Spec) -> Result<()> {

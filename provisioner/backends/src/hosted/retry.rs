@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Error, Result};
 use http::HeaderMap;
+use napbox_sandbox::backend::obstacle;
 use tokio::time::sleep;
 
 pub const BAD_REQUEST: u16 = 400;
@@ -60,6 +61,13 @@ pub fn is_transient(error: &Error) -> bool {
     had_no_effect(error) || is_outcome_unknown(error)
 }
 
+/// For an error that is about to be waited out. Silence says less than an earlier refusal, so it does not replace one.
+pub fn note_refusal(error: &Error) {
+    if kind_of(error) != Some(FailureKind::Unanswered) {
+        obstacle::note(format!("{error:#}"));
+    }
+}
+
 /// Turns a failure with this status into `None`.
 pub fn ignore_status<T>(status: u16, outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
@@ -74,6 +82,7 @@ pub async fn with_retries<T, F: Future<Output = Result<T>>>(is_repeatable: bool,
     for _ in 1..ATTEMPTS {
         match attempt().await {
             Err(error) if had_no_effect(&error) || (is_repeatable && is_outcome_unknown(&error)) => {
+                note_refusal(&error);
                 match error.downcast_ref::<Failure>().and_then(|failure| failure.retry_after) {
                     Some(asked) if asked > MAX_RETRY_AFTER => return Err(error),
                     asked => sleep(asked.unwrap_or_default()).await,

@@ -19,6 +19,7 @@ mod limits;
 mod local;
 mod missing;
 pub mod mount_point;
+pub mod obstacle;
 mod processes;
 mod terminals;
 pub mod view;
@@ -169,6 +170,9 @@ pub trait Backend: Send + Sync {
     fn has_own_allow_list(&self, _: &Spec) -> bool {
         false
     }
+
+    /// Changes `options` so that a new sandbox is made by the service that has this [`Identity::storage`].
+    fn place_beside(&self, _storage: &str, _options: &mut SandboxConfig) {}
 
     /// Fails, with the cause and the fix, if this machine is known to be unable to run the backend.
     fn check(&self, spec: &Spec) -> Result<()>;

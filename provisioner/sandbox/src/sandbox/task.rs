@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{Awake, Loss, Outcome, Phase, State, Task};
-use crate::backend::{Instance, Started};
+use crate::backend::{Instance, Started, obstacle};
 use crate::protection::Protection;
 
 pub const CLOSED_MEANWHILE: &str = "the workspace was closed meanwhile";
@@ -130,14 +130,9 @@ pub(super) fn spawn(state: Arc<Mutex<State>>, plan: Start) -> Task {
 async fn run(mut guard: ExitGuard, Start { preparation, timeout }: Start, stop: CancellationToken) {
     let mut running = None;
     let mut started = match preparation(stop.clone()).await {
-        Ok(launching) => {
-            tokio::time::timeout(timeout, start(launching, &mut running, timeout, &stop)).await.unwrap_or_else(|_| {
-                Err(StartFailure::Other(anyhow!(
-                    "it was not ready within {}; run `napbox doctor`, or raise `timeout` under [sandbox]",
-                    humantime::format_duration(timeout)
-                )))
-            })
-        }
+        Ok(launching) => obstacle::ready_within(timeout, start(launching, &mut running, timeout, &stop))
+            .await
+            .unwrap_or_else(|late| Err(StartFailure::Other(late))),
         Err(error) => Err(StartFailure::Other(error)),
     };
     if let (Ok(awake), Some(running)) = (&started, &mut running) {

@@ -34,7 +34,9 @@ impl Lifecycle {
                 return Ok(Some(in_use));
             }
         }
-        let requester = Requester { activity: self.site.activity.clone(), audit: self.site.audit(), wants_new: false };
+        let storage = self.site.store().remote().await?.and_then(|record| record.storage);
+        let (activity, audit) = (self.site.activity.clone(), self.site.audit());
+        let requester = Requester { activity, audit, wants_new: false, storage };
         self.site.host.environments.get(config, backend, requester).await
     }
 

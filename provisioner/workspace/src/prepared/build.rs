@@ -37,7 +37,10 @@ pub async fn run(
     closing: &CancellationToken,
 ) -> Result<()> {
     let Definition { config, backend, options, skills, .. } = definition;
-    let storage = Unassigned::new(config, store, *backend)?;
+    let mut storage = Unassigned::new(config, store, *backend)?;
+    if let Some(beside) = &requester.storage {
+        storage.place_beside(beside)?;
+    }
     let WorkspaceFolders { workdir, home, .. } = WorkspaceFolders::at(folder.into());
     let activity = requester.activity.clone();
     let spec = Spec { options: options.clone(), workdir, home, activity, ..storage.spec.clone() };

@@ -23,7 +23,12 @@ pub struct Definition {
 
 impl Definition {
     /// This blocks.
-    pub fn new(config: Arc<Config>, backend: &'static dyn Backend, sources: &Sources) -> Result<Self> {
+    pub fn new(
+        config: Arc<Config>,
+        backend: &'static dyn Backend,
+        beside: Option<&str>,
+        sources: &Sources,
+    ) -> Result<Self> {
         let Config { sandbox, setup, .. } = &*config;
         let is_untouched = |path: &Path| {
             let real = resolve(path).real;
@@ -34,6 +39,9 @@ impl Definition {
         options.mounts.retain(|mount| is_untouched(&mount.as_named));
         options.read_only.retain(|path| is_untouched(path));
         setup.apply_network(&mut options);
+        if let Some(storage) = beside {
+            backend.place_beside(storage, &mut options);
+        }
 
         let commands: Vec<_> = setup.extra_pip.iter().chain(&setup.prepare).map(String::as_str).collect();
         let skills = NamedSkills::find(sources, &commands, is_untouched);

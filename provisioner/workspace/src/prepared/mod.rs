@@ -46,11 +46,14 @@ pub struct Requester {
     pub audit: Audit,
     /// Whether one that is there already is to be replaced.
     pub wants_new: bool,
+    /// The remote storage of the workspace that asks. The environment must suit the service that has it.
+    pub storage: Option<String>,
 }
 
 impl Requester {
     pub fn operator(config: &Config, activity: Activity) -> Self {
-        Self { activity, audit: Audit::new(config.audit_log.as_deref(), &config.workspace.id), wants_new: false }
+        let audit = Audit::new(config.audit_log.as_deref(), &config.workspace.id);
+        Self { activity, audit, wants_new: false, storage: None }
     }
 }
 
@@ -70,9 +73,9 @@ impl Environments {
         if !config.setup.has_environment() {
             return Ok(None);
         }
-        let live = self.config.clone();
+        let (live, storage) = (self.config.clone(), requester.storage.clone());
         let finding = blocking(move || {
-            let definition = Definition::new(config, backend, &live.skill_sources)?;
+            let definition = Definition::new(config, backend, storage.as_deref(), &live.skill_sources)?;
             Ok((Storage::new(&definition.config.state_dir).find(&definition.key), definition))
         });
         let (found, definition) = finding.await?;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use napbox_base::{Activity, WorkspaceFolders, remove_if_present};
 use napbox_config::{BackendKind, Config};
+use napbox_sandbox::backend::obstacle::ready_within;
 use napbox_sandbox::backend::{RENEWALS_PER_TERM, Started};
 use napbox_shared::WorkspaceId;
 use napbox_shared::atomic::{swap_in, sync_tree};
@@ -43,8 +44,8 @@ impl Spare {
         let mut storage = Unassigned::new(config, store, backend)?;
         storage.spec.prepared = environment.as_ref().map(|environment| environment.folder.clone());
         let starting =
-            closing.run_until_cancelled(timeout(storage.spec.options.timeout, backend.start(&storage.spec))).await;
-        match starting.and_then(Result::ok).context("it was not ready within `timeout`").flatten() {
+            closing.run_until_cancelled(ready_within(storage.spec.options.timeout, backend.start(&storage.spec))).await;
+        match starting.context(SHUT_DOWN).flatten().flatten() {
             Ok(started) => Ok(Self { started, storage, environment }),
             Err(error) => {
                 storage.remove().await;

@@ -13,9 +13,12 @@ use super::vendor::{Params, Vendor};
 
 /// A workspace stays with the API that has its files, whatever the settings now say.
 pub fn vendor(params: Params) -> Result<Arc<dyn Vendor>> {
-    let is_v2 = match &params.identity.storage {
-        Some(storage) => storage.starts_with(v2::SERVICE),
-        None => params.options.container.hosted.daytona.api == DaytonaApi::V2,
-    };
-    Ok(if is_v2 { Arc::new(v2::V2::new(params)?) } else { Arc::new(v0::V0::new(params)?) })
+    Ok(match params.identity.storage.as_deref().map_or(params.options.container.hosted.daytona.api, api_of) {
+        DaytonaApi::V0 => Arc::new(v0::V0::new(params)?),
+        DaytonaApi::V2 => Arc::new(v2::V2::new(params)?),
+    })
+}
+
+pub fn api_of(storage: &str) -> DaytonaApi {
+    if storage.starts_with(v2::SERVICE) { DaytonaApi::V2 } else { DaytonaApi::V0 }
 }

@@ -15,7 +15,7 @@ use crate::hosted::vendor::{Params, text_in};
 
 pub const KEY_HEADER: &str = "open-sandbox-api-key";
 const EXECD_PORT: u16 = 44772;
-/// An address inside a cluster may swallow a connection without a word.
+/// The daemon may still be starting, and an address inside a cluster may swallow a connection without a word.
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Remembers the way to the daemon, which is then taken to the gateway.

@@ -48,12 +48,18 @@ impl V0 {
     }
 
     async fn change_network(&self, id: &str, wanted: &Rules, current: &Rules) -> Result<()> {
-        match self.call(Method::POST, id, "/network-settings").json(&wanted.change_from(current)).send().await {
+        match self.call(Method::POST, id, "/network-settings").json(&wanted.change_from(current)).value().await {
             Err(error) if network::is_refused_by_tier(&error) && !self.params.is_closed() => {
                 tracing::warn!("the sandbox {id} keeps its closed network, which this account's tier cannot change");
                 Ok(())
             }
-            changed => changed.map_err(network::with_advice),
+            changed => {
+                ensure!(
+                    Rules::of(&changed.map_err(network::with_advice)?) == *wanted,
+                    "Daytona accepted the change but reports other rules; check the sandbox's network settings there"
+                );
+                Ok(())
+            }
         }
     }
 

@@ -52,13 +52,13 @@ impl Rules {
         }
     }
 
-    /// The request that leads here from `current`. `networkBlockAll: false` would clear a list, so it is sent alone.
+    /// The request that leads here from `current`. A list of domains alone does not lift `networkBlockAll`.
     pub fn change_from(&self, current: &Self) -> Value {
         let mut request = json!({});
         for (name, _) in LISTS.iter().zip(&current.lists).filter(|(_, list)| !list.is_empty()) {
             request[name] = "".into();
         }
-        if self.lists.iter().all(String::is_empty) {
+        if current.blocks_all || self.lists.iter().all(String::is_empty) {
             request[BLOCK_ALL] = false.into();
         }
         self.add_to(&mut request);

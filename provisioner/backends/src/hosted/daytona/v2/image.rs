@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use http::Method;
+use napbox_sandbox::backend::obstacle;
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -31,10 +32,11 @@ pub async fn import(api: &Endpoint, params: &Params, name: &str) -> Result<Strin
                  registries at Daytona",
                 image["error"].as_str().unwrap_or(status)
             ),
-            status => ensure!(
-                Instant::now() < deadline,
-                "the import of the image {name} is still {status}; try again, or raise `timeout` under [sandbox]"
-            ),
+            status => {
+                let delay = format!("the import of the image {name} is still {status}");
+                ensure!(Instant::now() < deadline, "{delay}; try again, or raise `timeout` under [sandbox]");
+                obstacle::note(delay);
+            }
         }
         backoff.pause().await;
     }

@@ -116,6 +116,16 @@ impl Vendor for V2 {
                 "this account lacks a feature of Daytona's v2 API; have it enabled, or set `api = \"v0\"` under \
                  [sandbox.daytona]",
             )),
+            Err(error) if has_code(&error, "DEFAULT_IMAGE_NOT_CONFIGURED") => {
+                Err(error.context("Daytona has no default image; set `image` under [sandbox]"))
+            }
+            // The API has no code of its own for this cause.
+            Err(error) if has_code(&error, "BAD_REQUEST") && (cores.is_some() || memory.or(disk).is_some()) => {
+                Err(error.context(
+                    "if a size is below Daytona's minimum, raise or remove `cpus` or `memory` under [sandbox], or \
+                     `disk` under [sandbox.daytona]",
+                ))
+            }
             created => id_in(&created?, "id"),
         }
     }

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use http::Method;
+use napbox_sandbox::backend::obstacle;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -11,6 +12,7 @@ use crate::hosted::retry::{Backoff, CONFLICT, ignore_status};
 use crate::hosted::vendor::{Params, without_nulls};
 
 const STALE_REVISION: u16 = 412;
+const NOT_APPLIED: &str = "Daytona has not applied the network policy yet";
 
 /// `null` is an open network. An empty list of domains would close the web's ports to the allowed blocks.
 pub fn wanted(params: &Params) -> Result<Value> {
@@ -47,7 +49,8 @@ pub async fn apply(api: &Endpoint, params: &Params, id: &str) -> Result<()> {
             let changed = ignore_status(CONFLICT, ignore_status(STALE_REVISION, call.json(&wanted).value().await))?;
             accepted = changed.flatten().map(|changed| changed["desired_revision"].clone());
         }
-        ensure!(Instant::now() < deadline, "Daytona has not applied the policy yet; raise `timeout` under [sandbox]");
+        ensure!(Instant::now() < deadline, "{NOT_APPLIED}; raise `timeout` under [sandbox]");
+        obstacle::note(NOT_APPLIED.into());
         backoff.pause().await;
     }
 }

@@ -40,7 +40,7 @@ impl Daemon for Toolbox {
             }
             backoff.pause().await;
             let cursor = page["nextCursor"].as_str().unwrap_or_default();
-            page = self.0.call(Method::GET, &logs).query("cursor", cursor).value().await?;
+            page = self.0.call(Method::GET, &logs).query("cursor", cursor).query("encoding", "text").value().await?;
         }
         bail!("Daytona's daemon did not finish a short command; try again")
     }
