@@ -53,14 +53,14 @@ impl Store {
         let mark = self.folder.join(COLLECTING);
         fs::rename(self.folder.join(COLLECTION_DUE), &mark).or_else(|_| open_or_create(&mark).map(drop)).ok();
         // After a trim, leases may hold what it has dropped, so it takes a second round to remove that.
-        let mut has_made_it_fit = false;
+        let mut left_by_trim = None;
         for may_trim in [true, false] {
             let began = self.wait_for_leases()?;
             let [counted, _] = self.usage();
             let sizes = self.sizes(began)?;
             let mut needed = self.references(&sizes)?;
             if may_trim && needed.bytes > self.max_bytes && self.trim(&mut needed, &sizes)? {
-                has_made_it_fit = needed.bytes <= self.max_bytes;
+                left_by_trim = Some(needed.bytes);
                 continue;
             }
             let is_needed = |digest| {
@@ -73,7 +73,8 @@ impl Store {
                 .filter(|(digest, _)| is_needed(**digest) || !remove_if_older(&self.objects.path(digest), began));
             let bytes: u64 = staying.map(|(_, size)| size).sum();
             // What calls have added since the trim is no excess that must stay: the next collection takes it.
-            let excess = if needed.bytes > self.max_bytes && !has_made_it_fit { needed.bytes } else { 0 };
+            let must_stay = needed.bytes.min(left_by_trim.unwrap_or(u64::MAX));
+            let excess = if must_stay > self.max_bytes { must_stay } else { 0 };
             self.change_usage(|[now, _]| [bytes + now.saturating_sub(counted), excess]).ok();
             break;
         }
