@@ -41,7 +41,7 @@ def test_a_workspace_is_seen_to_wake_with_its_reason_beside_a_stdio_server(page,
     expect(card(page, "Timeline")).to_contain_text("Woke for bash")
 
     button(page, "Sleep").click()
-    expect(card(page, "Timeline")).to_contain_text("Went to sleep when it was closed")
+    expect(card(page, "Timeline")).to_contain_text("Went to sleep at the operator's request")
     page.keyboard.press("4")
     card(page, "Files").get_by_role("link", name="out").click()
     with page.expect_download() as download:

@@ -91,6 +91,7 @@ def test_the_call_that_deleted_a_file_is_found_among_300_and_undone(page, reposi
     (repository.path / "config/prices.yaml").unlink()
     button(page, "Undo only config/prices.yaml").click()
     expect(calls.get_by_role("status")).to_contain_text("created config/prices.yaml")
+    expect(calls.locator(".verdicts")).to_have_text("Partly undone")
     assert repository.read("config/prices.yaml") == "basic: 9\npro: 29\n" and repository.read("build/1.o") is None
     button(page, "Undo").click()
     expect(calls.get_by_role("status")).to_contain_text("created build/")
@@ -98,12 +99,36 @@ def test_the_call_that_deleted_a_file_is_found_among_300_and_undone(page, reposi
 
     button(page, "Restore to before").click()
     button(page.get_by_role("dialog"), "Restore").click()
-    expect(calls.get_by_role("status")).to_contain_text("The restore")
+    expect(calls.get_by_role("status")).to_contain_text("The restore to before checkpoint")
     expect(page.get_by_role("dialog")).to_have_count(0)
     assert repository.read("scratch_300") is None and repository.read("scratch_60") == ""
     page.get_by_label("Search the timeline").fill("")
     show(page, "All")
     expect(card(page, "Timeline").locator(".event.change .headline")).to_contain_text(["Restored", "Undid", "Undid"])
+
+
+def test_an_undo_is_seen_marked_and_named_and_a_masked_diff_says_so(page, http):
+    server = http()
+    command = "echo 'sorted(items, key=len)' > a.py"
+    server.connect().sh(command)
+    page.set_viewport_size({"width": 1280, "height": 500})
+    enter(page, server)
+    expect(card(page, "Recent activity")).to_contain_text("created a.py")
+    page.goto(f"{server.origin}/#/test")
+    expect(page.locator(".headline")).to_have_text([f"bash {command}", "Woke for bash"])
+    call, undos = page.locator(".event.call"), page.locator(".event.change")
+    call.locator("button.line").click()
+    expect(call).to_contain_text("napbox diff 1 --workspace test shows the exact diff")
+    # A real click would scroll by itself.
+    page.evaluate("document.querySelector('main').scrollTo(0, 0)")
+    button(page, "Undo").dispatch_event("click")
+    expect(call.get_by_role("status")).to_be_in_viewport()
+    expect(call.locator(".verdicts")).to_have_text("Undone")
+    expect(undos.locator(".headline")).to_have_text(f"Undid bash {command} (checkpoint 1)")
+    undos.locator("button.line").click()
+    button(undos, "Undo").click()
+    expect(undos.locator(".verdicts")).to_have_text(["", "Undone"])
+    expect(call.locator(".verdicts")).to_have_text("")
 
 
 def test_a_running_call_opens_and_sleep_asks_before_it_ends_work(page, http, machine):
@@ -165,6 +190,10 @@ def test_the_inbox_shows_what_each_request_would_allow_and_answers_it(page, repo
         button(page, "Take back").click()
         expect(card(page, "Approved hosts and keys")).to_have_count(0)
         assert not succeeds(box, fetch)
+        box.sh(f"{fetch} || true")
+    page.evaluate("location.hash = '/test'")
+    for remark in ("A protected file was held", "A network request was refused"):
+        expect(page.locator(".event.call", has_text=remark).first).to_be_visible()
 
 
 def test_usage_is_summed_by_owner(page, http):

@@ -1,10 +1,12 @@
 """What the timeline keeps of each call, wake and sleep, and what it never keeps."""
 
 import json
+import math
 import os
 import signal
 import sqlite3
 import subprocess
+import time
 from contextlib import closing
 
 from harness import require_backend, wait_until
@@ -51,17 +53,18 @@ def test_every_way_to_fail_is_a_failure_here_and_in_the_audit_log(http, cli, mac
     box.call("job", action="wait", job_id=job)
     box.sh("true")
     assert ended(operator, about="true")["outcome"] == "ok"
+    ended(operator, about=waiting, outcome="failed")
     failed = [(it["subject"], it["exit_code"], it["remark"], it["error"]) for it in events(operator, show="failed")]
-    assert "absent" in failed.pop(3)[3]
+    assert "absent" in failed.pop(4)[3]
     assert failed[::-1] == [
         ("bash", 3, "", "broken"),
         ("bash", None, "Timed out", ""),
         ("python", None, "Exception", "ZeroDivisionError: division by zero"),
         ("exec", 4, "", "no"),
         ("exec", 5, "", ""),
+        ("bash", 6, f"Job {job} exited with code 6", ""),
         ("job", 6, "", ""),
     ]
-    assert ended(operator, about=waiting)["remark"] == f"Goes on as job {job}"
     lines = [json.loads(line) for line in log.read_text().splitlines()]
     ends = [(it["outcome"], it.get("exit_code")) for it in lines if it["event"] == "call" and it["outcome"] != "begun"]
     assert ends[:6] == [("failed", code) for code in (3, None, None, None, 4, 5)] and ends[-1] == ("ok", 0)
@@ -141,6 +144,52 @@ def test_changes_that_no_result_told_of_can_be_found(http, machine):
     assert "needle" not in removal["summary"]
     assert [it["about"] for it in events(operator, show="deleted", search="many/NEEDLE")] == ["rm -r many"]
     assert events(operator, search="%") == events(operator, search="'\"\\") == []
+
+
+def test_looking_records_what_a_job_did_but_not_at_every_look(http, machine):
+    server = http()
+    box, operator, workdir = server.connect(), Operator(server), machine.workspace_dir / "workdir"
+    box.sh("touch doomed")
+    busy = "until [ -e more ]; do sleep 0.02; done; while :; do echo >> log; sleep 0.02; done"
+    box.call("bash", command=f"until [ -e go ]; do sleep 0.02; done; rm doomed; {busy}", background=True)
+    began = time.monotonic()
+    (workdir / "go").touch()
+    [deletion] = wait_until(lambda: events(operator, show="deleted"), "the deletion's row")
+    assert deletion["subject"] == "background" and "deleted doomed" in deletion["changes"]
+    (workdir / "more").touch()
+    log = workdir / "log"
+    wait_until(lambda: events(operator) and log.exists() and log.stat().st_size > 50, "the job to write")
+    rows = [it for it in events(operator) if it["subject"] == "background"]
+    # The rest after each look doubles, from a second.
+    assert len(rows) <= 1 + math.log2(1 + time.monotonic() - began)
+
+
+def test_a_jobs_row_stays_true_and_the_operators_sleeps_are_named(serve, dashboard):
+    box, operator = serve(), Operator(dashboard())
+    job = box.call("bash", command="sleep 600", background=True).data["job_id"]
+    assert ended(operator, about="sleep 600")["remark"] == f"Left running as job {job}"
+    operator.act("sleep")
+    assert ended(operator, remark=f"Job {job} ended with its sandbox")["about"] == "sleep 600"
+    operator.act("wake")
+    operator.act("reset")
+    ended(operator, kind="reset")
+    assert [subject for kind, subject, _ in operator.timeline() if kind == "sleep"] == ["operator", "reset"]
+
+
+def test_sleep_would_end_another_servers_jobs_only_while_that_lives(serve, http):
+    first, server = serve(), http()
+    operator = Operator(server)
+
+    def has_jobs():
+        return succeeded(operator.client.get(f"{operator.path}/work"))["has_jobs"]
+
+    Api(server)["test"]("POST", "initialize")
+    first.call("bash", command="sleep 600", background=True)
+    assert has_jobs()
+    first.close()
+    second = serve()
+    second.sh("true")
+    wait_until(lambda: not has_jobs(), "the ended server's job to be forgotten")
 
 
 def test_a_failed_wake_has_its_cause_even_in_a_new_workspace(serve, dashboard):

@@ -20,15 +20,17 @@ pub async fn command(workspace: &Workspace, command: Command) -> Result<()> {
         return Ok(workspace.initialize().await?);
     }
     let (id, root) = (workspace.id(), workspace.site.folders().root);
-    // This process may be among them, which does no harm.
-    for card in peers::cards(&workspace.provisioner).await?.iter().filter(|card| card.workspace == *id) {
+    // Its own sandbox is ended below, so that the timeline has the reason.
+    let has_card = workspace.site.is_served_on_stdio() || peers::is_stand_in(workspace);
+    let is_other = |card: &&peers::Card| card.workspace == *id && !(has_card && card.pid == std::process::id());
+    for card in peers::cards(&workspace.provisioner).await?.iter().filter(is_other) {
         let has_closed = card.peer.answers().await && card.peer.post(&format!("/v1/workspaces/{id}/close")).await;
         ensure!(has_closed || locks::awake_elsewhere(&root) != Some(card.pid), peers::no_answer(card));
     }
     if command == Command::Reset {
         return Ok(workspace.reset(&workspace.context(Rights::Operator)).await?);
     }
-    workspace.close().await;
+    workspace.put_to_sleep().await;
     if let Some(pid) = locks::awake_elsewhere(&root) {
         bail!(conflict(format!(
             "another napbox process (pid {pid}), which is no stdio server, has `{id}` awake; close it there"

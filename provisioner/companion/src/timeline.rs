@@ -36,6 +36,7 @@ pub async fn page(
     before_us: Option<i64>,
     limit: Option<u32>,
 ) -> Result<Value> {
+    workspace.update_timeline().await;
     let (store, search, limit) = (workspace.store(), search.trim(), limit.unwrap_or(PAGE).clamp(1, MAX_PAGE));
     let filter = match show {
         Show::All => EventFilter::All,
@@ -66,8 +67,9 @@ pub async fn page(
         events.extend(ends.map(|at| row_after(at, ["loss", "unrecorded", "failed"])));
     }
     // Read after the events, so that it has each of their checkpoints that was not dropped.
-    let kept = workspace.history.kept().await?;
-    let is_cut_off = |id: i64| kept.first().is_none_or(|oldest| id < *oldest);
+    let oldest_shown = events.iter().filter_map(|event| event.checkpoint).min();
+    let kept = workspace.history.kept(oldest_shown.unwrap_or(i64::MAX)).await?;
+    let is_cut_off = |id: i64| kept.keys().next().is_none_or(|oldest| id < *oldest);
     let newest_cut_off = events.iter().find(|event| event.checkpoint.is_some_and(is_cut_off)).map(|it| it.began_us);
     events.extend(newest_cut_off.map(|at| row_after(at, ["cut", "checkpoints", "ok"])));
     let cut = store.events_cut_us().await?.filter(|at| span.contains(at));
@@ -76,7 +78,12 @@ pub async fn page(
 
     let describe = |event: &Event| {
         let mut row = json!(event);
-        row["is_kept"] = event.checkpoint.is_some_and(|id| kept.contains(&id)).into();
+        let own = event.checkpoint.and_then(|id| kept.get(&id));
+        row["is_kept"] = own.is_some().into();
+        row["undone"] = json!(own.and_then(|own| own.undone));
+        if event.kind == "change" && event.subject == "undo" {
+            row["undid"] = json!(event.remark.parse::<i64>().ok().and_then(|id| kept.get(&id)));
+        }
         row
     };
     let events: Vec<_> = events.iter().map(describe).collect();
@@ -106,8 +113,11 @@ async fn changes(workspace: &Workspace, checkpoint: i64) -> Result<Value> {
         // Half a secret would not be recognised.
         diff.diff.truncate(diff.diff.rfind('\n').unwrap_or(0));
     }
-    diff.diff = workspace.mask(diff.diff).await?;
-    Ok(json!(diff))
+    let masked = workspace.mask(diff.diff.clone()).await?;
+    let is_masked = std::mem::replace(&mut diff.diff, masked) != diff.diff;
+    let mut changes = json!(diff);
+    changes["is_masked"] = is_masked.into();
+    Ok(changes)
 }
 
 /// What a sleep would end.

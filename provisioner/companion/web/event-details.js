@@ -38,18 +38,20 @@ function current(app, { began_us, outcome, took_us, checkpoint, is_kept, about }
   return state;
 }
 
-function files(app, { checkpoint, is_kept }, { error, changes, diff: patch, truncated }, said) {
+function files(app, { checkpoint, is_kept }, { error, changes, diff: patch, truncated, is_masked }, said) {
   if (!is_kept) return hint(`Checkpoint ${checkpoint} is no longer kept, so these changes cannot be shown or undone.`);
   if (error) return notice("warn", h("p", error));
   const state = app.view.details;
-  const revert = async (id, verb, path) => {
-    state.said = await api.post(`/v1/workspaces/${app.page.id}/checkpoints/${id}/${verb}`, { path });
+  const say = async (outcome) => {
+    state.said = outcome;
     await app.refresh();
+    document.querySelector(".details .said")?.scrollIntoView({ block: "nearest" });
   };
+  const revert = async (id, verb, path) => say(await api.post(`/v1/workspaces/${app.page.id}/checkpoints/${id}/${verb}`, { path }));
   const restore = (title, warning, path) => ask(title, h("p.prose", warning), { verb: "Restore", kind: "danger", submit: () => revert(`before-${checkpoint}`, "restore", path) });
   const undo = (path) => app.once("undo", () => revert(checkpoint, "undo", path).catch((refusal) => {
     if (path && refusal.message.includes("Conflicts")) return restore(`Replace ${path}?`, "It has changed since. Restore makes it as it was just before this, and can itself be undone.", path);
-    state.said = { message: refusal.message };
+    return say({ message: refusal.message });
   }));
   const everything = "Every file becomes as it was just before this, so all later changes go too, yours included. The sandbox's processes and jobs are ended. A restore can itself be undone.";
   const isWhole = said?.checkpoint && [said.conflicts, said.lacks, said.held].every((paths) => !paths.length);
@@ -63,12 +65,19 @@ function files(app, { checkpoint, is_kept }, { error, changes, diff: patch, trun
       h("h3.grow", `Checkpoint ${checkpoint}`),
       button("Undo", () => undo(), { symbol: disabled ? "spinner" : "reset", kind: "small.primary", disabled }),
       button("Restore to before", () => restore("Restore all files?", everything), { kind: "small", disabled })),
-    said && h(`p.said.prose.${isWhole ? "good" : "warn"}`, { role: "status" }, said.message),
-    own.length > 1 && fileList(own, app.query.search, undo),
+    said && h(`p.said.prose.${isWhole ? "good" : "warn"}`, { role: "status" }, forOperator(said.message)),
+    own.length > (said?.message.includes("Conflicts") ? 0 : 1) && fileList(own, app.query.search, undo),
+    is_masked && hint("Text that may be a secret reads ", code("***"), " here. ", code(`napbox diff ${checkpoint} --workspace ${app.page.id}`), " shows the exact diff."),
     shown.trim() && diff(shown),
     truncated && hint("This is only the start. ", code(`napbox diff ${checkpoint} --path PATH`), " shows any file's."),
   ];
 }
+
+/** The message is the one that a model gets, which names the tool's arguments. */
+const forOperator = (message) => message
+  .replace("restore of checkpoint before-", "restore to before checkpoint ")
+  .replace("a restore of before-ID with a path replaces one", "the arrow beside a file replaces it")
+  .replace("until the user approves (`napbox requests`)", "until you approve them in the inbox");
 
 /** What is searched for comes first, and then what was deleted. */
 function fileList(own, search, undo) {

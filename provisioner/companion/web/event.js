@@ -9,6 +9,7 @@ const SLEEPS = {
   pool: "to make room for another",
   share: "to give way to another owner, which ended its jobs",
   close: "when it was closed",
+  operator: "at the operator's request",
   shutdown: "when napbox stopped",
   reset: "to be reset",
   replace: "to be replaced",
@@ -23,7 +24,11 @@ const CUTS = {
 };
 const known = (reasons, subject) => Object.hasOwn(reasons, subject) && reasons[subject];
 
-export const wakeReason = (subject) => known(WAKES, subject) || h("span", "for ", code(subject));
+export function wakeReason(subject) {
+  const server = /^discovery of (.*)/s.exec(subject)?.[1];
+  return known(WAKES, subject) || (server ? h("span", "to list the tools of ", code(server)) : h("span", "for ", code(subject)));
+}
+
 export const sleepReason = (subject) => known(SLEEPS, subject) || `(${subject})`;
 
 /** `text` says what happened, `verdict` how it ended, and `note` anything more. */
@@ -45,16 +50,21 @@ export function describe(event) {
       return { symbol: "clock", tone: "warn", text: known(CUTS, subject) };
     case "change":
       if (subject === "background") return line("file", "calm", "Files changed", "between calls");
-      if (subject === "undo") return line("reset", "busy", "Undid", `checkpoint ${remark}`);
+      if (subject === "undo") return line("reset", "busy", "Undid", undid(event));
       return line("reset", "busy", "Restored", remark.startsWith("before-") ? `to before checkpoint ${remark.slice("before-".length)}` : `checkpoint ${remark}`);
     default:
       return describeCall(event);
   }
 }
 
+function undid({ undid, remark }) {
+  if (!undid || ["undo", "restore"].includes(undid.tool)) return undid ? `the ${undid.tool} in checkpoint ${remark}` : `checkpoint ${remark}`;
+  return undid.tool ? h("span", undid.tool, " ", code(undid.subject), ` (checkpoint ${remark})`) : `changes between calls (checkpoint ${remark})`;
+}
+
 function describeCall({ subject, outcome, about, remark, exit_code }) {
   const [symbol, tone, verdict] = {
-    ok: remark ? ["clock", "calm", remark] : ["check", "calm", null],
+    ok: /(held|refused)$/.test(remark) ? ["alert", "warn", remark] : [remark && exit_code !== 0 ? "clock" : "check", "calm", remark || null],
     running: ["spinner", "busy", "Running"],
     failed: ["cross", "bad", remark || (exit_code ? `Exit code ${exit_code}` : "Failed")],
     unfinished: ["stop", "warn", "Cut short"],

@@ -34,12 +34,12 @@ export function overview(app) {
 }
 
 function activity(event) {
-  const { workspace, kind, began_us } = event;
+  const { workspace, kind, began_us, changes } = event;
   const { symbol, tone, text, verdict } = describe(event);
   return h("a.row.tight", { key: `${workspace} ${kind} ${began_us}`, href: link(workspace, "timeline", began_us) },
     h(`span.orb.${tone}`, icon(symbol)),
     h("strong.who", workspace),
-    h("span.grow", text),
+    h("span.grow", text, changes && h("small", ` · ${changes}`)),
     verdict,
     h("small.when.wide", ago(began_us / 1000)));
 }

@@ -5,13 +5,14 @@ import { describe } from "./event.js";
 import { details } from "./event-details.js";
 import { clock, day, duration, number } from "./format.js";
 import { icon } from "./icons.js";
-import { button, empty, hint } from "./widgets.js";
+import { badge, button, empty, hint } from "./widgets.js";
 
 const PAGE = 100;
 const FILTERS = [["", "All", "all"], ["failed", "Failed"], ["changed", "Changed"], ["deleted", "Deleted"], ["running", "Running"]];
 
-export function timeline(app, { events, earlier, counts, has_searched_all }) {
+export function timeline(app, { events: stored, earlier, counts, has_searched_all }) {
   const { query, view } = app;
+  const events = withWakesFirst(stored);
   if (!counts.all && !events.length) {
     return empty("clock", "Nothing has happened yet", h("p", "Each call appears here with its command, its output and what it did to files, and can be undone from here."));
   }
@@ -40,6 +41,17 @@ export function timeline(app, { events, earlier, counts, has_searched_all }) {
     earlier && h("footer", button("Earlier", older, { symbol: "forward", kind: "small" })));
 }
 
+/** A call begins before the wake that it asks for, but runs after it. The newest is first. */
+function withWakesFirst(stored) {
+  const events = [...stored];
+  stored.forEach((wake, index) => {
+    const call = stored[index + 1];
+    if (wake.kind !== "wake" || call?.kind !== "call" || day(call.began_us / 1000) !== day(wake.began_us / 1000)) return;
+    if (call.outcome === "running" || call.began_us + call.took_us >= wake.began_us) events.splice(index, 2, call, wake);
+  });
+  return events;
+}
+
 function toolbar(app, counts) {
   const choose = (change) => {
     Object.assign(app.query, change, { before: undefined, limit: undefined });
@@ -64,7 +76,7 @@ function toolbar(app, counts) {
 }
 
 function row(app, event) {
-  const { kind, began_us, took_us, error, changes } = event;
+  const { kind, began_us, took_us, error, changes, undone } = event;
   const { symbol, tone, text, verdict, note } = describe(event);
   const canOpen = ["call", "change"].includes(kind) || Boolean(error);
   const isOpen = canOpen && app.view.open === began_us;
@@ -81,10 +93,10 @@ function row(app, event) {
       note && h("small", note),
       error && !isOpen && h("small.why", error),
       changes && h("small.files", changes.split("; ").map(phrase))),
-    verdict,
+    h("span.verdicts", verdict, undone && badge(undone === "wholly" ? "Undone" : "Partly undone", "busy")),
     h("small.took", ["call", "wake"].includes(kind) && duration(took_us / 1000)),
   ];
-  return h(`div.event.${kind}.${tone === "bad" ? "failed" : ""}.${isOpen ? "open" : ""}`, { key: `${kind} ${began_us}` },
+  return h(`div.event.${kind}.${tone === "bad" ? "failed" : ""}.${isOpen ? "open" : ""}.${undone === "wholly" ? "undone" : ""}`, { key: `${kind} ${began_us}` },
     canOpen ? h("button.line", { type: "button", "aria-expanded": String(isOpen), onclick }, cells) : h("div.line", cells),
     isOpen && details(app, event));
 }

@@ -53,7 +53,7 @@ pub async fn run(workspace: &Workspace, Arguments { previews, command }: Argumen
         Err(error) => call.note_error(&format!("{error:#}")),
     }
     call.finish(true);
-    let mut notices = workspace.lifecycle.protected.settle().await;
+    let mut notices = workspace.lifecycle.protected.settle(None).await;
     let copying = async { record.finish(&Progress::default()).await };
     // Its output is the command's alone, unless something is wrong.
     if let unrecorded @ FileChanges::Unknown(_) = progress_bar::during(&workspace.site.activity, COPYING, copying).await
@@ -62,7 +62,7 @@ pub async fn run(workspace: &Workspace, Arguments { previews, command }: Argumen
     }
     workspace.close().await;
     // What the command left running may have changed more.
-    notices.extend(workspace.lifecycle.protected.settle().await);
+    notices.extend(workspace.lifecycle.protected.settle(None).await);
     notices.into_iter().for_each(print_notice);
     let code = outcome.map_err(|error| with_cause_of_loss(error, workspace))?;
     if code == COMMAND_NOT_FOUND && command.first().is_some_and(is_for_a_shell) {

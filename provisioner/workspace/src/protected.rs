@@ -16,7 +16,7 @@ use napbox_sandbox::{Awake, Sandbox};
 use napbox_shared::protocol::{CommandState, Report, Request, Shell};
 use parking_lot::Mutex;
 
-use crate::{EventGuard, EventKind, Site};
+use crate::{Entry, EventGuard, EventKind, Site};
 
 const GIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Of the held changes, which a command can make without end.
@@ -191,7 +191,7 @@ impl ProtectedFiles {
     }
 
     /// Checks the protected files, as the end of each call must, and returns the pending notices for the model.
-    pub async fn settle(&self) -> Vec<String> {
+    pub async fn settle(&self, entry: Option<&Entry>) -> Vec<String> {
         if self.protection().is_none() {
             return Vec::new();
         }
@@ -206,6 +206,9 @@ impl ProtectedFiles {
             let mut protected = self.state.lock();
             (std::mem::take(&mut protected.untold), protected.alarm.take())
         };
+        if let Some(entry) = entry.filter(|_| !held.is_empty()) {
+            entry.remark_if_plain("A protected file was held");
+        }
         let more = held.len().saturating_sub(notice::MAX_NAMED);
         let mut told = Vec::new();
         for held in held.into_iter().take(notice::MAX_NAMED) {

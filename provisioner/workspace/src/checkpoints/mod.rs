@@ -1,6 +1,7 @@
 //! Ties the history's [`Recorder`] to a workspace's sandbox, from its start until its processes are gone.
 
 mod call;
+mod glance;
 mod mirroring;
 pub mod records;
 pub mod stored;
@@ -51,6 +52,8 @@ pub struct Session {
     stop: Arc<AtomicBool>,
     files_seen: Arc<AtomicU64>,
     has_first_copy: Arc<AtomicBool>,
+    /// When the timeline last had it look, and how long it rests after that.
+    last_glance: Mutex<Option<(Instant, Duration)>>,
 }
 
 impl Checkpoints {
@@ -252,6 +255,7 @@ impl Checkpoints {
             stop,
             files_seen,
             has_first_copy: Arc::default(),
+            last_glance: Mutex::default(),
         });
         let (site, has_first_copy) = (self.site.clone(), session.has_first_copy.clone());
         task::spawn_blocking(move || {

@@ -30,6 +30,8 @@ pub struct Draft {
     /// Whether the output is an error's message.
     pub is_error: bool,
     pub has_ended_badly: bool,
+    /// For a call that has succeeded, and has no other remark.
+    pub plain_remark: &'static str,
 }
 
 #[derive(Clone)]
@@ -64,6 +66,9 @@ impl Draft {
     pub fn into_event(self) -> Event {
         let has_failed = self.has_failed();
         let mut event = self.event;
+        if event.outcome == "ok" && event.remark.is_empty() {
+            event.remark = self.plain_remark.into();
+        }
         let Some(masker) = self.secrets.as_ref().map(Masker::new) else { return event };
         if let Some(arguments) = self.arguments {
             let arguments = match arguments {

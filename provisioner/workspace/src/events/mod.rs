@@ -2,6 +2,7 @@
 
 mod draft;
 mod excerpt;
+mod jobs;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use crate::Site;
 use crate::masking::{Masker, Secrets};
 use draft::{Arguments, Draft};
 use excerpt::Excerpt;
+pub use jobs::JobRows;
 
 /// The client chooses the tool name, so its length must be bounded.
 const MAX_SUBJECT_CHARS: usize = 128;
@@ -208,6 +210,11 @@ impl Entry {
     /// It is not masked, so it must hold no argument.
     pub fn remark(&self, remark: &str) {
         self.shared.draft.lock().event.remark = first_chars(remark, MAX_SUBJECT_CHARS);
+    }
+
+    /// The remark of a call whose row would otherwise say only that all went well.
+    pub(crate) fn remark_if_plain(&self, remark: &'static str) {
+        self.shared.draft.lock().plain_remark = remark;
     }
 
     pub(crate) fn note_changes(&self, recorded: &Recorded) {

@@ -15,7 +15,7 @@ use napbox_sandbox::Sandbox;
 use napbox_sandbox::backend::{Allowance, View};
 use napbox_shared::prepared::FOLDER_PREFIX;
 
-use crate::{Lifecycle, Placement, ProtectedFiles, Site};
+use crate::{Entry, Lifecycle, Placement, ProtectedFiles, Site};
 
 /// Errors appear at the end of the output.
 const EXAMINED_LINES: usize = 40;
@@ -34,6 +34,8 @@ pub struct Hints {
     protected: Arc<ProtectedFiles>,
     allowance: Allowance,
     pub placement: Option<Placement>,
+    /// The row of the call whose result gets them.
+    pub entry: Option<Entry>,
 }
 
 impl Hints {
@@ -41,7 +43,14 @@ impl Hints {
         let Lifecycle { site, sandbox, protected, .. } = lifecycle;
         let allowance = lifecycle.watch().map(|watch| watch.allowance).unwrap_or_default();
         let placement = site.placement().await.ok();
-        Self { site: site.clone(), sandbox: sandbox.clone(), protected: protected.clone(), allowance, placement }
+        Self {
+            site: site.clone(),
+            sandbox: sandbox.clone(),
+            protected: protected.clone(),
+            allowance,
+            placement,
+            entry: None,
+        }
     }
 
     /// Hints for a command or a server that failed and wrote `outputs`.
@@ -64,7 +73,11 @@ impl Hints {
 
     /// Hints for the proxy's refusals since the last call. These come from the proxy, not from output.
     pub fn take_proxy_refusals(&self) -> Vec<String> {
-        self.sandbox.awake().map(|awake| awake.refusals.take_hints()).unwrap_or_default()
+        let refusals = self.sandbox.awake().map(|awake| awake.refusals.take_hints()).unwrap_or_default();
+        if let Some(entry) = self.entry.as_ref().filter(|_| !refusals.is_empty()) {
+            entry.remark_if_plain("A network request was refused");
+        }
+        refusals
     }
 
     /// A hint if `program`, a name or a path, exists on the host but is not visible in the sandbox.

@@ -1,21 +1,64 @@
-//! What the timeline asks of the history. It takes no new look at the files, so watching makes no checkpoint.
+//! What the timeline asks of the history. It takes no new look at the files.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use napbox_history::{Checkpoint, Kind, Timeline, git_folder_of};
-use napbox_shared::tracking::Change;
+use napbox_shared::tracking::{BString, ByteSlice, Change};
+use serde::Serialize;
 
 use super::History;
 
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// A checkpoint of changes that is still kept.
+#[derive(Serialize)]
+pub struct Kept {
+    /// Empty for changes between calls.
+    pub tool: String,
+    pub subject: String,
+    pub undone: Option<Undone>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Undone {
+    Partly,
+    Wholly,
+}
+
 impl History {
-    /// The ids of the checkpoints of changes that are still kept.
-    pub async fn kept(&self) -> Result<BTreeSet<i64>> {
+    /// By id. Only those from `oldest_shown` on say whether they were undone, since that takes work.
+    pub async fn kept(&self, oldest_shown: i64) -> Result<BTreeMap<i64, Kept>> {
         let timeline = self.site.timeline();
-        self.site.blocking(move || Ok(checkpoints_of_changes(&timeline)?.into_keys().collect())).await
+        let reading = move || {
+            let (mut kept, mut undone_paths) = (BTreeMap::new(), BTreeMap::<i64, BTreeSet<BString>>::new());
+            // Newest first, since an undo that was itself undone does not count.
+            for (id, checkpoint) in checkpoints_of_changes(&timeline)?.into_iter().rev() {
+                let target =
+                    checkpoint.subject.parse().ok().filter(|it| checkpoint.tool == "undo" && *it >= oldest_shown);
+                let reversed = undone_paths.remove(&id);
+                let mut left = BTreeSet::new();
+                if target.is_some() || reversed.is_some() {
+                    // A damaged checkpoint says so when it is opened.
+                    let changes = checkpoint.changes(&timeline.store.objects).unwrap_or_default();
+                    left.extend(changes.into_iter().map(|change| change.path));
+                }
+                let undone = reversed.map(|reversed| {
+                    left.retain(|path| !reversed.contains(path));
+                    // An undo leaves git's objects.
+                    let is_object = |path: &BString| git_folder_of(path).is_some() && path.contains_str("/objects");
+                    if left.iter().all(is_object) { Undone::Wholly } else { Undone::Partly }
+                });
+                if let Some(target) = target.filter(|_| undone != Some(Undone::Wholly)) {
+                    undone_paths.entry(target).or_default().extend(left);
+                }
+                kept.insert(id, Kept { tool: checkpoint.tool, subject: checkpoint.subject, undone });
+            }
+            Ok(kept)
+        };
+        self.site.blocking(reading).await
     }
 
     /// Those of the checkpoints `ids` that changed a path with `text` in it, and whether there was time for all.

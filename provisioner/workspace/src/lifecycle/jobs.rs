@@ -1,7 +1,7 @@
 //! Lets the next napbox know that the model left jobs running, however this one ends.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::fs::{self, File, TryLockError};
 use std::sync::LazyLock;
 
 use napbox_base::locks;
@@ -22,6 +22,8 @@ pub struct KnownJobs {
     sandbox_id: String,
     running: BTreeSet<String>,
     has_looked_for_marker: bool,
+    /// The marker outlives the jobs, until a model has been told. A lock on it does not.
+    locked_marker: Option<File>,
 }
 
 impl Lifecycle {
@@ -36,10 +38,13 @@ impl Lifecycle {
         // Failing to keep a notice is no reason to fail the call.
         if report.state != CommandState::Running {
             if known.running.remove(id) && known.running.is_empty() {
+                known.locked_marker = None;
                 self.remove_marker();
             }
         } else if known.running.insert(id.clone()) && known.running.len() == 1 {
-            fs::write(self.site.store().path_of(MARKER), &*PROCESS).ok();
+            let path = self.site.store().path_of(MARKER);
+            fs::write(&path, &*PROCESS).ok();
+            known.locked_marker = File::open(path).ok().filter(|marker| marker.try_lock_shared().is_ok());
         }
     }
 
@@ -64,8 +69,15 @@ impl Lifecycle {
         }
     }
 
+    pub(super) fn note_end_of_jobs(&self) {
+        self.jobs.lock().locked_marker = None;
+    }
+
     pub(crate) fn has_jobs_elsewhere(&self) -> bool {
-        self.site.store().path_of(MARKER).exists() && locks::awake_elsewhere(&self.site.folders().root).is_some()
+        let path = self.site.store().path_of(MARKER);
+        fs::read(&path).is_ok_and(|writer| writer != PROCESS.as_bytes())
+            && File::open(path).is_ok_and(|marker| matches!(marker.try_lock(), Err(TryLockError::WouldBlock)))
+            && locks::awake_elsewhere(&self.site.folders().root).is_some()
     }
 
     fn remove_marker(&self) {

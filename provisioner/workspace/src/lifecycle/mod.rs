@@ -90,6 +90,7 @@ impl Lifecycle {
         let sandbox_id = self.sandbox.snapshot().sandbox_id;
         // Report the sleep to the model only if it has used this sandbox.
         let stopping = self.sandbox.sleep(self.noted_agent_code.load(Ordering::Relaxed));
+        self.note_end_of_jobs();
         drop(claim);
         if let Some(sandbox_id) = sandbox_id {
             tracing::info!(workspace = %id, sandbox_id, reason, "going to sleep");

@@ -3,15 +3,15 @@
 use napbox_sandbox::Loss;
 
 use super::Lifecycle;
-use crate::Reader;
 use crate::remote::{FILES_LOST, HOW_TO_RESTORE};
+use crate::{Entry, Reader};
 
 const FILES_KEPT: &str = "Files in the workdir, the home, the project and mounts were kept.";
 const FILES_COME_BACK: &str = "The next sandbox gets the workdir and the home of the last checkpoint.";
 
 impl Lifecycle {
     /// Runs at the end of a call: checks the protected files, and returns the pending notices for the model.
-    pub(crate) async fn take_notices(&self, reader: Reader) -> Vec<String> {
+    pub(crate) async fn take_notices(&self, reader: Reader, entry: Option<&Entry>) -> Vec<String> {
         let watch = self.watch();
         if let Some(watch) = &watch {
             watch.after_call().await;
@@ -20,7 +20,7 @@ impl Lifecycle {
             self.protected.check().await;
             return Vec::new();
         }
-        let held = self.protected.settle().await;
+        let held = self.protected.settle(entry).await;
         let untold = self.site.take_untold();
         let loss = self.take_loss_notice(untold.is_some()).await;
         let limits = watch.map(|watch| watch.take_notices()).unwrap_or_default();

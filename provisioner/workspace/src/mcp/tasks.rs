@@ -15,7 +15,7 @@ pub async fn answer(workspace: &Workspace, call: Call, reader: Reader) -> Outcom
     let Some(mut result) = result.filter(|result: &RawObject| result.raw("content").is_some()) else {
         return Ok(answer);
     };
-    let notices = workspace.lifecycle.take_notices(reader).await;
+    let notices = workspace.lifecycle.take_notices(reader, None).await;
     large_results::fit(workspace, router.tool_of_task(&client, &id).await.as_ref(), &mut result).await;
     let refusals = workspace.lifecycle.sandbox.awake().map(|awake| awake.refusals.take_hints()).unwrap_or_default();
     for notice in notices.into_iter().chain(refusals) {

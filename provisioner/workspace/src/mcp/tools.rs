@@ -130,7 +130,7 @@ pub async fn forward(
     record.iter().for_each(|record| workspace.lifecycle.checkpoints.expect(record));
     let outcome = workspace.servers.router.call_tool(route, call).await;
     let has_text = outcome.as_ref().is_ok_and(|result| result.raw("content").is_some());
-    let mut notices = workspace.lifecycle.take_notices(if has_text { reader } else { Reader::Background }).await;
+    let mut notices = workspace.lifecycle.take_notices(if has_text { reader } else { Reader::Background }, entry).await;
     if let Some(record) = record {
         notices.extend(record.finish(&Progress::default()).await.line());
     }

@@ -82,7 +82,7 @@ impl ToolOutput {
         } else if has_raised || has_session_ended {
             entry.note_bad_end(if has_raised { "Exception" } else { "Session ended" });
         } else if run["running"] == true {
-            return entry.remark(&format!("Goes on as job {}", run["job_id"].as_str().unwrap_or_default()));
+            return entry.remark(&format!("Left running as job {}", run["job_id"].as_str().unwrap_or_default()));
         } else if run.get("exit_code").is_some_and(Value::is_null) {
             entry.note_bad_end("Killed");
         } else if exit_code.is_none_or(|code| code == 0) {

@@ -6,13 +6,13 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use futures::future::BoxFuture;
 use napbox_sandbox::Awake;
-use napbox_shared::protocol::{Report, Request, Shell, ShellUpdate};
+use napbox_shared::protocol::{CommandState, Report, Request, Shell, ShellUpdate};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::command_result;
-use crate::{Call, CallContext, Hints, ToolOutput, Workspace};
+use crate::{Call, CallContext, ToolOutput, Workspace};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Bash {
@@ -65,7 +65,10 @@ pub async fn bash(call: Call, arguments: Bash) -> Result<ToolOutput> {
     let running = call.workspace.seen_files.as_own_change(run(&call, &sandbox, shell));
     let report = call.during("Running the command", running).await?;
     call.workspace.lifecycle.note_job(&sandbox, &report);
-    Ok(command_result::render(&Hints::of(&call.workspace.lifecycle).await, &report))
+    if let (CommandState::Running, Some(id)) = (report.state, &report.job_id) {
+        call.note_new_job(id);
+    }
+    Ok(command_result::render(&call.hints().await, &report))
 }
 
 async fn run(call: &Call, sandbox: &Awake, shell: Shell) -> Result<Report> {

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{command_result, unless_blank};
-use crate::{Call, Hints, ToolOutput};
+use crate::{Call, ToolOutput};
 
 /// Follow the commands that `bash` left running: `list` them, or get a job's `output` since the last look, `wait` for
 /// its end, send it `input` or a `signal`, or `kill` it and all it started.
@@ -70,7 +70,7 @@ pub async fn job(call: Call, Job { action, job_id, timeout_ms, text, eof, signal
     let request = Request::Job(JobRequest { id, action, timeout });
     let report: Report = call.during("Waiting for the job", sandbox.ask(&request)).await?;
     lifecycle.note_job(&sandbox, &report);
-    Ok(command_result::render(&Hints::of(lifecycle).await, &report))
+    Ok(command_result::render(&call.hints().await, &report))
 }
 
 /// A sleeping sandbox has no jobs, so it is not woken.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::FutureExt;
 use futures::future::join_all;
 use napbox_base::blocking;
 use napbox_mcp_config::Location;
@@ -108,6 +109,7 @@ impl Parts {
 
     /// Servers stop first, so that they can save their work and are not reported as failed.
     async fn stop(&self, servers: Vec<Arc<Server>>, claim: Option<Claim>, reason: &str) {
+        self.job_rows.update(&self.site, &self.lifecycle.sandbox, true).boxed().await;
         join_all(servers.iter().map(|server| server.stop())).await;
         self.lifecycle.sleep(claim, reason).await;
         self.servers.store_failures().await;

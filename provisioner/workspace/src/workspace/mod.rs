@@ -28,8 +28,8 @@ use crate::seen_files::SeenFiles;
 use crate::servers::Servers;
 use crate::skills::Skills;
 use crate::{
-    CallContext, CallRecord, CurrentSettings, Entry, EventGuard, EventKind, Files, History, Host, Lifecycle, Rights,
-    Site, WorkspaceSettings,
+    CallContext, CallRecord, CurrentSettings, Entry, EventGuard, EventKind, Files, History, Host, JobRows, Lifecycle,
+    Rights, Site, WorkspaceSettings,
 };
 pub use exec::ExecEvent;
 pub use fork::ForkOptions;
@@ -61,6 +61,7 @@ pub struct Parts {
     pub(crate) has_python_session: Arc<AtomicBool>,
     /// Whether the last check for idleness found a job. It is locked during each check.
     had_job: tokio::sync::Mutex<bool>,
+    job_rows: JobRows,
 }
 
 impl std::ops::Deref for Workspace {
@@ -91,6 +92,7 @@ impl Workspace {
                 seen_files: SeenFiles::new(site.clone(), memory.seen_files),
                 has_python_session: memory.has_python_session,
                 had_job: Default::default(),
+                job_rows: JobRows::default(),
                 provisioner,
                 site,
                 lifecycle,
@@ -124,6 +126,17 @@ impl Workspace {
 
     pub async fn close(&self) {
         self.stop_processes(if self.site.host.pool.is_closed() { "shutdown" } else { "close" }).await;
+    }
+
+    /// As [`close`](Self::close), for the dashboard's Sleep.
+    pub async fn put_to_sleep(&self) {
+        self.stop_processes("operator").await;
+    }
+
+    /// Has the timeline learn what happened since the last call. It neither wakes the sandbox nor keeps it awake.
+    pub async fn update_timeline(&self) {
+        self.lifecycle.checkpoints.glance();
+        self.job_rows.update(&self.site, &self.lifecycle.sandbox, false).await;
     }
 
     /// Whether a sleep would end a job. Of another process's jobs, only what its model last heard is known.

@@ -151,7 +151,7 @@ impl Tool {
             // One that only reads may report an earlier run's exit code.
             output.note_in(entry, !matches!(self.effect, Effect::Reads));
         }
-        let notices = lifecycle.take_notices(reader).await;
+        let notices = lifecycle.take_notices(reader, entry).await;
         if let Some(record) = record.get() {
             output = output.with_changes(&record.finish(&progress).await);
         }
@@ -162,6 +162,17 @@ impl Tool {
 impl Call {
     pub(crate) fn note_output_so_far(&self, text: &str) {
         self.entry.iter().for_each(|entry| entry.note_output_so_far(text));
+    }
+
+    pub(crate) async fn hints(&self) -> Hints {
+        let mut hints = Hints::of(&self.workspace.lifecycle).await;
+        hints.entry = self.entry.clone();
+        hints
+    }
+
+    /// Has its row say how the job ends.
+    pub(crate) fn note_new_job(&self, id: &str) {
+        self.entry.iter().for_each(|entry| self.workspace.job_rows.add(id, entry));
     }
 
     /// `mentions` are the call's command, paths, folder and arguments, in which skills may be named.

@@ -12,7 +12,7 @@ use napbox_shared::protocol::{PythonReport, Request, RunPython};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{Call, CallContext, Hints, ToolOutput, Workspace};
+use crate::{Call, CallContext, ToolOutput, Workspace};
 pub use result::schema;
 
 const DRIVER: &str = include_str!("driver.py");
@@ -56,5 +56,5 @@ pub async fn python(call: Call, Python { code, timeout_ms, restart }: Python) ->
         call.during("Running the code", workspace.seen_files.as_own_change(sandbox.ask(&request))).await?;
     let had_session = workspace.has_python_session.swap(report.outcome.is_ok(), Ordering::Relaxed);
     let notice = result::new_session_notice(&report, restart, had_session);
-    Ok(result::render(&Hints::of(&workspace.lifecycle).await, report, notice).await)
+    Ok(result::render(&call.hints().await, report, notice).await)
 }
