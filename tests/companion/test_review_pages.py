@@ -109,7 +109,7 @@ def test_the_call_that_deleted_a_file_is_found_among_300_and_undone(page, reposi
 
 def test_an_undo_is_seen_marked_and_named_and_a_masked_diff_says_so(page, http):
     server = http()
-    command = "echo 'sorted(items, key=len)' > a.py"
+    command = "printf 'sorted(items, %s=len)' key > a.py"
     server.connect().sh(command)
     page.set_viewport_size({"width": 1280, "height": 500})
     enter(page, server)
