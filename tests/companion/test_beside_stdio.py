@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import signal
 from contextlib import contextmanager
 from pathlib import Path
@@ -174,6 +175,51 @@ def test_its_requests_are_answered_and_logged_as_by_its_own_configuration(serve,
     assert box.sh("cat .vscode/tasks.json") == "{}\n"
     answers = [line for line in map(json.loads, log.read_text().splitlines()) if line["event"] == "request"]
     assert [line["subject"] for line in answers] == [request["subject"] for request in requests]
+
+
+def test_a_denied_server_says_so_and_how_to_allow_it(page, serve, elsewhere, machine, cli):
+    servers = {
+        "hosty": scripted_server(location="host"),
+        "tricky": {"command": "echo", "args": ["`id`"], "location": "host"},
+        "unset": {"command": "true", "env": {"X": "${NOT_SET_HERE}"}},
+    }
+    config = write_file(machine.cwd / "app/napbox.toml", '[sandbox]\nproject = "."\n' + mcp_config(**servers))
+    serve("--config", config)
+    enter(page, elsewhere(), "test/servers")
+    row = card(page, "MCP servers").locator(".item").filter(has_text="hosty")
+    expect(card(page, "MCP servers").locator("code")).to_contain_text(["mcp.unset.env.X"])
+    expect(page.get_by_role("link", name="Servers").locator(".tally.calm")).to_have_text("3")
+    expect(listed(page)).to_contain_text("2 waiting")
+    row.get_by_role("link", name="the inbox").click()
+    tricky = page.get_by_role("article").filter(has_text="tricky")
+    expect(tricky.locator("code")).to_have_text("tricky")
+    expect(tricky).to_contain_text("`id`")
+    button(page.get_by_role("article").filter(has_text="hosty"), "Deny").click()
+    expect(listed(page)).to_contain_text("1 waiting")
+    page.go_back()
+    expect(row).to_contain_text("You denied this")
+    approval = cli(*shlex.split(row.locator("code").last.inner_text())[1:])
+    assert approval.returncode == 0, approval.stderr
+    expect(row).to_contain_text("On the host")
+
+
+def test_the_page_says_who_serves_and_a_stand_in_gives_way(page, serve, elsewhere):
+    first = serve()
+    first.sh("true")
+    enter(page, elsewhere(), "test/plans")
+    story = page.locator(".story")
+    expect(story).to_contain_text(f"An agent is connected (napbox pid {first.pid})")
+    expect(page.get_by_text("The agent needs the companion's tools")).to_be_visible()
+    expect(button(page, "Set a goal")).to_have_count(0)
+    first.close()
+    expect(story).to_contain_text("No agent is connected")
+    button(page, "Wake").click()
+    expect(story).to_contain_text("the sandbox is the dashboard's own")
+    expect(page.locator(".state")).to_have_text("Awake")
+
+    second = serve()
+    expect(story).to_contain_text(f"An agent is connected (napbox pid {second.pid})")
+    expect(page.locator(".state")).to_have_text("Asleep")
 
 
 def test_the_page_says_when_an_ended_servers_configuration_is_gone(page, serve, elsewhere, machine):

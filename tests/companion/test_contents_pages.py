@@ -65,7 +65,7 @@ def test_a_stdio_servers_failure_outlasts_it_until_the_definition_changes(page, 
     box.close()
 
     enter(page, dashboard(), "test/servers")
-    expect(card(page, "MCP servers").locator("pre")).to_contain_text(["not mounted", "no list", "out of luck"])
+    expect(card(page, "MCP servers").locator(".output")).to_contain_text(["not mounted", "no list", "out of luck"])
     expect(flags(page)).to_have_accessible_name("The servers notes, silent, dying failed")
     config.write_text(mcp_config(notes=needing(machine.root / "other disk"), silent=silent))
     expect(card(page, "MCP servers").locator(".badge")).to_have_text(["Failed", "Idle"])

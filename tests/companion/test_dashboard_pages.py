@@ -77,9 +77,14 @@ def test_a_plan_is_made_approved_run_and_reflected_on(page, http):
     plan = agent.plan("revise", id=listed["id"], steps=steps)
     assert (plan["goal"], plan["constraints"], plan["max_steps"]) == ("Ship the report", ["No network"], 3)
     assert "approval" in agent.refusal("plan", "react", id=1, reason="Eager")
+    agent.plan("create", goal="Another", steps=["Think"])
+    tally = page.get_by_role("navigation", name="Views").get_by_role("link", name="Plans").locator(".tally")
+    expect(tally).to_have_text("1 waiting")
+    expect(page.get_by_role("navigation", name="Workspaces")).to_contain_text("1 waiting")
     waiting = agent.box.start("plan", action="get", id=1, wait_seconds=50)
     button(page, "Approve").click()
     assert waiting.result().data["approved"]
+    expect(tally).to_have_text("2")
 
     agent.plan("react", id=1, reason="Nothing is built yet")
     expect(card(page, "Agentic loop").locator("dd")).to_contain_text(["Nothing is built yet", "echo built", "built"])
@@ -89,6 +94,9 @@ def test_a_plan_is_made_approved_run_and_reflected_on(page, http):
     expect(card(page, "Reflection")).to_contain_text("The check fails")
     expect(card(page, "Reflection").locator(".fact")).to_have_text(["1 passed", "1 failed", "1 claimed", "0 open"])
     expect(card(page, "Agentic loop")).to_contain_text("Exit code 3")
+    open_tab(page, "Missions")
+    expect(page.get_by_text("Missions need the workbench")).to_be_visible()
+    expect(button(page, "Set a goal")).to_have_count(0)
 
 
 def test_a_mission_is_run_and_paused_and_its_write_is_seen_by_a_watcher(page, serve, dashboard):
@@ -227,7 +235,13 @@ def test_many_workspaces_are_searched_by_keyboard_and_fit_a_phone(page, http):
     expect(page.get_by_role("heading", level=1)).to_have_text("user-7")
     page.keyboard.press("t")
     expect(page.locator("html")).to_have_attribute("data-theme", "dark")
+    open_tab(page, "Watchers")
+    current = page.get_by_role("navigation", name="Views").locator("[aria-current]")
+    expect(current).to_have_text("Watchers")
     page.set_viewport_size({"width": 360, "height": 700})
+    expect(current).to_be_in_viewport(ratio=0.9)
+    page.reload()
+    expect(current).to_be_in_viewport(ratio=0.9)
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     server.stop()
     expect(page.get_by_text("napbox does not answer")).to_be_visible()

@@ -157,6 +157,8 @@ def test_the_inbox_shows_what_each_request_would_allow_and_answers_it(page, repo
         host = page.get_by_role("article", name=web.address)
         expect(host).to_contain_text(f"The sandbox wants to reach {web.address}")
         expect(page.get_by_role("link", name="Inbox")).to_have_text("Inbox2")
+        expect(page.get_by_role("navigation", name="Workspaces")).to_contain_text("2 waiting")
+        expect(button(host, "Approve for this configuration")).to_be_visible()
         button(held, "Deny").dblclick(delay=300)
         expect(held).to_have_count(0)
         button(host, "Approve").click()
@@ -173,6 +175,8 @@ def test_usage_is_summed_by_owner(page, http):
     enter(page, server, "usage")
     expect(page.get_by_text("Nothing was used")).to_be_visible()
     for name, owner, wakes in [("a", "ada", 2), ("b", "ada", 1), ("c", MARKUP, 1)]:
+        if name == "c":
+            expect(page.get_by_role("rowheader")).to_have_text(["ada"])
         api[name]("PUT", json={"owner": owner})
         for _ in range(wakes):
             api[name].sh("true")

@@ -18,6 +18,7 @@ mod screen;
 mod timeline;
 mod tools;
 mod usage;
+mod waiting;
 mod watch;
 pub mod web;
 

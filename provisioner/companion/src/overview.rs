@@ -1,7 +1,6 @@
 //! The workspaces as the dashboard shows them. Nothing here wakes one, or counts as a use of it.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
 
 use anyhow::Result;
 use napbox_base::{blocking, milliseconds, now_ms};
@@ -11,6 +10,7 @@ use napbox_workspace::{EventKind, Provisioner, Workspace};
 use serde_json::{Value, json};
 
 use crate::peers::{self, Survey};
+use crate::waiting::{requests_by_workspace, unapproved_servers};
 use crate::{plans, screen, watch};
 
 const RECENT_EVENTS: u32 = 15;
@@ -49,7 +49,16 @@ pub async fn of_all(
     });
 
     let waiting = plans::awaiting_approval(provisioner).await?;
-    let is_waiting: HashSet<_> = waiting.iter().map(|(id, _)| id).collect();
+    let (config, cards) = (provisioner.config(), survey.cards.clone());
+    let read_requests = move || {
+        let ids = config.request_ids()?;
+        Ok((requests_by_workspace(&config, &ids, &cards)?, ids))
+    };
+    // The inbox says why, if they cannot be read.
+    let (mut waiting_in, requests) = blocking(read_requests).await.unwrap_or_default();
+    for (id, _) in &waiting {
+        *waiting_in.entry(id.to_string()).or_default() += 1;
+    }
     let mut workspaces = Vec::new();
     for (state, ListedWorkspace { record, owner, .. }) in rows.iter().take(limit) {
         workspaces.push(json!({
@@ -59,7 +68,7 @@ pub async fn of_all(
             "owner": owner,
             "last_used_ms": milliseconds(record.last_used),
             "last_wake": store.of(&record.id).last_event(EventKind::Wake.name()).await?,
-            "awaits_approval": is_waiting.contains(&record.id),
+            "waiting": waiting_in.get(record.id.as_str()).unwrap_or(&0),
         }));
     }
     let mut approvals = Vec::new();
@@ -68,12 +77,8 @@ pub async fn of_all(
             plans::read(&provisioner.workspace(id.clone()), move |plans| plans.summary(&plans.plan(number)?)).await;
         approvals.extend(summary.ok().map(|summary| json!({ "workspace": id, "plan": summary })));
     }
-    let config = provisioner.config();
-    // The inbox says why, if they cannot be read.
-    let requests = blocking(move || config.request_ids()).await.unwrap_or_default();
     Ok(json!({
         "now_ms": now_ms(),
-        "has_companion": crate::is_on(&provisioner.config()),
         "counts": { "total": total, "asleep": asleep, "awake": total - asleep, "approvals": waiting.len() },
         "failures": survey.failures().await,
         "stdio_servers": survey.stdio_servers(),
@@ -98,6 +103,9 @@ pub async fn of_one(workspace: &Workspace) -> Result<Value> {
     let store = workspace.store();
     let settings = store.settings().await?;
     let record = store.record().await?;
+    let config = workspace.config();
+    let (has_companion, has_workbench) = (crate::is_on(&config), config.workbench.is_some());
+    let unapproved = blocking(move || unapproved_servers(&config)).await.unwrap_or_default();
     Ok(json!({
         "id": workspace.id(),
         "state": workspace.provisioner.state_anywhere(workspace.id()),
@@ -109,6 +117,10 @@ pub async fn of_one(workspace: &Workspace) -> Result<Value> {
         "last_wake": store.last_event(EventKind::Wake.name()).await?,
         "last_sleep": store.last_event(EventKind::Sleep.name()).await?,
         "servers": workspace.servers.reports().await,
+        "unapproved_servers": unapproved,
+        "has_companion": has_companion,
+        "has_workbench": has_workbench,
+        "is_awake_here": !workspace.lifecycle.sandbox.is_asleep(),
         "served_by": workspace.site.is_served_on_stdio().then(std::process::id),
         "is_stand_in": peers::is_stand_in(workspace),
         "caveat": peers::caveat(workspace).await,

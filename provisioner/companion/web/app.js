@@ -21,7 +21,7 @@ const PLACES = new Map([
 ]);
 const [MIN_REST_MS, MAX_REST_MS, RETRY_MS] = [150, 5000, 2000];
 
-let loading, newest, stream, isDue, isCatchingUp;
+let loading, newest, stream, isDue, isCatchingUp, tabLayout;
 
 const app = {
   route: {},
@@ -81,7 +81,6 @@ function followAddress() {
   document.querySelector("dialog")?.close();
   draw();
   document.querySelector("main")?.scrollTo(0, 0);
-  document.querySelector(".tabs [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
   refresh();
 }
 
@@ -165,6 +164,19 @@ function draw() {
   const view = app.route.workspace ? workspace : (app.route.place?.view ?? overview);
   const shell = () => h(`div.shell.${view === overview ? "home" : "inside"}`, { key: "shell" }, sidebar(app), h("main", h("div.page", trouble, view(app))));
   render(document.getElementById("app"), app.isLocked ? signIn() : app.list ? shell() : h("main.gate", trouble));
+  revealTab();
+}
+
+/** Only when the tabs or their room have changed, so that the operator can scroll them. */
+function revealTab() {
+  const tab = document.querySelector(".tabs [aria-current]");
+  const tabs = tab?.parentElement;
+  const layout = tab && [tab.href, tabs.clientWidth, tabs.scrollWidth].join();
+  if (tab && layout !== tabLayout) {
+    const [inner, outer] = [tab, tabs].map((element) => element.getBoundingClientRect());
+    tabs.scrollLeft += inner.left - outer.left - (outer.width - inner.width) / 2;
+  }
+  tabLayout = layout;
 }
 
 function signIn() {
@@ -184,6 +196,7 @@ function signIn() {
 }
 
 addEventListener("hashchange", followAddress);
+addEventListener("resize", revealTab);
 // Times such as "2 min ago" change by themselves.
 setInterval(() => document.hidden || draw(), 1000);
 listenForKeys(app);

@@ -5,7 +5,7 @@ import { toast } from "./dialogs.js";
 import { h } from "./dom.js";
 import { ago, link, planLink, sentence } from "./format.js";
 import { icon } from "./icons.js";
-import { button, card, diff, empty, hint, notice, title } from "./widgets.js";
+import { button, card, diff, empty, hint, notice, requestText, title } from "./widgets.js";
 
 const KINDS = {
   power: ["server", "A configuration file asks for more"],
@@ -36,12 +36,13 @@ export function inbox(app) {
     h("span.orb.warn", icon(KINDS[one.kind][0])),
     h("div.lines.whole", h("strong", one.subject), h("small", KINDS[one.kind][1], " · ", origin(one))),
     h("div.body",
-      h("p.prose", one.description),
+      h("p.prose", requestText(one.description)),
       one.diff && diff(one.diff),
       APPLIES[one.applies] && hint(APPLIES[one.applies]),
+      one.kind === "host" && hint("Approve is for this workspace alone. The second button is for every workspace with the same configuration file."),
       h("div.actions",
         answer("Approve", one, "approve", { symbol: "check", kind: "small.primary" }),
-        one.kind === "host" && answer("Approve for all workspaces", one, "approve", { body: { always: true } }),
+        one.kind === "host" && answer("Approve for this configuration", one, "approve", { body: { always: true } }),
         answer("Deny", one, "deny"))));
   const grant = (one) => h("div.row", { key: one.id },
     icon(KINDS[one.kind][0]),

@@ -17,8 +17,10 @@ const PURPOSES = {
 export function plans(app, tab, kind) {
   if (tab.plan) return planPage(app, tab);
   const all = app.page.plans.filter((plan) => plan.kind === kind);
-  const create = (look) => button("Set a goal", () => askForGoal(app, { kind }), { symbol: "plus", kind: look });
-  if (!all.length) return empty(kind, `No ${kind}s yet`, h("p", PURPOSES[kind]), toolsetAdvice(app), create("primary"));
+  const lacksWorkbench = kind === "mission" && !app.page.has_workbench;
+  const workbenchAdvice = lacksWorkbench && [h("p", "Missions need the workbench. To turn it on:"), h("pre", '[workbench]\nprojects_dir = "~/napbox-projects"')];
+  const create = (look) => app.page.has_companion && !lacksWorkbench && button("Set a goal", () => askForGoal(app, { kind }), { symbol: "plus", kind: look });
+  if (!all.length) return empty(kind, `No ${kind}s yet`, h("p", PURPOSES[kind]), toolsetAdvice(app), workbenchAdvice, create("primary"));
   const runs = kind === "mission" ? tab.activity.filter((run) => all.some(({ id }) => id === run.plan_id)) : [];
   return [
     card(`${sentence(kind)}s`, create("small"), family(all, (plan) => row(app, plan, tab.has_scheduler))),

@@ -63,11 +63,11 @@ async function openFirst(app) {
   if (first && !app.failure && app.filter.search === search && app.route === route) app.go(first.id);
 }
 
-function row({ id, state, owner, last_wake, last_used_ms, awaits_approval, failed_servers }, route) {
+function row({ id, state, owner, last_wake, last_used_ms, waiting: unanswered, failed_servers }, route) {
   const cause = state === "awake" && last_wake ? [" ", wakeReason(last_wake.subject)] : "";
   return h(`a.workspace.${state}`, { key: id, href: link(id, route.workspace && route.tab), "aria-current": id === route.workspace && "page" },
     h("span.orb", icon({ awake: "sun", waking: "spinner", asleep: "moon" }[state])),
     h("span.lines", h("strong", { title: id }, id), h("small", sentence(state), cause, owner && ` · ${owner}`)),
     failureMark(failed_servers),
-    awaits_approval ? h("span.badge.warn", "Approve") : h("small", ago(last_used_ms)));
+    h("small", unanswered ? h("span.verdict.warn", { title: "In the inbox" }, `${number(unanswered)} waiting`) : ago(last_used_ms)));
 }

@@ -24,17 +24,18 @@ export function usage(app) {
 }
 
 function table({ owners, left_out, total }) {
+  const isAlone = owners.length === 1 && !left_out;
   const time = (ms) => (ms ? duration(ms) : "0 s");
   const row = (name, sum) => h("tr",
     h("th", { scope: "row" }, name),
-    h("td.wide", sum !== total && h("progress", { value: sum.awake_ms, max: total.awake_ms || 1, "aria-label": "Share of the time awake" })),
+    h("td.wide", sum !== total && !isAlone && h("progress", { value: sum.awake_ms, max: total.awake_ms || 1, "aria-label": "Share of the time awake" })),
     h("td", time(sum.awake_ms)), h("td", time(sum.cpu_ms)), h("td", number(sum.wakes)), h("td.wide", number(sum.workspaces)), h("td", size(sum.bytes)));
   const head = (text, look = "") => h(`th.${look}`, { scope: "col" }, text);
   return [
     h("section.card", { "aria-label": "Usage by owner" }, h("table.usage",
       h("thead", h("tr", head("Owner"), head("", "wide"), head("Awake"), head("CPU"), head("Wakes"), head("Workspaces", "wide"), head("Stored"))),
-      h("tbody", owners.map(([owner, sum]) => row(owner ?? h("span.hint", "No owner"), sum))),
-      h("tfoot", row("Total", total)))),
+      h("tbody", owners.map(([owner, sum]) => row(owner ?? (isAlone ? "All workspaces" : h("span.hint", "No owner")), sum))),
+      !isAlone && h("tfoot", row("Total", total)))),
     hint(left_out > 0 && `The total includes ${count(left_out, "more owner")}. `, "Stored is the workdirs and the homes as last measured."),
   ];
 }

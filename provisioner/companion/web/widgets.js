@@ -15,6 +15,15 @@ export const toneOf = (state) => Object.keys(TONES).find((tone) => TONES[tone].i
 export const badge = (state, tone = toneOf(state)) => h(`span.badge.${tone}`, sentence(state));
 export const code = (text) => h("code", text);
 
+/** A message of napbox's, with what it has in backticks as code. */
+export const withCode = (text) => text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? code(part) : part));
+
+/** What a request would allow. Only the name that it begins with is code: later backticks may be part of a command. */
+export function requestText(text) {
+  const [start = ""] = text.match(/^(The server |It takes away )?`[\w.-]+`/) ?? [];
+  return [...withCode(start), text.slice(start.length)];
+}
+
 // A press changes the page, so the second click of a double click, or a held key, would land on another control.
 const ignoreRepeat = (event) => {
   if (!(event.detail > 1 || (event.repeat && event.key === "Enter")) || !event.target.closest("button, a")) return;
@@ -63,5 +72,5 @@ export const hint = (...text) => h("p.hint", ...text);
 
 /** For the empty states of what only the companion's tools can fill. */
 export function toolsetAdvice(app) {
-  return !app.list?.has_companion && [h("p", "The agent needs the companion's tools for this:"), h("pre", 'toolsets = ["core", "companion"]')];
+  return !app.page.has_companion && [h("p", "The agent needs the companion's tools for this:"), h("pre", 'toolsets = ["core", "companion"]')];
 }

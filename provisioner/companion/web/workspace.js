@@ -15,19 +15,19 @@ import { timeline } from "./timeline.js";
 import { watchers } from "./watchers.js";
 import { badge, button, empty, notice } from "./widgets.js";
 
-/** The number of those that need attention, or else of all. */
-function tally(items, isUrgent, tone) {
-  const urgent = items.filter(isUrgent).length;
-  return items.length > 0 && h(`span.tally.${urgent ? tone : "calm"}`, urgent || items.length);
+/** A bare number counts all. Those that need attention are counted with the `words` that say why. */
+function tally(items, state, words, tone) {
+  const urgent = items.filter((item) => item.state === state).length;
+  return items.length > 0 && (urgent ? h(`span.tally.${tone}`, `${urgent} ${words}`) : h("span.tally.calm", items.length));
 }
 
 const tallyOf = (kind) => (page) =>
-  tally(page.plans.filter((plan) => plan.kind === kind), (plan) => plan.state === "awaiting_approval", "warn");
+  tally(page.plans.filter((plan) => plan.kind === kind), "awaiting_approval", "waiting", "warn");
 
 export const TABS = [
   { name: "timeline", label: "Timeline", view: timeline },
   { name: "skills", label: "Skills", view: skills },
-  { name: "servers", label: "Servers", view: servers, mark: (page) => tally(page.servers, (server) => server.error, "bad") },
+  { name: "servers", label: "Servers", view: servers, mark: (page) => tally(page.servers, "failed", "failed", "bad") },
   { name: "files", label: "Files", view: files },
   { name: "plans", label: "Plans", view: (app, tab) => plans(app, tab, "plan"), mark: tallyOf("plan") },
   { name: "missions", label: "Missions", view: (app, tab) => plans(app, tab, "mission"), mark: tallyOf("mission") },
@@ -59,13 +59,20 @@ function content(app) {
   return empty("alert", "Cannot show this", h("p", page.tab.error), route.item && h("a.button", { href: link(page.id, route.tab) }, "Back"));
 }
 
-function story({ state, last_wake: wake, last_sleep: slept, backend, owner, labels }) {
+/** Only a stdio server is known to have a client. A caveat says itself who serves the workspace. */
+function presence({ served_by, is_stand_in, is_awake_here, caveat }) {
+  if (served_by) return `An agent is connected (napbox pid ${served_by})`;
+  return is_stand_in && !caveat && `No agent is connected${is_awake_here ? ", and the sandbox is the dashboard's own" : ""}`;
+}
+
+function story(page) {
+  const { state, last_wake: wake, last_sleep: slept, backend, owner, labels } = page;
   const when = (event) => ago(event.began_us / 1000);
   let life = backend ? "Its sandbox is not running" : "Has never needed a sandbox";
   if (state === "waking") life = "Its sandbox is starting";
   else if (state === "awake") life = wake ? ["Woke ", when(wake), " ", wakeReason(wake.subject)] : "Its sandbox is running";
   else if (slept && !(wake?.began_us > slept.began_us)) life = ["Went to sleep ", when(slept), " ", sleepReason(slept.subject)];
-  const facts = [life, backend, owner, ...Object.entries(labels).map(([name, value]) => `${name}=${value}`)];
+  const facts = [presence(page), life, backend, owner, ...Object.entries(labels).map(([name, value]) => `${name}=${value}`)];
   return facts.filter(Boolean).map((fact) => h("span", fact));
 }
 
@@ -75,7 +82,7 @@ function controls(app) {
     const disabled = app.busy.has(`${id} ${action}`);
     return button(label, press, { symbol: disabled ? "spinner" : symbol, disabled });
   };
-  const warning = h("p", "This ends its processes, and drops its offloads and every change to its skills and servers. Its other files and its plans stay.");
+  const warning = h("p", "This ends its processes, and drops every change to its skills and servers. It also deletes the long results and old messages that were saved for the agent to read later. Its other files and its plans stay.");
   const reset = () => ask(`Reset ${id}?`, warning, { verb: "Reset", kind: "danger", submit: () => app.act({ action: "reset" }) });
   return h("div.controls",
     state === "asleep" ? control("wake", "Wake", "sun") : control("sleep", "Sleep", "moon", () => sleep(app)),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -12,13 +12,16 @@ use napbox_http::Peer;
 use napbox_shared::{WorkspaceId, task};
 use napbox_workspace::{Owner, Provisioner, Workspace};
 use tokio::sync::{Mutex, OnceCell};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
+use super::cards;
 use super::door::{Door, RoutesOf};
 
 /// For one that is not asked for, and whose sandbox sleeps.
 const KEPT_FOR: Duration = Duration::from_secs(600);
 const KEPT_FOR_LISTS: usize = 16;
+/// How often one that is awake looks for a stdio server.
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// With when each was last asked for. A process has one dashboard at most.
 static STAND_INS: Mutex<BTreeMap<WorkspaceId, (Arc<StandIn>, Instant)>> = Mutex::const_new(BTreeMap::new());
@@ -63,12 +66,29 @@ impl StandIn {
         let new = Arc::new(Self { workspace, invocation, door: OnceCell::new() });
         if stand_ins.len() < most_kept {
             stand_ins.insert(id.clone(), (new.clone(), Instant::now()));
+            task::spawn(give_way(Arc::downgrade(&new)));
         }
         Ok(Some(new))
     }
 
     pub async fn peer(&self, routes_of: RoutesOf) -> Result<Peer> {
         Ok(self.door.get_or_try_init(|| Door::open(&self.workspace, routes_of, now_ms())).await?.peer.clone())
+    }
+}
+
+/// Once a stdio server is back, the page shows that server's sandbox, and the stand-in's would stay awake unseen.
+async fn give_way(stand_in: Weak<StandIn>) {
+    loop {
+        sleep(LOOK_INTERVAL).await;
+        let Some(workspace) = stand_in.upgrade().map(|it| it.workspace.clone()) else { return };
+        if workspace.lifecycle.sandbox.is_asleep() {
+            continue;
+        }
+        let cards = cards(&workspace.provisioner).await.unwrap_or_default();
+        let is_served = cards.iter().any(|card| card.has_client && card.workspace == *workspace.id());
+        if is_served && !workspace.has_jobs().await && workspace.site.gate.is_unused() {
+            workspace.close().await;
+        }
     }
 }
 

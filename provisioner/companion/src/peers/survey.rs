@@ -18,7 +18,8 @@ const CHECKED_FAILURES: usize = 200;
 
 pub struct Survey {
     provisioner: Provisioner,
-    cards: Vec<Card>,
+    /// Those of stdio servers.
+    pub cards: Vec<Card>,
     /// The workspaces that have stored failures, and those of them with the latest.
     suspects: HashSet<WorkspaceId>,
     latest_suspects: Vec<WorkspaceId>,
