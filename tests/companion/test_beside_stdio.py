@@ -181,21 +181,25 @@ def test_a_denied_server_says_so_and_how_to_allow_it(page, serve, elsewhere, mac
     servers = {
         "hosty": scripted_server(location="host"),
         "tricky": {"command": "echo", "args": ["`id`"], "location": "host"},
-        "unset": {"command": "true", "env": {"X": "${NOT_SET_HERE}"}},
     }
-    config = write_file(machine.cwd / "app/napbox.toml", '[sandbox]\nproject = "."\n' + mcp_config(**servers))
-    serve("--config", config)
+    unset = {"command": "true", "env": {"X": "${NOT_SET_HERE}"}}
+    trusted = write_file(machine.root / "trusted.json", json.dumps({"mcpServers": {"unset": unset}}))
+    config = write_file(machine.cwd / "app/napbox.toml", mcp_config(**servers))
+    serve("--config", config, "--project", "app", "--mcp-config", trusted)
     enter(page, elsewhere(), "test/servers")
     row = card(page, "MCP servers").locator(".item").filter(has_text="hosty")
-    expect(card(page, "MCP servers").locator("code")).to_contain_text(["mcp.unset.env.X"])
+    expect(card(page, "MCP servers").locator("code")).to_contain_text(["unset.env.X"])
     expect(page.get_by_role("link", name="Servers").locator(".tally.calm")).to_have_text("3")
-    expect(listed(page)).to_contain_text("2 waiting")
+    # The two servers, and `read_only`.
+    expect(listed(page)).to_contain_text("3 waiting")
     row.get_by_role("link", name="the inbox").click()
     tricky = page.get_by_role("article").filter(has_text="tricky")
     expect(tricky.locator("code")).to_have_text("tricky")
     expect(tricky).to_contain_text("`id`")
-    button(page.get_by_role("article").filter(has_text="hosty"), "Deny").click()
-    expect(listed(page)).to_contain_text("1 waiting")
+    hosty = page.get_by_role("article").filter(has_text="hosty")
+    expect(hosty.locator("code")).to_contain_text(["hosty", "scripted_server.py"])
+    button(hosty, "Deny").click()
+    expect(listed(page)).to_contain_text("2 waiting")
     page.go_back()
     expect(row).to_contain_text("You denied this")
     approval = cli(*shlex.split(row.locator("code").last.inner_text())[1:])

@@ -18,8 +18,9 @@ export const code = (text) => h("code", text);
 /** A message of napbox's, with what it has in backticks as code. */
 export const withCode = (text) => text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? code(part) : part));
 
-/** What a request would allow. Only the name that it begins with is code: later backticks may be part of a command. */
+/** What a request would allow. Only backticks that must be napbox's become code: hiding those of a command would hide what it runs. */
 export function requestText(text) {
+  if (/^The server `[\w.-]+` runs `[^`]+`[^`]*$/.test(text)) return withCode(text);
   const [start = ""] = text.match(/^(The server |It takes away )?`[\w.-]+`/) ?? [];
   return [...withCode(start), text.slice(start.length)];
 }
