@@ -16,7 +16,7 @@ from web import MODERN_META, MODERN_VERSION, TOKEN
 OWNER = "noisy"
 # More than the default share of the slots, with the benchmark's `max_awake`.
 SLEEPERS = [f"jobs-{number}" for number in range(8)]
-WORKSPACES = ["uploads", "streams", "replies", "messages", "runs", "hung", "export", *SLEEPERS]
+WORKSPACES = ["uploads", "streams", "replies", "messages", "runs", "hung", "export", "disk", *SLEEPERS]
 MIB = 1 << 20
 HUNG_SERVER = """
 import json, sys, time
@@ -78,6 +78,7 @@ def prepare(port: int) -> dict[str, str]:
     """Gives each workspace's token."""
     for workspace in WORKSPACES:
         ask(port, rest(workspace, "PUT", "", json.dumps({"owner": OWNER}).encode()))
+    ask(port, rest("disk", "PUT", "", json.dumps({"limits": {"disk": "256MiB"}}).encode()))
     manifest = r"printf -- '---\nname: a\ndescription: d\n---\n' > skills/a/SKILL.md"
     ask(port, tool("replies", "bash", command=f"mkdir -p skills/a; {manifest}; truncate -s 15M skills/a/data.bin"))
     ask(port, tool("export", "bash", command="truncate -s 31G sparse.img"))
@@ -135,6 +136,7 @@ def make_noise(port: int, tokens: Mapping[str, str], seconds: float) -> None:
         keep_open(rest("export", "GET", "export"), 1, 5),
         repeat(arguments._replace(body=arguments.body.replace(b'"@"', zeros)), 1),
         repeat(rest("messages", "POST", "sessions/s/context", b'{"messages":' + zeros + b"}"), 5),
+        repeat(tool("disk", "bash", command="rm -f big; cat /dev/zero > big"), 5),
         *(repeat(tool(name, "bash", command="sleep 3600", background=True), 5) for name in SLEEPERS),
     ]
     for work in kinds:
