@@ -86,7 +86,7 @@ async fn give_way(stand_in: Weak<StandIn>) {
         }
         let cards = cards(&workspace.provisioner).await.unwrap_or_default();
         let is_served = cards.iter().any(|card| card.has_client && card.workspace == *workspace.id());
-        if is_served && !workspace.has_jobs().await && workspace.site.gate.is_unused() {
+        if is_served && !workspace.has_running_job().await && workspace.site.gate.is_unused() {
             workspace.close().await;
         }
     }

@@ -147,6 +147,22 @@ impl WorkspaceStore {
         .await
     }
 
+    /// Says how what an event left running has ended. It leaves the details alone, which a purge may be erasing.
+    pub async fn amend_event(
+        &self,
+        began_us: i64,
+        remark: String,
+        exit_code: Option<i32>,
+        has_failed: bool,
+    ) -> Result<()> {
+        let update = "UPDATE events SET remark = ?3, exit_code = ?4, outcome = iif(?5, 'failed', outcome)
+                      WHERE workspace = ?1 AND began_us = ?2";
+        self.write_as(crate::store::UNSYNCED, move |database, id| {
+            database.execute(update, (id, began_us, &remark, exit_code, has_failed)).map(drop)
+        })
+        .await
+    }
+
     /// Drops the arguments, output and paths of the events, or of those with this `checkpoint`.
     ///
     /// [`sync_and_erase_secrets`](Store::sync_and_erase_secrets) must follow.

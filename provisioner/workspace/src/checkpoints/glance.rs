@@ -33,6 +33,6 @@ impl Checkpoints {
         let rest = recent.map_or(MIN_REST, |(_, rest)| MAX_REST.min(2 * rest));
         *session.last_glance.lock() = Some((Instant::now(), rest));
         // The next call reports a history that fails.
-        task::spawn(async move { session.run_with(recorder, Recorder::catch_up).await.ok() });
+        task::spawn(async move { session.run_with(recorder, Recorder::catch_up_alone).await.ok() });
     }
 }

@@ -1,13 +1,12 @@
 //! Adds a job's end to the row of the call that started it.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use napbox_sandbox::Sandbox;
 use napbox_shared::protocol::{CommandState, JobSummary, Request};
-use napbox_store::{Event, EventSource, RUNNING};
+use napbox_store::RUNNING;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
@@ -16,20 +15,14 @@ use crate::Site;
 
 /// As many as a gateway lists. An older row goes on saying that its job was left running.
 const MAX_ROWS: usize = 128;
-/// A page or a sleep waits no longer for a gateway or a database that hangs.
+/// A page waits no longer for a gateway or a database that hangs.
 const MAX_WAIT: Duration = Duration::from_secs(1);
+/// A sleep is the last chance.
+const MAX_LAST_WAIT: Duration = Duration::from_secs(10);
 
 /// Each job's id and its row's `began_us`, oldest first. An [`Entry`] would bring back what a purge has erased.
 #[derive(Default)]
 pub struct JobRows(Mutex<VecDeque<(String, i64)>>);
-
-struct Amended(Event);
-
-impl EventSource for Amended {
-    fn event(&self) -> Event {
-        self.0.clone()
-    }
-}
 
 impl JobRows {
     pub fn add(&self, job_id: &str, entry: &Entry) {
@@ -42,7 +35,8 @@ impl JobRows {
 
     /// `is_stopping` if the jobs that still run are about to end with the sandbox.
     pub async fn update(&self, site: &Site, sandbox: &Sandbox, is_stopping: bool) {
-        if let Ok(Err(error)) = timeout(MAX_WAIT, self.try_update(site, sandbox, is_stopping)).await {
+        let wait = if is_stopping { MAX_LAST_WAIT } else { MAX_WAIT };
+        if let Ok(Err(error)) = timeout(wait, self.try_update(site, sandbox, is_stopping)).await {
             tracing::debug!("cannot record how jobs ended: {error:#}");
         }
     }
@@ -61,10 +55,9 @@ impl JobRows {
                 match site.store().event(began_us).await? {
                     // The call's own end would replace it.
                     Some(event) if event.outcome == RUNNING => continue,
-                    Some(event) => {
-                        let amended = Arc::new(Amended(ended(event, &id, *state)));
-                        store.note_event(site.id().as_str(), began_us, amended, true);
-                        store.flush_events().await?;
+                    Some(_) => {
+                        let (how, exit_code, has_failed) = ending(*state);
+                        site.store().amend_event(began_us, format!("Job {id} {how}"), exit_code, has_failed).await?;
                     }
                     None => {}
                 }
@@ -75,18 +68,12 @@ impl JobRows {
     }
 }
 
-fn ended(mut event: Event, id: &str, state: CommandState) -> Event {
-    let (how, has_failed) = match state {
-        CommandState::Running => ("ended with its sandbox".into(), false),
-        CommandState::Cancelled => ("was killed".into(), true),
-        CommandState::TimedOut => ("timed out".into(), true),
-        CommandState::Exited(code) => {
-            event.exit_code = Some(code.into());
-            (format!("exited with code {code}"), code != 0)
-        }
-    };
-    if has_failed {
-        event.outcome = "failed".into();
+/// How it ended, its exit code, and whether that is a failure.
+fn ending(state: CommandState) -> (String, Option<i32>, bool) {
+    match state {
+        CommandState::Running => ("ended with its sandbox".into(), None, false),
+        CommandState::Cancelled => ("was killed".into(), None, true),
+        CommandState::TimedOut => ("timed out".into(), None, true),
+        CommandState::Exited(code) => (format!("exited with code {code}"), Some(code), code != 0),
     }
-    Event { remark: format!("Job {id} {how}"), ..event }
 }

@@ -122,7 +122,8 @@ impl Parts {
         (self.last_use() == since && !is_waking && !self.has_server(Some(Location::Sandbox), is_busy)).then_some(claim)
     }
 
-    pub(super) async fn has_running_job(&self) -> bool {
+    /// In this process's sandbox.
+    pub async fn has_running_job(&self) -> bool {
         let Some(awake) = self.lifecycle.sandbox.awake() else { return false };
         match timeout(JOBS_TIMEOUT, awake.ask::<Vec<JobSummary>>(&Request::ListJobs)).await {
             Ok(jobs) => jobs.is_ok_and(|jobs| jobs.iter().any(|job| job.state == CommandState::Running)),
