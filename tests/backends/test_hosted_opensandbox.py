@@ -116,6 +116,10 @@ def test_a_killed_container_is_replaced_with_its_last_checkpoint(site, cli):
     (id,) = site.peer.sandboxes()
     docker("kill", f"sandbox-{id}")
     wait_until(lambda: site.peer.listed()[0]["status"]["state"] == "Failed", "the container's end")
+    site.peer.inject("GET .*/endpoints/", refuse(403), ALWAYS)
+    assert "injected" in failure(cli, site.config())
+    assert [it["id"] for it in site.peer.listed()] == [id], "its disk outlasts a replacement that fails"
+    site.peer.mend()
     done = cli("exec", "--", "ls", config=site.config())
     assert done.stdout == "file\n", done.stderr
 

@@ -2,17 +2,24 @@
 
 import json
 import socket
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from shutil import which
 
 import pytest
 
-from harness import PATIENCE
+from harness import PATIENCE, require
 from harness.hosted.peer import Peer, Reply
 from harness.servers import toml
 
 
 def status(code, reason, message):
     return Reply(code, {"kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": message})
+
+
+def kubeconfig(cluster, user=None):
+    parts = {"cluster": cluster, "user": user or {}, "context": {"cluster": "a", "user": "a"}}
+    return json.dumps({"current-context": "a"} | {f"{kind}s": [{"name": "a", kind: it}] for kind, it in parts.items()})
 
 
 class ApiServer(Peer):
@@ -29,15 +36,41 @@ def api():
 
 @pytest.fixture
 def attempt(api, machine, cli):
-    def attempt(env=None, **cluster):
-        clusters = [{"name": "a", "cluster": {"server": api.url, **cluster}}]
-        contexts = [{"name": "a", "context": {"cluster": "a"}}]
+    def attempt(env=None, user=None, **cluster):
         file = machine.scratch_file(".json")
-        file.write_text(json.dumps({"current-context": "a", "clusters": clusters, "contexts": contexts}))
+        file.write_text(kubeconfig({"server": api.url, **cluster}, user))
         config = toml({"sandbox": {"backend": "kubernetes", "kubernetes": {"kubeconfig": str(file)}}})
         return cli("exec", "--", "true", config=config, env=env).stderr
 
     return attempt
+
+
+def test_the_files_in_kubeconfig_are_merged_as_kubectl_merges_them(api, machine, cli):
+    def attempt(*files):
+        env = {"KUBECONFIG": ":".join(map(str, files))}
+        return cli("exec", "--", "true", config=toml({"sandbox": {"backend": "kubernetes"}}), env=env).stderr
+
+    blank, whole, broken = (machine.scratch_file(".yaml") for _ in range(3))
+    blank.write_text('current-context: ""\nclusters: null\n')
+    whole.write_text(kubeconfig({"server": api.url}))
+    broken.write_text("clusters: [")
+    assert "the script ends here" in attempt(f"{blank}.missing", blank, "", whole)
+    assert "no cluster is configured" in attempt(blank)
+    assert "cannot read the kubeconfig" in attempt(broken, whole)
+
+
+def test_a_certificate_that_is_too_old_is_named(attempt, tmp_path):
+    require(which("openssl"), "needs openssl")
+    key, request, certificate = (str(tmp_path / name) for name in ["key", "request", "certificate"])
+
+    def openssl(*arguments):
+        return subprocess.run(["openssl", *arguments], check=True, capture_output=True, text=True).stdout
+
+    openssl("req", "-new", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=admin", "-keyout", key, "-out", request)
+    openssl("x509", "-req", "-in", request, "-signkey", key, "-out", certificate)
+    if "Version: 1" not in openssl("x509", "-text", "-in", certificate):
+        pytest.skip("this OpenSSL makes no such certificate")
+    assert "X.509 v1" in attempt(user={"client-key": key, "client-certificate": certificate})
 
 
 def test_a_create_is_repeated_while_a_quota_is_in_conflict(api, attempt):

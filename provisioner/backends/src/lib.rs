@@ -29,3 +29,8 @@ pub fn register() {
         &hosted::Hosted::OpenSandbox,
     ]);
 }
+
+/// To the engines' own commands, one that is empty is not set.
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}

@@ -14,6 +14,8 @@ use napbox_shared::sha256_hex;
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use crate::variable;
+
 const SYSTEM_SOCKET: &str = "/var/run/docker.sock";
 /// The `docker` command takes it with TLS too.
 const DEFAULT_PORT: u16 = 2375;
@@ -100,7 +102,7 @@ impl Endpoint {
 
     pub fn connect(&self, spec: &Spec) -> Result<Engine> {
         self.check()?;
-        let address = &with_port(&self.address);
+        let address = &in_full(&self.address);
         let seconds = spec.options.timeout.as_secs().max(1);
         let api = match (address.split_once("://").map(|(scheme, _)| scheme), &self.certificates) {
             (Some("unix"), _) => Docker::connect_with_unix(address, seconds, API_DEFAULT_VERSION),
@@ -120,14 +122,11 @@ impl Endpoint {
     }
 }
 
-/// bollard would take the web's ports.
-fn with_port(address: &str) -> String {
+/// With the scheme and the port that the `docker` command assumes. bollard would take the web's ports.
+fn in_full(address: &str) -> String {
+    let address = if address.contains("://") { address.into() } else { format!("tcp://{address}") };
     let url = address.parse::<Uri>().ok().filter(|url| url.scheme_str() == Some("tcp") && url.port().is_none());
-    url.and_then(|url| Some(format!("tcp://{}:{DEFAULT_PORT}", url.host()?))).unwrap_or_else(|| address.into())
-}
-
-pub fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.is_empty())
+    url.and_then(|url| Some(format!("tcp://{}:{DEFAULT_PORT}", url.host()?))).unwrap_or(address)
 }
 
 /// Where the `docker` command keeps `config.json`.

@@ -15,7 +15,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use super::engine::{settings_folder, variable};
+use super::engine::settings_folder;
+use crate::variable;
 
 /// The name under which Docker Hub's login is stored.
 const DOCKER_HUB: &str = "https://index.docker.io/v1/";

@@ -141,7 +141,7 @@ async fn connect(
     let dialer = Dialer { vendor: vendor.clone(), id: id.clone(), facts, secret: secret.into(), session };
     let connection = dialer.connect(soon(), UNCHECKED_DIALS).await?;
     let carrying = AbortOnDropHandle::new(task::spawn(dialer.carry(connection, stopping.clone())));
-    if may_have_duplicate && let Err(error) = lifecycle::delete_all_but(&*vendor, Some(&id)).await {
+    if may_have_duplicate && let Err(error) = lifecycle::delete_new(&*vendor, Some(&id)).await {
         tracing::warn!("cannot look for a second sandbox that a failed request may have made: {error:#}");
     }
     *action.lock() = Teardown::Suspend(id.clone());

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use napbox_config::BackendKind;
 use napbox_sandbox::backend::{Identity, obstacle};
 use tokio::time::Instant;
 
@@ -39,10 +38,9 @@ pub async fn why_ended(vendor: &dyn Vendor, id: &str) -> Option<String> {
     let name = vendor.params().kind.name();
     match state(vendor, id).await.ok()? {
         State::Gone => Some(format!("the sandbox {id} has expired or was deleted at {name}")),
-        State::Asleep if vendor.params().kind == BackendKind::E2b => {
-            Some(format!("{name} has paused the sandbox {id}, as it does after the longest run that its plan allows"))
+        State::Asleep => {
+            Some(format!("{name} has paused or stopped the sandbox {id}{}", vendor.likely_cause_of_pause()))
         }
-        State::Asleep => Some(format!("{name} has paused or stopped the sandbox {id}")),
         State::Failed(reason) => Some(format!("the sandbox {id} has failed: {reason}")),
         State::Running | State::Changing(_) => None,
     }
@@ -169,22 +167,25 @@ pub async fn suspend(vendor: &dyn Vendor, id: &str) -> Result<()> {
     }
 }
 
-/// Deletes `known` and all that is listed under the key. The caller sets the time limit.
-pub async fn delete_all(vendor: &dyn Vendor, known: Option<String>) -> Result<()> {
-    if let Some(id) = &known {
-        delete(vendor, id).await?;
+/// Deletes the stored sandbox and all that is listed under the key. The caller sets the time limit.
+pub async fn delete_all(vendor: &dyn Vendor) -> Result<()> {
+    if let Some(id) = stored_id(&vendor.params().identity) {
+        delete(vendor, &id).await?;
     }
-    delete_all_but(vendor, known.as_deref()).await
+    delete_new(vendor, None).await
 }
 
-pub async fn delete_all_but(vendor: &dyn Vendor, kept: Option<&str>) -> Result<()> {
-    for id in vendor.search().await?.iter().filter(|id| Some(id.as_str()) != kept) {
+/// Deletes what is listed under the key, but for `kept` and the stored sandbox. Even if that has failed, its disk may hold
+/// files that no checkpoint has.
+pub async fn delete_new(vendor: &dyn Vendor, kept: Option<&str>) -> Result<()> {
+    let stored = stored_id(&vendor.params().identity);
+    for id in vendor.search().await?.iter().filter(|id| ![kept, stored.as_deref()].contains(&Some(id))) {
         delete(vendor, id).await?;
     }
     Ok(())
 }
 
-async fn delete(vendor: &dyn Vendor, id: &str) -> Result<()> {
+pub async fn delete(vendor: &dyn Vendor, id: &str) -> Result<()> {
     let mut backoff = Backoff::for_polling();
     // A conflict says only that it is changing, perhaps because it is being deleted already.
     while ignore_status(CONFLICT, ignore_status(NOT_FOUND, vendor.delete(id).await))?.is_none()

@@ -148,6 +148,6 @@ impl Backend for Hosted {
         let vendor = self.vendor(spec)?;
         spec.identity.refuse_other_location(&lifecycle::location(&*vendor))?;
         let _lock = teardown::lock_key(&spec.identity.key).await;
-        lifecycle::delete_all(&*vendor, lifecycle::stored_id(&spec.identity)).await
+        lifecycle::delete_all(&*vendor).await
     }
 }

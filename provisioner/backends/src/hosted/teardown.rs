@@ -40,7 +40,12 @@ pub async fn tear_down(vendor: Arc<dyn Vendor>, action: Arc<Mutex<Teardown>>, _l
     let work = async {
         match action {
             Teardown::Nothing => Ok(()),
-            Teardown::Delete(id) => lifecycle::delete_all(&*vendor, id).await,
+            Teardown::Delete(id) => {
+                if let Some(id) = &id {
+                    lifecycle::delete(&*vendor, id).await?;
+                }
+                lifecycle::delete_new(&*vendor, id.as_deref()).await
+            }
             Teardown::Suspend(id) => lifecycle::suspend(&*vendor, &id).await,
         }
     };

@@ -42,6 +42,11 @@ pub trait Vendor: Send + Sync {
         false
     }
 
+    /// Ends the sentence which says that it was found paused.
+    fn likely_cause_of_pause(&self) -> &'static str {
+        ""
+    }
+
     async fn resume(&self, id: &str) -> Result<()>;
 
     /// Applies the configured network policy, which may have changed since the sandbox was created.

@@ -3,15 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
-use http::{Method, Request, Uri};
-use hyper_util::client::proxy::matcher::Matcher;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
-use kube::{Client, Config};
-use napbox_config::KubernetesConfig;
+use http::{Method, Request};
+use kube::Client;
 use napbox_sandbox::backend::Spec;
-use napbox_shared::mcp::upstream::http::is_loopback;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
+
+use super::kubeconfig;
 
 /// The API path and the plural name of a kind of object.
 #[derive(Clone, Copy)]
@@ -39,21 +37,10 @@ impl Cluster {
     pub async fn connect(spec: &Spec) -> Result<Self> {
         napbox_sandbox::http_client::choose_tls_provider();
         let options = &spec.options.container.kubernetes;
-        let config = match read_kubeconfig(options).await {
-            Err(error) if options.kubeconfig.is_none() && options.context.is_none() => {
-                Config::incluster().or(Err(error))
-            }
-            read => read,
-        };
-        let config = config.map_err(|error| match error {
-            KubeconfigError::ParseNoProxy(cause) => anyhow!("NO_PROXY has an empty or wrong entry ({cause}); mend it"),
-            error => anyhow!(
-                "no cluster is configured ({error}); set KUBECONFIG, or `kubeconfig` under [sandbox.kubernetes]"
-            ),
-        })?;
+        let config = kubeconfig::load(options).await?;
         let namespace = options.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         let location = format!("{} in the namespace {namespace}", config.cluster_url);
-        Ok(Self { client: config.try_into()?, namespace, location })
+        Ok(Self { client: kubeconfig::client(config)?, namespace, location })
     }
 
     pub async fn get(&self, kind: Kind, name: &str) -> Result<Option<Value>> {
@@ -148,33 +135,6 @@ impl Cluster {
     }
 }
 
-/// The proxy is chosen here, since `kube` compares NO_PROXY with the proxy's address and not with the cluster's.
-async fn read_kubeconfig(options: &KubernetesConfig) -> Result<Config, KubeconfigError> {
-    let file = options.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
-    let context = options.context.as_ref().or(file.current_context.as_ref());
-    let context = file.contexts.iter().find(|it| Some(&it.name) == context).and_then(|it| it.context.as_ref());
-    let cluster = file.clusters.iter().find(|it| context.is_some_and(|context| context.cluster == it.name));
-    let own = cluster.and_then(|it| it.cluster.as_ref()?.proxy_url.clone());
-    let choice = KubeConfigOptions { context: options.context.clone(), ..Default::default() };
-    let mut config = Config::from_custom_kubeconfig(file, &choice).await?;
-    let variable = |name: &str| {
-        [name, &name.to_lowercase()].into_iter().find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()))
-    };
-    let is_proxied = !is_exempt(&config.cluster_url, &variable("NO_PROXY").unwrap_or_default());
-    let proxy = own.filter(|url| !url.is_empty()).or_else(|| variable("HTTPS_PROXY").filter(|_| is_proxied));
-    let proxy = proxy.map(|url| if url.contains("://") { url } else { format!("http://{url}") });
-    config.proxy_url = proxy.map(|url| url.parse()).transpose().map_err(KubeconfigError::ParseProxyUrl)?;
-    Ok(config)
-}
-
-/// Reads `no_proxy` as kubectl does, which also takes wildcards and ports.
-fn is_exempt(cluster: &Uri, no_proxy: &str) -> bool {
-    let port = format!(":{}", cluster.port_u16().unwrap_or(443));
-    let entries = no_proxy.split(',').map(|entry| entry.trim().trim_start_matches('*').trim_end_matches(&port));
-    let matcher = Matcher::builder().all("proxy.invalid").no(Vec::from_iter(entries).join(",")).build();
-    is_loopback(cluster) || no_proxy.split(',').any(|entry| entry.trim() == "*") || matcher.intercept(cluster).is_none()
-}
-
 /// Polls often at first, when a change is likely, and then less often.
 #[derive(Default)]
 pub struct Backoff(u32);
@@ -206,18 +166,4 @@ pub fn is_being_deleted(object: &Value) -> bool {
 /// Makes the cluster delete an object with `pod`.
 pub fn owned_by(pod: &Value) -> Value {
     json!([{ "apiVersion": "v1", "kind": "Pod", "name": name_of(pod), "uid": uid_of(pod) }])
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn no_proxy_is_read_as_kubectl_reads_it() {
-        for (cluster, exempting, others) in [
-            ("https://10.0.0.5:6443", "* 10.0.0.5 a,10.0.0.0/8 10.0.0.5:6443", " 10.0.0.6 10.0.0.5:443"),
-            ("https://k8s.corp.test", "* *.corp.test .corp.test corp.test k8s.corp.test:443", " rp.test *.other.test"),
-        ] {
-            let is_exempt = |no_proxy| super::is_exempt(&cluster.parse().unwrap(), no_proxy);
-            assert!(exempting.split(' ').all(is_exempt) && !others.split(' ').any(is_exempt), "{cluster}");
-        }
-    }
 }

@@ -2,6 +2,7 @@
 
 mod claims;
 mod cluster;
+mod kubeconfig;
 mod lease;
 mod objects;
 mod pod;

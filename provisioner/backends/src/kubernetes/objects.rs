@@ -36,6 +36,7 @@ pub fn pod(spec: &Spec, name: &str, claim: Option<&str>, gateway: &Gateway) -> R
     };
     let group = group.unwrap_or(user);
     let mut node_selector = config.node_selector.clone();
+    node_selector.insert("kubernetes.io/os".into(), "linux".into());
     node_selector.insert(ARCHITECTURE.into(), gateway.architecture()?.into());
     let mut resources = Value::Object(config.resources.clone());
     let limits =

@@ -128,6 +128,10 @@ impl Vendor for E2b {
         self.params.ids_in(&listed, "sandboxID", "metadata")
     }
 
+    fn likely_cause_of_pause(&self) -> &'static str {
+        ", perhaps after the longest run that its plan allows"
+    }
+
     async fn state(&self, id: &str) -> Result<State> {
         Ok(match text_in(&self.call(Method::GET, id, "").value().await?, "state")? {
             "running" => State::Running,
