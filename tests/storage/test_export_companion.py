@@ -126,12 +126,12 @@ def test_an_archive_grants_nothing(api, forge, machine):
 def test_records_that_napbox_could_not_have_made_are_refused(api, forge):
     second = agent_of(api["second"])
     second.plan("create", goal="Stay")
-    step = {"id": 1, "title": "a", "status": "pending", "run": {"tool": "bash", "arguments": {}}, "evidence": None}
+    step = {"id": 1, "title": "a", "status": "pending", "run": {"tool": "write", "arguments": {}}, "evidence": None}
     for answer, named in [
         (forge(plans={"parent_id": 1}), "its parent"),
         (forge(plans={"id": 7}), "its id"),
         (forge(plans={"revision": 2**32 - 1}), "limits"),
-        (forge(plans={"steps": [step]}), "no shell command"),
+        (forge(plans={"steps": [step]}), "cannot run `write`"),
         (forge(plans={"goal": 1}), "record 1 of `plans`"),
         (forge({"shelf": "plans", "number": 0, "body": 0}), "last number"),
         (forge({"shelf": "grants", "number": 1, "body": {}}), "`grants`"),

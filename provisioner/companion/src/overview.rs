@@ -139,7 +139,7 @@ pub async fn of_one(workspace: &Workspace) -> Result<Value> {
     let settings = store.settings().await?;
     let record = store.record().await?;
     let config = workspace.config();
-    let (has_companion, has_workbench) = (crate::is_on(&config), config.workbench.is_some());
+    let (has_companion, has_missions) = (crate::is_on(&config), plans::can_run_missions(&config));
     let unapproved = blocking(move || unapproved_servers(&config)).await.unwrap_or_default();
     Ok(json!({
         "id": workspace.id(),
@@ -154,7 +154,7 @@ pub async fn of_one(workspace: &Workspace) -> Result<Value> {
         "servers": workspace.servers.reports().await,
         "unapproved_servers": unapproved,
         "has_companion": has_companion,
-        "has_workbench": has_workbench,
+        "has_missions": has_missions,
         "is_awake_here": !workspace.lifecycle.sandbox.is_asleep(),
         "served_by": workspace.site.is_served_on_stdio().then(std::process::id),
         "is_stand_in": peers::is_stand_in(workspace),

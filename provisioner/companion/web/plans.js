@@ -11,13 +11,13 @@ import { badge, button, card, empty, toolsetAdvice } from "./widgets.js";
 
 const PURPOSES = {
   plan: "The agent writes the steps and runs them one by one. napbox keeps the record, and tells what passed from what was only claimed.",
-  mission: "A mission's steps are runs of workbench projects and Foundry tools. It resumes from a failed step, and can repeat on a schedule.",
+  mission: "A mission's steps run by themselves: workbench projects and Foundry tools or, in a cluster, commands. It resumes from a failed step, and can repeat on a schedule.",
 };
 
 export function plans(app, tab, kind) {
   if (tab.plan) return planPage(app, tab);
   const all = app.page.plans.filter((plan) => plan.kind === kind);
-  const lacksWorkbench = kind === "mission" && !app.page.has_workbench;
+  const lacksWorkbench = kind === "mission" && !app.page.has_missions;
   const workbenchAdvice = lacksWorkbench && [h("p", "Missions need the workbench. To turn it on:"), h("pre", '[workbench]\nprojects_dir = "~/napbox-projects"')];
   const create = (look) => app.page.has_companion && !lacksWorkbench && button("Set a goal", () => askForGoal(app, { kind }), { symbol: "plus", kind: look });
   if (!all.length) return empty(kind, `No ${kind}s yet`, h("p", PURPOSES[kind]), toolsetAdvice(app), workbenchAdvice, create("primary"));

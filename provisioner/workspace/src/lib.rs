@@ -75,6 +75,7 @@ pub use mcp::McpServer;
 pub use mcp::library::{ServerTool, ToolDefinition, ToolResult};
 use meter::Meter;
 use mirror::Mirror;
+pub use napbox_cluster::Visit;
 pub use napbox_store::Draw;
 use pool::Pool;
 use prepared::Environments;

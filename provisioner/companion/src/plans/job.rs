@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use napbox_base::Error;
-use napbox_workspace::{CallContext, McpServer, Owner, Reader, Rights, ToolResult, Workspace};
+use napbox_workspace::{CallContext, McpServer, Owner, Reader, Rights, ToolResult, Visit, Workspace};
 
 use super::observation::Observation;
 use super::runs::{ACTIVE, ActiveRun, Attempt, RunState, shelf_of};
@@ -22,6 +22,8 @@ pub struct Job {
     pub plan_id: u32,
     pub(super) projects: Owner,
     pub(super) lease: Lease,
+    /// In a cluster, keeps the workspace on this replica between steps.
+    pub(super) _visit: Option<Visit>,
     pub(super) work: Vec<Attempt>,
 }
 
@@ -44,6 +46,7 @@ impl Job {
     async fn run_steps(&self) -> Result<RunState> {
         let context = CallContext { reader: Reader::Background, ..CallContext::new(Rights::Agent, self.projects) };
         let server = McpServer::with_context(&self.workspace, context);
+        self.workspace.lifecycle.fetch_files().await?;
         for attempt in &self.work {
             // The operator may have put the mission on hold during the step before.
             let id = self.plan_id;
@@ -59,7 +62,7 @@ impl Job {
             };
             let observation = Observation::of(result, began.elapsed());
             let status = observation.status();
-            if status != Status::Completed && self.workspace.provisioner.host().pool.is_closed() {
+            if status != Status::Completed && self.workspace.provisioner.is_stopping() {
                 return Ok(RunState::Interrupted);
             }
             self.record_attempt(Attempt { observation: Some(observation), ..attempt.clone() }).await?;

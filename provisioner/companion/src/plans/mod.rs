@@ -29,7 +29,7 @@ pub use record::{Author, Kind, Plan};
 pub use runs::{ACTIVE, Trigger};
 pub use schedule::parse_interval;
 pub use scheduler::{run_scheduler, take_due_jobs};
-pub use steps::{Action, StepDraft};
+pub use steps::{Action, StepDraft, can_run_missions, missions_run_commands};
 pub use transfer::{is_own_shelf, sanitize};
 
 const PLANS: &str = "plans";

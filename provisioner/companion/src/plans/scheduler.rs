@@ -22,7 +22,12 @@ pub async fn take_due_jobs(provisioner: &Provisioner, only: Option<&WorkspaceId>
     let due = provisioner.store().due_documents(SCHEDULES, now_ms(), only).await?;
     let mut jobs = Vec::new();
     for (id, mission) in due {
-        match super::change(&provisioner.workspace(id.clone()), move |plans| plans.claim_due_run(mission)).await {
+        let claiming = async {
+            // Another replica starts those of the workspaces that it holds.
+            let Some((workspace, _visit)) = provisioner.workspace_if_free(id.clone()).await? else { return Ok(None) };
+            super::change(&workspace, move |plans| plans.claim_due_run(mission)).await
+        };
+        match claiming.await {
             Ok(job) => jobs.extend(job),
             Err(error) => tracing::warn!("cannot start mission {mission} of `{id}`: {error:#}"),
         }
@@ -33,13 +38,16 @@ pub async fn take_due_jobs(provisioner: &Provisioner, only: Option<&WorkspaceId>
 /// Runs until the provisioner shuts down. A process without the tools leaves the schedules to one that has them.
 pub async fn run_scheduler(provisioner: Provisioner, only: Option<WorkspaceId>) {
     let label = format!("{LABEL}{}", only.as_ref().map_or("", WorkspaceId::as_str));
-    let mut lease = None;
-    while check_toolsets(&provisioner.config()).is_ok() && !provisioner.host().pool.is_closed() {
+    let (mut lease, mut has_failed) = (None, false);
+    while check_toolsets(&provisioner.config()).is_ok() && !provisioner.is_stopping() {
         if !lease.as_ref().is_some_and(Lease::is_in_place) && may_have_schedules(&provisioner, only.as_ref()).await {
             lease = Lease::take_labelled(&provisioner.config().state_dir, &label).ok();
         }
-        match take_due_jobs(&provisioner, only.as_ref()).await {
+        let jobs = take_due_jobs(&provisioner, only.as_ref()).await;
+        let had_failed = std::mem::replace(&mut has_failed, jobs.is_err());
+        match jobs {
             Ok(jobs) => jobs.into_iter().for_each(|job| drop(task::spawn(job.run()))),
+            Err(_) if had_failed => {}
             Err(error) => tracing::warn!("cannot look at the schedules: {error:#}"),
         }
         tokio::time::sleep(POLL_INTERVAL).await;

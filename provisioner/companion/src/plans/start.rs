@@ -43,8 +43,8 @@ impl Plans<'_> {
     pub fn start(&self, id: u32, trigger: Trigger, by: Author) -> Result<Job> {
         let mut plan = self.plan(id)?;
         ensure!(plan.kind == Kind::Mission, conflict(format!("{id} is a plan; use the `plan` tool's `react`")));
-        self.refuse_unless_runnable(&plan)?;
         check_toolsets(&self.workspace.config())?;
+        self.refuse_unless_runnable(&plan)?;
         let is_due = |status| trigger != Trigger::Resume || status != Status::Completed;
         let first = plan.steps.iter().position(|step| is_due(step.status));
         let first =
@@ -65,6 +65,11 @@ impl Plans<'_> {
             plan.revision
         );
         ensure!(!plan.awaits_approval(), conflict(why));
+        // A mission may have moved between one machine and a cluster.
+        for step in plan.steps.iter().filter(|_| plan.kind == Kind::Mission) {
+            let checked = step.run.iter().try_for_each(|action| action.check(plan.kind, &self.workspace.config()));
+            checked.map_err(|error| conflict(format!("step {} of {plan} cannot run here: {error}", step.id)))?;
+        }
         self.refuse_while_running(plan)
     }
 
@@ -86,6 +91,6 @@ impl Plans<'_> {
         self.save(&mut plan)?;
         let workspace = self.workspace.clone();
         let projects = if plan.kind == Kind::Mission { plan.projects } else { workspace.provisioner.owner() };
-        Ok(Job { workspace, projects, plan_id, lease, work })
+        Ok(Job { _visit: workspace.extend_visit(), workspace, projects, plan_id, lease, work })
     }
 }

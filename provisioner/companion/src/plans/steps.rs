@@ -12,7 +12,7 @@ use super::evidence::Step;
 use super::{Kind, Plan};
 use crate::{checked_text, conflict};
 
-const MISSION_TOOLS: &[&str] = &["code_project_run", "tool_foundry_call"];
+const WORKBENCH_TOOLS: &[&str] = &["code_project_run", "tool_foundry_call"];
 const MAX_TITLE_BYTES: usize = 300;
 const MAX_ARGUMENTS_BYTES: usize = 16 << 10;
 pub(super) const KEPT_DROPPED_FAILURES: usize = 10;
@@ -62,12 +62,18 @@ impl Action {
         action.check(kind, &workspace.config()).map(|()| Some(action))
     }
 
-    fn check(&self, kind: Kind, config: &Config) -> Result<()> {
-        self.check_form(kind)?;
+    pub(super) fn check(&self, kind: Kind, config: &Config) -> Result<()> {
+        self.check_form()?;
         let tool = &self.tool;
         if tool == "bash" {
+            ensure!(
+                kind == Kind::Plan || missions_run_commands(config),
+                "a mission runs `{}`, and no shell command; use a plan for that",
+                WORKBENCH_TOOLS.join("` or `")
+            );
             ensure!(config.toolsets.contains(&Toolset::Core), "there is no `bash` without the toolset \"core\"");
         } else {
+            ensure!(config.cluster.is_none(), "a cluster has no `{tool}`; give the step a shell command");
             ensure!(
                 config.workbench.is_some(),
                 "there is no `{tool}`; the operator must turn on the workbench toolset"
@@ -77,16 +83,12 @@ impl Action {
     }
 
     /// The checks that do not depend on the configuration.
-    pub(super) fn check_form(&self, kind: Kind) -> Result<()> {
+    pub(super) fn check_form(&self) -> Result<()> {
         let Self { tool, arguments } = self;
-        let is_command = tool == "bash";
-        if kind == Kind::Mission && is_command {
-            bail!("a mission runs `{}`, and no shell command; use a plan for that", MISSION_TOOLS.join("` or `"));
-        }
         ensure!(
-            is_command || MISSION_TOOLS.contains(&tool.as_str()),
+            tool == "bash" || WORKBENCH_TOOLS.contains(&tool.as_str()),
             "a step cannot run `{tool}`; it can run `{}` or, in a plan, `bash`",
-            MISSION_TOOLS.join("`, `")
+            WORKBENCH_TOOLS.join("`, `")
         );
         ensure!(
             !["background", "run_in_background"].iter().any(|name| arguments.get(*name) == Some(&Value::Bool(true))),
@@ -101,10 +103,19 @@ impl Action {
     }
 }
 
+/// On one machine a command could change the user's project unattended. A cluster has no project, and no workbench.
+pub fn missions_run_commands(config: &Config) -> bool {
+    config.cluster.is_some()
+}
+
+pub fn can_run_missions(config: &Config) -> bool {
+    config.workbench.is_some() || missions_run_commands(config)
+}
+
 /// Refuses a process that lacks the tools that missions run.
 pub fn check_toolsets(config: &Config) -> Result<()> {
     let why = "missions need the toolset \"companion\" and the workbench; give the --config that the server has";
-    ensure!(crate::is_on(config) && config.workbench.is_some(), conflict(why));
+    ensure!(crate::is_on(config) && can_run_missions(config), conflict(why));
     Ok(())
 }
 
@@ -125,7 +136,7 @@ impl StepDraft {
         let GivenStep { title, run } = Arguments::new("a step", fields).parse()?;
         let title = checked_text("its title", &title, MAX_TITLE_BYTES)?;
         let run = Action::read(run, kind, workspace)?;
-        ensure!(kind == Kind::Plan || run.is_some(), "a mission's step needs `run`, with `tool` and `arguments`");
+        ensure!(kind == Kind::Plan || run.is_some(), "a mission's step needs `run`, which says what it runs");
         Ok(Self { title, run })
     }
 }

@@ -8,7 +8,7 @@ use super::record::FORMAT;
 use super::runs::{ACTIVITY, KEPT_RUNS, Run, RunState, shelf_of};
 use super::schedule::{MAX_SCHEDULES, SCHEDULES, Schedule};
 use super::steps::KEPT_DROPPED_FAILURES;
-use super::{Kind, PLANS, Plan, Status};
+use super::{Action, Kind, PLANS, Plan, Status};
 use crate::export_record::{MAX_COUNT, Record};
 
 pub fn is_own_shelf(shelf: &str) -> bool {
@@ -43,7 +43,7 @@ fn sanitize_plan(plan: &mut Plan, record: &Record<'_>) -> Result<()> {
         "it is past the limits of a plan"
     );
     for step in plan.steps.iter_mut().chain(&mut plan.dropped_failures) {
-        step.run.iter().chain(&step.ran).try_for_each(|action| action.check_form(plan.kind))?;
+        step.run.iter().chain(&step.ran).try_for_each(Action::check_form)?;
         // The active run is not exported.
         if step.status == Status::InProgress && step.evidence.is_some() {
             (step.status, plan.last_outcome) = (Status::Interrupted, Some(RunState::Interrupted));

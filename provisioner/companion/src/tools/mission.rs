@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use napbox_config::Config;
 use napbox_workspace::tool::listed_schema;
 use napbox_workspace::{Arguments, Call, ToolOutput};
 use schemars::JsonSchema;
@@ -23,10 +24,9 @@ const SCHEDULE_NOTE: &str = "A schedule fires only while a napbox server runs or
     cannot wake you: read its results with `history`.";
 const PAUSED_NOTE: &str = "It is still paused; `schedule` without `every` ends the pause.";
 const UNAPPROVED_NOTE: &str = "Its turns are skipped until the operator approves this revision.";
-const DESCRIPTION: &str = "Keep a mission: steps that each run a workbench project or a Foundry tool. `run` goes \
-    through them and stops at the first failure; `resume` goes on from there. `schedule` repeats it, never two at \
-    once, and pauses after repeated failures; without `every` it ends a pause. `history` has one mission's runs, \
-    `activity` those of all, and `lineage` its family.";
+const DESCRIPTION: &str = "`run` goes through them and stops at the first failure; `resume` goes on from there. \
+    `schedule` repeats it, never two at once, and pauses after repeated failures; without `every` it ends a pause. \
+    `history` has one mission's runs, `activity` those of all, and `lineage` its family.";
 
 #[derive(Deserialize, JsonSchema)]
 struct Interval {
@@ -37,8 +37,8 @@ struct Interval {
     every_minutes: Option<u32>,
 }
 
-pub fn schema() -> Value {
-    let run = json!({
+pub fn schema(config: &Config) -> Value {
+    let call = json!({
         "type": "object",
         "properties": {
             "tool": { "type": "string", "enum": ["code_project_run", "tool_foundry_call"] },
@@ -46,7 +46,12 @@ pub fn schema() -> Value {
         },
         "required": ["tool", "arguments"],
     });
-    planning::schema(DESCRIPTION, ACTIONS, run, &[listed_schema::<Interval>()])
+    let (step, run) = match plans::missions_run_commands(config) {
+        true => ("a shell command", json!({ "type": "string" })),
+        false => ("a workbench project or a Foundry tool", call),
+    };
+    let description = format!("Keep a mission: steps that each run {step}. {DESCRIPTION}");
+    planning::schema(&description, ACTIONS, run, &[listed_schema::<Interval>()])
 }
 
 pub async fn call(call: Call, mut arguments: Arguments) -> Result<ToolOutput> {

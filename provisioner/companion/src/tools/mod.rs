@@ -21,10 +21,10 @@ const MAX_WAIT_SECONDS: u64 = 300;
 
 pub static TOOLS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
     vec![
-        Tool::with_own_parsing("plan", RunsCode, plan::schema, plan::call),
+        Tool::with_own_parsing("plan", RunsCode, |_| plan::schema(), plan::call),
         Tool::with_own_parsing("mission", RunsCode, mission::schema, mission::call),
-        Tool::with_own_parsing("watch", Registers, watch::schema, watch::call),
-        Tool::with_own_parsing("screen", Adds, screen::schema, screen::call),
+        Tool::with_own_parsing("watch", Registers, |_| watch::schema(), watch::call),
+        Tool::with_own_parsing("screen", Adds, |_| screen::schema(), screen::call),
     ]
 });
 

@@ -75,7 +75,7 @@ where
         };
         Ok(output::show(name, outcome))
     };
-    Tool::with_own_parsing(name, effect, listed_schema::<P>, answer)
+    Tool::with_own_parsing(name, effect, |_| listed_schema::<P>(), answer)
 }
 
 #[async_trait]

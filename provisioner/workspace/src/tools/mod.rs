@@ -65,7 +65,7 @@ pub static MANAGE: BuiltIn = BuiltIn(
         vec![
             Tool::new("add_skill", Replaces, manage::add_skill),
             Tool::new("remove_skill", Replaces, manage::remove_skill),
-            Tool::with_own_parsing("add_mcp", Replaces, manage::add_mcp_schema, manage::add_mcp),
+            Tool::with_own_parsing("add_mcp", Replaces, |_| manage::add_mcp_schema(), manage::add_mcp),
             Tool::new("remove_mcp", Replaces, manage::remove_mcp),
             Tool::new("workspace_reset", Replaces, manage::reset),
         ]

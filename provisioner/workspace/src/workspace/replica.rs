@@ -37,6 +37,12 @@ impl Provisioner {
         Ok(cluster.take_if_free(&id).await?.map(|visit| (self.workspace(id), Some(visit))))
     }
 
+    /// Whether it has begun to shut down, or to hand over.
+    pub fn is_stopping(&self) -> bool {
+        let host = self.host();
+        host.pool.is_closed() || host.cluster.as_ref().is_some_and(|cluster| cluster.leaving.is_cancelled())
+    }
+
     /// Has another replica that holds it let go, which ends its sandbox.
     pub(super) async fn take_workspace(&self, id: WorkspaceId) -> Result<(Workspace, Option<Visit>)> {
         let Some(cluster) = &self.host().cluster else { return Ok((self.workspace(id), None)) };
@@ -125,6 +131,11 @@ impl Provisioner {
 }
 
 impl Workspace {
+    /// For work that goes on after its request. The workspace stays on this replica meanwhile.
+    pub fn extend_visit(&self) -> Option<Visit> {
+        self.site.holding.as_ref().map(Holding::extend_visit)
+    }
+
     /// False in a cluster unless this handle was made while this replica held it.
     pub fn is_here(&self) -> bool {
         self.site.check_held().is_ok()

@@ -48,7 +48,7 @@ pub trait Extension: Sync {
 pub struct Tool {
     pub name: &'static str,
     effect: Effect,
-    input_schema: fn() -> Value,
+    input_schema: fn(&Config) -> Value,
     output_schema: Option<fn() -> Value>,
     describe: Option<Describe>,
     handler: Box<Handler>,
@@ -71,14 +71,14 @@ impl Tool {
         F: Future<Output = Result<ToolOutput>> + Send + 'static,
     {
         let parsing = move |call, arguments: Arguments| async move { handler(call, arguments.parse()?).await };
-        Self::with_own_parsing(name, effect, listed_schema::<P>, parsing)
+        Self::with_own_parsing(name, effect, |_| listed_schema::<P>(), parsing)
     }
 
     /// For a handler that parses its arguments in steps, or formats its own errors.
     pub fn with_own_parsing<F: Future<Output = Result<ToolOutput>> + Send + 'static>(
         name: &'static str,
         effect: Effect,
-        input_schema: fn() -> Value,
+        input_schema: fn(&Config) -> Value,
         handler: impl Fn(Call, Arguments) -> F + Send + Sync + 'static,
     ) -> Self {
         let handler = Box::new(move |call, arguments| handler(call, arguments).boxed());
@@ -100,7 +100,7 @@ impl Tool {
 
     /// Its entry in `tools/list`.
     pub(crate) async fn entry(&self, workspace: &Workspace, context: &CallContext) -> Value {
-        let mut schema = (self.input_schema)();
+        let mut schema = (self.input_schema)(&workspace.config());
         let mut description = schema.as_object_mut().and_then(|schema| schema.shift_remove("description"));
         if let Some(describe) = self.describe {
             description = Some(describe(workspace, context).await.into());
