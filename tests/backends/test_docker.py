@@ -75,6 +75,16 @@ def test_a_gateway_that_runs_out_of_memory_is_an_honest_error(site, serve):
     assert after.data["stdout"] == "kept\n" and "going over `memory`" in after.text
 
 
+@pytest.mark.parametrize("storage", ["bind", "volume"])
+def test_the_workdir_and_the_home_start_empty_whatever_the_image_has_there(site, cli, tmp_path, storage):
+    with tarfile.open(files := shutil.copy(ROOT_FILES, tmp_path), "a") as image:
+        for name in ("workspace/theirs", "home/agent/theirs"):
+            image.addfile(tarfile.TarInfo(name))
+    config = site.config(sandbox={"image": image_of(site, files=files), "docker": {"storage": storage}})
+    done = cli("exec", "--", "sh", "-c", "touch own; ls; ls ~", config=config)
+    assert done.stdout == "own\n", done.stderr
+
+
 def test_an_image_keeps_its_variables_and_loses_its_entrypoint(site, serve):
     changes = ['ENTRYPOINT ["false"]', 'CMD ["x"]', "USER 1234", "ENV PATH=/opt/bin:/bin OWN=1", "WORKDIR /absent"]
     image = image_of(site, *changes)

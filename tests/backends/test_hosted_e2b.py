@@ -30,6 +30,14 @@ def test_e2b_gets_its_options_and_follows_a_changed_network(site, cli):
     assert "set it back" in failure(cli, site.with_options(api_url=peer.url.replace("127.0.0.1", "localhost")))
 
 
+@on("e2b")
+def test_an_allowed_block_does_not_open_a_denied_address(site, cli):
+    config = site.with_options({"network": "open"}, allow_out=["203.0.113.0/24"], deny_out=["203.0.113.7"])
+    assert cli("exec", "--", "true", config=config).returncode == 0
+    network = site.peer.seen(site.peer.CREATE)[0].json["network"]
+    assert (network["allowOut"], network["denyOut"]) == ([], ["203.0.113.7"])
+
+
 @pytest.mark.parametrize(("version", "user"), [("0.3.9", "user"), ("0.4.0", None), ("0.10.0", None)])
 @on("e2b")
 def test_only_a_daemon_that_has_no_default_user_is_told_one(site, cli, version, user):

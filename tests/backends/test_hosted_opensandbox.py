@@ -34,6 +34,16 @@ def test_opensandbox_gets_its_options_and_never_drops_a_closed_network(site, cli
 
 
 @on("opensandbox")
+def test_a_denied_name_comes_before_the_wildcard_that_allows_it(site, cli):
+    failure(cli, site.with_options(allow_out=["*.example.com"], deny_out=["internal.example.com"]))
+    rules = site.peer.seen(site.peer.CREATE)[0].json["networkPolicy"]["egress"]
+    assert [(it["action"], it["target"]) for it in rules] == [
+        ("deny", "internal.example.com"),
+        ("allow", "*.example.com"),
+    ]
+
+
+@on("opensandbox")
 def test_opensandbox_never_expires_and_ends_its_processes_when_napbox_is_killed(site, serve):
     box = serve(config=site.with_options({"lease": "5s"}))
     box.sh("echo kept > file; setsid sleep 903 >/dev/null 2>&1 &")

@@ -139,6 +139,16 @@ def test_refusals_come_in_the_clusters_words_and_leave_nothing(site, cli):
     wait_until(lambda: not site.kept(), "the cluster to have nothing left")
 
 
+def test_a_volume_that_has_arrived_is_not_waited_for(site, cli):
+    assert cli("exec", "--", "true", config=site.config()).returncode == 0
+    (claim,) = site.get("pvc")
+    about = {"kind": "PersistentVolumeClaim", "namespace": site.namespace, "name": claim["metadata"]["name"]}
+    event = {"apiVersion": "v1", "kind": "Event", "metadata": {"name": "old"}, "involvedObject": about}
+    site.apply(event | {"type": "Normal", "reason": "ExternalProvisioning"})
+    nowhere = {"timeout": "1h", "kubernetes": {"schedule_timeout": "1s", "node_selector": {"a": "b"}}}
+    assert "didn't match Pod's node affinity" in cli("exec", "--", "true", config=site.config(sandbox=nowhere)).stderr
+
+
 @pytest.mark.timeout(400)
 def test_a_pod_waits_for_an_autoscaler_and_for_another_pull_but_not_for_a_missing_image(site, serve, tmp_path):
     reports = []

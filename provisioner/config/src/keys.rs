@@ -186,7 +186,7 @@ pub const KEYS: &[Key] = &[
     key("sandbox.opensandbox.os_user", Text, OS_USER),
     key("sandbox.opensandbox.sandbox_metadata", Table, METADATA),
     key("sandbox.opensandbox.allow_out", List(&Text), ALLOW_OUT),
-    key("sandbox.opensandbox.deny_out", List(&Text), "Domains kept from an open network"),
+    key("sandbox.opensandbox.deny_out", List(&Text), "Domains that are kept out, whatever `allow_out` names"),
     key("sandbox.opensandbox.domain", Text, "A host and port for plain HTTP, or a URL"),
     key("sandbox.opensandbox.use_server_proxy", Switch, "Whether sandboxes are always or never reached through the server"),
     key("sandbox.opensandbox.secure_access", Switch, "Whether a Kubernetes ingress demands a token"),

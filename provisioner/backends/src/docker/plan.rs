@@ -53,11 +53,14 @@ pub fn plan(
         }
         Some(host_user(facts))
     } else {
-        let volume = |(name, target)| json!({ "Type": "volume", "Source": name, "Target": target });
+        // The engine would fill an empty volume with the image's files, at every wake.
+        let empty = json!({ "NoCopy": true });
+        let volume =
+            |(name, target)| json!({ "Type": "volume", "Source": name, "Target": target, "VolumeOptions": empty });
         mounts.extend(volumes::names(&spec.identity).into_iter().zip([&workdir, &home]).map(volume));
         if spec.prepared.is_some() {
             let (name, labels) = (volumes::name_of_prepared(&spec.identity), owner::storage_labels(spec));
-            let options = json!({ "Labels": labels });
+            let options = json!({ "Labels": labels, "NoCopy": true });
             mounts.push(json!({ "Type": "volume", "Source": name, "Target": PREPARED_DIR, "VolumeOptions": options }));
         }
         command.extend(["--lease".into(), options.lease.as_secs().to_string()]);

@@ -7,13 +7,15 @@ use napbox_sandbox::backend::Spec;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::cluster::{Backoff, Cluster, EVENTS, PODS, text_at};
+use super::cluster::{Backoff, CLAIMS, Cluster, EVENTS, PODS, text_at};
 
 /// Reasons for which waiting longer would not help.
 #[rustfmt::skip]
 const FATAL_REASONS: &[&str] = &[
     "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError", "CreateContainerError", "RunContainerError",
 ];
+/// Such a reason passes if its message has this: a kubelet that has just started lacks the cluster's services.
+const NOT_YET: &str = "have not yet been read";
 /// Reasons after which the kubelet pulls again.
 const PULL_REASONS: &[&str] = &["ErrImagePull", "ImagePullBackOff", "RegistryUnavailable"];
 /// How runtimes say that the image is missing or not to be had, in lower case. The kubelet would go on trying.
@@ -61,7 +63,7 @@ impl PodWait<'_> {
                 }
                 let reason = text_at(status, "/state/waiting/reason");
                 let message = text_at(status, "/state/waiting/message");
-                if FATAL_REASONS.contains(&reason) {
+                if FATAL_REASONS.contains(&reason) && !message.contains(NOT_YET) {
                     bail!("its pod {name} cannot start: {reason}: {message}");
                 }
                 failed_pull = failed_pull.or(PULL_REASONS.contains(&reason).then_some(status));
@@ -70,11 +72,12 @@ impl PodWait<'_> {
             if let Some(refusal) = conditions.find(|condition| condition["reason"] == "Unschedulable") {
                 let why = text_at(refusal, "/message");
                 activity.set_text(format!("Waiting for a node for the pod {name}: {why}"));
-                if began.elapsed() > self.spec.options.container.kubernetes.schedule_timeout {
+                let is_late = Instant::now() > self.deadline;
+                if is_late || began.elapsed() > self.spec.options.container.kubernetes.schedule_timeout {
                     let events = self.events().await;
                     let has =
                         |reasons: &[&str]| events.iter().any(|event| reasons.contains(&text_at(event, "/reason")));
-                    if !has(PROGRESS_EVENTS) || has(&["ProvisioningFailed"]) {
+                    if is_late || !has(PROGRESS_EVENTS) || has(&["ProvisioningFailed"]) {
                         bail!("its pod {name} is unschedulable: {why}{}", explanations(&events));
                     }
                 }
@@ -115,10 +118,16 @@ impl PodWait<'_> {
         Ok(why.into())
     }
 
-    /// Empty if napbox may not read them.
+    /// Empty if napbox may not read them. A claim's count only until it has its volume, since they stay for an hour.
     async fn events(&self) -> Vec<Value> {
+        let mut claim = self.claim;
+        if let Some(name) = claim
+            && let Ok(Some(found)) = self.cluster.get(CLAIMS, name).await
+        {
+            claim.take_if(|_| found["status"]["phase"] == "Bound");
+        }
         let mut events = Vec::new();
-        for name in [self.pod].into_iter().chain(self.claim) {
+        for name in [self.pod].into_iter().chain(claim) {
             events.extend(
                 self.cluster.list(EVENTS, "field", &format!("involvedObject.name={name}")).await.unwrap_or_default(),
             );

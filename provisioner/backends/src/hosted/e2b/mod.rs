@@ -69,11 +69,11 @@ impl E2b {
             .secret("e2b-traffic-access-token", sandbox["trafficAccessToken"].as_str())
     }
 
-    /// Allow rules override deny rules. E2B refuses an allowed domain unless all is denied, and it has no use then.
+    /// Allow rules override deny rules, so they are sent only where all is denied.
     fn egress(&self) -> Value {
         let denied = if self.params.is_closed() { vec![EVERYWHERE.to_owned()] } else { self.config.deny_out.clone() };
         let denies_all = denied.iter().any(|block| block == EVERYWHERE);
-        let allowed = self.params.common.allow_out.iter().filter(|entry| denies_all || is_address(entry));
+        let allowed = self.params.common.allow_out.iter().filter(|_| denies_all);
         json!({ "allowOut": allowed.collect::<Vec<_>>(), "denyOut": denied })
     }
 }

@@ -76,8 +76,9 @@ impl OpenSandbox {
         self.params.is_closed() || !self.config.deny_out.is_empty()
     }
 
+    /// The first rule that matches holds.
     fn policy(&self) -> Value {
-        let rules = [("allow", &self.params.common.allow_out), ("deny", &self.config.deny_out)].into_iter();
+        let rules = [("deny", &self.config.deny_out), ("allow", &self.params.common.allow_out)].into_iter();
         let rules =
             rules.flat_map(|(action, all)| all.iter().map(move |one| json!({ "action": action, "target": one })));
         let otherwise = if self.params.is_closed() { "deny" } else { "allow" };
