@@ -9,7 +9,7 @@ from shutil import which
 import pytest
 
 from harness import PATIENCE, require
-from harness.hosted.peer import Peer, Reply
+from harness.hosted.peer import ALWAYS, Peer, Reply
 from harness.servers import toml
 
 
@@ -77,6 +77,24 @@ def test_a_create_is_repeated_while_a_quota_is_in_conflict(api, attempt):
     api.inject("POST ", lambda *_: status(409, "Conflict", "the quota has been modified"), times=3)
     assert "refused to create leases: the script ends here" in attempt()
     assert len(api.seen("POST ")) == 4
+
+
+def test_a_create_that_worked_behind_a_time_out_is_not_taken_for_anothers(api, attempt):
+    made = {}
+
+    def create(request, _):
+        path = f"{request.path}/{request.json['metadata']['name']}"
+        is_repeated, made[path] = path in made, request.json
+        return status(409, "AlreadyExists", "it exists") if is_repeated else status(504, "Timeout", "it is slow")
+
+    api.inject("POST ", create, ALWAYS)
+    api.inject(
+        r"GET .*/(leases|pods|persistentvolumeclaims)/",
+        lambda it, go: Reply(200, made[it.path]) if it.path in made else go(),
+        3,
+    )
+    api.inject("GET .*/persistentvolumeclaims[^/]*$", lambda *_: Reply(200, {"items": []}), ALWAYS)
+    assert "refused to patch leases" in attempt() and len(made) == 3
 
 
 def test_the_usual_proxy_is_not_used_for_a_cluster_on_this_machine(api, attempt):

@@ -56,7 +56,8 @@ impl Hosted {
             }
             (Self::Daytona, false) => {
                 "It can reach what `allow_out` names. On Daytona's v2 API it can also look up any name, which can carry \
-                 data out, unless a domain is listed. On the lower tiers of v0 the organisation's rules decide."
+                 data out, unless a domain is listed. On the lower tiers of v0 the organisation's rules decide. A \
+                 self-hosted v0 ignores a list of domains, and then leaves the network open."
             }
             (Self::OpenSandbox, true) => {
                 "It can reach any IP address, unless the OpenSandbox server's `egress.mode` is `dns+nft`."

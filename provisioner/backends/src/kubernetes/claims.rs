@@ -1,6 +1,6 @@
 //! The claim that holds a workspace's files, which any napbox in the namespace finds by its label.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use napbox_sandbox::backend::identity::label_of;
 use napbox_sandbox::backend::{Identity, Spec, new_sandbox_id};
 use serde_json::{Value, json};
@@ -41,5 +41,5 @@ pub async fn find_or_create(cluster: &Cluster, spec: &Spec) -> Result<Option<(Va
     }
     let Some(size) = spec.options.container.kubernetes.storage else { return Ok(None) };
     let claim = objects::claim(spec, &format!("napbox-files-{}", new_sandbox_id()), size);
-    Ok(Some((cluster.create(CLAIMS, &claim).await?.context("the new claim's name is taken")?, true)))
+    Ok(Some((cluster.create_unique(CLAIMS, &claim).await?, true)))
 }

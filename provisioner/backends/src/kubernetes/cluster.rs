@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Context, Error, Result, anyhow};
 use http::{Method, Request};
 use kube::Client;
 use napbox_sandbox::backend::Spec;
@@ -57,6 +57,14 @@ impl Cluster {
     /// `None` if one of that name is there.
     pub async fn create(&self, kind: Kind, object: &Value) -> Result<Option<Value>> {
         self.send(Method::POST, kind, "", Some(object), &[CONFLICT]).await
+    }
+
+    /// For a random name. One that is taken was made by this very request, which the client repeats after a time-out.
+    pub async fn create_unique(&self, kind: Kind, object: &Value) -> Result<Value> {
+        match self.create(kind, object).await? {
+            Some(created) => Ok(created),
+            None => self.get(kind, name_of(object)).await?.with_context(|| format!("{} was deleted", name_of(object))),
+        }
     }
 
     pub async fn patch(&self, kind: Kind, name: &str, change: &Value) -> Result<()> {

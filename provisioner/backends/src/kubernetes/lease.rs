@@ -38,6 +38,10 @@ pub async fn take(cluster: &Cluster, workspace: &str, pod: &str, labels: &Labels
             return Ok(uid_of(&created).into());
         }
         let Some(held) = cluster.get(LEASES, &name).await? else { continue };
+        // The client repeats a create that has timed out, which may have worked.
+        if pod_of(&held) == pod {
+            return Ok(uid_of(&held).into());
+        }
         if release_if_abandoned(cluster, &held).await? {
             continue;
         }

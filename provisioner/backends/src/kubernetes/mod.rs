@@ -8,7 +8,7 @@ mod objects;
 mod pod;
 mod readiness;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use kube::api::AttachedProcess;
 use napbox_config::{BackendKind, Network};
@@ -155,7 +155,7 @@ async fn make(
     let claim = found.map(|(claim, _)| claim);
     let claim_name = claim.as_ref().map(name_of);
     let pod = objects::pod(spec, name, claim_name, &gateway)?;
-    let pod = cluster.create(PODS, &pod).await?.context("the pod's name is taken")?;
+    let pod = cluster.create_unique(PODS, &pod).await?;
     match (&spec.identity.workspace, claim_name) {
         (Some(workspace), _) => pod::bind_lease(cluster, workspace, &pod).await?,
         (None, Some(claim)) => {
