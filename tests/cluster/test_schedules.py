@@ -64,6 +64,58 @@ def test_a_run_whose_replica_dies_is_interrupted_and_not_repeated(cluster, store
     assert agent.mission("resume", id=1)["state"] == "done" and agent.box.sh("cat log") == "once\n"
 
 
+def test_a_long_run_makes_way_for_the_requests_that_wait_for_a_handover(cluster):
+    service = cluster(config=CONFIG + '[http]\nshutdown_timeout = "20s"\n', replicas=2)
+    chat = Api(service)["chat"]
+    agent = Agent(chat.mcp.connect())
+    agent.mission("create", goal="Wait", steps=[{"title": "a", "run": "touch began; sleep 600"}])
+    agent.mission("run", id=1, wait_seconds=0)
+    assert agent.mission("stop", id=1)["last_run"]["state"] == "stopped"
+    chat.sh("rm -f began")
+    agent.mission("run", id=1, wait_seconds=0)
+    wait_until(lambda: chat.sh("ls") == "began\n", "the step")
+
+    leaving, [other] = service.holder("chat"), service.others("chat")
+    leaving.process.terminate()
+    wait_until(lambda: leaving.send("GET", path="/readyz").status == 503, "the replica to begin leaving")
+    # Had the old holder taken this, it would have been cut short.
+    assert Api(other)["chat"].sh("sleep 17; ls") == "began\n" and service.holder("chat") is other
+    runs = Agent(Api(other)["chat"].mcp.connect()).mission("history", id=1)["runs"]
+    assert [run["state"] for run in runs] == ["interrupted", "stopped"]
+
+
+def test_a_turn_waits_for_the_storage_and_a_want_of_sandboxes_pauses_nothing(cluster, stores):
+    config = CONFIG + "max_failures = 1\n"
+    first = cluster(config=config, replicas=1)
+    agent = Agent(Api(first)["chat"].mcp.connect())
+    agent.box.sh("echo kept > file")
+    agent.mission("create", goal="Read", steps=[{"title": "a", "run": "cat file"}])
+    agent.mission("schedule", id=1, every="1d")
+    assert first.stop() == 0
+
+    def make_due():
+        early = "regexp_replace(body, '\"next_ms\":[0-9]+', '\"next_ms\":0')"
+        stores.sql(f"UPDATE napbox.documents SET due_ms = 0, body = {early} WHERE shelf = 'schedules' AND number = 1")
+
+    def ended():
+        return [run["state"] for run in stored_runs(stores, "chat") if run["state"] != "running"]
+
+    [replica] = cluster(config=config, replicas=1, relayed=True).running
+    replica.storage.cut()
+    make_due()
+    wait_until(lambda: "cannot start mission 1" in replica.stderr, "the failed fetch")
+    assert not stored_runs(stores, "chat")
+    replica.storage.mend()
+    assert wait_until(ended, "the turn") == ["passed"]
+    assert replica.stop() == 0
+
+    broken = cluster(config=config + '[sandbox]\nsetup = ["false"]\n', replicas=1)
+    make_due()
+    wait_until(lambda: ended() == ["passed", "failed"], "a turn without a sandbox")
+    schedule = Agent(Api(broken)["chat"].mcp.connect()).mission("get", id=1)["schedule"]
+    assert (schedule["paused_by"], schedule["failures_in_a_row"]) == (None, 0)
+
+
 def test_a_mission_that_has_moved_opens_and_runs_only_what_its_new_place_has(cluster, http):
     alone, shared = Api(http(config=MISSIONS)), Api(cluster(config=CONFIG, replicas=1))
     agents = [Agent(api["own"].mcp.connect()) for api in (alone, shared)]
@@ -73,5 +125,14 @@ def test_a_mission_that_has_moved_opens_and_runs_only_what_its_new_place_has(clu
     for source, target, refusal in [(alone, shared, "a cluster has no"), (shared, alone, "no shell command")]:
         target["moved"]("POST", "import", content=source["own"].send("GET", "export").raise_for_status().content)
         agent = Agent(target["moved"].mcp.connect())
-        Operator(target.server, "moved").act("approve", id=1, revision=agent.mission("get", id=1)["revision"])
+        operator = Operator(target.server, "moved")
+        operator.act("schedule", id=1, every="1s")
+        operator.act("approve", id=1, revision=agent.mission("get", id=1)["revision"])
         assert refusal in agent.refusal("mission", "run", id=1)
+
+        def skipped(agent=agent):
+            return agent.mission("get", id=1)["schedule"]["skipped"]
+
+        before = skipped()
+        wait_until(lambda before=before: skipped() > before, "a skipped turn")
+        assert agent.mission("history", id=1)["runs"] == []

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use napbox_base::ErrorKind;
+use napbox_base::{ErrorKind, now_ms};
 use napbox_history::Timeline;
 use napbox_shared::{WorkspaceId, task};
 use napbox_store::cluster::{Ending, MARGIN, Replica, SLEEPING_TERM};
@@ -34,6 +34,12 @@ impl Cluster {
     /// `None` if another replica holds it.
     pub async fn take_if_free(self: &Arc<Self>, id: &WorkspaceId) -> Result<Option<Visit>> {
         Ok(if let Found::Here(visit) = self.find(id).await? { Some(visit) } else { None })
+    }
+
+    /// The documents of `shelf` that this replica is to attend to now. Up to `max_free` are of workspaces without a holder.
+    pub async fn due_documents(&self, shelf: &'static str, max_free: u32) -> Result<Vec<(WorkspaceId, u32)>> {
+        let Ok(own) = self.own() else { return Ok(Vec::new()) };
+        self.store.due_documents_for(own.id.clone(), (shelf, now_ms()), max_free).await
     }
 
     /// Has any other holder let go, which ends its sandbox.

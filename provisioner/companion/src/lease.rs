@@ -14,7 +14,7 @@ const FOLDER: &str = "leases";
 pub struct Lease {
     pub name: String,
     path: PathBuf,
-    _locked: File,
+    locked: File,
 }
 
 impl Lease {
@@ -27,7 +27,7 @@ impl Lease {
         create_private_dir(folder)?;
         let path = folder.join(&name);
         let locked = File::create_new(&path).and_then(|file| file.lock().map(|()| file));
-        Ok(Self { _locked: locked.with_context(|| format!("cannot lock {}", path.display()))?, name, path })
+        Ok(Self { locked: locked.with_context(|| format!("cannot lock {}", path.display()))?, name, path })
     }
 
     /// One that others find by its `label`, without knowing its name.
@@ -54,6 +54,18 @@ impl Lease {
     /// False if its file was deleted.
     pub fn is_in_place(&self) -> bool {
         self.path.exists()
+    }
+
+    /// Has its holder look at its records. Nothing happens if it has ended.
+    pub fn flag(workspace: &Workspace, name: &str) -> Result<()> {
+        match File::options().write(true).open(folder(workspace).join(name)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            opened => Ok(opened?.set_len(1)?),
+        }
+    }
+
+    pub fn is_flagged(&self) -> bool {
+        self.locked.metadata().is_ok_and(|file| file.len() > 0)
     }
 
     pub fn is_held(workspace: &Workspace, name: &str) -> bool {

@@ -1,14 +1,17 @@
 //! Executes a run: calls each step's tool, records the result, and stops at the first failure.
 
+use std::future::pending;
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use napbox_base::Error;
 use napbox_workspace::{CallContext, McpServer, Owner, Reader, Rights, ToolResult, Visit, Workspace};
+use tokio::time::sleep;
 
 use super::observation::Observation;
 use super::runs::{ACTIVE, ActiveRun, Attempt, RunState, shelf_of};
-use super::{Action, Plans, Status};
+use super::{Action, Kind, Plans, Status};
 use crate::documents;
 use crate::lease::Lease;
 
@@ -20,6 +23,7 @@ const STOP_POLL: Duration = Duration::from_millis(250);
 pub struct Job {
     pub workspace: Workspace,
     pub plan_id: u32,
+    pub(super) kind: Kind,
     pub(super) projects: Owner,
     pub(super) lease: Lease,
     /// In a cluster, keeps the workspace on this replica between steps.
@@ -46,7 +50,7 @@ impl Job {
     async fn run_steps(&self) -> Result<RunState> {
         let context = CallContext { reader: Reader::Background, ..CallContext::new(Rights::Agent, self.projects) };
         let server = McpServer::with_context(&self.workspace, context);
-        self.workspace.lifecycle.fetch_files().await?;
+        let mut must_make_way = pin!(self.must_make_way());
         for attempt in &self.work {
             // The operator may have put the mission on hold during the step before.
             let id = self.plan_id;
@@ -58,11 +62,12 @@ impl Job {
             let result = tokio::select! {
                 biased;
                 asked = self.asked_to_stop() => return asked.map(|()| RunState::Stopped),
+                () = &mut must_make_way => return Ok(RunState::Interrupted),
                 result = call(&server, &attempt.action) => result,
             };
             let observation = Observation::of(result, began.elapsed());
             let status = observation.status();
-            if status != Status::Completed && self.workspace.provisioner.is_stopping() {
+            if status != Status::Completed && self.workspace.provisioner.host().pool.is_closed() {
                 return Ok(RunState::Interrupted);
             }
             self.record_attempt(Attempt { observation: Some(observation), ..attempt.clone() }).await?;
@@ -78,10 +83,20 @@ impl Job {
     async fn asked_to_stop(&self) -> Result<()> {
         let id = self.plan_id;
         let active = || documents::read(&self.workspace, move |documents| documents.get(ACTIVE, id));
-        while !own_run(active().await?, &self.lease.name)?.is_stopping {
-            tokio::time::sleep(STOP_POLL).await;
+        // In a cluster only this replica takes a `stop`, so the shared database need not be asked until then.
+        let is_in_doubt = || self.workspace.provisioner.host().cluster.is_none() || self.lease.is_flagged();
+        while !(is_in_doubt() && own_run(active().await?, &self.lease.name)?.is_stopping) {
+            sleep(STOP_POLL).await;
         }
         Ok(())
+    }
+
+    /// For a mission on a replica that is stopping: returns before the requests that wait for the hand-over give up.
+    async fn must_make_way(&self) {
+        let cluster = self.workspace.provisioner.host().cluster.as_ref();
+        let Some(cluster) = cluster.filter(|_| self.kind == Kind::Mission) else { return pending().await };
+        cluster.leaving.cancelled().await;
+        sleep(self.workspace.config().http.shutdown_timeout / 4).await;
     }
 
     async fn record_attempt(&self, attempt: Attempt) -> Result<()> {

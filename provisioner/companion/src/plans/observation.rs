@@ -55,6 +55,11 @@ impl Observation {
         }
     }
 
+    /// Whether its command ran to its end or its time limit.
+    pub fn has_verdict(&self) -> bool {
+        self.exit_code.is_some() || self.timed_out
+    }
+
     pub fn status(&self) -> Status {
         match &self.error {
             _ if self.passed => Status::Completed,

@@ -128,6 +128,7 @@ impl Plans<'_> {
         let Some(active) = self.active_run(self.plan(id)?.id)? else { return Ok(()) };
         let may_stop = by == Author::Operator || self.run(&active)?.by != Some(Author::Operator);
         ensure!(may_stop, "the operator started this run of mission {id}; ask the user to stop it in the dashboard");
+        Lease::flag(self.workspace, &active.lease)?;
         self.documents.put(ACTIVE, id, &ActiveRun { is_stopping: true, ..active })
     }
 

@@ -136,9 +136,13 @@ impl Plans<'_> {
     pub(super) fn count_for_schedule(&self, run: &Run) -> Result<()> {
         let schedule = self.schedule_of(run.plan_id)?.filter(|schedule| schedule.paused_by.is_none());
         let Some(mut schedule) = schedule else { return Ok(()) };
+        // A full pool or an outage is not the mission's fault.
+        let lacked_a_sandbox = run.steps.last().is_some_and(|last| {
+            last.action.tool == "bash" && last.observation.as_ref().is_some_and(|seen| !seen.has_verdict())
+        });
         match (run.state, run.trigger) {
             (RunState::Passed, _) => schedule.failures_in_a_row = 0,
-            (RunState::Failed, Trigger::Schedule { .. }) => {
+            (RunState::Failed, Trigger::Schedule { .. }) if !lacked_a_sandbox => {
                 schedule.failures_in_a_row += 1;
                 let is_enough = schedule.failures_in_a_row >= self.workspace.config().companion.max_failures;
                 schedule.paused_by = is_enough.then_some(Pauser::Failures);

@@ -91,6 +91,6 @@ impl Plans<'_> {
         self.save(&mut plan)?;
         let workspace = self.workspace.clone();
         let projects = if plan.kind == Kind::Mission { plan.projects } else { workspace.provisioner.owner() };
-        Ok(Job { _visit: workspace.extend_visit(), workspace, projects, plan_id, lease, work })
+        Ok(Job { _visit: workspace.extend_visit(), workspace, kind: plan.kind, projects, plan_id, lease, work })
     }
 }

@@ -87,8 +87,8 @@ impl Action {
         let Self { tool, arguments } = self;
         ensure!(
             tool == "bash" || WORKBENCH_TOOLS.contains(&tool.as_str()),
-            "a step cannot run `{tool}`; it can run `{}` or, in a plan, `bash`",
-            WORKBENCH_TOOLS.join("`, `")
+            "a step cannot run `{tool}`; steps run `bash`, or the workbench's `{}`",
+            WORKBENCH_TOOLS.join("` and `")
         );
         ensure!(
             !["background", "run_in_background"].iter().any(|name| arguments.get(*name) == Some(&Value::Bool(true))),

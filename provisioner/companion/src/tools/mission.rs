@@ -20,8 +20,8 @@ const ACTIONS: &[&str] = &[
     "unschedule", "reflect", "delete",
 ];
 const DEFAULT_ACTIVITY: u32 = 20;
-const SCHEDULE_NOTE: &str = "A schedule fires only while a napbox server runs or cron calls `napbox tick`, and it \
-    cannot wake you: read its results with `history`.";
+const SERVER_NOTE: &str = "A schedule fires only while a napbox server runs or cron calls `napbox tick`.";
+const SCHEDULE_NOTE: &str = "A run cannot wake you: read its results with `history`.";
 const PAUSED_NOTE: &str = "It is still paused; `schedule` without `every` ends the pause.";
 const UNAPPROVED_NOTE: &str = "Its turns are skipped until the operator approves this revision.";
 const DESCRIPTION: &str = "`run` goes through them and stops at the first failure; `resume` goes on from there. \
@@ -74,7 +74,8 @@ pub async fn call(call: Call, mut arguments: Arguments) -> Result<ToolOutput> {
             let detail = change_and_show(workspace, id, move |plans| plans.schedule(id, every, Author::Agent)).await?;
             let paused = detail["schedule"]["paused_by"].is_string().then_some(PAUSED_NOTE);
             let unapproved = (detail["state"] == "awaiting_approval").then_some(UNAPPROVED_NOTE);
-            [paused, unapproved, Some(SCHEDULE_NOTE)].into_iter().fold(detail, with_note)
+            let server = workspace.config().cluster.is_none().then_some(SERVER_NOTE);
+            [paused, unapproved, server, Some(SCHEDULE_NOTE)].into_iter().fold(detail, with_note)
         }
         action @ ("pause" | "unschedule" | "lineage") => {
             let id = arguments.parse::<Id>()?.get()?;

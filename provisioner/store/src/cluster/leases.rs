@@ -50,6 +50,28 @@ fn alert_holder(sql: Sql<'_>, id: &str, condition: &str) -> Result<bool> {
 }
 
 impl Store {
+    /// The documents of `shelf` that are due in this `replica`'s workspaces, and up to `max_free` in those without a holder.
+    pub async fn due_documents_for(
+        &self,
+        replica: String,
+        (shelf, now_ms): (&'static str, i64),
+        max_free: u32,
+    ) -> Result<Vec<(WorkspaceId, u32)>> {
+        // At random among the oldest, since all replicas look at once.
+        let select = format!(
+            "WITH due AS (
+                 SELECT workspace, number, due_ms, replica, id IS NULL OR {} AS is_free FROM documents
+                 LEFT JOIN leases ON workspace_id = workspace LEFT JOIN replicas ON id = replica
+                 WHERE shelf = ?1 AND due_ms <= ?2
+             ), oldest AS (SELECT * FROM due WHERE is_free ORDER BY due_ms LIMIT 256)
+             SELECT workspace, number FROM due WHERE replica = ?3
+             UNION (SELECT workspace, number FROM oldest ORDER BY random() LIMIT ?4)",
+            has_run_out()
+        );
+        let (max_free, read) = (i64::from(max_free), |row: &mut Row| Ok((row.take()?, row.take()?)));
+        self.read(Lane::Scan, move |sql| sql.rows(&select, &[&shelf, &now_ms, &replica, &max_free], read)).await
+    }
+
     /// The fence of each of a replica's leases, and what others ask of it.
     pub async fn leases_of(&self, replica: String) -> Result<HashMap<WorkspaceId, (i64, Wish)>> {
         let wish = |number: i64| [Wish::SleepIfIdle, Wish::LetGo].into_iter().find(|it| *it as i64 == number);
