@@ -66,11 +66,9 @@ fn build_gateway(target: &str) -> PathBuf {
     for input in ["gateway", "mcp-config", "provisioner/protect", "shared", "Cargo.toml", "Cargo.lock"] {
         rerun_if_changed(&root.join(input));
     }
-    let flags = if target.ends_with("musl") {
-        "-Ctarget-feature=+crt-static\x1f-Clinker=rust-lld"
-    } else {
-        "-Ctarget-feature=+crt-static"
-    };
+    // At a fixed address it has nothing to relocate, which would copy half a megabyte at each of a wake's two starts.
+    let mut flags = vec!["-Ctarget-feature=+crt-static", "-Crelocation-model=static"];
+    flags.extend(target.ends_with("musl").then_some("-Clinker=rust-lld"));
     let profile = if variable("PROFILE") == "release" { "gateway" } else { "gateway-dev" };
     // The outer build holds the lock on its own folder, and OUT_DIR differs for each kind of build.
     let out_dir = PathBuf::from(variable("OUT_DIR"));
@@ -82,7 +80,7 @@ fn build_gateway(target: &str) -> PathBuf {
         .arg("--target-dir")
         .arg(&target_dir)
         // Plain RUSTFLAGS is ignored beneath a build script.
-        .env("CARGO_ENCODED_RUSTFLAGS", flags)
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()
         .expect("cargo can be started");
