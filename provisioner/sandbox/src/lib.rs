@@ -14,6 +14,6 @@ mod sandbox;
 
 pub use git_settings::GitSettings;
 pub use sandbox::{
-    Awake, CLOSED_MEANWHILE, Callbacks, Fetched, IsApproved, LOG_OF_FAILED_STARTS, LOG_OF_LOSSES, Launch, Loss, Mishap,
-    Sandbox, Start, WorkspaceState, hook,
+    Awake, CLOSED_MEANWHILE, Callbacks, Fetched, Hook, IsApproved, LOG_OF_FAILED_STARTS, LOG_OF_LOSSES, Launch, Loss,
+    Mishap, Sandbox, Start, WorkspaceState, hook,
 };

@@ -25,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 pub use awake::Awake;
 pub use openings::{Callbacks, Connections};
 pub use refusals::{IsApproved, Refusals};
-pub use task::{CLOSED_MEANWHILE, Launch, Mishap, Start, hook};
+pub use task::{CLOSED_MEANWHILE, Hook, Launch, Mishap, Start, hook};
 pub use trees::Fetched;
 
 /// Log targets for errors that callers get too, so that a command which prints those can leave them out.

@@ -37,7 +37,12 @@ impl Lifecycle {
         });
         preparing.await?;
         let records = occupant == Occupant::Agent;
-        let early = if records && !backend.runs_an_image() { self.checkpoints.start_early().await? } else { None };
+        // The history's first look runs beside the guard's walk of the host's folders, or else beside the gateway's start.
+        let shares_folders = spec.options.writable_folders().next().is_some();
+        let mut early = None;
+        if records && shares_folders && !backend.runs_an_image() {
+            early = self.checkpoints.start_early().await?;
+        }
         let git_options = spec.options.clone();
         let git_settings = task::spawn(async move { GitSettings::of_the_user(&git_options).await });
         let protection = self.protected.protect(backend, &mut spec).await?;
@@ -61,6 +66,9 @@ impl Lifecycle {
             let mut allowance = backend.allowance(&spec);
             spec.limits = Limits::of_a_workspace(&mut allowance);
             let mut started = backend.start(&spec).await?;
+            if records && !shares_folders {
+                early = self.checkpoints.start_early().await?;
+            }
             let keeper = started.instance.first_process().await;
             (Launch { held: vec![Box::new(spec.limits.clone())], ..started.into() }, allowance, keeper)
         };

@@ -8,8 +8,8 @@ use napbox_base::locks::{self, Lock, Mode};
 use napbox_base::{ErrorKind, Progress};
 use napbox_cluster::AwakeMark;
 use napbox_sandbox::backend::Spec;
-use napbox_sandbox::{Awake, CLOSED_MEANWHILE, Mishap, Start, hook};
-use napbox_shared::task::spawn_blocking;
+use napbox_sandbox::{Awake, CLOSED_MEANWHILE, Hook, Mishap, Start, hook};
+use napbox_shared::task::{self, spawn_blocking};
 use parking_lot::Mutex;
 
 use super::launch::Occupant;
@@ -17,6 +17,13 @@ use super::{Lifecycle, Purpose};
 use crate::mirror::Direction;
 use crate::pool::SHUT_DOWN;
 use crate::{EventGuard, EventKind, WakePolicy};
+
+/// What a sandbox is started for.
+#[derive(Clone, Copy, PartialEq)]
+enum Work {
+    Agents,
+    Other,
+}
 
 impl Lifecycle {
     /// Wakes the sandbox if it sleeps, and delivers what an operation needs.
@@ -28,7 +35,7 @@ impl Lifecycle {
         mentions: &[&str],
         progress: &Progress,
     ) -> Result<Arc<Awake>> {
-        let awake = self.wake_and_deliver(reason, mentions, progress).await?;
+        let awake = self.wake_and_deliver_for(Work::Agents, reason, mentions, progress).await?;
         if !self.noted_agent_code.load(Ordering::Relaxed) {
             self.site.store().note_agent_code().await?;
             self.noted_agent_code.store(true, Ordering::Relaxed);
@@ -66,15 +73,29 @@ impl Lifecycle {
         mentions: &[&str],
         progress: &Progress,
     ) -> Result<Arc<Awake>> {
+        self.wake_and_deliver_for(Work::Other, reason, mentions, progress).await
+    }
+
+    async fn wake_and_deliver_for(
+        self: &Arc<Self>,
+        work: Work,
+        reason: &str,
+        mentions: &[&str],
+        progress: &Progress,
+    ) -> Result<Arc<Awake>> {
         let activity = self.cause_of_slow_wake().await.unwrap_or("Starting the sandbox");
-        let awake = progress.during(self.site.activity.or(activity), self.wake(reason)).await?;
+        let awake = progress.during(self.site.activity.or(activity), self.wake_as(work, reason)).await?;
         progress.during("Delivering skills", self.deliveries.deliver(mentions)).await?;
         Ok(awake)
     }
 
     pub(crate) async fn wake(self: &Arc<Self>, reason: &str) -> Result<Arc<Awake>> {
+        self.wake_as(Work::Other, reason).await
+    }
+
+    async fn wake_as(self: &Arc<Self>, work: Work, reason: &str) -> Result<Arc<Awake>> {
         self.protected.stop_if_exposed().await;
-        let waking = self.sandbox.wake(reason, || self.start(reason));
+        let waking = self.sandbox.wake(reason, || self.start(work, reason));
         Ok(waking.await.map_err(|error| ErrorKind::Unavailable.error(error))?)
     }
 
@@ -111,11 +132,11 @@ impl Lifecycle {
 
     /// Starts the sandbox in the background. A failure is logged, and the next operation tries afresh.
     pub fn prewarm(self: &Arc<Self>) {
-        self.sandbox.wake_in_background("prewarm", || self.start("prewarm"));
+        self.sandbox.wake_in_background("prewarm", || self.start(Work::Other, "prewarm"));
     }
 
     /// The steps of one start. This runs under the sandbox's lock.
-    fn start(self: &Arc<Self>, reason: &str) -> Result<Start> {
+    fn start(self: &Arc<Self>, work: Work, reason: &str) -> Result<Start> {
         ensure!(!self.site.host.pool.is_closed(), "cannot start the sandbox: {SHUT_DOWN}");
         let this = self.clone();
         let reason = reason.to_owned();
@@ -149,6 +170,11 @@ impl Lifecycle {
             spawn_blocking(move || recheck.deliveries.due.lock().compare_again()).await?;
             Ok(async move {
                 let mut launch = this.launch(spec, Occupant::Agent).await?;
+                let lock = Arc::new(lock);
+                // A setup must not find the mark before it has run.
+                if work == Work::Agents && this.site.config().setup.commands.is_empty() {
+                    launch.on_ready.push(this.note_agent_code_meanwhile(lock.clone()));
+                }
                 let setting_up = this.clone();
                 let ready = attempt.clone();
                 launch.on_ready.push(hook(|awake| async move { setting_up.set_up_in(&awake).await }));
@@ -175,6 +201,16 @@ impl Lifecycle {
                 event.fail(&site, &cause).await;
             }
         }))
+    }
+
+    /// Lets the mark reach the disk while the gateway starts. If that fails, the call tries again and reports it.
+    fn note_agent_code_meanwhile(self: &Arc<Self>, no_erasure: Arc<Lock>) -> Hook {
+        let this = self.clone();
+        let noting = task::spawn(async move {
+            let _no_erasure = no_erasure;
+            this.noted_agent_code.store(this.site.store().note_agent_code().await.is_ok(), Ordering::Relaxed);
+        });
+        hook(|_| async { Ok(noting.await?) })
     }
 
     /// In a cluster, has the others wait for `sandbox.lease` before they take the workspace from a silent replica.
