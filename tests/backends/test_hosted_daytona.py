@@ -119,6 +119,14 @@ def test_v0_gets_its_options_from_the_file_and_its_variables(site, cli):
 
 
 @on("daytona")
+def test_v0_is_not_silently_recovered_from_a_backup_that_lacks_the_last_work(site, cli):
+    assert cli("exec", "--", "touch", "file", config=site.config()).returncode == 0
+    hung = {"state": "error", "desiredState": "stopped", "recoverable": True, "errorReason": "Job timed out"}
+    site.peer.inject(f"GET /api/sandbox/{site.peer.cell.id}$", lambda *_: Reply(200, hung), ALWAYS)
+    assert "has failed: Job timed out" in failure(cli, site.config()) and not site.peer.seen("POST .*/recover")
+
+
+@on("daytona")
 def test_v0_wakes_a_sandbox_without_waiting_for_it_to_be_archived(site, cli):
     assert cli("exec", "--", "touch", "file", config=site.config()).returncode == 0
     site.peer.cell.state = "archiving"

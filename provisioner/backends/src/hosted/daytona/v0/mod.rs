@@ -132,7 +132,7 @@ impl Vendor for V0 {
             "started" => State::Running,
             // A start need not wait for the archive.
             "stopped" | "paused" | "archiving" | "archived" => State::Asleep,
-            "error" if sandbox["recoverable"] == true => State::Asleep,
+            "error" if sandbox["recoverable"] == true && !has_stale_backup(&sandbox) => State::Asleep,
             status @ ("error" | "build_failed") => {
                 State::Failed(sandbox["errorReason"].as_str().unwrap_or(status).into())
             }
@@ -193,4 +193,10 @@ impl Vendor for V0 {
     async fn delete(&self, id: &str) -> Result<()> {
         self.call(Method::DELETE, id, "").send().await
     }
+}
+
+/// After a stop that has timed out, Daytona recovers from a backup of the running sandbox, which lacks its last work.
+fn has_stale_backup(sandbox: &Value) -> bool {
+    let reason = sandbox["errorReason"].as_str().unwrap_or_default();
+    sandbox["desiredState"] == "stopped" && reason.to_lowercase().contains("job timed out")
 }
