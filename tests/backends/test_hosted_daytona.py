@@ -47,8 +47,11 @@ def test_a_workspace_stays_with_the_api_that_made_it(account, cli, machine):
     run("", "new", "exec", "--", "touch", "on-v2")
     with contextlib.closing(sqlite3.connect(next(machine.state_dir.glob("*.db")))) as database:
         (stored,) = database.execute("SELECT storage FROM remotes WHERE workspace = 'old'").fetchone()
-    # As version 0.1.0 stored it.
-    assert re.fullmatch(f"daytona at {v0.url} {v0.cell.id}/[0-9a-f]+", stored)
+        # As version 0.1.0 stored it.
+        stored = stored.partition("@")[0]
+        assert re.fullmatch(f"daytona at {v0.url} {v0.cell.id}/[0-9a-f]+", stored)
+        with database:
+            database.execute("UPDATE remotes SET storage = ? WHERE workspace = 'old'", [stored])
 
     assert run('daytona.api = "v2"', "old", "exec", "--", "ls") == "built\non-v0\n"
     assert run('daytona.api = "v0"', "new", "exec", "--", "ls") == "built\non-v2\n"
@@ -124,6 +127,35 @@ def test_v0_is_not_silently_recovered_from_a_backup_that_lacks_the_last_work(sit
     hung = {"state": "error", "desiredState": "stopped", "recoverable": True, "errorReason": "Job timed out"}
     site.peer.inject(f"GET /api/sandbox/{site.peer.cell.id}$", lambda *_: Reply(200, hung), ALWAYS)
     assert "has failed: Job timed out" in failure(cli, site.config()) and not site.peer.seen("POST .*/recover")
+
+
+@on("daytona")
+def test_v0_has_closed_the_network_anew_before_each_wakes_first_command(site, cli):
+    peer = site.peer
+    assert cli("exec", "--", "true", config=site.config()).returncode == 0
+
+    def queue(_, proceed):
+        peer.inject("POST .*/network-settings", refuse(409), times=2)
+        return proceed()
+
+    peer.inject("POST .*/network-settings", queue)
+    peer.inject("POST /toolbox/.*/execute", refuse(404, None, "sandbox container not found"))
+    peer.requests.clear()
+    done = cli("exec", "--", "echo", "hi", config=site.config())
+    assert done.stdout == "hi\n", done.stderr
+    order = [it.path.rsplit("/", 1)[1] for it in peer.seen("POST .*/(network-settings|execute)$")]
+    assert order == ["network-settings"] * 4 + ["execute"] * 2
+
+
+@on("daytona")
+def test_v0_leaves_no_sandbox_whose_create_was_refused_after_it_was_made(site, cli):
+    def fail(_, proceed):
+        proceed()
+        site.peer.cell.state = "error"
+        return refuse(400, None, "Sandbox failed to start: the disk is full")()
+
+    site.peer.inject(site.peer.CREATE, fail)
+    assert "the disk is full" in failure(cli, site.config()) and site.kept() == []
 
 
 @on("daytona")

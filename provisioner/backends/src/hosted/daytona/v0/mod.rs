@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::common;
 use crate::hosted::call::Call;
 use crate::hosted::endpoint::Endpoint;
-use crate::hosted::retry::{NOT_FOUND, ignore_status};
+use crate::hosted::retry::{Backoff, CONFLICT, NOT_FOUND, has_status, ignore_status, note_refusal};
 use crate::hosted::vendor::{Daemon, Params, State, Vendor, id_in, text_in, without_nulls};
 use crate::owner;
 use network::Rules;
@@ -47,8 +47,26 @@ impl V0 {
         self.call(Method::GET, id, "").value().await
     }
 
+    /// Daytona only queues a change, and answers 409 while an earlier one waits.
+    async fn queue_network(&self, id: &str, request: &Value) -> Result<Value> {
+        let mut backoff = Backoff::for_polling();
+        loop {
+            match self.call(Method::POST, id, "/network-settings").json(request).value().await {
+                Err(error) if has_status(&error, CONFLICT) => note_refusal(&error),
+                answer => return answer,
+            }
+            backoff.pause().await;
+        }
+    }
+
     async fn change_network(&self, id: &str, wanted: &Rules, current: &Rules) -> Result<()> {
-        match self.call(Method::POST, id, "/network-settings").json(&wanted.change_from(current)).value().await {
+        let request = wanted.change_from(current);
+        let mut changed = self.queue_network(id, &request).await;
+        // That a second one is accepted shows that the first has been carried out.
+        if self.params.is_closed() && changed.as_ref().is_ok_and(|answer| Rules::of(answer) == *wanted) {
+            changed = self.queue_network(id, &request).await;
+        }
+        match changed {
             Err(error) if network::is_refused_by_tier(&error) && !self.params.is_closed() => {
                 tracing::warn!("the sandbox {id} keeps its closed network, which this account's tier cannot change");
                 Ok(())
@@ -106,6 +124,12 @@ impl Vendor for V0 {
         }));
         Rules::wanted(&self.params)?.add_to(&mut request);
         let created = self.api.call(Method::POST, "/sandbox").json(&request).slow().once().value().await;
+        // This refusal leaves the sandbox, whose state gives the reason.
+        if created.as_ref().is_err_and(|error| error.to_string().contains("Sandbox failed to start"))
+            && let Some(id) = self.search().await?.pop()
+        {
+            return Ok(id);
+        }
         id_in(&created.map_err(network::with_advice)?, "id")
     }
 
@@ -149,10 +173,17 @@ impl Vendor for V0 {
         self.call(Method::POST, id, if sandbox["state"] == "error" { "/recover" } else { "/start" }).slow().send().await
     }
 
-    /// Only if it differs, since the lower tiers may not ask for any change.
+    /// A closed one is set again, since a recovery or a move makes a container without the rules on record.
     async fn set_network(&self, id: &str) -> Result<()> {
         let (wanted, current) = (Rules::wanted(&self.params)?, Rules::of(&self.get(id).await?));
-        if wanted == current { Ok(()) } else { self.change_network(id, &wanted, &current).await }
+        if wanted == current && !self.params.is_closed() {
+            return Ok(());
+        }
+        match self.change_network(id, &wanted, &current).await {
+            // The lower tiers may not ask for any change.
+            Err(error) if wanted == current && network::is_refused_by_tier(&error) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// The lower tiers may accept a create and put their own rules first. They show by refusing every change.

@@ -68,7 +68,7 @@ impl Rules {
 
 /// The API has no code for this cause.
 pub fn is_refused_by_tier(error: &Error) -> bool {
-    error.to_string().contains("cannot be overridden at the sandbox level")
+    format!("{error:#}").contains("cannot be overridden at the sandbox level")
 }
 
 pub fn with_advice(error: Error) -> Error {

@@ -1,6 +1,6 @@
 //! Daytona's daemon.
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use async_trait::async_trait;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -11,7 +11,7 @@ use napbox_shared::random_token;
 use serde_json::json;
 
 use crate::hosted::endpoint::Endpoint;
-use crate::hosted::retry::{CONFLICT, ignore_status};
+use crate::hosted::retry::{CONFLICT, Failure, FailureKind, ignore_status};
 use crate::hosted::vendor::{Daemon, text_in};
 
 pub struct Toolbox {
@@ -31,7 +31,7 @@ impl Daemon for Toolbox {
         // This means the same to a daemon that splits the command itself and to one that gives it to a shell.
         let command = format!("sh -c \"echo {} | base64 -d | sh 2>&1\"", STANDARD.encode(script));
         let call = self.endpoint.call(Method::POST, "/process/execute").json(&json!({ "command": command }));
-        Ok(text_in(&call.once().value().await?, "result")?.into())
+        Ok(text_in(&call.once().value().await.map_err(passing_if_moved)?, "result")?.into())
     }
 
     /// The route for one file has changed its name since the last release that can be self-hosted, and this one has not.
@@ -50,4 +50,14 @@ impl Daemon for Toolbox {
         let request = json!({ "command": format!("sh -c {}", shell_quoted(script)), "runAsync": true });
         self.endpoint.call(Method::POST, &format!("/process/session/{session}/exec")).json(&request).once().send().await
     }
+}
+
+/// For a while after a sandbox has moved, Daytona's proxy still asks its old runner.
+fn passing_if_moved(mut error: Error) -> Error {
+    if let Some(failure) = error.downcast_mut::<Failure>()
+        && ["container not found", "no IP address found"].iter().any(|words| failure.message.contains(words))
+    {
+        failure.kind = FailureKind::Unreachable;
+    }
+    error
 }
