@@ -29,6 +29,7 @@ data:
     database_url = "${DATABASE_URL}"
     storage_url = "${STORAGE_URL}"
     secret_key = "${SECRET_KEY}"
+    # Where pods have IPv6 first, put the address in brackets, and listen on [::] below and in `--http`.
     advertise_url = "http://${POD_IP}:8000"
     [sandbox]
     backend = "kubernetes"

@@ -53,10 +53,23 @@ def test_the_files_in_kubeconfig_are_merged_as_kubectl_merges_them(api, machine,
     blank, whole, broken = (machine.scratch_file(".yaml") for _ in range(3))
     blank.write_text('current-context: ""\nclusters: null\n')
     whole.write_text(kubeconfig({"server": api.url}))
-    broken.write_text("clusters: [")
+    broken.write_text("users: [{name: a, user: {token: hush-hush: [")
     assert "the script ends here" in attempt(f"{blank}.missing", blank, "", whole)
     assert "no cluster is configured" in attempt(blank)
-    assert "cannot read the kubeconfig" in attempt(broken, whole)
+    assert "cannot read the kubeconfig" in (said := attempt(broken, whole)) and "hush" not in said
+
+
+@pytest.mark.parametrize("script", ["echo $KEY >&2; exit 1", 'echo "{$KEY"', "first"])
+def test_a_failing_credential_plugin_shows_no_secret_and_is_not_interactive(attempt, tmp_path, script):
+    if script == "first":
+        # It works while the client is built, and fails when its token is to be renewed.
+        expired = json.dumps({"status": {"token": "t", "expirationTimestamp": "2020-01-01T00:00:00Z"}})
+        script = f"test $(wc -l < {tmp_path}/calls) -le 3 && echo '{expired}'"
+    script = f'echo "$KUBERNETES_EXEC_INFO" >> {tmp_path}/calls; {script}'
+    plugin = {"command": "sh", "args": ["-c", script, "hush-argument"], "env": [{"name": "KEY", "value": "hush-hush"}]}
+    said = attempt(user={"exec": plugin | {"apiVersion": "client.authentication.k8s.io/v1"}})
+    assert "login has failed" in said and "hush" not in said
+    assert '"interactive":false' in (tmp_path / "calls").read_text()
 
 
 def test_a_certificate_that_is_too_old_is_named(attempt, tmp_path):

@@ -32,7 +32,8 @@ pub fn is_own(claim: &Value, identity: &Identity) -> bool {
 /// Also returns whether it is new. `None` if the files are ephemeral.
 pub async fn find_or_create(cluster: &Cluster, spec: &Spec) -> Result<Option<(Value, bool)>> {
     // A workspace that has files keeps them, whatever `storage` now says.
-    if let Some(found) = of(cluster, &spec.identity).await?.into_iter().next() {
+    let has_volume = |claim: &Value| claim["status"]["phase"] != "Lost";
+    if let Some(found) = of(cluster, &spec.identity).await?.into_iter().find(has_volume) {
         if !is_own(&found, &spec.identity) {
             let change = json!({ "metadata": { "labels": { owner::KEY: spec.identity.key } } });
             cluster.patch(CLAIMS, name_of(&found), &change).await?;

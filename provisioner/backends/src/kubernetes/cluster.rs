@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, anyhow};
 use http::{Method, Request};
 use kube::Client;
-use napbox_sandbox::backend::Spec;
+use napbox_sandbox::backend::{Spec, obstacle};
+use napbox_shared::task;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
@@ -38,9 +39,10 @@ impl Cluster {
         napbox_sandbox::http_client::choose_tls_provider();
         let options = &spec.options.container.kubernetes;
         let config = kubeconfig::load(options).await?;
-        let namespace = options.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
+        let namespace = options.namespace.as_ref().unwrap_or(&config.default_namespace);
+        let namespace = if namespace.is_empty() { "default".into() } else { namespace.clone() };
         let location = format!("{} in the namespace {namespace}", config.cluster_url);
-        Ok(Self { client: kubeconfig::client(config)?, namespace, location })
+        Ok(Self { client: task::spawn_blocking(|| kubeconfig::client(config)).await??, namespace, location })
     }
 
     pub async fn get(&self, kind: Kind, name: &str) -> Result<Option<Value>> {
@@ -78,12 +80,18 @@ impl Cluster {
     }
 
     /// Returns when it is gone.
-    pub async fn delete_and_wait(&self, kind: Kind, name: &str) -> Result<()> {
-        self.delete(kind, name, None).await?;
+    pub async fn delete_pod(&self, name: &str) -> Result<()> {
+        self.delete(PODS, name, None).await?;
         let mut backoff = Backoff::default();
-        while self.get(kind, name).await?.is_some() {
+        while let Some(left) = self.get(PODS, name).await? {
+            let node = text_at(&left, "/spec/nodeName");
+            obstacle::note(format!(
+                "the last pod has not ended on the node {node}; if that node is down for good, run `kubectl delete pod \
+                 {name} --force`"
+            ));
             backoff.pause().await;
         }
+        obstacle::clear();
         Ok(())
     }
 
@@ -100,7 +108,7 @@ impl Cluster {
                 };
                 anyhow!("the cluster refused to {task}: {}{advice}", status.message)
             }
-            other => anyhow!("cannot {task} at {}: {}", self.location, Error::new(other).root_cause()),
+            other => anyhow!("cannot {task} at {}: {}", self.location, kubeconfig::cause_of(other)),
         }
     }
 

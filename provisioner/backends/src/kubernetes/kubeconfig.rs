@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow};
 use http::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::client::AuthError;
+use kube::config::{ExecInteractiveMode, KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 use napbox_config::KubernetesConfig;
 use napbox_shared::mcp::upstream::http::is_loopback;
@@ -17,7 +18,12 @@ const ADVICE: &str = "set KUBECONFIG, or `kubeconfig` under [sandbox.kubernetes]
 
 /// A pod's own cluster is taken only where no other is named, so a broken file never sends sandboxes there.
 pub async fn load(options: &KubernetesConfig) -> Result<Config> {
-    let file = read(options).with_context(|| format!("cannot read the kubeconfig; mend it, or {ADVICE}"))?;
+    let file = read(options).map_err(|error| match error {
+        // The parser quotes the file, which holds keys.
+        KubeconfigError::Parse(_) => anyhow!("it is malformed, and `kubectl config view` says where"),
+        error => error.into(),
+    });
+    let file = file.with_context(|| format!("cannot read the kubeconfig; mend it, or {ADVICE}"))?;
     if options.kubeconfig.is_none() && options.context.is_none() && file.current_context.is_none() {
         let advice = if file.contexts.is_empty() { ADVICE } else { "set `context` under [sandbox.kubernetes]" };
         return Config::incluster().map_err(|_| anyhow!("no cluster is configured; {advice}"));
@@ -28,11 +34,26 @@ pub async fn load(options: &KubernetesConfig) -> Result<Config> {
     })
 }
 
-pub fn client(config: Config) -> Result<Client> {
+/// This blocks, since it runs any credential plugin.
+pub fn client(mut config: Config) -> Result<Client> {
+    // A plugin's prompt would read the MCP client's messages.
+    config.auth_info.exec.iter_mut().for_each(|plugin| plugin.interactive_mode = Some(ExecInteractiveMode::Never));
+    // `kube` would not store the token that replaces this one, and so would log kubectl out too.
+    config.auth_info.auth_provider.iter_mut().for_each(|provider| drop(provider.config.remove("refresh-token")));
     Client::try_from(config).map_err(|error| match format!("{error:?}").contains("UnsupportedCertVersion") {
         true => anyhow!("the kubeconfig has an X.509 v1 certificate; use a v3 one, or a token"),
-        false => error.into(),
+        false => anyhow!("cannot use the kubeconfig: {}", cause_of(error)),
     })
+}
+
+/// `kube`'s own words for a failed login have the plugin's arguments, variables and output.
+pub fn cause_of(error: kube::Error) -> String {
+    let error = anyhow::Error::new(error);
+    match error.chain().find_map(|cause| cause.downcast_ref::<AuthError>()) {
+        Some(harmless @ (AuthError::AuthExecStart(_) | AuthError::ReadTokenFile(..))) => harmless.to_string(),
+        Some(_) => "its login has failed or expired; run `kubectl get pods` to renew it or see why".into(),
+        None => error.root_cause().to_string(),
+    }
 }
 
 /// `kube` would fail on a listed file that is missing, and would let an empty `current-context` hide a later file's.

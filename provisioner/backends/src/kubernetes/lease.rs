@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::cluster::{Backoff, Cluster, LEASES, PODS, is_being_deleted, name_of, text_at, uid_of};
+use super::objects::CONTAINER;
 use crate::owner::{self, Labels};
 
 const POD_ANNOTATION: &str = "napbox.pod";
@@ -82,7 +83,7 @@ async fn release_if_abandoned(cluster: &Cluster, lease: &Value) -> Result<bool> 
         None => !lease["metadata"]["ownerReferences"].is_null() || is_abandoned(lease, false),
     };
     if is_free {
-        cluster.delete_and_wait(PODS, pod_of(lease)).await?;
+        cluster.delete_pod(pod_of(lease)).await?;
         cluster.delete(LEASES, name_of(lease), Some(uid_of(lease))).await?;
     }
     Ok(is_free)
@@ -94,7 +95,10 @@ fn pod_of(lease: &Value) -> &str {
 
 fn is_leftover(pod: &Value) -> bool {
     let phase = text_at(pod, "/status/phase");
-    matches!(phase, "Succeeded" | "Failed") || is_abandoned(pod, phase != "Pending")
+    // A sidecar that the cluster has added keeps the pod running.
+    let mut containers = pod["status"]["containerStatuses"].as_array().into_iter().flatten();
+    let has_ended = containers.any(|it| it["name"] == CONTAINER && it["state"]["terminated"].is_object());
+    has_ended || matches!(phase, "Succeeded" | "Failed") || is_abandoned(pod, phase != "Pending")
 }
 
 fn is_abandoned(object: &Value, has_started: bool) -> bool {

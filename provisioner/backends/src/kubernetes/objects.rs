@@ -50,6 +50,8 @@ pub fn pod(spec: &Spec, name: &str, claim: Option<&str>, gateway: &Gateway) -> R
             "image": image,
             "imagePullPolicy": config.pull_policy,
             "command": command,
+            // The runtime would make the image's own as root, perhaps among the workspace's files.
+            "workingDir": "/",
             "resources": resources,
             "securityContext": { "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } },
             "terminationMessagePolicy": "FallbackToLogsOnError",

@@ -59,7 +59,7 @@ impl Pod {
         let pod = name.clone();
         let held = lease.clone();
         let remove = async move {
-            remover.delete_and_wait(PODS, &pod).await?;
+            remover.delete_pod(&pod).await?;
             // The cluster would delete these eventually. Without permission for policies, there is none to delete.
             remover.delete(POLICIES, &pod, None).await.ok();
             let Some((name, uid)) = held.lock().take() else { return Ok(()) };

@@ -14,8 +14,8 @@ use super::cluster::{Backoff, CLAIMS, Cluster, EVENTS, PODS, text_at};
 const FATAL_REASONS: &[&str] = &[
     "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError", "CreateContainerError", "RunContainerError",
 ];
-/// Such a reason passes if its message has this: a kubelet that has just started lacks the cluster's services.
-const NOT_YET: &str = "have not yet been read";
+/// Such a reason passes if its message has one of these: the kubelet has just started, or its runtime is busy.
+const PASSING_CAUSES: &[&str] = &["have not yet been read", "context deadline exceeded", "is reserved"];
 /// Reasons after which the kubelet pulls again.
 const PULL_REASONS: &[&str] = &["ErrImagePull", "ImagePullBackOff", "RegistryUnavailable"];
 /// How runtimes say that the image is missing or not to be had, in lower case. The kubelet would go on trying.
@@ -63,7 +63,7 @@ impl PodWait<'_> {
                 }
                 let reason = text_at(status, "/state/waiting/reason");
                 let message = text_at(status, "/state/waiting/message");
-                if FATAL_REASONS.contains(&reason) && !message.contains(NOT_YET) {
+                if FATAL_REASONS.contains(&reason) && !PASSING_CAUSES.iter().any(|cause| message.contains(cause)) {
                     bail!("its pod {name} cannot start: {reason}: {message}");
                 }
                 failed_pull = failed_pull.or(PULL_REASONS.contains(&reason).then_some(status));
