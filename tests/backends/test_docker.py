@@ -8,7 +8,7 @@ import signal
 import socket
 import subprocess
 import tarfile
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -83,6 +83,25 @@ def test_the_workdir_and_the_home_start_empty_whatever_the_image_has_there(site,
     config = site.config(sandbox={"image": image_of(site, files=files), "docker": {"storage": storage}})
     done = cli("exec", "--", "sh", "-c", "touch own; ls; ls ~", config=config)
     assert done.stdout == "own\n", done.stderr
+
+
+def test_an_images_volume_that_would_lose_files_is_refused(site, cli):
+    config = site.config(sandbox={"image": image_of(site, "VOLUME /workspace/data")})
+    assert "`VOLUME /workspace/data`" in cli("exec", "--", "true", config=config).stderr
+
+
+def test_what_is_mounted_in_a_read_only_folder_is_read_only_or_hidden(site, cli, tmp_path):
+    shown, hidden = tmp_path / "shared/a disk", tmp_path / "shared/private/disk"
+    with ExitStack() as mounts:
+        for point in (shown, hidden):
+            point.mkdir(parents=True)
+            subprocess.run(["mount", "-t", "tmpfs", "none", point], check=True)
+            mounts.callback(subprocess.run, ["umount", "--lazy", point], check=True)
+            (point / "file").write_text("text\n")
+        config = site.config(sandbox={"read_only": [str(tmp_path / "shared")], "hide": [str(hidden.parent)]})
+        script = f"cd {tmp_path}/shared; find . -type f; touch 'a disk/new' 2>/dev/null || echo sealed"
+        done = cli("exec", "--", "sh", "-c", script, config=config)
+    assert done.stdout == "./a disk/file\nsealed\n", done.stderr
 
 
 def test_an_image_keeps_its_variables_and_loses_its_entrypoint(site, serve):

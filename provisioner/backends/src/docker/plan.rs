@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bollard::models::{ContainerCreateBody, ImageInspect};
 use napbox_base::path_text;
 use napbox_config::{DockerStorage, Network};
@@ -68,7 +68,8 @@ pub fn plan(
     };
     let user = options.user.clone().or(user).unwrap_or_default();
     layout.show(&view, &workdir, spec)?;
-    let steps = layout.into_steps().0;
+    refuse_volumes_within(image, [&workdir, &home])?;
+    let steps = with_read_only_submounts(layout.into_steps().0);
     for (target, step) in &steps {
         let (source, writable) = match step {
             Step::Bind { source, writable } => (source.clone(), *writable),
@@ -103,6 +104,39 @@ pub fn plan(
     });
     let settings = environment::settings_for_image(spec, &view, &paths)?;
     Ok(Plan { body: serde_json::from_value(body)?, settings, workdir, home, user })
+}
+
+/// The engine would mount a volume of its own there, and delete that with the container.
+fn refuse_volumes_within(image: &ImageInspect, kept: [&Path; 2]) -> Result<()> {
+    for volume in image.config.iter().flat_map(|config| config.volumes.iter().flatten()).map(Path::new) {
+        ensure!(
+            !kept.iter().any(|folder| volume.starts_with(folder) && volume != *folder),
+            "the image has `VOLUME {}`, whose files would be lost at each sleep; use an image without that",
+            volume.display()
+        );
+    }
+    Ok(())
+}
+
+/// What is mounted beneath a read-only bind stays writable before Docker 25 or Linux 5.12, so each gets its own bind.
+fn with_read_only_submounts(mut steps: Vec<(PathBuf, Step)>) -> Vec<(PathBuf, Step)> {
+    let table = fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
+    let unescaped = |point: &str| point.replace("\\040", " ").replace("\\011", "\t").replace("\\134", "\\");
+    let points: Vec<PathBuf> =
+        table.lines().filter_map(|line| Some(unescaped(line.split(' ').nth(4)?).into())).collect();
+    let mut more = Vec::new();
+    for (index, (target, step)) in steps.iter().enumerate() {
+        let Step::Bind { source, writable: false } = step else { continue };
+        for point in points.iter().filter(|point| *point != source && point.exists()) {
+            let Ok(inside) = point.strip_prefix(source).map(|rest| target.join(rest)) else { continue };
+            // A later step may hide it, or make it writable.
+            if !steps[index + 1..].iter().any(|(later, _)| inside.starts_with(later)) {
+                more.push((inside, Step::Bind { source: point.clone(), writable: false }));
+            }
+        }
+    }
+    steps.append(&mut more);
+    steps
 }
 
 /// A folder to mount at `target`, which holds only the mount points of the `steps` beneath that.

@@ -106,5 +106,8 @@ async fn ids_of(engine: &Engine, container: &str, user: &str) -> Result<(u64, u6
         [known, _, id, own_group, ..] if known == name => id.parse().ok().zip(group.parse().or(own_group.parse()).ok()),
         _ => None,
     };
-    users.lines().find_map(ids).with_context(|| format!("the image has no user {name:?}; give `user` as a number"))
+    users
+        .lines()
+        .find_map(ids)
+        .with_context(|| format!("napbox finds no user {name:?} in the image; give `user` as a number"))
 }
