@@ -1,8 +1,11 @@
 """E2B's own settings and rules."""
 
+import shutil
+
 import pytest
 
 from harness import wait_until
+from harness.history import act, change
 from harness.hosted import failure, on
 from harness.hosted.peer import ALWAYS, refuse
 
@@ -28,6 +31,31 @@ def test_e2b_gets_its_options_and_follows_a_changed_network(site, cli):
     assert {start.headers["authorization"] for start in peer.seen("POST /process")} == {"Basic YXBwOg=="}
     assert peer.seen(peer.UPLOAD)[0].query["username"] == "app"
     assert "set it back" in failure(cli, site.with_options(api_url=peer.url.replace("127.0.0.1", "localhost")))
+
+
+@on("e2b")
+def test_files_that_fell_back_to_an_older_snapshot_are_told_of_and_can_be_restored(site, serve, cli, tmp_path):
+    def run(command):
+        box = serve(config=site.config())
+        made = change(box, command)
+        box.close()
+        assert "earlier wake" not in box.stderr
+        return made
+
+    run("echo old > file")
+    home = site.peer.cell.path(site.peer.cell.home)
+    snapshot = shutil.copytree(home, tmp_path / "snapshot", symlinks=True)
+    newer = run("echo new > file")
+    shutil.copytree(snapshot, home, symlinks=True, dirs_exist_ok=True)
+    # A wake that fails must not use the warning up.
+    site.peer.inject("POST /process", lambda _, proceed: site.peer.inject("POST /process", refuse(403)) or proceed())
+    assert failure(cli, site.config())
+
+    box = serve(config=site.config())
+    result = box.call("bash", command="cat file")
+    assert result.data["stdout"] == "old\n" and "came back with older files" in result.text
+    act(box, "restore", newer)
+    assert box.sh("cat file") == "new\n"
 
 
 @on("e2b")

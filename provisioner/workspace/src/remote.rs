@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep};
 use crate::mirror::{Direction, has_unsent_batches};
 use crate::{Mirror, Site, coverage};
 
+const FILES_ARE_OLDER: &str = "Note: the sandbox came back with older files, so your last changes to them are missing.";
 pub const FILES_LOST: &str = "The files in its workdir and home are gone, but for skills, context files and offloads.";
 pub const HOW_TO_RESTORE: &str = "The `history` tool can restore those of a checkpoint.";
 
@@ -154,6 +155,11 @@ impl Remote {
                 tracing::warn!(workspace = %self.site.id(), "its files were not found, so it {next}");
                 self.sandbox.note_lost_files();
             }
+        } else if files.are_older {
+            tracing::warn!(workspace = %self.site.id(), "its files are those of an earlier wake, as after a failed pause");
+            let site = self.site.clone();
+            let advice = if site.config().history.is_enabled { HOW_TO_RESTORE } else { "" };
+            blocking(move || site.tell_model(format!("{FILES_ARE_OLDER} {advice}").trim_end())).await?;
         }
         store.record_remote_start(files.storage.clone(), files.workdir.clone(), is_lost).await?;
         self.site.forget_placement();

@@ -194,7 +194,12 @@ async fn launch(
             created.removal.run().await;
             return Err(error);
         }
-        remote = Some(RemoteFiles { storage, workdir: path_text(&workdir)?.into(), prepared_dir: PREPARED_DIR.into() });
+        remote = Some(RemoteFiles {
+            storage,
+            are_older: false,
+            workdir: path_text(&workdir)?.into(),
+            prepared_dir: PREPARED_DIR.into(),
+        });
     }
     let (stream, instance) = created.start(Docker.allowance(spec).memory.is_some()).await?;
     Ok(Started { sandbox_id, stream, settings, instance, lease: remote.as_ref().map(|_| options.lease), remote })

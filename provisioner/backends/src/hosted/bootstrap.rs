@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use napbox_base::{first_chars, shell_quoted};
-use napbox_sandbox::backend::{Gateways, SandboxPaths, Spec, View, environment};
+use napbox_sandbox::backend::{Gateways, Identity, SandboxPaths, Spec, View, environment};
 use napbox_shared::protocol::Settings;
 use napbox_shared::{random_token, sha256_hex};
 
@@ -24,6 +24,10 @@ pub struct Facts {
     has_gateway: bool,
     /// Differs if the files were lost.
     pub marker: String,
+    /// Stamped into the files, for the next wake to find.
+    pub wake: String,
+    /// Whether they lack the last wake's stamp.
+    pub are_files_older: bool,
     /// The folder of the gateway, its log and the home.
     base_dir: String,
     temporary: String,
@@ -35,12 +39,15 @@ impl Facts {
     /// Idempotent.
     pub async fn prepare(daemon: &dyn Daemon, params: &Params, gateways: &Gateways) -> Result<Self> {
         let workdir = shell_quoted(params.common.workdir.as_deref().unwrap_or_default());
-        let variables = format!("{}\nfresh_marker={} workdir={workdir}", choose_digest(gateways), random_token());
+        let last_wake = params.identity.storage.as_deref().and_then(Identity::wake_in).unwrap_or_default();
+        let (last_wake, wake) = (shell_quoted(last_wake), random_token());
+        let stamps = format!("fresh_marker={} last_wake={last_wake} this_wake={wake}", random_token());
+        let variables = format!("{}\n{stamps} workdir={workdir}", choose_digest(gateways));
         let output = daemon.run(&format!("{variables}\n{PREPARE}")).await?;
         let facts = output.lines().find_map(|line| line.strip_prefix(FACTS));
         let facts = facts.filter(|facts| facts.len() <= MAX_FACTS_BYTES).unwrap_or_default();
         match facts.split('\t').collect::<Vec<_>>()[..] {
-            [architecture, gateway, marker, base_dir, temporary, workdir]
+            [architecture, gateway, marker, age, base_dir, temporary, workdir]
                 if marker.bytes().all(|letter| letter.is_ascii_hexdigit()) && workdir.starts_with('/') =>
             {
                 let digest = &gateways.find(architecture).unwrap_or(gateways.preferred()).digest;
@@ -48,6 +55,8 @@ impl Facts {
                     architecture: architecture.into(),
                     has_gateway: gateway == "present",
                     marker: marker.into(),
+                    wake,
+                    are_files_older: age == "older",
                     base_dir: base_dir.into(),
                     temporary: temporary.into(),
                     workdir: workdir.into(),

@@ -133,7 +133,8 @@ async fn connect(
     let settings = facts.settings(spec)?;
     facts.launch(&*daemon, vendor.params().port(), lease, &secret).await?;
     let files = RemoteFiles {
-        storage: lifecycle::storage(&*vendor, &id, &facts.marker),
+        storage: lifecycle::storage(&*vendor, &id, &facts.marker, &facts.wake),
+        are_older: facts.are_files_older,
         workdir: facts.workdir.clone(),
         prepared_dir: facts.prepared_dir(),
     };

@@ -21,8 +21,8 @@ pub fn location(vendor: &dyn Vendor) -> String {
 }
 
 /// A sandbox can lose its files and keep its id, so a `marker` among the files is part of it.
-pub fn storage(vendor: &dyn Vendor, id: &str, marker: &str) -> String {
-    Identity::storage_at(&location(vendor), &format!("{id}/{marker}"))
+pub fn storage(vendor: &dyn Vendor, id: &str, marker: &str, wake: &str) -> String {
+    Identity::storage_at(&location(vendor), &format!("{id}/{marker}@{wake}"))
 }
 
 pub fn stored_id(identity: &Identity) -> Option<String> {

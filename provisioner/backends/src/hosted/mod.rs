@@ -60,11 +60,13 @@ impl Hosted {
                  self-hosted v0 ignores a list of domains, and then leaves the network open."
             }
             (Self::OpenSandbox, true) => {
-                "It can reach any IP address, unless the OpenSandbox server's `egress.mode` is `dns+nft`."
+                "It can reach any IP address, unless the OpenSandbox server's `egress.mode` is `dns+nft`. Even then it \
+                 can reach its name servers, and on Kubernetes root may pass the filter."
             }
             (Self::OpenSandbox, false) => {
                 "It can reach what `allow_out` names, and any IP address unless the OpenSandbox server's \
-                 `egress.mode` is `dns+nft`."
+                 `egress.mode` is `dns+nft`. Even then it can reach its name servers, and on Kubernetes root may \
+                 pass the filter."
             }
         })
     }

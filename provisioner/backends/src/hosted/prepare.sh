@@ -1,5 +1,5 @@
 # Makes a hosted sandbox's folders, and reports on one line what the host needs to know.
-# The host sets $digest (the gateway's), $fresh_marker and $workdir, which may be empty.
+# The host sets $digest (the gateway's), $fresh_marker, $this_wake, and $last_wake and $workdir, which may be empty.
 base=$HOME
 [ -n "$base" ] && [ -w "$base" ] || base=/var/tmp/napbox-$(id -u)
 own=$base/.napbox
@@ -26,6 +26,12 @@ if [ "$marker" = "$fresh_marker" ]; then
     printf '%s %s\n' "$marker" "$workdir" >"$own/marker" || exit
 fi
 
+# Files from an older snapshot lack the last wake's stamp. That is kept beside the new one, since this wake may fail.
+earlier= later= age=current
+[ -f "$own/wakes" ] && read -r later earlier <"$own/wakes"
+case $last_wake in "" | "$earlier" | "$later") ;; *) age=older last_wake= ;; esac
+echo "$this_wake $last_wake" >"$own/wakes"
+
 temporary=/tmp/napbox-$(id -u)
 chmod -R u+rwx "$temporary" 2>/dev/null
 rm -rf "$temporary" "$own/log"
@@ -35,4 +41,4 @@ case $(sha256sum "$own/bin/$digest/napbox-gateway" 2>/dev/null) in
 "$digest "*) gateway=present ;;
 *) gateway=missing && rm -rf "$own/bin" && mkdir -p "$own/bin/$digest" || exit ;;
 esac
-printf '\nnapbox-facts\t%s\t%s\t%s\t%s\t%s\t%s\n' "$(uname -m)" "$gateway" "$marker" "$own" "$temporary" "$workdir"
+printf '\nnapbox-facts\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n' "$(uname -m)" "$gateway" "$marker" "$age" "$own" "$temporary" "$workdir"

@@ -66,7 +66,7 @@ impl Backend for Kubernetes {
         let caveat = match spec.options.network {
             Network::None => {
                 "Its NetworkPolicy allows no traffic, but enforcing that is up to the cluster, and another policy that \
-                 selects its pod can allow some."
+                 selects its pod can allow some. Its own node may stay reachable."
             }
             Network::Open => "It can reach the network, and the cluster's pods and services.",
         };
@@ -107,7 +107,12 @@ impl Backend for Kubernetes {
             stream,
             settings,
             instance: Box::new(instance),
-            remote: Some(RemoteFiles { storage, workdir: WORKDIR.into(), prepared_dir: PREPARED_DIR.into() }),
+            remote: Some(RemoteFiles {
+                storage,
+                are_older: false,
+                workdir: WORKDIR.into(),
+                prepared_dir: PREPARED_DIR.into(),
+            }),
             lease: Some(spec.options.container.lease),
         })
     }

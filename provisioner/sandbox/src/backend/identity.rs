@@ -18,14 +18,19 @@ impl Identity {
         Self { key: random_token(), workspace, storage: None }
     }
 
-    /// The format of `storage`: where the files are, and their id there.
+    /// The format of `storage`: where the files are, and their id there, which may end in `@` and a stamp of the wake.
     pub fn storage_at(location: &str, id: &str) -> String {
         format!("{location} {id}")
     }
 
     /// Compares only the ids, since one location may have several addresses.
     pub fn is_same_storage(one: &str, other: &str) -> bool {
-        one.rsplit(' ').next() == other.rsplit(' ').next()
+        let [one, other] = [one, other].map(|storage| storage.rsplit(' ').next()?.split('@').next());
+        one == other
+    }
+
+    pub fn wake_in(storage: &str) -> Option<&str> {
+        Some(storage.rsplit(' ').next()?.split_once('@')?.1)
     }
 
     /// For files that were not found at `location`: fails if they are stored elsewhere, and so are not lost.

@@ -223,6 +223,8 @@ pub struct Started {
 pub struct RemoteFiles {
     /// Changes if the files were lost and recreated. The next start gets it as [`Identity::storage`].
     pub storage: String,
+    /// Whether they have gone back to what they were before the last start.
+    pub are_older: bool,
     /// As commands see it.
     pub workdir: String,
     /// Where a copy of [`Spec::prepared`] can be kept, outside the workdir and the home.

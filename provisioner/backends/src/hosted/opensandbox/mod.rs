@@ -31,6 +31,8 @@ const FILTERED: &str = "napbox.filtered";
 /// Holds what a sandbox has in [`execd::MARK`].
 const MARKED: &str = "napbox.mark";
 const NO_SIDECAR: &str = "a closed network needs the server's egress sidecar; set `egress.image` there";
+const BEHIND_PROXY: &str = "with `egress.upstream_proxy` the server takes a policy only if it may decrypt HTTPS, which \
+    napbox does not ask for; remove that key there";
 /// As with `egress.mode = "forward"`, the host's network or gVisor. The server's own words say which.
 const NO_POLICIES: &str = "this server is set up to take no network policy; change that";
 const OR_OPEN: &str = "or leave the network to the server with `network = \"open\"` under [sandbox], and neither a closed \
@@ -133,7 +135,8 @@ impl Vendor for OpenSandbox {
         }
         match created {
             Err(error) if is_filtered && is_refusal_of(&error, &["networkpolicy", "egress"]) => {
-                let cause = if is_refusal_of(&error, &["egress.image"]) { NO_SIDECAR } else { NO_POLICIES };
+                let causes = [("upstream_proxy", BEHIND_PROXY), ("egress.image", NO_SIDECAR)];
+                let cause = causes.iter().find(|(key, _)| is_refusal_of(&error, &[key])).map_or(NO_POLICIES, |it| it.1);
                 Err(error.context(format!("{cause}, {OR_OPEN}")))
             }
             created => id_in(&created?, "id"),
