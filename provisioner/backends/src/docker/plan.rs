@@ -120,10 +120,7 @@ fn refuse_volumes_within(image: &ImageInspect, kept: [&Path; 2]) -> Result<()> {
 
 /// What is mounted beneath a read-only bind stays writable before Docker 25 or Linux 5.12, so each gets its own bind.
 fn with_read_only_submounts(mut steps: Vec<(PathBuf, Step)>) -> Vec<(PathBuf, Step)> {
-    let table = fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
-    let unescaped = |point: &str| point.replace("\\040", " ").replace("\\011", "\t").replace("\\134", "\\");
-    let points: Vec<PathBuf> =
-        table.lines().filter_map(|line| Some(unescaped(line.split(' ').nth(4)?).into())).collect();
+    let points = bindable_points(&fs::read_to_string("/proc/self/mountinfo").unwrap_or_default());
     let mut more = Vec::new();
     for (index, (target, step)) in steps.iter().enumerate() {
         let Step::Bind { source, writable: false } = step else { continue };
@@ -137,6 +134,13 @@ fn with_read_only_submounts(mut steps: Vec<(PathBuf, Step)>) -> Vec<(PathBuf, St
     }
     steps.append(&mut more);
     steps
+}
+
+/// The mount points in a `mountinfo`, but for a user's own FUSE mounts, which the engine may not look at.
+fn bindable_points(table: &str) -> Vec<PathBuf> {
+    let unescaped = |point: &str| point.replace("\\040", " ").replace("\\011", "\t").replace("\\134", "\\");
+    let mounts = table.lines().filter(|line| !line.contains(" - fuse") || line.contains("allow_other"));
+    mounts.filter_map(|line| Some(unescaped(line.split(' ').nth(4)?).into())).collect()
 }
 
 /// A folder to mount at `target`, which holds only the mount points of the `steps` beneath that.
@@ -209,4 +213,15 @@ pub fn writes_as_host_user(spec: &Spec, facts: &Facts) -> bool {
     let options = &spec.options.container;
     let is_host_user = |(user, _): (u32, _)| host_user(facts).starts_with(&format!("{user}:"));
     !facts.remaps_users && (options.user.is_none() || options.numeric_user().is_some_and(is_host_user))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_users_own_fuse_mount_is_not_bound() {
+        let table = "30 1 8:1 / /mnt/a\\040disk rw - ext4 /dev/sda1 rw\n\
+                     31 1 0:50 / /mnt/own rw shared:1 - fuse.sshfs a: rw,user_id=1000\n\
+                     32 1 0:51 / /mnt/all rw - fuseblk /dev/sdb1 rw,user_id=0,allow_other\n";
+        assert_eq!(super::bindable_points(table), ["/mnt/a disk", "/mnt/all"].map(std::path::PathBuf::from));
+    }
 }
