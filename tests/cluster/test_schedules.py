@@ -59,7 +59,8 @@ def test_a_run_whose_replica_dies_is_interrupted_and_not_repeated(cluster, store
     service.outwait(dead)
 
     agent = Agent(Api(service)["chat"].mcp.connect())
-    assert [run["state"] for run in agent.mission("history", id=1)["runs"]] == ["interrupted"]
+    history = agent.mission("history", id=1)
+    assert [run["state"] for run in history["runs"]] == ["interrupted"] and "all, part or none" in history["note"]
     agent.box.sh("touch go")
     assert agent.mission("resume", id=1)["state"] == "done" and agent.box.sh("cat log") == "once\n"
 
@@ -70,7 +71,9 @@ def test_a_long_run_makes_way_for_the_requests_that_wait_for_a_handover(cluster)
     agent = Agent(chat.mcp.connect())
     agent.mission("create", goal="Wait", steps=[{"title": "a", "run": "touch began; sleep 600"}])
     agent.mission("run", id=1, wait_seconds=0)
-    assert agent.mission("stop", id=1)["last_run"]["state"] == "stopped"
+    agent.mission("schedule", id=1, every="1d")
+    stopped = agent.mission("stop", id=1)
+    assert stopped["last_run"]["state"] == "stopped" and "schedule goes on" in stopped["note"]
     chat.sh("rm -f began")
     agent.mission("run", id=1, wait_seconds=0)
     wait_until(lambda: chat.sh("ls") == "began\n", "the step")

@@ -56,7 +56,7 @@ function fold(run, title, history, body) {
 }
 
 function observation({ observation: seen }, run) {
-  if (!seen) return hint({ running: "Running…", stopped: "It was stopped before its end." }[run.state] ?? "napbox ended meanwhile, so its outcome is unknown.");
+  if (!seen) return hint({ running: "Running…", stopped: "It was stopped before its end." }[run.state] ?? "It was cut off before its end was recorded, so its outcome is unknown.");
   const verdict = seen.passed ? "good" : run.state === "interrupted" ? "warn" : "bad";
   const ending = seen.timed_out ? "Timed out" : seen.exit_code === null ? "Did not run to its end" : `Exit code ${seen.exit_code}`;
   const output = (text, tone, label) => text && h(`pre.output.${tone}`, { "aria-label": label, tabindex: 0 }, plain(text).trimEnd());

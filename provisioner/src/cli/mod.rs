@@ -196,6 +196,8 @@ fn refuse_in_cluster(command: &Configured, config: &Config) -> Result<()> {
         Exec(_) | Prepare(_) | History(_) | Workbench(_) | Dashboard(_) | Tick => false,
         Doctor(_) | Requests(_) | Approve(_) | Deny(_) | Skills(_) | Mcp(_) | Cluster(_) | Gateway(_) => true,
     };
+    let is_needless = matches!(command, Tick) && config.cluster.is_some();
+    ensure!(!is_needless, "`tick` cannot go with [cluster], whose replicas run the schedules themselves; leave it out");
     ensure!(
         works || config.cluster.is_none(),
         "this cannot go with [cluster], whose workspaces only its replicas can use; run `napbox serve --http`, without \

@@ -47,8 +47,8 @@ impl Plans<'_> {
         self.refuse_unless_runnable(&plan)?;
         let is_due = |status| trigger != Trigger::Resume || status != Status::Completed;
         let first = plan.steps.iter().position(|step| is_due(step.status));
-        let first =
-            first.ok_or_else(|| conflict(format!("{plan} has no step to resume from; `run` starts it anew")))?;
+        let advice = "`run` starts it anew, and `schedule` without `every` ends a pause";
+        let first = first.ok_or_else(|| conflict(format!("{plan} has no step to resume from; {advice}")))?;
         let mut work = Vec::new();
         for step in &mut plan.steps[first..] {
             step.reopen();

@@ -24,6 +24,11 @@ const SERVER_NOTE: &str = "A schedule fires only while a napbox server runs or c
 const SCHEDULE_NOTE: &str = "A run cannot wake you: read its results with `history`.";
 const PAUSED_NOTE: &str = "It is still paused; `schedule` without `every` ends the pause.";
 const UNAPPROVED_NOTE: &str = "Its turns are skipped until the operator approves this revision.";
+const STEPLESS_NOTE: &str = "Its turns are skipped until it has steps.";
+const STILL_SCHEDULED_NOTE: &str = "Its schedule goes on; `pause` or `unschedule` ends that.";
+const INTERRUPTED_NOTE: &str = "The last step of an interrupted run may have done all, part or none of its work; check \
+    before you run it again.";
+const COMMAND: &str = "A command, killed after ten minutes, or {tool: bash, arguments: {command, timeout_ms}}";
 const DESCRIPTION: &str = "`run` goes through them and stops at the first failure; `resume` goes on from there. \
     `schedule` repeats it, never two at once, and pauses after repeated failures; without `every` it ends a pause. \
     `history` has one mission's runs, `activity` those of all, and `lineage` its family.";
@@ -47,7 +52,10 @@ pub fn schema(config: &Config) -> Value {
         "required": ["tool", "arguments"],
     });
     let (step, run) = match plans::missions_run_commands(config) {
-        true => ("a shell command", json!({ "type": "string" })),
+        true => (
+            "a shell command",
+            json!({ "anyOf": [{ "type": "string" }, { "type": "object" }], "description": COMMAND }),
+        ),
         false => ("a workbench project or a Foundry tool", call),
     };
     let description = format!("Keep a mission: steps that each run {step}. {DESCRIPTION}");
@@ -56,7 +64,7 @@ pub fn schema(config: &Config) -> Value {
 
 pub async fn call(call: Call, mut arguments: Arguments) -> Result<ToolOutput> {
     let workspace = &call.workspace;
-    Ok(ToolOutput::json(match begin(&call, &mut arguments, ACTIONS).await? {
+    let answer = match begin(&call, &mut arguments, ACTIONS).await? {
         action @ ("run" | "resume") => {
             let id = arguments.take::<Id>()?.get()?;
             let wait = arguments.parse::<Wait>()?.get()?;
@@ -75,7 +83,8 @@ pub async fn call(call: Call, mut arguments: Arguments) -> Result<ToolOutput> {
             let paused = detail["schedule"]["paused_by"].is_string().then_some(PAUSED_NOTE);
             let unapproved = (detail["state"] == "awaiting_approval").then_some(UNAPPROVED_NOTE);
             let server = workspace.config().cluster.is_none().then_some(SERVER_NOTE);
-            [paused, unapproved, server, Some(SCHEDULE_NOTE)].into_iter().fold(detail, with_note)
+            let stepless = detail["steps"].as_array().is_some_and(Vec::is_empty).then_some(STEPLESS_NOTE);
+            [paused, unapproved, stepless, server, Some(SCHEDULE_NOTE)].into_iter().fold(detail, with_note)
         }
         action @ ("pause" | "unschedule" | "lineage") => {
             let id = arguments.parse::<Id>()?.get()?;
@@ -91,8 +100,15 @@ pub async fn call(call: Call, mut arguments: Arguments) -> Result<ToolOutput> {
             let limit = arguments.parse::<Limit>()?.limit.unwrap_or(DEFAULT_ACTIVITY);
             json!({ "runs": plans::read(workspace, move |plans| plans.activity(limit)).await? })
         }
+        "stop" => {
+            let detail = planning::act(Kind::Mission, "stop", &call, arguments).await?;
+            let goes_on = detail["schedule"].is_object() && detail["schedule"]["paused_by"].is_null();
+            with_note(detail, goes_on.then_some(STILL_SCHEDULED_NOTE))
+        }
         shared => planning::act(Kind::Mission, shared, &call, arguments).await?,
-    }))
+    };
+    let was_interrupted = [&answer["last_run"], &answer["runs"][0]].iter().any(|run| run["state"] == "interrupted");
+    Ok(ToolOutput::json(with_note(answer, was_interrupted.then_some(INTERRUPTED_NOTE))))
 }
 
 fn interval(Interval { every, every_minutes: minutes }: Interval) -> Result<Option<Duration>> {
