@@ -66,7 +66,7 @@ def test_a_run_whose_replica_dies_is_interrupted_and_not_repeated(cluster, store
 
 
 def test_a_long_run_makes_way_for_the_requests_that_wait_for_a_handover(cluster):
-    service = cluster(config=CONFIG + '[http]\nshutdown_timeout = "20s"\n', replicas=2)
+    service = cluster(config=CONFIG + '[http]\nshutdown_timeout = "60s"\n', replicas=2)
     chat = Api(service)["chat"]
     agent = Agent(chat.mcp.connect())
     agent.mission("create", goal="Wait", steps=[{"title": "a", "run": "touch began; sleep 600"}])
@@ -79,10 +79,11 @@ def test_a_long_run_makes_way_for_the_requests_that_wait_for_a_handover(cluster)
     wait_until(lambda: chat.sh("ls") == "began\n", "the step")
 
     leaving, [other] = service.holder("chat"), service.others("chat")
+    Api(leaving)["idle"]("PUT")
     leaving.process.terminate()
-    wait_until(lambda: leaving.send("GET", path="/readyz").status == 503, "the replica to begin leaving")
-    # Had the old holder taken this, it would have been cut short.
-    assert Api(other)["chat"].sh("sleep 17; ls") == "began\n" and service.holder("chat") is other
+    wait_until(lambda: service.holder("idle") is not leaving, "the hand-over to begin")
+    # The old holder would take this after 20 s, and cut a longer command short.
+    assert Api(other)["chat"].sh("ls") == "began\n" and service.holder("chat") is other
     runs = Agent(Api(other)["chat"].mcp.connect()).mission("history", id=1)["runs"]
     assert [run["state"] for run in runs] == ["interrupted", "stopped"]
 

@@ -10,7 +10,8 @@ from harness.accounts import machine_of
 from harness.rest import Api
 from harness.support import require
 
-MOUNT = 'mount -t proc -o hidepid=2 proc /proc && exec "$@"'
+# The shell stays, since a process that changes its user no longer dies with `unshare`.
+MOUNT = 'mount -t proc -o hidepid=2 proc /proc && "$@"; exit'
 HIDING = ["unshare", "--mount", "--pid", "--kill-child", "sh", "-c", MOUNT, "sh"]
 
 
