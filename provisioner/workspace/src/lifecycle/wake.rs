@@ -203,14 +203,16 @@ impl Lifecycle {
         }))
     }
 
-    /// Lets the mark reach the disk while the gateway starts. If that fails, the call tries again and reports it.
+    /// Lets the mark reach the disk while the gateway starts. If that fails, so does the start.
     fn note_agent_code_meanwhile(self: &Arc<Self>, no_erasure: Arc<Lock>) -> Hook {
         let this = self.clone();
         let noting = task::spawn(async move {
             let _no_erasure = no_erasure;
-            this.noted_agent_code.store(this.site.store().note_agent_code().await.is_ok(), Ordering::Relaxed);
+            this.site.store().note_agent_code().await?;
+            this.noted_agent_code.store(true, Ordering::Relaxed);
+            anyhow::Ok(())
         });
-        hook(|_| async { Ok(noting.await?) })
+        hook(|_| async { noting.await? })
     }
 
     /// In a cluster, has the others wait for `sandbox.lease` before they take the workspace from a silent replica.
