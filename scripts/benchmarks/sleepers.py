@@ -13,6 +13,8 @@ from web import MODERN_META, MODERN_VERSION, Line
 AT_ONCE = 8
 # These pay for what all workspaces share.
 FIRST = 200
+# The highest `http.max_sessions`.
+MOST_SESSIONS = 1_000_000
 
 
 def converse(line: Line, numbers: Iterable[int], is_modern: bool) -> Iterator[None]:
@@ -60,7 +62,7 @@ def bytes_for_each(bench: Bench, count: int, is_modern: bool) -> float:
     # At the default limit old sessions would be ended, and their memory go uncounted. The room is ample, since
     # workspaces are counted more often near their limit.
     room = 2 * (FIRST + count)
-    config = bench.config({"pool.max_workspaces": room, "http.max_sessions": room})
+    config = bench.config({"pool.max_workspaces": room, "http.max_sessions": min(room, MOST_SESSIONS)})
     with bench.on_http(bench.skills(20), config, bench.new_state()) as server:
         fill(server.port, range(-FIRST, 0), is_modern)
         before = memory_of(server.process.pid).anonymous
