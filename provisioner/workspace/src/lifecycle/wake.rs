@@ -37,8 +37,7 @@ impl Lifecycle {
     ) -> Result<Arc<Awake>> {
         let awake = self.wake_and_deliver_for(Work::Agents, reason, mentions, progress).await?;
         if !self.noted_agent_code.load(Ordering::Relaxed) {
-            self.site.store().note_agent_code().await?;
-            self.noted_agent_code.store(true, Ordering::Relaxed);
+            self.note_agent_code().await?;
         }
         if let Some(watch) = self.watch() {
             watch.before_call(&awake).await;
@@ -203,14 +202,18 @@ impl Lifecycle {
         }))
     }
 
+    async fn note_agent_code(&self) -> Result<()> {
+        self.site.store().note_agent_code().await?;
+        self.noted_agent_code.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
     /// Lets the mark reach the disk while the gateway starts. If that fails, so does the start.
     fn note_agent_code_meanwhile(self: &Arc<Self>, no_erasure: Arc<Lock>) -> Hook {
         let this = self.clone();
         let noting = task::spawn(async move {
             let _no_erasure = no_erasure;
-            this.site.store().note_agent_code().await?;
-            this.noted_agent_code.store(true, Ordering::Relaxed);
-            anyhow::Ok(())
+            this.note_agent_code().await
         });
         hook(|_| async { noting.await? })
     }
